@@ -1,0 +1,41 @@
+"""One package for each storage, imported only when a catalog of its type is used."""
+
+from importlib import import_module
+from importlib.metadata import entry_points
+
+from headrace.contract import Connector
+from headrace.errors import Code, ProjectError, suggest
+
+ENTRY_POINT_GROUP = "headrace.connectors"
+
+BUILT_IN = {
+    "duckdb": "DuckDBConnector",
+    "filesystem": "FilesystemConnector",
+    "postgres": "PostgresConnector",
+    "sqlite": "SQLiteConnector",
+}
+"""A type is also the name of its package here, and of the extra that installs its libraries."""
+
+
+def connector_class(kind: str) -> type[Connector]:
+    found: type[Connector]
+    if kind in BUILT_IN:
+        try:
+            found = getattr(import_module(f"{__name__}.{kind}"), BUILT_IN[kind])
+        except ModuleNotFoundError as error:
+            raise missing_extra(f"A {kind} catalog", kind, error) from error
+        return found
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if kind not in installed.names:
+        hint = suggest(kind, [*BUILT_IN, *installed.names])
+        raise ProjectError(Code.UNKNOWN_NAME, f"There is no catalog type '{kind}'.", hint)
+    found = installed[kind].load()
+    return found
+
+
+def missing_extra(feature: str, extra: str, error: ModuleNotFoundError) -> ProjectError:
+    return ProjectError(
+        Code.MISSING_EXTRA,
+        f"{feature} needs the Python package '{error.name}', which is not installed.",
+        f"Install the extra headrace[{extra}]: in Headrace's checkout, run pip install '.[{extra}]'.",
+    )

@@ -1,0 +1,37 @@
+"""What connectors and engines implement."""
+
+from headrace.contract.connector import Connector, TableRef
+from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type
+from headrace.contract.options import Options, parse_options
+from headrace.contract.scan import EXACT, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
+from headrace.contract.sink import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Versions, Write
+from headrace.contract.source import Meter, Snapshot, Source, rows_only
+
+__all__ = [
+    "EXACT",
+    "LEDGER_SCHEMA",
+    "Connector",
+    "Meter",
+    "Mode",
+    "NewCheckpoint",
+    "Options",
+    "Pushdown",
+    "ScanPlan",
+    "ScanRequest",
+    "Sink",
+    "Snapshot",
+    "SortKey",
+    "Source",
+    "Stored",
+    "TableRef",
+    "Verdict",
+    "Versions",
+    "Window",
+    "Write",
+    "is_hidden",
+    "mark_hidden",
+    "native_type",
+    "parse_options",
+    "rows_only",
+    "with_native_type",
+]

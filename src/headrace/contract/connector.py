@@ -1,0 +1,35 @@
+"""A connector turns the options of a catalog into sources and sinks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from headrace.contract.sink import Sink, Write
+from headrace.contract.source import Source
+
+
+@dataclass(frozen=True)
+class TableRef:
+    """What a joint names in its catalog.
+
+    Without `namespace`, `table` is as the user wrote it: `sales.orders`, `2025/*.csv`. With it, both are single
+    names, to be taken literally. `options` are the joint's, which go over the catalog's.
+    """
+
+    table: str | None = None
+    namespace: str | None = None
+    query: str | None = None
+    function: str | None = None
+    options: Mapping[str, object] = field(default_factory=dict)
+
+
+class Connector(Protocol):
+    """None of these calls touches the storage. Each raises ProjectError for what it does not know or support."""
+
+    def __init__(self, options: Mapping[str, object], root: Path) -> None:
+        """Relative paths in `options` start at `root`. Secrets in them go to `headrace.secrets.remember`."""
+
+    def source(self, ref: TableRef) -> Source: ...
+
+    def sink(self, ref: TableRef, write: Write) -> Sink: ...

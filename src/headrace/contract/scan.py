@@ -1,0 +1,83 @@
+"""What a source is asked for, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import pyarrow as pa
+
+from headrace.filters import Filter
+
+
+class Pushdown(StrEnum):
+    EXACT = "exact"
+    """The storage returns just the rows that pass."""
+    SUPERSET = "superset"
+    """It returns those and maybe more, so the engine checks again."""
+    RESIDUAL = "residual"
+    """It is not told."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    pushdown: Pushdown
+    reason: str
+    """In plain words, with what would let the filter be pushed where there is a way."""
+
+
+EXACT = Verdict(Pushdown.EXACT, "the storage compares these values as DuckDB does")
+
+
+@dataclass(frozen=True)
+class SortKey:
+    column: str
+    descending: bool = False
+    nulls_first: bool = False
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of an incremental source that a run reads. The engine always applies `filter` again.
+
+    `start` and `end` repeat its bounds by watermark column, for a storage that takes them as parameters.
+    """
+
+    filter: Filter
+    start: Mapping[str, pa.Scalar] = field(default_factory=dict)
+    end: Mapping[str, pa.Scalar] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ScanRequest:
+    """The order of work is: native filter, window and filters; then distinct; then order; then limit."""
+
+    columns: tuple[str, ...]
+    """Names from `Source.schema`, in the order to return. Empty when only the number of rows matters."""
+    filters: tuple[Filter, ...] = ()
+    """Joined by AND. They may name columns that are not returned."""
+    native_filter: str | None = None
+    """One expression in the database's own dialect. Only for a source that has a `dialect`."""
+    window: Window | None = None
+    distinct: bool = False
+    """Over all of `columns`."""
+    order: tuple[SortKey, ...] = ()
+    """Says which rows `limit` keeps; never set without it."""
+    limit: int | None = None
+    probes: tuple[tuple[str, str], ...] = ()
+    """Names and native expressions. Each is returned after `columns` as a boolean: true where it holds, else false."""
+
+
+@dataclass(frozen=True)
+class ScanPlan:
+    """The engine applies distinct, order and limit again, so a source may leave any of them out.
+
+    It may apply `limit` only if the window and every filter are exact and it applies `distinct` and `order` too.
+    """
+
+    request: ScanRequest
+    verdicts: tuple[Verdict, ...]
+    """One for each of the request's filters. A verdict does not depend on the rest of the request."""
+    text: str
+    """What is sent, for people: the SQL, the file list or the URL."""
+    limit: int | None = None
+    """The limit that the storage applies."""

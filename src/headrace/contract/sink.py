@@ -1,0 +1,124 @@
+"""The writing half of a connector. Every failure is a RunError that says what to do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+import pyarrow as pa
+
+
+class Mode(StrEnum):
+    APPEND = "append"
+    REPLACE = "replace"
+    TRUNCATE_INSERT = "truncate_insert"
+    MERGE = "merge"
+    DELETE_INSERT = "delete_insert"
+    SCD2 = "scd2"
+
+
+@dataclass(frozen=True)
+class Versions:
+    """The bookkeeping columns of `scd2`. Staged rows have them already: a start, NULL and true.
+
+    A staged row that equals its key's current version in every other staged column is dropped. Otherwise that version
+    ends at the staged row's start, and the row is added.
+    """
+
+    valid_from: str = "valid_from"
+    valid_to: str = "valid_to"
+    is_current: str = "is_current"
+
+
+@dataclass(frozen=True)
+class Write:
+    mode: Mode = Mode.APPEND
+    keys: tuple[str, ...] = ()
+    """Staged columns, in which NULLs match each other. For `merge` and `scd2` no two staged rows share them."""
+    partition_by: tuple[str, ...] = ()
+    """Staged columns that lay the table out in folders or partitions, where the storage has such."""
+    versions: Versions | None = None
+    incremental: bool = False
+    """Whether commits will carry a checkpoint."""
+
+
+LEDGER_SCHEMA = pa.schema(
+    [
+        ("source", pa.string()),
+        ("basis", pa.int32()),
+        ("fingerprint", pa.string()),
+        ("marks", pa.string()),
+        ("status", pa.string()),
+    ]
+)
+"""The record of rows in the overlap, kept beside the checkpoint. It may have millions of rows; none holds a NULL."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a sink holds now. A table that was dropped has no checkpoint, even if it was created again since."""
+
+    exists: bool
+    has_rows: bool
+    version: str | None = None
+    document: str | None = None
+
+
+@dataclass(frozen=True)
+class NewCheckpoint:
+    """Replaces the stored checkpoint and ledger, if the stored version is still `expected_version`.
+
+    A sink keeps `version` and `document` as they are. A `document` of None removes checkpoint and ledger.
+    """
+
+    expected_version: str | None
+    version: str
+    document: str | None
+    ledger: Callable[[], pa.RecordBatchReader]
+
+
+class Sink(ABC):
+    """One load of one table: `recover`, then `stage`, then at most one `commit`, then `close`.
+
+    A run stages several sinks, closes its sources, and then commits each. So `stage` must change nothing that a
+    reader sees, and take no lock that a reader or another sink of the same table or database would wait for.
+    """
+
+    location: str
+    """Equal to the `location` of a source that reads this table. Holds no secret."""
+
+    def recover(self) -> None:  # noqa: B027
+        """Finish or undo what a killed run left. Leaves alone what a live run is doing."""
+
+    @abstractmethod
+    def checkpoint(self) -> Stored:
+        """Writes nothing and creates nothing, so it also serves commands that only look."""
+
+    @abstractmethod
+    def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
+        """The ledger that was committed with `version`. Raises a CONFLICT error if that is no longer stored."""
+
+    @abstractmethod
+    def stage(self, batches: pa.RecordBatchReader) -> object:
+        """Take rows in, streaming, and return a picklable token. An error from `batches` passes through unchanged."""
+
+    @abstractmethod
+    def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
+        """Publish the staged rows and the checkpoint, both or neither. Returns the rows added or changed.
+
+        A missing table is created, even for no rows; a new column is added; a column that the rows lack is NULL in
+        them. A value that the table cannot hold as it is raises LOSSY_WRITE, here or in `stage`. A stored version
+        other than the expected one raises CONFLICT. With no tokens, only the checkpoint changes. With no checkpoint,
+        `replace` and `truncate_insert` remove the stored one, and other modes leave it.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Discard whatever was staged and not committed, and release connections and locks."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

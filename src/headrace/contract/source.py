@@ -1,0 +1,102 @@
+"""The reading half of a connector. Every failure is a RunError that says what to do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+import pyarrow as pa
+
+from headrace.contract.scan import ScanPlan, ScanRequest
+from headrace.errors import Diagnostic
+
+
+@dataclass
+class Meter:
+    """What a snapshot has read so far, and how much there is. None is a figure that was not measured."""
+
+    bytes_read: int | None = None
+    files_read: int | None = None
+    files_skipped: int | None = None
+    requests: int | None = None
+    rows_total: int | None = None
+    bytes_total: int | None = None
+
+
+class Snapshot(ABC):
+    """One consistent, read-only view of a source. It serves any number of plans, one read at a time."""
+
+    clock: datetime | None = None
+    """What `now()` means in a native filter, where the storage has a clock of its own."""
+
+    horizon: datetime | None = None
+    """With `open(track_commits=True)`: no transaction that this snapshot does not see began before this instant."""
+
+    def __init__(self) -> None:
+        self.meter = Meter()
+        self.warnings: list[Diagnostic] = []
+
+    @abstractmethod
+    def splits(self, plan: ScanPlan) -> Sequence[object]:
+        """Picklable pieces of work, which together return the plan's rows."""
+
+    @abstractmethod
+    def read(self, split: object) -> Iterator[pa.RecordBatch]:
+        """Stream batches of bounded size, with the requested columns and the types of `Source.schema`.
+
+        Successive batches may be asked for from different threads. The caller may close the iterator early.
+        """
+
+    def greatest(self, plan: ScanPlan) -> pa.RecordBatch | None:
+        """One row with the greatest value of each column among the plan's rows; None if that takes reading them."""
+        return None
+
+    def cancel(self) -> None:  # noqa: B027
+        """Stop a read that is under way, on the server too. Called from another thread."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections and files."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Source(ABC):
+    """A table, query, folder or endpoint. Picklable, and holds nothing open between calls."""
+
+    location: str
+    """Equal to the `location` of a sink that writes here. Holds no secret."""
+
+    dialect: str | None = None
+    """sqlglot's name for the SQL that a native filter is written in; None if the storage takes no SQL."""
+
+    takes_join_keys: bool = False
+    """Whether it pays to read a small join partner first and send its keys as a filter."""
+
+    @abstractmethod
+    def schema(self, *, sample: bool = False) -> pa.Schema:
+        """The columns, with types that hold every value. With `sample`, types may come from the first rows alone.
+
+        `plan` and `open` use the schema that this returned last. Text is `pa.string()`, zoned timestamps are in UTC,
+        and no column is a dictionary or an extension type.
+        """
+
+    @abstractmethod
+    def plan(self, request: ScanRequest) -> ScanPlan:
+        """Answer for each filter, without reading rows."""
+
+    def estimate(self, plan: ScanPlan) -> int | None:
+        """About how many rows the plan returns, if that is cheap to tell. Only ever affects the order of reads."""
+        return None
+
+    @abstractmethod
+    def open(self, *, track_commits: bool = False) -> Snapshot: ...
+
+
+def rows_only(count: int) -> pa.RecordBatch:
+    """A batch of `count` rows with no column, for a request that names none."""
+    return pa.RecordBatch.from_arrays([pa.nulls(count)], ["row"]).select([])

@@ -1,0 +1,1 @@
+"""Engines run the SQL of a plan over scans."""

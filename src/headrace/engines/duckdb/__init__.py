@@ -1,0 +1,1 @@
+"""The embedded engine, which defines what a pipeline means."""

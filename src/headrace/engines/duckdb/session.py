@@ -1,0 +1,16 @@
+"""DuckDB connections that behave the same on every machine."""
+
+import duckdb
+
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+def connect(database: str = ":memory:", *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
+    """A connection in UTC, which downloads nothing and never mistakes a Python variable for a table."""
+    connection = duckdb.connect(database, read_only=read_only, config=_SETTINGS)
+    connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
+    return connection

@@ -1,0 +1,191 @@
+"""Diagnostics: a code, a place, what is wrong and how to fix it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Literal, Self
+
+from headrace.secrets import redact
+
+
+class Code(StrEnum):
+    """Every code that Headrace reports. docs/errors.md explains each."""
+
+    SOURCE_MANY_TABLES = "RVT-760"
+    SOURCE_WITH = "RVT-761"
+    SOURCE_SUBQUERY = "RVT-762"
+    SOURCE_MIXED_FORMS = "RVT-763"
+    SOURCE_BAD_FILTER = "RVT-764"
+    SOURCE_BAD_COLUMN = "RVT-765"
+
+    USAGE = "HR-100"
+    NO_PROJECT = "HR-101"
+    BAD_SYNTAX = "HR-102"
+    UNKNOWN_KEY = "HR-103"
+    BAD_SETTING = "HR-104"
+    MISSING_VARIABLE = "HR-105"
+    UNKNOWN_NAME = "HR-106"
+    DUPLICATE_NAME = "HR-107"
+    CYCLE = "HR-108"
+    OVER_LIMIT = "HR-109"
+    MISSING_EXTRA = "HR-110"
+    UNSUPPORTED = "HR-111"
+
+    BAD_SQL = "HR-201"
+    SOURCE_AGGREGATE = "HR-202"
+    SOURCE_WINDOW = "HR-203"
+    BAD_LIMIT = "HR-204"
+    DUPLICATE_COLUMN = "HR-205"
+    SOURCE_CLAUSE = "HR-206"
+    UNKNOWN_COLUMN = "HR-207"
+    HIDDEN_COLUMN = "HR-208"
+    UNKNOWN_TYPES = "HR-209"
+
+    UNREACHABLE = "HR-301"
+    NO_TABLE = "HR-302"
+    READ_FAILED = "HR-303"
+    BAD_VALUE = "HR-304"
+    BAD_FILE = "HR-305"
+    AMBIGUOUS = "HR-306"
+    QUERY_FAILED = "HR-307"
+
+    WRITE_FAILED = "HR-401"
+    LOSSY_WRITE = "HR-402"
+    CONFLICT = "HR-403"
+    BAD_CHECKPOINT = "HR-404"
+
+    BLIND_TO_TRANSACTIONS = "HR-501"
+
+    INTERRUPTED = "HR-900"
+    INTERNAL = "HR-901"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file of the project, relative to it, and a line that counts from 1."""
+
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line) if part is not None)
+
+    def down(self, lines: int) -> Place:
+        return Place(self.file, (self.line or 1) + lines)
+
+
+NOWHERE = Place()
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: Code
+    message: str
+    hint: str | None = None
+    place: Place = NOWHERE
+    severity: Literal["error", "warning"] = "error"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", redact(self.message))
+        object.__setattr__(self, "hint", self.hint and redact(self.hint))
+
+    def __str__(self) -> str:
+        where = f" {self.place}" if self.place.file else ""
+        hint = f"\n  hint: {self.hint}" if self.hint else ""
+        return f"{self.severity} {self.code}{where}: {self.message}{hint}"
+
+    @property
+    def file(self) -> str | None:
+        return self.place.file
+
+    @property
+    def line(self) -> int | None:
+        return self.place.line
+
+    def at(self, place: Place) -> Diagnostic:
+        """Give the diagnostic a place, unless it has one."""
+        return self if self.place.file else replace(self, place=place)
+
+    def as_warning(self) -> Diagnostic:
+        return replace(self, severity="warning")
+
+
+def warning(code: Code, message: str, hint: str | None = None, place: Place = NOWHERE) -> Diagnostic:
+    return Diagnostic(code, message, hint, place, "warning")
+
+
+class HeadraceError(Exception):
+    """A failure that is explained by its diagnostics, with no need for a traceback."""
+
+    exit_status = 1
+
+    def __init__(self, code: Code, message: str, hint: str | None = None, place: Place = NOWHERE) -> None:
+        super().__init__(code, redact(message))
+        self.diagnostics: tuple[Diagnostic, ...] = (Diagnostic(code, message, hint, place),)
+
+    @classmethod
+    def of(cls, diagnostics: Iterable[Diagnostic]) -> Self:
+        found = tuple(diagnostics)
+        error = cls(found[0].code, found[0].message)
+        error.diagnostics = found
+        return error
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class ProjectError(HeadraceError):
+    """The project or the call is invalid; nothing was written."""
+
+    exit_status = 2
+
+
+class RunError(HeadraceError):
+    """The project is valid, but a storage, a value or the engine failed."""
+
+
+@contextmanager
+def located(place: Place) -> Iterator[None]:
+    """Give `place` to errors from code that does not know which file it works for."""
+    try:
+        yield
+    except HeadraceError as error:
+        error.diagnostics = tuple(found.at(place) for found in error.diagnostics)
+        raise
+
+
+class Diagnostics(list[Diagnostic]):
+    """Collects problems, so that one compile reports them all."""
+
+    @contextmanager
+    def collect(self, place: Place = NOWHERE) -> Iterator[None]:
+        try:
+            yield
+        except ProjectError as error:
+            self.extend(found.at(place) for found in error.diagnostics)
+
+    def error(self, code: Code, message: str, hint: str | None, place: Place) -> None:
+        self.append(Diagnostic(code, message, hint, place))
+
+    def raise_errors(self) -> None:
+        if has_errors(self):
+            raise ProjectError.of(self)
+
+
+def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
+    return any(found.severity == "error" for found in diagnostics)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A hint for a name that is not among `known`: the nearest one, or else the choices."""
+    names = {candidate.lower(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(name.lower(), names, n=1):
+        return f"Did you mean '{names[nearest[0]]}'?"
+    if not names:
+        return "There is none to choose from."
+    shown = list(names.values())
+    return f"Choose from: {', '.join(shown[:20])}{', ...' if len(shown) > 20 else ''}."

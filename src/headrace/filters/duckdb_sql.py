@@ -1,0 +1,35 @@
+"""A filter as DuckDB SQL."""
+
+import pyarrow as pa
+
+from headrace.filters.tree import Compare, CompareColumns, Filter, In, IsNull, Leaf, Like
+from headrace.sql.logic import spell
+from headrace.sql.quoting import quote_name, quote_text
+
+
+def to_sql(tree: Filter) -> str:
+    return spell(tree, leaf_sql)
+
+
+def leaf_sql(leaf: Leaf, subject: str | None = None) -> str:
+    """`subject` is the SQL that stands for the column, when that is more than its name."""
+    subject = subject or quote_name(leaf.column)
+    match leaf:
+        case Compare(_, operator, value):
+            return f"{subject} {operator} {literals(pa.repeat(value, 1))[0]}"
+        case CompareColumns(_, operator, other):
+            return f"{subject} {operator} {quote_name(other)}"
+        case In(_, values, negated):
+            return f"{subject} {'NOT ' * negated}IN ({', '.join(literals(values))})"
+        case IsNull(_, negated):
+            return f"{subject} IS {'NOT ' * negated}NULL"
+        case Like(_, pattern, negated):
+            return f"{subject} {'NOT ' * negated}LIKE {quote_text(pattern)}"
+
+
+def literals(values: pa.Array) -> list[str]:
+    """Quoted text takes the type of the column that it is compared with, so no cast is needed to keep it exact."""
+    texts: list[str] = values.cast(pa.string()).to_pylist()
+    if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
+        return texts
+    return [quote_text(text) for text in texts]

@@ -1,0 +1,75 @@
+"""The leaves of a filter. Each means what DuckDB means by it.
+
+A constant has exactly the Arrow type of its column: the planner has already applied DuckDB's coercions. It is never
+NULL, NaN or infinite, a date lies in the years 1 to 9999, and text holds no NUL. Only boolean, integer, decimal,
+floating-point, text, date, time and timestamp columns are compared; `IsNull` may name a column of any type.
+
+Text compares by its UTF-8 bytes. A NaN in a column is greater than every number, and -0.0 equals 0.0.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import pyarrow as pa
+
+from headrace.sql.logic import Tree, leaves
+
+Operator: TypeAlias = Literal["=", "<>", "<", "<=", ">", ">="]
+
+
+@dataclass(frozen=True)
+class Compare:
+    column: str
+    operator: Operator
+    value: pa.Scalar
+
+
+@dataclass(frozen=True)
+class CompareColumns:
+    """Two columns of one row. They have the same Arrow type, which is not a floating-point one."""
+
+    column: str
+    operator: Operator
+    other: str
+
+
+@dataclass(frozen=True)
+class In:
+    """`values` has at least one element, and may have hundreds of thousands. Never on a floating-point column."""
+
+    column: str
+    values: pa.Array
+    negated: bool = False
+
+    def __hash__(self) -> int:
+        return hash((self.column, len(self.values), self.negated))
+
+
+@dataclass(frozen=True)
+class IsNull:
+    column: str
+    negated: bool = False
+
+
+@dataclass(frozen=True)
+class Like:
+    """Case-sensitive. `%` is any text, `_` is one character, and nothing escapes them: a backslash is a backslash."""
+
+    column: str
+    pattern: str
+    negated: bool = False
+
+
+Leaf: TypeAlias = Compare | CompareColumns | In | IsNull | Like
+Filter: TypeAlias = Tree[Leaf]
+
+
+def columns_of(tree: Filter) -> set[str]:
+    found: set[str] = set()
+    for leaf in leaves(tree):
+        found.add(leaf.column)
+        if isinstance(leaf, CompareColumns):
+            found.add(leaf.other)
+    return found

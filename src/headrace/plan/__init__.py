@@ -1,0 +1,1 @@
+"""Schemas and pushdown. No I/O: base schemas and a Binder are handed in."""

@@ -1,0 +1,1 @@
+"""The order of work: scans, windows, commits and comparisons."""

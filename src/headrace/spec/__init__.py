@@ -1,0 +1,1 @@
+"""The Pipeline model, and one loader for each file format."""

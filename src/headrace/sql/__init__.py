@@ -1,0 +1,1 @@
+"""All that knows sqlglot: parsing, quoting and resolving names."""

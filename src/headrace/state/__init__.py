@@ -1,0 +1,1 @@
+"""Checkpoints and windows as values, and their stored form."""
