@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from importlib.metadata import entry_points
+from typing import cast
 
 from headrace.contract import Connector
 from headrace.errors import Code, ProjectError, suggest
@@ -18,19 +19,16 @@ BUILT_IN = {
 
 
 def connector_class(kind: str) -> type[Connector]:
-    found: type[Connector]
     if kind in BUILT_IN:
         try:
-            found = getattr(import_module(f"{__name__}.{kind}"), BUILT_IN[kind])
+            return cast("type[Connector]", getattr(import_module(f"{__name__}.{kind}"), BUILT_IN[kind]))
         except ModuleNotFoundError as error:
             raise missing_extra(f"A {kind} catalog", kind, error) from error
-        return found
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if kind not in installed.names:
         hint = suggest(kind, [*BUILT_IN, *installed.names])
         raise ProjectError(Code.UNKNOWN_NAME, f"There is no catalog type '{kind}'.", hint)
-    found = installed[kind].load()
-    return found
+    return cast("type[Connector]", installed[kind].load())
 
 
 def missing_extra(feature: str, extra: str, error: ModuleNotFoundError) -> ProjectError:

@@ -20,14 +20,14 @@ Operator: TypeAlias = Literal["=", "<>", "<", "<=", ">", ">="]
 
 
 @dataclass(frozen=True)
-class Compare:
+class Compare(Tree["Leaf"]):
     column: str
     operator: Operator
     value: pa.Scalar
 
 
 @dataclass(frozen=True)
-class CompareColumns:
+class CompareColumns(Tree["Leaf"]):
     """Two columns of one row. They have the same Arrow type, which is not a floating-point one."""
 
     column: str
@@ -36,7 +36,7 @@ class CompareColumns:
 
 
 @dataclass(frozen=True)
-class In:
+class In(Tree["Leaf"]):
     """`values` has at least one element, and may have hundreds of thousands. Never on a floating-point column."""
 
     column: str
@@ -48,13 +48,13 @@ class In:
 
 
 @dataclass(frozen=True)
-class IsNull:
+class IsNull(Tree["Leaf"]):
     column: str
     negated: bool = False
 
 
 @dataclass(frozen=True)
-class Like:
+class Like(Tree["Leaf"]):
     """Case-sensitive. `%` is any text, `_` is one character, and nothing escapes them: a backslash is a backslash."""
 
     column: str

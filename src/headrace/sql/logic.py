@@ -8,24 +8,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 L = TypeVar("L")
 M = TypeVar("M")
 L_co = TypeVar("L_co", covariant=True)
 
 
+class Tree(Generic[L_co]):
+    """An And, an Or, or a leaf. Leaf classes derive from `Tree[TheirUnion]`."""
+
+
 @dataclass(frozen=True)
-class And(Generic[L_co]):
+class And(Tree[L_co]):
     parts: tuple[Tree[L_co], ...]
 
 
 @dataclass(frozen=True)
-class Or(Generic[L_co]):
+class Or(Tree[L_co]):
     parts: tuple[Tree[L_co], ...]
 
-
-Tree: TypeAlias = L | And[L] | Or[L]
 
 TRUE: And[Any] = And(())
 FALSE: Or[Any] = Or(())
@@ -56,7 +58,7 @@ def leaves(tree: Tree[L]) -> Iterator[L]:
         for part in tree.parts:
             yield from leaves(part)
     else:
-        yield tree
+        yield cast("L", tree)
 
 
 def map_leaves(tree: Tree[L], change: Callable[[L], Tree[M]]) -> Tree[M]:
@@ -64,17 +66,17 @@ def map_leaves(tree: Tree[L], change: Callable[[L], Tree[M]]) -> Tree[M]:
         return all_of(map_leaves(part, change) for part in tree.parts)
     if isinstance(tree, Or):
         return any_of(map_leaves(part, change) for part in tree.parts)
-    return change(tree)
+    return change(cast("L", tree))
 
 
 def spell(tree: Tree[L], leaf: Callable[[L], str]) -> str:
     """The tree as SQL, given how to spell a leaf. Long chains are grouped, as parsers limit their depth."""
     if not isinstance(tree, And | Or):
-        return leaf(tree)
+        return leaf(cast("L", tree))
     if not tree.parts:
         return "1 = 1" if isinstance(tree, And) else "1 = 0"
     word = " AND " if isinstance(tree, And) else " OR "
-    parts = [f"({spell(part, leaf)})" if isinstance(part, And | Or) else leaf(part) for part in tree.parts]
+    parts = [f"({spell(part, leaf)})" if isinstance(part, And | Or) else spell(part, leaf) for part in tree.parts]
     while len(parts) > 100:
         parts = [f"({word.join(parts[start : start + 100])})" for start in range(0, len(parts), 100)]
     return word.join(parts)

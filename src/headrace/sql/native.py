@@ -2,7 +2,7 @@
 
 from sqlglot import Dialect, TokenType
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token
+from sqlglot.tokenizer_core import Token
 
 from headrace.errors import Code, ProjectError
 
