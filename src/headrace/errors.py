@@ -52,6 +52,7 @@ class Code(StrEnum):
     BAD_FILE = "HR-305"
     AMBIGUOUS = "HR-306"
     QUERY_FAILED = "HR-307"
+    FILE_DETECTED = "HR-308"
 
     WRITE_FAILED = "HR-401"
     LOSSY_WRITE = "HR-402"

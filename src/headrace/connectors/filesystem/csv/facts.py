@@ -1,0 +1,81 @@
+"""What is known of a column's values, and the ways in which a kind of value may be spelled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Flag, auto
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Seen(Flag):
+    """Each says that some value was like this."""
+
+    NOTHING = 0
+    VALUE = auto()
+    REWRITTEN = auto()
+    """Not in the form that Arrow parses."""
+
+    CODE = auto()
+    """With a leading zero or a plus sign, which a number would lose."""
+    FRACTION = auto()
+    DECIMAL_MARK = auto()
+    DOUBTFUL_GROUPS = auto()
+    """Grouped by dots or spaces, as addresses and telephone numbers are too."""
+    NOT_FINITE = auto()
+    BEYOND_INTEGER = auto()
+    BEYOND_DOUBLE = auto()
+
+    CLOCK = auto()
+    ZONE = auto()
+    NO_ZONE = auto()
+    NANOSECONDS = auto()
+    BEYOND_NANOSECONDS = auto()
+
+    TRUE = auto()
+    FALSE = auto()
+    ABBREVIATED = auto()
+
+
+@dataclass(frozen=True)
+class Facts:
+    seen: Seen = Seen.NOTHING
+    whole_digits: int = 0
+    scale: int = 0
+
+    def __or__(self, other: "Facts") -> "Facts":
+        return Facts(self.seen | other.seen, max(self.whole_digits, other.whole_digits), max(self.scale, other.scale))
+
+
+@dataclass(frozen=True)
+class Family:
+    """Numbers, dates, times or truth values. The functions take text in the family's standard form."""
+
+    common: str
+    """A pattern for the standard values that mean the same in every spelling."""
+    facts: Callable[[pa.Array], Facts]
+    """Raises ArrowInvalid for a value such as 30 February."""
+    type_of: Callable[[Facts], pa.DataType]
+    parse: Callable[[pa.Array, pa.DataType], pa.Array]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    name: str
+    family: Family
+    pattern: str
+    """For the values that are not common."""
+    rewrite: Callable[[pa.Array], tuple[pa.Array, Seen]]
+    """Such values in the standard form, and what only their spelling shows."""
+
+
+def matches(values: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(values, rf"\A(?:{pattern})\z")
+
+
+def noting(seen: Seen, mask: pa.Array) -> Seen:
+    return seen if mask.true_count else Seen.NOTHING
+
+
+def longest(values: pa.Array) -> int:
+    return int(pc.max(pc.binary_length(values)).as_py() or 0)

@@ -1,0 +1,181 @@
+"""Finds, from its first rows, how a file is separated, where its table starts and what its columns are called."""
+
+import re
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from headrace.connectors.filesystem.csv.blocks import Text, count_lines
+from headrace.connectors.filesystem.csv.dialect import Dialect, Row
+from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.shared.files.contents import DataFile
+from headrace.connectors.shared.files.types import distinct_names
+from headrace.errors import Code, Diagnostic, RunError, warning
+
+LONGEST_ROW = 64 << 20
+
+_DELIMITERS = "\t;|,"
+"""In the order that settles a tie: a comma is the likeliest to be part of a value."""
+_SAMPLE_ROWS = 100
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
+_EXCEL_HINT = re.compile(rb'"?sep=([\x01-\x09\x20\x21\x23-\x7e])"?[,;]*(?:\r\n|\n|\r)')
+_VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/ TZ+-]*(?:[eE][-+]?\d+)?|(?i:true|false)")
+_PERIOD = re.compile(r"(?:19|20)\d\d(?:-\d\d){0,2}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    start: int
+    """The position of the first row of data, in the file's UTF-8 text."""
+    names: tuple[str, ...]
+    unnamed: tuple[str, ...] = ()
+    row_bytes: int = 1
+    warnings: tuple[Diagnostic, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    dialect: Dialect
+    above: list[Row]
+    rows: list[Row]
+
+    @property
+    def score(self) -> tuple[bool, int, int]:
+        width = len(self.rows[0].cells)
+        return (
+            width > 1,
+            sum(len(row.cells) == width for row in self.rows),
+            -sum(bool(row.filled) for row in self.above),
+        )
+
+
+def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
+    text = Text(file, options.encoding)
+    head = _head(text, options.skip or 0)
+    start = sum(len(line[0]) for line in islice(_LINE.finditer(head), options.skip or 0))
+    delimiters = options.given_delimiter
+    if hint := _EXCEL_HINT.match(head, start):
+        start, delimiters = hint.end(), delimiters or hint[1].decode()
+    body = head[start:]
+    usual = "\t" if re.search(r"(?i)\.tsv(\.\w+)?$", file.path) or options.format == "tsv" else ","
+    if not body.strip():
+        return Layout(Dialect(usual), len(head), ())
+    if b"\0" in body[:1024] or body.startswith((b"PK\x03\x04", b"PAR1")):
+        raise RunError(Code.BAD_FILE, f"{file.label} is not a text file.", "Give it the extension of its format.")
+
+    def candidates(choices: str) -> list[_Candidate]:
+        dialects = (Dialect(choice, options.quote, options.escape) for choice in choices)
+        return [found for dialect in dialects if (found := _candidate(dialect, body, options))]
+
+    found = candidates(delimiters or "".join(choice for choice in _DELIMITERS if choice.encode() in body))
+    found = [each for each in found if each.score[0]] or candidates(delimiters or usual)
+    if not found:
+        raise malformed(file, 1 + count_lines(head[:start]))
+    best = max(found, key=lambda each: each.score)
+    return _layout(file, best, start, 1 + count_lines(head[: start + best.rows[0].start]), options)
+
+
+def malformed(file: DataFile, line: int) -> RunError:
+    return RunError(
+        Code.BAD_FILE,
+        f"{file.label}, line {line}: a quoted value is not closed, or text follows its closing quote.",
+        "The file may be cut short. If its quotes are plain text, set `quote: ''`; if they follow \\, `escape: \\`.",
+    )
+
+
+def _head(text: Text, skipped: int) -> bytes:
+    head = b""
+    with closing(text.blocks()) as blocks:
+        for block in blocks:
+            head += block
+            if len(head) > LONGEST_ROW or count_lines(head) > skipped + 2 * _SAMPLE_ROWS:
+                return head
+    return head + b"\n"
+
+
+def _candidate(dialect: Dialect, body: bytes, options: ReaderOptions) -> _Candidate | None:
+    found = _arranged(replace(dialect, spaced=dialect.delimiter != " "), body, options)
+    gap = dialect.delimiter.encode()
+    if found and found.dialect.spaced and gap + b" " in body[found.rows[0].start : found.rows[0].end]:
+        rows = [row for row in found.rows if row.filled]
+        if all(body.count(gap + b" ", row.start, row.end) >= len(row.cells) - 1 - (not row.cells[-1]) for row in rows):
+            return found
+    return _arranged(dialect, body, options)
+
+
+def _arranged(dialect: Dialect, body: bytes, options: ReaderOptions) -> _Candidate | None:
+    rows = list(islice(dialect.rows(body), _SAMPLE_ROWS))
+    filled = [index for index, row in enumerate(rows) if row.filled]
+    if not filled:
+        return _Candidate(dialect, [], rows) if rows else None
+    first = filled[0] if options.skip is not None or options.header is False else _below_titles(rows, filled)
+    return _Candidate(dialect, rows[:first], rows[first:])
+
+
+def _below_titles(rows: list[Row], filled: list[int]) -> int:
+    """Lines are titles only if a row of names follows that has the width of most rows."""
+    width = max(Counter(len(rows[index].cells) for index in filled).items(), key=lambda each: each[::-1])[0]
+    fullest = max(len(rows[index].filled) for index in filled if len(rows[index].cells) == width)
+
+    def is_title(index: int) -> bool:
+        row = rows[index]
+        set_apart = index + 1 < len(rows) and not rows[index + 1].filled and len(row.filled) < fullest
+        is_sparse = bool(row.cells[0].strip()) and not row.cells[-1].strip() and (len(row.filled) == 1 or set_apart)
+        return len(row.cells) != width or (fullest > 1 and is_sparse)
+
+    header = next((index for index in filled if not is_title(index)), filled[0])
+    above = [rows[index] for index in filled if index < header]
+    kinds = _value_columns(rows[header:])
+    is_named = not all(kinds) if kinds else not any(map(_VALUE.fullmatch, rows[header].filled))
+    is_evident = bool(kinds) or not rows[header - 1].filled or all(len(row.filled) == 1 for row in above)
+    return header if is_named and is_evident else filled[0]
+
+
+def _value_columns(rows: list[Row]) -> list[bool]:
+    """For each column that holds numbers or dates below the first row: whether that row holds one too."""
+    first, *rest = rows
+    columns = zip(*(row.cells for row in rest if len(row.cells) == len(first.cells)), strict=True)
+    return [
+        bool(_VALUE.fullmatch(name.strip()))
+        for name, cells in zip(first.cells, columns, strict=False)
+        if name.strip()
+        and (values := [cell.strip() for cell in cells if cell.strip()])
+        and all(map(_VALUE.fullmatch, values))
+    ]
+
+
+def _has_header(file: DataFile, rows: list[Row], line: int) -> bool:
+    kinds = (
+        _value_columns(rows) if any(row.filled for row in rows[1:]) else [all(map(_VALUE.fullmatch, rows[0].filled))]
+    )
+    if not kinds or not all(kinds):
+        return True
+    values = [cell for cell in rows[0].filled if _VALUE.fullmatch(cell)]
+    if all(map(_PERIOD.fullmatch, values)) or (len(values) > 1 and values == list(map(str, range(len(values))))):
+        message = f"{file.label}, line {line} could be the column names or the first row: {', '.join(rows[0].filled)}."
+        raise RunError(Code.AMBIGUOUS, message, "Set `header` to true or false.")
+    return False
+
+
+def _layout(file: DataFile, found: _Candidate, start: int, line: int, options: ReaderOptions) -> Layout:
+    first = found.rows[0]
+    has_header = _has_header(file, found.rows, line) if options.header is None else options.header
+    given = [cell.strip() if has_header else "" for cell in first.cells]
+    names = distinct_names(given)
+    notes = []
+    if any(row.filled for row in found.above):
+        message = f"{file.label}: the table starts on line {line}, and the lines above were taken for a title."
+        notes.append(warning(Code.FILE_DETECTED, message, "To say where it starts, set `skip`."))
+    if options.header is None and not has_header:
+        message = f"{file.label} seems to have no header, so its columns are named column0, column1 and so on."
+        notes.append(warning(Code.FILE_DETECTED, message, "To say whether it has one, set `header`."))
+    return Layout(
+        found.dialect,
+        start + (first.end if has_header else first.start),
+        tuple(names),
+        tuple(name for name, cell in zip(names, given, strict=True) if has_header and not cell),
+        max(1, (found.rows[-1].end - first.start) // len(found.rows)),
+        tuple(notes),
+    )

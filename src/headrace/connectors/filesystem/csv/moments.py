@@ -1,0 +1,162 @@
+"""Dates, timestamps and times of day as people spell them."""
+
+import re
+from functools import cache, partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, longest, noting
+from headrace.errors import Code, ProjectError
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH_NAME = (
+    r"(?P<name>(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?))"
+)
+_DIRECTIVES = {
+    "Y": r"(?P<year>\d{4})",
+    "y": r"(?P<short_year>\d\d)",
+    "m": r"(?P<month>\d\d?)",
+    "b": _MONTH_NAME,
+    "B": _MONTH_NAME,
+    "d": r"(?P<day>\d\d?)",
+    "H": r"(?P<hour>\d\d?)",
+    "I": r"(?P<hour>\d\d?)",
+    "M": r"(?P<minute>\d\d)",
+    "S": r"(?P<second>\d\d)",
+    "f": r"(?P<fraction>\d{1,9})",
+    "p": r"(?P<half>[AaPp][Mm])",
+    "z": r"(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)",
+    "%": "%",
+}
+_Y, _M, _D = (_DIRECTIVES[letter] for letter in "Ymd")
+_CLOCK = "{H}:{M}(?::{S}(?:[.,]{f})?)?(?:[ \u202f]?{p})?".format_map(_DIRECTIVES)
+_ANY_TIME = f"(?:(?:T|,? +){_CLOCK}(?: ?{_DIRECTIVES['z']})?)?"
+_ISO_CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
+_ZONE_AT_END = r":\d\d(?:\.\d+)?(?:Z|[-+]\d\d(?::?\d\d)?)$"
+_EPOCH = "1970-01-01 "
+
+
+def format_pattern(date_format: str) -> str:
+    """A pattern for a `strptime` format. A format of a date alone also takes a time after it."""
+    letters = re.findall("%(.?)", date_format)
+    parts = [{"y": "Y", "b": "m", "B": "m", "I": "H"}.get(letter, letter) for letter in letters if letter != "%"]
+    if not set(letters) <= set(_DIRECTIVES) or not set("Ymd") <= set(parts) or len(set(parts)) < len(parts):
+        raise ProjectError(
+            Code.BAD_SETTING,
+            f"'{date_format}' is not a `date_format`.",
+            f"Give year, month and day once each, as in %d/%m/%Y, with these codes: %{' %'.join(_DIRECTIVES)}.",
+        )
+    pattern = re.sub("(?s)%(.)|.", lambda part: _DIRECTIVES[part[1]] if part[1] else re.escape(part[0]), date_format)
+    # With nothing between them, only their widths tell the numbers apart.
+    pattern = pattern.replace(r"\d\d?)", r"\d\d)") if re.search("%[Yymd]%[Yymd]", date_format) else pattern
+    return pattern + _ANY_TIME if len(parts) == 3 else pattern
+
+
+@cache
+def formatted(date_format: str) -> Spelling:
+    return _spelling("format", format_pattern(date_format))
+
+
+def _spelling(name: str, pattern: str, family: Family | None = None) -> Spelling:
+    return Spelling(name, family or MOMENTS, pattern, partial(_rewrite, pattern))
+
+
+def _rewrite(pattern: str, texts: pa.Array) -> tuple[pa.Array, Seen]:
+    """To ISO 8601."""
+    found = pc.extract_regex(texts, rf"\A(?:{pattern})\z")
+    parts = dict(zip(found.type.names, found.flatten(), strict=True))
+    if "day" not in parts:
+        return _clock(parts), Seen.NOTHING
+    if "short_year" in parts:
+        parts["year"] = _join(pc.if_else(pc.less(parts["short_year"], "69"), "20", "19"), parts["short_year"])
+    if "name" in parts:
+        index = pc.index_in(pc.utf8_slice_codeunits(pc.ascii_lower(parts["name"]), 0, 3), pa.array(_MONTHS))
+        parts["month"] = pc.add(index, 1).cast(pa.string())
+    date = _join(parts["year"], "-", _two(parts["month"]), "-", _two(parts["day"]))
+    if "hour" not in parts or not longest(parts["hour"]):
+        return date, Seen.NOTHING
+    zone = pc.replace_substring_regex(parts["zone"], "UTC|GMT", "Z") if "zone" in parts else ""
+    return pc.if_else(pc.equal(parts["hour"], ""), date, _join(date, " ", _clock(parts), zone)), Seen.NOTHING
+
+
+def _clock(parts: dict[str, pa.Array]) -> pa.Array:
+    hour = _two(parts["hour"])
+    if "half" in parts and longest(parts["half"]):
+        hours, half = hour.cast(pa.int32()), pc.ascii_lower(parts["half"])
+        is_noon_or_later = pc.greater_equal(hours, 12)
+        hours = pc.if_else(pc.and_not(pc.equal(half, "pm"), is_noon_or_later), pc.add(hours, 12), hours)
+        hour = _two(pc.if_else(pc.and_(pc.equal(half, "am"), pc.equal(hours, 12)), 0, hours).cast(pa.string()))
+    minute, second = (_two(parts[name]) if name in parts else "00" for name in ("minute", "second"))
+    return pc.ascii_rtrim(_join(hour, ":", minute, ":", second, ".", parts.get("fraction", "")), ".")
+
+
+def _two(digits: pa.Array) -> pa.Array:
+    return pc.ascii_lpad(digits, 2, "0")
+
+
+def _join(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _facts(texts: pa.Array) -> Facts:
+    width = longest(texts)
+    seen = Seen.VALUE | Seen.NO_ZONE
+    if width > len("2000-01-01"):
+        is_zoned = pc.match_substring_regex(texts, _ZONE_AT_END)
+        seen = Seen.VALUE | Seen.CLOCK | noting(Seen.ZONE, is_zoned) | noting(Seen.NO_ZONE, pc.invert(is_zoned))
+    if width > len("2000-01-01 00:00:00.000000"):
+        seen |= noting(Seen.NANOSECONDS, pc.match_substring_regex(texts, r"\.\d{7}"))
+    first, last = pc.min_max(texts).as_py().values()
+    if first < "0001":
+        raise pa.ArrowInvalid("there is no year 0")
+    facts = Facts(seen | Seen.BEYOND_NANOSECONDS if first < "1678" or last >= "2262" else seen)
+    texts.cast(_type_of(facts))
+    return facts
+
+
+def _type_of(facts: Facts) -> pa.DataType:
+    seen = facts.seen
+    if Seen.VALUE not in seen or Seen.ZONE | Seen.NO_ZONE in seen or Seen.NANOSECONDS | Seen.BEYOND_NANOSECONDS in seen:
+        return pa.string()
+    if Seen.CLOCK not in seen:
+        return pa.date32()
+    return pa.timestamp("ns" if Seen.NANOSECONDS in seen else "us", "UTC" if Seen.ZONE in seen else None)
+
+
+def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        return texts.cast(kind)
+    except pa.ArrowInvalid:
+        if not getattr(kind, "tz", None):
+            raise
+        # In a column that is declared to have a zone, a value without one is in UTC.
+        is_zoned = pc.match_substring_regex(texts, _ZONE_AT_END)
+        local = pc.if_else(is_zoned, None, texts).cast(pa.timestamp(kind.unit)).cast(kind)
+        return pc.coalesce(local, pc.if_else(is_zoned, texts, None).cast(kind))
+
+
+def _time_facts(texts: pa.Array) -> Facts:
+    return _facts(_join(_EPOCH, texts))
+
+
+def _time_type(facts: Facts) -> pa.DataType:
+    return pa.time64("ns" if Seen.NANOSECONDS in facts.seen else "us") if Seen.VALUE in facts.seen else pa.string()
+
+
+def _parse_time(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    return _join(_EPOCH, texts).cast(pa.timestamp(kind.unit)).view(kind)
+
+
+MOMENTS = Family(rf"\d{{4}}-\d\d-\d\d(?:[ T]{_ISO_CLOCK}(?:Z|[-+]\d\d(?::?\d\d)?)?)?", _facts, _type_of, _parse)
+TIMES = Family(_ISO_CLOCK, _time_facts, _time_type, _parse_time)
+
+YEAR_FIRST = _spelling("year first", f"{_Y}[-/.]{_M}[-/.]{_D}{_ANY_TIME}")
+DAY_FIRST = _spelling("day first", f"{_D}[-/.] ?{_M}[-/.] ?{_Y}{_ANY_TIME}")
+MONTH_FIRST = _spelling("month first", f"{_M}[-/.] ?{_D}[-/.] ?{_Y}{_ANY_TIME}")
+NAMED_MONTHS = (
+    _spelling("day and name", rf"{_D}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH_NAME}\.?,?[-/ ]?{_Y}{_ANY_TIME}"),
+    _spelling("name and day", rf"{_MONTH_NAME}\.?[-/ ]{_D}(?:st|nd|rd|th)?,?[-/ ]{_Y}{_ANY_TIME}"),
+)
+TIME_OF_DAY = _spelling("time", _CLOCK, TIMES)

@@ -1,0 +1,122 @@
+"""Numbers as people spell them, and the type that keeps every digit."""
+
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, longest, matches, noting
+from headrace.connectors.shared.files.types import MOST_DIGITS
+
+_EXACT_DIGITS = 15
+"""A double keeps this many digits of any number."""
+_EXPONENT = r"(?:[eE][-+]?\d{1,4})?"
+_NOT_FINITE = r"-?(?i:nan|inf|infinity)"
+_GROUP_MARKS = " '’\u00a0\u202f"
+
+
+def integer_facts(digits: pa.Array) -> Facts:
+    """Of values that are nothing but digits."""
+    width = longest(digits)
+    if width > _EXACT_DIGITS:
+        return _facts(digits)
+    zeros = pc.starts_with(digits, "0")
+    return Facts(
+        Seen.VALUE | (Seen.CODE if zeros.true_count and longest(digits.filter(zeros)) > 1 else Seen.NOTHING), width
+    )
+
+
+def _facts(texts: pa.Array) -> Facts:
+    bare = pc.ascii_ltrim(texts, "-")
+    is_plain = pc.ascii_is_decimal(pc.replace_substring(bare, ".", "", max_replacements=1))
+    others = bare.filter(pc.invert(is_plain))
+    is_special = matches(others, _NOT_FINITE)
+    seen = noting(Seen.NOT_FINITE | Seen.FRACTION, is_special) | noting(Seen.CODE, pc.starts_with(others, "+"))
+    parts = pc.extract_regex(others.filter(pc.invert(is_special)), r"\+?(?P<digits>[\d.]+)[eE]?\+?(?P<power>-?\d*)")
+    powers = pc.utf8_lpad(parts.field("power"), 1, "0").cast(pa.int32())
+    seen |= noting(Seen.FRACTION, pc.not_equal(parts.field("power"), ""))
+    facts = Facts(seen) | _digit_facts(bare.filter(is_plain), 0) | _digit_facts(parts.field("digits"), powers)
+    if facts.whole_digits + facts.scale > _EXACT_DIGITS:
+        is_long = pc.or_(pc.invert(is_plain), pc.greater(pc.binary_length(bare), _EXACT_DIGITS))
+        facts |= Facts(_beyond(texts.filter(is_long), facts))
+    return facts
+
+
+def _digit_facts(digits: pa.Array, powers: pa.Array | int) -> Facts:
+    if not len(digits):
+        return Facts()
+    length, point = pc.binary_length(digits), pc.find_substring(digits, ".")
+    has_point = pc.greater_equal(point, 0)
+    whole = pc.if_else(has_point, point, length)
+    is_code = pc.and_(pc.starts_with(digits, "0"), pc.greater(whole, 1))
+    return Facts(
+        Seen.VALUE | noting(Seen.FRACTION, has_point) | noting(Seen.CODE, is_code),
+        max(0, pc.max(pc.add(whole, powers)).as_py()),
+        max(0, pc.max(pc.subtract(pc.max_element_wise(pc.subtract(pc.subtract(length, whole), 1), 0), powers)).as_py()),
+    )
+
+
+def _beyond(texts: pa.Array, facts: Facts) -> Seen:
+    """A double holds a number if it is written again with the same digits."""
+    again = texts.cast(pa.float64()).cast(pa.string())
+    differs = pc.not_equal(texts, again)
+    changed = pc.not_equal(_significant(texts.filter(differs)), _significant(again.filter(differs)))
+    seen = noting(Seen.BEYOND_DOUBLE, changed)
+    if facts.whole_digits > 18 and not facts.seen & (Seen.FRACTION | Seen.CODE):
+        try:
+            texts.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return seen | Seen.BEYOND_INTEGER
+    return seen
+
+
+def _significant(texts: pa.Array) -> pa.Array:
+    return pc.ascii_trim(pc.replace_substring_regex(texts, r"[eE].*|\D", ""), "0")
+
+
+def _type_of(facts: Facts) -> pa.DataType:
+    seen = facts.seen
+    if Seen.CODE in seen or Seen.VALUE not in seen:
+        return pa.string()
+    if not seen & (Seen.FRACTION | Seen.BEYOND_INTEGER):
+        return pa.int64()
+    if Seen.FRACTION in seen and Seen.BEYOND_DOUBLE not in seen:
+        return pa.float64()
+    if Seen.NOT_FINITE in seen or facts.whole_digits + facts.scale > MOST_DIGITS:
+        return pa.string()
+    return pa.decimal128(MOST_DIGITS, facts.scale)
+
+
+def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        values = texts.cast(kind)
+    except pa.ArrowInvalid:
+        if not pa.types.is_integer(kind):
+            raise
+        # A declared integer may be written +7, 7.0 or 7e3.
+        return texts.cast(pa.decimal128(MOST_DIGITS, 0)).cast(kind)
+    if (
+        pa.types.is_floating(kind)
+        and not pc.all(matches(texts.filter(pc.is_inf(values)), _NOT_FINITE), min_count=0).as_py()
+    ):
+        raise pa.ArrowInvalid("the number is too large")
+    return values
+
+
+def _rewrite(mark: str, group: str, texts: pa.Array) -> tuple[pa.Array, Seen]:
+    seen = noting(Seen.DECIMAL_MARK, pc.match_substring(texts, mark))
+    if pc.match_substring_regex(texts, f"[{group}{_GROUP_MARKS}]").true_count:
+        seen |= noting(Seen.DOUBTFUL_GROUPS, pc.match_substring_regex(texts, r"[ .]" if group == "." else " "))
+        texts = pc.replace_substring_regex(texts, f"[{group}{_GROUP_MARKS}]", "")
+    return texts if mark == "." else pc.replace_substring(texts, mark, "."), seen
+
+
+def _spelling(name: str, mark: str, group: str) -> Spelling:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_GROUP_MARKS}]\d{{3}})+)"
+    pattern = rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}"
+    return Spelling(name, NUMBERS, pattern, partial(_rewrite, mark, group))
+
+
+NUMBERS = Family(rf"[-+]?\d+{_EXPONENT}|{_NOT_FINITE}", _facts, _type_of, _parse)
+POINT = _spelling("point", ".", ",")
+COMMA = _spelling("comma", ",", ".")

@@ -1,0 +1,195 @@
+"""Goes through the CSV files of a table, and settles the type and the spelling of every column."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import islice
+from operator import or_
+
+import pyarrow as pa
+from msgspec import structs
+
+from headrace.connectors.filesystem.csv.blocks import Text
+from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
+from headrace.connectors.filesystem.csv.facts import Facts, Seen, Spelling
+from headrace.connectors.filesystem.csv.layout import Layout, detect_layout
+from headrace.connectors.filesystem.csv.moments import DAY_FIRST, MONTH_FIRST
+from headrace.connectors.filesystem.csv.numbers import COMMA, POINT
+from headrace.connectors.filesystem.csv.reader import Column, CsvContents
+from headrace.connectors.filesystem.csv.values import Evidence, observe, of_family, spellings
+from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.shared.files.contents import Contents, DataFile
+from headrace.connectors.shared.files.threads import map_ahead
+from headrace.errors import Code, Diagnostic, warning
+from headrace.sql.quoting import fold
+
+_RIVALS = ({POINT.name, COMMA.name}, {DAY_FIRST.name, MONTH_FIRST.name})
+
+
+@dataclass
+class _Findings:
+    """What one file holds."""
+
+    file: DataFile
+    layout: Layout
+    evidence: dict[str, Evidence]
+    complete: bool
+    rows: int = 0
+    empty_rows: int = 0
+    used: set[str] = field(default_factory=set)
+    warnings: list[Diagnostic] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    spelling: Spelling
+    facts: Facts
+    doubt: tuple[int, str] | None = None
+
+
+def survey_csv(
+    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
+) -> list[Contents]:
+    declared = options.declared_types()
+    if written:
+        options = structs.replace(options, header=True, skip=0, encoding="utf-8", decimal=".", keep_empty_rows=True)
+        declared = {fold(each.name): each.type for each in written if options.infer_types} | declared
+    # Where no type depends on the values, the first rows tell all that there is to know.
+    sample = sample or bool(written) or not (options.infer_types or declared)
+    findings = [_examine(file, options, declared, sample=sample) for file in files]
+
+    by_column: dict[str, list[tuple[_Findings, str]]] = {}
+    for found in findings:
+        for name in found.layout.names:
+            by_column.setdefault(fold(name), []).append((found, name))
+    shown = {found.file.path: _shown(list(found.evidence.values())) for found in findings}
+    columns: dict[str, dict[str, Column]] = {found.file.path: {} for found in findings}
+    for key, places in by_column.items():
+        elsewhere = _shown([found.evidence[name] for found, name in places])
+        choices = [
+            _choose(found, name, [shown[found.file.path], elsewhere], options, declared.get(key))
+            for found, name in places
+        ]
+        kind = declared.get(key) or _type_of(choices)
+        for (found, name), choice in zip(places, choices, strict=True):
+            if name in found.used or name not in found.layout.unnamed or key in declared:
+                columns[found.file.path][name] = _column(kind, choice, found.complete, is_declared=key in declared)
+    return [
+        CsvContents(
+            found.file,
+            found.layout,
+            options,
+            columns[found.file.path],
+            found.rows if found.complete else None,
+            may_have_empty_rows=not options.keep_empty_rows and (found.empty_rows > 0 or not found.complete),
+            warnings=found.warnings,
+        )
+        for found in findings
+    ]
+
+
+def _examine(file: DataFile, options: ReaderOptions, declared: Mapping[str, pa.DataType], *, sample: bool) -> _Findings:
+    layout = detect_layout(file, options)
+    known = spellings(options.decimal, options.date_format)
+    found = _Findings(file, layout, {}, complete=not sample)
+    for name in layout.names:
+        kind = declared.get(fold(name), None if options.infer_types else pa.string())
+        open_ones = known.values() if kind is None else [] if kind == pa.string() else of_family(known.values(), kind)
+        found.evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
+    cells = Cells(Text(file, options.encoding), layout, options)
+
+    def look(chunk: Chunk) -> tuple[pa.RecordBatch, int, dict[str, Evidence]]:
+        parsed = cells.parse(chunk, layout.names)
+        batch = parsed if options.keep_empty_rows else without_empty_rows(parsed)
+        evidence = {
+            name: observe(values, [known[each] for each in found.evidence[name].facts], chunk.position)
+            for name, values in zip(layout.names, batch.columns, strict=True)
+        }
+        return batch, parsed.num_rows - batch.num_rows, evidence
+
+    with closing(cells.chunks()) as chunks:
+        wanted = islice(chunks, 0 if not layout.names else 1 if sample else None)
+        for batch, empty_rows, evidence in map_ahead(look, wanted):
+            found.rows += batch.num_rows
+            found.empty_rows += empty_rows
+            found.used.update(name for name in layout.unnamed if any(batch.column(name).unique().to_pylist()))
+            found.evidence = {name: earlier & evidence[name] for name, earlier in found.evidence.items()}
+    found.warnings = [*layout.warnings, *_warnings(found, assumed_western=cells.text.assumed_western)]
+    return found
+
+
+def _warnings(found: _Findings, *, assumed_western: bool) -> list[Diagnostic]:
+    label, notes = found.file.label, []
+    if assumed_western:
+        notes.append((f"{label} is not UTF-8, and was read as Windows-1252.", "To say which it is, set `encoding`."))
+    if found.empty_rows:
+        message = f"{label}: left out {found.empty_rows:,} row(s) with no value in any column."
+        notes.append((message, "To read them as NULLs, set `keep_empty_rows: true`."))
+    for name, evidence in found.evidence.items():
+        if evidence.short_date:
+            message = f"{label}: column '{name}' stays text, as '{evidence.short_date}' does not tell its year."
+            notes.append((message, "If it holds dates, set `date_format`, such as %d/%m/%y."))
+    return [warning(Code.FILE_DETECTED, message, hint) for message, hint in notes]
+
+
+def _shown(columns: Sequence[Evidence]) -> set[str]:
+    """The spellings that some of these columns prove, as their rivals are ruled out there."""
+    proven = set()
+    for evidence in columns:
+        if len(evidence.facts) == 1:
+            [(name, facts)] = evidence.facts.items()
+            if name not in _RIVALS[0] or Seen.DECIMAL_MARK in facts.seen:
+                proven.add(name)
+    return proven
+
+
+def _choose(
+    found: _Findings, name: str, shown: Sequence[set[str]], options: ReaderOptions, declared: pa.DataType | None
+) -> _Choice | None:
+    """`shown` is what the file's other columns prove, and then what this column proves in other files."""
+    known = spellings(options.decimal, options.date_format)
+    evidence = found.evidence[name]
+    facts = evidence.facts
+    if not facts:
+        is_text = declared is None or declared == pa.string()
+        return None if is_text else _Choice(of_family(known.values(), declared)[0], Facts(Seen.REWRITTEN))
+    chosen, doubt = next(each for each in known if each in facts), None
+    rivals = next((pair for pair in _RIVALS if pair <= set(facts)), None)
+    if rivals and evidence.doubt:
+        settled = next((names & rivals for names in shown if names & rivals), set())
+        # Between commas, the point of 1.234 is a decimal point, unless the table has decimal commas too.
+        is_usual = found.layout.dialect.delimiter == "," and Seen.DOUBTFUL_GROUPS in facts.get(COMMA.name, Facts()).seen
+        if is_usual:
+            doubt = evidence.doubt if COMMA.name in settled else None
+        elif len(settled) == 1:
+            [chosen] = settled
+        else:
+            doubt = evidence.doubt
+    seen = facts[chosen].seen
+    is_vouched = declared or options.decimal == "," or Seen.DECIMAL_MARK in seen or COMMA.name in set().union(*shown)
+    return _Choice(known[chosen], facts[chosen], doubt) if is_vouched or Seen.DOUBTFUL_GROUPS not in seen else None
+
+
+def _type_of(choices: Sequence[_Choice | None]) -> pa.DataType:
+    """The type that holds a column's values in all files."""
+    if None in choices:
+        return pa.string()
+    telling = [choice for choice in choices if choice and choice.facts.seen & ~Seen.REWRITTEN]
+    families = {choice.spelling.family for choice in telling}
+    if len(families) != 1:
+        return pa.string()
+    return families.pop().type_of(reduce(or_, (choice.facts for choice in telling)))
+
+
+def _column(kind: pa.DataType, choice: _Choice | None, complete: bool, *, is_declared: bool) -> Column:
+    if choice is None or kind == pa.string():
+        return Column(kind)
+    has_values = bool(choice.facts.seen & ~Seen.REWRITTEN)
+    return Column(
+        kind,
+        choice.spelling.name if has_values else None,
+        is_standard=complete and Seen.REWRITTEN not in choice.facts.seen,
+        is_assumed=not complete and not is_declared,
+        doubt=choice.doubt,
+    )

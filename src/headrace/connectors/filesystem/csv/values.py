@@ -1,0 +1,170 @@
+"""Learns from text which spellings a column may have, and turns text into values."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.filesystem.csv import moments
+from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, matches, noting
+from headrace.connectors.filesystem.csv.numbers import COMMA, NUMBERS, POINT, integer_facts
+from headrace.connectors.shared.files.text import through_duckdb
+from headrace.connectors.shared.files.types import is_number
+
+_TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
+_BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"
+_SHORT_DATE = re.compile(r"\d\d?(?:/\d\d?/|-[A-Za-z]{3}-)\d\d(?: .*)?|\d\d([.-])\d\d\1\d\d(?: .*)?")
+
+
+def _truth_facts(words: pa.Array) -> Facts:
+    truths = _parse_truth(words, pa.bool_())
+    seen = noting(Seen.TRUE, truths) | noting(Seen.FALSE, pc.invert(truths))
+    return Facts(Seen.VALUE | seen | noting(Seen.ABBREVIATED, pc.less(pc.binary_length(words), len("true"))))
+
+
+def _truth_type(facts: Facts) -> pa.DataType:
+    """A column of nothing but F, or of NO, is likelier to hold codes."""
+    is_clear = Seen.TRUE | Seen.FALSE in facts.seen or Seen.ABBREVIATED not in facts.seen
+    return pa.bool_() if Seen.VALUE in facts.seen and is_clear else pa.string()
+
+
+def _parse_truth(words: pa.Array, kind: pa.DataType) -> pa.Array:
+    index = pc.index_in(pc.ascii_lower(words), pa.array(_TRUE + _FALSE))
+    if index.null_count > words.null_count:
+        raise pa.ArrowInvalid("a value is neither true nor false")
+    return pc.less(index, len(_TRUE))
+
+
+TRUTHS = Family("(?i:true|false|t|f|yes|no)", _truth_facts, _truth_type, _parse_truth)
+_TRUTH = Spelling("truth", TRUTHS, TRUTHS.common, lambda words: (words, Seen.NOTHING))
+
+
+@cache
+def spellings(decimal: str | None = None, date_format: str | None = None) -> dict[str, Spelling]:
+    """The spellings that the options leave open, by name, the preferred first."""
+    numbers = {None: (POINT, COMMA), ".": (POINT,), ",": (COMMA,)}[decimal]
+    orders = () if date_format else (moments.DAY_FIRST, moments.MONTH_FIRST)
+    given = (moments.formatted(date_format),) if date_format else ()
+    every = (*given, *numbers, moments.YEAR_FIRST, *orders, *moments.NAMED_MONTHS, moments.TIME_OF_DAY, _TRUTH)
+    return {spelling.name: spelling for spelling in every}
+
+
+def family_of(kind: pa.DataType) -> Family:
+    if is_number(kind):
+        return NUMBERS
+    return TRUTHS if kind == pa.bool_() else moments.TIMES if pa.types.is_time(kind) else moments.MOMENTS
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What some values of a column show."""
+
+    facts: Mapping[str, Facts]
+    """For each spelling that all of them have, by name. With none, the column is text."""
+    doubt: tuple[int, str] | None = None
+    """A value whose meaning depends on the spelling, after the position of its chunk."""
+    short_date: str | None = None
+
+    def __and__(self, later: "Evidence") -> "Evidence":
+        facts = {name: facts | later.facts[name] for name, facts in self.facts.items() if name in later.facts}
+        return Evidence(facts, self.doubt or later.doubt, self.short_date or later.short_date)
+
+
+def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> Evidence:
+    if not candidates or values.null_count == len(values):
+        return Evidence({spelling.name: Facts() for spelling in candidates})
+    if candidates[0].name != "format" and pc.all(pc.ascii_is_decimal(values)).as_py():
+        facts = integer_facts(values.drop_null())
+        return Evidence({spelling.name: facts for spelling in candidates if spelling.family is NUMBERS})
+    distinct = values.unique().drop_null()
+    texts = _trimmed(distinct).drop_null()
+    base = Facts(Seen.NOTHING if texts.equals(distinct) else Seen.REWRITTEN)
+    if not len(texts):
+        return Evidence({spelling.name: base for spelling in candidates})
+    first = texts[0].as_py()
+    found: dict[str, Facts] = {}
+    doubt = None
+    for family in dict.fromkeys(spelling.family for spelling in candidates):
+        # Python's matcher rules out most spellings by one value, for less than it costs Arrow to compile a pattern.
+        own = [
+            spelling
+            for spelling in candidates
+            if spelling.family is family and re.fullmatch(f"{family.common}|{spelling.pattern}", first, re.ASCII)
+        ]
+        if own:
+            facts_by_name, value = _observe_family(texts, own)
+            found |= {name: base | facts for name, facts in facts_by_name.items()}
+            doubt = doubt or (None if value is None else (position, value))
+    return Evidence(found, doubt, first if not found and _SHORT_DATE.fullmatch(first) else None)
+
+
+def _observe_family(texts: pa.Array, candidates: Sequence[Spelling]) -> tuple[dict[str, Facts], str | None]:
+    family = candidates[0].family
+    is_common = matches(texts, family.common)
+    common, others = texts.filter(is_common), texts.filter(pc.invert(is_common))
+    shared = _facts(family, common)
+    if shared is None or not len(others):
+        return {spelling.name: shared for spelling in candidates if shared}, None
+    found, readings = {}, []
+    for spelling in candidates:
+        if matches(others[:64], spelling.pattern).false_count or matches(others, spelling.pattern).false_count:
+            continue
+        standard, seen = spelling.rewrite(others)
+        if facts := _facts(family, standard):
+            found[spelling.name] = shared | facts | Facts(seen if standard.equals(others) else seen | Seen.REWRITTEN)
+            readings.append(standard)
+    differing = others.filter(pc.not_equal(*readings[:2])) if len(readings) > 1 else []
+    return found, differing[0].as_py() if len(differing) else None
+
+
+def _facts(family: Family, texts: pa.Array) -> Facts | None:
+    """None if a value has the form and yet is none, as 30 February."""
+    try:
+        return family.facts(texts) if len(texts) else Facts()
+    except pa.ArrowInvalid:
+        return None
+
+
+def _trimmed(values: pa.Array) -> pa.Array:
+    """Outside text columns, spaces around a value mean nothing, and an empty value is NULL."""
+    trimmed = pc.utf8_trim_whitespace(values)
+    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+
+
+def parse(values: pa.Array, spelling: Spelling, kind: pa.DataType) -> pa.Array:
+    """Raises ArrowInvalid unless every value has this spelling, and `kind` holds it."""
+    encoded = values.dictionary_encode()
+    texts, family = _trimmed(encoded.dictionary), spelling.family
+    rare = None
+    if pa.types.is_temporal(kind) and (is_rare := matches(texts, _BEYOND_ISO)).true_count:
+        rare, texts = _parse_rare(pc.if_else(is_rare, texts, None), kind), pc.if_else(is_rare, None, texts)
+    is_other = pc.invert(matches(texts, family.common)).fill_null(False)
+    if is_other.true_count and family is not TRUTHS:
+        others = texts.filter(is_other)
+        if matches(others, spelling.pattern).false_count:
+            raise pa.ArrowInvalid("a value is spelled another way")
+        texts = pc.replace_with_mask(texts, is_other, spelling.rewrite(others)[0])
+    parsed = family.parse(texts, kind)
+    return (parsed if rare is None else pc.coalesce(parsed, rare)).take(encoded.indices)
+
+
+def parse_standard(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The reverse of `as_text`."""
+    return values if kind == pa.string() else parse(values, of_family(spellings().values(), kind)[0], kind)
+
+
+def of_family(candidates: Iterable[Spelling], kind: pa.DataType) -> list[Spelling]:
+    return [spelling for spelling in candidates if spelling.family is family_of(kind)]
+
+
+def _parse_rare(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Infinity, 24:00:00 and years outside 1 to 9999, as DuckDB writes them."""
+    import duckdb
+
+    try:
+        return through_duckdb("cast_to_type(v, model)", v=texts, model=pa.nulls(len(texts), kind)).cast(kind)
+    except duckdb.Error as error:
+        raise pa.ArrowInvalid(str(error)) from error

@@ -1,0 +1,113 @@
+"""The options of a filesystem catalog, and of its sources and sinks."""
+
+import codecs
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+import pyarrow as pa
+from msgspec import Meta, structs
+
+from headrace.connectors.filesystem.csv.moments import format_pattern
+from headrace.connectors.shared.files.types import is_number, plain_type
+from headrace.contract import Options, parse_options
+from headrace.errors import Code, ProjectError
+from headrace.sql.quoting import fold
+
+_TAB_SPELLINGS = ("\\t", "tab")
+
+
+class WriterOptions(Options, frozen=True, kw_only=True):
+    format: Literal["parquet", "csv", "tsv"] | None = None
+    delimiter: str | None = None
+    separator: str | None = None
+
+    def __post_init__(self) -> None:
+        if None not in (self.delimiter, self.separator) and self.delimiter != self.separator:
+            raise ProjectError(Code.BAD_SETTING, "`delimiter` and `separator` are one option, and differ.", "Keep one.")
+        given = self.given_delimiter
+        if given is not None and (len(given) != 1 or not given.isascii() or given in '"\r\n\0'):
+            hint = "Give one ASCII character, such as ';', or the word tab."
+            raise ProjectError(Code.BAD_SETTING, f"{given!r} cannot be a delimiter.", hint)
+
+    @property
+    def given_delimiter(self) -> str | None:
+        given = self.separator if self.delimiter is None else self.delimiter
+        return "\t" if given in _TAB_SPELLINGS else given
+
+    def over(self, catalog: "WriterOptions") -> Self:
+        delimiter = self.given_delimiter or catalog.given_delimiter
+        return structs.replace(self, format=self.format or catalog.format, delimiter=delimiter, separator=None)
+
+
+class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
+    hive_partitioning: bool = True
+    infer_types: bool = True
+    encoding: str | None = None
+    header: bool | None = None
+    skip: Annotated[int, Meta(ge=0)] | None = None
+    quote: Literal['"', "'", ""] = '"'
+    escape: Literal["\\"] | None = None
+    keep_empty_rows: bool = False
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    null_values: tuple[str, ...] | str = ()
+    types: dict[str, str] = {}  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.date_format is not None:
+            format_pattern(self.date_format)
+        try:
+            b"\0\0\0\0".decode(codecs.lookup(self.encoding or "utf-8").name)
+        except (LookupError, ValueError) as error:
+            hint = "Use a name such as utf-8, utf-16, windows-1252 or shift_jis."
+            raise ProjectError(Code.BAD_SETTING, f"There is no text encoding '{self.encoding}'.", hint) from error
+
+    @property
+    def null_words(self) -> tuple[str, ...]:
+        return (self.null_values,) if isinstance(self.null_values, str) else self.null_values
+
+    def declared_types(self) -> dict[str, pa.DataType]:
+        """By folded column name."""
+        return {fold(column): _arrow_type(column, name) for column, name in self.types.items()}
+
+
+class CatalogOptions(ReaderOptions, frozen=True, kw_only=True):
+    path: str
+
+
+def reader_options(catalog: CatalogOptions, given: Mapping[str, object]) -> tuple[ReaderOptions, tuple[str, ...]]:
+    """A source's options over its catalog's, and the columns to which the source itself gives a type."""
+    own = parse_options(ReaderOptions, given, "a file source").over(catalog)
+    inherited = set(ReaderOptions.__struct_fields__) - set(WriterOptions.__struct_fields__) - set(given)
+    changes = {name: getattr(catalog, name) for name in inherited} | {"types": catalog.types | own.types}
+    options = structs.replace(own, **changes)
+    options.declared_types()
+    return options, tuple(own.types)
+
+
+def is_scalar(kind: pa.DataType) -> bool:
+    """Whether values of this type are read back from their text."""
+    timely = pa.types.is_date(kind) or pa.types.is_time(kind) or pa.types.is_timestamp(kind)
+    return timely or is_number(kind) or kind in (pa.string(), pa.bool_())
+
+
+def _arrow_type(column: str, name: str) -> pa.DataType:
+    import duckdb
+
+    from headrace.engines.duckdb import export, session
+
+    problem = ProjectError(
+        Code.BAD_SETTING,
+        f"`types` cannot give column '{column}' the type '{name}'.",
+        "Use DuckDB's name for a text, number, boolean, date or time type, such as VARCHAR or DECIMAL(12,2).",
+    )
+    with session.connect() as connection:
+        try:
+            exported = export.plain_type(connection.sqltype(name))
+            kind = plain_type(connection.sql(f"SELECT CAST(NULL AS {exported})").to_arrow_table().schema.types[0])
+        except duckdb.Error as error:
+            raise problem from error
+    if not is_scalar(kind):
+        raise problem
+    return kind

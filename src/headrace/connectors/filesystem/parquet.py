@@ -1,0 +1,44 @@
+"""Parquet as the format of a filesystem table."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.shared.files.contents import Contents, DataFile
+from headrace.connectors.shared.files.parquet import ParquetContents
+from headrace.connectors.shared.files.types import map_type
+
+_DICTIONARY_BYTES = 1 << 16
+"""A column with more distinct values than fit here is written plainly, which is faster and hardly larger."""
+
+
+def survey_parquet(
+    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
+) -> list[Contents]:
+    return [ParquetContents(file, sample=sample) for file in files]
+
+
+def parquet_type(kind: pa.DataType) -> pa.DataType | None:
+    """Parquet's own interval has no sign and no microseconds, so intervals are written as text."""
+    if pa.types.is_union(kind):
+        return None
+    return map_type(kind, lambda leaf: pa.string() if pa.types.is_interval(leaf) else leaf)
+
+
+class ParquetWriter:
+    def __init__(self, stream: pa.NativeFile, schema: pa.Schema, delimiter: str = "") -> None:
+        self._writer = pq.ParquetWriter(
+            stream,
+            schema,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+            store_decimal_as_integer=True,
+            write_page_checksum=True,
+        )
+
+    def write(self, rows: pa.Table) -> None:
+        self._writer.write_table(rows)
+
+    def close(self) -> None:
+        self._writer.close()

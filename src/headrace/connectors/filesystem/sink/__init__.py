@@ -1,0 +1,37 @@
+"""Writes a table as one file, or as a folder of part files."""
+
+from pathlib import PurePosixPath
+
+from headrace.connectors.filesystem.csv.blocks import compression_of
+from headrace.connectors.filesystem.formats import FORMATS, format_of, suffix_of
+from headrace.connectors.filesystem.listing import Target
+from headrace.connectors.filesystem.options import WriterOptions
+from headrace.connectors.filesystem.sink.folder import FolderSink
+from headrace.connectors.filesystem.sink.single import SingleFileSink
+from headrace.connectors.filesystem.sink.writing import Style
+from headrace.contract import Mode, Sink, Write
+from headrace.errors import Code, ProjectError
+
+_OTHER_SUFFIXES = (".json", ".jsonl", ".ndjson", ".avro", ".xlsx", ".xls", ".txt", ".orc", ".arrow", ".feather", ".zip")
+"""A name that ends in one of these is surely meant as a file, unlike `sales.orders`."""
+
+
+def sink_for(target: Target, options: WriterOptions, write: Write) -> Sink:
+    name = PurePosixPath(target.name).name
+    if not name:
+        raise ProjectError(Code.BAD_SETTING, "A file sink needs a `table`.", "Name a file or a folder in the catalog.")
+    if write.mode not in (Mode.APPEND, Mode.REPLACE):
+        hint = "Use append, replace or incremental_append, or write to a database."
+        raise ProjectError(Code.UNSUPPORTED, f"Files cannot be written in the mode {write.mode}.", hint)
+    known, compression = format_of(name), compression_of(name)
+    if (compression and not (known and known.is_text)) or (known is None and suffix_of(name) in _OTHER_SUFFIXES):
+        hint = f"Write one of these formats: {', '.join(FORMATS)}."
+        raise ProjectError(Code.UNSUPPORTED, f"A file such as '{name}' cannot be written.", hint)
+    if known is None:
+        return FolderSink(target, Style.of(options.format or "parquet", options), write)
+    if write.incremental or write.partition_by:
+        kind = "An incremental" if write.incremental else "A partitioned"
+        hint = "Leave the extension out of `table`, and set `format`."
+        raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)
+    style = Style.of("tsv" if suffix_of(name) == ".tsv" else known.name, options, compression)
+    return SingleFileSink(target, style, write.mode)

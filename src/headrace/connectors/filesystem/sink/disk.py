@@ -1,0 +1,117 @@
+"""Locks, durable writes and staging folders on a local file system."""
+
+import errno
+import os
+import shutil
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from headrace.errors import Code, RunError
+
+
+@contextmanager
+def reporting(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        problem = "there is no room left for it on the disk" if is_full else str(error)
+        hint = "Free some space, and run again." if is_full else "Check the path and its permissions."
+        raise RunError(Code.WRITE_FAILED, f"{location} cannot be written: {problem}.", hint) from error
+
+
+def sync(path: Path) -> None:
+    """Put a file's content, or a folder's list of names, on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def lock(folder: Path, *, wait: bool = True) -> int | None:
+    """Lock a folder until the returned descriptor is closed or the process dies. None if it is gone, or is busy."""
+    import fcntl
+
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    held = False
+    try:
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held = os.path.samestat(os.fstat(descriptor), folder.stat())
+    finally:
+        if not held:
+            os.close(descriptor)
+    return descriptor if held else None
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
+    descriptor = lock(folder, wait=wait)
+    try:
+        yield descriptor is not None
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in sorted(set(folders), reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+class Staging:
+    """A run's own folder, made on first use. Its lock tells other runs that its owner is alive."""
+
+    def __init__(self, parent: Path, prefix: str) -> None:
+        self._parent, self._prefix = parent, prefix
+        self._folder: tuple[Path, int] | None = None
+        self._created: set[Path] = set()
+        self._guard = threading.Lock()
+
+    def new_path(self) -> Path:
+        with self._guard:
+            while self._folder is None:
+                self._create()
+            return self._folder[0] / f"{uuid.uuid4().hex}.staged"
+
+    def sweep(self) -> bool:
+        """Remove the staging folders of dead runs, and tell whether there were any."""
+        swept = False
+        for folder in self._parent.glob(f"{self._prefix}*"):
+            with locked(folder, wait=False) as is_dead:
+                if is_dead:
+                    shutil.rmtree(folder)
+                    swept = True
+        return swept
+
+    def discard(self) -> None:
+        """Remove the folder, and the folders that were made for it if nothing else is in them."""
+        if self._folder is not None:
+            (folder, descriptor), self._folder = self._folder, None
+            # What cannot be removed now is swept by the next run.
+            shutil.rmtree(folder, ignore_errors=True)
+            os.close(descriptor)
+        remove_if_empty(self._created)
+
+    def sync_parents(self) -> None:
+        for folder in self._created:
+            sync(folder.parent)
+
+    def _create(self) -> None:
+        """Another run may take the new folders for abandoned ones and remove them; the caller then tries again."""
+        folder = self._parent / f"{self._prefix}{uuid.uuid4().hex}"
+        self._created.update(parent for parent in folder.parents if not parent.exists())
+        with suppress(FileNotFoundError):
+            folder.mkdir(parents=True)
+        if (descriptor := lock(folder)) is not None:
+            self._folder = folder, descriptor

@@ -1,0 +1,35 @@
+"""What a sink reads of the files that are there."""
+
+from collections.abc import Generator
+from contextlib import closing
+
+import pyarrow as pa
+
+from headrace.connectors.filesystem.listing import Listing
+from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.filesystem.table import Table, survey
+from headrace.connectors.shared.files.contents import Reading
+from headrace.contract import is_hidden
+
+AS_TEXT = ReaderOptions(infer_types=False, header=True, keep_empty_rows=True)
+"""Every value of a text file as it is written."""
+
+
+def columns_of(table: Table) -> pa.Schema:
+    return pa.schema(field for field in table.schema if not is_hidden(field))
+
+
+def rows_of(table: Table, schema: pa.Schema) -> Generator[pa.RecordBatch, None, None]:
+    for member in table.members:
+        if pieces := [piece.index for piece in member.contents.pieces(pa.schema([]))]:
+            yield from member.read(Reading(schema, pieces, ahead=False))
+
+
+def has_rows(listing: Listing) -> bool:
+    """Looks into no more files than it has to."""
+    for file in reversed(listing.files):
+        table = survey(Listing(listing.format, (file,), listing.state), AS_TEXT, sample=True)
+        with closing(rows_of(table, pa.schema([]))) as batches:
+            if any(batch.num_rows for batch in batches):
+                return True
+    return False

@@ -1,0 +1,232 @@
+"""A sink that is a folder of part files, with its checkpoint under `_headrace/`."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, cast
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from headrace.connectors.filesystem.formats import format_of
+from headrace.connectors.filesystem.listing import Listing, Target, abbreviated, list_folder
+from headrace.connectors.filesystem.options import is_scalar
+from headrace.connectors.filesystem.partitions import null_folder, partitions_of
+from headrace.connectors.filesystem.records import BOOKKEEPING, LAYOUT, Checkpoint, State, damaged, is_part
+from headrace.connectors.filesystem.sink.disk import Staging, locked, remove_if_empty, reporting
+from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, has_rows
+from headrace.connectors.filesystem.sink.publishing import ledger_path, publish, settle
+from headrace.connectors.filesystem.sink.writing import Output, Staged, Style, extended, fitted
+from headrace.connectors.filesystem.table import survey
+from headrace.connectors.shared.files.contents import DataFile
+from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Write
+from headrace.errors import Code, RunError, suggest
+from headrace.sql.quoting import fold
+
+_REBUILD = "Write to another table, or rebuild this one with --full-refresh."
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """The table as it is, or as recovery will leave it."""
+
+    files: dict[str, DataFile]
+    """Data files of any format, by their paths in the table."""
+    state: State | None
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        return self.state.checkpoint if self.state else None
+
+
+class FolderSink(Sink):
+    def __init__(self, target: Target, style: Style, write: Write) -> None:
+        self.location = os.path.realpath(target.path)
+        self._table = Path(self.location)
+        self._target = Target(self._table.parent, self._table.name, literal=True)
+        self._style, self._write = style, write
+        self._books = self._table / BOOKKEEPING
+        self._staging = Staging(self._books, "staging-")
+
+    def recover(self) -> None:
+        with reporting(self.location), locked(self._books) as has_books:
+            if has_books:
+                settle(self._table)
+                self._staging.sweep()
+                remove_if_empty([self._books, self._table])
+
+    def checkpoint(self) -> Stored:
+        folder = self._look()
+        formats = {known for name in folder.files if (known := format_of(name))}
+        listings = (
+            Listing(known, tuple(file for file in folder.files.values() if format_of(file.path) is known), folder.state)
+            for known in formats
+        )
+        stored = Stored(exists=bool(folder.files), has_rows=any(map(has_rows, listings)))
+        found = folder.checkpoint
+        return replace(stored, version=found.version, document=found.document) if found else stored
+
+    def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
+        path = ledger_path(self._table, self._expect(self._look(), version).ledger)
+        try:
+            with pq.ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as stored:
+                for index in range(stored.num_row_groups):
+                    yield from stored.iter_batches(row_groups=[index])
+        except (OSError, pa.ArrowException) as error:
+            self._expect(self._look(), version)
+            raise damaged(str(path), error) from error
+
+    def stage(self, batches: pa.RecordBatchReader) -> object:
+        folder = self._look()
+        self._removed(folder)
+        style, existing = self._existing(folder)
+        schema = extended(existing, style.stored_schema(batches.schema))
+        if style.format.is_text and existing and not all(map(is_part, folder.files)):
+            # Text files of another program have no types to fit to.
+            schema = style.stored_schema(batches.schema)
+        output = Output(self.location, self._staging.new_path, style, schema, self._partition_columns(schema))
+        return output.write_all(fitted(batches, schema, style))
+
+    def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
+        staged = cast("Sequence[Staged]", tokens)
+        if not staged and checkpoint is None:
+            return 0
+        ledger = None
+        if checkpoint is not None and checkpoint.document is not None:
+            output = Output(self.location, self._staging.new_path, Style("parquet", ""), LEDGER_SCHEMA)
+            ledger = output.write_all((batch.cast(LEDGER_SCHEMA) for batch in checkpoint.ledger()), "").files[0].path
+        with reporting(self.location):
+            self._staging.new_path()
+            with locked(self._books):
+                settle(self._table)
+                self._commit(staged, checkpoint, ledger)
+        return sum(each.rows for each in staged)
+
+    def close(self) -> None:
+        self._staging.discard()
+
+    def _commit(self, staged: Sequence[Staged], new: NewCheckpoint | None, ledger: Path | None) -> None:
+        folder = self._look()
+        commit = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}"
+        checkpoint = folder.checkpoint if self._write.mode is Mode.APPEND else None
+        if new is not None:
+            if new.expected_version != (folder.checkpoint and folder.checkpoint.version):
+                raise self._conflict()
+            checkpoint = (
+                None if new.document is None else Checkpoint(version=new.version, document=new.document, ledger=commit)
+            )
+        add: dict[str, Path] = {}
+        remove: list[str] = []
+        if staged:
+            remove = self._removed(folder)
+            style, schema = self._agreed(folder, staged)
+            partition_by = self._partition_columns(schema)
+            files = [file for each in staged for file in each.files]
+            if not files and (self._write.mode is Mode.REPLACE or not folder.files):
+                output = Output(self.location, self._staging.new_path, style, schema, partition_by)
+                files += output.write_all([], null_folder(partition_by)).files
+            add = {f"{file.folder}part-{commit}-{index:05}.{style.name}": file.path for index, file in enumerate(files)}
+            columns = schema.serialize().to_pybytes()
+        elif folder.state:
+            style = Style(folder.state.format, folder.state.delimiter)
+            partition_by, columns = folder.state.partition_by, folder.state.columns
+        elif checkpoint:
+            style, partition_by, columns = self._style, (), None
+        else:
+            return
+        left = (folder.files.keys() - remove) | add.keys()
+        state = State(
+            layout=LAYOUT,
+            commit=commit,
+            holds="parts" if any(map(is_part, left)) else "other files" if left else "nothing",
+            format=cast("Any", style.name),
+            delimiter=style.delimiter,
+            partition_by=partition_by,
+            columns=columns,
+            checkpoint=checkpoint,
+        )
+        publish(self._table, self._staging, state, add, remove, ledger)
+
+    def _look(self) -> _Folder:
+        with reporting(self.location):
+            files, state = list_folder(self._target, self.location)
+        prefix = f"{self.location}/"
+        return _Folder({file.path.removeprefix(prefix): file for file in files if format_of(file.path)}, state)
+
+    def _existing(self, folder: _Folder) -> tuple[Style, pa.Schema | None]:
+        """The style and the columns that added rows must keep to."""
+        if self._write.mode is Mode.REPLACE or not folder.files:
+            return self._style, None
+        own = {name: file for name, file in folder.files.items() if format_of(name) is self._style.format}
+        state = folder.state if folder.state and folder.state.columns else None
+        if not own or (state and Style(state.format, "").format is not self._style.format):
+            message = f"{self.location} is a table in another format than {self._style.name}."
+            raise RunError(Code.WRITE_FAILED, message, f"Set the catalog's `format` to the table's. {_REBUILD}")
+        laid_out = state.partition_by if state else tuple(partitions_of(max(own)))
+        if list(map(fold, laid_out)) != list(map(fold, self._write.partition_by)):
+            was, now = (", ".join(names) or "nothing" for names in (laid_out, self._write.partition_by))
+            message = f"{self.location} is partitioned by {was}, and this sink partitions by {now}."
+            raise RunError(Code.WRITE_FAILED, message, f"Partition the sink as the table is. {_REBUILD}")
+        if state:
+            return Style(state.format, state.delimiter), state.schema()
+        table = survey(Listing(self._style.format, tuple(own.values())), AS_TEXT, sample=True)
+        return self._style, self._style.stored_schema(columns_of(table))
+
+    def _agreed(self, folder: _Folder, staged: Sequence[Staged]) -> tuple[Style, pa.Schema]:
+        """The table's columns with the staged ones. Another run may have changed them since the rows were fitted."""
+        style, schema = self._existing(folder)
+        has_types = not style.format.is_text or self._write.mode is Mode.REPLACE or all(map(is_part, folder.files))
+        for each in staged:
+            schema = extended(schema, each.schema)
+            types = {fold(field.name): field.type for field in schema}
+            if each.style != style or (
+                has_types and any(types[fold(field.name)] != field.type for field in each.schema)
+            ):
+                raise self._conflict()
+        return style, schema
+
+    def _removed(self, folder: _Folder) -> list[str]:
+        """What `replace` deletes: data files in the folder and its partitions, and never those of another table."""
+        if self._write.mode is not Mode.REPLACE:
+            return []
+        own = [name for name in folder.files if is_part(name) or format_of(name) is self._style.format]
+        foreign = [
+            name
+            for name in own
+            if any(
+                "=" not in inner.name
+                or (self._table / inner).is_symlink()
+                or (self._table / inner / BOOKKEEPING).exists()
+                for inner in Path(name).parents[:-1]
+            )
+        ]
+        if foreign:
+            message = f"{self.location} has data files in folders that are not its partitions: {abbreviated(foreign)}."
+            raise RunError(Code.WRITE_FAILED, message, "They may be other tables. Move them, or name another table.")
+        return own
+
+    def _partition_columns(self, schema: pa.Schema) -> tuple[str, ...]:
+        fields = {fold(field.name): field for field in schema}
+        for name in self._write.partition_by:
+            if fold(name) not in fields:
+                raise RunError(
+                    Code.UNKNOWN_COLUMN, f"There is no column '{name}' to partition by.", suggest(name, schema.names)
+                )
+            if not is_scalar(kind := fields[fold(name)].type):
+                message = f"Column '{name}' is {kind}, which a folder's name cannot hold."
+                raise RunError(Code.LOSSY_WRITE, message, "Partition by text, a number, a date or a truth value.")
+        names = tuple(dict.fromkeys(fields[fold(name)].name for name in self._write.partition_by))
+        if len(names) == len(schema):
+            raise RunError(Code.WRITE_FAILED, "Every column is a partition column.", "Leave one for the files to hold.")
+        return names
+
+    def _expect(self, folder: _Folder, version: str) -> Checkpoint:
+        if folder.checkpoint is None or folder.checkpoint.version != version:
+            raise self._conflict()
+        return folder.checkpoint
+
+    def _conflict(self) -> RunError:
+        return RunError(Code.CONFLICT, f"Another run changed {self.location} meanwhile.", "Run again.")

@@ -1,0 +1,161 @@
+"""Reads a table of files: skips what it can, and applies every filter to the rest."""
+
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from headrace.connectors.filesystem.listing import Target, abbreviated, list_table
+from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.filesystem.table import Member, Table, survey
+from headrace.connectors.shared.files.contents import Piece, Reading
+from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
+from headrace.errors import Code, ProjectError, RunError, suggest
+from headrace.filters import TRUE, Filter, all_of, columns_of
+from headrace.filters.evaluate import mask_of
+from headrace.filters.prune import pruner_of
+from headrace.sql.quoting import fold
+
+_APPLIED = Verdict(Pushdown.EXACT, "the reader skips the files and row groups that it can, and filters the rest")
+
+
+@dataclass(frozen=True)
+class _Split:
+    shares: tuple[tuple[Member, tuple[int, ...]], ...]
+    """Files, each with the pieces to read."""
+    schema: pa.Schema
+    """The columns to return, and then those that only the filter needs."""
+    returned: int
+    filter: Filter
+    limit: int | None
+
+
+class FileSource(Source):
+    def __init__(self, target: Target, options: ReaderOptions, typed_columns: Sequence[str]) -> None:
+        self.location = os.path.realpath(target.path)
+        self._target = target
+        self._options = options
+        self._typed_columns = typed_columns
+        self._table: Table | None = None
+
+    def schema(self, *, sample: bool = False) -> pa.Schema:
+        self._table = self._current(sample=sample)
+        names = self._table.schema.names
+        for column in self._typed_columns:
+            if fold(column) not in map(fold, names):
+                message = f"`types` names the column '{column}', which {self._target.name} does not have."
+                raise RunError(Code.UNKNOWN_COLUMN, message, suggest(column, names))
+        return self._table.schema
+
+    def plan(self, request: ScanRequest) -> ScanPlan:
+        if request.native_filter is not None or request.probes:
+            raise ProjectError(Code.UNSUPPORTED, "Files take no `native_filter`.", "Write it as `filter`.")
+        table = self._known()
+        kept = [member.contents.file.label for member, _ in _prune(table, request)]
+        text = f"{len(kept):,} of {len(table.members):,} files" + (f": {abbreviated(kept)}" if kept else "")
+        limit = None if request.order or request.distinct else request.limit
+        return ScanPlan(request, (_APPLIED,) * len(request.filters), text, limit)
+
+    def estimate(self, plan: ScanPlan) -> int:
+        rows = sum(piece.rows for _, pieces in _prune(self._known(), plan.request) for piece in pieces)
+        return rows if plan.limit is None else min(rows, plan.limit)
+
+    def open(self, *, track_commits: bool = False) -> Snapshot:
+        known = self._known()
+        table = self._current(sample=known.sampled)
+        if not table.schema.equals(known.schema):
+            message = f"The files of {self._target.path} changed during the run, and now have other columns or types."
+            raise RunError(Code.READ_FAILED, message, "Run again.")
+        return _FileSnapshot(table)
+
+    def _known(self) -> Table:
+        if self._table is None:
+            self.schema()
+        assert self._table is not None
+        return self._table
+
+    def _current(self, *, sample: bool) -> Table:
+        """Looks into the files again only if they changed."""
+        listing = list_table(self._target, self._options.format)
+        if self._table and self._table.listing == listing and (sample or not self._table.sampled):
+            return self._table
+        return survey(listing, self._options, sample=sample)
+
+
+class _FileSnapshot(Snapshot):
+    def __init__(self, table: Table) -> None:
+        super().__init__()
+        self._table = table
+        self._opened: set[str] = set()
+        self._cancelled = False
+        counts = [member.contents.rows for member in table.members]
+        self.warnings += table.warnings()
+        self.meter = Meter(
+            bytes_read=0,
+            files_read=0,
+            files_skipped=len(table.members),
+            rows_total=None if None in counts else sum(filter(None, counts)),
+            bytes_total=sum(file.size for file in table.listing.files),
+        )
+
+    def splits(self, plan: ScanPlan) -> Sequence[object]:
+        """One for each file; or one for all, if they share a limit."""
+        request = plan.request
+        tree = _filter_of(request)
+        schema = _select(self._table, [*request.columns, *sorted(columns_of(tree) - set(request.columns))])
+        shares = [(member, tuple(piece.index for piece in pieces)) for member, pieces in _prune(self._table, request)]
+        groups = [(share,) for share in shares] if plan.limit is None else [tuple(shares)]
+        return [_Split(group, schema, len(request.columns), tree, plan.limit) for group in groups]
+
+    def read(self, split: object) -> Iterator[pa.RecordBatch]:
+        assert isinstance(split, _Split)
+        left = split.limit
+        if left == 0:
+            return
+        with closing(self._passing(split)) as batches:
+            for batch in batches:
+                if left is not None and batch.num_rows >= left:
+                    yield batch.slice(0, left)
+                    return
+                left = None if left is None else left - batch.num_rows
+                yield batch
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def _passing(self, split: _Split) -> Generator[pa.RecordBatch, None, None]:
+        mask = None if split.filter == TRUE else mask_of(split.filter)
+        for member, pieces in split.shares:
+            self._opened.add(member.contents.file.path)
+            self.meter.files_read = len(self._opened)
+            self.meter.files_skipped = len(self._table.members) - len(self._opened)
+            reading = Reading(split.schema, pieces, self._count_bytes, ahead=split.limit is None)
+            with closing(member.read(reading)) as batches:
+                for batch in batches:
+                    if self._cancelled:
+                        raise RunError(Code.INTERRUPTED, "The read was cancelled.")
+                    rows = batch.select(range(split.returned))
+                    if mask is not None:
+                        passes = mask(batch)
+                        rows = rows.filter(passes) if split.returned else rows_only(passes.true_count)
+                    if rows.num_rows:
+                        yield rows
+
+    def _count_bytes(self, count: int) -> None:
+        self.meter.bytes_read = (self.meter.bytes_read or 0) + count
+
+
+def _filter_of(request: ScanRequest) -> Filter:
+    return all_of([*request.filters, request.window.filter if request.window else TRUE])
+
+
+def _select(table: Table, names: Sequence[str]) -> pa.Schema:
+    return pa.schema([table.schema.field(name) for name in names])
+
+
+def _prune(table: Table, request: ScanRequest) -> list[tuple[Member, list[Piece]]]:
+    tree = _filter_of(request)
+    filtered, may_match = _select(table, sorted(columns_of(tree))), pruner_of(tree)
+    return [(member, pieces) for member in table.members if (pieces := member.pieces(filtered, may_match))]

@@ -1,0 +1,143 @@
+"""Puts the files of a listing together as one table: its schema, and each file's share of it."""
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from headrace.connectors.filesystem.listing import Listing, abbreviated
+from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.filesystem.partitions import partition_columns
+from headrace.connectors.filesystem.records import is_part
+from headrace.connectors.shared.files.contents import Contents, DataFile, Piece, Reading
+from headrace.connectors.shared.files.types import by_name, conform, settled_type
+from headrace.contract import mark_hidden
+from headrace.errors import Code, Diagnostic, RunError, warning
+from headrace.filters.prune import Pruner, Statistics
+from headrace.sql.quoting import fold
+
+
+@dataclass(frozen=True)
+class Member:
+    """One file of a table."""
+
+    contents: Contents
+    constants: Mapping[str, pa.Scalar]
+    """Partition values and `__file_*`, by folded name. A column that the file has itself goes before them."""
+
+    @cached_property
+    def _own_names(self) -> dict[str, str]:
+        return {fold(name): name for name in self.contents.schema.names}
+
+    def pieces(self, filtered: pa.Schema, may_match: Pruner) -> list[Piece]:
+        """The pieces in which a row may pass a filter on the `filtered` columns."""
+        own, others = self._divide(filtered)
+        fixed = {name: Statistics.constant(value) for name, value in others.items()}
+        if not may_match(fixed):
+            return []
+        names = {own_name: name for name in filtered.names if (own_name := self._own_names.get(fold(name)))}
+        return [
+            piece
+            for piece in self.contents.pieces(own)
+            if may_match(fixed | {names[name]: known for name, known in piece.statistics.items()})
+        ]
+
+    def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
+        """`reading` names columns of the table, which this file need not have."""
+        own, others = self._divide(reading.schema)
+        with closing(self.contents.read(replace(reading, schema=own))) as batches:
+            for batch in batches:
+                stored = iter(batch.columns)
+                columns = [
+                    pa.repeat(others[name], batch.num_rows) if name in others else next(stored)
+                    for name in reading.schema.names
+                ]
+                yield pa.RecordBatch.from_arrays(columns, schema=reading.schema) if columns else batch
+
+    def _divide(self, schema: pa.Schema) -> tuple[pa.Schema, dict[str, pa.Scalar]]:
+        own, others = [], {}
+        for field in schema:
+            if name := self._own_names.get(fold(field.name)):
+                own.append(field.with_name(name))
+            else:
+                value = self.constants.get(fold(field.name))
+                values = pa.nulls(1) if value is None else pa.repeat(value, 1)
+                others[field.name] = conform(values, field, self.contents.file.label)[0]
+        return pa.schema(own), others
+
+
+@dataclass(frozen=True)
+class Table:
+    listing: Listing
+    schema: pa.Schema
+    members: tuple[Member, ...]
+    sampled: bool
+
+    def warnings(self) -> list[Diagnostic]:
+        """One of each kind, however many files give cause for it."""
+        found = [each for member in self.members for each in member.contents.warnings]
+        if self.listing.passed_over:
+            message = f"Not read, as they are not {self.listing.format.name}: {abbreviated(self.listing.passed_over)}."
+            found.append(warning(Code.FILE_DETECTED, message, "To choose the files, use a glob or set `format`."))
+        kinds: dict[str | None, list[Diagnostic]] = {}
+        for each in found:
+            kinds.setdefault(each.hint, []).append(each)
+        return [
+            replace(first, message=f"{first.message} There are {len(rest):,} more like it.") if rest else first
+            for first, *rest in kinds.values()
+        ]
+
+
+def survey(listing: Listing, options: ReaderOptions, *, sample: bool) -> Table:
+    """Look into every file. The schema depends on all of them, and so never on a filter."""
+    files, state = listing.files, listing.state
+    written = state.schema() if state and all(is_part(file.path) for file in files) else None
+    if state and written:
+        options = ReaderOptions(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
+    contents = listing.format.survey(files, options, written, sample)
+    declared = options.declared_types()
+
+    stored = list(state.schema() or ()) if state else []
+    laid_out = {fold(name) for name in state.partition_by} if state else set()
+    path_types = {fold(field.name): field.type for field in stored if fold(field.name) in laid_out} | declared
+    partitioned = options.hive_partitioning and any("=" in file.label for file in files)
+    partitions = partition_columns([file.label for file in files], path_types) if partitioned else {}
+
+    own = [field for each in contents for field in each.schema]
+    if listing.format.is_text and not (written and options.infer_types):
+        stored = [field if fold(field.name) in laid_out else field.with_type(pa.null()) for field in stored]
+    in_all = set.intersection(*({fold(name) for name in each.schema.names} for each in contents)) if contents else set()
+    in_paths = [pa.field(name, values.type) for name, values in partitions.items() if fold(name) not in in_all]
+    fields = [
+        pa.field(field.name, declared.get(fold(field.name), settled_type(field.type)))
+        for field in by_name([*stored, *own, *in_paths])
+    ]
+    if not fields:
+        message = f"There is no column in {abbreviated(file.label for file in files)}."
+        raise RunError(Code.NO_TABLE, message, "A file needs at least its column names.")
+
+    constants = partitions | _file_columns(files)
+    taken = {fold(field.name) for field in fields}
+    fields += [
+        mark_hidden(pa.field(name, values.type))
+        for name, values in constants.items()
+        if name not in taken and name not in partitions
+    ]
+    members = (
+        Member(each, {fold(name): values[index] for name, values in constants.items()})
+        for index, each in enumerate(contents)
+    )
+    return Table(listing, pa.schema(fields), tuple(members), sample)
+
+
+def _file_columns(files: Sequence[DataFile]) -> dict[str, pa.Array]:
+    return {
+        "__file_name": pa.array([PurePosixPath(file.path).name for file in files], pa.string()),
+        "__file_path": pa.array([file.path for file in files], pa.string()),
+        "__file_modification_time": pa.array(
+            [(file.modified_ns or 0) // 1000 for file in files], pa.timestamp("us", "UTC")
+        ),
+    }

@@ -1,0 +1,1 @@
+"""Reading data files, for every connector whose tables are made of them."""

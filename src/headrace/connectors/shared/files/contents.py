@@ -1,0 +1,90 @@
+"""A data file, and what every format tells about one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow.fs import FileSystem
+
+from headrace.errors import Code, Diagnostic, RunError
+from headrace.filters.prune import Statistics
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file as it was when it was listed."""
+
+    storage: FileSystem
+    path: str
+    label: str
+    """What people are shown: the path within its catalog."""
+    size: int
+    modified_ns: int | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        """Errors name the file. It is an error, too, if the file changes before or while it is read."""
+        self._check_unchanged()
+        try:
+            with self.storage.open_input_file(self.path) as stream:
+                yield stream
+        except PermissionError as error:
+            raise RunError(Code.READ_FAILED, f"{self.label} may not be read.", "Check its permissions.") from error
+        except (OSError, pa.ArrowException) as error:
+            self._check_unchanged()
+            message = f"{self.label} is cut short, corrupt or in another format: {error}"
+            raise RunError(Code.BAD_FILE, message, "Replace or remove the file, or set `format`.") from error
+        except GeneratorExit:
+            self._check_unchanged()
+            raise
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        if self.modified_ns is None:
+            return
+        now = self.storage.get_file_info(self.path)
+        if (now.size, now.mtime_ns) != (self.size, self.modified_ns):
+            message = f"{self.label} was changed or removed during the run."
+            raise RunError(Code.READ_FAILED, message, "Run again once nothing writes to it.")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The smallest part of a file that can be skipped: a row group, or the whole file."""
+
+    index: int
+    rows: int
+    """Exact where the format records it, else an estimate."""
+    statistics: Mapping[str, Statistics]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What to read of one file."""
+
+    schema: pa.Schema
+    """Columns that the file has, under the names that it gives them, with the types to return."""
+    pieces: Sequence[int]
+    count_bytes: Callable[[int], None] = lambda _: None
+    ahead: bool = True
+    """Whether to decode ahead of the caller. It does not pay when the caller may stop at any batch."""
+
+
+class Contents(ABC):
+    """One file, once its format has looked into it. Picklable."""
+
+    file: DataFile
+    schema: pa.Schema
+    """In plain types, except that a column with no type of its own is `pa.null()`."""
+    rows: int | None
+    """None if they were not counted."""
+    warnings: Sequence[Diagnostic] = ()
+
+    @abstractmethod
+    def pieces(self, wanted: pa.Schema) -> list[Piece]:
+        """The pieces that may have rows, with what is known of the `wanted` columns, in those types."""
+
+    @abstractmethod
+    def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]: ...

@@ -1,0 +1,104 @@
+"""Applies a filter to Arrow batches, with DuckDB's meaning."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.filters.tree import Compare, CompareColumns, Filter, In, IsNull, Like
+from headrace.sql.logic import And, Or
+
+Mask: TypeAlias = Callable[[pa.RecordBatch], pa.Array]
+"""True for the rows that pass; false or NULL for the others, as `RecordBatch.filter` takes it."""
+
+_Test: TypeAlias = Callable[[pa.Array], pa.Array]
+
+_KERNELS = {"=": "equal", "<>": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+
+_LONGEST_HASHED_LIST = 20_000
+"""Arrow hashes a list anew for every batch. A longer one is sorted once, and searched."""
+
+
+def mask_of(tree: Filter) -> Mask:
+    """Prepare `tree` once, for any number of batches that have the columns it names."""
+    match tree:
+        case And(parts):
+            return _joined(parts, pc.and_kleene, when_empty=True)
+        case Or(parts):
+            return _joined(_with_lists(parts), pc.or_kleene, when_empty=False)
+        case CompareColumns(column, operator, other):
+            return lambda batch: pc.call_function(_KERNELS[operator], [batch.column(column), batch.column(other)])
+        case Compare(column):
+            return _on(column, _comparison(tree))
+        case In(column, values, negated):
+            return _on(column, _membership(values), negated)
+        case IsNull(column, negated):
+            return _on(column, pc.is_null, negated)
+        case Like(column, pattern, negated):
+            return _on(column, like(pattern), negated)
+    raise TypeError(tree)
+
+
+def like(pattern: str) -> _Test:
+    """The test of text against a LIKE pattern that has no escape character."""
+    core = pattern.strip("%")
+    if core and not {"%", "_"} & set(core) and core != pattern:
+        kernel = (
+            pc.match_substring if pattern[0] == pattern[-1] else pc.ends_with if pattern[0] == "%" else pc.starts_with
+        )
+        return lambda values: kernel(values, core)
+    regex = "".join({"%": ".*", "_": "."}.get(char, rf"\x{{{ord(char):x}}}") for char in pattern)
+    return lambda values: pc.match_substring_regex(values, rf"(?s)\A{regex}\z")
+
+
+def _on(column: str, test: _Test, negated: bool = False) -> Mask:
+    return lambda batch: pc.invert(test(batch.column(column))) if negated else test(batch.column(column))
+
+
+def _joined(parts: Iterable[Filter], join: Callable[[pa.Array, pa.Array], pa.Array], *, when_empty: bool) -> Mask:
+    masks = [mask_of(part) for part in parts]
+    if not masks:
+        return lambda batch: pa.repeat(when_empty, batch.num_rows)
+    return lambda batch: reduce(join, (mask(batch) for mask in masks))
+
+
+def _with_lists(alternatives: Iterable[Filter]) -> list[Filter]:
+    """`a = 1 OR a = 2` becomes `a IN (1, 2)`, which takes one pass over the column however long it is."""
+    lists: dict[str, list[pa.Scalar]] = {}
+    others: list[Filter] = []
+    for part in alternatives:
+        if isinstance(part, Compare) and part.operator == "=" and not pa.types.is_floating(part.value.type):
+            lists.setdefault(part.column, []).append(part.value)
+        else:
+            others.append(part)
+    return [*(In(column, pa.array(values, values[0].type)) for column, values in lists.items()), *others]
+
+
+def _comparison(leaf: Compare) -> _Test:
+    if pa.types.is_floating(leaf.value.type) and leaf.operator in (">", ">="):
+        # NaN is above every number, and Arrow's comparisons are false for it.
+        opposite = pc.less_equal if leaf.operator == ">" else pc.less
+        return lambda values: pc.invert(opposite(values, leaf.value))
+    return lambda values: pc.call_function(_KERNELS[leaf.operator], [values, leaf.value])
+
+
+def _membership(members: pa.Array) -> _Test:
+    if len(members) <= _LONGEST_HASHED_LIST:
+        return lambda values: pc.if_else(pc.is_valid(values), pc.is_in(values, members), None)
+    ordered = _searchable(members).sort()
+
+    def search(values: pa.Array) -> pa.Array:
+        keys = _searchable(values)
+        places = pc.search_sorted(ordered[:-1], keys)
+        return pc.equal(ordered.take(places), keys)
+
+    return search
+
+
+def _searchable(values: pa.Array) -> pa.Array:
+    """Arrow does not search decimals, but it does search their bytes."""
+    if pa.types.is_decimal(values.type):
+        return values.view(pa.binary(values.type.byte_width)).cast(pa.binary())
+    return values
