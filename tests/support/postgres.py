@@ -89,7 +89,11 @@ class PostgresServer:
 
     def create_database(self, encoding: str = "UTF8") -> "Database":
         name = f"db{next(self._numbers)}"
-        Database(self, "postgres").execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}'")
+        with Database(self, "postgres").connect(autocommit=True) as admin:
+            # As on most servers, text sorts by language and not by bytes.
+            linguistic = encoding == "UTF8" and admin.info.server_version >= 150000
+            locale = "LOCALE_PROVIDER icu ICU_LOCALE 'en-US'" if linguistic else ""
+            admin.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}' {locale}")
         return Database(self, name)
 
     def _start(self) -> None:

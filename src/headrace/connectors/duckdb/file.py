@@ -1,0 +1,95 @@
+"""Opens a DuckDB file, and asks it about its tables. A file has one writer or any number of readers."""
+
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import pyarrow as pa
+
+from headrace.connectors.shared.database.embedded import DatabaseFile
+from headrace.connectors.shared.database.names import TableName, qualified
+from headrace.connectors.shared.database.source import BATCH_ROWS
+from headrace.engines.duckdb.session import connect
+from headrace.errors import Code
+from headrace.sql.quoting import fold
+
+Connection = duckdb.DuckDBPyConnection
+
+_IN_USE = ("Could not set lock", "different configuration", "already attached", "used by another process")
+
+_TABLES = """
+SELECT database_name, schema_name, table_name, estimated_size, sql NOT ILIKE '%collate%'
+FROM duckdb_tables() WHERE database_name = current_database()
+UNION ALL
+SELECT database_name, schema_name, view_name, NULL, false
+FROM duckdb_views() WHERE database_name = current_database() AND NOT internal
+"""
+
+
+@dataclass(frozen=True)
+class Table:
+    database: str
+    namespace: str
+    name: str
+    rows: int | None
+    """An estimate; None for a view."""
+    bytewise: bool
+    """Whether no column can have a collation."""
+
+    @property
+    def sql(self) -> str:
+        """With the database, since a schema may have the name of the file."""
+        return qualified(self.database, self.namespace, self.name)
+
+
+def open_file(file: DatabaseFile, *, read_only: bool, locked: Code) -> Connection:
+    """In a transaction. DuckDB does not wait for a file that is in use, so this does; `locked` is for giving up."""
+    deadline = time.monotonic() + file.lock_timeout
+    while True:
+        try:
+            return connect(str(file), read_only=read_only).begin()
+        except duckdb.Error as error:
+            if not any(sign in str(error) for sign in _IN_USE):
+                raise
+            if time.monotonic() >= deadline:
+                raise file.locked(locked) from error
+        time.sleep(random.uniform(0.02, 0.1))
+
+
+def create_file(path: Path) -> None:
+    """Whole or not at all: DuckDB cannot open a file whose creation was cut short, or is still under way."""
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".headrace-") as folder:
+        empty = Path(folder, "empty")
+        connect(str(empty)).close()
+        try:
+            with suppress(FileExistsError):
+                path.hardlink_to(empty)
+        except OSError:  # The file system has no hard links.
+            if not path.exists():
+                empty.rename(path)
+
+
+def stream(connection: Connection, sql: str) -> pa.RecordBatchReader:
+    return connection.execute(sql).to_arrow_reader(BATCH_ROWS)
+
+
+def tables(connection: Connection) -> list[Table]:
+    return [Table(*row) for row in connection.execute(_TABLES).fetchall()]
+
+
+def find_table(connection: Connection, wanted: TableName) -> Table | None:
+    """DuckDB allows no two names that differ only in case."""
+    key = (fold(wanted.namespace or "main"), fold(wanted.table))
+    return next((table for table in tables(connection) if (fold(table.namespace), fold(table.name)) == key), None)
+
+
+def explain(error: Exception) -> str:
+    """DuckDB's words, on one line and without the statement."""
+    return " ".join(str(error).split("\n\nLINE ")[0].split())[:500]

@@ -1,0 +1,140 @@
+"""Reads from a DuckDB file."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import duckdb
+import pyarrow as pa
+
+from headrace.connectors.duckdb.file import Connection, explain, find_table, open_file, stream, tables
+from headrace.connectors.duckdb.types import columns_of
+from headrace.connectors.shared.database.columns import Column
+from headrace.connectors.shared.database.dialect import LONG_LIST, Dialect
+from headrace.connectors.shared.database.embedded import DatabaseFile
+from headrace.connectors.shared.database.names import Query, TableName, location, no_table
+from headrace.connectors.shared.database.select import Statement
+from headrace.connectors.shared.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
+from headrace.connectors.shared.database.text import convert, parse
+from headrace.contract import ScanPlan, Snapshot
+from headrace.engines.duckdb.session import connect
+from headrace.errors import Code, RunError
+from headrace.sql.quoting import quote_text
+
+
+class DuckDBDialect(Dialect[Column]):
+    def member(self, subject: str, values: pa.Array, negated: bool) -> str:
+        """A long list goes as one constant, which is parsed far faster, and is joined by hash."""
+        if len(values) < LONG_LIST:
+            return super().member(subject, values, negated)
+        with connect() as connection:
+            (kind,) = connection.from_arrow(pa.table({"value": values[:0]})).types
+        texts = quote_text(json.dumps(values.cast(pa.string()).to_pylist(), ensure_ascii=False))
+        items = f"SELECT CAST(unnest(from_json({texts}, '[\"VARCHAR\"]')) AS {kind})"
+        return f"{subject} {'NOT ' * negated}IN ({items})"
+
+
+class DuckDBSource(DatabaseSource[Column]):
+    dialect = "duckdb"
+    speaks = DuckDBDialect
+
+    def __init__(self, file: DatabaseFile, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
+        super().__init__(location(str(file), subject, "main"), subject, types)
+        self.file = file
+
+    def describe(self, *, sample: bool) -> Relation[Column]:
+        with self.errors(), self._connect() as connection:
+            return self._find(connection)
+
+    def estimate(self, plan: ScanPlan) -> int | None:
+        """The rows of a table, whatever the filters."""
+        if isinstance(self.subject, Query):
+            return plan.limit
+        with self.errors(), self._connect() as connection:
+            table = find_table(connection, self.subject)
+        bounds = (table.rows if table else None, plan.limit)
+        return min((rows for rows in bounds if rows is not None), default=None)
+
+    def open(self, *, track_commits: bool = False) -> Snapshot:
+        with self.errors():
+            connection = self._connect()
+            try:
+                self.check_unchanged({column.name: column.declared for column in self._find(connection).columns})
+                return DuckDBSnapshot(self, connection)
+            except BaseException:
+                connection.close()
+                raise
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """An error in the middle of a result comes from Arrow."""
+        try:
+            yield
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            message = f"Could not read {self.subject} from {self.file}: {explain(error)}"
+            if "Conversion Error" in message:
+                hint = "If a column has more than 38 digits, give the source `options: {types: {COLUMN: VARCHAR}}`."
+                raise RunError(Code.BAD_VALUE, message, hint) from error
+            if "IO Error" in message:
+                raise RunError(Code.READ_FAILED, message, "Check that it is a DuckDB file, and can be read.") from error
+            hint = "A 'query' and a native filter are in DuckDB's SQL, and can only read."
+            raise RunError(Code.QUERY_FAILED, message, hint) from error
+
+    def _connect(self) -> Connection:
+        self.file.require()
+        return open_file(self.file, read_only=True, locked=Code.UNREACHABLE)
+
+    def _find(self, connection: Connection) -> Relation[Column]:
+        if isinstance(self.subject, Query):
+            sql, bytewise = self.subject.derived_table, False
+        elif table := find_table(connection, self.subject):
+            sql, bytewise = table.sql, table.bytewise
+        else:
+            known = [TableName(None if t.namespace == "main" else t.namespace, t.name) for t in tables(connection)]
+            raise no_table(self.subject, str(self.file), known)
+        return Relation(sql, tuple(columns_of(connection, sql, self.types, bytewise=bytewise)))
+
+
+class DuckDBSnapshot(DatabaseSnapshot[Column]):
+    source: DuckDBSource
+
+    def __init__(self, source: DuckDBSource, connection: Connection) -> None:
+        super().__init__(source)
+        self._connection = connection
+        self._reader: pa.RecordBatchReader | None = None
+        self.clock = connection.sql("SELECT now()").to_arrow_table()[0].cast(pa.timestamp("us", "UTC"))[0].as_py()
+
+    def fetch(self, statement: Statement) -> Batches:
+        try:
+            with self.source.errors():
+                self._end_read()
+                self._reader = stream(self._connection, statement.sql)
+                for batch in self._reader:
+                    columns = list(map(_typed, statement.columns, batch.columns))
+                    yield pa.RecordBatch.from_arrays(columns, schema=statement.schema)
+        except RunError:
+            self.raise_if_cancelled()
+            raise
+
+    def interrupt(self) -> None:
+        with suppress(duckdb.ConnectionException):  # It is closed already.
+            self._connection.interrupt()
+
+    def close(self) -> None:
+        self._end_read()
+        self._connection.close()
+
+    def _end_read(self) -> None:
+        """An unfinished result keeps the connection busy, and the file open."""
+        if self._reader is not None:
+            self._reader.close()
+            self._reader = None
+
+
+def _typed(column: Column, values: pa.Array) -> pa.Array:
+    if values.type == column.type:
+        return values
+    if values.type == pa.string():
+        return convert(column, values, partial(parse, kind=column.type))
+    return values.cast(column.type)

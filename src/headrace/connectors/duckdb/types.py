@@ -1,0 +1,62 @@
+"""What the columns of a DuckDB table are read as, and the SQL under which they compare as the values read."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from headrace.connectors.duckdb.file import Connection
+from headrace.connectors.shared.database.columns import ITSELF, Column, converted, is_exact_number
+from headrace.connectors.shared.database.overrides import by_column, in_utc
+from headrace.contract import with_native_type
+from headrace.engines.duckdb.export import plain_type
+
+STORAGE = "duckdb"
+KEPT_TYPES = ("UUID", "JSON")
+"""They are read as text, and a DuckDB sink makes them again."""
+
+_AS_TEXT = "CAST({} AS VARCHAR)"
+_BYTEWISE = ' COLLATE "binary"'
+
+
+def columns_of(
+    connection: Connection, sql: str, overrides: Mapping[str, pa.DataType], *, bytewise: bool
+) -> list[Column]:
+    """`sql` is what follows FROM. It is bound, and not run."""
+    relation = connection.sql(f"SELECT * FROM {sql}")
+    nulls = ", ".join(f"CAST(NULL AS {plain_type(kind)})" for kind in relation.types)
+    exported = connection.sql(f"SELECT {nulls}").to_arrow_table().schema.types
+    types = by_column(overrides, relation.columns)
+    return [
+        _overridden(_natural(pa.field(name, in_utc(arrow)), kind, bytewise), types.get(name))
+        for name, kind, arrow in zip(relation.columns, relation.types, exported, strict=True)
+    ]
+
+
+def _natural(field: pa.Field, kind: DuckDBPyType, bytewise: bool) -> Column:
+    declared, plain = str(kind), plain_type(kind)
+    read = ITSELF if plain == declared else f"CAST({{}} AS {plain})"
+    if declared in KEPT_TYPES:
+        field = with_native_type(field, STORAGE, declared)
+    column = Column(field=field, declared=declared, fetched=read, equated=read, ordered=read)
+    if field.type == pa.string():
+        text = _AS_TEXT.replace(ITSELF, read) if plain == "JSON" else read
+        text += "" if bytewise else _BYTEWISE
+        return replace(column, equated=text, ordered=text, identity=text)
+    if pa.types.is_nested(field.type) or pa.types.is_interval(field.type):
+        # The text inside may have a collation, and 30 days equal a month.
+        obstacle = f"{declared} values are compared only after they are read"
+        return replace(column, equated=None, ordered=None, obstacle=obstacle, identity=_AS_TEXT + _BYTEWISE)
+    return column
+
+
+def _overridden(column: Column, kind: pa.DataType | None) -> Column:
+    """Casts that cannot fail are left to DuckDB. Its others round, so those values are read as text and parsed."""
+    if kind is None or kind == column.type:
+        return column
+    field = pa.field(column.name, kind)
+    if kind == pa.string() or (kind == pa.float64() and is_exact_number(column.type)):
+        cast = _AS_TEXT + _BYTEWISE if kind == pa.string() else "CAST({} AS DOUBLE)"
+        return replace(column, field=field, fetched=cast, equated=cast, ordered=cast)
+    return replace(column, field=field, fetched=_AS_TEXT, equated=None, ordered=None, obstacle=converted(column.name))

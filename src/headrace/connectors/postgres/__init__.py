@@ -1,0 +1,26 @@
+"""PostgreSQL: tables, views and queries as sources, and tables as sinks. Rows move by COPY."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from headrace.connectors.postgres.server import Server
+from headrace.connectors.postgres.sink import PostgresSink
+from headrace.connectors.postgres.source import PostgresSource
+from headrace.connectors.shared.database.names import source_subject, table_name
+from headrace.connectors.shared.database.overrides import split_types
+from headrace.contract import Sink, Source, TableRef, Write
+
+
+class PostgresConnector:
+    def __init__(self, options: Mapping[str, object], root: Path) -> None:
+        Server.of(options)
+        self._options = options
+
+    def source(self, ref: TableRef) -> Source:
+        types, options = split_types(ref.options)
+        server = Server.of({**self._options, **options})
+        return PostgresSource(server, source_subject(ref, PostgresSource.dialect, server.namespace), types)
+
+    def sink(self, ref: TableRef, write: Write) -> Sink:
+        server = Server.of({**self._options, **ref.options})
+        return PostgresSink(server, table_name(ref, server.namespace), write)

@@ -1,0 +1,142 @@
+"""COPY in both directions, on a second thread, so that the server works while Arrow does."""
+
+import selectors
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty, Full, Queue
+from threading import Event, Thread
+
+import psycopg
+from psycopg import pq
+
+from headrace.connectors.postgres.decode import LEAD
+from headrace.connectors.postgres.server import Connection
+
+_FIRST_CHUNK = 64 * 1024
+_LARGEST_CHUNK = 8 * 1024 * 1024
+_PIECE = 128 * 1024
+_TICK = 0.05
+"""Seconds between two looks at whether to stop."""
+_PATIENCE = 100
+"""Ticks to wait for a server that was told to stop."""
+
+
+class CopyOut:
+    """The rows of a query, in chunks for `decode`. The connection is busy until they end or `stop` returns."""
+
+    def __init__(self, connection: Connection, query: str) -> None:
+        self._connection = connection
+        self._command = f"COPY ({query}) TO STDOUT (FORMAT csv)".encode()
+        self._chunks: Queue[bytearray] = Queue(maxsize=2)
+        self._stopping = Event()
+        self._ticks_since_cancel: int | None = None
+        self._error: BaseException | None = None
+        self._thread = Thread(target=self._run, name="headrace-copy", daemon=True)
+        self._thread.start()
+
+    def __iter__(self) -> Iterator[bytearray]:
+        while not self._stopping.is_set():
+            with suppress(Empty):
+                if not (chunk := self._chunks.get(timeout=_TICK)):
+                    break
+                yield chunk
+        else:
+            raise psycopg.errors.QueryCanceled("the read was stopped")
+        if self._error:
+            raise self._error
+
+    def stop(self) -> None:
+        """Cancel the query on the server, if it is still running."""
+        self._stopping.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            with selectors.DefaultSelector() as self._selector:
+                self._copy(self._connection.pgconn)
+        except BaseException as error:
+            self._error = error
+        self._hand_over(bytearray())
+
+    def _copy(self, pgconn: pq.abc.PGconn) -> None:
+        pgconn.send_query(self._command)
+        _flush(pgconn)
+        self._selector.register(pgconn.socket, selectors.EVENT_READ)
+        failure = None
+        while True:
+            while pgconn.is_busy():
+                self._receive(pgconn)
+            if (result := pgconn.get_result()) is None:
+                break
+            if result.status == pq.ExecStatus.COPY_OUT:
+                self._pump(pgconn)
+            elif result.status != pq.ExecStatus.COMMAND_OK:
+                failure = failure or psycopg.errors.error_from_result(result)
+                if pgconn.status == pq.ConnStatus.BAD:
+                    break
+        if failure:
+            raise failure
+
+    def _pump(self, pgconn: pq.abc.PGconn) -> None:
+        """libpq gives one row a call, so the inner loop is the cost of a large read: keep it bare."""
+        next_row = pgconn.get_copy_data
+        chunk, size = bytearray(LEAD), _FIRST_CHUNK
+        while True:
+            length, row = next_row(1)
+            while length > 0:
+                chunk += row
+                length, row = next_row(1)
+            if length < 0 or len(chunk) >= size or not self._receive(pgconn):
+                if len(chunk) > len(LEAD):
+                    self._hand_over(chunk)
+                    chunk, size = bytearray(LEAD), min(size * 4, _LARGEST_CHUNK)
+                if length < 0:
+                    return
+
+    def _receive(self, pgconn: pq.abc.PGconn) -> bool:
+        """Wait a moment for more from the server. Returns whether anything came."""
+        if self._stopping.is_set() and self._ticks_since_cancel is None:
+            self._ticks_since_cancel = 0
+            self._connection.cancel_safe(timeout=5)
+        arrived = bool(self._selector.select(_TICK))
+        if not arrived and self._ticks_since_cancel is not None:
+            self._ticks_since_cancel += 1
+            if self._ticks_since_cancel > _PATIENCE:
+                raise psycopg.OperationalError("the server did not answer a cancellation")
+        pgconn.consume_input()
+        return arrived
+
+    def _hand_over(self, chunk: bytearray) -> None:
+        while not self._stopping.is_set():
+            with suppress(Full):
+                return self._chunks.put(chunk, timeout=_TICK)
+
+
+def copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> int:
+    """Load CSV into `table`, and return the number of rows. One chunk is sent while the next is being made."""
+    cursor = connection.cursor()
+    with cursor.copy(f"COPY {table} FROM STDIN (FORMAT csv)".encode()) as copy, ThreadPoolExecutor(1) as sender:
+
+        def send(chunk: bytes) -> None:
+            for start in range(0, len(chunk), _PIECE):
+                copy.write(memoryview(chunk)[start : start + _PIECE])
+                # Unless it is flushed, libpq buffers without limit what the server is not ready for.
+                _flush(connection.pgconn)
+
+        sending: Future[None] | None = None
+        for chunk in chunks:
+            if sending:
+                sending.result()
+            sending = sender.submit(send, chunk)
+        if sending:
+            sending.result()
+    return cursor.rowcount
+
+
+def _flush(pgconn: pq.abc.PGconn) -> None:
+    while pgconn.flush():
+        with selectors.DefaultSelector() as selector:
+            selector.register(pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+            selector.select()
+        pgconn.consume_input()

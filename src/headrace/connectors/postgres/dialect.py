@@ -1,0 +1,100 @@
+"""Filters in PostgreSQL's SQL."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.postgres.encode import array_literals
+from headrace.connectors.postgres.types import TEXTS, PostgresColumn
+from headrace.connectors.shared.database.columns import ITSELF
+from headrace.connectors.shared.database.dialect import (
+    EQUALITIES,
+    LONG_LIST,
+    Condition,
+    Dialect,
+    Sql,
+    constants,
+    exactly,
+    unsaid,
+)
+from headrace.filters import Compare, CompareColumns, In, IsNull, Leaf, Like, all_of
+from headrace.sql.quoting import quote_text
+
+_UUID = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+
+
+class PostgresDialect(Dialect[PostgresColumn]):
+    def leaf(self, leaf: Leaf, column: PostgresColumn) -> Condition:
+        if isinstance(leaf, IsNull) and column.attribute.type.composite:
+            # IS NULL would look at the fields of the value, not at the value.
+            return exactly(f"{column.sql()} IS {'' if leaf.negated else 'NOT '}DISTINCT FROM NULL")
+        if isinstance(leaf, IsNull | CompareColumns) or column.type != pa.string() or column.equated is None:
+            return super().leaf(leaf, column)
+        if not column.attribute.utf8 and not _same_in_any_encoding(leaf):
+            return self._as_utf8_bytes(leaf, column.sql(column.equated))
+        if isinstance(leaf, Like) or column.equated == ITSELF:
+            return super().leaf(leaf, column)
+        return self._with_own_equality(leaf, column)
+
+    def literals(self, values: pa.Array) -> list[str]:
+        if pa.types.is_decimal(values.type):
+            return [format(value, "f") for value in values.to_pylist()]
+        if pa.types.is_binary(values.type):
+            return [rf"'\x{value.hex()}'" for value in values.to_pylist()]
+        return super().literals(values)
+
+    def member(self, subject: str, values: pa.Array, negated: bool) -> str:
+        """An array literal takes the column's own type, without which the server would not hash it."""
+        if len(values) < LONG_LIST:
+            return super().member(subject, values, negated)
+        array = array_literals(pa.ListArray.from_arrays([0, len(values)], values))[0].as_py()
+        return f"{subject} {'<> ALL' if negated else '= ANY'} ({quote_text(array)})"
+
+    def like(self, subject: str, pattern: str, negated: bool) -> str:
+        return super().like(subject, pattern.replace("\\", "\\\\"), negated)
+
+    def _with_own_equality(self, leaf: Compare | In, column: PostgresColumn) -> Condition:
+        """A column that is compared as text has its indexes on its own type's equality. Use that where it is safe."""
+        as_text = super().leaf(leaf, column)
+        if isinstance(leaf, Compare) and leaf.operator not in EQUALITIES:
+            return as_text
+        own = Sql(self.test(leaf, column.sql()))
+        if _spelled_as_read(constants(leaf), column):
+            return Condition(own)
+        attribute = column.attribute
+        lenient = attribute.type.name in ("bpchar", "citext") or attribute.collation == "nondeterministic"
+        positive = leaf.operator == "=" if isinstance(leaf, Compare) else not leaf.negated
+        if lenient and positive and attribute.type.name in ("bpchar", "citext", *TEXTS):
+            return Condition(all_of([own, as_text.tree]))
+        return as_text
+
+    def _as_utf8_bytes(self, leaf: Compare | In | Like, text: str) -> Condition:
+        """Bytes need no place in the database's encoding, and their order is DuckDB's."""
+        subject = f"convert_to({text}, 'UTF8')"
+        values = constants(leaf).cast(pa.binary())
+        if isinstance(leaf, Compare):
+            return exactly(self.test(Compare(leaf.column, leaf.operator, values[0]), subject))
+        if isinstance(leaf, In):
+            return exactly(self.member(subject, values, leaf.negated))
+        return unsaid("the database is not in UTF-8, and the pattern has a _ or a character outside ASCII")
+
+
+def _same_in_any_encoding(leaf: Compare | In | Like) -> bool:
+    if (isinstance(leaf, Compare) and leaf.operator not in EQUALITIES) or (
+        isinstance(leaf, Like) and "_" in leaf.pattern
+    ):
+        return False
+    return not pc.string_is_ascii(constants(leaf)).false_count
+
+
+def _spelled_as_read(values: pa.Array, column: PostgresColumn) -> bool:
+    """Whether the column's type takes each text, as the one value that is read as that text."""
+    attribute = column.attribute
+    if attribute.type.name == "uuid":
+        fits = pc.match_substring_regex(values, _UUID)
+    elif attribute.type.labels is not None:
+        fits = pc.is_in(values, pa.array(attribute.type.labels, pa.string()))
+    elif attribute.type.name == "bpchar" and attribute.utf8 and attribute.collation in ("bytewise", "deterministic"):
+        fits = pc.equal(pc.utf8_length(values), attribute.modifier - 4)
+    else:
+        return False
+    return not fits.false_count

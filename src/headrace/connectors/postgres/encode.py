@@ -1,0 +1,82 @@
+"""Arrow as the input of COPY, in CSV."""
+
+import binascii
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from headrace.connectors.postgres.types import INTERVAL
+from headrace.connectors.shared.database.sink import cannot_hold
+from headrace.connectors.shared.database.text import joined
+from headrace.engines.duckdb.session import connect
+
+
+def encode(batch: pa.RecordBatch) -> bytes:
+    """Text is always quoted, so an empty string stays apart from NULL."""
+    columns = []
+    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            columns.append(_writable(values))
+        except ValueError as error:
+            raise cannot_hold(name, str(error)) from error
+    output = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
+    pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(columns, batch.schema.names), output, options)
+    data: bytes = output.getvalue().to_pybytes()
+    if b"\0" in data:
+        for name, values in zip(batch.schema.names, columns, strict=True):
+            if values.type == pa.string() and pc.match_substring(values, "\0").true_count:
+                hint = f"Remove it with replace({name}, chr(0), ''), or write the column as bytes with encode({name})."
+                raise cannot_hold(name, "PostgreSQL's text has no NUL character", hint)
+    return data
+
+
+def as_json(values: pa.Array) -> pa.Array:
+    """Nested values as DuckDB's `to_json` spells them, which keeps every digit."""
+    with connect() as connection:
+        rows = connection.from_arrow(pa.table({"v": values}))
+        return rows.select("CAST(to_json(v) AS VARCHAR)").to_arrow_table().column(0).combine_chunks()
+
+
+def array_literals(lists: pa.Array) -> pa.Array:
+    lists = pa.concat_arrays([lists])  # A slice still has all the items of the array that it was cut from.
+    items = _writable(lists.values).cast(pa.string())
+    escaped = pc.replace_substring(pc.replace_substring(items, "\\", "\\\\"), '"', '\\"')
+    quoted = pa.ListArray.from_arrays(lists.offsets, joined('"', escaped, '"').fill_null("NULL"), mask=lists.is_null())
+    return joined("{", pc.binary_join(quoted, ","), "}")
+
+
+def _writable(values: pa.Array) -> pa.Array:
+    """The values in a type whose text, as Arrow spells it, PostgreSQL reads back as the same values."""
+    if pa.types.is_list(values.type):
+        return array_literals(values)
+    if pa.types.is_binary(values.type):
+        return _hexadecimal(values)
+    if values.type == INTERVAL:
+        return _intervals(values)
+    if pa.types.is_timestamp(values.type):
+        # The session is in UTC, and Arrow spells a timestamp much faster without a zone.
+        return values.cast(pa.timestamp(values.type.unit))
+    return values
+
+
+def _hexadecimal(values: pa.Array) -> pa.Array:
+    validity, ends, data = pa.concat_arrays([values]).buffers()
+    offsets = pa.Array.from_buffers(pa.int32(), len(values) + 1, [None, ends])
+    doubled = pc.multiply_checked(offsets, pa.scalar(2, pa.int32()))
+    digits = pa.py_buffer(binascii.hexlify(data))
+    return joined("\\x", pa.Array.from_buffers(pa.string(), len(values), [validity, doubled.buffers()[1], digits]))
+
+
+def _intervals(values: pa.Array) -> pa.Array:
+    raw = values.view(pa.binary(16))
+    months, days, nanoseconds = (
+        pc.binary_slice(raw, start, start + kind.byte_width).view(kind)
+        for start, kind in ((0, pa.int32()), (4, pa.int32()), (8, pa.int64()))
+    )
+    microseconds = pc.divide(nanoseconds, 1000)
+    if pc.not_equal(pc.multiply(microseconds, 1000), nanoseconds).true_count:
+        raise ValueError("PostgreSQL's intervals have no nanoseconds")
+    month, day, time = (part.cast(pa.string()) for part in (months, days, microseconds))
+    return joined(month, " months ", day, " days ", time, " microseconds")

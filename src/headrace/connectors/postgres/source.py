@@ -1,0 +1,165 @@
+"""Reads from PostgreSQL."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+
+import psycopg
+import pyarrow as pa
+from psycopg import pq
+
+from headrace.connectors.postgres import catalog
+from headrace.connectors.postgres.copy import CopyOut
+from headrace.connectors.postgres.decode import LEAD, decode
+from headrace.connectors.postgres.dialect import PostgresDialect
+from headrace.connectors.postgres.server import Connection, Server, explain
+from headrace.connectors.postgres.types import Attribute, PostgresColumn, column_of
+from headrace.connectors.shared.database.names import Query, TableName, location, no_table
+from headrace.connectors.shared.database.overrides import by_column
+from headrace.connectors.shared.database.select import Statement
+from headrace.connectors.shared.database.source import BATCH_ROWS, Batches, DatabaseSnapshot, DatabaseSource, Relation
+from headrace.contract import ScanPlan, Snapshot
+from headrace.errors import Code, RunError, warning
+from headrace.sql.quoting import quote_name
+
+_HORIZON = """
+SELECT least(
+    now(),
+    (SELECT min(xact_start) FROM pg_stat_activity
+     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()),
+    (SELECT min(prepared) FROM pg_prepared_xacts WHERE database = current_database())),
+  pg_has_role('pg_read_all_stats', 'USAGE'), pg_is_in_recovery(), current_user
+"""
+
+
+class PostgresSource(DatabaseSource[PostgresColumn]):
+    dialect = "postgres"
+    speaks = PostgresDialect
+
+    def __init__(self, server: Server, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
+        super().__init__(location(str(server), subject, "public"), subject, types)
+        self.server = server
+
+    def describe(self, *, sample: bool) -> Relation[PostgresColumn]:
+        with closing(self.server.connect()) as connection, self.errors():
+            found = self.find(connection)
+            attributes = _attributes(connection, found)
+        types = by_column(self.types, (attribute.name for attribute in attributes))
+        columns = tuple(column_of(attribute, types.get(attribute.name)) for attribute in attributes)
+        return Relation(found.derived_table if isinstance(found, Query) else found.sql, columns)
+
+    def estimate(self, plan: ScanPlan) -> int | None:
+        sql = f"EXPLAIN (FORMAT json) {self.select(plan.request).rows()}"
+        with closing(self.server.connect()) as connection, self.errors():
+            connection.execute("BEGIN READ ONLY")
+            ((explained,),) = connection.execute(sql.encode())
+        return int(explained[0]["Plan"]["Plan Rows"])
+
+    def open(self, *, track_commits: bool = False) -> Snapshot:
+        snapshot = PostgresSnapshot(self)
+        try:
+            with self.errors():
+                snapshot.begin(track_commits)
+        except BaseException:
+            snapshot.close()
+            raise
+        return snapshot
+
+    def find(self, connection: Connection) -> catalog.Table | Query:
+        if isinstance(self.subject, Query):
+            return self.subject
+        if table := catalog.find_table(connection, self.subject):
+            return table
+        raise no_table(self.subject, str(self.server), catalog.all_tables(connection))
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            message = f"Could not read {self.subject} from {self.server}: {explain(error)}"
+            if isinstance(error, psycopg.errors.InsufficientPrivilege):
+                raise RunError(Code.READ_FAILED, message, "Ask for SELECT on it, and USAGE on its schema.") from error
+            if isinstance(error, psycopg.OperationalError):
+                raise RunError(Code.READ_FAILED, message, "Check the server, and run again.") from error
+            hint = "A 'query' and a native filter are in PostgreSQL's own SQL, and can only read."
+            raise RunError(Code.QUERY_FAILED, message, hint) from error
+
+
+class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
+    source: PostgresSource
+
+    def __init__(self, source: PostgresSource) -> None:
+        super().__init__(source)
+        self.meter.bytes_read = 0
+        self._connection = source.server.connect()
+        self._copy: CopyOut | None = None
+
+    def begin(self, track_commits: bool) -> None:
+        connection = self._connection
+        found = self.source.find(connection)
+        if track_commits:
+            self._find_horizon()
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        if isinstance(found, catalog.Table) and found.lockable:
+            # To a snapshot from before a TRUNCATE or a rewrite, the table looks empty. So lock it first.
+            connection.execute(f"LOCK TABLE {found.sql} IN ACCESS SHARE MODE".encode())
+            found = self.source.find(connection)
+        ((self.clock,),) = connection.execute("SELECT now()")
+        self.source.check_unchanged({column.name: column.declared for column in _attributes(connection, found)})
+        connection.execute("SAVEPOINT reading")
+
+    def fetch(self, statement: Statement) -> Batches:
+        try:
+            with self.source.errors():
+                copy = self._start(statement.sql)
+                try:
+                    for chunk in copy:
+                        self.meter.bytes_read = (self.meter.bytes_read or 0) + len(chunk) - len(LEAD)
+                        batch = decode(chunk, statement)
+                        for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
+                            yield batch.slice(start, 2 * BATCH_ROWS)
+                finally:
+                    copy.stop()
+        except RunError:
+            self.raise_if_cancelled()
+            raise
+
+    def interrupt(self) -> None:
+        if self._copy:
+            self._copy.stop()
+
+    def close(self) -> None:
+        self.interrupt()
+        # Ending the transaction here frees its locks before this returns. A broken connection holds none.
+        with suppress(psycopg.Error):
+            self._connection.rollback()
+        self._connection.close()
+
+    def _start(self, sql: str) -> CopyOut:
+        self.interrupt()
+        if self._connection.info.transaction_status == pq.TransactionStatus.INERROR:
+            # A read that failed or was closed early. The savepoint keeps the snapshot for the next one.
+            self._connection.execute("ROLLBACK TO reading")
+        self._copy = CopyOut(self._connection, sql)
+        if self.cancelled.is_set():
+            self._copy.stop()
+        return self._copy
+
+    def _find_horizon(self) -> None:
+        """Before the snapshot: a transaction that commits in between is then either seen here, or visible there."""
+        ((self.horizon, sees_all, standby, role),) = self._connection.execute(_HORIZON)
+        risk = "so a row that one of them commits late could be missed"
+        if standby:
+            message = f"{self.source.server} is a standby, which cannot see the primary's open transactions, {risk}."
+            hint = "Read from the primary, or set a look-back that is longer than any transaction."
+            self.warnings.append(warning(Code.BLIND_TO_TRANSACTIONS, message, hint))
+        elif not sees_all:
+            message = f"The role '{role}' may not see the open transactions of other roles, {risk}."
+            hint = f"Ask for: GRANT pg_read_all_stats TO {quote_name(role)}. Or set a look-back."
+            self.warnings.append(warning(Code.BLIND_TO_TRANSACTIONS, message, hint))
+
+
+def _attributes(connection: Connection, found: catalog.Table | Query) -> list[Attribute]:
+    if isinstance(found, Query):
+        return catalog.query_attributes(connection, found)
+    return catalog.table_attributes(connection, found.oid)

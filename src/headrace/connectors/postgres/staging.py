@@ -1,0 +1,118 @@
+"""Copies rows into a staging table, in types that change none of their values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from headrace.connectors.postgres import catalog
+from headrace.connectors.postgres.copy import copy_in
+from headrace.connectors.postgres.encode import as_json, encode
+from headrace.connectors.postgres.server import Connection
+from headrace.connectors.postgres.types import STORAGE, TEXTS, PostgresColumn, column_of, declaration, storable
+from headrace.connectors.shared.database.columns import is_exact_number
+from headrace.connectors.shared.database.names import pick, qualified
+from headrace.connectors.shared.database.sink import cannot_hold, plain_type
+from headrace.connectors.shared.database.target import scratch_name
+from headrace.connectors.shared.lossless import cast_exactly
+from headrace.contract import native_type
+from headrace.errors import Code, RunError
+from headrace.sql.quoting import quote_name
+
+TEMPORARY = "pg_temp"
+
+_ROWS_AT_ONCE = 16_384
+_LONGEST_NAME = 63
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A table that no other session sees, since its transaction is still open."""
+
+    namespace: str
+    name: str
+    columns: tuple[PostgresColumn, ...]
+    count: int
+
+    @property
+    def sql(self) -> str:
+        return qualified(self.namespace, self.name)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A column of a staging table, and the type that values are cast to on their way into it."""
+
+    field: pa.Field
+    declared: str
+
+
+def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[PostgresColumn]) -> list[Slot]:
+    """Columns that the table has are staged in its types, and the others in the types that they would get."""
+    known = {column.name: column for column in existing}
+    slots = []
+    for field in schema:
+        plain = field.with_type(plain_type(field.type))
+        name = pick(field.name, known)
+        slots.append(_new_slot(connection, plain) if name is None else _existing_slot(plain, known[name]))
+    return slots
+
+
+def stage(connection: Connection, namespace: str, slots: Sequence[Slot], batches: pa.RecordBatchReader) -> Staged:
+    name = scratch_name()
+    table = qualified(namespace, name)
+    columns = ", ".join(f"{quote_name(checked_name(slot.field.name))} {slot.declared}" for slot in slots)
+    connection.execute(f"CREATE TABLE {table} ({columns})".encode())
+    count = copy_in(connection, table, _chunks(batches, slots))
+    ((oid,),) = connection.execute("SELECT %s::regclass::oid", [table])
+    return Staged(namespace, name, tuple(map(column_of, catalog.table_attributes(connection, oid))), count)
+
+
+def checked_name(name: str) -> str:
+    if len(name.encode()) > _LONGEST_NAME:
+        message = f"PostgreSQL would cut the name '{name}' to {_LONGEST_NAME} bytes."
+        raise RunError(Code.LOSSY_WRITE, message, "Use a shorter name.")
+    return name
+
+
+def _new_slot(connection: Connection, field: pa.Field) -> Slot:
+    is_list = pa.types.is_list(field.type)
+    item = field.type.value_type if is_list else field.type
+    if pa.types.is_nested(item):
+        return Slot(field.with_type(pa.string()), "jsonb")
+    if (kind := storable(item)) is None:
+        raise cannot_hold(field.name, f"PostgreSQL has no type for {field.type}")
+    kind = pa.list_(kind) if is_list else kind
+    declared = None
+    if native := native_type(field, STORAGE):
+        ((declared,),) = connection.execute("SELECT format_type(to_regtype(%s), -1)", [native])
+    return Slot(field.with_type(kind), declared or declaration(kind))
+
+
+def _existing_slot(field: pa.Field, column: PostgresColumn) -> Slot:
+    if column.staged_as == "numeric" and column.verbatim:
+        return Slot(column.field, declaration(column.type))
+    if column.staged_as == "numeric" and (is_exact_number(field.type) or pa.types.is_floating(field.type)):
+        # The column holds more than the type that it is read as.
+        return Slot(column.field.with_type(field.type), "numeric")
+    if column.staged_as == "numeric[]" and column.attribute.modifier < 0 and pa.types.is_list(field.type):
+        return Slot(column.field.with_type(field.type), "numeric[]")
+    takes_nested = column.type != pa.string() or column.staged_as in ("json", "jsonb", *TEXTS)
+    if pa.types.is_nested(field.type) and not takes_nested:
+        raise cannot_hold(column.name, f"it is {column.declared} there, and {field.type} here")
+    return Slot(column.field, column.staged_as)
+
+
+def _chunks(batches: pa.RecordBatchReader, slots: Sequence[Slot]) -> Iterator[bytes]:
+    names = [slot.field.name for slot in slots]
+    for batch in batches:
+        columns = [_fitted(values, slot.field) for values, slot in zip(batch.columns, slots, strict=True)]
+        fitted = pa.RecordBatch.from_arrays(columns, names)
+        for start in range(0, fitted.num_rows, _ROWS_AT_ONCE):
+            yield encode(fitted.slice(start, _ROWS_AT_ONCE))
+
+
+def _fitted(values: pa.Array, field: pa.Field) -> pa.Array:
+    if pa.types.is_nested(values.type) and field.type == pa.string():
+        return as_json(values)
+    return cast_exactly(values.cast(plain_type(values.type)), field)

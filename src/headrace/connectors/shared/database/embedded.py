@@ -1,0 +1,105 @@
+"""What the databases that live in one file share: their options, and staging outside that file."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Annotated
+
+import msgspec
+import pyarrow as pa
+
+from headrace.connectors.shared.database.dialect import C
+from headrace.connectors.shared.database.names import TableName, location
+from headrace.connectors.shared.database.sink import DatabaseSink, plain_type, write_failed
+from headrace.contract import Options, Write, parse_options
+from headrace.errors import Code, ProjectError, RunError
+
+
+class FileOptions(Options, frozen=True, kw_only=True):
+    path: str | None = None
+    database: str | None = None
+    schema: str | None = None
+    lock_timeout: Annotated[float, msgspec.Meta(ge=0, le=86_400)] = 20
+
+
+@dataclass(frozen=True)
+class DatabaseFile:
+    path: Path
+    namespace: str | None
+    lock_timeout: float
+
+    @classmethod
+    def of(cls, kind: str, given: Mapping[str, object], root: Path) -> "DatabaseFile":
+        options = parse_options(FileOptions, given, f"a {kind} catalog")
+        paths = [path for path in (options.path, options.database) if path]
+        if len(paths) != 1 or paths[0] == ":memory:" or "\0" in paths[0]:
+            message = f"A {kind} catalog must name one database file."
+            raise ProjectError(Code.BAD_SETTING, message, "Set 'path' to the file; 'database' means the same.")
+        return cls((root / Path(paths[0]).expanduser()).resolve(), options.schema, options.lock_timeout)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def require(self) -> None:
+        if not self.path.is_file():
+            hint = "Correct the catalog's 'path'. A relative one starts at the project."
+            raise RunError(Code.UNREACHABLE, f"There is no database file {self}.", hint)
+
+    def locked(self, code: Code) -> RunError:
+        return RunError(
+            code,
+            f"{self} is locked by another program or run; waited {self.lock_timeout:g} seconds for it.",
+            "Run again when that is done, or raise the catalog's 'lock_timeout'.",
+        )
+
+
+@dataclass(frozen=True)
+class Spool:
+    """Rows in temporary files that have no name, so that not even a killed run leaves them behind."""
+
+    schema: pa.Schema
+    files: tuple[IO[bytes], ...]
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for file in self.files:
+            file.seek(0)
+            yield from pa.ipc.open_stream(file)
+
+
+class EmbeddedSink(DatabaseSink[C, Spool]):
+    """Does not open the database to stage: until the commit, a source or another sink may be using the file."""
+
+    def __init__(self, file: DatabaseFile, name: TableName, write: Write) -> None:
+        super().__init__(location(str(file), name, "main"), name, write)
+        self.file = file
+        self._files = ExitStack()
+
+    def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> Spool:
+        schema = pa.schema([field.with_type(plain_type(field.type)) for field in batches.schema])
+        with self.disk_errors():
+            file = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            writer = pa.ipc.new_stream(file, schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
+        for batch in batches:
+            with self.disk_errors():
+                writer.write_batch(batch.cast(schema))
+        with self.disk_errors():
+            writer.close()
+            file.flush()
+        return Spool(schema, (file,))
+
+    def combine(self, parts: Sequence[Spool]) -> Spool:
+        return Spool(parts[0].schema, tuple(file for part in parts for file in part.files))
+
+    def close(self) -> None:
+        # Closing flushes, which fails again on a full disk; the rows are being discarded anyway.
+        with suppress(OSError):
+            self._files.close()
+
+    @contextmanager
+    def disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise write_failed(self.name, error) from error

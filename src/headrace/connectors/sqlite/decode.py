@@ -1,0 +1,78 @@
+"""Rows from the driver as Arrow, a column at a time. A value that is not of its column's type is an error."""
+
+import sqlite3
+from collections.abc import Sequence
+from functools import partial
+from types import NoneType
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.shared.database.columns import Column
+from headrace.connectors.shared.database.select import Statement
+from headrace.connectors.shared.database.source import Batches
+from headrace.connectors.shared.database.text import bad_value, convert, parse
+from headrace.connectors.sqlite.types import SQLiteColumn
+
+_FIRST_ROWS = 256
+_MOST_ROWS = 16_384
+_MOST_BYTES = 8 * 1024 * 1024
+_STORED = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
+
+
+def batches(cursor: sqlite3.Cursor, statement: Statement) -> Batches:
+    count = _FIRST_ROWS
+    while rows := cursor.fetchmany(count):
+        columns = zip(statement.columns, zip(*rows, strict=True), strict=True)
+        batch = pa.RecordBatch.from_arrays([_array(*pair) for pair in columns], schema=statement.schema)
+        count = max(1, min(_MOST_ROWS, 4 * count, count * _MOST_BYTES // max(batch.nbytes, 1)))
+        yield batch
+
+
+def _array(column: Column, values: Sequence[object]) -> pa.Array:
+    kinds = set(map(type, values)) - {NoneType}
+    if not kinds:
+        return pa.nulls(len(values), column.type)
+    if len(kinds) == 1:
+        return _of_one_kind(column, pa.array(values, _STORED[kinds.pop()]))
+    # Arrow would force mixed values into one type, changing some, so each kind is converted on its own.
+    result = pa.nulls(len(values), column.type)
+    for kind in kinds:
+        part = pa.array([value if type(value) is kind else None for value in values], _STORED[kind])
+        result = pc.coalesce(result, _of_one_kind(column, part))
+    return result
+
+
+def _of_one_kind(column: Column, stored: pa.Array) -> pa.Array:
+    if stored.type == column.type:
+        return stored
+    lenient = isinstance(column, SQLiteColumn) and column.lenient
+    if not lenient and not _belongs(stored, column.type):
+        found = stored.drop_null()
+        raise bad_value(column, next((value for value in found.to_pylist() if value != "NaN"), "NaN"))
+    if stored.type == pa.int64() and column.type == pa.float64() and not lenient:
+        return convert(column, stored, _widened)
+    return convert(column, stored, partial(_through_text, kind=column.type))
+
+
+def _belongs(stored: pa.Array, kind: pa.DataType) -> bool:
+    """Only such values are read as SQLite compares them, which is what makes a pushed filter exact."""
+    if stored.type == pa.string():
+        if kind == pa.float64():
+            # SQLite has no NaN. The text sorts above every number, as NaN does in DuckDB.
+            return bool(stored.drop_null().unique().to_pylist() == ["NaN"])
+        return bool(pa.types.is_temporal(kind))
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    return bool(stored.type != pa.binary() and (is_number or pa.types.is_boolean(kind)))
+
+
+def _widened(integers: pa.Array) -> pa.Array:
+    numbers = integers.cast(pa.float64(), safe=False)
+    if not numbers.cast(pa.int64()).equals(integers):
+        raise ValueError("more digits than a double has")
+    return numbers
+
+
+def _through_text(stored: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow spells a REAL with the fewest digits that identify it, so 0.1 is the decimal 0.1."""
+    return parse(stored.cast(pa.string()), kind)

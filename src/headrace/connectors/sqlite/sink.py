@@ -1,0 +1,116 @@
+"""Writes to a SQLite file."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.connectors.shared.database.columns import Column
+from headrace.connectors.shared.database.embedded import EmbeddedSink, Spool
+from headrace.connectors.shared.database.names import pick
+from headrace.connectors.shared.database.select import Statement
+from headrace.connectors.shared.database.sink import write_failed
+from headrace.connectors.shared.database.target import Target
+from headrace.connectors.sqlite import decode
+from headrace.connectors.sqlite.encode import bindable
+from headrace.connectors.sqlite.file import is_locked, open_for_reading, open_for_writing, table_columns, tables
+from headrace.connectors.sqlite.types import SQLiteColumn, affinity, column_of, declared_type, new_column
+from headrace.errors import Code
+from headrace.sql.quoting import quote_name, quote_names, quote_text
+
+_ROWS_AT_ONCE = 8192
+
+
+class SQLiteTarget(Target[SQLiteColumn, Spool]):
+    same = "IS"
+
+    def __init__(self, connection: sqlite3.Connection, wanted: str) -> None:
+        self._connection = connection
+        self.name = pick(wanted, tables(connection)) or wanted
+        self._marker = f"_headrace_marker_{self.name}"
+
+    def beside(self, name: str) -> str:
+        return quote_name(name)
+
+    def describe(self, name: str) -> Sequence[SQLiteColumn] | None:
+        return [
+            column_of(found, declared_type(found.declared) or pa.null(), bytewise=False, utf8=True)
+            for found in table_columns(self._connection, name)
+        ] or None
+
+    def execute(self, sql: str) -> int:
+        return self._connection.execute(sql).rowcount
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql).fetchall()
+
+    def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        statement = Statement(sql, tuple(Column(field=field, declared="") for field in schema))
+        with closing(self._connection.execute(sql)) as cursor:
+            yield from decode.batches(cursor, statement)
+
+    def columns_for(self, rows: Spool) -> Sequence[SQLiteColumn]:
+        return [new_column(field) for field in rows.schema]
+
+    def holds(self, existing: SQLiteColumn, wanted: SQLiteColumn) -> bool:
+        return affinity(existing.declared) == affinity(wanted.declared)
+
+    def insert(self, table: str, rows: Spool, columns: Sequence[SQLiteColumn]) -> int:
+        names = quote_names(column.name for column in columns)
+        sql = f"INSERT INTO {table} ({names}) VALUES ({', '.join('?' * len(columns))})"
+        count = 0
+        for batch in rows.batches():
+            for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
+                values = map(bindable, batch.slice(start, _ROWS_AT_ONCE).columns, columns)
+                count += self._connection.executemany(sql, zip(*values, strict=True)).rowcount
+        return count
+
+    def relation(self, rows: Spool, columns: Sequence[SQLiteColumn], keys: Sequence[SQLiteColumn]) -> str:
+        """SQLite joins by nested loops. With this index, each row of the table costs one look-up."""
+        name = super().relation(rows, columns, keys)
+        if keys:
+            self.execute(f"CREATE INDEX {name}_keys ON {name} ({', '.join(key.sql(key.identity) for key in keys)})")
+        return name
+
+    def unmatched(self, staged: str, match: str) -> str:
+        """As a join, which can start from either side: the table may have no index on the keys."""
+        return f"s._rowid_ NOT IN (SELECT s._rowid_ FROM {self.table} AS t JOIN {staged} AS s ON {match})"
+
+    def mark(self) -> str:
+        """An index of no rows costs nothing, and goes when its table is dropped."""
+        if not self.query(f"SELECT 1 WHERE {self.marked(quote_text(self._marker))}"):
+            self.execute(f"DROP INDEX IF EXISTS {quote_name(self._marker)}")
+            self.execute(f"CREATE INDEX {quote_name(self._marker)} ON {self.table} (0) WHERE 0")
+        return quote_text(self._marker)
+
+    def marked(self, marker: str) -> str:
+        return (
+            f"{marker} IN (SELECT name FROM sqlite_master WHERE type = 'index' AND tbl_name = {quote_text(self.name)})"
+        )
+
+
+class SQLiteSink(EmbeddedSink[SQLiteColumn]):
+    @contextmanager
+    def looking(self) -> Iterator[SQLiteTarget | None]:
+        if not self.file.path.exists():
+            yield None
+            return
+        with self._errors(), closing(open_for_reading(self.file)) as connection:
+            yield SQLiteTarget(connection, self.name.table)
+
+    @contextmanager
+    def writing(self) -> Iterator[SQLiteTarget]:
+        with self._errors(), self.disk_errors(), closing(open_for_writing(self.file)) as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield SQLiteTarget(connection, self.name.table)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if is_locked(error):
+                raise self.file.locked(Code.WRITE_FAILED) from error
+            raise write_failed(self.name, f"{error} ({self.file}).") from error

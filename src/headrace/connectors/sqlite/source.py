@@ -1,0 +1,184 @@
+"""Reads from a SQLite file."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from headrace.connectors.shared.database.embedded import DatabaseFile
+from headrace.connectors.shared.database.names import Query, TableName, location, no_table, pick
+from headrace.connectors.shared.database.overrides import by_column
+from headrace.connectors.shared.database.select import Statement
+from headrace.connectors.shared.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
+from headrace.connectors.sqlite import decode
+from headrace.connectors.sqlite.dialect import SQLiteDialect
+from headrace.connectors.sqlite.file import (
+    Declaration,
+    Table,
+    is_locked,
+    open_for_reading,
+    query_columns,
+    table_columns,
+    tables,
+)
+from headrace.connectors.sqlite.types import SQLiteColumn, column_of, converted_column, declared_type, inferred_column
+from headrace.contract import ScanPlan, ScanRequest, Snapshot
+from headrace.errors import Code, RunError
+from headrace.filters import all_of, columns_of
+from headrace.sql.quoting import quote_name
+
+_SAMPLE_ROWS = 1000
+_COUNTED_ROWS = 1_000_000
+
+
+class SQLiteSource(DatabaseSource[SQLiteColumn]):
+    dialect = "sqlite"
+    speaks = SQLiteDialect
+
+    def __init__(self, file: DatabaseFile, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
+        super().__init__(location(str(file), subject, "main"), subject, types)
+        self.file = file
+
+    def describe(self, *, sample: bool) -> Relation[SQLiteColumn]:
+        with self.errors(), closing(self.connect()) as connection:
+            sql, table, declarations = self.find(connection)
+            utf8 = connection.execute("PRAGMA encoding").fetchone()[0] == "UTF-8"
+            overrides = by_column(self.types, (found.name for found in declarations))
+            types = {found.name: _promised_type(found, table) for found in declarations}
+            untyped = [name for name, kind in types.items() if kind is None and name not in overrides]
+            stored = _stored_kinds(connection, sql, untyped, sample)
+
+        def column(found: Declaration) -> SQLiteColumn:
+            if found.name in overrides:
+                return converted_column(found, overrides[found.name])
+            if found.name in stored:
+                return inferred_column(found, stored[found.name], utf8=utf8)
+            return column_of(found, types[found.name], bytewise=bool(table and table.bytewise), utf8=utf8)
+
+        return Relation(sql, tuple(map(column, declarations)))
+
+    def estimate(self, plan: ScanPlan) -> int | None:
+        """The rows of a table, whatever the filters, and counted only as far as it could matter."""
+        with self.errors(), closing(self.connect()) as connection:
+            sql, table, _ = self.find(connection)
+            if table is None or table.is_view:
+                return plan.limit
+            most = min(plan.limit or _COUNTED_ROWS, _COUNTED_ROWS)
+            return int(connection.execute(f"SELECT count(*) FROM (SELECT 1 FROM {sql} LIMIT {most})").fetchone()[0])
+
+    def open(self, *, track_commits: bool = False) -> Snapshot:
+        with self.errors():
+            connection = self.connect()
+            try:
+                self.check_unchanged({found.name: found.declared for found in self.find(connection)[2]})
+            except BaseException:
+                connection.close()
+                raise
+        return SQLiteSnapshot(self, connection)
+
+    def connect(self) -> sqlite3.Connection:
+        self.file.require()
+        return open_for_reading(self.file)
+
+    def find(self, connection: sqlite3.Connection) -> tuple[str, Table | None, list[Declaration]]:
+        """What follows FROM, the table or view if it is one, and the columns. This also fixes the snapshot."""
+        known = tables(connection)
+        if isinstance(self.subject, Query):
+            return self.subject.derived_table, None, query_columns(connection, self.subject.text)
+        if (name := pick(self.subject.table, known)) is None:
+            raise no_table(self.subject, str(self.file), (TableName(None, name) for name in known))
+        return quote_name(name), known[name], table_columns(connection, name)
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if is_locked(error):
+                raise self.file.locked(Code.UNREACHABLE) from error
+            message = f"Could not read {self.subject} from {self.file}: {str(error)[:300]}."
+            if "Could not decode to UTF-8" in message:
+                hint = "Read that column as bytes: give the source `options: {types: {COLUMN: BLOB}}`."
+                raise RunError(Code.BAD_VALUE, message, hint) from error
+            if getattr(error, "sqlite_errorname", "SQLITE_ERROR") == "SQLITE_ERROR":
+                hint = "A 'query' and a native filter are in SQLite's own SQL, and can only read."
+                raise RunError(Code.QUERY_FAILED, message, hint) from error
+            raise RunError(Code.READ_FAILED, message, "Check that it is a SQLite file, and can be read.") from error
+
+
+class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
+    source: SQLiteSource
+
+    def __init__(self, source: SQLiteSource, connection: sqlite3.Connection) -> None:
+        super().__init__(source)
+        self.clock = datetime.now(UTC)
+        self._connection = connection
+        self._cursors: list[sqlite3.Cursor] = []
+
+    def fetch(self, statement: Statement) -> Batches:
+        try:
+            with self.source.errors():
+                self._cursors.append(cursor := self._connection.execute(statement.sql))
+                yield from decode.batches(cursor, statement)
+        except RunError:
+            self.raise_if_cancelled()
+            raise
+
+    def before_reading(self, request: ScanRequest) -> None:
+        """SQLite's verdict on a value of the wrong kind means nothing, so such values must not decide unseen.
+
+        A column that is full of them shows in its first rows. A stray one is an error if it lets its row through.
+        """
+        tested = columns_of(all_of(request.filters)) | {key.column for key in request.order}
+        tested |= columns_of(request.window.filter) if request.window else set()
+        columns = [column for column in self.source.relation.columns if column.name in tested]
+        if not columns:
+            return
+        first = ScanRequest(tuple(c.name for c in columns), native_filter=request.native_filter, limit=_SAMPLE_ROWS)
+        checks = [self.source.select(first).statement()]
+        if unseen := tuple(column for column in columns if column.equated and column.name not in request.columns):
+            passing = replace(request, columns=tuple(column.name for column in unseen), distinct=False, probes=())
+            odd = " OR ".join(column.sql(_oddity(column.type)) for column in unseen)
+            checks.append(Statement(f"SELECT * FROM ({self.source.select(passing).rows()}) WHERE {odd}", unseen))
+        for statement in checks:
+            for _ in self.fetch(statement):
+                pass
+
+    def interrupt(self) -> None:
+        with suppress(sqlite3.ProgrammingError):  # It is closed already.
+            self._connection.interrupt()
+
+    def close(self) -> None:
+        # The file stays locked for as long as a statement is unfinished, even on a closed connection.
+        while self._cursors:
+            self._cursors.pop().close()
+        self._connection.close()
+
+
+def _promised_type(declaration: Declaration, table: Table | None) -> pa.DataType | None:
+    """In a view or a query, SQLite reports BLOB for a column that has no type at all."""
+    if declaration.declared == "BLOB" and (table is None or table.is_view):
+        return None
+    return declared_type(declaration.declared)
+
+
+def _stored_kinds(connection: sqlite3.Connection, sql: str, names: list[str], sample: bool) -> dict[str, set[str]]:
+    if not names:
+        return {}
+    rows = f"(SELECT * FROM {sql} LIMIT {_SAMPLE_ROWS})" if sample else sql
+    kinds = ", ".join(f"group_concat(DISTINCT typeof({quote_name(name)}))" for name in names)
+    found = connection.execute(f"SELECT {kinds} FROM {rows}").fetchone()
+    return {name: set((text or "null").split(",")) - {"null"} for name, text in zip(names, found, strict=True)}
+
+
+def _oddity(kind: pa.DataType) -> str:
+    """A condition that holds at least for the values of the wrong kind."""
+    if pa.types.is_boolean(kind):
+        return "{} NOT IN (0, 1)"
+    if pa.types.is_date(kind):
+        return "{} IS NOT date({})"
+    kinds = "'text'" if kind == pa.string() else "'integer'" if pa.types.is_integer(kind) else "'integer', 'real'"
+    return f"typeof({{}}) NOT IN ({kinds}, 'null')"
