@@ -77,7 +77,7 @@ def create_file(path: Path) -> None:
 
 
 def stream(connection: Connection, sql: str) -> pa.RecordBatchReader:
-    return connection.execute(sql).to_arrow_reader(BATCH_ROWS)
+    return connection.sql(sql).to_arrow_reader(BATCH_ROWS)
 
 
 def tables(connection: Connection) -> list[Table]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from headrace.connectors.duckdb.file import Connection, explain, find_table, open_file, stream, tables
 from headrace.connectors.duckdb.types import columns_of
 from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.dialect import LONG_LIST, Dialect
+from headrace.connectors.shared.database.dialect import LONG_LIST, Condition, Dialect, Sql, sql_of
 from headrace.connectors.shared.database.embedded import DatabaseFile
 from headrace.connectors.shared.database.names import Query, TableName, location, no_table
 from headrace.connectors.shared.database.select import Statement
@@ -20,10 +20,19 @@ from headrace.connectors.shared.database.text import convert, parse
 from headrace.contract import ScanPlan, Snapshot
 from headrace.engines.duckdb.session import connect
 from headrace.errors import Code, RunError
+from headrace.filters import And, Filter, Or
 from headrace.sql.quoting import quote_text
 
 
 class DuckDBDialect(Dialect[Column]):
+    def condition(self, tree: Filter) -> Condition:
+        """DuckDB's optimizer takes quadratic time over an OR of many ANDs. It does not look through IS TRUE."""
+        found = super().condition(tree)
+        if not isinstance(found.tree, Or) or len(found.tree.parts) < LONG_LIST:
+            return found
+        parts = [Sql(f"({sql_of(part)}) IS TRUE") if isinstance(part, And) else part for part in found.tree.parts]
+        return Condition(Or(tuple(parts)), found.doubt)
+
     def member(self, subject: str, values: pa.Array, negated: bool) -> str:
         """A long list goes as one constant, which is parsed far faster, and is joined by hash."""
         if len(values) < LONG_LIST:
@@ -104,6 +113,10 @@ class DuckDBSnapshot(DatabaseSnapshot[Column]):
         self._connection = connection
         self._reader: pa.RecordBatchReader | None = None
         self.clock = connection.sql("SELECT now()").to_arrow_table()[0].cast(pa.timestamp("us", "UTC"))[0].as_py()
+        table = None if isinstance(source.subject, Query) else find_table(connection, source.subject)
+        if table and table.rows is not None:
+            # DuckDB counts a table from its metadata.
+            ((self.meter.rows_total,),) = connection.sql(f"SELECT count(*) FROM {table.sql}").fetchall()
 
     def fetch(self, statement: Statement) -> Batches:
         try:

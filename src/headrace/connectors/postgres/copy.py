@@ -1,6 +1,7 @@
 """COPY in both directions, on a second thread, so that the server works while Arrow does."""
 
 import selectors
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -18,8 +19,8 @@ _LARGEST_CHUNK = 8 * 1024 * 1024
 _PIECE = 128 * 1024
 _TICK = 0.05
 """Seconds between two looks at whether to stop."""
-_PATIENCE = 100
-"""Ticks to wait for a server that was told to stop."""
+_CANCELLATIONS = 10
+"""How often, a second apart, a server is told to stop. It ignores a request that comes before the query begins."""
 
 
 class CopyOut:
@@ -30,7 +31,7 @@ class CopyOut:
         self._command = f"COPY ({query}) TO STDOUT (FORMAT csv)".encode()
         self._chunks: Queue[bytearray] = Queue(maxsize=2)
         self._stopping = Event()
-        self._ticks_since_cancel: int | None = None
+        self._cancellations: list[float] = []
         self._error: BaseException | None = None
         self._thread = Thread(target=self._run, name="headrace-copy", daemon=True)
         self._thread.start()
@@ -96,16 +97,19 @@ class CopyOut:
 
     def _receive(self, pgconn: pq.abc.PGconn) -> bool:
         """Wait a moment for more from the server. Returns whether anything came."""
-        if self._stopping.is_set() and self._ticks_since_cancel is None:
-            self._ticks_since_cancel = 0
-            self._connection.cancel_safe(timeout=5)
+        if self._stopping.is_set():
+            self._cancel()
         arrived = bool(self._selector.select(_TICK))
-        if not arrived and self._ticks_since_cancel is not None:
-            self._ticks_since_cancel += 1
-            if self._ticks_since_cancel > _PATIENCE:
-                raise psycopg.OperationalError("the server did not answer a cancellation")
         pgconn.consume_input()
         return arrived
+
+    def _cancel(self) -> None:
+        if self._cancellations and time.monotonic() < self._cancellations[-1] + 1:
+            return
+        if len(self._cancellations) == _CANCELLATIONS:
+            raise psycopg.OperationalError("the server did not answer a cancellation")
+        self._connection.cancel_safe(timeout=5)
+        self._cancellations.append(time.monotonic())
 
     def _hand_over(self, chunk: bytearray) -> None:
         while not self._stopping.is_set():

@@ -10,7 +10,7 @@ from headrace.connectors.shared.database.columns import Column
 from headrace.contract import EXACT, Pushdown, SortKey, Verdict
 from headrace.filters import TRUE, And, Compare, CompareColumns, Filter, In, IsNull, Leaf, Like, Or, map_leaves
 from headrace.filters.duckdb_sql import literals
-from headrace.sql.logic import Tree
+from headrace.sql.logic import Tree, spell
 from headrace.sql.quoting import quote_text
 
 C = TypeVar("C", bound=Column)
@@ -27,6 +27,10 @@ class Sql(Tree["Sql"]):
     """A condition that needs no parentheses inside AND and OR."""
 
     text: str
+
+
+def sql_of(tree: Tree[Sql]) -> str:
+    return spell(tree, lambda leaf: leaf.text)
 
 
 @dataclass(frozen=True)

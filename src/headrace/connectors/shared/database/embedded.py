@@ -55,6 +55,18 @@ class DatabaseFile:
         )
 
 
+class EmbeddedConnector:
+    kind: str
+
+    def __init__(self, options: Mapping[str, object], root: Path) -> None:
+        self._options = options
+        self._root = root
+        self.file({})
+
+    def file(self, joint_options: Mapping[str, object]) -> DatabaseFile:
+        return DatabaseFile.of(self.kind, {**self._options, **joint_options}, self._root)
+
+
 @dataclass(frozen=True)
 class Spool:
     """Rows in temporary files that have no name, so that not even a killed run leaves them behind."""

@@ -6,9 +6,9 @@ from typing import Generic
 import pyarrow as pa
 
 from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.dialect import C, Dialect, Sql
+from headrace.connectors.shared.database.dialect import C, Dialect, Sql, sql_of
 from headrace.contract import ScanPlan, ScanRequest
-from headrace.filters import TRUE, And, spell
+from headrace.filters import TRUE, And
 from headrace.sql.logic import Tree
 from headrace.sql.native import embeddable_filter
 
@@ -96,12 +96,8 @@ class Select(Generic[C]):
 
 
 def _where(parts: list[Tree[Sql]]) -> str:
-    enclosed = tuple(Sql(f"({spell(part, _text)})") for part in parts if part != TRUE)
-    return f" WHERE {spell(And(enclosed), _text)}" if enclosed else ""
-
-
-def _text(sql: Sql) -> str:
-    return sql.text
+    enclosed = tuple(Sql(f"({sql_of(part)})") for part in parts if part != TRUE)
+    return f" WHERE {sql_of(And(enclosed))}" if enclosed else ""
 
 
 def _probe(name: str) -> Column:
