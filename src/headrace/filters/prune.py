@@ -45,13 +45,11 @@ class Statistics:
 
     @cached_property
     def bounds(self) -> tuple[Any, Any]:
-        """Python values between which all values lie, in DuckDB's order. None is no bound."""
+        """Python values between which all values but NaN lie, in DuckDB's order. None is no bound."""
         low, high = _key(self.minimum), _key(self.maximum)
         known = self.maximum if high is not None else self.minimum
         if known is None:
             return None, None
-        if pa.types.is_floating(known.type) and self.may_have_nan:
-            return low, None
         if self.truncated and isinstance(high, bytes):
             return low, high + b"\xff"
         if self.truncated and pa.types.is_timestamp(known.type):
@@ -80,7 +78,10 @@ def pruner_of(tree: Filter) -> Pruner:
             return _on(column, lambda low, high: True)
         case Compare(column, operator, value):
             key = _key(value)
-            return _on(column, lambda low, high: _may_hold(low, high, operator, key, key))
+            by_range = _on(column, lambda low, high: _may_hold(low, high, operator, key, key))
+            if pa.types.is_floating(value.type) and operator in (">", ">=", "<>"):
+                return lambda known: by_range(known) or _may_hold_nan(known.get(column, _UNKNOWN))
+            return by_range
         case CompareColumns(column, operator, other):
             return lambda known: _may_compare(known.get(column, _UNKNOWN), operator, known.get(other, _UNKNOWN))
         case In(column, values, negated):
@@ -96,6 +97,10 @@ def _on(column: str, test: _RangeTest) -> Pruner:
         return not statistics.only_nulls and test(*statistics.bounds)
 
     return may_match
+
+
+def _may_hold_nan(statistics: Statistics) -> bool:
+    return statistics.may_have_nan and not statistics.only_nulls
 
 
 def _may_compare(left: Statistics, operator: Operator, right: Statistics) -> bool:
@@ -144,7 +149,9 @@ def _like(pattern: str, negated: bool) -> _RangeTest:
 def _key(value: pa.Scalar | None) -> Any:
     if value is None or not value.is_valid:
         return None
-    key = _keys(pa.repeat(value, 1))[0]
+    if pa.types.is_temporal(value.type):
+        return value.value
+    key = value.as_buffer().to_pybytes() if pa.types.is_string(value.type) else value.as_py()
     return key if key == key else None
 
 

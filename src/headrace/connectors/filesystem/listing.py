@@ -59,6 +59,8 @@ def list_table(target: Target, preferred: str | None) -> Listing:
         raise RunError(
             Code.READ_FAILED, f"{target.path} cannot be listed: {error}", "Check its permissions."
         ) from error
+    except UnicodeError as error:
+        raise RunError(Code.READ_FAILED, f"A file's name in {target.path} is not UTF-8.", "Rename it.") from error
     return listing
 
 

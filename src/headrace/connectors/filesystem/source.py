@@ -136,6 +136,7 @@ class _FileSnapshot(Snapshot):
                 for batch in batches:
                     if self._cancelled:
                         raise RunError(Code.INTERRUPTED, "The read was cancelled.")
+                    member.contents.file.check_unchanged()
                     rows = batch.select(range(split.returned))
                     if mask is not None:
                         passes = mask(batch)

@@ -1,5 +1,7 @@
 """Cuts a file into chunks of whole rows, which threads can parse side by side into columns of text."""
 
+from bisect import bisect_right
+from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,7 +21,11 @@ from headrace.errors import Code, RunError
 @dataclass(frozen=True)
 class Chunk:
     position: int
-    data: bytes
+    data: memoryview
+
+    @property
+    def end(self) -> int:
+        return self.position + len(self.data)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Cells:
     text: Text
     layout: Layout
     options: ReaderOptions
+    cuts: Sequence[int] = ()
+    """Positions at which an earlier pass over the whole file found that a row ends."""
 
     def chunks(self, start: int | None = None) -> Generator[Chunk, None, None]:
         dialect = self.layout.dialect
@@ -37,8 +45,8 @@ class Cells:
         with closing(self.text.blocks()) as blocks:
             for block in blocks:
                 data, skipped = rest + block[skipped:], max(0, skipped - len(block))
-                if end := dialect.complete(data):
-                    yield Chunk(position, data[:end])
+                if end := self._known_end(position, len(data)) if self.cuts else dialect.complete(data):
+                    yield Chunk(position, memoryview(data)[:end])
                 position, rest = position + end, data[end:]
                 if len(rest) > LONGEST_ROW:
                     message = f"{self.text.file.label}, line {self.text.line_at(position)}: the row is over 64 MB."
@@ -48,16 +56,16 @@ class Cells:
         if rest:
             if dialect.complete(rest + b"\n") <= len(rest):
                 raise malformed(self.text.file, self.text.line_at(position))
-            yield Chunk(position, rest + b"\n")
+            yield Chunk(position, memoryview(rest + b"\n"))
 
     def parse(self, chunk: Chunk, columns: Sequence[str]) -> pa.RecordBatch:
         """An unquoted empty value is NULL. So is a blank line, if there is just one column; else it is no row."""
         dialect, names = self.layout.dialect, self.layout.names
-        data = dialect.without_spaces(chunk.data) if dialect.spaced else chunk.data
+        data = dialect.without_spaces(bytes(chunk.data)) if dialect.spaced else chunk.data
         try:
             table = csv.read_csv(
                 # Arrow would drop a byte-order mark at the start of any chunk.
-                pa.BufferReader(b"\xef\xbb\xbf" + data if data.startswith(b"\xef\xbb\xbf") else data),
+                pa.BufferReader(BOM_UTF8 + data if data[:3] == BOM_UTF8 else data),
                 csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 4),
                 csv.ParseOptions(
                     delimiter=dialect.delimiter,
@@ -84,8 +92,9 @@ class Cells:
         again = Cells(Text(self.text.file, self.options.encoding), self.layout, self.options)
         with closing(again.chunks(position)) as chunks:
             for chunk in chunks:
-                if row := next(filter(test, self.layout.dialect.rows(chunk.data)), None):
-                    return again.text.line_at(chunk.position) + count_lines(chunk.data[: row.start]), row
+                data = bytes(chunk.data)
+                if row := next(filter(test, self.layout.dialect.rows(data)), None):
+                    return again.text.line_at(chunk.position) + count_lines(data[: row.start]), row
         return None
 
     def place_of(self, position: int, column: str, value: str) -> str:
@@ -94,6 +103,10 @@ class Cells:
             position, lambda row: [cell.strip() for cell in row.cells[index : index + 1]] == [value.strip()]
         )
         return f"{self.text.file.label}, line {found[0]}" if found else self.text.file.label
+
+    def _known_end(self, position: int, length: int) -> int:
+        passed = bisect_right(self.cuts, position + length)
+        return self.cuts[passed - 1] - position if passed else 0
 
     def _with_nulls(self, column: pa.ChunkedArray) -> pa.Array:
         values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

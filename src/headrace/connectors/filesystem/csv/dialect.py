@@ -17,9 +17,9 @@ class Row:
     end: int
     cells: list[str]
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
+        return list(filter(None, map(str.strip, self.cells)))
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class Dialect:
         start = 0
         while found := self._row.match(data, start):
             line = found[0].rstrip(b"\r\n")
-            cells = [self._unquoted(cell.decode()) for cell in self._cell.findall(self.delimiter.encode() + line)]
+            if self.spaced or self.escape or self.quote.encode() in line:
+                cells = [self._unquoted(cell.decode()) for cell in self._cell.findall(self.delimiter.encode() + line)]
+            else:
+                cells = line.decode().split(self.delimiter)
             yield Row(start, found.end(), cells)
             start = found.end()
 

@@ -20,8 +20,8 @@ class Seen(Flag):
     """With a leading zero or a plus sign, which a number would lose."""
     FRACTION = auto()
     DECIMAL_MARK = auto()
-    DOUBTFUL_GROUPS = auto()
-    """Grouped by dots or spaces, as addresses and telephone numbers are too."""
+    DOUBTFUL = auto()
+    """Grouped by dots or spaces, in brackets or before a minus sign, as addresses and other codes are too."""
     NOT_FINITE = auto()
     BEYOND_INTEGER = auto()
     BEYOND_DOUBLE = auto()

@@ -18,6 +18,7 @@ LONGEST_ROW = 64 << 20
 _DELIMITERS = "\t;|,"
 """In the order that settles a tie: a comma is the likeliest to be part of a value."""
 _SAMPLE_ROWS = 100
+_SAMPLE_BYTES = 1 << 16
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
 _EXCEL_HINT = re.compile(rb'"?sep=([\x01-\x09\x20\x21\x23-\x7e])"?[,;]*(?:\r\n|\n|\r)')
 _VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/ TZ+-]*(?:[eE][-+]?\d+)?|(?i:true|false)")
@@ -44,11 +45,8 @@ class _Candidate:
     @property
     def score(self) -> tuple[bool, int, int]:
         width = len(self.rows[0].cells)
-        return (
-            width > 1,
-            sum(len(row.cells) == width for row in self.rows),
-            -sum(bool(row.filled) for row in self.above),
-        )
+        agreement = sum(1 if len(row.cells) == width else -1 for row in self.rows if row.filled)
+        return width > 1, agreement, -sum(bool(row.filled) for row in self.above)
 
 
 def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
@@ -62,7 +60,7 @@ def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
     usual = "\t" if re.search(r"(?i)\.tsv(\.\w+)?$", file.path) or options.format == "tsv" else ","
     if not body.strip():
         return Layout(Dialect(usual), len(head), ())
-    if b"\0" in body[:1024] or body.startswith((b"PK\x03\x04", b"PAR1")):
+    if b"\0" in re.split(rb"[\r\n]", body[:1024])[0] or body.startswith((b"PK\x03\x04", b"PAR1")):
         raise RunError(Code.BAD_FILE, f"{file.label} is not a text file.", "Give it the extension of its format.")
 
     def candidates(choices: str) -> list[_Candidate]:
@@ -75,6 +73,15 @@ def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
         raise malformed(file, 1 + count_lines(head[:start]))
     best = max(found, key=lambda each: each.score)
     return _layout(file, best, start, 1 + count_lines(head[: start + best.rows[0].start]), options)
+
+
+def written_layout(file: DataFile, delimiter: str) -> Layout:
+    """Of a file that a sink wrote, in which there is nothing to detect."""
+    dialect, head = Dialect(delimiter), _head(Text(file, "utf-8"), 0)
+    header = next(dialect.rows(head), None)
+    if header is None:
+        raise malformed(file, 1)
+    return Layout(dialect, header.end, tuple(header.cells), row_bytes=max(1, len(head) // (1 + count_lines(head))))
 
 
 def malformed(file: DataFile, line: int) -> RunError:
@@ -96,11 +103,13 @@ def _head(text: Text, skipped: int) -> bytes:
 
 
 def _candidate(dialect: Dialect, body: bytes, options: ReaderOptions) -> _Candidate | None:
-    found = _arranged(replace(dialect, spaced=dialect.delimiter != " "), body, options)
     gap = dialect.delimiter.encode()
-    if found and found.dialect.spaced and gap + b" " in body[found.rows[0].start : found.rows[0].end]:
-        rows = [row for row in found.rows if row.filled]
-        if all(body.count(gap + b" ", row.start, row.end) >= len(row.cells) - 1 - (not row.cells[-1]) for row in rows):
+    may_be_spaced = gap != b" " and 4 * body.count(gap + b" ", 0, _SAMPLE_BYTES) > body.count(gap, 0, _SAMPLE_BYTES)
+    found = _arranged(replace(dialect, spaced=True), body, options) if may_be_spaced else None
+    if found and gap + b" " in body[found.rows[0].start : found.rows[0].end]:
+        lines = ((body[row.start : row.end], row.cells) for row in found.rows if row.filled)
+        spaced_gaps = re.compile(re.escape(gap) + rb"[ \"\r\n]")
+        if all(len(spaced_gaps.findall(line)) >= len(cells) - 1 for line, cells in lines):
             return found
     return _arranged(dialect, body, options)
 
@@ -122,7 +131,8 @@ def _below_titles(rows: list[Row], filled: list[int]) -> int:
     def is_title(index: int) -> bool:
         row = rows[index]
         set_apart = index + 1 < len(rows) and not rows[index + 1].filled and len(row.filled) < fullest
-        is_sparse = bool(row.cells[0].strip()) and not row.cells[-1].strip() and (len(row.filled) == 1 or set_apart)
+        is_sparse = bool(row.cells[0].strip()) and not row.cells[-1].strip()
+        is_sparse = is_sparse and (len(row.filled) == 1 or set_apart or _is_above_names(row, rows[index + 1 :]))
         return len(row.cells) != width or (fullest > 1 and is_sparse)
 
     header = next((index for index in filled if not is_title(index)), filled[0])
@@ -131,6 +141,12 @@ def _below_titles(rows: list[Row], filled: list[int]) -> int:
     is_named = not all(kinds) if kinds else not any(map(_VALUE.fullmatch, rows[header].filled))
     is_evident = bool(kinds) or not rows[header - 1].filled or all(len(row.filled) == 1 for row in above)
     return header if is_named and is_evident else filled[0]
+
+
+def _is_above_names(row: Row, rows: list[Row]) -> bool:
+    """Whether `row` only labels groups of columns, which the next row names."""
+    kinds = _value_columns(rows) if rows and len(set(rows[0].filled)) == len(row.cells) else []
+    return bool(kinds) and not any(kinds) and 2 * len(row.filled) <= len(row.cells)
 
 
 def _value_columns(rows: list[Row]) -> list[bool]:

@@ -1,5 +1,6 @@
 """Numbers as people spell them, and the type that keeps every digit."""
 
+import re
 from functools import partial
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ _EXACT_DIGITS = 15
 """A double keeps this many digits of any number."""
 _EXPONENT = r"(?:[eE][-+]?\d{1,4})?"
 _NOT_FINITE = r"-?(?i:nan|inf|infinity)"
+_PLAIN_FRACTION = re.compile(r"-?\d*\.(?:\d\d?|\d{4,})|-?(?:0|\d{4,})\.\d+")
 _GROUP_MARKS = " '’\u00a0\u202f"
 
 
@@ -20,26 +22,40 @@ def integer_facts(digits: pa.Array) -> Facts:
     width = longest(digits)
     if width > _EXACT_DIGITS:
         return _facts(digits)
-    zeros = pc.starts_with(digits, "0")
-    return Facts(
-        Seen.VALUE | (Seen.CODE if zeros.true_count and longest(digits.filter(zeros)) > 1 else Seen.NOTHING), width
-    )
+    is_code = longest(digits.filter(pc.starts_with(digits, "0"))) > 1
+    return Facts(Seen.VALUE | Seen.CODE if is_code else Seen.VALUE, width)
+
+
+def point_facts(texts: pa.Array) -> Facts | None:
+    """The usual case, with no pattern matched: digits and a point that cannot separate thousands. Else None."""
+    if any(_PLAIN_FRACTION.fullmatch(text) for text in texts[:8].to_pylist()) and not _is_plain(texts).false_count:
+        return None if pc.starts_with(texts, "--").true_count else _facts(texts) | Facts(Seen.DECIMAL_MARK)
+    return None
+
+
+def _is_plain(texts: pa.Array) -> pa.Array:
+    return pc.ascii_is_decimal(pc.replace_substring(pc.ascii_ltrim(texts, "-"), ".", "", max_replacements=1))
 
 
 def _facts(texts: pa.Array) -> Facts:
-    bare = pc.ascii_ltrim(texts, "-")
-    is_plain = pc.ascii_is_decimal(pc.replace_substring(bare, ".", "", max_replacements=1))
-    others = bare.filter(pc.invert(is_plain))
+    bare, is_plain = pc.ascii_ltrim(texts, "-"), _is_plain(texts)
+    facts = _digit_facts(bare.filter(is_plain), 0)
+    if is_plain.false_count:
+        facts |= _other_facts(bare.filter(pc.invert(is_plain)))
+    if facts.whole_digits + facts.scale > _EXACT_DIGITS:
+        is_long = pc.or_(pc.invert(is_plain), pc.greater(pc.binary_length(bare), _EXACT_DIGITS))
+        facts |= Facts(_beyond(texts.filter(is_long), facts))
+    return facts
+
+
+def _other_facts(others: pa.Array) -> Facts:
+    """Of numbers with a plus sign or an exponent, and of those that are not finite."""
     is_special = matches(others, _NOT_FINITE)
     seen = noting(Seen.NOT_FINITE | Seen.FRACTION, is_special) | noting(Seen.CODE, pc.starts_with(others, "+"))
     parts = pc.extract_regex(others.filter(pc.invert(is_special)), r"\+?(?P<digits>[\d.]+)[eE]?\+?(?P<power>-?\d*)")
     powers = pc.utf8_lpad(parts.field("power"), 1, "0").cast(pa.int32())
     seen |= noting(Seen.FRACTION, pc.not_equal(parts.field("power"), ""))
-    facts = Facts(seen) | _digit_facts(bare.filter(is_plain), 0) | _digit_facts(parts.field("digits"), powers)
-    if facts.whole_digits + facts.scale > _EXACT_DIGITS:
-        is_long = pc.or_(pc.invert(is_plain), pc.greater(pc.binary_length(bare), _EXACT_DIGITS))
-        facts |= Facts(_beyond(texts.filter(is_long), facts))
-    return facts
+    return Facts(seen) | _digit_facts(parts.field("digits"), powers)
 
 
 def _digit_facts(digits: pa.Array, powers: pa.Array | int) -> Facts:
@@ -106,14 +122,18 @@ def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 def _rewrite(mark: str, group: str, texts: pa.Array) -> tuple[pa.Array, Seen]:
     seen = noting(Seen.DECIMAL_MARK, pc.match_substring(texts, mark))
     if pc.match_substring_regex(texts, f"[{group}{_GROUP_MARKS}]").true_count:
-        seen |= noting(Seen.DOUBTFUL_GROUPS, pc.match_substring_regex(texts, r"[ .]" if group == "." else " "))
+        seen |= noting(Seen.DOUBTFUL, pc.match_substring_regex(texts, r"[ .]" if group == "." else " "))
         texts = pc.replace_substring_regex(texts, f"[{group}{_GROUP_MARKS}]", "")
+    if pc.match_substring_regex(texts, "^[(\u2212]|-$").true_count:
+        seen |= noting(Seen.DOUBTFUL, pc.match_substring_regex(texts, r"^\(|-$"))
+        texts = pc.replace_substring_regex(texts, "^\u2212(.*)|^\\((.*)\\)|(.*)-$", r"-\1\2\3")
     return texts if mark == "." else pc.replace_substring(texts, mark, "."), seen
 
 
 def _spelling(name: str, mark: str, group: str) -> Spelling:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_GROUP_MARKS}]\d{{3}})+)"
-    pattern = rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}"
+    amount = rf"(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)"
+    pattern = f"[-+\u2212]?{amount}{_EXPONENT}|[(]{amount}[)]|{amount}-"
     return Spelling(name, NUMBERS, pattern, partial(_rewrite, mark, group))
 
 

@@ -44,6 +44,7 @@ class CsvContents(Contents):
         columns: Mapping[str, Column],
         rows: int | None,
         *,
+        cuts: Sequence[int],
         may_have_empty_rows: bool,
         warnings: Sequence[Diagnostic],
     ) -> None:
@@ -52,6 +53,7 @@ class CsvContents(Contents):
         self.layout = layout
         self._options = options
         self._columns = columns
+        self._cuts = cuts
         self._may_have_empty_rows = may_have_empty_rows
 
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
@@ -59,7 +61,8 @@ class CsvContents(Contents):
         return [Piece(0, rows, {})] if rows and self.layout.names else []
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        cells = Cells(Text(self.file, self._options.encoding, reading.count_bytes), self.layout, self._options)
+        text = Text(self.file, self._options.encoding, reading.count_bytes)
+        cells = Cells(text, self.layout, self._options, self._cuts)
         for field in reading.schema:
             if doubt := self._columns[field.name].doubt:
                 raise _ambiguous(cells, field, *doubt)

@@ -13,11 +13,11 @@ from msgspec import structs
 from headrace.connectors.filesystem.csv.blocks import Text
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
 from headrace.connectors.filesystem.csv.facts import Facts, Seen, Spelling
-from headrace.connectors.filesystem.csv.layout import Layout, detect_layout
+from headrace.connectors.filesystem.csv.layout import Layout, detect_layout, written_layout
 from headrace.connectors.filesystem.csv.moments import DAY_FIRST, MONTH_FIRST
 from headrace.connectors.filesystem.csv.numbers import COMMA, POINT
 from headrace.connectors.filesystem.csv.reader import Column, CsvContents
-from headrace.connectors.filesystem.csv.values import Evidence, observe, of_family, spellings
+from headrace.connectors.filesystem.csv.values import SHORT_DATE, Evidence, observe, of_family, spellings
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.shared.files.contents import Contents, DataFile
 from headrace.connectors.shared.files.threads import map_ahead
@@ -37,6 +37,7 @@ class _Findings:
     complete: bool
     rows: int = 0
     empty_rows: int = 0
+    cuts: list[int] = field(default_factory=list)
     used: set[str] = field(default_factory=set)
     warnings: list[Diagnostic] = field(default_factory=list)
 
@@ -53,12 +54,22 @@ def survey_csv(
 ) -> list[Contents]:
     declared = options.declared_types()
     if written:
-        options = structs.replace(options, header=True, skip=0, encoding="utf-8", decimal=".", keep_empty_rows=True)
+        options = structs.replace(options, encoding="utf-8", decimal=".", keep_empty_rows=True)
         declared = {fold(each.name): each.type for each in written if options.infer_types} | declared
     # Where no type depends on the values, the first rows tell all that there is to know.
     sample = sample or bool(written) or not (options.infer_types or declared)
-    findings = [_examine(file, options, declared, sample=sample) for file in files]
+    findings = []
+    for file in files:
+        layout = written_layout(file, options.given_delimiter or ",") if written else detect_layout(file, options)
+        findings.append(_examine(file, layout, options, declared, sample=sample))
+    columns = _settle(findings, options, declared)
+    return [_contents(found, options, columns[found.file.path]) for found in findings]
 
+
+def _settle(
+    findings: Sequence[_Findings], options: ReaderOptions, declared: Mapping[str, pa.DataType]
+) -> dict[str, dict[str, Column]]:
+    """The columns of each file, by its path. One that has neither a name nor a value is left out."""
     by_column: dict[str, list[tuple[_Findings, str]]] = {}
     for found in findings:
         for name in found.layout.names:
@@ -75,22 +86,25 @@ def survey_csv(
         for (found, name), choice in zip(places, choices, strict=True):
             if name in found.used or name not in found.layout.unnamed or key in declared:
                 columns[found.file.path][name] = _column(kind, choice, found.complete, is_declared=key in declared)
-    return [
-        CsvContents(
-            found.file,
-            found.layout,
-            options,
-            columns[found.file.path],
-            found.rows if found.complete else None,
-            may_have_empty_rows=not options.keep_empty_rows and (found.empty_rows > 0 or not found.complete),
-            warnings=found.warnings,
-        )
-        for found in findings
-    ]
+    return columns
 
 
-def _examine(file: DataFile, options: ReaderOptions, declared: Mapping[str, pa.DataType], *, sample: bool) -> _Findings:
-    layout = detect_layout(file, options)
+def _contents(found: _Findings, options: ReaderOptions, columns: Mapping[str, Column]) -> CsvContents:
+    return CsvContents(
+        found.file,
+        found.layout,
+        options,
+        {name: columns[name] for name in found.layout.names if name in columns},
+        found.rows if found.complete else None,
+        cuts=found.cuts if found.complete else (),
+        may_have_empty_rows=not options.keep_empty_rows and (found.empty_rows > 0 or not found.complete),
+        warnings=found.warnings,
+    )
+
+
+def _examine(
+    file: DataFile, layout: Layout, options: ReaderOptions, declared: Mapping[str, pa.DataType], *, sample: bool
+) -> _Findings:
     known = spellings(options.decimal, options.date_format)
     found = _Findings(file, layout, {}, complete=not sample)
     for name in layout.names:
@@ -99,18 +113,19 @@ def _examine(file: DataFile, options: ReaderOptions, declared: Mapping[str, pa.D
         found.evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
     cells = Cells(Text(file, options.encoding), layout, options)
 
-    def look(chunk: Chunk) -> tuple[pa.RecordBatch, int, dict[str, Evidence]]:
+    def look(chunk: Chunk) -> tuple[int, pa.RecordBatch, int, dict[str, Evidence]]:
         parsed = cells.parse(chunk, layout.names)
         batch = parsed if options.keep_empty_rows else without_empty_rows(parsed)
         evidence = {
             name: observe(values, [known[each] for each in found.evidence[name].facts], chunk.position)
             for name, values in zip(layout.names, batch.columns, strict=True)
         }
-        return batch, parsed.num_rows - batch.num_rows, evidence
+        return chunk.end, batch, parsed.num_rows - batch.num_rows, evidence
 
     with closing(cells.chunks()) as chunks:
         wanted = islice(chunks, 0 if not layout.names else 1 if sample else None)
-        for batch, empty_rows, evidence in map_ahead(look, wanted):
+        for end, batch, empty_rows, evidence in map_ahead(look, wanted):
+            found.cuts.append(end)
             found.rows += batch.num_rows
             found.empty_rows += empty_rows
             found.used.update(name for name in layout.unnamed if any(batch.column(name).unique().to_pylist()))
@@ -127,9 +142,14 @@ def _warnings(found: _Findings, *, assumed_western: bool) -> list[Diagnostic]:
         message = f"{label}: left out {found.empty_rows:,} row(s) with no value in any column."
         notes.append((message, "To read them as NULLs, set `keep_empty_rows: true`."))
     for name, evidence in found.evidence.items():
-        if evidence.short_date:
-            message = f"{label}: column '{name}' stays text, as '{evidence.short_date}' does not tell its year."
+        if evidence.stray is None:
+            continue
+        if SHORT_DATE.fullmatch(evidence.stray):
+            message = f"{label}: column '{name}' is text, as '{evidence.stray}' does not tell its century."
             notes.append((message, "If it holds dates, set `date_format`, such as %d/%m/%y."))
+        else:
+            message = f"{label}: column '{name}' is text, as it holds '{evidence.stray[:60]}'."
+            notes.append((message, "If that stands for no value, list it in `null_values`; else set `types`."))
     return [warning(Code.FILE_DETECTED, message, hint) for message, hint in notes]
 
 
@@ -159,7 +179,7 @@ def _choose(
     if rivals and evidence.doubt:
         settled = next((names & rivals for names in shown if names & rivals), set())
         # Between commas, the point of 1.234 is a decimal point, unless the table has decimal commas too.
-        is_usual = found.layout.dialect.delimiter == "," and Seen.DOUBTFUL_GROUPS in facts.get(COMMA.name, Facts()).seen
+        is_usual = found.layout.dialect.delimiter == "," and Seen.DOUBTFUL in facts.get(COMMA.name, Facts()).seen
         if is_usual:
             doubt = evidence.doubt if COMMA.name in settled else None
         elif len(settled) == 1:
@@ -168,7 +188,7 @@ def _choose(
             doubt = evidence.doubt
     seen = facts[chosen].seen
     is_vouched = declared or options.decimal == "," or Seen.DECIMAL_MARK in seen or COMMA.name in set().union(*shown)
-    return _Choice(known[chosen], facts[chosen], doubt) if is_vouched or Seen.DOUBTFUL_GROUPS not in seen else None
+    return _Choice(known[chosen], facts[chosen], doubt) if is_vouched or Seen.DOUBTFUL not in seen else None
 
 
 def _type_of(choices: Sequence[_Choice | None]) -> pa.DataType:

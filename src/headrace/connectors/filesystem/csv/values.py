@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from headrace.connectors.filesystem.csv import moments
 from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, matches, noting
-from headrace.connectors.filesystem.csv.numbers import COMMA, NUMBERS, POINT, integer_facts
+from headrace.connectors.filesystem.csv.numbers import COMMA, NUMBERS, POINT, integer_facts, point_facts
 from headrace.connectors.shared.files.text import through_duckdb
 from headrace.connectors.shared.files.types import is_number
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 _BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"
-_SHORT_DATE = re.compile(r"\d\d?(?:/\d\d?/|-[A-Za-z]{3}-)\d\d(?: .*)?|\d\d([.-])\d\d\1\d\d(?: .*)?")
+SHORT_DATE = re.compile(r"\d\d?(?:/\d\d?/|-[A-Za-z]{3}-)\d\d(?: .*)?|\d\d([.-])\d\d\1\d\d(?: .*)?")
 
 
 def _truth_facts(words: pa.Array) -> Facts:
@@ -66,11 +66,12 @@ class Evidence:
     """For each spelling that all of them have, by name. With none, the column is text."""
     doubt: tuple[int, str] | None = None
     """A value whose meaning depends on the spelling, after the position of its chunk."""
-    short_date: str | None = None
+    stray: str | None = None
+    """A value that made text of what looks like a column of numbers or dates."""
 
     def __and__(self, later: "Evidence") -> "Evidence":
         facts = {name: facts | later.facts[name] for name, facts in self.facts.items() if name in later.facts}
-        return Evidence(facts, self.doubt or later.doubt, self.short_date or later.short_date)
+        return Evidence(facts, self.doubt or later.doubt, self.stray or later.stray)
 
 
 def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> Evidence:
@@ -80,6 +81,8 @@ def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> 
         facts = integer_facts(values.drop_null())
         return Evidence({spelling.name: facts for spelling in candidates if spelling.family is NUMBERS})
     distinct = values.unique().drop_null()
+    if candidates[0] is POINT and (plain := point_facts(distinct)):
+        return Evidence({POINT.name: plain})
     texts = _trimmed(distinct).drop_null()
     base = Facts(Seen.NOTHING if texts.equals(distinct) else Seen.REWRITTEN)
     if not len(texts):
@@ -98,7 +101,18 @@ def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> 
             facts_by_name, value = _observe_family(texts, own)
             found |= {name: base | facts for name, facts in facts_by_name.items()}
             doubt = doubt or (None if value is None else (position, value))
-    return Evidence(found, doubt, first if not found and _SHORT_DATE.fullmatch(first) else None)
+    return Evidence(found, doubt, None if found else _stray(texts, candidates))
+
+
+def _stray(texts: pa.Array, candidates: Sequence[Spelling]) -> str | None:
+    sample: list[str] = texts[:20].to_pylist()
+    if all(map(SHORT_DATE.fullmatch, sample)):
+        return sample[0]
+    for spelling in candidates if any(text[-1].isdigit() for text in sample) else ():
+        pattern = f"{spelling.family.common}|{spelling.pattern}"
+        if 2 * sum(bool(re.fullmatch(pattern, text, re.ASCII)) for text in sample) > len(sample):
+            return next(iter(texts.filter(pc.invert(matches(texts, pattern)))[:1].to_pylist()), None)
+    return None
 
 
 def _observe_family(texts: pa.Array, candidates: Sequence[Spelling]) -> tuple[dict[str, Facts], str | None]:

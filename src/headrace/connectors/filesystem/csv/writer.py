@@ -18,12 +18,14 @@ class CsvWriter:
     def __init__(self, stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> None:
         self._stream = stream
         self._delimiter = delimiter
-        # Other delimiters are quoted in the header, so that a reader is in no doubt about the real one.
-        self._write([_quoted(pa.array([name]), f"{delimiter},;|\t") for name in schema.names])
+        # Other delimiters are quoted where a reader could take one for the real one.
+        any_delimiter = f"{delimiter},;|\t"
+        self._quoted = delimiter if len(schema) > 1 else any_delimiter
+        self._write([_quoted(pa.array([name]), any_delimiter) for name in schema.names])
 
     def write(self, rows: pa.Table) -> None:
         for batch in rows.to_batches():
-            self._write([_quoted(as_text(values), self._delimiter) for values in batch.columns])
+            self._write([_quoted(as_text(values), self._quoted) for values in batch.columns])
 
     def close(self) -> None:
         pass

@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from headrace.errors import Code, RunError
 
+_ATTEMPTS = 20
+
 
 @contextmanager
 def reporting(location: str) -> Iterator[None]:
@@ -80,8 +82,7 @@ class Staging:
 
     def new_path(self) -> Path:
         with self._guard:
-            while self._folder is None:
-                self._create()
+            self._folder = self._folder or self._create()
             return self._folder[0] / f"{uuid.uuid4().hex}.staged"
 
     def sweep(self) -> bool:
@@ -107,11 +108,13 @@ class Staging:
         for folder in self._created:
             sync(folder.parent)
 
-    def _create(self) -> None:
-        """Another run may take the new folders for abandoned ones and remove them; the caller then tries again."""
-        folder = self._parent / f"{self._prefix}{uuid.uuid4().hex}"
-        self._created.update(parent for parent in folder.parents if not parent.exists())
-        with suppress(FileNotFoundError):
-            folder.mkdir(parents=True)
-        if (descriptor := lock(folder)) is not None:
-            self._folder = folder, descriptor
+    def _create(self) -> tuple[Path, int]:
+        """Another run may take the new folders for abandoned ones and remove them, so this may take several tries."""
+        for _ in range(_ATTEMPTS):
+            folder = self._parent / f"{self._prefix}{uuid.uuid4().hex}"
+            self._created.update(parent for parent in folder.parents if not parent.exists())
+            with suppress(FileNotFoundError, FileExistsError):
+                folder.mkdir(parents=True)
+            if (descriptor := lock(folder)) is not None:
+                return folder, descriptor
+        raise OSError(f"no folder can be made in {self._parent}")

@@ -26,22 +26,19 @@ class DataFile:
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """Errors name the file. It is an error, too, if the file changes before or while it is read."""
-        self._check_unchanged()
+        self.check_unchanged()
         try:
             with self.storage.open_input_file(self.path) as stream:
                 yield stream
         except PermissionError as error:
             raise RunError(Code.READ_FAILED, f"{self.label} may not be read.", "Check its permissions.") from error
         except (OSError, pa.ArrowException) as error:
-            self._check_unchanged()
+            self.check_unchanged()
             message = f"{self.label} is cut short, corrupt or in another format: {error}"
             raise RunError(Code.BAD_FILE, message, "Replace or remove the file, or set `format`.") from error
-        except GeneratorExit:
-            self._check_unchanged()
-            raise
-        self._check_unchanged()
+        self.check_unchanged()
 
-    def _check_unchanged(self) -> None:
+    def check_unchanged(self) -> None:
         if self.modified_ns is None:
             return
         now = self.storage.get_file_info(self.path)

@@ -159,7 +159,7 @@ def _convert(values: pa.Array, target: pa.DataType) -> pa.Array:
     if types.is_nested(kind) and types.is_nested(target):
         return _convert_nested(values, target)
     if types.is_duration(kind) and types.is_string(target):
-        return values.cast(pa.int64()).cast(target) if kind.unit == "ns" else as_text(values)
+        return pc.binary_join_element_wise(values.cast(pa.int64()).cast(target), kind.unit, " ")
     if types.is_duration(kind):
         return _convert(through_duckdb("v", v=values.cast(pa.duration("us"))), target)
     plain = plain_type(kind)
