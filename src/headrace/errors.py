@@ -52,6 +52,7 @@ class Code(StrEnum):
     BAD_FILE = "HR-305"
     AMBIGUOUS = "HR-306"
     QUERY_FAILED = "HR-307"
+    ROWS_DIFFER = "HR-308"
     FILE_DETECTED = "HR-308"
 
     WRITE_FAILED = "HR-401"
@@ -113,6 +114,9 @@ class Diagnostic:
 
     def as_warning(self) -> Diagnostic:
         return replace(self, severity="warning")
+
+    def as_error(self) -> Diagnostic:
+        return replace(self, severity="error")
 
 
 def warning(code: Code, message: str, hint: str | None = None, place: Place = NOWHERE) -> Diagnostic:

@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
+SECRET_KEYS = ("password", "token", "api_key", "client_secret", "secret_key", "secret_access_key", "session_token")
 
 _known: set[str] = set()
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^\s]+(@)")

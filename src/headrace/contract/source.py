@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 from typing import Self
 
@@ -22,6 +22,14 @@ class Meter:
     requests: int | None = None
     rows_total: int | None = None
     bytes_total: int | None = None
+
+    def __add__(self, other: "Meter") -> "Meter":
+        """Two reads of one source."""
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        total = Meter(
+            *(None if first is None and second is None else (first or 0) + (second or 0) for first, second in pairs)
+        )
+        return replace(total, rows_total=other.rows_total, bytes_total=other.bytes_total)
 
 
 class Snapshot(ABC):

@@ -49,6 +49,13 @@ def any_of(parts: Iterable[Tree[L]]) -> Tree[L]:
     return flat[0] if len(flat) == 1 else Or(flat)
 
 
+def factored_or(parts: list[Tree[L]]) -> Tree[L]:
+    """The OR of `parts`, with what they all have in common in front: `(a AND b) OR (a AND c)` is `a AND (b OR c)`."""
+    common = set(conjuncts(parts[0])).intersection(*map(conjuncts, parts[1:]))
+    rest = any_of(all_of(inner for inner in conjuncts(part) if inner not in common) for part in parts)
+    return all_of([*(inner for inner in conjuncts(parts[0]) if inner in common), rest])
+
+
 def conjuncts(tree: Tree[L]) -> tuple[Tree[L], ...]:
     return tree.parts if isinstance(tree, And) else (tree,)
 

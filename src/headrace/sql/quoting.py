@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from headrace.sql.vocabulary import RESERVED
+
 _PART = re.compile(r'"((?:[^"]|"")+)"(?=\.|$)|([^.]+)')
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
@@ -27,3 +29,17 @@ def fold(name: str) -> str:
 def split_name(dotted: str) -> tuple[str, ...]:
     """Split `sales.orders` at its dots. A part in double quotes may hold a dot."""
     return tuple(quoted.replace('""', '"') or plain for quoted, plain in _PART.findall(dotted))
+
+
+def tidy_name(name: str) -> str:
+    """`name` for people to read: in quotes only where DuckDB needs them."""
+    return name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and fold(name) not in RESERVED else quote_name(name)
+
+
+def direction(descending: bool, nulls_first: bool) -> str:
+    """What follows a key of ORDER BY in DuckDB, where NULLs come last unless told otherwise."""
+    return " DESC" * descending + " NULLS FIRST" * nulls_first
+
+
+def typed_null(kind: str | None) -> str:
+    return "NULL" if kind in (None, '"NULL"') else f"CAST(NULL AS {kind})"

@@ -1,0 +1,21 @@
+"""The command line: a thin layer over `headrace.load()`. Nothing heavy is imported before a command runs."""
+
+import sys
+
+import typer
+
+from headrace.cli.commands import app
+from headrace.cli.output import Output
+from headrace.errors import Code, Diagnostic
+
+
+def main() -> None:
+    try:
+        status = app(prog_name="headrace", standalone_mode=False)
+    except (KeyboardInterrupt, typer.Abort):
+        status = 130
+    except typer.TyperException as error:
+        hint = "Run 'headrace --help', or 'headrace COMMAND --help'."
+        Output("--json" in sys.argv, debug=False).fail([Diagnostic(Code.USAGE, error.format_message(), hint)])
+        status = 2
+    sys.exit(status or 0)

@@ -1,0 +1,168 @@
+"""The commands and their flags."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import headrace
+from headrace.cli.output import Output
+from headrace.cli.progress import showing_progress
+from headrace.cli.starter import write_starter
+from headrace.run.results import Result, Written
+
+app = typer.Typer(
+    help="Move data between databases and files: least read, same answer, exactly once.",
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ProjectPath = Annotated[Path, typer.Option("--project", "-p", help="A project's folder, or a dataflow file.")]
+Profile = Annotated[str | None, typer.Option("--profile", help="The entry of profiles.yaml to use.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, on failure too.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of a failure.")]
+Names = Annotated[
+    list[str] | None, typer.Argument(metavar="[NAME]...", help="Joints, dataflows or stages. Default: all.")
+]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A joint or a dataflow.")]
+NoPushdown = Annotated[bool, typer.Option("--no-pushdown", help="Read every row and column, and filter locally.")]
+
+HERE = Path()
+
+
+class RowFormat(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSONL = "jsonl"
+
+
+class Form(StrEnum):
+    SQL = "sql"
+    YAML = "yaml"
+
+
+@app.callback(invoke_without_command=True)
+def overview(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    if version:
+        from importlib.metadata import version as installed
+
+        print(f"headrace {installed('headrace')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+@app.command()
+def init(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: the project's folder.")] = None,
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Write a small project that runs as it is."""
+    Output(as_json, debug).do(lambda: write_starter(folder or project, profile or "default"))
+
+
+@app.command("compile")
+def compile_(
+    project: ProjectPath = HERE, profile: Profile = None, as_json: AsJson = False, debug: Debug = False
+) -> None:
+    """Check the project, and show the columns of each joint."""
+    Output(as_json, debug).do(lambda: headrace.load(project, profile).compile(), failure_status=2)
+
+
+@app.command()
+def explain(
+    names: Names = None,
+    no_pushdown: NoPushdown = False,
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Show what each source will be asked, and why each filter is or is not pushed."""
+    Output(as_json, debug).do(lambda: headrace.load(project, profile).explain(*names or (), pushdown=not no_pushdown))
+
+
+@app.command()
+def run(
+    names: Names = None,
+    engine: Annotated[str | None, typer.Option(help="An engine of the profile, or a type of engine.")] = None,
+    no_pushdown: NoPushdown = False,
+    memory_limit: Annotated[str | None, typer.Option(help="Past this, such as 2GB, the engine spills to disk.")] = None,
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Read the sources and write the sinks."""
+
+    def command() -> Result:
+        with showing_progress() as progress:
+            return headrace.load(project, profile).run(
+                *names or (), engine=engine, pushdown=not no_pushdown, memory_limit=memory_limit, progress=progress
+            )
+
+    Output(as_json, debug).do(command)
+
+
+@app.command()
+def preview(
+    name: Name,
+    rows: Annotated[int, typer.Option("--rows", "-n", min=0, max=2**60, help="How many.")] = 20,
+    row_format: Annotated[RowFormat, typer.Option("--format")] = RowFormat.TABLE,
+    no_pushdown: NoPushdown = False,
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Print the first rows of a joint. Writes nothing."""
+
+    def command() -> Result:
+        from headrace.report.rows import csv_lines, json_rows
+
+        found = headrace.load(project, profile).preview(name, rows, pushdown=not no_pushdown)
+        if as_json or row_format == RowFormat.TABLE:
+            return found
+        lines = csv_lines(found.table) if row_format == RowFormat.CSV else json_rows(found.table)
+        return Written(diagnostics=found.diagnostics, text="".join(f"{line}\n" for line in lines))
+
+    Output(as_json, debug).do(command)
+
+
+@app.command()
+def verify(
+    names: Names = None,
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Run with and without pushdown, compare the rows, and show what was saved. Writes nothing."""
+
+    def command() -> Result:
+        with showing_progress() as progress:
+            return headrace.load(project, profile).verify(*names or (), progress=progress)
+
+    Output(as_json, debug).do(command)
+
+
+@app.command()
+def convert(
+    name: Name,
+    to: Annotated[Form, typer.Option("--to", help="The form to print.")],
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Print a source joint in the other form."""
+    Output(as_json, debug).do(
+        lambda: Written(text=headrace.load(project, profile).convert(name, "sql" if to == Form.SQL else "yaml"))
+    )

@@ -1,0 +1,74 @@
+"""Prints the result of a command, and turns every failure into diagnostics and an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import typer
+
+from headrace.errors import Code, Diagnostic, HeadraceError
+from headrace.run.results import Result, Written
+from headrace.secrets import redact
+
+_UNBOUNDED = 100_000
+
+
+@dataclass(frozen=True)
+class Output:
+    as_json: bool
+    debug: bool
+
+    def do(self, command: Callable[[], Result], failure_status: int = 1) -> None:
+        try:
+            result = command()
+            status = 0 if result.ok else failure_status
+        except KeyboardInterrupt:
+            hint = "Sinks that had not committed are as they were. Run it again to go on."
+            result, status = Result(diagnostics=(Diagnostic(Code.INTERRUPTED, "Interrupted.", hint),)), 130
+        except HeadraceError as error:
+            self._traceback()
+            result, status = getattr(error, "result", Result(diagnostics=error.diagnostics)), error.exit_status
+        except Exception as error:
+            self._traceback()
+            hint = "This is a bug in Headrace. Please report it, with the output of --debug."
+            problem = Diagnostic(Code.INTERNAL, f"{type(error).__name__}: {error}", hint)
+            result, status = Result(diagnostics=(problem,)), 1
+        try:
+            self._show(result)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(status)
+
+    def fail(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self._show(Result(diagnostics=tuple(diagnostics)))
+
+    def _traceback(self) -> None:
+        if self.debug:
+            print(redact(traceback.format_exc()), file=sys.stderr)
+
+    def _show(self, result: Result) -> None:
+        if self.as_json:
+            from headrace.report.data import to_json
+
+            print(to_json(result))
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        from headrace.report.text import diagnostic_text, render
+
+        errors = Console(stderr=True, soft_wrap=True)
+        for found in (found for found in result.diagnostics if found.severity == "warning"):
+            errors.print(diagnostic_text(found))
+        if isinstance(result, Written):
+            sys.stdout.write(result.text)
+        console = Console(width=None if sys.stdout.isatty() else _UNBOUNDED)
+        for part in render(result):
+            console.print(part, soft_wrap=isinstance(part, Text))
+        for found in (found for found in result.diagnostics if found.severity == "error"):
+            errors.print(diagnostic_text(found))

@@ -1,0 +1,46 @@
+"""What the planner asks of an engine. A binder holds no rows: it only knows names and types."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str | None
+    """DuckDB's name for it; None when it cannot be known."""
+
+
+class BindError(Exception):
+    """The engine refuses some SQL."""
+
+    def __init__(
+        self, message: str, *, lines_down: int = 0, is_syntax: bool = False, missing_column: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.lines_down = lines_down
+        self.is_syntax = is_syntax
+        self.missing_column = missing_column
+
+
+class Binder(Protocol):
+    def columns(self, schema: pa.Schema) -> list[Column]:
+        """How the engine sees Arrow data."""
+
+    def define(self, name: str, columns: Sequence[Column]) -> None:
+        """Make a table known to later calls."""
+
+    def describe(self, sql: str) -> list[Column] | None:
+        """The outputs of one query; None if they depend on the rows. Raises BindError."""
+
+    def check_syntax(self, sql: str) -> None:
+        """Raises BindError unless `sql` is exactly one query."""
+
+    def coerce(self, column_type: str | None, constants: Sequence[str]) -> pa.Array:
+        """The constants' values, in the type in which a column of `column_type` is compared with them.
+
+        Raises BindError.
+        """

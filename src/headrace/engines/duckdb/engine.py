@@ -1,0 +1,155 @@
+"""Runs SQL over Arrow streams, in one DuckDB database that spills to a folder of its own."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+import pyarrow as pa
+
+from headrace.contract.engine import Column
+from headrace.engines.duckdb.export import exported
+from headrace.engines.duckdb.session import connect, pin_clock
+from headrace.errors import Code, ProjectError, RunError
+from headrace.sql.quoting import quote_name, quote_text
+
+BATCH_ROWS = 65_536
+
+
+def check_memory_limit(limit: object) -> str | None:
+    if limit is not None and not re.fullmatch(r"(?i)\d{1,9}(\.\d+)?\s*[KMGT]i?B", str(limit)):
+        raise ProjectError(Code.USAGE, f"'{limit}' is not a memory limit.", "Write it as 2GB or 500MB.")
+    return None if limit is None else str(limit)
+
+
+class DuckDBEngine:
+    def __init__(self, now: datetime, memory_limit: str | None = None) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="headrace-")
+        self._connection = connect()
+        self._numbers = count()
+        self._inputs: list[_Input] = []
+        self._failure: BaseException | None = None
+        pin_clock(self._connection, now)
+        self._connection.execute(f"SET temp_directory = {quote_text(str(Path(self._folder.name, 'spill')))}")
+        if memory_limit is not None:
+            self._connection.execute(f"SET memory_limit = {quote_text(memory_limit)}")
+        self._connection.execute("SET enable_external_access = false")
+
+    def fresh_name(self) -> str:
+        return f"__headrace_{next(self._numbers)}"
+
+    def stream_in(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> str:
+        """Returns the name of a table that can be scanned once. Nothing is pulled from `batches` before that."""
+        self._inputs.append(guarded := _Input(self, batches))
+        return self._register(pa.RecordBatchReader.from_batches(schema, guarded))
+
+    def _register(self, data: object) -> str:
+        name = self.fresh_name()
+        with self._translated():
+            self._connection.register(name, data)
+        return name
+
+    def define(self, name: str, sql: str) -> None:
+        self.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS {sql}")
+
+    def store(self, sql: str) -> str:
+        """Run `sql` now, and return the name of a table with its rows."""
+        name = self.fresh_name()
+        self.execute(f"CREATE TEMP TABLE {name} AS {sql}")
+        return name
+
+    def execute(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._translated():
+            return self._connection.execute(sql).fetchall()
+
+    def describe(self, sql: str) -> list[Column]:
+        return [Column(row[0], row[1]) for row in self.execute(f"DESCRIBE {sql}")]
+
+    def fetch(self, sql: str) -> pa.Table:
+        return self.stream_out(sql).read_all()
+
+    def stream_out(self, sql: str) -> pa.RecordBatchReader:
+        """The rows of `sql`, in types that Arrow holds exactly. Read it to its end before the next call."""
+        with self._translated():
+            relation = self._connection.sql(sql)
+            columns = zip(relation.columns, relation.types, strict=True)
+            outputs = ", ".join(f"{exported(name, kind)} AS {quote_name(name)}" for name, kind in columns)
+            reader = self._connection.sql(f"SELECT {outputs} FROM ({sql})").to_arrow_reader(BATCH_ROWS)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with self._translated(), reader:
+                yield from reader
+
+        return pa.RecordBatchReader.from_batches(reader.schema, batches())
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            failure, self._failure = self._failure, None
+            if failure is not None:
+                raise failure from failure.__cause__
+            raise _query_failed(error) from error
+
+    def interrupt(self) -> None:
+        self._connection.interrupt()
+
+    def end_streams(self) -> None:
+        """Stop what the last query did not read to the end."""
+        for guarded in self._inputs:
+            guarded.close()
+        self._inputs.clear()
+
+    def close(self) -> None:
+        self.end_streams()
+        self._connection.close()
+        self._folder.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Input:
+    """DuckDB pulls from its own threads, and turns an exception into text: this keeps the original."""
+
+    def __init__(self, engine: DuckDBEngine, batches: Iterator[pa.RecordBatch]) -> None:
+        self._engine = engine
+        self._batches = batches
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> pa.RecordBatch:
+        with self._lock:
+            try:
+                return next(self._batches)
+            except StopIteration:
+                raise
+            except BaseException as error:
+                self._engine._failure = error
+                raise
+
+    def close(self) -> None:
+        with self._lock:
+            getattr(self._batches, "close", lambda: None)()
+
+
+def _query_failed(error: Exception) -> RunError:
+    message = re.sub(r"\s*\n\s*", " ", re.split(r"\n+LINE \d+:", str(error))[0])[:1000]
+    hint = "Correct the expression, or filter out the rows that it fails on. TRY_CAST gives NULL where CAST fails."
+    if "Out of Memory" in message:
+        hint = "Raise --memory-limit, or make room in the folder that TMPDIR names."
+    return RunError(Code.QUERY_FAILED, message, hint)

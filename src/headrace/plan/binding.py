@@ -1,0 +1,152 @@
+"""Turns a predicate on the columns of a table into the typed filter that connectors see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import cast
+
+import pyarrow as pa
+
+from headrace.contract.engine import Binder, BindError
+from headrace.filters import FALSE, TRUE, CompareColumns, Filter, In, IsNull, Like, Operator, all_of, any_of, map_leaves
+from headrace.plan.coercion import Untranslatable, compare, is_comparable, members
+from headrace.plan.periods import as_range, period_type
+from headrace.sql.predicates import AmongKeys, Atom, Opaque, Pair, Predicate, Test
+from headrace.sql.slots import Origin
+
+_PATTERNS = {"starts_with": "{}%", "ends_with": "%{}", "contains": "%{}%"}
+_PERIOD_TYPES = {"BIGINT": pa.int64(), "DATE": pa.date32()}
+
+
+@dataclass(frozen=True)
+class JoinKeys:
+    """The distinct values of a column; or, when there are too many, only the least and the greatest."""
+
+    values: pa.Array
+    is_range: bool = False
+
+
+@dataclass(frozen=True)
+class Bound:
+    filter: Filter
+    loss: str | None
+    """Why the filter lets more rows through than the predicate, if it does."""
+
+
+def bind(predicate: Predicate, schema: pa.Schema, binder: Binder, keys: Mapping[Origin, JoinKeys]) -> Bound:
+    binding = _Binding(schema, binder, keys)
+    return Bound(map_leaves(predicate, binding.weakest), next(iter(binding.losses), None))
+
+
+class _Binding:
+    def __init__(self, schema: pa.Schema, binder: Binder, keys: Mapping[Origin, JoinKeys]) -> None:
+        self.schema = schema
+        self.binder = binder
+        self.keys = keys
+        self.losses: list[str] = []
+
+    def weakest(self, atom: Atom) -> Filter:
+        try:
+            return self._atom(atom)
+        except Untranslatable as error:
+            self.losses.append(str(error))
+        except BindError as error:
+            self.losses.append(f"its constant does not fit the column ({error})")
+        return TRUE
+
+    def _atom(self, atom: Atom) -> Filter:
+        match atom:
+            case Opaque(reason):
+                raise Untranslatable(reason)
+            case Pair(left, operator, right):
+                kind = self._comparable(left.name)
+                if kind != self._comparable(right.name) or pa.types.is_floating(kind):
+                    raise Untranslatable("it compares two columns of different or floating-point types")
+                return CompareColumns(left.name, cast("Operator", operator), right.name)
+            case AmongKeys(slot, origin):
+                return self._among(slot.name, origin)
+            case Test(subject) if subject.period:
+                return self._period(atom)
+            case Test(subject, "null", _, negated):
+                return IsNull(subject.slot.name, negated)
+            case Test(subject):
+                return self._test(atom, self._comparable(subject.slot.name), subject.slot.type)
+
+    def _comparable(self, column: str) -> pa.DataType:
+        kind = self.schema.field(column).type
+        if not is_comparable(kind):
+            raise Untranslatable(f"values of the type {kind} are compared only by the engine")
+        return kind
+
+    def _among(self, column: str, origin: Origin) -> Filter:
+        kind = self._comparable(column)
+        if origin not in self.keys or pa.types.is_floating(kind):
+            raise Untranslatable(f"'{origin.source}' is not read first, so its keys are not known")
+        keys = self.keys[origin]
+        if keys.is_range:
+            return all_of([compare(column, kind, ">=", keys.values[0]), compare(column, kind, "<=", keys.values[1])])
+        return _in(column, kind, keys.values, negated=False)
+
+    def _period(self, test: Test) -> Filter:
+        subject = test.subject
+        kind = self.schema.field(subject.slot.name).type
+        if not (pa.types.is_date32(kind) or (pa.types.is_timestamp(kind) and kind.unit != "ns")):
+            raise Untranslatable(f"the period of a {subject.slot.type} column is not one range of it")
+        if subject.period == "year" and (test.negated or test.operator not in ("=", "in", "between")):
+            self.losses.append("the range also holds infinite dates, which have no year")
+        result = period_type(subject.period or "", subject.slot.type or "")
+        on_period = IsNull("", test.negated) if test.operator == "null" else None
+        bound = on_period or self._test(test, _PERIOD_TYPES.get(result, pa.timestamp("us")), result)
+        return map_leaves(map_leaves(bound, lambda leaf: as_range(leaf, subject)), self._atom)
+
+    def _test(self, test: Test, kind: pa.DataType, type_name: str | None) -> Filter:
+        column, operator, negated = test.subject.slot.name, test.operator, test.negated
+        if operator == "true":
+            if not pa.types.is_boolean(kind):
+                raise Untranslatable("the column is not a boolean")
+            return compare(column, kind, "=", self.binder.coerce(type_name, [str(not negated)])[0])
+        values = self._constants(test, type_name)
+        if operator == "in":
+            return FALSE if negated and values.null_count else _in(column, kind, values, negated)
+        if operator == "between" and negated:
+            return any_of([compare(column, kind, "<", values[0]), compare(column, kind, ">", values[1])])
+        if operator == "between":
+            return all_of([compare(column, kind, ">=", values[0]), compare(column, kind, "<=", values[1])])
+        if operator == "same" and values.null_count:
+            return IsNull(column, negated)
+        if operator == "same" and negated:
+            return any_of([compare(column, kind, "<>", values[0]), IsNull(column)])
+        if operator == "like" or operator in _PATTERNS:
+            return _like(test, kind, values[0])
+        return compare(column, kind, "=" if operator == "same" else cast("Operator", operator), values[0])
+
+    def _constants(self, test: Test, type_name: str | None) -> pa.Array:
+        values = self.binder.coerce(type_name, test.constants)
+        if pa.types.is_decimal(values.type) and values.type.precision == 38:
+            # Out of digits, DuckDB cuts the scale of a list, but not that of a comparison.
+            for constant, value in zip(test.constants, values, strict=True):
+                alone = self.binder.coerce(None, [constant])
+                if pa.types.is_decimal(alone.type) and alone[0].as_py() != value.as_py():
+                    raise Untranslatable("the constant has more digits than fit beside the column's")
+        return values
+
+
+def _in(column: str, kind: pa.DataType, values: pa.Array, negated: bool) -> Filter:
+    if pa.types.is_floating(kind):
+        parts = [compare(column, kind, "<>" if negated else "=", value) for value in values]
+        return all_of(parts) if negated else any_of(parts)
+    if len(found := members(kind, values)):
+        return In(column, found, negated)
+    return IsNull(column, negated=True) if negated else FALSE
+
+
+def _like(test: Test, kind: pa.DataType, value: pa.Scalar) -> Filter:
+    if not value.is_valid:
+        return FALSE
+    text = value.as_py()
+    if not (pa.types.is_string(kind) and isinstance(text, str)) or "\0" in text:
+        raise Untranslatable("it is not a pattern on plain text")
+    if test.operator != "like" and ("%" in text or "_" in text):
+        raise Untranslatable("the text holds % or _, which a pattern would take as wildcards")
+    return Like(test.subject.slot.name, _PATTERNS.get(test.operator, "{}").format(text), test.negated)

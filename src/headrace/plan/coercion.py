@@ -1,0 +1,124 @@
+"""Restates a comparison in the column's own type, so that no storage has to imitate DuckDB's casts.
+
+smallint_col < 100000    becomes    smallint_col <= 32767
+int_col > 1.5            becomes    int_col > 1
+real_col = 1e-1          becomes    false: no REAL, widened to DOUBLE, is that number
+"""
+
+import math
+import struct
+from decimal import Decimal
+from fractions import Fraction
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.filters import FALSE, Compare, Filter, IsNull, Operator
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_DAY = 86_400 * 10**9
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31
+_FLOAT32_MAX = 3.4028234663852886e38
+
+
+class Untranslatable(Exception):
+    """The message is the reason, for `explain`."""
+
+
+def is_comparable(kind: pa.DataType) -> bool:
+    types = pa.types
+    is_simple = types.is_boolean(kind) or types.is_string(kind) or types.is_floating(kind) or types.is_time(kind)
+    return bool(is_simple or _is_exact_number(kind) or _is_instant(kind))
+
+
+def compare(column: str, kind: pa.DataType, operator: Operator, value: pa.Scalar) -> Filter:
+    """`value` has the type in which DuckDB compares."""
+    if not value.is_valid:
+        return FALSE
+    nearest, side = nearest_value(kind, value)
+    if side == 0:
+        return Compare(column, operator, nearest)
+    if operator in ("=", "<>"):
+        return FALSE if operator == "=" else IsNull(column, negated=True)
+    if side < 0:
+        return Compare(column, ">" if operator in (">", ">=") else "<=", nearest)
+    return Compare(column, ">=" if operator in (">", ">=") else "<", nearest)
+
+
+def members(kind: pa.DataType, values: pa.Array) -> pa.Array:
+    """Those of `values` that a column of type `kind` can equal, in that type."""
+    values = values.drop_null()
+    if _is_same(kind, values.type):
+        for extreme in pc.min_max(values).values() if _is_instant(kind) and len(values) else ():
+            _require_usual(extreme)
+        if pa.types.is_string(kind) and pc.any(pc.match_substring(values, "\0")).as_py():
+            raise Untranslatable("the text holds a NUL character")
+        return pc.unique(values.cast(kind))
+    found = (nearest_value(kind, value) for value in values)
+    return pc.unique(pa.array([nearest for nearest, side in found if side == 0], kind))
+
+
+def nearest_value(kind: pa.DataType, value: pa.Scalar) -> tuple[pa.Scalar, int]:
+    """A value of type `kind` with no other between it and `value`, and whether it is below (-1), equal or above (1)."""
+    _require_usual(value)
+    if _is_same(kind, value.type):
+        return value.cast(kind), 0
+    if _is_instant(kind) and _is_instant(value.type) and _tick(kind) >= _tick(value.type):
+        return _on_grid(kind, Fraction(value.value * _tick(value.type), _tick(kind)))
+    if pa.types.is_float32(kind) and pa.types.is_float64(value.type):
+        number = value.as_py()
+        [near] = struct.unpack("f", struct.pack("f", max(-_FLOAT32_MAX, min(number, _FLOAT32_MAX))))
+        return pa.scalar(near, kind), (near > number) - (near < number)
+    if _is_exact_number(kind) and _widens_exactly(kind, value):
+        return _on_grid(kind, Fraction(value.as_py()) * 10 ** getattr(kind, "scale", 0))
+    raise Untranslatable(f"DuckDB compares it as {value.type}, which changes the column's values; cast the constant")
+
+
+def _widens_exactly(kind: pa.DataType, value: pa.Scalar) -> bool:
+    if pa.types.is_floating(value.type):
+        whole_numbers_up_to = 2**53 if pa.types.is_float64(value.type) else 2**24
+        return bool(pa.types.is_integer(kind) and abs(value.as_py()) < whole_numbers_up_to)
+    return _is_exact_number(value.type) and getattr(value.type, "scale", 0) >= getattr(kind, "scale", 0)
+
+
+def _on_grid(kind: pa.DataType, ticks: Fraction) -> tuple[pa.Scalar, int]:
+    if pa.types.is_decimal(kind):
+        low, high = 1 - 10**kind.precision, 10**kind.precision - 1
+    elif pa.types.is_unsigned_integer(kind):
+        low, high = 0, 2**kind.bit_width - 1
+    else:
+        low, high = -(2 ** (kind.bit_width - 1)), 2 ** (kind.bit_width - 1) - 1
+    near = max(low, min(math.floor(ticks), high))
+    value = Decimal(f"{near}E{-kind.scale}") if pa.types.is_decimal(kind) else near
+    return pa.scalar(value, kind), (near > ticks) - (near < ticks)
+
+
+def _require_usual(value: pa.Scalar) -> None:
+    if pa.types.is_floating(value.type) and not math.isfinite(value.as_py()):
+        raise Untranslatable("storages differ on NaN and infinity")
+    if _is_instant(value.type):
+        is_endless = abs(value.value) >= 2**63 - 1
+        if is_endless or not _FIRST_DAY <= value.value * _tick(value.type) // _DAY <= _LAST_DAY:
+            raise Untranslatable("the date is outside the years 1 to 9999")
+    if pa.types.is_string(value.type) and "\0" in value.as_py():
+        raise Untranslatable("the text holds a NUL character")
+    if pa.types.is_time(value.type) and value.value * _NANOSECONDS[value.type.unit] >= _DAY:
+        raise Untranslatable("storages differ on the time 24:00")
+
+
+def _is_same(kind: pa.DataType, other: pa.DataType) -> bool:
+    if pa.types.is_timestamp(kind) and pa.types.is_timestamp(other):
+        return bool(kind.unit == other.unit)
+    return bool(kind == other)
+
+
+def _is_exact_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_decimal128(kind))
+
+
+def _is_instant(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date32(kind) or pa.types.is_timestamp(kind))
+
+
+def _tick(kind: pa.DataType) -> int:
+    return _DAY if pa.types.is_date32(kind) else _NANOSECONDS[kind.unit]

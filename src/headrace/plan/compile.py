@@ -1,0 +1,235 @@
+"""Gives every joint its SQL, its output names and types, and its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from headrace.contract import is_hidden
+from headrace.contract.engine import Binder, BindError, Column
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
+from headrace.plan.graph import Graph
+from headrace.plan.source_sql import source_sql, spell
+from headrace.plan.sources import ResolvedSource, resolve_source
+from headrace.spec.model import Joint, Pipeline, SourceJoint, SqlJoint
+from headrace.sql.quoting import fold, split_name, tidy_name, typed_null
+from headrace.sql.reader import read_query
+from headrace.sql.relations import Query, Read, Relation, Unseen
+from headrace.sql.scopes import CannotSee
+from headrace.sql.selection import SELF
+from headrace.sql.slots import Slot
+from headrace.sql.syntax import Syntax, Unparsable
+
+
+@dataclass(frozen=True)
+class CompiledJoint:
+    joint: Joint
+    sql: str
+    upstream: tuple[str, ...]
+    columns: tuple[Column, ...] | None
+    """None when not even the names are known."""
+    query: Query
+    source: ResolvedSource | None = None
+    collates: bool = False
+    """Whether its text may compare by other rules than bytes, which no type shows."""
+    obstacles: tuple[Diagnostic, ...] = ()
+    """Warnings that stop a run of this joint."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    graph: Graph
+    joints: dict[str, CompiledJoint] = field(default_factory=dict)
+    """Each after those that it reads."""
+    schemas: Mapping[str, pa.Schema] = field(default_factory=dict)
+    """Of the tables behind sources."""
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+
+
+def compile_joints(
+    pipeline: Pipeline, graph: Graph, names: Iterable[str], schemas: Mapping[str, pa.Schema], binder: Binder
+) -> Compiled:
+    """`names` are in the graph's order. A source that `schemas` lacks is compiled with unknown types."""
+    compiled = Compiled(graph, schemas=schemas)
+    for name in names:
+        joint = pipeline.joints[name]
+        with compiled.diagnostics.collect(joint.place):
+            if isinstance(joint, SourceJoint):
+                result = _source(joint, schemas.get(name), binder, compiled.diagnostics)
+            elif name in graph.syntax:
+                upstream = [compiled.joints.get(other) for other in graph.upstream[name]]
+                if not all(upstream):
+                    _bind(joint, graph.syntax[name], [], binder, is_typed=False, has_names=False)
+                    continue
+                result = _sql(joint, graph.syntax[name], list(filter(None, upstream)), binder, compiled.diagnostics)
+            else:
+                continue
+            compiled.joints[name] = result
+            if result.columns is not None:
+                binder.define(name, result.columns)
+                result.query.result.columns = [
+                    (column.name, column.type, slot)
+                    for column, (_, _, slot) in zip(result.columns, result.query.result.columns, strict=True)
+                ]
+    return compiled
+
+
+def _source(joint: SourceJoint, schema: pa.Schema | None, binder: Binder, problems: Diagnostics) -> CompiledJoint:
+    found = Diagnostics()
+    base = None if schema is None else _base_columns(schema, binder)
+    source = resolve_source(joint, base, {f.name for f in schema or () if is_hidden(f)}, found)
+    types = _expression_types(source, binder, found)
+    if base is not None and not source.outputs:
+        found.error(Code.SOURCE_BAD_COLUMN, "The source has no column.", "Select at least one.", joint.place)
+    found.raise_errors()
+    obstacles = tuple(problem for problem in found if problem.code == Code.UNKNOWN_COLUMN)
+    columns = tuple(Column(name, types.get(slot, slot.type)) for name, slot in source.outputs)
+    if base is not None and not obstacles:
+        binder.define(SELF, base)
+        try:
+            columns = tuple(binder.describe(source_sql(source, SELF, source.clauses, None)) or ())
+        except BindError as error:
+            raise ProjectError(Code.BAD_SQL, f"DuckDB refuses this source: {error}", "Correct it.") from error
+    problems += found
+    return CompiledJoint(
+        joint,
+        source_sql(source, _full_name(joint), source.clauses, joint.selection.limit),
+        (),
+        None if source.unexpanded else columns,
+        source.query(),
+        source,
+        any(declared.expression.has_collation for declared in source.declared.values()),
+        obstacles,
+    )
+
+
+def _base_columns(schema: pa.Schema, binder: Binder) -> list[Column]:
+    seen: dict[str, str] = {}
+    for name in schema.names:
+        if not name or fold(name) in seen:
+            message = f"DuckDB cannot tell the table's columns '{seen.get(fold(name), '')}' and '{name}' apart."
+            raise ProjectError(Code.DUPLICATE_COLUMN, message, "Give them distinct names, in a 'query' or the file.")
+        seen[fold(name)] = name
+    return binder.columns(schema)
+
+
+def _expression_types(source: ResolvedSource, binder: Binder, problems: Diagnostics) -> dict[Slot, str | None]:
+    """Checks each expression alone, so that each problem has its own line."""
+    types: dict[Slot, str | None] = {slot: slot.type for slot in source.base}
+    for slot, declared in source.declared.items():
+        types[slot] = None
+        is_typed = all(types[need] for need in slot.needs)
+        needs = {need: f"__{i}" for i, need in enumerate(dict.fromkeys(slot.needs))}
+        inputs = ", ".join(f"{typed_null(types[need])} AS {name}" for need, name in needs.items()) or "1"
+        sql = spell(slot, needs.__getitem__)
+        query = (
+            f"SELECT 1 FROM (SELECT {inputs}) WHERE {sql}"
+            if declared.is_filter
+            else f"SELECT {sql} FROM (SELECT {inputs})"
+        )
+        try:
+            [described] = binder.describe(query) or [Column("", None)]
+            types[slot] = described.type if is_typed or declared.expression.is_cast else None
+        except BindError as error:
+            if declared.unknown and not error.is_syntax:
+                for name in dict.fromkeys(declared.unknown):
+                    hint = suggest(
+                        name,
+                        [
+                            *(base.name for base in source.base),
+                            *(n for n, s in source.outputs if s in types and s is not slot),
+                        ],
+                    )
+                    message = f"The table of '{source.joint.name}' has no column '{name}'."
+                    problems.append(warning(Code.UNKNOWN_COLUMN, message, hint, declared.place))
+            elif is_typed or error.is_syntax:
+                code = Code.SOURCE_BAD_FILTER if declared.is_filter else Code.SOURCE_BAD_COLUMN
+                message = f"DuckDB refuses {declared.expression.text[:200]}: {error}"
+                problems.error(code, message, "Expressions are DuckDB SQL, whatever the storage.", declared.place)
+    return types
+
+
+def _full_name(joint: SourceJoint) -> str:
+    table = joint.table
+    if table.table is None:
+        return SELF
+    parts = (table.namespace, table.table) if table.namespace else split_name(table.table)
+    return ".".join(map(tidy_name, (joint.catalog, *parts)))
+
+
+def _sql(
+    joint: SqlJoint, syntax: Syntax, upstream: list[CompiledJoint], binder: Binder, problems: Diagnostics
+) -> CompiledJoint:
+    has_names = all(other.columns is not None for other in upstream)
+    is_typed = has_names and all(column.type for other in upstream for column in other.columns or ())
+    columns = _bind(joint, syntax, upstream, binder, is_typed=is_typed, has_names=has_names)
+    if is_typed and columns is None:
+        message = f"The columns of '{joint.name}' depend on its rows, so joints that read it are not checked."
+        problems.append(warning(Code.UNKNOWN_TYPES, message, "List the values: ON x IN (...).", joint.query.place))
+    collates = syntax.has_collation or any(other.collates for other in upstream)
+
+    def types_of(sql: str) -> list[str] | None:
+        try:
+            return [str(column.type) for column in binder.describe(sql) or ()] if is_typed else None
+        except BindError:
+            return None
+
+    try:
+        if collates or not has_names or (is_typed and columns is None):
+            raise CannotSee("COLLATE, or reads a joint that does" if collates else "columns that depend on the rows")
+        relations = {fold(other.joint.name): other.query.result for other in upstream}
+        query = read_query(syntax, joint.query.place, relations, types_of)
+        if columns is not None and not _agree(query.result, columns, is_typed):
+            raise CannotSee("SQL whose columns the planner cannot trace")
+    except (CannotSee, Unparsable) as error:
+        what = str(error) if isinstance(error, CannotSee) else "syntax that the planner does not know"
+        query = _unseen(upstream, columns or [], f"'{joint.name}' uses {what}")
+    if not is_typed:
+        traced = [Column(name, kind) for name, kind, _ in query.result.columns]
+        if columns is not None:
+            columns = [replace(column, type=known.type) for column, known in zip(columns, traced, strict=True)]
+        elif traced and all(column.name for column in traced) and len({fold(c.name) for c in traced}) == len(traced):
+            columns = traced
+    names = tuple(other.joint.name for other in upstream)
+    return CompiledJoint(
+        joint, syntax.body(), names, None if columns is None else tuple(columns), query, None, collates
+    )
+
+
+def _bind(
+    joint: SqlJoint, syntax: Syntax, upstream: list[CompiledJoint], binder: Binder, *, is_typed: bool, has_names: bool
+) -> list[Column] | None:
+    """Where types are unknown, only wrong syntax and wrong names are sure to be errors."""
+    try:
+        if has_names:
+            return binder.describe(syntax.body())
+        binder.check_syntax(syntax.body())
+    except BindError as error:
+        place = joint.query.place.down(error.lines_down)
+        if error.missing_column:
+            hint = suggest(error.missing_column, (c.name for other in upstream for c in other.columns or ()))
+            message = f"'{joint.name}' uses the column '{error.missing_column}', which its inputs do not give."
+            raise ProjectError(Code.UNKNOWN_COLUMN, message, hint, place) from error
+        if is_typed or error.is_syntax:
+            hint = "A joint is one DuckDB query over other joints, by name."
+            raise ProjectError(Code.BAD_SQL, f"The SQL of '{joint.name}' is not valid: {error}", hint, place) from error
+    return None
+
+
+def _agree(relation: Relation, columns: list[Column], is_typed: bool) -> bool:
+    """A check on the planner's reading of the SQL: it must find the columns that the engine finds."""
+    if len(relation.columns) != len(columns):
+        return False
+    return all(
+        fold(column.name).startswith(fold(name)) and (not is_typed or kind in (None, column.type))
+        for (name, kind, _), column in zip(relation.columns, columns, strict=True)
+    )
+
+
+def _unseen(upstream: list[CompiledJoint], columns: list[Column], reason: str) -> Query:
+    reads = tuple(Read.of(other.query.result) for other in upstream)
+    everything = Slot.made_from("", (slot for read in reads for slot in read.columns))
+    slots = tuple(Slot.made_from(column.name, [everything]) for column in columns)
+    return Query([Relation(Unseen(slots, reads, reason), [(slot.name, None, slot) for slot in slots])], {everything})

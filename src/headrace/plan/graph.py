@@ -1,0 +1,80 @@
+"""Which joint reads which."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
+from headrace.spec.model import Pipeline, SqlJoint
+from headrace.sql.quoting import fold
+from headrace.sql.syntax import Syntax, Unparsable
+from headrace.sql.tables import table_names
+
+
+@dataclass(frozen=True)
+class Graph:
+    upstream: Mapping[str, tuple[str, ...]]
+    """Every joint, after those that it reads."""
+    syntax: Mapping[str, Syntax]
+    """Of each SQL joint whose names all resolve."""
+    diagnostics: tuple[Diagnostic, ...]
+
+    def ancestry(self, names: Iterable[str]) -> list[str]:
+        """`names` and all that they read, in order."""
+        wanted = set(names)
+        for name in reversed(list(self.upstream)):
+            if name in wanted:
+                wanted.update(self.upstream[name])
+        return [name for name in self.upstream if name in wanted]
+
+    def descendants(self, names: Iterable[str]) -> list[str]:
+        """`names` and all that reads them, in order."""
+        reached = set(names)
+        for name, upstream in self.upstream.items():
+            if reached.intersection(upstream):
+                reached.add(name)
+        return [name for name in self.upstream if name in reached]
+
+
+def link(pipeline: Pipeline) -> Graph:
+    problems = Diagnostics()
+    known = {fold(name): name for name in pipeline.joints}
+    broken = set(map(fold, pipeline.broken))
+    upstream: dict[str, tuple[str, ...]] = dict.fromkeys(pipeline.joints, ())
+    parsed: dict[str, Syntax] = {}
+    for joint in pipeline.joints.values():
+        if not isinstance(joint, SqlJoint):
+            continue
+        with problems.collect(joint.query.place):
+            syntax = _tokenized(joint)
+            others = (name for name in pipeline.joints if name != joint.name)
+            places = {name: joint.query.place.down(line) for name, line in table_names(syntax, others).items()}
+            places = dict.fromkeys(joint.upstream, joint.place) | places
+            for name, place in places.items():
+                if fold(name) not in known and fold(name) not in broken:
+                    hint = suggest(name, set(pipeline.joints) - {joint.name})
+                    problems.error(Code.UNKNOWN_NAME, f"There is no joint '{name}'.", hint, place)
+            upstream[joint.name] = tuple(dict.fromkeys(known[fold(name)] for name in places if fold(name) in known))
+            if all(fold(name) in known for name in places):
+                parsed[joint.name] = syntax
+    while True:
+        try:
+            order = list(TopologicalSorter(upstream).static_order())
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            message = f"These joints read each other in a cycle: {' -> '.join(cycle)}."
+            hint = "Remove one of the references. A joint cannot read itself."
+            problems.error(Code.CYCLE, message, hint, pipeline.joints[cycle[0]].place)
+            upstream[cycle[0]] = ()
+            parsed.pop(cycle[0], None)
+        else:
+            return Graph({name: upstream[name] for name in order}, parsed, tuple(problems))
+
+
+def _tokenized(joint: SqlJoint) -> Syntax:
+    try:
+        return Syntax(joint.query.sql)
+    except Unparsable as error:
+        raise ProjectError(Code.BAD_SQL, f"The SQL is not valid: {error}.", "Close it.") from error

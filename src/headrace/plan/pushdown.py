@@ -1,0 +1,64 @@
+"""Carries what the targets need up through the joints, to a demand on the table of each source."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from headrace.plan.compile import Compiled
+from headrace.plan.demand import Demand, Stops, carried
+from headrace.plan.rules import RULES
+from headrace.plan.rules.sharing import merged
+from headrace.sql.predicates import Opaque
+from headrace.sql.relations import Read, Relation, Table
+from headrace.sql.slots import Slot, closure
+
+MOST_CONDITIONS = 100
+"""How many conditions travel from one joint to the next. It keeps the work linear in the length of a chain."""
+
+
+@dataclass(frozen=True)
+class Pushed:
+    demands: Mapping[str, Demand]
+    """By source."""
+    live: set[Slot]
+    """Slots whose values matter, not counting those that only a source's own filter needs."""
+    stops: Stops
+
+
+def push_down(compiled: Compiled, targets: Mapping[str, Demand]) -> Pushed:
+    joints = [compiled.joints[name] for name in compiled.graph.ancestry(targets)]
+    stops = Stops()
+    demands: dict[str, Demand] = {}
+    asked: dict[Relation, list[Demand]] = defaultdict(list)
+    roots = {slot for joint in joints for slot in joint.query.uses}
+    for name, demand in targets.items():
+        result = compiled.joints[name].query.result
+        asked[result].append(demand)
+        roots.update(slot for _, _, slot in result.columns)
+
+    for relation in reversed([relation for joint in joints for relation in joint.query.relations]):
+        pending = [(relation.step, merged(asked[relation], stops))]
+        while pending:
+            step, demand = pending.pop()
+            if isinstance(step, Table):
+                demands[step.source] = carried(demand, lambda slot: slot, stops)
+            elif isinstance(step, Read):
+                asked[step.target].append(_handed_over(step, demand, stops))
+            elif rule := RULES.get(type(step)):
+                pending += zip(step.inputs, rule(step, demand, stops), strict=True)
+    return Pushed(demands, closure(roots), stops)
+
+
+def _handed_over(read: Read, demand: Demand, stops: Stops) -> Demand:
+    if len(demand.conditions) > MOST_CONDITIONS:
+        stops.stop_all(Demand(demand.conditions[MOST_CONDITIONS:]), f"{MOST_CONDITIONS} other filters are nearer")
+        demand = Demand(demand.conditions[:MOST_CONDITIONS], demand.distinct)
+
+    def theirs(slot: Slot) -> Slot | Opaque:
+        if slot in read.slots:
+            return slot.needs[0]
+        return slot if slot.computed else Opaque("it also tests a column of another table")
+
+    return carried(demand, theirs, stops)

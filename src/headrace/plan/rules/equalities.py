@@ -1,0 +1,54 @@
+"""What conditions say about some of their slots, for joins and correlated subqueries.
+
+Law: where `a = b` holds, a test on b holds for a, and a is among the values that b's source returns.
+Not so when the comparison changes a value's type: 7 joins '07', but '07' is not '7'.
+
+    a.k = b.k AND b.k = 7 AND (a.x = 1 AND b.y = 2 OR a.x = 3)
+    a: k = 7, x = 1 OR x = 3, k among the keys of b
+"""
+
+from collections.abc import Sequence
+
+from headrace.plan.demand import Condition, Stops, moved
+from headrace.sql.logic import TRUE, conjuncts
+from headrace.sql.predicates import AmongKeys, Atom, Opaque, Pair, Predicate
+from headrace.sql.slots import Slot, keeps_values
+
+
+def narrowed(conditions: Sequence[Condition], owned: frozenset[Slot], stops: Stops) -> tuple[Condition, ...]:
+    """The conditions on `owned` slots alone that follow from `conditions`."""
+    groups: dict[Slot, dict[Slot, Condition]] = {}
+    for condition in conditions:
+        for part in conjuncts(condition.predicate):
+            if isinstance(part, Pair) and part.operator == "=" and keeps_values(part.left.type, part.right.type):
+                group = (
+                    {part.left: condition, part.right: condition}
+                    | groups.get(part.left, {})
+                    | groups.get(part.right, {})
+                )
+                groups |= dict.fromkeys(group, group)
+
+    def stand_in(slot: Slot) -> Slot | Opaque:
+        found = slot if slot in owned else next((other for other in groups.get(slot, ()) if other in owned), None)
+        return found or Opaque("it also tests a column of another table")
+
+    def change(atom: Atom) -> Predicate:
+        changed = moved(atom, stand_in)
+        is_spent = isinstance(changed, Pair) and changed.operator == "=" and changed.left is changed.right
+        return TRUE if is_spent and changed != atom else changed
+
+    found = list(stops.weaken(conditions, change, owned))
+    for slot, group in groups.items():
+        if slot not in owned and slot.output and isinstance(ours := stand_in(slot), Slot):
+            found.append(Condition(AmongKeys(ours, slot.output), group[slot].clauses))
+    return _without_repeats(found)
+
+
+def _without_repeats(conditions: list[Condition]) -> tuple[Condition, ...]:
+    kept: dict[Predicate, Condition] = {}
+    for condition in conditions:
+        first = kept.setdefault(condition.predicate, condition)
+        if first is not condition:
+            clauses = tuple(dict.fromkeys(first.clauses + condition.clauses))
+            kept[condition.predicate] = Condition(first.predicate, clauses, first.loss or condition.loss)
+    return tuple(kept.values())

@@ -1,0 +1,124 @@
+"""Settles, with its connector, what one source is asked for and what is left to the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from headrace.contract import Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, is_hidden
+from headrace.contract.engine import Binder
+from headrace.filters import TRUE, Filter, all_of
+from headrace.plan.binding import Bound, JoinKeys, bind
+from headrace.plan.demand import Condition, Demand
+from headrace.plan.pushdown import Pushed
+from headrace.plan.sources import ResolvedSource
+from headrace.sql.logic import leaves
+from headrace.sql.predicates import AmongKeys
+from headrace.sql.relations import Clause
+from headrace.sql.slots import Origin, closure
+
+_OFF = Verdict(Pushdown.RESIDUAL, "pushdown is turned off")
+
+
+@dataclass(frozen=True)
+class Scan:
+    plan: ScanPlan
+    verdicts: Mapping[Clause, Verdict]
+    """For each clause, of the source or downstream, that concerns this source."""
+    local: tuple[Clause, ...]
+    """The parts of the source's own filter that the engine applies."""
+    implied: Filter = TRUE
+    """What downstream filters imply and the storage does not settle. Applied at once, it keeps a spool small."""
+
+
+@dataclass(frozen=True)
+class ScanPlanner:
+    source: ResolvedSource
+    schema: pa.Schema
+    ask: Callable[[ScanRequest], ScanPlan]
+    binder: Binder
+    pushed: Pushed | None
+    """None turns pushdown off."""
+    _verdicts: dict[Filter, Verdict] = field(default_factory=dict)
+
+    @property
+    def demand(self) -> Demand:
+        return self.pushed.demands.get(self.source.joint.name, Demand(limit=0)) if self.pushed else Demand()
+
+    def key_origins(self) -> list[Origin]:
+        """The columns of other sources whose values would filter this read."""
+        atoms = (atom for condition in self.demand.conditions for atom in leaves(condition.predicate))
+        found = dict.fromkeys(atom.keys for atom in atoms if isinstance(atom, AmongKeys))
+        return [origin for origin in found if origin.source != self.source.joint.name]
+
+    def plan(self, keys: Mapping[Origin, JoinKeys] | None = None) -> Scan:
+        source, demand = self.source, self.demand
+        native = source.joint.native_filter
+        request = ScanRequest((), native_filter=native.sql if native else None)
+        if self.pushed is None:
+            named = closure([*(slot for _, slot in source.outputs), *source.declared])
+            columns = tuple(s.name for s in source.base if s in named or not is_hidden(self.schema.field(s.name)))
+            return Scan(
+                self.ask(replace(request, columns=columns)), dict.fromkeys(source.clauses, _OFF), source.clauses
+            )
+
+        bound = [(c, bind(c.predicate, self.schema, self.binder, keys or {})) for c in demand.conditions]
+        filters = tuple(dict.fromkeys(found.filter for _, found in bound if found.filter != TRUE))
+        if fresh := tuple(found for found in filters if found not in self._verdicts):
+            self._verdicts.update(zip(fresh, self.ask(replace(request, filters=fresh)).verdicts, strict=True))
+        answers = [(condition, self._verdict(condition, found)) for condition, found in bound]
+        verdicts = self._by_clause(answers)
+
+        local = tuple(clause for clause in source.clauses if verdicts[clause].pushdown != Pushdown.EXACT)
+        live = self.pushed.live | closure(clause.value for clause in local)
+        needed = [slot for slot in source.base if slot in live]
+        request = replace(request, columns=tuple(slot.name for slot in needed), filters=filters)
+        is_settled = not local and all(verdict.pushdown == Pushdown.EXACT for _, verdict in answers)
+        if demand.distinct is not None and needed:
+            request = replace(request, distinct=True)
+        if demand.limit is not None and is_settled and demand.distinct in (None, frozenset(needed)):
+            order = tuple(SortKey(key.slot.name, key.descending, key.nulls_first) for key in demand.order)
+            request = replace(request, limit=demand.limit, order=order)
+        implied = all_of(
+            found.filter
+            for condition, found in bound
+            if found.filter != TRUE
+            and self._verdicts[found.filter].pushdown != Pushdown.EXACT
+            and not (condition.is_join_keys or condition.clauses[0] in source.clauses)
+            and condition.slots <= live
+        )
+        return Scan(self.ask(request), verdicts, local, implied)
+
+    def _verdict(self, condition: Condition, found: Bound) -> Verdict:
+        loss = found.loss or condition.loss
+        if found.filter == TRUE:
+            return Verdict(Pushdown.RESIDUAL, loss or "every row passes it")
+        verdict = self._verdicts[found.filter]
+        if verdict.pushdown != Pushdown.RESIDUAL and condition.is_join_keys:
+            names = " and ".join(
+                sorted({f"'{a.keys.source}'" for a in leaves(condition.predicate) if isinstance(a, AmongKeys)})
+            )
+            return Verdict(Pushdown.SUPERSET, f"{names} is read first, and its keys filter this read")
+        if verdict.pushdown == Pushdown.EXACT and loss:
+            return Verdict(Pushdown.SUPERSET, f"a wider filter is sent: {loss}")
+        return verdict
+
+    def _by_clause(self, answers: list[tuple[Condition, Verdict]]) -> dict[Clause, Verdict]:
+        """A clause that arrived in several forms is reported by the one that does the most."""
+        assert self.pushed is not None
+        ranks = list(Pushdown)
+        arrived: dict[Clause, Verdict] = {}
+        for condition, verdict in answers:
+            if not (condition.is_join_keys and verdict.pushdown == Pushdown.RESIDUAL):
+                for clause in condition.clauses:
+                    best = arrived.setdefault(clause, verdict)
+                    arrived[clause] = min(best, verdict, key=lambda found: ranks.index(found.pushdown))
+        stopped = {
+            clause: Verdict(Pushdown.RESIDUAL, reason)
+            for (source, clause), reason in self.pushed.stops.items()
+            if source == self.source.joint.name
+        }
+        own = dict.fromkeys(self.source.clauses, Verdict(Pushdown.RESIDUAL, "it names no column of the table"))
+        return own | stopped | arrived

@@ -1,0 +1,175 @@
+"""Resolves the names in a source joint, by the rules of a source, into slots and steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from headrace.contract.engine import Column
+from headrace.errors import Code, Diagnostics, Place, suggest, warning
+from headrace.spec.model import SourceJoint
+from headrace.sql.expression import Expression, Name
+from headrace.sql.predicates import read_predicate, read_subject
+from headrace.sql.quoting import fold
+from headrace.sql.relations import Clause, Distinct, Gate, Key, Limit, Query, Relation, Sort, Step, Table, Where
+from headrace.sql.selection import SELF, Item, Ordering, Star
+from headrace.sql.selects import formula_of, with_fields
+from headrace.sql.slots import Origin, Slot
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An expression of the source, where it was written, and the names in it that mean nothing."""
+
+    expression: Expression
+    place: Place
+    is_filter: bool
+    unknown: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ResolvedSource:
+    joint: SourceJoint
+    base: tuple[Slot, ...]
+    """The table's columns; when those are unknown, the ones that the source names."""
+    outputs: tuple[tuple[str, Slot], ...]
+    clauses: tuple[Clause, ...]
+    order: tuple[Key, ...]
+    declared: dict[Slot, Declared]
+    """Each computed slot and each clause, in the order written."""
+    unexpanded: Star | None
+    """A star over a table whose columns are unknown."""
+
+    def query(self) -> Query:
+        """Its `uses` leave out the filter: what that needs depends on whether the storage takes it."""
+        selection = self.joint.selection
+        slots = [slot for _, slot in self.outputs]
+        uses = {key.slot for key in self.order}
+        step: Step = Where(Table(self.base, self.joint.name), self.clauses)
+        if volatile := [slot for slot, found in self.declared.items() if found.expression.is_volatile]:
+            uses.update(volatile)
+            step = Gate(step, frozenset(), "volatile expression")
+        if selection.distinct:
+            uses.update(slots)
+            step = Distinct(step, frozenset(slots))
+        if self.order:
+            step = Sort(step, self.order)
+        if selection.limit:
+            step = Limit(step, selection.limit)
+        words = set[str]().union(*(found.expression.unexplained_words for found in self.declared.values()))
+        uses.update(slot for slot in self.base if fold(slot.name) in words)
+        return Query([Relation(step, [(name, slot.type, slot) for name, slot in self.outputs], self.joint.name)], uses)
+
+
+def resolve_source(
+    joint: SourceJoint, columns: list[Column] | None, hidden: set[str], problems: Diagnostics
+) -> ResolvedSource:
+    return _Resolver(joint, columns, hidden, problems).resolve()
+
+
+class _Resolver:
+    def __init__(self, joint: SourceJoint, columns: list[Column] | None, hidden: set[str], problems: Diagnostics):
+        self.joint = joint
+        self.is_known = columns is not None
+        self.hidden = hidden
+        self.problems = problems
+        self.base = {fold(column.name): self._base_slot(column) for column in columns or ()}
+        self.outputs: dict[str, tuple[str, Slot]] = {}
+        self.declared: dict[Slot, Declared] = {}
+        selection = joint.selection
+        self.qualifiers = {SELF, fold(selection.alias or selection.table[-1])}
+
+    def _base_slot(self, column: Column) -> Slot:
+        origin = Origin(self.joint.name, column.name)
+        return Slot(column.name, column.type, base=origin, sources=frozenset([self.joint.name]))
+
+    def resolve(self) -> ResolvedSource:
+        selection = self.joint.selection
+        for item in selection.items:
+            for name, slot in self._expand(item) if isinstance(item, Star) else [(item.name, self._column(item))]:
+                if fold(name) in self.outputs:
+                    message = f"The source has two columns named '{name}'."
+                    self.problems.error(Code.DUPLICATE_COLUMN, message, "Rename or remove one.", item.place)
+                self.outputs[fold(name)] = (name, slot)
+        clauses = []
+        for conjunct in selection.filter:
+            expression = conjunct.expression
+            value = self._computed("", expression, conjunct.place, in_filter=True)
+            predicate = read_predicate(expression, lambda name: self._slot(name, in_filter=True))
+            clauses.append(Clause(expression.text, conjunct.place, predicate, value))
+        order = tuple(Key(slot, key.descending, key.nulls_first) for key in selection.order for slot in self._keys(key))
+        star = next((item for item in selection.items if isinstance(item, Star) and not self.is_known), None)
+        outputs = tuple(self.outputs.values())
+        return ResolvedSource(
+            self.joint, tuple(self.base.values()), outputs, tuple(clauses), order, self.declared, star
+        )
+
+    def _expand(self, star: Star) -> list[tuple[str, Slot]]:
+        if not self.is_known:
+            return []
+        for name in (*star.exclude, *star.replace, *star.rename):
+            if fold(name) not in self.base:
+                hint = suggest(name, (slot.name for slot in self.base.values()))
+                self.problems.append(warning(Code.UNKNOWN_COLUMN, self._lacks(name), hint, star.place))
+        excluded = {*map(fold, star.exclude), *map(fold, self.hidden)}
+        replaced = {fold(name): Item(name, expression, star.place) for name, expression in star.replace.items()}
+        renamed = {fold(old): new for old, new in star.rename.items()}
+        return [
+            (renamed.get(key, slot.name), self._column(replaced[key]) if key in replaced else slot)
+            for key, slot in self.base.items()
+            if key not in excluded
+        ]
+
+    def _lacks(self, name: str) -> str:
+        return f"The table of '{self.joint.name}' has no column '{name}'."
+
+    def _column(self, item: Item) -> Slot:
+        for name in item.expression.names:
+            key = fold(name.parts[0])
+            if key in self.outputs and key in self.base and self.outputs[key][1] is not self.base[key]:
+                message = (
+                    f"In '{item.name}', '{name.parts[0]}' means the output of that name declared above it, "
+                    "not the table's column."
+                )
+                hint = f"For the table's column write {SELF}.{name.text}; to be rid of this warning, rename the output."
+                self.problems.append(warning(Code.HIDDEN_COLUMN, message, hint, item.place))
+        plain = item.expression.name
+        return (plain and self._slot(plain)) or self._computed(item.name, item.expression, item.place)
+
+    def _keys(self, key: Ordering) -> list[Slot]:
+        slots = [slot for _, slot in self.outputs.values()]
+        if fold(key.expression.text) in ("all", ""):
+            return slots
+        if key.expression.position and key.expression.position <= len(slots):
+            return [slots[key.expression.position - 1]]
+        if key.expression.position is not None and self.is_known:
+            message = f"ORDER BY {key.expression.position} is not the position of a column."
+            self.problems.error(Code.SOURCE_CLAUSE, message, f"Use 1 to {len(slots)}, or a name.", key.place)
+        name = key.expression.name
+        return [(name and self._slot(name)) or self._computed("", key.expression, key.place)]
+
+    def _computed(self, label: str, expression: Expression, place: Place, in_filter: bool = False) -> Slot:
+        found = {name: self._find(name, in_filter) for name in expression.names}
+        formula = formula_of(expression, lambda name: with_fields(*at) if (at := found[name]) else [name.text])
+        slot = Slot.made_from(label, (at[0] for at in found.values() if at), formula)
+        subject = read_subject(expression, lambda name: self._slot(name, in_filter))
+        slot.subject = subject if subject and subject.period else None
+        unknown = tuple(self._unqualified(name)[0] for name, at in found.items() if at is None)
+        self.declared[slot] = Declared(expression, place, in_filter, unknown)
+        return slot
+
+    def _unqualified(self, name: Name) -> tuple[str, ...]:
+        return name.parts[1:] if len(name.parts) > 1 and fold(name.parts[0]) in self.qualifiers else name.parts
+
+    def _slot(self, name: Name, in_filter: bool = False) -> Slot | None:
+        found = self._find(name, in_filter)
+        return found[0] if found and not found[1] else None
+
+    def _find(self, name: Name, in_filter: bool) -> tuple[Slot, tuple[str, ...]] | None:
+        """In a filter the table's column comes first; elsewhere the latest output does."""
+        parts = self._unqualified(name)
+        key = fold(parts[0])
+        output = self.outputs[key][1] if key in self.outputs and parts is name.parts else None
+        if not self.is_known and output is None and key not in self.base:
+            self.base[key] = self._base_slot(Column(parts[0], None))
+        slot = (self.base.get(key) or output) if in_filter else (output or self.base.get(key))
+        return (slot, parts[1:]) if slot else None

@@ -1,0 +1,28 @@
+"""A result as the JSON that `--json` prints."""
+
+import json
+from dataclasses import fields, is_dataclass
+
+from headrace.errors import Diagnostic
+from headrace.run.results import Preview, Result
+
+
+def to_json(result: Result) -> str:
+    if isinstance(result, Preview):
+        from headrace.report.rows import json_rows
+
+        columns = json.dumps(result.table.column_names)
+        head = to_json(Result(diagnostics=result.diagnostics)).removesuffix("}").rstrip()
+        return f'{head},\n  "columns": {columns},\n  "rows": [{", ".join(json_rows(result.table))}]\n}}'
+    return json.dumps({"ok": result.ok, **_fields(result)}, default=_plain, indent=2)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Diagnostic):
+        return {name: getattr(value, name) for name in ("code", "severity", "message", "hint", "file", "line")}
+    return _fields(value)
+
+
+def _fields(value: object) -> dict[str, object]:
+    assert is_dataclass(value)
+    return {field.name: getattr(value, field.name) for field in fields(value)}

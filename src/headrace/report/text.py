@@ -1,0 +1,134 @@
+"""A result as text for a terminal. Names and values are always plain text, never markup."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from headrace.errors import Diagnostic
+from headrace.run.results import (
+    Compilation,
+    ExplainedScan,
+    Explanation,
+    Preview,
+    Result,
+    RunReport,
+    ScanReport,
+    Verification,
+)
+
+_COLOURS = {"exact": "green", "superset": "yellow", "residual": "red", "error": "red", "warning": "yellow"}
+_COLOURS |= {"same": "green", "open": "yellow", "different": "red"}
+
+
+def diagnostic_text(found: Diagnostic) -> Text:
+    text = Text(str(found))
+    text.stylize(f"bold {_COLOURS[found.severity]}", 0, len(f"{found.severity} {found.code}"))
+    return text
+
+
+def render(result: Result) -> Iterator[RenderableType]:
+    match result:
+        case Compilation():
+            yield from _compilation(result)
+        case Explanation():
+            for number, scan in enumerate(result.scans):
+                yield from [Text()] * bool(number)
+                yield from _explained(scan)
+        case RunReport():
+            yield from (_line("read ", scan.source, _amount(scan)) for scan in result.scans)
+            for sink in result.sinks:
+                marks = "".join(f", {column} up to {value}" for column, value in sink.watermark.items())
+                yield _line("wrote", sink.sink, _count(sink.rows_written, "row") + marks)
+        case Verification():
+            yield from _verification(result)
+        case Preview():
+            from headrace.report.rows import text_rows
+
+            yield _table(result.table.column_names, text_rows(result.table))
+
+
+def _line(verb: str, name: str, rest: str, style: str = "") -> Text:
+    return Text.assemble((verb, style), " ", (name, "bold"), ": ", rest)
+
+
+def _compilation(result: Compilation) -> Iterator[Text]:
+    for name, joint in result.joints.items() if result.ok else ():
+        columns = ", ".join(f"{column.name} {column.type or '?'}" for column in joint.schema)
+        yield _line(f"{joint.type:6}", name, columns or "columns unknown")
+
+
+def _explained(scan: ExplainedScan) -> Iterator[Text]:
+    yield Text(scan.source, "bold")
+    total = f" ({len(scan.columns)} of {scan.columns_total})" if scan.columns_total else ""
+    yield Text(f"  columns   {', '.join(scan.columns) or 'none'}{total}")
+    for found in scan.filters:
+        verdict = (f"{found.pushdown:8}", _COLOURS[found.pushdown])
+        yield Text.assemble("  ", verdict, "  ", _shortened(found.sql, 200), (f"  [{found.origin}]", "dim"))
+        yield Text(f"            {found.reason}", "dim")
+    if scan.keys_from:
+        yield Text(f"  keys of   {', '.join(scan.keys_from)}")
+    if scan.limit is not None:
+        yield Text(f"  limit     {scan.limit}")
+    yield Text("  request   " + _shortened(scan.request or "unknown", 2000).replace("\n", "\n" + " " * 12))
+
+
+def _verification(result: Verification) -> Iterator[RenderableType]:
+    for found in result.comparisons:
+        rows = _count(found.rows, "row")
+        rows += f", against {found.rows_without_pushdown:,}" if found.rows != found.rows_without_pushdown else ""
+        reason = f"; they differ, and may: {found.reason}" if found.reason else ""
+        yield _line(found.outcome, found.joint, rows + reason, _COLOURS[found.outcome])
+        for title, sample in (("with", found.only_with_pushdown), ("without", found.only_without_pushdown)):
+            if sample and found.outcome == "different":
+                yield Text(f"only {title} pushdown:")
+                yield _table(sample[0], (row.values() for row in sample))
+    whole = {scan.source: scan for scan in result.scans_without_pushdown}
+    for scan in result.scans:
+        other = whole[scan.source]
+        saved = f"{scan.rows_read:,} of {_count(other.rows_read, 'row')}"
+        if scan.bytes_read is not None and other.bytes_read:
+            share = 1 - scan.bytes_read / other.bytes_read
+            saved += f", {_size(scan.bytes_read)} of {_size(other.bytes_read)} ({share:.0%} saved)"
+        yield _line("read", scan.source, saved)
+
+
+def _table(names: Iterable[str], rows: Iterable[Iterable[str | None]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for name in names:
+        table.add_column(Text(name), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("NULL", "dim") if value is None else Text(_printable(value)) for value in row))
+    return table
+
+
+def _printable(value: str) -> str:
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in value)
+
+
+def _amount(scan: ScanReport) -> str:
+    rows = _count(scan.rows_read, "row")
+    parts = [rows if scan.rows_total is None else f"{scan.rows_read:,} of {_count(scan.rows_total, 'row')}"]
+    if scan.bytes_read is not None:
+        parts.append(_size(scan.bytes_read) + (f" of {_size(scan.bytes_total)}" if scan.bytes_total else ""))
+    if scan.files_read is not None:
+        parts.append(f"{scan.files_read:,} of {_count(scan.files_read + (scan.files_skipped or 0), 'file')}")
+    if scan.requests is not None:
+        parts.append(_count(scan.requests, "request"))
+    return f"{', '.join(parts)} in {scan.seconds:.2f} s"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _size(size: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size} B"
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]} ... ({len(text):,} characters; --json has all)"

@@ -1,0 +1,74 @@
+"""Progress out of a run, and Ctrl-C into it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+Progress = Callable[[str, int, int | None, bool], None]
+"""Called with a source, the rows read so far, the rows expected if known, and whether the read is over."""
+
+
+class Cancelled(BaseException):
+    """Unwinds the worker after Ctrl-C. Not an Exception, so that nothing takes it for a failure and goes on."""
+
+
+class Control:
+    def __init__(self, progress: Progress | None = None) -> None:
+        self.progress = progress
+        self._cancelled = threading.Event()
+        self._stoppers: list[Callable[[], None]] = []
+        self._lock = threading.Lock()
+
+    def check(self) -> None:
+        if self._cancelled.is_set():
+            raise Cancelled
+
+    @contextmanager
+    def stopping(self, stop: Callable[[], None]) -> Iterator[None]:
+        """While in the block, Ctrl-C calls `stop`, from another thread."""
+        with self._lock:
+            self._stoppers.append(stop)
+        try:
+            self.check()
+            yield
+        finally:
+            with self._lock:
+                self._stoppers.remove(stop)
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do `work` on a thread of its own: Python sees Ctrl-C only while its main thread is not inside a library."""
+        results: list[T] = []
+        failures: list[BaseException] = []
+        done = threading.Event()
+
+        def attempt() -> None:
+            try:
+                results.append(work())
+            except BaseException as error:
+                failures.append(error)
+            finally:
+                done.set()
+
+        threading.Thread(target=attempt, name="headrace-run", daemon=True).start()
+        try:
+            while not done.wait(0.1):
+                pass
+        except KeyboardInterrupt:
+            self._cancel(done)
+            raise
+        if failures:
+            raise failures[0]
+        return results[0]
+
+    def _cancel(self, done: threading.Event) -> None:
+        """Gives the worker some seconds to clean up. Whatever it leaves then, the next run treats as after a kill."""
+        self._cancelled.set()
+        for _ in range(25):
+            with self._lock:
+                for stop in self._stoppers:
+                    stop()
+            if done.wait(0.2):
+                return

@@ -1,0 +1,89 @@
+"""The commands that write nothing: compile, explain, and reading the rows of a joint."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal
+
+import pyarrow as pa
+
+from headrace.contract import Pushdown, is_hidden
+from headrace.errors import Code, ProjectError, located
+from headrace.plan.binding import JoinKeys
+from headrace.plan.compile import Compiled
+from headrace.plan.demand import Demand
+from headrace.run.execution import Execution
+from headrace.run.planning import Plan, independent_groups, make_plan
+from headrace.run.results import Compilation, ExplainedFilter, ExplainedScan, Explanation, JointSummary
+from headrace.run.session import Session
+from headrace.spec.model import Joint, SinkJoint, SourceJoint
+
+
+def compile_project(session: Session) -> Compilation:
+    compiled = session.compile(session.pipeline.joints, sample=True)
+    session.warn_of_obstacles()
+    joints = {
+        name: JointSummary(_kind(joint.joint), joint.sql, joint.upstream, joint.columns or ())
+        for name, joint in compiled.joints.items()
+    }
+    return Compilation(diagnostics=tuple(session.diagnostics), joints=joints)
+
+
+def _kind(joint: Joint) -> Literal["source", "sql", "sink"]:
+    return "source" if isinstance(joint, SourceJoint) else "sink" if isinstance(joint, SinkJoint) else "sql"
+
+
+def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanation:
+    targets = session.ends(names)
+    compiled = session.compile(targets if names else session.pipeline.joints, sample=True)
+    session.diagnostics.raise_errors()
+    session.warn_of_obstacles()
+    scans = []
+    for group in independent_groups(session, targets):
+        plan = make_plan(session, compiled, dict.fromkeys(group, Demand()), pushdown)
+        for name in (name for name in session.graph.ancestry(group) if compiled.joints[name].source):
+            with located(session.pipeline.joints[name].place):
+                scans.append(_explained(plan, name) if name in plan.planners else _unplanned(compiled, name))
+    return Explanation(diagnostics=tuple(session.diagnostics), scans=tuple(scans))
+
+
+def _explained(plan: Plan, name: str) -> ExplainedScan:
+    planner, suppliers = plan.planners[name], plan.suppliers.get(name, [])
+    joint = planner.source.joint
+    scan = planner.plan()
+    verdicts = planner.plan(dict.fromkeys(suppliers, JoinKeys(pa.nulls(0)))).verdicts if suppliers else scan.verdicts
+    filters = [
+        ExplainedFilter(clause.sql, str(clause.place), verdict.pushdown.value, verdict.reason)
+        for clause, verdict in verdicts.items()
+    ]
+    if native := joint.native_filter:
+        reason = "it is in the database's own dialect, and is sent as written"
+        filters.insert(0, ExplainedFilter(native.sql.strip(), str(native.place), Pushdown.EXACT.value, reason))
+    total = sum(not is_hidden(field) for field in planner.schema)
+    keys = tuple(f"{origin.source}.{origin.column}" for origin in suppliers)
+    return ExplainedScan(
+        joint.label, scan.plan.request.columns, scan.plan.limit, scan.plan.text, tuple(filters), total, keys
+    )
+
+
+def _unplanned(compiled: Compiled, name: str) -> ExplainedScan:
+    source = compiled.joints[name].source
+    assert source is not None
+    reason = "what can be pushed depends on the types of the table's columns, which are not known"
+    filters = (ExplainedFilter(c.sql, str(c.place), Pushdown.RESIDUAL.value, reason) for c in source.clauses)
+    return ExplainedScan(source.joint.label, tuple(slot.name for slot in source.base), None, None, tuple(filters))
+
+
+@contextmanager
+def reading(session: Session, name: str, rows: int | None, pushdown: bool) -> Iterator[pa.RecordBatchReader]:
+    """The rows of one joint, or the first `rows` of them. An incremental source is read whole."""
+    names = session.named([name])
+    if len(names) != 1:
+        session.diagnostics.raise_errors()
+        raise ProjectError(Code.USAGE, f"'{name}' stands for several joints.", f"Name one of: {', '.join(names)}.")
+    compiled = session.compile_to_read(names)
+    plan = make_plan(session, compiled, {names[0]: Demand(limit=rows)}, pushdown)
+    with located(compiled.joints[names[0]].joint.place), Execution(session, plan) as execution:
+        limit = "" if rows is None else f" LIMIT {rows}"
+        yield execution.stream(names[0], f"SELECT * FROM {execution.table(names[0])}{limit}")

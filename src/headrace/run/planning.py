@@ -1,0 +1,78 @@
+"""The plan for a set of targets that share their sources: what each is asked, and who waits for whose keys."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from headrace.contract import Source
+from headrace.errors import located
+from headrace.plan.compile import Compiled
+from headrace.plan.demand import Demand
+from headrace.plan.order import Size, key_suppliers
+from headrace.plan.pushdown import Pushed, push_down
+from headrace.plan.scans import ScanPlanner
+from headrace.plan.spooling import stored_joints
+from headrace.run.session import Session
+from headrace.sql.slots import Origin
+
+
+@dataclass(frozen=True)
+class Plan:
+    compiled: Compiled
+    pushed: Pushed | None
+    planners: Mapping[str, ScanPlanner]
+    suppliers: Mapping[str, list[Origin]]
+    stored: set[str]
+
+
+def make_plan(session: Session, compiled: Compiled, targets: Mapping[str, Demand], pushdown: bool = True) -> Plan:
+    pushed = push_down(compiled, targets) if pushdown else None
+    sources = session.storage.sources
+    planners = {
+        name: ScanPlanner(source, compiled.schemas[name], sources[name].plan, session.binder, pushed)
+        for name in compiled.graph.ancestry(targets)
+        if (source := compiled.joints[name].source) and name not in session.obstacles
+    }
+    wanted = {
+        name: origins
+        for name, planner in planners.items()
+        if sources[name].takes_join_keys and (origins := [o for o in planner.key_origins() if o.source in planners])
+    }
+    involved = dict.fromkeys([*wanted, *(origin.source for origins in wanted.values() for origin in origins)])
+    suppliers = key_suppliers(wanted, {name: _size(sources[name], planners[name]) for name in involved})
+    stored = stored_joints(compiled, targets) | {origin.source for found in suppliers.values() for origin in found}
+    return Plan(compiled, pushed, planners, suppliers, stored)
+
+
+def _size(source: Source, planner: ScanPlanner) -> Size:
+    with located(planner.source.joint.place):
+        plan = planner.plan().plan
+        filtered = source.estimate(plan)
+        total = source.estimate(source.plan(replace(plan.request, filters=()))) if plan.request.filters else filtered
+    limit = planner.source.joint.selection.limit
+    return Size(min(filtered, limit) if limit and filtered is not None else limit or filtered, total)
+
+
+def independent_groups(session: Session, targets: list[str]) -> list[list[str]]:
+    """Targets that share a joint run together. So does a sink with whatever reads its table, which is read first."""
+    locations = session.storage.locations
+    leaders: dict[str, str] = {}
+
+    def leader(name: str) -> str:
+        while leaders.setdefault(name, name) != name:
+            leaders[name] = name = leaders[leaders[name]]
+        return name
+
+    needed = session.graph.ancestry(targets)
+    writers = [name for name in targets if name not in session.storage.sources and name in locations]
+    for name in needed:
+        overwriters = (
+            [sink for sink in writers if locations[sink] == locations[name]] if name in session.storage.sources else []
+        )
+        for other in (*session.graph.upstream[name], *overwriters):
+            leaders[leader(other)] = leader(name)
+    groups: dict[str, list[str]] = {}
+    for name in targets:
+        groups.setdefault(leader(name), []).append(name)
+    return list(groups.values())

@@ -1,0 +1,118 @@
+"""One command's view of a project: its joints linked, connected and compiled, under one clock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Self
+
+import pyarrow as pa
+
+from headrace.engines.duckdb.binder import DuckDBBinder
+from headrace.engines.duckdb.engine import DuckDBEngine, check_memory_limit
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, suggest, warning
+from headrace.plan.compile import Compiled, compile_joints
+from headrace.plan.graph import link
+from headrace.run.control import Control
+from headrace.run.storage import choose_engine, connect_storage
+from headrace.spec.model import Pipeline, SinkJoint
+from headrace.sql.quoting import fold
+
+
+class Session:
+    def __init__(
+        self, pipeline: Pipeline, control: Control, engine: str | None = None, memory_limit: str | None = None
+    ) -> None:
+        self.pipeline = pipeline
+        self.control = control
+        self.now = datetime.now(UTC)
+        self.diagnostics = Diagnostics(pipeline.diagnostics)
+        self.graph = link(pipeline)
+        self.diagnostics += self.graph.diagnostics
+        chosen = choose_engine(pipeline, engine, self.diagnostics)
+        self.memory_limit = check_memory_limit(memory_limit or chosen.options.get("memory_limit"))
+        self.storage = connect_storage(pipeline, chosen, self.diagnostics)
+        self.binder = DuckDBBinder(self.now)
+        self.obstacles: dict[str, tuple[Diagnostic, ...]] = {}
+        """Why a source cannot be read, as of the last `compile`."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.binder.close()
+
+    def engine(self) -> DuckDBEngine:
+        return DuckDBEngine(self.now, self.memory_limit)
+
+    def compile(self, targets: Iterable[str], *, sample: bool, ahead: Iterable[str] = ()) -> Compiled:
+        """Compile `targets` and all that they read. Sources in `ahead` are not looked at, as they may not exist yet."""
+        names = self.graph.ancestry(targets)
+        schemas: dict[str, pa.Schema] = {}
+        for name in (name for name in names if name in self.storage.sources and name not in ahead):
+            self.control.check()
+            self.obstacles.pop(name, None)
+            place = self.pipeline.joints[name].place
+            with self.diagnostics.collect(place):
+                try:
+                    schemas[name] = self.storage.sources[name].schema(sample=sample)
+                except RunError as error:
+                    self.obstacles[name] = tuple(found.at(place) for found in error.diagnostics)
+        compiled = compile_joints(self.pipeline, self.graph, names, schemas, self.binder)
+        for name, joint in compiled.joints.items():
+            if joint.obstacles:
+                self.obstacles[name] = tuple(found.as_error() for found in joint.obstacles)
+        self.diagnostics += (found for found in compiled.diagnostics if found not in self.diagnostics)
+        return compiled
+
+    def warn_of_obstacles(self) -> None:
+        for name, obstacles in self.obstacles.items():
+            for found in (found for found in obstacles if found.as_warning() not in self.diagnostics):
+                message = f"The types of '{self.pipeline.joints[name].label}' are unknown: {found.message}"
+                self.diagnostics.append(warning(Code.UNKNOWN_TYPES, message, found.hint, found.place))
+
+    def obstacles_to(self, targets: Iterable[str]) -> list[Diagnostic]:
+        return [found for name in self.graph.ancestry(targets) for found in self.obstacles.get(name, ())]
+
+    def compile_to_read(self, targets: Sequence[str]) -> Compiled:
+        """For a command that reads every target or none."""
+        compiled = self.compile(targets, sample=False)
+        self.diagnostics.raise_errors()
+        if obstacles := self.obstacles_to(targets):
+            raise RunError.of([*self.warnings(), *obstacles])
+        return compiled
+
+    def warnings(self) -> list[Diagnostic]:
+        """Those that are not about to be repeated as errors."""
+        errors = {found for obstacles in self.obstacles.values() for found in obstacles}
+        return [found for found in self.diagnostics if found.as_error() not in errors]
+
+    def named(self, names: Sequence[str]) -> list[str]:
+        """The joints that NAME arguments stand for."""
+        pipeline = self.pipeline
+        known = {name: (name,) for name in pipeline.joints} | dict(pipeline.groups)
+        found: list[str] = []
+        for name in names:
+            matches = known.get(name) or next((to for key, to in known.items() if fold(key) == fold(name)), None)
+            if matches is None and name not in pipeline.broken:
+                message = f"There is no joint, dataflow or stage '{name}'."
+                raise ProjectError.of([*self.diagnostics, Diagnostic(Code.UNKNOWN_NAME, message, suggest(name, known))])
+            found += matches or ()
+        return list(dict.fromkeys(found))
+
+    def sinks(self, names: Sequence[str]) -> list[str]:
+        """The sinks that NAME arguments lead to; without arguments, all."""
+        joints = self.pipeline.joints
+        chosen = self.named(names) if names else list(joints)
+        reached = {*chosen, *self.graph.descendants(name for name in chosen if not isinstance(joints[name], SinkJoint))}
+        return [name for name, joint in joints.items() if name in reached and isinstance(joint, SinkJoint)]
+
+    def ends(self, names: Sequence[str]) -> list[str]:
+        """What a run of NAME arguments would deliver: its sinks, and the joints that lead to none."""
+        sinks = self.sinks(names)
+        served = set(self.graph.ancestry(sinks))
+        if names:
+            return sinks + [name for name in self.named(names) if name not in served]
+        read = {other for upstream in self.graph.upstream.values() for other in upstream}
+        loose = (name for name in self.graph.upstream if name not in read)
+        return sinks + [name for name in loose if served.isdisjoint(self.graph.ancestry([name]))]

@@ -1,0 +1,181 @@
+"""Reads project files: text, and YAML 1.2 or JSON as plain values that remember their lines."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from headrace.errors import Code, Place, ProjectError
+
+MAX_BYTES = 8_000_000
+MAX_VALUES = 1_000_000
+MAX_DEPTH = 50
+
+_CORE = "tag:yaml.org,2002:"
+
+
+class Entries(dict[str, Any]):
+    """A mapping. `places` has the line on which each value starts; `spellings` has scalars as they were written."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__()
+        self.place = place
+        self.places: dict[str, Place] = {}
+        self.spellings: dict[str, str] = {}
+
+    def where(self, key: str) -> Place:
+        return self.places.get(key, self.place)
+
+    def put(self, key: str, value: object, place: Place, spelling: str | None = None) -> None:
+        self[key] = value
+        self.places[key] = place
+        if spelling is not None:
+            self.spellings[key] = spelling
+
+    def keep_spelling(self, *keys: str) -> None:
+        """Take numbers and booleans under `keys` as the text that was written: the table `2025`, the password `007`."""
+        for key in keys:
+            if self.get(key) is not None and key in self.spellings:
+                self[key] = self.spellings[key]
+
+
+class Items(list[Any]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: list[Place] = []
+        self.spellings: list[str | None] = []
+
+
+def read_text(path: Path, place: Place) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        hint = "Check that it exists and that you may read it."
+        raise ProjectError(Code.NO_PROJECT, f"The file cannot be read: {error.strerror}.", hint, place) from error
+    if len(data) > MAX_BYTES:
+        raise _over_limit(f"is larger than {MAX_BYTES:,} bytes", place)
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start)
+        raise ProjectError(Code.BAD_SYNTAX, "The file is not UTF-8.", "Save it as UTF-8.", place.down(line)) from error
+    if "\0" in text:
+        raise ProjectError(Code.BAD_SYNTAX, "The file holds a NUL character.", "Save it as UTF-8 text.", place)
+    return re.sub("\r\n?", "\n", text)
+
+
+def read_mapping(path: Path, place: Place) -> Entries:
+    return as_mapping(parse_yaml(read_text(path, place), place), "The file", place)
+
+
+def as_mapping(value: object, what: str, place: Place) -> Entries:
+    if value is None:
+        return Entries(place)
+    if not isinstance(value, Entries):
+        raise ProjectError(Code.BAD_SETTING, f"{what} must be a mapping.", "Write it as 'key: value' lines.", place)
+    return value
+
+
+def parse_yaml(text: str, place: Place) -> Any:
+    """`place` is that of the text's first line."""
+    loader = YAML(typ="safe", pure=True)
+    loader.max_depth = MAX_DEPTH
+    try:
+        root = loader.compose(text)
+    except (YAMLError, ValueError, AssertionError, OverflowError) as error:
+        if "maximum depth" in str(error):
+            raise _over_limit(f"nests deeper than {MAX_DEPTH} levels", place) from None
+        # The library's own message quotes the line, which may hold a password.
+        mark, problem = None, "it has a character out of place"
+        if isinstance(error, MarkedYAMLError):
+            mark, problem = error.problem_mark or error.context_mark, error.problem
+        hint = "Check the indentation, and put a value in quotes if it holds ': ' or ' #' or starts with a symbol."
+        where = place.down(mark.line if mark else 0)
+        raise ProjectError(Code.BAD_SYNTAX, f"This is not valid YAML: {problem}.", hint, where) from None
+    return None if root is None else _Builder(place).value(root, 0)
+
+
+class _Builder:
+    def __init__(self, origin: Place) -> None:
+        self.origin = origin
+        self.values = 0
+        self.characters = 0
+
+    def place(self, node: Node) -> Place:
+        is_block = isinstance(node, ScalarNode) and node.style in ("|", ">")
+        return self.origin.down(node.start_mark.line + is_block)
+
+    def value(self, node: Node, depth: int) -> Any:
+        self.values += 1
+        self.characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if self.values > MAX_VALUES or self.characters > 4 * MAX_BYTES:
+            raise _over_limit(f"has more than {MAX_VALUES:,} values, with its aliases expanded", self.origin)
+        if depth > MAX_DEPTH:
+            raise _over_limit(f"nests deeper than {MAX_DEPTH} levels", self.place(node))
+        if not str(node.tag).startswith(_CORE) or "python/" in str(node.tag):
+            hint = "Put the value in quotes."
+            raise ProjectError(Code.BAD_SYNTAX, "A value starts with '!', as a YAML tag does.", hint, self.place(node))
+        if isinstance(node, MappingNode):
+            return self._mapping(node, depth)
+        if isinstance(node, SequenceNode):
+            items = Items()
+            for child in node.value:
+                items.append(self.value(child, depth + 1))
+                items.places.append(self.place(child))
+                items.spellings.append(_spelling(child))
+            return items
+        return _scalar(node)
+
+    def _mapping(self, node: MappingNode, depth: int) -> Entries:
+        entries, merged = Entries(self.place(node)), []
+        for key, child in node.value:
+            name, value = _spelling(key), self.value(child, depth + 1)
+            if str(key.tag) == f"{_CORE}merge":
+                merged += value if isinstance(value, Items) else [value]
+            elif name is None:
+                raise ProjectError(Code.BAD_SYNTAX, "A key must be text.", "Put it in quotes.", self.place(key))
+            elif name in entries:
+                raise ProjectError(
+                    Code.DUPLICATE_NAME, f"The key '{name}' is there twice.", "Keep one.", self.place(key)
+                )
+            else:
+                place = self.place(child if isinstance(child, ScalarNode) and child.value else key)
+                entries.put(name, value, place, _spelling(child))
+        for base in (as_mapping(value, "What '<<' merges", entries.place) for value in merged):
+            for name in (name for name in base if name not in entries):
+                entries.put(name, base[name], base.where(name), base.spellings.get(name))
+        return entries
+
+
+def _spelling(node: Node) -> str | None:
+    if not isinstance(node, ScalarNode):
+        return None
+    # JSON writes an emoji as two escapes, which YAML leaves unpaired.
+    return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _scalar(node: Node) -> object:
+    text, kind = _spelling(node) or "", str(node.tag).removeprefix(_CORE)
+    if kind == "null":
+        return None
+    if kind == "bool":
+        return text.lower() == "true"
+    if kind == "int" and re.fullmatch(r"[-+]?\d[\d_]{0,99}", text):
+        return int(text.replace("_", ""))
+    if kind == "float" and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text):
+        return float(text)
+    return text
+
+
+def _over_limit(problem: str, place: Place) -> ProjectError:
+    return ProjectError(
+        Code.OVER_LIMIT, f"The file {problem}, which is Headrace's limit.", "Split or simplify it.", place
+    )

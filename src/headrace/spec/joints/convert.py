@@ -1,0 +1,83 @@
+"""Writes a source joint in either of its forms."""
+
+import json
+from io import StringIO
+from typing import Any, Literal
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import LiteralScalarString
+
+from headrace.errors import NOWHERE, ProjectError
+from headrace.spec.documents import parse_yaml
+from headrace.spec.model import SourceJoint
+from headrace.sql.quoting import direction, tidy_name
+from headrace.sql.selection import SELF, Item, Selection, Star
+
+_BODY_KEYS = ("sql", "columns", "filter", "limit")
+
+
+def convert(joint: SourceJoint, form: Literal["sql", "yaml"]) -> str:
+    keys: dict[str, Any] = {"name": joint.name, "type": "source"}
+    keys |= json.loads(json.dumps({key: value for key, value in joint.settings.items() if key not in _BODY_KEYS}))
+    if joint.table.table:
+        keys["table"] = joint.table.table
+    selection = joint.selection
+    if form == "sql":
+        return "".join(f"-- rivet:{key}: {_one_line(value)}\n" for key, value in keys.items()) + _select(selection)
+    if selection.distinct or selection.order or selection.alias or selection.table != (SELF,):
+        keys["sql"] = LiteralScalarString(_select(selection))
+    else:
+        if [_item(item) for item in selection.items] != ["*"]:
+            keys["columns"] = [_column(item) for item in selection.items]
+        keys |= {key: value for key, value in (("filter", _filter(selection)), ("limit", selection.limit)) if value}
+    writer, text = YAML(), StringIO()
+    writer.indent(mapping=2, sequence=4, offset=2)
+    writer.width = 2**30
+    writer.dump(keys, text)
+    return text.getvalue()
+
+
+def _one_line(value: object) -> str:
+    if isinstance(value, str) and value.isprintable():
+        try:
+            if parse_yaml(f"value: {value}", NOWHERE) == {"value": value}:
+                return value
+        except ProjectError:
+            pass
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _select(selection: Selection) -> str:
+    table = ".".join(map(tidy_name, selection.table)) + (f" AS {tidy_name(selection.alias)}" if selection.alias else "")
+    keys = (f"{key.expression.text}{direction(key.descending, key.nulls_first)}" for key in selection.order)
+    clauses = {
+        "SELECT DISTINCT" if selection.distinct else "SELECT": ", ".join(map(_item, selection.items)),
+        "FROM": table,
+        "WHERE": _filter(selection),
+        "ORDER BY": ", ".join(keys),
+        "LIMIT": selection.limit,
+    }
+    return "".join(f"{word} {body}\n" for word, body in clauses.items() if body)
+
+
+def _filter(selection: Selection) -> str:
+    return " AND ".join(conjunct.expression.text for conjunct in selection.filter)
+
+
+def _is_plain(item: Item) -> bool:
+    return item.expression.name is not None and item.expression.name.parts == (item.name,)
+
+
+def _item(item: Item | Star) -> str:
+    if isinstance(item, Item):
+        return item.expression.text if _is_plain(item) else f"{item.expression.text} AS {tidy_name(item.name)}"
+    modifiers = {
+        "EXCLUDE": [tidy_name(name) for name in item.exclude],
+        "REPLACE": [f"{expression.text} AS {tidy_name(name)}" for name, expression in item.replace.items()],
+        "RENAME": [f"{tidy_name(old)} AS {tidy_name(new)}" for old, new in item.rename.items()],
+    }
+    return "*" + "".join(f" {word} ({', '.join(parts)})" for word, parts in modifiers.items() if parts)
+
+
+def _column(item: Item | Star) -> str | dict[str, str]:
+    return {item.name: item.expression.text} if isinstance(item, Item) and not _is_plain(item) else _item(item)

@@ -1,0 +1,44 @@
+"""Reads the keys of a joint from its file: YAML, or SQL under `-- rivet:key: value` lines."""
+
+import re
+from pathlib import Path
+
+from headrace.errors import Code, Diagnostics, Place, ProjectError
+from headrace.spec.documents import Entries, parse_yaml, read_mapping, read_text
+
+SUFFIXES = (".yaml", ".yml", ".sql")
+
+_HEADER = re.compile(r"\s*--\s*(?:rivet|headrace)\s*:\s*(?P<key>[^:\s]*)\s*(?P<colon>:?)(?P<value>.*)", re.IGNORECASE)
+_FREE_TEXT = ("description",)
+
+
+def read_joint_file(path: Path, place: Place) -> Entries:
+    if path.suffix.lower() != ".sql":
+        return read_mapping(path, place)
+    entries = Entries(place)
+    problems = Diagnostics()
+    lines = read_text(path, place).split("\n")
+    for number, line in enumerate(lines):
+        if header := _HEADER.match(line):
+            lines[number] = ""
+            with problems.collect():
+                _add_header(entries, header, place.down(number))
+    problems.raise_errors()
+    body = "\n".join(lines)
+    if re.sub(r"--.*|(?s:/\*.*?\*/)", "", body).strip():
+        if "sql" in entries:
+            message = "The file has a 'sql' header as well as SQL."
+            raise ProjectError(Code.DUPLICATE_NAME, message, "Remove the header.", entries.where("sql"))
+        entries.put("sql", body.lstrip("\n"), place.down(len(body) - len(body.lstrip("\n"))))
+    return entries
+
+
+def _add_header(entries: Entries, header: re.Match[str], place: Place) -> None:
+    key, text = header["key"], header["value"].strip()
+    if not (key and header["colon"]):
+        raise ProjectError(Code.BAD_SYNTAX, "This header has no value.", "Write it as -- rivet:key: value", place)
+    if key in entries:
+        raise ProjectError(Code.DUPLICATE_NAME, f"The header '{key}' is there twice.", "Keep one.", place)
+    is_free = key in _FREE_TEXT and not text.startswith(('"', "'"))
+    parsed = Entries(place) if is_free else parse_yaml(f"value: {text}", place)
+    entries.put(key, parsed.get("value", text), place, parsed.spellings.get("value"))

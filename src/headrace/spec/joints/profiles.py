@@ -1,0 +1,135 @@
+"""profiles.yaml: the catalogs and engines of one profile."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from headrace.contract import Options, parse_options
+from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
+from headrace.secrets import SECRET_KEYS, remember
+from headrace.spec.documents import Entries, Items, as_mapping, read_mapping
+from headrace.spec.model import Catalog, Engine
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+@dataclass(frozen=True)
+class Profile:
+    catalogs: dict[str, Catalog] = field(default_factory=dict)
+    engines: tuple[Engine, ...] = (Engine(),)
+    broken: frozenset[str] = frozenset()
+
+
+class ProfileKeys(Options, frozen=True, kw_only=True):
+    catalogs: dict[str, Any] | list[Any] = {}  # noqa: RUF012
+    engines: list[Any] = []  # noqa: RUF012
+    default_engine: str | None = None
+
+
+class EngineKeys(Options, frozen=True, kw_only=True):
+    name: str
+    type: str
+    catalogs: tuple[str, ...] | None = None
+
+
+def load_profile(path: Path, place: Place, name: str | None, problems: Diagnostics) -> Profile:
+    profiles = read_mapping(path, place)
+    name = name or (next(iter(profiles)) if len(profiles) == 1 and "catalogs" not in profiles else "default")
+    if name not in profiles:
+        hint = f"{suggest(name, profiles)} Each top-level key is a profile; pick one with --profile."
+        raise ProjectError(Code.UNKNOWN_NAME, f"There is no profile '{name}'.", hint, place)
+    entries = as_mapping(profiles[name], f"The profile '{name}'", profiles.where(name))
+    with problems.collect():
+        parse_options(ProfileKeys, entries, "a profile", entries.where)
+
+    catalogs: dict[str, Catalog] = {}
+    broken = set()
+    for catalog_name, value, where in _declared_catalogs(entries.get("catalogs"), problems):
+        with problems.collect(where):
+            if catalog_name in catalogs:
+                raise ProjectError(Code.DUPLICATE_NAME, f"The catalog '{catalog_name}' is there twice.", "Keep one.")
+            catalogs[catalog_name] = _catalog(catalog_name, as_mapping(value, f"The catalog '{catalog_name}'", where))
+        if catalog_name not in catalogs:
+            broken.add(catalog_name)
+    engines: tuple[Engine, ...] = (Engine(),)
+    with problems.collect():
+        engines = _engines(entries, {*catalogs, *broken})
+    return Profile(catalogs, engines, frozenset(broken))
+
+
+def _declared_catalogs(declared: object, problems: Diagnostics) -> list[tuple[str, object, Place]]:
+    if isinstance(declared, Entries):
+        return [(name, value, declared.where(name)) for name, value in declared.items()]
+    found: list[tuple[str, object, Place]] = []
+    for value, place in zip(declared, declared.places, strict=True) if isinstance(declared, Items) else ():
+        if isinstance(value, Entries) and value.spellings.get("name"):
+            del value["name"]
+            found.append((value.spellings["name"], value, place))
+        else:
+            problems.error(Code.BAD_SETTING, "A catalog in a list needs a name.", "Add 'name'.", place)
+    return found
+
+
+def _catalog(name: str, entries: Entries) -> Catalog:
+    unset = Diagnostics()
+    options = _flattened(entries, ("type",), unset)
+    kind = _expand(entries.get("type"), entries.where("type"), unset)
+    if not isinstance(kind, str):
+        raise ProjectError(Code.BAD_SETTING, f"The catalog '{name}' has no type.", "Add 'type', such as filesystem.")
+    return Catalog(name, kind, options, entries.place, tuple(unset))
+
+
+def _flattened(entries: Entries, own_keys: tuple[str, ...], unset: Diagnostics) -> Entries:
+    """Options may stand beside `type` or under `options`."""
+    options = Entries(entries.place)
+    for layer in (entries, as_mapping(entries.get("options"), "'options'", entries.where("options"))):
+        layer.keep_spelling("path", "database", "schema", "user", *SECRET_KEYS)
+        for key, value in layer.items():
+            if layer is entries and key in (*own_keys, "options"):
+                continue
+            if key in options:
+                raise ProjectError(Code.DUPLICATE_NAME, f"'{key}' is set twice.", "Keep one.", layer.where(key))
+            options.put(key, _expand(value, layer.where(key), unset), layer.where(key))
+            if key in SECRET_KEYS and isinstance(options[key], str):
+                remember(options[key])
+    return options
+
+
+def _expand(value: object, place: Place, unset: Diagnostics) -> object:
+    def variable(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if default is None and name not in os.environ:
+            hint = f"Set it, or give a default: ${{{name}:-value}}."
+            unset.error(Code.MISSING_VARIABLE, f"The environment variable {name} is not set.", hint, place)
+        return os.environ.get(name) or default or ""
+
+    if isinstance(value, Entries):
+        return {key: _expand(inner, value.where(key), unset) for key, inner in value.items()}
+    if isinstance(value, Items):
+        return [_expand(inner, place, unset) for inner in value]
+    return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
+
+
+def _engines(profile: Entries, catalogs: set[str]) -> tuple[Engine, ...]:
+    problems = Diagnostics()
+    engines = []
+    declared = profile.get("engines")
+    for value, place in zip(declared, declared.places, strict=True) if isinstance(declared, Items) else ():
+        with problems.collect():
+            entries = as_mapping(value, "An engine", place)
+            own = {key: entries[key] for key in ("name", "type", "catalogs") if key in entries}
+            keys = parse_options(EngineKeys, own, "an engine", entries.where)
+            for name in (name for name in keys.catalogs or () if name not in catalogs):
+                problems.error(Code.UNKNOWN_NAME, f"There is no catalog '{name}'.", suggest(name, catalogs), place)
+            engines.append(
+                Engine(keys.name, keys.type, _flattened(entries, tuple(own), problems), keys.catalogs, place)
+            )
+    problems.raise_errors()
+    engines = engines or [Engine()]
+    default = profile.spellings.get("default_engine") or engines[0].name
+    if default not in (names := [engine.name for engine in engines]):
+        place = profile.where("default_engine")
+        raise ProjectError(Code.UNKNOWN_NAME, f"There is no engine '{default}'.", suggest(default, names), place)
+    return tuple(sorted(engines, key=lambda engine: engine.name != default))

@@ -1,0 +1,91 @@
+"""Finds the slot that a name means, by DuckDB's rules. In doubt a name means no slot for sure, and may use several."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from headrace.sql.expression import Name
+from headrace.sql.quoting import fold
+from headrace.sql.slots import Slot
+
+Named = tuple[str, Slot]
+
+
+class CannotSee(Exception):
+    """The query does something that the planner does not model. The message completes "the joint uses ..."."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """One entry of FROM."""
+
+    name: str
+    columns: tuple[Named, ...]
+    is_open: bool = False
+    """It has further columns, whose names are not known."""
+
+
+@dataclass(frozen=True)
+class Meaning:
+    uses: tuple[Slot, ...]
+    slot: Slot | None = None
+    """Set when the name surely means this slot or a field of it."""
+    fields: tuple[str, ...] = ()
+
+    @classmethod
+    def surely(cls, slot: Slot, fields: tuple[str, ...]) -> Meaning:
+        return cls((slot,), slot, fields)
+
+
+@dataclass(frozen=True)
+class Scope:
+    bindings: tuple[Binding, ...] = ()
+    star: tuple[Named, ...] = ()
+    """What `*` gives and bare names can mean: a column of USING is there once."""
+    parent: Scope | None = None
+    aliases: dict[str, Slot] = field(default_factory=dict)
+    aliases_compete: bool = False
+    """In HAVING, QUALIFY and ORDER BY, an alias may win over a column. Elsewhere the column does."""
+
+    @property
+    def is_open(self) -> bool:
+        return any(binding.is_open for binding in self.bindings)
+
+    def with_aliases(self, outputs: list[Named], compete: bool = False) -> Scope:
+        aliases: dict[str, Slot] = {}
+        for name, slot in outputs:
+            earlier = aliases.setdefault(fold(name), slot)
+            if earlier is not slot:
+                aliases[fold(name)] = Slot.made_from(name, (earlier, slot))
+        return replace(self, aliases=aliases, aliases_compete=compete)
+
+    def slot(self, name: Name) -> Slot | None:
+        meaning = self.resolve(name.parts)
+        return None if meaning.fields else meaning.slot
+
+    def resolve(self, parts: tuple[str, ...]) -> Meaning:
+        first = fold(parts[0])
+        tables = [binding for binding in self.bindings if fold(binding.name) == first]
+        if len(parts) > 1 and (qualified := [slot for table in tables for slot in named(table.columns, parts[1])]):
+            return Meaning.surely(qualified[0], parts[2:]) if len(qualified) == 1 else Meaning(tuple(qualified))
+        columns = named(self.star, first)
+        alias = self.aliases.get(first)
+        if columns:
+            rivals = {*columns, alias} if alias and self.aliases_compete else set(columns)
+            return Meaning.surely(columns[0], parts[1:]) if len(rivals) == 1 else Meaning(tuple(rivals))
+        outer = self.parent.resolve(parts) if self.parent else Meaning(())
+        if alias and not (self.is_open or tables or outer.slot):
+            return Meaning.surely(alias, parts[1:])
+        if outer.slot and not (self.is_open or alias or (tables and len(parts) == 1)):
+            return outer
+        # A whole row, a column of an open binding, or a name that DuckDB made up.
+        local = [] if self.is_open and not tables and len(parts) == 1 else self._all_slots(tables)
+        return Meaning((*local, *outer.uses, *filter(None, [alias])))
+
+    def _all_slots(self, tables: list[Binding]) -> list[Slot]:
+        return [slot for binding in tables or self.bindings for _, slot in binding.columns]
+
+
+def named(columns: tuple[Named, ...] | list[Named], name: str) -> list[Slot]:
+    key = fold(name)
+    return [slot for candidate, slot in columns if fold(candidate) == key]

@@ -1,0 +1,218 @@
+"""Parses DuckDB SQL into a sqlglot tree whose nodes remember the text that they came from.
+
+SQL is never generated from a tree: sqlglot keeps syntax, not always meaning. Whatever runs is cut from the user's text.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any, ClassVar
+
+from sqlglot import TokenType, exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.parsers.duckdb import DuckDBParser
+from sqlglot.tokenizer_core import Token
+
+from headrace.errors import Code, ProjectError
+from headrace.sql.quoting import fold
+
+MAX_NESTING = 200
+MAX_LENGTH = 4_000_000
+
+# sqlglot spends about thirty Python frames on each level of parentheses.
+sys.setrecursionlimit(max(sys.getrecursionlimit(), 50 * MAX_NESTING))
+
+# It logs a warning for each statement that it does not know; those get a diagnostic here.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+_DIALECT = DuckDB()
+_OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE)
+_CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END)
+
+
+def _with_span(method: Callable[..., exp.Expr | None]) -> Any:
+    def parse(parser: DuckDBParser, *args: object, **kwargs: object) -> exp.Expr | None:
+        first = parser._curr
+        node = method(parser, *args, **kwargs)
+        if node is not None and first:
+            node.meta["span"] = (first.start, parser._prev.end + 1)
+        return node
+
+    return parse
+
+
+class _Parser(DuckDBParser):
+    # Without these two, sqlglot rewrites calls into its own forms, and reads the JSON arrow in a call as a lambda.
+    FUNCTIONS: ClassVar[dict[str, Any]] = {}
+    LAMBDAS: ClassVar[dict[TokenType, Any]] = {TokenType.FARROW: DuckDBParser.LAMBDAS[TokenType.FARROW]}
+
+    _parse_bitwise = _with_span(DuckDBParser._parse_bitwise)
+    _parse_equality = _with_span(DuckDBParser._parse_equality)
+    _parse_disjunction = _with_span(DuckDBParser._parse_disjunction)
+    _parse_select = _with_span(DuckDBParser._parse_select)
+
+
+class Unparsable(Exception):
+    def __init__(self, problem: str, line: int = 1) -> None:
+        super().__init__(problem)
+        self.lines_down = line - 1
+
+
+class Syntax:
+    """One text and its tokens. Raises Unparsable, or ProjectError past a stated limit."""
+
+    def __init__(self, sql: str) -> None:
+        if len(sql) > MAX_LENGTH:
+            raise _over_limit(f"is longer than {MAX_LENGTH:,} characters")
+        self.sql = sql
+        self._statement: exp.Expr | None = None
+        try:
+            self.tokens: list[Token] = _DIALECT.tokenize(sql)
+        except TokenError as error:
+            raise Unparsable("a quote or a comment is never closed") from error
+        self._starts = [token.start for token in self.tokens]
+        depth = 0
+        for token in self.tokens:
+            token.comments = []
+            depth += (token.token_type in _OPENING) - (token.token_type in _CLOSING)
+            if depth > MAX_NESTING:
+                raise _over_limit(f"nests deeper than {MAX_NESTING} levels")
+
+    def statement(self) -> exp.Expr:
+        """The text as one statement, with or without a closing `;`."""
+        if self._statement is None:
+            self._statement = self._parse(self._without_closing(), DuckDBParser._parse_statement)
+        return self._statement
+
+    def expression(self) -> exp.Expr:
+        """The text as one expression with no alias."""
+        return self._parse(self.tokens, _Parser._parse_disjunction)
+
+    def select_item(self) -> exp.Expr:
+        return self._parse(self.tokens, DuckDBParser._parse_expression)
+
+    def body(self) -> str:
+        """The text up to its last token, so that it can stand in parentheses. Lines keep their numbers."""
+        tokens = self._without_closing()
+        return self.sql[: tokens[-1].end + 1] if tokens else ""
+
+    def _without_closing(self) -> list[Token]:
+        tokens = list(self.tokens)
+        while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
+            tokens.pop()
+        return tokens
+
+    def _parse(self, tokens: list[Token], method: Callable[[Any], exp.Expr | None]) -> exp.Expr:
+        if not tokens:
+            raise Unparsable("it is empty")
+        for token in tokens:
+            if token.token_type == TokenType.SEMICOLON:
+                raise Unparsable("it holds a ';'", token.line)
+        try:
+            [tree] = _Parser(dialect=_DIALECT)._parse(method, tokens, self.sql)
+        except ParseError as error:
+            detail = error.errors[0] if error.errors else {}
+            raise Unparsable(f"it goes wrong at '{detail.get('highlight', '')}'", detail.get("line", 1)) from error
+        except RecursionError:
+            raise _over_limit(f"nests deeper than {MAX_NESTING} levels") from None
+        except (AttributeError, IndexError, TypeError, ValueError, AssertionError) as error:
+            raise Unparsable("it is malformed") from error
+        if tree is None:
+            raise Unparsable("it is empty")
+        return tree
+
+    def tokens_between(self, start: int, end: int) -> list[Token]:
+        return self.tokens[bisect_left(self._starts, start) : bisect_left(self._starts, end)]
+
+    def cut(self, start: int, end: int) -> str:
+        """The text in a span on one line, without comments."""
+        parts, position = [], start
+        for token in self.tokens_between(start, end):
+            parts += [" " * (token.start > position), self.sql[token.start : token.end + 1]]
+            position = token.end + 1
+        return "".join(parts) + " " * (position < end)
+
+    def text(self, node: exp.Expr) -> str | None:
+        found = span(node)
+        return self.cut(*found) if found else None
+
+    def lines_down(self, node: exp.Expr) -> int:
+        """How many lines below the text's first one `node` starts."""
+        found = span(node)
+        return self.tokens[bisect_left(self._starts, found[0])].line - 1 if found else 0
+
+    def words(self) -> set[str]:
+        """Every token, and every word inside a quoted one."""
+        texts = {fold(token.text) for token in self.tokens}
+        return texts.union(*(re.findall(r"\w+", text) for text in texts))
+
+    def calls(self) -> set[str]:
+        """Each word before an opening parenthesis, and each pair of words, such as `distinct on`."""
+        found = set()
+        for token, following in pairwise(self.tokens):
+            if token.token_type != TokenType.STRING:
+                found.add(fold(f"{token.text} {following.text}"))
+                if following.token_type == TokenType.L_PAREN or " " in token.text:
+                    found.add(fold(token.text))
+        return found
+
+    @property
+    def has_collation(self) -> bool:
+        return any(token.token_type == TokenType.COLLATE for token in self.tokens)
+
+    def unexplained_words(self, tree: exp.Expr) -> set[str]:
+        """Words that `tree` does not hold as names. If sqlglot misread one, it is a column all the same."""
+        named = {node.meta.get("start") for node in tree.find_all(exp.Identifier)}
+        start, end = span(tree) or (0, len(self.sql))
+        tokens = self.tokens_between(start, end)
+        applied = (TokenType.L_PAREN, TokenType.STRING)
+        return {
+            fold(token.text)
+            for token, following in zip(tokens, [*tokens[1:], None], strict=True)
+            if token.start not in named
+            and token.token_type not in (TokenType.STRING, TokenType.NUMBER)
+            and not (following and following.token_type in applied)
+        }
+
+
+def span(node: exp.Expr) -> tuple[int, int] | None:
+    found: tuple[int, int] | None = node.meta.get("span")
+    return found
+
+
+def unwrap(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, exp.Paren):
+        node = node.this
+    return node
+
+
+def is_query(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Query | exp.Values)
+
+
+def own_nodes(root: exp.Expr) -> Iterator[exp.Expr]:
+    """The nodes of an expression. A subquery is one node: what is inside it belongs to another scope."""
+    return root.dfs(prune=is_query)
+
+
+def operands(node: exp.Expr, kind: type[exp.Expr]) -> list[exp.Expr]:
+    """The parts of a chain of ANDs or ORs, in order, through parentheses."""
+    found, pending = [], [node]
+    while pending:
+        part = pending.pop()
+        if isinstance(inner := unwrap(part), kind):
+            pending += [inner.expression, inner.this]
+        else:
+            found.append(part)
+    return found
+
+
+def _over_limit(problem: str) -> ProjectError:
+    hint = "Flatten or split it. A long list of values can be a source of its own, to join with."
+    return ProjectError(Code.OVER_LIMIT, f"This SQL {problem}, which is Headrace's limit.", hint)

@@ -1,0 +1,44 @@
+"""The names of the tables that a query reads, whether or not the planner can follow the rest of it."""
+
+from collections.abc import Iterable
+
+from sqlglot import exp
+
+from headrace.sql.expression import call_name
+from headrace.sql.quoting import fold
+from headrace.sql.syntax import Syntax, Unparsable
+
+
+def table_names(syntax: Syntax, known: Iterable[str]) -> dict[str, int]:
+    """Each name, with how many lines down it stands. `known` serves where the query cannot be parsed."""
+    try:
+        tree = syntax.statement()
+    except Unparsable:
+        tree = None
+    if tree is None or isinstance(tree, exp.Command) or _builds_queries(tree):
+        words = syntax.words()
+        return {name: 0 for name in known if fold(name) in words}
+    found: dict[str, int] = {}
+    for table in tree.find_all(exp.Table, bfs=False):
+        if isinstance(table.this, exp.Identifier) and not _is_cte(table):
+            found.setdefault(".".join(part.name for part in table.parts), table.this.meta.get("line", 1) - 1)
+    return found
+
+
+def _builds_queries(tree: exp.Expr) -> bool:
+    return any(call_name(table.this) in ("query", "query_table") for table in tree.find_all(exp.Table))
+
+
+def _is_cte(table: exp.Table) -> bool:
+    """A CTE sees those before it, and itself only when recursive: in `WITH a AS (FROM a)`, the inner a is a joint."""
+    node: exp.Expr = table
+    while not table.db and (parent := node.parent) is not None:
+        visible = []
+        if isinstance(parent, exp.With):
+            visible = parent.expressions if parent.args.get("recursive") else parent.expressions[: node.index]
+        elif (clause := parent.args.get("with_")) and clause is not node:
+            visible = clause.expressions
+        if any(fold(cte.alias) == fold(table.name) for cte in visible):
+            return True
+        node = parent
+    return False

@@ -1,0 +1,90 @@
+"""Each kind of storage, filled and read back without Headrace."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tests.support.postgres import Database
+from tests.support.projects import oracle
+
+
+class ParquetStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder / "lake"
+        self.catalog = {"type": "filesystem", "path": str(self.folder)}
+
+    def put(self, table: str, rows: pa.Table) -> None:
+        """Two files of small row groups, so that statistics have something to skip."""
+        (self.folder / table).mkdir(parents=True, exist_ok=True)
+        half = len(rows) // 2
+        for number, part in enumerate((rows[:half], rows[half:])):
+            pq.write_table(part, self.folder / table / f"{number}.parquet", row_group_size=max(half // 3, 1))
+
+
+class PostgresStore:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.catalog = {"type": "postgres", **database.options}
+
+    def put(self, table: str, rows: pa.Table) -> None:
+        self.database.execute(f'DROP TABLE IF EXISTS "{table}"')
+        self.database.load(table, rows)
+
+
+class DuckDBStore:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "store.duckdb"
+        self.catalog = {"type": "duckdb", "path": str(self.path)}
+
+    def put(self, table: str, rows: pa.Table) -> None:
+        with oracle(filling=rows) as connection:
+            connection.execute(f"ATTACH '{self.path}' AS store")
+            connection.execute(f'CREATE OR REPLACE TABLE store."{table}" AS FROM filling')
+
+
+class SQLiteStore:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "store.sqlite"
+        self.catalog = {"type": "sqlite", "path": str(self.path)}
+
+    def put(self, table: str, rows: pa.Table) -> None:
+        """Dates and decimals are written as text, as applications write them. SQLite makes a NaN NULL."""
+        kinds = [_sqlite_type(field.type) for field in rows.schema]
+        names = ('"' + name.replace('"', '""') + '"' for name in rows.column_names)
+        declared = ", ".join(f"{name} {kind}" for name, kind in zip(names, kinds, strict=True))
+        columns = [
+            column.to_pylist() if kind in _NATIVE else column.cast(pa.string()).to_pylist()
+            for column, kind in zip(rows.columns, kinds, strict=True)
+        ]
+        with closing(sqlite3.connect(self.path)) as connection, connection:
+            connection.execute(f'DROP TABLE IF EXISTS "{table}"')
+            connection.execute(f'CREATE TABLE "{table}" ({declared})')
+            marks = ", ".join("?" * len(kinds))
+            connection.executemany(f'INSERT INTO "{table}" VALUES ({marks})', zip(*columns, strict=True))
+
+
+_NATIVE = ("INTEGER", "REAL", "TEXT", "BOOLEAN", "BLOB")
+
+
+def _sqlite_type(kind: pa.DataType) -> str:
+    if pa.types.is_decimal(kind):
+        return f"DECIMAL({kind.precision},{kind.scale})"
+    if pa.types.is_timestamp(kind):
+        return "TIMESTAMPTZ" if kind.tz else "TIMESTAMP"
+    names = {"INTEGER": "integer", "REAL": "floating", "BOOLEAN": "boolean", "DATE": "date", "TIME": "time"}
+    return next(
+        (name for name, test in (names | {"BLOB": "binary"}).items() if getattr(pa.types, f"is_{test}")(kind)), "TEXT"
+    )
+
+
+STORES = ("parquet", "postgres", "duckdb", "sqlite")
+
+
+def open_store(kind: str, folder: Path, request):
+    """`request` is pytest's, to start a server only for the store that needs it."""
+    if kind == "postgres":
+        return PostgresStore(request.getfixturevalue("postgres_server").create_database())
+    return {"parquet": ParquetStore, "duckdb": DuckDBStore, "sqlite": SQLiteStore}[kind](folder)
