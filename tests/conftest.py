@@ -1,10 +1,35 @@
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
 from tests.support.postgres import Database, PostgresServer
 from tests.support.projects import ProjectFiles
 from tests.support.stores import STORES, open_store
+from tests.support.tpch import tpch_files
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped_in_ci((yield))
+
+
+def _failed_if_skipped_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"No test may be skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def tpch(tmp_path_factory) -> dict[str, Path]:
+    """The Parquet file of each TPC-H table, at scale 0.01."""
+    return tpch_files(tmp_path_factory.mktemp("tpch"), 0.01)
 
 
 @pytest.fixture(scope="session")
