@@ -1,0 +1,33 @@
+PYTHON ?= python3
+SECONDS ?= 60
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo lint test fuzz bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Headrace needs Python 3.11 or later. Name one: make install PYTHON=python3.12" >&2; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[all,demo,dev]'
+	touch $@
+
+demo: install
+	@$(BIN)/python examples/flights/demo.py
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: install
+	$(BIN)/pytest -n 2
+
+fuzz: install
+	$(BIN)/python -m tests.differential.fuzz --seconds $(SECONDS)
+
+bench: install
+	$(BIN)/python -m benchmarks
