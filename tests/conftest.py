@@ -46,7 +46,7 @@ def pg(postgres_server: PostgresServer) -> Database:
 
 @pytest.fixture(params=STORES)
 def store(request, tmp_path):
-    return open_store(request.param, tmp_path, request)
+    return open_store(request.param, tmp_path, request.getfixturevalue)
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ class Code(StrEnum):
     BAD_FILE = "HR-305"
     AMBIGUOUS = "HR-306"
     QUERY_FAILED = "HR-307"
-    ROWS_DIFFER = "HR-308"
+    ROWS_DIFFER = "HR-320"
     FILE_DETECTED = "HR-308"
 
     WRITE_FAILED = "HR-401"

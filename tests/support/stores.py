@@ -7,11 +7,19 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.support.postgres import Database
+from tests.support.postgres import Database, PostgresServer
 from tests.support.projects import oracle
 
 
-class ParquetStore:
+class Store:
+    catalog: dict
+
+    def holding(self, kind: pa.DataType, values: list) -> tuple[pa.DataType, list]:
+        """The nearest type, and those of the values, that this storage gives back as they are."""
+        return kind, values
+
+
+class ParquetStore(Store):
     def __init__(self, folder: Path) -> None:
         self.folder = folder / "lake"
         self.catalog = {"type": "filesystem", "path": str(self.folder)}
@@ -24,7 +32,7 @@ class ParquetStore:
             pq.write_table(part, self.folder / table / f"{number}.parquet", row_group_size=max(half // 3, 1))
 
 
-class PostgresStore:
+class PostgresStore(Store):
     def __init__(self, database: Database) -> None:
         self.database = database
         self.catalog = {"type": "postgres", **database.options}
@@ -34,7 +42,7 @@ class PostgresStore:
         self.database.load(table, rows)
 
 
-class DuckDBStore:
+class DuckDBStore(Store):
     def __init__(self, folder: Path) -> None:
         self.path = folder / "store.duckdb"
         self.catalog = {"type": "duckdb", "path": str(self.path)}
@@ -45,10 +53,14 @@ class DuckDBStore:
             connection.execute(f'CREATE OR REPLACE TABLE store."{table}" AS FROM filling')
 
 
-class SQLiteStore:
+class SQLiteStore(Store):
     def __init__(self, folder: Path) -> None:
         self.path = folder / "store.sqlite"
         self.catalog = {"type": "sqlite", "path": str(self.path)}
+
+    def holding(self, kind: pa.DataType, values: list) -> tuple[pa.DataType, list]:
+        wider = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
+        return wider.get(kind, kind), [value for value in values if value == value]
 
     def put(self, table: str, rows: pa.Table) -> None:
         """Dates and decimals are written as text, as applications write them. SQLite makes a NaN NULL."""
@@ -81,10 +93,11 @@ def _sqlite_type(kind: pa.DataType) -> str:
 
 
 STORES = ("parquet", "postgres", "duckdb", "sqlite")
+SERVERS = {"postgres_server": PostgresServer}
 
 
-def open_store(kind: str, folder: Path, request):
-    """`request` is pytest's, to start a server only for the store that needs it."""
+def open_store(kind: str, folder: Path, server) -> Store:
+    """`server` gives a running server by the name of its fixture. It is called only for a store that needs one."""
     if kind == "postgres":
-        return PostgresStore(request.getfixturevalue("postgres_server").create_database())
+        return PostgresStore(server("postgres_server").create_database())
     return {"parquet": ParquetStore, "duckdb": DuckDBStore, "sqlite": SQLiteStore}[kind](folder)

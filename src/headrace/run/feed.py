@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 
-from headrace.contract import Meter, ScanPlan, Snapshot, Source
+from headrace.contract import Meter, Pushdown, ScanPlan, Snapshot, Source
 from headrace.errors import Diagnostic, located
 from headrace.run.control import Control
 from headrace.run.results import ScanReport
@@ -27,6 +27,7 @@ class Feed:
         self.seconds = 0.0
         self.warnings: list[Diagnostic] = []
         self._meter = Meter()
+        self._plan: ScanPlan | None = None
 
     @contextmanager
     def snapshot(self, *, track_commits: bool = False) -> Iterator[Snapshot]:
@@ -44,6 +45,7 @@ class Feed:
                     self.control.progress(self.joint.label, self.rows, self.rows, True)
 
     def read(self, snapshot: Snapshot, plan: ScanPlan) -> Iterator[pa.RecordBatch]:
+        self._plan = plan
         is_whole = not (plan.request.filters or plan.request.window or plan.request.native_filter)
         for split in snapshot.splits(plan):
             batches = snapshot.read(split)
@@ -78,6 +80,8 @@ class Feed:
             round(self.seconds, 3),
             meter.rows_total,
             meter.bytes_total,
+            sum(verdict.pushdown != Pushdown.RESIDUAL for verdict in self._plan.verdicts) if self._plan else 0,
+            self._plan.limit if self._plan else None,
         )
 
 

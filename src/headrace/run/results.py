@@ -71,6 +71,8 @@ class ScanReport:
     seconds: float
     rows_total: int | None = None
     bytes_total: int | None = None
+    filters_pushed: int = 0
+    limit: int | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from typing import Self
 import pyarrow as pa
 
 from headrace.engines.duckdb.binder import DuckDBBinder
-from headrace.engines.duckdb.engine import DuckDBEngine, check_memory_limit
+from headrace.engines.duckdb.database import Database
+from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, suggest, warning
 from headrace.plan.compile import Compiled, compile_joints
 from headrace.plan.graph import link
@@ -30,9 +31,9 @@ class Session:
         self.graph = link(pipeline)
         self.diagnostics += self.graph.diagnostics
         chosen = choose_engine(pipeline, engine, self.diagnostics)
-        self.memory_limit = check_memory_limit(memory_limit or chosen.options.get("memory_limit"))
         self.storage = connect_storage(pipeline, chosen, self.diagnostics)
-        self.binder = DuckDBBinder(self.now)
+        self._database = Database(self.now, memory_limit or chosen.options.get("memory_limit"))
+        self.binder = DuckDBBinder(self._database)
         self.obstacles: dict[str, tuple[Diagnostic, ...]] = {}
         """Why a source cannot be read, as of the last `compile`."""
 
@@ -41,9 +42,10 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.binder.close()
+        self._database.close()
 
     def engine(self) -> DuckDBEngine:
-        return DuckDBEngine(self.now, self.memory_limit)
+        return DuckDBEngine(self._database)
 
     def compile(self, targets: Iterable[str], *, sample: bool, ahead: Iterable[str] = ()) -> Compiled:
         """Compile `targets` and all that they read. Sources in `ahead` are not looked at, as they may not exist yet."""

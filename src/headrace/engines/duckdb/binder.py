@@ -4,22 +4,19 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 
 import duckdb
 import pyarrow as pa
 
 from headrace.contract.engine import BindError, Column
-from headrace.engines.duckdb.session import connect, pin_clock
+from headrace.engines.duckdb.database import Database
 from headrace.sql.quoting import quote_name, typed_null
 
 
 class DuckDBBinder:
-    def __init__(self, now: datetime) -> None:
-        self._connection = connect()
-        pin_clock(self._connection, now)
-        # Files and URLs are read by sources, which are declared, measured and read once.
-        self._connection.execute("SET errors_as_json = true; SET enable_external_access = false")
+    def __init__(self, database: Database) -> None:
+        self._connection = database.connection()
+        self._connection.execute("SET SESSION errors_as_json = true")
         self._constants: dict[tuple[str | None, ...], pa.Array] = {}
 
     def columns(self, schema: pa.Schema) -> list[Column]:
@@ -29,7 +26,7 @@ class DuckDBBinder:
 
     def define(self, name: str, columns: Sequence[Column]) -> None:
         outputs = ", ".join(f"{typed_null(column.type)} AS {quote_name(column.name)}" for column in columns)
-        self._connection.execute(f"CREATE OR REPLACE VIEW {quote_name(name)} AS SELECT {outputs} WHERE false")
+        self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS SELECT {outputs} WHERE false")
 
     def describe(self, sql: str) -> list[Column] | None:
         if self._statement_type(sql) == duckdb.StatementType.MULTI:

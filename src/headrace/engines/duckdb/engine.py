@@ -1,4 +1,4 @@
-"""Runs SQL over Arrow streams, in one DuckDB database that spills to a folder of its own."""
+"""Runs SQL over Arrow streams. Tables spill to disk past the memory limit, and go when the engine is closed."""
 
 from __future__ import annotations
 
@@ -7,44 +7,32 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from itertools import count
-from pathlib import Path
 from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
 
 from headrace.contract.engine import Column
+from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.export import exported
-from headrace.engines.duckdb.session import connect, pin_clock
-from headrace.errors import Code, ProjectError, RunError
-from headrace.sql.quoting import quote_name, quote_text
+from headrace.errors import Code, RunError
+from headrace.sql.quoting import quote_name
 
 BATCH_ROWS = 65_536
 
-
-def check_memory_limit(limit: object) -> str | None:
-    if limit is not None and not re.fullmatch(r"(?i)\d{1,9}(\.\d+)?\s*[KMGT]i?B", str(limit)):
-        raise ProjectError(Code.USAGE, f"'{limit}' is not a memory limit.", "Write it as 2GB or 500MB.")
-    return None if limit is None else str(limit)
+_NUMBERS = count()
 
 
 class DuckDBEngine:
-    def __init__(self, now: datetime, memory_limit: str | None = None) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="headrace-")
-        self._connection = connect()
-        self._numbers = count()
+    def __init__(self, database: Database) -> None:
+        self._folder = tempfile.TemporaryDirectory(dir=database.folder)
+        self._connection = database.connection()
         self._inputs: list[_Input] = []
         self._failure: BaseException | None = None
-        pin_clock(self._connection, now)
-        self._connection.execute(f"SET temp_directory = {quote_text(str(Path(self._folder.name, 'spill')))}")
-        if memory_limit is not None:
-            self._connection.execute(f"SET memory_limit = {quote_text(memory_limit)}")
-        self._connection.execute("SET enable_external_access = false")
 
     def fresh_name(self) -> str:
-        return f"__headrace_{next(self._numbers)}"
+        return f"__headrace_{next(_NUMBERS)}"
 
     def stream_in(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> str:
         """Returns the name of a table that can be scanned once. Nothing is pulled from `batches` before that."""

@@ -1,0 +1,85 @@
+"""Runs generated pipelines through Headrace and through plain DuckDB over whole tables, and compares."""
+
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+import duckdb
+import pyarrow.parquet as pq
+
+import headrace
+from tests.differential.pipelines import Case, Generator
+from tests.differential.tables import random_table
+from tests.support.projects import ProjectFiles, multiset, oracle
+from tests.support.stores import Store
+
+CASES_PER_WORLD = 40
+
+
+class Difference(AssertionError):
+    pass
+
+
+def check_world(seed: int, stores: dict[str, Store], folder: Path, only: int | None = None) -> Counter:
+    """A world is one random table in each store, and one project with many independent cases over them.
+
+    Returns counts of cases: compared, pushed (a filter or a limit reached a storage) and invalid.
+    """
+    random = Random(seed)
+    tables = {f"in_{kind}": random_table(random, store) for kind, store in stores.items()}
+    for kind, store in stores.items():
+        store.put(f"in_{kind}", tables[f"in_{kind}"])
+    shutil.rmtree(folder / "project", ignore_errors=True)
+    project = ProjectFiles(folder / "project", **{kind: store.catalog for kind, store in stores.items()})
+    numbers = range(CASES_PER_WORLD) if only is None else [only]
+    cases = {number: Generator(Random(f"{seed}/{number}"), list(tables), f"case{number}_").make() for number in numbers}
+    with oracle(**tables) as plain:
+        valid = {number: case for number, case in cases.items() if _has_answer(case, plain)}
+        for case in valid.values():
+            _write(case, project)
+        try:
+            report = project.load().run()
+            for number, case in valid.items():
+                if problem := _difference(case, plain, project):
+                    raise Difference(_shown(seed, number, case, problem))
+        except headrace.HeadraceError as error:
+            problem = next(found for found in error.diagnostics if found.severity == "error")
+            number = int(re.search(r"case(\d+)_", str(problem))[1])
+            raise Difference(_shown(seed, number, cases[number], problem)) from error
+    pushed = {scan.source.partition("_")[0] for scan in report.scans if scan.filters_pushed or scan.limit is not None}
+    return Counter(compared=len(valid), pushed=len(pushed), invalid=len(cases) - len(valid))
+
+
+def _has_answer(case: Case, plain: duckdb.DuckDBPyConnection) -> bool:
+    try:
+        return all(
+            plain.execute(f"CREATE TABLE {name} AS {sql}").fetchall()[0][0] < 5_000 for name, sql in case.sql.items()
+        )
+    except duckdb.Error:
+        return False
+
+
+def _write(case: Case, project: ProjectFiles) -> None:
+    for name, sql in case.sql.items():
+        if keys := case.sources.get(name):
+            project.source(name, keys["table"].removeprefix("in_"), **keys)
+        else:
+            project.joint(name, sql)
+    for name, limit in case.sinks.items():
+        project.sink(f"{name}_out", sql=f"SELECT * FROM {name}" + f" LIMIT {limit}" * bool(limit))
+
+
+def _difference(case: Case, plain: duckdb.DuckDBPyConnection, project: ProjectFiles) -> str | None:
+    for name, limit in case.sinks.items():
+        [path] = (project.root / "out" / f"{name}_out").glob("*.parquet")
+        found, expected = multiset(pq.ParquetFile(path).read()), multiset(plain.sql(f"FROM {name}").to_arrow_table())
+        if not (found <= expected and found.total() == min(limit or expected.total(), expected.total())):
+            return f"{name} has extra {list(found - expected)[:3]}, and lacks {list(expected - found)[:3]}"
+    return None
+
+
+def _shown(seed: int, number: int, case: Case, problem: object) -> str:
+    joints = "".join(f"\n  {name}: {sql}" for name, sql in case.sql.items())
+    return f"--seed {seed} --case {number}: {problem}{joints}\n  sinks: {case.sinks}"

@@ -1,0 +1,46 @@
+"""`make fuzz`: the differential test and the damaged projects, on fresh seeds, for as long as asked."""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+
+from tests.differential.cases import check_world
+from tests.differential.projects import check_damaged
+from tests.support.stores import SERVERS, STORES, open_store
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--cases", type=int, help="stop after this many compared cases")
+    parser.add_argument("--seed", type=int, default=int(time.time()), help="the first seed")
+    parser.add_argument("--case", type=int, help="run only this case of the first seed")
+    arguments = parser.parse_args()
+    deadline, counts = time.monotonic() + arguments.seconds, Counter()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stores = {kind: open_store(kind, folder, lambda name: stack.enter_context(SERVERS[name]())) for kind in STORES}
+        for seed in count(arguments.seed):
+            try:
+                counts += check_world(seed, stores, folder, arguments.case)
+                for number in range(5 if arguments.case is None else 0):
+                    check_damaged(seed * 5 + number, folder)
+                    counts["damaged projects"] += 1
+            except AssertionError as error:
+                counts["failures"] += 1
+                print(error, flush=True)
+            is_enough = arguments.case is not None or counts["compared"] >= (arguments.cases or float("inf"))
+            if is_enough or time.monotonic() > deadline:
+                break
+            if seed % 25 == 0:
+                print(f"seed {seed}: {dict(counts)}", flush=True)
+    print(f"seeds {arguments.seed} to {seed}: {dict(counts)}")
+    return 1 if counts["failures"] else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,2 @@
+sources: sources
+joints: joints

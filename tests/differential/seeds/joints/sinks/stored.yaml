@@ -1,0 +1,4 @@
+catalog: out
+table: ranked
+upstream: [ranked]
+write_strategy: {mode: replace}
