@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from headrace.testing.oracle import answer
 from tests.support.postgres import Database, PostgresServer
 from tests.support.projects import oracle
 
@@ -31,6 +32,25 @@ class ParquetStore(Store):
         for number, part in enumerate((rows[:half], rows[half:])):
             pq.write_table(part, self.folder / table / f"{number}.parquet", row_group_size=max(half // 3, 1))
 
+    def get(self, table: str) -> pa.Table:
+        files = map(pq.read_table, sorted((self.folder / table).glob("*.parquet")))
+        return pa.concat_tables(files, promote_options="default")
+
+
+class CsvStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder / "exports"
+        self.catalog = {"type": "filesystem", "path": str(self.folder), "format": "csv"}
+
+    def put(self, table: str, rows: pa.Table) -> None:
+        (self.folder / table).mkdir(parents=True, exist_ok=True)
+        with oracle(filling=rows) as connection:
+            connection.execute(f"COPY filling TO '{self.folder / table / '0.csv'}'")
+
+    def get(self, table: str) -> pa.Table:
+        options = "header = true, delim = ',', all_varchar = true, allow_quoted_nulls = false, union_by_name = true"
+        return answer(f"FROM read_csv('{self.folder / table}/*.csv', {options})")
+
 
 class PostgresStore(Store):
     def __init__(self, database: Database) -> None:
@@ -40,6 +60,10 @@ class PostgresStore(Store):
     def put(self, table: str, rows: pa.Table) -> None:
         self.database.execute(f'DROP TABLE IF EXISTS "{table}"')
         self.database.load(table, rows)
+
+    def get(self, table: str) -> pa.Table:
+        with self.database.connect() as connection:
+            return _as_text(connection.execute(f'SELECT * FROM "{table}"'))
 
 
 class DuckDBStore(Store):
@@ -51,6 +75,11 @@ class DuckDBStore(Store):
         with oracle(filling=rows) as connection:
             connection.execute(f"ATTACH '{self.path}' AS store")
             connection.execute(f'CREATE OR REPLACE TABLE store."{table}" AS FROM filling')
+
+    def get(self, table: str) -> pa.Table:
+        with oracle() as connection:
+            connection.execute(f"ATTACH '{self.path}' AS store (READ_ONLY)")
+            return connection.sql(f'FROM store."{table}"').to_arrow_table()
 
 
 class SQLiteStore(Store):
@@ -77,6 +106,15 @@ class SQLiteStore(Store):
             marks = ", ".join("?" * len(kinds))
             connection.executemany(f'INSERT INTO "{table}" VALUES ({marks})', zip(*columns, strict=True))
 
+    def get(self, table: str) -> pa.Table:
+        with closing(sqlite3.connect(self.path)) as connection:
+            return _as_text(connection.execute(f'SELECT * FROM "{table}"'))
+
+
+def _as_text(cursor) -> pa.Table:
+    rows = [[value if value is None or isinstance(value, bytes) else str(value) for value in row] for row in cursor]
+    return pa.table({column[0]: [row[i] for row in rows] for i, column in enumerate(cursor.description)})
+
 
 _NATIVE = ("INTEGER", "REAL", "TEXT", "BOOLEAN", "BLOB")
 
@@ -100,4 +138,4 @@ def open_store(kind: str, folder: Path, server) -> Store:
     """`server` gives a running server by the name of its fixture. It is called only for a store that needs one."""
     if kind == "postgres":
         return PostgresStore(server("postgres_server").create_database())
-    return {"parquet": ParquetStore, "duckdb": DuckDBStore, "sqlite": SQLiteStore}[kind](folder)
+    return {"parquet": ParquetStore, "csv": CsvStore, "duckdb": DuckDBStore, "sqlite": SQLiteStore}[kind](folder)
