@@ -1,0 +1,50 @@
+"""Random tables, sources and joints on every connector, against plain DuckDB. `make fuzz` runs more seeds."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from headrace.plan.demand import Demand
+from headrace.plan.rules import RULES
+from headrace.plan.rules.joins import through_join
+from headrace.sql.relations import Gate, Join, Limit
+from tests.differential.cases import Difference, check_world
+from tests.differential.projects import check_damaged
+from tests.support.stores import STORES, open_store
+
+SEEDS = range(10)
+
+
+@pytest.fixture
+def stores(tmp_path, request):
+    return {kind: open_store(kind, tmp_path, request.getfixturevalue) for kind in STORES}
+
+
+@pytest.mark.parametrize("seeds", [SEEDS[:5], SEEDS[5:]])
+def test_pushdown_never_changes_a_row(stores, tmp_path, seeds):
+    counts = sum((check_world(seed, stores, tmp_path) for seed in seeds), Counter())
+    assert counts["invalid"] < counts["compared"] / 10
+    assert counts["pushed"] > counts["compared"] / 2
+
+
+BROKEN_RULES = {
+    "an outer join taken for an inner one": (
+        Join,
+        lambda step, demand, stops: through_join(replace(step, kind="inner"), demand, stops),
+    ),
+    "any filter passes a window or a grouping": (Gate, lambda step, demand, stops: [Demand(demand.conditions)]),
+    "a filter passes a limit": (Limit, lambda step, demand, stops: [Demand(demand.conditions)]),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN_RULES)
+def test_these_seeds_catch_a_broken_rule(stores, tmp_path, monkeypatch, name):
+    monkeypatch.setitem(RULES, *BROKEN_RULES[name])
+    with pytest.raises(Difference, match="has extra"):
+        for seed in SEEDS:
+            check_world(seed, stores, tmp_path)
+
+
+def test_damaged_projects_get_diagnostics_and_never_a_traceback(tmp_path):
+    assert set(Counter(check_damaged(seed, tmp_path) for seed in range(100))) == {True, False}
