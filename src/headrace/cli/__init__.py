@@ -1,5 +1,6 @@
 """The command line: a thin layer over `headrace.load()`. Nothing heavy is imported before a command runs."""
 
+import io
 import sys
 
 import typer
@@ -10,6 +11,9 @@ from headrace.errors import Code, Diagnostic
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Rows and joints that are printed are data, and do not depend on the machine's locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = app(prog_name="headrace", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):

@@ -51,7 +51,7 @@ def link(pipeline: Pipeline) -> Graph:
             syntax = _tokenized(joint)
             others = (name for name in pipeline.joints if name != joint.name)
             places = {name: joint.query.place.down(line) for name, line in table_names(syntax, others).items()}
-            places = dict.fromkeys(joint.upstream, joint.place) | places
+            places = dict.fromkeys(joint.upstream, joint.where("upstream")) | places
             for name, place in places.items():
                 if fold(name) not in known and fold(name) not in broken:
                     hint = suggest(name, set(pipeline.joints) - {joint.name})

@@ -60,7 +60,7 @@ def _select(
     clauses: Sequence[Clause],
     ready: Iterable[Slot] = (),
 ) -> str:
-    items = ["*"] if source.unexpanded else []
+    items = [source.unexpanded.text] if source.unexpanded else []
     for name, slot in source.outputs:
         sql = name_of(slot) if slot in ready else spell(slot, name_of)
         items.append(sql if sql == tidy_name(name) else f"{sql} AS {tidy_name(name)}")

@@ -96,7 +96,7 @@ def parse_yaml(text: str, place: Place) -> Any:
         # The library's own message quotes the line, which may hold a password.
         mark, problem = None, "it has a character out of place"
         if isinstance(error, MarkedYAMLError):
-            mark, problem = error.problem_mark or error.context_mark, error.problem
+            mark, problem = error.problem_mark or error.context_mark, re.sub(" alias .*", " alias", str(error.problem))
         hint = "Check the indentation, and put a value in quotes if it holds ': ' or ' #' or starts with a symbol."
         where = place.down(mark.line if mark else 0)
         raise ProjectError(Code.BAD_SYNTAX, f"This is not valid YAML: {problem}.", hint, where) from None

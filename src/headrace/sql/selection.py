@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.sql.expression import Expression
-from headrace.sql.quoting import fold
+from headrace.sql.quoting import fold, tidy_name
 from headrace.sql.syntax import Syntax, Unparsable
 
 SELF = "__self"
@@ -30,6 +30,15 @@ class Star:
     exclude: tuple[str, ...] = ()
     replace: dict[str, Expression] = field(default_factory=dict)
     rename: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        modifiers = {
+            "EXCLUDE": [tidy_name(name) for name in self.exclude],
+            "REPLACE": [f"{expression.text} AS {tidy_name(name)}" for name, expression in self.replace.items()],
+            "RENAME": [f"{tidy_name(old)} AS {tidy_name(new)}" for old, new in self.rename.items()],
+        }
+        return "*" + "".join(f" {word} ({', '.join(parts)})" for word, parts in modifiers.items() if parts)
 
 
 @dataclass(frozen=True)
@@ -128,6 +137,8 @@ def read_select(sql: str, place: Place) -> Selection:
             )
     if clause := tree.args.get("limit"):
         with problems.collect():
+            if clause.find(exp.Query):
+                raise ProjectError(Code.SOURCE_SUBQUERY, "A source cannot have a subquery.", _USE_SQL_JOINT, at(clause))
             limit = read_limit(row_count(whole, clause) or _limit_text(whole, clause), at(clause))
     problems.raise_errors()
     table = tree.args["from_"].this

@@ -71,12 +71,7 @@ def _is_plain(item: Item) -> bool:
 def _item(item: Item | Star) -> str:
     if isinstance(item, Item):
         return item.expression.text if _is_plain(item) else f"{item.expression.text} AS {tidy_name(item.name)}"
-    modifiers = {
-        "EXCLUDE": [tidy_name(name) for name in item.exclude],
-        "REPLACE": [f"{expression.text} AS {tidy_name(name)}" for name, expression in item.replace.items()],
-        "RENAME": [f"{tidy_name(old)} AS {tidy_name(new)}" for old, new in item.rename.items()],
-    }
-    return "*" + "".join(f" {word} ({', '.join(parts)})" for word, parts in modifiers.items() if parts)
+    return item.text
 
 
 def _column(item: Item | Star) -> str | dict[str, str]:

@@ -9,6 +9,11 @@ from headrace.spec.documents import Entries, parse_yaml, read_mapping, read_text
 SUFFIXES = (".yaml", ".yml", ".sql")
 
 _HEADER = re.compile(r"\s*--\s*(?:rivet|headrace)\s*:\s*(?P<key>[^:\s]*)\s*(?P<colon>:?)(?P<value>.*)", re.IGNORECASE)
+_COMMENT_OR_QUOTED = re.compile(
+    r"""^[^\S\n]*(?P<line>--[^\n]*)|--[^\n]*|/\*.*?(?:\*/|\Z)|\b[eE]'(?:[^'\\]|\\.)*+'|'[^']*'|"[^"]*\""""
+    r"|\$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
 _FREE_TEXT = ("description",)
 
 
@@ -17,9 +22,12 @@ def read_joint_file(path: Path, place: Place) -> Entries:
         return read_mapping(path, place)
     entries = Entries(place)
     problems = Diagnostics()
-    lines = read_text(path, place).split("\n")
-    for number, line in enumerate(lines):
-        if header := _HEADER.match(line):
+    text = read_text(path, place)
+    lines = text.split("\n")
+    number = position = 0
+    for found in _COMMENT_OR_QUOTED.finditer(text):
+        if header := _HEADER.match(found["line"] or ""):
+            number, position = number + text.count("\n", position, found.start()), found.start()
             lines[number] = ""
             with problems.collect():
                 _add_header(entries, header, place.down(number))

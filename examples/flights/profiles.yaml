@@ -1,0 +1,4 @@
+default:
+  catalogs:
+    lake: {type: filesystem, path: ./data}
+    out: {type: filesystem, path: ./out, format: parquet}

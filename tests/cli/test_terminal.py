@@ -1,0 +1,77 @@
+"""Ctrl-C, and progress on a terminal."""
+
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.projects import HEADRACE
+
+WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = %s"
+
+
+@contextmanager
+def running(project, *arguments: str, **options):
+    def hearing_ctrl_c():
+        """A shell starts background jobs with the signal ignored."""
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    command = [HEADRACE, "run", *arguments]
+    with subprocess.Popen(
+        command, cwd=project.root, stdout=subprocess.PIPE, preexec_fn=hearing_ctrl_c, **options
+    ) as run:
+        try:
+            yield run
+        finally:
+            run.kill()
+
+
+def wait_for(condition) -> None:
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.05)
+    pytest.fail("it never happened")
+
+
+@pytest.mark.parametrize("waits_for", ["PgSleep", "relation"], ids=["while reading", "while committing"])
+def test_ctrl_c_cancels_the_query_and_leaves_the_sink(project, pg, waits_for):
+    pg.execute("CREATE TABLE target AS SELECT 0 AS id")
+    project.catalog(db={"type": "postgres", **pg.options})
+    project.source("slow", "db", query=f"SELECT 1 AS id FROM pg_sleep({600 if waits_for == 'PgSleep' else 0})")
+    project.sink("target", "slow", "db", write_strategy="replace")
+    with pg.connect() as reader:
+        reader.execute("TABLE target")
+        with running(project, "--json") as run:
+            wait_for(lambda: pg.execute(WAITING, [waits_for]) == [(1,)])
+            run.send_signal(signal.SIGINT)
+            output, _ = run.communicate(timeout=60)
+        assert run.returncode == 130
+        assert [found["code"] for found in json.loads(output)["diagnostics"]] == ["HR-900"]
+        wait_for(lambda: pg.execute(WAITING, [waits_for]) == [(0,)])
+    assert pg.execute("TABLE target") == [(0,)]
+    assert pg.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("target",)]
+
+
+def test_progress_goes_to_a_terminal_and_not_into_the_json(project):
+    project.catalog(lake={"type": "filesystem", "path": "data"})
+    project.write("data/numbers.csv", "id\n1\n2\n")
+    project.source("numbers", "lake")
+    project.sink("copy", "numbers")
+    screen, terminal = pty.openpty()
+    shown = b""
+    with running(project, "--json", stderr=terminal, env=os.environ | {"TERM": "xterm", "COLUMNS": "100"}) as run:
+        while b"rows" not in shown:
+            assert select.select([screen], [], [], 60)[0], shown
+            shown += os.read(screen, 65536)
+        output, _ = run.communicate(timeout=60)
+    os.close(screen)
+    os.close(terminal)
+    assert b"numbers" in shown
+    assert json.loads(output)["sinks"][0]["rows_written"] == 2

@@ -1,0 +1,68 @@
+"""Runs the examples in README.md and under docs/.
+
+Each page gets one empty folder, in which its fenced blocks take effect from top to bottom:
+
+    ```yaml title="sources/orders.yaml"    A block with a title, in any language, is written to that file.
+    ```console                             Each line that starts with `$ ` is a command. The lines below it must be in
+                                           its output (standard output and error together), in that order. Other lines
+                                           may come between them, runs of spaces do not count, and `...` stands for any
+                                           text. It must exit with 0, or as a closing `# exit 2` says.
+    ```python                              is executed, so it can `assert`. The blocks of a page share their variables.
+
+A command is `headrace ...`, `cd FOLDER`, or anything else that `sh` can run. A backslash continues its line. Blocks in
+other languages (`sh`, `text`, or `yaml` with no title) are only shown, and so is one marked `python no-run`.
+
+A page that names `$SHOP_URL` or `${SHOP_URL}` finds the URL of an empty PostgreSQL database in that variable.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.projects import HEADRACE
+
+ROOT = Path(__file__).parents[2]
+BLOCK = re.compile(r"^```(?P<language>\w+)(?P<marks>[^\n]*)\n(?P<body>.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))
+    if re.search(r"^```(console|python)$", page.read_text("utf-8"), re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_examples_of_a_page(page, tmp_path, monkeypatch, request):
+    text = page.read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(HEADRACE).parent), prepend=os.pathsep)
+    if re.search(r"\$\{?SHOP_URL", text):
+        monkeypatch.setenv("SHOP_URL", request.getfixturevalue("pg").url)
+    variables = {}
+    for block in BLOCK.finditer(text):
+        if title := re.search(r'title="(.+?)"', block["marks"]):
+            Path(title[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(title[1]).write_text(block["body"], encoding="utf-8")
+        elif (block["language"], block["marks"]) == ("python", ""):
+            lines_above = "\n" * text.count("\n", 0, block.start("body"))
+            exec(compile(lines_above + block["body"], page, "exec"), variables)
+        elif (block["language"], block["marks"]) == ("console", ""):
+            for step in re.split(r"^\$ ", block["body"].replace("\\\n", ""), flags=re.MULTILINE)[1:]:
+                run_command(*step.splitlines())
+
+
+def run_command(command: str, *shown: str) -> None:
+    if command.startswith("cd "):
+        os.chdir(shlex.split(command)[1])
+        return
+    done = subprocess.run(command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120)
+    status = re.search(r"# exit (\d+)$", command)
+    assert done.returncode == (int(status[1]) if status else 0), f"$ {command}\n{done.stdout}"
+    printed = (" ".join(line.split()) for line in done.stdout.splitlines())
+    for line in shown:
+        pattern = ".*".join(map(re.escape, " ".join(line.split()).split("...")))
+        found = pattern in ("", ".*") or any(re.fullmatch(pattern, candidate) for candidate in printed)
+        assert found, f"$ {command}\ndid not print: {line}\nbut:\n{done.stdout}"

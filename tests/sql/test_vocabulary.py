@@ -1,0 +1,67 @@
+"""The lists of special words agree with the installed DuckDB, so that an upgrade cannot quietly add one."""
+
+import re
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+
+from headrace.engines.duckdb.database import Database
+from headrace.engines.duckdb.session import connect
+from headrace.sql import vocabulary
+from headrace.sql.expression import Expression
+from headrace.sql.quoting import tidy_name
+
+
+@pytest.fixture(scope="module")
+def catalog():
+    with connect() as connection:
+        sql = "SELECT DISTINCT lower(function_name), function_type, stability, macro_definition FROM duckdb_functions()"
+        return connection.execute(sql).fetchall()
+
+
+def with_macros(names: set[str], catalog) -> set[str]:
+    """`names`, and the macros that call one of them outside a subquery."""
+    macros = [(name, body) for name, kind, _, body in catalog if kind == "macro" and "SELECT" not in body]
+    while more := {name for name, body in macros if names & set(re.findall(r'(\w+)"?\(', body))} - names:
+        names = names | more
+    return names
+
+
+def test_aggregates(catalog):
+    aggregates = {name for name, kind, _, _ in catalog if kind == "aggregate"}
+    windows = {name for name, kind, _, _ in catalog if kind == "window"}
+    assert with_macros(aggregates - windows, catalog) - vocabulary.AGGREGATES == set()
+    scalars = {name for name, kind, _, _ in catalog if kind == "scalar"}
+    assert vocabulary.AGGREGATES & scalars == set()
+
+
+def test_functions_that_may_change_are_volatile_or_pinned(catalog):
+    changing = {name for name, _, stability, _ in catalog if stability in ("VOLATILE", "CONSISTENT_WITHIN_QUERY")}
+    changing = with_macros(changing - vocabulary.AGGREGATES - set(vocabulary.CLOCKS), catalog)
+    assert changing - vocabulary.VOLATILE == set()
+
+
+def test_functions_that_return_rows(catalog):
+    assert with_macros({"unnest", "unlist"}, catalog) == vocabulary.SET_RETURNING
+
+
+def test_every_keyword_can_name_a_column():
+    with connect() as connection:
+        for (word,) in connection.execute("SELECT keyword_name FROM duckdb_keywords()").fetchall():
+            name = tidy_name(word)
+            sql = f"SELECT {name} + 1 AS {name} FROM (SELECT 1 AS {name}) WHERE {name} = 1 ORDER BY {name}"
+            assert connection.execute(sql).fetchall() == [(2,)], word
+            assert [found.parts for found in Expression.parse(f"{name} + 1").names] == [(word,)], word
+
+
+KEYWORDS = ("current_timestamp", "current_date", "localtimestamp")
+
+
+@pytest.mark.parametrize(
+    "sql", [*(f"{name}()" for name in vocabulary.CLOCKS if name not in KEYWORDS), *KEYWORDS, "ago(INTERVAL 1 SECOND)"]
+)
+def test_a_clock_shows_the_runs_time_or_is_volatile(sql):
+    with closing(Database(datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC))) as database:
+        [(shown,)] = database.connection().execute(f"SELECT CAST({sql} AS VARCHAR)").fetchall()
+    assert shown.startswith("2001-02-03") != Expression.parse(sql).is_volatile
