@@ -38,6 +38,22 @@ def postgres_server() -> Iterator[PostgresServer]:
         yield server
 
 
+@pytest.fixture(scope="session")
+def mariadb_server():
+    from tests.support.mariadb import MariaDBServer
+
+    with MariaDBServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from tests.support.s3 import S3Server
+
+    with S3Server() as server:
+        yield server
+
+
 @pytest.fixture
 def pg(postgres_server: PostgresServer) -> Database:
     """A fresh, empty database."""

@@ -10,9 +10,14 @@ from headrace.errors import Code, ProjectError, suggest
 ENTRY_POINT_GROUP = "headrace.connectors"
 
 BUILT_IN = {
+    "delta": "DeltaConnector",
     "duckdb": "DuckDBConnector",
     "filesystem": "FilesystemConnector",
+    "function": "FunctionConnector",
+    "iceberg": "IcebergConnector",
+    "mysql": "MySQLConnector",
     "postgres": "PostgresConnector",
+    "rest_api": "RestApiConnector",
     "sqlite": "SQLiteConnector",
 }
 """A type is also the name of its package here, and of the extra that installs its libraries."""
