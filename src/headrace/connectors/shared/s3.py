@@ -1,0 +1,54 @@
+"""How a catalog reaches S3, or a server that speaks its protocol."""
+
+from urllib.parse import urlsplit
+
+from pyarrow.fs import FileSystem
+
+from headrace.contract import Options
+from headrace.errors import Code, ProjectError
+from headrace.secrets import remember
+
+SCHEME = "s3://"
+
+
+class S3Options(Options, frozen=True, kw_only=True):
+    """Picklable, and a base for a catalog's options. What is not given is looked for as the AWS tools do."""
+
+    endpoint_url: str | None = None
+    region: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: str | None = None
+    session_token: str | None = None
+
+    def __post_init__(self) -> None:
+        remember(self.secret_access_key)
+        remember(self.session_token)
+        if bool(self.access_key_id) != bool(self.secret_access_key) or (self.session_token and not self.access_key_id):
+            hint = "Give both, or neither to use the AWS credentials of the environment."
+            raise ProjectError(Code.BAD_SETTING, "`access_key_id` and `secret_access_key` go together.", hint)
+        if self.endpoint_url and not _is_endpoint(self.endpoint_url):
+            message = f"'{self.endpoint_url}' cannot be an `endpoint_url`."
+            raise ProjectError(Code.BAD_SETTING, message, "Give a scheme and a host, such as http://localhost:9000.")
+
+    def filesystem(self) -> FileSystem:
+        """Picklable too. Its paths are `bucket/key`, without the scheme."""
+        from pyarrow.fs import S3FileSystem
+
+        endpoint = urlsplit(self.endpoint_url or "")
+        return S3FileSystem(
+            access_key=self.access_key_id or None,
+            secret_key=self.secret_access_key or None,
+            session_token=self.session_token or None,
+            region=self.region or None,
+            scheme=endpoint.scheme or None,
+            endpoint_override=endpoint.netloc + endpoint.path.rstrip("/") or None,
+            allow_delayed_open=True,
+        )
+
+
+def _is_endpoint(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and not parts.username
+    except ValueError:
+        return False
