@@ -161,7 +161,8 @@ def test_relative_paths_start_at_the_project(call, project, monkeypatch):
 
 def test_the_machines_zone_and_locale_change_nothing(project, pg):
     pg.execute(
-        "CREATE TABLE t AS SELECT CAST('2025-01-01 00:00+00' AS timestamptz) + n * interval '1 h' AS ts FROM generate_series(-1, 0) n"
+        "CREATE TABLE t AS SELECT CAST('2025-01-01 00:00+00' AS timestamptz) + n * interval '1 h' AS ts "
+        "FROM generate_series(-1, 0) n"
     )
     project.catalog(db={"type": "postgres", **pg.options})
     columns = ["ts", {"day": "CAST(ts AS DATE)"}, {"name": "'é'"}]

@@ -47,7 +47,7 @@ def test_ctrl_c_cancels_the_query_and_leaves_the_sink(project, pg, waits_for):
     project.source("slow", "db", query=f"SELECT 1 AS id FROM pg_sleep({600 if waits_for == 'PgSleep' else 0})")
     project.sink("target", "slow", "db", write_strategy="replace")
     with pg.connect() as reader:
-        reader.execute("TABLE target")
+        reader.execute("LOCK target IN SHARE MODE")
         with running(project, "--json") as run:
             wait_for(lambda: pg.execute(WAITING, [waits_for]) == [(1,)])
             run.send_signal(signal.SIGINT)

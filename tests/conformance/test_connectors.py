@@ -65,7 +65,7 @@ class TestReadingSQLite(BuiltIn, SourceConformance):
     def verdict(self, kind, type_name):
         if kind == Kind.NULL or not type_name.startswith("TIME"):
             return Pushdown.EXACT
-        return Pushdown.RESIDUAL if type_name == "TIME" else Pushdown.SUPERSET
+        return Pushdown.RESIDUAL if type_name == "TIME" or kind == Kind.EXCLUSION else Pushdown.SUPERSET
 
     def sorts(self, type_name):
         return not type_name.startswith("TIME")

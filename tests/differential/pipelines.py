@@ -158,7 +158,7 @@ class Generator:
 
     def query(self, depth: int) -> tuple[str, Columns]:
         shapes = [self.plain] * 4 + [self.join] * 5 + [self.group, self.window, self.union, self.subquery] * 2
-        return self.pick([*shapes, self.cte, self.unusual] if depth else shapes)(depth)
+        return self.pick([*shapes, self.cte, self.unusual, self.above, self.above] if depth else shapes)(depth)
 
     def plain(self, depth: int) -> tuple[str, Columns]:
         table, columns = self.table(depth)
@@ -167,6 +167,11 @@ class Generator:
         distinct = "DISTINCT " if self.chance(0.2) else ""
         tail = self.ordered_limit(outputs) + self.pick(["", "", " OFFSET 2"]) if self.chance(0.25) else ""
         return f"SELECT {distinct}{listed} FROM {table}{self.where(self.pick([columns, bare]), 0.8)}{tail}", outputs
+
+    def above(self, depth: int) -> tuple[str, Columns]:
+        """A filter right above a step that chooses or counts rows, where pushing it is most often wrong."""
+        sql, columns = self.pick([self.window, self.window, self.group])(0)
+        return f"SELECT * FROM ({sql}) WHERE {self.test(self.pick(columns), columns)}", columns
 
     def equality(self, left: Columns, right: Columns) -> str:
         pairs = [(a, b) for a in left for b in right if left[a] == right[b]]

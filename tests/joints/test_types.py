@@ -26,7 +26,7 @@ def test_one_select_with_just_the_used_columns_reaches_the_server(pg, warehouse,
     expected = oracle().sql(sql.replace("__self", f"'{tpch['lineitem']}'")).to_arrow_table()
     assert multiset(warehouse.output("copy")) == multiset(expected)
     assert scan.rows_read == len(expected) > 500
-    [read] = [statement for statement in statements if "l_orderkey" in statement or '."lineitem"' in statement]
+    [read] = [statement for statement in statements if 'FROM "public"."lineitem"' in statement]
     assert (
         'SELECT "l_orderkey", "l_extendedprice", "l_discount", "l_shipdate" FROM "public"."lineitem" '
         """WHERE ("l_shipdate" >= DATE '1995-03-01') AND ("l_shipdate" < DATE '1995-04-01'))"""
@@ -51,7 +51,8 @@ def test_postgres_types_survive_postgres_to_postgres(pg, warehouse, through_a_jo
     warehouse.load().run()
     warehouse.load().run()
     assert pg.execute("SELECT * FROM copy ORDER BY id") == pg.execute("TABLE t UNION ALL TABLE t ORDER BY id")
-    types = "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0 ORDER BY attnum"
+    types = """SELECT format_type(atttypid, atttypmod) FROM pg_attribute
+        WHERE attrelid = %s::regclass AND attnum > 0 ORDER BY attnum"""
     assert pg.execute(types, ["copy"]) == pg.execute(types, ["t"])
 
 

@@ -113,6 +113,9 @@ class Sink(ABC):
         `replace` and `truncate_insert` remove the stored one, and other modes leave it.
         """
 
+    def cancel(self) -> None:  # noqa: B027
+        """Make a `stage` or `commit` that waits for a server fail. Called from another thread."""
+
     @abstractmethod
     def close(self) -> None:
         """Discard whatever was staged and not committed, and release connections and locks."""

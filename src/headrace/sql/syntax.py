@@ -23,6 +23,7 @@ from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import fold
 
 MAX_NESTING = 200
+MAX_CHAIN = 900
 MAX_LENGTH = 4_000_000
 
 # sqlglot spends about thirty Python frames on each level of parentheses.
@@ -117,6 +118,8 @@ class Syntax:
         try:
             [tree] = _Parser(dialect=_DIALECT)._parse(method, tokens, self.sql)
         except ParseError as error:
+            if "recursion depth" in str(error):
+                raise _over_limit(f"nests deeper than {MAX_NESTING} levels") from None
             detail = error.errors[0] if error.errors else {}
             raise Unparsable(f"it goes wrong at '{detail.get('highlight', '')}'", detail.get("line", 1)) from error
         except RecursionError:
@@ -125,6 +128,8 @@ class Syntax:
             raise Unparsable("it is malformed") from error
         if tree is None:
             raise Unparsable("it is empty")
+        if len(tokens) > MAX_CHAIN and _depth(tree) > MAX_CHAIN:
+            raise _over_limit(f"chains more than {MAX_CHAIN} operators")
         return tree
 
     def tokens_between(self, start: int, end: int) -> list[Token]:
@@ -182,6 +187,9 @@ class Syntax:
 
 
 def span(node: exp.Expr) -> tuple[int, int] | None:
+    if "span" not in node.meta and isinstance(node, exp.Literal) and node.is_string and "start" in node.meta:
+        # sqlglot reads a bare argument of a call by a short cut, which notes only its token.
+        return node.meta["start"], node.meta["end"] + 1
     found: tuple[int, int] | None = node.meta.get("span")
     return found
 
@@ -211,6 +219,17 @@ def operands(node: exp.Expr, kind: type[exp.Expr]) -> list[exp.Expr]:
         else:
             found.append(part)
     return found
+
+
+def _depth(tree: exp.Expr) -> int:
+    """DuckDB takes a run of ANDs, ORs or unions as one level, however long."""
+    deepest, pending = 0, [(tree, 1)]
+    while pending:
+        node, depth = pending.pop()
+        deepest = max(deepest, depth)
+        is_flat = isinstance(node, exp.Connector | exp.Union)
+        pending += ((child, depth + (not is_flat or type(child) is not type(node))) for child in node.iter_expressions())
+    return deepest
 
 
 def _over_limit(problem: str) -> ProjectError:

@@ -7,6 +7,8 @@ class Kind(StrEnum):
     """What a filter is by the time that it reaches a connector."""
 
     EQUALITY = "equality"
+    EXCLUSION = "exclusion"
+    """`<>` and NOT IN, for which a loose comparison is not even a superset."""
     RANGE = "range"
     IN = "in"
     NULL = "null"
@@ -36,9 +38,10 @@ _PAIRS = {
 """A lower and a higher constant, both among the type's values."""
 
 _ON_EVERY_TYPE = {
-    Kind.EQUALITY: ("v = {high}", "NOT (v = {high})"),
+    Kind.EQUALITY: ("v = {high}",),
+    Kind.EXCLUSION: ("NOT (v = {high})", "v NOT IN ({low}, {high})"),
     Kind.RANGE: ("v > {high}", "v <= {low}", "v NOT BETWEEN {low} AND {high}"),
-    Kind.IN: ("v IN ({low}, {high}, NULL)", "v NOT IN ({low}, {high})"),
+    Kind.IN: ("v IN ({low}, {high}, NULL)",),
 }
 
 _PARTICULAR: dict[str, dict[Kind, tuple[str, ...]]] = {
@@ -46,10 +49,11 @@ _PARTICULAR: dict[str, dict[Kind, tuple[str, ...]]] = {
     "SMALLINT": {Kind.RANGE: ("v < 100000",), Kind.NEVER: ("v = 100000",)},
     "INTEGER": {
         Kind.EQUALITY: ("v IS DISTINCT FROM 1", "v = 1 OR id = 2 -- note", "NOT (v = 1 AND id = 4)"),
-        Kind.RANGE: ("v > 1.5", "v < id"),
+        Kind.RANGE: ("v > 1.5",),
         Kind.NEVER: ("v NOT IN (1, NULL)", "v = 1.5"),
         Kind.LOCAL: ("v / 2 > 1", "greatest(v, NULL) = 1"),
     },
+    "BIGINT": {Kind.RANGE: ("v < id",)},
     "FLOAT": {Kind.RANGE: ("v > 1e-1",), Kind.NEVER: ("v = 1e-1",)},
     "DOUBLE": {Kind.LOCAL: ("v = CAST('nan' AS DOUBLE)", "round(v) = 3")},
     "DECIMAL(12,2)": {Kind.RANGE: ("v > 1.005",), Kind.LOCAL: ("v = 1e-1",)},

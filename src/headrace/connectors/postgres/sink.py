@@ -1,7 +1,7 @@
 """Writes to PostgreSQL. One transaction runs from the first staged row to the commit."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 import psycopg
@@ -60,6 +60,11 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
         for part in parts[1:]:
             self._transaction().execute(f"INSERT INTO {parts[0].sql} TABLE {part.sql}".encode())
         return replace(parts[0], count=sum(part.count for part in parts))
+
+    def cancel(self) -> None:
+        if connection := self._connection:
+            with suppress(psycopg.Error):
+                connection.cancel_safe(timeout=2)
 
     def close(self) -> None:
         if self._connection:
