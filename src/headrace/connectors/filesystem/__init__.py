@@ -1,6 +1,7 @@
 """Tables that are files, or folders of files."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
@@ -9,6 +10,7 @@ from headrace.connectors.filesystem.listing import Target
 from headrace.connectors.filesystem.options import CatalogOptions, WriterOptions, reader_options
 from headrace.connectors.filesystem.sink import sink_for
 from headrace.connectors.filesystem.source import FileSource
+from headrace.connectors.shared.s3 import SCHEME
 from headrace.contract import Sink, Source, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError
 
@@ -18,9 +20,14 @@ __all__ = ["FilesystemConnector"]
 class FilesystemConnector:
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
         self._options = parse_options(CatalogOptions, options, "a filesystem catalog")
-        if "://" in self._options.path:
-            raise ProjectError(Code.UNSUPPORTED, f"'{self._options.path}' is not a local path.", "Use a local folder.")
-        self._path = Path(os.path.realpath(root / os.path.expanduser(self._options.path)))  # noqa: PTH111
+        path, s3 = self._options.path, self._options.s3
+        self._s3 = s3 if path.startswith(SCHEME) else None
+        if self._s3:
+            self._path = _bucket_path(path)
+        elif "://" in path:
+            raise ProjectError(Code.UNSUPPORTED, f"'{path}' is not a local path.", "Use a local folder, or s3://.")
+        else:
+            self._path = PurePosixPath(os.path.realpath(root / os.path.expanduser(path)))  # noqa: PTH111
 
     def source(self, ref: TableRef) -> Source:
         options, typed = reader_options(self._options, ref.options)
@@ -40,9 +47,21 @@ class FilesystemConnector:
         if any("\0" in name for name in (ref.namespace or "", ref.table or "")):
             raise ProjectError(Code.BAD_SETTING, "A table's name holds a NUL character.", "Remove it.")
         stem = stem_of(self._path.name)
-        if stem is not None and ref.namespace is None and ref.table in (None, self._path.name, stem):
-            return Target(self._path.parent, self._path.name, literal=True)
-        return Target(self._path, str(PurePosixPath(ref.namespace or "", ref.table or "")), ref.namespace is not None)
+        is_bucket = self._s3 and len(self._path.parts) == 1
+        if stem is not None and not is_bucket and ref.namespace is None and ref.table in (None, self._path.name, stem):
+            return Target(self._path.parent, self._path.name, literal=True, s3=self._s3)
+        name = PurePosixPath(ref.namespace or "", ref.table or "")
+        if self._s3 and (name.is_absolute() or ".." in name.parts):
+            raise ProjectError(Code.BAD_SETTING, f"'{name}' is outside {self._options.path}.", "Name a path inside it.")
+        return Target(self._path, str(name), ref.namespace is not None, self._s3)
+
+
+def _bucket_path(url: str) -> PurePosixPath:
+    """The rest of the URL is the key as it is: nothing in it is decoded."""
+    bucket, *folders = url.removeprefix(SCHEME).rstrip("/").split("/")
+    if not re.fullmatch(r"\w[\w.-]*", bucket) or {"", ".", ".."} & set(folders):
+        raise ProjectError(Code.BAD_SETTING, f"'{url}' is not a path on S3.", "Write it as s3://bucket/folder.")
+    return PurePosixPath(bucket, *folders)
 
 
 def _check_sink_name(name: str) -> None:

@@ -7,9 +7,13 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from headrace.connectors.filesystem.avro import survey_avro
 from headrace.connectors.filesystem.csv.blocks import COMPRESSIONS
 from headrace.connectors.filesystem.csv.survey import survey_csv
 from headrace.connectors.filesystem.csv.writer import CsvWriter, csv_type
+from headrace.connectors.filesystem.excel import survey_excel
+from headrace.connectors.filesystem.json.reader import survey_json
+from headrace.connectors.filesystem.json.writer import JsonLinesWriter, json_type
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.parquet import ParquetWriter, parquet_type, survey_parquet
 from headrace.connectors.shared.files.contents import Contents, DataFile
@@ -22,23 +26,37 @@ class Writer(Protocol):
 
 
 @dataclass(frozen=True)
+class Writing:
+    stored_type: Callable[[pa.DataType], pa.DataType | None]
+    """The type in which a plain type is written; None if it cannot be."""
+    writer: Callable[[pa.NativeFile, pa.Schema, str], Writer]
+    """Takes a stream, a schema of stored types and a delimiter."""
+
+
+@dataclass(frozen=True)
 class Format:
     name: str
     suffixes: tuple[str, ...]
     survey: Callable[[Sequence[DataFile], ReaderOptions, pa.Schema | None, bool], Sequence[Contents]]
     """Looks into the files of one table. It gets their schema if a sink wrote them all, and whether to sample."""
-    stored_type: Callable[[pa.DataType], pa.DataType | None]
-    """The type in which a plain type is written; None if it cannot be."""
-    writer: Callable[[pa.NativeFile, pa.Schema, str], Writer]
-    """Takes a stream, a schema of stored types and a delimiter."""
     is_text: bool = False
     """Such files may be compressed as a whole, and do not record types."""
 
 
-PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), survey_parquet, parquet_type, ParquetWriter)
-CSV = Format("csv", (".csv", ".tsv"), survey_csv, csv_type, CsvWriter, is_text=True)
+PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), survey_parquet)
+CSV = Format("csv", (".csv", ".tsv"), survey_csv, is_text=True)
+JSON = Format("json", (".json",), survey_json, is_text=True)
+JSON_LINES = Format("jsonl", (".jsonl", ".ndjson"), survey_json, is_text=True)
+AVRO = Format("avro", (".avro",), survey_avro)
+EXCEL = Format("excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), survey_excel)
 
-FORMATS = {"parquet": PARQUET, "csv": CSV, "tsv": CSV}
+WRITINGS = {
+    PARQUET: Writing(parquet_type, ParquetWriter),
+    CSV: Writing(csv_type, CsvWriter),
+    JSON_LINES: Writing(json_type, JsonLinesWriter),
+}
+
+FORMATS = {"parquet": PARQUET, "csv": CSV, "tsv": CSV, "json": JSON, "jsonl": JSON_LINES, "avro": AVRO, "excel": EXCEL}
 """By the value of the option `format`."""
 
 

@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
@@ -12,27 +14,45 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSy
 from headrace.connectors.filesystem.formats import FORMATS, Format, format_of, stem_of
 from headrace.connectors.filesystem.records import BOOKKEEPING, Records, State, read_records
 from headrace.connectors.shared.files.contents import DataFile
+from headrace.connectors.shared.s3 import SCHEME, S3Options, failure_of, is_s3
 from headrace.errors import Code, RunError, suggest
 
 _WILDCARD = re.compile(r"[*?\[]")
 _MOST_SHOWN = 10
+
+_Entries = Callable[[str], list[FileInfo]]
+_Wanted = Callable[[FileInfo], bool] | None
 
 
 @dataclass(frozen=True)
 class Target:
     """A name within a catalog. It may turn out to be a file, a folder, a stem or, unless `literal`, a glob."""
 
-    catalog: Path
+    catalog: PurePosixPath
     name: str
     literal: bool
+    s3: S3Options | None = None
 
-    @property
+    @cached_property
     def storage(self) -> FileSystem:
-        return LocalFileSystem()
+        return self.s3.filesystem() if self.s3 else LocalFileSystem()
 
     @property
     def path(self) -> str:
         return os.path.normpath(self.catalog / self.name)
+
+    @property
+    def url(self) -> str:
+        return SCHEME + self.path if self.s3 else self.path
+
+    @property
+    def location(self) -> str:
+        return self.url if self.s3 else os.path.realpath(self.path)
+
+    def resolved(self) -> "Target":
+        """The same place, by a path with no link in it."""
+        path = PurePosixPath(self.location.removeprefix(SCHEME))
+        return Target(path.parent, path.name, literal=True, s3=self.s3)
 
     def file(self, found: FileInfo) -> DataFile:
         label = found.path.removeprefix(f"{self.catalog}/")
@@ -54,19 +74,18 @@ def list_table(target: Target, preferred: str | None) -> Listing:
     try:
         listing = _resolve(target, preferred)
         if listing is None:
-            raise RunError(Code.NO_TABLE, f"There is no data file at {target.path}.", _hint(target))
+            raise RunError(Code.NO_TABLE, f"There is no data file at {target.url}.", _hint(target))
     except OSError as error:
-        raise RunError(
-            Code.READ_FAILED, f"{target.path} cannot be listed: {error}", "Check its permissions."
-        ) from error
+        other = RunError(Code.READ_FAILED, f"{target.url} cannot be listed: {error}", "Check its permissions.")
+        raise failure_of(error, target.url) or other from error
     except UnicodeError as error:
-        raise RunError(Code.READ_FAILED, f"A file's name in {target.path} is not UTF-8.", "Rename it.") from error
+        raise RunError(Code.READ_FAILED, f"A file's name in {target.url} is not UTF-8.", "Rename it.") from error
     return listing
 
 
 def list_folder(target: Target, folder: str) -> tuple[list[DataFile], State | None]:
     """The visible files at any depth, without what a commit has half published, and the state that describes them."""
-    found, records = _walk(target.storage, folder, lambda _: True)
+    found, records = _walk(target.storage, folder, None)
     files = [target.file(info) for info in found]
     state = records.state
     return files, state if state and state.describes([file.path for file in files if format_of(file.path)]) else None
@@ -82,7 +101,7 @@ def _resolve(target: Target, preferred: str | None) -> Listing | None:
     found = target.storage.get_file_info(target.path)
     if found.type == FileType.File:
         if not found.size:
-            raise RunError(Code.BAD_FILE, f"{target.path} is empty.", "A file needs at least its column names.")
+            raise RunError(Code.BAD_FILE, f"{target.url} is empty.", "A file needs at least its column names.")
         return _in_one_format([target.file(found)], preferred, None, named=True)
     if found.type == FileType.Directory:
         files, state = list_folder(target, target.path)
@@ -141,14 +160,15 @@ def _matches(parts: tuple[str, ...], pattern: tuple[str, ...], *, whole: bool) -
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:], whole=whole)
 
 
-def _walk(storage: FileSystem, folder: str, wanted: Callable[[FileInfo], bool]) -> tuple[list[FileInfo], Records]:
+def _walk(storage: FileSystem, folder: str, wanted: _Wanted) -> tuple[list[FileInfo], Records]:
     """Lists a folder again if a commit to its table began or ended meanwhile. It may be a partition of that table."""
     table = PurePosixPath(folder)
     while "=" in table.name and storage.get_file_info(f"{table}/{BOOKKEEPING}").type == FileType.NotFound:
         table = table.parent
     while True:
         records = read_records(storage, str(table))
-        found = _descend(storage, folder, _entries(storage, folder), wanted)
+        entries = _all_entries(storage, folder) if is_s3(storage) and wanted is None else partial(_entries, storage)
+        found = _descend(storage, folder, entries(folder), entries, wanted)
         if records == read_records(storage, str(table)):
             strays = {f"{table}/{path}" for path in records.strays()}
             own = records if str(table) == folder else Records()
@@ -156,26 +176,40 @@ def _walk(storage: FileSystem, folder: str, wanted: Callable[[FileInfo], bool]) 
 
 
 def _descend(
-    storage: FileSystem, folder: str, entries: list[FileInfo], wanted: Callable[[FileInfo], bool]
+    storage: FileSystem, folder: str, listed: list[FileInfo], entries: _Entries, wanted: _Wanted
 ) -> list[FileInfo]:
     found = []
-    for info in entries:
-        if _is_hidden(info) or not wanted(info):
+    for info in listed:
+        if _is_hidden(info) or (wanted and not wanted(info)):
             continue
         if info.is_file and info.size:
             found.append(info)
         elif info.type == FileType.Directory:
-            if Path(folder).resolve().is_relative_to(Path(info.path).resolve()):
+            if not is_s3(storage) and Path(folder).resolve().is_relative_to(Path(info.path).resolve()):
                 raise RunError(Code.READ_FAILED, f"{info.path} links to a folder above it.", "Remove the link.")
-            inside = _entries(storage, info.path)
+            inside = entries(info.path)
             is_sink = any(entry.base_name == BOOKKEEPING for entry in inside)
-            found += _walk(storage, info.path, wanted)[0] if is_sink else _descend(storage, info.path, inside, wanted)
+            found += (
+                _walk(storage, info.path, wanted)[0]
+                if is_sink
+                else _descend(storage, info.path, inside, entries, wanted)
+            )
     return found
 
 
-def _entries(storage: FileSystem, folder: str) -> list[FileInfo]:
+def _all_entries(storage: FileSystem, folder: str) -> _Entries:
+    """One request for each thousand objects, and not one for each partition."""
+    by_folder = defaultdict(list)
+    for info in _entries(storage, folder, recursive=True):
+        by_folder[info.path.rpartition("/")[0]].append(info)
+    return by_folder.__getitem__
+
+
+def _entries(storage: FileSystem, folder: str, *, recursive: bool = False) -> list[FileInfo]:
+    if folder == ".":  # What is above a bucket.
+        return []
     try:
-        entries: list[FileInfo] = storage.get_file_info(FileSelector(folder, allow_not_found=True))
+        entries: list[FileInfo] = storage.get_file_info(FileSelector(folder, allow_not_found=True, recursive=recursive))
     except (FileNotFoundError, NotADirectoryError):
         return []
     return entries

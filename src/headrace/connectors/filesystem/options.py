@@ -9,6 +9,7 @@ from msgspec import Meta, structs
 
 from headrace.connectors.filesystem.csv.moments import format_pattern
 from headrace.connectors.shared.files.types import is_number, plain_type
+from headrace.connectors.shared.s3 import S3Options
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import fold
@@ -17,7 +18,7 @@ _TAB_SPELLINGS = ("\\t", "tab")
 
 
 class WriterOptions(Options, frozen=True, kw_only=True):
-    format: Literal["parquet", "csv", "tsv"] | None = None
+    format: Literal["parquet", "csv", "tsv", "json", "jsonl", "avro", "excel"] | None = None
     delimiter: str | None = None
     separator: str | None = None
 
@@ -51,6 +52,7 @@ class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     null_values: tuple[str, ...] | str = ()
+    sheet: str | int | None = None
     types: dict[str, str] = {}  # noqa: RUF012
 
     def __post_init__(self) -> None:
@@ -74,6 +76,15 @@ class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
 
 class CatalogOptions(ReaderOptions, frozen=True, kw_only=True):
     path: str
+    endpoint_url: str | None = None
+    region: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: str | None = None
+    session_token: str | None = None
+
+    @property
+    def s3(self) -> S3Options:
+        return S3Options(**{name: getattr(self, name) for name in S3Options.__struct_fields__})
 
 
 def reader_options(catalog: CatalogOptions, given: Mapping[str, object]) -> tuple[ReaderOptions, tuple[str, ...]]:

@@ -1,6 +1,7 @@
 """Parquet as the format of a filesystem table."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,8 +9,11 @@ import pyarrow.parquet as pq
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.shared.files.contents import Contents, DataFile
 from headrace.connectors.shared.files.parquet import ParquetContents
+from headrace.connectors.shared.files.threads import map_ahead
 from headrace.connectors.shared.files.types import map_type
+from headrace.connectors.shared.s3 import is_s3
 
+_REQUESTS_AT_ONCE = 16
 _DICTIONARY_BYTES = 1 << 16
 """A column with more distinct values than fit here is written plainly, which is faster and hardly larger."""
 
@@ -17,7 +21,8 @@ _DICTIONARY_BYTES = 1 << 16
 def survey_parquet(
     files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
 ) -> list[Contents]:
-    return [ParquetContents(file, sample=sample) for file in files]
+    look = partial(ParquetContents, sample=sample)
+    return list(map_ahead(look, files, _REQUESTS_AT_ONCE) if files and is_s3(files[0].storage) else map(look, files))
 
 
 def parquet_type(kind: pa.DataType) -> pa.DataType | None:

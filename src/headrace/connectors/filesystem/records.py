@@ -16,6 +16,8 @@ from headrace.errors import Code, RunError
 BOOKKEEPING = "_headrace"
 STATE = "state"
 INTENT = "intent"
+LEDGER = "ledger-"
+STAGING = "staging-"
 LAYOUT = 1
 """The version of both records."""
 
@@ -23,6 +25,7 @@ _PART = re.compile(r"(?:^|/)part-\d{8}T\d{12}-[0-9a-f]{8}-\d{5,}\.\w+$")
 
 TablePath = Annotated[str, msgspec.Meta(pattern=r"\A(?:[^/\x00]*=[^/\x00]*/)*[^/\x00.][^/\x00]*\Z")]
 """A file in the table's folder or in a partition of it, and nowhere else."""
+StagedPath = Annotated[str, msgspec.Meta(pattern=r"\A_headrace/staging-[0-9a-f]+/[0-9a-f]+\.staged\Z")]
 CommitId = Annotated[str, msgspec.Meta(pattern=r"\A\d{8}T\d{12}-[0-9a-f]{8}\Z")]
 
 
@@ -36,15 +39,16 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     ledger: CommitId
 
 
-class State(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class State(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     commit: CommitId
     holds: Literal["parts", "other files", "nothing"]
-    format: Literal["parquet", "csv", "tsv"]
+    format: Literal["parquet", "csv", "tsv", "jsonl"]
     delimiter: str
     partition_by: tuple[str, ...]
     columns: bytes | None
     """An Arrow schema; None if only a checkpoint was ever committed."""
     checkpoint: Checkpoint | None
+    pending: "Pending | None" = None
 
     def __post_init__(self) -> None:
         try:
@@ -70,6 +74,17 @@ class Intent(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True):
     remove: tuple[TablePath, ...]
 
 
+class Pending(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """On S3, where only one object changes at a time, the state itself tells what is left to do of its commit."""
+
+    intent: Intent
+    staged: tuple[StagedPath, ...]
+    """The source of each file to add, and then that of the ledger, if there is a new one."""
+    before: State | None
+    """What readers go by until `is_copied`."""
+    is_copied: bool = False
+
+
 @dataclass(frozen=True)
 class Records:
     state: State | None = None
@@ -89,11 +104,23 @@ def is_part(path: str) -> bool:
 
 def read_records(storage: FileSystem, table: str) -> Records:
     """Both records as they were at one moment, with no lock: the state is the same before and after the intent."""
+    state_path, intent_path = (f"{table}/{BOOKKEEPING}/{name}" for name in (STATE, INTENT))
     while True:
-        state = _read(storage, f"{table}/{BOOKKEEPING}/{STATE}", State)
-        intent = _read(storage, f"{table}/{BOOKKEEPING}/{INTENT}", Intent)
-        if state == _read(storage, f"{table}/{BOOKKEEPING}/{STATE}", State):
-            return Records(state, intent)
+        first, second = _content(storage, state_path), _content(storage, intent_path)
+        if first == _content(storage, state_path):
+            break
+    state = None if first is None else decode(first, state_path, State)
+    if state and state.pending:
+        return Records(state if state.pending.is_copied else state.pending.before, state.pending.intent)
+    return Records(state, None if second is None else decode(second, intent_path, Intent))
+
+
+def ledger_name(commit: str) -> str:
+    return f"{BOOKKEEPING}/{LEDGER}{commit}"
+
+
+def encode(record: Versioned) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record))
 
 
 def damaged(path: str, detail: object) -> RunError:
@@ -107,12 +134,16 @@ def damaged(path: str, detail: object) -> RunError:
 R = TypeVar("R", bound=Versioned)
 
 
-def _read(storage: FileSystem, path: str, model: type[R]) -> R | None:
+def _content(storage: FileSystem, path: str) -> bytes | None:
     try:
         with storage.open_input_file(path) as stream:
-            content = stream.read()
+            content: bytes = stream.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return content
+
+
+def decode(content: bytes, path: str, model: type[R]) -> R:
     try:
         layout = msgspec.json.decode(content, type=Versioned).layout
         if layout > LAYOUT:

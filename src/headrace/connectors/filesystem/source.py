@@ -1,9 +1,9 @@
 """Reads a table of files: skips what it can, and applies every filter to the rest."""
 
-import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import accumulate, groupby
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from headrace.filters.evaluate import mask_of
 from headrace.filters.prune import pruner_of
 from headrace.sql.quoting import fold
 
+_SPLIT_ROWS = 1 << 19
 _APPLIED = Verdict(Pushdown.EXACT, "the reader skips the files and row groups that it can, and filters the rest")
 
 
@@ -34,7 +35,7 @@ class _Split:
 
 class FileSource(Source):
     def __init__(self, target: Target, options: ReaderOptions, typed_columns: Sequence[str]) -> None:
-        self.location = os.path.realpath(target.path)
+        self.location = target.location
         self._target = target
         self._options = options
         self._typed_columns = typed_columns
@@ -66,7 +67,7 @@ class FileSource(Source):
         known = self._known()
         table = self._current(sample=known.sampled)
         if not table.schema.equals(known.schema):
-            message = f"The files of {self._target.path} changed during the run, and now have other columns or types."
+            message = f"The files of {self._target.url} changed during the run, and now have other columns or types."
             raise RunError(Code.READ_FAILED, message, "Run again.")
         return _FileSnapshot(table)
 
@@ -101,11 +102,11 @@ class _FileSnapshot(Snapshot):
         )
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
-        """One for each file; or one for all, if they share a limit."""
+        """One for each file or, in a large one, for each run of row groups; or one for all, if they share a limit."""
         request = plan.request
         tree = _filter_of(request)
         schema = _select(self._table, [*request.columns, *sorted(columns_of(tree) - set(request.columns))])
-        shares = [(member, tuple(piece.index for piece in pieces)) for member, pieces in _prune(self._table, request)]
+        shares = [(member, run) for member, pieces in _prune(self._table, request) for run in _runs(pieces)]
         groups = [(share,) for share in shares] if plan.limit is None else [tuple(shares)]
         return [_Split(group, schema, len(request.columns), tree, plan.limit) for group in groups]
 
@@ -146,6 +147,12 @@ class _FileSnapshot(Snapshot):
 
     def _count_bytes(self, count: int) -> None:
         self.meter.bytes_read = (self.meter.bytes_read or 0) + count
+
+
+def _runs(pieces: Sequence[Piece]) -> list[tuple[int, ...]]:
+    starts = accumulate((piece.rows for piece in pieces), initial=0)
+    runs = groupby(zip(starts, pieces, strict=False), lambda pair: pair[0] // _SPLIT_ROWS)
+    return [tuple(piece.index for _, piece in run) for _, run in runs]
 
 
 def _filter_of(request: ScanRequest) -> Filter:

@@ -136,7 +136,7 @@ def survey(listing: Listing, options: ReaderOptions, *, sample: bool) -> Table:
 def _file_columns(files: Sequence[DataFile]) -> dict[str, pa.Array]:
     return {
         "__file_name": pa.array([PurePosixPath(file.path).name for file in files], pa.string()),
-        "__file_path": pa.array([file.path for file in files], pa.string()),
+        "__file_path": pa.array([file.url for file in files], pa.string()),
         "__file_modification_time": pa.array(
             [(file.modified_ns or 0) // 1000 for file in files], pa.timestamp("us", "UTC")
         ),

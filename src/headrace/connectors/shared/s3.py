@@ -5,10 +5,11 @@ from urllib.parse import urlsplit
 from pyarrow.fs import FileSystem
 
 from headrace.contract import Options
-from headrace.errors import Code, ProjectError
+from headrace.errors import Code, ProjectError, RunError
 from headrace.secrets import remember
 
 SCHEME = "s3://"
+ACCESS_HINT = "Check the bucket, `endpoint_url`, `region`, the keys and their permissions."
 
 
 class S3Options(Options, frozen=True, kw_only=True):
@@ -44,6 +45,18 @@ class S3Options(Options, frozen=True, kw_only=True):
             endpoint_override=endpoint.netloc + endpoint.path.rstrip("/") or None,
             allow_delayed_open=True,
         )
+
+
+def is_s3(storage: FileSystem) -> bool:
+    return bool(storage.type_name == "s3")
+
+
+def failure_of(error: Exception, url: str) -> RunError | None:
+    """What to report if pyarrow's `error` comes from S3 or from the way to it, and not from a file's content."""
+    if "AWS Error" not in str(error):
+        return None
+    code = Code.UNREACHABLE if "NETWORK_CONNECTION" in str(error) else Code.READ_FAILED
+    return RunError(code, f"{url} cannot be read: {error}", ACCESS_HINT)
 
 
 def _is_endpoint(url: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from headrace.connectors.shared.files.contents import DataFile
-from headrace.errors import Code, RunError
+from headrace.errors import Code, Diagnostic, RunError, warning
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 WESTERN = "cp1252"
@@ -55,6 +55,11 @@ class Text:
                 position += len(block)
                 if block:
                     yield block
+
+    def warnings(self) -> list[Diagnostic]:
+        """About the blocks that were read."""
+        message = f"{self.file.label} is not UTF-8, and was read as Windows-1252."
+        return [warning(Code.FILE_DETECTED, message, "To say which it is, set `encoding`.")] * self.assumed_western
 
     def line_at(self, position: int) -> int:
         """The line, counted from 1, that holds this byte of the blocks."""

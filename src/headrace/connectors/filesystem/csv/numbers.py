@@ -1,5 +1,6 @@
 """Numbers as people spell them, and the type that keeps every digit."""
 
+import decimal
 import re
 from functools import partial
 
@@ -104,19 +105,39 @@ def _type_of(facts: Facts) -> pa.DataType:
 
 
 def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_decimal(kind):
+        return _parse_decimal(texts, kind)
     try:
         values = texts.cast(kind)
     except pa.ArrowInvalid:
         if not pa.types.is_integer(kind):
             raise
         # A declared integer may be written +7, 7.0 or 7e3.
-        return texts.cast(pa.decimal128(MOST_DIGITS, 0)).cast(kind)
+        return _parse_decimal(texts, pa.decimal128(MOST_DIGITS, 0)).cast(kind)
     if (
         pa.types.is_floating(kind)
         and not pc.all(matches(texts.filter(pc.is_inf(values)), _NOT_FINITE), min_count=0).as_py()
     ):
         raise pa.ArrowInvalid("the number is too large")
     return values
+
+
+def _parse_decimal(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow's cast wraps around where a number, once scaled, has more than 38 digits. Python takes any that may."""
+    is_long = pc.greater(pc.binary_length(texts), MOST_DIGITS - kind.scale)
+    is_risky = pc.or_(is_long, pc.invert(_is_plain(texts))).fill_null(False)
+    values = pc.if_else(is_risky, None, texts).cast(kind)
+    if not is_risky.true_count:
+        return values
+    exact = decimal.Context(prec=kind.precision, traps=[decimal.Inexact, decimal.InvalidOperation])
+    step = decimal.Decimal(1).scaleb(-kind.scale)
+    try:
+        numbers = [exact.quantize(decimal.Decimal(text), step) for text in texts.filter(is_risky).to_pylist()]
+    except ArithmeticError as error:
+        raise pa.ArrowInvalid("the number has too many digits") from error
+    if not all(number.is_finite() for number in numbers):
+        raise pa.ArrowInvalid("a decimal cannot be NaN")
+    return pc.replace_with_mask(values, is_risky, pa.array(numbers, kind))
 
 
 def _rewrite(mark: str, group: str, texts: pa.Array) -> tuple[pa.Array, Seen]:

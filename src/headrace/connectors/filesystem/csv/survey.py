@@ -130,14 +130,12 @@ def _examine(
             found.empty_rows += empty_rows
             found.used.update(name for name in layout.unnamed if any(batch.column(name).unique().to_pylist()))
             found.evidence = {name: earlier & evidence[name] for name, earlier in found.evidence.items()}
-    found.warnings = [*layout.warnings, *_warnings(found, assumed_western=cells.text.assumed_western)]
+    found.warnings = [*layout.warnings, *cells.text.warnings(), *_warnings(found)]
     return found
 
 
-def _warnings(found: _Findings, *, assumed_western: bool) -> list[Diagnostic]:
+def _warnings(found: _Findings) -> list[Diagnostic]:
     label, notes = found.file.label, []
-    if assumed_western:
-        notes.append((f"{label} is not UTF-8, and was read as Windows-1252.", "To say which it is, set `encoding`."))
     if found.empty_rows:
         message = f"{label}: left out {found.empty_rows:,} row(s) with no value in any column."
         notes.append((message, "To read them as NULLs, set `keep_empty_rows: true`."))

@@ -33,13 +33,13 @@ class CsvWriter:
     def _write(self, cells: Sequence[pa.Array]) -> None:
         last = pc.binary_join_element_wise(cells[-1], "\n", "", null_handling="replace")
         self._stream.write(
-            _bytes(pc.binary_join_element_wise(*cells[:-1], last, self._delimiter, null_handling="replace"))
+            content_of(pc.binary_join_element_wise(*cells[:-1], last, self._delimiter, null_handling="replace"))
         )
 
 
 def _quoted(texts: pa.Array, delimiters: str) -> pa.Array:
     """Most columns need no quotes at all, which a search of their bytes tells at once."""
-    content = _bytes(texts).to_pybytes()
+    content = content_of(texts).to_pybytes()
     needs_quotes = pc.equal(pc.binary_length(texts), 0)
     for special in f'{delimiters}"\r\n':
         if special.encode() in content:
@@ -50,7 +50,8 @@ def _quoted(texts: pa.Array, delimiters: str) -> pa.Array:
     return pc.if_else(needs_quotes, pc.binary_join_element_wise('"', doubled, '"', ""), texts)
 
 
-def _bytes(texts: pa.Array) -> pa.Buffer:
+def content_of(texts: pa.Array) -> pa.Buffer:
+    """The bytes of all values, with nothing between them."""
     _, offsets, content = texts.buffers()
     if not len(texts) or content is None:
         return pa.py_buffer(b"")

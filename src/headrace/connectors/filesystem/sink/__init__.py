@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from headrace.connectors.filesystem.csv.blocks import compression_of
-from headrace.connectors.filesystem.formats import FORMATS, format_of, suffix_of
+from headrace.connectors.filesystem.formats import FORMATS, WRITINGS, format_of, suffix_of
 from headrace.connectors.filesystem.listing import Target
 from headrace.connectors.filesystem.options import WriterOptions
 from headrace.connectors.filesystem.sink.folder import FolderSink
@@ -12,7 +12,7 @@ from headrace.connectors.filesystem.sink.writing import Style
 from headrace.contract import Mode, Sink, Write
 from headrace.errors import Code, ProjectError
 
-_OTHER_SUFFIXES = (".json", ".jsonl", ".ndjson", ".avro", ".xlsx", ".xls", ".txt", ".orc", ".arrow", ".feather", ".zip")
+_OTHER_SUFFIXES = (".txt", ".orc", ".arrow", ".feather", ".zip")
 """A name that ends in one of these is surely meant as a file, unlike `sales.orders`."""
 
 
@@ -24,10 +24,13 @@ def sink_for(target: Target, options: WriterOptions, write: Write) -> Sink:
         hint = "Use append, replace or incremental_append, or write to a database."
         raise ProjectError(Code.UNSUPPORTED, f"Files cannot be written in the mode {write.mode}.", hint)
     known, compression = format_of(name), compression_of(name)
-    if (compression and not (known and known.is_text)) or (known is None and suffix_of(name) in _OTHER_SUFFIXES):
-        hint = f"Write one of these formats: {', '.join(FORMATS)}."
+    hint = f"Write one of these formats: {', '.join(key for key, each in FORMATS.items() if each in WRITINGS)}."
+    is_unwritable = known not in WRITINGS if known else suffix_of(name) in _OTHER_SUFFIXES
+    if is_unwritable or (compression and not (known and known.is_text)):
         raise ProjectError(Code.UNSUPPORTED, f"A file such as '{name}' cannot be written.", hint)
     if known is None:
+        if FORMATS[options.format or "parquet"] not in WRITINGS:
+            raise ProjectError(Code.UNSUPPORTED, f"The format {options.format} cannot be written.", hint)
         return FolderSink(target, Style.of(options.format or "parquet", options), write)
     if write.incremental or write.partition_by:
         kind = "An incremental" if write.incremental else "A partitioned"

@@ -1,6 +1,5 @@
 """Locks, durable writes and staging folders on a local file system."""
 
-import errno
 import os
 import shutil
 import threading
@@ -9,22 +8,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import pyarrow as pa
+from pyarrow.fs import LocalFileSystem
 
-from headrace.errors import Code, RunError
+from headrace.connectors.filesystem.sink.medium import reporting
 
 _ATTEMPTS = 20
-
-
-@contextmanager
-def reporting(location: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        problem = "there is no room left for it on the disk" if is_full else str(error)
-        hint = "Free some space, and run again." if is_full else "Check the path and its permissions."
-        raise RunError(Code.WRITE_FAILED, f"{location} cannot be written: {problem}.", hint) from error
 
 
 def sync(path: Path) -> None:
@@ -71,19 +59,37 @@ def remove_if_empty(folders: Iterable[Path]) -> None:
             folder.rmdir()
 
 
-class Staging:
+class DiskStaging:
     """A run's own folder, made on first use. Its lock tells other runs that its owner is alive."""
+
+    storage = LocalFileSystem()
 
     def __init__(self, parent: Path, prefix: str) -> None:
         self._parent, self._prefix = parent, prefix
-        self._folder: tuple[Path, int] | None = None
+        self._folder: tuple[Path, int | None] | None = None
+        """With the descriptor that holds its lock, which a copy does not have."""
         self._created: set[Path] = set()
         self._guard = threading.Lock()
 
-    def new_path(self) -> Path:
+    def __getstate__(self) -> tuple[Path, str, Path]:
+        """Makes the folder now, so that what copies write is under the lock of the process that will commit it."""
+        with reporting(str(self._parent)):
+            return self._parent, self._prefix, self.folder()
+
+    def __setstate__(self, state: tuple[Path, str, Path]) -> None:
+        DiskStaging.__init__(self, *state[:2])
+        self._folder = state[2], None
+
+    def folder(self) -> Path:
         with self._guard:
             self._folder = self._folder or self._create()
-            return self._folder[0] / f"{uuid.uuid4().hex}.staged"
+            return self._folder[0]
+
+    def new_path(self) -> str:
+        return str(self.folder() / f"{uuid.uuid4().hex}.staged")
+
+    def keep(self, path: str) -> None:
+        sync(Path(path))
 
     def sweep(self) -> bool:
         """Remove the staging folders of dead runs, and tell whether there were any."""
@@ -97,8 +103,9 @@ class Staging:
 
     def discard(self) -> None:
         """Remove the folder, and the folders that were made for it if nothing else is in them."""
-        if self._folder is not None:
-            (folder, descriptor), self._folder = self._folder, None
+        folder, descriptor = self._folder or (None, None)
+        if folder is not None and descriptor is not None:
+            self._folder = None
             # What cannot be removed now is swept by the next run.
             shutil.rmtree(folder, ignore_errors=True)
             os.close(descriptor)

@@ -1,13 +1,15 @@
 """What a sink reads of the files that are there."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 
 import pyarrow as pa
+from msgspec import structs
 
 from headrace.connectors.filesystem.listing import Listing
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.filesystem.table import Table, survey
+from headrace.connectors.filesystem.records import is_part
+from headrace.connectors.filesystem.table import Member, Table
 from headrace.connectors.shared.files.contents import Reading
 from headrace.contract import is_hidden
 
@@ -19,17 +21,19 @@ def columns_of(table: Table) -> pa.Schema:
     return pa.schema(field for field in table.schema if not is_hidden(field))
 
 
-def rows_of(table: Table, schema: pa.Schema) -> Generator[pa.RecordBatch, None, None]:
-    for member in table.members:
+def rows_of(members: Iterable[Member], schema: pa.Schema) -> Generator[pa.RecordBatch, None, None]:
+    for member in members:
         if pieces := [piece.index for piece in member.contents.pieces(pa.schema([]))]:
             yield from member.read(Reading(schema, pieces, ahead=False))
 
 
 def has_rows(listing: Listing) -> bool:
     """Looks into no more files than it has to."""
+    options = structs.replace(AS_TEXT, delimiter=listing.state and listing.state.delimiter)
     for file in reversed(listing.files):
-        table = survey(Listing(listing.format, (file,), listing.state), AS_TEXT, sample=True)
-        with closing(rows_of(table, pa.schema([]))) as batches:
+        written = listing.state.schema() if listing.state and is_part(file.path) else None
+        [contents] = listing.format.survey([file], options if written else AS_TEXT, written, True)
+        with closing(rows_of([Member(contents, {})], pa.schema([]))) as batches:
             if any(batch.num_rows for batch in batches):
                 return True
     return False

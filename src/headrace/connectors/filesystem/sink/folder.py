@@ -1,6 +1,5 @@
 """A sink that is a folder of part files, with its checkpoint under `_headrace/`."""
 
-import os
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,18 +9,21 @@ from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.fs import FileType
 
-from headrace.connectors.filesystem.formats import format_of
+from headrace.connectors.filesystem.formats import JSON_LINES, format_of
 from headrace.connectors.filesystem.listing import Listing, Target, abbreviated, list_folder
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.filesystem.partitions import null_folder, partitions_of
-from headrace.connectors.filesystem.records import BOOKKEEPING, LAYOUT, Checkpoint, State, damaged, is_part
-from headrace.connectors.filesystem.sink.disk import Staging, locked, remove_if_empty, reporting
+from headrace.connectors.filesystem.records import BOOKKEEPING, LAYOUT, Checkpoint, State, damaged, is_part, ledger_name
 from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, has_rows
-from headrace.connectors.filesystem.sink.publishing import ledger_path, publish, settle
+from headrace.connectors.filesystem.sink.medium import Change, reporting
+from headrace.connectors.filesystem.sink.publishing import DiskFolder
+from headrace.connectors.filesystem.sink.swapping import BucketFolder
 from headrace.connectors.filesystem.sink.writing import Output, Staged, Style, extended, fitted
 from headrace.connectors.filesystem.table import survey
 from headrace.connectors.shared.files.contents import DataFile
+from headrace.connectors.shared.s3 import failure_of
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
@@ -44,19 +46,15 @@ class _Folder:
 
 class FolderSink(Sink):
     def __init__(self, target: Target, style: Style, write: Write) -> None:
-        self.location = os.path.realpath(target.path)
-        self._table = Path(self.location)
-        self._target = Target(self._table.parent, self._table.name, literal=True)
+        self.location = target.location
+        self._target = target.resolved()
+        self._table = self._target.path
         self._style, self._write = style, write
-        self._books = self._table / BOOKKEEPING
-        self._staging = Staging(self._books, "staging-")
+        self._medium = BucketFolder(target.s3, self._table) if target.s3 else DiskFolder(Path(self._table))
 
     def recover(self) -> None:
-        with reporting(self.location), locked(self._books) as has_books:
-            if has_books:
-                settle(self._table)
-                self._staging.sweep()
-                remove_if_empty([self._books, self._table])
+        with reporting(self.location):
+            self._medium.recover()
 
     def checkpoint(self) -> Stored:
         folder = self._look()
@@ -65,19 +63,22 @@ class FolderSink(Sink):
             Listing(known, tuple(file for file in folder.files.values() if format_of(file.path) is known), folder.state)
             for known in formats
         )
-        stored = Stored(exists=bool(folder.files), has_rows=any(map(has_rows, listings)))
+        stored = Stored(
+            exists=bool(folder.files or (folder.state and folder.state.columns)), has_rows=any(map(has_rows, listings))
+        )
         found = folder.checkpoint
         return replace(stored, version=found.version, document=found.document) if found else stored
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
-        path = ledger_path(self._table, self._expect(self._look(), version).ledger)
+        name = ledger_name(self._expect(self._look(), version).ledger)
         try:
-            with pq.ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as stored:
+            with self._target.storage.open_input_file(f"{self._table}/{name}") as stream:
+                stored = pq.ParquetFile(stream, pre_buffer=bool(self._target.s3), page_checksum_verification=True)
                 for index in range(stored.num_row_groups):
                     yield from stored.iter_batches(row_groups=[index])
         except (OSError, pa.ArrowException) as error:
             self._expect(self._look(), version)
-            raise damaged(str(path), error) from error
+            raise failure_of(error, self.location) or damaged(f"{self.location}/{name}", error) from error
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         folder = self._look()
@@ -87,7 +88,7 @@ class FolderSink(Sink):
         if style.format.is_text and existing and not all(map(is_part, folder.files)):
             # Text files of another program have no types to fit to.
             schema = style.stored_schema(batches.schema)
-        output = Output(self.location, self._staging.new_path, style, schema, self._partition_columns(schema))
+        output = Output(self.location, self._medium.staging, style, schema, self._partition_columns(schema))
         return output.write_all(fitted(batches, schema, style))
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
@@ -96,19 +97,16 @@ class FolderSink(Sink):
             return 0
         ledger = None
         if checkpoint is not None and checkpoint.document is not None:
-            output = Output(self.location, self._staging.new_path, Style("parquet", ""), LEDGER_SCHEMA)
+            output = Output(self.location, self._medium.staging, Style("parquet", ""), LEDGER_SCHEMA)
             ledger = output.write_all((batch.cast(LEDGER_SCHEMA) for batch in checkpoint.ledger()), "").files[0].path
         with reporting(self.location):
-            self._staging.new_path()
-            with locked(self._books):
-                settle(self._table)
-                self._commit(staged, checkpoint, ledger)
+            self._medium.commit(lambda: self._change(staged, checkpoint, ledger))
         return sum(each.rows for each in staged)
 
     def close(self) -> None:
-        self._staging.discard()
+        self._medium.staging.discard()
 
-    def _commit(self, staged: Sequence[Staged], new: NewCheckpoint | None, ledger: Path | None) -> None:
+    def _change(self, staged: Sequence[Staged], new: NewCheckpoint | None, ledger: str | None) -> Change | None:
         folder = self._look()
         commit = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}"
         checkpoint = folder.checkpoint if self._write.mode is Mode.APPEND else None
@@ -118,15 +116,16 @@ class FolderSink(Sink):
             checkpoint = (
                 None if new.document is None else Checkpoint(version=new.version, document=new.document, ledger=commit)
             )
-        add: dict[str, Path] = {}
+        add: dict[str, str] = {}
         remove: list[str] = []
         if staged:
             remove = self._removed(folder)
             style, schema = self._agreed(folder, staged)
             partition_by = self._partition_columns(schema)
             files = [file for each in staged for file in each.files]
-            if not files and (self._write.mode is Mode.REPLACE or not folder.files):
-                output = Output(self.location, self._staging.new_path, style, schema, partition_by)
+            # JSON Lines has no header, so only the state tells the columns of a table with no rows.
+            if not files and style.format is not JSON_LINES and (self._write.mode is Mode.REPLACE or not folder.files):
+                output = Output(self.location, self._medium.staging, style, schema, partition_by)
                 files += output.write_all([], null_folder(partition_by)).files
             add = {f"{file.folder}part-{commit}-{index:05}.{style.name}": file.path for index, file in enumerate(files)}
             columns = schema.serialize().to_pybytes()
@@ -136,7 +135,7 @@ class FolderSink(Sink):
         elif checkpoint:
             style, partition_by, columns = self._style, (), None
         else:
-            return
+            return None
         left = (folder.files.keys() - remove) | add.keys()
         state = State(
             layout=LAYOUT,
@@ -148,12 +147,12 @@ class FolderSink(Sink):
             columns=columns,
             checkpoint=checkpoint,
         )
-        publish(self._table, self._staging, state, add, remove, ledger)
+        return Change(state, add, remove, ledger)
 
     def _look(self) -> _Folder:
         with reporting(self.location):
-            files, state = list_folder(self._target, self.location)
-        prefix = f"{self.location}/"
+            files, state = list_folder(self._target, self._table)
+        prefix = f"{self._table}/"
         return _Folder({file.path.removeprefix(prefix): file for file in files if format_of(file.path)}, state)
 
     def _existing(self, folder: _Folder) -> tuple[Style, pa.Schema | None]:
@@ -193,20 +192,19 @@ class FolderSink(Sink):
         if self._write.mode is not Mode.REPLACE:
             return []
         own = [name for name in folder.files if is_part(name) or format_of(name) is self._style.format]
-        foreign = [
-            name
-            for name in own
-            if any(
-                "=" not in inner.name
-                or (self._table / inner).is_symlink()
-                or (self._table / inner / BOOKKEEPING).exists()
-                for inner in Path(name).parents[:-1]
-            )
-        ]
+        others = set(filter(self._is_foreign, {inner for name in own for inner in Path(name).parents[:-1]}))
+        foreign = [name for name in own if others.intersection(Path(name).parents)]
         if foreign:
             message = f"{self.location} has data files in folders that are not its partitions: {abbreviated(foreign)}."
             raise RunError(Code.WRITE_FAILED, message, "They may be other tables. Move them, or name another table.")
         return own
+
+    def _is_foreign(self, inner: Path) -> bool:
+        path = self._table / inner
+        if "=" not in inner.name or (not self._target.s3 and path.is_symlink()):
+            return True
+        with reporting(self.location):
+            return bool(self._target.storage.get_file_info(f"{path}/{BOOKKEEPING}").type != FileType.NotFound)
 
     def _partition_columns(self, schema: pa.Schema) -> tuple[str, ...]:
         fields = {fold(field.name): field for field in schema}

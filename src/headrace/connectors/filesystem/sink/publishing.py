@@ -1,4 +1,4 @@
-"""Changes a folder's files and its state together. The caller holds the table's lock.
+"""Commits on a local disk, under a lock. A folder's files and its state change together:
 
 1. The intent is written: the files to add and those to remove.
 2. The new files and the ledger move in.
@@ -10,29 +10,75 @@ Stopped before step 3, a commit is undone; after it, it is finished. Both only e
 
 import errno
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from pyarrow.fs import LocalFileSystem
 
-from headrace.connectors.filesystem.records import BOOKKEEPING, INTENT, LAYOUT, STATE, Intent, State, read_records
-from headrace.connectors.filesystem.sink.disk import Staging, remove_if_empty, sync
+from headrace.connectors.filesystem.records import (
+    BOOKKEEPING,
+    INTENT,
+    LAYOUT,
+    LEDGER,
+    STAGING,
+    STATE,
+    Intent,
+    State,
+    encode,
+    ledger_name,
+    read_records,
+)
+from headrace.connectors.filesystem.sink.disk import DiskStaging, locked, remove_if_empty, sync
+from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, FileMedium, FolderMedium
 
-_LEDGER = "ledger-"
+
+class DiskFile(FileMedium):
+    staging: DiskStaging
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.staging = DiskStaging(path.parent, FILE_STAGING)
+
+    def recover(self) -> None:
+        self.staging.sweep()
+
+    def replace(self, prepare: Callable[[], str | None]) -> None:
+        with locked(self._path.parent):
+            if (result := prepare()) is not None:
+                if self._path.exists():
+                    shutil.copymode(self._path, result)
+                Path(result).replace(self._path)
+                sync(self._path.parent)
+                self.staging.sync_parents()
 
 
-def ledger_path(table: Path, commit: str) -> Path:
-    return table / BOOKKEEPING / f"{_LEDGER}{commit}"
+class DiskFolder(FolderMedium):
+    staging: DiskStaging
+
+    def __init__(self, table: Path) -> None:
+        self._table, self._books = table, table / BOOKKEEPING
+        self.staging = DiskStaging(self._books, STAGING)
+
+    def recover(self) -> None:
+        with locked(self._books) as has_books:
+            if has_books:
+                _settle(self._table)
+                self.staging.sweep()
+                remove_if_empty([self._books, self._table])
+
+    def commit(self, prepare: Callable[[], Change | None]) -> None:
+        self.staging.folder()
+        with locked(self._books):
+            _settle(self._table)
+            if change := prepare():
+                _publish(self._table, self.staging, change)
 
 
-def publish(
-    table: Path, staging: Staging, state: State, add: Mapping[str, Path], remove: Sequence[str], ledger: Path | None
-) -> None:
-    """`add` has the staged file for each new path in the table."""
-    books = table / BOOKKEEPING
-    intent = Intent(layout=LAYOUT, commit=state.commit, add=tuple(add), remove=tuple(remove))
+def _publish(table: Path, staging: DiskStaging, change: Change) -> None:
+    books, state, add = table / BOOKKEEPING, change.state, change.add
+    intent = Intent(layout=LAYOUT, commit=state.commit, add=tuple(add), remove=tuple(change.remove))
     staged_intent, staged_state = _staged(staging, intent), _staged(staging, state)
     try:
         staged_intent.replace(books / INTENT)
@@ -42,19 +88,19 @@ def publish(
             (table / name).parent.mkdir(parents=True, exist_ok=True)
             # A reader that follows modification times must not find a file that is older than its arrival.
             os.utime(staged)
-            staged.replace(table / name)
-        if ledger is not None:
-            ledger.replace(ledger_path(table, state.commit))
+            Path(staged).replace(table / name)
+        if change.ledger is not None:
+            Path(change.ledger).replace(table / ledger_name(state.commit))
         for folder in {books, table, *_partitions(table, tuple(add))}:
             sync(folder)
         staged_state.replace(books / STATE)
     finally:
         # If this fails too, the intent stays: it tells readers and the next run which files do not count.
         with suppress(OSError):
-            settle(table)
+            _settle(table)
 
 
-def settle(table: Path) -> None:
+def _settle(table: Path) -> None:
     """Finish or undo the commit that the intent tells of, if there is one."""
     books = table / BOOKKEEPING
     records = read_records(LocalFileSystem(), str(table))
@@ -69,15 +115,15 @@ def settle(table: Path) -> None:
     for folder in (table, *filter(os.path.isdir, partitions)):
         sync(folder)
     checkpoint = records.state and records.state.checkpoint
-    for ledger in books.glob(f"{_LEDGER}*"):
-        if not checkpoint or ledger != ledger_path(table, checkpoint.ledger):
+    for ledger in books.glob(f"{LEDGER}*"):
+        if not checkpoint or ledger != table / ledger_name(checkpoint.ledger):
             ledger.unlink()
     (books / INTENT).unlink()
 
 
-def _staged(staging: Staging, record: Intent | State) -> Path:
-    path = staging.new_path()
-    path.write_bytes(msgspec.json.format(msgspec.json.encode(record)))
+def _staged(staging: DiskStaging, record: Intent | State) -> Path:
+    path = Path(staging.new_path())
+    path.write_bytes(encode(record))
     sync(path)
     return path
 

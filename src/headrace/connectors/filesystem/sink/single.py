@@ -1,7 +1,5 @@
-"""A sink that is one file. It is written aside, and takes the old one's place in a single rename."""
+"""A sink that is one file. It is written aside, and takes the old one's place in a single step."""
 
-import os
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -13,28 +11,35 @@ import pyarrow as pa
 from msgspec import structs
 from pyarrow.fs import FileType
 
+from headrace.connectors.filesystem.csv.blocks import Text
 from headrace.connectors.filesystem.csv.reader import CsvContents
+from headrace.connectors.filesystem.formats import JSON_LINES
+from headrace.connectors.filesystem.json.chunks import check_lines
 from headrace.connectors.filesystem.listing import Listing, Target
-from headrace.connectors.filesystem.sink.disk import Staging, locked, reporting, sync
 from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, has_rows, rows_of
+from headrace.connectors.filesystem.sink.medium import reporting
+from headrace.connectors.filesystem.sink.publishing import DiskFile
+from headrace.connectors.filesystem.sink.swapping import BucketFile
 from headrace.connectors.filesystem.sink.writing import Output, Staged, Style, extended, fitted
 from headrace.connectors.filesystem.table import Table, survey
 from headrace.contract import Mode, NewCheckpoint, Sink, Stored
 from headrace.errors import Code, RunError
 
-_STAGING = ".headrace-staging-"
-
 
 class SingleFileSink(Sink):
     def __init__(self, target: Target, style: Style, mode: Mode) -> None:
-        self.location = os.path.realpath(target.path)
+        self.location = target.location
         self._target, self._style, self._mode = target, style, mode
-        self._path = Path(self.location)
-        self._staging = Staging(self._path.parent, _STAGING)
+        self._path = target.resolved().path
+        self._medium = (
+            BucketFile(target.s3, self._path, reads_old_file=mode is Mode.APPEND)
+            if target.s3
+            else DiskFile(Path(self._path))
+        )
 
     def recover(self) -> None:
         with reporting(self.location):
-            self._staging.sweep()
+            self._medium.recover()
 
     def checkpoint(self) -> Stored:
         with reporting(self.location):
@@ -48,9 +53,7 @@ class SingleFileSink(Sink):
         # Staged files may be read again, so they are not compressed.
         style = replace(self._style, compression=None)
         schema = style.stored_schema(batches.schema)
-        return Output(self.location, self._staging.new_path, style, schema).write_all(
-            fitted(batches, schema, style), ""
-        )
+        return Output(self.location, self._medium.staging, style, schema).write_all(fitted(batches, schema, style), "")
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         staged = cast("Sequence[Staged]", tokens)
@@ -58,23 +61,15 @@ class SingleFileSink(Sink):
             raise self._no_checkpoint(Code.UNSUPPORTED)
         if not staged:
             return 0
-        with reporting(self.location), locked(self._path.parent):
-            old = self._listing(self._path)
-            kept = self._old_rows(old) if old and self._mode is Mode.APPEND else None
-            result = self._merged(kept, staged)
-            if result is not None:
-                if self._path.exists():
-                    shutil.copymode(self._path, result)
-                result.replace(self._path)
-                sync(self._path.parent)
-                self._staging.sync_parents()
+        with reporting(self.location):
+            self._medium.replace(lambda: self._whole(staged))
         return sum(each.rows for each in staged)
 
     def close(self) -> None:
-        self._staging.discard()
+        self._medium.staging.discard()
 
-    def _listing(self, path: Path) -> Listing | None:
-        found = self._target.storage.get_file_info(str(path))
+    def _listing(self, path: str) -> Listing | None:
+        found = self._target.storage.get_file_info(path)
         if found.type == FileType.Directory:
             message = f"{self.location} is a folder, and a table with an extension is one file."
             raise RunError(Code.WRITE_FAILED, message, "Give the sink another name, or remove the folder.")
@@ -94,18 +89,42 @@ class SingleFileSink(Sink):
                 raise RunError(Code.WRITE_FAILED, message, "Set the sink's `delimiter`, or write to a new file.")
         return table
 
-    def _merged(self, old: Table | None, staged: Sequence[Staged]) -> Path | None:
+    def _whole(self, staged: Sequence[Staged]) -> str | None:
         """The staged file that is the whole table; None if the table does not change."""
+        found = self._listing(self._path)
+        old = found if self._mode is Mode.APPEND else None
         if old is None and len(staged) == 1 and staged[0].style == self._style:
             return staged[0].files[0].path
-        listings = (self._listing(each.files[0].path) for each in staged)
-        tables = [self._read(listing, delimiter=self._style.delimiter) for listing in listings if listing]
+        new = [listing for each in staged if (listing := self._listing(each.files[0].path))]
+        if self._style.format is JSON_LINES:
+            return None if old and not new else self._joined(old, new)
+        return self._merged(old and self._old_rows(old), new, staged)
+
+    def _joined(self, old: Listing | None, new: Sequence[Listing]) -> str:
+        """Lines need no common columns, so the old ones stay as they are."""
+        if old:
+            check_lines(Text(old.files[0], None))
+        staging = self._medium.staging
+        path = staging.new_path()
+        with staging.storage.open_output_stream(path, self._style.compression) as stream:
+            for listing in filter(None, [old, *new]):
+                block = b"\n"
+                for block in Text(listing.files[0], None).blocks():
+                    stream.write(block)
+                stream.write(b"" if block.endswith(b"\n") else b"\n")
+        staging.keep(path)
+        return path
+
+    def _merged(self, old: Table | None, new: Sequence[Listing], staged: Sequence[Staged]) -> str | None:
+        tables = [self._read(listing, delimiter=self._style.delimiter) for listing in new]
         tables = [old, *tables] if old else tables
         schema = reduce(extended, (self._style.stored_schema(columns_of(table)) for table in tables))
         if old and len(schema) == len(columns_of(old)) and not any(each.rows for each in staged):
             return None
-        rows = chain.from_iterable(fitted(rows_of(table, columns_of(table)), schema, self._style) for table in tables)
-        return Output(self.location, self._staging.new_path, self._style, schema).write_all(rows, "").files[0].path
+        rows = chain.from_iterable(
+            fitted(rows_of(table.members, columns_of(table)), schema, self._style) for table in tables
+        )
+        return Output(self.location, self._medium.staging, self._style, schema).write_all(rows, "").files[0].path
 
     def _no_checkpoint(self, code: Code) -> RunError:
         return RunError(code, f"{self.location} is one file, and keeps no checkpoint.", "Write to a folder.")

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
 
-from headrace.connectors.filesystem.formats import FORMATS, Format
+from headrace.connectors.filesystem.formats import FORMATS, WRITINGS, Format
 from headrace.connectors.filesystem.options import WriterOptions
 from headrace.connectors.filesystem.partitions import split
-from headrace.connectors.filesystem.sink.disk import reporting, sync
+from headrace.connectors.filesystem.sink.medium import Staging, reporting
 from headrace.connectors.shared.files.threads import map_ahead
 from headrace.connectors.shared.files.types import conform, plain_type, settled_type
 from headrace.connectors.shared.lossless import fit, fitted_schema
@@ -43,7 +42,7 @@ class Style:
         """The types in which these columns are written, with no metadata."""
         fields: dict[str, pa.Field] = {}
         for field in incoming:
-            kind = self.format.stored_type(settled_type(plain_type(field.type)))
+            kind = WRITINGS[self.format].stored_type(settled_type(plain_type(field.type)))
             if kind is None:
                 raise _unwritable(field, self)
             if fold(field.name) in fields:
@@ -54,7 +53,7 @@ class Style:
 
 @dataclass(frozen=True)
 class StagedFile:
-    path: Path
+    path: str
     folder: str
     """Its partition, such as `a=1/b=2/`, or nothing."""
 
@@ -107,12 +106,12 @@ class Output:
     def __init__(
         self,
         location: str,
-        new_path: Callable[[], Path],
+        staging: Staging,
         style: Style,
         schema: pa.Schema,
         partition_by: Sequence[str] = (),
     ) -> None:
-        self._location, self._new_path, self._style = location, new_path, style
+        self._location, self._staging, self._style = location, staging, style
         self._schema, self._partition_by = schema, partition_by
         self._files: list[StagedFile] = []
         self._open: dict[str, tuple[Callable[[pa.Table], None], ExitStack]] = {}
@@ -128,7 +127,7 @@ class Output:
                 while self._open:
                     self._close_oldest()
                 for file in self._files:
-                    sync(file.path)
+                    self._staging.keep(file.path)
         finally:
             while self._open:
                 # Only after an error, which is the one to report.
@@ -159,11 +158,12 @@ class Output:
         if folder not in self._open:
             if len(self._open) == _MOST_OPEN_FILES:
                 self._close_oldest()
-            self._files.append(StagedFile(self._new_path(), folder))
+            self._files.append(StagedFile(self._staging.new_path(), folder))
             schema = pa.schema(field for field in self._schema if field.name not in self._partition_by)
             with ExitStack() as stack:
-                stream = stack.enter_context(pa.output_stream(self._files[-1].path, self._style.compression))
-                writer = stack.enter_context(closing(self._style.format.writer(stream, schema, self._style.delimiter)))
+                stream = self._staging.storage.open_output_stream(self._files[-1].path, self._style.compression)
+                writer = WRITINGS[self._style.format].writer(stack.enter_context(stream), schema, self._style.delimiter)
+                stack.callback(writer.close)
                 self._open[folder] = writer.write, stack.pop_all()
         self._open[folder] = self._open.pop(folder)
         return self._open[folder][0]

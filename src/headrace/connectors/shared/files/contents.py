@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
+from headrace.connectors.shared.s3 import SCHEME, failure_of, is_s3
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.filters.prune import Statistics
 
@@ -23,6 +24,10 @@ class DataFile:
     size: int
     modified_ns: int | None = None
 
+    @property
+    def url(self) -> str:
+        return SCHEME + self.path if is_s3(self.storage) else self.path
+
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """Errors name the file. It is an error, too, if the file changes before or while it is read."""
@@ -34,6 +39,8 @@ class DataFile:
             raise RunError(Code.READ_FAILED, f"{self.label} may not be read.", "Check its permissions.") from error
         except (OSError, pa.ArrowException) as error:
             self.check_unchanged()
+            if failure := failure_of(error, self.url):
+                raise failure from error
             message = f"{self.label} is cut short, corrupt or in another format: {error}"
             raise RunError(Code.BAD_FILE, message, "Replace or remove the file, or set `format`.") from error
         self.check_unchanged()
@@ -41,8 +48,14 @@ class DataFile:
     def check_unchanged(self) -> None:
         if self.modified_ns is None:
             return
-        now = self.storage.get_file_info(self.path)
-        if (now.size, now.mtime_ns) != (self.size, self.modified_ns):
+        try:
+            now = self.storage.get_file_info(self.path)
+        except OSError as error:
+            other = RunError(Code.READ_FAILED, f"{self.label} cannot be read: {error}", "Check its permissions.")
+            raise failure_of(error, self.url) or other from error
+        # S3 lists times to the millisecond, and tells that of one object to the second.
+        tick = 10**9 if is_s3(self.storage) else 1
+        if now.size != self.size or abs(now.mtime_ns - self.modified_ns) >= tick:
             message = f"{self.label} was changed or removed during the run."
             raise RunError(Code.READ_FAILED, message, "Run again once nothing writes to it.")
 

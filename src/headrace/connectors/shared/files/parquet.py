@@ -13,6 +13,7 @@ from headrace.connectors.shared.files.contents import Contents, DataFile, Piece,
 from headrace.connectors.shared.files.text import through_duckdb
 from headrace.connectors.shared.files.threads import read_ahead
 from headrace.connectors.shared.files.types import conform, distinct_names, is_number, plain_type
+from headrace.connectors.shared.s3 import is_s3
 from headrace.contract import rows_only
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -78,7 +79,8 @@ class ParquetContents(Contents):
         return pq.ParquetFile(
             stream,
             metadata=self._footer,
-            pre_buffer=False,
+            # A request to S3 takes long to start, so a row group's columns are fetched whole, and side by side.
+            pre_buffer=is_s3(self.file.storage),
             buffer_size=_BUFFER_BYTES,
             coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,

@@ -1,0 +1,150 @@
+"""Reads a sheet as the CSV that it would be saved as, with every digit: titles and types are then found as for CSV."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import structs
+from pyarrow import csv
+
+from headrace.connectors import missing_extra
+from headrace.connectors.filesystem.csv.facts import matches
+from headrace.connectors.filesystem.csv.numbers import COMMA
+from headrace.connectors.filesystem.csv.survey import survey_csv
+from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.shared.files.contents import Contents, DataFile
+from headrace.errors import Code, Diagnostic, RunError, suggest, warning
+
+_ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
+_MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?"
+_DAY_ZERO = datetime(1899, 12, 31)
+"""A time of day or a duration is a moment that counts from here."""
+
+
+@dataclass(frozen=True)
+class _Sheet(DataFile):
+    """Opens as CSV. The text is kept compressed, as a table may have many workbooks."""
+
+    packed: bytes = b""
+
+    @contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        yield pa.BufferReader(pa.input_stream(pa.py_buffer(self.packed), "zstd").read_buffer())
+
+
+def survey_excel(
+    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
+) -> list[Contents]:
+    sheets = [_load(file, options) for file in files]
+    as_saved = structs.replace(options, delimiter=",", separator=None, encoding="utf-8", quote='"', escape=None)
+    contents = survey_csv([sheet for sheet, _ in sheets], as_saved, None, sample)
+    for each, (_, notes) in zip(contents, sheets, strict=True):
+        each.warnings = [*notes, *each.warnings]
+    return contents
+
+
+def _load(file: DataFile, options: ReaderOptions) -> tuple[_Sheet, list[Diagnostic]]:
+    try:
+        import fastexcel
+    except ModuleNotFoundError as error:
+        raise missing_extra("Reading Excel", "excel", error) from error
+    with file.open() as stream:
+        try:
+            book = fastexcel.read_excel(stream.read())
+            sheet = _chosen(book, file, options)
+            columns = _texts(book, sheet, options)
+        except fastexcel.FastExcelError as error:
+            raise OSError(str(error).splitlines()[0]) from error
+    packed = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(packed, "zstd") as text:
+        rows = pa.table(columns, names=[""] * len(columns))
+        csv.write_csv(rows, text, csv.WriteOptions(include_header=False))
+    notes = []
+    if options.sheet is None and (others := [name for name in book.sheet_names if name != sheet.name]):
+        message = f"{file.label}: read the sheet '{sheet.name}', and not {', '.join(map(repr, others))}."
+        notes.append(warning(Code.FILE_DETECTED, message, "To say which one to read, set `sheet`."))
+    content = packed.getvalue().to_pybytes()
+    return _Sheet(file.storage, file.path, file.label, file.size, file.modified_ns, content), notes
+
+
+def _chosen(book: Any, file: DataFile, options: ReaderOptions) -> Any:
+    """The sheet that is named, or else the first that is visible and not empty."""
+    if options.sheet is None:
+        sheets = (_cells(book, name, "string") for name in book.sheet_names)
+        filled = (sheet for sheet in sheets if sheet.visible == "visible" and sheet.width)
+        return next(filled, None) or _cells(book, 0, "string")
+    if (name := str(options.sheet)) not in book.sheet_names:
+        raise RunError(Code.NO_TABLE, f"{file.label} has no sheet '{name}'.", suggest(name, book.sheet_names))
+    return _cells(book, name, "string")
+
+
+def _cells(book: Any, sheet: str | int, kind: str) -> Any:
+    """Every cell as one type, and NULL if it has none such. fastexcel tells a cell's own type in no other way."""
+    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind)
+
+
+def _texts(book: Any, sheet: Any, options: ReaderOptions) -> list[pa.Array]:
+    if not sheet.width:
+        return []
+    shown, failures = sheet.to_arrow_with_errors()
+    numbers = _cells(book, sheet.name, "float").to_arrow().columns
+    columns = [_dated(_exact(*pair)) for pair in zip(shown.columns, numbers, strict=True)]
+    has_commas = (matches(texts.filter(pc.match_substring(texts, ",")), COMMA.pattern).true_count for texts in columns)
+    if options.decimal == "," or any(has_commas):
+        # Only cells that are not text are true or false.
+        truths = _cells(book, sheet.name, "boolean").to_arrow().columns
+        columns = [_pointless(texts, truth.is_valid()) for texts, truth in zip(columns, truths, strict=True)]
+    return _with_errors(columns, failures.errors if failures else ())
+
+
+def _exact(shown: pa.Array, numbers: pa.Array) -> pa.Array:
+    """fastexcel shows a number with at most nine decimals. An empty string is an empty cell."""
+    shown = shown.cast(pa.string())
+    is_plain = matches(shown, r"-?\d+(?:\.\d+)?")
+    is_rounded = pc.not_equal(pc.if_else(is_plain, shown, None).cast(pa.float64()), numbers).fill_null(False)
+    return pc.if_else(is_rounded, numbers.cast(pa.string()), pc.if_else(pc.equal(shown, ""), None, shown))
+
+
+def _dated(texts: pa.Array) -> pa.Array:
+    """To Excel, dates, times of day and durations are all moments. What a column's moments share tells them apart."""
+    is_moment = matches(texts, _MOMENT).fill_null(False)
+    moments = texts.filter(is_moment)
+    if not len(moments):
+        return texts
+    first, last = pc.min_max(moments).as_py().values()
+    if first >= f"{_DAY_ZERO:%F}" and last < "1900-03" and (first < "1900" or not _are_days(moments)):
+        days = pc.days_between(_DAY_ZERO, pc.utf8_slice_codeunits(moments, 0, 10).cast(pa.timestamp("us")))
+        hours = pc.add(pc.multiply(days, 24), pc.utf8_slice_codeunits(moments, 11, 13).cast(pa.int64()))
+        parts = pc.utf8_lpad(hours.cast(pa.string()), 2, "0"), pc.utf8_slice_codeunits(moments, 13)
+        return pc.replace_with_mask(texts, is_moment, pc.binary_join_element_wise(*parts, ""))
+    return pc.if_else(is_moment, pc.utf8_slice_codeunits(texts, 0, 10), texts) if _are_days(moments) else texts
+
+
+def _are_days(moments: pa.Array) -> bool:
+    return not pc.ends_with(moments, " 00:00:00").false_count
+
+
+def _pointless(texts: pa.Array, is_number: pa.Array) -> pa.Array:
+    """1.234 as 1234e-3, which means the same beside text that has decimal commas."""
+    has_point = pc.and_(is_number, pc.match_substring(texts, ".")).fill_null(False)
+    parts = pc.extract_regex(texts.filter(has_point), r"(?P<sign>-?)(?P<whole>\d*)\.(?P<part>\d*)e?\+?(?P<power>-?\d*)")
+    sign, whole, part, power = parts.flatten()
+    power = pc.subtract(pc.utf8_lpad(power, 1, "0").cast(pa.int32()), pc.binary_length(part))
+    digits = pc.utf8_ltrim(pc.binary_join_element_wise(whole, part, ""), "0")
+    spelled = pc.binary_join_element_wise(sign, digits, "e", power.cast(pa.string()), "")
+    return pc.replace_with_mask(texts, has_point, spelled)
+
+
+def _with_errors(columns: list[pa.Array], failures: Sequence[Any]) -> list[pa.Array]:
+    """A cell such as #DIV/0! is that text, and not NULL."""
+    cells = {index: columns[index].to_pylist() for index in {failure.offset_position[1] for failure in failures}}
+    for failure in failures:
+        row, index = failure.offset_position
+        name = re.search(r"Error\((\w+)\)", failure.detail)
+        cells[index][row] = _ERRORS.get(name[1] if name else "", "#VALUE!")
+    return [pa.array(cells[index], pa.string()) if index in cells else texts for index, texts in enumerate(columns)]

@@ -1,0 +1,162 @@
+"""The requests to S3 that pyarrow cannot make, and staging there."""
+
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property
+from typing import IO, Any
+
+from pyarrow.fs import FileSystem
+
+from headrace.connectors import missing_extra
+from headrace.connectors.shared.s3 import S3Options
+
+_ABANDONED_AFTER = timedelta(days=7)
+"""Nothing on S3 tells whether a run is alive."""
+_MOST_DELETED = 1000
+_MISSING = ("404", "NoSuchKey")
+_OUTRUN = (*_MISSING, "PreconditionFailed", "ConditionalRequestConflict")
+
+
+class Bucket:
+    """Paths are `bucket/key`, as pyarrow has them. Every failure is an OSError."""
+
+    def __init__(self, options: S3Options, path: str) -> None:
+        try:
+            import boto3  # noqa: F401
+        except ModuleNotFoundError as error:
+            raise missing_extra("Writing to S3", "s3", error) from error
+        self._options, self._name = options, path.partition("/")[0]
+
+    @cached_property
+    def storage(self) -> FileSystem:
+        return self._options.filesystem()
+
+    def get(self, path: str) -> tuple[bytes, str] | None:
+        """An object's content and its version."""
+        with self._asking(_MISSING) as client:
+            found = client.get_object(**self._at(path))
+            return found["Body"].read(), found["ETag"]
+        return None
+
+    def version(self, path: str) -> str | None:
+        with self._asking(_MISSING) as client:
+            return str(client.head_object(**self._at(path))["ETag"])
+        return None
+
+    def swap(self, path: str, content: bytes | IO[bytes], version: str | None) -> bool:
+        """Write an object only if it still has this version; or, with None, if there still is none."""
+        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+        with self._asking(_OUTRUN) as client:
+            client.put_object(**self._at(path), Body=content, **condition)
+            return True
+        return False
+
+    def swap_with(self, path: str, source: str, version: str | None) -> bool:
+        """Few servers take a condition on a copy, so the content passes through here."""
+        with tempfile.TemporaryFile() as content:
+            with self._asking() as client:
+                client.download_fileobj(**self._at(source), Fileobj=content)
+            content.seek(0)
+            return self.swap(path, content, version)
+
+    def copy(self, source: str, path: str) -> bool:
+        """False if the source is gone."""
+        with self._asking(_MISSING) as client:
+            client.copy(self._at(source), **self._at(path))
+            return True
+        return False
+
+    def listed(self, prefix: str) -> dict[str, datetime]:
+        with self._asking() as client:
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._name, Prefix=self._at(prefix)["Key"])
+            entries = [entry for page in pages for entry in page.get("Contents", ())]
+        return {f"{self._name}/{entry['Key']}": entry["LastModified"] for entry in entries}
+
+    def delete(self, paths: Iterable[str]) -> None:
+        keys = [{"Key": self._at(path)["Key"]} for path in paths]
+        for start in range(0, len(keys), _MOST_DELETED):
+            with self._asking() as client:
+                answer = client.delete_objects(
+                    Bucket=self._name, Delete={"Objects": keys[start : start + _MOST_DELETED]}
+                )
+            for refusal in answer.get("Errors", ()):
+                raise OSError(f"{refusal['Key']} cannot be deleted ({refusal['Message']})")
+
+    def _at(self, path: str) -> dict[str, str]:
+        return {"Bucket": self._name, "Key": path.partition("/")[2]}
+
+    @contextmanager
+    def _asking(self, expected: tuple[str, ...] = ()) -> Iterator[Any]:
+        """A refusal with one of the `expected` codes only ends the block."""
+        from boto3.exceptions import Boto3Error
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            yield _client(self._options)
+        except ClientError as error:
+            if error.response.get("Error", {}).get("Code") not in expected:
+                raise OSError(str(error)) from error
+        except (BotoCoreError, Boto3Error) as error:
+            raise OSError(str(error)) from error
+
+
+@cache
+def _client(options: S3Options) -> Any:
+    import boto3
+
+    return boto3.Session().client(
+        "s3",
+        endpoint_url=options.endpoint_url or None,
+        region_name=options.region or None,
+        aws_access_key_id=options.access_key_id or None,
+        aws_secret_access_key=options.secret_access_key or None,
+        aws_session_token=options.session_token or None,
+    )
+
+
+class BucketStaging:
+    def __init__(self, bucket: Bucket, prefix: str) -> None:
+        self._bucket, self._prefix = bucket, prefix
+        self._folder = f"{prefix}{uuid.uuid4().hex}/"
+        self._is_used = False
+        self.is_owned = True
+        """False in a copy, and while a commit that another run may have to finish needs the files."""
+
+    def __getstate__(self) -> dict[str, object]:
+        self._is_used = True
+        return vars(self) | {"is_owned": False}
+
+    @property
+    def storage(self) -> FileSystem:
+        return self._bucket.storage
+
+    def new_path(self) -> str:
+        self._is_used = True
+        return f"{self._folder}{uuid.uuid4().hex}.staged"
+
+    def keep(self, path: str) -> None:
+        pass
+
+    def check(self, paths: Iterable[str]) -> None:
+        """Before a commit: that the files are there, and that the server heeds conditions, as not all do."""
+        if missing := set(paths) - self._bucket.listed(self._prefix).keys():
+            raise OSError(f"the staged file {min(missing)} is gone")
+        if self._bucket.swap(self.new_path(), b"", f'"{uuid.uuid4().hex}"'):
+            raise OSError("the server ignores If-Match, without which two runs could both commit")
+
+    def sweep(self) -> None:
+        folders: dict[str, dict[str, datetime]] = {}
+        for path, modified in self._bucket.listed(self._prefix).items():
+            folders.setdefault(path.rpartition("/")[0], {})[path] = modified
+        for files in folders.values():
+            if datetime.now(UTC) - max(files.values()) > _ABANDONED_AFTER:
+                self._bucket.delete(files)
+
+    def discard(self) -> None:
+        if self._is_used and self.is_owned:
+            # What cannot be removed now is swept by a later run.
+            with suppress(OSError):
+                self._bucket.delete(self._bucket.listed(self._folder))

@@ -1,0 +1,126 @@
+"""Commits on S3, which has no lock and no rename, but writes an object only if it is still the version that was read.
+
+1. The state is swapped for the new one, which holds the intent and the state before. This is the commit.
+2. The staged files are copied in. Readers still go by the state before, and leave them out.
+3. The state is swapped for one that says so. Readers now go by it, and leave out the files to remove.
+4. Those go, with the staged files and the old ledger, and the state is swapped for one with nothing pending.
+
+Steps 2 to 4 may be done twice, so a run that finds them undone does them, without asking whether their owner lives.
+"""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from headrace.connectors.filesystem.records import (
+    BOOKKEEPING,
+    LAYOUT,
+    STAGING,
+    STATE,
+    Intent,
+    Pending,
+    State,
+    damaged,
+    decode,
+    encode,
+    ledger_name,
+)
+from headrace.connectors.filesystem.sink.bucket import Bucket, BucketStaging
+from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, FileMedium, FolderMedium
+from headrace.connectors.shared.files.threads import map_ahead
+from headrace.connectors.shared.s3 import SCHEME, S3Options
+from headrace.errors import Code, RunError
+
+_COPIES_AT_ONCE = 8
+
+
+class BucketFile(FileMedium):
+    staging: BucketStaging
+
+    def __init__(self, options: S3Options, path: str, *, reads_old_file: bool) -> None:
+        self._bucket, self._path, self._reads_old_file = Bucket(options, path), path, reads_old_file
+        self.staging = BucketStaging(self._bucket, f"{path.rpartition('/')[0]}/{FILE_STAGING}")
+
+    def recover(self) -> None:
+        self.staging.sweep()
+
+    def replace(self, prepare: Callable[[], str | None]) -> None:
+        version = self._bucket.version(self._path)
+        if (result := prepare()) is None:
+            return
+        if not self._reads_old_file:
+            if not self._bucket.copy(result, self._path):
+                raise OSError(f"the staged file {result} is gone")
+            return
+        self.staging.check([result])
+        # Trying again could add the rows twice: a request that was repeated is refused because of its own success.
+        if not self._bucket.swap_with(self._path, result, version):
+            raise RunError(Code.CONFLICT, f"Another run changed {SCHEME}{self._path} meanwhile.", "Run again.")
+
+
+class BucketFolder(FolderMedium):
+    staging: BucketStaging
+
+    def __init__(self, options: S3Options, table: str) -> None:
+        self._bucket, self._table = Bucket(options, table), table
+        self._state = f"{table}/{BOOKKEEPING}/{STATE}"
+        self.staging = BucketStaging(self._bucket, f"{table}/{BOOKKEEPING}/{STAGING}")
+
+    def recover(self) -> None:
+        self._settled()
+        self.staging.sweep()
+
+    def commit(self, prepare: Callable[[], Change | None]) -> None:
+        before, version = self._settled()
+        while change := prepare():
+            staged = [*change.add.values(), *filter(None, [change.ledger])]
+            self.staging.check(staged)
+            commit = change.state.commit
+            intent = Intent(layout=LAYOUT, commit=commit, add=tuple(change.add), remove=tuple(change.remove))
+            sources = tuple(path.removeprefix(f"{self._table}/") for path in staged)
+            state = replace(change.state, pending=Pending(intent=intent, staged=sources, before=before))
+            self.staging.is_owned = False
+            try:
+                is_swapped = self._bucket.swap(self._state, encode(state), version)
+                before, version = self._settled()
+            except OSError as error:
+                raise RunError(
+                    Code.WRITE_FAILED,
+                    f"The commit to {SCHEME}{self._table} was cut off, and may have been recorded: {error}.",
+                    "If so, the next run finishes it. An incremental run is safe to repeat; a plain append adds again.",
+                ) from error
+            self.staging.is_owned = True
+            # A request that was repeated is refused because of its own success.
+            if is_swapped or (before and before.commit == commit):
+                return
+
+    def _settled(self) -> tuple[State | None, str | None]:
+        """The state and its version, once nothing of it is pending."""
+        while found := self._bucket.get(self._state):
+            state, version = decode(found[0], SCHEME + self._state, State), found[1]
+            if state.pending is None:
+                return state, version
+            if state.pending.is_copied:
+                self._clear(state, state.pending)
+                self._bucket.swap(self._state, encode(replace(state, pending=None)), version)
+            elif self._copy(state.pending):
+                copied = replace(state, pending=replace(state.pending, is_copied=True))
+                self._bucket.swap(self._state, encode(copied), version)
+            elif self._bucket.version(self._state) == version:
+                raise damaged(SCHEME + self._state, "a staged file of its commit is gone")
+        return None, None
+
+    def _copy(self, pending: Pending) -> bool:
+        """False if a staged file is gone, as it is once another run has finished the commit."""
+
+        def arrives(names: tuple[str, str]) -> bool:
+            source, path = (f"{self._table}/{name}" for name in names)
+            return self._bucket.version(path) is not None or self._bucket.copy(source, path)
+
+        names = [*pending.intent.add, ledger_name(pending.intent.commit)]
+        return all(list(map_ahead(arrives, zip(pending.staged, names, strict=False), _COPIES_AT_ONCE)))
+
+    def _clear(self, state: State, pending: Pending) -> None:
+        old = pending.before and pending.before.checkpoint
+        ledgers = [ledger_name(old.ledger)] if old and old != state.checkpoint else []
+        self._bucket.delete(f"{self._table}/{name}" for name in (*pending.staged, *pending.intent.remove, *ledgers))
