@@ -34,6 +34,7 @@ class ParquetContents(Contents):
             if not sample and self._needs_nanoseconds(stream):
                 self._int96_unit = "ns"
             stored = self._reader(stream, self._int96_unit).schema_arrow
+        self.stored_schema = stored
         names = distinct_names(stored.names)
         edges = accumulate((_leaf_count(kind) for kind in stored.types), initial=0)
         self._leaves = {name: range(*span) for name, span in zip(names, pairwise(edges), strict=True)}
