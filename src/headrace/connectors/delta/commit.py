@@ -1,0 +1,106 @@
+"""Commits a change as the version that directly follows the one that was read.
+
+The library's own retries are off: it would pass commits that it takes for unrelated, and they may move the checkpoint.
+"""
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, Schema, Transaction, write_deltalake
+from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
+
+from headrace.connectors.delta.actions import add_action, now_ms, partition_text
+from headrace.connectors.shared.lakehouse.folder import Folder
+from headrace.connectors.shared.lakehouse.reading import read_file
+from headrace.connectors.shared.lakehouse.table import Change, Layout, Overtaken, TableFile
+
+APPLICATION = "headrace"
+"""The id of the application transaction whose version is the number of the checkpoint."""
+
+
+def commit(
+    table: DeltaTable | None, old: Layout | None, change: Change, folder: Folder, storage_options: dict[str, str] | None
+) -> None:
+    pointer = None if change.state is None else [Transaction(APPLICATION, change.state)]
+    properties = CommitProperties(max_commit_retries=0, app_transactions=pointer)
+    try:
+        if table is None or old is None:
+            _create(change, folder, storage_options, properties)
+        elif change.empties and not _extends(change.layout, old):
+            _reshape(table, change, folder, properties)
+        else:
+            _add_columns(table, list(change.layout.schema)[len(old.schema) :])
+            actions = [*_additions(change), *(_removal(file, folder) for file in change.removed)]
+            mode = "overwrite" if change.empties else "append"
+            table.create_write_transaction(
+                actions, mode, table.schema(), _partition_columns(change), commit_properties=properties
+            )
+    except CommitFailedError as error:
+        if not _is_lost_race(error):
+            raise
+        raise Overtaken from error
+
+
+def _is_lost_race(error: CommitFailedError) -> bool:
+    """The library reports that it has used up its retries by their number alone."""
+    return str(error).endswith("transaction: 0") or "already exists" in str(error)
+
+
+def _create(
+    change: Change, folder: Folder, storage_options: dict[str, str] | None, properties: CommitProperties
+) -> None:
+    try:
+        create_table_with_add_actions(
+            folder.location,
+            Schema.from_arrow(change.layout.schema),
+            _additions(change),
+            partition_by=_partition_columns(change),
+            storage_options=storage_options,
+            commit_properties=properties,
+        )
+    except DeltaError as error:
+        if "already exists" in str(error):
+            raise Overtaken from error
+        raise
+
+
+def _extends(new: Layout, old: Layout) -> bool:
+    return new.partitions == old.partitions and list(new.schema)[: len(old.schema)] == list(old.schema)
+
+
+def _add_columns(table: DeltaTable, fields: list[pa.Field]) -> None:
+    """A commit of its own, as the library cannot add columns together with files. It changes no row."""
+    if fields:
+        expected = table.version() + 1
+        declared = Schema.from_arrow(pa.schema(fields)).fields
+        table.alter.add_columns(declared, commit_properties=CommitProperties(max_commit_retries=0))
+        if table.version() != expected:
+            raise Overtaken
+
+
+def _reshape(table: DeltaTable, change: Change, folder: Folder, properties: CommitProperties) -> None:
+    """Only the library's writer changes columns, partitions and protocol in one commit, so it writes the rows again."""
+    fields = list(change.layout.schema)
+    batches = (batch.cast(change.layout.schema) for new in change.added for batch in read_file(new.file, fields))
+    write_deltalake(
+        table,
+        pa.RecordBatchReader.from_batches(change.layout.schema, batches),
+        mode="overwrite",
+        schema_mode="overwrite",
+        partition_by=_partition_columns(change),
+        commit_properties=properties,
+    )
+    for new in change.added:
+        folder.remove(new.name)
+
+
+def _partition_columns(change: Change) -> list[str]:
+    return [partition.column for partition in change.layout.partitions]
+
+
+def _additions(change: Change) -> list[AddAction]:
+    return [add_action(new, change.layout.partitions) for new in change.added]
+
+
+def _removal(file: TableFile, folder: Folder) -> RemoveAction:
+    values = {column: partition_text(value) for column, value in file.constants.items()}
+    return RemoveAction(file.data.path.removeprefix(f"{folder.root}/"), True, now_ms(), file.data.size, values)

@@ -1,0 +1,54 @@
+"""Finds the latest version of a Delta table."""
+
+from pathlib import Path
+
+from deltalake import DeltaTable
+from deltalake.exceptions import TableNotFoundError
+from pyarrow.fs import LocalFileSystem
+
+from headrace.connectors.delta.head import DeltaHead
+from headrace.connectors.shared.lakehouse.failures import reported
+from headrace.connectors.shared.lakehouse.folder import Folder
+from headrace.connectors.shared.lakehouse.table import Head, Table
+from headrace.connectors.shared.s3 import SCHEME, S3Options
+from headrace.errors import Code, RunError, suggest
+
+
+class DeltaLocation(Table):
+    def __init__(self, location: str, s3: S3Options) -> None:
+        self.location = location
+        self._s3 = s3 if location.startswith(SCHEME) else None
+
+    def head(self) -> Head:
+        with reported(Code.READ_FAILED, self.location):
+            storage = self._s3.filesystem() if self._s3 else LocalFileSystem()
+            folder = Folder(storage, self.location.removeprefix(SCHEME), self.location)
+            options = _storage_options(self._s3) if self._s3 else None
+            try:
+                table = DeltaTable(self.location, storage_options=options)
+            except TableNotFoundError:
+                # The library says the same of a log that it may not read; listing it tells the two apart.
+                folder.entries("_delta_log")
+                table = None
+            return DeltaHead(table, folder, options)
+
+    def missing(self) -> RunError:
+        place = Path(self.location)
+        near = [] if self._s3 else sorted(log.parent.name for log in place.parent.glob("*/_delta_log"))
+        others = [name for name in near if name != place.name]
+        hint = suggest(place.name, others) if others else "A table is the folder that holds _delta_log. Check `path`."
+        return RunError(Code.NO_TABLE, f"There is no Delta table at {self.location}.", hint)
+
+
+def _storage_options(s3: S3Options) -> dict[str, str]:
+    given = {
+        "AWS_ENDPOINT_URL": s3.endpoint_url,
+        "AWS_ALLOW_HTTP": "true" if (s3.endpoint_url or "").startswith("http://") else None,
+        # Without a region, the library would ask the machine's metadata service, whatever the endpoint.
+        "AWS_REGION": s3.region or (s3.endpoint_url and "us-east-1"),
+        "AWS_ACCESS_KEY_ID": s3.access_key_id,
+        "AWS_SECRET_ACCESS_KEY": s3.secret_access_key,
+        "AWS_SESSION_TOKEN": s3.session_token,
+        "conditional_put": "etag",
+    }
+    return {key: value for key, value in given.items() if value}

@@ -1,0 +1,144 @@
+"""The options of an iceberg catalog, as PyIceberg's properties, and connections to it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.catalog.sql import SqlCatalog
+from sqlalchemy import URL, inspect, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from headrace.contract import Options, parse_options
+from headrace.errors import Code, ProjectError
+from headrace.secrets import redact, remember
+
+_SECRET = re.compile(r"(secret|password|token|credential|(account|access|api|sse)[-_.]key|authorization)$", re.I)
+_SQL_TABLES = ("iceberg_tables", "iceberg_namespace_properties")
+
+
+class _OwnOptions(Options, frozen=True, kw_only=True):
+    """Every other key is a property of PyIceberg's."""
+
+    path: str | None = None
+    uri: str | None = None
+    warehouse: str | None = None
+    catalog_name: str = "default"
+    catalog_type: str | None = None
+
+
+@dataclass(frozen=True)
+class CatalogSettings:
+    name: str
+    properties: Mapping[str, Any] = field(repr=False)
+    database: Path | None
+    """The file of a catalog in SQLite."""
+
+    @classmethod
+    def of(cls, options: Mapping[str, object], root: Path) -> Self:
+        known = {key: value for key, value in options.items() if key in _OwnOptions.__struct_fields__}
+        others = _properties({key: value for key, value in options.items() if key not in known})
+        own = parse_options(_OwnOptions, known, "an iceberg catalog")
+        uri, warehouse, database = own.uri, own.warehouse, None
+        if own.path is not None:
+            if uri or warehouse or "://" in own.path:
+                message = "`path` of an iceberg catalog is a local folder, and stands for `uri` and `warehouse`."
+                raise ProjectError(Code.BAD_SETTING, message, "Give either a local `path`, or `uri` and `warehouse`.")
+            uri = URL.create("sqlite", database=str(Path(own.path, "catalog.db"))).render_as_string()
+            warehouse = own.path
+        if not uri and not own.catalog_type and "py-catalog-impl" not in others:
+            hint = "Add `uri` and `warehouse`, or `path` for a catalog in a local folder."
+            raise ProjectError(Code.BAD_SETTING, "'uri' is missing from an iceberg catalog.", hint)
+        if uri and uri.startswith(("sqlite", "postgresql")):
+            uri, database = _database(uri, root)
+            # In other kinds of catalog, a warehouse may be just a name.
+            if warehouse and (warehouse.startswith("file://") or "://" not in warehouse):
+                warehouse = _file_location(_local(warehouse.removeprefix("file://"), root))
+        given = {"uri": uri, "warehouse": warehouse, "type": own.catalog_type}
+        defaults = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
+        return cls(own.catalog_name, defaults | others | {k: v for k, v in given.items() if v}, database)
+
+    def __str__(self) -> str:
+        place = self.database or redact(str(self.properties.get("uri") or self.properties.get("type") or "iceberg"))
+        return f"{place}" if self.name == "default" else f"{place} ({self.name})"
+
+    @contextmanager
+    def reading(self) -> Iterator[Catalog | None]:
+        """None for a catalog in a database that nobody has set up. Creates nothing."""
+        if self.database is not None and not self.database.exists():
+            yield None
+            return
+        with self._open() as catalog:
+            yield None if _lacks_tables(catalog) else catalog
+
+    @contextmanager
+    def writing(self) -> Iterator[Catalog]:
+        if self.database is not None:
+            self.database.parent.mkdir(parents=True, exist_ok=True)
+        with self._open() as catalog:
+            if isinstance(catalog, SqlCatalog) and self.properties.get("init_catalog_tables") != "false":
+                _set_up(catalog)
+            yield catalog
+
+    def _open(self) -> Catalog:
+        return load_catalog(self.name, **{**self.properties, "init_catalog_tables": "false"})
+
+
+def _lacks_tables(catalog: Catalog) -> int:
+    if not isinstance(catalog, SqlCatalog):
+        return 0
+    return sum(not inspect(catalog.engine).has_table(name) for name in _SQL_TABLES)
+
+
+def _set_up(catalog: SqlCatalog) -> None:
+    while lacking := _lacks_tables(catalog):
+        try:
+            catalog.create_tables()
+        except DBAPIError:
+            # Unless another run was creating them at the same time.
+            if _lacks_tables(catalog) == lacking:
+                raise
+
+
+def _properties(given: Mapping[str, object]) -> dict[str, Any]:
+    """PyIceberg takes text, and mappings of it for `auth`."""
+    found: dict[str, Any] = {}
+    for key, value in given.items():
+        if isinstance(value, Mapping):
+            found[key] = _properties(value)
+        elif value is not None:
+            found[key] = text = str(value).lower() if isinstance(value, bool) else str(value)
+            if _SECRET.search(str(key)):
+                # A credential is ID:SECRET, and a header SCHEME TOKEN.
+                for secret in (text, re.split("[: ]", text, maxsplit=1)[-1]):
+                    remember(secret)
+    return found
+
+
+def _database(uri: str, root: Path) -> tuple[str, Path | None]:
+    try:
+        url = make_url(uri)
+    except (ArgumentError, ValueError) as error:
+        hint = "Write it as sqlite:///catalog.db, or postgresql+psycopg://user:password@host/database."
+        raise ProjectError(Code.BAD_SETTING, "`uri` of an iceberg catalog is not a database URL.", hint) from error
+    remember(url.password)
+    if url.get_backend_name() != "sqlite":
+        return uri, None
+    if url.database in (None, "", ":memory:"):
+        message = "An iceberg catalog in memory would be lost at once."
+        raise ProjectError(Code.BAD_SETTING, message, "Name a file, as in sqlite:///catalog.db.")
+    file = _local(str(url.database), root)
+    return url.set(database=str(file)).render_as_string(), file
+
+
+def _local(path: str, root: Path) -> Path:
+    return Path(os.path.realpath(root / os.path.expanduser(path)))  # noqa: PTH111
+
+
+def _file_location(path: Path) -> str:
+    """PyIceberg cuts a URL at these characters, and decodes no escapes. A bare path it takes as it is."""
+    return str(path) if {"?", "#", ";"} & set(str(path)) else f"file://{path}"

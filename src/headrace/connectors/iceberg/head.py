@@ -1,0 +1,124 @@
+"""One version of an Iceberg table: its metadata and its current snapshot."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import pyarrow as pa
+from pyiceberg import manifest
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table
+from pyiceberg.transforms import parse_transform
+
+from headrace.connectors.iceberg import manifests
+from headrace.connectors.iceberg.catalog import CatalogSettings
+from headrace.connectors.iceberg.commit import POINTER, commit, ensure_namespace
+from headrace.connectors.iceberg.schema import to_arrow, to_iceberg, with_new_ids
+from headrace.connectors.shared.lakehouse.columns import field_id
+from headrace.connectors.shared.lakehouse.failures import reported
+from headrace.connectors.shared.lakehouse.folder import Folder
+from headrace.connectors.shared.lakehouse.table import NO_STATE, Change, Head, Layout, Partition, TableFile, unsupported
+from headrace.contract import Write
+from headrace.errors import Code, RunError
+from headrace.filters.prune import Statistics
+
+_NEAREST = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.time64("ns"): pa.time64("us")}
+
+
+class IcebergHead(Head):
+    data_folder = "data/"
+
+    def __init__(self, table: Table | None, catalog: CatalogSettings, identifier: tuple[str, ...], name: str) -> None:
+        self._table = table
+        self._catalog = catalog
+        self._identifier = identifier
+        self._name = name
+        self.layout, self.state = None, NO_STATE
+        if table is not None:
+            mapping = table.name_mapping()
+            schema = to_arrow(table.schema(), mapping.root if mapping else [], name)
+            self.layout = Layout(schema, _partitions(table))
+            pointer = table.properties.get(POINTER, str(NO_STATE))
+            if not pointer.isdecimal():
+                message = f"The property {POINTER} of {name} is damaged."
+                raise RunError(Code.BAD_CHECKPOINT, message, "Remove it, and rebuild the sink with --full-refresh.")
+            self.state = int(pointer)
+
+    @cached_property
+    def folder(self) -> Folder:
+        with reported(Code.WRITE_FAILED, self._name):
+            table = self._table or self._planned()
+            io = PyArrowFileIO(table.io.properties)
+            location = table.location().rstrip("/")
+            scheme, host, root = io.parse_location(location, io.properties)
+            if not io.parse_location(f"{location}/data", io.properties)[2].endswith("/data"):
+                message = f"PyIceberg takes the ? or # in {location} for the end of the path."
+                raise RunError(Code.BAD_SETTING, message, "Use a name without it.")
+            return Folder(io.fs_by_scheme(scheme, host), root, location)
+
+    @cached_property
+    def files(self) -> Sequence[TableFile]:
+        return [file for file, _ in self._listing]
+
+    def statistics(self, file: int, column: pa.Field) -> Statistics:
+        assert self._table is not None
+        record = self._listing[file][1]
+        with reported(Code.READ_FAILED, self._name):
+            kind = self._table.schema().find_type(field_id(column) or 0)
+            return manifests.statistics(record, self._table.specs()[record.spec_id], column, kind)
+
+    def stored_type(self, kind: pa.DataType) -> pa.DataType:
+        return _NEAREST.get(kind, kind)
+
+    def check_write(self, write: Write, layout: Layout) -> None:
+        if self._table is None or self.layout is None:
+            return
+        version, hint = self._table.format_version, "Write to another table."
+        if version > 2:
+            raise unsupported(self._name, f"format version {version}", hint)
+        if version == 1 and layout.partitions != self.layout.partitions:
+            raise unsupported(self._name, "format version 1 and is to get other partitions", "Upgrade it to version 2.")
+        for field in layout.schema:
+            if "arrow.uuid" in str(field.type):
+                raise unsupported(self._name, f"the type uuid for '{field.name}'", hint)
+        for partition in layout.partitions:
+            if partition.column not in layout.schema.names:
+                raise unsupported(self._name, f"partitions by the nested column '{partition.column}'", hint)
+
+    def identify(self, fields: Sequence[pa.Field]) -> list[pa.Field]:
+        last_id = self._table.metadata.last_column_id if self._table else 0
+        return list(to_arrow(with_new_ids(fields, last_id), [], self._name))
+
+    def partition_values(self, partition: Partition, values: pa.Array) -> pa.Array:
+        if partition.transform == "void":
+            return pa.nulls(len(values), pa.int32())
+        kind = to_iceberg(pa.field(partition.column, values.type)).field_type
+        return parse_transform(partition.transform).pyarrow_transform(kind)(values)
+
+    def publish(self, change: Change) -> None:
+        with self._catalog.writing() as catalog:
+            commit(catalog, self._identifier, self._table, self.layout, change, self.folder.location)
+
+    def _planned(self) -> Table:
+        """The catalog tells where it would put the table only for one that is about to be created."""
+        with self._catalog.writing() as catalog:
+            ensure_namespace(catalog, self._identifier[:-1])
+            return catalog.create_table_transaction(self._identifier, Schema())._table
+
+    @cached_property
+    def _listing(self) -> list[tuple[TableFile, manifest.DataFile]]:
+        table = self._table
+        if table is None or self.layout is None or (snapshot := table.current_snapshot()) is None:
+            return []
+        with reported(Code.READ_FAILED, self._name):
+            entries = [entry for own in snapshot.manifests(table.io) for entry in own.fetch_manifest_entry(table.io)]
+            return manifests.table_files(entries, table.specs(), self.layout.schema, PyArrowFileIO(table.io.properties))
+
+
+def _partitions(table: Table) -> tuple[Partition, ...]:
+    schema = table.schema()
+    return tuple(
+        # A void field may outlive its column, and needs none.
+        Partition(part.name, schema.find_column_name(part.source_id) or schema.fields[0].name, str(part.transform))
+        for part in table.spec().fields
+    )

@@ -1,0 +1,128 @@
+"""What the manifests of a snapshot tell about its data files."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from functools import partial
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyiceberg import manifest
+from pyiceberg.conversions import from_bytes
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.manifest import DataFileContent, FileFormat, ManifestEntry
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.table.delete_file_index import DeleteFileIndex
+from pyiceberg.types import IcebergType, PrimitiveType
+
+from headrace.connectors.shared.files.contents import DataFile
+from headrace.connectors.shared.files.types import plain_type
+from headrace.connectors.shared.lakehouse.columns import field_id
+from headrace.connectors.shared.lakehouse.table import TableFile
+from headrace.filters.prune import Statistics
+
+_MICROSECONDS_A_DAY = 86_400 * 10**6
+
+
+def table_files(
+    entries: Sequence[ManifestEntry], specs: Mapping[int, PartitionSpec], schema: pa.Schema, io: PyArrowFileIO
+) -> list[tuple[TableFile, manifest.DataFile]]:
+    """`entries` are the live ones of all manifests, those of delete files too."""
+    deletes = DeleteFileIndex()
+    for entry in entries:
+        if entry.data_file.content == DataFileContent.POSITION_DELETES:
+            deletes.add_delete_file(entry, entry.data_file.partition)
+    by_value = (e.sequence_number or 0 for e in entries if e.data_file.content == DataFileContent.EQUALITY_DELETES)
+    last_by_value = max(by_value, default=0)
+    columns = {field_id(field): field for field in schema}
+
+    def table_file(record: manifest.DataFile, sequence: int) -> TableFile:
+        own = deletes.for_data_file(sequence, record, record.partition)
+        obstacles = {
+            f"the {record.file_format.name} format": record.file_format != FileFormat.PARQUET,
+            "equality delete files": sequence < last_by_value,
+            "deletion vectors, or delete files that are not Parquet": any(
+                d.file_format != FileFormat.PARQUET for d in own
+            ),
+        }
+        constants = {
+            columns[part.source_id].name: _constant(record.partition[place], columns[part.source_id].type)
+            for place, part in enumerate(specs[record.spec_id].fields)
+            if str(part.transform) == "identity" and part.source_id in columns
+        }
+        lists = [_located(found, io) for found in own]
+        deleted = partial(_deleted_positions, record.file_path, lists) if lists else None
+        obstacle = next((feature for feature, is_used in obstacles.items() if is_used), None)
+        return TableFile(_located(record, io), record.record_count, constants, deleted, obstacle)
+
+    data = (entry for entry in entries if entry.data_file.content == DataFileContent.DATA)
+    return [(table_file(entry.data_file, entry.sequence_number or 0), entry.data_file) for entry in data]
+
+
+def statistics(record: manifest.DataFile, spec: PartitionSpec, column: pa.Field, kind: IcebergType) -> Statistics:
+    """Iceberg's bounds are true ones, even where they are cut, and leave NaN out."""
+    number = field_id(column)
+    assert number is not None
+    low, high = (
+        _bound((ends or {}).get(number), column.type, kind) for ends in (record.lower_bounds, record.upper_bounds)
+    )
+    if low is None and high is None:
+        low, high = _period(record, spec, column)
+    nulls, nans = ((counts or {}).get(number) for counts in (record.null_value_counts, record.nan_value_counts))
+    return Statistics(low, high, nulls, record.record_count, may_have_nan=nans != 0)
+
+
+def _located(record: manifest.DataFile, io: PyArrowFileIO) -> DataFile:
+    scheme, host, path = io.parse_location(record.file_path, io.properties)
+    return DataFile(io.fs_by_scheme(scheme, host), path, record.file_path, record.file_size_in_bytes)
+
+
+def _constant(value: object, kind: pa.DataType) -> pa.Scalar:
+    if kind == pa.uuid() and isinstance(value, bytes | UUID):
+        value = str(UUID(bytes=value) if isinstance(value, bytes) else value)
+    return pa.scalar(value, plain_type(kind))
+
+
+def _bound(stored: bytes | None, arrow: pa.DataType, kind: IcebergType) -> pa.Scalar | None:
+    if stored is None or not isinstance(kind, PrimitiveType) or plain_type(arrow) != arrow:
+        return None
+    if arrow in (pa.string(), pa.binary()):
+        return pa.scalar(stored, pa.binary())
+    if len(stored) == 4 and pa.types.is_timestamp(arrow):
+        return None  # The column was a date when the file was written.
+    return pa.scalar(from_bytes(kind, stored), arrow)
+
+
+def _period(record: manifest.DataFile, spec: PartitionSpec, column: pa.Field) -> tuple[pa.Scalar | None, ...]:
+    """The first and last value of the file's year, month, day or hour, for a column that has no bounds."""
+    for place, part in enumerate(spec.fields):
+        unit, number = str(part.transform), record.partition[place]
+        # Early writers were off by one before 1970.
+        if part.source_id == field_id(column) and unit in ("year", "month", "day", "hour") and (number or 0) > 0:
+            start, end = _start(unit, number), _start(unit, number + 1)
+            if start is not None and end is not None:
+                tick = _MICROSECONDS_A_DAY if column.type == pa.date32() else 1
+                kind = column.type if tick > 1 or column.type.unit == "us" else None
+                if kind is not None:
+                    return pa.scalar(start // tick, kind), pa.scalar(end // tick - 1, kind)
+    return None, None
+
+
+def _start(unit: str, number: int) -> int | None:
+    """In microseconds from 1970."""
+    if unit in ("day", "hour"):
+        return number * _MICROSECONDS_A_DAY // (24 if unit == "hour" else 1)
+    years, months = divmod(number, 12) if unit == "month" else (number, 0)
+    if 1970 + years > date.max.year:
+        return None
+    return (date(1970 + years, 1 + months, 1) - date(1970, 1, 1)).days * _MICROSECONDS_A_DAY
+
+
+def _deleted_positions(location: str, lists: Sequence[DataFile]) -> pa.Array:
+    found = []
+    for file in lists:
+        with file.open() as stream:
+            for batch in pq.ParquetFile(stream).iter_batches(columns=["file_path", "pos"]):
+                found.append(batch["pos"].filter(pc.equal(batch["file_path"], location)).cast(pa.int64()))
+    return pc.unique(pa.chunked_array(found, pa.int64()))

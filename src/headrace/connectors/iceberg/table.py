@@ -1,0 +1,33 @@
+"""Finds the latest version of an Iceberg table."""
+
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+
+from headrace.connectors.iceberg.catalog import CatalogSettings
+from headrace.connectors.iceberg.head import IcebergHead
+from headrace.connectors.shared.lakehouse.failures import reported
+from headrace.connectors.shared.lakehouse.table import Head, Table
+from headrace.errors import Code, RunError, suggest
+
+
+class IcebergTable(Table):
+    def __init__(self, catalog: CatalogSettings, identifier: tuple[str, ...]) -> None:
+        self.location = f"{'.'.join(identifier)} in {catalog}"
+        self._catalog = catalog
+        self._identifier = identifier
+
+    def head(self) -> Head:
+        with reported(Code.READ_FAILED, self.location), self._catalog.reading() as catalog:
+            try:
+                table = catalog.load_table(self._identifier) if catalog else None
+            except (NoSuchTableError, NoSuchNamespaceError):
+                table = None
+            return IcebergHead(table, self._catalog, self._identifier, self.location)
+
+    def missing(self) -> RunError:
+        namespace = self._identifier[:-1]
+        with reported(Code.READ_FAILED, self.location), self._catalog.reading() as catalog:
+            known = catalog.list_tables(namespace) if catalog and catalog.namespace_exists(namespace) else []
+        others = [name[-1] for name in known if name[-1] != self._identifier[-1]]
+        hint = "Check the namespace, `uri`, and `catalog_name`: a SQL catalog keeps tables under the name it was given."
+        hint = suggest(self._identifier[-1], others) if others else hint
+        return RunError(Code.NO_TABLE, f"There is no Iceberg table {self.location}.", hint)
