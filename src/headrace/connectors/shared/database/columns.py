@@ -23,6 +23,8 @@ class Column:
     """The same, for DuckDB's order as well."""
     obstacle: str = ""
     """Why `equated` or `ordered` is None, as the reason of a verdict."""
+    sortable: bool = True
+    """False where ORDER BY and DISTINCT would look at only the start of a value."""
     identity: str = ITSELF
     """Equal for two stored values of this type just when they are the same value. A sink matches rows by it."""
     required: bool = False

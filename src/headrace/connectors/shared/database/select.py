@@ -59,30 +59,38 @@ class Select(Generic[C]):
     def rows(self) -> str:
         outputs = [column.sql(self._output(column)) for column in self._columns]
         outputs += [f"({embeddable_filter(test, self._language)}) IS TRUE" for _, test in self._request.probes]
-        sql = f"SELECT {'DISTINCT ' * self._distinct}{', '.join(outputs) or '1'} {self._rows}"
-        if self._limit is None:
-            return sql
-        order = f" ORDER BY {', '.join(self._order)}" if self._order else ""
-        return f"{sql}{order} LIMIT {min(self._limit, 2**62 - 1)}"
+        return f"SELECT {'DISTINCT ' * self._distinct}{', '.join(outputs) or '1'} {self._rows}{self._ending()}"
 
     def greatest(self) -> Statement | None:
         """None unless the database finds just the request's rows, and orders each column as DuckDB does."""
         request = self._request
-        outputs = [f"max({c.sql(c.ordered)})" for c in self._columns if c.ordered and c.type != pa.bool_()]
-        if not self._exact or request.limit is not None or not outputs or len(outputs) < len(self._columns):
+        values = [c.sql(c.ordered) for c in self._columns if c.ordered and c.type != pa.bool_()]
+        if not self._exact or request.limit != self._limit or not values or len(values) < len(self._columns):
             return None
-        return Statement(f"SELECT {', '.join(outputs)} {self._rows}", tuple(self._columns))
+        rows = self._rows
+        if self._limit is not None:
+            outputs = ", ".join(f"{value} AS v{number}" for number, value in enumerate(values))
+            rows = f"FROM (SELECT {outputs} {rows}{self._ending()}) AS oldest"
+            values = [f"v{number}" for number in range(len(values))]
+        return Statement(f"SELECT {', '.join(f'max({value})' for value in values)} {rows}", tuple(self._columns))
+
+    def _ending(self) -> str:
+        if self._limit is None:
+            return ""
+        order = f" ORDER BY {', '.join(self._order)}" if self._order else ""
+        return f"{order} LIMIT {min(self._limit, 2**62 - 1)}"
 
     def _can_be_distinct(self) -> bool:
         request = self._request
-        comparable = bool(self._columns) and all(column.equated for column in self._columns)
+        comparable = bool(self._columns) and all(column.equated and column.sortable for column in self._columns)
         return request.distinct and comparable and not request.probes
 
     def _sort_keys(self) -> list[str] | None:
         keys = []
         for key in self._request.order:
             column = self._dialect.columns[key.column]
-            if column.ordered is None or (self._distinct and key.column not in self._request.columns):
+            is_hidden = self._distinct and key.column not in self._request.columns
+            if column.ordered is None or not column.sortable or is_hidden:
                 return None
             keys.append(self._dialect.sort_key(column.sql(column.ordered), key, column))
         return keys
