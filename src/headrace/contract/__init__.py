@@ -2,6 +2,7 @@
 
 from headrace.contract.connector import Connector, TableRef
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type
+from headrace.contract.hint import Hint
 from headrace.contract.options import Options, parse_options
 from headrace.contract.scan import EXACT, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
 from headrace.contract.sink import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Versions, Write
@@ -11,6 +12,7 @@ __all__ = [
     "EXACT",
     "LEDGER_SCHEMA",
     "Connector",
+    "Hint",
     "Meter",
     "Mode",
     "NewCheckpoint",

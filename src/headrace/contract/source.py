@@ -8,6 +8,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from headrace.contract.hint import Hint
 from headrace.contract.scan import ScanPlan, ScanRequest
 from headrace.errors import Diagnostic
 
@@ -84,6 +85,12 @@ class Source(ABC):
 
     takes_join_keys: bool = False
     """Whether it pays to read a small join partner first and send its keys as a filter."""
+
+    reads_ahead: bool = False
+    """Whether only its rows tell its columns, so that `schema()` reads them all and keeps them for `open`."""
+
+    def expect(self, hint: Hint) -> None:  # noqa: B027
+        """Tell a source that `reads_ahead` what its next `schema()` may leave unread."""
 
     @abstractmethod
     def schema(self, *, sample: bool = False) -> pa.Schema:
