@@ -3,6 +3,8 @@
 The library's own retries are off: it would pass commits that it takes for unrelated, and they may move the checkpoint.
 """
 
+from contextlib import suppress
+
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError
@@ -29,7 +31,8 @@ def commit(
             _reshape(table, change, folder, properties)
         else:
             _add_columns(table, list(change.layout.schema)[len(old.schema) :])
-            actions = [*_additions(change), *(_removal(file, folder) for file in change.removed)]
+            actions: list[AddAction | RemoveAction] = [_removal(file, folder) for file in change.removed]
+            actions += _additions(change)
             mode = "overwrite" if change.empties else "append"
             table.create_write_transaction(
                 actions, mode, table.schema(), _partition_columns(change), commit_properties=properties
@@ -89,8 +92,10 @@ def _reshape(table: DeltaTable, change: Change, folder: Folder, properties: Comm
         partition_by=_partition_columns(change),
         commit_properties=properties,
     )
-    for new in change.added:
-        folder.remove(new.name)
+    # The commit stands, and a vacuum removes what is left.
+    with suppress(OSError):
+        for new in change.added:
+            folder.remove(new.name)
 
 
 def _partition_columns(change: Change) -> list[str]:

@@ -22,6 +22,7 @@ _COLUMN_RULES = {
     "delta.identity.start": "identity columns",
     "__CHAR_VARCHAR_TYPE_STRING": "CHAR or VARCHAR columns of limited length",
 }
+_REWRITING = (Mode.MERGE, Mode.DELETE_INSERT, Mode.SCD2)
 _HINT = "Write to another table, or remove that feature from this one."
 
 
@@ -47,7 +48,7 @@ def check_writable(
         "CHECK constraints": any(key.startswith("delta.constraints.") for key in settings),
         "delta.appendOnly": is_on("delta.appendOnly") and write.mode != Mode.APPEND,
         # Without change files, the feed would report every row of a rewritten file.
-        "a change data feed": is_on("delta.enableChangeDataFeed") and bool(write.keys),
+        "a change data feed": is_on("delta.enableChangeDataFeed") and write.mode in _REWRITING,
         # It would expire the pointer to the checkpoint.
         "delta.setTransactionRetentionDuration": "delta.setTransactionRetentionDuration" in settings
         and write.incremental,

@@ -51,7 +51,7 @@ class DeltaSchema:
 
     def _type(self, kind: str | Json, column: str) -> pa.DataType:
         match kind:
-            case {"type": "struct", "fields": fields}:
+            case {"type": "struct", "fields": list(fields)}:
                 return pa.struct(map(self._field, fields))
             case {"type": "array", "elementType": element, "containsNull": nullable}:
                 return pa.list_(pa.field("element", self._type(element, column), nullable))

@@ -44,7 +44,7 @@ def _storage_options(s3: S3Options) -> dict[str, str]:
     given = {
         "AWS_ENDPOINT_URL": s3.endpoint_url,
         "AWS_ALLOW_HTTP": "true" if (s3.endpoint_url or "").startswith("http://") else None,
-        # Without a region, the library would ask the machine's metadata service, whatever the endpoint.
+        # Other servers seldom have regions, but a request has to be signed for one.
         "AWS_REGION": s3.region or (s3.endpoint_url and "us-east-1"),
         "AWS_ACCESS_KEY_ID": s3.access_key_id,
         "AWS_SECRET_ACCESS_KEY": s3.secret_access_key,

@@ -47,6 +47,7 @@ def commit(
     change: Change,
     location: str,
 ) -> None:
+    requirements: tuple[update.TableRequirement, ...]
     try:
         if table is None or old is None:
             table, updates = _creation(catalog, identifier, change.layout, location)
@@ -78,10 +79,10 @@ def _unchanged(metadata: TableMetadata) -> tuple[update.TableRequirement, ...]:
     main = metadata.refs.get(MAIN_BRANCH)
     return (
         update.AssertTableUUID(uuid=metadata.table_uuid),
-        update.AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=main.snapshot_id if main else None),
-        update.AssertCurrentSchemaId(current_schema_id=metadata.current_schema_id),
-        update.AssertLastAssignedFieldId(last_assigned_field_id=metadata.last_column_id),
-        update.AssertDefaultSpecId(default_spec_id=metadata.default_spec_id),
+        update.AssertRefSnapshotId.model_validate({"ref": MAIN_BRANCH, "snapshot-id": main and main.snapshot_id}),
+        update.AssertCurrentSchemaId.model_validate({"current-schema-id": metadata.current_schema_id}),
+        update.AssertLastAssignedFieldId.model_validate({"last-assigned-field-id": metadata.last_column_id}),
+        update.AssertDefaultSpecId.model_validate({"default-spec-id": metadata.default_spec_id}),
     )
 
 
@@ -94,11 +95,11 @@ def _evolution(metadata: TableMetadata, old: Layout, new: Layout) -> Iterator[up
         keys = current.identifier_field_ids if ids.issuperset(current.identifier_field_ids) else []
         number = 1 + max(schema.schema_id for schema in metadata.schemas)
         yield update.AddSchemaUpdate(schema=Schema(*fields, schema_id=number, identifier_field_ids=keys))
-        yield update.SetCurrentSchemaUpdate(schema_id=-1)
+        yield update.SetCurrentSchemaUpdate.model_validate({"schema-id": -1})
     if not ids.issuperset(part.source_id for part in metadata.sort_order().fields):
         if metadata.sort_order_by_id(UNSORTED_SORT_ORDER.order_id) is None:
-            yield update.AddSortOrderUpdate(sort_order=UNSORTED_SORT_ORDER)
-        yield update.SetDefaultSortOrderUpdate(sort_order_id=UNSORTED_SORT_ORDER.order_id)
+            yield update.AddSortOrderUpdate.model_validate({"sort-order": UNSORTED_SORT_ORDER})
+        yield update.SetDefaultSortOrderUpdate.model_validate({"sort-order-id": UNSORTED_SORT_ORDER.order_id})
     sources = [part.source_id for part in metadata.spec().fields if str(part.transform) != "void"]
     if new.partitions != old.partitions or not ids.issuperset(sources):
         yield from _repartition(metadata, new)
@@ -112,7 +113,7 @@ def _repartition(metadata: TableMetadata, layout: Layout) -> Iterator[update.Tab
     number = next((spec.spec_id for spec in metadata.partition_specs if meaning(spec.fields) == meaning(fields)), None)
     if number is None:
         yield update.AddPartitionSpecUpdate(spec=PartitionSpec(*fields, spec_id=1 + max(metadata.specs())))
-    yield update.SetDefaultSpecUpdate(spec_id=-1 if number is None else number)
+    yield update.SetDefaultSpecUpdate.model_validate({"spec-id": -1 if number is None else number})
 
 
 def _partition_fields(layout: Layout, first_id: int) -> tuple[PartitionField, ...]:

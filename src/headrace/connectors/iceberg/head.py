@@ -56,6 +56,9 @@ class IcebergHead(Head):
                 raise RunError(Code.BAD_SETTING, message, "Use a name without it.")
             return Folder(io.fs_by_scheme(scheme, host), root, location)
 
+    def create_in(self, folder: Folder) -> None:
+        self.folder = folder
+
     @cached_property
     def files(self) -> Sequence[TableFile]:
         return [file for file, _ in self._listing]

@@ -13,6 +13,7 @@ from headrace.connectors.shared.lakehouse.claims import Claims, discard_abandone
 from headrace.connectors.shared.lakehouse.columns import identity
 from headrace.connectors.shared.lakehouse.failures import reported
 from headrace.connectors.shared.lakehouse.fitting import EMPTYING, fitted, layout_after, stored_schema
+from headrace.connectors.shared.lakehouse.folder import Folder
 from headrace.connectors.shared.lakehouse.keyed import KeyedWrite, Outcome, row_count
 from headrace.connectors.shared.lakehouse.table import (
     NO_STATE,
@@ -35,6 +36,7 @@ _MOST_ATTEMPTS = 30
 class _Staged:
     rows: pa.Schema
     layout: Layout
+    folder: Folder
     files: tuple[NewFile, ...]
 
 
@@ -83,7 +85,7 @@ class LakehouseSink(Sink):
         rows = stored_schema(head, batches.schema)
         layout = layout_after(head, rows, self._write)
         files = Writer(head, layout, self._claims_in(head)).write(fitted(batches, rows, layout))
-        return _Staged(rows, layout, tuple(files))
+        return _Staged(rows, layout, head.folder, tuple(files))
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         staged = [token for token in tokens if isinstance(token, _Staged)]
@@ -130,6 +132,8 @@ class LakehouseSink(Sink):
             layout = head.layout or Layout(pa.schema(head.identify(list(PLACEHOLDER))))
             head.check_write(Write(incremental=True), layout)
             return Change(layout), 0
+        if head.layout is None:
+            head.create_in(staged[0].folder)
         rows = pa.schema(by_name(field for token in staged for field in token.rows))
         layout = layout_after(head, rows, self._write)
         writer = Writer(head, layout, self._claims_in(head))
@@ -155,7 +159,7 @@ class LakehouseSink(Sink):
                 own <= columns and required <= checked and token.layout.partitions == layout.partitions
             ):
                 raise self._conflict("got other columns or partitions during this run")
-            if any(new.file.data.path != head.folder.path(new.name) for new in token.files):
+            if token.files and token.folder.location != head.folder.location:
                 raise self._conflict("moved to another folder during this run")
 
     def _publish(self, head: Head, change: Change, checkpoint: NewCheckpoint | None) -> bool:

@@ -93,6 +93,9 @@ class Head(ABC):
     def folder(self) -> Folder:
         """For a missing table, this may prepare its place: only a write asks then."""
 
+    def create_in(self, folder: Folder) -> None:  # noqa: B027
+        """Put this missing table where its rows were staged: a catalog may propose another place each time."""
+
     @property
     @abstractmethod
     def files(self) -> Sequence[TableFile]: ...
