@@ -163,3 +163,19 @@ def test_a_late_value_widens_the_column(tmp_path, late, expected):
 def test_a_warning_says_why_a_column_is_text(tmp_path, cells, hint):
     column(tmp_path, cells)
     assert all(part in read(tmp_path, "t").warnings for part in hint.split(".*"))
+
+
+@pytest.mark.parametrize("kind", ["TINYINT", "BIGINT", "UBIGINT", "DECIMAL(12,2)", "DECIMAL(38,0)", "DECIMAL(38,10)"])
+def test_a_declared_type_never_wraps_around(tmp_path, kind):
+    for value in (2**128 + 1, 2**256 + 1, "9" * 39, f"{2**128 + 1}e0", "1e40", "1e-50", f"0.{'0' * 45}1", "nan"):
+        put(tmp_path, "t.csv", f"v\n1\n{value}\n")
+        with fails(Code.BAD_VALUE, "line 3"):
+            read(tmp_path, "t.csv", options={"types": {"v": kind}})
+    put(tmp_path, "t.csv", f"v\n{'0' * 50}7.{'0' * 50}\n1e2\n")
+    assert read(tmp_path, "t.csv", options={"types": {"v": kind}}).columns == {"v": [7, 100]}
+
+
+def test_a_number_that_overflows_only_once_it_is_scaled(tmp_path):
+    put(tmp_path, "t.csv", f"v\n{2**128 // 10**10 + 1}\n")
+    with fails(Code.BAD_VALUE, "line 2"):
+        read(tmp_path, "t.csv", options={"types": {"v": "DECIMAL(38,10)"}})

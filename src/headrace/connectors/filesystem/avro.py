@@ -2,8 +2,6 @@
 
 import io
 import json
-import lzma
-import zlib
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,7 +19,6 @@ from headrace.errors import Code, RunError
 _BATCH_ROWS = 1 << 13
 _BATCH_BYTES = 8 << 20
 _BUFFER_BYTES = 1 << 22
-_CORRUPT = (ValueError, EOFError, LookupError, ArithmeticError, MemoryError, zlib.error, lzma.LZMAError)
 _PLAIN = {"null": pa.null(), "boolean": pa.bool_(), "int": pa.int32(), "long": pa.int64(), "float": pa.float32()}
 _PLAIN |= {"double": pa.float64(), "string": pa.string(), "enum": pa.string(), "bytes": pa.binary()}
 _PLAIN |= {"fixed": pa.binary()}
@@ -35,7 +32,7 @@ _LOGICAL = {
     ("long", "local-timestamp-millis"): pa.timestamp("us"),
     ("long", "local-timestamp-micros"): pa.timestamp("us"),
     ("long", "local-timestamp-nanos"): pa.timestamp("ns"),
-    ("string", "uuid"): pa.uuid(),
+    ("string", "uuid"): None,
 }
 _NUMBER_UNIONS = {
     frozenset({pa.int32(), pa.int64()}): pa.int64(),
@@ -74,7 +71,7 @@ class AvroContents(Contents):
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         with _blocks(self.file) as (blocks, stream):
             records: list[Mapping[str, object]] = []
-            size = 0
+            size, end = 0, stream.tell()
             for block in blocks:
                 reading.count_bytes(block.size)
                 records += block
@@ -83,9 +80,9 @@ class AvroContents(Contents):
                     yield self._batch(records, reading.schema)
                     records, size = [], 0
                 end = block.offset + block.size
-                # fastavro takes a file that ends inside a block's row count for a whole one.
-                if 0 < self.file.size - end < len(b"sync marker, 16 B") and stream.peek(1):
-                    raise EOFError("it ends inside a block")
+            # fastavro takes a file that ends inside a block's row count for a whole one.
+            if end != self.file.size:
+                raise EOFError("it ends inside a block")
             if records:
                 yield self._batch(records, reading.schema)
 
@@ -104,19 +101,21 @@ class AvroContents(Contents):
 def _blocks(file: DataFile) -> Iterator[tuple[Any, io.BufferedReader]]:
     try:
         import fastavro
-        from fastavro.schema import SchemaParseException
     except ModuleNotFoundError as error:
         raise missing_extra("Reading Avro", "avro", error) from error
     with file.open() as stored:
         stream = io.BufferedReader(stored, _BUFFER_BYTES)
         try:
             yield fastavro.block_reader(stream), stream
-        except (*_CORRUPT, SchemaParseException) as error:
+        except RunError:
+            raise
+        except Exception as error:
+            # Each codec raises a class of its own for bad bytes, and the decoder whatever they happen to cause.
             raise OSError(str(error) or "it ends too early") from error
 
 
 def _arrow_type(schema: Any, named: dict[str, pa.DataType | None]) -> pa.DataType | None:
-    """None where no one type holds the values: a union of unlike types, or a record that contains itself."""
+    """None for what is read as text, such as a union of unlike types, or a record that contains itself."""
     if isinstance(schema, str):
         return _PLAIN[schema] if schema in _PLAIN else named[schema]
     if isinstance(schema, list):
@@ -130,7 +129,7 @@ def _arrow_type(schema: Any, named: dict[str, pa.DataType | None]) -> pa.DataTyp
 
 
 def _complex_type(schema: Mapping[str, Any], named: dict[str, pa.DataType | None]) -> pa.DataType | None:
-    base, logical = schema["type"], schema.get("logicalType")
+    base, logical = schema["type"], schema.get("logicalType", "")
     if base in ("record", "error"):
         fields = [(field["name"], _arrow_type(field["type"], named)) for field in schema["fields"]]
         return pa.struct(fields) if fields and all(kind is not None for _, kind in fields) else None
@@ -140,7 +139,7 @@ def _complex_type(schema: Mapping[str, Any], named: dict[str, pa.DataType | None
     if logical == "decimal" and base in ("bytes", "fixed"):
         digits = schema["precision"]
         return pa.decimal128(digits, schema.get("scale", 0)) if digits <= 38 else None
-    return _LOGICAL.get((base, logical)) or _arrow_type(base, named)
+    return _LOGICAL.get((base, logical), _arrow_type(base, named))
 
 
 def _as_text(value: object) -> str | None:

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Literal, Self
 
 import pyarrow as pa
@@ -103,6 +104,7 @@ def is_scalar(kind: pa.DataType) -> bool:
     return timely or is_number(kind) or kind in (pa.string(), pa.bool_())
 
 
+@cache
 def _arrow_type(column: str, name: str) -> pa.DataType:
     import duckdb
 

@@ -1,5 +1,6 @@
 """Goes through the CSV files of a table, and settles the type and the spelling of every column."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from headrace.errors import Code, Diagnostic, warning
 from headrace.sql.quoting import fold
 
 _RIVALS = ({POINT.name, COMMA.name}, {DAY_FIRST.name, MONTH_FIRST.name})
+_TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|totale|totaal|sum|summe|gesamt):?\s*")
 
 
 @dataclass
@@ -37,6 +39,7 @@ class _Findings:
     complete: bool
     rows: int = 0
     empty_rows: int = 0
+    last_row: Sequence[str | None] = ()
     cuts: list[int] = field(default_factory=list)
     used: set[str] = field(default_factory=set)
     warnings: list[Diagnostic] = field(default_factory=list)
@@ -128,6 +131,8 @@ def _examine(
             found.cuts.append(end)
             found.rows += batch.num_rows
             found.empty_rows += empty_rows
+            if batch.num_rows:
+                found.last_row = [values[-1].as_py() for values in batch.columns]
             found.used.update(name for name in layout.unnamed if any(batch.column(name).unique().to_pylist()))
             found.evidence = {name: earlier & evidence[name] for name, earlier in found.evidence.items()}
     found.warnings = [*layout.warnings, *cells.text.warnings(), *_warnings(found)]
@@ -139,6 +144,10 @@ def _warnings(found: _Findings) -> list[Diagnostic]:
     if found.empty_rows:
         message = f"{label}: left out {found.empty_rows:,} row(s) with no value in any column."
         notes.append((message, "To read them as NULLs, set `keep_empty_rows: true`."))
+    first = next(filter(None, found.last_row), "")
+    if found.complete and len(found.last_row) > 1 and _TOTAL.fullmatch(first):
+        message = f"{label}: the last row starts with '{first}', and was read as a row like the others."
+        notes.append((message, "If it holds totals, leave it out with a `filter`."))
     for name, evidence in found.evidence.items():
         if evidence.stray is None:
             continue

@@ -1,7 +1,7 @@
 """Settles the types of a table of JSON files from all their values, and reads them."""
 
 from bisect import bisect_left
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -71,21 +71,16 @@ def _examine(file: DataFile, options: ReaderOptions, given: Mapping[str, pa.Data
             found = {key: shape_of(objects.member(key), options) for key in inferred}
             shapes = merged(shapes, dict.fromkeys(keys, Shape()) | found)
             rows += len(objects.values)
-    hint = "If some stand for no value, list them in `null_values`; else set `types`."
-    notes = [
-        warning(Code.FILE_DETECTED, f"{file.label}: column '{key}' is text, as it has numbers and other values.", hint)
-        for key, shape in shapes.items()
-        if shape.is_mixed
-    ]
-    return _Findings(file, shapes, None if sample and rows else rows, [*text.warnings(), *notes])
+    return _Findings(file, shapes, None if sample and rows else rows, text.warnings())
 
 
 class JsonContents(Contents):
     def __init__(
         self, found: _Findings, options: ReaderOptions, types: Mapping[str, pa.DataType], inferred: Mapping[str, Shape]
     ) -> None:
-        self.file, self.rows, self.warnings = found.file, found.rows, found.warnings
+        self.file, self.rows = found.file, found.rows
         self._options, self._keys, self._inferred = options, found.keys, inferred
+        self.warnings = [*found.warnings, *self._why_text()]
         self.schema = pa.schema((name, types.get(fold(name), pa.string())) for name in self._keys)
 
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
@@ -113,7 +108,7 @@ class JsonContents(Contents):
 
         def attempt(count: int) -> pa.Array | None:
             try:
-                return _typed(cells[:count], kind, self._options)
+                return _typed(cells[:count], kind, shape, self._options)
             except _UNFIT:
                 return None
 
@@ -127,12 +122,25 @@ class JsonContents(Contents):
             "Correct the value, list it in `null_values`, or set `types` or `date_format`.",
         )
 
+    def _why_text(self) -> Iterator[Diagnostic]:
+        for name in self._keys:
+            shape = self._inferred.get(fold(name), Shape())
+            start = f"{self.file.label}: column '{name}' is text, as"
+            if shape.is_mixed:
+                hint = "If some stand for no value, list them in `null_values`; else set `types`."
+                yield warning(Code.FILE_DETECTED, f"{start} it has numbers and other values.", hint)
+            elif shape.doubt:
+                message = f"{start} nothing tells whether '{shape.doubt}' starts with the day or with the month."
+                yield warning(Code.FILE_DETECTED, message, "To read dates, set `date_format`, such as %d/%m/%Y.")
+
     def _unlike_sample(self, name: str) -> RunError:
         message = f"{self.file.label}: column '{name}' is not as the first rows showed it."
         return RunError(Code.BAD_VALUE, message, "Give its type in `types`.")
 
 
-def _typed(cells: pa.Array, kind: pa.DataType, options: ReaderOptions) -> pa.Array:
+def _typed(cells: pa.Array, kind: pa.DataType, shape: Shape | None, options: ReaderOptions) -> pa.Array:
+    """`shape` is the one that `kind` was inferred from."""
+    inside = shape.inside if shape else {}
     cells = without_null_words(cells, options)
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), kind)
@@ -140,14 +148,15 @@ def _typed(cells: pa.Array, kind: pa.DataType, options: ReaderOptions) -> pa.Arr
         return unquoted(cells)
     if pa.types.is_struct(kind):
         objects = objects_of(cells)
-        members = [_typed(objects.member(field.name), field.type, options) for field in kind]
+        members = [_typed(objects.member(field.name), field.type, inside.get(field.name), options) for field in kind]
         return pa.StructArray.from_arrays(members, fields=list(kind), mask=cells.is_null())
     if pa.types.is_list(kind):
         lists = lists_of(cells)
         offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lists.lengths())])
-        items = _typed(lists.items(), kind.value_type, options)
+        items = _typed(lists.items(), kind.value_type, inside.get(""), options)
         return pa.ListArray.from_arrays(offsets, items, type=kind, mask=cells.is_null())
-    spelling = of_family(spellings(options.decimal, options.date_format).values(), kind)[0]
+    known = spellings(options.decimal, options.date_format)
+    spelling = known[shape.spelling] if shape and shape.spelling else of_family(known.values(), kind)[0]
     if not is_number(kind):
         return parse(unquoted(cells), spelling, kind)
     # `decimal` speaks of strings only: the point of a number is always a decimal point.

@@ -7,10 +7,10 @@ from enum import Flag, auto
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.filesystem.csv.facts import Facts, Seen, matches
-from headrace.connectors.filesystem.csv.moments import MOMENTS, formatted
+from headrace.connectors.filesystem.csv.facts import Facts, Seen
+from headrace.connectors.filesystem.csv.moments import DAY_FIRST, MOMENTS, MONTH_FIRST
 from headrace.connectors.filesystem.csv.numbers import NUMBERS, integer_facts
-from headrace.connectors.filesystem.csv.values import observe
+from headrace.connectors.filesystem.csv.values import Evidence, observe, of_family, spellings
 from headrace.connectors.filesystem.json.cells import lists_of, objects_of, unquoted
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.sql.quoting import fold
@@ -39,12 +39,26 @@ class Shape:
     facts: Facts = field(default_factory=Facts)
     inside: Mapping[str, "Shape"] = field(default_factory=dict)
     """The members of objects by key, or the items of lists under an empty one."""
+    dates: Evidence | None = None
 
     def __or__(self, other: "Shape") -> "Shape":
         kind, inside = self.kind | other.kind, merged(self.inside, other.inside)
         if len(inside) > _MOST_MEMBERS:
             return Shape(kind | Kind.TEXT)
-        return Shape(kind, self.facts | other.facts, inside)
+        dates = self.dates & other.dates if self.dates and other.dates else self.dates or other.dates
+        return Shape(kind, self.facts | other.facts, inside, dates)
+
+    @property
+    def doubt(self) -> str | None:
+        """A date that may start with the day or with the month, where no other settles that."""
+        if self.kind == Kind.MOMENT and self.dates and {DAY_FIRST.name, MONTH_FIRST.name} <= self.dates.facts.keys():
+            return self.dates.doubt[1] if self.dates.doubt else None
+        return None
+
+    @property
+    def spelling(self) -> str | None:
+        """That of its dates."""
+        return next(iter(self.dates.facts), None) if self.dates and not self.doubt else None
 
     @property
     def is_mixed(self) -> bool:
@@ -54,8 +68,8 @@ class Shape:
     def type(self) -> pa.DataType:
         if self.kind in (Kind.NUMBER, Kind.NUMBER | Kind.NOT_FINITE):
             return NUMBERS.type_of(self.facts)
-        if self.kind == Kind.MOMENT:
-            return MOMENTS.type_of(self.facts)
+        if self.kind == Kind.MOMENT and self.dates and self.spelling:
+            return MOMENTS.type_of(self.dates.facts[self.spelling])
         if self.kind == Kind.LIST:
             return pa.list_(self.inside[""].type())
         # DuckDB has no struct without members, or with names that are empty or differ only in case.
@@ -122,17 +136,10 @@ def _numbers(cells: pa.Array) -> Shape:
 def _strings(cells: pa.Array, options: ReaderOptions) -> Shape:
     if not pc.is_in(cells, pa.array(NOT_FINITE)).false_count:
         return Shape(Kind.NOT_FINITE, Facts(Seen.NOT_FINITE | Seen.FRACTION))
-    if options.date_format:
-        spelling = formatted(options.date_format)
-        facts = observe(unquoted(cells), [spelling], 0).facts.get(spelling.name)
-        return Shape(Kind.MOMENT, facts) if facts and Seen.VALUE in facts.seen else Shape(Kind.TEXT)
-    if matches(unquoted(cells[:1]), MOMENTS.common).false_count:
-        return Shape(Kind.TEXT)
-    texts = unquoted(cells.unique())
-    try:
-        return (
-            Shape(Kind.TEXT) if matches(texts, MOMENTS.common).false_count else Shape(Kind.MOMENT, MOMENTS.facts(texts))
-        )
-    except pa.ArrowInvalid:
-        # A day such as 30 February.
-        return Shape(Kind.TEXT)
+    candidates = of_family(spellings(None, options.date_format).values(), pa.date32())
+    # The first value rules out most columns. Blank strings would be taken for NULL.
+    for texts in map(unquoted, (cells[:1], cells)):
+        dates = observe(texts, candidates, 0)
+        if not dates.facts or pc.equal(pc.utf8_trim_whitespace(texts), "").true_count:
+            return Shape(Kind.TEXT)
+    return Shape(Kind.MOMENT, dates=dates)

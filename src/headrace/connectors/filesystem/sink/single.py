@@ -98,7 +98,7 @@ class SingleFileSink(Sink):
         new = [listing for each in staged if (listing := self._listing(each.files[0].path))]
         if self._style.format is JSON_LINES:
             return None if old and not new else self._joined(old, new)
-        return self._merged(old and self._old_rows(old), new, staged)
+        return self._merged(self._old_rows(old) if old else None, new, staged)
 
     def _joined(self, old: Listing | None, new: Sequence[Listing]) -> str:
         """Lines need no common columns, so the old ones stay as they are."""

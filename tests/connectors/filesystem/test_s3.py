@@ -1,0 +1,205 @@
+import gzip
+import http.client
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from headrace.connectors.filesystem import FilesystemConnector
+from headrace.contract import Mode, TableRef, Write
+from headrace.errors import Code, RunError
+from headrace.filters import Compare
+from headrace.secrets import redact
+from tests.connectors.filesystem.support import fails, ledger_of, mark, scan, stream
+from tests.support.files import S3Store
+from tests.support.s3 import HOST, SECRET
+
+OLD, NEW = {"k": ["b", "b"], "id": [1, 2]}, {"k": ["a", "a"], "id": [3, 4]}
+
+
+class Lake(S3Store):
+    def connector(self, **options):
+        return FilesystemConnector(
+            {key: value for key, value in self.catalog.items() if key != "type"} | options, Path()
+        )
+
+    def read(self, table, *filters, **request):
+        return scan(self.connector().source(TableRef(table)), *filters, **request)
+
+    def ids(self, table="t"):
+        return sorted(self.read(table).columns["id"])
+
+    def sink(self, table="t", mode=Mode.APPEND, partition_by=(), **options):
+        return self.connector(**options).sink(TableRef(table), Write(mode, partition_by=partition_by))
+
+    def load(self, rows, checkpoint=None, **how):
+        with self.sink(**how) as sink:
+            sink.recover()
+            return sink.commit([sink.stage(stream(rows))], checkpoint)
+
+
+@pytest.fixture
+def lake(s3_server):
+    return Lake(s3_server)
+
+
+def test_folders_globs_stems_and_partitions(lake):
+    for name in ("t/zip=01234/a+b.csv", "t/zip=S%C3%A3o%20Paulo/b.csv", "t/_tmp/c.csv", "t2/d.csv"):
+        lake.upload(name, b"id\n1\n")
+    lake.upload("t/_SUCCESS", b"")
+    lake.upload("t/zip=01234/", b"")
+    lake.upload("one.jsonl.gz", gzip.compress(b'{"id": 7}'))
+    assert lake.read("t").columns == lake.read("t/*/*.csv").columns == {"id": [1, 1], "zip": ["01234", "São Paulo"]}
+    assert lake.ids("one") == [7]
+    found = lake.read("t", Compare("zip", "=", pa.scalar("01234")), columns=["__file_path", "__file_modification_time"])
+    key = "lake/t/zip=01234/a+b.csv"
+    modified = lake.server.client.head_object(Bucket=lake.bucket, Key=key)["LastModified"]
+    assert list(found.columns.values()) == [[f"s3://{lake.bucket}/{key}"], [modified]]
+    assert (found.meter.files_read, found.meter.files_skipped) == (1, 1)
+    with fails(Code.NO_TABLE, f"s3://{lake.bucket}/lake/t3"):
+        lake.read("t3")
+
+
+def test_a_table_at_the_top_of_a_bucket(lake):
+    top = {"path": f"s3://{lake.bucket}/"}
+    lake.load(OLD, **top)
+    for table in ("t", None, "*/*.parquet"):
+        assert scan(lake.connector(**top).source(TableRef(table))).columns == OLD
+    with fails(Code.NO_TABLE, "s3://no-such-bucket"):
+        lake.connector(path="s3://no-such-bucket").source(TableRef()).schema()
+    with fails(Code.WRITE_FAILED, "s3://no-such-bucket/t"):
+        lake.load(OLD, path="s3://no-such-bucket")
+
+
+def test_two_columns_of_lineitem_fetch_under_a_quarter_of_its_bytes(lake, tpch):
+    content, columns = tpch["lineitem"].read_bytes(), ["l_orderkey", "l_quantity"]
+    lake.upload("lineitem.parquet", content)
+    with lake.server.requests() as requests:
+        found = lake.read("lineitem", columns=columns)
+    assert found.table.to_pydict() == pq.read_table(tpch["lineitem"], columns=columns).to_pydict()
+    assert found.meter.bytes_read <= sum(request.bytes_sent for request in requests) < len(content) / 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"path": "s3://"}, {"path": "s3://b/../c"}, {"endpoint_url": "localhost:9000"}, {"access_key_id": None}],
+)
+def test_bad_settings(lake, options):
+    with fails(Code.BAD_SETTING):
+        lake.connector(**options)
+    assert redact(SECRET) == "***"
+
+
+@pytest.mark.parametrize("table", ["t.parquet", "t.jsonl.gz"])
+def test_one_file(lake, table):
+    lake.load(OLD, table=table)
+    lake.load(NEW, table=table)
+    assert lake.ids(table) == [1, 2, 3, 4]
+    lake.load(NEW, table=table, mode=Mode.REPLACE)
+    assert (lake.ids(table), lake.names()) == ([3, 4], [table])
+
+
+def test_of_runs_at_once_one_commits_its_window_and_plain_appends_all_arrive(lake):
+    def run(number):
+        try:
+            return lake.load({"id": [number]}, mark(None, str(number)) if number < 3 else None)
+        except RunError as error:
+            return error.diagnostics[0].code
+
+    with ThreadPoolExecutor(5) as pool:
+        results = list(pool.map(run, range(5)))
+    winner = results.index(1)
+    assert results.count(Code.CONFLICT) == 2
+    assert (lake.ids(), lake.sink().checkpoint().version) == ([winner, 3, 4], str(winner))
+    assert len(lake.names()) == 5, "three parts, the state and the ledger"
+
+
+@contextmanager
+def gateway(server, answer):
+    """Passes requests on to the server. `answer` gets each, and may change its headers or return an error's status."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            while self.headers.get("Transfer-Encoding") and (size := int(self.rfile.readline(), 16) + 2):
+                body += self.rfile.read(size)[:-2]
+                if size == 2:
+                    del self.headers["Transfer-Encoding"]
+            status, headers, content = answer(self), [("Content-Length", "0")], b""
+            if status is None:
+                with closing(http.client.HTTPConnection(server.endpoint.removeprefix("http://"))) as connection:
+                    connection.request(self.command, self.path, body, dict(self.headers))
+                    response = connection.getresponse()
+                    status, headers, content = response.status, response.getheaders(), response.read()
+            self.send_response_only(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    with ThreadingHTTPServer((HOST, 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://{HOST}:{proxy.server_port}"
+        finally:
+            proxy.shutdown()
+
+
+def test_a_run_cut_off_at_each_write(s3_server):
+    """To the bucket, a run whose requests stop arriving is a run that was killed."""
+    left, seen = [0], []
+
+    def cut(request):
+        left[0] -= request.command in ("PUT", "POST", "DELETE")
+        return 403 if left[0] < 0 else None
+
+    outcomes = {"old": [1, 2], "new": [3, 4]}
+    with gateway(s3_server, cut) as endpoint:
+        for step in itertools.count(1):
+            lake, left[0] = Lake(s3_server), step
+            lake.load(OLD, mark(None, "old"), partition_by=("k",))
+            try:
+                lake.load(NEW, mark("old", "new"), mode=Mode.REPLACE, partition_by=("k",), endpoint_url=endpoint)
+            except RunError as error:
+                assert error.diagnostics[0].code == Code.WRITE_FAILED
+            sink = lake.sink()
+            before = sink.checkpoint().version
+            assert lake.ids() == outcomes[before]
+            sink.recover()
+            after = sink.checkpoint().version
+            assert sorted(lake.get("t")["id"].to_pylist()) == outcomes[after]
+            assert pa.Table.from_batches(sink.ledger(after)) == ledger_of(after)
+            assert sum("ledger-" in name for name in lake.names()) == 1
+            seen.append((before, after))
+            if left[0] >= 0:
+                break
+    assert list(dict.fromkeys(seen)) == [("old", "old"), ("old", "new"), ("new", "new")]
+
+
+def test_a_server_that_ignores_conditions_is_refused(lake):
+    def careless(request):
+        del request.headers["If-Match"]
+
+    with gateway(lake.server, careless) as endpoint, fails(Code.WRITE_FAILED, "ignores If-Match"):
+        lake.load(OLD, endpoint_url=endpoint)
+    assert lake.names() == []
+
+
+def test_a_refused_read_is_not_taken_for_a_bad_file(lake):
+    lake.put("t", pa.table(OLD))
+    with (
+        gateway(lake.server, lambda request: 403 if "Range" in request.headers else None) as endpoint,
+        fails(Code.READ_FAILED, "0.parquet cannot be read.*permissions"),
+    ):
+        lake.connector(endpoint_url=endpoint).source(TableRef("t")).schema()
