@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -12,10 +12,12 @@ import pyarrow as pa
 
 from headrace.errors import Code, ProjectError, RunError
 from headrace.run import load as loading
-from headrace.run import looking, verify
+from headrace.run import looking, marks, replay, verify
 from headrace.run.control import Control, Progress
-from headrace.run.results import Compilation, Explanation, Preview, Result, RunReport, Verification
+from headrace.run.incremental.cursor import Replay
+from headrace.run.results import Compilation, Explanation, Preview, Result, RunReport, States, Verification
 from headrace.run.session import Session
+from headrace.run.sinks import Orders
 from headrace.spec import load_pipeline
 from headrace.spec.joints.convert import convert
 from headrace.spec.model import SourceJoint
@@ -56,12 +58,49 @@ class Project:
         *names: str,
         engine: str | None = None,
         pushdown: bool = True,
+        full_refresh: bool = False,
+        allow_duplicates: bool = False,
         memory_limit: str | None = None,
         progress: Progress | None = None,
     ) -> RunReport:
+        orders = Orders(pushdown, full_refresh, allow_duplicates)
+        return _succeeded(self._do(lambda session: loading.run(session, names, orders), progress, engine, memory_limit))
+
+    def replay(
+        self,
+        *names: str,
+        start: object = None,
+        end: object = None,
+        chunk: str | int | None = None,
+        missing: bool = False,
+        engine: str | None = None,
+        pushdown: bool = True,
+        allow_duplicates: bool = False,
+        memory_limit: str | None = None,
+        progress: Progress | None = None,
+    ) -> RunReport:
+        """`start` and `end` are values of the first watermark column, or their text."""
+        whole, orders = Replay(_text(start), _text(end), missing), Orders(pushdown, allow_duplicates=allow_duplicates)
         return _succeeded(
-            self._do(lambda session: loading.run(session, names, pushdown), progress, engine, memory_limit)
+            self._do(
+                lambda session: replay.replay(session, names, whole, _text(chunk), orders),
+                progress,
+                engine,
+                memory_limit,
+            )
         )
+
+    def state(self, *names: str) -> States:
+        return self._do(lambda session: marks.show(session, names))
+
+    def set_state(self, name: str | None, watermark: object) -> States:
+        """The next run goes on after `watermark`: one value, or a mapping of columns to values."""
+        given = watermark if isinstance(watermark, Mapping) else {None: watermark}
+        values = {column: str(value) for column, value in given.items()}
+        return self._do(lambda session: marks.set_marks(session, [name] if name else [], values))
+
+    def reset_state(self, *names: str) -> States:
+        return self._do(lambda session: marks.reset(session, names))
 
     def verify(self, *names: str, progress: Progress | None = None) -> Verification:
         """A difference is returned, not raised: see `ok`."""
@@ -114,6 +153,10 @@ class Project:
                 return command(session)
 
         return control.run(work)
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 def _succeeded(result: R) -> R:

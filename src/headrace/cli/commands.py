@@ -28,6 +28,11 @@ Names = Annotated[
 ]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A joint or a dataflow.")]
 NoPushdown = Annotated[bool, typer.Option("--no-pushdown", help="Read every row and column, and filter locally.")]
+AllowDuplicates = Annotated[bool, typer.Option("--allow-duplicates", help="Append rows that the sink may have.")]
+EngineName = Annotated[str | None, typer.Option("--engine", help="An engine of the profile, or a type of engine.")]
+MemoryLimit = Annotated[
+    str | None, typer.Option("--memory-limit", help="Past this, such as 2GB, the engine spills to disk.")
+]
 
 HERE = Path()
 
@@ -92,9 +97,11 @@ def explain(
 @app.command()
 def run(
     names: Names = None,
-    engine: Annotated[str | None, typer.Option(help="An engine of the profile, or a type of engine.")] = None,
+    engine: EngineName = None,
     no_pushdown: NoPushdown = False,
-    memory_limit: Annotated[str | None, typer.Option(help="Past this, such as 2GB, the engine spills to disk.")] = None,
+    full_refresh: Annotated[bool, typer.Option("--full-refresh", help="Rebuild each sink, and its mark.")] = False,
+    allow_duplicates: AllowDuplicates = False,
+    memory_limit: MemoryLimit = None,
     project: ProjectPath = HERE,
     profile: Profile = None,
     as_json: AsJson = False,
@@ -105,10 +112,101 @@ def run(
     def command() -> Result:
         with showing_progress() as progress:
             return headrace.load(project, profile).run(
-                *names or (), engine=engine, pushdown=not no_pushdown, memory_limit=memory_limit, progress=progress
+                *names or (),
+                engine=engine,
+                pushdown=not no_pushdown,
+                full_refresh=full_refresh,
+                allow_duplicates=allow_duplicates,
+                memory_limit=memory_limit,
+                progress=progress,
             )
 
     Output(as_json, debug).do(command)
+
+
+@app.command()
+def replay(
+    names: Names = None,
+    start: Annotated[str | None, typer.Option(help="The first value of the watermark to process.")] = None,
+    end: Annotated[str | None, typer.Option(help="The first value not to process.")] = None,
+    chunk: Annotated[str | None, typer.Option(help='Commit in steps of this length, such as "1 month".')] = None,
+    missing: Annotated[bool, typer.Option("--missing", help="Only the rows that old filters dropped.")] = False,
+    engine: EngineName = None,
+    no_pushdown: NoPushdown = False,
+    allow_duplicates: AllowDuplicates = False,
+    memory_limit: MemoryLimit = None,
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Process a range of an incremental source again. The mark stays."""
+
+    def command() -> Result:
+        with showing_progress() as progress:
+            return headrace.load(project, profile).replay(
+                *names or (),
+                start=start,
+                end=end,
+                chunk=chunk,
+                missing=missing,
+                engine=engine,
+                pushdown=not no_pushdown,
+                allow_duplicates=allow_duplicates,
+                memory_limit=memory_limit,
+                progress=progress,
+            )
+
+    Output(as_json, debug).do(command)
+
+
+state = typer.Typer(help="Show, set or reset the marks of incremental sinks.", rich_markup_mode=None)
+app.add_typer(state, name="state")
+
+
+@state.command("show")
+def show_state(
+    names: Names = None,
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Show each mark, and which filters were in force over which range."""
+    Output(as_json, debug).do(lambda: headrace.load(project, profile).state(*names or ()))
+
+
+@state.command("set")
+def set_state(
+    arguments: Annotated[list[str], typer.Argument(metavar="[NAME] [COLUMN=]VALUE...", help="Where to go on.")],
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Make the next run go on after a value."""
+
+    def command() -> Result:
+        loaded = headrace.load(project, profile)
+        known = (*loaded.pipeline.joints, *loaded.pipeline.groups)
+        is_named = arguments[0] in known or (len(arguments) > 1 and "=" not in arguments[0])
+        values = (argument.partition("=") for argument in arguments[is_named:])
+        watermark = {column if equals else None: value if equals else column for column, equals, value in values}
+        return loaded.set_state(arguments[0] if is_named else None, watermark)
+
+    Output(as_json, debug).do(command)
+
+
+@state.command("reset")
+def reset_state(
+    names: Names = None,
+    project: ProjectPath = HERE,
+    profile: Profile = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Forget the marks. The rows stay."""
+    Output(as_json, debug).do(lambda: headrace.load(project, profile).reset_state(*names or ()))
 
 
 @app.command()

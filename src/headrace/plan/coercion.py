@@ -14,9 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.filters import FALSE, Compare, Filter, IsNull, Operator
+from headrace.state.marks import DAY, NANOSECONDS, Mark, tick
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_DAY = 86_400 * 10**9
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31
 _FLOAT32_MAX = 3.4028234663852886e38
 
@@ -33,9 +32,11 @@ def is_comparable(kind: pa.DataType) -> bool:
 
 def compare(column: str, kind: pa.DataType, operator: Operator, value: pa.Scalar) -> Filter:
     """`value` has the type in which DuckDB compares."""
-    if not value.is_valid:
-        return FALSE
-    nearest, side = nearest_value(kind, value)
+    return beside(column, operator, *nearest_value(kind, value)) if value.is_valid else FALSE
+
+
+def beside(column: str, operator: Operator, nearest: pa.Scalar, side: int) -> Filter:
+    """A comparison with a value that the column's type may lack, given the nearest that it has."""
     if side == 0:
         return Compare(column, operator, nearest)
     if operator in ("=", "<>"):
@@ -63,8 +64,8 @@ def nearest_value(kind: pa.DataType, value: pa.Scalar) -> tuple[pa.Scalar, int]:
     _require_usual(value)
     if _is_same(kind, value.type):
         return value.cast(kind), 0
-    if _is_instant(kind) and _is_instant(value.type) and _tick(kind) >= _tick(value.type):
-        return _on_grid(kind, Fraction(value.value * _tick(value.type), _tick(kind)))
+    if _is_instant(kind) and _is_instant(value.type) and tick(kind) >= tick(value.type):
+        return _on_grid(kind, Fraction(value.value * tick(value.type), tick(kind)))
     if pa.types.is_float32(kind) and pa.types.is_float64(value.type):
         number = value.as_py()
         [near] = struct.unpack("f", struct.pack("f", max(-_FLOAT32_MAX, min(number, _FLOAT32_MAX))))
@@ -72,6 +73,17 @@ def nearest_value(kind: pa.DataType, value: pa.Scalar) -> tuple[pa.Scalar, int]:
     if _is_exact_number(kind) and _widens_exactly(kind, value):
         return _on_grid(kind, Fraction(value.as_py()) * 10 ** getattr(kind, "scale", 0))
     raise Untranslatable(f"DuckDB compares it as {value.type}, which changes the column's values; cast the constant")
+
+
+def nearest_mark(kind: pa.DataType, mark: Mark) -> tuple[pa.Scalar, int]:
+    """As `nearest_value`."""
+    if mark.kind == "text":
+        return pa.scalar(mark.text, kind), 0
+    if pa.types.is_floating(kind):
+        return nearest_value(kind, pa.scalar(float(mark.text)))
+    return _on_grid(
+        kind, mark.amount / tick(kind) if mark.kind == "time" else mark.amount * 10 ** getattr(kind, "scale", 0)
+    )
 
 
 def _widens_exactly(kind: pa.DataType, value: pa.Scalar) -> bool:
@@ -98,11 +110,11 @@ def _require_usual(value: pa.Scalar) -> None:
         raise Untranslatable("storages differ on NaN and infinity")
     if _is_instant(value.type):
         is_endless = abs(value.value) >= 2**63 - 1
-        if is_endless or not _FIRST_DAY <= value.value * _tick(value.type) // _DAY <= _LAST_DAY:
+        if is_endless or not _FIRST_DAY <= value.value * tick(value.type) // DAY <= _LAST_DAY:
             raise Untranslatable("the date is outside the years 1 to 9999")
     if pa.types.is_string(value.type) and "\0" in value.as_py():
         raise Untranslatable("the text holds a NUL character")
-    if pa.types.is_time(value.type) and value.value * _NANOSECONDS[value.type.unit] >= _DAY:
+    if pa.types.is_time(value.type) and value.value * NANOSECONDS[value.type.unit] >= DAY:
         raise Untranslatable("storages differ on the time 24:00")
 
 
@@ -118,7 +130,3 @@ def _is_exact_number(kind: pa.DataType) -> bool:
 
 def _is_instant(kind: pa.DataType) -> bool:
     return bool(pa.types.is_date32(kind) or pa.types.is_timestamp(kind))
-
-
-def _tick(kind: pa.DataType) -> int:
-    return _DAY if pa.types.is_date32(kind) else _NANOSECONDS[kind.unit]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from headrace.contract import is_hidden
 from headrace.contract.engine import Binder, BindError, Column
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
+from headrace.plan.early_filters import check_filter_columns
 from headrace.plan.graph import Graph
 from headrace.plan.source_sql import source_sql, spell
 from headrace.plan.sources import ResolvedSource, resolve_source
@@ -49,7 +50,12 @@ class Compiled:
 
 
 def compile_joints(
-    pipeline: Pipeline, graph: Graph, names: Iterable[str], schemas: Mapping[str, pa.Schema], binder: Binder
+    pipeline: Pipeline,
+    graph: Graph,
+    names: Iterable[str],
+    schemas: Mapping[str, pa.Schema],
+    dialects: Mapping[str, str | None],
+    binder: Binder,
 ) -> Compiled:
     """`names` are in the graph's order. A source that `schemas` lacks is compiled with unknown types."""
     compiled = Compiled(graph, schemas=schemas)
@@ -57,7 +63,7 @@ def compile_joints(
         joint = pipeline.joints[name]
         with compiled.diagnostics.collect(joint.place):
             if isinstance(joint, SourceJoint):
-                result = _source(joint, schemas.get(name), binder, compiled.diagnostics)
+                result = _source(joint, schemas.get(name), dialects.get(name), binder, compiled.diagnostics)
             elif name in graph.syntax:
                 upstream = [compiled.joints.get(other) for other in graph.upstream[name]]
                 if not all(upstream):
@@ -76,11 +82,16 @@ def compile_joints(
     return compiled
 
 
-def _source(joint: SourceJoint, schema: pa.Schema | None, binder: Binder, problems: Diagnostics) -> CompiledJoint:
+def _source(
+    joint: SourceJoint, schema: pa.Schema | None, dialect: str | None, binder: Binder, problems: Diagnostics
+) -> CompiledJoint:
     found = Diagnostics()
     base = None if schema is None else _base_columns(schema, binder)
     source = resolve_source(joint, base, {f.name for f in schema or () if is_hidden(f)}, found)
-    types = _expression_types(source, binder, found)
+    if base is not None:
+        check_filter_columns(source, dialect, found)
+    is_too_early = any(problem.code == Code.FILTER_TOO_EARLY for problem in found)
+    types = {} if is_too_early else _expression_types(source, binder, found)
     if base is not None and not source.outputs:
         found.error(Code.SOURCE_BAD_COLUMN, "The source has no column.", "Select at least one.", joint.place)
     found.raise_errors()
@@ -142,7 +153,7 @@ def _expression_types(source: ResolvedSource, binder: Binder, problems: Diagnost
                             *(n for n, s in source.outputs if s in types and s is not slot),
                         ],
                     )
-                    message = f"The table of '{source.joint.name}' has no column '{name}'."
+                    message = f"The table of '{source.joint.label}' has no column '{name}'."
                     problems.append(warning(Code.UNKNOWN_COLUMN, message, hint, declared.place))
             elif is_typed or error.is_syntax:
                 code = Code.SOURCE_BAD_FILTER if declared.is_filter else Code.SOURCE_BAD_COLUMN
@@ -163,10 +174,12 @@ def _sql(
     joint: SqlJoint, syntax: Syntax, upstream: list[CompiledJoint], binder: Binder, problems: Diagnostics
 ) -> CompiledJoint:
     has_names = all(other.columns is not None for other in upstream)
+    if joint.expand and has_names:
+        syntax = Syntax(joint.expand([column.name for column in upstream[0].columns or ()]))
     is_typed = has_names and all(column.type for other in upstream for column in other.columns or ())
     columns = _bind(joint, syntax, upstream, binder, is_typed=is_typed, has_names=has_names)
     if is_typed and columns is None:
-        message = f"The columns of '{joint.name}' depend on its rows, so joints that read it are not checked."
+        message = f"The columns of '{joint.label}' depend on its rows, so joints that read it are not checked."
         problems.append(warning(Code.UNKNOWN_TYPES, message, "List the values: ON x IN (...).", joint.query.place))
     collates = syntax.has_collation or any(other.collates for other in upstream)
 
@@ -185,7 +198,7 @@ def _sql(
             raise CannotSee("SQL whose columns the planner cannot trace")
     except (CannotSee, Unparsable) as error:
         what = str(error) if isinstance(error, CannotSee) else "syntax that the planner does not know"
-        query = _unseen(upstream, columns or [], f"'{joint.name}' uses {what}")
+        query = _unseen(upstream, columns or [], f"'{joint.label}' uses {what}")
     if not is_typed:
         traced = [Column(name, kind) for name, kind, _ in query.result.columns]
         if columns is not None:
@@ -210,11 +223,13 @@ def _bind(
         place = joint.query.place.down(error.lines_down)
         if error.missing_column:
             hint = suggest(error.missing_column, (c.name for other in upstream for c in other.columns or ()))
-            message = f"'{joint.name}' uses the column '{error.missing_column}', which its inputs do not give."
+            message = f"'{joint.label}' uses the column '{error.missing_column}', which its inputs do not give."
             raise ProjectError(Code.UNKNOWN_COLUMN, message, hint, place) from error
         if is_typed or error.is_syntax:
             hint = "A joint is one DuckDB query over other joints, by name."
-            raise ProjectError(Code.BAD_SQL, f"The SQL of '{joint.name}' is not valid: {error}", hint, place) from error
+            raise ProjectError(
+                Code.BAD_SQL, f"The SQL of '{joint.label}' is not valid: {error}", hint, place
+            ) from error
     return None
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from headrace.contract import Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, is_hidden
+from headrace.contract import Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window, is_hidden
 from headrace.contract.engine import Binder
-from headrace.filters import TRUE, Filter, all_of
+from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.plan.binding import Bound, JoinKeys, bind
 from headrace.plan.demand import Condition, Demand
 from headrace.plan.pushdown import Pushed
@@ -20,6 +20,23 @@ from headrace.sql.relations import Clause
 from headrace.sql.slots import Origin, closure
 
 _OFF = Verdict(Pushdown.RESIDUAL, "pushdown is turned off")
+_AFTER_THE_MARK = Verdict(
+    Pushdown.RESIDUAL, "the rows that it drops must still move the mark; as the source's own filter, it is pushed"
+)
+_BESIDE_THE_MARK = Verdict(Pushdown.SUPERSET, "the newest rows are read as well, whatever it says, for the mark")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the read of an incremental source needs besides what its consumers ask for."""
+
+    window: Window | None = None
+    columns: frozenset[str] = frozenset()
+    always: Filter = TRUE
+    """These rows are read whatever the filters downstream say."""
+    narrowing: Filter = TRUE
+    """No other rows are of use."""
+    probes: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,38 +58,45 @@ class ScanPlanner:
     binder: Binder
     pushed: Pushed | None
     """None turns pushdown off."""
+    terms: Terms | None = None
     _verdicts: dict[Filter, Verdict] = field(default_factory=dict)
 
     @property
     def demand(self) -> Demand:
-        return self.pushed.demands.get(self.source.joint.name, Demand(limit=0)) if self.pushed else Demand()
+        demand = self.pushed.demands.get(self.source.joint.name, Demand(limit=0)) if self.pushed else Demand()
+        return Demand(tuple(c for c in demand.conditions if not c.is_join_keys)) if self.terms else demand
 
     def key_origins(self) -> list[Origin]:
         """The columns of other sources whose values would filter this read."""
         atoms = (atom for condition in self.demand.conditions for atom in leaves(condition.predicate))
         found = dict.fromkeys(atom.keys for atom in atoms if isinstance(atom, AmongKeys))
-        return [origin for origin in found if origin.source != self.source.joint.name]
+        return [origin for origin in found if origin.source != self.source.joint.name and not self.terms]
 
     def plan(self, keys: Mapping[Origin, JoinKeys] | None = None) -> Scan:
         source, demand = self.source, self.demand
         native = source.joint.native_filter
-        request = ScanRequest((), native_filter=native.sql if native else None)
+        terms = self.terms or Terms(always=FALSE)
+        request = ScanRequest(
+            (), native_filter=native.sql if native else None, window=terms.window, probes=terms.probes
+        )
+        extra = {slot for slot in source.base if slot.name in terms.columns}
         if self.pushed is None:
-            named = closure([*(slot for _, slot in source.outputs), *source.declared])
+            named = closure([*(slot for _, slot in source.outputs), *source.declared, *extra])
             columns = tuple(s.name for s in source.base if s in named or not is_hidden(self.schema.field(s.name)))
             return Scan(
                 self.ask(replace(request, columns=columns)), dict.fromkeys(source.clauses, _OFF), source.clauses
             )
 
         bound = [(c, bind(c.predicate, self.schema, self.binder, keys or {})) for c in demand.conditions]
-        filters = tuple(dict.fromkeys(found.filter for _, found in bound if found.filter != TRUE))
+        bound = [(c, b if self._is_own(c) else replace(b, filter=any_of([b.filter, terms.always]))) for c, b in bound]
+        filters = tuple(f for f in dict.fromkeys([*(found.filter for _, found in bound), terms.narrowing]) if f != TRUE)
         if fresh := tuple(found for found in filters if found not in self._verdicts):
             self._verdicts.update(zip(fresh, self.ask(replace(request, filters=fresh)).verdicts, strict=True))
         answers = [(condition, self._verdict(condition, found)) for condition, found in bound]
         verdicts = self._by_clause(answers)
 
         local = tuple(clause for clause in source.clauses if verdicts[clause].pushdown != Pushdown.EXACT)
-        live = self.pushed.live | closure(clause.value for clause in local)
+        live = self.pushed.live | extra | closure(clause.value for clause in local)
         needed = [slot for slot in source.base if slot in live]
         request = replace(request, columns=tuple(slot.name for slot in needed), filters=filters)
         is_settled = not local and all(verdict.pushdown == Pushdown.EXACT for _, verdict in answers)
@@ -86,13 +110,19 @@ class ScanPlanner:
             for condition, found in bound
             if found.filter != TRUE
             and self._verdicts[found.filter].pushdown != Pushdown.EXACT
-            and not (condition.is_join_keys or condition.clauses[0] in source.clauses)
+            and not (condition.is_join_keys or self._is_own(condition))
             and condition.slots <= live
         )
         return Scan(self.ask(request), verdicts, local, implied)
 
+    def _is_own(self, condition: Condition) -> bool:
+        return condition.clauses[0] in self.source.clauses
+
     def _verdict(self, condition: Condition, found: Bound) -> Verdict:
         loss = found.loss or condition.loss
+        is_held_back = self.terms is not None and not self._is_own(condition)
+        if is_held_back and self.terms and self.terms.always == TRUE:
+            return _AFTER_THE_MARK
         if found.filter == TRUE:
             return Verdict(Pushdown.RESIDUAL, loss or "every row passes it")
         verdict = self._verdicts[found.filter]
@@ -101,6 +131,8 @@ class ScanPlanner:
                 sorted({f"'{a.keys.source}'" for a in leaves(condition.predicate) if isinstance(a, AmongKeys)})
             )
             return Verdict(Pushdown.SUPERSET, f"{names} is read first, and its keys filter this read")
+        if verdict.pushdown != Pushdown.RESIDUAL and is_held_back:
+            return _BESIDE_THE_MARK
         if verdict.pushdown == Pushdown.EXACT and loss:
             return Verdict(Pushdown.SUPERSET, f"a wider filter is sent: {loss}")
         return verdict

@@ -1,10 +1,12 @@
 """The SQL of a source joint: one SELECT where DuckDB's rules for names agree with a source's, else nested ones."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from headrace.plan.sources import ResolvedSource
 from headrace.sql.quoting import direction, fold, tidy_name
 from headrace.sql.relations import Clause
+from headrace.sql.selection import Selection
 from headrace.sql.slots import Slot, closure
 
 _LONGEST_FLAT_CHAIN = 4
@@ -13,16 +15,31 @@ _LONGEST_FLAT_CHAIN = 4
 
 def source_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], limit: int | None) -> str:
     """`clauses` are the parts of the filter to apply here."""
-    written = [slot for _, slot in source.outputs] + [key.slot for key in source.order] + [c.value for c in clauses]
-    reused = {need for slot in closure(written) for need in slot.needs if need.computed}
-    depths: dict[Slot, int] = {}
-    for slot in source.declared:
-        depths[slot] = 1 + max((depths.get(need, 0) for need in slot.needs), default=0)
+    reused, depths = _reused(source, clauses), _depths(source)
     if _fits_one_select(source, reused, depths):
         select = _select(source, _named, lambda slot: _flat_key(source, slot), table, clauses)
     else:
         select = _nested(source, table, clauses, reused, depths)
     return f"{select} LIMIT {limit}" if limit else select
+
+
+def passing_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], column: str) -> str:
+    """One column of `table`, in the rows that pass `clauses`."""
+    joint = replace(source.joint, selection=Selection(()))
+    bare = replace(source, joint=joint, outputs=((column, Slot(column)),), order=())
+    return _nested(bare, table, clauses, _reused(bare, clauses), _depths(bare))
+
+
+def _reused(source: ResolvedSource, clauses: Sequence[Clause]) -> set[Slot]:
+    written = [slot for _, slot in source.outputs] + [key.slot for key in source.order] + [c.value for c in clauses]
+    return {need for slot in closure(written) for need in slot.needs if need.computed}
+
+
+def _depths(source: ResolvedSource) -> dict[Slot, int]:
+    depths: dict[Slot, int] = {}
+    for slot in source.declared:
+        depths[slot] = 1 + max((depths.get(need, 0) for need in slot.needs), default=0)
+    return depths
 
 
 def spell(slot: Slot, name_of: Callable[[Slot], str]) -> str:
@@ -39,7 +56,7 @@ def _named(slot: Slot) -> str:
 def _fits_one_select(source: ResolvedSource, reused: set[Slot], depths: dict[Slot, int]) -> bool:
     base = {fold(slot.name) for slot in source.base}
     outputs = {fold(name): slot for name, slot in source.outputs}
-    shadowed = any(fold(slot.name) in base or source.declared[slot].expression.is_volatile for slot in reused)
+    shadowed = any(fold(slot.name) in base or slot.volatile for slot in reused)
     plain_keys = all(
         key.slot in outputs.values() or not (key.slot.computed or fold(key.slot.name) in outputs)
         for key in source.order

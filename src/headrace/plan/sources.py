@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from headrace.contract.engine import Column
-from headrace.errors import Code, Diagnostics, Place, suggest, warning
-from headrace.spec.model import SourceJoint
+from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest, warning
+from headrace.spec.model import SourceJoint, Watermark
 from headrace.sql.expression import Expression, Name
 from headrace.sql.predicates import read_predicate, read_subject
 from headrace.sql.quoting import fold
@@ -14,6 +16,13 @@ from headrace.sql.relations import Clause, Distinct, Gate, Key, Limit, Query, Re
 from headrace.sql.selection import SELF, Item, Ordering, Star
 from headrace.sql.selects import formula_of, with_fields
 from headrace.sql.slots import Origin, Slot
+from headrace.state.marks import Kind
+
+_KINDS: dict[Kind, str] = {
+    "number": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)",
+    "time": r"DATE|TIMESTAMP[\w ]*",
+    "text": "VARCHAR|UUID",
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class ResolvedSource:
     """Each computed slot and each clause, in the order written."""
     unexpanded: Star | None
     """A star over a table whose columns are unknown."""
+    watermarks: tuple[Slot, ...] = ()
 
     def query(self) -> Query:
         """Its `uses` leave out the filter: what that needs depends on whether the storage takes it."""
@@ -45,7 +55,7 @@ class ResolvedSource:
         slots = [slot for _, slot in self.outputs]
         uses = {key.slot for key in self.order}
         step: Step = Where(Table(self.base, self.joint.name), self.clauses)
-        if volatile := [slot for slot, found in self.declared.items() if found.expression.is_volatile]:
+        if volatile := [slot for slot in self.declared if slot.volatile]:
             uses.update(volatile)
             step = Gate(step, frozenset(), "volatile expression")
         if selection.distinct:
@@ -58,6 +68,22 @@ class ResolvedSource:
         words = set[str]().union(*(found.expression.unexplained_words for found in self.declared.values()))
         uses.update(slot for slot in self.base if fold(slot.name) in words)
         return Query([Relation(step, [(name, slot.type, slot) for name, slot in self.outputs], self.joint.name)], uses)
+
+
+def check_watermark_types(watermark: Watermark, types: Mapping[str, str | None]) -> None:
+    kinds = []
+    for name, type_name in types.items():
+        kind = next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, type_name or "")), None)
+        if type_name and kind is None:
+            message = f"The watermark column '{name}' has the type {type_name}."
+            hint = "Use a column of timestamps, dates, numbers or text."
+            raise ProjectError(Code.BAD_WATERMARK, message, hint, watermark.place)
+        kinds.append(kind)
+    lookback = watermark.overlap.lookback
+    if lookback and not any(kind is None or lookback.fits(kind) for kind in kinds):
+        message = f"The look-back '{lookback.text}' does not fit {', '.join(f'{n} ({t})' for n, t in types.items())}."
+        hint = "Give a time, such as '3 days', for a column of times; give a number for a column of numbers."
+        raise ProjectError(Code.BAD_WATERMARK, message, hint, watermark.place)
 
 
 def resolve_source(
@@ -99,9 +125,30 @@ class _Resolver:
         order = tuple(Key(slot, key.descending, key.nulls_first) for key in selection.order for slot in self._keys(key))
         star = next((item for item in selection.items if isinstance(item, Star) and not self.is_known), None)
         outputs = tuple(self.outputs.values())
-        return ResolvedSource(
-            self.joint, tuple(self.base.values()), outputs, tuple(clauses), order, self.declared, star
-        )
+        watermarks: tuple[Slot, ...] = ()
+        with self.problems.collect():
+            watermarks = self._watermarks(self.joint.watermark, order) if self.joint.watermark else ()
+        base = tuple(self.base.values())
+        return ResolvedSource(self.joint, base, outputs, tuple(clauses), order, self.declared, star, watermarks)
+
+    def _watermarks(self, watermark: Watermark, order: tuple[Key, ...]) -> tuple[Slot, ...]:
+        """As in the filter, a name means the table's column first."""
+        slots = []
+        for name in watermark.columns:
+            slot = self._slot(Name((name,), name), in_filter=True)
+            if slot is None or slot.computed:
+                owner = "query" if self.joint.table.query else "table"
+                message = f"The {owner} of '{self.joint.label}' does not return the watermark column '{name}'."
+                hint = suggest(name, (found.name for found in self.base.values()))
+                hint = "A watermark cannot be computed after the read." if slot else hint
+                raise ProjectError(Code.BAD_WATERMARK, message, f"{hint} Or return it from a query.", watermark.place)
+            slots.append(slot)
+        check_watermark_types(watermark, {slot.name: slot.type for slot in slots})
+        if self.joint.selection.limit and (len(slots) > 1 or order[:1] not in ((), (Key(slots[0]),))):
+            message = "A limit on an incremental source means its oldest new rows, by one watermark column."
+            hint = "Keep a single watermark column and no ORDER BY, or remove the limit."
+            raise ProjectError(Code.BAD_WATERMARK, message, hint, watermark.place)
+        return tuple(slots)
 
     def _expand(self, star: Star) -> list[tuple[str, Slot]]:
         if not self.is_known:
@@ -120,7 +167,7 @@ class _Resolver:
         ]
 
     def _lacks(self, name: str) -> str:
-        return f"The table of '{self.joint.name}' has no column '{name}'."
+        return f"The table of '{self.joint.label}' has no column '{name}'."
 
     def _column(self, item: Item) -> Slot:
         for name in item.expression.names:
@@ -153,6 +200,7 @@ class _Resolver:
         slot = Slot.made_from(label, (at[0] for at in found.values() if at), formula)
         subject = read_subject(expression, lambda name: self._slot(name, in_filter))
         slot.subject = subject if subject and subject.period else None
+        slot.volatile = expression.is_volatile
         unknown = tuple(self._unqualified(name)[0] for name, at in found.items() if at is None)
         self.declared[slot] = Declared(expression, place, in_filter, unknown)
         return slot

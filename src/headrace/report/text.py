@@ -15,6 +15,8 @@ from headrace.run.results import (
     Result,
     RunReport,
     ScanReport,
+    SinkState,
+    States,
     Verification,
 )
 
@@ -41,6 +43,8 @@ def render(result: Result) -> Iterator[RenderableType]:
             for sink in result.sinks:
                 marks = "".join(f", {column} up to {value}" for column, value in sink.watermark.items())
                 yield _line("wrote", sink.sink, _count(sink.rows_written, "row") + marks)
+        case States():
+            yield from (line for state in result.states for line in _state(state))
         case Verification():
             yield from _verification(result)
         case Preview():
@@ -72,6 +76,20 @@ def _explained(scan: ExplainedScan) -> Iterator[Text]:
     if scan.limit is not None:
         yield Text(f"  limit     {scan.limit}")
     yield Text("  request   " + _shortened(scan.request or "unknown", 2000).replace("\n", "\n" + " " * 12))
+
+
+def _state(state: SinkState) -> Iterator[Text]:
+    def values(marks: dict[str, object]) -> str:
+        return ", ".join(f"{column} = {value}" for column, value in marks.items())
+
+    source = f" (from {state.source})" if state.source not in (None, state.sink) else ""
+    yield Text.assemble((state.sink, "bold"), source, ": ", values(state.watermark) or "no mark")
+    if state.next_read_from != state.watermark:
+        yield Text(f"  the next run reads from {values(state.next_read_from)}")
+    for found in state.history[-10:]:
+        span = f"{values(found.start) or 'the beginning'} to {values(found.end)}"
+        filters = _shortened(" AND ".join(found.filters), 200) or "no filter"
+        yield Text(f"  {'replayed' if found.replay else 'loaded'} from {span}: {filters}", "dim")
 
 
 def _verification(result: Verification) -> Iterator[RenderableType]:

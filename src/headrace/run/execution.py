@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Self
 
 import pyarrow as pa
@@ -14,7 +15,6 @@ from headrace.filters import TRUE
 from headrace.filters.duckdb_sql import to_sql
 from headrace.plan.binding import JoinKeys
 from headrace.plan.compile import CompiledJoint
-from headrace.plan.scans import Scan
 from headrace.plan.source_sql import source_sql
 from headrace.plan.sources import ResolvedSource
 from headrace.run.feed import Feed, scan_schema
@@ -28,6 +28,14 @@ MOST_KEYS = 200_000
 """More join keys than this are sent as a range."""
 
 
+@dataclass(frozen=True)
+class Rows:
+    """Rows of a source's table that have been read elsewhere, and have passed its filter."""
+
+    schema: pa.Schema
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+
+
 class Execution:
     def __init__(self, session: Session, plan: Plan) -> None:
         self.session = session
@@ -38,12 +46,26 @@ class Execution:
         self.feeds: dict[str, Feed] = {}
         self._ready: set[str] = set()
         self._failed: dict[str, HeadraceError] = {}
+        self._supplied: Mapping[str, Rows] = {}
+        self.supplied_streams: list[str] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def feed(self, name: str) -> Feed:
+        joint = self.plan.planners[name].source.joint
+        self.feeds[name] = Feed(joint, self.session.storage.sources[name], self.session.control)
+        return self.feeds[name]
+
+    def supply(self, rows: Mapping[str, Rows]) -> None:
+        """From now on these sources have these rows, and what reads them is computed anew."""
+        self._supplied = rows
+        for name in self.plan.compiled.graph.descendants(rows) if rows else ():
+            self._ready.discard(name)
+            self._failed.pop(name, None)
 
     def table(self, name: str) -> str:
         """The engine's name for the rows of a joint."""
@@ -102,11 +124,17 @@ class Execution:
 
     def _source_sql(self, source: ResolvedSource) -> str:
         name = source.joint.name
+        if rows := self._supplied.get(name):
+            self.supplied_streams.append(table := self.engine.stream_in(rows.schema, rows.batches()))
+            limit = None if source.watermarks else source.joint.selection.limit
+            return source_sql(source, f"({base_sql(source, rows.schema.names, table)})", (), limit)
         keys = {origin: found for origin in self.plan.suppliers.get(name, ()) if (found := self._keys(origin))}
         scan = self.plan.planners[name].plan(keys)
-        feed = self.feeds[name] = Feed(source.joint, self.session.storage.sources[name], self.session.control)
-        table = self.engine.stream_in(scan_schema(self.plan.compiled.schemas[name], scan.plan), feed.batches(scan.plan))
-        return source_sql(source, f"({base_sql(source, scan, table)})", scan.local, source.joint.selection.limit)
+        schema = scan_schema(self.plan.compiled.schemas[name], scan.plan)
+        table = self.engine.stream_in(schema, self.feed(name).batches(scan.plan))
+        where = "" if scan.implied == TRUE else f" WHERE {to_sql(scan.implied)}"
+        base = f"({base_sql(source, schema.names, table)}{where})"
+        return source_sql(source, base, scan.local, source.joint.selection.limit)
 
     def _keys(self, origin: Origin) -> JoinKeys | None:
         """None if their source failed: the join fails with it, and this source may have other consumers."""
@@ -123,9 +151,9 @@ class Execution:
         return JoinKeys(extremes[0].combine_chunks(), is_range=True)
 
 
-def base_sql(source: ResolvedSource, scan: Scan, table: str) -> str:
-    sql = padded(table, [Column(slot.name, slot.type) for slot in source.base], scan.plan.request.columns)
-    return sql if scan.implied == TRUE else f"{sql} WHERE {to_sql(scan.implied)}"
+def base_sql(source: ResolvedSource, present: Collection[str], table: str, *more: str) -> str:
+    columns = [*(Column(slot.name, slot.type) for slot in source.base), *(Column(name, None) for name in more)]
+    return padded(table, columns, {*present, *more})
 
 
 def padded(table: str, columns: Iterable[Column], present: Collection[str]) -> str:

@@ -44,7 +44,7 @@ class Feed:
                 if self.control.progress:
                     self.control.progress(self.joint.label, self.rows, self.rows, True)
 
-    def read(self, snapshot: Snapshot, plan: ScanPlan) -> Iterator[pa.RecordBatch]:
+    def read(self, snapshot: Snapshot, plan: ScanPlan) -> Generator[pa.RecordBatch, None, None]:
         self._plan = plan
         is_whole = not (plan.request.filters or plan.request.window or plan.request.native_filter)
         for split in snapshot.splits(plan):

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Literal
 
 import pyarrow as pa
 
 from headrace.contract import Pushdown, is_hidden
-from headrace.errors import Code, ProjectError, located
+from headrace.errors import Code, ProjectError, RunError, located
+from headrace.filters import FALSE, TRUE
 from headrace.plan.binding import JoinKeys
 from headrace.plan.compile import Compiled
 from headrace.plan.demand import Demand
+from headrace.plan.scans import Terms
+from headrace.run.chains import waits_for
 from headrace.run.execution import Execution
+from headrace.run.incremental.books import Books
+from headrace.run.incremental.cursor import Cursor
+from headrace.run.incremental.intake import may_hold_filters, terms_for
+from headrace.run.incremental.opening import positions
 from headrace.run.planning import Plan, independent_groups, make_plan
 from headrace.run.results import Compilation, ExplainedFilter, ExplainedScan, Explanation, JointSummary
 from headrace.run.session import Session
@@ -21,6 +29,7 @@ from headrace.spec.model import Joint, SinkJoint, SourceJoint
 
 
 def compile_project(session: Session) -> Compilation:
+    waits_for(session, session.sinks(()))
     compiled = session.compile(session.pipeline.joints, sample=True)
     session.warn_of_obstacles()
     joints = {
@@ -41,11 +50,36 @@ def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanati
     session.warn_of_obstacles()
     scans = []
     for group in independent_groups(session, targets):
-        plan = make_plan(session, compiled, dict.fromkeys(group, Demand()), pushdown)
+        plan = make_plan(session, compiled, dict.fromkeys(group, Demand()), pushdown, _terms(session, compiled, group))
         for name in (name for name in session.graph.ancestry(group) if compiled.joints[name].source):
             with located(session.pipeline.joints[name].place):
                 scans.append(_explained(plan, name) if name in plan.planners else _unplanned(compiled, name))
     return Explanation(diagnostics=tuple(session.diagnostics), scans=tuple(scans))
+
+
+def _terms(session: Session, compiled: Compiled, targets: Sequence[str]) -> dict[str, Terms]:
+    """Those of the next run. A sink whose mark cannot be used gets a warning, and is shown as on a first run."""
+    cursors: dict[str, dict[str, Cursor]] = {}
+    for name in (name for name in targets if name in session.deliveries and not session.obstacles_to([name])):
+        delivery, found = session.deliveries[name], []
+        try:
+            with located(delivery.joint.place), session.storage.sink(delivery.joint) as sink:
+                books = Books(sink, delivery.joint.label) if delivery.increments else None
+                found = [position.cursor(delivery) for position in positions(session, compiled, delivery, books)]
+        except RunError as error:
+            session.diagnostics += (problem.as_warning() for problem in error.diagnostics)
+            found = [position.cursor(delivery) for position in positions(session, compiled, delivery, None)]
+        for cursor in (cursor for cursor in found if cursor.increment.source):
+            cursors.setdefault(cursor.increment.source.joint.name if cursor.increment.source else "", {})[name] = cursor
+    terms = {}
+    for source, by_sink in cursors.items():
+        is_shared = source in compiled.graph.ancestry(name for name in targets if name not in by_sink)
+        found = list(by_sink.values())
+        recorded = (column for cursor in found if cursor.appends for column in cursor.increment.basis)
+        basic = terms_for(found, is_shared)
+        may_send = may_hold_filters(found) and session.storage.sources[source].dialect
+        terms[source] = replace(basic, columns=basic.columns.union(recorded), always=FALSE if may_send else TRUE)
+    return terms
 
 
 def _explained(plan: Plan, name: str) -> ExplainedScan:

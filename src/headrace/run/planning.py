@@ -11,7 +11,7 @@ from headrace.plan.compile import Compiled
 from headrace.plan.demand import Demand
 from headrace.plan.order import Size, key_suppliers
 from headrace.plan.pushdown import Pushed, push_down
-from headrace.plan.scans import ScanPlanner
+from headrace.plan.scans import ScanPlanner, Terms
 from headrace.plan.spooling import stored_joints
 from headrace.run.session import Session
 from headrace.sql.slots import Origin
@@ -26,22 +26,33 @@ class Plan:
     stored: set[str]
 
 
-def make_plan(session: Session, compiled: Compiled, targets: Mapping[str, Demand], pushdown: bool = True) -> Plan:
+def make_plan(
+    session: Session,
+    compiled: Compiled,
+    targets: Mapping[str, Demand],
+    pushdown: bool = True,
+    terms: Mapping[str, Terms] | None = None,
+) -> Plan:
+    """`terms` has the incremental sources. Each of several targets gets its own rows of those."""
+    terms = terms or {}
+    varying = set(compiled.graph.descendants(terms)) if terms and len(targets) > 1 else set()
     pushed = push_down(compiled, targets) if pushdown else None
     sources = session.storage.sources
     planners = {
-        name: ScanPlanner(source, compiled.schemas[name], sources[name].plan, session.binder, pushed)
+        name: ScanPlanner(source, compiled.schemas[name], sources[name].plan, session.binder, pushed, terms.get(name))
         for name in compiled.graph.ancestry(targets)
         if (source := compiled.joints[name].source) and name not in session.obstacles
     }
     wanted = {
         name: origins
         for name, planner in planners.items()
-        if sources[name].takes_join_keys and (origins := [o for o in planner.key_origins() if o.source in planners])
+        if sources[name].takes_join_keys
+        and (origins := [o for o in planner.key_origins() if o.source in planners and o.source not in varying])
     }
     involved = dict.fromkeys([*wanted, *(origin.source for origins in wanted.values() for origin in origins)])
     suppliers = key_suppliers(wanted, {name: _size(sources[name], planners[name]) for name in involved})
     stored = stored_joints(compiled, targets) | {origin.source for found in suppliers.values() for origin in found}
+    stored |= {other for name in varying for other in compiled.graph.upstream[name] if other not in varying}
     return Plan(compiled, pushed, planners, suppliers, stored)
 
 
@@ -51,6 +62,7 @@ def _size(source: Source, planner: ScanPlanner) -> Size:
         filtered = source.estimate(plan)
         total = source.estimate(source.plan(replace(plan.request, filters=()))) if plan.request.filters else filtered
     limit = planner.source.joint.selection.limit
+    filtered = 0 if filtered is None and planner.terms and planner.terms.window else filtered
     return Size(min(filtered, limit) if limit and filtered is not None else limit or filtered, total)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from headrace.errors import Diagnostic, has_errors
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from headrace.contract.engine import Column
+    from headrace.state.checkpoint import Track
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +90,56 @@ class RunReport(Result):
 
     scans: tuple[ScanReport, ...] = ()
     sinks: tuple[SinkReport, ...] = ()
+
+
+def added_up(report: RunReport) -> RunReport:
+    """One entry for each source and sink, for a run that took several steps."""
+    scans: dict[str, ScanReport] = {}
+    sinks: dict[str, SinkReport] = {}
+    for scan in report.scans:
+        earlier = scans.get(scan.source)
+        names = ("rows_read", "bytes_read", "files_read", "files_skipped", "requests", "seconds") if earlier else ()
+        sums = {
+            n: round(getattr(earlier, n) + getattr(scan, n), 3)
+            for n in names
+            if None not in (getattr(earlier, n), getattr(scan, n))
+        }
+        scans[scan.source] = replace(scan, **sums)
+    for sink in report.sinks:
+        before = sinks[sink.sink].rows_written if sink.sink in sinks else 0
+        sinks[sink.sink] = replace(sink, rows_written=before + sink.rows_written)
+    return replace(report, scans=tuple(scans.values()), sinks=tuple(sinks.values()))
+
+
+def marks_of(tracks: Iterable[Track]) -> dict[str, object]:
+    """Where two sources have a column of one name, each is named with its source."""
+    marks = [(track.source, column, mark) for track in tracks for column, mark in track.marks.items()]
+    columns = [column for _, column, _ in marks]
+    return {
+        column if columns.count(column) == 1 else f"{source}.{column}": mark.plain for source, column, mark in marks
+    }
+
+
+@dataclass(frozen=True)
+class FilterRange:
+    start: dict[str, object]
+    end: dict[str, object]
+    filters: tuple[str, ...]
+    replay: bool
+
+
+@dataclass(frozen=True)
+class SinkState:
+    sink: str
+    source: str | None = None
+    watermark: dict[str, object] = field(default_factory=dict)
+    next_read_from: dict[str, object] = field(default_factory=dict)
+    history: tuple[FilterRange, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class States(Result):
+    states: tuple[SinkState, ...] = ()
 
 
 @dataclass(frozen=True)

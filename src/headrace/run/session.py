@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Self
+from typing import Self, cast
 
 import pyarrow as pa
 
@@ -13,10 +15,11 @@ from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, suggest, warning
 from headrace.plan.compile import Compiled, compile_joints
-from headrace.plan.graph import link
+from headrace.plan.deliveries import Delivery, plan_deliveries
+from headrace.plan.graph import Graph, link
 from headrace.run.control import Control
 from headrace.run.storage import choose_engine, connect_storage
-from headrace.spec.model import Pipeline, SinkJoint
+from headrace.spec.model import Pipeline, SinkJoint, SourceJoint
 from headrace.sql.quoting import fold
 
 
@@ -24,28 +27,47 @@ class Session:
     def __init__(
         self, pipeline: Pipeline, control: Control, engine: str | None = None, memory_limit: str | None = None
     ) -> None:
-        self.pipeline = pipeline
         self.control = control
         self.now = datetime.now(UTC)
         self.diagnostics = Diagnostics(pipeline.diagnostics)
         self.graph = link(pipeline)
         self.diagnostics += self.graph.diagnostics
+        self.pipeline = pipeline = _with_incremental_writes(pipeline, self.graph)
         chosen = choose_engine(pipeline, engine, self.diagnostics)
         self.storage = connect_storage(pipeline, chosen, self.diagnostics)
+        self.labels = {joint.label for joint in pipeline.joints.values()} | pipeline.broken | pipeline.groups.keys()
         self._database = Database(self.now, memory_limit or chosen.options.get("memory_limit"))
         self.binder = DuckDBBinder(self._database)
         self.obstacles: dict[str, tuple[Diagnostic, ...]] = {}
         """Why a source cannot be read, as of the last `compile`."""
+        self.deliveries: dict[str, Delivery] = {}
+        self.read_from: dict[str, str] = {}
+        """The revision of each track from which a source was read before it was compiled."""
+        self._scratch: DuckDBEngine | None = None
+        self._scratches = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.drop_scratch()
         self.binder.close()
         self._database.close()
 
     def engine(self) -> DuckDBEngine:
         return DuckDBEngine(self._database)
+
+    def scratch(self) -> DuckDBEngine:
+        """An engine for bookkeeping. It spills early, so that a million ties take no more memory than ten."""
+        if self._scratch is None:
+            database = self._scratches.enter_context(closing(Database(self.now, "200MB", threads=1)))
+            self._scratch = self._scratches.enter_context(DuckDBEngine(database))
+            self._scratches.enter_context(self.control.stopping(self._scratch.interrupt))
+        return self._scratch
+
+    def drop_scratch(self) -> None:
+        self._scratch = None
+        self._scratches.close()
 
     def compile(self, targets: Iterable[str], *, sample: bool, ahead: Iterable[str] = ()) -> Compiled:
         """Compile `targets` and all that they read. Sources in `ahead` are not looked at, as they may not exist yet."""
@@ -60,7 +82,9 @@ class Session:
                     schemas[name] = self.storage.sources[name].schema(sample=sample)
                 except RunError as error:
                     self.obstacles[name] = tuple(found.at(place) for found in error.diagnostics)
-        compiled = compile_joints(self.pipeline, self.graph, names, schemas, self.binder)
+        dialects = {name: source.dialect for name, source in self.storage.sources.items()}
+        compiled = compile_joints(self.pipeline, self.graph, names, schemas, dialects, self.binder)
+        self.deliveries |= plan_deliveries(compiled, dialects)
         for name, joint in compiled.joints.items():
             if joint.obstacles:
                 self.obstacles[name] = tuple(found.as_error() for found in joint.obstacles)
@@ -109,6 +133,14 @@ class Session:
         reached = {*chosen, *self.graph.descendants(name for name in chosen if not isinstance(joints[name], SinkJoint))}
         return [name for name, joint in joints.items() if name in reached and isinstance(joint, SinkJoint)]
 
+    def incremental_sinks(self, names: Sequence[str]) -> list[str]:
+        sinks = [name for name in self.sinks(names) if cast("SinkJoint", self.pipeline.joints[name]).write.incremental]
+        self.diagnostics.raise_errors()
+        if names and not sinks:
+            message = f"{', '.join(names)} leads to no sink with an incremental input."
+            raise ProjectError(Code.USAGE, message, "Give the source 'watermark_columns'.")
+        return sinks
+
     def ends(self, names: Sequence[str]) -> list[str]:
         """What a run of NAME arguments would deliver: its sinks, and the joints that lead to none."""
         sinks = self.sinks(names)
@@ -118,3 +150,14 @@ class Session:
         read = {other for upstream in self.graph.upstream.values() for other in upstream}
         loose = (name for name in self.graph.upstream if name not in read)
         return sinks + [name for name in loose if served.isdisjoint(self.graph.ancestry([name]))]
+
+
+def _with_incremental_writes(pipeline: Pipeline, graph: Graph) -> Pipeline:
+    """Tells each sink whether its commits will carry a checkpoint."""
+    joints = dict(pipeline.joints)
+    marked = [name for name, joint in joints.items() if isinstance(joint, SourceJoint | SinkJoint) and joint.watermark]
+    fed = set(graph.descendants(name for name in marked if isinstance(joints[name], SourceJoint)))
+    for name, joint in joints.items():
+        if isinstance(joint, SinkJoint) and (name in fed or joint.watermark):
+            joints[name] = replace(joint, write=replace(joint.write, incremental=True))
+    return replace(pipeline, joints=joints)

@@ -37,7 +37,8 @@ def connect_storage(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -
                 storage.connectors[catalog.name] = _connector(catalog, pipeline)
         # What this machine lacks is no obstacle while no joint needs it.
         lacking = (Code.MISSING_VARIABLE, Code.MISSING_EXTRA)
-        problems += (d.as_warning() if d.code in lacking and catalog.name not in used else d for d in found)
+        found[:] = (d.as_warning() if d.code in lacking and catalog.name not in used else d for d in found)
+        problems += (problem for problem in found if problem not in problems)
     for joint in joints:
         with problems.collect(joint.place):
             if joint.catalog not in pipeline.catalogs and joint.catalog not in pipeline.broken:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,12 @@ class Entries(dict[str, Any]):
         self.places[key] = place
         if spelling is not None:
             self.spellings[key] = spelling
+
+    def without(self, *keys: str) -> Entries:
+        rest = Entries(self.place)
+        for key in (key for key in self if key not in keys):
+            rest.put(key, self[key], self.where(key), self.spellings.get(key))
+        return rest
 
     def keep_spelling(self, *keys: str) -> None:
         """Take numbers and booleans under `keys` as the text that was written: the table `2025`, the password `007`."""
@@ -82,6 +89,11 @@ def as_mapping(value: object, what: str, place: Place) -> Entries:
     if not isinstance(value, Entries):
         raise ProjectError(Code.BAD_SETTING, f"{what} must be a mapping.", "Write it as 'key: value' lines.", place)
     return value
+
+
+def listed(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    """A list of names, which may be written as one text with commas."""
+    return tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else tuple(names or ())
 
 
 def parse_yaml(text: str, place: Place) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from headrace.contract import TableRef, Write
 from headrace.errors import NOWHERE, Diagnostic, Place
 from headrace.spec.documents import Entries
 from headrace.sql.selection import Selection
+from headrace.state.history import Overlap
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,21 @@ class Engine:
     place: Place = NOWHERE
 
 
+@dataclass(frozen=True)
+class Watermark:
+    columns: tuple[str, ...]
+    overlap: Overlap
+    place: Place
+
+
+@dataclass(frozen=True)
+class Afterwards:
+    """What follows a source, for the message about a filter that comes too early."""
+
+    where_to_filter: str = "the WHERE of a SQL joint"
+    added_columns: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class BaseJoint:
     name: str
@@ -46,11 +62,13 @@ class BaseJoint:
     engine: str | None = None
     settings: Entries = field(repr=False)
     """Its keys as they were written."""
+    part_of: str | None = None
+    """The name of what the user declared, if that took several joints."""
 
     @property
     def label(self) -> str:
         """What reports call it."""
-        return self.name
+        return self.part_of or self.name
 
     def where(self, key: str) -> Place:
         return self.settings.where(key)
@@ -62,6 +80,8 @@ class SourceJoint(BaseJoint):
     table: TableRef
     selection: Selection
     native_filter: Text | None = None
+    watermark: Watermark | None = None
+    afterwards: Afterwards = field(default_factory=Afterwards)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +89,8 @@ class SqlJoint(BaseJoint):
     query: Text
     upstream: tuple[str, ...] = ()
     """As stated. The query may read more."""
+    expand: Callable[[Sequence[str]], str] | None = None
+    """Gives the SQL to use in place of `query`, once the column names of its one input are known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +98,11 @@ class SinkJoint(SqlJoint):
     catalog: str
     table: TableRef
     write: Write
+    watermark: Watermark | None = None
+    """Of `incremental_append`: a column of the sink's rows."""
+    effective_column: str | None = None
+    """Of `scd2`: when a version starts. Without it, versions start with the run."""
+    per_batch: bool = False
 
 
 Joint = SourceJoint | SqlJoint
@@ -93,3 +120,7 @@ class Pipeline:
     """Joints and catalogs that could not be loaded. Naming one is not a further error."""
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Further names that a command takes, and the joints that they stand for."""
+    chains: bool = False
+    """Whether a source waits for another flow's sink that writes its table. Otherwise it reads the table first."""
+    invocation: str = ""
+    """The flags that select this project, for a hint that prints a command."""

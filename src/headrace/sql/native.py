@@ -1,10 +1,13 @@
-"""SQL in a database's own dialect. It is sent as written, so it is only ever split into tokens, never parsed."""
+"""SQL in a database's own dialect. It is sent as written, so nothing that runs depends on parsing it."""
 
-from sqlglot import Dialect, TokenType
-from sqlglot.errors import TokenError
+from hashlib import sha256
+
+from sqlglot import Dialect, TokenType, exp
+from sqlglot.errors import SqlglotError, TokenError
 from sqlglot.tokenizer_core import Token
 
 from headrace.errors import Code, ProjectError
+from headrace.sql.quoting import fold
 
 
 def embeddable_query(query: str, dialect: str) -> str:
@@ -19,6 +22,50 @@ def embeddable_filter(expression: str, dialect: str) -> str:
     """`expression` without a trailing comment, so that it can stand in parentheses and cannot leave them."""
     tokens = _tokens(expression, dialect, Code.SOURCE_BAD_FILTER, "filter")
     return _embeddable(expression, tokens, Code.SOURCE_BAD_FILTER, "filter")
+
+
+def one_line(text: str, dialect: str) -> str:
+    """`text` without its comments and line breaks, which make no other filter of it."""
+    parts, position = [], None
+    for token in _tokens(text, dialect, Code.BAD_SQL, "SQL"):
+        parts += [" " * (position is not None and token.start > position), text[token.start : token.end + 1]]
+        position = token.end + 1
+    return "".join(parts)
+
+
+def rows_digest(query: str, dialect: str) -> str:
+    """Changes with anything in `query` but its layout and the list of columns that it returns."""
+    kept, depth, is_listing = [], 0, False
+    for token in _tokens(embeddable_query(query, dialect), dialect, Code.BAD_SQL, "query"):
+        depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
+        if not depth and token.token_type in (TokenType.SELECT, TokenType.FROM):
+            is_listing = token.token_type == TokenType.SELECT
+        if not is_listing:
+            kept.append(
+                token.text if token.token_type in (TokenType.STRING, TokenType.IDENTIFIER) else fold(token.text)
+            )
+    return sha256("\0".join(kept).encode()).hexdigest()[:16]
+
+
+def tables_in(query: str, dialect: str) -> list[str]:
+    """The tables that `query` names, folded; none if sqlglot does not know its syntax."""
+    tree = _parsed(query, dialect)
+    own = {fold(cte.alias) for cte in tree.find_all(exp.CTE)}
+    names = (".".join(fold(part.name) for part in table.parts) for table in tree.find_all(exp.Table) if table.name)
+    return sorted(set(names) - own)
+
+
+def columns_in(expression: str, dialect: str) -> list[str]:
+    """The bare column names in `expression`, outside its subqueries; none if sqlglot does not know its syntax."""
+    nodes = _parsed(expression, dialect).dfs(prune=lambda node: isinstance(node, exp.Query))
+    return [node.name for node in nodes if isinstance(node, exp.Column) and not node.table]
+
+
+def _parsed(text: str, dialect: str) -> exp.Expr:
+    try:
+        return Dialect.get_or_raise(dialect).parse(text)[0] or exp.Null()
+    except (SqlglotError, RecursionError):
+        return exp.Null()
 
 
 def _tokens(text: str, dialect: str, code: Code, what: str) -> list[Token]:

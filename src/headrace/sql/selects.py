@@ -79,7 +79,8 @@ class Block:
         slot = Slot.made_from(name, needs, formula_of(expression, sure.__getitem__) if is_traceable else None)
         subject = read_subject(expression, scope.slot)
         slot.subject = subject if subject and subject.period else None
-        if expression.is_volatile or expression.returns_rows:
+        slot.volatile = expression.is_volatile
+        if slot.volatile or expression.returns_rows:
             self.query.uses.add(slot)
         return slot
 

@@ -33,6 +33,7 @@ class Slot:
     sources: frozenset[str] = field(default_factory=frozenset)
     """Every source that it is made from."""
     computed: bool = False
+    volatile: bool = False
 
     def __repr__(self) -> str:
         return f"Slot({self.name})"

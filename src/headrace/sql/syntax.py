@@ -157,6 +157,11 @@ class Syntax:
         texts = {fold(token.text) for token in self.tokens}
         return texts.union(*(re.findall(r"\w+", text) for text in texts))
 
+    def keywords(self) -> set[str]:
+        """Every token that is not in quotes."""
+        quoted = (TokenType.STRING, TokenType.IDENTIFIER)
+        return {fold(token.text) for token in self.tokens if token.token_type not in quoted}
+
     def calls(self) -> set[str]:
         """Each word before an opening parenthesis, and each pair of words, such as `distinct on`."""
         found = set()
@@ -228,7 +233,9 @@ def _depth(tree: exp.Expr) -> int:
         node, depth = pending.pop()
         deepest = max(deepest, depth)
         is_flat = isinstance(node, exp.Connector | exp.Union)
-        pending += ((child, depth + (not is_flat or type(child) is not type(node))) for child in node.iter_expressions())
+        pending += (
+            (child, depth + (not is_flat or type(child) is not type(node))) for child in node.iter_expressions()
+        )
     return deepest
 
 

@@ -1,1 +1,1 @@
-"""Checkpoints and windows as values, and their stored form."""
+"""Marks and checkpoints as values, and their stored form."""

@@ -14,7 +14,7 @@ from headrace.sql.vocabulary import CLOCKS
 
 
 class Database:
-    def __init__(self, now: datetime, memory_limit: object = None) -> None:
+    def __init__(self, now: datetime, memory_limit: object = None, threads: int | None = None) -> None:
         if memory_limit is not None and not re.fullmatch(r"(?i)\d{1,9}(\.\d+)?\s*[KMGT]i?B", str(memory_limit)):
             raise ProjectError(Code.USAGE, f"'{memory_limit}' is not a memory limit.", "Write it as 2GB or 500MB.")
         self._folder = tempfile.TemporaryDirectory(prefix="headrace-")
@@ -26,6 +26,7 @@ class Database:
             *(f"CREATE MACRO {quote_name(name)}() AS {body.format(instant)}" for name, body in CLOCKS.items()),
             f"SET temp_directory = {quote_text(str(self.folder / 'spill'))}",
             *([f"SET memory_limit = {quote_text(str(memory_limit))}"] if memory_limit else []),
+            *([f"SET threads = {threads}"] if threads else []),
             # Files and URLs are read by sources, which are declared, measured and read once.
             "SET enable_external_access = false",
         ]

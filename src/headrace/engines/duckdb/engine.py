@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 from typing import Any, Self
 
 import duckdb
@@ -27,8 +28,9 @@ _NUMBERS = count()
 class DuckDBEngine:
     def __init__(self, database: Database) -> None:
         self._folder = tempfile.TemporaryDirectory(dir=database.folder)
+        self.folder = Path(self._folder.name)
         self._connection = database.connection()
-        self._inputs: list[_Input] = []
+        self._inputs: dict[str, _Input] = {}
         self._failure: BaseException | None = None
 
     def fresh_name(self) -> str:
@@ -36,14 +38,19 @@ class DuckDBEngine:
 
     def stream_in(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> str:
         """Returns the name of a table that can be scanned once. Nothing is pulled from `batches` before that."""
-        self._inputs.append(guarded := _Input(self, batches))
-        return self._register(pa.RecordBatchReader.from_batches(schema, guarded))
-
-    def _register(self, data: object) -> str:
         name = self.fresh_name()
+        self._inputs[name] = _Input(self, batches)
         with self._translated():
-            self._connection.register(name, data)
+            self._connection.register(name, pa.RecordBatchReader.from_batches(schema, self._inputs[name]))
         return name
+
+    @contextmanager
+    def lending(self, batch: pa.RecordBatch) -> Iterator[str]:
+        """A table with these rows, for one query inside the block."""
+        name = self.stream_in(batch.schema, iter([batch]))
+        yield name
+        self.end_streams([name])
+        self._connection.unregister(name)
 
     def define(self, name: str, sql: str) -> None:
         self.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS {sql}")
@@ -91,11 +98,10 @@ class DuckDBEngine:
     def interrupt(self) -> None:
         self._connection.interrupt()
 
-    def end_streams(self) -> None:
+    def end_streams(self, names: Iterable[str] | None = None) -> None:
         """Stop what the last query did not read to the end."""
-        for guarded in self._inputs:
-            guarded.close()
-        self._inputs.clear()
+        for name in list(self._inputs) if names is None else self._inputs.keys() & names:
+            self._inputs.pop(name).close()
 
     def close(self) -> None:
         self.end_streams()

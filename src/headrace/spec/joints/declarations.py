@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from headrace.contract import Mode, Options, TableRef, Write, parse_options
+from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
-from headrace.spec.documents import Entries, Items
-from headrace.spec.model import Joint, SinkJoint, SourceJoint, SqlJoint, Text
+from headrace.spec.documents import Entries, Items, listed
+from headrace.spec.model import Joint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
+from headrace.spec.watermarks import read_watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import (
     SELF,
@@ -39,6 +40,8 @@ class SourceKeys(JointKeys, frozen=True, kw_only=True):
     filter: Any = None
     limit: Any = None
     native_filter: str | None = None
+    watermark_columns: str | list[str] | None = None
+    watermark: Any = None
     options: dict[str, Any] | None = None
 
 
@@ -50,11 +53,31 @@ class SinkKeys(SqlKeys, frozen=True, kw_only=True):
     catalog: str
     table: str
     write_strategy: str | dict[str, Any] = "append"
+    per_batch: bool = False
     options: dict[str, Any] | None = None
 
 
 class StrategyKeys(Options, frozen=True, kw_only=True):
     mode: str = "append"
+    key_columns: str | list[str] | None = None
+    partition_by: str | list[str] | None = None
+    watermark_column: str | None = None
+    watermark: Any = None
+    effective_column: str | None = None
+    per_batch: bool = False
+
+
+_INCREMENTAL_APPEND = "incremental_append"
+_MODE_KEYS: dict[str, tuple[str | None, ...]] = {
+    Mode.APPEND: (None, "partition_by"),
+    Mode.REPLACE: (None, "partition_by"),
+    Mode.TRUNCATE_INSERT: (None, "partition_by"),
+    Mode.MERGE: ("key_columns", "partition_by"),
+    Mode.DELETE_INSERT: ("partition_by",),
+    Mode.SCD2: ("key_columns", "partition_by", "effective_column"),
+    _INCREMENTAL_APPEND: ("watermark_column", "partition_by", "watermark"),
+}
+"""The key that each mode needs, and then those that it may have."""
 
 
 def build_joint(entries: Entries, name: str, folder_type: str) -> Joint:
@@ -79,6 +102,8 @@ def _source(entries: Entries, name: str) -> Joint:
     if entries.get("table") and entries.get("query"):
         message = "A source reads a 'table' or a 'query', not both."
         problems.error(Code.BAD_SETTING, message, "Remove one of them.", entries.where("query"))
+    with problems.collect():
+        watermark = read_watermark(entries, "watermark_columns")
     problems.raise_errors()
     return SourceJoint(
         name=name,
@@ -89,6 +114,7 @@ def _source(entries: Entries, name: str) -> Joint:
         table=TableRef(_table(keys, selection, entries), None, keys.query, keys.function, keys.options or {}),
         selection=selection,
         native_filter=None if keys.native_filter is None else Text(keys.native_filter, entries.where("native_filter")),
+        watermark=watermark,
     )
 
 
@@ -133,15 +159,15 @@ def _selection(entries: Entries) -> Selection:
 
 
 def _columns(entries: Entries, problems: Diagnostics) -> tuple[Item | Star, ...]:
-    listed = entries["columns"]
+    columns = entries["columns"]
     hint = "List each column as '- name' or '- name: expression'."
-    if not isinstance(listed, Items) or not listed:
+    if not isinstance(columns, Items) or not columns:
         problems.error(
             Code.SOURCE_BAD_COLUMN, "'columns' must be a list, and not empty.", hint, entries.where("columns")
         )
         return ()
     items = []
-    for value, spelling, place in zip(listed, listed.spellings, listed.places, strict=True):
+    for value, spelling, place in zip(columns, columns.spellings, columns.places, strict=True):
         with problems.collect(place):
             if isinstance(value, Entries) and len(value) == 1 and value.spellings.get(name := next(iter(value))):
                 items.append(read_column(name, value.spellings[name], value.where(name)))
@@ -160,19 +186,18 @@ def _bare_column(text: str, place: Place) -> Item | Star:
     return read_column(None, text if is_sql else tidy_name(text), place)
 
 
-def _upstream(keys: SqlKeys) -> tuple[str, ...]:
-    if isinstance(keys.upstream, str):
-        return tuple(name.strip() for name in keys.upstream.split(","))
-    return tuple(keys.upstream or ())
-
-
 def _sql(entries: Entries, name: str) -> Joint:
     keys = parse_options(SqlKeys, entries, "a SQL joint", entries.where)
     if not keys.sql:
         raise ProjectError(Code.BAD_SQL, "The SQL joint has no query.", "Write one SELECT over other joints.")
     query = Text(keys.sql, entries.where("sql"))
     return SqlJoint(
-        name=name, place=entries.place, engine=keys.engine, settings=entries, query=query, upstream=_upstream(keys)
+        name=name,
+        place=entries.place,
+        engine=keys.engine,
+        settings=entries,
+        query=query,
+        upstream=listed(keys.upstream),
     )
 
 
@@ -181,9 +206,9 @@ def _sink(entries: Entries, name: str) -> Joint:
     with problems.collect():
         keys = parse_options(SinkKeys, entries, "a sink", entries.where)
     with problems.collect(entries.where("write_strategy")):
-        write = _strategy(entries.get("write_strategy"))
+        strategy, watermark = _strategy(entries)
     problems.raise_errors()
-    upstream = _upstream(keys)
+    upstream = listed(keys.upstream)
     if keys.sql:
         query = Text(keys.sql, entries.where("sql"))
     elif len(upstream) == 1:
@@ -200,16 +225,35 @@ def _sink(entries: Entries, name: str) -> Joint:
         upstream=upstream,
         catalog=keys.catalog,
         table=TableRef(keys.table, options=keys.options or {}),
-        write=write,
+        write=_write(strategy),
+        watermark=watermark,
+        effective_column=strategy.effective_column,
+        per_batch=keys.per_batch or strategy.per_batch,
     )
 
 
-def _strategy(declared: object) -> Write:
-    if isinstance(declared, Entries):
-        keys = parse_options(StrategyKeys, declared, "a write strategy", declared.where)
-    else:
-        keys = StrategyKeys(mode=declared if isinstance(declared, str) else "append")
-    modes = (Mode.APPEND, Mode.REPLACE)
-    if keys.mode not in modes:
-        raise ProjectError(Code.BAD_SETTING, f"There is no write mode '{keys.mode}'.", suggest(keys.mode, modes))
-    return Write(Mode(keys.mode))
+def _strategy(sink: Entries) -> tuple[StrategyKeys, Watermark | None]:
+    declared = sink.get("write_strategy")
+    if not isinstance(declared, Entries):
+        mode, declared = declared, Entries(sink.where("write_strategy"))
+        declared |= {"mode": mode} if isinstance(mode, str) else {}
+    keys = parse_options(StrategyKeys, declared, "a write strategy", declared.where)
+    if keys.mode not in _MODE_KEYS:
+        raise ProjectError(Code.BAD_SETTING, f"There is no write mode '{keys.mode}'.", suggest(keys.mode, _MODE_KEYS))
+    needed, *optional = _MODE_KEYS[keys.mode]
+    problems = Diagnostics()
+    if needed and not declared.get(needed):
+        hint = f"Write it as write_strategy: {{mode: {keys.mode}, {needed}: ...}}."
+        problems.error(Code.BAD_SETTING, f"The mode {keys.mode} needs '{needed}'.", hint, declared.place)
+    for key in (key for key in declared if key not in ("mode", "per_batch", needed, *optional)):
+        problems.error(Code.UNKNOWN_KEY, f"The mode {keys.mode} takes no '{key}'.", "Remove it.", declared.where(key))
+    problems.raise_errors()
+    return keys, read_watermark(declared, "watermark_column")
+
+
+def _write(strategy: StrategyKeys) -> Write:
+    mode = Mode.APPEND if strategy.mode == _INCREMENTAL_APPEND else Mode(strategy.mode)
+    if mode == Mode.DELETE_INSERT:
+        return Write(mode, listed(strategy.partition_by))
+    versions = Versions() if mode == Mode.SCD2 else None
+    return Write(mode, listed(strategy.key_columns), listed(strategy.partition_by), versions)

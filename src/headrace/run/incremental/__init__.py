@@ -1,0 +1,1 @@
+"""Reading a source in increments, and remembering with each sink how far it has come."""

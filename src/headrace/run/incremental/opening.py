@@ -1,0 +1,41 @@
+"""Finds where each input of a sink stands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from headrace.plan.compile import Compiled
+from headrace.plan.deliveries import Delivery, Increment
+from headrace.run.incremental.books import Books
+from headrace.run.incremental.cursor import Cursor, Replay
+from headrace.run.incremental.tracks import continued, new_track, stored_track
+from headrace.run.session import Session
+from headrace.state.checkpoint import Track
+
+
+@dataclass(frozen=True)
+class Position:
+    increment: Increment
+    columns: pa.Schema
+    stored: Track | None
+    wanted: Track
+    """What a first track would be."""
+
+    def cursor(self, delivery: Delivery, replay: Replay | None = None) -> Cursor:
+        return Cursor(delivery, self.increment, self.columns, continued(self.stored, self.wanted), replay)
+
+
+def positions(session: Session, compiled: Compiled, delivery: Delivery, books: Books | None) -> list[Position]:
+    found = []
+    for increment in delivery.increments:
+        if increment.source:
+            schema = compiled.schemas[increment.source.joint.name]
+        else:
+            schema = session.binder.schema(compiled.joints[delivery.joint.name].columns or ())
+        columns = pa.schema(pa.field(name, schema.field(name).type) for name in increment.columns)
+        wanted = new_track(delivery, increment, columns)
+        stored = stored_track(books, wanted, increment, session.labels) if books else None
+        found.append(Position(increment, columns, stored, wanted))
+    return found

@@ -1,0 +1,57 @@
+"""`delete_insert` replaces whole partitions, so it needs all rows of each one that the window touches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.filters import Filter
+from headrace.plan.binding import bind
+from headrace.plan.deliveries import Key
+from headrace.plan.scans import ScanPlanner
+from headrace.run.spool import ROW, Choice, Spool
+from headrace.sql.logic import all_of, any_of
+from headrace.sql.predicates import Predicate, Test
+from headrace.sql.quoting import quote_text
+from headrace.sql.selection import SELF
+from headrace.sql.slots import Subject
+
+_LONGEST_LIST = 10_000
+_MOST_PERIODS = 200
+"""Past these, the second read is filtered by the least and the greatest value."""
+
+
+class Touched:
+    def __init__(self, keys: Sequence[Key], spool: Spool, choice: Choice) -> None:
+        self._keys = keys
+        self._engine = spool.engine
+        # A row on which a key's expression fails is either dropped before it, or fails the run there.
+        self._outputs = ", ".join(f"TRY({key.sql}) AS __key{number}" for number, key in enumerate(keys))
+        self._table = self._engine.store(f"SELECT DISTINCT {self._outputs} FROM {spool.table(choice)} AS {SELF}")
+        [(self.count,)] = self._engine.execute(f"SELECT count(*) FROM {self._table}")
+
+    def filter(self, planner: ScanPlanner) -> Filter:
+        """What the storage can be told of these partitions."""
+        bases = {slot.name: slot for slot in planner.source.base}
+        tests = [
+            self._test(number, Subject(bases[key.subject.slot.base.column], key.subject.period))
+            for number, key in enumerate(self._keys)
+            if key.subject and key.subject.slot.base
+        ]
+        return bind(all_of(tests), planner.schema, planner.binder, {}).filter
+
+    def _test(self, number: int, subject: Subject) -> Predicate:
+        key, most = f"__key{number}", _MOST_PERIODS if subject.period else _LONGEST_LIST
+        found = self._engine.execute(f"SELECT DISTINCT CAST({key} AS VARCHAR) FROM {self._table} LIMIT {most + 1}")
+        operator, values = "in", [value for (value,) in found if value is not None]
+        if len(found) > most:
+            extremes = f"SELECT CAST(min({key}) AS VARCHAR), CAST(max({key}) AS VARCHAR) FROM {self._table}"
+            operator, values = "between", list(self._engine.execute(extremes)[0])
+        [column] = self._engine.describe(f"SELECT {key} FROM {self._table}")
+        constants = tuple(f"CAST({quote_text(value)} AS {column.type})" for value in values)
+        nulls = self._engine.execute(f"SELECT 1 FROM {self._table} WHERE {key} IS NULL LIMIT 1")
+        return any_of([Test(subject, operator, constants)] * bool(values) + [Test(subject, "null")] * len(nulls))
+
+    def among(self, spool: Spool) -> Choice:
+        same = " AND ".join(f"r.__key{n} IS NOT DISTINCT FROM t.__key{n}" for n in range(len(self._keys)))
+        rows = f"SELECT {ROW}, {self._outputs} FROM {spool.table()} AS {SELF}"
+        return Choice(only=spool.numbers(f"FROM ({rows}) AS r SEMI JOIN {self._table} AS t ON {same}"))

@@ -1,0 +1,162 @@
+"""One sink's part in a run: find where it stands, stage its rows, commit them with its checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+from msgspec import structs
+
+from headrace.contract import Mode, Sink, Write
+from headrace.errors import Diagnostic
+from headrace.filters import Compare
+from headrace.filters.duckdb_sql import literals
+from headrace.plan.compile import Compiled
+from headrace.plan.deliveries import REPLACING, Delivery
+from headrace.plan.demand import Condition, Demand
+from headrace.run.execution import Execution
+from headrace.run.incremental.ahead import stored_schema
+from headrace.run.incremental.books import Books
+from headrace.run.incremental.cursor import Replay, Sighting
+from headrace.run.incremental.intake import Intake, observe
+from headrace.run.incremental.opening import positions
+from headrace.run.incremental.share import Share
+from headrace.run.incremental.tracks import check_first_append
+from headrace.run.keys import one_row_a_key
+from headrace.run.results import SinkReport, marks_of
+from headrace.run.session import Session
+from headrace.run.spool import Choice, Spool
+from headrace.sql.predicates import Test
+from headrace.sql.quoting import quote_name, quote_text
+from headrace.sql.relations import Clause
+from headrace.sql.slots import Subject
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What the user asked of a run."""
+
+    pushdown: bool = True
+    full_refresh: bool = False
+    allow_duplicates: bool = False
+    replay: Replay | None = None
+    after_rebuild: bool = False
+    """Of several flows into one table, the first rebuilds it and the others add to that."""
+
+    def write_for(self, delivery: Delivery) -> Write:
+        is_rebuilt = self.full_refresh and delivery.write.mode not in REPLACING
+        return (
+            Write(Mode.REPLACE, (), delivery.write.partition_by, None, delivery.write.incremental)
+            if is_rebuilt
+            else delivery.write
+        )
+
+
+class SinkLoad:
+    def __init__(self, session: Session, compiled: Compiled, delivery: Delivery, sink: Sink, orders: Orders) -> None:
+        self.session = session
+        self.delivery = delivery
+        self.name = delivery.joint.name
+        self.sink = sink
+        self.shares: list[Share] = []
+        self._compiled = compiled
+        self._empties = orders.write_for(delivery).mode in REPLACING
+        self._tokens: list[object] = []
+        self._staged_rows = 0
+        self._books: Books | None = None
+        sink.recover()
+        if delivery.increments:
+            self._books = books = Books(
+                sink, delivery.joint.label, afresh=orders.full_refresh, after_rebuild=orders.after_rebuild
+            )
+            for position in positions(session, compiled, delivery, books):
+                cursor, stored = position.cursor(delivery, orders.replay), position.stored
+                if stored and session.read_from.pop(stored.id, stored.revision) != stored.revision:
+                    raise books.conflict()
+                if (source := position.increment.source) and session.storage.sources[source.joint.name].reads_ahead:
+                    cursor.track = structs.replace(
+                        cursor.track, schema=stored_schema(compiled.schemas[source.joint.name])
+                    )
+                if not (orders.allow_duplicates or orders.replay or orders.after_rebuild):
+                    check_first_append(books, delivery, position.stored, position.wanted, session.labels)
+                self.shares.append(Share(cursor, books, position.stored, session.scratch(), session.now))
+
+    @property
+    def by_source(self) -> dict[str, Share]:
+        return {source.joint.name: share for share in self.shares if (source := share.cursor.increment.source)}
+
+    @property
+    def _own(self) -> Share | None:
+        """Set when the marks are taken from the sink's own rows."""
+        return next((share for share in self.shares if share.cursor.increment.source is None), None)
+
+    @property
+    def demand(self) -> Demand:
+        window = self._own and self._own.cursor.rows(self._own.cursor.region)
+        if not isinstance(window, Compare):
+            return Demand()
+        columns = self._compiled.joints[self.name].query.result.columns
+        slot = next(slot for name, _, slot in columns if name == window.column)
+        [constant] = literals(pa.repeat(window.value, 1))
+        test = Test(Subject.of(slot), window.operator, (constant,))
+        clause = Clause(f"{window.column} {window.operator} {constant}", self.delivery.joint.place, test, slot)
+        return Demand((Condition(test, (clause,)),))
+
+    def stage(self, execution: Execution, intakes: Mapping[str, Intake]) -> None:
+        needed = [name for name in self._compiled.graph.ancestry([self.name]) if name in intakes]
+        execution.supply({name: intakes[name].rows(self.by_source.get(name)) for name in needed})
+        rows = execution.stream(self.name, self._sql(execution))
+        if self._own:
+            rows = self._past_the_mark(self._own, rows)
+        if self.delivery.is_keyed:
+            spool = Spool(self.session.scratch(), rows.schema).keeping(rows)
+            choice = one_row_a_key(spool, self.delivery.write.keys, self.delivery.latest_by, self.delivery.joint.label)
+            rows = pa.RecordBatchReader.from_batches(rows.schema, spool.batches(choice))
+        self._tokens.append(self.sink.stage(pa.RecordBatchReader.from_batches(rows.schema, self._counted(rows))))
+        if needed:
+            execution.engine.end_streams(execution.supplied_streams)
+        for name in needed:
+            intakes[name].finish()
+
+    def _sql(self, execution: Execution) -> str:
+        table, versions = execution.table(self.name), self.delivery.write.versions
+        if versions is None:
+            return f"SELECT * FROM {table}"
+        start, kept = "now()", "*"
+        if column := self.delivery.effective_column:
+            problem = quote_text(f"A version cannot start at NULL, which the effective column '{column}' holds")
+            start = f"coalesce({quote_name(column)}, error({problem}))"
+            kept = f"* EXCLUDE ({quote_name(column)})" if column == versions.valid_from else kept
+        return (
+            f"SELECT {kept}, {start} AS {quote_name(versions.valid_from)}, "
+            f"cast_to_type(NULL, {start}) AS {quote_name(versions.valid_to)}, "
+            f"true AS {quote_name(versions.is_current)} FROM {table}"
+        )
+
+    def _past_the_mark(self, share: Share, rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
+        seen, spool = Sighting(), Spool(self.session.scratch(), rows.schema).keeping(rows)
+        for batch in spool.batches(Choice(share.cursor.rows(share.cursor.region))):
+            observe(seen, batch, share.cursor.increment.columns)
+        return pa.RecordBatchReader.from_batches(rows.schema, spool.batches(share.settle(spool, seen)))
+
+    def _counted(self, rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        for batch in rows:
+            self._staged_rows += batch.num_rows
+            yield batch
+
+    def commit(self) -> SinkReport:
+        changes = [change for share in self.shares if (change := share.change)]
+        if not (self._books and changes):
+            written = self.sink.commit(self._tokens, None)
+        elif self._staged_rows or self._empties or not self._books.stored.exists:
+            written = self._books.commit(self._tokens, changes, empties=self._empties)
+        else:
+            written = self._books.commit([], changes) if any(share.has_news for share in self.shares) else 0
+        tracks = [change.new for change in changes if change.new]
+        return SinkReport(self.delivery.joint.label, written, marks_of(tracks))
+
+    def warnings(self) -> Iterator[Diagnostic]:
+        for share in self.shares:
+            found = share.cursor.warnings(share.after, share.seen, self.session.now, self.session.pipeline.invocation)
+            yield from (warning.at(self.delivery.joint.place) for warning in found)

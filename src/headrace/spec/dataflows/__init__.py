@@ -1,0 +1,71 @@
+"""Loads a dataflow file: connections, and dataflows of a source, its transforms and a destination each."""
+
+from pathlib import Path
+from typing import Any
+
+from headrace.contract import Options, parse_options
+from headrace.errors import Code, Diagnostics, Place, ProjectError
+from headrace.spec.dataflows.connections import Connection, read_connection
+from headrace.spec.dataflows.flows import FlowKeys, build_flow
+from headrace.spec.documents import Entries, Items, as_mapping, read_mapping
+from headrace.spec.model import Catalog, Joint, Pipeline
+from headrace.sql.quoting import fold
+
+
+class FileKeys(Options, frozen=True, kw_only=True):
+    connections: list[Any]
+    dataflows: list[Any]
+    description: str | None = None
+
+
+def load_dataflow_file(path: Path) -> Pipeline:
+    problems = Diagnostics()
+    document = Entries(Place(path.name, 1))
+    with problems.collect():
+        document = read_mapping(path, document.place)
+        parse_options(FileKeys, document, "a dataflow file", document.where)
+
+    connections: dict[str, Connection | None] = {}
+    for name, entries in _named(document, "connections", "connection", problems):
+        connections[name] = None
+        with problems.collect(entries.place):
+            connections[name] = read_connection(entries, path.parent)
+
+    joints: dict[str, Joint] = {}
+    catalogs: dict[str, Catalog] = {}
+    groups: dict[str, tuple[str, ...]] = {}
+    broken = set()
+    for name, entries in _named(document, "dataflows", "dataflow", problems):
+        entries.keep_spelling("stage", "description")
+        flow = None
+        with problems.collect(entries.place):
+            keys = parse_options(FlowKeys, entries, "a dataflow", entries.where)
+            for group in filter(None, (name, keys.stage)):
+                groups[group] = (*groups.get(group, ()), *[name] * keys.is_active)
+            flow = build_flow(name, entries, connections) if keys.is_active else None
+        if flow:
+            joints |= {joint.name: joint for joint in flow.joints}
+            catalogs |= {catalog.name: catalog for catalog in flow.catalogs}
+        elif groups.get(name) != ():
+            broken.add(name)
+    groups = {group: tuple(name for name in names if name in joints) for group, names in groups.items()}
+    return Pipeline(
+        path.parent, catalogs, joints, diagnostics=tuple(problems), broken=frozenset(broken), groups=groups, chains=True
+    )
+
+
+def _named(document: Entries, key: str, what: str, problems: Diagnostics) -> list[tuple[str, Entries]]:
+    declared = document.get(key)
+    found: dict[str, tuple[str, Entries]] = {}
+    for value, place in zip(declared, declared.places, strict=True) if isinstance(declared, Items) else ():
+        with problems.collect(place):
+            entries = as_mapping(value, f"A {what}", place)
+            entries.keep_spelling("name")
+            name = entries.get("name")
+            if not isinstance(name, str) or not name or name.startswith("__") or "\0" in name:
+                hint = "Give it a 'name' that does not start with two underscores."
+                raise ProjectError(Code.BAD_SETTING, f"A {what} needs a name.", hint)
+            if fold(name) in found:
+                raise ProjectError(Code.DUPLICATE_NAME, f"The {what} '{name}' is there twice.", "Rename one.")
+            found[fold(name)] = name, entries
+    return list(found.values())

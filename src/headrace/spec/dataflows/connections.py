@@ -1,0 +1,152 @@
+"""A connection, and the catalog and table that it gives a source or a destination."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from headrace.contract import Options, TableRef, parse_options
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
+from headrace.secrets import SECRET_KEYS, remember
+from headrace.spec.documents import Entries, as_mapping
+from headrace.spec.urls import database_options
+
+_FORMATS = {
+    "database": ("sql",),
+    "file": ("csv", "parquet", "json", "jsonl", "avro", "excel"),
+    "lakehouse": ("delta", "iceberg"),
+    "api": ("api",),
+    "function": ("function",),
+}
+_DATABASES = {"postgresql": "postgres", "postgres": "postgres", "mysql": "mysql", "mariadb": "mysql"}
+_DATABASES |= {"sqlite": "sqlite", "duckdb": "duckdb"}
+_RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hive_partitioning"}
+_READ_OPTIONS = {"inferSchema": "infer_types", "sep": "delimiter", "sheet_name": "sheet"}
+
+
+class ConnectionKeys(Options, frozen=True, kw_only=True):
+    name: str
+    connection_type: Literal["database", "file", "lakehouse", "api", "function"] | None = None
+    format: str | None = None
+    configure: dict[str, Any] | None = None
+    secrets_ref: dict[str, list[str]] | None = None
+    description: str | None = None
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a connection, with the settings of one source or destination over its own, comes to."""
+
+    type: str
+    options: Any
+    table: TableRef
+
+
+@dataclass(frozen=True)
+class Connection:
+    name: str
+    kind: str
+    format: str
+    configure: Entries
+    unset: tuple[Diagnostic, ...]
+    root: Path
+
+    def access(self, own: Entries, table: TableRef, *, is_source: bool) -> Access:
+        if self.kind == "api" and is_source:
+            from headrace.spec.dataflows.api import api_catalog
+
+            options, endpoint = api_catalog(self.configure, own)
+            return Access("rest_api", options, TableRef(endpoint))
+        settings = Entries(self.configure.place)
+        for layer in (self.configure, own):
+            reader = as_mapping(layer.get("read_options"), "'read_options'", layer.where("read_options"))
+            for key in (key for key in layer if key != "read_options"):
+                settings.put(_RENAMED.get(key, key), layer[key], layer.where(key))
+            for key in reader:
+                settings.put(_READ_OPTIONS.get(key, key), reader[key], reader.where(key))
+        if self.kind == "database":
+            return Access(self._database(settings), settings, table)
+        if self.kind in ("api", "function"):
+            return Access("rest_api" if self.kind == "api" else "function", settings, table)
+        if isinstance(settings.get("path"), str) and is_source:
+            self._check_base(settings)
+        if self.kind == "file":
+            settings.put("format", self.format, settings.place)
+        return Access("filesystem" if self.kind == "file" else self.format, settings, table)
+
+    def _database(self, settings: Entries) -> str:
+        stated, url = settings.pop("database_type", None), settings.pop("url", None)
+        if stated is not None and not (isinstance(stated, str) and stated.lower() in _DATABASES):
+            message = f"There is no database type '{stated}'."
+            raise ProjectError(
+                Code.BAD_SETTING, message, suggest(str(stated), _DATABASES), settings.where("database_type")
+            )
+        if url and (found := database_options(str(url))):
+            for key, value in found[1].items():
+                settings.put(key, value, settings.where("url"))
+            return found[0]
+        if self.unset:
+            return "postgres"
+        if url or stated is None:
+            hint = (
+                "Give a 'url' such as postgresql://host/shop, or 'database_type'. If 'url' names an environment "
+                "variable, list it in 'secrets_ref'."
+            )
+            message = f"The connection '{self.name}' does not say which kind of database it is."
+            raise ProjectError(Code.BAD_SETTING, message, hint, settings.where("url"))
+        return _DATABASES[stated.lower()]
+
+    def _check_base(self, settings: Entries) -> None:
+        path = settings["path"]
+        if "://" not in path and not (self.root / path).exists() and Path(path).exists():
+            message = f"There is no '{path}' beside the dataflow file, in {self.root}. The working directory has one."
+            hint = "A relative base_path starts at the file's folder: correct it, or give a full path."
+            raise ProjectError(Code.BAD_SETTING, message, hint, settings.where("path"))
+
+
+def read_connection(entries: Entries, root: Path) -> Connection:
+    entries.keep_spelling("description")
+    keys = parse_options(ConnectionKeys, entries, "a connection", entries.where)
+    kind: str | None = keys.connection_type
+    kind = kind or next((k for k, formats in _FORMATS.items() if keys.format in formats), None)
+    formats = _FORMATS.get(kind or "") or [name for names in _FORMATS.values() for name in names]
+    chosen = keys.format or (formats[0] if len(formats) == 1 else "")
+    if kind is None or chosen not in formats:
+        message = f"A {kind or ''} connection has no format '{chosen}'.".replace("  ", " ")
+        raise ProjectError(Code.BAD_SETTING, message, suggest(chosen, formats), entries.where("format"))
+    configure = configuration(entries)
+    unset = Diagnostics()
+    for scope, fields in (keys.secrets_ref or {}).items():
+        _resolve(configure, scope, fields, entries, unset)
+    return Connection(keys.name, kind, chosen, configure, tuple(unset), root)
+
+
+def configuration(owner: Entries) -> Entries:
+    configure = as_mapping(owner.get("configure"), "'configure'", owner.where("configure"))
+    configure.keep_spelling("base_path", "database", "username", *SECRET_KEYS)
+    for key in SECRET_KEYS:
+        remember(configure[key] if isinstance(configure.get(key), str) else None)
+    return configure
+
+
+def _resolve(configure: Entries, scope: str, fields: list[str], entries: Entries, unset: Diagnostics) -> None:
+    kind, _, prefix = scope.partition(":")
+    if kind != "env":
+        message = f"Secrets come from the environment, not from '{scope}'."
+        raise ProjectError(Code.UNSUPPORTED, message, "Use 'env:', or 'env:PREFIX_'.", entries.where("secrets_ref"))
+    for key in fields:
+        if not isinstance(configure.get(key), str):
+            message = f"'secrets_ref' lists '{key}', which 'configure' does not have as text."
+            raise ProjectError(Code.BAD_SETTING, message, suggest(key, configure), entries.where("secrets_ref"))
+        name = prefix + configure[key]
+        if name not in os.environ:
+            # What stands there may be the secret itself, by mistake.
+            shown = f"variable {name}" if re.fullmatch(r"[A-Z_][A-Z\d_]*", name) else f"variable that '{key}' names"
+            unset.error(Code.MISSING_VARIABLE, f"The environment {shown} is not set.", "Set it.", configure.where(key))
+        configure[key] = os.environ.get(name, "")
+        configure.spellings.pop(key, None)
+        if re.search("password|secret|token|key", key):
+            remember(configure[key])

@@ -1,0 +1,179 @@
+"""One dataflow as joints: a source, one for each transform, and a sink that has the dataflow's name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
+from headrace.errors import Code, Diagnostics, ProjectError, suggest
+from headrace.spec.dataflows.connections import Access, Connection, configuration
+from headrace.spec.dataflows.transforms import Transforms, read_transforms
+from headrace.spec.documents import Entries, as_mapping, listed
+from headrace.spec.model import Afterwards, Catalog, Joint, SinkJoint, SourceJoint, SqlJoint, Text
+from headrace.spec.watermarks import read_span, read_watermark
+from headrace.sql.selection import Selection, Star, read_column, read_filter
+
+_MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
+_MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2}
+_VERSIONS = Versions("__valid_from", "__valid_to", "__is_current")
+
+
+class FlowKeys(Options, frozen=True, kw_only=True):
+    name: str
+    stage: str | None = None
+    description: str | None = None
+    is_active: bool = True
+    processing_mode: Literal["batch"] = "batch"
+    source: dict[str, Any]
+    transform: dict[str, Any] | None = None
+    destination: dict[str, Any]
+
+
+class EndKeys(Options, frozen=True, kw_only=True):
+    connection_name: str
+    schema_name: str | None = None
+    table: str | None = None
+    configure: dict[str, Any] | None = None
+
+
+class SourceKeys(EndKeys, frozen=True, kw_only=True):
+    query: str | None = None
+    python_function: str | None = None
+    filter_expression: str | None = None
+    watermark_columns: str | list[str] | None = None
+    watermark: Any = None
+
+
+class DestinationKeys(EndKeys, frozen=True, kw_only=True):
+    table: str
+    load_type: str = "append"
+    merge_keys: str | list[str] | None = None
+    partition_columns: list[Any] | None = None
+    per_batch: bool = False
+
+
+@dataclass(frozen=True)
+class Flow:
+    joints: list[Joint]
+    catalogs: list[Catalog]
+
+
+def build_flow(name: str, entries: Entries, connections: Mapping[str, Connection | None]) -> Flow | None:
+    """None if one of its connections is broken."""
+    source, transform, destination = (
+        as_mapping(entries.get(key), f"'{key}'", entries.where(key)) for key in ("source", "transform", "destination")
+    )
+    problems = Diagnostics()
+    for end in (source, destination):
+        end.keep_spelling("connection_name", "schema_name", "table", "filter_expression")
+        if isinstance(used := end.get("connection_name"), str) and used not in connections:
+            message = f"There is no connection '{used}'."
+            problems.error(Code.UNKNOWN_NAME, message, suggest(used, connections), end.where("connection_name"))
+    with problems.collect():
+        reads = parse_options(SourceKeys, source, "a dataflow's source", source.where)
+    with problems.collect():
+        writes = parse_options(DestinationKeys, destination, "a dataflow's destination", destination.where)
+    with problems.collect():
+        transforms = read_transforms(transform, destination)
+    problems.raise_errors()
+    reader, writer = connections[reads.connection_name], connections[writes.connection_name]
+    if reader is None or writer is None:
+        return None
+    with problems.collect(source.place):
+        first, from_catalog = _source(name, source, reads, reader, transforms)
+    with problems.collect(destination.place):
+        last, to_catalog = _sink(name, destination, writes, writer, transforms)
+    problems.raise_errors()
+
+    joints: list[Joint] = [first]
+    watermarks = first.watermark.columns if first.watermark else ()
+    for number, step in enumerate(transforms.steps(watermarks, listed(writes.merge_keys))):
+        query, expand = step.over(joints[-1].name)
+        own = f"__{name}.{number + 1}"
+        joints.append(
+            SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
+        )
+    query, expand = transforms.projection(watermarks).over(joints[-1].name)
+    return Flow([*joints, replace(last, query=query, expand=expand)], [from_catalog, to_catalog])
+
+
+def _source(
+    name: str, entries: Entries, keys: SourceKeys, connection: Connection, transforms: Transforms
+) -> tuple[SourceJoint, Catalog]:
+    if keys.table and keys.query:
+        message = "A source reads a 'table' or a 'query', not both."
+        raise ProjectError(Code.BAD_SETTING, message, "Remove one of them.", entries.where("query"))
+    own = configuration(entries)
+    days = own.pop("backward_days", connection.configure.get("backward_days"))
+    connection = replace(connection, configure=connection.configure.without("backward_days"))
+    is_incremental = bool(keys.watermark_columns) or "backward_days" in own.places
+    lookback = read_span(f"{days} days", own.where("backward_days")) if days is not None and is_incremental else None
+    watermark = read_watermark(entries, "watermark_columns", lookback)
+    watermarks = watermark.columns if watermark else ()
+    table = TableRef(keys.table, keys.schema_name, keys.query, keys.python_function)
+    access = connection.access(own, table, is_source=True)
+    place, text = entries.where("filter_expression"), keys.filter_expression
+    is_native = connection.kind == "database"
+    conjuncts = read_filter(text, place) if text and not is_native else ()
+    if connection.format == "csv":
+        access = replace(
+            access, table=replace(table, options=transforms.reader_options(access.options, watermarks, conjuncts))
+        )
+    hidden = transforms.hidden_columns(watermarks) if connection.kind == "file" else []
+    items = (Star(entries.place), *(read_column(None, column, entries.place) for column in hidden))
+    catalog = _catalog(f"{name}.source", connection, access)
+    joint = SourceJoint(
+        name=f"__{name}.0",
+        place=entries.place,
+        settings=entries,
+        part_of=name,
+        catalog=catalog.name,
+        table=access.table,
+        selection=Selection(items, conjuncts),
+        native_filter=Text(text, place) if text and is_native else None,
+        watermark=watermark,
+        afterwards=Afterwards("transform.filter_expression", transforms.added),
+    )
+    return joint, catalog
+
+
+def _sink(
+    name: str, entries: Entries, keys: DestinationKeys, connection: Connection, transforms: Transforms
+) -> tuple[SinkJoint, Catalog]:
+    if keys.load_type not in _MODES:
+        message = f"There is no load type '{keys.load_type}'."
+        raise ProjectError(Code.BAD_SETTING, message, suggest(keys.load_type, _MODES), entries.where("load_type"))
+    mode, own = _MODES[keys.load_type], configuration(entries)
+    is_keyed = mode in (Mode.MERGE, Mode.DELETE_INSERT, Mode.SCD2)
+    if is_keyed and not keys.merge_keys:
+        message = f"The load type {keys.load_type} needs 'merge_keys'."
+        raise ProjectError(Code.BAD_SETTING, message, "List the columns of the key.", entries.where("load_type"))
+    effective = own.pop("scd2_effective_column", None) if mode == Mode.SCD2 else None
+    connection = replace(connection, configure=connection.configure.without("backward_days"))
+    access = connection.access(own, TableRef(keys.table, keys.schema_name), is_source=False)
+    catalog = _catalog(f"{name}.destination", connection, access)
+    entries.places["write_strategy"] = entries.where("merge_keys" if is_keyed else "load_type")
+    write = Write(
+        mode,
+        tuple(map(transforms.final_name, listed(keys.merge_keys) if is_keyed else ())),
+        tuple(map(transforms.final_name, transforms.partitions)),
+        _VERSIONS if mode == Mode.SCD2 else None,
+    )
+    joint = SinkJoint(
+        name=name,
+        place=entries.place,
+        settings=entries,
+        query=Text("", entries.place),
+        catalog=catalog.name,
+        table=access.table,
+        write=write,
+        effective_column=None if effective is None else transforms.final_name(str(effective)),
+        per_batch=keys.per_batch,
+    )
+    return joint, catalog
+
+
+def _catalog(name: str, connection: Connection, access: Access) -> Catalog:
+    return Catalog(name, access.type, access.options, connection.configure.place, connection.unset)

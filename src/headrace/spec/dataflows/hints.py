@@ -1,0 +1,86 @@
+"""A schema hint, as a cast."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from headrace.contract import Options, parse_options
+from headrace.errors import Code, Place, ProjectError, suggest
+from headrace.spec.documents import Entries
+from headrace.sql.quoting import quote_name, quote_text
+
+_TYPES = {"int": "INTEGER", "long": "BIGINT", "float": "FLOAT", "double": "DOUBLE", "decimal": "DECIMAL"}
+_TYPES |= {"string": "VARCHAR", "boolean": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP", "binary": "BLOB"}
+_TYPES |= {"integer": "INTEGER", "bigint": "BIGINT"}
+
+_LETTERS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d"}
+_LETTERS |= {"HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M", "ss": "%S", "SSS": "%g", "SSSSSS": "%f"}
+_LETTERS |= {"a": "%p", "XXX": "%z", "XX": "%z", "X": "%z", "Z": "%z"}
+
+
+class HintKeys(Options, frozen=True, kw_only=True):
+    column_name: str
+    data_type: str
+    precision: Annotated[int, Meta(ge=1, le=38)] | None = None
+    scale: Annotated[int, Meta(ge=0, le=38)] | None = None
+    format: str | None = None
+
+
+@dataclass(frozen=True)
+class Hint:
+    column: str
+    type: str
+    format: str | None
+    """As `strptime` takes it."""
+    place: Place
+
+    @property
+    def wants_text(self) -> bool:
+        return self.type == "VARCHAR" or self.format is not None
+
+    @property
+    def sql(self) -> str:
+        value = quote_name(self.column)
+        if self.format:
+            text, is_time = (
+                f"CAST({value} AS VARCHAR)",
+                f"typeof({value}) = 'DATE' OR typeof({value}) LIKE 'TIMESTAMP%'",
+            )
+            parsed = f"strptime({text}, {quote_text(self.format)})"
+            value = f"CASE WHEN {is_time} THEN CAST({text} AS TIMESTAMPTZ) ELSE {parsed} END"
+        elif self.type == "TIMESTAMP":
+            # A plain cast of text would drop its offset instead of applying it.
+            value = f"CAST({value} AS TIMESTAMPTZ)"
+        return f"CAST({value} AS {self.type})"
+
+
+def read_hint(entries: Entries) -> Hint:
+    entries.keep_spelling("column_name")
+    keys = parse_options(HintKeys, entries, "a schema hint", entries.where)
+    if (kind := _TYPES.get(keys.data_type.lower())) is None:
+        message = f"There is no data type '{keys.data_type}'."
+        raise ProjectError(Code.BAD_SETTING, message, suggest(keys.data_type, _TYPES), entries.where("data_type"))
+    unused = {"precision": kind != "DECIMAL", "scale": kind != "DECIMAL", "format": kind not in ("DATE", "TIMESTAMP")}
+    for key in (key for key, is_unused in unused.items() if is_unused and entries.get(key) is not None):
+        raise ProjectError(Code.BAD_SETTING, f"A {keys.data_type} has no '{key}'.", "Remove it.", entries.where(key))
+    if kind == "DECIMAL":
+        if keys.precision is None and keys.scale is None:
+            raise ProjectError(Code.BAD_SETTING, "A decimal needs its digits.", "Add 'precision' and 'scale'.")
+        kind = f"DECIMAL({keys.precision or 38},{keys.scale or 0})"
+    return Hint(keys.column_name, kind, keys.format and _strptime(keys.format, entries.where("format")), entries.place)
+
+
+def _strptime(pattern: str, place: Place) -> str:
+    """`dd/MM/yyyy`, as Java and Spark write it, becomes `%d/%m/%Y`."""
+
+    def code(match: re.Match[str]) -> str:
+        if match[1] is None and match[0] not in _LETTERS:
+            message = f"'{match[0]}' in the format '{pattern}' is not supported."
+            raise ProjectError(Code.BAD_SETTING, message, "Write it as dd/MM/yyyy HH:mm:ss, or as %d/%m/%Y.", place)
+        return _LETTERS.get(match[0]) or match[1]
+
+    return pattern if "%" in pattern else re.sub(r"'([^']*)'|([A-Za-z])\2*", code, pattern)

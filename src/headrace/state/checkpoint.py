@@ -1,0 +1,131 @@
+"""What a sink stores about its incremental inputs, and the JSON that it is stored as. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import msgspec
+
+from headrace.errors import Code, RunError
+from headrace.state.marks import Kind, Mark
+
+FORMAT = 1
+
+
+class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Floor(msgspec.Struct, frozen=True, array_like=True):
+    mark: Mark
+    inclusive: bool
+
+    def __lt__(self, other: Floor) -> bool:
+        return self.mark < other.mark or (not other.mark < self.mark and self.inclusive > other.inclusive)
+
+
+Marks: TypeAlias = dict[str, Mark]
+Floors: TypeAlias = dict[str, Floor]
+"""By column. A column that has had no value yet is left out."""
+
+
+class Region(_Stored, frozen=True, kw_only=True):
+    """Rows, by their watermarks. A part that is None does not restrict them."""
+
+    floors: Floors | None = None
+    """Some column is past its floor, or has a value and no floor."""
+    ceiling: Marks | None = None
+    """Every column is NULL or at most its ceiling."""
+    start: Mark | None = None
+    end: Mark | None = None
+    """The first column is in [start, end)."""
+
+
+class Filters(_Stored, frozen=True, kw_only=True):
+    """Which rows of a source reach a sink. `source` and `downstream` are DuckDB SQL over the table's `columns`."""
+
+    query: str | None = None
+    """A digest of the part of the source's query that decides its rows."""
+    native: str | None = None
+    source: tuple[str, ...] = ()
+    downstream: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    opaque: str | None = None
+    """What keeps them from being evaluated again. `downstream` is then only their text."""
+
+    def same_as(self, other: Filters) -> bool:
+        def essence(filters: Filters) -> object:
+            return filters.query, filters.native, set(filters.source), set(filters.downstream)
+
+        return essence(self) == essence(other)
+
+
+class Pass(_Stored, frozen=True, kw_only=True):
+    """The rows of a region went through one set of filters, in consecutive runs or in a replay."""
+
+    filters: int
+    region: Region
+    is_replay: bool = False
+    clock: str | None = None
+    native_clock: str | None = None
+    """What `now()` was, in the engine and in the database, where the filters ask."""
+
+
+class Track(_Stored, frozen=True, kw_only=True):
+    """How far one source has been loaded into one sink."""
+
+    id: str
+    """Names its rows in the ledger."""
+    revision: str = ""
+    sink: str
+    source: str
+    table: str
+    columns: dict[str, Kind]
+    marks: Marks = {}
+    floors: Floors | None = None
+    """Where the next run starts. None: at the beginning, as there is no mark."""
+    filters: tuple[Filters, ...] = ()
+    current: int = 0
+    passes: tuple[Pass, ...] = ()
+    disputed: tuple[Region, ...] = ()
+    """The overlap at each change of filters. Only the ledger can tell which of these rows were delivered."""
+    schema: str | None = None
+    """The last schema of a source that declares none, as Arrow in Base64: a later run may meet no row to tell it."""
+    bases: tuple[tuple[str, ...], ...] = ()
+    """The lists of columns that fingerprints were made from. None at all: the sink keeps no ledger."""
+
+    def __post_init__(self) -> None:
+        bounds = [self.marks, {column: floor.mark for column, floor in (self.floors or {}).items()}]
+        used = [self.current, *(found.filters for found in self.passes)] if self.floors is not None else []
+        if any(self.columns.get(column) != mark.kind for marks in bounds for column, mark in marks.items()):
+            raise ValueError("a mark does not fit its column")
+        if not self.columns or self.marks.keys() != (self.floors or {}).keys():
+            raise ValueError("its marks and floors do not match")
+        if not all(0 <= number < len(self.filters) for number in used):
+            raise ValueError("it names filters that it does not have")
+
+
+class _Document(_Stored, frozen=True, kw_only=True):
+    format: int
+    tracks: tuple[Track, ...]
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def encode(tracks: tuple[Track, ...]) -> str:
+    return msgspec.json.encode(_Document(format=FORMAT, tracks=tracks)).decode()
+
+
+def decode(document: str | None, sink: str) -> tuple[Track, ...]:
+    if document is None:
+        return ()
+    try:
+        if (found := msgspec.json.decode(document, type=_Header).format) > FORMAT:
+            message = f"The checkpoint of '{sink}' has format {found}, from a newer Headrace; this one reads {FORMAT}."
+            raise RunError(Code.BAD_CHECKPOINT, message, "Upgrade Headrace.")
+        return msgspec.json.decode(document, type=_Document).tracks
+    except (msgspec.DecodeError, RecursionError) as error:
+        hint = "Restore it; or rebuild the sink with --full-refresh; or use 'headrace state reset', then 'state set'."
+        raise RunError(Code.BAD_CHECKPOINT, f"The checkpoint of '{sink}' is damaged: {error}.", hint) from error

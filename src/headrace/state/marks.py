@@ -1,0 +1,159 @@
+"""A value of a watermark column, held exactly and apart from the column's type, which may widen between runs."""
+
+from __future__ import annotations
+
+import calendar
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from typing import Literal, TypeAlias
+
+import msgspec
+import pyarrow as pa
+
+Kind: TypeAlias = Literal["number", "time", "text"]
+
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+DAY = 86_400 * 10**9
+
+_EPOCH = datetime(1970, 1, 1)
+_FIRST = (datetime.min - _EPOCH).days * DAY
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:([T ])(\d\d:\d\d(?::\d\d)?)(?:\.(\d{1,9}))? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?)?")
+_NUMBER = re.compile(r"[-+]?(\d{1,400}(\.\d{0,400})?|\.\d{1,400})([eE][-+]?\d{1,3})?")
+_SPAN = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?([a-z]+?)s?(?:,? +|$)")
+_UNITS = {"microsecond": 10**3, "millisecond": 10**6, "second": 10**9, "minute": 60 * 10**9, "hour": 3600 * 10**9}
+_UNITS |= {"day": DAY, "week": 7 * DAY, "sec": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9, "d": DAY}
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+
+
+def kind_of(column_type: pa.DataType) -> Kind | None:
+    types = pa.types
+    if types.is_integer(column_type) or types.is_decimal128(column_type) or types.is_floating(column_type):
+        return "number"
+    if types.is_date32(column_type) or types.is_timestamp(column_type):
+        return "time"
+    return "text" if types.is_string(column_type) else None
+
+
+def tick(column_type: pa.DataType) -> int:
+    """The nanoseconds between two neighbouring values of a date or timestamp type."""
+    return DAY if pa.types.is_date32(column_type) else NANOSECONDS[column_type.unit]
+
+
+class Mark(msgspec.Struct, frozen=True, array_like=True):
+    """Raises ValueError unless `text` spells a value of that kind. A time without a zone is in UTC."""
+
+    kind: Kind
+    text: str
+
+    def __post_init__(self) -> None:
+        if self.kind == "time":
+            _nanoseconds(self.text)
+        elif self.kind == "number" and not _NUMBER.fullmatch(self.text):
+            raise ValueError(f"'{self.text}' is not a number")
+        elif "\0" in self.text:
+            raise ValueError("it holds a NUL character")
+
+    @classmethod
+    def of(cls, value: pa.Scalar) -> Mark:
+        kind = kind_of(value.type)
+        assert kind is not None
+        if kind == "time":
+            if abs(value.value) >= 2**63 - 1:
+                raise ValueError("it is infinite")
+            is_date, zone = pa.types.is_date32(value.type), getattr(value.type, "tz", None)
+            return cls(kind, _spelled(value.value * tick(value.type), is_date, "+00:00" * bool(zone)))
+        plain = value.as_py()
+        return cls(kind, format(plain, "f") if isinstance(plain, Decimal) else str(plain))
+
+    @property
+    def amount(self) -> Fraction:
+        """The number; or the nanoseconds since 1970."""
+        return Fraction(_nanoseconds(self.text) if self.kind == "time" else Decimal(self.text))
+
+    @property
+    def plain(self) -> int | str:
+        """For JSON, where only a whole number is sure to keep its digits."""
+        return int(self.text) if self.kind == "number" and self.text.lstrip("-").isdecimal() else self.text
+
+    def __lt__(self, other: Mark) -> bool:
+        return self.text < other.text if self.kind == "text" else self.amount < other.amount
+
+    def moved(self, span: Span, times: int) -> Mark:
+        """Text moves if it spells a time, and keeps its shape, so that it still sorts among the column's values."""
+        if self.kind == "number":
+            exact = self.amount + times * Fraction(span.number or 0)
+            places = max(-int(Decimal(part).as_tuple().exponent) for part in (self.text, span.number or 0, 0))
+            return Mark("number", format(Decimal(f"{int(exact * 10**places)}E-{places}"), "f"))
+        parts = _TIME.fullmatch(self.text)
+        if parts is None:
+            raise ValueError(f"'{self.text}' is not a time")
+        zone = parts[5] or ""
+        local = _nanoseconds(self.text.removesuffix(zone).rstrip())
+        day, rest = divmod(local, DAY)
+        start = _EPOCH + timedelta(day)
+        year, month = divmod(start.year * 12 + start.month - 1 + times * span.months, 12)
+        year = min(max(year, 1), 9999)
+        start = start.replace(year, month + 1, min(start.day, calendar.monthrange(year, month + 1)[1]))
+        moved = max((start - _EPOCH).days * DAY + rest + times * span.nanoseconds, _FIRST)
+        if self.kind == "time":
+            return Mark("time", _spelled(moved, not parts[2] and not moved % DAY, zone))
+        return Mark(
+            "text", _spelled(moved, not parts[2], "").replace("T", parts[2] or "")[: 10 + len(parts[3] or "") + 1]
+        )
+
+
+@dataclass(frozen=True)
+class Span:
+    """A length on a watermark column: a plain number, or a time such as `3 days`."""
+
+    text: str
+    number: Decimal | None = None
+    months: int = 0
+    nanoseconds: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Span:
+        """Raises ValueError."""
+        words = text.strip().lower()
+        if re.fullmatch(r"\d{1,38}(\.\d{1,38})?", words):
+            return cls(text, Decimal(words))
+        months = nanoseconds = 0
+        if not words or _SPAN.sub("", words):
+            raise ValueError(text)
+        for count, unit in _SPAN.findall(words):
+            if unit in _MONTHS:
+                months += int(count) * _MONTHS[unit]
+            elif unit in _UNITS:
+                nanoseconds += int(Decimal(count) * _UNITS[unit])
+            else:
+                raise ValueError(text)
+        return cls(text, None, months, nanoseconds)
+
+    def __bool__(self) -> bool:
+        return bool(self.number or self.months or self.nanoseconds)
+
+    def fits(self, kind: Kind) -> bool:
+        return (self.number is not None) == (kind == "number")
+
+
+def _nanoseconds(text: str) -> int:
+    parts = _TIME.fullmatch(text)
+    if parts is None:
+        raise ValueError(f"'{text}' is not a date or a time such as 2025-01-31 or 2025-01-31T10:00:00")
+    moment = datetime.fromisoformat(f"{parts[1]}T{parts[3] or '00:00'}{(parts[5] or 'Z').replace('UTC', 'Z')}")
+    since = moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or timedelta())
+    return since // timedelta(seconds=1) * 10**9 + int((parts[4] or "").ljust(9, "0"))
+
+
+def _spelled(nanoseconds: int, is_date: bool, zone: str) -> str:
+    seconds, fraction = divmod(nanoseconds, 10**9)
+    try:
+        moment = _EPOCH + timedelta(seconds=seconds)
+    except OverflowError:
+        raise ValueError("it is outside the years 1 to 9999") from None
+    if is_date:
+        return moment.date().isoformat()
+    return moment.isoformat() + (f".{fraction:09}".removesuffix("000") if fraction else "") + zone
