@@ -13,7 +13,7 @@ from pyroaring import BitMap64
 
 from headrace.connectors.delta import DeltaConnector
 from headrace.contract import TableRef
-from headrace.errors import Code
+from headrace.errors import Code, RunError
 from tests.connectors.database.stores import checkpoint, fails
 from tests.connectors.lakehouse.support import Lake, as_tuples, stream, where
 
@@ -73,6 +73,29 @@ def test_column_mapping_is_read_and_refuses_writes(delta, mode):
     assert (found.to_pylist(), meter.files_read) == ([{"b": 1, "a": 10, "s": {"renamed": 1}, "p": "x"}], 1)
     with fails(Code.UNSUPPORTED, "column mapping"):
         delta.write({"a": [1]})
+
+
+def with_feature(delta, feature: str, kind: str) -> None:
+    """Gives the first column another type."""
+    [metadata] = logged(delta, "metaData")
+    schema = json.loads(metadata["schemaString"])
+    schema["fields"][0]["type"] = kind
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": [feature], "writerFeatures": [feature]}
+    log(delta, {"protocol": protocol}, {"metaData": metadata | {"schemaString": json.dumps(schema)}})
+
+
+def test_a_widened_type_is_read(delta):
+    delta.write({"id": pa.array([1], pa.int32())})
+    with_feature(delta, "typeWidening", "long")
+    assert delta.read(where("id", "=", 1))[0] == pa.table({"id": [1]})
+
+
+@pytest.mark.parametrize(("feature", "kind"), [("variantType", "variant"), ("fromTheFuture", "long")])
+def test_other_reader_features_are_refused_by_name(delta, feature, kind):
+    delta.write(pa.table({"id": [1]})[:0])
+    with_feature(delta, feature, kind)
+    with pytest.raises(RunError, match=feature.removesuffix("Type")):
+        delta.read()
 
 
 @pytest.mark.parametrize(

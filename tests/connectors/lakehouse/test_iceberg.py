@@ -18,7 +18,7 @@ from pyiceberg.manifest import (
 )
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
-from pyiceberg.transforms import BucketTransform, MonthTransform
+from pyiceberg.transforms import BucketTransform, IdentityTransform, MonthTransform
 from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, StringType
 
@@ -112,6 +112,17 @@ def test_partition_transforms_are_written_and_skip_files_without_statistics(iceb
     assert len(iceberg.rows()) == 4
     for condition in ("k = 2", "at >= '2025-04-01T00:00:00'"):
         assert as_tuples(iceberg.store.table("t").scan(condition).to_arrow()) == [(datetime(2025, 4, 1), 2)]
+
+
+def test_replace_gives_up_an_order_and_keys_whose_columns_it_drops(iceberg):
+    rows = pa.table([[1], ["a"]], pa.schema([pa.field("k", pa.int64(), nullable=False), ("v", pa.string())]))
+    iceberg.store.append("t", rows, ["k"])
+    with iceberg.store.table("t").update_schema() as schema:
+        schema.set_identifier_fields("k")
+    iceberg.store.table("t").update_sort_order().asc("k", IdentityTransform()).commit()
+    iceberg.write({"v": ["b"]}, "replace")
+    iceberg.store.append("t", pa.table({"v": ["c"]}))
+    assert iceberg.rows() == as_tuples(iceberg.read()[0]) == [("b",), ("c",)]
 
 
 def test_a_table_of_format_version_1(iceberg):

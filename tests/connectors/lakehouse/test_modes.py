@@ -129,6 +129,16 @@ def test_replace_takes_columns_and_partitions_and_truncate_insert_keeps_them(lak
     assert as_tuples(lake.read()[0]) == [(noon,)]
 
 
+def test_replace_with_the_same_columns_commits_the_staged_file_as_it_is(lake):
+    rows = answer("SELECT [1] AS l, MAP {'a': {'x': [1]}} AS m, now() AS at")
+    lake.write(rows)
+    with lake.sink("replace") as sink:
+        token = sink.stage(rows.to_reader())
+        staged = lake.data_files() - lake.store.files("t")
+        sink.commit([token], None)
+    assert lake.store.files("t") == staged
+
+
 def test_other_modes_cannot_change_the_partitions(lake):
     lake.write({"a": [1], "b": ["x"]})
     with fails(Code.WRITE_FAILED, "--full-refresh"):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -62,6 +63,9 @@ class CatalogSettings:
         defaults = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
         return cls(own.catalog_name, defaults | others | {k: v for k, v in given.items() if v}, database)
 
+    def __getstate__(self) -> dict[str, object]:
+        return {key: value for key, value in self.__dict__.items() if key != "_client"}
+
     def __str__(self) -> str:
         place = self.database or redact(str(self.properties.get("uri") or self.properties.get("type") or "iceberg"))
         return f"{place}" if self.name == "default" else f"{place} ({self.name})"
@@ -72,19 +76,21 @@ class CatalogSettings:
         if self.database is not None and not self.database.exists():
             yield None
             return
-        with self._open() as catalog:
+        with self._client as catalog:
             yield None if _lacks_tables(catalog) else catalog
 
     @contextmanager
     def writing(self) -> Iterator[Catalog]:
         if self.database is not None:
             self.database.parent.mkdir(parents=True, exist_ok=True)
-        with self._open() as catalog:
+        with self._client as catalog:
             if isinstance(catalog, SqlCatalog) and self.properties.get("init_catalog_tables") != "false":
                 _set_up(catalog)
             yield catalog
 
-    def _open(self) -> Catalog:
+    @cached_property
+    def _client(self) -> Catalog:
+        """Leaving a `with` block closes its connections. It keeps its tokens and compiled statements for the next."""
         return load_catalog(self.name, **{**self.properties, "init_catalog_tables": "false"})
 
 
