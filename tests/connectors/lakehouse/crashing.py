@@ -59,6 +59,8 @@ def main(kind: str, root: str) -> None:
     # What the libraries import on first use is then imported once, and not by each process.
     pa.array([])
     __import__("pyarrow.dataset")
+    if kind == "iceberg":  # Delta's library starts threads on first use, which a fork would lose.
+        connector.sink(TableRef("t"), Write()).checkpoint()
     for step in itertools.count(1):
         if not (process := os.fork()):
             die_after(step, kind)
