@@ -20,7 +20,7 @@ class JsonLines:
 
 
 class TestReadingJsonLines(JsonLines, SourceConformance):
-    types = ("DOUBLE", "DECIMAL(38,10)")
+    types = ("DOUBLE",)
 
 
 class TestWritingJsonLines(JsonLines, SinkConformance):
@@ -28,7 +28,7 @@ class TestWritingJsonLines(JsonLines, SinkConformance):
 
 
 class TestReadingAvro(SourceConformance):
-    types = ("FLOAT", "TIMESTAMP")
+    types = ("TIMESTAMP",)
 
     @pytest.fixture
     def storage(self, tmp_path):

@@ -152,8 +152,8 @@ def test_cut_compressed_files(tmp_path):
 
 @pytest.mark.parametrize(("opening", "gap", "closing"), [("", "\n", ""), ("[", ",", "]")])
 def test_memory_does_not_grow_with_the_file(tmp_path, opening, gap, closing):
-    row = json.dumps({"id": 1, "text": "x" * 4000})
-    put(tmp_path, "t.json", opening + gap.join([row] * 20_000) + closing)
+    row = json.dumps({"id": 1, "text": "x" * 8000})
+    put(tmp_path, "t.json", opening + gap.join([row] * 8_000) + closing)
     opened = source(tmp_path, "t")
     tracemalloc.start()
     try:
@@ -164,7 +164,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, opening, gap, closing):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (sum(sizes), max(sizes) < 2_000, peak < 50_000_000) == (20_000, True, True)
+    assert (sum(sizes), max(sizes) < 1_000, peak < 50_000_000) == (8_000, True, True)
 
 
 WRITTEN = pa.table(

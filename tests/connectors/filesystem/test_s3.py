@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from headrace.connectors.filesystem import FilesystemConnector
-from headrace.contract import Mode, TableRef, Write
+from headrace.contract import Mode, ScanRequest, TableRef, Write
 from headrace.errors import Code, RunError
 from headrace.filters import Compare
 from headrace.secrets import redact
@@ -187,6 +187,23 @@ def test_a_run_cut_off_at_each_write(s3_server):
     assert list(dict.fromkeys(seen)) == [("old", "old"), ("old", "new"), ("new", "new")]
 
 
+@pytest.mark.parametrize("padding", [b"", b" " * 2000])
+def test_a_state_that_changes_size_while_it_is_fetched(lake, padding):
+    lake.load(OLD, mark(None, "1"))
+    name = "t/_headrace/state"
+    state = lake.download(name)
+    waiting = [b" " * 1000 + state]
+    lake.upload(name, padding + state)
+
+    def swap(request):
+        if request.command == "GET" and request.path.endswith(name) and waiting:
+            lake.upload(name, waiting.pop())
+
+    with gateway(lake.server, swap) as endpoint:
+        assert lake.sink(endpoint_url=endpoint).checkpoint().version == "1"
+    assert not waiting
+
+
 def test_a_server_that_ignores_conditions_is_refused(lake):
     def careless(request):
         del request.headers["If-Match"]
@@ -194,6 +211,17 @@ def test_a_server_that_ignores_conditions_is_refused(lake):
     with gateway(lake.server, careless) as endpoint, fails(Code.WRITE_FAILED, "ignores If-Match"):
         lake.load(OLD, endpoint_url=endpoint)
     assert lake.names() == []
+
+
+def test_an_object_that_is_replaced_during_the_run(lake):
+    lake.upload("t.csv", b"id\n1\n")
+    opened = lake.connector().source(TableRef("t"))
+    opened.schema()
+    with opened.open() as snapshot:
+        [split] = snapshot.splits(opened.plan(ScanRequest(("id",))))
+        lake.upload("t.csv", b"id\n22\n")
+        with fails(Code.READ_FAILED, "changed or removed"):
+            next(snapshot.read(split))
 
 
 def test_a_refused_read_is_not_taken_for_a_bad_file(lake):

@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
+from headrace.connectors.shared.s3 import is_s3
 from headrace.errors import Code, RunError
 
 BOOKKEEPING = "_headrace"
@@ -105,14 +106,20 @@ def is_part(path: str) -> bool:
 def read_records(storage: FileSystem, table: str) -> Records:
     """Both records as they were at one moment, with no lock: the state is the same before and after the intent."""
     state_path, intent_path = (f"{table}/{BOOKKEEPING}/{name}" for name in (STATE, INTENT))
+    intent = None
     while True:
-        first, second = _content(storage, state_path), _content(storage, intent_path)
-        if first == _content(storage, state_path):
+        content = _content(storage, state_path)
+        if not is_s3(storage):
+            intent = _content(storage, intent_path)
+        elif content is None or content.endswith(b"\n}"):
+            # There the state tells all. It only comes cut if it grew between the requests for its size and its bytes.
             break
-    state = None if first is None else decode(first, state_path, State)
+        if content == _content(storage, state_path):
+            break
+    state = None if content is None else decode(content, state_path, State)
     if state and state.pending:
         return Records(state if state.pending.is_copied else state.pending.before, state.pending.intent)
-    return Records(state, None if second is None else decode(second, intent_path, Intent))
+    return Records(state, None if intent is None else decode(intent, intent_path, Intent))
 
 
 def ledger_name(commit: str) -> str:
@@ -137,7 +144,8 @@ R = TypeVar("R", bound=Versioned)
 def _content(storage: FileSystem, path: str) -> bytes | None:
     try:
         with storage.open_input_file(path) as stream:
-            content: bytes = stream.read()
+            # With no size given, pyarrow pads an object that has shrunk since it was opened with stray bytes.
+            content: bytes = stream.read(stream.size())
     except (FileNotFoundError, NotADirectoryError):
         return None
     return content

@@ -31,7 +31,9 @@ class DataFile:
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """Errors name the file. It is an error, too, if the file changes before or while it is read."""
-        self.check_unchanged()
+        # On S3 each look is a request, and the one at the end finds the same change.
+        if not is_s3(self.storage):
+            self.check_unchanged()
         try:
             with self.storage.open_input_file(self.path) as stream:
                 yield stream
