@@ -9,7 +9,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from headrace.contract import Pushdown, is_hidden
+from headrace.contract import Hint, Pushdown, is_hidden
 from headrace.errors import Code, ProjectError, RunError, located
 from headrace.filters import FALSE, TRUE
 from headrace.plan.binding import JoinKeys
@@ -18,6 +18,7 @@ from headrace.plan.demand import Demand
 from headrace.plan.scans import Terms
 from headrace.run.chains import waits_for
 from headrace.run.execution import Execution
+from headrace.run.hints import expect
 from headrace.run.incremental.books import Books
 from headrace.run.incremental.cursor import Cursor
 from headrace.run.incremental.intake import may_hold_filters, terms_for
@@ -116,6 +117,7 @@ def reading(session: Session, name: str, rows: int | None, pushdown: bool) -> It
     if len(names) != 1:
         session.diagnostics.raise_errors()
         raise ProjectError(Code.USAGE, f"'{name}' stands for several joints.", f"Name one of: {', '.join(names)}.")
+    expect(session, names, pushdown, {names[0]: Hint(limit=rows)})
     compiled = session.compile_to_read(names)
     plan = make_plan(session, compiled, {names[0]: Demand(limit=rows)}, pushdown)
     with located(compiled.joints[names[0]].joint.place), Execution(session, plan) as execution:
