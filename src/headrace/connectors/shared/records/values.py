@@ -1,7 +1,7 @@
 """The Python values that a row may hold, and their text."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
 from enum import Enum
@@ -13,6 +13,14 @@ from uuid import UUID
 Rows: TypeAlias = Sequence[Mapping[str, Any]]
 
 _PLAIN = (bool, int, float, Decimal, str, bytes, datetime, date, time, timedelta, list, dict)
+_BUILT_IN: tuple[tuple[Any, Callable[[Any], object]], ...] = (
+    (Mapping, dict),
+    (list | tuple, list),
+    (bytes | bytearray | memoryview, bytes),
+    (str, str.__str__),
+    (int, int),
+    (float, float),
+)
 
 
 def decode_json(document: bytes | bytearray | str) -> Any:
@@ -53,14 +61,7 @@ def _plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, datetime) and not getattr(value, "nanosecond", 0):
         return datetime.combine(value.date(), value.timetz())
-    for kinds, builtin in (
-        (Mapping, dict),
-        (list | tuple, list),
-        (bytes | bytearray | memoryview, bytes),
-        (str, str.__str__),
-        (int, int),
-        (float, float),
-    ):
+    for kinds, builtin in _BUILT_IN:
         if isinstance(value, kinds):
             return builtin(value)
     # NumPy turns a moment in nanoseconds into a bare integer.

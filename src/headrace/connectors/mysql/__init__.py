@@ -1,0 +1,27 @@
+"""MySQL and MariaDB: tables, views and queries as sources."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from headrace.connectors.mysql.server import Server
+from headrace.connectors.mysql.source import MySQLSource
+from headrace.connectors.shared.database.names import source_subject
+from headrace.connectors.shared.database.overrides import split_types
+from headrace.contract import Sink, Source, TableRef, Write
+from headrace.errors import Code, ProjectError
+
+
+class MySQLConnector:
+    def __init__(self, options: Mapping[str, object], root: Path) -> None:
+        Server.of(options, root)
+        self._options = options
+        self._root = root
+
+    def source(self, ref: TableRef) -> Source:
+        types, options = split_types(ref.options)
+        server = Server.of({**self._options, **options}, self._root)
+        return MySQLSource(server, source_subject(ref, MySQLSource.dialect, server.namespace), types)
+
+    def sink(self, ref: TableRef, write: Write) -> Sink:
+        hint = "Write to PostgreSQL, SQLite, DuckDB, Delta, Iceberg or files."
+        raise ProjectError(Code.UNSUPPORTED, "A mysql catalog can only be read.", hint)

@@ -1,0 +1,60 @@
+"""Filters in MySQL's SQL, spelled so that they mean the same under every sql_mode."""
+
+import re
+
+import pyarrow as pa
+
+from headrace.connectors.mysql.types import AS_UTF8, MySQLColumn
+from headrace.connectors.shared.database.dialect import Condition, Dialect, Sql, constants, exactly
+from headrace.contract import SortKey
+from headrace.filters import Compare, In, IsNull, Leaf, Like, all_of
+from headrace.sql.quoting import quote_text
+
+_PRINTABLE_ASCII = re.compile(r"[ -~]*")
+
+
+class MySQLDialect(Dialect[MySQLColumn]):
+    def leaf(self, leaf: Leaf, column: MySQLColumn) -> Condition:
+        if isinstance(leaf, IsNull) and not leaf.negated:
+            # IS NULL is also true for 0000-00-00 in a NOT NULL column.
+            return exactly(f"{column.sql()} <=> NULL")
+        if isinstance(leaf, Like) and column.equated:
+            return exactly(self.test(leaf, column.sql(f"{AS_UTF8} COLLATE utf8mb4_bin")))
+        exact = super().leaf(leaf, column)
+        if isinstance(leaf, Compare | In) and column.is_text and column.equated and _serves_an_index(leaf):
+            return Condition(all_of([Sql(self.test(leaf, column.sql())), exact.tree]))
+        return exact
+
+    def literals(self, values: pa.Array) -> list[str]:
+        kind = values.type
+        if pa.types.is_string(kind):
+            return [text_literal(value) for value in values.to_pylist()]
+        if pa.types.is_decimal(kind):
+            return [format(value, "f") for value in values.to_pylist()]
+        if pa.types.is_floating(kind):
+            return [repr(value) + "e0" * ("e" not in repr(value)) for value in values.to_pylist()]
+        if pa.types.is_temporal(kind):
+            word = "DATE" if pa.types.is_date(kind) else "TIME" if pa.types.is_time(kind) else "TIMESTAMP"
+            return [f"{word} '{text.removesuffix('Z')}'" for text in values.cast(pa.string()).to_pylist()]
+        return super().literals(values)
+
+    def like(self, subject: str, pattern: str, negated: bool) -> str:
+        return f"{subject} {'NOT ' * negated}LIKE {text_literal(pattern.replace('!', '!!'))} ESCAPE '!'"
+
+    def sort_key(self, subject: str, key: SortKey, column: MySQLColumn) -> str:
+        """MySQL has no NULLS FIRST: NULL is its least value."""
+        ordering = f"{subject}{' DESC' * key.descending}"
+        if column.required or key.nulls_first != key.descending:
+            return ordering
+        return f"{subject} IS NULL{' DESC' * key.nulls_first}, {ordering}"
+
+
+def text_literal(text: str) -> str:
+    """What a backslash means depends on the sql_mode, so text that has one is spelled in hex."""
+    return quote_text(text) if text.isprintable() and "\\" not in text else f"_utf8mb4 X'{text.encode().hex()}'"
+
+
+def _serves_an_index(leaf: Compare | In) -> bool:
+    """The column's own equality finds at least the rows, unless its character set lacks a character: an error."""
+    is_equality = leaf.operator == "=" if isinstance(leaf, Compare) else not leaf.negated
+    return is_equality and all(_PRINTABLE_ASCII.fullmatch(text) for text in constants(leaf).to_pylist())

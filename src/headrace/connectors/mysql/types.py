@@ -1,0 +1,91 @@
+"""What each MySQL type is read as, and the SQL under which it compares as the values read."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+from pymysql.constants import FIELD_TYPE, FLAG
+
+from headrace.connectors.shared.database.columns import ITSELF, Column, converted, is_exact_number
+
+AS_UTF8 = "CONVERT({} USING utf8mb4)"
+
+# Every collation ignores something, if only trailing spaces. Bytes do not.
+_AS_BYTES = f"CAST({AS_UTF8} AS BINARY)"
+_BINARY_CHARSET = 63
+_LONGEST_SORTED = 1_024
+"""The server sorts and groups by only this many bytes of a value: the session's max_sort_length."""
+
+_INTEGERS = {
+    FIELD_TYPE.TINY: (pa.int8(), pa.uint8()),
+    FIELD_TYPE.SHORT: (pa.int16(), pa.uint16()),
+    FIELD_TYPE.INT24: (pa.int32(), pa.uint32()),
+    FIELD_TYPE.LONG: (pa.int32(), pa.uint32()),
+    FIELD_TYPE.LONGLONG: (pa.int64(), pa.uint64()),
+}
+_OTHERS = {
+    FIELD_TYPE.DATE: (pa.date32(), ITSELF),
+    FIELD_TYPE.NEWDATE: (pa.date32(), ITSELF),
+    FIELD_TYPE.TIME: (pa.time64("us"), ITSELF),
+    FIELD_TYPE.DATETIME: (pa.timestamp("us"), ITSELF),
+    FIELD_TYPE.TIMESTAMP: (pa.timestamp("us", "UTC"), ITSELF),
+    # On their own, a FLOAT is sent with six digits and a DOUBLE(m,d) with d decimals.
+    FIELD_TYPE.FLOAT: (pa.float32(), "({} * 1e0)"),
+    FIELD_TYPE.DOUBLE: (pa.float64(), "({} * 1e0)"),
+    # Beside a YEAR column, the constant 25 would mean 2025.
+    FIELD_TYPE.YEAR: (pa.int16(), "({} + 0)"),
+    FIELD_TYPE.BIT: (pa.uint64(), "CAST({} AS UNSIGNED)"),
+}
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MySQLColumn(Column):
+    is_text: bool = False
+    """Whether it is stored as text, so that its own equality holds wherever that of its bytes does."""
+
+    def sql(self, template: str = ITSELF, table: str | None = None) -> str:
+        return template.replace(ITSELF, f"{table}.{quoted(self.name)}" if table else quoted(self.name))
+
+
+def column_of(field: Any, override: pa.DataType | None = None) -> MySQLColumn:
+    """`field` is the driver's description of a column of a result."""
+    natural = _natural(field)
+    if override is None or override == natural.type:
+        return natural
+    changed = replace(natural, field=pa.field(field.name, override))
+    if is_exact_number(natural.type) and is_exact_number(override):
+        return changed
+    return replace(changed, equated=None, ordered=None, obstacle=converted(field.name))
+
+
+def _natural(field: Any) -> MySQLColumn:
+    code, is_unsigned = field.type_code, bool(field.flags & FLAG.UNSIGNED)
+    if code in _INTEGERS:
+        return _column(field, _INTEGERS[code][is_unsigned], ITSELF)
+    if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
+        # The length counts the point and the sign.
+        precision = max(field.length - (field.scale > 0) - (not is_unsigned), field.scale, 1)
+        kind = pa.decimal128(precision, field.scale) if precision <= 38 else pa.decimal128(38, min(field.scale, 18))
+        return _column(field, kind, ITSELF)
+    if code in _OTHERS:
+        return _column(field, *_OTHERS[code])
+    is_short = field.length <= _LONGEST_SORTED
+    if field.charsetnr == _BINARY_CHARSET and code not in (FIELD_TYPE.JSON, FIELD_TYPE.NULL):
+        return replace(_column(field, pa.binary(), ITSELF), sortable=is_short)
+    text = _column(field, pa.string(), _AS_BYTES)
+    return replace(text, fetched=ITSELF, sortable=is_short, is_text=code != FIELD_TYPE.JSON)
+
+
+def _column(field: Any, kind: pa.DataType, template: str) -> MySQLColumn:
+    return MySQLColumn(
+        field=pa.field(field.name, kind),
+        declared=str(kind),
+        fetched=template,
+        equated=template,
+        ordered=template,
+        required=bool(field.flags & FLAG.NOT_NULL),
+    )

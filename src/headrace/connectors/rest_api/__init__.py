@@ -1,0 +1,30 @@
+"""The endpoints of a JSON API, as sources."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from headrace.connectors.rest_api.options import api_options, endpoint_options
+from headrace.connectors.rest_api.source import ApiSource
+from headrace.contract import Sink, Source, TableRef, Write
+from headrace.errors import Code, ProjectError, suggest
+
+
+class RestApiConnector:
+    def __init__(self, options: Mapping[str, object], root: Path) -> None:
+        self._api = api_options(options)
+        for name, keys in self._api.endpoints.items():
+            endpoint_options(name, keys)
+
+    def source(self, ref: TableRef) -> Source:
+        """The joint's options go over those of its endpoint."""
+        own = dict(ref.options)
+        name = own.pop("endpoint", ref.table)
+        if not isinstance(name, str) or ref.query is not None or ref.function is not None:
+            hint = "Name it in 'table', or in options: {endpoint: NAME}."
+            raise ProjectError(Code.BAD_SETTING, "A source of a rest_api catalog must name one endpoint.", hint)
+        if name not in self._api.endpoints and "path" not in own:
+            raise ProjectError(Code.UNKNOWN_NAME, f"There is no endpoint '{name}'.", suggest(name, self._api.endpoints))
+        return ApiSource(name, self._api, endpoint_options(name, {**self._api.endpoints.get(name, {}), **own}))
+
+    def sink(self, ref: TableRef, write: Write) -> Sink:
+        raise ProjectError(Code.UNSUPPORTED, "A rest_api catalog can only be read.", "Give the sink another catalog.")

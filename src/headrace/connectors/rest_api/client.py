@@ -1,0 +1,115 @@
+"""Requests with credentials, which go to the origin of `base_url` and nowhere else."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote_plus
+
+import httpx
+
+from headrace import secrets
+from headrace.connectors.rest_api.options import Api, Endpoint, remember_named, remember_secrets
+from headrace.connectors.rest_api.transport import Answer, Transport
+from headrace.connectors.rest_api.urls import same_origin, shown, spelled, with_missing
+from headrace.errors import Code, RunError
+
+MOST_REDIRECTS = 10
+
+
+class Client:
+    def __init__(self, api: Api, endpoint: Endpoint, transport: Transport) -> None:
+        # This may be another process than the one that read the project.
+        remember_secrets(api)
+        remember_named(endpoint.params, endpoint.headers)
+        self._api = api
+        self._endpoint = endpoint
+        self._transport = transport
+        self._home = httpx.URL(api.base_url)
+        self._token = api.token if api.auth == "bearer" else None
+
+    def is_home(self, url: httpx.URL) -> bool:
+        return same_origin(url, self._home)
+
+    def ask(self, url: httpx.URL, body: Any) -> Answer:
+        """A successful answer, after any redirects."""
+        method = self._endpoint.method.upper()
+        for _ in range(MOST_REDIRECTS + 1):
+            answer = self._send(method, url, body)
+            response = answer.response
+            if response.is_success:
+                return answer
+            if not response.has_redirect_location:
+                denied = response.status_code in (401, 403)
+                hint = "Check 'base_url' and the endpoint's path, parameters and pagination."
+                if denied:
+                    hint = "Check 'auth' and its credentials. They are sent only to the origin of 'base_url'."
+                raise RunError(Code.READ_FAILED, answer.refusal(), hint)
+            url = linked(url, response.headers["Location"])
+            if response.status_code == 303:
+                method, body = "GET", None
+        raise RunError(Code.READ_FAILED, f"{shown(url)} redirects without end.", "Check 'base_url' and 'path'.")
+
+    def _send(self, method: str, url: httpx.URL, body: Any) -> Answer:
+        if not self.is_home(url):
+            # The headers and the body of an endpoint may hold credentials too.
+            return self._transport.send("GET", url, {})
+        api = self._api
+        if api.auth == "api_key" and api.api_key_location == "query":
+            url = with_missing(url, {api.api_key_name: api.api_key_value})
+        content = {"content": body} if isinstance(body, str) else {"json": body}
+        answer = self._transport.send(method, url, self._headers(), **content)
+        if answer.response.status_code == 401 and api.auth == "oauth2":
+            self._token = None
+            answer = self._transport.send(method, url, self._headers(), **content)
+        return answer
+
+    def _headers(self) -> dict[str, str]:
+        api = self._api
+        given = api.default_headers | self._endpoint.headers
+        headers = {name.lower(): spelled(value) for name, value in given.items()}
+        if api.auth in ("bearer", "oauth2"):
+            self._token = self._new_token() if self._token is None else self._token
+            headers["authorization"] = f"Bearer {self._token}".strip()
+        elif api.auth == "basic":
+            headers |= _basic(api.username, api.password)
+        elif api.auth == "api_key" and api.api_key_location == "header":
+            headers[api.api_key_name.lower()] = api.api_key_value or ""
+        return headers
+
+    def _new_token(self) -> str:
+        """OAuth 2's client credentials grant."""
+        api = self._api
+        form = {"grant_type": "client_credentials", **({"scope": api.scope} if api.scope else {})}
+        headers = {}
+        if api.token_auth_method == "client_secret_basic":
+            headers = _basic(quote_plus(api.client_id or ""), quote_plus(api.client_secret or ""))
+        else:
+            form |= {"client_id": api.client_id or "", "client_secret": api.client_secret or ""}
+        content = {"json" if api.token_request_body_format == "json" else "data": form | api.token_request_extras}
+        answer = self._transport.send("POST", httpx.URL(api.token_url or ""), headers, **content)
+        token = answer.document.get("access_token") if isinstance(answer.document, Mapping) else None
+        if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
+            # A successful answer is not shown: it may hold a token under another name.
+            problem = "its answer has no access_token." if answer.response.is_success else answer.refusal()
+            hint = "Check 'token_url', 'client_id', 'client_secret' and 'token_auth_method'."
+            raise RunError(Code.READ_FAILED, f"Could not get a token from 'token_url': {problem}", hint)
+        secrets.remember(token)
+        return token
+
+
+def linked(origin: httpx.URL, link: object) -> httpx.URL:
+    """Where a link in the answer of `origin` leads."""
+    try:
+        url = origin.join(link) if isinstance(link, str) else None
+    except (httpx.InvalidURL, ValueError):
+        url = None
+    if url is None or url.scheme not in ("http", "https") or not url.host:
+        message = f"{shown(origin)} gave a link that is not an HTTP URL."
+        raise RunError(Code.READ_FAILED, message, "Check the endpoint's pagination.")
+    return url
+
+
+def _basic(user: str | None, password: str | None) -> dict[str, str]:
+    encoded = b64encode(f"{user}:{password}".encode()).decode()
+    secrets.remember(encoded)
+    return {"authorization": f"Basic {encoded}"}

@@ -1,0 +1,159 @@
+"""The options of a catalog and of its endpoints."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeAlias
+
+import httpx
+import msgspec
+
+from headrace import secrets
+from headrace.contract import Options, parse_options
+from headrace.errors import Code, ProjectError
+
+Scalar: TypeAlias = str | bool | int | float
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
+TimeFormat: TypeAlias = Literal["iso", "date", "datetime", "datetime_ms", "timestamp", "timestamp_ms"]
+
+_NEEDS = {
+    "bearer": ("token",),
+    "basic": ("username", "password"),
+    "api_key": ("api_key_value",),
+    "oauth2": ("token_url", "client_id", "client_secret"),
+}
+_SECRET_NAME = re.compile(
+    r"(?i)(^key|api.?key|(?<!page)(?<!page_)token|secret|password|authorization|cookie|signature)$"
+)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class Pagination(Options, frozen=True, kw_only=True):
+    strategy: Literal["none", "offset", "page_number", "cursor", "link_header", "next_link"]
+    page_size: Count | None = None
+    limit: Count | None = None
+    limit_param: str = "limit"
+    offset_param: str = "offset"
+    page_param: str = "page"
+    start_page: int = 1
+    cursor_param: str = "cursor"
+    cursor_path: str | None = None
+    cursor_field: str = "next_cursor"
+    next_link_path: str = "next"
+    total_path: str | None = None
+    has_more_field: str | None = None
+    repeat_params: bool = True
+    max_pages: Count = 100_000
+
+    @property
+    def size(self) -> int | None:
+        return self.page_size or self.limit or (100 if self.strategy in ("offset", "page_number") else None)
+
+
+class Endpoint(Options, frozen=True, kw_only=True):
+    path: str
+    method: Literal["GET", "POST", "get", "post"] = "GET"
+    params: dict[str, Scalar | list[Scalar]] = {}  # noqa: RUF012
+    headers: dict[str, Scalar] = {}  # noqa: RUF012
+    body: Any = None
+    response_path: str | None = None
+    schema: dict[str, str] | None = None
+    undeclared: Literal["warn", "ignore"] = "warn"
+    pagination: Pagination = Pagination(strategy="none")
+    filter_params: dict[str, str | dict[Literal["=", "<", "<=", ">", ">="], str]] = {}  # noqa: RUF012
+    watermark_params: dict[str, str] = {}  # noqa: RUF012
+    watermark_to_param: str | None = None
+    time_format: TimeFormat = "iso"
+    params_in: Literal["query", "body"] = "query"
+
+
+class RateLimit(Options, frozen=True, kw_only=True):
+    requests_per_second: Annotated[float, msgspec.Meta(gt=0)]
+    burst: Count = 1
+
+
+class Api(Options, frozen=True, kw_only=True):
+    base_url: str
+    auth: Literal["none", "bearer", "basic", "api_key", "oauth2"] = "none"
+    token: str | None = None
+    username: str | None = None
+    password: str | None = None
+    api_key_value: str | None = None
+    api_key_name: str = "X-API-Key"
+    api_key_location: Literal["header", "query"] = "header"
+    token_url: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    scope: str | None = None
+    token_auth_method: Literal["client_secret_post", "client_secret_basic"] = "client_secret_post"
+    token_request_body_format: Literal["form", "json"] = "form"
+    token_request_extras: dict[str, Scalar] = {}  # noqa: RUF012
+    default_headers: dict[str, Scalar] = {}  # noqa: RUF012
+    response_format: Literal["json"] = "json"
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 30
+    max_retries: Annotated[int, msgspec.Meta(ge=0, le=100)] = 5
+    retry_delay: Annotated[float, msgspec.Meta(ge=0, le=3_600)] = 0.5
+    rate_limit: RateLimit | None = None
+    max_response_mb: Count = 256
+    endpoints: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+
+
+def api_options(given: Mapping[str, object]) -> Api:
+    api = parse_options(Api, given, "a rest_api catalog")
+    remember_secrets(api)
+    _check_url("base_url", api.base_url)
+    for kind, keys in _NEEDS.items():
+        for key in keys:
+            if kind == api.auth and getattr(api, key) is None:
+                raise ProjectError(Code.BAD_SETTING, f"'auth' is {kind}, which needs '{key}'.", f"Add '{key}'.")
+            if api.auth == "none" and getattr(api, key) is not None:
+                raise ProjectError(Code.BAD_SETTING, f"'{key}' is set, and 'auth' is not.", f"Add 'auth: {kind}'.")
+    if api.token_url is not None:
+        _check_url("token_url", api.token_url)
+    _check_headers("default_headers", api.default_headers)
+    _check_headers("token", {"Authorization": api.token or ""})
+    if api.api_key_location == "header":
+        _check_headers("api_key_value", {api.api_key_name: api.api_key_value or ""})
+    return api
+
+
+def endpoint_options(name: str, given: Mapping[str, object]) -> Endpoint:
+    endpoint = parse_options(Endpoint, given, f"the endpoint '{name}'")
+    remember_named(endpoint.params, endpoint.headers)
+    _check_headers("headers", endpoint.headers)
+    if endpoint.params_in == "body" and not isinstance(endpoint.body or {}, Mapping):
+        message = f"'body' of the endpoint '{name}' must be a mapping, to take the parameters."
+        raise ProjectError(Code.BAD_SETTING, message, "Write it as a mapping, or remove 'params_in'.")
+    return endpoint
+
+
+def remember_secrets(api: Api) -> None:
+    for secret in (api.token, api.password, api.api_key_value, api.client_secret):
+        secrets.remember(secret)
+    remember_named(api.default_headers, api.token_request_extras)
+
+
+def remember_named(*mappings: Mapping[str, object]) -> None:
+    """Headers and parameters whose names say that they hold a secret."""
+    for name, value in (item for mapping in mappings for item in mapping.items()):
+        if _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= 8:
+            secrets.remember(value)
+            secrets.remember(value.removeprefix("Bearer "))
+
+
+def _check_url(key: str, text: str) -> None:
+    """The message leaves the URL out, as it may hold a password."""
+    try:
+        url = httpx.URL(text)
+        is_valid = url.scheme in ("http", "https") and bool(url.host) and not url.userinfo
+    except (httpx.InvalidURL, ValueError):
+        is_valid = False
+    if not is_valid:
+        hint = "Write https://HOST/PATH. A user and password go in 'username' and 'password', with 'auth: basic'."
+        raise ProjectError(Code.BAD_SETTING, f"'{key}' is not an HTTP URL without a user in it.", hint)
+
+
+def _check_headers(key: str, headers: Mapping[str, Scalar]) -> None:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name) or not re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", str(value)):
+            hint = "Use printable ASCII, with no line break and no space at either end."
+            raise ProjectError(Code.BAD_SETTING, f"'{key}' cannot be sent as the header '{name}'.", hint)

@@ -1,0 +1,174 @@
+"""Sends one request until it has a whole JSON answer: within the limits on time, size, rate and retries."""
+
+import logging
+import ssl
+import time
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+
+import httpx
+
+from headrace.connectors.rest_api.options import Api
+from headrace.connectors.rest_api.urls import shown
+from headrace.connectors.shared.records import decode_json
+from headrace.connectors.shared.records.source import Fetch
+from headrace.errors import Code, RunError
+from headrace.secrets import redact
+
+LONGEST_WAIT = 300
+"""Seconds. A server that asks for more is not waited for."""
+TIMEOUTS_PER_RESPONSE = 10
+
+_TRANSIENT = (408, 425, 429, 500, 502, 503, 504)
+_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "headrace"}
+
+
+@dataclass(frozen=True)
+class Answer:
+    response: httpx.Response
+    """Closed; for its URL, status and headers."""
+    document: Any
+    """The JSON of a successful answer."""
+    excerpt: str
+
+    def refusal(self) -> str:
+        response = self.response
+        said = f": {self.excerpt}" if self.excerpt else "."
+        return f"{shown(response.url)} answered {response.status_code} {response.reason_phrase}{said}"
+
+
+class _Passing(Exception):
+    """A failure that another attempt may not meet."""
+
+    def __init__(self, problem: str, code: Code = Code.READ_FAILED, wait: float | None = None) -> None:
+        super().__init__(problem)
+        self.code = code
+        self.wait = wait
+
+
+class Transport:
+    def __init__(self, api: Api, fetch: Fetch) -> None:
+        self._api = api
+        self._fetch = fetch
+        self._client = httpx.Client(timeout=api.timeout, headers=_HEADERS, verify=_trust())
+        self._due = 0.0
+        fetch.meter.requests = fetch.meter.requests or 0
+        fetch.meter.bytes_read = fetch.meter.bytes_read or 0
+
+    def close(self) -> None:
+        self._client.close()
+
+    def send(self, method: str, url: httpx.URL, headers: Mapping[str, str], **content: Any) -> Answer:
+        """An answer with a status that is not worth a retry is returned, whatever it is."""
+        attempt = 0
+        while True:
+            self._keep_to_rate()
+            try:
+                return self._attempt(method, url, headers, content)
+            except _Passing as failure:
+                wait = min(self._api.retry_delay * 2**attempt, 30) if failure.wait is None else failure.wait
+                if wait > LONGEST_WAIT:
+                    message = f"{failure} It asks to wait {wait:.0f} seconds, and the limit is {LONGEST_WAIT}."
+                    raise RunError(failure.code, message, "Run again later, or set a 'rate_limit'.") from None
+                attempt += 1
+                if attempt > self._api.max_retries:
+                    hint = "Check the API and 'base_url', or raise 'max_retries' or 'timeout'."
+                    raise RunError(failure.code, f"{failure} Gave up after attempt {attempt}.", hint) from None
+                self._pause(wait)
+
+    def _attempt(self, method: str, url: httpx.URL, headers: Mapping[str, str], content: Mapping[str, Any]) -> Answer:
+        self._fetch.meter.requests = (self._fetch.meter.requests or 0) + 1
+        # Cookies go by host alone, and credentials must stay with an origin.
+        self._client.cookies.clear()
+        try:
+            with self._client.stream(method, url, headers=headers, **content) as response:
+                body = self._body(response)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise _Passing(f"Could not connect to {shown(url)}: {error}.", Code.UNREACHABLE) from None
+        except httpx.TimeoutException:
+            raise _Passing(f"{shown(url)} was silent for {self._api.timeout:g} seconds.") from None
+        except (httpx.HTTPError, zlib.error) as error:
+            raise _Passing(f"The answer of {shown(url)} broke off: {error}.") from None
+        excerpt = " ".join(redact(body[:20_000].decode(errors="replace")).split())[:200]
+        if response.status_code in _TRANSIENT:
+            raise _Passing(Answer(response, None, excerpt).refusal(), wait=_retry_after(response))
+        if not response.is_success or response.status_code == 204:
+            return Answer(response, None, excerpt)
+        try:
+            is_unicode = (response.charset_encoding or "utf").lower().startswith("utf")
+            return Answer(response, decode_json(body if is_unicode else body.decode(response.encoding or "")), excerpt)
+        except ValueError as error:
+            # With no stated length, a body that was cut shows only as JSON that does not end.
+            if excerpt[:1] in "[{":
+                raise _Passing(f"{shown(url)} answered with JSON that is cut or broken: {error}.") from None
+            message = f"{shown(url)} answered with something other than JSON: {excerpt}"
+            raise RunError(Code.READ_FAILED, message, "Check 'base_url', 'path' and the authentication.") from None
+
+    def _body(self, response: httpx.Response) -> bytearray:
+        """httpx would inflate a chunk whole, however large it grows, so this does the inflating."""
+        most, seconds = self._api.max_response_mb * 2**20, TIMEOUTS_PER_RESPONSE * self._api.timeout
+        deadline = time.monotonic() + seconds
+        is_packed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate")
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        body = bytearray()
+        for chunk in response.iter_raw():
+            self._fetch.check()
+            self._fetch.meter.bytes_read = (self._fetch.meter.bytes_read or 0) + len(chunk)
+            body += inflater.decompress(chunk, most + 1 - len(body)) if is_packed else chunk
+            if len(body) + len(inflater.unused_data) > most:
+                message = f"The answer of {shown(response.url)} is over the limit of {self._api.max_response_mb} MB."
+                raise RunError(Code.OVER_LIMIT, message, "Ask for smaller pages, or raise 'max_response_mb'.")
+            if time.monotonic() > deadline:
+                message = f"The answer of {shown(response.url)} did not end within {seconds:g} seconds."
+                raise RunError(Code.OVER_LIMIT, message, "Ask for smaller pages, or raise 'timeout'.")
+        return body
+
+    def _keep_to_rate(self) -> None:
+        self._fetch.check()
+        if rate := self._api.rate_limit:
+            interval = 1 / rate.requests_per_second
+            self._pause(self._due - (rate.burst - 1) * interval - time.monotonic())
+            self._due = max(self._due, time.monotonic()) + interval
+
+    def _pause(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.1))
+            self._fetch.check()
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """In seconds, or as a date. A date counts from the server's own clock, where it tells that."""
+    stated = response.headers.get("Retry-After", "").strip()
+    if stated.replace(".", "", 1).isdecimal():
+        return float(stated)
+    due, now = _date(stated), _date(response.headers.get("Date", "")) or datetime.now(UTC)
+    return None if due is None else max((due - now).total_seconds(), 0)
+
+
+def _date(text: str) -> datetime | None:
+    try:
+        moment = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """Loading the certificates takes longer than most requests."""
+    return httpx.create_ssl_context()
+
+
+def _mask(record: logging.LogRecord) -> bool:
+    """httpx logs each URL, and an API key may be in its query."""
+    record.msg, record.args = redact(record.getMessage()), ()
+    return True
+
+
+logging.getLogger("httpx").addFilter(_mask)

@@ -1,0 +1,110 @@
+"""A dataflow's API connection and source, as the options of a rest_api catalog."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from headrace.contract import Options, parse_options
+from headrace.errors import Code, ProjectError
+from headrace.spec.documents import Entries
+
+_Count = Annotated[int, msgspec.Meta(ge=1)]
+
+_CATALOG = {
+    **{key: key for key in ("base_url", "username", "password", "api_key_value", "default_headers", "timeout")},
+    **{key: key for key in ("token_url", "client_id", "client_secret", "scope", "token_auth_method", "max_retries")},
+    **{key: key for key in ("token_request_body_format", "token_request_extras", "retry_delay", "max_response_mb")},
+    "auth_token": "token",
+    "api_key_header": "api_key_name",
+}
+_ENDPOINT = {
+    **{key: key for key in ("method", "params", "body", "filter_params", "watermark_to_param", "schema", "undeclared")},
+    "data_path": "response_path",
+    "watermark_param_mapping": "watermark_params",
+    "watermark_param_format": "time_format",
+}
+_PAGINATION = (
+    *("page_size", "max_pages", "cursor_path", "cursor_param", "next_link_path", "total_path"),
+    *("offset_param", "limit_param", "page_param", "start_page", "has_more_field", "repeat_params"),
+)
+_TEXTS = ("username", "password", "auth_token", "api_key_value", "client_id", "client_secret", "endpoint")
+
+
+class ApiKeys(Options, frozen=True, kw_only=True):
+    base_url: str
+    auth_type: Literal["", "none", "bearer", "basic", "api_key", "oauth2", "oauth2_client_credentials"] | None = None
+    auth_token: str | None = None
+    username: str | None = None
+    password: str | None = None
+    api_key_header: str | None = None
+    api_key_value: str | None = None
+    token_url: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    scope: str | None = None
+    token_auth_method: Literal["client_secret_post", "client_secret_basic"] | None = None
+    token_request_body_format: Literal["form", "json"] | None = None
+    token_request_extras: dict[str, Any] | None = None
+    default_headers: dict[str, Any] | None = None
+    timeout: float | None = None
+    max_retries: int | None = None
+    retry_delay: float | None = None
+    rate_limit_delay: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    max_response_mb: _Count | None = None
+
+    endpoint: str = ""
+    method: Literal["GET", "POST", "get", "post"] | None = None
+    params: dict[str, Any] | None = None
+    body: Any = None
+    data_path: str | None = None
+    schema: dict[str, str] | None = None
+    undeclared: Literal["warn", "ignore"] | None = None
+    filter_params: dict[str, str | dict[Literal["=", "<", "<=", ">", ">="], str]] | None = None
+    watermark_param_mapping: dict[str, str] | None = None
+    watermark_to_param: str | None = None
+    watermark_param_format: Literal["iso", "date", "datetime", "datetime_ms", "timestamp", "timestamp_ms"] | None = None
+
+    pagination_type: Literal["none", "offset", "page_number", "cursor", "link_header", "next_link"] | None = None
+    page_size: _Count | None = None
+    max_pages: _Count | None = None
+    cursor_path: str | None = None
+    cursor_param: str | None = None
+    next_link_path: str | None = None
+    total_path: str | None = None
+    offset_param: str | None = None
+    limit_param: str | None = None
+    page_param: str | None = None
+    start_page: int | None = None
+    has_more_field: str | None = None
+    repeat_params: bool | None = None
+
+
+def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, object], str]:
+    """The catalog's options, and the name of its one endpoint. The keys of `source` go over those of `connection`."""
+    merged = Entries(connection.place)
+    for layer in (connection, source):
+        for key, value in layer.items():
+            # Only a number is taken as it was spelled: text may be a secret that has replaced its variable's name.
+            is_number = key in _TEXTS and isinstance(value, int | float) and key in layer.spellings
+            merged.put(key, layer.spellings[key] if is_number else value, layer.where(key))
+    keys = parse_options(ApiKeys, merged, "an API's 'configure'", merged.where)
+    given = {key: value for key, value in msgspec.structs.asdict(keys).items() if value is not None}
+
+    paging = {key: given[key] for key in _PAGINATION if key in given}
+    if keys.pagination_type is None and (stray := paging.keys() - {"page_size", "max_pages", "total_path"}):
+        key = min(stray)
+        message = f"'{key}' is set, and 'pagination_type' is not, so only one page would be read."
+        raise ProjectError(Code.BAD_SETTING, message, "Add 'pagination_type'.", merged.where(key))
+    endpoint = {new: given[old] for old, new in _ENDPOINT.items() if old in given}
+    endpoint |= {"path": keys.endpoint, "pagination": {"strategy": keys.pagination_type or "none", **paging}}
+    name = keys.endpoint or "/"
+
+    options = Entries(connection.place)
+    for old in (old for old in _CATALOG if old in given):
+        options.put(_CATALOG[old], given[old], merged.where(old))
+    options.put("auth", (keys.auth_type or "none").removesuffix("_client_credentials"), merged.where("auth_type"))
+    if keys.rate_limit_delay:
+        options.put("rate_limit", {"requests_per_second": 1 / keys.rate_limit_delay}, merged.where("rate_limit_delay"))
+    options.put("endpoints", {name: endpoint}, source.place)
+    return options, name
