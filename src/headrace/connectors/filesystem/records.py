@@ -111,8 +111,8 @@ def read_records(storage: FileSystem, table: str) -> Records:
         content = _content(storage, state_path)
         if not is_s3(storage):
             intent = _content(storage, intent_path)
-        elif content is None or content.endswith(b"\n}"):
-            # There the state tells all. It only comes cut if it grew between the requests for its size and its bytes.
+        elif content is None or _is_whole(content):
+            # On S3 the state tells all.
             break
         if content == _content(storage, state_path):
             break
@@ -141,11 +141,19 @@ def damaged(path: str, detail: object) -> RunError:
 R = TypeVar("R", bound=Versioned)
 
 
+def _is_whole(content: bytes) -> bool:
+    """pyarrow cuts or pads an object that changes between its requests for the size and for the bytes."""
+    try:
+        msgspec.json.decode(content, type=Versioned)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
+    return True
+
+
 def _content(storage: FileSystem, path: str) -> bytes | None:
     try:
         with storage.open_input_file(path) as stream:
-            # With no size given, pyarrow pads an object that has shrunk since it was opened with stray bytes.
-            content: bytes = stream.read(stream.size())
+            content: bytes = stream.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
     return content
