@@ -109,7 +109,8 @@ class Project:
     def preview(self, name: str, rows: int = 20, *, pushdown: bool = True) -> Preview:
         def first_rows(session: Session) -> Preview:
             with looking.reading(session, name, rows, pushdown) as reader:
-                return Preview(diagnostics=tuple(session.warnings()), table=reader.read_all())
+                table = reader.read_all()
+            return Preview(diagnostics=tuple(session.warnings()), table=table)
 
         return self._do(first_rows)
 

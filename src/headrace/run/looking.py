@@ -123,3 +123,4 @@ def reading(session: Session, name: str, rows: int | None, pushdown: bool) -> It
     with located(compiled.joints[names[0]].joint.place), Execution(session, plan) as execution:
         limit = "" if rows is None else f" LIMIT {rows}"
         yield execution.stream(names[0], f"SELECT * FROM {execution.table(names[0])}{limit}")
+    session.diagnostics += execution.warnings()

@@ -83,6 +83,13 @@ def test_sheets(tmp_path):
         read(tmp_path, "t", options={"sheet": "Dat"})
 
 
+def test_a_preview_that_stops_early_shows_the_readers_warnings(project):
+    save_workbook(project.root / "out/t.xlsx", Cover=[["Report"], ["2024"]], Data=[HEADER, FIRST])
+    project.source("t", "out")
+    [found] = project.load().preview("t", 1).diagnostics
+    assert "and not 'Data'" in found.message
+
+
 def test_workbooks_with_no_rows(tmp_path):
     for name, rows in {"a": [], "b": [HEADER], "c": [HEADER, FIRST, SECOND]}.items():
         save_workbook(tmp_path / f"t/{name}.xlsx", Sheet=rows)
