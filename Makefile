@@ -3,7 +3,7 @@ SECONDS ?= 60
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo lint test fuzz bench
+.PHONY: install demo lint test fuzz crash bench
 
 install: $(INSTALLED)
 
@@ -28,6 +28,9 @@ test: install
 
 fuzz: install
 	$(BIN)/python -m tests.differential.fuzz --seconds $(SECONDS)
+
+crash: install
+	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py
 
 bench: install
 	$(BIN)/python -m benchmarks

@@ -10,7 +10,12 @@ from pathlib import Path
 
 from tests.differential.cases import check_world
 from tests.differential.projects import check_damaged
-from tests.support.stores import SERVERS, STORES, open_store
+from tests.support.mariadb import MariaDBServer
+from tests.support.postgres import PostgresServer
+from tests.support.s3 import S3Server
+from tests.support.stores import SOURCES, open_store
+
+SERVERS = {"postgres_server": PostgresServer, "mariadb_server": MariaDBServer, "s3_server": S3Server}
 
 
 def main() -> int:
@@ -23,7 +28,7 @@ def main() -> int:
     deadline, counts = time.monotonic() + arguments.seconds, Counter()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stores = {kind: open_store(kind, folder, lambda name: stack.enter_context(SERVERS[name]())) for kind in STORES}
+        stores = {kind: open_store(kind, folder, lambda name: stack.enter_context(SERVERS[name]())) for kind in SOURCES}
         for seed in count(arguments.seed):
             try:
                 counts += check_world(seed, stores, folder, arguments.case)

@@ -1,4 +1,4 @@
-"""Runs the examples in README.md and under docs/.
+"""Runs the examples in README.md, under docs/, and in the README of each example, which starts from its files.
 
 Each page gets one empty folder, in which its fenced blocks take effect from top to bottom:
 
@@ -18,6 +18,7 @@ A page that names `$SHOP_URL` or `${SHOP_URL}` finds the URL of an empty Postgre
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -29,7 +30,7 @@ ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(?P<language>\w+)(?P<marks>[^\n]*)\n(?P<body>.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *ROOT.glob("examples/*/README.md"))
     if re.search(r"^```(console|python)$", page.read_text("utf-8"), re.MULTILINE)
 ]
 
@@ -37,6 +38,8 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_examples_of_a_page(page, tmp_path, monkeypatch, request):
     text = page.read_text("utf-8")
+    if page.is_relative_to(ROOT / "examples"):
+        shutil.copytree(page.parent, tmp_path, ignore=shutil.ignore_patterns("out"), dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(HEADRACE).parent), prepend=os.pathsep)
     if re.search(r"\$\{?SHOP_URL", text):

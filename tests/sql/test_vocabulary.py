@@ -1,7 +1,6 @@
 """The lists of special words agree with the installed DuckDB, so that an upgrade cannot quietly add one."""
 
 import re
-from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -62,6 +61,6 @@ KEYWORDS = ("current_timestamp", "current_date", "localtimestamp")
     "sql", [*(f"{name}()" for name in vocabulary.CLOCKS if name not in KEYWORDS), *KEYWORDS, "ago(INTERVAL 1 SECOND)"]
 )
 def test_a_clock_shows_the_runs_time_or_is_volatile(sql):
-    with closing(Database(datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC))) as database:
-        [(shown,)] = database.connection().execute(f"SELECT CAST({sql} AS VARCHAR)").fetchall()
+    with Database(datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)).connection() as connection:
+        [(shown,)] = connection.execute(f"SELECT CAST({sql} AS VARCHAR)").fetchall()
     assert shown.startswith("2001-02-03") != Expression.parse(sql).is_volatile

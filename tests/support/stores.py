@@ -2,13 +2,14 @@
 
 import sqlite3
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from headrace.testing.oracle import answer
-from tests.support.postgres import Database, PostgresServer
+from tests.support.postgres import Database
 from tests.support.projects import oracle
 
 
@@ -131,11 +132,29 @@ def _sqlite_type(kind: pa.DataType) -> str:
 
 
 STORES = ("parquet", "postgres", "duckdb", "sqlite")
-SERVERS = {"postgres_server": PostgresServer}
+SINKS = (*STORES, "delta", "iceberg", "s3")
+SOURCES = (*SINKS, "mysql", "api", "function", "jsonl", "avro")
 
 
 def open_store(kind: str, folder: Path, server) -> Store:
     """`server` gives a running server by the name of its fixture. It is called only for a store that needs one."""
-    if kind == "postgres":
-        return PostgresStore(server("postgres_server").create_database())
-    return {"parquet": ParquetStore, "csv": CsvStore, "duckdb": DuckDBStore, "sqlite": SQLiteStore}[kind](folder)
+
+    def from_module(module: str, name: str):
+        return getattr(import_module(f"tests.support.{module}"), name)
+
+    openers = {
+        "parquet": lambda: ParquetStore(folder),
+        "csv": lambda: CsvStore(folder),
+        "duckdb": lambda: DuckDBStore(folder),
+        "sqlite": lambda: SQLiteStore(folder),
+        "postgres": lambda: PostgresStore(server("postgres_server").create_database()),
+        "mysql": lambda: from_module("mariadb", "MySQLStore")(server("mariadb_server")),
+        "delta": lambda: from_module("lakehouse", "DeltaStore")(folder),
+        "iceberg": lambda: from_module("lakehouse", "IcebergStore")(folder),
+        "s3": lambda: from_module("files", "S3Store")(server("s3_server")),
+        "jsonl": lambda: from_module("files", "JsonLinesStore")(folder),
+        "avro": lambda: from_module("files", "AvroStore")(folder),
+        "api": lambda: from_module("api", "ApiStore")(),
+        "function": lambda: from_module("functions", "FunctionStore")(folder),
+    }
+    return openers[kind]()

@@ -77,7 +77,8 @@ def set_marks(session: Session, names: Sequence[str], values: Mapping[str | None
 
 
 def _marks(cursor: Cursor, values: Mapping[str | None, str]) -> Marks:
-    kinds, marks = cursor.track.columns, {}
+    kinds = cursor.track.columns
+    marks: Marks = {}
     for given, text in values.items():
         columns = [name for name in kinds if given is None or fold(name) == fold(given)]
         if not columns:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Self, cast
@@ -52,7 +52,6 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.drop_scratch()
         self.binder.close()
-        self._database.close()
 
     def engine(self) -> DuckDBEngine:
         return DuckDBEngine(self._database)
@@ -60,8 +59,7 @@ class Session:
     def scratch(self) -> DuckDBEngine:
         """An engine for bookkeeping. It spills early, so that a million ties take no more memory than ten."""
         if self._scratch is None:
-            database = self._scratches.enter_context(closing(Database(self.now, "200MB", threads=1)))
-            self._scratch = self._scratches.enter_context(DuckDBEngine(database))
+            self._scratch = self._scratches.enter_context(DuckDBEngine(Database(self.now, "200MB", threads=1)))
             self._scratches.enter_context(self.control.stopping(self._scratch.interrupt))
         return self._scratch
 

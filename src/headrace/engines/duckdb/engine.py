@@ -27,9 +27,9 @@ _NUMBERS = count()
 
 class DuckDBEngine:
     def __init__(self, database: Database) -> None:
+        self._connection = database.connection()
         self._folder = tempfile.TemporaryDirectory(dir=database.folder)
         self.folder = Path(self._folder.name)
-        self._connection = database.connection()
         self._inputs: dict[str, _Input] = {}
         self._failure: BaseException | None = None
 

@@ -17,7 +17,7 @@ from headrace.plan.deliveries import Delivery, Increment
 from headrace.plan.windows import within
 from headrace.sql.clocks import uses_clock
 from headrace.state import history
-from headrace.state.checkpoint import Floors, Marks, Pass, Region, Track
+from headrace.state.checkpoint import Marks, Pass, Region, Track
 from headrace.state.marks import Mark
 
 
@@ -100,13 +100,10 @@ class Cursor:
         """The rows for which the ledger of `track` holds entries."""
         return self.rows(Region(floors=track.floors), *track.disputed)
 
-    def floors_after(self, seen: Sighting) -> Floors:
-        return self._advanced(seen).floors or {}
-
     def finished(self, seen: Sighting, now: datetime) -> tuple[Track, int]:
         """The track to store, and the number of this pass in it."""
         if self.replay is None:
-            track = self._advanced(seen)
+            track = self.advanced(seen)
             return history.with_pass(track, self.a_pass(replace(self.region, ceiling=track.marks), now, seen.clock))
         region = replace(self.region, ceiling=history.highest([self.track.marks, seen.marks]))
         return history.replayed(self.track, self.a_pass(region, now, seen.clock))
@@ -123,7 +120,7 @@ class Cursor:
             native_clock=(native_now or now).isoformat() if asks_natively else None,
         )
 
-    def _advanced(self, seen: Sighting) -> Track:
+    def advanced(self, seen: Sighting) -> Track:
         zoned = (field.name for field in self.columns if getattr(field.type, "tz", None))
         horizons: Mapping[str, Mark] = dict.fromkeys(zoned, Mark.of(pa.scalar(seen.horizon))) if seen.horizon else {}
         marks = self.region.ceiling or seen.marks

@@ -9,7 +9,6 @@ from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import structs
 
 from headrace.contract import Mode, Pushdown, ScanPlan, Snapshot, SortKey, Window
 from headrace.engines.duckdb.engine import DuckDBEngine
@@ -185,8 +184,8 @@ class Intake:
         """With the new marks known, only the new overlap need be read besides what downstream filters accept."""
         if not may_hold_filters(self._cursors) or any(share.has_old_basis for share in self._shares):
             return TRUE
-        if self._cursors[0].replay:
-            return FALSE
+        if (first := self._cursors[0]).replay:
+            return first.recorded(first.track) if first.appends and first.has_mark else FALSE
         held, free = (replace(self._planner, terms=Terms(always=always)).plan().plan for always in (TRUE, FALSE))
         if _sent(held) == _sent(free):
             return TRUE
@@ -195,7 +194,7 @@ class Intake:
             marks = self._greatest(snapshot, cursor, terms_for([cursor], False).window, None)
             if marks is None:
                 return TRUE
-            floors = cursor.floors_after(Sighting(marks, horizon=snapshot.horizon))
+            floors = cursor.advanced(Sighting(marks, horizon=snapshot.horizon)).floors or {}
             parts += [from_floors_on(floors, cursor.columns), *([] if cursor.has_mark else [unmarked(cursor.columns)])]
         return any_of(parts)
 
@@ -221,9 +220,7 @@ def _to_record(cursor: Cursor, seen: Sighting, batch: pa.RecordBatch) -> pa.Reco
     """The floors only rise as the read goes on, so a row that is below them now will need no entry."""
     if not cursor.appends:
         return batch[:0]
-    return batch.filter(
-        mask_of(cursor.recorded(structs.replace(cursor.track, floors=cursor.floors_after(seen))))(batch)
-    )
+    return batch.filter(mask_of(cursor.recorded(cursor.advanced(seen)))(batch))
 
 
 def _cutoff(cursor: Cursor, spool: Spool) -> Mark | None:

@@ -1,0 +1,118 @@
+"""Real runs in processes of their own, killed with SIGKILL at a chosen moment.
+
+A parent that has done the imports forks each run, so that a kill lands in the work and not in the start-up.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from itertools import count
+from pathlib import Path
+
+STEPS = {"execute", "rename", "replace", "link", "unlink", "mkdir", "fsync", "_make_api_call"}
+STEPS |= {"create_write_transaction", "create_table_with_add_actions", "commit_table", "commit_transaction"}
+"""Calls that can change what is stored."""
+
+
+class Killer:
+    def __init__(self) -> None:
+        command = [sys.executable, "-m", __name__]
+        pipe = subprocess.PIPE
+        self._parent = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=Path(__file__).parents[2])
+
+    def run(self, project: Path, *, after: float | None = None, at_step: int | None = None, copies: int = 1, **replay):
+        """Returns what became of each copy: `done`, `killed`, or the code of its error."""
+        print(json.dumps([str(project), after, at_step, copies, replay]), file=self._parent.stdin, flush=True)
+        return json.loads(self._parent.stdout.readline())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_) -> None:
+        self._parent.communicate()
+
+
+def _die_at(step: int) -> None:
+    """Counts from the start of the commit."""
+    counter, committing = count(1), []
+
+    def watch(frame, event, called):
+        if event == "call" and frame.f_code.co_qualname == "SinkLoad.commit":
+            committing.append(True)
+        name = frame.f_code.co_name if event == "return" else called.__name__ if event == "c_return" else None
+        is_storage = (
+            event == "return"
+            or "/headrace/connectors/" in frame.f_code.co_filename
+            or "pathlib" in frame.f_code.co_filename
+        )
+        if (
+            committing
+            and name in STEPS
+            and is_storage
+            and _is_effect(frame, event, name, called)
+            and next(counter) == step
+        ):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.setprofile(watch)
+
+
+def _is_effect(frame, event: str, name: str, called) -> bool:
+    if event == "c_return":
+        return not isinstance(getattr(called, "__self__", None), str | bytes)
+    return name not in ("replace", "rename", "link", "unlink", "mkdir") and "/headrace/" not in frame.f_code.co_filename
+
+
+def _child(project: str, step: int | None, replay: dict, report: int) -> None:
+    import headrace
+
+    try:
+        if step:
+            _die_at(step)
+        loaded = headrace.load(project)
+        loaded.replay(**replay) if replay else loaded.run()
+        outcome = "done"
+    except headrace.HeadraceError as error:
+        outcome = next(str(found) for found in error.diagnostics if found.severity == "error")
+    except BaseException as error:
+        outcome = repr(error)
+    os.write(report, outcome.encode())
+    os._exit(0)
+
+
+def main() -> None:
+    import pyarrow as pa
+
+    import headrace.api  # noqa: F401
+    from headrace.connectors import connector_class
+
+    for kind in ("postgres", "duckdb", "sqlite", "filesystem", "delta", "iceberg"):
+        connector_class(kind)
+    pa.array([])
+    for line in sys.stdin:
+        project, after, step, copies, replay = json.loads(line)
+        children = {}
+        for _ in range(copies):
+            outcome, report = os.pipe()
+            if not (process := os.fork()):
+                _child(project, step, replay, report)
+            os.close(report)
+            children[process] = outcome
+        if after is not None:
+            time.sleep(after)
+            for process in children:
+                os.kill(process, signal.SIGKILL)
+        outcomes = []
+        for process, outcome in children.items():
+            os.waitpid(process, 0)
+            outcomes.append(os.read(outcome, 10_000).decode() or "killed")
+            os.close(outcome)
+        print(json.dumps(outcomes), flush=True)
+
+
+if __name__ == "__main__":
+    main()
