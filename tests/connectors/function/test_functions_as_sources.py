@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from headrace.connectors.function import FunctionConnector
+from headrace.connectors.shared.python import Function
 from headrace.contract import Hint, TableRef
 from headrace.errors import RunError
 from tests.support.projects import ProjectFiles
@@ -144,3 +145,18 @@ def test_a_wrong_function_is_a_compile_error(project, function, parameters, said
 def test_what_it_prints_stays_out_of_the_report(project, capsys):
     declare(project, "print('hello')\nreturn ROWS").run()
     assert capsys.readouterr() == ("", "hello\n")
+
+
+def test_an_incremental_run_may_return_nothing(project):
+    declare(project, "return [] if watermark_start else ROWS", "watermark_start", watermark_columns=["id"])
+    project.sink("stored", sql="SELECT id, upper(name) AS name FROM items")
+    assert [project.load().run().sinks[0].rows_written for _ in range(2)] == [3, 0]
+    assert calls(project) == ["{'watermark_start': None}", "{'watermark_start': {'id': 3}}"]
+
+
+def test_a_result_can_be_taken_whole(project):
+    declare(project, "yield ROWS[0]\nyield pa.table({'id': [2.5]})")
+    function = Function("feed:fetch", project.root)
+    with function.running():
+        returned = function.load()()
+    assert function.rows(returned).read_all().to_pylist() == [ROWS[0], {"id": 2.5, "name": None}]

@@ -203,3 +203,15 @@ def test_a_join_sends_its_keys(db, project):
     project.sink("joined", sql="SELECT t.id FROM t JOIN few USING (id)")
     assert [scan.rows_read for scan in project.load().run().scans] == [3, 3]
     assert sorted(project.output("joined")["id"].to_pylist()) == [1, 2, 3]
+
+
+def test_an_incremental_run_reads_from_its_mark(db, project):
+    db.execute(
+        "CREATE TABLE t AS SELECT seq AS id, TIMESTAMP '2025-01-01 00:00:00' + INTERVAL seq DAY AS at FROM seq_1_to_9"
+    )
+    project.source("t", "shop", watermark_columns=["at"])
+    project.sink("stored", "t")
+    project.load().run()
+    db.execute("INSERT INTO t VALUES (10, '2025-01-10'), (11, '2025-01-11')")
+    assert project.load().run().scans[0].rows_read == 3
+    assert sorted(project.output("stored")["id"].to_pylist()) == list(range(1, 12))

@@ -194,3 +194,20 @@ def test_memory_stays_flat(server, tmp_path, schema):
     counts, arrow_bytes = zip(*held, strict=True)
     assert sum(counts) == 2500
     assert peak + max(arrow_bytes) - min(arrow_bytes) < 2500 * 10_000 / 3
+
+
+def test_incremental_runs_send_the_mark_and_survive_an_empty_answer(declare, project, server):
+    rows = [{"id": day, "at": f"2025-01-0{day}T10:00:00Z"} for day in (1, 2)]
+    endpoint = {"filter_params": {"at": {">=": "since"}}}
+    declare(
+        lambda r: [row for row in rows if row["at"] >= r.params.get("since", "")], endpoint, watermark_columns=["at"]
+    )
+    project.sink("stored", sql='SELECT id + 0 AS id, "at" FROM items')
+    project.load().run()
+    rows.append({"id": 3, "at": "2025-01-03T10:00:00Z"})
+    assert project.load().run().scans[0].rows_read == 2
+    rows.clear()
+    assert project.load().run().sinks[0].rows_written == 0
+    sent = [request.params.get("since") for request in server.requests]
+    assert sent == [None, "2025-01-02T10:00:00+00:00", "2025-01-03T10:00:00+00:00"]
+    assert sorted(project.output("stored")["id"].to_pylist()) == [1, 2, 3]

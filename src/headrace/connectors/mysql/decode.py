@@ -5,20 +5,22 @@ from functools import partial
 
 import pyarrow as pa
 
+from headrace.connectors.shared.database.columns import Column
 from headrace.connectors.shared.database.select import Statement
 from headrace.connectors.shared.database.text import convert, parse
 
 
 def decode(rows: Sequence[tuple[bytes | None, ...]], statement: Statement) -> pa.RecordBatch:
-    arrays = [
-        convert(column, pa.array(values, pa.binary()), partial(_typed, kind=column.type))
-        for column, values in zip(statement.columns, zip(*rows, strict=True), strict=True)
-    ]
-    return pa.RecordBatch.from_arrays(arrays, schema=statement.schema)
+    columns = zip(statement.columns, zip(*rows, strict=True), strict=True)
+    return pa.RecordBatch.from_arrays([_array(column, values) for column, values in columns], schema=statement.schema)
 
 
-def _typed(raw: pa.Array, kind: pa.DataType) -> pa.Array:
-    if kind == pa.binary():
+def _array(column: Column, values: Sequence[bytes | None]) -> pa.Array:
+    raw = pa.array(values, pa.binary())
+    if column.type == pa.binary():
         return raw
-    texts = raw.cast(pa.string())
-    return parse(texts, pa.float64()).cast(kind) if kind == pa.float32() else parse(texts, kind)
+    texts = convert(column, raw, lambda part: part.cast(pa.string()))
+    if column.type == pa.float32():
+        # It is sent as the DOUBLE that equals it.
+        return convert(column, texts, partial(parse, kind=pa.float64())).cast(column.type)
+    return convert(column, texts, partial(parse, kind=column.type))
