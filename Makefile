@@ -24,7 +24,8 @@ lint: install
 	$(BIN)/lint-imports
 
 test: install
-	$(BIN)/pytest -n 2
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 fuzz: install
 	$(BIN)/python -m tests.differential.fuzz --seconds $(SECONDS)

@@ -54,6 +54,16 @@ def s3_server():
         yield server
 
 
+@pytest.fixture(scope="session")
+def spark():
+    """Tests that use it are in the group `spark`, so that one process starts it."""
+    from tests.support.spark import local_session
+
+    session = local_session()
+    yield session
+    session.stop()
+
+
 @pytest.fixture
 def pg(postgres_server: PostgresServer) -> Database:
     """A fresh, empty database."""
