@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -19,8 +19,9 @@ from headrace.run.results import Compilation, Explanation, Preview, Result, RunR
 from headrace.run.session import Session
 from headrace.run.sinks import Orders
 from headrace.spec import load_pipeline
+from headrace.spec.copying import Copy, copy_pipeline
 from headrace.spec.joints.convert import convert
-from headrace.spec.model import SourceJoint
+from headrace.spec.model import Pipeline, SourceJoint
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Result)
@@ -34,7 +35,26 @@ class RunFailed(RunError):
 
 def load(path: str | os.PathLike[str] = ".", profile: str | None = None) -> Project:
     """Read a project's files. Mistakes in them are reported by the methods of the project, all at once."""
-    return Project(Path(path), profile)
+    return Project(load_pipeline(Path(path), profile))
+
+
+def copy(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    table: str | None = None,
+    columns: Sequence[str] = (),
+    filter: str | None = None,
+    limit: int | None = None,
+    watermarks: Sequence[str] = (),
+    to_table: str | None = None,
+    mode: str | None = None,
+    keys: Sequence[str] = (),
+    root: str | os.PathLike[str] = ".",
+) -> Project:
+    """A project of one source and one sink, each a path or a URL. `run()` makes the copy."""
+    wanted = Copy(os.fspath(source), os.fspath(target), table, columns, filter, limit, watermarks, to_table, mode, keys)
+    return Project(copy_pipeline(wanted, Path(root).absolute()))
 
 
 class Project:
@@ -43,8 +63,8 @@ class Project:
     An invalid project raises ProjectError, before anything is written. Other failures raise RunError.
     """
 
-    def __init__(self, path: Path, profile: str | None = None) -> None:
-        self.pipeline = load_pipeline(path, profile)
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
 
     def compile(self) -> Compilation:
         """Returns the diagnostics instead of raising them: see `ok`."""

@@ -116,7 +116,7 @@ def test_one_where_holds_the_watermark_and_the_filter(flows, shop, query, relati
         report = project.run("bronze")
     [read] = [statement for statement in statements if "'active'" in statement]
     where = (
-        """WHERE ("updated_at" >= TIMESTAMP '2025-01-03 00:00:00.000000') AND (status = 'active' AND region = 'US')"""
+        """WHERE ("updated_at" >= '2025-01-03 00:00:00.000000') AND (status = 'active' AND region = 'US')"""
     )
     assert f"FROM {relation} {where})" in read
     assert [(s.source, s.rows_read) for s in report.scans] == [("us_orders", 2)]

@@ -42,7 +42,9 @@ class Cluster:
     def __enter__(self) -> "Cluster":
         self._start("master", "master.Master", "--port", str(self.port))
         for name in ("one", "two"):
-            self._start(name, "worker.Worker", "--cores", "1", "--memory", "1g", "-d", str(self.folder / name), self.url)
+            self._start(
+                name, "worker.Worker", "--cores", "1", "--memory", "1g", "-d", str(self.folder / name), self.url
+            )
         deadline = time.monotonic() + 180
         while (self.folder / "master.log").read_text().count("Registering worker") < 2:
             if time.monotonic() > deadline or any(process.poll() is not None for process in self.processes):
@@ -56,8 +58,17 @@ class Cluster:
 
         home = Path(pyspark.__file__).parent
         environment = {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1", "WORKER_NAME": name}
-        environment["SPARK_DAEMON_JAVA_OPTS"] = f"{SMALL['spark.driver.extraJavaOptions']} -Dspark.master.rest.enabled=false"
-        command = [home / "bin/spark-class", f"org.apache.spark.deploy.{kind}", "--host", "127.0.0.1", "--webui-port", "0"]
+        environment["SPARK_DAEMON_JAVA_OPTS"] = (
+            f"{SMALL['spark.driver.extraJavaOptions']} -Dspark.master.rest.enabled=false"
+        )
+        command = [
+            home / "bin/spark-class",
+            f"org.apache.spark.deploy.{kind}",
+            "--host",
+            "127.0.0.1",
+            "--webui-port",
+            "0",
+        ]
         with (self.folder / f"{name}.log").open("w") as log:
             self.processes.append(
                 subprocess.Popen([*command, *arguments], env=os.environ | environment, stdout=log, stderr=log)

@@ -28,6 +28,7 @@ Names = Annotated[
 ]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A joint or a dataflow.")]
 NoPushdown = Annotated[bool, typer.Option("--no-pushdown", help="Read every row and column, and filter locally.")]
+FullRefresh = Annotated[bool, typer.Option("--full-refresh", help="Rebuild each sink, and its mark.")]
 AllowDuplicates = Annotated[bool, typer.Option("--allow-duplicates", help="Append rows that the sink may have.")]
 EngineName = Annotated[str | None, typer.Option("--engine", help="An engine of the profile, or a type of engine.")]
 MemoryLimit = Annotated[
@@ -99,7 +100,7 @@ def run(
     names: Names = None,
     engine: EngineName = None,
     no_pushdown: NoPushdown = False,
-    full_refresh: Annotated[bool, typer.Option("--full-refresh", help="Rebuild each sink, and its mark.")] = False,
+    full_refresh: FullRefresh = False,
     allow_duplicates: AllowDuplicates = False,
     memory_limit: MemoryLimit = None,
     project: ProjectPath = HERE,
@@ -264,3 +265,54 @@ def convert(
     Output(as_json, debug).do(
         lambda: Written(text=headrace.load(project, profile).convert(name, "sql" if to == Form.SQL else "yaml"))
     )
+
+
+@app.command()
+def copy(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="A path or a URL.")],
+    target: Annotated[str, typer.Argument(metavar="TO", help="A path or a URL.")],
+    table: Annotated[str | None, typer.Option(help="The table in FROM.")] = None,
+    column: Annotated[list[str] | None, typer.Option(help="A name, or 'name: expression'. Repeat it.")] = None,
+    condition: Annotated[str | None, typer.Option("--filter", help="One condition, in DuckDB SQL.")] = None,
+    limit: Annotated[int | None, typer.Option(help="At most this many rows.")] = None,
+    watermark: Annotated[list[str] | None, typer.Option(help="Copy only what is new by this column.")] = None,
+    to_table: Annotated[str | None, typer.Option(help="The table in TO. Default: as in FROM.")] = None,
+    mode: Annotated[str | None, typer.Option(help="A write mode. Default: append, or merge with --key.")] = None,
+    key: Annotated[list[str] | None, typer.Option(help="A column of the key. Repeat it.")] = None,
+    engine: EngineName = None,
+    no_pushdown: NoPushdown = False,
+    full_refresh: FullRefresh = False,
+    allow_duplicates: AllowDuplicates = False,
+    memory_limit: MemoryLimit = None,
+    project: Annotated[Path, typer.Option("--project", "-p", help="Where relative paths start.")] = HERE,
+    profile: Annotated[str | None, typer.Option("--profile", hidden=True)] = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Copy one source to one sink, with no project."""
+
+    def command() -> Result:
+        flow = headrace.copy(
+            source,
+            target,
+            table=table,
+            columns=column or (),
+            filter=condition,
+            limit=limit,
+            watermarks=watermark or (),
+            to_table=to_table,
+            mode=mode,
+            keys=key or (),
+            root=project,
+        )
+        with showing_progress() as progress:
+            return flow.run(
+                engine=engine,
+                pushdown=not no_pushdown,
+                full_refresh=full_refresh,
+                allow_duplicates=allow_duplicates,
+                memory_limit=memory_limit,
+                progress=progress,
+            )
+
+    Output(as_json, debug).do(command)

@@ -88,6 +88,9 @@ class Sink(ABC):
     location: str
     """Equal to the `location` of a source that reads this table. Holds no secret."""
 
+    stages_anywhere: bool = False
+    """Whether pickled copies can `stage` in other processes, for this one to commit their tokens."""
+
     def recover(self) -> None:  # noqa: B027
         """Finish or undo what a killed run left. Leaves alone what a live run is doing."""
 

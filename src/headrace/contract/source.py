@@ -42,6 +42,12 @@ class Snapshot(ABC):
     horizon: datetime | None = None
     """With `open(track_commits=True)`: no transaction that this snapshot does not see began before this instant."""
 
+    readers: int = 1
+    """Set before `splits`: how many could be read at once. Above 1, each may be read through another snapshot."""
+
+    reads_side_by_side: bool = False
+    """Whether it pays to do that on one machine too."""
+
     def __init__(self) -> None:
         self.meter = Meter()
         self.warnings: list[Diagnostic] = []

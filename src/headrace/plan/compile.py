@@ -14,7 +14,7 @@ from headrace.plan.early_filters import check_filter_columns
 from headrace.plan.graph import Graph
 from headrace.plan.source_sql import source_sql, spell
 from headrace.plan.sources import ResolvedSource, resolve_source
-from headrace.spec.model import Joint, Pipeline, SourceJoint, SqlJoint
+from headrace.spec.model import Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
 from headrace.sql.quoting import fold, split_name, tidy_name, typed_null
 from headrace.sql.reader import read_query
 from headrace.sql.relations import Query, Read, Relation, Unseen
@@ -27,7 +27,7 @@ from headrace.sql.syntax import Syntax, Unparsable
 @dataclass(frozen=True)
 class CompiledJoint:
     joint: Joint
-    sql: str
+    sql: str | None
     upstream: tuple[str, ...]
     columns: tuple[Column, ...] | None
     """None when not even the names are known."""
@@ -48,6 +48,9 @@ class Compiled:
     """Of the tables behind sources."""
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
+    def knows_sources_of(self, name: str) -> bool:
+        return all(other in self.schemas for other in self.graph.ancestry([name]) if self.joints[other].source)
+
 
 def compile_joints(
     pipeline: Pipeline,
@@ -64,6 +67,11 @@ def compile_joints(
         with compiled.diagnostics.collect(joint.place):
             if isinstance(joint, SourceJoint):
                 result = _source(joint, schemas.get(name), dialects.get(name), binder, compiled.diagnostics)
+            elif isinstance(joint, PythonJoint):
+                if not all(other in compiled.joints for other in graph.upstream[name]):
+                    continue
+                query = _unseen([compiled.joints[other] for other in graph.upstream[name]], [], f"'{name}' is Python")
+                result = CompiledJoint(joint, None, graph.upstream[name], None, query)
             elif name in graph.syntax:
                 upstream = [compiled.joints.get(other) for other in graph.upstream[name]]
                 if not all(upstream):
@@ -191,7 +199,7 @@ def _sql(
 
     try:
         if collates or not has_names or (is_typed and columns is None):
-            raise CannotSee("COLLATE, or reads a joint that does" if collates else "columns that depend on the rows")
+            raise CannotSee("COLLATE, or reads a joint that does" if collates else "columns that only a run can tell")
         relations = {fold(other.joint.name): other.query.result for other in upstream}
         query = read_query(syntax, joint.query.place, relations, types_of)
         if columns is not None and not _agree(query.result, columns, is_typed):

@@ -38,7 +38,7 @@ class Increment:
     columns: tuple[str, ...]
     overlap: Overlap
     basis: tuple[str, ...]
-    """The columns that tell one row from another."""
+    """The columns that tell one row from another. Empty while only the rows can tell which there are."""
     filters: Filters
     dialect: str | None = None
     keys: tuple[Key, ...] | None = None
@@ -102,7 +102,7 @@ class _Planner:
             if (source := self.compiled.joints[name].source) and (watermark := source.joint.watermark)
         }
         increments: list[Increment] = []
-        if joint.watermark and self.sink.columns is not None:
+        if joint.watermark:
             increments += self._own(joint.watermark, sources)
         routes = Routes(self.compiled, joint.name, sources) if sources else None
         carried: list[tuple[str, ...]] = []
@@ -135,6 +135,8 @@ class _Planner:
     ) -> list[Increment]:
         """`incremental_append` tracks the source of its column if rows come from it one by one; else its own rows."""
         [column] = self._named(watermark.columns)
+        if self.sink.columns is None:
+            return [Increment(None, "", (column,), watermark.overlap, (), Filters(opaque="Python"))]
         slot = self.outputs[fold(column)][1]
         kind = next(found.type for found in self.sink.columns or () if found.name == column)
         check_watermark_types(watermark, {column: kind})
@@ -179,10 +181,12 @@ class _Planner:
         try:
             slots = [self.outputs[fold(name)][1] for name in write.keys if fold(name) in self.outputs]
             keys = tuple(Key(route.formula(slot), route.subject(slot)) for slot in slots)
+            if len(slots) < len(write.keys):
+                raise Untraceable(route.opaque or "SQL whose columns depend on its rows")
             if route.is_united or not all(map(_is_steady, slots)):
                 raise Untraceable("a union" if route.is_united else "now()")
         except Untraceable as error:
-            if write.mode == Mode.DELETE_INSERT and all(column.type for column in self.sink.columns or ()):
+            if write.mode == Mode.DELETE_INSERT and self.compiled.knows_sources_of(self.joint.name):
                 raise _untraceable_partitions(source.joint, str(error), self.place) from None
             keys = None
         filters = _filters(source, route, dialect)

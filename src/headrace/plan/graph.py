@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
-from headrace.spec.model import Pipeline, SqlJoint
+from headrace.spec.model import Pipeline, SourceJoint, SqlJoint
 from headrace.sql.quoting import fold
 from headrace.sql.syntax import Syntax, Unparsable
 from headrace.sql.tables import table_names
@@ -45,19 +45,20 @@ def link(pipeline: Pipeline) -> Graph:
     upstream: dict[str, tuple[str, ...]] = dict.fromkeys(pipeline.joints, ())
     parsed: dict[str, Syntax] = {}
     for joint in pipeline.joints.values():
-        if not isinstance(joint, SqlJoint):
+        if isinstance(joint, SourceJoint):
             continue
-        with problems.collect(joint.query.place):
-            syntax = _tokenized(joint)
-            others = (name for name in pipeline.joints if name != joint.name)
-            places = {name: joint.query.place.down(line) for name, line in table_names(syntax, others).items()}
-            places = dict.fromkeys(joint.upstream, joint.where("upstream")) | places
+        with problems.collect(joint.query.place if isinstance(joint, SqlJoint) else joint.place):
+            places, syntax = dict.fromkeys(joint.upstream, joint.where("upstream")), None
+            if isinstance(joint, SqlJoint):
+                syntax = _tokenized(joint)
+                others = (name for name in pipeline.joints if name != joint.name)
+                places |= {name: joint.query.place.down(line) for name, line in table_names(syntax, others).items()}
             for name, place in places.items():
                 if fold(name) not in known and fold(name) not in broken:
-                    hint = suggest(name, set(pipeline.joints) - {joint.name})
+                    hint = suggest(name, (other for other in pipeline.names if other != joint.name))
                     problems.error(Code.UNKNOWN_NAME, f"There is no joint '{name}'.", hint, place)
             upstream[joint.name] = tuple(dict.fromkeys(known[fold(name)] for name in places if fold(name) in known))
-            if all(fold(name) in known for name in places):
+            if syntax and all(fold(name) in known for name in places):
                 parsed[joint.name] = syntax
     while True:
         try:

@@ -24,6 +24,8 @@ def openness(compiled: Compiled, name: str) -> Openness | None:
         if joint.source:
             expressions = [declared.expression for declared in joint.source.declared.values()]
             calls = set[str]().union(*(expression.syntax.calls() for expression in expressions))
+        elif joint.sql is None:
+            continue
         else:
             calls = compiled.graph.syntax[other].calls()
         if volatile := calls & (VOLATILE - {"error"}):

@@ -10,6 +10,7 @@ from headrace.plan.compile import Compiled
 from headrace.plan.demand import Demand, Stops, carried
 from headrace.plan.rules import RULES
 from headrace.plan.rules.sharing import merged
+from headrace.spec.model import CheckJoint
 from headrace.sql.predicates import Opaque
 from headrace.sql.relations import Read, Relation, Table
 from headrace.sql.slots import Slot, closure
@@ -34,11 +35,16 @@ def push_down(compiled: Compiled, targets: Mapping[str, Demand]) -> Pushed:
     asked: dict[Relation, list[Demand]] = defaultdict(list)
     roots = {slot for joint in joints for slot in joint.query.uses}
     for name, demand in targets.items():
-        result = compiled.joints[name].query.result
+        joint, result = compiled.joints[name].joint, compiled.joints[name].query.result
         asked[result].append(demand)
-        roots.update(slot for _, _, slot in result.columns)
+        if not (isinstance(joint, CheckJoint) and joint.shows_input):
+            roots.update(slot for _, _, slot in result.columns)
+    for check in (joint for joint in joints if isinstance(joint.joint, CheckJoint)):
+        for read in (step for step in check.query.steps() if isinstance(step, Read)):
+            asked[read.target].append(Demand())
 
-    for relation in reversed([relation for joint in joints for relation in joint.query.relations]):
+    relations = [r for joint in joints if not isinstance(joint.joint, CheckJoint) for r in joint.query.relations]
+    for relation in reversed(relations):
         pending = [(relation.step, merged(asked[relation], stops))]
         while pending:
             step, demand = pending.pop()

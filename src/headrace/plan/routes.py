@@ -119,8 +119,11 @@ class Routes:
         elif isinstance(step, Limit):
             whole = "a limit"
         elif isinstance(step, Unseen):
-            whole, opaque = self._unseen(step, joint), step.reason
-        route.opaque = route.opaque or whole or opaque
+            whole, opaque = (
+                self._unseen(step, joint),
+                "Python" if joint.sql is None else f"SQL that is not traced ({step.reason})",
+            )
+        route.opaque = opaque if joint.sql is None and opaque else route.opaque or whole or opaque
         route.needs_all_rows = route.needs_all_rows or ((whole, joint) if whole else None)
 
     def _join(self, step: Join) -> str | None:
@@ -135,8 +138,8 @@ class Routes:
         syntax = self._compiled.graph.syntax.get(joint.joint.name)
         if syntax is None or not (syntax.calls() & AGGREGATES or syntax.keywords() & _NOT_ROW_WISE):
             return None
-        is_checked = all(read.columns and all(slot.type for slot in read.columns) for read in step.reads)
-        return f"SQL that may combine rows ({step.reason})" if is_checked else None
+        is_sure = self._compiled.knows_sources_of(joint.joint.name)
+        return f"SQL that may combine rows ({step.reason})" if is_sure else None
 
 
 def _below(step: Step) -> Iterable[Step]:

@@ -1,59 +1,71 @@
-"""Sets the joints of a plan up in the engine, each when it is first needed, and streams their rows out."""
+"""What an engine does with a plan: it sets each joint up when it is first needed, and gives out its rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from headrace.contract import ScanPlan, Snapshot
 from headrace.contract.engine import Column
 from headrace.errors import Diagnostic, HeadraceError, located
 from headrace.filters import TRUE
 from headrace.filters.duckdb_sql import to_sql
 from headrace.plan.binding import JoinKeys
 from headrace.plan.compile import CompiledJoint
+from headrace.plan.scans import Scan
 from headrace.plan.source_sql import source_sql
 from headrace.plan.sources import ResolvedSource
-from headrace.run.feed import Feed, scan_schema
+from headrace.run.feed import Feed
 from headrace.run.planning import Plan
 from headrace.run.results import ScanReport
+from headrace.run.rows import ROWS, Rows
 from headrace.run.session import Session
-from headrace.sql.quoting import quote_name, quote_names, typed_null
+from headrace.sql.quoting import quote_name, typed_null
 from headrace.sql.slots import Origin
 
 MOST_KEYS = 200_000
 """More join keys than this are sent as a range."""
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Rows of a source's table that have been read elsewhere, and have passed its filter."""
+class Execution(ABC):
+    is_local: ClassVar[bool]
 
-    schema: pa.Schema
-    batches: Callable[[], Iterator[pa.RecordBatch]]
-
-
-class Execution:
     def __init__(self, session: Session, plan: Plan) -> None:
         self.session = session
         self.plan = plan
-        self._stack = ExitStack()
-        self.engine = self._stack.enter_context(session.engine())
-        self._stack.enter_context(session.control.stopping(self.engine.interrupt))
+        self.stack = ExitStack()
         self.feeds: dict[str, Feed] = {}
+        self.supplied: Mapping[str, Rows] = {}
         self._ready: set[str] = set()
         self._failed: dict[str, HeadraceError] = {}
-        self._supplied: Mapping[str, Rows] = {}
-        self.supplied_streams: list[str] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self.stack.close()
+
+    @abstractmethod
+    def define(self, joint: CompiledJoint) -> None:
+        """Those that it reads are defined."""
+
+    @abstractmethod
+    def select(self, name: str, sql: str) -> Rows:
+        """`sql` over each part of a defined joint's rows, which it calls ROWS."""
+
+    @abstractmethod
+    def columns(self, name: str) -> list[Column]: ...
+
+    @abstractmethod
+    def scanned(self, feed: Feed, snapshot: Snapshot, plan: ScanPlan) -> Rows: ...
+
+    def end_reads(self, *, only_supplied: bool = False) -> None:  # noqa: B027
+        """Stop the reads that the SQL did not take to their end."""
 
     def feed(self, name: str) -> Feed:
         joint = self.plan.planners[name].source.joint
@@ -61,14 +73,13 @@ class Execution:
         return self.feeds[name]
 
     def supply(self, rows: Mapping[str, Rows]) -> None:
-        """From now on these sources have these rows, and what reads them is computed anew."""
-        self._supplied = rows
-        for name in self.plan.compiled.graph.descendants(rows) if rows else ():
+        """From now on these sources have these rows, which have passed their filters. What reads them is made anew."""
+        for name in self.plan.compiled.graph.descendants({*rows, *self.supplied}) if rows else ():
             self._ready.discard(name)
             self._failed.pop(name, None)
+        self.supplied = {**self.supplied, **rows}
 
-    def table(self, name: str) -> str:
-        """The engine's name for the rows of a joint."""
+    def prepare(self, name: str) -> None:
         for other in self.plan.compiled.graph.ancestry([name]):
             if other in self._failed:
                 raise self._failed[other]
@@ -76,79 +87,58 @@ class Execution:
                 joint = self.plan.compiled.joints[other]
                 try:
                     with located(joint.joint.place):
-                        self._define(joint)
+                        self.define(joint)
                 except HeadraceError as error:
                     self._failed[other] = error
                     raise
                 self._ready.add(other)
-        return quote_name(name)
 
-    def stream(self, name: str, sql: str | None = None) -> pa.RecordBatchReader:
-        """The rows of a joint, or of `sql` over them. A column that arrives unchanged keeps its source's metadata."""
-        reader = self.engine.stream_out(sql or f"SELECT * FROM {self.table(name)}")
-        compiled = self.plan.compiled
+    def rows(self, name: str, sql: str = f"SELECT * FROM {ROWS}") -> Rows:
+        """As `select`. A column that arrives unchanged keeps its source's metadata."""
+        self.prepare(name)
+        rows, compiled = self.select(name, sql), self.plan.compiled
         origins = {column: slot.base for column, _, slot in compiled.joints[name].query.result.columns}
         schema = pa.schema(
             field.with_metadata(compiled.schemas[origin.source].field(origin.column).metadata or {})
             if (origin := origins.get(field.name))
             else field
-            for field in reader.schema
+            for field in rows.schema
         )
-
-        def batches() -> Iterable[pa.RecordBatch]:
-            for batch in reader:
-                self.session.control.check()
-                yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
-
-        return pa.RecordBatchReader.from_batches(schema, batches())
+        return rows.through(iter, schema)
 
     def scans(self) -> tuple[ScanReport, ...]:
-        self.engine.end_streams()
+        self.end_reads()
         return tuple(self.feeds[name].report() for name in self.plan.planners if name in self.feeds)
 
     def warnings(self) -> list[Diagnostic]:
         return [found for feed in self.feeds.values() for found in feed.warnings]
 
-    def _define(self, joint: CompiledJoint) -> None:
-        name = joint.joint.name
-        sql = self._source_sql(joint.source) if joint.source else f"SELECT * FROM ({joint.sql}\n)"
-        if name in self.plan.stored:
-            outputs, pushed = joint.query.result.columns, self.plan.pushed
-            if joint.columns is None or pushed is None:
-                sql = f"SELECT * FROM {self.engine.store(sql)}"
-            else:
-                live = [column for column, _, slot in outputs if slot in pushed.live]
-                table = self.engine.store(f"SELECT {quote_names(live) or 'true'} FROM ({sql})")
-                sql = padded(table, joint.columns, live)
-        self.engine.define(name, sql)
-
-    def _source_sql(self, source: ResolvedSource) -> str:
-        name = source.joint.name
-        if rows := self._supplied.get(name):
-            self.supplied_streams.append(table := self.engine.stream_in(rows.schema, rows.batches()))
-            limit = None if source.watermarks else source.joint.selection.limit
-            return source_sql(source, f"({base_sql(source, rows.schema.names, table)})", (), limit)
+    def scan_of(self, name: str) -> Scan:
+        """Reads the sources whose join keys it waits for."""
         keys = {origin: found for origin in self.plan.suppliers.get(name, ()) if (found := self._keys(origin))}
-        scan = self.plan.planners[name].plan(keys)
-        schema = scan_schema(self.plan.compiled.schemas[name], scan.plan)
-        table = self.engine.stream_in(schema, self.feed(name).batches(scan.plan))
-        where = "" if scan.implied == TRUE else f" WHERE {to_sql(scan.implied)}"
-        base = f"({base_sql(source, schema.names, table)}{where})"
-        return source_sql(source, base, scan.local, source.joint.selection.limit)
+        return self.plan.planners[name].plan(keys)
 
     def _keys(self, origin: Origin) -> JoinKeys | None:
         """None if their source failed: the join fails with it, and this source may have other consumers."""
+        column = quote_name(origin.column)
         try:
-            column, table = quote_name(origin.column), self.table(origin.source)
+            self.prepare(origin.source)
         except HeadraceError:
             return None
-        values = self.engine.fetch(
-            f"SELECT DISTINCT {column} FROM {table} WHERE {column} IS NOT NULL LIMIT {MOST_KEYS + 1}"
-        )
+        distinct = f"SELECT DISTINCT {column} FROM {ROWS} WHERE {column} IS NOT NULL LIMIT {MOST_KEYS + 1}"
+        values = pc.unique(self.select(origin.source, distinct).table()[0])
         if len(values) <= MOST_KEYS:
-            return JoinKeys(values[0].combine_chunks())
-        extremes = self.engine.fetch(f"SELECT unnest([min({column}), max({column})]) FROM {table}")
-        return JoinKeys(extremes[0].combine_chunks(), is_range=True)
+            return JoinKeys(values)
+        extremes = self.select(origin.source, f"SELECT unnest([min({column}), max({column})]) FROM {ROWS}").table()[0]
+        ordered = extremes.drop_null().combine_chunks().sort()
+        return JoinKeys(ordered.take([0, len(ordered) - 1]), is_range=True)
+
+
+def scanned_sql(source: ResolvedSource, scan: Scan | None, present: Collection[str], table: str) -> str:
+    """The SQL of a source over what was read of its table. Without a `scan`, the rows were supplied."""
+    limit = None if scan is None and source.watermarks else source.joint.selection.limit
+    where = f" WHERE {to_sql(scan.implied)}" if scan and scan.implied != TRUE else ""
+    return source_sql(source, f"({base_sql(source, present, table)}{where})", scan.local if scan else (), limit)
 
 
 def base_sql(source: ResolvedSource, present: Collection[str], table: str, *more: str) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import time
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 
 import pyarrow as pa
 
@@ -12,6 +14,7 @@ from headrace.contract import Meter, Pushdown, ScanPlan, Snapshot, Source
 from headrace.errors import Diagnostic, located
 from headrace.run.control import Control
 from headrace.run.results import ScanReport
+from headrace.run.threads import side_by_side
 from headrace.spec.model import SourceJoint
 
 PLACEHOLDER = "__row"
@@ -27,6 +30,7 @@ class Feed:
         self.seconds = 0.0
         self.warnings: list[Diagnostic] = []
         self._meter = Meter()
+        self._lock = threading.Lock()
         self._plan: ScanPlan | None = None
 
     @contextmanager
@@ -44,24 +48,37 @@ class Feed:
                 if self.control.progress:
                     self.control.progress(self.joint.label, self.rows, self.rows, True)
 
+    def splits(self, snapshot: Snapshot, plan: ScanPlan, readers: int) -> Sequence[object]:
+        self._plan, snapshot.readers = plan, readers
+        return snapshot.splits(plan)
+
     def read(self, snapshot: Snapshot, plan: ScanPlan) -> Generator[pa.RecordBatch, None, None]:
-        self._plan = plan
+        # A reader keeps one core busy here, and its database another.
+        splits = self.splits(snapshot, plan, max((os.cpu_count() or 1) // 2, 1) if snapshot.reads_side_by_side else 1)
         is_whole = not (plan.request.filters or plan.request.window or plan.request.native_filter)
-        for split in snapshot.splits(plan):
-            batches = snapshot.read(split)
+        is_parallel = snapshot.reads_side_by_side and len(splits) > 1
+        with closing(side_by_side(self._apart, splits) if is_parallel else read_splits(snapshot, splits)) as batches:
+            for batch in batches:
+                self.count(batch.num_rows, plan.limit or (snapshot.meter.rows_total if is_whole else None))
+                yield batch
+
+    def _apart(self, split: object) -> Generator[pa.RecordBatch, None, None]:
+        with self.source.open() as snapshot, self.control.stopping(snapshot.cancel):
             try:
-                for batch in batches:
-                    self.control.check()
-                    self.rows += batch.num_rows
-                    if self.control.progress:
-                        expected = plan.limit or (snapshot.meter.rows_total if is_whole else None)
-                        self.control.progress(self.joint.label, self.rows, expected, False)
-                    yield (
-                        batch if batch.num_columns else pa.record_batch({PLACEHOLDER: pa.nulls(len(batch), pa.bool_())})
-                    )
+                yield from read_splits(snapshot, [split])
             finally:
-                if isinstance(batches, Generator):
-                    batches.close()
+                self.add(snapshot.meter)
+
+    def count(self, rows: int, expected: int | None = None) -> None:
+        self.control.check()
+        self.rows += rows
+        if self.control.progress:
+            self.control.progress(self.joint.label, self.rows, expected, False)
+
+    def add(self, meter: Meter) -> None:
+        """What another snapshot read of the splits."""
+        with self._lock:
+            self._meter = meter + self._meter
 
     def batches(self, plan: ScanPlan) -> Iterator[pa.RecordBatch]:
         """Opens the source at the first pull."""
@@ -83,6 +100,17 @@ class Feed:
             sum(verdict.pushdown != Pushdown.RESIDUAL for verdict in self._plan.verdicts) if self._plan else 0,
             self._plan.limit if self._plan else None,
         )
+
+
+def read_splits(snapshot: Snapshot, splits: Iterable[object]) -> Generator[pa.RecordBatch, None, None]:
+    for split in splits:
+        batches = snapshot.read(split)
+        try:
+            for batch in batches:
+                yield batch if batch.num_columns else pa.record_batch({PLACEHOLDER: pa.nulls(len(batch), pa.bool_())})
+        finally:
+            if isinstance(batches, Generator):
+                batches.close()
 
 
 def scan_schema(schema: pa.Schema, plan: ScanPlan) -> pa.Schema:

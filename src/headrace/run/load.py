@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from graphlib import TopologicalSorter
 
 from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, located, warning
 from headrace.plan.compile import Compiled
+from headrace.plan.demand import Demand
 from headrace.run.chains import waits_for
+from headrace.run.checks import failures
 from headrace.run.execution import Execution
 from headrace.run.hints import unread
 from headrace.run.incremental.ahead import expect_windows
 from headrace.run.incremental.intake import Intake, terms_for
-from headrace.run.planning import independent_groups, make_plan
+from headrace.run.incremental.share import Share
+from headrace.run.local import LocalExecution
+from headrace.run.planning import Plan, independent_groups, make_plan
 from headrace.run.results import RunReport, ScanReport, SinkReport
 from headrace.run.session import Session
 from headrace.run.sinks import Orders, SinkLoad
@@ -23,29 +28,28 @@ def run(session: Session, names: Sequence[str], orders: Orders) -> RunReport:
     """Raises ProjectError before anything is written. What fails later is in the report."""
     sinks = session.sinks(names)
     waiting = waits_for(session, sinks)
-    expect_windows(session, sinks, orders.pushdown, afresh=orders.full_refresh)
-    ahead = {*waiting, *unread(session, sinks)}
-    compiled = session.compile(sinks if names else session.pipeline.joints, sample=False, ahead=ahead)
+    checks = session.checks_on([*sinks, *session.named(names)] if names else session.pipeline.joints)
+    expect_windows(session, [*sinks, *checks], orders.pushdown, afresh=orders.full_refresh)
+    ahead = {*waiting, *unread(session, [*sinks, *checks])}
+    compiled = session.compile([*sinks, *checks] if names else session.pipeline.joints, sample=False, ahead=ahead)
     session.diagnostics.raise_errors()
-    if not sinks:
+    if not (sinks or checks):
         hint = "Add a sink under sinks/, or look at a joint's rows with 'headrace preview NAME'."
         if names and session.named(names):
             raise ProjectError(Code.USAGE, f"No sink reads {', '.join(names)}, so there is nothing to write.", hint)
         session.diagnostics.append(warning(Code.USAGE, "There is no active sink, so nothing was written.", hint))
     loader = Loader(session)
-    while sinks:
-        before = (
-            {name: {w for source in session.graph.ancestry([name]) for w in waiting.get(source, ())} for name in sinks}
-            if waiting
-            else {}
-        )
-        wave = [name for name in sinks if before.get(name, set()).isdisjoint(sinks)]
-        sinks = [name for name in sinks if name not in wave]
-        for name in (name for name in wave if before.get(name)):
-            with loader.attempt(name):
-                loader.load_after(name, before[name], orders)
-        loader.load_all(compiled, [name for name in wave if not before.get(name)], orders)
+    writers = {name: found for name in sinks if waiting and (found := _writers(session, name, waiting))}
+    unguarded = [name for name in checks if name not in session.checks_on(sinks)]
+    loader.load_all(compiled, [*(name for name in sinks if name not in writers), *unguarded], orders)
+    for name in (name for name in TopologicalSorter(writers).static_order() if name in writers):
+        with loader.attempt(name):
+            loader.load_after(name, writers[name], orders)
     return loader.report()
+
+
+def _writers(session: Session, sink: str, waiting: Mapping[str, set[str]]) -> set[str]:
+    return {writer for source in session.graph.ancestry([sink]) for writer in waiting.get(source, ())}
 
 
 class Loader:
@@ -85,15 +89,19 @@ class Loader:
         self.load_all(compiled, [name], orders)
 
     def load_all(self, compiled: Compiled, names: Sequence[str], orders: Orders) -> None:
-        ready = []
+        """`names` are sinks, and checks that stand before none."""
+        session, ready = self.session, []
         for name in names:
-            obstacles = self.session.obstacles_to([name])
+            obstacles = session.obstacles_to([name, *session.checks_on([name])])
             self.problems += obstacles
             ready += [] if obstacles else [name]
-        for group in independent_groups(self.session, ready):
+        guards = session.checks_on(name for name in ready if name in session.deliveries)
+        for group in independent_groups(session, list(dict.fromkeys([*ready, *guards]))):
             with self.attempt(group[0]), ExitStack() as stack:
-                stack.callback(self.session.drop_scratch)
-                self._load(compiled, self._opened(compiled, group, orders, stack), orders)
+                stack.callback(session.drop_scratch)
+                loads = self._opened(compiled, [name for name in group if name in session.deliveries], orders, stack)
+                unguarded = [name for name in group if name not in session.deliveries and name not in guards]
+                self._commit(self._stage(compiled, loads, unguarded, orders))
 
     def _opened(self, compiled: Compiled, names: Sequence[str], orders: Orders, stack: ExitStack) -> list[SinkLoad]:
         loads = []
@@ -107,43 +115,54 @@ class Loader:
                 self._rebuilt |= {location} if orders.full_refresh else set()
         return loads
 
-    def _load(self, compiled: Compiled, loads: list[SinkLoad], orders: Orders) -> None:
-        session = self.session
-        shares = {
-            name: [load.by_source[name] for load in loads if name in load.by_source]
-            for load in loads
-            for name in load.by_source
-        }
-        whole = {
-            name
-            for load in loads
-            if shares
-            for name in compiled.graph.ancestry([load.name])
-            if name not in load.by_source
-        }
+    def _stage(self, compiled: Compiled, loads: list[SinkLoad], checks: list[str], orders: Orders) -> list[SinkLoad]:
+        """Returns those that are ready to commit. Every source is closed by then."""
+        shares: dict[str, list[Share]] = {}
+        for load in loads:
+            for name, share in load.by_source.items():
+                shares.setdefault(name, []).append(share)
+        reads = ((load, compiled.graph.ancestry([load.name, *load.checks])) for load in loads if shares)
+        whole = {name for load, names in reads for name in names if name not in load.by_source}
+        whole.update(compiled.graph.ancestry(checks))
         terms = {name: terms_for([share.cursor for share in found], name in whole) for name, found in shares.items()}
-        plan = make_plan(session, compiled, {load.name: load.demand for load in loads}, orders.pushdown, terms)
+        targets = {load.name: load.demand for load in loads}
+        targets |= dict.fromkeys([*checks, *(name for load in loads for name in load.checks)], Demand())
         staged = []
-        with Execution(session, plan) as execution:
+        with execution_for(
+            self.session, make_plan(self.session, compiled, targets, orders.pushdown, terms)
+        ) as execution:
             with ExitStack() as stack:
                 intakes = {
-                    name: stack.enter_context(
-                        closing(
-                            Intake(execution.feed(name), plan.planners[name], found, name in whole, session.scratch())
-                        )
-                    )
+                    name: stack.enter_context(closing(Intake(execution, name, found, name in whole)))
                     for name, found in shares.items()
                 }
-                stack.callback(execution.engine.end_streams)
+                stack.callback(execution.end_reads)
                 for load in loads:
                     with self.attempt(load.name):
                         load.stage(execution, intakes)
                         staged.append(load)
+                for name in checks:
+                    with self.attempt(name):
+                        execution.supply(
+                            {s: intakes[s].rows(None) for s in compiled.graph.ancestry([name]) if s in intakes}
+                        )
+                        self.problems += failures(execution, [name])
             self.scans += execution.scans()
             self.problems += execution.warnings()
-        for load in staged:
-            session.control.check()
+        return staged
+
+    def _commit(self, loads: list[SinkLoad]) -> None:
+        for load in loads:
+            self.session.control.check()
             with self.attempt(load.name), load.sink:
                 self.sinks.append(load.commit())
                 self._committed.add(load.name)
                 self.problems += load.warnings()
+
+
+def execution_for(session: Session, plan: Plan) -> Execution:
+    if session.chosen_engine.type == "duckdb":
+        return LocalExecution(session, plan)
+    from headrace.run.spark.execution import SparkExecution
+
+    return SparkExecution(session, plan)

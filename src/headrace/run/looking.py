@@ -17,16 +17,17 @@ from headrace.plan.compile import Compiled
 from headrace.plan.demand import Demand
 from headrace.plan.scans import Terms
 from headrace.run.chains import waits_for
-from headrace.run.execution import Execution
 from headrace.run.hints import expect
 from headrace.run.incremental.books import Books
 from headrace.run.incremental.cursor import Cursor
 from headrace.run.incremental.intake import may_hold_filters, terms_for
 from headrace.run.incremental.opening import positions
+from headrace.run.local import LocalExecution
 from headrace.run.planning import Plan, independent_groups, make_plan
 from headrace.run.results import Compilation, ExplainedFilter, ExplainedScan, Explanation, JointSummary
+from headrace.run.rows import ROWS
 from headrace.run.session import Session
-from headrace.spec.model import Joint, SinkJoint, SourceJoint
+from headrace.spec.model import CheckJoint, Joint, PythonJoint, SinkJoint, SourceJoint
 
 
 def compile_project(session: Session) -> Compilation:
@@ -36,16 +37,20 @@ def compile_project(session: Session) -> Compilation:
     joints = {
         name: JointSummary(_kind(joint.joint), joint.sql, joint.upstream, joint.columns or ())
         for name, joint in compiled.joints.items()
+        if not isinstance(joint.joint, CheckJoint)
     }
     return Compilation(diagnostics=tuple(session.diagnostics), joints=joints)
 
 
-def _kind(joint: Joint) -> Literal["source", "sql", "sink"]:
+def _kind(joint: Joint) -> Literal["source", "sql", "python", "sink"]:
+    if isinstance(joint, PythonJoint):
+        return "python"
     return "source" if isinstance(joint, SourceJoint) else "sink" if isinstance(joint, SinkJoint) else "sql"
 
 
 def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanation:
     targets = session.ends(names)
+    targets += session.checks_on(targets if names else session.pipeline.joints)
     compiled = session.compile(targets if names else session.pipeline.joints, sample=True)
     session.diagnostics.raise_errors()
     session.warn_of_obstacles()
@@ -74,7 +79,8 @@ def _terms(session: Session, compiled: Compiled, targets: Sequence[str]) -> dict
             cursors.setdefault(cursor.increment.source.joint.name if cursor.increment.source else "", {})[name] = cursor
     terms = {}
     for source, by_sink in cursors.items():
-        is_shared = source in compiled.graph.ancestry(name for name in targets if name not in by_sink)
+        served = {*by_sink, *session.checks_on(by_sink)}
+        is_shared = source in compiled.graph.ancestry(name for name in targets if name not in served)
         found = list(by_sink.values())
         recorded = (column for cursor in found if cursor.appends for column in cursor.increment.basis)
         basic = terms_for(found, is_shared)
@@ -120,7 +126,7 @@ def reading(session: Session, name: str, rows: int | None, pushdown: bool) -> It
     expect(session, names, pushdown, {names[0]: Hint(limit=rows)})
     compiled = session.compile_to_read(names)
     plan = make_plan(session, compiled, {names[0]: Demand(limit=rows)}, pushdown)
-    with located(compiled.joints[names[0]].joint.place), Execution(session, plan) as execution:
+    with located(compiled.joints[names[0]].joint.place), LocalExecution(session, plan) as execution:
         limit = "" if rows is None else f" LIMIT {rows}"
-        yield execution.stream(names[0], f"SELECT * FROM {execution.table(names[0])}{limit}")
+        yield execution.rows(names[0], f"SELECT * FROM {ROWS}{limit}").reader()
     session.diagnostics += execution.warnings()

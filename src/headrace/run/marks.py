@@ -65,6 +65,9 @@ def set_marks(session: Session, names: Sequence[str], values: Mapping[str | None
             if len(chosen) > 1 or (len(sinks) > 1 and not names):
                 choices = ", ".join([p.wanted.source or joint.label for p in chosen] if len(chosen) > 1 else sinks)
                 raise ProjectError(Code.USAGE, "There are several marks to set.", f"Name one of: {choices}.")
+            if not chosen:
+                message = f"The type of the watermark of '{joint.label}' is not known before a run."
+                raise ProjectError(Code.UNSUPPORTED, message, "Give its source 'watermark_columns' instead.")
             for position in chosen:
                 stored = position.stored
                 goes_on = stored is not None and stored.floors is not None and reads_the_same(stored, position.wanted)

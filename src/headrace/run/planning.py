@@ -14,6 +14,7 @@ from headrace.plan.pushdown import Pushed, push_down
 from headrace.plan.scans import ScanPlanner, Terms
 from headrace.plan.spooling import stored_joints
 from headrace.run.session import Session
+from headrace.spec.model import CheckJoint
 from headrace.sql.slots import Origin
 
 
@@ -24,6 +25,16 @@ class Plan:
     planners: Mapping[str, ScanPlanner]
     suppliers: Mapping[str, list[Origin]]
     stored: set[str]
+
+    def live_columns(self, name: str) -> list[str] | None:
+        """The outputs of a joint that something uses; None if that cannot be told."""
+        joint = self.compiled.joints[name]
+        if joint.columns is None or self.pushed is None:
+            return None
+        outputs = joint.query.result.columns
+        if isinstance(check := joint.joint, CheckJoint) and check.shows_input:
+            return self.live_columns(check.subject) or None
+        return [column for column, _, slot in outputs if slot in self.pushed.live]
 
 
 def make_plan(

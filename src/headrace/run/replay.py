@@ -31,7 +31,7 @@ def replay(session: Session, names: Sequence[str], whole: Replay, chunk: str | N
     span = None if chunk is None else read_span(chunk, NOWHERE)
     sinks = session.incremental_sinks(names)
     expect_windows(session, sinks, orders.pushdown, replay=whole)
-    compiled = session.compile_to_read(sinks)
+    compiled = session.compile_to_read([*sinks, *session.checks_on(sinks)])
     chunks = {}
     for name in sinks:
         with located(session.pipeline.joints[name].place):

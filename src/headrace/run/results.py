@@ -26,8 +26,8 @@ class Result:
 
 @dataclass(frozen=True)
 class JointSummary:
-    type: Literal["source", "sql", "sink"]
-    sql: str
+    type: Literal["source", "sql", "python", "sink"]
+    sql: str | None
     upstream: tuple[str, ...]
     schema: tuple[Column, ...]
 

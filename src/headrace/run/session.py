@@ -19,7 +19,7 @@ from headrace.plan.deliveries import Delivery, plan_deliveries
 from headrace.plan.graph import Graph, link
 from headrace.run.control import Control
 from headrace.run.storage import choose_engine, connect_storage
-from headrace.spec.model import Pipeline, SinkJoint, SourceJoint
+from headrace.spec.model import CheckJoint, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.quoting import fold
 
 
@@ -33,7 +33,7 @@ class Session:
         self.graph = link(pipeline)
         self.diagnostics += self.graph.diagnostics
         self.pipeline = pipeline = _with_incremental_writes(pipeline, self.graph)
-        chosen = choose_engine(pipeline, engine, self.diagnostics)
+        self.chosen_engine = chosen = choose_engine(pipeline, engine, self.diagnostics)
         self.storage = connect_storage(pipeline, chosen, self.diagnostics)
         self.labels = {joint.label for joint in pipeline.joints.values()} | pipeline.broken | pipeline.groups.keys()
         self._database = Database(self.now, memory_limit or chosen.options.get("memory_limit"))
@@ -43,6 +43,7 @@ class Session:
         self.deliveries: dict[str, Delivery] = {}
         self.read_from: dict[str, str] = {}
         """The revision of each track from which a source was read before it was compiled."""
+        self._checks = [joint for joint in pipeline.joints.values() if isinstance(joint, CheckJoint)]
         self._scratch: DuckDBEngine | None = None
         self._scratches = ExitStack()
 
@@ -83,6 +84,10 @@ class Session:
         dialects = {name: source.dialect for name, source in self.storage.sources.items()}
         compiled = compile_joints(self.pipeline, self.graph, names, schemas, dialects, self.binder)
         self.deliveries |= plan_deliveries(compiled, dialects)
+        if self.chosen_engine.type == "spark":
+            from headrace.run.spark.placement import check_for_spark
+
+            check_for_spark(self, compiled)
         for name, joint in compiled.joints.items():
             if joint.obstacles:
                 self.obstacles[name] = tuple(found.as_error() for found in joint.obstacles)
@@ -114,7 +119,7 @@ class Session:
     def named(self, names: Sequence[str]) -> list[str]:
         """The joints that NAME arguments stand for."""
         pipeline = self.pipeline
-        known = {name: (name,) for name in pipeline.joints} | dict(pipeline.groups)
+        known = {name: (name,) for name in pipeline.names} | dict(pipeline.groups)
         found: list[str] = []
         for name in names:
             matches = known.get(name) or next((to for key, to in known.items() if fold(key) == fold(name)), None)
@@ -139,14 +144,20 @@ class Session:
             raise ProjectError(Code.USAGE, message, "Give the source 'watermark_columns'.")
         return sinks
 
+    def checks_on(self, names: Iterable[str]) -> list[str]:
+        """The checks of these joints, and of all that they read."""
+        subjects = set(self.graph.ancestry(names)) if self._checks else ()
+        return [check.name for check in self._checks if check.subject in subjects]
+
     def ends(self, names: Sequence[str]) -> list[str]:
         """What a run of NAME arguments would deliver: its sinks, and the joints that lead to none."""
         sinks = self.sinks(names)
         served = set(self.graph.ancestry(sinks))
         if names:
             return sinks + [name for name in self.named(names) if name not in served]
-        read = {other for upstream in self.graph.upstream.values() for other in upstream}
-        loose = (name for name in self.graph.upstream if name not in read)
+        checks = {check.name for check in self._checks}
+        read = {other for name, upstream in self.graph.upstream.items() if name not in checks for other in upstream}
+        loose = (name for name in self.graph.upstream if name not in read and name not in checks)
         return sinks + [name for name in loose if served.isdisjoint(self.graph.ancestry([name]))]
 
 

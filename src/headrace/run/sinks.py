@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from msgspec import structs
 
 from headrace.contract import Mode, Sink, Write
-from headrace.errors import Diagnostic
+from headrace.errors import Code, Diagnostic, RunError, has_errors, suggest
 from headrace.filters import Compare
 from headrace.filters.duckdb_sql import literals
 from headrace.plan.compile import Compiled
 from headrace.plan.deliveries import REPLACING, Delivery
 from headrace.plan.demand import Condition, Demand
+from headrace.run.checks import failures
 from headrace.run.execution import Execution
 from headrace.run.incremental.ahead import stored_schema
 from headrace.run.incremental.books import Books
-from headrace.run.incremental.cursor import Replay, Sighting
-from headrace.run.incremental.intake import Intake, observe
-from headrace.run.incremental.opening import positions
+from headrace.run.incremental.cursor import Replay
+from headrace.run.incremental.intake import Intake
+from headrace.run.incremental.opening import Position, position, positions
 from headrace.run.incremental.share import Share
+from headrace.run.incremental.sighting import Sighting
 from headrace.run.incremental.tracks import check_first_append
 from headrace.run.keys import one_row_a_key
 from headrace.run.results import SinkReport, marks_of
+from headrace.run.rows import ROWS, Rows
 from headrace.run.session import Session
 from headrace.run.spool import Choice, Spool
 from headrace.sql.predicates import Test
-from headrace.sql.quoting import quote_name, quote_text
+from headrace.sql.quoting import fold, quote_name, quote_text
 from headrace.sql.relations import Clause
 from headrace.sql.slots import Subject
 
@@ -65,22 +68,29 @@ class SinkLoad:
         self._tokens: list[object] = []
         self._staged_rows = 0
         self._books: Books | None = None
+        self._orders = orders
+        self.checks = session.checks_on([self.name])
+        self.failed_checks: list[Diagnostic] = []
         sink.recover()
         if delivery.increments:
-            self._books = books = Books(
+            self._books = Books(
                 sink, delivery.joint.label, afresh=orders.full_refresh, after_rebuild=orders.after_rebuild
             )
-            for position in positions(session, compiled, delivery, books):
-                cursor, stored = position.cursor(delivery, orders.replay), position.stored
-                if stored and session.read_from.pop(stored.id, stored.revision) != stored.revision:
-                    raise books.conflict()
-                if (source := position.increment.source) and session.storage.sources[source.joint.name].reads_ahead:
-                    cursor.track = structs.replace(
-                        cursor.track, schema=stored_schema(compiled.schemas[source.joint.name])
-                    )
-                if not (orders.allow_duplicates or orders.replay or orders.after_rebuild):
-                    check_first_append(books, delivery, position.stored, position.wanted, session.labels)
-                self.shares.append(Share(cursor, books, position.stored, session.scratch(), session.now))
+            for found in positions(session, compiled, delivery, self._books):
+                self._take_up(found, self._books)
+
+    def _take_up(self, found: Position, books: Books) -> None:
+        session, orders, stored = self.session, self._orders, found.stored
+        cursor = found.cursor(self.delivery, orders.replay)
+        if stored and session.read_from.pop(stored.id, stored.revision) != stored.revision:
+            raise books.conflict()
+        if (source := found.increment.source) and session.storage.sources[source.joint.name].reads_ahead:
+            cursor.track = structs.replace(
+                cursor.track, schema=stored_schema(self._compiled.schemas[source.joint.name])
+            )
+        if not (orders.allow_duplicates or orders.replay or orders.after_rebuild):
+            check_first_append(books, self.delivery, stored, found.wanted, session.labels)
+        self.shares.append(Share(cursor, books, stored, session.scratch(), session.now))
 
     @property
     def by_source(self) -> dict[str, Share]:
@@ -104,23 +114,25 @@ class SinkLoad:
         return Demand((Condition(test, (clause,)),))
 
     def stage(self, execution: Execution, intakes: Mapping[str, Intake]) -> None:
-        needed = [name for name in self._compiled.graph.ancestry([self.name]) if name in intakes]
+        session, delivery = self.session, self.delivery
+        needed = [name for name in self._compiled.graph.ancestry([self.name, *self.checks]) if name in intakes]
         execution.supply({name: intakes[name].rows(self.by_source.get(name)) for name in needed})
-        rows = execution.stream(self.name, self._sql(execution))
-        if self._own:
-            rows = self._past_the_mark(self._own, rows)
-        if self.delivery.is_keyed:
-            spool = Spool(self.session.scratch(), rows.schema).keeping(rows)
-            choice = one_row_a_key(spool, self.delivery.write.keys, self.delivery.latest_by, self.delivery.joint.label)
-            rows = pa.RecordBatchReader.from_batches(rows.schema, spool.batches(choice))
-        self._tokens.append(self.sink.stage(pa.RecordBatchReader.from_batches(rows.schema, self._counted(rows))))
-        if needed:
-            execution.engine.end_streams(execution.supplied_streams)
+        self.failed_checks = failures(execution, self.checks)
+        if has_errors(self.failed_checks):
+            raise RunError.of(self.failed_checks)
+        rows = self._past_the_mark(execution.rows(self.name, self._sql()))
+        keys = [_spelled(key, rows.schema) for key in delivery.write.keys]
+        if delivery.is_keyed:
+            spool = Spool.of(rows, session.scratch(), session.now)
+            latest_by = [name for name in delivery.latest_by if name in rows.schema.names]
+            rows = spool.rows(one_row_a_key(spool, keys, latest_by, delivery.joint.label))
+        self._tokens, self._staged_rows = rows.stage(self.sink)
+        execution.end_reads(only_supplied=True)
         for name in needed:
             intakes[name].finish()
 
-    def _sql(self, execution: Execution) -> str:
-        table, versions = execution.table(self.name), self.delivery.write.versions
+    def _sql(self) -> str:
+        table, versions = ROWS, self.delivery.write.versions
         if versions is None:
             return f"SELECT * FROM {table}"
         start, kept = "now()", "*"
@@ -134,16 +146,17 @@ class SinkLoad:
             f"true AS {quote_name(versions.is_current)} FROM {table}"
         )
 
-    def _past_the_mark(self, share: Share, rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
-        seen, spool = Sighting(), Spool(self.session.scratch(), rows.schema).keeping(rows)
-        for batch in spool.batches(Choice(share.cursor.rows(share.cursor.region))):
-            observe(seen, batch, share.cursor.increment.columns)
-        return pa.RecordBatchReader.from_batches(rows.schema, spool.batches(share.settle(spool, seen)))
-
-    def _counted(self, rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-        for batch in rows:
-            self._staged_rows += batch.num_rows
-            yield batch
+    def _past_the_mark(self, rows: Rows) -> Rows:
+        session = self.session
+        for late in (increment for increment in self.delivery.increments if not increment.basis):
+            assert self._books is not None
+            late = replace(late, columns=(_spelled(late.columns[0], rows.schema),), basis=tuple(rows.schema.names))
+            self._take_up(position(session, self.delivery, late, rows.schema, self._books), self._books)
+        if (share := self._own) is None:
+            return rows
+        spool, cursor = Spool.of(rows, session.scratch(), session.now), share.cursor
+        seen = Sighting().observe_all(spool.rows(Choice(cursor.rows(cursor.region))), cursor.increment.columns)
+        return spool.rows(share.settle(spool, seen))
 
     def commit(self) -> SinkReport:
         changes = [change for share in self.shares if (change := share.change)]
@@ -157,6 +170,14 @@ class SinkLoad:
         return SinkReport(self.delivery.joint.label, written, marks_of(tracks))
 
     def warnings(self) -> Iterator[Diagnostic]:
+        yield from self.failed_checks
         for share in self.shares:
             found = share.cursor.warnings(share.after, share.seen, self.session.now, self.session.pipeline.invocation)
             yield from (warning.at(self.delivery.joint.place) for warning in found)
+
+
+def _spelled(name: str, schema: pa.Schema) -> str:
+    """After Python, only the rows tell which columns there are."""
+    for known in (known for known in schema.names if fold(known) == fold(name)):
+        return str(known)
+    raise RunError(Code.UNKNOWN_COLUMN, f"The rows have no column '{name}'.", suggest(name, schema.names))

@@ -1,21 +1,19 @@
-"""Rows kept on disk for a second look, and the SQL that picks among them by their numbers."""
+"""Rows that are kept for a second look. Bookkeeping picks among them by their numbers, and sees only what it needs."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.engines.duckdb.engine import DuckDBEngine
-from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of
-
-ROW = "__row"
+from headrace.run.rows import ROW, ROWS, Batches, Rows
+from headrace.sql.selection import SELF
 
 
 @dataclass(frozen=True)
@@ -26,85 +24,55 @@ class Choice:
     only: pa.Array | None = None
     without: pa.Array | None = None
 
+    def __call__(self, batches: Batches) -> Batches:
+        passes = None if self.filter == TRUE else mask_of(self.filter)
+        for batch in batches:
+            if self.only is not None:
+                batch = batch.filter(_among(batch, self.only))
+            if self.without is not None and batch.num_rows:
+                batch = batch.filter(pc.invert(_among(batch, self.without)))
+            batch = batch.filter(passes(batch)) if passes else batch
+            if batch.num_rows:
+                yield batch
+
 
 EVERY_ROW = Choice()
 
 
 class Spool:
-    """Its file goes when `engine` is closed."""
+    """Lasts as long as `engine`, which does the bookkeeping."""
 
-    def __init__(self, engine: DuckDBEngine, schema: pa.Schema) -> None:
+    def __init__(self, rows: Rows, engine: DuckDBEngine, now: datetime) -> None:
+        """`rows` have been kept."""
+        self.schema = rows.schema.remove(len(rows.schema) - 1)
         self.engine = engine
-        self.schema = schema
-        self.rows = 0
-        self._path = str(engine.folder / engine.fresh_name())
+        self._rows = rows
+        self._now = now
 
-    def keeping(self, batches: Iterable[pa.RecordBatch]) -> Spool:
-        with self.writing() as keep:
-            for batch in batches:
-                keep.add(batch)
-        return self
+    @classmethod
+    def of(cls, rows: Rows, engine: DuckDBEngine, now: datetime) -> Spool:
+        return cls(rows.kept(engine.folder), engine, now)
 
-    @contextmanager
-    def writing(self) -> Iterator[_Writer]:
-        with _disk():
-            file = pa.OSFile(self._path, "wb")
-        with file:
-            yield _Writer(self, file)
+    def rows(self, choice: Choice = EVERY_ROW) -> Rows:
+        return self._rows.through(choice).through(_unnumbered, self.schema)
 
-    def batches(self, choice: Choice = EVERY_ROW) -> Iterator[pa.RecordBatch]:
-        for batch in self._numbered(choice):
-            yield batch.drop_columns(ROW)
-
-    def table(self, choice: Choice = EVERY_ROW, columns: Sequence[str] | None = None) -> str:
-        """The engine's name for the chosen rows, with their numbers. It can be scanned once."""
-        names = [*(self.schema.names if columns is None else dict.fromkeys(columns)), ROW]
-        schema = self.schema.append(pa.field(ROW, pa.int64()))
-        batches = (batch.select(names) for batch in self._numbered(choice))
-        return self.engine.stream_in(pa.schema(map(schema.field, names)), batches)
+    def select(self, outputs: str, choice: Choice = EVERY_ROW, where: str = "true") -> str:
+        """A table, to be scanned once, of the row numbers and `outputs`, which are SQL over the rows as `__self`."""
+        sql = f"SELECT {ROW}, {outputs} FROM {ROWS} AS {SELF} WHERE {where}"
+        selected = self._rows.through(choice).query(sql, self._now)
+        return self.engine.stream_in(selected.schema, selected.batches())
 
     def numbers(self, sql: str) -> pa.Array:
         """The sorted numbers of the rows that `sql` returns."""
         return self.engine.fetch(f"SELECT {ROW} FROM ({sql}) ORDER BY 1")[0].combine_chunks()
 
-    def _numbered(self, choice: Choice) -> Iterator[pa.RecordBatch]:
-        if not self.rows:
-            return
-        passes, end = None if choice.filter == TRUE else mask_of(choice.filter), 0
-        with _disk(), pa.OSFile(self._path) as file:
-            for batch in pa.ipc.open_stream(file):
-                start, end = end, end + batch.num_rows
-                batch = batch.append_column(ROW, pa.arange(start, end))
-                if choice.only is not None:
-                    batch = batch.filter(_among(batch, choice.only, start, end))
-                if choice.without is not None:
-                    batch = batch.filter(pc.invert(_among(batch, choice.without, start, end)))
-                batch = batch.filter(passes(batch)) if passes else batch
-                if batch.num_rows:
-                    yield batch
+
+def _unnumbered(batches: Batches) -> Batches:
+    return (batch.drop_columns(ROW) for batch in batches)
 
 
-class _Writer:
-    def __init__(self, spool: Spool, file: pa.NativeFile) -> None:
-        self._spool = spool
-        self._stream = pa.ipc.new_stream(file, spool.schema)
-
-    def add(self, batch: pa.RecordBatch) -> None:
-        if batch.num_rows:
-            with _disk():
-                self._stream.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=self._spool.schema))
-            self._spool.rows += batch.num_rows
-
-
-def _among(batch: pa.RecordBatch, numbers: pa.Array, start: int, end: int) -> pa.Array:
-    low, high = (bisect_left(numbers, bound, key=lambda number: number.as_py()) for bound in (start, end))
-    return pc.is_in(batch.column(ROW), numbers[low:high])
-
-
-@contextmanager
-def _disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        hint = "Make room in the folder that TMPDIR names, or name another."
-        raise RunError(Code.WRITE_FAILED, f"Rows could not be kept in a temporary file: {error}", hint) from error
+def _among(batch: pa.RecordBatch, numbers: pa.Array) -> pa.Array:
+    own = batch.column(ROW)
+    bounds = (own[0].as_py(), own[-1].as_py() + 1)
+    low, high = (bisect_left(numbers, bound, key=lambda number: number.as_py()) for bound in bounds)
+    return pc.is_in(own, numbers[low:high])

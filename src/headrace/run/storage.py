@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from headrace.connectors import connector_class
 from headrace.contract import Connector, Sink, Source, Write
@@ -11,7 +11,7 @@ from headrace.spec.documents import Entries
 from headrace.spec.model import Catalog, Engine, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.native import embeddable_filter, embeddable_query
 
-ENGINE_TYPES = ("duckdb",)
+ENGINE_TYPES = ("duckdb", "spark", "pyspark")
 
 
 @dataclass
@@ -91,7 +91,8 @@ def _source(joint: SourceJoint, connector: Connector) -> Source:
 def choose_engine(pipeline: Pipeline, wanted: str | None, problems: Diagnostics) -> Engine:
     """`wanted` is the name of an engine of the profile, or a type."""
     engines = [*pipeline.engines, *(Engine(kind, kind) for kind in ENGINE_TYPES)]
-    matches = [e for e in engines if wanted in (None, e.name)] or [e for e in engines if wanted == e.type]
+    own = (e for e in pipeline.engines if wanted in (None, e.name) or _kind(wanted) == _kind(e.type))
+    matches = sorted(own, key=lambda e: wanted not in (None, e.name)) or [e for e in engines if wanted == e.name]
     if not matches:
         hint = suggest(wanted or "", (engine.name for engine in engines))
         raise ProjectError(Code.UNKNOWN_NAME, f"There is no engine '{wanted}'.", hint)
@@ -101,8 +102,13 @@ def choose_engine(pipeline: Pipeline, wanted: str | None, problems: Diagnostics)
         problems.error(Code.UNSUPPORTED, message, suggest(engine.type, ENGINE_TYPES), engine.place)
     for key in engine.options.keys() - {"memory_limit"} if engine.type == "duckdb" else ():
         problems.error(Code.UNKNOWN_KEY, f"'{key}' is not a key of a duckdb engine.", "Remove it.", engine.place)
+    engine = replace(engine, type=_kind(engine.type) or "")
     for joint in pipeline.joints.values():
-        if joint.engine not in (None, engine.name, engine.type):
+        if joint.engine not in (None, engine.name) and _kind(joint.engine) != engine.type:
             message = f"'{joint.name}' asks for the engine '{joint.engine}', but the run's engine is '{engine.name}'."
             problems.error(Code.BAD_SETTING, message, "Remove 'engine', or run with --engine.", joint.where("engine"))
     return engine
+
+
+def _kind(name: str | None) -> str | None:
+    return "spark" if name == "pyspark" else name

@@ -9,7 +9,7 @@ from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, Diagnostic, located
 from headrace.plan.demand import Demand
 from headrace.plan.openness import Openness, openness
-from headrace.run.execution import Execution
+from headrace.run.local import LocalExecution
 from headrace.run.planning import independent_groups, make_plan
 from headrace.run.results import Comparison, ScanReport, Verification
 from headrace.run.session import Session
@@ -30,11 +30,11 @@ def verify(session: Session, names: Sequence[str]) -> Verification:
             tables: dict[str, list[str]] = {name: [] for name in group}
             for pushdown, reports in zip((True, False), scans, strict=True):
                 plan = make_plan(session, compiled, dict.fromkeys(group, Demand()), pushdown)
-                with Execution(session, plan) as execution:
+                with LocalExecution(session, plan) as execution:
                     for name in group:
                         with located(compiled.joints[name].joint.place):
-                            rows = execution.stream(name)
-                            tables[name].append(judge.store(f"FROM {judge.stream_in(rows.schema, iter(rows))}"))
+                            rows = execution.rows(name)
+                            tables[name].append(judge.store(f"FROM {judge.stream_in(rows.schema, rows.batches())}"))
                     reports += execution.scans()
             for name, (pushed, whole) in tables.items():
                 comparisons.append(compare(judge, name, pushed, whole, openness(compiled, name)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from headrace.contract import TableRef, Write
 from headrace.errors import NOWHERE, Diagnostic, Place
@@ -105,7 +106,31 @@ class SinkJoint(SqlJoint):
     per_batch: bool = False
 
 
-Joint = SourceJoint | SqlJoint
+@dataclass(frozen=True, kw_only=True)
+class CheckJoint(SqlJoint):
+    """Its query returns the rows of `subject` that fail, or some figure that shows the failure."""
+
+    subject: str
+    kind: str
+    title: str
+    severity: Literal["error", "warning"]
+    types: Mapping[str, str | None]
+    """Of a `schema` check: the columns that must be there, with their types where stated."""
+
+    @property
+    def shows_input(self) -> bool:
+        return self.kind in ("not_null", "accepted_values", "expression", "relationship")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonJoint(BaseJoint):
+    function: str
+    folder: str = "."
+    """Where its module is looked for, from the project's folder."""
+    upstream: tuple[str, ...]
+
+
+Joint = SourceJoint | SqlJoint | PythonJoint
 
 
 @dataclass(frozen=True)
@@ -124,3 +149,8 @@ class Pipeline:
     """Whether a source waits for another flow's sink that writes its table. Otherwise it reads the table first."""
     invocation: str = ""
     """The flags that select this project, for a hint that prints a command."""
+
+    @property
+    def names(self) -> list[str]:
+        """The joints that the user named. The others are checks, and the steps of dataflows."""
+        return [name for name, joint in self.joints.items() if joint.part_of is None]

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 
 from headrace.sql.expression import call_name
 from headrace.sql.quoting import fold
+from headrace.sql.selection import SELF
 from headrace.sql.syntax import Syntax, Unparsable
 
 
@@ -23,6 +24,16 @@ def table_names(syntax: Syntax, known: Iterable[str]) -> dict[str, int]:
         if isinstance(table.this, exp.Identifier) and not _is_cte(table):
             found.setdefault(".".join(part.name for part in table.parts), table.this.meta.get("line", 1) - 1)
     return found
+
+
+def with_self_as(syntax: Syntax, table: str) -> str:
+    """The query, with `table` wherever it says `__self`."""
+    parts, position = [], 0
+    for token in syntax.tokens:
+        if token.token_type != TokenType.STRING and fold(token.text) == SELF:
+            parts += [syntax.sql[position : token.start], table]
+            position = token.end + 1
+    return "".join([*parts, syntax.sql[position:]])
 
 
 def _builds_queries(tree: exp.Expr) -> bool:

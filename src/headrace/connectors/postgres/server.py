@@ -37,6 +37,8 @@ class PostgresOptions(Options, frozen=True, kw_only=True):
     schema: str | None = None
     sslmode: Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] | None = None
     connect_timeout: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    connections: Annotated[int, msgspec.Meta(ge=1, le=256)] | None = None
+    split_rows: Annotated[int, msgspec.Meta(ge=1)] = 250_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Server:
 
     parameters: Mapping[str, str] = field(repr=False)
     namespace: str | None
+    connections: int | None
+    split_rows: int
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> "Server":
@@ -57,7 +61,7 @@ class Server:
         if not parameters.keys() & {"host", "hostaddr", "dbname", "service"}:
             message = "A postgres catalog does not say which database it is."
             raise ProjectError(Code.BAD_SETTING, message, "Set 'url', or 'host' and 'database'.")
-        return cls(parameters, options.schema)
+        return cls(parameters, options.schema, options.connections, options.split_rows)
 
     def __str__(self) -> str:
         get = self.parameters.get

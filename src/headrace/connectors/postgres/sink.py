@@ -7,21 +7,49 @@ from dataclasses import replace
 import psycopg
 import pyarrow as pa
 
+from headrace.connectors.postgres.parts import claim, drop_abandoned, part_name
 from headrace.connectors.postgres.server import Connection, Server, explain
 from headrace.connectors.postgres.staging import TEMPORARY, Staged, slots_for, stage
 from headrace.connectors.postgres.target import PostgresTarget
 from headrace.connectors.postgres.types import PostgresColumn
 from headrace.connectors.shared.database.names import TableName, location
 from headrace.connectors.shared.database.sink import DatabaseSink, write_failed
-from headrace.contract import Mode, Write
+from headrace.connectors.shared.database.target import scratch_name
+from headrace.contract import Mode, NewCheckpoint, Write
 from headrace.errors import Code, RunError
 
 
 class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
+    stages_anywhere = True
+
     def __init__(self, server: Server, name: TableName, write: Write) -> None:
         super().__init__(location(str(server), name, "public"), name, write)
         self._server = server
         self._connection: Connection | None = None
+        self._load: str | None = None
+        self._is_copy = False
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy commits its rows to a table of their own, which lasts as long as this sink's transaction does."""
+        if self._load is None:
+            with self._errors():
+                with closing(self._server.connect()) as connection:
+                    drop_abandoned(connection)
+                self._load = claim(self._transaction())
+        return vars(self) | {"_connection": None, "staged": [], "_is_copy": True}
+
+    def stage(self, batches: pa.RecordBatchReader) -> object:
+        if not self._is_copy:
+            return super().stage(batches)
+        with self, self._errors():
+            rows = self.hold(batches, for_table=True)
+            self._transaction().execute("COMMIT")
+        return rows
+
+    def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
+        if parts := [token for token in tokens if isinstance(token, Staged)]:
+            self.staged, tokens = parts, range(len(parts))
+        return super().commit(tokens, checkpoint)
 
     @contextmanager
     def looking(self) -> Iterator[PostgresTarget]:
@@ -54,7 +82,10 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
             slots = slots_for(connection, batches.schema, [] if replacing else existing or [])
             shape = [(slot.field.name, slot.field.type) for slot in slots]
             becomes_table = existing is None or (replacing and shape != [(c.name, c.type) for c in existing])
-            return stage(connection, target.namespace if becomes_table else TEMPORARY, slots, batches)
+            if self._is_copy:
+                name = part_name(self._load or "")
+                return stage(connection, target.namespace, name, slots, batches, is_logged=becomes_table)
+            return stage(connection, target.namespace if becomes_table else TEMPORARY, scratch_name(), slots, batches)
 
     def combine(self, parts: Sequence[Staged]) -> Staged:
         for part in parts[1:]:
@@ -70,6 +101,10 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
         if self._connection:
             self._connection.close()
             self._connection = None
+            if self._load and not self._is_copy:
+                # What is left here, the next load from several processes drops.
+                with suppress(RunError, psycopg.Error), closing(self._server.connect()) as connection:
+                    drop_abandoned(connection, self._load)
 
     def _transaction(self) -> Connection:
         if self._connection is None:

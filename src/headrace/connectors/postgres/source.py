@@ -1,6 +1,6 @@
 """Reads from PostgreSQL."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
 import psycopg
@@ -12,6 +12,7 @@ from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import LEAD, decode
 from headrace.connectors.postgres.dialect import PostgresDialect
 from headrace.connectors.postgres.server import Connection, Server, explain
+from headrace.connectors.postgres.splits import MOST_CONNECTIONS, Split, page_ranges
 from headrace.connectors.postgres.types import Attribute, PostgresColumn, column_of
 from headrace.connectors.shared.database.names import Query, TableName, location, no_table
 from headrace.connectors.shared.database.overrides import by_column
@@ -19,7 +20,7 @@ from headrace.connectors.shared.database.select import Statement
 from headrace.connectors.shared.database.source import BATCH_ROWS, Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.contract import ScanPlan, Snapshot
 from headrace.errors import Code, RunError, warning
-from headrace.sql.quoting import quote_name
+from headrace.sql.quoting import quote_name, quote_text
 
 _HORIZON = """
 SELECT least(
@@ -87,12 +88,15 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
 
 class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
     source: PostgresSource
+    reads_side_by_side = True
 
     def __init__(self, source: PostgresSource) -> None:
         super().__init__(source)
         self.meter.bytes_read = 0
         self._connection = source.server.connect()
         self._copy: CopyOut | None = None
+        self._table: catalog.Table | None = None
+        self._shared: str | None = None
 
     def begin(self, track_commits: bool) -> None:
         connection = self._connection
@@ -104,9 +108,38 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             # To a snapshot from before a TRUNCATE or a rewrite, the table looks empty. So lock it first.
             connection.execute(f"LOCK TABLE {found.sql} IN ACCESS SHARE MODE".encode())
             found = self.source.find(connection)
+        self._table = found if isinstance(found, catalog.Table) else None
         ((self.clock,),) = connection.execute("SELECT now()")
         self.source.check_unchanged({column.name: column.declared for column in _attributes(connection, found)})
         connection.execute("SAVEPOINT reading")
+
+    def splits(self, plan: ScanPlan) -> Sequence[object]:
+        """Ranges of a table's pages, all read in this snapshot, which has to stay open for that."""
+        server = self.source.server
+        if self.readers == 1 and (server.connections or 1) == 1:
+            return [plan.request]
+        assert self.clock is not None
+        with self.source.errors():
+            self._idle()
+            if self._shared is None:
+                self._connection.execute("RELEASE reading")
+                ((self._shared,),) = self._connection.execute("SELECT pg_export_snapshot()")
+                self._connection.execute("SAVEPOINT reading")
+            sql = self.source.select(plan.request).rows()
+            most = server.connections or min(self.readers, MOST_CONNECTIONS)
+            ranges = page_ranges(self._connection, self._table, plan.request, sql, most, server.split_rows)
+        return [Split.of(plan.request, str(self._shared), self.clock, pages) for pages in ranges]
+
+    def read(self, split: object) -> Iterator[pa.RecordBatch]:
+        if isinstance(split, Split) and split.snapshot != self._shared:
+            with self.source.errors():
+                self._idle()
+                self._connection.execute(
+                    "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "
+                    f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading".encode()
+                )
+            self._shared = split.snapshot
+        return super().read(split.request if isinstance(split, Split) else split)
 
     def fetch(self, statement: Statement) -> Batches:
         try:
@@ -135,11 +168,14 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             self._connection.rollback()
         self._connection.close()
 
-    def _start(self, sql: str) -> CopyOut:
+    def _idle(self) -> None:
         self.interrupt()
         if self._connection.info.transaction_status == pq.TransactionStatus.INERROR:
             # A read that failed or was closed early. The savepoint keeps the snapshot for the next one.
             self._connection.execute("ROLLBACK TO reading")
+
+    def _start(self, sql: str) -> CopyOut:
+        self._idle()
         self._copy = CopyOut(self._connection, sql)
         if self.cancelled.is_set():
             self._copy.stop()

@@ -13,7 +13,6 @@ from headrace.connectors.postgres.types import STORAGE, TEXTS, PostgresColumn, c
 from headrace.connectors.shared.database.columns import is_exact_number
 from headrace.connectors.shared.database.names import pick, qualified
 from headrace.connectors.shared.database.sink import cannot_hold, plain_type
-from headrace.connectors.shared.database.target import scratch_name
 from headrace.connectors.shared.lossless import cast_exactly
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
@@ -27,7 +26,7 @@ _LONGEST_NAME = 63
 
 @dataclass(frozen=True)
 class Staged:
-    """A table that no other session sees, since its transaction is still open."""
+    """A table that holds rows until the commit."""
 
     namespace: str
     name: str
@@ -58,11 +57,18 @@ def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[Post
     return slots
 
 
-def stage(connection: Connection, namespace: str, slots: Sequence[Slot], batches: pa.RecordBatchReader) -> Staged:
-    name = scratch_name()
+def stage(
+    connection: Connection,
+    namespace: str,
+    name: str,
+    slots: Sequence[Slot],
+    batches: pa.RecordBatchReader,
+    *,
+    is_logged: bool = True,
+) -> Staged:
     table = qualified(namespace, name)
     columns = ", ".join(f"{quote_name(checked_name(slot.field.name))} {slot.declared}" for slot in slots)
-    connection.execute(f"CREATE TABLE {table} ({columns})".encode())
+    connection.execute(f"CREATE {'' if is_logged else 'UNLOGGED '}TABLE {table} ({columns})".encode())
     count = copy_in(connection, table, _chunks(batches, slots))
     ((oid,),) = connection.execute("SELECT %s::regclass::oid", [table])
     return Staged(namespace, name, tuple(map(column_of, catalog.table_attributes(connection, oid))), count)

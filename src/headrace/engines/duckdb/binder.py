@@ -33,6 +33,10 @@ class DuckDBBinder:
         )
         return self._connection.sql(f"SELECT {', '.join(outputs)}").to_arrow_table().schema
 
+    def type_name(self, spelling: str) -> str:
+        with _translated(""):
+            return str(self._connection.sqltype(spelling))
+
     def define(self, name: str, columns: Sequence[Column]) -> None:
         outputs = ", ".join(f"{typed_null(column.type)} AS {quote_name(column.name)}" for column in columns)
         self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS SELECT {outputs} WHERE false")

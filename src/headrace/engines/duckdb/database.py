@@ -1,4 +1,4 @@
-"""A command's view of an in-memory DuckDB database. Its binder and its engines are connections with their own tables."""
+"""A command's view of an in-memory DuckDB database. Its binder and each engine is a connection with its own tables."""
 
 import os
 import re

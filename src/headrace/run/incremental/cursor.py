@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import pyarrow as pa
@@ -15,9 +15,10 @@ from headrace.errors import Code, Diagnostic, ProjectError, RunError, warning
 from headrace.filters import Filter, any_of
 from headrace.plan.deliveries import Delivery, Increment
 from headrace.plan.windows import within
+from headrace.run.incremental.sighting import Sighting
 from headrace.sql.clocks import uses_clock
 from headrace.state import history
-from headrace.state.checkpoint import Marks, Pass, Region, Track
+from headrace.state.checkpoint import Pass, Region, Track
 from headrace.state.marks import Mark
 
 
@@ -28,17 +29,6 @@ class Replay:
     start: str | None = None
     end: str | None = None
     missing: bool = False
-
-
-@dataclass
-class Sighting:
-    """What a read found out besides its rows."""
-
-    marks: Marks = field(default_factory=dict)
-    rows: int = 0
-    unmarked: int = 0
-    clock: datetime | None = None
-    horizon: datetime | None = None
 
 
 class Cursor:

@@ -5,28 +5,26 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from typing import Any, cast
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from headrace.contract import Mode, Pushdown, ScanPlan, Snapshot, SortKey, Window
-from headrace.engines.duckdb.engine import DuckDBEngine
-from headrace.errors import Code, HeadraceError, RunError
+from headrace.errors import HeadraceError
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.filters.evaluate import mask_of
-from headrace.plan.scans import Scan, ScanPlanner, Terms
-from headrace.plan.source_sql import passing_sql
+from headrace.plan.scans import Terms
 from headrace.plan.windows import beyond, from_floors_on, unmarked, window_of
-from headrace.run.execution import Rows, base_sql
-from headrace.run.feed import Feed, scan_schema
-from headrace.run.incremental.cursor import Cursor, Sighting
+from headrace.run.execution import Execution
+from headrace.run.incremental.cursor import Cursor
 from headrace.run.incremental.partitions import Touched
 from headrace.run.incremental.share import Share
-from headrace.run.spool import ROW, Choice, Spool
+from headrace.run.incremental.sieve import Sieve
+from headrace.run.incremental.sighting import Sighting, marks_in
+from headrace.run.rows import Batches, Keeper, LocalRows, Rows
+from headrace.run.spool import Choice, Spool
 from headrace.sql.quoting import quote_name
 from headrace.state.checkpoint import Marks
-from headrace.state.history import highest
 from headrace.state.marks import Mark
 
 
@@ -41,43 +39,21 @@ def may_hold_filters(cursors: Sequence[Cursor]) -> bool:
     return not any(cursor.limit or cursor.delivery.write.mode == Mode.DELETE_INSERT for cursor in cursors)
 
 
-def observe(seen: Sighting, batch: pa.RecordBatch, columns: Sequence[str]) -> None:
-    seen.rows += batch.num_rows
-    seen.marks = highest([seen.marks, marks_in(batch, columns)])
-    if all(batch.column(name).null_count for name in columns):
-        seen.unmarked += mask_of(unmarked(batch.select(columns).schema))(batch).true_count
-
-
-def marks_in(batch: pa.RecordBatch, columns: Sequence[str]) -> Marks:
-    marks: Marks = {}
-    for name in columns:
-        values = batch.column(name)
-        try:
-            if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
-                raise ValueError("it is NaN")
-            marks |= {name: Mark.of(top)} if (top := pc.max(values)).is_valid else {}
-        except ValueError as error:
-            message = f"The greatest value of '{name}' cannot be a mark: {error}."
-            raise RunError(Code.BAD_WATERMARK, message, "Leave such rows out with the source's filter.") from error
-    return marks
-
-
 class Intake:
-    def __init__(
-        self, feed: Feed, planner: ScanPlanner, shares: Sequence[Share], is_shared: bool, engine: DuckDBEngine
-    ) -> None:
-        self._feed = feed
-        self._planner = planner
+    def __init__(self, execution: Execution, name: str, shares: Sequence[Share], is_shared: bool) -> None:
+        self._execution = execution
+        self._feed = execution.feed(name)
+        self._planner = execution.plan.planners[name]
         self._shares = shares
         self._cursors = [share.cursor for share in shares]
         self._is_shared = is_shared
-        self._engine = engine
+        self._engine, self._now = execution.session.scratch(), execution.session.now
         self._rows: dict[Share | None, Rows] = {}
         self._failure: HeadraceError | None = None
         self._reading: Iterator[pa.RecordBatch] | None = None
         [first, *others] = shares
         is_partitioned = first.cursor.delivery.write.mode == Mode.DELETE_INSERT
-        self._streams = not (others or is_shared or is_partitioned) and first.takes_every_row
+        self._streams = execution.is_local and not (others or is_shared or is_partitioned) and first.takes_every_row
 
     def rows(self, share: Share | None) -> Rows:
         """The rows for one sink; for None, all of them. A stream must be followed by `finish`."""
@@ -124,48 +100,47 @@ class Intake:
                 always=self._always(snapshot),
                 probes=tuple(probe for share in self._shares if share.history for probe in share.history.probes),
             )
-            scan = replace(self._planner, terms=terms).plan()
-            spool = Spool(self._engine, scan_schema(self._planner.schema, scan.plan))
+            rows = self._passing(snapshot, terms)
             if self._streams:
-                self._rows[self._shares[0]] = Rows(spool.schema, self._stream)
+                self._rows[self._shares[0]] = LocalRows(rows.schema, self._stream)
+                yield None
+                yield from self._streamed(rows, self._shares[0], sightings[0])
+                return
             yield None
-            with spool.writing() as keep, closing(self._passing(snapshot, scan)) as batches:
-                for batch in batches:
-                    for cursor, seen in zip(self._cursors, sightings, strict=True):
-                        observe(seen, batch, cursor.increment.columns)
-                    keep.add(_to_record(self._cursors[0], sightings[0], batch) if self._streams else batch)
-                    yield batch
+            spool = Spool.of(rows, self._engine, self._now)
             for share, seen in zip(self._shares, sightings, strict=True):
                 if share.cursor.limit:
                     share.cursor.cutoff = _cutoff(share.cursor, spool)
-                rows = Rows(spool.schema, partial(spool.batches, choice := share.settle(spool, seen)))
-                if share.cursor.delivery.write.mode == Mode.DELETE_INSERT:
-                    rows = self._partitions(snapshot, share, spool, choice)
-                self._rows[share] = rows
-            self._rows[None] = Rows(spool.schema, spool.batches)
+                choice = share.settle(spool, seen.observe_all(spool.rows(), share.cursor.increment.columns))
+                is_partitioned = share.cursor.delivery.write.mode == Mode.DELETE_INSERT
+                self._rows[share] = (
+                    self._partitions(snapshot, share, spool, choice) if is_partitioned else spool.rows(choice)
+                )
+            self._rows[None] = spool.rows()
+
+    def _streamed(self, rows: Rows, share: Share, seen: Sighting) -> Batches:
+        """Keeps only what the ledger may need: the floors rise as the read goes on, so a row below them never will."""
+        cursor = share.cursor
+        with (
+            Keeper(self._engine.folder, rows.schema) as keeper,
+            closing(cast("Generator[Any, None, None]", rows.batches())) as batches,
+        ):
+            for batch in batches:
+                seen.observe(batch, cursor.increment.columns)
+                if cursor.appends:
+                    keeper.add(batch.filter(mask_of(cursor.recorded(cursor.advanced(seen)))(batch)))
+                yield batch
+        share.settle(Spool(keeper.rows, self._engine, self._now), seen)
 
     def _stream(self) -> Iterator[pa.RecordBatch]:
         """Closing this leaves the read open, for `finish`."""
         for batch in self._reading or ():  # noqa: UP028
             yield batch
 
-    def _passing(self, snapshot: Snapshot, scan: Scan) -> Generator[pa.RecordBatch, None, None]:
-        """The rows in the window that pass the source's own filter."""
-        window, source = scan.plan.request.window, self._planner.source
-        in_window = mask_of(window.filter) if window else None
-        schema = scan_schema(self._planner.schema, scan.plan)
-        with closing(self._feed.read(snapshot, scan.plan)) as batches:
-            for batch in batches:
-                batch = pa.RecordBatch.from_arrays(batch.columns, schema=schema)
-                if in_window and (mask := in_window(batch)).true_count < batch.num_rows:
-                    batch = batch.filter(mask)
-                if scan.local and batch.num_rows:
-                    with self._engine.lending(batch.append_column(ROW, pa.arange(0, batch.num_rows))) as table:
-                        rows = f"({base_sql(source, schema.names, table, ROW)})"
-                        passed = self._engine.fetch(passing_sql(source, rows, scan.local, ROW) + " ORDER BY 1")
-                    batch = batch.take(passed[0].combine_chunks())
-                if batch.num_rows:
-                    yield batch
+    def _passing(self, snapshot: Snapshot, terms: Terms) -> Rows:
+        scan = replace(self._planner, terms=terms).plan()
+        rows = self._execution.scanned(self._feed, snapshot, scan.plan)
+        return rows.through(Sieve.of(self._planner.source, scan, rows.schema, self._now))
 
     def _greatest(self, snapshot: Snapshot, cursor: Cursor, window: Window | None, limit: int | None) -> Marks | None:
         """The greatest watermarks among rows that pass the source's filter, if the storage can find them itself."""
@@ -200,34 +175,22 @@ class Intake:
 
     def _partitions(self, snapshot: Snapshot, share: Share, spool: Spool, choice: Choice) -> Rows:
         if share.cursor.rows(share.cursor.region) == TRUE and choice.only is None:
-            return Rows(spool.schema, spool.batches)
+            return spool.rows()
         touched = Touched(share.cursor.increment.keys or (), spool, choice)
         if not touched.count:
-            return Rows(spool.schema, lambda: iter(()))
+            return spool.rows(choice)
         terms = Terms(columns=frozenset(share.columns), always=FALSE, narrowing=touched.filter(self._planner))
-        scan = replace(self._planner, terms=terms).plan()
-        again = Spool(self._engine, scan_schema(self._planner.schema, scan.plan))
-        with closing(self._passing(snapshot, scan)) as batches:
-            again.keeping(batches)
-        return Rows(again.schema, partial(again.batches, touched.among(again)))
+        again = Spool.of(self._passing(snapshot, terms), self._engine, self._now)
+        return again.rows(touched.among(again))
 
 
 def _sent(plan: ScanPlan) -> int:
     return sum(verdict.pushdown != Pushdown.RESIDUAL for verdict in plan.verdicts)
 
 
-def _to_record(cursor: Cursor, seen: Sighting, batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The floors only rise as the read goes on, so a row that is below them now will need no entry."""
-    if not cursor.appends:
-        return batch[:0]
-    return batch.filter(mask_of(cursor.recorded(cursor.advanced(seen)))(batch))
-
-
 def _cutoff(cursor: Cursor, spool: Spool) -> Mark | None:
     [column] = cursor.increment.columns
-    new = spool.table(
-        Choice(all_of([beyond(cursor.track.marks, cursor.columns), cursor.rows(cursor.region)])), [column]
-    )
-    oldest = f"SELECT {ROW}, {quote_name(column)} AS mark FROM {new} ORDER BY mark LIMIT {cursor.limit}"
-    last = spool.numbers(f"FROM ({oldest}) ORDER BY mark DESC LIMIT 1")
-    return next((marks_in(batch, [column])[column] for batch in spool.batches(Choice(only=last))), None)
+    new = Choice(all_of([beyond(cursor.track.marks, cursor.columns), cursor.rows(cursor.region)]))
+    oldest = f"FROM {spool.select(f'{quote_name(column)} AS mark', new)} ORDER BY mark LIMIT {cursor.limit}"
+    last = Choice(only=spool.numbers(f"FROM ({oldest}) ORDER BY mark DESC LIMIT 1"))
+    return Sighting().observe_all(spool.rows(last), [column]).marks.get(column)

@@ -11,7 +11,8 @@ from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, RunError
 from headrace.filters import Filter
 from headrace.filters.duckdb_sql import to_sql
-from headrace.run.spool import ROW, Choice, Spool
+from headrace.run.rows import ROW
+from headrace.run.spool import Choice, Spool
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 from headrace.state.checkpoint import Track
 from headrace.state.marks import kind_of
@@ -67,10 +68,8 @@ class Ledger:
         }
         outputs = "".join(f"{sql} AS __print{number}, " for number, sql in prints.items())
         self._basis = basis
-        self._seen = self._engine.store(
-            f"SELECT {ROW}, {outputs}{_array(list(self._marks))} AS __marks, {quote_names(self._marks.names)} "
-            f"FROM {spool.table(Choice(rows))}"
-        )
+        outputs += f"{_array(list(self._marks))} AS __marks, {quote_names(self._marks.names)}"
+        self._seen = self._engine.store(f"FROM {spool.select(outputs, Choice(rows))}")
         for number in sorted(others, key=lambda number: (number not in prints, number != basis)):
             ours, theirs = (f"__print{number}", "__fingerprint") if number in prints else ("__marks", "__marks")
             unpaired = f"{self._seen} ANTI JOIN {self._pairs} USING ({ROW})"

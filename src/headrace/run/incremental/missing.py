@@ -10,6 +10,9 @@ from headrace.run.incremental.cursor import Cursor
 from headrace.sql.clocks import pinned
 from headrace.state.history import overlap_of
 
+WAS_DELIVERED = "__settled OR list_has_any(__accepting, string_split(__status, ',')) IS TRUE"
+"""A disputed row was delivered if a pass that saw it, by the ledger, accepts it."""
+
 
 class History:
     def __init__(self, cursor: Cursor) -> None:
@@ -27,17 +30,18 @@ class History:
         """Old native filters, for the database to evaluate."""
         self.columns = {column for filters in self._filters.values() for column in filters.columns}
 
-    def was_delivered(self) -> str:
-        """SQL over the source's rows as `__self`, their probes, and `__status` from the ledger. Never NULL."""
+    def outputs(self) -> str:
+        """What WAS_DELIVERED needs to know of a row, as SQL over the source's table and its probes."""
         cursor = self._cursor
-        by_ledger, by_runs, by_replays = ["false"], ["WHEN false THEN false"], []
+        by_ledger, by_runs, by_replays = ["''"], ["WHEN false THEN false"], []
         for number, old in self._passes.items():
             filters = self._filters[number]
             own = [_as_it_was(sql, "duckdb", old.clock) for sql in filters.source]
             probe = [self._probes[number]] if number in self._probes else []
             was_read = in_turn([to_sql(cursor.rows(old.region)), *probe, *own])
             was_kept = in_turn(_as_it_was(sql, "duckdb", old.clock) for sql in filters.downstream)
-            by_ledger.append(in_turn([f"'{number}' IN string_split(__status, ',')", was_kept]))
+            # A row on which a filter fails was not seen by its pass, which would have failed too.
+            by_ledger.append(f"CASE WHEN TRY({was_kept}) THEN '{number}' ELSE '' END")
             if old.is_replay:
                 by_replays.append(in_turn([was_read, was_kept]))
             else:
@@ -45,7 +49,10 @@ class History:
                 by_runs.append(f"WHEN {was_read} THEN {was_kept}")
         disputed = to_sql(cursor.rows(overlap_of(cursor.track), *cursor.track.disputed))
         settled = " OR ".join([f"CASE {' '.join(by_runs)} ELSE false END", *by_replays])
-        return f"CASE WHEN {disputed} THEN {' OR '.join(by_ledger)} ELSE {settled} END"
+        return (
+            f"CASE WHEN {disputed} THEN [{', '.join(by_ledger)}] END AS __accepting, "
+            f"CASE WHEN {disputed} THEN false ELSE {settled} END AS __settled"
+        )
 
 
 def _as_it_was(sql: str, dialect: str, clock: str | None) -> str:

@@ -28,14 +28,21 @@ class Position:
 
 
 def positions(session: Session, compiled: Compiled, delivery: Delivery, books: Books | None) -> list[Position]:
+    """Leaves out an increment on columns that only the rows can tell."""
     found = []
-    for increment in delivery.increments:
+    for increment in (increment for increment in delivery.increments if increment.basis):
         if increment.source:
             schema = compiled.schemas[increment.source.joint.name]
         else:
             schema = session.binder.schema(compiled.joints[delivery.joint.name].columns or ())
-        columns = pa.schema(pa.field(name, schema.field(name).type) for name in increment.columns)
-        wanted = new_track(delivery, increment, columns)
-        stored = stored_track(books, wanted, increment, session.labels) if books else None
-        found.append(Position(increment, columns, stored, wanted))
+        found.append(position(session, delivery, increment, schema, books))
     return found
+
+
+def position(
+    session: Session, delivery: Delivery, increment: Increment, schema: pa.Schema, books: Books | None
+) -> Position:
+    columns = pa.schema(pa.field(name, schema.field(name).type) for name in increment.columns)
+    wanted = new_track(delivery, increment, columns)
+    stored = stored_track(books, wanted, increment, session.labels) if books else None
+    return Position(increment, columns, stored, wanted)

@@ -8,11 +8,11 @@ from headrace.filters import Filter
 from headrace.plan.binding import bind
 from headrace.plan.deliveries import Key
 from headrace.plan.scans import ScanPlanner
-from headrace.run.spool import ROW, Choice, Spool
+from headrace.run.rows import ROW
+from headrace.run.spool import Choice, Spool
 from headrace.sql.logic import all_of, any_of
 from headrace.sql.predicates import Predicate, Test
 from headrace.sql.quoting import quote_text
-from headrace.sql.selection import SELF
 from headrace.sql.slots import Subject
 
 _LONGEST_LIST = 10_000
@@ -26,7 +26,9 @@ class Touched:
         self._engine = spool.engine
         # A row on which a key's expression fails is either dropped before it, or fails the run there.
         self._outputs = ", ".join(f"TRY({key.sql}) AS __key{number}" for number, key in enumerate(keys))
-        self._table = self._engine.store(f"SELECT DISTINCT {self._outputs} FROM {spool.table(choice)} AS {SELF}")
+        self._table = self._engine.store(
+            f"SELECT DISTINCT * EXCLUDE ({ROW}) FROM {spool.select(self._outputs, choice)}"
+        )
         [(self.count,)] = self._engine.execute(f"SELECT count(*) FROM {self._table}")
 
     def filter(self, planner: ScanPlanner) -> Filter:
@@ -53,5 +55,6 @@ class Touched:
 
     def among(self, spool: Spool) -> Choice:
         same = " AND ".join(f"r.__key{n} IS NOT DISTINCT FROM t.__key{n}" for n in range(len(self._keys)))
-        rows = f"SELECT {ROW}, {self._outputs} FROM {spool.table()} AS {SELF}"
-        return Choice(only=spool.numbers(f"FROM ({rows}) AS r SEMI JOIN {self._table} AS t ON {same}"))
+        return Choice(
+            only=spool.numbers(f"FROM {spool.select(self._outputs)} AS r SEMI JOIN {self._table} AS t ON {same}")
+        )

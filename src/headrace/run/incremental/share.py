@@ -11,12 +11,14 @@ from msgspec import structs
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.filters import all_of, any_of
 from headrace.run.incremental.books import Books, Change
-from headrace.run.incremental.cursor import Cursor, Sighting
+from headrace.run.incremental.cursor import Cursor
 from headrace.run.incremental.ledger import Ledger
-from headrace.run.incremental.missing import History, in_turn
+from headrace.run.incremental.missing import WAS_DELIVERED, History, in_turn
+from headrace.run.incremental.sighting import Sighting
 from headrace.run.keys import latest
-from headrace.run.spool import ROW, Choice, Spool
-from headrace.sql.selection import SELF
+from headrace.run.rows import ROW
+from headrace.run.spool import Choice, Spool
+from headrace.sql.quoting import quote_names
 from headrace.state.checkpoint import Track
 from headrace.state.history import overlap_of
 
@@ -73,18 +75,19 @@ class Share:
         if self._picks_latest:
             choice = replace(choice, only=spool.numbers(self._latest(spool)))
         if self.history:
-            known = self.ledger.known if self.ledger else f"SELECT 0 AS {ROW}, '' AS __status WHERE false"
-            table = f"{spool.table(choice)} AS {SELF} LEFT JOIN ({known}) USING ({ROW})"
-            return Choice(only=spool.numbers(f"SELECT {ROW} FROM {table} WHERE NOT ({self.history.was_delivered()})"))
+            known = self.ledger.known if self.ledger else f"SELECT 0 AS {ROW}, NULL::VARCHAR AS __status WHERE false"
+            judged = f"{spool.select(self.history.outputs(), choice)} LEFT JOIN ({known}) USING ({ROW})"
+            return Choice(only=spool.numbers(f"SELECT {ROW} FROM {judged} WHERE NOT ({WAS_DELIVERED})"))
         if self.ledger and self.bases and not cursor.replay:
             return replace(choice, without=spool.numbers(self.ledger.known))
         return choice
 
     def _latest(self, spool: Spool) -> str:
         cursor, increment = self.cursor, self.cursor.increment
-        table = spool.table(Choice(cursor.rows(cursor.reach)))
-        kept = f"{table} AS {SELF} WHERE {in_turn(increment.filters.downstream)}"
-        return latest(kept, ", ".join(key.sql for key in increment.keys or ()), increment.columns)
+        keys = {f"__key{number}": key.sql for number, key in enumerate(increment.keys or ())}
+        outputs = ", ".join([*(f"{sql} AS {name}" for name, sql in keys.items()), quote_names(increment.columns)])
+        kept = spool.select(outputs, Choice(cursor.rows(cursor.reach)), in_turn(increment.filters.downstream))
+        return latest(kept, ", ".join(keys), increment.columns)
 
     @property
     def change(self) -> Change | None:

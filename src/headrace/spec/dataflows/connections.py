@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -117,17 +118,18 @@ def read_connection(entries: Entries, root: Path) -> Connection:
     if kind is None or chosen not in formats:
         message = f"A {kind or ''} connection has no format '{chosen}'.".replace("  ", " ")
         raise ProjectError(Code.BAD_SETTING, message, suggest(chosen, formats), entries.where("format"))
-    configure = configuration(entries)
+    configure = configuration(entries, [key for fields in (keys.secrets_ref or {}).values() for key in fields])
     unset = Diagnostics()
     for scope, fields in (keys.secrets_ref or {}).items():
         _resolve(configure, scope, fields, entries, unset)
     return Connection(keys.name, kind, chosen, configure, tuple(unset), root)
 
 
-def configuration(owner: Entries) -> Entries:
+def configuration(owner: Entries, variables: Collection[str] = ()) -> Entries:
+    """`variables` are the keys that hold the name of a secret, and not the secret."""
     configure = as_mapping(owner.get("configure"), "'configure'", owner.where("configure"))
     configure.keep_spelling("base_path", "database", "username", *SECRET_KEYS)
-    for key in SECRET_KEYS:
+    for key in (key for key in SECRET_KEYS if key not in variables):
         remember(configure[key] if isinstance(configure.get(key), str) else None)
     return configure
 

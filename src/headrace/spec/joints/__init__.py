@@ -1,15 +1,17 @@
 """Loads a joint project: profiles.yaml, and one joint a file."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from headrace.contract import Options, parse_options
-from headrace.errors import Code, Diagnostics, Place, ProjectError
-from headrace.spec.documents import read_mapping
+from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
+from headrace.spec.documents import Entries, parse_yaml, read_mapping, read_text
+from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import build_joint
 from headrace.spec.joints.files import SUFFIXES, read_joint_file
 from headrace.spec.joints.profiles import Profile, load_profile
-from headrace.spec.model import Joint, Pipeline
+from headrace.spec.model import Joint, Pipeline, PythonJoint
 from headrace.sql.quoting import fold
 
 MANIFESTS = ("headrace.yaml", "rivet.yaml")
@@ -40,10 +42,12 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
 
     joints: dict[str, Joint] = {}
     places: dict[str, Place] = {}
+    checks: list[tuple[str, Entries]] = []
     for path, kind in _joint_files(root, layout):
         name, place = path.stem, _place(root, path)
         with problems.collect(place):
-            entries = read_joint_file(path, place)
+            if (entries := read_joint_file(path, place)) is None:
+                continue
             name = entries.spellings.get("name") or name
             if fold(name) in places:
                 message = f"The joint '{name}' is also defined in {places[fold(name)].file}."
@@ -51,16 +55,42 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
                     Code.DUPLICATE_NAME, message, "Give one of them another 'name'.", entries.where("name")
                 )
             places[fold(name)] = place
-            joints[name] = build_joint(entries, name, kind)
+            with problems.collect():
+                checks += ((name, found) for found in declared_checks(entries.get("quality"), entries.where("quality")))
+            joints[name] = _joint(entries, name, kind, path, root)
             if not has_profile:
                 broken.add(str(entries.get("catalog")))
         if name not in joints:
             broken.add(name)
     for path in _files_under(root / layout.quality):
-        problems.error(Code.UNSUPPORTED, "Checks are not supported.", "Remove the file.", _place(root, path))
+        with problems.collect(place := _place(root, path)):
+            checks += _quality_file(path, place, [*joints, *broken])
+    for number, (name, declared) in enumerate(checks):
+        with problems.collect(declared.place):
+            check = build_check(declared, name, number)
+            joints |= {check.name: check} if name in joints else {}
     return Pipeline(
         root, profile.catalogs, joints, profile.engines, tuple(problems), frozenset(broken | profile.broken)
     )
+
+
+def _joint(entries: Entries, name: str, kind: str, path: Path, root: Path) -> Joint:
+    if path.suffix.lower() != ".py" or "function" in entries:
+        return build_joint(entries, name, "python" if "function" in entries and kind == "sql" else kind)
+    # From the project's folder, so that the file can import the project's other modules.
+    parts = path.with_suffix("").relative_to(root).parts if path.is_relative_to(root) else ("",)
+    is_importable = all(part.isidentifier() for part in parts)
+    entries["function"] = f"{'.'.join(parts) if is_importable else path.stem}:transform"
+    joint = build_joint(entries, name, "python")
+    return replace(joint, folder=str(path.parent)) if isinstance(joint, PythonJoint) and not is_importable else joint
+
+
+def _quality_file(path: Path, place: Place, joints: list[str]) -> list[tuple[str, Entries]]:
+    name = next((name for name in joints if fold(name) == fold(path.stem)), None)
+    if name is None or path.suffix.lower() not in (".yaml", ".yml"):
+        message = f"A file of checks is YAML, and is named after its joint. There is no joint for '{path.name}'."
+        raise ProjectError(Code.UNKNOWN_NAME, message, suggest(path.stem, joints))
+    return [(name, found) for found in declared_checks(parse_yaml(read_text(path, place), place), place)]
 
 
 def _layout(root: Path, problems: Diagnostics) -> Layout:

@@ -1,11 +1,12 @@
 """Turns the keys of a joint into the model."""
 
+import re
 from typing import Any
 
 from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
 from headrace.spec.documents import Entries, Items, listed
-from headrace.spec.model import Joint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
+from headrace.spec.model import Joint, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
 from headrace.spec.watermarks import read_watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import (
@@ -28,12 +29,13 @@ class JointKeys(Options, frozen=True, kw_only=True):
     tags: Any = None
     engine: str | None = None
     eager: bool = False
-    sql: str | None = None
+    quality: Any = None
 
 
 class SourceKeys(JointKeys, frozen=True, kw_only=True):
     catalog: str
     table: str | None = None
+    sql: str | None = None
     query: str | None = None
     function: str | None = None
     columns: Any = None
@@ -46,6 +48,12 @@ class SourceKeys(JointKeys, frozen=True, kw_only=True):
 
 
 class SqlKeys(JointKeys, frozen=True, kw_only=True):
+    upstream: str | list[str] | None = None
+    sql: str | None = None
+
+
+class PythonKeys(JointKeys, frozen=True, kw_only=True):
+    function: str
     upstream: str | list[str] | None = None
 
 
@@ -82,7 +90,7 @@ _MODE_KEYS: dict[str, tuple[str | None, ...]] = {
 
 def build_joint(entries: Entries, name: str, folder_type: str) -> Joint:
     entries.keep_spelling("name", "type", "description", "catalog", "table", "filter", "native_filter")
-    builders = {"source": _source, "sql": _sql, "sink": _sink}
+    builders = {"source": _source, "sql": _sql, "python": _python, "sink": _sink}
     kind = entries.get("type") or folder_type
     if not isinstance(kind, str) or kind not in builders:
         message = f"There is no joint type '{kind}'."
@@ -197,6 +205,22 @@ def _sql(entries: Entries, name: str) -> Joint:
         engine=keys.engine,
         settings=entries,
         query=query,
+        upstream=listed(keys.upstream),
+    )
+
+
+def _python(entries: Entries, name: str) -> Joint:
+    keys = parse_options(PythonKeys, entries, "a Python joint", entries.where)
+    if not re.fullmatch(r"\w+(\.\w+)*[:.]\w+(\.\w+)*", keys.function):
+        hint = "Write module:callable. The name of a module has only letters, digits and underscores."
+        message = f"'{keys.function}' is not the name of a function."
+        raise ProjectError(Code.BAD_SETTING, message, hint, entries.where("function"))
+    return PythonJoint(
+        name=name,
+        place=entries.place,
+        engine=keys.engine,
+        settings=entries,
+        function=keys.function,
         upstream=listed(keys.upstream),
     )
 

@@ -4,11 +4,13 @@ import re
 from pathlib import Path
 
 from headrace.errors import Code, Diagnostics, Place, ProjectError
-from headrace.spec.documents import Entries, parse_yaml, read_mapping, read_text
+from headrace.spec.documents import Entries, Items, parse_yaml, read_mapping, read_text
 
-SUFFIXES = (".yaml", ".yml", ".sql")
+SUFFIXES = (".yaml", ".yml", ".sql", ".py")
 
-_HEADER = re.compile(r"\s*--\s*(?:rivet|headrace)\s*:\s*(?P<key>[^:\s]*)\s*(?P<colon>:?)(?P<value>.*)", re.IGNORECASE)
+_HEADER = re.compile(
+    r"\s*(?:--|#)\s*(?:rivet|headrace)\s*:\s*(?P<key>[^:\s]*)\s*(?P<colon>:?)(?P<value>.*)", re.IGNORECASE
+)
 _COMMENT_OR_QUOTED = re.compile(
     r"""^[^\S\n]*(?P<line>--[^\n]*)|--[^\n]*|/\*.*?(?:\*/|\Z)|\b[eE]'(?:[^'\\]|\\.)*+'|'[^']*'|"[^"]*\""""
     r"|\$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z)",
@@ -17,7 +19,10 @@ _COMMENT_OR_QUOTED = re.compile(
 _FREE_TEXT = ("description",)
 
 
-def read_joint_file(path: Path, place: Place) -> Entries:
+def read_joint_file(path: Path, place: Place) -> Entries | None:
+    """None for a Python file with no header, which is just a module."""
+    if path.suffix.lower() == ".py":
+        return _python_header(path, place)
     if path.suffix.lower() != ".sql":
         return read_mapping(path, place)
     entries = Entries(place)
@@ -41,7 +46,28 @@ def read_joint_file(path: Path, place: Place) -> Entries:
     return entries
 
 
+def _python_header(path: Path, place: Place) -> Entries | None:
+    """The header is the comments before the first statement, which may follow a docstring."""
+    entries, problems = Entries(place), Diagnostics()
+    for number, line in enumerate(read_text(path, place).split("\n")):
+        if re.match(r"(import|from|def|class) ", line):
+            break
+        if line.startswith("#") and (header := _HEADER.match(line)):
+            with problems.collect():
+                _add_header(entries, header, place.down(number))
+    problems.raise_errors()
+    return entries or None
+
+
 def _add_header(entries: Entries, header: re.Match[str], place: Place) -> None:
+    if header["key"] == "assert":
+        checks = entries.setdefault("quality", Items())
+        if not isinstance(checks, Items):
+            message = "A joint has 'assert' lines or a 'quality' line, not both."
+            raise ProjectError(Code.DUPLICATE_NAME, message, "Keep one kind.", place)
+        checks.append(header["value"].strip())
+        checks.places.append(place)
+        return
     key, text = header["key"], header["value"].strip()
     if not (key and header["colon"]):
         raise ProjectError(Code.BAD_SYNTAX, "This header has no value.", "Write it as -- rivet:key: value", place)

@@ -45,6 +45,8 @@ class _Folder:
 
 
 class FolderSink(Sink):
+    stages_anywhere = True
+
     def __init__(self, target: Target, style: Style, write: Write) -> None:
         self.location = target.location
         self._target = target.resolved()

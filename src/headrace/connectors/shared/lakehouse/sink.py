@@ -41,6 +41,8 @@ class _Staged:
 
 
 class LakehouseSink(Sink):
+    stages_anywhere = True
+
     def __init__(self, table: Table, write: Write) -> None:
         self.location = table.location
         self._table = table

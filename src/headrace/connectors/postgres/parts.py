@@ -1,0 +1,31 @@
+"""Tables in which other processes stage rows. Each is named after a load, which holds a lock while it is alive."""
+
+import secrets
+
+from headrace.connectors.postgres.server import Connection
+
+_PREFIX = "_headrace_part_"
+_PARTS = f"""
+SELECT oid::regclass::text, split_part(relname, '_', 4) FROM pg_class
+WHERE relkind = 'r' AND starts_with(relname, '{_PREFIX}') AND pg_has_role(relowner, 'USAGE')
+"""
+_LOCK = "pg_try_advisory_xact_lock(hashtext('headrace part'), hashtext(%s))"
+
+
+def claim(connection: Connection) -> str:
+    """The name of a new load, which lives until the connection's transaction ends."""
+    while not connection.execute(f"SELECT {_LOCK}", [load := secrets.token_hex(8)]).fetchall()[0][0]:
+        pass
+    return load
+
+
+def part_name(load: str) -> str:
+    return f"{_PREFIX}{load}_{secrets.token_hex(8)}"
+
+
+def drop_abandoned(connection: Connection, ended: str | None = None) -> None:
+    """The lock of `ended` may not have been released yet."""
+    for table, load in connection.execute(_PARTS).fetchall():
+        with connection.transaction():
+            if load == ended or connection.execute(f"SELECT {_LOCK}", [load]).fetchall()[0][0]:
+                connection.execute(f"DROP TABLE IF EXISTS {table}".encode())

@@ -1,0 +1,54 @@
+"""Cuts the read of a large table into ranges of its pages, for several connections that share one snapshot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import pairwise
+
+from headrace.connectors.postgres.catalog import Table
+from headrace.connectors.postgres.server import Connection
+from headrace.contract import ScanRequest
+from headrace.sql.clocks import pinned
+from headrace.sql.native import embeddable_filter
+
+MOST_CONNECTIONS = 4
+
+_SIZE = """
+SELECT pg_relation_size(oid) / current_setting('block_size')::int, reltuples FROM pg_class
+WHERE oid = %s AND relkind IN ('r', 'm') AND NOT relhassubclass
+"""
+_PAGE_RANGES_SINCE = 140_000
+_ROWS_A_PAGE = 50
+
+
+@dataclass(frozen=True)
+class Split:
+    request: ScanRequest
+    snapshot: str
+
+    @classmethod
+    def of(cls, request: ScanRequest, snapshot: str, clock: datetime, pages: list[str]) -> Split:
+        """Each transaction has a `now()` of its own, so the filter is given that of the first."""
+        native = request.native_filter
+        own = [f"({pinned(embeddable_filter(native, 'postgres'), 'postgres', clock)})"] if native else []
+        return cls(replace(request, native_filter=" AND ".join([*own, *pages]) or None), snapshot)
+
+
+def page_ranges(
+    connection: Connection, table: Table | None, request: ScanRequest, sql: str, most: int, split_rows: int
+) -> list[list[str]]:
+    """The conditions of each split. Only a read that would scan the whole table anyway is cut."""
+    if (
+        table is None
+        or request.limit is not None
+        or request.distinct
+        or connection.info.server_version < _PAGE_RANGES_SINCE
+    ):
+        return [[]]
+    pages, rows = connection.execute(_SIZE, [table.oid]).fetchone() or (0, 0)
+    count = int(min(most, pages, (rows if rows > 0 else pages * _ROWS_A_PAGE) // split_rows))
+    if count < 2 or "Seq Scan" not in str(connection.execute(f"EXPLAIN {sql}".encode()).fetchall()):
+        return [[]]
+    cuts = [None, *(f"'({pages * number // count},0)'" for number in range(1, count)), None]
+    return [[f"ctid >= {low}"] * bool(low) + [f"ctid < {high}"] * bool(high) for low, high in pairwise(cuts)]

@@ -1,0 +1,1 @@
+"""Apache Spark: finding or starting a session, and what its failures mean."""

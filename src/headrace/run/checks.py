@@ -1,0 +1,78 @@
+"""Runs the checks of a joint on its rows, before anything is committed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from headrace.contract.engine import Binder, BindError
+from headrace.errors import Code, Diagnostic, ProjectError, located
+from headrace.run.execution import Execution
+from headrace.run.rows import ROWS
+from headrace.spec.model import CheckJoint
+from headrace.sql.quoting import fold, quote_name
+
+_SAMPLE_ROWS = 5
+_LONGEST_VALUE = 60
+_ARROW_NAMES = {"float32": "FLOAT", "float64": "DOUBLE", "utf8": "VARCHAR", "int8": "TINYINT", "date32": "DATE"}
+_WHAT_FAILS = {"unique": "repeated key", "row_count": None, "freshness": None, "schema": "column"}
+
+
+def failures(execution: Execution, names: Iterable[str]) -> list[Diagnostic]:
+    """One for each check that fails, with the check's severity."""
+    found = []
+    for name in names:
+        check = execution.plan.compiled.joints[name].joint
+        assert isinstance(check, CheckJoint)
+        with located(check.place):
+            count, sample = (_wrong_columns if check.kind == "schema" else _failing_rows)(execution, check)
+        if count:
+            noun = _WHAT_FAILS.get(check.kind, "row")
+            extent = f" for {count:,} {noun}{'s' * (count > 1)}" if noun else ""
+            message = f"The check {check.title} fails on '{check.subject}'{extent}:" + "".join(
+                f"\n    {s}" for s in sample
+            )
+            hint = "Correct the rows or the check. With severity: warning, the run would go on."
+            found.append(
+                Diagnostic(
+                    Code.CHECK_FAILED, message, hint * (check.severity == "error") or None, check.place, check.severity
+                )
+            )
+    return found
+
+
+def _failing_rows(execution: Execution, check: CheckJoint) -> tuple[int, list[str]]:
+    names = execution.plan.live_columns(check.name) or [column.name for column in execution.columns(check.name)]
+    texts = ", ".join(f"CAST({quote_name(name)} AS VARCHAR)" for name in names)
+    parts = execution.rows(
+        check.name, f"SELECT count(*) AS n, min([{texts}], {_SAMPLE_ROWS}) AS sample FROM {ROWS}"
+    ).table()
+    rows = [row for sample in parts["sample"].to_pylist() for row in sample or ()][:_SAMPLE_ROWS]
+    sample = [", ".join(f"{name} = {_shown(value)}" for name, value in zip(names, row, strict=True)) for row in rows]
+    return sum(parts["n"].to_pylist()), sample
+
+
+def _shown(value: str | None) -> str:
+    if value is None:
+        return "NULL"
+    shown = value if value.isprintable() and value.strip() == value != "" else repr(value)
+    return shown if len(shown) <= _LONGEST_VALUE else f"{shown[:_LONGEST_VALUE]}..."
+
+
+def _wrong_columns(execution: Execution, check: CheckJoint) -> tuple[int, list[str]]:
+    columns = execution.columns(check.subject)
+    types = {fold(column.name): column.type for column in columns}
+    wrong = []
+    for name, declared in check.types.items():
+        wanted = declared and _type_name(execution.session.binder, declared)
+        if fold(name) not in types:
+            wrong.append(f"{name} is missing")
+        elif wanted not in (None, types[fold(name)]):
+            wrong.append(f"{name} is {types[fold(name)]}, not {wanted}")
+    return len(wrong), wrong
+
+
+def _type_name(binder: Binder, declared: str) -> str:
+    try:
+        return binder.type_name(_ARROW_NAMES.get(declared.lower(), declared))
+    except BindError as error:
+        raise ProjectError(Code.BAD_SETTING, f"'{declared}' is not a type.", "Use DuckDB's name for it.") from error

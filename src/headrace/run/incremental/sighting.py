@@ -1,0 +1,63 @@
+"""What a read finds out besides its rows: the greatest watermarks, and how many rows have none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.errors import Code, RunError
+from headrace.filters.evaluate import mask_of
+from headrace.plan.windows import unmarked
+from headrace.run.rows import Batches, Rows
+from headrace.state.checkpoint import Marks
+from headrace.state.history import highest
+from headrace.state.marks import Mark
+
+_SUMMARY = pa.schema([("json", pa.binary())])
+
+
+class Sighting(msgspec.Struct):
+    marks: Marks = {}
+    rows: int = 0
+    unmarked: int = 0
+    clock: datetime | None = None
+    horizon: datetime | None = None
+
+    def observe(self, batch: pa.RecordBatch, columns: Sequence[str]) -> None:
+        self.rows += batch.num_rows
+        self.marks = highest([self.marks, marks_in(batch, columns)])
+        if all(batch.column(name).null_count for name in columns):
+            self.unmarked += mask_of(unmarked(batch.select(columns).schema))(batch).true_count
+
+    def observe_all(self, rows: Rows, columns: Sequence[str]) -> Sighting:
+        for summary in rows.through(partial(_summed_up, columns), _SUMMARY).table()[0].to_pylist():
+            part = msgspec.json.decode(summary, type=Sighting)
+            self.marks = highest([self.marks, part.marks])
+            self.rows, self.unmarked = self.rows + part.rows, self.unmarked + part.unmarked
+        return self
+
+
+def marks_in(batch: pa.RecordBatch, columns: Sequence[str]) -> Marks:
+    marks: Marks = {}
+    for name in columns:
+        values = batch.column(name)
+        try:
+            if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
+                raise ValueError("it is NaN")
+            marks |= {name: Mark.of(top)} if (top := pc.max(values)).is_valid else {}
+        except ValueError as error:
+            message = f"The greatest value of '{name}' cannot be a mark: {error}."
+            raise RunError(Code.BAD_WATERMARK, message, "Leave such rows out with the source's filter.") from error
+    return marks
+
+
+def _summed_up(columns: Sequence[str], batches: Batches) -> Batches:
+    seen = Sighting()
+    for batch in batches:
+        seen.observe(batch, columns)
+    yield pa.record_batch([[msgspec.json.encode(seen)]], schema=_SUMMARY)

@@ -1,0 +1,162 @@
+"""A check becomes a joint whose SQL returns the rows that fail it."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Literal
+
+from headrace.contract import Options, parse_options
+from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
+from headrace.spec.documents import Entries, Items, as_mapping, listed, parse_yaml
+from headrace.spec.model import CheckJoint, Text
+from headrace.spec.watermarks import read_span
+from headrace.sql.expression import Expression
+from headrace.sql.quoting import quote_name, quote_names, quote_text
+from headrace.sql.syntax import Syntax, Unparsable
+from headrace.sql.tables import with_self_as
+
+_KEYS = {
+    "not_null": ("columns",),
+    "unique": ("columns",),
+    "row_count": ("min", "max"),
+    "accepted_values": ("column", "values"),
+    "expression": ("sql",),
+    "custom": ("sql",),
+    "relationship": ("column", "to"),
+    "freshness": ("column", "max_age"),
+    "schema": ("columns",),
+}
+_CALL = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*(?:severity\s*[=:]\s*(\w+))?\s*", re.DOTALL)
+_ARGUMENT = re.compile(r"""(?:'(?:[^']|'')*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")
+
+
+class QualityKeys(Options, frozen=True, kw_only=True):
+    assertions: list[Any] | None = None
+
+
+class CheckKeys(Options, frozen=True, kw_only=True):
+    type: str
+    severity: Literal["error", "warning"] = "error"
+    columns: str | list[str] | dict[str, str] | None = None
+    column: str | None = None
+    min: int | None = None
+    max: int | None = None
+    values: list[str | int | float | bool | None] | None = None
+    sql: str | None = None
+    to: str | None = None
+    max_age: str | None = None
+
+
+def declared_checks(quality: object, place: Place) -> list[Entries]:
+    """`quality` is `{assertions: [...]}`, or just that list. Each is a mapping, or a call such as `not_null(id)`."""
+    if not isinstance(quality, Items):
+        entries = as_mapping(quality, "'quality'", place)
+        parse_options(QualityKeys, entries, "'quality'", entries.where)
+        quality = entries.get("assertions") or Items()
+    assert isinstance(quality, Items)
+    return [
+        _from_call(value, where) if isinstance(value, str) else as_mapping(value, "A check", where)
+        for value, where in zip(quality, quality.places, strict=True)
+    ]
+
+
+def _from_call(text: str, place: Place) -> Entries:
+    call = _CALL.fullmatch(text)
+    if call is None:
+        raise ProjectError(Code.BAD_SYNTAX, "This is not a check.", "Write one such as not_null(id).", place)
+    kind, inside = call[1], (call[2] or "").strip()
+    entries = Entries(place)
+    entries |= {"type": kind} | ({"severity": call[3]} if call[3] else {})
+    if kind in ("expression", "custom"):
+        parts = re.fullmatch(r"(?s)(?:sql\s*=\s*)?(.*?)(?:,\s*severity\s*=\s*(\w+))?", inside)
+        assert parts is not None
+        is_quoted = re.fullmatch(r'"[^"]*\s[^"]*"' + r"|'[^']*\s[^']*'", parts[1])
+        entries |= {"sql": parts[1][1:-1] if is_quoted else parts[1]} | ({"severity": parts[2]} if parts[2] else {})
+        return entries
+    for argument in _ARGUMENT.findall(inside):
+        if named := re.fullmatch(r"\s*(\w+)\s*=(.*)", argument, re.DOTALL):
+            entries[named[1]] = parse_yaml(named[2].strip(), place)
+            entries.spellings |= {named[1]: named[2].strip()} if isinstance(entries[named[1]], int | float) else {}
+        else:
+            entries["columns"] = [*entries.get("columns", ()), argument.strip().strip('"')]
+    return entries
+
+
+def build_check(entries: Entries, joint: str, number: int) -> CheckJoint:
+    entries.keep_spelling("column", "max_age")
+    keys = parse_options(CheckKeys, entries, "a check", entries.where)
+    if keys.type not in _KEYS:
+        raise ProjectError(
+            Code.BAD_SETTING, f"There is no check '{keys.type}'.", suggest(keys.type, _KEYS), entries.place
+        )
+    columns = (keys.column,) if keys.column else listed(keys.columns)
+    _check_keys(entries, keys.type, columns)
+    sql = _failing_rows(keys, quote_name(joint), columns, entries.place)
+    return CheckJoint(
+        name=f"__{joint}.check{number}",
+        place=entries.place,
+        settings=entries,
+        part_of=joint,
+        query=Text(sql, entries.where("sql")),
+        upstream=(joint,),
+        subject=joint,
+        kind=keys.type,
+        title=f"{keys.type}({', '.join(columns) or (keys.sql or '').strip()[:80]})".removesuffix("()"),
+        severity=keys.severity,
+        types=keys.columns if isinstance(keys.columns, dict) else dict.fromkeys(columns),
+    )
+
+
+def _check_keys(entries: Entries, kind: str, columns: tuple[str, ...]) -> None:
+    wanted, problems = _KEYS[kind], Diagnostics()
+    given = {key for key, value in entries.items() if value is not None} - {"type", "severity"}
+    if wanted[0] in ("column", "columns") and len(given & {"column", "columns"}) == 1 and columns:
+        given = given - {"column", "columns"} | {"column" if wanted[0] == "column" and len(columns) == 1 else "columns"}
+    for key in given - set(wanted):
+        problems.error(
+            Code.UNKNOWN_KEY, f"The check {kind} takes no '{key}'.", suggest(key, wanted), entries.where(key)
+        )
+    for key in (key for key in wanted if key not in given and not (kind == "row_count" and given)):
+        problems.error(Code.BAD_SETTING, f"The check {kind} needs '{key}'.", "Add it.", entries.place)
+    if not columns and "columns" in given:
+        problems.error(Code.BAD_SETTING, f"The check {kind} names no column.", "Add one.", entries.place)
+    problems.raise_errors()
+
+
+def _failing_rows(keys: CheckKeys, table: str, columns: tuple[str, ...], place: Place) -> str:
+    first = quote_name(columns[0]) if columns else ""
+    match keys.type:
+        case "not_null":
+            return f"SELECT * FROM {table} WHERE {' OR '.join(f'{quote_name(column)} IS NULL' for column in columns)}"
+        case "unique":
+            names = quote_names(columns)
+            return f"SELECT {names}, count(*) AS copies FROM {table} GROUP BY {names} HAVING count(*) > 1"
+        case "row_count":
+            limits = (f"count(*) {test} {n}" for test, n in (("<", keys.min), (">", keys.max)) if n is not None)
+            return f"SELECT count(*) AS row_count FROM {table} HAVING {' OR '.join(limits)}"
+        case "accepted_values":
+            texts = (str(v).lower() if isinstance(v, bool) else str(v) for v in keys.values or () if v is not None)
+            values = ", ".join(map(quote_text, texts))
+            return f"SELECT * FROM {table} WHERE {first} {f'NOT IN ({values})' if values else 'IS NOT NULL'}"
+        case "relationship":
+            other, dot, column = (keys.to or "").rpartition(".")
+            other, column = (other, quote_name(column)) if dot else (column, first)
+            partner = f"SELECT 1 FROM {quote_name(other)} AS __other WHERE __other.{column} = __own.{first}"
+            return f"SELECT * FROM {table} AS __own WHERE {first} IS NOT NULL AND NOT EXISTS ({partner})"
+        case "freshness":
+            age = read_span(keys.max_age or "", place)
+            interval = (
+                f"to_months({age.months}) + to_microseconds({int((age.number or 0) * 10**6) + age.nanoseconds // 1000})"
+            )
+            return (
+                f"SELECT max({first}) AS newest FROM {table} HAVING (max({first}) >= now() - ({interval})) IS NOT TRUE"
+            )
+        case "schema":
+            return f"SELECT 1 AS one FROM {table}"
+    try:
+        if keys.type == "custom":
+            return with_self_as(Syntax(keys.sql or ""), table)
+        return f"SELECT * FROM {table} WHERE NOT ({Expression.parse(keys.sql or '').text})"
+    except Unparsable as error:
+        hint = "An 'expression' is one condition; 'custom' is one query that returns the failing rows."
+        raise ProjectError(Code.BAD_SQL, f"The SQL of the check is not valid: {error}.", hint, place) from error

@@ -1,0 +1,64 @@
+"""`headrace copy`: any source to any sink, with no project."""
+
+import json
+from itertools import pairwise
+
+import pytest
+from deltalake import DeltaTable
+
+import headrace
+from headrace.testing.oracle import answer
+from tests.incremental.shop import refused
+from tests.support.api import ApiServer
+from tests.support.projects import cli
+
+
+def test_postgres_to_delta_with_a_filter_columns_and_a_watermark(pg, tmp_path):
+    pg.execute("CREATE TABLE orders AS SELECT n AS id, n * 10 AS cents, 'x' AS note FROM generate_series(1, 4) n")
+    arguments = ["--table", "public.orders", "--column", "id", "--column", "euros: cents / 100", "--filter", "id <> 2"]
+    for added, read in ((5, 4), (6, 2)):
+        pg.execute("INSERT INTO orders VALUES (%s, 0)", [added])
+        done = cli("copy", pg.url, "delta://lake/orders", *arguments, "--watermark", "id", "--json", cwd=tmp_path)
+        assert json.loads(done.stdout)["scans"][0]["rows_read"] == read
+    rows = DeltaTable(tmp_path / "lake/orders").to_pyarrow_table().sort_by("id")
+    assert rows.to_pydict() == {"id": [1, 3, 4, 5, 6], "euros": [0.1, 0.3, 0.4, 0, 0]}
+
+
+def test_a_table_goes_through_every_kind_of_path(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("id,name\n1,x\n2,y\n")
+    stops = [
+        ("in/*.csv", None),
+        ("one.jsonl", None),
+        ("shop.db", "t"),
+        ("duckdb:///shop.duckdb", "t"),
+        ("t.delta", None),
+    ]
+    stops += [("iceberg://ice", "t"), ("folder", None), (f"file://{tmp_path}/last.parquet", None)]
+    for (source, table), (target, to_table) in pairwise(stops):
+        headrace.copy(source, target, table=table, to_table=to_table, root=tmp_path).run()
+    assert answer(f"FROM '{tmp_path}/last.parquet' ORDER BY id").to_pydict() == {"id": [1, 2], "name": ["x", "y"]}
+
+
+def test_an_api_is_merged_by_key_into_a_table_named_after_it(pg, tmp_path):
+    with ApiServer() as api:
+        for name in "ab":
+            api.routes["/v1/people"] = lambda _, name=name: {"data": [{"id": 1, "name": name}, {"id": 2, "name": "z"}]}
+            headrace.copy(f"{api.url}/v1/people?team=7", pg.url, table="data", keys=["id"], limit=1).run()
+    assert (pg.execute("TABLE people"), api.requests[0].params) == ([(1, "b")], {"team": "7"})
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "code"),
+    [
+        ("shop.sqlite", {}, "HR-100"),
+        ("ftp://host/a.csv", {}, "HR-100"),
+        ("a.csv", {"mode": "merge"}, "HR-100"),
+        ("a.csv", {"mode": "upsert"}, "HR-104"),
+        ("a.csv", {"filter": "a = 1 LIMIT 2"}, "RVT-764"),
+        ("a.csv", {}, "HR-302"),
+    ],
+)
+def test_a_bad_call_writes_nothing(tmp_path, source, options, code):
+    refused(lambda: headrace.copy(source, "out.parquet", root=tmp_path, **options).run(), code)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,48 @@
+"""Several connections read one snapshot, and several processes stage one load."""
+
+import pickle
+
+import pyarrow as pa
+
+from headrace.connectors.postgres import PostgresConnector
+from headrace.contract import ScanRequest, TableRef, Write
+
+ROWS = "CREATE TABLE t AS SELECT n AS id FROM generate_series(1, 3000) n; ANALYZE t"
+TABLES = "SELECT relname, relpersistence FROM pg_class WHERE relnamespace = 'public'::regnamespace"
+
+
+def test_splits_see_one_snapshot_and_one_now_while_rows_change(pg, tmp_path):
+    pg.execute(ROWS)
+    source = PostgresConnector(pg.options | {"connections": 3, "split_rows": 500}, tmp_path).source(TableRef("t"))
+    source.schema()
+    ids = []
+    with source.open() as snapshot:
+        same_now = f"now() = '{snapshot.clock}' -- a comment"
+        splits = snapshot.splits(source.plan(ScanRequest(("id",), native_filter=same_now)))
+        for split in splits:
+            pg.execute("UPDATE t SET id = id + 10000 WHERE id % 2 = 0; INSERT INTO t VALUES (0)")
+            with pickle.loads(pickle.dumps(source)).open() as other:
+                ids.append([number for batch in other.read(split) for number in batch[0].to_pylist()])
+    assert len(ids) == 3 and all(ids)
+    assert sorted(number for part in ids for number in part) == list(range(1, 3001))
+
+
+def test_a_run_reads_side_by_side_within_the_cap(pg, project):
+    pg.execute(ROWS)
+    project.catalog(db={"type": "postgres", **pg.options, "connections": 2, "split_rows": 500})
+    project.source("t", "db", filter="id > 10", watermark_columns="id")
+    project.sink("copy", "t")
+    with pg.statements() as statements:
+        report = project.load().run()
+    assert sum(statement.startswith("COPY") and "ctid" in statement for statement in statements) == 2
+    assert (report.scans[0].rows_read, report.sinks[0].watermark) == (2990, {"id": 3000})
+    assert sorted(project.output("copy")["id"].to_pylist()) == list(range(11, 3001))
+
+
+def test_only_the_parts_whose_tokens_are_committed_arrive(pg, tmp_path):
+    pg.execute('CREATE TABLE "_headrace_part_ofadeadload_0" ()')
+    for _ in range(2):
+        with PostgresConnector(pg.options, tmp_path).sink(TableRef("t"), Write()) as sink:
+            tokens = [pickle.loads(pickle.dumps(sink)).stage(pa.table({"id": [n]}).to_reader()) for n in (1, 2, 2)]
+            assert sink.commit(tokens[:2], None) == 2
+    assert (pg.execute("SELECT id FROM t ORDER BY id"), pg.execute(TABLES)) == ([(1,), (1,), (2,), (2,)], [("t", "p")])
