@@ -3,7 +3,7 @@ SECONDS ?= 60
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo lint test fuzz crash bench
+.PHONY: install demo lint test fuzz crash docs bench
 
 install: $(INSTALLED)
 
@@ -32,6 +32,9 @@ fuzz: install
 
 crash: install
 	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py
+
+docs: install
+	WRITE_DOCS=1 $(BIN)/pytest -q tests/docs/test_connector_table.py
 
 bench: install
 	$(BIN)/python -m benchmarks

@@ -115,9 +115,7 @@ def test_one_where_holds_the_watermark_and_the_filter(flows, shop, query, relati
     with shop.statements() as statements:
         report = project.run("bronze")
     [read] = [statement for statement in statements if "'active'" in statement]
-    where = (
-        """WHERE ("updated_at" >= '2025-01-03 00:00:00.000000') AND (status = 'active' AND region = 'US')"""
-    )
+    where = """WHERE ("updated_at" >= '2025-01-03 00:00:00.000000') AND (status = 'active' AND region = 'US')"""
     assert f"FROM {relation} {where})" in read
     assert [(s.source, s.rows_read) for s in report.scans] == [("us_orders", 2)]
     assert [(s.sink, s.rows_written, s.watermark) for s in report.sinks] == [
@@ -192,7 +190,8 @@ def test_transforms_run_in_their_fixed_order(flows):
     project = flows(from_csv(transform, (), {"partition_columns": [{"column": "month", "expression": "month(day)"}]}))
     project.run()
     expected = answer(
-        "SELECT 1 AS id, DATE '2025-02-03' AS day, '1.5' AS code, 14.0 AS amount, true AS big, 'a.csv' AS file, 2 AS period"
+        "SELECT 1 AS id, DATE '2025-02-03' AS day, '1.5' AS code, 14.0 AS amount, true AS big, "
+        "'a.csv' AS file, 2 AS period"
     )
     for found in (flows.output("flow"), project.preview("flow").table):
         assert (found.column_names, multiset(found)) == (expected.column_names, multiset(expected))

@@ -10,22 +10,30 @@ import duckdb
 import pyarrow.parquet as pq
 
 import headrace
+from headrace.errors import Code
+from headrace.run.control import Control
+from headrace.run.session import Session
 from tests.differential.pipelines import Case, Generator
 from tests.differential.tables import random_table
 from tests.support.projects import ProjectFiles, multiset, oracle
 from tests.support.stores import Store
-
-CASES_PER_WORLD = 40
 
 
 class Difference(AssertionError):
     pass
 
 
-def check_world(seed: int, stores: dict[str, Store], folder: Path, only: int | None = None) -> Counter:
+def check_world(
+    seed: int,
+    stores: dict[str, Store],
+    folder: Path,
+    only: int | None = None,
+    engine: str | None = None,
+    cases: int = 40,
+) -> Counter:
     """A world is one random table in each store, and one project with many independent cases over them.
 
-    Returns counts of cases: compared, pushed (a filter or a limit reached a storage) and invalid.
+    Returns counts of cases: compared, pushed (a filter or a limit reached a storage), invalid, and refused by Spark.
     """
     random = Random(seed)
     tables = {f"in_{kind}": random_table(random, store) for kind, store in stores.items()}
@@ -33,23 +41,37 @@ def check_world(seed: int, stores: dict[str, Store], folder: Path, only: int | N
         store.put(f"in_{kind}", tables[f"in_{kind}"])
     shutil.rmtree(folder / "project", ignore_errors=True)
     project = ProjectFiles(folder / "project", **{kind: store.catalog for kind, store in stores.items()})
-    numbers = range(CASES_PER_WORLD) if only is None else [only]
-    cases = {number: Generator(Random(f"{seed}/{number}"), list(tables), f"case{number}_").make() for number in numbers}
+    numbers = range(cases) if only is None else [only]
+    made = {number: Generator(Random(f"{seed}/{number}"), list(tables), f"case{number}_").make() for number in numbers}
     with oracle(**tables) as plain:
-        valid = {number: case for number, case in cases.items() if _has_answer(case, plain)}
+        valid = {number: case for number, case in made.items() if _has_answer(case, plain)}
         for case in valid.values():
             _write(case, project)
+        refused = _refused_by_spark(project) if engine == "spark" else set()
+        valid = {number: case for number, case in valid.items() if number not in refused}
         try:
-            report = project.load().run()
+            report = project.load().run(engine=engine)
             for number, case in valid.items():
                 if problem := _difference(case, plain, project):
                     raise Difference(_shown(seed, number, case, problem))
         except headrace.HeadraceError as error:
             problem = next(found for found in error.diagnostics if found.severity == "error")
             number = int(re.search(r"case(\d+)_", str(problem))[1])
-            raise Difference(_shown(seed, number, cases[number], problem)) from error
+            raise Difference(_shown(seed, number, made[number], problem)) from error
     pushed = {scan.source.partition("_")[0] for scan in report.scans if scan.filters_pushed or scan.limit is not None}
-    return Counter(compared=len(valid), pushed=len(pushed), invalid=len(cases) - len(valid))
+    return Counter(
+        compared=len(valid), pushed=len(pushed), invalid=len(made) - len(valid) - len(refused), refused=len(refused)
+    )
+
+
+def _refused_by_spark(project: ProjectFiles) -> set[int]:
+    """Takes those cases out of the project."""
+    with Session(project.load().pipeline, Control(), "spark") as session:
+        problems = session.compile(session.pipeline.joints, sample=True).diagnostics
+    refused = {int(re.search(r"case(\d+)_", found.file)[1]) for found in problems if found.code == Code.SPARK_REFUSED}
+    for path in (path for number in refused for path in project.root.glob(f"*/case{number}_*.*")):
+        path.unlink()
+    return refused
 
 
 def _has_answer(case: Case, plain: duckdb.DuckDBPyConnection) -> bool:

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tests.differential.projects import check_damaged
 from tests.support.mariadb import MariaDBServer
 from tests.support.postgres import PostgresServer
 from tests.support.s3 import S3Server
+from tests.support.spark import local_session
 from tests.support.stores import SOURCES, open_store
 
 SERVERS = {"postgres_server": PostgresServer, "mariadb_server": MariaDBServer, "s3_server": S3Server}
@@ -24,14 +26,18 @@ def main() -> int:
     parser.add_argument("--cases", type=int, help="stop after this many compared cases")
     parser.add_argument("--seed", type=int, default=int(time.time()), help="the first seed")
     parser.add_argument("--case", type=int, help="run only this case of the first seed")
+    parser.add_argument("--engine", choices=["duckdb", "spark"])
     arguments = parser.parse_args()
     deadline, counts = time.monotonic() + arguments.seconds, Counter()
     with ExitStack() as stack:
+        if arguments.engine == "spark":
+            stack.callback(local_session().stop)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stores = {kind: open_store(kind, folder, lambda name: stack.enter_context(SERVERS[name]())) for kind in SOURCES}
+        server = cache(lambda name: stack.enter_context(SERVERS[name]()))
+        stores = {kind: open_store(kind, folder, server) for kind in SOURCES}
         for seed in count(arguments.seed):
             try:
-                counts += check_world(seed, stores, folder, arguments.case)
+                counts += check_world(seed, stores, folder, arguments.case, arguments.engine)
                 for number in range(5 if arguments.case is None else 0):
                     check_damaged(seed * 5 + number, folder)
                     counts["damaged projects"] += 1

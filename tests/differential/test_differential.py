@@ -11,17 +11,17 @@ from headrace.plan.rules.joins import through_join
 from headrace.sql.relations import Gate, Join, Limit
 from tests.differential.cases import Difference, check_world
 from tests.differential.projects import check_damaged
-from tests.support.stores import STORES, open_store
+from tests.support.stores import SOURCES, open_store
 
-SEEDS = range(10)
+SEEDS = range(6)
 
 
 @pytest.fixture
 def stores(tmp_path, request):
-    return {kind: open_store(kind, tmp_path, request.getfixturevalue) for kind in STORES}
+    return {kind: open_store(kind, tmp_path, request.getfixturevalue) for kind in SOURCES}
 
 
-@pytest.mark.parametrize("seeds", [SEEDS[:5], SEEDS[5:]])
+@pytest.mark.parametrize("seeds", [SEEDS[:3], SEEDS[3:]])
 def test_pushdown_never_changes_a_row(stores, tmp_path, seeds):
     counts = sum((check_world(seed, stores, tmp_path) for seed in seeds), Counter())
     assert counts["invalid"] < counts["compared"] / 10

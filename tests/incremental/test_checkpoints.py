@@ -155,8 +155,8 @@ def test_fingerprints_are_the_md5_of_plain_json():
     rows = (
         oracle()
         .sql(
-            "SELECT 2.50 AS a, 1e21 AS b, 'é\"' AS c, NULL::INT AS d, TIMESTAMPTZ '2025-01-01' AS e, 100.0::DOUBLE AS f, "
-            "TIMESTAMP '2025-01-01 10:00:00.5' AS g, [1, NULL] AS h, 'a'::BLOB AS i, true AS j"
+            "SELECT 2.50 AS a, 1e21 AS b, 'é\"' AS c, NULL::INT AS d, TIMESTAMPTZ '2025-01-01' AS e, 100.0::DOUBLE "
+            "AS f, TIMESTAMP '2025-01-01 10:00:00.5' AS g, [1, NULL] AS h, 'a'::BLOB AS i, true AS j"
         )
         .to_arrow_table()
     )

@@ -1,4 +1,4 @@
-"""Random histories of inserts, updates, late ties, runs, crashes, filter changes and replays, against a simple model."""
+"""Random inserts, updates, late ties, runs, crashes, filter changes and replays, against a simple model."""
 
 import os
 import sqlite3

@@ -270,8 +270,8 @@ def test_many_ties_leave_the_checkpoint_small(shop):
 
 def test_a_run_with_nothing_new_reads_the_ties_and_writes_nothing(shop):
     shop.pg.execute(
-        "INSERT INTO orders SELECT n, timestamptz '2025-01-01' + n / 3 * interval '1 s' FROM generate_series(0, 999998) n;"
-        "CREATE INDEX ON orders (at); ANALYZE orders"
+        "INSERT INTO orders SELECT n, timestamptz '2025-01-01' + n / 3 * interval '1 s' "
+        "FROM generate_series(0, 999998) n; CREATE INDEX ON orders (at); ANALYZE orders"
     )
     shop.run()
     files = {path: path.stat().st_mtime_ns for path in shop.store.folder.rglob("*") if path.is_file()}
@@ -287,7 +287,7 @@ def test_a_run_with_nothing_new_reads_the_ties_and_writes_nothing(shop):
     [
         ("SELECT id, orders.at AS w, now() AS loaded FROM orders", 3),
         (
-            "SELECT id, orders.at AS w FROM orders WHERE id < 3 UNION ALL SELECT id, orders.at FROM orders WHERE id >= 3",
+            "SELECT id, o.at AS w FROM orders o WHERE id < 3 UNION ALL SELECT id, o.at FROM orders o WHERE id >= 3",
             3,
         ),
         ("SELECT id, orders.at + INTERVAL 1 DAY AS w, uuid() AS u FROM orders", 4),

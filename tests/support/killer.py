@@ -13,8 +13,9 @@ import time
 from itertools import count
 from pathlib import Path
 
-STEPS = {"execute", "rename", "replace", "link", "unlink", "mkdir", "fsync", "_make_api_call"}
-STEPS |= {"create_write_transaction", "create_table_with_add_actions", "commit_table", "commit_transaction"}
+C_STEPS = {"execute", "executemany", "rename", "replace", "link", "unlink", "mkdir", "fsync"}
+STEPS = {"Connection.execute", "DuckDBTarget.execute", "BaseClient._make_api_call", "SqlCatalog.commit_table"}
+STEPS |= {"DeltaTable.create_write_transaction", "DeltaTable.create", "ParquetWriter.close", "Books.commit"}
 """Calls that can change what is stored."""
 
 
@@ -41,30 +42,14 @@ def _die_at(step: int) -> None:
     counter, committing = count(1), []
 
     def watch(frame, event, called):
-        if event == "call" and frame.f_code.co_qualname == "SinkLoad.commit":
+        code = frame.f_code
+        if event == "call" and code.co_qualname == "SinkLoad.commit":
             committing.append(True)
-        name = frame.f_code.co_name if event == "return" else called.__name__ if event == "c_return" else None
-        is_storage = (
-            event == "return"
-            or "/headrace/connectors/" in frame.f_code.co_filename
-            or "pathlib" in frame.f_code.co_filename
-        )
-        if (
-            committing
-            and name in STEPS
-            and is_storage
-            and _is_effect(frame, event, name, called)
-            and next(counter) == step
-        ):
+        in_c = event == "c_return" and called.__name__ in C_STEPS and not isinstance(called.__self__, str | bytes)
+        if committing and (in_c or (event == "return" and code.co_qualname in STEPS)) and next(counter) == step:
             os.kill(os.getpid(), signal.SIGKILL)
 
     threading.setprofile(watch)
-
-
-def _is_effect(frame, event: str, name: str, called) -> bool:
-    if event == "c_return":
-        return not isinstance(getattr(called, "__self__", None), str | bytes)
-    return name not in ("replace", "rename", "link", "unlink", "mkdir") and "/headrace/" not in frame.f_code.co_filename
 
 
 def _child(project: str, step: int | None, replay: dict, report: int) -> None:

@@ -30,9 +30,6 @@ class Binder(Protocol):
     def columns(self, schema: pa.Schema) -> list[Column]:
         """How the engine sees Arrow data."""
 
-    def type_name(self, spelling: str) -> str:
-        """The engine's own name for a type. Raises BindError."""
-
     def define(self, name: str, columns: Sequence[Column]) -> None:
         """Make a table known to later calls."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from headrace.contract.engine import Binder, BindError
+from headrace.engines.duckdb.types import duckdb_name
 from headrace.errors import Code, Diagnostic, ProjectError, located
 from headrace.run.execution import Execution
 from headrace.run.rows import ROWS
@@ -13,7 +13,6 @@ from headrace.sql.quoting import fold, quote_name
 
 _SAMPLE_ROWS = 5
 _LONGEST_VALUE = 60
-_ARROW_NAMES = {"float32": "FLOAT", "float64": "DOUBLE", "utf8": "VARCHAR", "int8": "TINYINT", "date32": "DATE"}
 _WHAT_FAILS = {"unique": "repeated key", "row_count": None, "freshness": None, "schema": "column"}
 
 
@@ -63,7 +62,7 @@ def _wrong_columns(execution: Execution, check: CheckJoint) -> tuple[int, list[s
     types = {fold(column.name): column.type for column in columns}
     wrong = []
     for name, declared in check.types.items():
-        wanted = declared and _type_name(execution.session.binder, declared)
+        wanted = declared and _type_name(declared)
         if fold(name) not in types:
             wrong.append(f"{name} is missing")
         elif wanted not in (None, types[fold(name)]):
@@ -71,8 +70,7 @@ def _wrong_columns(execution: Execution, check: CheckJoint) -> tuple[int, list[s
     return len(wrong), wrong
 
 
-def _type_name(binder: Binder, declared: str) -> str:
-    try:
-        return binder.type_name(_ARROW_NAMES.get(declared.lower(), declared))
-    except BindError as error:
-        raise ProjectError(Code.BAD_SETTING, f"'{declared}' is not a type.", "Use DuckDB's name for it.") from error
+def _type_name(declared: str) -> str:
+    if (name := duckdb_name(declared)) is None:
+        raise ProjectError(Code.BAD_SETTING, f"'{declared}' is not a type.", "Use DuckDB's name for it.")
+    return name

@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Mapping
-from functools import cache
 from typing import Annotated, Literal, Self
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from headrace.connectors.filesystem.csv.moments import format_pattern
 from headrace.connectors.shared.files.types import is_number, plain_type
 from headrace.connectors.shared.s3 import S3Options
 from headrace.contract import Options, parse_options
+from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import fold
 
@@ -104,23 +104,11 @@ def is_scalar(kind: pa.DataType) -> bool:
     return timely or is_number(kind) or kind in (pa.string(), pa.bool_())
 
 
-@cache
 def _arrow_type(column: str, name: str) -> pa.DataType:
-    import duckdb
-
-    from headrace.engines.duckdb import export, session
-
-    problem = ProjectError(
-        Code.BAD_SETTING,
-        f"`types` cannot give column '{column}' the type '{name}'.",
-        "Use DuckDB's name for a text, number, boolean, date or time type, such as VARCHAR or DECIMAL(12,2).",
-    )
-    with session.connect() as connection:
-        try:
-            exported = export.plain_type(connection.sqltype(name))
-            kind = plain_type(connection.sql(f"SELECT CAST(NULL AS {exported})").to_arrow_table().schema.types[0])
-        except duckdb.Error as error:
-            raise problem from error
-    if not is_scalar(kind):
-        raise problem
-    return kind
+    if (kind := arrow_type(name)) is None or not is_scalar(plain_type(kind)):
+        raise ProjectError(
+            Code.BAD_SETTING,
+            f"`types` cannot give column '{column}' the type '{name}'.",
+            "Use DuckDB's name for a text, number, boolean, date or time type, such as VARCHAR or DECIMAL(12,2).",
+        )
+    return plain_type(kind)

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from headrace.contract.engine import BindError, Column
 from headrace.engines.duckdb.database import Database
-from headrace.engines.duckdb.export import plain_type
 from headrace.sql.quoting import quote_name, typed_null
 
 
@@ -24,18 +23,6 @@ class DuckDBBinder:
         with _translated(""):
             relation = self._connection.from_arrow(pa.RecordBatchReader.from_batches(schema, []))
             return [Column(name, str(kind)) for name, kind in zip(schema.names, relation.types, strict=True)]
-
-    def schema(self, columns: Sequence[Column]) -> pa.Schema:
-        """The Arrow types in which the engine returns such columns."""
-        kinds = (plain_type(self._connection.sqltype(column.type or "INTEGER")) for column in columns)
-        outputs = (
-            f"{typed_null(kind)} AS {quote_name(column.name)}" for column, kind in zip(columns, kinds, strict=True)
-        )
-        return self._connection.sql(f"SELECT {', '.join(outputs)}").to_arrow_table().schema
-
-    def type_name(self, spelling: str) -> str:
-        with _translated(""):
-            return str(self._connection.sqltype(spelling))
 
     def define(self, name: str, columns: Sequence[Column]) -> None:
         outputs = ", ".join(f"{typed_null(column.type)} AS {quote_name(column.name)}" for column in columns)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from headrace.engines.duckdb.types import arrow_schema
 from headrace.plan.compile import Compiled
 from headrace.plan.deliveries import Delivery, Increment
 from headrace.run.incremental.books import Books
@@ -34,7 +35,7 @@ def positions(session: Session, compiled: Compiled, delivery: Delivery, books: B
         if increment.source:
             schema = compiled.schemas[increment.source.joint.name]
         else:
-            schema = session.binder.schema(compiled.joints[delivery.joint.name].columns or ())
+            schema = arrow_schema(compiled.joints[delivery.joint.name].columns or ())
         found.append(position(session, delivery, increment, schema, books))
     return found
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from headrace.contract import ScanPlan, Snapshot
 from headrace.contract.engine import Column
+from headrace.engines.duckdb.types import arrow_schema
 from headrace.engines.spark.session import Spark, explained
 from headrace.plan.compile import CompiledJoint
 from headrace.plan.sources import ResolvedSource
@@ -105,7 +106,7 @@ class SparkExecution(Execution):
 
     def _from_spark(self, sql: str, columns: Sequence[Column]) -> Lane:
         carried = [Column(f"c{number}", carrier(str(column.type))[0]) for number, column in enumerate(columns)]
-        schema = self.session.binder.schema(carried)
+        schema = arrow_schema(carried)
         with explained():
             lane = Lane(self._spark, self._spark.session.sql(sql), partial(_cast_to, schema), schema)
         casts = (f"CAST(c{number} AS {c.type}) AS {quote_name(c.name)}" for number, c in enumerate(columns))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from importlib.util import find_spec
 
@@ -17,6 +18,7 @@ from headrace.sql.quoting import fold
 from headrace.sql.relations import Gate, Read, Where
 from headrace.sql.spark import Refused, translate
 
+_LOCAL_PATH = re.compile(r"(^| )(/|file:|sqlite:)")
 _ROW_WISE_GATES = ("volatile expression", "unnest")
 
 
@@ -73,7 +75,7 @@ def check_for_spark(session: Session, compiled: Compiled) -> None:
         if find_spec("pyspark") is None:
             raise missing_extra("The Spark engine", "spark", ModuleNotFoundError(name="pyspark"))
         for name in compiled.joints if not (options.is_on_this_machine or options.shared_paths) else ():
-            if (location := session.storage.locations.get(name, "")).startswith(("/", "file:", "sqlite:", "duckdb:")):
+            if _LOCAL_PATH.search(location := session.storage.locations.get(name, "")):
                 declared = compiled.joints[name].joint
                 message = f"'{declared.label}' is at the local path {location}, but Spark runs at {options.url}."
                 hint = "Use s3:// or a server. If every executor has this path, give the engine shared_paths: true."

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-import duckdb
 import pyarrow as pa
 
 from headrace.connectors.shared.database.columns import is_exact_number
 from headrace.connectors.shared.database.names import pick
 from headrace.contract import Options, parse_options
-from headrace.engines.duckdb.session import connect
+from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError, RunError, suggest
 
 _OTHER_TYPES = (pa.bool_(), pa.float64(), pa.string(), pa.binary(), pa.date32())
@@ -24,8 +23,7 @@ def split_types(options: Mapping[str, object]) -> tuple[dict[str, pa.DataType], 
     if "types" not in options:
         return {}, others
     names = parse_options(_Types, {"types": options["types"]}, "a database source").types
-    with connect() as connection:
-        return {column: _arrow_type(connection, column, name) for column, name in names.items()}, others
+    return {column: _arrow_type(column, name) for column, name in names.items()}, others
 
 
 def by_column(types: Mapping[str, pa.DataType], columns: Iterable[str]) -> dict[str, pa.DataType]:
@@ -53,17 +51,15 @@ def in_utc(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def _arrow_type(connection: duckdb.DuckDBPyConnection, column: str, name: str) -> pa.DataType:
+def _arrow_type(column: str, name: str) -> pa.DataType:
     refusal = ProjectError(
         Code.BAD_SETTING,
         f"'types' cannot read the column '{column}' as {name}.",
         "Use VARCHAR, BLOB, BOOLEAN, DOUBLE, DECIMAL(p,s), or an integer, date, time or timestamp type.",
     )
-    try:
-        typed_null = duckdb.ConstantExpression(None).cast(connection.sqltype(name))
-        kind = in_utc(connection.sql("SELECT 1").select(typed_null).to_arrow_table().schema[0].type)
-    except duckdb.Error as error:
-        raise refusal from error
+    if (kind := arrow_type(name)) is None:
+        raise refusal
+    kind = in_utc(kind)
     if not (kind in _OTHER_TYPES or is_exact_number(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind)):
         raise refusal
     return kind

@@ -3,6 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.engines.duckdb.session import cursor
+
 _FIRST_DAY, _END_DAY = -719_162, 2_932_897
 """The years 1 to 9999, in days from 1970."""
 
@@ -30,9 +32,7 @@ def as_text(values: pa.Array) -> pa.Array:
 
 def through_duckdb(expression: str, **columns: pa.Array) -> pa.Array:
     """Evaluate SQL over arrays, for the rare conversions that Arrow has no kernel for."""
-    from headrace.engines.duckdb.session import connect
-
-    with connect() as connection:
+    with cursor() as connection:
         result = connection.from_arrow(pa.table(columns)).select(expression).to_arrow_table()
     return result.column(0).combine_chunks()
 

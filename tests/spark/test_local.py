@@ -1,0 +1,73 @@
+"""Pipelines on a running Spark session give DuckDB's rows and checkpoints."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from headrace.testing.oracle import multiset, oracle
+from tests.differential.cases import check_world
+from tests.incremental.shop import Shop, at, refused
+from tests.support.stores import PostgresStore, open_store
+from tests.support.tpch_project import QUERIES, tpch_project
+
+pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.usefixtures("spark")]
+
+
+def test_all_22_tpch_queries_equal_duckdbs(tmp_path, tpch):
+    project = tpch_project(tmp_path, {"type": "filesystem", "path": str(tpch["lineitem"].parent)}, tpch)
+    report = project.load().run(engine="spark")
+    assert len(report.sinks) == 22 and len(report.scans) == 8
+    plain = oracle(**{table: pq.read_table(path) for table, path in tpch.items()})
+    for name, sql in QUERIES.items():
+        found, expected = project.output(f"{name}_out"), plain.sql(sql).to_arrow_table()
+        assert found.schema.types == expected.schema.types, name
+        assert multiset(_rounded(found)) == multiset(_rounded(expected)), name
+
+
+def _rounded(rows: pa.Table) -> pa.Table:
+    """SQL leaves the last digits of a floating-point sum open."""
+    columns = [[v and f"{v:.11e}" for v in c.to_pylist()] if pa.types.is_floating(c.type) else c for c in rows.columns]
+    return pa.table(columns, rows.column_names)
+
+
+def test_generated_pipelines_equal_duckdbs(tmp_path, request):
+    stores = {kind: open_store(kind, tmp_path, request.getfixturevalue) for kind in ("parquet", "postgres", "delta")}
+    assert check_world(0, stores, tmp_path, engine="spark", cases=10)["compared"] >= 6
+
+
+def test_a_load_that_alternates_between_the_engines_delivers_each_row_once(project, pg, spark):
+    shop = Shop(project, pg, PostgresStore(pg))
+    project.catalog(shop={"type": "postgres", **pg.options, "split_rows": 1, "connections": 2})
+    pg.execute("ALTER TABLE orders SET (fillfactor = 10)")
+    shop.source(filter="lower(kind) <> 'b'")
+    shop.add(*[(0, 0)] * 40)
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    for hour, engine in enumerate(["spark", "duckdb", "spark"], 1):
+        shop.add((hour, hour - 1), (0, hour), (0, hour), (9, hour - 0.5, "B"))
+        assert shop.run(engine=engine).sinks[0].watermark == {"at": at(hour).isoformat()}
+    shop.source()
+    shop.replay(missing=True, engine="spark")
+    shop.run()
+    assert sorted(pg.execute("TABLE copy")) == sorted(pg.execute("TABLE orders"))
+    assert spark.conf.get("spark.sql.session.timeZone") == "Asia/Tokyo"
+
+
+def test_source_clauses_checks_and_a_merge(project, pg):
+    shop = Shop(project, pg, open_store("sqlite", project.root, None))
+    shop.add((1, 1, "x"), (1, 1, "x"), (2, 2, "y"), (3, 3, "z"))
+    project.source("orders", "shop", sql="SELECT DISTINCT id, kind, TIME '10:00' AS t FROM __self")
+    project.source("last", "shop", "orders", sql="SELECT id FROM __self ORDER BY id % 4 DESC LIMIT 2")
+    strategy = {"mode": "merge", "key_columns": "id"}
+    checks = {"assertions": ["unique(id)", "expression(id > 2, severity=warning)"]}
+    shop.sink("SELECT id, kind, t FROM orders JOIN last USING (id)", write_strategy=strategy, quality=checks)
+    [warning] = shop.run(engine="spark").diagnostics
+    assert "id = 2" in warning.message
+    assert shop.rows("id", "kind", "t") == [("2", "y", "10:00:00"), ("3", "z", "10:00:00")]
+
+
+def test_an_error_on_an_executor_arrives_as_it_is(project, pg):
+    shop = Shop(project, pg, PostgresStore(pg))
+    shop.add((1, 1, "word"))
+    shop.sink("SELECT CAST(kind AS INT) AS n FROM orders")
+    assert "Could not convert string 'word'" in refused(lambda: shop.run(engine="spark"), "HR-307")
+    assert pg.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("orders",)]
