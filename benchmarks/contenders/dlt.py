@@ -1,0 +1,46 @@
+"""dlt, with Arrow batches from end to end, so that it normalises no row."""
+
+import json
+import os
+from pathlib import Path
+
+from benchmarks.environments import environment
+from benchmarks.task import RESULT, Command, Place, Task
+
+REQUIREMENTS = (
+    "dlt[sql_database,postgres,parquet,deltalake]==1.31.0",
+    "connectorx==0.4.6",
+    "adbc-driver-postgresql==1.13.0",
+    "deltalake==1.7.0",
+    "duckdb==1.4.4",
+    "numpy==2.4.6",
+    "pyarrow==27.0.0",
+    "sqlalchemy==2.1.10",
+)
+_DRIVER = Path(__file__).parents[1] / "drivers" / "run_dlt.py"
+_SETTINGS = {"RUNTIME__DLTHUB_TELEMETRY": "false", "LOAD__DELETE_COMPLETED_JOBS": "true"}
+
+
+def prepare(task: Task, place: Place, backend: str | None = None) -> Command:
+    is_declared = task.source == "postgres" and not (task.downstream or task.is_plain)
+    is_split = task.table == "lineitem" and backend == "connectorx" and not is_declared
+    order = {
+        "source": task.source,
+        "origin": place.source_database.url if task.source == "postgres" else str(place.source_file.parent),
+        "table": task.table,
+        "backend": backend,
+        "split": {"partition_on": "l_orderkey", "partition_num": os.cpu_count()} if is_split else {},
+        "columns": task.columns if is_declared else None,
+        "filter": task.filter if is_declared else None,
+        "transform": None if is_declared or task.is_plain else task.query("batch"),
+        "watermark": task.watermark,
+        "key": task.key,
+        "is_first": task.after is None,
+        "sink": task.sink,
+        "target": place.sink_database.url if task.sink == "postgres" else str(place.folder),
+        "dataset": "public" if task.sink == "postgres" else place.out.name,
+        "result": RESULT,
+    }
+    python = environment("dlt", REQUIREMENTS) / "bin" / "python"
+    settings = _SETTINGS | {"DLT_DATA_DIR": str(place.folder / "dlt")}
+    return Command([python, _DRIVER, place.write("order.json", json.dumps(order, indent=1))], settings)

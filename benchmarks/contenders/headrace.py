@@ -1,0 +1,38 @@
+"""Headrace, as a joint project with default settings."""
+
+from benchmarks.task import RESULT, Command, Place, Task
+from tests.support.projects import HEADRACE, ProjectFiles
+
+
+def prepare(task: Task, place: Place, flags: tuple[str, ...] = ()) -> Command:
+    project = ProjectFiles(place.folder, origin=origin(task, place), target=_target(task, place))
+    is_downstream = task.downstream or task.sql
+    declared: dict[str, object] = {"watermark_columns": [task.watermark]} if task.watermark else {}
+    if not (is_downstream or task.is_plain):
+        declared["sql"] = task.query("__self")
+    project.source("input", "origin", task.table, **declared)
+    if is_downstream:
+        project.joint("refined", task.query("input"))
+    # Only one file has an order.
+    table = f"{RESULT}.parquet" if task.sorted_by else RESULT
+    project.sink(RESULT, "refined" if is_downstream else "input", "target", table=table, write_strategy=_mode(task))
+    limit = ["--memory-limit", f"{place.memory_limit // 1_000_000}MB"] if place.memory_limit else []
+    return Command([HEADRACE, "run", "--json", *limit, *flags])
+
+
+def origin(task: Task, place: Place) -> dict[str, object]:
+    if task.source == "postgres":
+        return {"type": "postgres", **place.source_database.options}
+    return {"type": "filesystem", "path": str(place.source_root)}
+
+
+def _target(task: Task, place: Place) -> dict[str, object]:
+    if task.sink == "postgres":
+        return {"type": "postgres", **place.sink_database.options}
+    return {"type": "delta" if task.sink == "delta" else "filesystem", "path": str(place.out)}
+
+
+def _mode(task: Task) -> object:
+    if task.key:
+        return {"mode": "merge", "key_columns": [task.key]}
+    return "append" if task.watermark else "replace"

@@ -1,0 +1,181 @@
+"""Every job. To add one, add a value to `JOBS`."""
+
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.contenders import datacoolie, dlt, floors, graphs, headrace, rivet
+from benchmarks.job import FASTEST_PEER, HEADRACE, Contender, Job, Target
+from benchmarks.task import Task
+
+
+def ours(name: str = HEADRACE, task: Task | None = None, *flags: str) -> Contender:
+    """Flags are those of `headrace run`, as in `ours("Headrace on Spark", None, "--engine", "spark")`."""
+    return Contender(name, "headrace", partial(headrace.prepare, flags=flags), task)
+
+
+def ours_as_floor(name: str, task: Task) -> Contender:
+    return replace(ours(name, task), role="floor")
+
+
+def graph(name: str, joints: dict[str, str], command: str = "compile") -> Contender:
+    return Contender(name, "headrace", partial(graphs.prepare, joints=joints, command=command), writes=False)
+
+
+def times_as_fast(factor: float) -> Target:
+    return Target(FASTEST_PEER, 1 / factor)
+
+
+RIVET = Contender("Rivet", "peer", rivet.prepare)
+DATACOOLIE = Contender("DataCoolie", "peer", datacoolie.prepare)
+FILE_PEERS = (RIVET, DATACOOLIE, Contender("dlt", "peer", dlt.prepare))
+DATABASE_PEERS = (
+    RIVET,
+    DATACOOLIE,
+    Contender("dlt, ConnectorX", "peer", partial(dlt.prepare, backend="connectorx")),
+    Contender("dlt, PyArrow", "peer", partial(dlt.prepare, backend="pyarrow")),
+)
+PSQL_OUT = Contender("psql to nowhere", "floor", floors.psql_to_nowhere, writes=False)
+PSQL_IN = Contender("psql from CSV", "floor", floors.psql_from_csv, Task("csv", "postgres"))
+DUCKDB = Contender("DuckDB script", "floor", floors.duckdb_script)
+IMPORTS = Contender("Python imports", "floor", floors.imports, writes=False)
+
+COPY = Task("postgres", "parquet")
+MONTH = replace(
+    COPY,
+    columns=("l_orderkey", "l_shipdate", "l_quantity", "l_extendedprice"),
+    filter="l_shipdate >= DATE '1995-03-01' AND l_shipdate < DATE '1995-04-01'",
+)
+# Whole numbers, since each tool gives a product of prices another type, and none of them is wrong.
+REFINE = Task("parquet", "parquet", filter="l_quantity < 25", computed={"line_id": "l_orderkey * 10 + l_linenumber"})
+NEW_ORDERS = replace(COPY, table="orders", watermark="o_orderdate")
+TIES = replace(COPY, table="ties", watermark="updated_at")
+SPILL = Task("parquet", "parquet", memory_share=0.25)
+SORT = replace(SPILL, sql="SELECT * FROM {input} ORDER BY l_comment", sorted_by="l_comment")
+DEDUPLICATE = replace(
+    SPILL,
+    sql="SELECT * FROM {input} QUALIFY row_number() OVER "
+    "(PARTITION BY l_orderkey, l_linenumber // 2 ORDER BY l_linenumber DESC) = 1",
+)
+
+
+def merge(sink: str) -> Task:
+    first = Task("parquet", sink, "orders", key="o_orderkey")
+    return replace(first, table="changes", after=first)
+
+
+def tied_runs(name: str, size: float) -> tuple[Contender, Contender]:
+    first = replace(TIES, size=size)
+    return ours(f"{name}, first run", first), ours(f"{name}, second run", replace(first, after=first))
+
+
+JOBS = (
+    Job(
+        "copy",
+        "lineitem, PostgreSQL to Parquet",
+        COPY,
+        (ours(), PSQL_OUT, *DATABASE_PEERS),
+        (Target(PSQL_OUT.name, 1.3), times_as_fast(2), Target(None, 400, figure="megabytes")),
+    ),
+    Job(
+        "month",
+        "One month and four columns, declared on the source",
+        MONTH,
+        (ours(), PSQL_OUT, *DATABASE_PEERS),
+        (times_as_fast(1.5),),
+    ),
+    Job(
+        "month-downstream",
+        "The same, with the filter and columns downstream",
+        replace(MONTH, downstream=True),
+        (ours(), ours_as_floor("Headrace, declared", MONTH), *DATABASE_PEERS),
+        (Target("Headrace, declared", 1.1), times_as_fast(1.5)),
+    ),
+    Job(
+        "load",
+        "lineitem, Parquet to PostgreSQL",
+        Task("parquet", "postgres"),
+        (ours(), PSQL_IN, *FILE_PEERS),
+        (Target(PSQL_IN.name, 1.3), times_as_fast(1)),
+    ),
+    Job(
+        "parquet",
+        "Parquet to Parquet, with a filter and a computed column",
+        REFINE,
+        (ours(), DUCKDB, *FILE_PEERS),
+        (Target(DUCKDB.name, 1.25), times_as_fast(1)),
+    ),
+    Job(
+        "csv",
+        "CSV to Parquet, with a filter and a computed column",
+        replace(REFINE, source="csv"),
+        (ours(), DUCKDB, *FILE_PEERS),
+        (Target(DUCKDB.name, 1.5), times_as_fast(1)),
+    ),
+    Job(
+        "merge-postgres",
+        "1% new and changed orders, merged into PostgreSQL",
+        merge("postgres"),
+        (ours(), *FILE_PEERS),
+        (times_as_fast(1),),
+    ),
+    Job(
+        "merge-delta",
+        "1% new and changed orders, merged into Delta",
+        merge("delta"),
+        (ours(), *FILE_PEERS),
+        (times_as_fast(1),),
+    ),
+    Job(
+        "first-incremental",
+        "A first incremental load of lineitem",
+        replace(COPY, watermark="l_shipdate"),
+        (ours(), ours_as_floor("Headrace, plain copy", COPY)),
+        (Target("Headrace, plain copy", 1.15),),
+    ),
+    Job(
+        "nothing-new",
+        "An incremental run of orders with nothing new",
+        replace(NEW_ORDERS, after=NEW_ORDERS),
+        (ours(), IMPORTS, *DATABASE_PEERS),
+        (Target(IMPORTS.name, 2), times_as_fast(1)),
+    ),
+    Job(
+        "growth",
+        "The copy, at 0.3 and at 3 times the scale",
+        COPY,
+        (ours("small", replace(COPY, size=0.3)), ours("large", replace(COPY, size=3))),
+        (Target("small", 1.2, "large", "megabytes"), Target("small", 10, "large")),
+        is_study=True,
+        most_runs=1,
+    ),
+    Job(
+        "spill",
+        "A sort and a deduplication past the memory limit",
+        SPILL,
+        (ours("sort", SORT), ours("deduplication", DEDUPLICATE)),
+        is_study=True,
+        most_runs=1,
+    ),
+    Job(
+        "ties",
+        "Incremental runs in which every row shares the mark",
+        TIES,
+        (*tied_runs("few", 0.1), *tied_runs("many", 1)),
+        is_study=True,
+        most_runs=1,
+    ),
+    Job(
+        "compile",
+        "Compiling large projects",
+        Task("parquet", "parquet", "region"),
+        (
+            graph("1 joint", graphs.chain(1)),
+            graph("100 joints", graphs.chain(100)),
+            graph("1,000 joints", graphs.chain(1000)),
+            graph("30 diamonds", graphs.diamonds(30)),
+            graph("30 diamonds, explain", graphs.diamonds(30), "explain"),
+        ),
+        (Target("100 joints", 12, "1,000 joints"), Target("100 joints", 12, "1,000 joints", less="1 joint")),
+        is_study=True,
+    ),
+)
