@@ -42,9 +42,9 @@ def check_world(
     shutil.rmtree(folder / "project", ignore_errors=True)
     project = ProjectFiles(folder / "project", **{kind: store.catalog for kind, store in stores.items()})
     numbers = range(cases) if only is None else [only]
-    made = {number: Generator(Random(f"{seed}/{number}"), list(tables), f"case{number}_").make() for number in numbers}
     with oracle(**tables) as plain:
-        valid = {number: case for number, case in made.items() if _has_answer(case, plain)}
+        made = {number: _telling_case(f"{seed}/{number}", list(tables), f"case{number}_", plain) for number in numbers}
+        valid = {number: case for number, case in made.items() if case}
         for case in valid.values():
             _write(case, project)
         refused = _refused_by_spark(project) if engine == "spark" else set()
@@ -57,7 +57,7 @@ def check_world(
         except headrace.HeadraceError as error:
             problem = next(found for found in error.diagnostics if found.severity == "error")
             number = int(re.search(r"case(\d+)_", str(problem))[1])
-            raise Difference(_shown(seed, number, made[number], problem)) from error
+            raise Difference(_shown(seed, number, valid[number], problem)) from error
     pushed = {scan.source.partition("_")[0] for scan in report.scans if scan.filters_pushed or scan.limit is not None}
     return Counter(
         compared=len(valid), pushed=len(pushed), invalid=len(made) - len(valid) - len(refused), refused=len(refused)
@@ -74,13 +74,21 @@ def _refused_by_spark(project: ProjectFiles) -> set[int]:
     return refused
 
 
-def _has_answer(case: Case, plain: duckdb.DuckDBPyConnection) -> bool:
-    try:
-        return all(
-            plain.execute(f"CREATE TABLE {name} AS {sql}").fetchall()[0][0] < 5_000 for name, sql in case.sql.items()
-        )
-    except duckdb.Error:
-        return False
+def _telling_case(seed: str, tables: list[str], prefix: str, plain: duckdb.DuckDBPyConnection) -> Case | None:
+    """Leaves DuckDB's answers in `plain`. An empty answer hides most faults, so those are mostly drawn again."""
+    random = Random(seed)
+    for _ in range(12):
+        case = Generator(random, tables, prefix).make()
+        try:
+            for name, sql in case.sql.items():
+                [(count,)] = plain.execute(f"CREATE OR REPLACE TABLE {name} AS {sql}").fetchall()
+                if count > 5_000 or (count == 0 and random.random() < 0.85):
+                    break
+            else:
+                return case
+        except duckdb.Error:
+            continue
+    return None
 
 
 def _write(case: Case, project: ProjectFiles) -> None:

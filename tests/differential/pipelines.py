@@ -36,7 +36,7 @@ class Generator:
     def make(self) -> Case:
         for number in range(self.pick([1, 1, 2, 2, 3])):
             self.source(f"{self.prefix}s{number}")
-        for number in range(self.pick([0, 1, 1, 2, 2, 3, 4])):
+        for number in range(self.pick([0, 1, 1, 1, 1, 2, 2, 3, 4])):
             self.case.sql[f"{self.prefix}j{number}"], self.relations[f"{self.prefix}j{number}"] = self.query(2)
         names = list(self.relations)
         for name in [names[-1], self.pick(names)] if self.chance(0.25) else [names[-1]]:
@@ -124,7 +124,7 @@ class Generator:
     def ordered_limit(self, outputs: Columns) -> str:
         names = self.random.sample(list(outputs), len(outputs))
         keys = ", ".join(name + self.pick(["", " DESC", " NULLS FIRST", " DESC NULLS FIRST"]) for name in names)
-        return f" ORDER BY {keys} LIMIT {self.pick([1, 3, 8])}"
+        return f" ORDER BY {keys} LIMIT {self.pick([1, 3, 3, 5, 8])}"
 
     def source(self, name: str) -> None:
         table = self.pick(self.tables)
@@ -133,7 +133,7 @@ class Generator:
         own = [(out, _BASE_NAME.sub(r"__self.\1", sql)) for out, sql in items]
         where = self.where(BASE, 0.6)
         distinct = "DISTINCT " if self.chance(0.1) else ""
-        tail = self.ordered_limit(outputs) if self.chance(0.12) else ""
+        tail = self.ordered_limit(outputs) if self.chance(0.1) else ""
         listed = ", ".join(f"{sql} AS {out}" for out, sql in own) or "*"
         self.case.sql[name] = f"SELECT {distinct}{listed} FROM {table} AS __self{where}{tail}"
         if distinct or tail or self.chance(0.3):
@@ -158,7 +158,7 @@ class Generator:
 
     def query(self, depth: int) -> tuple[str, Columns]:
         shapes = [self.plain] * 4 + [self.join] * 5 + [self.group, self.window, self.union, self.subquery] * 2
-        return self.pick([*shapes, self.cte, self.unusual, self.above, self.above] if depth else shapes)(depth)
+        return self.pick([*shapes, self.cte, self.unusual, *[self.above] * 8] if depth else shapes)(depth)
 
     def plain(self, depth: int) -> tuple[str, Columns]:
         table, columns = self.table(depth)
@@ -170,8 +170,29 @@ class Generator:
 
     def above(self, depth: int) -> tuple[str, Columns]:
         """A filter right above a step that chooses or counts rows, where pushing it is most often wrong."""
-        sql, columns = self.pick([self.window, self.window, self.group])(0)
-        return f"SELECT * FROM ({sql}) WHERE {self.test(self.pick(columns), columns)}", columns
+        sql, columns = self.pick([self.window, self.counted, self.group, self.limited, self.outer])(0)
+        numbers = [name for name, family in columns.items() if family == "int"]
+        halving = numbers and f"{self.pick(numbers)} {self.pick(['<', '>=', '<>'])} {self.pick('123')}"
+        test = halving if halving and self.chance(0.7) else self.test(self.column(columns), columns)
+        return f"SELECT * FROM ({sql}) WHERE {test}", columns
+
+    def counted(self, depth: int) -> tuple[str, Columns]:
+        table, columns = self.table(depth)
+        bare, name = {name.partition(".")[2]: family for name, family in columns.items()}, self.fresh("c")
+        return f"SELECT *, count(*) OVER (PARTITION BY {self.pick(columns)}) / 1 AS {name} FROM {table}", bare | {
+            name: "float"
+        }
+
+    def limited(self, depth: int) -> tuple[str, Columns]:
+        table, columns = self.table(depth)
+        bare = {name.partition(".")[2]: family for name, family in columns.items()}
+        return f"SELECT * FROM {table}{self.ordered_limit(bare)}", bare
+
+    def outer(self, depth: int) -> tuple[str, Columns]:
+        (left, ours), (right, theirs) = self.table(depth), self.table(depth)
+        listed, outputs = self.select(ours | theirs)
+        on = f"{self.equality(ours, theirs)} AND {self.predicate(self.pick([ours, theirs]), 0)}"
+        return f"SELECT {listed} FROM {left} {self.pick(['LEFT', 'RIGHT', 'FULL'])} JOIN {right} ON {on}", outputs
 
     def equality(self, left: Columns, right: Columns) -> str:
         pairs = [(a, b) for a in left for b in right if left[a] == right[b]]

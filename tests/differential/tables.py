@@ -55,7 +55,7 @@ CONSTANTS = {
 
 def random_table(random: Random, store) -> pa.Table:
     """Only with the types and values that `store` holds as they are."""
-    count = random.choice([0, 1, 6, 12, 12, 18, 18, 24, 24, 30])
+    count = random.choice([0, 1, 6, 12, 18, 18, 24, 24, 30, 30, 36, 36])
     columns = {"id": pa.array(range(count), pa.int64())}
     for name, (_, kind, values) in COLUMNS.items():
         kind, values = store.holding(kind, values)

@@ -13,7 +13,7 @@ from tests.differential.cases import Difference, check_world
 from tests.differential.projects import check_damaged
 from tests.support.stores import SOURCES, open_store
 
-SEEDS = range(6)
+SEEDS = range(8)
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def stores(tmp_path, request):
     return {kind: open_store(kind, tmp_path, request.getfixturevalue) for kind in SOURCES}
 
 
-@pytest.mark.parametrize("seeds", [SEEDS[:3], SEEDS[3:]])
+@pytest.mark.parametrize("seeds", [SEEDS[:4], SEEDS[4:]])
 def test_pushdown_never_changes_a_row(stores, tmp_path, seeds):
     counts = sum((check_world(seed, stores, tmp_path) for seed in seeds), Counter())
     assert counts["invalid"] < counts["compared"] / 10
