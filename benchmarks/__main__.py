@@ -33,6 +33,7 @@ def parse() -> argparse.Namespace:
     add("--runs", type=int, default=3, help="rounds of each job (default: 3)")
     add("--timeout", type=float, default=90, help="seconds for one run of one contender (default: 90)")
     add("--results", type=Path, default=CACHE / "results.json", help="the file that collects the results")
+    add("--generate", action="store_true", help="run nothing; make the input files of the jobs")
     add("--report", action="store_true", help="run nothing; write the results into docs/performance.md and .svg")
     options = parser.parse_args()
     if min(options.scale, options.runs, options.timeout) <= 0:
@@ -65,6 +66,15 @@ def run(options: argparse.Namespace, results: Results) -> bool:
     return is_right
 
 
+def generate(options: argparse.Namespace) -> None:
+    data = Data(CACHE)
+    for job in (job for job in JOBS if job.name in options.only):
+        for last in (contender.task or job.task for contender in job.contenders):
+            for task in filter(None, (last.after, last)):
+                # PostgreSQL is loaded from the CSV file.
+                data.file(task.table, options.scale * task.size, "parquet" if task.source == "parquet" else "csv")
+
+
 def _without(job: Job, names: list[str]) -> Job:
     return replace(job, contenders=tuple(contender for contender in job.contenders if contender.name not in names))
 
@@ -74,6 +84,9 @@ def main() -> int:
     results = Results.load(options.results)
     if options.report:
         write_report(results, JOBS, ROOT / "docs" / "performance.md")
+        return 0
+    if options.generate:
+        generate(options)
         return 0
     # So that the server and the running contender are stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

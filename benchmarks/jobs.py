@@ -45,6 +45,8 @@ MONTH = replace(
     columns=("l_orderkey", "l_shipdate", "l_quantity", "l_extendedprice"),
     filter="l_shipdate >= DATE '1995-03-01' AND l_shipdate < DATE '1995-04-01'",
 )
+DECLARED = ours_as_floor("Headrace, declared", MONTH)
+DATAFLOW = Contender("Headrace, dataflow", "headrace", headrace.prepare_dataflow)
 # Whole numbers, since each tool gives a product of prices another type, and none of them is wrong.
 REFINE = Task("parquet", "parquet", filter="l_quantity < 25", computed={"line_id": "l_orderkey * 10 + l_linenumber"})
 NEW_ORDERS = replace(COPY, table="orders", watermark="o_orderdate")
@@ -87,8 +89,8 @@ JOBS = (
         "month-downstream",
         "The same, with the filter and columns downstream",
         replace(MONTH, downstream=True),
-        (ours(), ours_as_floor("Headrace, declared", MONTH), *DATABASE_PEERS),
-        (Target("Headrace, declared", 1.1), times_as_fast(1.5)),
+        (ours(), DATAFLOW, DECLARED, *DATABASE_PEERS),
+        (Target(DECLARED.name, 1.1), Target(DECLARED.name, 1.1, DATAFLOW.name), times_as_fast(1.5)),
     ),
     Job(
         "load",

@@ -60,7 +60,7 @@ def _watch(launcher: subprocess.Popen, timeout: float) -> int:
     while launcher.poll() is None:
         if time.monotonic() > deadline:
             raise Failed(f"stopped after {timeout:g} s")
-        # Until it has started its own program a child shows its parent's memory, so it has to be there twice.
+        # A child shows its parent's memory until it starts its own program, so it is listed now and read later.
         family = set(_descendants(launcher.pid))
         time.sleep(_SAMPLE_SECONDS)
         peak = max(peak, sum(map(_resident_bytes, family)))

@@ -1,7 +1,6 @@
 """Compares a contender's table with what plain DuckDB gets from the generated Parquet files."""
 
 import subprocess
-from pathlib import Path
 
 import duckdb
 from deltalake import DeltaTable
@@ -65,7 +64,7 @@ def _digest(connection: duckdb.DuckDBPyConnection, relation: str, types: dict[st
         if found[name] != kind
     ]
     changed = f"count(*) FILTER ({' OR '.join(changes) or 'false'})"
-    # The hash of several values is nearly linear in the last, so sums of it can miss two rows that traded a value.
+    # Hashed twice, so that two rows which traded a value cannot cancel out in the sum.
     fingerprint = f"sum(hash(hash({', '.join(values.values())})))"
     return connection.execute(f"SELECT count(*), {changed}, {fingerprint} FROM {relation}").fetchall()[0]
 
@@ -97,7 +96,7 @@ def _exported(place: Place) -> str:
     )
     if not columns:
         raise Wrong("no table was written")
-    file: Path = place.folder / "exported.csv"
+    file = place.folder / "exported.csv"
     subprocess.run(psql(place.sink_database, rf"\copy {RESULT} TO {literal(file)} (FORMAT csv)"), check=True)
     types = ", ".join(f"'{name}': '{'DECIMAL(38, 20)' if kind == 'numeric' else kind}'" for name, kind in columns)
     options = "auto_detect = false, header = false, allow_quoted_nulls = false"

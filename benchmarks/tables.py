@@ -16,7 +16,8 @@ _SELECTIVE_SHARE, _MEDIAN_SHARE = 0.05, 0.10
 def summary(measured: Measured) -> str:
     rows = []
     for job, result in measured:
-        verdicts = [judge(job, result, target) for target in job.targets if target.figure == "seconds"]
+        targets = [target for target in job.targets if (target.subject, target.figure) == (HEADRACE, "seconds")]
+        verdicts = [judge(job, result, target) for target in targets]
         floor = [_verdict(verdict) for verdict in verdicts if verdict.target.against != FASTEST_PEER]
         peer = [_verdict(verdict) for verdict in verdicts if verdict.target.against == FASTEST_PEER]
         ours = result.outcomes[HEADRACE]

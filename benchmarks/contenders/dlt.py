@@ -35,7 +35,6 @@ def prepare(task: Task, place: Place, backend: str | None = None) -> Command:
         "transform": None if is_declared or task.is_plain else task.query("batch"),
         "watermark": task.watermark,
         "key": task.key,
-        "is_first": task.after is None,
         "sink": task.sink,
         "target": place.sink_database.url if task.sink == "postgres" else str(place.folder),
         "dataset": "public" if task.sink == "postgres" else place.out.name,

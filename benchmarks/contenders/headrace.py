@@ -1,4 +1,6 @@
-"""Headrace, as a joint project with default settings."""
+"""Headrace, with default settings."""
+
+import json
 
 from benchmarks.task import RESULT, Command, Place, Task
 from tests.support.projects import HEADRACE, ProjectFiles
@@ -18,6 +20,23 @@ def prepare(task: Task, place: Place, flags: tuple[str, ...] = ()) -> Command:
     project.sink(RESULT, "refined" if is_downstream else "input", "target", table=table, write_strategy=_mode(task))
     limit = ["--memory-limit", f"{place.memory_limit // 1_000_000}MB"] if place.memory_limit else []
     return Command([HEADRACE, "run", "--json", *limit, *flags])
+
+
+def prepare_dataflow(task: Task, place: Place) -> Command:
+    """From PostgreSQL to Parquet, with the filter and the columns as transforms."""
+    url, out = {"url": place.source_database.url}, {"base_path": str(place.out)}
+    connections = [
+        {"name": "origin", "connection_type": "database", "format": "sql", "configure": url},
+        {"name": "target", "connection_type": "file", "format": "parquet", "configure": out},
+    ]
+    dataflow = {
+        "name": RESULT,
+        "source": {"connection_name": "origin", "table": task.table},
+        "transform": {"filter_expression": task.filter, "select_columns": task.columns},
+        "destination": {"connection_name": "target", "table": RESULT, "load_type": "full_load"},
+    }
+    file = place.write("flows.json", json.dumps({"connections": connections, "dataflows": [dataflow]}, indent=1))
+    return Command([HEADRACE, "run", "--json", "--project", file])
 
 
 def origin(task: Task, place: Place) -> dict[str, object]:

@@ -1,0 +1,74 @@
+"""The benchmark harness, with plain DuckDB scripts as its contenders."""
+
+import shutil
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+from benchmarks import ROOT
+from benchmarks.contenders.floors import duckdb_script
+from benchmarks.data import Data
+from benchmarks.job import FASTEST_PEER, HEADRACE, Contender, Job, Target
+from benchmarks.oracle import Oracle
+from benchmarks.race import Race
+from benchmarks.report import write_report
+from benchmarks.results import Results
+from benchmarks.task import Command, Task, Unable
+
+TASK = Task("parquet", "parquet", "nation")
+
+
+def script(name, columns, rest="", role="peer"):
+    sql = f"SELECT {columns} FROM {{input}} {rest}"
+    return Contender(name, role, lambda task, place: duckdb_script(replace(task, sql=sql), place))
+
+
+def refuse(task, place):
+    raise Unable("has no <such> sink")
+
+
+JOB = Job(
+    "nations",
+    "Nations & more",
+    TASK,
+    (
+        script(HEADRACE, "*", role="headrace"),
+        script("wider", "* REPLACE (n_nationkey::DECIMAL(38, 10) AS n_nationkey), 1 AS _load", "ORDER BY n_name"),
+        script("short", "*", "LIMIT 24"),
+        script("near", "* REPLACE (n_nationkey + 0.001 AS n_nationkey)"),
+        script("traded", "* REPLACE (24 - n_nationkey AS n_nationkey)"),
+        script("narrow", "* EXCLUDE (n_comment)"),
+        Contender("broken", "peer", lambda *_: Command([sys.executable, "-c", "raise OSError('no disk')"])),
+        Contender("unable", "peer", refuse),
+    ),
+    (Target(FASTEST_PEER, 1), Target("short", 1)),
+)
+
+
+def test_wrong_outputs_are_found_and_reported(tmp_path):
+    with Data(tmp_path) as data:
+        result = Race(data, Oracle(data), tmp_path / "work", scale=0.01, runs=1, timeout=60).run(JOB)
+    assert {name: (outcome.status, outcome.note) for name, outcome in result.outcomes.items()} == {
+        HEADRACE: ("ok", ""),
+        "wider": ("ok", ""),
+        "short": ("wrong", "24 rows in place of 25"),
+        "near": ("wrong", "values differ"),
+        "traded": ("wrong", "values differ"),
+        "narrow": ("wrong", "no column n_comment"),
+        "broken": ("failed", "exit status 1: OSError: no disk"),
+        "unable": ("unable", "has no <such> sink"),
+    }
+
+    Results({JOB.name: result}).save(tmp_path / "results.json")
+    page = tmp_path / "performance.md"
+    shutil.copy(ROOT / "docs" / "performance.md", page)
+    write_report(Results.load(tmp_path / "results.json"), [JOB], page)
+    text = page.read_text("utf-8")
+    assert "times as fast as wider" in text
+    assert "not measured against short" in text
+    assert "**wrong result**: 24 rows in place of 25" in text
+    assert "## Pushdown on TPC-H" in text
+    assert JOB.title in ElementTree.parse(page.with_suffix(".svg")).getroot().itertext()
+
+    write_report(Results.load(tmp_path / "results.json"), [JOB], page)
+    assert page.read_text("utf-8") == text
