@@ -29,7 +29,7 @@ def test_one_select_with_just_the_used_columns_reaches_the_server(pg, warehouse,
     [read] = [statement for statement in statements if 'FROM "public"."lineitem"' in statement]
     assert (
         'SELECT "l_orderkey", "l_extendedprice", "l_discount", "l_shipdate" FROM "public"."lineitem" '
-        """WHERE ("l_shipdate" >= DATE '1995-03-01') AND ("l_shipdate" < DATE '1995-04-01'))"""
+        """WHERE ("l_shipdate" >= '1995-03-01') AND ("l_shipdate" < '1995-04-01'))"""
     ) in read
 
 

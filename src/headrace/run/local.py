@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from headrace.contract import ScanPlan, Snapshot
 from headrace.contract.engine import Column
+from headrace.engines.duckdb.types import arrow_schema
+from headrace.filters import TRUE
 from headrace.plan.compile import CompiledJoint
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import Execution, padded, scanned_sql
 from headrace.run.feed import Feed, scan_schema
 from headrace.run.planning import Plan
 from headrace.run.python import call
-from headrace.run.rows import ROWS, Batches, LocalRows, Rows
+from headrace.run.rows import EVERYTHING, ROWS, Batches, LocalRows, Rows
 from headrace.run.session import Session
 from headrace.spec.model import PythonJoint
 from headrace.sql.quoting import quote_name, quote_names
+from headrace.sql.relations import Read, Table, Where
 
 
 class LocalExecution(Execution):
@@ -24,6 +27,8 @@ class LocalExecution(Execution):
         self.engine = self.stack.enter_context(session.engine())
         self.stack.enter_context(session.control.stopping(self.engine.interrupt))
         self._supplied_streams: list[str] = []
+        self._settled: dict[str, Rows | None] = {}
+        """What was read of each source, if its filter has nothing left to do."""
 
     def define(self, joint: CompiledJoint) -> None:
         name = joint.joint.name
@@ -42,18 +47,46 @@ class LocalExecution(Execution):
         self.engine.define(name, sql)
 
     def _source_sql(self, source: ResolvedSource) -> str:
-        name = source.joint.name
+        name, scan = source.joint.name, None
         if rows := self.supplied.get(name):
-            self._supplied_streams.append(table := self.engine.stream_in(rows.schema, rows.batches()))
-            return scanned_sql(source, None, rows.schema.names, table)
-        scan = self.scan_of(name)
-        schema = scan_schema(self.plan.compiled.schemas[name], scan.plan)
-        return scanned_sql(
-            source, scan, schema.names, self.engine.stream_in(schema, self.feed(name).batches(scan.plan))
-        )
+            schema, batches = rows.schema, rows.batches()
+        else:
+            scan = self.scan_of(name)
+            schema, batches = (
+                scan_schema(self.plan.compiled.schemas[name], scan.plan),
+                self.feed(name).batches(scan.plan),
+            )
+        table = self.engine.stream_in(schema, batches)
+        self._supplied_streams += [table] if rows else []
+        is_settled = scan is None or not (scan.local or scan.implied != TRUE)
+        self._settled[name] = LocalRows(schema, lambda: batches) if is_settled else None
+        return scanned_sql(source, scan, schema.names, table)
+
+    def _untouched(self, name: str) -> Rows | None:
+        """The rows of a joint that only picks columns of what was read. They need not pass through the engine."""
+        compiled = self.plan.compiled
+        joints = [compiled.joints[other] for other in compiled.graph.ancestry([name])]
+        if sum(bool(joint.source) for joint in joints) != 1 or not (read := self._settled.get(joints[0].joint.name)):
+            return None
+        for joint in joints:
+            steps = joint.query.steps()
+            is_filtered = not joint.source and any(isinstance(step, Where) for step in steps)
+            if (
+                is_filtered
+                or joint.joint.name in self.plan.stored
+                or not all(isinstance(s, Read | Where | Table) for s in steps)
+            ):
+                return None
+        picked = [slot.base.column for _, _, slot in joints[-1].query.result.columns if slot.base]
+        schema = arrow_schema(joints[-1].columns or ())
+        if [read.schema.field(column).type for column in picked] != schema.types:
+            return None
+        return LocalRows(schema, lambda: (batch.select(picked) for batch in read.batches()))
 
     def select(self, name: str, sql: str) -> Rows:
         """Take the rows before the next call: the engine runs one query at a time."""
+        if sql == EVERYTHING and (rows := self._untouched(name)):
+            return rows
         reader = self.engine.stream_out(f"WITH {ROWS} AS NOT MATERIALIZED (FROM {quote_name(name)}) {sql}")
 
         def batches() -> Batches:

@@ -22,6 +22,7 @@ ROW = "__row"
 """Numbers the rows that are kept."""
 ROWS = "__rows_in"
 """In the SQL of a step, the rows that it is applied to."""
+EVERYTHING = f"SELECT * FROM {ROWS}"
 
 Batches: TypeAlias = Iterator[pa.RecordBatch]
 Step: TypeAlias = Callable[[Batches], Batches]

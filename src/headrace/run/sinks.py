@@ -27,7 +27,7 @@ from headrace.run.incremental.sighting import Sighting
 from headrace.run.incremental.tracks import check_first_append
 from headrace.run.keys import one_row_a_key
 from headrace.run.results import SinkReport, marks_of
-from headrace.run.rows import ROWS, Rows
+from headrace.run.rows import EVERYTHING, ROWS, Rows
 from headrace.run.session import Session
 from headrace.run.spool import Choice, Spool
 from headrace.sql.predicates import Test
@@ -134,7 +134,7 @@ class SinkLoad:
     def _sql(self) -> str:
         table, versions = ROWS, self.delivery.write.versions
         if versions is None:
-            return f"SELECT * FROM {table}"
+            return EVERYTHING
         start, kept = "now()", "*"
         if column := self.delivery.effective_column:
             problem = quote_text(f"A version cannot start at NULL, which the effective column '{column}' holds")
