@@ -11,6 +11,7 @@ from typing import Literal, TypeVar
 import pyarrow as pa
 
 from headrace.errors import Code, ProjectError, RunError
+from headrace.report.page import page
 from headrace.run import load as loading
 from headrace.run import looking, marks, replay, verify
 from headrace.run.control import Control, Progress
@@ -159,6 +160,10 @@ class Project:
         if len(joints) != 1 or not isinstance(joints[0], SourceJoint):
             raise ProjectError(Code.USAGE, f"'{name}' is not a source joint.", "Only sources have two forms.")
         return convert(joints[0], to)
+
+    def page(self, result: Result) -> str:
+        """One self-contained HTML page of the pipeline, with what an explanation or a run's report says of it."""
+        return page(self.pipeline, result)
 
     def _do(
         self,

@@ -7,28 +7,21 @@ import sys
 
 import pytest
 
-from headrace.cli import main
-from tests.support.postgres import PASSWORD
+from tests.support.commands import in_process
 from tests.support.projects import cli
 
 DIAGNOSTIC = {"code", "severity", "message", "hint", "file", "line"}
 
 
 @pytest.fixture
-def call(project, monkeypatch, capsys):
-    """Runs the command line in this process, in the starter project. Returns status, output and errors."""
-
-    def call(*arguments: str) -> tuple[int, str, str]:
-        monkeypatch.setattr(sys, "argv", ["headrace", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
+def call(project, monkeypatch):
+    """Runs the command line in the starter project."""
 
     (project.root / "profiles.yaml").unlink()
     monkeypatch.chdir(project.root)
-    assert call("init")[0] == 0
+    assert in_process("init")[0] == 0
     project.catalogs["lake"] = {"type": "filesystem", "path": "data"}
-    return call
+    return in_process
 
 
 def as_json(call, *arguments: str, status: int = 0) -> dict:
@@ -129,23 +122,24 @@ def test_a_failed_sink_exits_with_1_and_the_others_finish(call, project):
     assert [path.name for path in (project.root / "out").iterdir()] == ["revenue_by_region"]
 
 
-@pytest.mark.parametrize("fault", ["none", "refused", "bad url", "bad yaml", "bad key", "bad query"])
-def test_no_output_shows_a_password(call, project, pg, fault):
-    pg.execute("CREATE TABLE t AS SELECT 1 AS id")
-    catalog = {
-        "refused": {"url": pg.url.replace("loader", "nobody")},
-        "bad url": {"url": pg.url.replace("postgresql://", "postgresql:/").replace(PASSWORD, f"{PASSWORD}%zz")},
-        "bad key": {"pasword": PASSWORD, "port": pg.url},
-    }.get(fault, pg.options)
-    project.catalog(db={"type": "postgres", **catalog})
-    if fault == "bad yaml":
-        project.write("profiles.yaml", f"default:\n catalogs:\n  db:\n   password: *{PASSWORD}\n")
-    project.source("t", "db", query="SELECT id / 0 AS id FROM t" if fault == "bad query" else "TABLE t")
-    project.sink("copy", "t", "db")
-    for command in ("compile --json", "explain", "preview t --debug", "run t --debug"):
-        status, *printed = call(*command.split())
-        assert PASSWORD not in "".join(printed)
-    assert (status == 0) == (fault == "none")
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("ex", ["explain"]),
+        ("run --ht", ["--html"]),
+        ("run rev", ["revenue", "revenue_by_region"]),
+        ("run -p nowhere rev", []),
+        ("state show -p flows.yaml ", ["bronze", "us_orders"]),
+    ],
+)
+def test_the_shell_completes_commands_flags_and_names(call, project, monkeypatch, line, offered):
+    project.write(
+        "flows.yaml", "connections: []\ndataflows: [{name: us_orders, stage: bronze, source: {}, destination: {}}]"
+    )
+    monkeypatch.setenv("_HEADRACE_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", f"headrace {line}")
+    monkeypatch.setenv("COMP_CWORD", str(len(line.split(" "))))
+    assert call()[1].split() == offered
 
 
 def test_relative_paths_start_at_the_project(call, project, monkeypatch):

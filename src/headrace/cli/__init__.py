@@ -8,12 +8,15 @@ import typer
 from headrace.cli.commands import app
 from headrace.cli.output import Output
 from headrace.errors import Code, Diagnostic
+from headrace.secrets import remember_within
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Rows and joints that are printed are data, and do not depend on the machine's locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for argument in sys.argv[1:]:
+        remember_within(argument.partition("=")[2] if argument.startswith("--") else argument)
     try:
         status = app(prog_name="headrace", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import typer
 
 from headrace.errors import Code, Diagnostic, HeadraceError
-from headrace.run.results import Result, Written
+from headrace.run.results import Compilation, Result, Written
 from headrace.secrets import redact
 
 _UNBOUNDED = 100_000
@@ -22,10 +22,10 @@ class Output:
     as_json: bool
     debug: bool
 
-    def do(self, command: Callable[[], Result], failure_status: int = 1) -> None:
+    def do(self, command: Callable[[], Result], finish: Callable[[Result], Result]) -> None:
         try:
             result = command()
-            status = 0 if result.ok else failure_status
+            status = 0 if result.ok else 2 if isinstance(result, Compilation) else 1
         except KeyboardInterrupt:
             hint = "Sinks that had not committed are as they were. Run it again to go on."
             result, status = Result(diagnostics=(Diagnostic(Code.INTERRUPTED, "Interrupted.", hint),)), 130
@@ -37,12 +37,13 @@ class Output:
             hint = "This is a bug in Headrace. Please report it, with the output of --debug."
             problem = Diagnostic(Code.INTERNAL, f"{type(error).__name__}: {error}", hint)
             result, status = Result(diagnostics=(problem,)), 1
+        result = finish(result)
         try:
             self._show(result)
             sys.stdout.flush()
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(status)
+        raise typer.Exit(status or int(not result.ok))
 
     def fail(self, diagnostics: Iterable[Diagnostic]) -> None:
         self._show(Result(diagnostics=tuple(diagnostics)))

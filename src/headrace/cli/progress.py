@@ -48,7 +48,7 @@ def _plain_lines() -> Progress:
         elapsed = now - started.setdefault(source, now)
         if now - last_line >= _SECONDS_BETWEEN_LINES and elapsed and rows and not is_over:
             last_line = now
-            left = f", {(expected - rows) * elapsed / rows:.0f} s left" if expected else ""
+            left = f", {(expected - rows) * elapsed / rows:.0f} s left" if expected and expected > rows else ""
             print(f"reading {source}: {rows:,} rows, {rows / elapsed:,.0f}/s{left}", file=sys.stderr, flush=True)
 
     return update

@@ -20,7 +20,7 @@ BUILT_IN = {
     "rest_api": "RestApiConnector",
     "sqlite": "SQLiteConnector",
 }
-"""A type is also the name of its package here, and of the extra that installs its libraries."""
+"""A type is also the name of its package here, and, with - for _, of the extra that installs its libraries."""
 
 
 def connector_class(kind: str) -> type[Connector]:
@@ -28,7 +28,7 @@ def connector_class(kind: str) -> type[Connector]:
         try:
             return cast("type[Connector]", getattr(import_module(f"{__name__}.{kind}"), BUILT_IN[kind]))
         except ModuleNotFoundError as error:
-            raise missing_extra(f"A {kind} catalog", kind, error) from error
+            raise missing_extra(f"A {kind} catalog", kind.replace("_", "-"), error) from error
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if kind not in installed.names:
         hint = suggest(kind, [*BUILT_IN, *installed.names])

@@ -1,1 +1,1 @@
-"""A plan or a run as text or JSON."""
+"""A plan or a run as text, JSON or HTML."""

@@ -25,4 +25,4 @@ def _plain(value: object) -> object:
 
 def _fields(value: object) -> dict[str, object]:
     assert is_dataclass(value)
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    return {field.name: getattr(value, field.name) for field in fields(value) if field.repr}

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from headrace.errors import Diagnostic
+from headrace.report.words import amount, count, shortened, size
 from headrace.run.results import (
     Compilation,
     ExplainedScan,
@@ -14,7 +15,6 @@ from headrace.run.results import (
     Preview,
     Result,
     RunReport,
-    ScanReport,
     SinkState,
     States,
     Verification,
@@ -39,10 +39,10 @@ def render(result: Result) -> Iterator[RenderableType]:
                 yield from [Text()] * bool(number)
                 yield from _explained(scan)
         case RunReport():
-            yield from (_line("read ", scan.source, _amount(scan)) for scan in result.scans)
+            yield from (_line("read ", scan.source, amount(scan)) for scan in result.scans)
             for sink in result.sinks:
                 marks = "".join(f", {column} up to {value}" for column, value in sink.watermark.items())
-                yield _line("wrote", sink.sink, _count(sink.rows_written, "row") + marks)
+                yield _line("wrote", sink.sink, count(sink.rows_written, "row") + marks)
         case States():
             yield from (line for state in result.states for line in _state(state))
         case Verification():
@@ -69,13 +69,13 @@ def _explained(scan: ExplainedScan) -> Iterator[Text]:
     yield Text(f"  columns   {', '.join(scan.columns) or 'none'}{total}")
     for found in scan.filters:
         verdict = (f"{found.pushdown:8}", _COLOURS[found.pushdown])
-        yield Text.assemble("  ", verdict, "  ", _shortened(found.sql, 200), (f"  [{found.origin}]", "dim"))
+        yield Text.assemble("  ", verdict, "  ", shortened(found.sql, 200), (f"  [{found.origin}]", "dim"))
         yield Text(f"            {found.reason}", "dim")
     if scan.keys_from:
         yield Text(f"  keys of   {', '.join(scan.keys_from)}")
     if scan.limit is not None:
         yield Text(f"  limit     {scan.limit}")
-    yield Text("  request   " + _shortened(scan.request or "unknown", 2000).replace("\n", "\n" + " " * 12))
+    yield Text("  request   " + shortened(scan.request or "unknown", 2000).replace("\n", "\n" + " " * 12))
 
 
 def _state(state: SinkState) -> Iterator[Text]:
@@ -88,13 +88,13 @@ def _state(state: SinkState) -> Iterator[Text]:
         yield Text(f"  the next run reads from {values(state.next_read_from)}")
     for found in state.history[-10:]:
         span = f"{values(found.start) or 'the beginning'} to {values(found.end)}"
-        filters = _shortened(" AND ".join(found.filters), 200) or "no filter"
+        filters = shortened(" AND ".join(found.filters), 200) or "no filter"
         yield Text(f"  {'replayed' if found.replay else 'loaded'} from {span}: {filters}", "dim")
 
 
 def _verification(result: Verification) -> Iterator[RenderableType]:
     for found in result.comparisons:
-        rows = _count(found.rows, "row")
+        rows = count(found.rows, "row")
         rows += f", against {found.rows_without_pushdown:,}" if found.rows != found.rows_without_pushdown else ""
         reason = f"; they differ, and may: {found.reason}" if found.reason else ""
         yield _line(found.outcome, found.joint, rows + reason, _COLOURS[found.outcome])
@@ -105,10 +105,10 @@ def _verification(result: Verification) -> Iterator[RenderableType]:
     whole = {scan.source: scan for scan in result.scans_without_pushdown}
     for scan in result.scans:
         other = whole[scan.source]
-        saved = f"{scan.rows_read:,} of {_count(other.rows_read, 'row')}"
+        saved = f"{scan.rows_read:,} of {count(other.rows_read, 'row')}"
         if scan.bytes_read is not None and other.bytes_read:
             share = 1 - scan.bytes_read / other.bytes_read
-            saved += f", {_size(scan.bytes_read)} of {_size(other.bytes_read)} ({share:.0%} saved)"
+            saved += f", {size(scan.bytes_read)} of {size(other.bytes_read)} ({share:.0%} saved)"
         yield _line("read", scan.source, saved)
 
 
@@ -123,30 +123,3 @@ def _table(names: Iterable[str], rows: Iterable[Iterable[str | None]]) -> Table:
 
 def _printable(value: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in value)
-
-
-def _amount(scan: ScanReport) -> str:
-    rows = _count(scan.rows_read, "row")
-    parts = [rows if scan.rows_total is None else f"{scan.rows_read:,} of {_count(scan.rows_total, 'row')}"]
-    if scan.bytes_read is not None:
-        parts.append(_size(scan.bytes_read) + (f" of {_size(scan.bytes_total)}" if scan.bytes_total else ""))
-    if scan.files_read is not None:
-        parts.append(f"{scan.files_read:,} of {_count(scan.files_read + (scan.files_skipped or 0), 'file')}")
-    if scan.requests is not None:
-        parts.append(_count(scan.requests, "request"))
-    return f"{', '.join(parts)} in {scan.seconds:.2f} s"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _size(size: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} B"
-
-
-def _shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]} ... ({len(text):,} characters; --json has all)"

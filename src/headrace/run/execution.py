@@ -23,7 +23,7 @@ from headrace.plan.sources import ResolvedSource
 from headrace.run.feed import Feed
 from headrace.run.planning import Plan
 from headrace.run.results import ScanReport
-from headrace.run.rows import ROWS, Rows
+from headrace.run.rows import EVERYTHING, ROWS, Rows
 from headrace.run.session import Session
 from headrace.sql.quoting import quote_name, typed_null
 from headrace.sql.slots import Origin
@@ -40,6 +40,7 @@ class Execution(ABC):
         self.plan = plan
         self.stack = ExitStack()
         self.feeds: dict[str, Feed] = {}
+        self.asked: dict[str, Scan] = {}
         self.supplied: Mapping[str, Rows] = {}
         self._ready: set[str] = set()
         self._failed: dict[str, HeadraceError] = {}
@@ -93,7 +94,7 @@ class Execution(ABC):
                     raise
                 self._ready.add(other)
 
-    def rows(self, name: str, sql: str = f"SELECT * FROM {ROWS}") -> Rows:
+    def rows(self, name: str, sql: str = EVERYTHING) -> Rows:
         """As `select`. A column that arrives unchanged keeps its source's metadata."""
         self.prepare(name)
         rows, compiled = self.select(name, sql), self.plan.compiled
@@ -116,7 +117,8 @@ class Execution(ABC):
     def scan_of(self, name: str) -> Scan:
         """Reads the sources whose join keys it waits for."""
         keys = {origin: found for origin in self.plan.suppliers.get(name, ()) if (found := self._keys(origin))}
-        return self.plan.planners[name].plan(keys)
+        self.asked[name] = self.plan.planners[name].plan(keys)
+        return self.asked[name]
 
     def _keys(self, origin: Origin) -> JoinKeys | None:
         """None if their source failed: the join fails with it, and this source may have other consumers."""

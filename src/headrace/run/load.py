@@ -13,13 +13,14 @@ from headrace.plan.demand import Demand
 from headrace.run.chains import waits_for
 from headrace.run.checks import failures
 from headrace.run.execution import Execution
+from headrace.run.explaining import explained
 from headrace.run.hints import unread
 from headrace.run.incremental.ahead import expect_windows
 from headrace.run.incremental.intake import Intake, terms_for
 from headrace.run.incremental.share import Share
 from headrace.run.local import LocalExecution
 from headrace.run.planning import Plan, independent_groups, make_plan
-from headrace.run.results import RunReport, ScanReport, SinkReport
+from headrace.run.results import ExplainedScan, RunReport, ScanReport, SinkReport
 from headrace.run.session import Session
 from headrace.run.sinks import Orders, SinkLoad
 
@@ -58,12 +59,14 @@ class Loader:
         self.problems: list[Diagnostic] = []
         self.scans: list[ScanReport] = []
         self.sinks: list[SinkReport] = []
+        self.explained: dict[str, ExplainedScan] = {}
         self._committed: set[str] = set()
         self._rebuilt: set[str] = set()
 
     def report(self) -> RunReport:
         diagnostics = tuple(dict.fromkeys([*self.session.warnings(), *self.problems]))
-        return RunReport(diagnostics=diagnostics, scans=tuple(self.scans), sinks=tuple(self.sinks))
+        asked = tuple(self.explained.values())
+        return RunReport(diagnostics=diagnostics, scans=tuple(self.scans), sinks=tuple(self.sinks), explained=asked)
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
@@ -148,6 +151,7 @@ class Loader:
                         )
                         self.problems += failures(execution, [name])
             self.scans += execution.scans()
+            self.explained |= {name: explained(execution.plan, name, scan) for name, scan in execution.asked.items()}
             self.problems += execution.warnings()
         return staged
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Literal
 
 import pyarrow as pa
 
-from headrace.contract import Hint, Pushdown, is_hidden
+from headrace.contract import Hint, Pushdown
 from headrace.errors import Code, ProjectError, RunError, located
 from headrace.filters import FALSE, TRUE
 from headrace.plan.binding import JoinKeys
@@ -17,6 +16,7 @@ from headrace.plan.compile import Compiled
 from headrace.plan.demand import Demand
 from headrace.plan.scans import Terms
 from headrace.run.chains import waits_for
+from headrace.run.explaining import explained
 from headrace.run.hints import expect
 from headrace.run.incremental.books import Books
 from headrace.run.incremental.cursor import Cursor
@@ -27,7 +27,7 @@ from headrace.run.planning import Plan, independent_groups, make_plan
 from headrace.run.results import Compilation, ExplainedFilter, ExplainedScan, Explanation, JointSummary
 from headrace.run.rows import ROWS
 from headrace.run.session import Session
-from headrace.spec.model import CheckJoint, Joint, PythonJoint, SinkJoint, SourceJoint
+from headrace.spec.model import CheckJoint
 
 
 def compile_project(session: Session) -> Compilation:
@@ -35,17 +35,11 @@ def compile_project(session: Session) -> Compilation:
     compiled = session.compile(session.pipeline.joints, sample=True)
     session.warn_of_obstacles()
     joints = {
-        name: JointSummary(_kind(joint.joint), joint.sql, joint.upstream, joint.columns or ())
+        name: JointSummary(joint.joint.type, joint.sql, joint.upstream, joint.columns or ())
         for name, joint in compiled.joints.items()
         if not isinstance(joint.joint, CheckJoint)
     }
     return Compilation(diagnostics=tuple(session.diagnostics), joints=joints)
-
-
-def _kind(joint: Joint) -> Literal["source", "sql", "python", "sink"]:
-    if isinstance(joint, PythonJoint):
-        return "python"
-    return "source" if isinstance(joint, SourceJoint) else "sink" if isinstance(joint, SinkJoint) else "sql"
 
 
 def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanation:
@@ -91,21 +85,10 @@ def _terms(session: Session, compiled: Compiled, targets: Sequence[str]) -> dict
 
 def _explained(plan: Plan, name: str) -> ExplainedScan:
     planner, suppliers = plan.planners[name], plan.suppliers.get(name, [])
-    joint = planner.source.joint
     scan = planner.plan()
-    verdicts = planner.plan(dict.fromkeys(suppliers, JoinKeys(pa.nulls(0)))).verdicts if suppliers else scan.verdicts
-    filters = [
-        ExplainedFilter(clause.sql, str(clause.place), verdict.pushdown.value, verdict.reason)
-        for clause, verdict in verdicts.items()
-    ]
-    if native := joint.native_filter:
-        reason = "it is in the database's own dialect, and is sent as written"
-        filters.insert(0, ExplainedFilter(native.sql.strip(), str(native.place), Pushdown.EXACT.value, reason))
-    total = sum(not is_hidden(field) for field in planner.schema)
-    keys = tuple(f"{origin.source}.{origin.column}" for origin in suppliers)
-    return ExplainedScan(
-        joint.label, scan.plan.request.columns, scan.plan.limit, scan.plan.text, tuple(filters), total, keys
-    )
+    if suppliers:
+        scan = replace(scan, verdicts=planner.plan(dict.fromkeys(suppliers, JoinKeys(pa.nulls(0)))).verdicts)
+    return explained(plan, name, scan)
 
 
 def _unplanned(compiled: Compiled, name: str) -> ExplainedScan:

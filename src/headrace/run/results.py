@@ -90,6 +90,8 @@ class RunReport(Result):
 
     scans: tuple[ScanReport, ...] = ()
     sinks: tuple[SinkReport, ...] = ()
+    explained: tuple[ExplainedScan, ...] = field(default=(), repr=False)
+    """What this run asked of each source; of several reads, the last. Not in the JSON."""
 
 
 def added_up(report: RunReport) -> RunReport:

@@ -17,6 +17,7 @@ from headrace.spec.urls import database_options
 from headrace.sql.quoting import fold
 
 _EMBEDDED = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
+_CREDENTIALS = re.compile(r"^([\w+]{2,}:/)?[^/:]+:[^/\\].*@|(^|[\s?&;])\w*(password|secret)\w*=", re.IGNORECASE)
 _SECRET_PARAMETER = re.compile("key|token|secret|password|signature|auth", re.IGNORECASE)
 
 
@@ -88,6 +89,9 @@ def _end(text: str, table: str | None, root: Path) -> _End:
             "Give a path, or a URL of postgresql, mysql, sqlite, duckdb, s3, delta, delta+s3, iceberg, http or https."
         )
         raise ProjectError(Code.USAGE, f"'{scheme}://' is no storage that Headrace knows.", hint)
+    if _CREDENTIALS.search(rest):
+        hint = "Write a database as postgresql://USER@HOST/DATABASE. S3 takes its keys from the AWS variables."
+        raise ProjectError(Code.USAGE, "FROM or TO has a password or a key, and is no URL that takes one.", hint)
     path, prefix = PurePosixPath(rest), "s3://" * scheme.endswith("s3")
     if not prefix and path.suffix.lower() in _EMBEDDED:
         return _End(_embedded_type(root / path), {"path": rest}, table)

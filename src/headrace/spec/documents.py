@@ -112,24 +112,36 @@ def parse_yaml(text: str, place: Place) -> Any:
         hint = "Check the indentation, and put a value in quotes if it holds ': ' or ' #' or starts with a symbol."
         where = place.down(mark.line if mark else 0)
         raise ProjectError(Code.BAD_SYNTAX, f"This is not valid YAML: {problem}.", hint, where) from None
-    return None if root is None else _Builder(place).value(root, 0)
+    if root is None:
+        return None
+    values, characters = _expanded_size(root, {})
+    if values > MAX_VALUES or characters > 4 * MAX_BYTES:
+        raise _over_limit(f"has more than {MAX_VALUES:,} values, with its aliases expanded", place)
+    return _Builder(place).value(root, 0)
+
+
+def _expanded_size(node: Node, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """Values and characters. Each node is measured once, however many aliases it has."""
+    if isinstance(node, ScalarNode):
+        return 1, len(node.value)
+    if id(node) not in known:
+        # A node that is met again before it is measured holds itself.
+        known[id(node)] = MAX_VALUES, 0
+        children = (part for pair in node.value for part in pair) if isinstance(node, MappingNode) else node.value
+        sizes = [_expanded_size(child, known) for child in children]
+        known[id(node)] = min(1 + sum(size[0] for size in sizes), MAX_VALUES + 1), sum(size[1] for size in sizes)
+    return known[id(node)]
 
 
 class _Builder:
     def __init__(self, origin: Place) -> None:
         self.origin = origin
-        self.values = 0
-        self.characters = 0
 
     def place(self, node: Node) -> Place:
         is_block = isinstance(node, ScalarNode) and node.style in ("|", ">")
         return self.origin.down(node.start_mark.line + is_block)
 
     def value(self, node: Node, depth: int) -> Any:
-        self.values += 1
-        self.characters += len(node.value) if isinstance(node, ScalarNode) else 0
-        if self.values > MAX_VALUES or self.characters > 4 * MAX_BYTES:
-            raise _over_limit(f"has more than {MAX_VALUES:,} values, with its aliases expanded", self.origin)
         if depth > MAX_DEPTH:
             raise _over_limit(f"nests deeper than {MAX_DEPTH} levels", self.place(node))
         if not str(node.tag).startswith(_CORE) or "python/" in str(node.tag):

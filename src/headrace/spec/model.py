@@ -71,6 +71,12 @@ class BaseJoint:
         """What reports call it."""
         return self.part_of or self.name
 
+    @property
+    def type(self) -> Literal["source", "sql", "python", "sink"]:
+        if isinstance(self, PythonJoint):
+            return "python"
+        return "source" if isinstance(self, SourceJoint) else "sink" if isinstance(self, SinkJoint) else "sql"
+
     def where(self, key: str) -> Place:
         return self.settings.where(key)
 

@@ -35,6 +35,8 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 _DIALECT = DuckDB()
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE)
 _CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END)
+_OPERATORS = {*DuckDBParser.TERM, *DuckDBParser.FACTOR, TokenType.DPIPE, TokenType.DCOLON, TokenType.NOT}
+_BETWEEN_CHAINS = {TokenType.COMMA, TokenType.AND, TokenType.OR, TokenType.WHEN, TokenType.SELECT}
 
 
 def _with_span(method: Callable[..., exp.Expr | None]) -> Any:
@@ -78,12 +80,9 @@ class Syntax:
         except TokenError as error:
             raise Unparsable("a quote or a comment is never closed") from error
         self._starts = [token.start for token in self.tokens]
-        depth = 0
         for token in self.tokens:
             token.comments = []
-            depth += (token.token_type in _OPENING) - (token.token_type in _CLOSING)
-            if depth > MAX_NESTING:
-                raise _over_limit(f"nests deeper than {MAX_NESTING} levels")
+        _check_limits(self.tokens)
 
     def statement(self) -> exp.Expr:
         """The text as one statement, with or without a closing `;`."""
@@ -224,6 +223,25 @@ def operands(node: exp.Expr, kind: type[exp.Expr]) -> list[exp.Expr]:
         else:
             found.append(part)
     return found
+
+
+def _check_limits(tokens: list[Token]) -> None:
+    """Refuses before the slow parse what is plainly past a limit. `_depth` decides on shorter chains."""
+    operators = [0]
+    for token in tokens:
+        kind = token.token_type
+        if kind in _OPENING:
+            operators.append(0)
+        elif kind in _CLOSING and len(operators) > 1:
+            operators.pop()
+        elif kind in _BETWEEN_CHAINS:
+            operators[-1] = 0
+        elif kind in _OPERATORS:
+            operators[-1] += 1
+        if len(operators) > MAX_NESTING + 1:
+            raise _over_limit(f"nests deeper than {MAX_NESTING} levels")
+        if operators[-1] > 20 * MAX_CHAIN:
+            raise _over_limit(f"chains more than {MAX_CHAIN} operators")
 
 
 def _depth(tree: exp.Expr) -> int:

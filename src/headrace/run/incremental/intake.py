@@ -138,7 +138,7 @@ class Intake:
             yield batch
 
     def _passing(self, snapshot: Snapshot, terms: Terms) -> Rows:
-        scan = replace(self._planner, terms=terms).plan()
+        scan = self._execution.asked[self._feed.joint.name] = replace(self._planner, terms=terms).plan()
         rows = self._execution.scanned(self._feed, snapshot, scan.plan)
         return rows.through(Sieve.of(self._planner.source, scan, rows.schema, self._now))
 

@@ -15,8 +15,8 @@ from headrace.spec.model import Afterwards, Catalog, Joint, SinkJoint, SourceJoi
 from headrace.spec.watermarks import read_span, read_watermark
 from headrace.sql.selection import Selection, Star, read_column, read_filter
 
-_MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
-_MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2}
+MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
+MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2}
 _VERSIONS = Versions("__valid_from", "__valid_to", "__is_current")
 
 
@@ -142,10 +142,10 @@ def _source(
 def _sink(
     name: str, entries: Entries, keys: DestinationKeys, connection: Connection, transforms: Transforms
 ) -> tuple[SinkJoint, Catalog]:
-    if keys.load_type not in _MODES:
+    if keys.load_type not in MODES:
         message = f"There is no load type '{keys.load_type}'."
-        raise ProjectError(Code.BAD_SETTING, message, suggest(keys.load_type, _MODES), entries.where("load_type"))
-    mode, own = _MODES[keys.load_type], configuration(entries)
+        raise ProjectError(Code.BAD_SETTING, message, suggest(keys.load_type, MODES), entries.where("load_type"))
+    mode, own = MODES[keys.load_type], configuration(entries)
     is_keyed = mode in (Mode.MERGE, Mode.DELETE_INSERT, Mode.SCD2)
     if is_keyed and not keys.merge_keys:
         message = f"The load type {keys.load_type} needs 'merge_keys'."

@@ -15,7 +15,7 @@ from headrace.sql.quoting import quote_name, quote_names, quote_text
 from headrace.sql.syntax import Syntax, Unparsable
 from headrace.sql.tables import with_self_as
 
-_KEYS = {
+KEYS = {
     "not_null": ("columns",),
     "unique": ("columns",),
     "row_count": ("min", "max"),
@@ -85,9 +85,9 @@ def _from_call(text: str, place: Place) -> Entries:
 def build_check(entries: Entries, joint: str, number: int) -> CheckJoint:
     entries.keep_spelling("column", "max_age")
     keys = parse_options(CheckKeys, entries, "a check", entries.where)
-    if keys.type not in _KEYS:
+    if keys.type not in KEYS:
         raise ProjectError(
-            Code.BAD_SETTING, f"There is no check '{keys.type}'.", suggest(keys.type, _KEYS), entries.place
+            Code.BAD_SETTING, f"There is no check '{keys.type}'.", suggest(keys.type, KEYS), entries.place
         )
     columns = (keys.column,) if keys.column else listed(keys.columns)
     _check_keys(entries, keys.type, columns)
@@ -108,7 +108,7 @@ def build_check(entries: Entries, joint: str, number: int) -> CheckJoint:
 
 
 def _check_keys(entries: Entries, kind: str, columns: tuple[str, ...]) -> None:
-    wanted, problems = _KEYS[kind], Diagnostics()
+    wanted, problems = KEYS[kind], Diagnostics()
     given = {key for key, value in entries.items() if value is not None} - {"type", "severity"}
     if wanted[0] in ("column", "columns") and len(given & {"column", "columns"}) == 1 and columns:
         given = given - {"column", "columns"} | {"column" if wanted[0] == "column" and len(columns) == 1 else "columns"}

@@ -76,7 +76,7 @@ class StrategyKeys(Options, frozen=True, kw_only=True):
 
 
 _INCREMENTAL_APPEND = "incremental_append"
-_MODE_KEYS: dict[str, tuple[str | None, ...]] = {
+MODE_KEYS: dict[str, tuple[str | None, ...]] = {
     Mode.APPEND: (None, "partition_by"),
     Mode.REPLACE: (None, "partition_by"),
     Mode.TRUNCATE_INSERT: (None, "partition_by"),
@@ -262,9 +262,9 @@ def _strategy(sink: Entries) -> tuple[StrategyKeys, Watermark | None]:
         mode, declared = declared, Entries(sink.where("write_strategy"))
         declared |= {"mode": mode} if isinstance(mode, str) else {}
     keys = parse_options(StrategyKeys, declared, "a write strategy", declared.where)
-    if keys.mode not in _MODE_KEYS:
-        raise ProjectError(Code.BAD_SETTING, f"There is no write mode '{keys.mode}'.", suggest(keys.mode, _MODE_KEYS))
-    needed, *optional = _MODE_KEYS[keys.mode]
+    if keys.mode not in MODE_KEYS:
+        raise ProjectError(Code.BAD_SETTING, f"There is no write mode '{keys.mode}'.", suggest(keys.mode, MODE_KEYS))
+    needed, *optional = MODE_KEYS[keys.mode]
     problems = Diagnostics()
     if needed and not declared.get(needed):
         hint = f"Write it as write_strategy: {{mode: {keys.mode}, {needed}: ...}}."

@@ -1,0 +1,35 @@
+"""Builds HTML. Every string is redacted and escaped on its way in, unless it is Markup already."""
+
+from collections.abc import Iterable
+from html import escape
+from typing import TypeAlias
+
+from headrace.report.words import shortened
+from headrace.secrets import redact
+
+
+class Markup(str):
+    __slots__ = ()
+
+
+Content: TypeAlias = "str | Iterable[Content] | None"
+
+
+def tag(name: str, *content: Content, **attributes: object) -> Markup:
+    """`name` may have classes: `div.card.wide`. Attributes are the page's own values, never the user's."""
+    name, *classes = name.split(".")
+    pairs = {key.replace("_", "-"): value for key, value in attributes.items()}
+    pairs |= {"class": " ".join(filter(None, classes))} if classes else {}
+    written = "".join(f' {key}="{escape(str(value))}"' for key, value in pairs.items())
+    return Markup(f"<{name}{written}>{_joined(content)}</{name}>")
+
+
+def excerpt(text: str, most: int) -> str:
+    """Redacts first: half of a secret would no longer be recognised."""
+    return shortened(redact(text), most)
+
+
+def _joined(content: Content) -> str:
+    if isinstance(content, str):
+        return content if isinstance(content, Markup) else escape(redact(content))
+    return "".join(map(_joined, content or ()))

@@ -1,0 +1,86 @@
+"""What the page knows of each joint: its declaration, with what the result says of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from headrace.errors import Code, Diagnostic
+from headrace.plan.graph import link
+from headrace.run.results import ExplainedScan, Explanation, Result, RunReport, ScanReport, SinkReport, added_up
+from headrace.spec.model import CheckJoint, Joint, Pipeline, SinkJoint, SourceJoint
+
+Outcome = Literal["declared", "passed", "warned", "failed"]
+
+
+@dataclass
+class Node:
+    id: str
+    joint: Joint
+    upstream: tuple[str, ...]
+    storage: str | None
+    """The type of its catalog."""
+    checks: list[tuple[CheckJoint, Outcome]] = field(default_factory=list)
+    asked: ExplainedScan | None = None
+    read: ScanReport | None = None
+    written: SinkReport | None = None
+    has_failed: bool = False
+
+    @property
+    def table(self) -> str | None:
+        if not isinstance(self.joint, SourceJoint | SinkJoint):
+            return None
+        ref = self.joint.table
+        return ".".join(filter(None, (ref.namespace, ref.table))) or ref.function or (ref.query and "a query")
+
+    @property
+    def role(self) -> str:
+        """Tells the joints of one dataflow apart."""
+        is_step = self.joint.part_of and self.joint.type == "sql"
+        return f"step {self.joint.name.rpartition('.')[2]}" if is_step else self.joint.type
+
+
+def nodes_of(pipeline: Pipeline, result: Result) -> dict[str, Node]:
+    """By the joint's name, each after those that it reads."""
+    graph = link(pipeline)
+    run = added_up(result) if isinstance(result, RunReport) else RunReport()
+    asked = {scan.source: scan for scan in (result.scans if isinstance(result, Explanation) else run.explained)}
+    read, written = {scan.source: scan for scan in run.scans}, {sink.sink: sink for sink in run.sinks}
+    nodes = {}
+    for number, (name, upstream) in enumerate(graph.upstream.items()):
+        if isinstance(joint := pipeline.joints[name], CheckJoint):
+            continue
+        catalog = pipeline.catalogs.get(joint.catalog) if isinstance(joint, SourceJoint | SinkJoint) else None
+        nodes[name] = node = Node(f"j{number}", joint, upstream, catalog.type if catalog else None)
+        if isinstance(joint, SourceJoint):
+            node.asked, node.read = asked.get(joint.label), read.get(joint.label)
+        elif isinstance(joint, SinkJoint):
+            node.written = written.get(joint.label)
+    delivered = set(graph.ancestry(name for name, node in nodes.items() if node.written))
+    for check in (joint for joint in pipeline.joints.values() if isinstance(joint, CheckJoint)):
+        outcome = _outcome(check, result, check.subject in delivered)
+        nodes[check.subject].checks.append((check, outcome))
+        nodes[check.subject].has_failed |= outcome == "failed"
+    for problem in (found for found in result.diagnostics if found.severity == "error"):
+        if problem.code != Code.CHECK_FAILED and (culprit := _declared_at(problem, nodes)):
+            culprit.has_failed = True
+    return nodes
+
+
+def _outcome(check: CheckJoint, result: Result, is_delivered: bool) -> Outcome:
+    for found in result.diagnostics:
+        if (found.code, found.place) == (Code.CHECK_FAILED, check.place) and check.title in found.message:
+            return "failed" if found.severity == "error" else "warned"
+    return "passed" if is_delivered else "declared"
+
+
+def _declared_at(problem: Diagnostic, nodes: dict[str, Node]) -> Node | None:
+    """The joint that starts nearest above the problem's line."""
+    above = (
+        node
+        for node in nodes.values()
+        if problem.file
+        and node.joint.place.file == problem.file
+        and (node.joint.place.line or 1) <= (problem.line or 1)
+    )
+    return max(above, key=lambda node: node.joint.place.line or 1, default=None)

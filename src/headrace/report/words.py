@@ -1,0 +1,30 @@
+"""Figures and long texts, for people."""
+
+from headrace.run.results import ScanReport
+
+
+def amount(scan: ScanReport) -> str:
+    rows = count(scan.rows_read, "row")
+    parts = [rows if scan.rows_total is None else f"{scan.rows_read:,} of {count(scan.rows_total, 'row')}"]
+    if scan.bytes_read is not None:
+        parts.append(size(scan.bytes_read) + (f" of {size(scan.bytes_total)}" if scan.bytes_total else ""))
+    if scan.files_read is not None:
+        parts.append(f"{scan.files_read:,} of {count(scan.files_read + (scan.files_skipped or 0), 'file')}")
+    if scan.requests is not None:
+        parts.append(count(scan.requests, "request"))
+    return f"{', '.join(parts)} in {scan.seconds:.2f} s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def size(length: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if length >= scale:
+            return f"{length / scale:.1f} {unit}"
+    return f"{length} B"
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]} ... ({len(text):,} characters)"
