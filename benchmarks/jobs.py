@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.contenders import datacoolie, dlt, floors, graphs, headrace, rivet
+from benchmarks.contenders import datacoolie, dlt, floors, graphs, headrace, rivet, spark
 from benchmarks.job import FASTEST_PEER, HEADRACE, Contender, Job, Target
 from benchmarks.task import Task
 
@@ -140,6 +140,25 @@ JOBS = (
         replace(NEW_ORDERS, after=NEW_ORDERS),
         (ours(), IMPORTS, *DATABASE_PEERS),
         (Target(IMPORTS.name, 2), times_as_fast(1)),
+    ),
+    Job(
+        "spark",
+        "Parquet to Parquet on local Spark, with a filter and a computed column",
+        REFINE,
+        (ours(HEADRACE, None, "--engine", "spark"), Contender("PySpark by hand", "floor", spark.by_hand)),
+        (Target("PySpark by hand", 1.5),),
+    ),
+    Job(
+        "spark-driver",
+        "The driver of that job on a cluster, at a tenth of the scale and at all of it",
+        REFINE,
+        (
+            Contender("small", "headrace", spark.as_driver, replace(REFINE, size=0.1)),
+            Contender("large", "headrace", spark.as_driver),
+        ),
+        (Target("small", 1.2, "large", "megabytes"),),
+        is_study=True,
+        most_runs=1,
     ),
     Job(
         "growth",

@@ -13,6 +13,7 @@ import typer
 import headrace
 from headrace.cli.flags import HERE, Html
 from headrace.cli.output import Output
+from headrace.cli.startup import spare_pandas
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result
 
@@ -30,7 +31,9 @@ class Call:
     debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of a failure.")] = False
 
     def load(self) -> headrace.Project:
-        return headrace.load(self.project, self.profile)
+        project = headrace.load(self.project, self.profile)
+        spare_pandas(project.pipeline)
+        return project
 
     def finish(self, result: Result) -> Result:
         return result

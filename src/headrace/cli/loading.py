@@ -8,6 +8,7 @@ import headrace
 from headrace.cli.calls import DrawnCall
 from headrace.cli.flags import FullRefresh, Names, RunFlags
 from headrace.cli.progress import showing_progress
+from headrace.cli.startup import spare_pandas
 from headrace.run.results import Result
 
 
@@ -62,5 +63,6 @@ def copy(
         keys=key or (),
         root=call.project,
     )
+    spare_pandas(project.pipeline)
     with showing_progress() as progress:
         return call.drawing(project).run(full_refresh=full_refresh, **flags.keywords(progress))

@@ -153,4 +153,6 @@ class ScanPlanner:
             if source == self.source.joint.name
         }
         own = dict.fromkeys(self.source.clauses, Verdict(Pushdown.RESIDUAL, "it names no column of the table"))
-        return own | stopped | arrived
+        found = own | stopped | arrived
+        order = sorted(found, key=lambda c: (c not in own, c.place.file or "", c.place.line or 0))
+        return {clause: found[clause] for clause in order}

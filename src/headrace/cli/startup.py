@@ -1,0 +1,37 @@
+"""Keeps a short run short."""
+
+from __future__ import annotations
+
+import sys
+from importlib.abc import MetaPathFinder
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from headrace.spec.model import Pipeline
+
+
+class _WithoutPandas(MetaPathFinder):
+    def find_spec(self, name: str, *_: object) -> None:  # type: ignore[override]
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def spare_pandas(pipeline: Pipeline) -> None:
+    """Where pandas is installed, PyArrow imports it before its first array, to recognise its objects. It tries once.
+
+    That is a fifth of a small run, and only a project with Python of its own can have such objects.
+    """
+    import pyarrow as pa
+
+    from headrace.connectors import BUILT_IN
+    from headrace.spec.model import PythonJoint
+
+    kinds = {catalog.type for catalog in pipeline.catalogs.values()}
+    if kinds <= BUILT_IN.keys() - {"function"} and not any(
+        isinstance(j, PythonJoint) for j in pipeline.joints.values()
+    ):
+        sys.meta_path.insert(0, finder := _WithoutPandas())
+        try:
+            pa.array([])
+        finally:
+            sys.meta_path.remove(finder)
