@@ -11,7 +11,6 @@ from typing import Literal, TypeVar
 import pyarrow as pa
 
 from headrace.errors import Code, ProjectError, RunError
-from headrace.report.page import page
 from headrace.run import load as loading
 from headrace.run import looking, marks, replay, verify
 from headrace.run.control import Control, Progress
@@ -163,6 +162,8 @@ class Project:
 
     def page(self, result: Result) -> str:
         """One self-contained HTML page of the pipeline, with what an explanation or a run's report says of it."""
+        from headrace.report.page import page
+
         return page(self.pipeline, result)
 
     def _do(

@@ -77,6 +77,13 @@ def test_a_password_in_a_dataflow_file(project, pg, fault):
     assert (statuses[-1] == 0) == (fault == "none")
 
 
+def test_a_url_inside_a_query(project, pg):
+    project.catalog(db={"type": "postgres", **pg.options})
+    project.source("t", "db", query=f"SELECT length('postgresql://me:{WRONG}@db/shop') AS id")
+    project.sink("copy", "t")
+    assert [discreet(command) for command in ("compile", "explain", "run")] == [0, 0, 0]
+
+
 def test_a_database_url_given_to_copy(pg, mariadb_server):
     mysql = mariadb_server.create_database()
     for database in (pg, mysql):

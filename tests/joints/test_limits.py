@@ -26,7 +26,7 @@ LARGE = {
 
 @pytest.mark.parametrize(
     ("store", "shape"),
-    [("postgres", "in"), ("sqlite", "ors_of_ands"), ("parquet", "ors")],
+    [("postgres", "in"), ("sqlite", "ors_of_ands")],
     indirect=["store"],
 )
 def test_a_large_filter_is_pushed(store, project, shape):

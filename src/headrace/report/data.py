@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 
 from headrace.errors import Diagnostic
 from headrace.run.results import Preview, Result
+from headrace.secrets import redact
 
 
 def to_json(result: Result) -> str:
@@ -25,4 +26,5 @@ def _plain(value: object) -> object:
 
 def _fields(value: object) -> dict[str, object]:
     assert is_dataclass(value)
-    return {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
+    found = {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
+    return found | {name: redact(found[name]) for name in ("sql", "request") if found.get(name)}

@@ -1,6 +1,7 @@
 """Figures and long texts, for people."""
 
 from headrace.run.results import ScanReport
+from headrace.secrets import redact
 
 
 def amount(scan: ScanReport) -> str:
@@ -27,4 +28,6 @@ def size(length: int) -> str:
 
 
 def shortened(text: str, most: int) -> str:
+    """Redacts first: half of a secret would no longer be recognised."""
+    text = redact(text)
     return text if len(text) <= most else f"{text[:most]} ... ({len(text):,} characters)"

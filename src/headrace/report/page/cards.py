@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from headrace.report.page.markup import Content, Markup, excerpt, tag
+from headrace.report.page.markup import Content, Markup, tag
 from headrace.report.page.nodes import Node
-from headrace.report.words import amount, count
+from headrace.report.words import amount, count, shortened
 from headrace.run.results import ExplainedFilter, ExplainedScan, ScanReport
 from headrace.spec.model import PythonJoint, SinkJoint, SourceJoint
 from headrace.sql.quoting import quote_name
@@ -41,7 +41,7 @@ def _facts(node: Node, is_run: bool) -> Iterator[tuple[str, Content]]:
         sql = joint.query.sql.strip()
         for step in (name for name in node.upstream if name.startswith("__")):
             sql = sql.replace(quote_name(step), "previous_step")
-        yield "SQL", tag("pre", excerpt(sql, _LONGEST_TEXT))
+        yield "SQL", tag("pre", shortened(sql, _LONGEST_TEXT))
     if node.checks:
         yield "Checks", (_judged(outcome, tag("code", check.title)) for check, outcome in node.checks)
 
@@ -55,11 +55,11 @@ def _asked(scan: ExplainedScan) -> Iterator[tuple[str, Content]]:
         yield "Keys of", ", ".join(scan.keys_from)
     if scan.limit is not None:
         yield "Limit", f"{scan.limit:,}"
-    yield "Request", tag("pre.request", excerpt(scan.request or "unknown", _LONGEST_TEXT))
+    yield "Request", tag("pre.request", shortened(scan.request or "unknown", _LONGEST_TEXT))
 
 
 def _filter(found: ExplainedFilter) -> Markup:
-    sql, origin = tag("code", excerpt(found.sql, 500)), tag("span.where", found.origin)
+    sql, origin = tag("code", shortened(found.sql, 500)), tag("span.where", found.origin)
     return _judged(found.pushdown, sql, " ", origin, tag("p.reason", found.reason))
 
 

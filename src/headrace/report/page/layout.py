@@ -62,15 +62,18 @@ def lay_out(upstream: Mapping[str, Sequence[str]]) -> Layout:
 
     top = min(middle[spot] - heights[spot] / 2 for spot in heights)
     middle = {spot: round(y - top) for spot, y in middle.items()}
-    step = float(WIDTH + _COLUMN_GAP)
+    height = max(middle[spot] + heights[spot] / 2 for spot in heights)
+    # The edges of a tall graph are steep, and need room to be told apart.
+    gap = min(max(height // 12, _COLUMN_GAP), 3 * _COLUMN_GAP)
+    step = WIDTH + gap
     return Layout(
         {name: (layer * step, middle[name, layer] - HEIGHT / 2) for name, layer in depth.items()},
         {
             edge: [(spot[1] * step + offset, middle[spot]) for spot in path for offset in (0, WIDTH)][1:-1]
             for edge, path in paths.items()
         },
-        len(layers) * step - _COLUMN_GAP,
-        max(middle[spot] + heights[spot] / 2 for spot in heights),
+        len(layers) * step - gap,
+        height,
     )
 
 

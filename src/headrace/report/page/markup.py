@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from html import escape
 from typing import TypeAlias
 
-from headrace.report.words import shortened
 from headrace.secrets import redact
 
 
@@ -22,11 +21,6 @@ def tag(name: str, *content: Content, **attributes: object) -> Markup:
     pairs |= {"class": " ".join(filter(None, classes))} if classes else {}
     written = "".join(f' {key}="{escape(str(value))}"' for key, value in pairs.items())
     return Markup(f"<{name}{written}>{_joined(content)}</{name}>")
-
-
-def excerpt(text: str, most: int) -> str:
-    """Redacts first: half of a secret would no longer be recognised."""
-    return shortened(redact(text), most)
 
 
 def _joined(content: Content) -> str:
