@@ -11,6 +11,8 @@ SIGNED = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 UNSIGNED = {"UTINYINT": 8, "USMALLINT": 16, "UINTEGER": 32, "UBIGINT": 64}
 INTEGERS = (*SIGNED, *UNSIGNED, "HUGEINT")
 
+_WIDTHS = dict(zip(INTEGERS, (3, 5, 10, 19, 3, 5, 10, 20, 38), strict=True))
+_SORTED_AS_TEXT = ("UUID", "TIME", "TIMESTAMP_NS")
 _CARRIERS = {name: (name, name) for name in ("BOOLEAN", "TINYINT", "SMALLINT", "BIGINT", "DATE", *FLOATS)} | {
     "INTEGER": ("INTEGER", "INT"),
     NULL: ("INTEGER", "INT"),
@@ -37,3 +39,21 @@ def digits(kind: str) -> tuple[int, int] | None:
     """The precision and scale of a DECIMAL."""
     found = re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", kind)
     return (int(found[1]), int(found[2])) if found else None
+
+
+def spark_type(kind: str) -> str:
+    return carrier(kind)[1]
+
+
+def exact_digits(kind: str) -> tuple[int, int] | None:
+    """The precision and scale that hold every value of an integer or a DECIMAL."""
+    return (_WIDTHS[kind], 0) if kind in _WIDTHS else digits(kind)
+
+
+def is_number(kind: str) -> bool:
+    return kind in FLOATS or exact_digits(kind) is not None
+
+
+def is_comparable(kind: str) -> bool:
+    """Whether Spark's equality and order on the carrier are DuckDB's on the type."""
+    return kind in _CARRIERS or kind in _SORTED_AS_TEXT or digits(kind) is not None
