@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import headrace
@@ -103,8 +104,9 @@ def _write(case: Case, project: ProjectFiles) -> None:
 
 def _difference(case: Case, plain: duckdb.DuckDBPyConnection, project: ProjectFiles) -> str | None:
     for name, limit in case.sinks.items():
-        [path] = (project.root / "out" / f"{name}_out").glob("*.parquet")
-        found, expected = multiset(pq.ParquetFile(path).read()), multiset(plain.sql(f"FROM {name}").to_arrow_table())
+        files = (project.root / "out" / f"{name}_out").glob("*.parquet")
+        found = multiset(pa.concat_tables(pq.ParquetFile(path).read() for path in files))
+        expected = multiset(plain.sql(f"FROM {name}").to_arrow_table())
         if not (found <= expected and found.total() == min(limit or expected.total(), expected.total())):
             return f"{name} has extra {list(found - expected)[:3]}, and lacks {list(expected - found)[:3]}"
     return None
