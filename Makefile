@@ -2,6 +2,8 @@ PYTHON ?= python3
 SECONDS ?= 60
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Sinks wait for the disk at each commit. Where 4 GB of shared memory are free, the tests keep their files there.
+IN_MEMORY := $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4000000 { print "TMPDIR=/dev/shm" }')
 
 .PHONY: install demo lint test fuzz crash docs bench
 
@@ -25,10 +27,10 @@ lint: install
 
 test: install
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(IN_MEMORY) $(BIN)/pytest -n 2 --dist loadgroup
 
 fuzz: install
-	$(BIN)/python -m tests.differential.fuzz --seconds $(SECONDS)
+	$(IN_MEMORY) $(BIN)/python -m tests.differential.fuzz --seconds $(SECONDS)
 
 crash: install
 	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py

@@ -101,7 +101,8 @@ class PostgresServer:
         password.write_text(PASSWORD)
         if owner := _unprivileged():
             os.chown(self._folder, owner["user"], owner["group"])
-        access = (f"--username={USER}", f"--pwfile={password}", "--auth=scram-sha-256")
+        # SCRAM is slow by design, and the tests open thousands of connections.
+        access = (f"--username={USER}", f"--pwfile={password}", "--auth=md5")
         self._run("initdb", *access, "--encoding=UTF8", "--locale=C", "--no-sync")
         with socket.create_server((HOST, 0)) as probe:
             self.port = probe.getsockname()[1]
