@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from headrace.sql.spark.calls import Call
-from headrace.sql.spark.casts import fitted, require_comparable, unscaled
+from headrace.sql.spark.casts import convert, fitted, require_comparable
 from headrace.sql.spark.comparisons import member
 from headrace.sql.spark.kinds import FLOATS, INTEGERS, NULL, TEXT, exact_digits, is_number
 from headrace.sql.spark.literals import string
@@ -49,7 +49,8 @@ def _total(call: Aggregate) -> tuple[str, str, int]:
 def _average(call: Aggregate) -> str:
     call.require(call.kind == "DOUBLE")
     number, total, scale = _total(call)
-    return f"({unscaled(total, scale)} / (nullif({call.spark('count', number)}, 0) * 1e{scale}D))"
+    total = convert(total, f"DECIMAL(38,{scale})", "DOUBLE")
+    return f"({total} / nullif({call.spark('count', number)}, 0))"
 
 
 def _extreme(call: Aggregate) -> str:

@@ -15,7 +15,7 @@ from headrace.sql.vocabulary import SET_RETURNING, VOLATILE
 
 
 def _add_or_subtract(call: Call) -> str:
-    return (moments if any(arg.kind in MOMENTS for arg in call.args) else numbers).arithmetic(call)
+    return moments.arithmetic(call) if any(arg.kind in MOMENTS for arg in call.args) else numbers.arithmetic(call)
 
 
 def _comparison(template: str) -> Rule:

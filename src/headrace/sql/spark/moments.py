@@ -112,7 +112,9 @@ def arithmetic(call: Call) -> str:
     if call.args[0].kind == step.kind == "DATE":
         return f"(CAST(unix_date({sql}) AS BIGINT) - unix_date({call.arg(1)}))"
     if call.kind == "DATE" and step.kind in SIGNED:
-        return _keeping_infinity(call, 0, f"date_from_unix_date(unix_date({sql}) {call.name} {call.arg(1, 'INTEGER')})")
+        days = call.arg(1, "INTEGER")
+        moved = _keeping_infinity(call, 0, f"date_from_unix_date(unix_date({sql}) {call.name} {days})")
+        return f"IF({days} IS NULL, NULL, {moved})"
     call.require(step.kind == "INTERVAL")
     months, micros = span(call.oracle, step)
     sql = f"CAST({sql} AS TIMESTAMP_LTZ)"

@@ -23,7 +23,8 @@ def arithmetic(call: Call) -> str:
     if kind not in FLOATS:
         call.require(operator != "/" and (operator != "//" or kind in INTEGERS))
         if operator == "//" and kind not in SIGNED:
-            # Spark's `div` gives no more than a BIGINT.
+            # Spark's `div` gives no more than a BIGINT, and its `/` twenty whole digits.
+            call.require(kind != "HUGEINT")
             return fitted(f"(({left} - {left} % {right}) / {right})", kind)
         return fitted(f"({left} {'div' if operator == '//' else operator} {right})", kind)
     if operator == "/":

@@ -83,7 +83,7 @@ def _set_operation(node: exp.Expr, scope: Scope) -> Relation:
         [rows.seen_from(scope).own("", name) for name in names] if by_name else [column.value for column in rows.star]
         for rows in sources
     ]
-    nulls = (f"SELECT {', '.join(typed_null(found and found.kind) for found in row)}" for row in rows)
+    nulls = (f"SELECT {', '.join(typed_null(found.kind if found else None) for found in row)}" for row in rows)
     kinds = scope.oracle.kinds(" UNION ALL ".join(nulls), operator)
     selects = []
     for row, part in zip(rows, sources, strict=True):

@@ -77,7 +77,8 @@ def _where(clause: exp.Expr | None, scope: Scope) -> str:
 
 def _values(items: list[Output], scope: Scope) -> list[Value]:
     """An output sees the aliases before it."""
-    values, aliases = [], {}
+    values = []
+    aliases: dict[str, exp.Expr] = {}
     for item in items:
         values.append(value(item.node, replace(scope, aliases=dict(aliases))))
         aliases |= {item.name: item.node} if item.is_alias else {}

@@ -52,7 +52,7 @@ def summary(node: exp.Expr, scope: Scope, value: Translate) -> Value:
     node = node.this if window else node
     if is_call(node, "grouping", "grouping_id"):
         return _grouping(node, scope, value)
-    layer = scope.windows if window else scope.groups and scope.groups.aggregates
+    layer = scope.windows if window else scope.groups.aggregates if scope.groups else None
     if layer is None:
         raise Refused(f"{described(node)} in this clause")
     below = replace(scope, windows=None) if window else replace(scope, groups=None, aliases_first=False)

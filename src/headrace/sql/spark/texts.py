@@ -10,7 +10,7 @@ from headrace.sql.spark.oracle import Oracle
 _SPACES = " \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _CHANGED = (
     "(SELECT string_agg(c || {0}(c), '' ORDER BY c) FROM"
-    " (SELECT chr(CAST(range AS INTEGER)) AS c FROM range(65, 131072) WHERE range NOT BETWEEN 55296 AND 57343)"
+    " (SELECT chr(CAST(IF(n BETWEEN 55296 AND 57343, 32, n) AS INTEGER)) AS c FROM range(65, 131072) AS points(n))"
     " WHERE {0}(c) <> c)"
 )
 
