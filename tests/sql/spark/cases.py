@@ -120,8 +120,7 @@ AGGREGATES = _split("""
     var_pop(n)
     stddev_pop(v); variance(k); arg_max(s, id); min_by(k, id); first(s ORDER BY k, id)
     last(s ORDER BY k NULLS FIRST, id)
-    first(k ORDER BY x DESC, id DESC); any_value(k ORDER BY id DESC); string_agg(s, '|' ORDER BY k DESC, id)
-    string_agg(DISTINCT code ORDER BY code)
+    first(k ORDER BY x DESC, id DESC); any_value(k ORDER BY id DESC)
 """)
 
 WINDOWS = _split("""
@@ -158,6 +157,8 @@ QUERIES = """
     SELECT k, j, count(*) FROM a WHERE id < 0 GROUP BY CUBE (k, j)
     SELECT k, f, count(*) FROM a GROUP BY GROUPING SETS (k, (k, f), k)
     SELECT 1, j, -sum(k) AS k, rank() OVER (ORDER BY count(*)) FROM a GROUP BY 2 HAVING k < 0
+    SELECT string_agg(s, '|' ORDER BY k DESC, id), string_agg(DISTINCT code ORDER BY code) FROM a GROUP BY j
+    SELECT id FROM a WHERE ts::DATE < TIMESTAMP '2025-01-01 10:00:00' AND year(tz::DATE) > 0
     SELECT k + j, 'c', max(s) FROM a GROUP BY ALL
     SELECT j, (SELECT max(k) FROM e WHERE e.j = a.j) FROM a GROUP BY j HAVING count(*) > (SELECT count(*) / 9 FROM e)
     SELECT count(*) AS row_count FROM a HAVING (max(tz) >= now() - (to_months(1) + to_microseconds(5))) IS NOT NULL

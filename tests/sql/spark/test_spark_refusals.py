@@ -25,6 +25,7 @@ def engines():
         ("SELECT h // j FROM a", "the operator // on HUGEINT, BIGINT"),
         ("SELECT span FROM a GROUP BY span", "GROUP BY on INTERVAL"),
         ("SELECT DISTINCT l FROM a", "DISTINCT on INTEGER[]"),
+        ("SELECT string_agg(s ORDER BY k), count(DISTINCT k), count(DISTINCT j) FROM a", "string_agg with ORDER BY"),
         ("SELECT a FROM a", "a, which is not a plain column"),
         ("SELECT 1 FROM a ASOF JOIN a b ON a.k >= b.k", "ASOF JOIN"),
         ("FROM a USING SAMPLE 1", "SAMPLE"),

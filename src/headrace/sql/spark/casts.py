@@ -58,7 +58,11 @@ def convert(sql: str, source: str, kind: str) -> str:
         if "DATE" not in (source, kind):
             return f"CAST({sql} AS {target})"
         ends = " ".join(f"WHEN {infinity(source, sign)} THEN {infinity(kind, sign)}" for sign in ("", "-"))
-        return f"CASE {sql} {ends} ELSE CAST({sql} AS {target}) END"
+        # Spark would move a bare cast to the other side of a comparison, where an infinite date overflows.
+        finite = (
+            f"date_from_unix_date(unix_date(CAST({sql} AS DATE)))" if kind == "DATE" else f"CAST({sql} AS {target})"
+        )
+        return f"CASE {sql} {ends} ELSE {finite} END"
     if is_number(source) and kind == "BOOLEAN":
         return f"({sql} <> 0)"
     if source == "BOOLEAN" and is_number(kind):

@@ -66,6 +66,10 @@ class Grouping:
     def step(self, rows: str) -> str:
         """`rows` is a FROM clause with its WHERE."""
         groups, keys = self.groups, list(self._kinds)
+        calls = groups.aggregates.names
+        if sum("(DISTINCT " in sql for sql in calls) > 1 and any(" WITHIN GROUP " in sql for sql in calls):
+            # Spark's planner fails on this.
+            raise Refused("string_agg with ORDER BY beside several DISTINCT aggregates")
         totals = groups.aggregates.items() or [f"count(*) AS {self._scope.translation.fresh()}"]
         keyed = f"FROM (SELECT {', '.join(['*', *groups.keys.items()])} {rows})" if keys else rows
         sets = [", ".join(dict.fromkeys(chosen)) for chosen in self._sets if chosen]
