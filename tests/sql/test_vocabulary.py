@@ -36,13 +36,34 @@ def test_aggregates(catalog):
 
 
 def test_functions_that_may_change_are_volatile_or_pinned(catalog):
-    changing = {name for name, _, stability, _ in catalog if stability in ("VOLATILE", "CONSISTENT_WITHIN_QUERY")}
+    # The others that DuckDB calls consistent within a query depend on settings that no run changes, such as the zone.
+    sql = """
+        SELECT function_name FROM duckdb_functions()
+        WHERE stability = 'VOLATILE' OR stability = 'CONSISTENT_WITHIN_QUERY' AND len(parameters) = 0
+    """
+    with connect() as connection:
+        changing = {name for (name,) in connection.execute(sql).fetchall()} - {"current_database", "current_schema"}
     changing = with_macros(changing - vocabulary.AGGREGATES - set(vocabulary.CLOCKS), catalog)
-    assert changing - vocabulary.VOLATILE == set()
+    assert changing - vocabulary.VOLATILE - vocabulary.AGGREGATES == set()
 
 
 def test_functions_that_return_rows(catalog):
     assert with_macros({"unnest", "unlist"}, catalog) == vocabulary.SET_RETURNING
+
+
+def test_a_call_of_every_function_is_parsed_with_its_columns():
+    with connect() as connection:
+        sql = """
+            SELECT DISTINCT function_name, len(parameters) FROM duckdb_functions()
+            WHERE function_type IN ('scalar', 'aggregate', 'macro') AND function_name SIMILAR TO '[a-z]\\w+'
+            AND function_name NOT IN (SELECT keyword_name FROM duckdb_keywords())
+        """
+        calls = connection.execute(sql).fetchall()
+    assert len(calls) > 500
+    for name, count in calls:
+        columns = [f"c{number}" for number in range(count)]
+        parsed = Expression.parse(f"{name}({', '.join(columns)})")
+        assert sorted(found.parts[0] for found in parsed.names) == sorted(columns), name
 
 
 def test_every_keyword_can_name_a_column():
@@ -58,7 +79,13 @@ KEYWORDS = ("current_timestamp", "current_date", "localtimestamp")
 
 
 @pytest.mark.parametrize(
-    "sql", [*(f"{name}()" for name in vocabulary.CLOCKS if name not in KEYWORDS), *KEYWORDS, "ago(INTERVAL 1 SECOND)"]
+    "sql",
+    [
+        *(f"{name}()" for name in vocabulary.CLOCKS if name not in KEYWORDS),
+        *KEYWORDS,
+        "ago(INTERVAL 1 SECOND)",
+        "DATE '2000-01-01' + age(TIMESTAMP '2000-01-01')",
+    ],
 )
 def test_a_clock_shows_the_runs_time_or_is_volatile(sql):
     with Database(datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)).connection() as connection:

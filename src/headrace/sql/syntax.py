@@ -50,10 +50,23 @@ def _with_span(method: Callable[..., exp.Expr | None]) -> Any:
     return parse
 
 
+class _Tokenizer(DuckDB.Tokenizer):
+    # Otherwise a text that starts with a column named `release` or `call` is read as a command and one string.
+    COMMANDS: ClassVar[set[TokenType]] = set()
+    KEYWORDS: ClassVar[dict[str, TokenType]] = {
+        word: TokenType.VAR if kind in (TokenType.COMMAND, TokenType.APPLY) else kind
+        for word, kind in DuckDB.Tokenizer.KEYWORDS.items()
+    }
+
+
 class _Parser(DuckDBParser):
     # Without these two, sqlglot rewrites calls into its own forms, and reads the JSON arrow in a call as a lambda.
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
     LAMBDAS: ClassVar[dict[TokenType, Any]] = {TokenType.FARROW: DuckDBParser.LAMBDAS[TokenType.FARROW]}
+    # Those that are left out look their function up in FUNCTIONS.
+    FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
+        name: parser for name, parser in DuckDBParser.FUNCTION_PARSERS.items() if not re.match("ARG|M.._BY", name)
+    }
 
     _parse_bitwise = _with_span(DuckDBParser._parse_bitwise)
     _parse_equality = _with_span(DuckDBParser._parse_equality)
@@ -76,7 +89,7 @@ class Syntax:
         self.sql = sql
         self._statement: exp.Expr | None = None
         try:
-            self.tokens: list[Token] = _DIALECT.tokenize(sql)
+            self.tokens: list[Token] = _Tokenizer(_DIALECT).tokenize(sql)
         except TokenError as error:
             raise Unparsable("a quote or a comment is never closed") from error
         self._starts = [token.start for token in self.tokens]
@@ -123,7 +136,7 @@ class Syntax:
             raise Unparsable(f"it goes wrong at '{detail.get('highlight', '')}'", detail.get("line", 1)) from error
         except RecursionError:
             raise _over_limit(f"nests deeper than {MAX_NESTING} levels") from None
-        except (AttributeError, IndexError, TypeError, ValueError, AssertionError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError, AssertionError) as error:
             raise Unparsable("it is malformed") from error
         if tree is None:
             raise Unparsable("it is empty")

@@ -49,12 +49,11 @@ RESERVED = _names("""
     all alter analyse analyze and anti any array as asc asof asymmetric at authorization between binary both by case
     cast check collate collation column columns concurrently connect_by_root constraint create cross current_catalog
     current_date current_time current_timestamp current_user default deferrable desc describe distinct do drop else
-    end except false fetch for force foreign freeze from full generated glob grant group having if ilike in
-    initially inner insert install intersect into is isnull join lambda lateral leading left like limit localtime
+    end except false fetch for force foreign freeze from full generated glob grant group having if ilike in initially
+    inner insert install intersect interval into is isnull join lambda lateral leading left like limit localtime
     localtimestamp map natural not notnull null offset on only or order outer overlaps partitioned_by pivot
     pivot_longer pivot_wider placing positional primary qualify references regexp returning revoke right rlike
-    rollback select semi session_user show similar some struct summarize symmetric table tablesample then to
-    trailing true try_cast tuple uncache union unique unpack unpivot using values variadic verbose when where window
-    with xor
+    rollback select semi session_user show similar some struct summarize symmetric table tablesample then to trailing
+    true try_cast tuple uncache union unique unpack unpivot using values variadic verbose when where window with xor
 """)
 """Words that DuckDB or sqlglot takes as names only in quotes."""
