@@ -55,3 +55,16 @@ def test_incremental_loads_pass_through_python(shop):
     assert "Python" in refused(lambda: shop.load().replay(missing=True), "HR-511")
     shop.sink("copy", "same", "db", write_strategy={"mode": "delete_insert", "partition_by": "id"})
     refused(shop.load().run, "HR-503")
+
+
+def test_the_latest_row_of_a_key_wins_after_python(shop):
+    shop.write("data/log.csv", "id,version\n1,3\n1,1\n2,2\n")
+    shop.source("log", "lake", watermark_columns=["version"])
+    shop.write("joints/same.py", "# rivet:upstream: log\ndef transform(rows):\n    return rows\n")
+    shop.write(
+        "sinks/kept.yaml", "{catalog: db, table: kept, upstream: same, write_strategy: {mode: merge, key_columns: id}}"
+    )
+    shop.load().run()
+    shop.source("back", "db", "kept")
+    rows = shop.load().read("back").read_all().sort_by("id")
+    assert rows.to_pydict() == {"id": [1, 2], "version": [3, 2]}

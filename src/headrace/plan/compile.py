@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from headrace.contract import is_hidden
 from headrace.contract.engine import Binder, BindError, Column
-from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
+from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
 from headrace.plan.early_filters import check_filter_columns
 from headrace.plan.graph import Graph
 from headrace.plan.source_sql import source_sql, spell
 from headrace.plan.sources import ResolvedSource, resolve_source
-from headrace.spec.model import Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
+from headrace.spec.model import CheckJoint, Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
 from headrace.sql.quoting import fold, split_name, tidy_name, typed_null
 from headrace.sql.reader import read_query
 from headrace.sql.relations import Query, Read, Relation, Unseen
@@ -175,7 +175,7 @@ def _full_name(joint: SourceJoint) -> str:
     if table.table is None:
         return SELF
     parts = (table.namespace, table.table) if table.namespace else split_name(table.table)
-    return ".".join(map(tidy_name, (joint.catalog, *parts)))
+    return ".".join(map(tidy_name, (joint.storage_name or joint.catalog, *parts)))
 
 
 def _sql(
@@ -232,13 +232,23 @@ def _bind(
         if error.missing_column:
             hint = suggest(error.missing_column, (c.name for other in upstream for c in other.columns or ()))
             message = f"'{joint.label}' uses the column '{error.missing_column}', which its inputs do not give."
+            if isinstance(joint, CheckJoint):
+                message = f"A check on '{joint.label}' uses the column '{error.missing_column}', which is not there."
             raise ProjectError(Code.UNKNOWN_COLUMN, message, hint, place) from error
         if is_typed or error.is_syntax:
-            hint = "A joint is one DuckDB query over other joints, by name."
-            raise ProjectError(
-                Code.BAD_SQL, f"The SQL of '{joint.label}' is not valid: {error}", hint, place
-            ) from error
+            raise _invalid(joint, str(error), upstream, place) from error
     return None
+
+
+def _invalid(joint: SqlJoint, problem: str, upstream: list[CompiledJoint], place: Place) -> ProjectError:
+    what, hint = "The SQL of", "A joint is one DuckDB query over other joints, by name."
+    if isinstance(joint, CheckJoint):
+        what, hint = "A check on", "Correct it. Its SQL is DuckDB's."
+    elif joint.expand:
+        what, hint = "A transform of", "A transform is an expression of DuckDB SQL, computed for each row."
+    for other in upstream:
+        problem = problem.replace(other.joint.name, other.joint.label)
+    return ProjectError(Code.BAD_SQL, f"{what} '{joint.label}' is not valid: {problem}", hint, place)
 
 
 def _agree(relation: Relation, columns: list[Column], is_typed: bool) -> bool:

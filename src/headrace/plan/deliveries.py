@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
 
 from headrace.contract import Mode, Write
-from headrace.errors import Code, Place, ProjectError, suggest, warning
+from headrace.errors import Code, Diagnostic, Place, ProjectError, suggest, warning
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.routes import Route, Routes, Untraceable
 from headrace.plan.sources import ResolvedSource, check_watermark_types
@@ -74,7 +74,19 @@ def plan_deliveries(compiled: Compiled, dialects: Mapping[str, str | None]) -> d
         if isinstance(sink.joint, SinkJoint):
             with compiled.diagnostics.collect(sink.joint.place):
                 deliveries[name] = _Planner(compiled, sink, sink.joint, dialects).plan()
+    compiled.diagnostics.extend(_overwritten([delivery.joint for delivery in deliveries.values()]))
     return deliveries
+
+
+def _overwritten(sinks: list[SinkJoint]) -> Iterator[Diagnostic]:
+    """A sink that replaces a table removes what another one wrote there."""
+    tables = [(sink.storage_name or sink.catalog, sink.table, sink.settings.get("configure")) for sink in sinks]
+    for sink, table in zip(sinks, tables, strict=True):
+        rivals = (other for other, theirs in zip(sinks, tables, strict=True) if theirs == table and other is not sink)
+        if sink.write.mode in REPLACING and (rival := next(rivals, None)):
+            message = f"'{sink.label}' replaces a table that '{rival.label}' writes too, and removes those rows."
+            hint = "Give each its own table, or let both append or merge."
+            yield warning(Code.PARTIAL_REPLACE, message, hint, sink.place)
 
 
 class _Planner:
@@ -194,6 +206,9 @@ class _Planner:
 
     def _carrying(self, route: Route, columns: tuple[str, ...]) -> tuple[str, ...]:
         """The sink's columns that hold the watermarks; none unless all are there."""
+        if self.sink.columns is None:
+            # After Python only the rows tell, and a column of the watermark's name is taken to be it.
+            return columns if len(columns) == 1 else ()
         holders = {}
         for name, slot in self.outputs.values():
             while not slot.base and (inner := route.branches.get(slot) or _copied(slot)):
@@ -244,7 +259,7 @@ def _identity(joint: SourceJoint, dialect: str | None) -> str:
     ref = joint.table
     named = [ref.namespace, ref.table, ref.function, *(ref.options.get(key) for key in ("endpoint", "sheet"))]
     parts = tables_in(ref.query, dialect) if ref.query and dialect else [".".join(str(p) for p in named if p)]
-    return f"{joint.catalog}: {', '.join(parts)}"
+    return f"{joint.storage_name or joint.catalog}: {', '.join(parts)}"
 
 
 def _untraceable_partitions(source: SourceJoint, step: str, place: Place) -> ProjectError:

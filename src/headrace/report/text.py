@@ -58,7 +58,9 @@ def _line(verb: str, name: str, rest: str, style: str = "") -> Text:
 
 
 def _compilation(result: Compilation) -> Iterator[Text]:
-    for name, joint in result.joints.items() if result.ok else ():
+    # The steps of a dataflow have made-up names. Its own name stands for its result.
+    for name in (name for name in result.joints if result.ok and not name.startswith("__")):
+        joint = result.joints[name]
         columns = ", ".join(f"{column.name} {column.type or '?'}" for column in joint.schema)
         yield _line(f"{joint.type:6}", name, columns or "columns unknown")
 

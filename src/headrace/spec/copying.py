@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -12,7 +13,7 @@ from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError
 from headrace.secrets import remember
 from headrace.spec.documents import Entries, Items
 from headrace.spec.joints.declarations import build_joint
-from headrace.spec.model import Catalog, Pipeline
+from headrace.spec.model import Catalog, Pipeline, SourceJoint
 from headrace.spec.urls import database_options
 from headrace.sql.quoting import fold
 
@@ -72,8 +73,19 @@ def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
         with problems.collect():
             joints[name] = build_joint(entries, name, kind)
     problems.raise_errors()
+    if isinstance(reader := joints[names[0]], SourceJoint):
+        joints[names[0]] = replace(reader, storage_name=_storage_name(source, root))
     catalogs = {name: Catalog(name, end.type, end.options, NOWHERE) for name, end in (("from", source), ("to", target))}
-    return Pipeline(root, catalogs, joints)
+    return Pipeline(root, catalogs, joints, invocation=None)
+
+
+def _storage_name(end: _End, root: Path) -> str:
+    """Tells two databases or folders apart, and stays the same on another host or in another checkout."""
+    if url := end.options.get("url"):
+        database = re.fullmatch(r"\w+://(?:[^/?]*@)?[^/?@]*/([^?@]+)(?:\?[^@]*)?", str(url), re.DOTALL)
+        return database[1] if database else end.type
+    path = Path(os.path.normpath(root / str(end.options.get("path", ""))))
+    return end.type if path == Path(os.path.normpath(root)) else path.name
 
 
 def _end(text: str, table: str | None, root: Path) -> _End:

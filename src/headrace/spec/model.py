@@ -84,6 +84,8 @@ class BaseJoint:
 @dataclass(frozen=True, kw_only=True)
 class SourceJoint(BaseJoint):
     catalog: str
+    storage_name: str | None = None
+    """What the user calls the storage, where the catalog has a made-up name. The mark is tied to it."""
     table: TableRef
     selection: Selection
     native_filter: Text | None = None
@@ -103,6 +105,7 @@ class SqlJoint(BaseJoint):
 @dataclass(frozen=True, kw_only=True)
 class SinkJoint(SqlJoint):
     catalog: str
+    storage_name: str | None = None
     table: TableRef
     write: Write
     watermark: Watermark | None = None
@@ -153,8 +156,8 @@ class Pipeline:
     """Further names that a command takes, and the joints that they stand for."""
     chains: bool = False
     """Whether a source waits for another flow's sink that writes its table. Otherwise it reads the table first."""
-    invocation: str = ""
-    """The flags that select this project, for a hint that prints a command."""
+    invocation: str | None = ""
+    """The flags that select this project, for a hint that prints a command. None for a copy, which has no project."""
 
     @property
     def names(self) -> list[str]:

@@ -127,13 +127,15 @@ class Cursor:
                 Code.BAD_WATERMARK, f"The look-back cannot be taken from the mark: {error}.", hint
             ) from error
 
-    def warnings(self, after: Track, seen: Sighting, now: datetime, invocation: str) -> Iterator[Diagnostic]:
+    def warnings(self, after: Track, seen: Sighting, now: datetime, invocation: str | None) -> Iterator[Diagnostic]:
         name, overlap = self.delivery.joint.label, self.increment.overlap
         if self.replay:
             return
         if self.has_mark and self.before.current != self.track.current:
             hint = f"To load what the old filters dropped, run: headrace replay {name} --missing{invocation}"
-            if self.obstacle_to_missing():
+            if invocation is None:
+                hint = "To load what the old filters dropped, copy again with --full-refresh."
+            elif self.obstacle_to_missing():
                 hint = f"To load what the old filters dropped, run: headrace run {name} --full-refresh{invocation}"
             message = (
                 f"The filters of '{name}' have changed. Rows up to the mark keep the fate that the old ones gave them."
@@ -150,6 +152,8 @@ class Cursor:
                     f"The mark of '{name}' is in the future: {column} = {mark.text}. Earlier rows will not be read."
                 )
                 hint = f"Correct the row, then set the mark back: headrace state set {name} {column}=VALUE{invocation}"
+                if invocation is None:
+                    hint = "Correct the row, then copy again with --full-refresh."
                 yield warning(Code.FUTURE_MARK, message, hint)
         for column, floor in (self.track.floors or {}).items():
             if floor.inclusive and overlap.floor(self.track.marks[column]).mark < floor.mark:

@@ -23,9 +23,11 @@ class Position:
     stored: Track | None
     wanted: Track
     """What a first track would be."""
+    invocation: str | None
 
     def cursor(self, delivery: Delivery, replay: Replay | None = None) -> Cursor:
-        return Cursor(delivery, self.increment, self.columns, continued(self.stored, self.wanted), replay)
+        track = continued(self.stored, self.wanted, self.invocation)
+        return Cursor(delivery, self.increment, self.columns, track, replay)
 
 
 def positions(session: Session, compiled: Compiled, delivery: Delivery, books: Books | None) -> list[Position]:
@@ -46,4 +48,4 @@ def position(
     columns = pa.schema(pa.field(name, schema.field(name).type) for name in increment.columns)
     wanted = new_track(delivery, increment, columns)
     stored = stored_track(books, wanted, increment, session.labels) if books else None
-    return Position(increment, columns, stored, wanted)
+    return Position(increment, columns, stored, wanted, session.pipeline.invocation)

@@ -49,12 +49,15 @@ def reads_the_same(track: Track, wanted: Track) -> bool:
     return (track.table, list(track.columns.items())) == (wanted.table, list(wanted.columns.items()))
 
 
-def continued(stored: Track | None, wanted: Track) -> Track:
+def continued(stored: Track | None, wanted: Track, invocation: str | None) -> Track:
     if stored is None or stored.floors is None:
         return wanted
     if not reads_the_same(stored, wanted):
         message = f"The mark of '{wanted.sink}' was taken from {_described(stored)}; now it reads {_described(wanted)}."
-        hint = f"Undo the change; or rebuild with --full-refresh; or start from a value: {_set_command(wanted)}."
+        hint = "Copy into another table, or rebuild this one with --full-refresh."
+        if invocation is not None:
+            command = _set_command(wanted, invocation)
+            hint = f"Undo the change; or rebuild with --full-refresh; or start from a value: {command}."
         raise RunError(Code.OTHER_SOURCE, message, hint)
     return replace(stored, sink=wanted.sink, source=wanted.source)
 
@@ -84,5 +87,5 @@ def _described(track: Track) -> str:
     return f"{columns} of '{track.table}'" if track.table else columns
 
 
-def _set_command(track: Track) -> str:
-    return f"'headrace state set {track.sink} {' '.join(f'{column}=VALUE' for column in track.columns)}'"
+def _set_command(track: Track, invocation: str = "") -> str:
+    return f"'headrace state set {track.sink} {' '.join(f'{column}=VALUE' for column in track.columns)}{invocation}'"

@@ -44,13 +44,16 @@ def load_dataflow_file(path: Path) -> Pipeline:
                 groups[group] = (*groups.get(group, ()), *[name] * keys.is_active)
             flow = build_flow(name, entries, connections) if keys.is_active else None
         if flow:
+            problems += flow.warnings
             joints |= {joint.name: joint for joint in flow.joints}
             catalogs |= {catalog.name: catalog for catalog in flow.catalogs}
         elif groups.get(name) != ():
             broken.add(name)
     groups = {group: tuple(name for name in names if name in joints) for group, names in groups.items()}
+    # A mistake in a connection is met by each dataflow that uses it.
+    found = tuple(dict.fromkeys(problems))
     return Pipeline(
-        path.parent, catalogs, joints, diagnostics=tuple(problems), broken=frozenset(broken), groups=groups, chains=True
+        path.parent, catalogs, joints, diagnostics=found, broken=frozenset(broken), groups=groups, chains=True
     )
 
 

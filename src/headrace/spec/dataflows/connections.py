@@ -12,6 +12,7 @@ from typing import Any, Literal
 from headrace.contract import Options, TableRef, parse_options
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.secrets import SECRET_KEYS, remember
+from headrace.spec.dataflows.settings import READ_OPTIONS, RENAMED, check_keys
 from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.urls import database_options
 
@@ -24,8 +25,7 @@ _FORMATS = {
 }
 _DATABASES = {"postgresql": "postgres", "postgres": "postgres", "mysql": "mysql", "mariadb": "mysql"}
 _DATABASES |= {"sqlite": "sqlite", "duckdb": "duckdb"}
-_RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hive_partitioning"}
-_READ_OPTIONS = {"inferSchema": "infer_types", "sep": "delimiter", "sheet_name": "sheet"}
+_CONNECTORS = {"file": "filesystem", "api": "rest_api"}
 
 
 class ConnectionKeys(Options, frozen=True, kw_only=True):
@@ -62,21 +62,28 @@ class Connection:
             options, endpoint = api_catalog(self.configure, own)
             return Access("rest_api", options, TableRef(endpoint))
         settings = Entries(self.configure.place)
-        for layer in (self.configure, own):
-            reader = as_mapping(layer.get("read_options"), "'read_options'", layer.where("read_options"))
+        layers = [
+            (layer, as_mapping(layer.get("read_options"), "'read_options'", layer.where("read_options")))
+            for layer in (self.configure, own)
+        ]
+        for layer, reader in layers:
             for key in (key for key in layer if key != "read_options"):
-                settings.put(_RENAMED.get(key, key), layer[key], layer.where(key))
+                settings.put(RENAMED.get(key, key), layer[key], layer.where(key))
             for key in reader:
-                settings.put(_READ_OPTIONS.get(key, key), reader[key], reader.where(key))
-        if self.kind == "database":
-            return Access(self._database(settings), settings, table)
-        if self.kind in ("api", "function"):
-            return Access("rest_api" if self.kind == "api" else "function", settings, table)
-        if isinstance(settings.get("path"), str) and is_source:
+                settings.put(READ_OPTIONS.get(key, key), reader[key], reader.where(key))
+        connector = self._database(settings) if self.kind == "database" else _CONNECTORS.get(self.kind, self.format)
+        problems = Diagnostics()
+        for layer, reader in layers:
+            check_keys(layer, reader, None if self.unset else connector, f"the connection '{self.name}'", problems)
+        if connector in ("filesystem", "delta") and "path" not in settings and not problems:
+            message = f"The connection '{self.name}' has no 'base_path'."
+            problems.error(Code.BAD_SETTING, message, "Add it to 'configure'.", settings.place)
+        problems.raise_errors()
+        if self.kind in ("file", "lakehouse") and isinstance(settings.get("path"), str) and is_source:
             self._check_base(settings)
         if self.kind == "file":
             settings.put("format", self.format, settings.place)
-        return Access("filesystem" if self.kind == "file" else self.format, settings, table)
+        return Access(connector, settings, table)
 
     def _database(self, settings: Entries) -> str:
         stated, url = settings.pop("database_type", None), settings.pop("url", None)

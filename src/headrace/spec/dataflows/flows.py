@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
-from headrace.errors import Code, Diagnostics, ProjectError, suggest
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
 from headrace.spec.dataflows.connections import Access, Connection, configuration
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
@@ -17,6 +17,7 @@ from headrace.sql.selection import Selection, Star, read_column, read_filter
 
 MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
 MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2}
+_NAMED_BY = {"database": ("table", "query"), "file": ("table",), "lakehouse": ("table",)}
 _VERSIONS = Versions("__valid_from", "__valid_to", "__is_current")
 
 
@@ -58,6 +59,7 @@ class DestinationKeys(EndKeys, frozen=True, kw_only=True):
 class Flow:
     joints: list[Joint]
     catalogs: list[Catalog]
+    warnings: list[Diagnostic]
 
 
 def build_flow(name: str, entries: Entries, connections: Mapping[str, Connection | None]) -> Flow | None:
@@ -96,7 +98,12 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, Connection
             SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
         )
     query, expand = transforms.projection(watermarks).over(joints[-1].name)
-    return Flow([*joints, replace(last, query=query, expand=expand)], [from_catalog, to_catalog])
+    warnings = []
+    if writes.merge_keys and "load_type" not in destination and not transforms.keys.latest_data_columns:
+        message = f"'{name}' has 'merge_keys' and no 'load_type', so its rows are appended, not merged."
+        hint = "Add load_type: merge_upsert; or load_type: append, if this is meant."
+        warnings.append(warning(Code.BAD_SETTING, message, hint, destination.where("merge_keys")))
+    return Flow([*joints, replace(last, query=query, expand=expand)], [from_catalog, to_catalog], warnings)
 
 
 def _source(
@@ -105,6 +112,7 @@ def _source(
     if keys.table and keys.query:
         message = "A source reads a 'table' or a 'query', not both."
         raise ProjectError(Code.BAD_SETTING, message, "Remove one of them.", entries.where("query"))
+    _check_naming(entries, connection)
     own = configuration(entries)
     days = own.pop("backward_days", connection.configure.get("backward_days"))
     connection = replace(connection, configure=connection.configure.without("backward_days"))
@@ -130,6 +138,7 @@ def _source(
         settings=entries,
         part_of=name,
         catalog=catalog.name,
+        storage_name=connection.name,
         table=access.table,
         selection=Selection(items, conjuncts),
         native_filter=Text(text, place) if text and is_native else None,
@@ -137,6 +146,18 @@ def _source(
         afterwards=Afterwards("transform.filter_expression", transforms.added),
     )
     return joint, catalog
+
+
+def _check_naming(source: Entries, connection: Connection) -> None:
+    if (wanted := _NAMED_BY.get(connection.kind)) is None:
+        return
+    given = [key for key in ("table", "query", "python_function") if source.get(key)]
+    hint = f"A source on a {connection.kind} connection names its {' or its '.join(map(repr, wanted))}."
+    for key in (key for key in given if key not in wanted):
+        message = f"The connection '{connection.name}' takes no '{key}'."
+        raise ProjectError(Code.UNSUPPORTED, message, hint, source.where(key))
+    if not given:
+        raise ProjectError(Code.BAD_SETTING, "The source does not say what to read.", hint)
 
 
 def _sink(
@@ -167,6 +188,7 @@ def _sink(
         settings=entries,
         query=Text("", entries.place),
         catalog=catalog.name,
+        storage_name=connection.name,
         table=access.table,
         write=write,
         effective_column=None if effective is None else transforms.final_name(str(effective)),

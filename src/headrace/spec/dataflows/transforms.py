@@ -96,7 +96,14 @@ class Transforms:
         if keys:
             order = ", ".join(f"{quote_name(column)} DESC" for column in latest or watermarks)
             over = f"PARTITION BY {quote_names(keys)}{f' ORDER BY {order}' * bool(order)}"
-            yield Step(where("deduplicate_columns"), ending=f" QUALIFY row_number() OVER ({over}) = 1")
+
+            def outputs(names: Sequence[str] | None) -> str:
+                for setting, columns in (("deduplicate_columns", keys), ("latest_data_columns", latest)):
+                    for column in columns:
+                        _find(column, names, where(setting))
+                return "*"
+
+            yield Step(where("deduplicate_columns"), outputs, f" QUALIFY row_number() OVER ({over}) = 1")
         yield from (Step(found.place, found.outputs) for found in self.additional)
         if self.filter:
             yield Step(where("filter_expression"), ending=f" WHERE {self.filter.text}")

@@ -30,7 +30,7 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
     problems = Diagnostics()
     layout = _layout(root, problems)
     if not (root / layout.profiles).is_file():
-        hint = "Run in a project's folder, point to one with --project, or start one with 'headrace init'."
+        hint = "Run in a project's folder, give --project one or a dataflow file, or start one with 'headrace init'."
         problems.error(Code.NO_PROJECT, f"There is no {layout.profiles} in {root}.", hint, Place(layout.profiles))
         problems.raise_errors()
     profile = Profile()

@@ -1,0 +1,52 @@
+"""The keys that `configure` takes, so that a wrong one is reported in the words of a dataflow file."""
+
+from headrace.errors import Code, Diagnostics, suggest
+from headrace.spec.documents import Entries
+
+RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hive_partitioning"}
+READ_OPTIONS = {"inferSchema": "infer_types", "sep": "delimiter", "sheet_name": "sheet"}
+
+_S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token")
+_SERVER = ("url", "host", "port", "database", "user", "password", "schema", "sslmode", "connect_timeout")
+_EMBEDDED = ("path", "database", "schema", "lock_timeout")
+_READER = (
+    *("delimiter", "separator", "header", "encoding", "skip", "quote", "escape", "keep_empty_rows", "decimal"),
+    *("date_format", "null_values", "sheet", "types", "infer_types", "hive_partitioning", "format"),
+)
+OPTIONS = {
+    "filesystem": ("path", *_S3, *_READER),
+    "delta": ("path", *_S3),
+    "postgres": (*_SERVER, "connections", "split_rows"),
+    "mysql": (*_SERVER, "sslrootcert"),
+    "sqlite": _EMBEDDED,
+    "duckdb": _EMBEDDED,
+}
+"""Of each connector that has a closed list of them."""
+
+_ELSEWHERE = {
+    "backward_days": "It belongs in the 'configure' of a source, or of its connection.",
+    "scd2_effective_column": "It belongs in the 'configure' of a destination whose load_type is scd2.",
+}
+_LOOKBACK = "Use 'backward_days', or give the source watermark: {lookback: 3 hours}."
+
+
+def check_keys(configure: Entries, reader: Entries, connector: str | None, owner: str, problems: Diagnostics) -> None:
+    """`reader` is its `read_options`. `connector` is None while an unset variable hides which one it is."""
+    known = OPTIONS.get(connector or "")
+    spelled = {new: old for old, new in RENAMED.items() if new != "path" or connector in ("filesystem", "delta")}
+    choices = [spelled.get(key, key) for key in known or () if key not in _READER or key in spelled]
+    choices += {"filesystem": ["read_options"], "delta": []}.get(connector or "", ["url", "database_type"])
+    for key in configure:
+        if key in _ELSEWHERE or key.startswith("backward"):
+            hint = _ELSEWHERE.get(key, _LOOKBACK)
+        elif known and RENAMED.get(key, key) not in known and key not in (*choices, "read_options"):
+            hint = suggest(key, choices)
+        else:
+            continue
+        message = f"'{key}' is not a key of 'configure' for {owner}."
+        problems.error(Code.UNKNOWN_KEY, message, hint, configure.where(key))
+    for key in (key for key in reader if known and READ_OPTIONS.get(key, key) not in known):
+        hint = suggest(key, ("inferSchema", *_READER)) if connector == "filesystem" else "Only files take them."
+        problems.error(
+            Code.UNKNOWN_KEY, f"'{key}' is not one of the 'read_options' of {owner}.", hint, reader.where(key)
+        )
