@@ -106,3 +106,11 @@ def test_nor_does_a_copy_from_another_folder(tmp_path):
         (tmp_path / folder / "t.csv").write_text(text)
     headrace.copy("eu/t.csv", "all.db", watermarks=["id"], root=tmp_path).run()
     refused(headrace.copy("us/t.csv", "all.db", watermarks=["id"], root=tmp_path).run, "HR-506")
+
+
+@pytest.mark.parametrize("column", ["n", "amount"])
+def test_a_renamed_partition_column_stays_and_cannot_be_dropped(flows, column):
+    renamed, partitioned = {"rename_columns": {"n": "amount"}}, {"partition_columns": [column]}
+    flows(from_csv(renamed | {"select_columns": ["id"]}, (), partitioned)).run()
+    assert flows.output("flow").to_pydict() == {"id": [1, 2], "amount": [10, 20]}
+    refused(flows(from_csv(renamed | {"drop_columns": ["n"]}, (), partitioned)).run, "HR-104")

@@ -117,17 +117,18 @@ class Transforms:
     def projection(self, watermarks: Sequence[str]) -> Step:
         keys, where = self.keys, self.entries.where
         renames = keys.rename_columns or {}
+        before = {fold(new): old for old, new in renames.items()}
+        partitions = [before.get(fold(name), name) for name in self.partitions]
+        for name in (name for name in keys.drop_columns or () if fold(name) in map(fold, partitions)):
+            message, hint = f"'{name}' partitions the destination.", "Take it out of 'drop_columns'."
+            raise ProjectError(Code.BAD_SETTING, message, hint, where("drop_columns"))
 
         def outputs(names: Sequence[str] | None) -> str:
             if names is None and not keys.select_columns:
                 return "*"
             if keys.select_columns:
                 kept = [_find(name, names, where("select_columns")) for name in keys.select_columns]
-                kept += [
-                    _find(name, names, self.entries.place)
-                    for name in self.partitions
-                    if self.final_name(name) == name and fold(name) not in map(fold, renames.values())
-                ]
+                kept += [_find(name, names, self.entries.place) for name in partitions]
             else:
                 dropped = {_find(name, names, where("drop_columns")) for name in keys.drop_columns or ()}
                 dropped |= set(self.hidden_columns(watermarks)) - {*renames, *self.partitions, *self.added}
