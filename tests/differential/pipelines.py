@@ -131,7 +131,7 @@ class Generator:
         items, outputs = self.items(BASE, 8) if self.chance(0.55) else ([], BASE)
         # `__self.` keeps a name on the table's column, where the oracle's SQL has it too.
         own = [(out, _BASE_NAME.sub(r"__self.\1", sql)) for out, sql in items]
-        where = self.where(BASE, 0.6)
+        where = self.where(BASE, 0.8)
         distinct = "DISTINCT " if self.chance(0.1) else ""
         tail = self.ordered_limit(outputs) if self.chance(0.1) else ""
         listed = ", ".join(f"{sql} AS {out}" for out, sql in own) or "*"

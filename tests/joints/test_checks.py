@@ -98,3 +98,9 @@ def test_a_failed_check_leaves_the_mark(shop):
 def test_a_bad_check_is_refused_at_compile_time(shop, check, code):
     shop.write("quality/orders.yaml", f"- {check}")
     assert [(found.code, found.file) for found in shop.load().compile().diagnostics] == [(code, "quality/orders.yaml")]
+
+
+def test_a_wrong_severity_is_told_the_right_ones(shop):
+    shop.write("quality/orders.yaml", "assertions:\n  - {type: unique, columns: [id], severity: warn}\n")
+    [problem] = shop.load().compile().diagnostics
+    assert problem.hint == "Use one of: error, warning."

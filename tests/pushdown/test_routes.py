@@ -259,7 +259,8 @@ def test_limit(project, filled, declared, sql, limit):
     plain_a = f"FROM ta WHERE {declared.get('filter', ALL)} LIMIT {declared.get('limit', 60)}"
     scans = run(project, filled, sql, declared, plain_a)
     assert explained(project).limit == limit
-    assert scans["a"].rows_read == limit or not limit
+    # The engine may have its rows, and stop the read, before the source's limit is reached.
+    assert not limit or 0 < scans["a"].rows_read <= limit
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from enum import EnumType
+from typing import TypeVar, get_args
 
 import msgspec
 
@@ -39,12 +40,20 @@ def parse_options(
             code = Code.UNKNOWN_KEY if "unknown field" in str(error) else Code.BAD_SETTING
             message = f"'{key}' of {owner} is not valid: {_plain(str(error), key)}."
             hint = "Put the value in quotes if it is meant as text." if "`str" in str(error) else f"Correct '{key}'."
+            if "Invalid enum value" in str(error) and (choices := _choices(fields[key].type)):
+                hint = f"Use one of: {', '.join(choices)}."
             problems.error(code, message, hint, place(key))
     for key, field in fields.items():
         if field.required and key not in given:
             problems.error(Code.BAD_SETTING, f"'{key}' is missing from {owner}.", f"Add '{key}'.", place(key))
     problems.raise_errors()
     return model(**values)
+
+
+def _choices(kind: object) -> list[str]:
+    if isinstance(kind, EnumType):
+        return [str(member.value) for member in kind.__members__.values()]
+    return [kind] if isinstance(kind, str) else [choice for part in get_args(kind) for choice in _choices(part)]
 
 
 def _plain(message: str, key: str) -> str:

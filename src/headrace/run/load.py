@@ -35,7 +35,7 @@ def run(session: Session, names: Sequence[str], orders: Orders) -> RunReport:
     compiled = session.compile([*sinks, *checks] if names else session.pipeline.joints, sample=False, ahead=ahead)
     session.diagnostics.raise_errors()
     if not (sinks or checks):
-        hint = "Add a sink under sinks/, or look at a joint's rows with 'headrace preview NAME'."
+        hint = "Add a sink, or make a dataflow active; or look at a joint's rows with 'headrace preview NAME'."
         if names and session.named(names):
             raise ProjectError(Code.USAGE, f"No sink reads {', '.join(names)}, so there is nothing to write.", hint)
         session.diagnostics.append(warning(Code.USAGE, "There is no active sink, so nothing was written.", hint))

@@ -89,7 +89,7 @@ class SinkLoad:
                 cursor.track, schema=stored_schema(self._compiled.schemas[source.joint.name])
             )
         if not (orders.allow_duplicates or orders.replay or orders.after_rebuild):
-            check_first_append(books, self.delivery, stored, found.wanted, session.labels)
+            check_first_append(books, self.delivery, stored, found.wanted, session.labels, found.invocation)
         self.shares.append(Share(cursor, books, stored, session.scratch(), session.now))
 
     @property

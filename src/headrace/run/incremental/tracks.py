@@ -63,7 +63,12 @@ def continued(stored: Track | None, wanted: Track, invocation: str | None) -> Tr
 
 
 def check_first_append(
-    books: Books, delivery: Delivery, stored: Track | None, wanted: Track, labels: Collection[str]
+    books: Books,
+    delivery: Delivery,
+    stored: Track | None,
+    wanted: Track,
+    labels: Collection[str],
+    invocation: str | None,
 ) -> None:
     """Rows that are there already may be this source's, unless the project's other flows account for them."""
     if delivery.write.mode != Mode.APPEND or books.afresh or not books.stored.has_rows:
@@ -74,11 +79,13 @@ def check_first_append(
     if stored is None and books.tracks and not unclaimed:
         return
     owner = f" They were loaded as '{unclaimed[0].sink}', from {_described(unclaimed[0])}." if unclaimed else ""
+    first = "Copy into another table"
+    if invocation is not None:
+        first = f"Go on after a value with {_set_command(wanted, invocation)}"
     raise RunError(
         Code.FILLED_SINK,
         f"'{wanted.sink}' has rows, but no mark for {_described(wanted)}, so a first load could add them again.{owner}",
-        f"Go on after a value with {_set_command(wanted)}; or rebuild it with --full-refresh; or add every row with "
-        "--allow-duplicates.",
+        f"{first}; or rebuild it with --full-refresh; or add every row with --allow-duplicates.",
     )
 
 
@@ -87,5 +94,5 @@ def _described(track: Track) -> str:
     return f"{columns} of '{track.table}'" if track.table else columns
 
 
-def _set_command(track: Track, invocation: str = "") -> str:
+def _set_command(track: Track, invocation: str) -> str:
     return f"'headrace state set {track.sink} {' '.join(f'{column}=VALUE' for column in track.columns)}{invocation}'"

@@ -34,7 +34,7 @@ def sink_for(target: Target, options: WriterOptions, write: Write) -> Sink:
         return FolderSink(target, Style.of(options.format or "parquet", options), write)
     if write.incremental or write.partition_by:
         kind = "An incremental" if write.incremental else "A partitioned"
-        hint = "Leave the extension out of `table`, and set `format`."
+        hint = "Leave the extension out of its name. Its files are Parquet, or what `format` says."
         raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)
     style = Style.of("tsv" if suffix_of(name) == ".tsv" else known.name, options, compression)
     return SingleFileSink(target, style, write.mode)

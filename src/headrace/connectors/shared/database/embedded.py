@@ -44,7 +44,7 @@ class DatabaseFile:
 
     def require(self) -> None:
         if not self.path.is_file():
-            hint = "Correct the catalog's 'path'. A relative one starts at the project."
+            hint = "Correct the path. A relative one starts at the project."
             raise RunError(Code.UNREACHABLE, f"There is no database file {self}.", hint)
 
     def locked(self, code: Code) -> RunError:
