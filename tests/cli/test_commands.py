@@ -36,7 +36,7 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "headrace", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
-    assert "explain" in done.stdout and "typer" in imported
+    assert "explain" in done.stdout and "click" in imported
     assert imported.isdisjoint({"duckdb", "pyarrow", "sqlglot", "psycopg"})
 
 
@@ -136,10 +136,16 @@ def test_the_shell_completes_commands_flags_and_names(call, project, monkeypatch
     project.write(
         "flows.yaml", "connections: []\ndataflows: [{name: us_orders, stage: bronze, source: {}, destination: {}}]"
     )
-    monkeypatch.setenv("_HEADRACE_COMPLETE", "complete_bash")
+    monkeypatch.setenv("_HEADRACE_COMPLETE", "bash_complete")
     monkeypatch.setenv("COMP_WORDS", f"headrace {line}")
     monkeypatch.setenv("COMP_CWORD", str(len(line.split(" "))))
-    assert call()[1].split() == offered
+    assert [entry.removeprefix("plain,") for entry in cli(cwd=project.root).stdout.split()] == offered
+
+
+def test_bash_takes_the_completion_script(call):
+    script = call("completion", "bash")[1]
+    done = subprocess.run(["bash", "-c", f"{script}\ncomplete -p headrace"], capture_output=True, text=True, check=True)
+    assert "_headrace_completion" in done.stdout
 
 
 def test_relative_paths_start_at_the_project(call, project, monkeypatch):

@@ -46,7 +46,9 @@ def _die_at(step: int) -> None:
         code = frame.f_code
         if event == "call" and code.co_qualname == "SinkLoad.commit":
             committing.append(True)
-        in_c = event == "c_return" and called.__name__ in C_STEPS and not isinstance(called.__self__, str | bytes | date)
+        in_c = (
+            event == "c_return" and called.__name__ in C_STEPS and not isinstance(called.__self__, str | bytes | date)
+        )
         if committing and (in_c or (event == "return" and code.co_qualname in STEPS)) and next(counter) == step:
             os.kill(os.getpid(), signal.SIGKILL)
 

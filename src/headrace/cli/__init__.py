@@ -3,7 +3,7 @@
 import io
 import sys
 
-import typer
+import click
 
 from headrace.cli.commands import app
 from headrace.cli.output import Output
@@ -19,9 +19,9 @@ def main() -> None:
         remember_within(argument.partition("=")[2] if argument.startswith("--") else argument)
     try:
         status = app(prog_name="headrace", standalone_mode=False)
-    except (KeyboardInterrupt, typer.Abort):
+    except (KeyboardInterrupt, click.Abort):
         status = 130
-    except typer.TyperException as error:
+    except click.ClickException as error:
         hint = "Run 'headrace --help', or 'headrace COMMAND --help'."
         Output("--json" in sys.argv, debug=False).fail([Diagnostic(Code.USAGE, error.format_message(), hint)])
         status = 2

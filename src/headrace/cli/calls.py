@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 import headrace
-from headrace.cli.flags import HERE, Html
+from headrace.cli.flags import EVERYWHERE
 from headrace.cli.output import Output
-from headrace.cli.startup import spare_pandas
+from headrace.cli.startup import resume_collector, spare_pandas
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result
 
@@ -23,39 +22,25 @@ if TYPE_CHECKING:
 
 @dataclass
 class Call:
-    """The flags of every command."""
+    """The flags that commands have in common."""
 
-    project: Annotated[Path, typer.Option("--project", "-p", help="A project's folder, or a dataflow file.")] = HERE
-    profile: Annotated[str | None, typer.Option(help="The entry of profiles.yaml to use.")] = None
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, on failure too.")] = False
-    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of a failure.")] = False
-
-    def load(self) -> headrace.Project:
-        project = headrace.load(self.project, self.profile)
-        spare_pandas(project.pipeline)
-        return project
-
-    def finish(self, result: Result) -> Result:
-        return result
-
-
-@dataclass
-class DrawnCall(Call):
-    """Of a command that can write a page of its result, whatever that is."""
-
-    html: Html = None
-
-    def __post_init__(self) -> None:
-        self._pipeline: Pipeline | None = None
+    project: Path
+    profile: str | None
+    as_json: bool
+    html: Path | None
+    _pipeline: Pipeline | None = None
 
     def load(self) -> headrace.Project:
-        return self.drawing(super().load())
+        return self.using(headrace.load(self.project, self.profile))
 
-    def drawing(self, project: headrace.Project) -> headrace.Project:
+    def using(self, project: headrace.Project) -> headrace.Project:
         self._pipeline = project.pipeline
+        spare_pandas(project.pipeline)
+        resume_collector()
         return project
 
     def finish(self, result: Result) -> Result:
+        """Writes the page of the result, whatever that is."""
         if self.html is None:
             return result
         from headrace.report.page import page
@@ -73,28 +58,15 @@ class DrawnCall(Call):
         return result
 
 
-def as_command(function: Callable[..., Result]) -> Callable[..., None]:
-    """Typer has no groups of flags, so each parameter that is a dataclass is spread into its fields. One is `call`."""
-    own = _parameters(function)
-    groups: dict[str, Any] = {name: found.annotation for name, found in own.items() if is_dataclass(found.annotation)}
-    members = {name: _parameters(group) for name, group in groups.items()}
+def command(*parameters: click.Parameter) -> Callable[[Callable[..., Result]], click.Command]:
+    """The function gets a `Call`, and then its own parameters by name."""
 
-    def command(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{member: given.pop(member) for member in members[name]})
-        call: Call = given["call"]
-        Output(call.as_json, call.debug).do(lambda: function(**given), call.finish)
+    def make(function: Callable[..., Result]) -> click.Command:
+        def callback(*, project: Path, profile: str | None, as_json: bool, debug: bool, **own: Any) -> int:
+            call = Call(project, profile, as_json, own.pop("html", None))
+            return Output(as_json, debug).do(lambda: function(call, **own), call.finish)
 
-    spread = [found for name, found in own.items() if name not in groups]
-    spread += (found for group in members.values() for found in group.values())
-    command.__doc__ = function.__doc__
-    vars(command)["__signature__"] = inspect.Signature(spread)
-    return command
+        name = function.__name__.rstrip("_")
+        return click.Command(name, callback=callback, params=[*parameters, *EVERYWHERE], help=function.__doc__)
 
-
-def _parameters(function: Any) -> dict[str, inspect.Parameter]:
-    types = get_type_hints(function, include_extras=True)
-    return {
-        name: found.replace(annotation=types[name], kind=found.KEYWORD_ONLY)
-        for name, found in inspect.signature(function).parameters.items()
-    }
+    return make

@@ -1,29 +1,10 @@
 """The list of commands."""
 
-from collections.abc import Callable
-from typing import Annotated
-
-import typer
+import click
 
 from headrace.cli import authoring, loading, looking, marks
-from headrace.cli.calls import as_command
-from headrace.run.results import Result
 
-
-def _group(summary: str, *functions: Callable[..., Result]) -> typer.Typer:
-    group = typer.Typer(
-        help=summary,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    for function in functions:
-        group.command(function.__name__.rstrip("_"))(as_command(function))
-    return group
-
-
-app = _group(
-    "Move data between databases and files: least read, same answer, exactly once.",
+_COMMANDS = (
     authoring.init,
     looking.compile_,
     looking.explain,
@@ -32,22 +13,29 @@ app = _group(
     looking.preview,
     looking.verify,
     loading.replay,
+    click.Group(
+        "state",
+        [marks.show, marks.set_, marks.reset],
+        help="Show, set or reset the marks of incremental sinks.",
+        no_args_is_help=False,
+    ),
     authoring.convert,
     authoring.schema,
-)
-app.add_typer(
-    _group("Show, set or reset the marks of incremental sinks.", marks.show, marks.set_, marks.reset), name="state"
+    authoring.completion,
 )
 
 
-@app.callback(invoke_without_command=True)
-def overview(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
-) -> None:
-    if version:
-        from importlib.metadata import version as installed
+@click.group(
+    commands=_COMMANDS,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@click.version_option(package_name="headrace", message="headrace %(version)s", help="Print the version.")
+@click.pass_context
+def app(context: click.Context) -> None:
+    """Move data between databases and files: least read, same answer, exactly once.
 
-        print(f"headrace {installed('headrace')}")
-        raise typer.Exit
+    NAME is a joint, a dataflow or a stage. With none, a command takes all.
+    """
     if context.invoked_subcommand is None:
         print(context.get_help())

@@ -1,52 +1,45 @@
-"""The arguments and flags that several commands share. A dataclass here stands for all of its fields."""
+"""The arguments and flags that several commands share."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
 
-import typer
+import click
+from click import Argument, Option
 
-from headrace.run.control import Progress
-
-HERE = Path()
+PATH = click.Path(path_type=Path, readable=False)
 
 
-def _known_names(context: typer.Context) -> list[str]:
+def _known_names(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
     """For completion. It reads the project's files and touches no storage."""
     from headrace.errors import HeadraceError
     from headrace.spec import load_pipeline
 
     try:
-        pipeline = load_pipeline(Path(context.params.get("project") or HERE), context.params.get("profile"))
+        pipeline = load_pipeline(Path(context.params.get("project") or "."), context.params.get("profile"))
     except HeadraceError:
         return []
-    return sorted({*pipeline.names, *pipeline.groups})
+    return sorted(name for name in {*pipeline.names, *pipeline.groups} if name.startswith(begun))
 
 
-Names = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="NAME", help="Joints, dataflows or stages. Default: all.", autocompletion=_known_names),
-]
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A joint or a dataflow.", autocompletion=_known_names)]
-NoPushdown = Annotated[bool, typer.Option("--no-pushdown", help="Read every row and column, and filter locally.")]
-FullRefresh = Annotated[bool, typer.Option("--full-refresh", help="Rebuild each sink, and its mark.")]
-Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write a page that draws it all.")]
-
-
-@dataclass(frozen=True)
-class RunFlags:
-    engine: Annotated[str | None, typer.Option(help="An engine of the profile, or a type of engine.")] = None
-    no_pushdown: NoPushdown = False
-    allow_duplicates: Annotated[
-        bool, typer.Option("--allow-duplicates", help="Append rows that the sink may have.")
-    ] = False
-    memory_limit: Annotated[str | None, typer.Option(help="Past this, such as 2GB, the engine spills to disk.")] = None
-
-    def keywords(self, progress: Progress) -> dict[str, Any]:
-        return {
-            "engine": self.engine,
-            "pushdown": not self.no_pushdown,
-            "allow_duplicates": self.allow_duplicates,
-            "memory_limit": self.memory_limit,
-            "progress": progress,
-        }
+EVERYWHERE = (
+    Option(["--project", "-p"], type=PATH, default=".", help="A project's folder, or a dataflow file."),
+    Option(["--profile"], help="The entry of profiles.yaml to use."),
+    Option(["--json", "as_json"], is_flag=True, help="Print one JSON object, on failure too."),
+    Option(["--debug"], is_flag=True, help="Show the traceback of a failure."),
+)
+NAMES = Argument(["names"], metavar="[NAME]...", nargs=-1, shell_complete=_known_names)
+NAME = Argument(["name"], shell_complete=_known_names)
+NO_PUSHDOWN = Option(
+    ["--no-pushdown", "pushdown"],
+    is_flag=True,
+    callback=lambda context, flag, is_given: not is_given,
+    help="Read every row and column, and filter locally.",
+)
+FULL_REFRESH = Option(["--full-refresh"], is_flag=True, help="Rebuild each sink, and its mark.")
+HTML = Option(["--html"], type=PATH, metavar="FILE", help="Also write a page that draws it all.")
+RUNNING = (
+    Option(["--engine"], help="An engine of the profile, or a type of engine."),
+    NO_PUSHDOWN,
+    Option(["--allow-duplicates"], is_flag=True, help="Append rows that the sink may have."),
+    Option(["--memory-limit"], help="Past this, such as 2GB, the engine spills to disk."),
+    HTML,
+)

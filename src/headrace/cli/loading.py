@@ -1,68 +1,56 @@
-"""The commands that write to sinks."""
+"""The commands that write to sinks. Their flags are the keywords of the Python API."""
 
-from typing import Annotated
+from typing import Any
 
-import typer
+from click import Argument, Option
 
 import headrace
-from headrace.cli.calls import DrawnCall
-from headrace.cli.flags import FullRefresh, Names, RunFlags
+from headrace.cli.calls import Call, command
+from headrace.cli.flags import FULL_REFRESH, NAMES, RUNNING
 from headrace.cli.progress import showing_progress
-from headrace.cli.startup import spare_pandas
 from headrace.run.results import Result
 
+_OF_A_COPY = (
+    Argument(["source"], metavar="FROM"),
+    Argument(["target"], metavar="TO"),
+    Option(["--table"], help="The table in FROM."),
+    Option(["--column", "columns"], multiple=True, help="A name, or 'name: expression'. Repeat it."),
+    Option(["--filter"], help="One condition, in DuckDB SQL."),
+    Option(["--limit"], type=int, help="At most this many rows."),
+    Option(["--watermark", "watermarks"], multiple=True, help="Copy only what is new by this column."),
+    Option(["--to-table"], help="The table in TO. Default: as in FROM."),
+    Option(["--mode"], help="A write mode. Default: append, or merge with --key."),
+    Option(["--key", "keys"], multiple=True, help="A column of the key. Repeat it."),
+)
 
-def run(flags: RunFlags, call: DrawnCall, names: Names = None, full_refresh: FullRefresh = False) -> Result:
+
+@command(NAMES, FULL_REFRESH, *RUNNING)
+def run(call: Call, names: tuple[str, ...], **flags: Any) -> Result:
     """Read the sources and write the sinks."""
     with showing_progress() as progress:
-        return call.load().run(*names or (), full_refresh=full_refresh, **flags.keywords(progress))
+        return call.load().run(*names, progress=progress, **flags)
 
 
-def replay(
-    flags: RunFlags,
-    call: DrawnCall,
-    names: Names = None,
-    start: Annotated[str | None, typer.Option(help="The first value of the watermark to process.")] = None,
-    end: Annotated[str | None, typer.Option(help="The first value not to process.")] = None,
-    chunk: Annotated[str | None, typer.Option(help='Commit in steps of this length, such as "1 month".')] = None,
-    missing: Annotated[bool, typer.Option("--missing", help="Only the rows that old filters dropped.")] = False,
-) -> Result:
+@command(
+    NAMES,
+    Option(["--start"], help="The first value of the watermark to process."),
+    Option(["--end"], help="The first value not to process."),
+    Option(["--chunk"], help='Commit in steps of this length, such as "1 month".'),
+    Option(["--missing"], is_flag=True, help="Only the rows that old filters dropped."),
+    *RUNNING,
+)
+def replay(call: Call, names: tuple[str, ...], **flags: Any) -> Result:
     """Process a range of an incremental source again. The mark stays."""
     with showing_progress() as progress:
-        return call.load().replay(
-            *names or (), start=start, end=end, chunk=chunk, missing=missing, **flags.keywords(progress)
-        )
+        return call.load().replay(*names, progress=progress, **flags)
 
 
-def copy(
-    flags: RunFlags,
-    call: DrawnCall,
-    source: Annotated[str, typer.Argument(metavar="FROM", help="A path or a URL.")],
-    target: Annotated[str, typer.Argument(metavar="TO", help="A path or a URL.")],
-    table: Annotated[str | None, typer.Option(help="The table in FROM.")] = None,
-    column: Annotated[list[str] | None, typer.Option(help="A name, or 'name: expression'. Repeat it.")] = None,
-    condition: Annotated[str | None, typer.Option("--filter", help="One condition, in DuckDB SQL.")] = None,
-    limit: Annotated[int | None, typer.Option(help="At most this many rows.")] = None,
-    watermark: Annotated[list[str] | None, typer.Option(help="Copy only what is new by this column.")] = None,
-    to_table: Annotated[str | None, typer.Option(help="The table in TO. Default: as in FROM.")] = None,
-    mode: Annotated[str | None, typer.Option(help="A write mode. Default: append, or merge with --key.")] = None,
-    key: Annotated[list[str] | None, typer.Option(help="A column of the key. Repeat it.")] = None,
-    full_refresh: FullRefresh = False,
-) -> Result:
-    """Copy one source to one sink, with no project. Relative paths start at --project."""
-    project = headrace.copy(
-        source,
-        target,
-        table=table,
-        columns=column or (),
-        filter=condition,
-        limit=limit,
-        watermarks=watermark or (),
-        to_table=to_table,
-        mode=mode,
-        keys=key or (),
-        root=call.project,
-    )
-    spare_pandas(project.pipeline)
+@command(*_OF_A_COPY, FULL_REFRESH, *RUNNING)
+def copy(call: Call, **flags: Any) -> Result:
+    """Copy one source to one sink, with no project.
+
+    FROM and TO are paths or URLs. Relative paths start at --project.
+    """
+    wanted = {name: flags.pop(name) for name in (str(parameter.name) for parameter in _OF_A_COPY)}
     with showing_progress() as progress:
-        return call.drawing(project).run(full_refresh=full_refresh, **flags.keywords(progress))
+        return call.using(headrace.copy(**wanted, root=call.project)).run(progress=progress, **flags)

@@ -1,50 +1,44 @@
 """The commands that write to no sink."""
 
-from enum import StrEnum
-from typing import Annotated
+from click import Choice, IntRange, Option
 
-import typer
-
-from headrace.cli.calls import Call, DrawnCall
-from headrace.cli.flags import Name, Names, NoPushdown
+from headrace.cli.calls import Call, command
+from headrace.cli.flags import HTML, NAME, NAMES, NO_PUSHDOWN
 from headrace.cli.progress import showing_progress
 from headrace.run.results import Result, Written
 
 
-class RowFormat(StrEnum):
-    TABLE = "table"
-    CSV = "csv"
-    JSONL = "jsonl"
-
-
+@command()
 def compile_(call: Call) -> Result:
     """Check the project, and show the columns of each joint."""
     return call.load().compile()
 
 
-def explain(call: DrawnCall, names: Names = None, no_pushdown: NoPushdown = False) -> Result:
-    """Show what each source will be asked, and why each filter is or is not pushed."""
-    return call.load().explain(*names or (), pushdown=not no_pushdown)
+@command(NAMES, NO_PUSHDOWN, HTML)
+def explain(call: Call, names: tuple[str, ...], pushdown: bool) -> Result:
+    """Show what each source will be asked. Each filter gets a verdict and its reason."""
+    return call.load().explain(*names, pushdown=pushdown)
 
 
-def preview(
-    call: Call,
-    name: Name,
-    rows: Annotated[int, typer.Option("--rows", "-n", min=0, max=2**60, help="How many.")] = 20,
-    row_format: Annotated[RowFormat, typer.Option("--format")] = RowFormat.TABLE,
-    no_pushdown: NoPushdown = False,
-) -> Result:
+@command(
+    NAME,
+    Option(["--rows", "-n"], type=IntRange(0, 2**60), default=20, help="How many. Default: 20."),
+    Option(["--format", "row_format"], type=Choice(["table", "csv", "jsonl"]), default="table"),
+    NO_PUSHDOWN,
+)
+def preview(call: Call, name: str, rows: int, row_format: str, pushdown: bool) -> Result:
     """Print the first rows of a joint. Writes nothing."""
     from headrace.report.rows import csv_lines, json_rows
 
-    found = call.load().preview(name, rows, pushdown=not no_pushdown)
-    if call.as_json or row_format == RowFormat.TABLE:
+    found = call.load().preview(name, rows, pushdown=pushdown)
+    if call.as_json or row_format == "table":
         return found
-    lines = csv_lines(found.table) if row_format == RowFormat.CSV else json_rows(found.table)
+    lines = csv_lines(found.table) if row_format == "csv" else json_rows(found.table)
     return Written(diagnostics=found.diagnostics, text="".join(f"{line}\n" for line in lines))
 
 
-def verify(call: Call, names: Names = None) -> Result:
-    """Run with and without pushdown, compare the rows, and show what was saved. Writes nothing."""
+@command(NAMES)
+def verify(call: Call, names: tuple[str, ...]) -> Result:
+    """Compare the rows with and without pushdown. Shows what was saved, and writes nothing."""
     with showing_progress() as progress:
-        return call.load().verify(*names or (), progress=progress)
+        return call.load().verify(*names, progress=progress)

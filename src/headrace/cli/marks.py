@@ -1,23 +1,20 @@
 """The `state` commands."""
 
-from typing import Annotated
+from click import Argument
 
-import typer
-
-from headrace.cli.calls import Call
-from headrace.cli.flags import Names
+from headrace.cli.calls import Call, command
+from headrace.cli.flags import NAMES
 from headrace.run.results import Result
 
 
-def show(call: Call, names: Names = None) -> Result:
+@command(NAMES)
+def show(call: Call, names: tuple[str, ...]) -> Result:
     """Show each mark, and which filters were in force over which range."""
-    return call.load().state(*names or ())
+    return call.load().state(*names)
 
 
-def set_(
-    call: Call,
-    arguments: Annotated[list[str], typer.Argument(metavar="[NAME] [COLUMN=]VALUE...", help="Where to go on.")],
-) -> Result:
+@command(Argument(["arguments"], metavar="[NAME] [COLUMN=]VALUE...", nargs=-1, required=True))
+def set_(call: Call, arguments: tuple[str, ...]) -> Result:
     """Make the next run go on after a value."""
     project = call.load()
     known = (*project.pipeline.joints, *project.pipeline.groups)
@@ -27,6 +24,7 @@ def set_(
     return project.set_state(arguments[0] if is_named else None, watermark)
 
 
-def reset(call: Call, names: Names = None) -> Result:
+@command(NAMES)
+def reset(call: Call, names: tuple[str, ...]) -> Result:
     """Forget the marks. The rows stay."""
-    return call.load().reset_state(*names or ())
+    return call.load().reset_state(*names)

@@ -8,8 +8,6 @@ import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import typer
-
 from headrace.errors import Code, Diagnostic, HeadraceError
 from headrace.run.results import Compilation, Result, Written
 from headrace.secrets import redact
@@ -22,7 +20,8 @@ class Output:
     as_json: bool
     debug: bool
 
-    def do(self, command: Callable[[], Result], finish: Callable[[Result], Result]) -> None:
+    def do(self, command: Callable[[], Result], finish: Callable[[Result], Result]) -> int:
+        """Returns the exit status."""
         try:
             result = command()
             status = 0 if result.ok else 2 if isinstance(result, Compilation) else 1
@@ -43,7 +42,7 @@ class Output:
             sys.stdout.flush()
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(status or int(not result.ok))
+        return status or int(not result.ok)
 
     def fail(self, diagnostics: Iterable[Diagnostic]) -> None:
         self._show(Result(diagnostics=tuple(diagnostics)))

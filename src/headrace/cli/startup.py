@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from importlib.abc import MetaPathFinder
 from typing import TYPE_CHECKING
@@ -14,6 +15,12 @@ class _WithoutPandas(MetaPathFinder):
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name=name)
+
+
+def resume_collector() -> None:
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def spare_pandas(pipeline: Pipeline) -> None:

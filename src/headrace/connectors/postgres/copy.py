@@ -15,7 +15,7 @@ from headrace.connectors.postgres.decode import LEAD
 from headrace.connectors.postgres.server import Connection
 
 _FIRST_CHUNK = 64 * 1024
-_LARGEST_CHUNK = 8 * 1024 * 1024
+_LARGEST_CHUNK = 4 * 1024 * 1024
 _PIECE = 128 * 1024
 _TICK = 0.05
 """Seconds between two looks at whether to stop."""

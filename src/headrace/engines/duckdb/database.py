@@ -31,6 +31,13 @@ class Database:
         return connection
 
 
+def cursor() -> duckdb.DuckDBPyConnection:
+    """For a query that stores and sets nothing, and does not ask the time."""
+    connection = _started(os.getpid(), None, None)[0].cursor()
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
 @cache
 def _started(
     process: int, memory_limit: str | None, threads: int | None

@@ -58,8 +58,11 @@ class Cells:
                 raise malformed(self.text.file, self.text.line_at(position))
             yield Chunk(position, memoryview(rest + b"\n"))
 
-    def parse(self, chunk: Chunk, columns: Sequence[str]) -> pa.RecordBatch:
-        """An unquoted empty value is NULL. So is a blank line, if there is just one column; else it is no row."""
+    def parse(self, chunk: Chunk, columns: Sequence[str], typed: Sequence[pa.Field] = ()) -> pa.RecordBatch:
+        """An unquoted empty value is NULL. So is a blank line, if there is just one column; else it is no row.
+
+        Columns are text, except the `typed` ones, whose every value must be one that Arrow reads as it is.
+        """
         dialect, names = self.layout.dialect, self.layout.names
         data = dialect.without_spaces(bytes(chunk.data)) if dialect.spaced else chunk.data
         try:
@@ -76,6 +79,7 @@ class Cells:
                 ),
                 csv.ConvertOptions(
                     check_utf8=False,
+                    column_types={field.name: field.type for field in typed},
                     default_column_type=pa.string(),
                     include_columns=columns,
                     null_values=[""],

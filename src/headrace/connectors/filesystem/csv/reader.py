@@ -29,6 +29,8 @@ class Column:
     """None for text, and where no value has shown one."""
     is_standard: bool = False
     """Every value was seen, and needs no rewriting."""
+    is_inferred: bool = False
+    """The type comes from the values, and not from `types`."""
     is_assumed: bool = False
     """The type comes from a sample, so the other values have yet to be checked."""
     doubt: tuple[int, str] | None = None
@@ -74,16 +76,22 @@ class CsvContents(Contents):
         if self._may_have_empty_rows:
             texts = without_empty_rows(cells.parse(chunk, self.layout.names))
         else:
-            texts = cells.parse(chunk, schema.names or self.layout.names[:1])
+            typed = [self.schema.field(name) for name in schema.names if self._needs_no_text(self._columns[name])]
+            texts = cells.parse(chunk, schema.names or self.layout.names[:1], typed)
         columns = [
             conform(self._values(cells, chunk, field.name, texts.column(field.name)), field, self.file.label)
             for field in schema
         ]
         return pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(texts.num_rows)
 
+    def _needs_no_text(self, column: Column) -> bool:
+        """The survey has seen that each value is plainly of its type, so Arrow's parser can convert as it goes."""
+        is_plain = column.is_standard and column.is_inferred and not self._options.null_words
+        return is_plain and column.type in (pa.int64(), pa.float64(), pa.date32())
+
     def _values(self, cells: Cells, chunk: Chunk, name: str, texts: pa.Array) -> pa.Array:
         column = self._columns[name]
-        if column.type == pa.string():
+        if column.type == texts.type:
             return texts
         try:
             return self._typed(column, texts)

@@ -217,6 +217,7 @@ def _column(kind: pa.DataType, choice: _Choice | None, complete: bool, *, is_dec
         kind,
         choice.spelling.name if has_values else None,
         is_standard=complete and Seen.REWRITTEN not in choice.facts.seen,
+        is_inferred=not is_declared,
         is_assumed=not complete and not is_declared,
         doubt=choice.doubt,
     )
