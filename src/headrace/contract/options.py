@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from enum import EnumType
+from enum import Enum
 from typing import TypeVar, get_args
 
 import msgspec
@@ -51,8 +51,8 @@ def parse_options(
 
 
 def _choices(kind: object) -> list[str]:
-    if isinstance(kind, EnumType):
-        return [str(member.value) for member in kind.__members__.values()]
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return [str(member.value) for member in kind]
     return [kind] if isinstance(kind, str) else [choice for part in get_args(kind) for choice in _choices(part)]
 
 
