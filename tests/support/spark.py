@@ -1,10 +1,12 @@
-"""Spark for tests: a local session, and a standalone cluster of separate processes."""
+"""Spark for tests: a local session, a standalone cluster of separate processes, and a Spark Connect server."""
 
 import os
 import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 SMALL = {
@@ -79,3 +81,29 @@ class Cluster:
             process.terminate()
         for process in self.processes:
             process.wait()
+
+
+@contextmanager
+def connect_server(folder: Path) -> Iterator[str]:
+    """A Spark Connect server in a process of its own. Yields its URL."""
+    import pyspark
+
+    home, port, log = Path(pyspark.__file__).parent, free_port(), folder / "connect.log"
+    conf = SMALL | {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
+    command = [home / "bin/spark-submit", "--master", "local[2]"]
+    command += [part for key, value in conf.items() for part in ("--conf", f"{key}={value}")]
+    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+    environment = os.environ | {
+        "SPARK_HOME": str(home),
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "PYSPARK_PYTHON": sys.executable,
+    }
+    with log.open("w") as out, subprocess.Popen(command, env=environment, cwd=folder, stdout=out, stderr=out) as server:
+        try:
+            deadline = time.monotonic() + 180
+            while "Spark Connect server started" not in log.read_text():
+                assert time.monotonic() < deadline and server.poll() is None, log.read_text()
+                time.sleep(0.2)
+            yield f"sc://127.0.0.1:{port}"
+        finally:
+            server.terminate()

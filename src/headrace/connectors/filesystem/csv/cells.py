@@ -13,6 +13,7 @@ from pyarrow import csv
 
 from headrace.connectors.filesystem.csv.blocks import Text, count_lines
 from headrace.connectors.filesystem.csv.dialect import Row
+from headrace.connectors.filesystem.csv.familiar import Familiar
 from headrace.connectors.filesystem.csv.layout import LONGEST_ROW, Layout, malformed
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.errors import Code, RunError
@@ -22,6 +23,8 @@ from headrace.errors import Code, RunError
 class Chunk:
     position: int
     data: memoryview
+    familiar_rows: int | None = None
+    """Set if each line is a row like those before."""
 
     @property
     def end(self) -> int:
@@ -38,14 +41,16 @@ class Cells:
     cuts: Sequence[int] = ()
     """Positions at which an earlier pass over the whole file found that a row ends."""
 
-    def chunks(self, start: int | None = None) -> Generator[Chunk, None, None]:
+    def chunks(self, start: int | None = None, familiar: Familiar | None = None) -> Generator[Chunk, None, None]:
         dialect = self.layout.dialect
         position = skipped = self.layout.start if start is None else start
         rest = b""
         with closing(self.text.blocks()) as blocks:
             for block in blocks:
                 data, skipped = rest + block[skipped:], max(0, skipped - len(block))
-                if end := self._known_end(position, len(data)) if self.cuts else dialect.complete(data):
+                if familiar and (end := familiar.length(data)):
+                    yield Chunk(position, memoryview(data)[:end], data.count(b"\n"))
+                elif end := self._known_end(position, len(data)) if self.cuts else dialect.complete(data):
                     yield Chunk(position, memoryview(data)[:end])
                 position, rest = position + end, data[end:]
                 if len(rest) > LONGEST_ROW:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from headrace.connectors.filesystem.csv.facts import matches
 
 _END = r"(?:\r\n|\n|\r)"
 
@@ -48,7 +49,7 @@ class Dialect:
         if not self.escape and not (self.quote and self.quote.encode() in data):
             return end
         # Arrow's matcher is several times faster than Python's, but only tells whether the guess was right.
-        if pc.match_substring_regex(_one_value(data, end), rf"\A(?:{self._row_pattern('*')})*\z")[0].as_py():
+        if is_match(f"(?:{self._row_pattern('*')})*", memoryview(data)[:end]):
             return end
         found = re.compile(f"(?:{self._row_pattern('*+')})*+".encode()).match(data, 0, end)
         return found.end() if found else 0
@@ -62,7 +63,7 @@ class Dialect:
         delimiter = self.delimiter.encode()
         if not (self.quote and self.quote.encode() in data):
             return data.replace(delimiter + b" ", delimiter)
-        quoted = rf"(?m)((?:^|{_hex(self.delimiter)})) ?({self._quoted_pattern('*+')})|({_hex(self.delimiter)}) "
+        quoted = rf"(?m)((?:^|{spelled(self.delimiter)})) ?({self._quoted_pattern('*+')})|({spelled(self.delimiter)}) "
         return re.sub(quoted.encode(), rb"\1\2\3", data)
 
     @cached_property
@@ -79,19 +80,19 @@ class Dialect:
         return f"{cell}(?:{self._gap_pattern(star)}{cell}){star}{_END}"
 
     def _gap_pattern(self, star: str) -> str:
-        return _hex(self.delimiter) + (f" ?{star[1:]}" if self.spaced else "")
+        return spelled(self.delimiter) + (f" ?{star[1:]}" if self.spaced else "")
 
     def _cell_pattern(self, star: str) -> str:
-        ends = rf"{_hex(self.delimiter + (self.escape or ''))}\r\n"
-        escaped = rf"|{_hex(self.escape)}[\x00-\xff]" if self.escape else ""
+        ends = rf"{spelled(self.delimiter + (self.escape or ''))}\r\n"
+        escaped = rf"|{spelled(self.escape)}[\x00-\xff]" if self.escape else ""
         rest = f"(?:[^{ends}]{escaped}){star}" if escaped else f"[^{ends}]{star}"
-        bare = f"(?:[^{ends}{_hex(self.quote)}]{escaped}){rest}"
+        bare = f"(?:[^{ends}{spelled(self.quote)}]{escaped}){rest}"
         padding = "" if self.delimiter == " " else f" {star}"
         return f"(?:{self._quoted_pattern(star)}{padding}|{bare}|)" if self.quote else f"(?:{bare}|)"
 
     def _quoted_pattern(self, star: str) -> str:
-        quote, inside = _hex(self.quote), f"[^{_hex(self.quote + (self.escape or ''))}]{star}"
-        escaped = rf"|{_hex(self.escape)}[\x00-\xff]" if self.escape else ""
+        quote, inside = spelled(self.quote), f"[^{spelled(self.quote + (self.escape or ''))}]{star}"
+        escaped = rf"|{spelled(self.escape)}[\x00-\xff]" if self.escape else ""
         return f"{quote}{inside}(?:(?:{quote}{quote}{escaped}){inside}){star}{quote}"
 
     def _unquoted(self, cell: str) -> str:
@@ -100,11 +101,13 @@ class Dialect:
         return re.sub(r"(?s)\\(.)", r"\1", cell) if self.escape else cell
 
 
-def _hex(characters: str) -> str:
+def spelled(characters: str) -> str:
+    """For a pattern, in a character class too."""
     return "".join(rf"\x{ord(character):02x}" for character in characters)
 
 
-def _one_value(data: bytes, length: int) -> pa.Array:
-    """An array of one binary value, with no copy."""
-    offsets = pa.array([0, length], pa.int32()).buffers()[1]
-    return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
+def is_match(pattern: str, data: memoryview) -> bool:
+    """Whether all of `data` matches. Nothing is copied."""
+    offsets = pa.array([0, len(data)], pa.int32()).buffers()[1]
+    value = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
+    return bool(matches(value, pattern)[0].as_py())

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, longest, matches, noting
 from headrace.connectors.shared.files.types import MOST_DIGITS
 
-_EXACT_DIGITS = 15
+EXACT_DIGITS = 15
 """A double keeps this many digits of any number."""
 _EXPONENT = r"(?:[eE][-+]?\d{1,4})?"
 _NOT_FINITE = r"-?(?i:nan|inf|infinity)"
@@ -21,7 +21,7 @@ _GROUP_MARKS = " '’\u00a0\u202f"
 def integer_facts(digits: pa.Array) -> Facts:
     """Of values that are nothing but digits."""
     width = longest(digits)
-    if width > _EXACT_DIGITS:
+    if width > EXACT_DIGITS:
         return _facts(digits)
     is_code = longest(digits.filter(pc.starts_with(digits, "0"))) > 1
     return Facts(Seen.VALUE | Seen.CODE if is_code else Seen.VALUE, width)
@@ -43,8 +43,8 @@ def _facts(texts: pa.Array) -> Facts:
     facts = _digit_facts(bare.filter(is_plain), 0)
     if is_plain.false_count:
         facts |= _other_facts(bare.filter(pc.invert(is_plain)))
-    if facts.whole_digits + facts.scale > _EXACT_DIGITS:
-        is_long = pc.or_(pc.invert(is_plain), pc.greater(pc.binary_length(bare), _EXACT_DIGITS))
+    if facts.whole_digits + facts.scale > EXACT_DIGITS:
+        is_long = pc.or_(pc.invert(is_plain), pc.greater(pc.binary_length(bare), EXACT_DIGITS))
         facts |= Facts(_beyond(texts.filter(is_long), facts))
     return facts
 

@@ -14,6 +14,7 @@ from msgspec import structs
 from headrace.connectors.filesystem.csv.blocks import Text
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
 from headrace.connectors.filesystem.csv.facts import Facts, Seen, Spelling
+from headrace.connectors.filesystem.csv.familiar import Familiar
 from headrace.connectors.filesystem.csv.layout import Layout, detect_layout, written_layout
 from headrace.connectors.filesystem.csv.moments import DAY_FIRST, MONTH_FIRST
 from headrace.connectors.filesystem.csv.numbers import COMMA, POINT
@@ -25,6 +26,7 @@ from headrace.connectors.shared.files.threads import map_ahead
 from headrace.errors import Code, Diagnostic, warning
 from headrace.sql.quoting import fold
 
+_WORTH_SKIMMING = 16 << 20
 _RIVALS = ({POINT.name, COMMA.name}, {DAY_FIRST.name, MONTH_FIRST.name})
 _TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|totale|totaal|sum|summe|gesamt):?\s*")
 
@@ -116,25 +118,37 @@ def _examine(
         found.evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
     cells = Cells(Text(file, options.encoding), layout, options)
 
-    def look(chunk: Chunk) -> tuple[int, pa.RecordBatch, int, dict[str, Evidence]]:
+    familiar = Familiar(layout.dialect, known)
+    is_skimmed = file.size > _WORTH_SKIMMING and not (sample or layout.unnamed or options.null_words)
+
+    def look(chunk: Chunk) -> tuple[Chunk, pa.RecordBatch | None, int, dict[str, Evidence]]:
+        if chunk.familiar_rows:
+            return chunk, None, 0, {}
         parsed = cells.parse(chunk, layout.names)
         batch = parsed if options.keep_empty_rows else without_empty_rows(parsed)
         evidence = {
             name: observe(values, [known[each] for each in found.evidence[name].facts], chunk.position)
             for name, values in zip(layout.names, batch.columns, strict=True)
         }
-        return chunk.end, batch, parsed.num_rows - batch.num_rows, evidence
+        return chunk, batch, parsed.num_rows - batch.num_rows, evidence
 
-    with closing(cells.chunks()) as chunks:
+    last: Chunk | pa.RecordBatch | None = None
+    with closing(cells.chunks(familiar=familiar)) as chunks:
         wanted = islice(chunks, 0 if not layout.names else 1 if sample else None)
-        for end, batch, empty_rows, evidence in map_ahead(look, wanted):
-            found.cuts.append(end)
-            found.rows += batch.num_rows
+        for chunk, batch, empty_rows, evidence in map_ahead(look, wanted):
+            found.cuts.append(chunk.end)
+            if batch is None:
+                found.rows, last = found.rows + (chunk.familiar_rows or 0), chunk
+                continue
+            found.rows, last = found.rows + batch.num_rows, batch if batch.num_rows else last
             found.empty_rows += empty_rows
-            if batch.num_rows:
-                found.last_row = [values[-1].as_py() for values in batch.columns]
             found.used.update(name for name in layout.unnamed if any(batch.column(name).unique().to_pylist()))
             found.evidence = {name: earlier & evidence[name] for name, earlier in found.evidence.items()}
+            if is_skimmed:
+                familiar.learn(list(found.evidence.values()))
+    if last is not None:
+        rows = cells.parse(last, layout.names) if isinstance(last, Chunk) else last
+        found.last_row = [values[-1].as_py() for values in rows.columns]
     found.warnings = [*layout.warnings, *cells.text.warnings(), *_warnings(found)]
     return found
 
