@@ -10,6 +10,7 @@ import headrace
 from headrace.testing.oracle import answer
 from tests.incremental.shop import refused
 from tests.support.api import ApiServer
+from tests.support.commands import in_process
 from tests.support.projects import cli
 
 
@@ -20,8 +21,14 @@ def test_postgres_to_delta_with_a_filter_columns_and_a_watermark(pg, tmp_path):
         pg.execute("INSERT INTO orders VALUES (%s, 0)", [added])
         done = cli("copy", pg.url, "delta://lake/orders", *arguments, "--watermark", "id", "--json", cwd=tmp_path)
         assert json.loads(done.stdout)["scans"][0]["rows_read"] == read
-    rows = DeltaTable(tmp_path / "lake/orders").to_pyarrow_table().sort_by("id")
+    rows = DeltaTable(tmp_path / "lake/orders").to_pyarrow_dataset().sort_by("id").to_table()
     assert rows.to_pydict() == {"id": [1, 3, 4, 5, 6], "euros": [0.1, 0.3, 0.4, 0, 0]}
+
+
+def test_a_read_is_shown_against_the_servers_estimate_of_the_table(pg, tmp_path):
+    pg.execute("CREATE TABLE orders AS SELECT generate_series(1, 1000) AS id; ANALYZE orders")
+    _, output, _ = in_process("copy", pg.url, tmp_path / "few.csv", "--table", "orders", "--filter", "id <= 3")
+    assert "3 of about 1,000 rows" in output
 
 
 def test_a_table_goes_through_every_kind_of_path(tmp_path):

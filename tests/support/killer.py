@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from datetime import date
@@ -24,7 +25,9 @@ class Killer:
     def __init__(self) -> None:
         command = [sys.executable, "-m", __name__]
         pipe = subprocess.PIPE
-        self._parent = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=Path(__file__).parents[2])
+        self._litter = tempfile.TemporaryDirectory()
+        root, environment = Path(__file__).parents[2], os.environ | {"TMPDIR": self._litter.name}
+        self._parent = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=root, env=environment)
 
     def run(self, project: Path, *, after: float | None = None, at_step: int | None = None, copies: int = 1, **replay):
         """Returns what became of each copy: `done`, `killed`, or the code of its error."""
@@ -36,6 +39,7 @@ class Killer:
 
     def __exit__(self, *_) -> None:
         self._parent.communicate()
+        self._litter.cleanup()
 
 
 def _die_at(step: int) -> None:

@@ -23,6 +23,8 @@ class Meter:
     requests: int | None = None
     rows_total: int | None = None
     bytes_total: int | None = None
+    rows_estimated: int | None = None
+    """The storage's own guess at `rows_total`, where counting would cost a read."""
 
     def __add__(self, other: "Meter") -> "Meter":
         """Two reads of one source."""
@@ -30,7 +32,9 @@ class Meter:
         total = Meter(
             *(None if first is None and second is None else (first or 0) + (second or 0) for first, second in pairs)
         )
-        return replace(total, rows_total=other.rows_total, bytes_total=other.bytes_total)
+        return replace(
+            total, rows_total=other.rows_total, bytes_total=other.bytes_total, rows_estimated=other.rows_estimated
+        )
 
 
 class Snapshot(ABC):

@@ -5,8 +5,7 @@ from headrace.secrets import redact
 
 
 def amount(scan: ScanReport) -> str:
-    rows = count(scan.rows_read, "row")
-    parts = [rows if scan.rows_total is None else f"{scan.rows_read:,} of {count(scan.rows_total, 'row')}"]
+    parts = [share_of_rows(scan) or count(scan.rows_read, "row")]
     if scan.bytes_read is not None:
         parts.append(size(scan.bytes_read) + (f" of {size(scan.bytes_total)}" if scan.bytes_total else ""))
     if scan.files_read is not None:
@@ -14,6 +13,14 @@ def amount(scan: ScanReport) -> str:
     if scan.requests is not None:
         parts.append(count(scan.requests, "request"))
     return f"{', '.join(parts)} in {scan.seconds:.2f} s"
+
+
+def share_of_rows(scan: ScanReport) -> str | None:
+    if scan.rows_total is not None:
+        return f"{scan.rows_read:,} of {count(scan.rows_total, 'row')}"
+    if scan.rows_estimated and scan.rows_estimated > scan.rows_read:
+        return f"{scan.rows_read:,} of about {count(scan.rows_estimated, 'row')}"
+    return None
 
 
 def count(number: int, noun: str) -> str:

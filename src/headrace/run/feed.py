@@ -59,7 +59,8 @@ class Feed:
         is_parallel = snapshot.reads_side_by_side and len(splits) > 1
         with closing(side_by_side(self._apart, splits) if is_parallel else read_splits(snapshot, splits)) as batches:
             for batch in batches:
-                self.count(batch.num_rows, plan.limit or (snapshot.meter.rows_total if is_whole else None))
+                whole = snapshot.meter.rows_total or snapshot.meter.rows_estimated
+                self.count(batch.num_rows, plan.limit or (whole if is_whole else None))
                 yield batch
 
     def _apart(self, split: object) -> Generator[pa.RecordBatch, None, None]:
@@ -99,6 +100,7 @@ class Feed:
             meter.bytes_total,
             sum(verdict.pushdown != Pushdown.RESIDUAL for verdict in self._plan.verdicts) if self._plan else 0,
             self._plan.limit if self._plan else None,
+            meter.rows_estimated,
         )
 
 

@@ -75,6 +75,7 @@ class ScanReport:
     bytes_total: int | None = None
     filters_pushed: int = 0
     limit: int | None = None
+    rows_estimated: int | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from headrace.contract import ScanPlan, Snapshot
 from headrace.errors import Code, RunError, warning
 from headrace.sql.quoting import quote_name, quote_text
 
+_START = "SELECT now(), (SELECT reltuples::bigint FROM pg_class WHERE oid = %s AND reltuples > 0)"
 _HORIZON = """
 SELECT least(
     now(),
@@ -109,7 +110,7 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             connection.execute(f"LOCK TABLE {found.sql} IN ACCESS SHARE MODE".encode())
             found = self.source.find(connection)
         self._table = found if isinstance(found, catalog.Table) else None
-        ((self.clock,),) = connection.execute("SELECT now()")
+        ((self.clock, self.meter.rows_estimated),) = connection.execute(_START, [self._table and self._table.oid])
         self.source.check_unchanged({column.name: column.declared for column in _attributes(connection, found)})
         connection.execute("SAVEPOINT reading")
 

@@ -71,7 +71,7 @@ def _share(read: ScanReport) -> Markup | None:
     """A bar of what was read against what is there, by the finest measure known."""
     files = read.files_read and read.files_read + (read.files_skipped or 0)
     for part, whole in (
-        (read.rows_read, read.rows_total),
+        (read.rows_read, read.rows_total or read.rows_estimated),
         (read.bytes_read, read.bytes_total),
         (read.files_read, files),
     ):

@@ -7,7 +7,7 @@ from unicodedata import east_asian_width
 from headrace.report.page.layout import HEIGHT, WIDTH, Layout, Point, components, lay_out
 from headrace.report.page.markup import Markup, tag
 from headrace.report.page.nodes import Node
-from headrace.report.words import count
+from headrace.report.words import count, share_of_rows
 from headrace.secrets import redact
 from headrace.spec.model import SinkJoint
 
@@ -85,9 +85,7 @@ def _figure(node: Node, is_run: bool) -> str:
     if node.has_failed:
         return "failed"
     if read := node.read:
-        if read.rows_total is None:
-            return f"{count(read.rows_read, 'row')} read"
-        return f"{read.rows_read:,} of {count(read.rows_total, 'row')}"
+        return share_of_rows(read) or f"{count(read.rows_read, 'row')} read"
     if node.asked and (filters := node.asked.filters):
         return f"{sum(found.pushdown != 'residual' for found in filters)} of {count(len(filters), 'filter')} pushed"
     if node.asked:
