@@ -40,11 +40,11 @@ def names_in(piece: Piece) -> set[str]:
 class Spool:
     """Keeps pieces until their schema is known, in a file that has no name, so that a killed run leaves nothing."""
 
-    def __init__(self, *, iso_dates: bool) -> None:
+    def __init__(self, *, iso_dates: bool, earlier: pa.Schema | None = None) -> None:
         self.rows = 0
         self.firsts: list[int] = []
         """The number of each piece's first row."""
-        self._survey = Survey(iso_dates=iso_dates)
+        self._survey = Survey(iso_dates=iso_dates, earlier=earlier)
         self._fields: list[pa.Field] = []
         self._starts: list[int] = []
         self._end = 0

@@ -73,7 +73,7 @@ class RecordSource(Source):
     def text(self, hint: Hint) -> str: ...
 
     def read_ahead(self, hint: Hint, fetch: Fetch) -> Spool:
-        spool, next_check = Spool(iso_dates=self.iso_dates), 0
+        spool, next_check = Spool(iso_dates=self.iso_dates, earlier=hint.earlier), 0
         with closing(self.pieces(hint, fetch)) as pieces:
             for piece in pieces:
                 spool.add(piece)
@@ -137,7 +137,8 @@ class RecordSource(Source):
         if not is_partial and (untyped := [found.name for found in fields if found.type == pa.null()]):
             message = f"{self.label} gave only NULLs for {_listed(untyped)}, so a new sink makes that INTEGER."
             fetch.warnings.append(warning(Code.UNKNOWN_TYPES, message, _DECLARE))
-        if not fields:
+        unmarked = any(fields[places[fold(name)]].type == pa.null() for name in hint.watermarks if not spool.rows)
+        if unmarked or not fields:
             raise RunError(Code.UNKNOWN_TYPES, f"{self.label} gave no rows, so its columns are unknown.", _DECLARE)
         return pa.schema(fields)
 

@@ -40,9 +40,11 @@ class Survey:
     """Takes any number of rows in constant memory. A column with no value but None has the type `pa.null()`.
 
     With `iso_dates`, text that is always an ISO 8601 date or timestamp becomes one, as JSON has no other way to say so.
+    Values keep the types of an `earlier` read where those hold them, so that a row that is read again is the same.
     """
 
-    def __init__(self, *, iso_dates: bool) -> None:
+    def __init__(self, *, iso_dates: bool, earlier: pa.Schema | None = None) -> None:
+        self._earlier = {field.name: field.type for field in earlier or ()}
         self._iso_dates = iso_dates
         self._columns: dict[str, _Values] = {}
 
@@ -55,7 +57,7 @@ class Survey:
             if not isinstance(name, str):
                 raise RunError(Code.BAD_VALUE, f"A row has the key {name!r}, which is not text.", "Use text for keys.")
             if name not in self._columns:
-                self._columns[name] = _Values(self._iso_dates, 0)
+                self._columns[name] = _Values(self._iso_dates, 0, self._earlier.get(name))
             try:
                 self._columns[name].add([row.get(name) for row in rows])
             except ValueError as error:
@@ -69,7 +71,7 @@ class Survey:
 class _Values:
     """What is known of the values in one place: a column, a field of its objects, or the items of its lists."""
 
-    def __init__(self, iso_dates: bool, depth: int) -> None:
+    def __init__(self, iso_dates: bool, depth: int, earlier: pa.DataType | None = None) -> None:
         self.iso_dates = iso_dates
         self.depth = depth
         self.kinds: set[type] = set()
@@ -77,7 +79,14 @@ class _Values:
         self.moments = list(_MOMENTS) if iso_dates else []
         self.zoned: set[bool] = set()
         self.inner: dict[str, _Values] = {}
-        self.irregular = depth > DEEPEST
+        self.earlier = pa.null() if earlier is None else earlier
+        self.irregular = depth > DEEPEST or self.earlier == pa.string()
+        if pa.types.is_struct(self.earlier):
+            self.inner = {field.name: _Values(iso_dates, depth + 1, field.type) for field in self.earlier}
+        elif pa.types.is_list(self.earlier):
+            self.inner = {"": _Values(iso_dates, depth + 1, self.earlier.value_type)}
+        elif pa.types.is_decimal(self.earlier):
+            self.numbers.scale = self.earlier.scale
 
     def add(self, values: list[Any]) -> None:
         values, kinds = plain(values)
@@ -99,20 +108,21 @@ class _Values:
     def type(self) -> pa.DataType:
         kinds = self.kinds
         if not kinds:
-            return pa.null()
+            return self.earlier
         if self.irregular:
             return pa.string()
         if kinds <= _NUMBERS:
-            return self.numbers.type(kinds)
+            before = Decimal if pa.types.is_decimal(self.earlier) else float if self.earlier == pa.float64() else None
+            return self.numbers.type(kinds | {before} if before else kinds)
         if kinds == {str} and self.moments:
-            return self.moments[0]
+            return self.earlier if self.earlier in self.moments else self.moments[0]
         if datetime in kinds and kinds <= {date, datetime} and len(self.zoned) == 1:
             return pa.timestamp("us", "UTC" if True in self.zoned else None)
         if kinds == {time} and True not in self.zoned:
             return pa.time64("us")
         if kinds == {list}:
             return pa.list_(self.inner[""].type())
-        if kinds == {dict} and self.inner:
+        if kinds == {dict} and self.inner and "" not in self.inner:
             return pa.struct([(name, values.type()) for name, values in self.inner.items()])
         return _SIMPLE.get(next(iter(kinds)), pa.string()) if len(kinds) == 1 else pa.string()
 
