@@ -211,3 +211,9 @@ def test_incremental_runs_send_the_mark_and_survive_an_empty_answer(declare, pro
     sent = [request.params.get("since") for request in server.requests]
     assert sent == [None, "2025-01-02T10:00:00+00:00", "2025-01-03T10:00:00+00:00"]
     assert sorted(project.output("stored")["id"].to_pylist()) == [1, 2, 3]
+
+
+def test_an_exclusive_end_survives_a_server_that_cuts_fractions(declare, server):
+    endpoint = {"schema": {"t": "TIMESTAMP"}, "filter_params": {"t": {"<": "before"}}}
+    declare(lambda _: [], endpoint, filter="t <= '2025-01-03 10:00:00'").run()
+    assert server.requests[0].params == {"before": "2025-01-03T10:00:01"}

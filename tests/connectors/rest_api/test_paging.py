@@ -57,6 +57,9 @@ def test_max_pages_is_an_error_only_with_pages_left(declare, strategy):
         (lambda _: {"data": ROWS}, OFFSET, "same rows as page 1"),
         (lambda _: {"data": [], "n": 3}, paging("offset", total_path="n"), "more than these 0 rows"),
         (lambda _: {"data": ROWS, "nextToken": "x"}, paging("cursor"), "Set 'cursor_path' to 'nextToken'"),
+        (lambda _: {"data": ROWS, "cursor": 7}, OFFSET | {"pagination": {"strategy": "cursor"}}, "one in 'cursor'"),
+        (lambda _: {"data": ROWS, "next": "?page=2"}, paging("link_header"), "one in 'next'"),
+        (lambda _: Reply(200, {"Link": "<?p=2>; rel=next"}, {"data": ROWS}), paging("next_link"), "one in a Link"),
         (lambda _: {"data": ROWS, "next": "file:///x"}, paging("next_link"), "not an HTTP URL"),
         (lambda _: {"error": "quota"}, {}, "quota"),
         (lambda _: {"message": "quota"}, OFFSET, "no list of rows at 'data'"),
@@ -80,3 +83,20 @@ def test_a_search_by_post_pages_in_its_body(declare, server):
 
     assert rows_of(declare(route, OFFSET | {"method": "POST", "body": {"q": "x"}, "params_in": "body"})) == ROWS
     assert {request.method for request in server.requests} == {"POST"}
+
+
+@pytest.mark.parametrize(
+    ("beside", "pagination", "said"),
+    [
+        ({"has_more": True}, None, "tells of more in 'has_more'"),
+        ({}, {"strategy": "none", "page_size": 5}, "has a page size"),
+        ({"page_token": "x"}, {"strategy": "cursor", "cursor_path": "pagetoken"}, "tells of one in 'page_token'"),
+        ({"has_more": "false", "next_review": "soon"}, None, None),
+        ({"next": "?page=2"}, {"strategy": "none", "max_pages": 1}, None),
+        ({"more": "false"}, {"strategy": "offset", "has_more_field": "more"}, None),
+    ],
+)
+def test_a_first_page_that_may_not_be_the_last_warns(declare, beside, pagination, said):
+    endpoint = {"response_path": "data"} | ({"pagination": pagination} if pagination else {})
+    found = declare(lambda _: {"data": ROWS, **beside}, endpoint).run().diagnostics
+    assert [said in each.message for each in found] == [True] * bool(said)

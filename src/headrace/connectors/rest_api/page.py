@@ -13,6 +13,10 @@ ABSENT = object()
 
 _LINK = re.compile(r'<([^>]*)>((?:"[^"]*"|[^<"])*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
+_LEAD = re.compile(
+    r"(?i)(^|\.)(next(_?page)?_?(cursor|url|link|offset|token|\.href)?|cursor|after|page_?token"
+    r"|continuation_?(token)?|has_?(more|next(_?page)?))$"
+)
 
 
 class Page:
@@ -38,6 +42,14 @@ class Page:
         leaves = _leaves(self.answer.document, "")
         return [path for path, value in leaves if value and isinstance(value, str) and re.search(pattern, path, re.I)]
 
+    def lead(self) -> str | None:
+        """What in the answer, by its usual name, tells of a next page."""
+        if self.next_in_header():
+            return "a Link header"
+        leaves = _leaves(self.answer.document, "")
+        leads = (path for path, value in leaves if isinstance(value, str | int) and is_set(value))
+        return next((f"'{path}'" for path in leads if _LEAD.search(path)), None)
+
     def fault(self, problem: str, hint: str) -> RunError:
         return RunError(Code.READ_FAILED, f"{shown(self.url)} {problem}", hint)
 
@@ -62,6 +74,10 @@ class Page:
                 f"answered with a row that is not an object: {self.answer.excerpt}", "Check the path of the rows."
             )
         return rows
+
+
+def is_set(flag: object) -> bool:
+    return bool(flag) and str(flag).lower() not in ("false", "0")
 
 
 def _at(value: Any, path: str) -> Any:

@@ -10,9 +10,10 @@ import httpx
 
 from headrace.connectors.rest_api.client import Client, linked
 from headrace.connectors.rest_api.options import Endpoint, Pagination
-from headrace.connectors.rest_api.page import ABSENT, Page
-from headrace.connectors.rest_api.urls import with_missing, without
+from headrace.connectors.rest_api.page import ABSENT, Page, is_set
+from headrace.connectors.rest_api.urls import shown, with_missing, without
 from headrace.connectors.shared.records import Rows
+from headrace.errors import Code, Diagnostic, warning
 
 MOST_EMPTY_PAGES = 1_000
 """In a row."""
@@ -60,9 +61,11 @@ def fixed_params(url: httpx.URL, endpoint: Endpoint) -> dict[str, object]:
     return {**url.params, **endpoint.params, **((endpoint.body or {}) if endpoint.params_in == "body" else {})}
 
 
-def pages(client: Client, requests: Requests, endpoint: Endpoint) -> Generator[Rows, None, None]:
+def pages(
+    client: Client, requests: Requests, endpoint: Endpoint, warnings: list[Diagnostic]
+) -> Generator[Rows, None, None]:
     """Each page is checked, and its successor found, before its rows are given out."""
-    walk = _Walk(endpoint.pagination)
+    walk = _Walk(endpoint.pagination, warnings)
     position: Position | None = first_position(endpoint.pagination)
     while position:
         url, body = requests.at(position, is_home=position.link is None or client.is_home(position.link))
@@ -72,8 +75,9 @@ def pages(client: Client, requests: Requests, endpoint: Endpoint) -> Generator[R
 
 
 class _Walk:
-    def __init__(self, paging: Pagination) -> None:
+    def __init__(self, paging: Pagination, warnings: list[Diagnostic]) -> None:
         self._paging = paging
+        self._warnings = warnings
         self._pages = 0
         self._rows = 0
         self._empty = 0
@@ -94,6 +98,8 @@ class _Walk:
         if has_more and position is None:
             problem = f"says that it has more than these {self._rows:,} rows, and gives no more."
             raise page.fault(problem, "Check the endpoint's pagination. If its rows changed meanwhile, run again.")
+        if self._pages == 1 and position is None and has_more is None:
+            self._check_only_page(page)
         # Only the page after the last one allowed can show that nothing was left.
         if self._pages > paging.max_pages and (page.rows or position):
             raise page.fault(f"has pages left after 'max_pages' ({paging.max_pages:,}).", "Raise 'max_pages'.")
@@ -101,11 +107,30 @@ class _Walk:
             raise page.fault(f"gave {MOST_EMPTY_PAGES:,} empty pages in a row.", "Check the endpoint's pagination.")
         return position
 
+    def _check_only_page(self, page: Page) -> None:
+        """Paging that is missing, or looks in the wrong place, would pass the first page off as all of them."""
+        paging, lead = self._paging, page.lead()
+        hint = "Set the strategy ('pagination', or a dataflow's 'pagination_type') and the path that it follows."
+        if paging.strategy == "none":
+            if paging.max_pages > 1 and (lead or paging.size):
+                sign = f"tells of more in {lead}" if lead else "has a page size"
+                message = f"Only one page of {shown(page.url)} was read, as no paging is set. It {sign}."
+                self._warnings.append(warning(Code.BAD_SETTING, message, f"{hint} For one page, set 'max_pages: 1'."))
+            return
+        paths = {"cursor": paging.cursor_path or paging.cursor_field, "next_link": paging.next_link_path}
+        path = paths.get(paging.strategy)
+        if lead and (page.at(path) is ABSENT if path else paging.strategy == "link_header"):
+            problem = f"gave no next page {f'at {path!r}' if path else 'in a Link header'}, and tells of one in {lead}."
+            # A path that the user chose may be right, and be left out of the last page.
+            if paging.cursor_path is None and path in (None, "next", "next_cursor"):
+                raise page.fault(problem, hint)
+            self._warnings.append(warning(Code.BAD_SETTING, f"{shown(page.url)} {problem}", hint))
+
     def _has_more(self, page: Page) -> bool | None:
         """What the answer says itself, if the endpoint names a place for that."""
         paging = self._paging
         if paging.has_more_field and (stated := page.at(paging.has_more_field)) is not ABSENT:
-            return bool(stated)
+            return is_set(stated)
         if not paging.total_path or page.answer.document is None:
             return None
         total = page.at(paging.total_path)

@@ -121,7 +121,8 @@ def _value(comparison: Compare, operator: str, time_format: TimeFormat) -> objec
 def _moment(value: pa.Scalar, operator: str, excludes_more: bool, time_format: TimeFormat) -> object:
     is_date = pa.types.is_date32(value.type)
     time_format = "date" if is_date and time_format == "iso" else time_format
-    step = _STEPS[time_format]
+    # A server may cut the fraction off, and an exclusive end would then move inwards.
+    step = _SECOND if time_format == "iso" and operator == "<" else _STEPS[time_format]
     steps, rest = divmod(value.value * (_DAY if is_date else _NANOSECONDS[value.type.unit]), step)
     if operator == "=" and rest:
         return None

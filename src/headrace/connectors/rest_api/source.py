@@ -16,7 +16,7 @@ from headrace.connectors.shared.records.pieces import Spool
 from headrace.connectors.shared.records.source import Fetch, Pieces, RecordSource, comparisons
 from headrace.connectors.shared.records.values import as_json
 from headrace.contract import Hint, Pushdown, Verdict
-from headrace.errors import Code, RunError, warning
+from headrace.errors import Code, RunError, suggest, warning
 from headrace.filters import Filter, columns_of
 from headrace.secrets import redact
 from headrace.sql.quoting import fold
@@ -46,8 +46,13 @@ class ApiSource(RecordSource):
         return redact(f"{self._endpoint.method.upper()} {url}{'' if body is None else f' {as_json(body)}'}")
 
     def pieces(self, hint: Hint, fetch: Fetch) -> Pieces:
+        marked = set(map(fold, hint.watermarks))
+        for column in (name for name in self._endpoint.watermark_params if marked and fold(name) not in marked):
+            message = f"{self.label} has a watermark parameter for '{column}', which is not a watermark column."
+            fetch.warnings.append(warning(Code.UNKNOWN_COLUMN, message, suggest(column, hint.watermarks)))
         with closing(Transport(self._api, fetch)) as transport:
-            yield from pages(Client(self._api, self._endpoint, transport), self._requests(hint), self._endpoint)
+            client = Client(self._api, self._endpoint, transport)
+            yield from pages(client, self._requests(hint), self._endpoint, fetch.warnings)
 
     def read_ahead(self, hint: Hint, fetch: Fetch) -> Spool:
         """Parameters may hide every row that has some key, and pushdown must not make a column unknown."""
