@@ -34,12 +34,13 @@ def load_dataflow_file(path: Path) -> Pipeline:
     joints: dict[str, Joint] = {}
     catalogs: dict[str, Catalog] = {}
     groups: dict[str, tuple[str, ...]] = {}
-    broken = set()
+    broken, used = set(), set()
     for name, entries in _named(document, "dataflows", "dataflow", problems):
         entries.keep_spelling("stage", "description")
         flow = None
         with problems.collect(entries.place):
             keys = parse_options(FlowKeys, entries, "a dataflow", entries.where)
+            used |= {str(end.get("connection_name")) for end in (keys.source, keys.destination)}
             for group in filter(None, (name, keys.stage)):
                 groups[group] = (*groups.get(group, ()), *[name] * keys.is_active)
             flow = build_flow(name, entries, connections) if keys.is_active else None
@@ -49,6 +50,9 @@ def load_dataflow_file(path: Path) -> Pipeline:
             catalogs |= {catalog.name: catalog for catalog in flow.catalogs}
         elif groups.get(name) != ():
             broken.add(name)
+    for connection in (found for found in connections.values() if found and found.name not in used):
+        with problems.collect(connection.configure.place):
+            connection.check()
     groups = {group: tuple(name for name in names if name in joints) for group, names in groups.items()}
     # A mistake in a connection is met by each dataflow that uses it.
     found = tuple(dict.fromkeys(problems))

@@ -61,21 +61,10 @@ class Connection:
 
             options, endpoint = api_catalog(self.configure, own)
             return Access("rest_api", options, TableRef(endpoint))
-        settings = Entries(self.configure.place)
-        layers = [
-            (layer, as_mapping(layer.get("read_options"), "'read_options'", layer.where("read_options")))
-            for layer in (self.configure, own)
-        ]
-        for layer, reader in layers:
-            for key in (key for key in layer if key != "read_options"):
-                settings.put(RENAMED.get(key, key), layer[key], layer.where(key))
-            for key in reader:
-                settings.put(READ_OPTIONS.get(key, key), reader[key], reader.where(key))
-        connector = self._database(settings) if self.kind == "database" else _CONNECTORS.get(self.kind, self.format)
         problems = Diagnostics()
-        for layer, reader in layers:
-            check_keys(layer, reader, None if self.unset else connector, f"the connection '{self.name}'", problems)
-        if connector in ("filesystem", "delta") and "path" not in settings and not problems:
+        connector, settings = self._settings([self.configure, own], problems)
+        places = {"path", "uri", "catalog_type", "py-catalog-impl"}
+        if self.kind in ("file", "lakehouse") and not places & settings.keys() and not problems:
             message = f"The connection '{self.name}' has no 'base_path'."
             problems.error(Code.BAD_SETTING, message, "Add it to 'configure'.", settings.place)
         problems.raise_errors()
@@ -84,6 +73,37 @@ class Connection:
         if self.kind == "file":
             settings.put("format", self.format, settings.place)
         return Access(connector, settings, table)
+
+    def check(self) -> None:
+        """Its keys alone, for when no dataflow names it. One that does may add what it lacks."""
+        configure, problems = self.configure.without("backward_days"), Diagnostics()
+        if self.kind == "api":
+            from headrace.spec.dataflows.api import check_api_keys
+
+            check_api_keys(configure, problems)
+        elif self.kind != "database" or configure.keys() & {"url", "database_type"}:
+            self._settings([configure], problems)
+        problems.raise_errors()
+
+    def _settings(self, configures: list[Entries], problems: Diagnostics) -> tuple[str, Entries]:
+        """The connector, and its options: those of each `configure` over the ones before."""
+        settings = Entries(self.configure.place)
+        # A function's options are its own, and reach it as they were written.
+        is_renamed = self.kind != "function"
+        layers = []
+        for layer in configures:
+            given = layer.get("read_options") if is_renamed else None
+            layers.append((layer, reader := as_mapping(given, "'read_options'", layer.where("read_options"))))
+            for key in (key for key in layer if key != "read_options" or not is_renamed):
+                settings.put(RENAMED.get(key, key) if is_renamed else key, layer[key], layer.where(key))
+            if reader.keys() & {"sep", "delimiter", "separator"}:
+                settings = settings.without("delimiter", "separator")
+            for key in reader:
+                settings.put(READ_OPTIONS.get(key, key), reader[key], reader.where(key))
+        connector = self._database(settings) if self.kind == "database" else _CONNECTORS.get(self.kind, self.format)
+        for layer, reader in layers:
+            check_keys(layer, reader, None if self.unset else connector, f"the connection '{self.name}'", problems)
+        return connector, settings
 
     def _database(self, settings: Entries) -> str:
         stated, url = settings.pop("database_type", None), settings.pop("url", None)

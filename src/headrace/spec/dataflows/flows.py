@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -9,15 +10,19 @@ from typing import Any, Literal
 from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
 from headrace.spec.dataflows.connections import Access, Connection, configuration
+from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
 from headrace.spec.model import Afterwards, Catalog, Joint, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.spec.watermarks import read_span, read_watermark
+from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection, Star, read_column, read_filter
 
 MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
 MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2}
 _NAMED_BY = {"database": ("table", "query"), "file": ("table",), "lakehouse": ("table",)}
+_DETECTED = ("csv", "json", "jsonl", "excel")
+"""Formats whose reader finds the types."""
 _VERSIONS = Versions("__valid_from", "__valid_to", "__is_current")
 
 
@@ -103,6 +108,11 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, Connection
         message = f"'{name}' has 'merge_keys' and no 'load_type', so its rows are appended, not merged."
         hint = "Add load_type: merge_upsert; or load_type: append, if this is meant."
         warnings.append(warning(Code.BAD_SETTING, message, hint, destination.where("merge_keys")))
+    for cast in transforms.hints if reader.format not in _DETECTED else ():
+        if fold(cast.column) in map(fold, watermarks) and cast.format and not re.match(r"%Y\W?%m\W?%d", cast.format):
+            message = f"The watermark '{cast.column}' is compared before its hint: as text, it would miss new rows."
+            hint = "If the source holds it as text, use another column, or a 'query' that makes it a date."
+            warnings.append(warning(Code.BAD_WATERMARK, message, hint, cast.place))
     return Flow([*joints, replace(last, query=query, expand=expand)], [from_catalog, to_catalog], warnings)
 
 
@@ -125,10 +135,13 @@ def _source(
     place, text = entries.where("filter_expression"), keys.filter_expression
     is_native = connection.kind == "database"
     conjuncts = read_filter(text, place) if text and not is_native else ()
-    if connection.format == "csv":
-        access = replace(
-            access, table=replace(table, options=transforms.reader_options(access.options, watermarks, conjuncts))
-        )
+    if connection.format in _DETECTED:
+        compared = {*map(fold, watermarks), *(fold(name.parts[0]) for c in conjuncts for name in c.expression.names)}
+        options = reader_options(transforms.hints, access.options, compared, has_dates=connection.format == "excel")
+        # As the source's own, and not the connection's, they are checked against its columns.
+        stated = (own.get("read_options") or {}).get("types")
+        options["types"] |= stated if isinstance(stated, dict) else {}
+        access = replace(access, table=replace(table, options=options))
     hidden = transforms.hidden_columns(watermarks) if connection.kind == "file" else []
     items = (Star(entries.place), *(read_column(None, column, entries.place) for column in hidden))
     catalog = _catalog(f"{name}.source", connection, access)
@@ -149,6 +162,9 @@ def _source(
 
 
 def _check_naming(source: Entries, connection: Connection) -> None:
+    for key in (key for key in ("query", "python_function") if source.get(key) and connection.kind == "api"):
+        message = f"The connection '{connection.name}' takes no '{key}'."
+        raise ProjectError(Code.UNSUPPORTED, message, "Name its 'endpoint' in 'configure'.", source.where(key))
     if (wanted := _NAMED_BY.get(connection.kind)) is None:
         return
     given = [key for key in ("table", "query", "python_function") if source.get(key)]

@@ -1,17 +1,18 @@
-"""A schema hint, as a cast."""
+"""A schema hint, as a cast, and what it asks of a reader that detects types."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Place, ProjectError, suggest
 from headrace.spec.documents import Entries
-from headrace.sql.quoting import quote_name, quote_text
+from headrace.sql.quoting import fold, quote_name, quote_text
 
 _TYPES = {"int": "INTEGER", "long": "BIGINT", "float": "FLOAT", "double": "DOUBLE", "decimal": "DECIMAL"}
 _TYPES |= {"string": "VARCHAR", "boolean": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP", "binary": "BLOB"}
@@ -43,6 +44,12 @@ class Hint:
         return self.type == "VARCHAR" or self.format is not None
 
     @property
+    def reader_format(self) -> str | None:
+        """As `date_format` takes it. None for ISO 8601, which needs none and sorts as text too."""
+        is_iso = re.fullmatch("%Y-%m-%d([ T]%H:%M.*)?", self.format or "")
+        return self.format.replace("%g", "%f") if self.format and not is_iso else None
+
+    @property
     def sql(self) -> str:
         value = quote_name(self.column)
         if self.format:
@@ -72,6 +79,27 @@ def read_hint(entries: Entries) -> Hint:
             raise ProjectError(Code.BAD_SETTING, "A decimal needs its digits.", "Add 'precision' and 'scale'.")
         kind = f"DECIMAL({keys.precision or 38},{keys.scale or 0})"
     return Hint(keys.column_name, kind, keys.format and _strptime(keys.format, entries.where("format")), entries.place)
+
+
+def reader_options(
+    hints: Sequence[Hint], given: Mapping[str, Any], compared: Collection[str], *, has_dates: bool
+) -> dict[str, Any]:
+    """Text that a hint will cast is left as text, unless the source itself has to compare it: then it is parsed there.
+
+    `compared` are folded names. With `has_dates`, a column may hold dates already, which no format would fit as text.
+    """
+    date_format = given.get("date_format")
+    for hint in (hint for hint in hints if hint.reader_format and fold(hint.column) in compared):
+        date_format = date_format or hint.reader_format
+        if str(date_format).split(" ")[0] != str(hint.reader_format).split(" ")[0]:
+            message = f"The source compares '{hint.column}', and reads its dates as {date_format}, not {hint.format}."
+            advice = "A source has one date format. Test the other column in the transform's 'filter_expression'."
+            raise ProjectError(Code.UNSUPPORTED, message, advice, hint.place)
+    typed = {*compared, *map(fold, given["types"] if isinstance(given.get("types"), dict) else ())}
+    texts = [hint for hint in hints if hint.wants_text and fold(hint.column) not in typed]
+    if has_dates:
+        texts = [hint for hint in texts if date_format and hint.reader_format not in (None, date_format)]
+    return {"types": {hint.column: "VARCHAR" for hint in texts}} | ({"date_format": date_format} if date_format else {})
 
 
 def _strptime(pattern: str, place: Place) -> str:

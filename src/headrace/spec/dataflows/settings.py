@@ -6,6 +6,7 @@ from headrace.spec.documents import Entries
 RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hive_partitioning"}
 READ_OPTIONS = {"inferSchema": "infer_types", "sep": "delimiter", "sheet_name": "sheet"}
 
+_FOLDERS = ("filesystem", "delta", "iceberg")
 _S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token")
 _SERVER = ("url", "host", "port", "database", "user", "password", "schema", "sslmode", "connect_timeout")
 _EMBEDDED = ("path", "database", "schema", "lock_timeout")
@@ -22,6 +23,11 @@ OPTIONS = {
     "duckdb": _EMBEDDED,
 }
 """Of each connector that has a closed list of them."""
+_ICEBERG = (
+    *("path", "uri", "warehouse", "catalog_name", "catalog_type", "type", "token", "credential", "scope", "audience"),
+    *("resource", "prefix", "ssl", "auth", "ugi", "echo", "pool_pre_ping", "init_catalog_tables", "schema_version"),
+)
+"""PyIceberg's other properties have a dot or a dash in their names, and depend on its version and its extras."""
 
 _ELSEWHERE = {
     "backward_days": "It belongs in the 'configure' of a source, or of its connection.",
@@ -32,20 +38,25 @@ _LOOKBACK = "Use 'backward_days', or give the source watermark: {lookback: 3 hou
 
 def check_keys(configure: Entries, reader: Entries, connector: str | None, owner: str, problems: Diagnostics) -> None:
     """`reader` is its `read_options`. `connector` is None while an unset variable hides which one it is."""
-    known = OPTIONS.get(connector or "")
-    spelled = {new: old for old, new in RENAMED.items() if new != "path" or connector in ("filesystem", "delta")}
+    known = _ICEBERG if connector == "iceberg" else OPTIONS.get(connector or "")
+    spelled = {new: old for old, new in RENAMED.items() if new != "path" or connector in _FOLDERS}
     choices = [spelled.get(key, key) for key in known or () if key not in _READER or key in spelled]
-    choices += {"filesystem": ["read_options"], "delta": []}.get(connector or "", ["url", "database_type"])
+    choices += {"filesystem": ["read_options"], "delta": [], "iceberg": []}.get(
+        connector or "", ["url", "database_type"]
+    )
     for key in configure:
         if key in _ELSEWHERE or key.startswith("backward"):
             hint = _ELSEWHERE.get(key, _LOOKBACK)
+        elif connector == "iceberg" and {".", "-"} & set(key):
+            continue
         elif known and RENAMED.get(key, key) not in known and key not in (*choices, "read_options"):
             hint = suggest(key, choices)
         else:
             continue
         message = f"'{key}' is not a key of 'configure' for {owner}."
         problems.error(Code.UNKNOWN_KEY, message, hint, configure.where(key))
-    for key in (key for key in reader if known and READ_OPTIONS.get(key, key) not in known):
+    readable = _READER if connector == "filesystem" else ()
+    for key in (key for key in reader if known and READ_OPTIONS.get(key, key) not in readable):
         hint = suggest(key, ("inferSchema", *_READER)) if connector == "filesystem" else "Only files take them."
         problems.error(
             Code.UNKNOWN_KEY, f"'{key}' is not one of the 'read_options' of {owner}.", hint, reader.where(key)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,6 @@ from headrace.spec.documents import Entries, Items, as_mapping, listed
 from headrace.spec.model import Text
 from headrace.sql.expression import Expression
 from headrace.sql.quoting import fold, quote_name, quote_names
-from headrace.sql.selection import Conjunct
 from headrace.sql.syntax import Unparsable
 
 _REFUSED = ("value_rules", "hash_columns", "masking_rules")
@@ -156,16 +155,6 @@ class Transforms:
             *(keys.rename_columns or ()),
         }
         return [name for name in _HIDDEN if name in named or name in self.partitions]
-
-    def reader_options(
-        self, given: Mapping[str, Any], watermarks: Sequence[str], conjuncts: Sequence[Conjunct]
-    ) -> dict[str, object]:
-        """Text that a hint will cast is left as text by a CSV reader, unless the source itself has to compare it."""
-        compared = {*map(fold, watermarks), *(fold(name.parts[0]) for c in conjuncts for name in c.expression.names)}
-        typed = {*compared, *map(fold, given["types"] if isinstance(given.get("types"), dict) else ())}
-        types = {hint.column: "VARCHAR" for hint in self.hints if hint.wants_text and fold(hint.column) not in typed}
-        formats = [hint.format for hint in self.hints if hint.format and fold(hint.column) in compared]
-        return {"types": types} | ({"date_format": formats[0]} if formats and "date_format" not in given else {})
 
 
 def _find(name: str, names: Sequence[str] | None, place: Place) -> str:
