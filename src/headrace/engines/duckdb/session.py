@@ -6,6 +6,8 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    # It drops the LIMIT above an outer join that it knows to match nothing. Streams have no statistics to lose.
+    "disabled_optimizers": "statistics_propagation",
 }
 
 
