@@ -112,10 +112,17 @@ def _value(comparison: Compare, operator: str, time_format: TimeFormat) -> objec
         return _moment(value, operator, excludes_more, time_format)
     plain = value.as_py() if not pa.types.is_time(value.type) else value.cast(pa.string()).as_py()
     if excludes_more:
-        return None if not pa.types.is_integer(value.type) else plain + (1 if operator == "<" else -1)
+        return _neighbour(value, 1 if operator == "<" else -1)
     if isinstance(plain, Decimal):
         return format(plain, "f")
     return plain if isinstance(plain, str | int) or (isinstance(plain, float) and isfinite(plain)) else None
+
+
+def _neighbour(value: pa.Scalar, step: int) -> int | None:
+    """None past the end of the column's type, where the server may refuse a number."""
+    with suppress(OverflowError, pa.ArrowInvalid):
+        return int(pa.scalar(value.as_py() + step, value.type).as_py()) if pa.types.is_integer(value.type) else None
+    return None
 
 
 def _moment(value: pa.Scalar, operator: str, excludes_more: bool, time_format: TimeFormat) -> object:
