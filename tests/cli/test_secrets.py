@@ -138,3 +138,11 @@ def test_a_password_in_a_wrong_call(secret):
         assert discreet(command, secret) == 2
     assert discreet("copy", secret, "b.csv") == 2
     assert TELLTALE not in "".join(in_process(secret)[1:] + in_process("run", f"--project={secret}")[1:])
+
+
+def test_convert_refuses_a_joint_that_holds_a_secret(project):
+    api = {"type": "rest_api", "base_url": "http://127.0.0.1:9", "endpoints": {"items": {"path": "items"}}}
+    project.catalog(api=api)
+    project.source("items", "api", options={"headers": {"Authorization": "Bearer hunter2hunter2"}})
+    status, output, errors = in_process("convert", "items", "--to", "sql", "-p", project.root)
+    assert status == 2 and "hold a secret" in errors and "hunter2" not in output + errors

@@ -262,6 +262,20 @@ def test_file_modification_time_reads_new_and_changed_files(project):
     assert project.output("copy").sort_by("id").to_pydict() == {"id": [1, 2, 3, 4, 5]}
 
 
+@pytest.mark.parametrize("other", ["a.csv", "c.csv"])
+def test_a_column_that_turns_from_text_to_numbers_or_back_repeats_no_row(project, other):
+    project.catalog(lake={"type": "filesystem", "path": "in"})
+    project.source("t", "lake", columns=["id", {"price": "CAST(price AS VARCHAR)"}], watermark_columns="id")
+    project.sink("copy", "t")
+    project.write("in/t/a.csv", f"id,price\n1,{'none' if other == 'a.csv' else 1}\n")
+    project.write("in/t/b.csv", "id,price\n2,1.50\n")
+    project.load().run()
+    (project.root / "in/t/a.csv").unlink()
+    project.write("in/t/c.csv", f"id,price\n3,{'none' if other == 'c.csv' else 1}\n")
+    assert [project.load().run().sinks[0].rows_written for _ in range(2)] == [1, 0]
+    assert sorted(project.output("copy")["id"].to_pylist()) == [1, 2, 3]
+
+
 def test_many_ties_leave_the_checkpoint_small(shop):
     shop.pg.execute("INSERT INTO orders SELECT n, %s, 'a', 1 FROM generate_series(1, 150000) n", [at(1)])
     assert [shop.run().sinks[0].rows_written for _ in range(2)] == [150_000, 0]

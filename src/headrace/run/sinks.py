@@ -84,7 +84,7 @@ class SinkLoad:
         cursor = found.cursor(self.delivery, orders.replay)
         if stored and session.read_from.pop(stored.id, stored.revision) != stored.revision:
             raise books.conflict()
-        if (source := found.increment.source) and session.storage.sources[source.joint.name].reads_ahead:
+        if source := found.increment.source:
             cursor.track = structs.replace(
                 cursor.track, schema=stored_schema(self._compiled.schemas[source.joint.name])
             )

@@ -90,7 +90,7 @@ class Track(_Stored, frozen=True, kw_only=True):
     disputed: tuple[Region, ...] = ()
     """The overlap at each change of filters. Only the ledger can tell which of these rows were delivered."""
     schema: str | None = None
-    """The last schema of a source that declares none, as Arrow in Base64: a later run may meet no row to tell it."""
+    """The source's last schema, as Arrow in Base64. A later run may find other types, or no row to tell them."""
     bases: tuple[tuple[str, ...], ...] = ()
     """The lists of columns that fingerprints were made from. None at all: the sink keeps no ledger."""
 

@@ -25,6 +25,10 @@ def stored_schema(schema: pa.Schema) -> str:
     return b64encode(schema.serialize().to_pybytes()).decode()
 
 
+def schema_of(track: Track) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(b64decode(track.schema))) if track.schema else pa.schema([])
+
+
 def expect_windows(
     session: Session, sinks: Sequence[str], pushdown: bool, *, afresh: bool = False, replay: Replay | None = None
 ) -> None:
@@ -60,7 +64,7 @@ def _hint(watermark: Watermark, tracks: Sequence[Track | None], replay: Replay |
     known = [track for track in tracks if track and track.schema and track.floors is not None]
     if not known:
         return Hint(watermarks=watermark.columns)
-    earlier = pa.ipc.read_schema(pa.py_buffer(b64decode(known[0].schema or "")))
+    earlier = schema_of(known[0])
     columns = pa.schema(earlier.field(name) for name in known[0].columns)
     regions = [Region(floors=track.floors) for track in known]
     if replay:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -27,6 +27,16 @@ def canonical(field: pa.Field) -> str:
     if kind == "time" and not pa.types.is_date(field.type):
         return rf"regexp_replace({text}, '( 00:00:00)?(\+00)?$', '')"
     return text
+
+
+def respelled(before: pa.Schema, now: pa.Schema) -> set[str]:
+    """The columns whose values may have another canonical text in their new type, as 1.50 has as a number."""
+
+    def spelling(kind: pa.DataType) -> object:
+        return kind_of(kind) or kind
+
+    earlier = {field.name: spelling(field.type) for field in before}
+    return {field.name for field in now if field.name in earlier and earlier[field.name] != spelling(field.type)}
 
 
 def fingerprint(fields: Sequence[pa.Field]) -> str:
@@ -59,8 +69,10 @@ class Ledger:
         found = self._engine.execute(f"SELECT DISTINCT __basis FROM {self._old} WHERE {to_sql(rows)} ORDER BY 1 DESC")
         return [basis for (basis,) in found]
 
-    def match(self, spool: Spool, rows: Filter, track: Track, basis: int, others: Sequence[int]) -> None:
-        """Pair `rows` with entries. Where an old basis names a column that is gone, only their marks are compared."""
+    def match(
+        self, spool: Spool, rows: Filter, track: Track, basis: int, others: Sequence[int], retyped: Collection[str]
+    ) -> None:
+        """Pair `rows` with entries. Where a column of theirs is gone or `retyped`, only marks may be left to compare."""
         prints = {
             number: fingerprint([spool.schema.field(column) for column in track.bases[number]])
             for number in dict.fromkeys([basis, *others])
@@ -70,18 +82,27 @@ class Ledger:
         self._basis = basis
         outputs += f"{_array(list(self._marks))} AS __marks, {quote_names(self._marks.names)}"
         self._seen = self._engine.store(f"FROM {spool.select(outputs, Choice(rows))}")
-        for number in sorted(others, key=lambda number: (number not in prints, number != basis)):
-            ours, theirs = (f"__print{number}", "__fingerprint") if number in prints else ("__marks", "__marks")
-            unpaired = f"{self._seen} ANTI JOIN {self._pairs} USING ({ROW})"
-            entries = f"{self._old} WHERE __basis = {number}"
-            self._engine.execute(
-                f"INSERT INTO {self._pairs} SELECT {ROW}, __entry FROM ({_copies(ROW, ours, unpaired)}) "
-                f"JOIN ({_copies('__entry', theirs, entries)}) USING (key, copy)"
-            )
-            if number not in prints:
-                doubtful = f"SELECT __marks FROM {unpaired} SEMI JOIN (FROM {entries}) USING (__marks) LIMIT 1"
+        for number in sorted(prints.keys() & others, key=lambda number: number != basis):
+            self._pair(f"__print{number}", "__fingerprint", f"{self._old} WHERE __basis = {number}")
+        for number in others:
+            if changed := {name for name in track.bases[number] if name in retyped or name not in spool.schema.names}:
+                left = self._engine.store(
+                    f"FROM {self._old} ANTI JOIN {self._pairs} USING (__entry) WHERE __basis = {number}"
+                )
+                self._pair("__marks", "__marks", left)
+                doubtful = f"SELECT __marks FROM {self._unpaired} SEMI JOIN {left} USING (__marks) LIMIT 1"
                 for (marks,) in self._engine.execute(doubtful):
-                    raise _cannot_tell(track, set(track.bases[number]) - set(spool.schema.names), marks)
+                    raise _cannot_tell(track, changed, marks)
+
+    def _pair(self, ours: str, theirs: str, entries: str) -> None:
+        self._engine.execute(
+            f"INSERT INTO {self._pairs} SELECT {ROW}, __entry FROM ({_copies(ROW, ours, self._unpaired)}) "
+            f"JOIN ({_copies('__entry', theirs, entries)}) USING (key, copy)"
+        )
+
+    @property
+    def _unpaired(self) -> str:
+        return f"{self._seen} ANTI JOIN {self._pairs} USING ({ROW})"
 
     @property
     def known(self) -> str:
@@ -124,10 +145,10 @@ def _copies(number: str, key: str, rows: str) -> str:
     )
 
 
-def _cannot_tell(track: Track, gone: set[str], marks: str) -> RunError:
+def _cannot_tell(track: Track, changed: set[str], marks: str) -> RunError:
     return RunError(
         Code.AMBIGUOUS,
         f"A row at the watermark {marks} is new for '{track.sink}', but which one cannot be told: the rows that it has "
-        f"were recorded with the column '{min(gone)}', which is gone.",
+        f"were recorded with the column '{min(changed)}', which is gone or has another type.",
         f"Go on after the mark with 'headrace state set {track.sink} VALUE', or rebuild with --full-refresh.",
     )

@@ -10,9 +10,10 @@ from msgspec import structs
 
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.filters import all_of, any_of
+from headrace.run.incremental.ahead import schema_of
 from headrace.run.incremental.books import Books, Change
 from headrace.run.incremental.cursor import Cursor
-from headrace.run.incremental.ledger import Ledger
+from headrace.run.incremental.ledger import Ledger, respelled
 from headrace.run.incremental.missing import WAS_DELIVERED, History, in_turn
 from headrace.run.incremental.sighting import Sighting
 from headrace.run.keys import latest
@@ -70,7 +71,9 @@ class Share:
         if self.ledger:
             old = [overlap_of(cursor.track)] if self.bases else []
             rows = all_of([offered, any_of([cursor.rows(*old), cursor.recorded(self.after)])])
-            self.ledger.match(spool, rows, cursor.track, cursor.track.bases.index(cursor.increment.basis), self.bases)
+            basis = cursor.track.bases.index(cursor.increment.basis)
+            retyped = respelled(schema_of(self.stored), spool.schema) if self.stored else ()
+            self.ledger.match(spool, rows, cursor.track, basis, self.bases, retyped)
         choice = Choice(offered)
         if self._picks_latest:
             choice = replace(choice, only=spool.numbers(self._latest(spool)))

@@ -7,7 +7,8 @@ from typing import Any, Literal
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import LiteralScalarString
 
-from headrace.errors import NOWHERE, ProjectError
+from headrace.errors import NOWHERE, Code, ProjectError
+from headrace.secrets import redact
 from headrace.spec.documents import parse_yaml
 from headrace.spec.model import SourceJoint
 from headrace.sql.quoting import direction, tidy_name
@@ -19,6 +20,9 @@ _BODY_KEYS = ("sql", "columns", "filter", "limit")
 def convert(joint: SourceJoint, form: Literal["sql", "yaml"]) -> str:
     keys: dict[str, Any] = {"name": joint.name, "type": "source"}
     keys |= json.loads(json.dumps({key: value for key, value in joint.settings.items() if key not in _BODY_KEYS}))
+    if redact(options := json.dumps(keys.get("options"), ensure_ascii=False)) != options:
+        hint = "Move it to the catalog in profiles.yaml, where ${NAME} reads it from the environment."
+        raise ProjectError(Code.USAGE, f"The options of '{joint.name}' hold a secret, which is never printed.", hint)
     if joint.table.table:
         keys["table"] = joint.table.table
     selection = joint.selection
