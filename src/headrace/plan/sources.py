@@ -11,7 +11,7 @@ from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest, war
 from headrace.spec.model import SourceJoint, Watermark
 from headrace.sql.expression import Expression, Name
 from headrace.sql.predicates import read_predicate, read_subject
-from headrace.sql.quoting import fold
+from headrace.sql.quoting import fold, quote_name
 from headrace.sql.relations import Clause, Distinct, Gate, Key, Limit, Query, Relation, Sort, Step, Table, Where
 from headrace.sql.selection import SELF, Item, Ordering, Star
 from headrace.sql.selects import formula_of, with_fields
@@ -184,7 +184,7 @@ class _Resolver:
 
     def _keys(self, key: Ordering) -> list[Slot]:
         slots = [slot for _, slot in self.outputs.values()]
-        if fold(key.expression.text) in ("all", ""):
+        if fold(key.expression.text) == "all":
             return slots
         if key.expression.position and key.expression.position <= len(slots):
             return [slots[key.expression.position - 1]]
@@ -196,6 +196,10 @@ class _Resolver:
 
     def _computed(self, label: str, expression: Expression, place: Place, in_filter: bool = False) -> Slot:
         found = {name: self._find(name, in_filter) for name in expression.names}
+        variables = expression.variables
+        for name, meant in found.items():
+            if meant and not meant[0].computed and fold(meant[0].name) in variables:
+                found[name] = self._copy(meant[0], place), meant[1]
         formula = formula_of(expression, lambda name: with_fields(*at) if (at := found[name]) else [name.text])
         slot = Slot.made_from(label, (at[0] for at in found.values() if at), formula)
         subject = read_subject(expression, lambda name: self._slot(name, in_filter))
@@ -203,6 +207,12 @@ class _Resolver:
         slot.volatile = expression.is_volatile
         unknown = tuple(self._unqualified(name)[0] for name, at in found.items() if at is None)
         self.declared[slot] = Declared(expression, place, in_filter, unknown)
+        return slot
+
+    def _copy(self, column: Slot, place: Place) -> Slot:
+        """For a lambda whose variable has the column's name. The SQL gives the copy a name that nothing hides."""
+        slot = Slot.made_from(column.name, [column], (column,))
+        self.declared[slot] = Declared(Expression.parse(quote_name(column.name)), place, False, ())
         return slot
 
     def _unqualified(self, name: Name) -> tuple[str, ...]:

@@ -65,6 +65,11 @@ class Expression:
         return [name for _, _, name in self._references]
 
     @property
+    def variables(self) -> set[str]:
+        """Those of its lambdas and list comprehensions, folded."""
+        return {name for node in self._nodes for name in _variables(node)}
+
+    @property
     def name(self) -> Name | None:
         """The name that the expression consists of, if it is no more than that."""
         return self.names[0] if isinstance(unwrap(self.node), exp.Column) and self.names else None
@@ -185,15 +190,16 @@ def _reference(node: exp.Expr) -> list[exp.Identifier]:
 def _is_bound(node: exp.Expr, name: str) -> bool:
     """Whether `name` is, at `node`, the variable of a lambda or of a list comprehension."""
     while (parent := node.parent) is not None:
-        variables: list[exp.Expr | None] = []
-        if isinstance(parent, exp.Lambda):
-            variables = list(parent.expressions)
-        elif isinstance(parent, exp.Comprehension) and node.arg_key != "iterator":
-            variables = [parent.expression, parent.args.get("position")]
-        if any(variable and fold(variable.name) == fold(name) for variable in variables):
+        if node.arg_key != "iterator" and fold(name) in _variables(parent):
             return True
         node = parent
     return False
+
+
+def _variables(node: exp.Expr) -> list[str]:
+    if isinstance(node, exp.Comprehension):
+        return [fold(variable.name) for variable in (node.expression, node.args.get("position")) if variable]
+    return [fold(variable.name) for variable in node.expressions] if isinstance(node, exp.Lambda) else []
 
 
 def _is_windowed(call: exp.Expr) -> bool:

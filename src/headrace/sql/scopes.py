@@ -79,7 +79,8 @@ class Scope:
         if outer.slot and not (self.is_open or alias or (tables and len(parts) == 1)):
             return outer
         # A whole row, a column of an open binding, or a name that DuckDB made up.
-        local = [] if self.is_open and not tables and len(parts) == 1 else self._all_slots(tables)
+        is_bare = self.is_open and not tables and len(parts) == 1 and not first.startswith("unnamed_subquery")
+        local = named(self.star, "") if is_bare else self._all_slots(tables)
         return Meaning((*local, *outer.uses, *filter(None, [alias])))
 
     def _all_slots(self, tables: list[Binding]) -> list[Slot]:

@@ -123,18 +123,18 @@ def read_select(sql: str, place: Place) -> Selection:
     items, order = [], []
     conjuncts: tuple[Conjunct, ...] = ()
     limit = None
+    label = tree.args["from_"].this.alias_or_name if tree.args.get("from_") else SELF
     for node in tree.expressions:
         with problems.collect():
-            items.append(_select_item(whole.part(node), at(node)))
+            items.append(_select_item(whole.part(node), at(node), label))
     if where := tree.args.get("where"):
         with problems.collect():
             conjuncts = _conjuncts(whole.part(where.this), place)
     for key in tree.args["order"].expressions if tree.args.get("order") else ():
         with problems.collect():
-            _check(whole.part(key.this), Code.SOURCE_BAD_COLUMN, at(key))
-            order.append(
-                Ordering(whole.part(key.this), bool(key.args.get("desc")), bool(key.args.get("nulls_first")), at(key))
-            )
+            place_of_key = at(key)
+            value = _order_key(whole.part(key.this), place_of_key)
+            order.append(Ordering(value, bool(key.args.get("desc")), bool(key.args.get("nulls_first")), place_of_key))
     if clause := tree.args.get("limit"):
         with problems.collect():
             if clause.find(exp.Query):
@@ -145,6 +145,19 @@ def read_select(sql: str, place: Place) -> Selection:
     parts = tuple(part.name for part in table.parts)
     distinct = bool(tree.args.get("distinct"))
     return Selection(tuple(items), conjuncts, distinct, tuple(order), limit, parts, table.alias or None)
+
+
+def is_all(key: exp.Expr) -> bool:
+    """Whether it is the key of `ORDER BY ALL`."""
+    return isinstance(key, exp.Var) and key.name.upper() == "ALL"
+
+
+def _order_key(key: Expression, place: Place) -> Expression:
+    if is_all(key.node):
+        key.node.meta["span"] = (0, len("ALL"))
+        return Expression(Syntax("ALL"), key.node)
+    _check(key, Code.SOURCE_BAD_COLUMN, place)
+    return key
 
 
 def row_count(within: Expression, clause: exp.Expr) -> int | None:
@@ -228,9 +241,13 @@ def is_plain_star(star: exp.Star) -> bool:
     return not others and all(isinstance(entry, exp.Alias) for entry in entries)
 
 
-def _select_item(expression: Expression, place: Place) -> Item | Star:
+def _select_item(expression: Expression, place: Place, table: str = SELF) -> Item | Star:
     node = expression.node
     if (star := star_of(node)) and is_plain_star(star):
+        if node is not star and fold(owner := node.text("table")) not in (SELF, fold(table)):
+            message = f"A source cannot have a star over '{owner}', which is not its table."
+            hint = f"List the fields of a struct, as in {tidy_name(owner)}.field, or expand it in a SQL joint."
+            raise ProjectError(Code.SOURCE_BAD_COLUMN, message, hint, place)
         found = read_star(expression, star, place)
         for replacement in found.replace.values():
             _check(replacement, Code.SOURCE_BAD_COLUMN, place)

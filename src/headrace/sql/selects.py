@@ -14,7 +14,7 @@ from headrace.sql.predicates import AmongKeys, Pair, Predicate, read_predicate, 
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.relations import Clause, Distinct, Gate, GateKind, Key, Limit, Query, Relation, Sort, Step, Where
 from headrace.sql.scopes import CannotSee, Named, Scope, named
-from headrace.sql.selection import is_plain_star, read_star, row_count, star_of
+from headrace.sql.selection import is_all, is_plain_star, read_star, row_count, star_of
 from headrace.sql.slots import Slot, Subject, keeps_values
 from headrace.sql.syntax import own_nodes, unwrap
 
@@ -149,8 +149,7 @@ class Block:
         """ORDER BY and LIMIT after a set operation or parentheses, where a name may be one from inside."""
         for key in node.args["order"].expressions if node.args.get("order") else ():
             part = self.whole.part(key.this)
-            is_output = part.name and len(part.name.parts) == 1 and named(rows.columns, part.name.parts[0])
-            if not (is_output or part.position or _is_all(key.this)):
+            if not (_is_output(part.name, rows.columns) or part.position or is_all(key.this)):
                 raise CannotSee("ORDER BY on an expression after parentheses or a set operation")
         return self._sorted(node, rows, Scope(parent=outer))
 
@@ -159,9 +158,10 @@ class Block:
         if order := node.args.get("order"):
             keys = []
             for key in order.expressions:
-                is_all = _is_all(key.this)
                 slots = (
-                    [s for _, s in rows.columns] if is_all else [self._output_or_value(key.this, rows.columns, scope)]
+                    [s for _, s in rows.columns]
+                    if is_all(key.this)
+                    else [self._output_or_value(key.this, rows.columns, scope)]
                 )
                 self.query.uses.update(slots)
                 keys += [Key(slot, bool(key.args.get("desc")), bool(key.args.get("nulls_first"))) for slot in slots]
@@ -180,6 +180,7 @@ class Block:
         local = {slot for binding in scope.bindings for _, slot in binding.columns} | {slot for _, slot in scope.star}
 
         def output(name: str, expression: Expression) -> Named:
+            unaliased = not name
             name = name or (expression.name.parts[-1] if expression.name else "")
             slot = scope.slot(expression.name) if expression.name else None
             # A column of an outer query gets a slot of its own: an outer join may make it NULL here and not there.
@@ -188,6 +189,7 @@ class Block:
                 slot = self.value(expression, scope.with_aliases(outputs), name)
                 if slot.subject and slot.subject.slot not in local:
                     slot.subject = None
+                slot.unaliased = unaliased
                 computed[slot] = expression
             return name, slot
 
@@ -233,7 +235,7 @@ class Block:
         part = self.whole.part(node)
         if part.position and part.position <= len(outputs):
             slot = outputs[part.position - 1][1]
-        elif part.name and len(part.name.parts) == 1 and named(outputs, part.name.parts[0]):
+        elif part.name and _is_output(part.name, outputs):
             slot = scope.with_aliases(outputs).aliases[fold(part.name.parts[0])]
         else:
             slot = (part.name and scope.slot(part.name)) or self.value(part, scope)
@@ -280,8 +282,9 @@ def _among(slot: Slot, other: Slot) -> list[Predicate]:
     return [AmongKeys(slot, other.output)] if other.output and keeps_values(slot.type, other.type) else []
 
 
-def _is_all(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Var) and node.name.upper() == "ALL"
+def _is_output(name: Name | None, outputs: list[Named]) -> bool:
+    slots = named(outputs, name.parts[0]) if name and len(name.parts) == 1 else []
+    return bool(slots) and not any(slot.unaliased for slot in slots)
 
 
 def _is_grouping_set(node: exp.Expr) -> bool:

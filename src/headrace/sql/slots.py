@@ -34,6 +34,8 @@ class Slot:
     """Every source that it is made from."""
     computed: bool = False
     volatile: bool = False
+    unaliased: bool = False
+    """It has its name from a field, as `city` for `address.city`. In ORDER BY, a column of that name comes first."""
 
     def __repr__(self) -> str:
         return f"Slot({self.name})"

@@ -10,7 +10,7 @@ import re
 import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, ClassVar
 
 from sqlglot import TokenType, exp
@@ -37,6 +37,8 @@ _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType
 _CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END)
 _OPERATORS = {*DuckDBParser.TERM, *DuckDBParser.FACTOR, TokenType.DPIPE, TokenType.DCOLON, TokenType.NOT}
 _BETWEEN_CHAINS = {TokenType.COMMA, TokenType.AND, TokenType.OR, TokenType.WHEN, TokenType.SELECT}
+_NAMES = {"alter", "drop", "force", "grant", "insert", "install", "map", "regexp", "revoke", "rlike", "rollback", "xor"}
+"""Keywords to sqlglot, and in a query of DuckDB's just names."""
 
 
 def _with_span(method: Callable[..., exp.Expr | None]) -> Any:
@@ -73,6 +75,20 @@ class _Parser(DuckDBParser):
     _parse_disjunction = _with_span(DuckDBParser._parse_disjunction)
     _parse_select = _with_span(DuckDBParser._parse_select)
 
+    def _parse_field(self, *args: Any, **kwargs: Any) -> exp.Expr | None:
+        """Before a method, as in `(a + b).abs()`, sqlglot takes every column for part of the function's name.
+
+        In parentheses it does not see the method. After a plain name it may: `Expression` knows that form.
+        """
+        dot = self._index - 1
+        while dot > 1 and self._tokens[dot].token_type == self._tokens[dot - 2].token_type == TokenType.DOT:
+            dot -= 2
+        has_operand = (
+            dot > 0 and self._tokens[dot].token_type == TokenType.DOT and self._tokens[dot - 1].token_type in _CLOSING
+        )
+        field = super()._parse_field(*args, **kwargs)
+        return exp.Paren(this=field) if has_operand and isinstance(field, exp.Func | exp.Window) else field
+
 
 class Unparsable(Exception):
     def __init__(self, problem: str, line: int = 1) -> None:
@@ -93,8 +109,11 @@ class Syntax:
         except TokenError as error:
             raise Unparsable("a quote or a comment is never closed") from error
         self._starts = [token.start for token in self.tokens]
-        for token in self.tokens:
+        for token, following in zip_longest(self.tokens, self.tokens[1:]):
             token.comments = []
+            is_applied = following and following.token_type in (TokenType.L_PAREN, TokenType.L_BRACE)
+            if sql[token.start : token.end + 1].lower() in _NAMES and not is_applied:
+                token.token_type, token.text = TokenType.IDENTIFIER, sql[token.start : token.end + 1]
         _check_limits(self.tokens)
 
     def statement(self) -> exp.Expr:

@@ -41,15 +41,25 @@ def _builds_queries(tree: exp.Expr) -> bool:
 
 
 def _is_cte(table: exp.Table) -> bool:
-    """A CTE sees those before it, and itself only when recursive: in `WITH a AS (FROM a)`, the inner a is a joint."""
+    """A CTE sees those before it, and itself only where it recurs: in `WITH a AS (FROM a)`, the inner a is a joint."""
     node: exp.Expr = table
     while not table.db and (parent := node.parent) is not None:
         visible = []
         if isinstance(parent, exp.With):
-            visible = parent.expressions if parent.args.get("recursive") else parent.expressions[: node.index]
+            visible = parent.expressions[: node.index]
+            if parent.args.get("recursive"):
+                visible = [cte for cte in parent.expressions if cte is not node or _recurs(cte, table)]
         elif (clause := parent.args.get("with_")) and clause is not node:
             visible = clause.expressions
         if any(fold(cte.alias) == fold(table.name) for cte in visible):
             return True
         node = parent
     return False
+
+
+def _recurs(cte: exp.Expr, table: exp.Table) -> bool:
+    """Whether `table` stands after the first branch of the CTE's union."""
+    first = cte.this.unnest()
+    while isinstance(first, exp.SetOperation):
+        first = first.this.unnest()
+    return all(node is not table for node in first.find_all(exp.Table))
