@@ -72,7 +72,7 @@ class Ledger:
     def match(
         self, spool: Spool, rows: Filter, track: Track, basis: int, others: Sequence[int], retyped: Collection[str]
     ) -> None:
-        """Pair `rows` with entries. Where a column of theirs is gone or `retyped`, only marks may be left to compare."""
+        """Pair `rows` with entries. Where a column is gone or `retyped`, only marks may be left to compare."""
         prints = {
             number: fingerprint([spool.schema.field(column) for column in track.bases[number]])
             for number in dict.fromkeys([basis, *others])
