@@ -36,6 +36,7 @@ _DIALECT = DuckDB()
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE)
 _CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END)
 _OPERATORS = {*DuckDBParser.TERM, *DuckDBParser.FACTOR, TokenType.DPIPE, TokenType.DCOLON, TokenType.NOT}
+_NAMING = (exp.Column, exp.Table, exp.Alias, exp.TableAlias, exp.Join, exp.PropertyEQ, exp.ColumnDef)
 _BETWEEN_CHAINS = {TokenType.COMMA, TokenType.AND, TokenType.OR, TokenType.WHEN, TokenType.SELECT}
 _NAMES = {"alter", "drop", "force", "grant", "insert", "install", "map", "regexp", "revoke", "rlike", "rollback", "xor"}
 """Keywords to sqlglot, and in a query of DuckDB's just names."""
@@ -208,8 +209,8 @@ class Syntax:
         return any(token.token_type == TokenType.COLLATE for token in self.tokens)
 
     def unexplained_words(self, tree: exp.Expr) -> set[str]:
-        """Words that `tree` does not hold as names. If sqlglot misread one, it is a column all the same."""
-        named = {node.meta.get("start") for node in tree.find_all(exp.Identifier)}
+        """Words with no plain role in `tree`. If sqlglot misread one, it is a column all the same."""
+        named = {node.meta.get("start") for node in tree.find_all(exp.Identifier) if isinstance(node.parent, _NAMING)}
         start, end = span(tree) or (0, len(self.sql))
         tokens = self.tokens_between(start, end)
         applied = (TokenType.L_PAREN, TokenType.STRING)
