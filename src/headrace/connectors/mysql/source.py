@@ -54,7 +54,9 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
         with closing(self.server.connect()) as connection, self.errors():
             steps = connection.rows(f"EXPLAIN {self.select(plan.request).rows()}")
             names = [field.name for field in connection.driver._result.fields]
-        counts = [int(step[names.index("rows")] or 0) for step in steps] if "rows" in names else []
+        shown = [str(step[names.index("rows")] or 0) for step in steps] if "rows" in names else []
+        # Where one index narrows the rows of another, MariaDB says "120 (17%)".
+        counts = [int(text.split()[0]) for text in shown]
         return max(counts, default=None)
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
