@@ -210,7 +210,7 @@ class Syntax:
 
     def unexplained_words(self, tree: exp.Expr) -> set[str]:
         """Words with no plain role in `tree`. If sqlglot misread one, it is a column all the same."""
-        named = {node.meta.get("start") for node in tree.find_all(exp.Identifier) if isinstance(node.parent, _NAMING)}
+        named = {node.meta.get("start") for node in tree.find_all(exp.Identifier) if _has_role(node)}
         start, end = span(tree) or (0, len(self.sql))
         tokens = self.tokens_between(start, end)
         applied = (TokenType.L_PAREN, TokenType.STRING)
@@ -221,6 +221,12 @@ class Syntax:
             and token.token_type not in (TokenType.STRING, TokenType.NUMBER)
             and not (following and following.token_type in applied)
         }
+
+
+def _has_role(name: exp.Identifier) -> bool:
+    function = name.find_ancestor(exp.Lambda)
+    is_variable = function is not None and any(variable.name == name.name for variable in function.expressions)
+    return is_variable or isinstance(name.parent, _NAMING)
 
 
 def span(node: exp.Expr) -> tuple[int, int] | None:
