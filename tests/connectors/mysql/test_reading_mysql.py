@@ -215,3 +215,13 @@ def test_an_incremental_run_reads_from_its_mark(db, project):
     db.execute("INSERT INTO t VALUES (10, '2025-01-10'), (11, '2025-01-11')")
     assert project.load().run().scans[0].rows_read == 3
     assert sorted(project.output("stored")["id"].to_pylist()) == list(range(1, 12))
+
+
+def test_an_estimate_where_one_index_narrows_another(db, project, tmp_path):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT, note TEXT, KEY (a), KEY (b))")
+    db.execute("INSERT INTO t SELECT seq, seq MOD 20, seq MOD 997, '' FROM seq_1_to_20000")
+    db.execute("ANALYZE TABLE t")
+    source, _ = source_of(db, tmp_path, table="t")
+    plan = source.plan(ScanRequest(("id", "note"), native_filter="a = 1 AND b < 10"))
+    assert "%" in str(db.execute(f"EXPLAIN {plan.text}"))
+    assert 0 < source.estimate(plan) < 20_000
