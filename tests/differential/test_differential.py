@@ -28,6 +28,11 @@ def test_pushdown_never_changes_a_row(stores, tmp_path, seeds):
     assert counts["pushed"] > counts["compared"] / 2
 
 
+@pytest.mark.parametrize(("seed", "case"), [(4153, 28), (3147, 32)])
+def test_lateral_joins_on_which_duckdbs_projection_pullup_fails(stores, tmp_path, seed, case):
+    assert check_world(seed, stores, tmp_path, case)["compared"] == 1
+
+
 BROKEN_RULES = {
     "an outer join taken for an inner one": (
         Join,

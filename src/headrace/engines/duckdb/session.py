@@ -6,8 +6,9 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    # It drops the LIMIT above an outer join that it knows to match nothing. Streams have no statistics to lose.
-    "disabled_optimizers": "statistics_propagation",
+    # The first drops the LIMIT above an outer join that it knows to match nothing; streams have no statistics to lose.
+    # The second ends in an internal error on some filters above a lateral join.
+    "disabled_optimizers": "statistics_propagation,projection_pullup",
 }
 
 
