@@ -1,4 +1,4 @@
-"""A real MariaDB server, started from the system's binaries."""
+"""A real MariaDB server from the system's binaries, or a MySQL server of the matrix."""
 
 import itertools
 import math
@@ -11,21 +11,27 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pyarrow as pa
 import pymysql
 
+from tests.support.certificates import self_signed
+from tests.support.servers import server_folder
 from tests.support.stores import Store
 
 HOST = "127.0.0.1"
 USER = "loader"
+PLAIN_USER = "reader"
 PASSWORD = "heron-Basalt-5127-never-print-me"
 
-_SMALL = ("--innodb-log-file-size=8M", "--innodb-buffer-pool-size=64M", "--innodb-flush-method=nosync")
+_SMALL = ("--innodb-buffer-pool-size=64M", "--innodb-flush-method=nosync")
+_MARIADB = ("--innodb-log-file-size=8M", "--skip-sync-frm")
+_MYSQL = ("--innodb-redo-log-capacity=16M", "--innodb-doublewrite=OFF", "--mysqlx=OFF", "--skip-log-bin")
 # The zone, the collation and the limit are awkward on purpose: a client that relies on defaults gets wrong rows.
 _SETTINGS = (
     *("--default-time-zone=+05:45", "--character-set-server=utf8mb4", "--collation-server=utf8mb4_general_ci"),
-    *("--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0", "--innodb-file-per-table=0", "--skip-sync-frm"),
+    *("--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0", "--innodb-file-per-table=0"),
 )
 _TYPES = {
     pa.int8(): "TINYINT",
@@ -45,9 +51,15 @@ _TYPES = {
 
 
 class MariaDBServer:
-    """A server of its own on a free loopback port, for the length of a `with` block."""
+    """A server of its own on a free loopback port, for the length of a `with` block.
 
-    def __init__(self) -> None:
+    `name` is `mysql8` or `mysql9`, and by default the value of TEST_MYSQL. With a name, the product connects over TLS,
+    as a user who may only read. Tests still connect as USER.
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name or os.environ.get("TEST_MYSQL") or None
+        self.user = PLAIN_USER if self.name else USER
         self._numbers = itertools.count(1)
         self._process = None
 
@@ -74,18 +86,30 @@ class MariaDBServer:
     def _start(self) -> None:
         folder, log = self._folder, self._folder / "server.log"
         common = ["--no-defaults", f"--datadir={folder / 'data'}", *_SMALL, *(["--user=root"] * (os.geteuid() == 0))]
-        done = subprocess.run([_find("mariadb-install-db"), *common, "--skip-test-db"], capture_output=True, text=True)
+        if self.name:
+            certificate, key = self_signed(folder)
+            self.tls = {"sslmode": "verify-full", "sslrootcert": str(certificate)}
+            server = [server_folder(self.name) / "bin/mysqld", *common, *_MYSQL]
+            server += [f"--ssl-cert={certificate}", f"--ssl-key={key}"]
+            install = [*server, "--initialize-insecure"]
+        else:
+            self.tls = {"sslmode": "disable"}
+            server = [_find("mariadbd"), *common, *_MARIADB]
+            install = [_find("mariadb-install-db"), *common, *_MARIADB, "--skip-test-db"]
+        done = subprocess.run(install, capture_output=True, text=True)
         if done.returncode:
-            raise RuntimeError(f"mariadb-install-db failed:\n{done.stdout}{done.stderr}")
+            raise RuntimeError(f"{install[0]} failed:\n{done.stdout}{done.stderr}")
         (folder / "init.sql").write_text(
             f"CREATE USER {USER}@'{HOST}' IDENTIFIED BY '{PASSWORD}';\n"
             f"GRANT ALL ON *.* TO {USER}@'{HOST}' WITH GRANT OPTION;\n"
+            f"CREATE USER {PLAIN_USER}@'{HOST}' IDENTIFIED BY '{PASSWORD}';\n"
+            f"GRANT SELECT, SHOW VIEW, EXECUTE ON *.* TO {PLAIN_USER}@'{HOST}';\n"
             "SET GLOBAL sql_select_limit = 7;\n"
         )
         with socket.create_server((HOST, 0)) as probe:
             self.port = probe.getsockname()[1]
         places = [f"--bind-address={HOST}", f"--port={self.port}", f"--socket={folder / 's'}", f"--tmpdir={folder}"]
-        command = [_find("mariadbd"), *common, *places, *_SETTINGS, f"--init-file={folder / 'init.sql'}"]
+        command = [*server, *places, *_SETTINGS, f"--init-file={folder / 'init.sql'}"]
         with log.open("w") as output:
             self._process = subprocess.Popen(command, stdout=output, stderr=output)
         deadline = time.monotonic() + 60
@@ -94,7 +118,9 @@ class MariaDBServer:
                 return Database(self, None).connect().close()
             except pymysql.MySQLError:
                 if self._process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"MariaDB did not start:\n{log.read_text(errors='replace')[-2000:]}") from None
+                    raise RuntimeError(
+                        f"MySQL did not start:\n{log.read_text(errors='replace')[-2000:]}"
+                    ) from None
                 time.sleep(0.05)
 
 
@@ -105,17 +131,20 @@ class Database:
 
     @property
     def url(self) -> str:
-        return f"mysql://{USER}:{PASSWORD}@{HOST}:{self.server.port}/{self.name}"
+        server = self.server
+        return f"mysql://{server.user}:{PASSWORD}@{HOST}:{server.port}/{self.name}?{urlencode(server.tls)}"
 
     @property
     def options(self) -> dict[str, object]:
         """The options of a catalog for this database, without its `type`."""
-        return {"host": HOST, "port": self.server.port, "database": self.name, "user": USER, "password": PASSWORD}
+        login = {"user": self.server.user, "password": PASSWORD, **self.server.tls}
+        return {"host": HOST, "port": self.server.port, "database": self.name, **login}
 
     def connect(self) -> pymysql.Connection:
         """A connection in UTC and in autocommit mode, which may store zero dates."""
         session = "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES', sql_select_limit = 1000000000"
-        return pymysql.connect(**self.options, autocommit=True, init_command=session, ssl_disabled=True)
+        login = {"host": HOST, "port": self.server.port, "database": self.name, "user": USER, "password": PASSWORD}
+        return pymysql.connect(**login, autocommit=True, init_command=session, ssl_disabled=True)
 
     def execute(self, *statements: str) -> list[tuple]:
         """The rows of the last statement."""
@@ -130,7 +159,7 @@ class MySQLStore(Store):
 
     def __init__(self, server: MariaDBServer) -> None:
         self.database = server.create_database()
-        self.catalog = {"type": "mysql", **self.database.options, "sslmode": "disable"}
+        self.catalog = {"type": "mysql", **self.database.options}
 
     def holding(self, kind: pa.DataType, values: list) -> tuple[pa.DataType, list]:
         if kind == pa.bool_():
@@ -150,7 +179,8 @@ class MySQLStore(Store):
             for row in rows.to_pylist()
         ]
         with self.database.connect() as connection, connection.cursor() as cursor:
-            cursor.execute(f"CREATE OR REPLACE TABLE `{table}` ({', '.join(columns + keys)})")
+            cursor.execute(f"DROP TABLE IF EXISTS `{table}`")
+            cursor.execute(f"CREATE TABLE `{table}` ({', '.join(columns + keys)})")
             cursor.executemany(f"INSERT INTO `{table}` VALUES ({', '.join(['%s'] * len(names))})", values)
 
 

@@ -1,4 +1,4 @@
-"""A real PostgreSQL server, started from the system's binaries."""
+"""A real PostgreSQL server: that of the system, or one of the matrix."""
 
 import io
 import itertools
@@ -7,12 +7,15 @@ import pwd
 import re
 import shutil
 import socket
+import stat
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlencode
 
 import psycopg
 import pyarrow as pa
@@ -20,8 +23,12 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from psycopg import sql
 
+from tests.support.certificates import self_signed
+from tests.support.servers import server_folder
+
 HOST = "127.0.0.1"
 USER = "loader"
+PLAIN_USER = "etl"
 PASSWORD = "otter-Quartz-7391-never-print-me"
 
 # The zone and the styles are awkward on purpose: a client that relies on the server's defaults gets wrong values.
@@ -40,6 +47,21 @@ max_prepared_transactions = 4
 max_wal_size = '4GB'
 lc_messages = 'C'
 log_line_prefix = '@@%d@@ '
+"""
+# The session is reset after each transaction, so that a client which relies on it fails every time.
+_POOL = f"""
+[pgbouncer]
+listen_addr = {HOST}
+unix_socket_dir =
+pool_mode = transaction
+server_reset_query_always = 1
+server_round_robin = 1
+server_idle_timeout = 1
+auth_type = md5
+auth_user = {USER}
+client_tls_sslmode = allow
+log_connections = 0
+log_disconnections = 0
 """
 _STATEMENT = re.compile(r"LOG:  (?:statement|execute [^:]*): (.*)", re.DOTALL)
 _TYPES = {
@@ -64,14 +86,25 @@ _TYPES = {
 
 
 class PostgresServer:
-    """A server of its own on a free loopback port, for the length of a `with` block."""
+    """A server of its own on a free loopback port, for the length of a `with` block.
 
-    def __init__(self, *, log_statements: bool = False) -> None:
-        self._log_statements = log_statements
+    `name` is `postgres13`, `postgres18` or `pgbouncer`, and by default the value of TEST_POSTGRES. With a name, the
+    product connects over TLS, as a role that has the rights of USER over tables and is not a superuser. Tests still
+    connect as USER, and past the pooler. `settings` are lines of postgresql.conf, and `pool` of pgbouncer.ini.
+    """
+
+    def __init__(
+        self, name: str | None = None, *, log_statements: bool = False, settings: str = "", pool: str = ""
+    ) -> None:
+        self.name = name or os.environ.get("TEST_POSTGRES") or None
+        self.user = PLAIN_USER if self.name else USER
+        self._settings = f"{_SETTINGS}log_statement = '{'all' if log_statements else 'none'}'\n{settings}\n"
+        self._pool = pool
+        self._pooler = None
         self._numbers = itertools.count(1)
 
     def __enter__(self) -> "PostgresServer":
-        self.binaries = _find_binaries()
+        self.binaries = _find_binaries() if self.name in (None, "pgbouncer") else server_folder(self.name) / "bin"
         self._folder = Path(tempfile.mkdtemp(prefix="headrace-postgres-"))
         self._data = self._folder / "data"
         self.log = self._folder / "server.log"
@@ -83,6 +116,9 @@ class PostgresServer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._pooler:
+            self._pooler.kill()
+            self._pooler.wait()
         if (self._data / "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "--mode=immediate")
         shutil.rmtree(self._folder)
@@ -99,24 +135,63 @@ class PostgresServer:
     def _start(self) -> None:
         password = self._folder / "password"
         password.write_text(PASSWORD)
-        if owner := _unprivileged():
-            os.chown(self._folder, owner["user"], owner["group"])
+        self.tls = {}
+        if self.name:
+            certificate, key = self_signed(self._folder)
+            self.tls = {"sslmode": "verify-full", "sslrootcert": str(certificate)}
+            self._settings += f"ssl = on\nssl_cert_file = '{certificate}'\nssl_key_file = '{key}'\n"
+        if owner := self._unprivileged():
+            for path in (self._folder, *self._folder.iterdir()):
+                os.chown(path, owner["user"], owner["group"])
         # SCRAM is slow by design, and the tests open thousands of connections.
-        access = (f"--username={USER}", f"--pwfile={password}", "--auth=md5")
+        method = "scram-sha-256" if self.name == "postgres18" else "md5"
+        access = (f"--username={USER}", f"--pwfile={password}", f"--auth={method}")
         self._run("initdb", *access, "--encoding=UTF8", "--locale=C", "--no-sync")
-        with socket.create_server((HOST, 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = self.direct_port = _free_port()
         with (self._data / "postgresql.conf").open("a") as settings:
-            settings.write(f"{_SETTINGS}port = {self.port}\n")
-            settings.write(f"log_statement = '{'all' if self._log_statements else 'none'}'\n")
+            settings.write(f"{self._settings}port = {self.port}\n")
         self._run("pg_ctl", "start", "--wait", f"--log={self.log}")
+        if self.name:
+            role = f"CREATE ROLE {PLAIN_USER} LOGIN PASSWORD '{PASSWORD}' IN ROLE {USER}, pg_read_all_stats"
+            Database(self, "postgres").execute(role)
+        if self.name == "pgbouncer":
+            self._start_pooler(certificate, key)
+
+    def _start_pooler(self, certificate: Path, key: Path) -> None:
+        self.port = _free_port()
+        users, settings, log = (self._folder / name for name in ("users.txt", "pgbouncer.ini", "pgbouncer.log"))
+        users.write_text(f'"{USER}" "{PASSWORD}"\n')
+        settings.write_text(
+            f"[databases]\n* = host={HOST} port={self.direct_port}\n{_POOL}listen_port = {self.port}\n"
+            f"auth_file = {users}\nclient_tls_cert_file = {certificate}\nclient_tls_key_file = {key}\n{self._pool}\n"
+        )
+        program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        with log.open("w") as output:
+            self._pooler = subprocess.Popen([program, settings], stdout=output, stderr=output, **self._unprivileged())
+        while "process up" not in log.read_text():
+            if self._pooler.poll() is not None:
+                raise RuntimeError(f"PgBouncer did not start:\n{log.read_text()}")
+            time.sleep(0.02)
 
     def _run(self, program: str, *arguments: str) -> None:
         command = [self.binaries / program, f"--pgdata={self._data}", *arguments]
-        done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, **_unprivileged())
+        owner = self._unprivileged()
+        if os.geteuid() == 0 and not owner:
+            command = ["unshare", "--user", "--map-user=65534", "--map-group=65534", *command]
+        done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, **owner)
         if done.returncode:
             log = self.log.read_text(errors="replace")[-2000:] if self.log.exists() else ""
             raise RuntimeError(f"{program} failed:\n{done.stdout}{done.stderr}{log}")
+
+    def _unprivileged(self) -> dict:
+        """The arguments of `subprocess.run` that leave root behind: PostgreSQL refuses to run as root.
+
+        There are none for programs in a folder that only root may enter. Those get another user id in a namespace.
+        """
+        if os.geteuid() != 0 or not all(folder.stat().st_mode & stat.S_IXOTH for folder in self.binaries.parents):
+            return {}
+        nobody = pwd.getpwnam("nobody")
+        return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
 @dataclass(frozen=True)
@@ -126,17 +201,26 @@ class Database:
 
     @property
     def url(self) -> str:
-        return f"postgresql://{USER}:{PASSWORD}@{HOST}:{self.server.port}/{self.name}"
+        """The way in for the product, as `options` is."""
+        server = self.server
+        url = f"postgresql://{server.user}:{PASSWORD}@{HOST}:{server.port}/{self.name}"
+        return f"{url}?{urlencode(server.tls)}" if server.tls else url
+
+    @property
+    def admin_url(self) -> str:
+        """The way in for the superuser, past any pooler."""
+        return f"postgresql://{USER}:{PASSWORD}@{HOST}:{self.server.direct_port}/{self.name}?sslmode=disable"
 
     @property
     def options(self) -> dict[str, object]:
         """The options of a catalog for this database, without its `type`."""
-        return {"host": HOST, "port": self.server.port, "database": self.name, "user": USER, "password": PASSWORD}
+        login = {"user": self.server.user, "password": PASSWORD, **self.server.tls}
+        return {"host": HOST, "port": self.server.port, "database": self.name, **login}
 
     def connect(self, *, autocommit: bool = False) -> psycopg.Connection:
-        """A connection in UTC, with the styles that psycopg can read."""
+        """A connection of the superuser in UTC, with the styles that psycopg can read."""
         styles = "-c TimeZone=UTC -c DateStyle=ISO -c IntervalStyle=postgres -c extra_float_digits=1"
-        return psycopg.connect(self.url, autocommit=autocommit, options=styles, client_encoding="UTF8")
+        return psycopg.connect(self.admin_url, autocommit=autocommit, options=styles, client_encoding="UTF8")
 
     def execute(self, statement, params=None) -> list[tuple]:
         with self.connect(autocommit=True) as connection:
@@ -189,12 +273,9 @@ def _find_binaries() -> Path:
     )
 
 
-def _unprivileged() -> dict:
-    """The arguments of `subprocess.run` that leave root behind: PostgreSQL refuses to run as root."""
-    if os.geteuid() != 0:
-        return {}
-    nobody = pwd.getpwnam("nobody")
-    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def _column_type(kind: pa.DataType) -> str:

@@ -1,5 +1,6 @@
 """What connectors and engines implement."""
 
+from headrace.contract.cancellation import cancellation, cancelled_by
 from headrace.contract.connector import Connector, TableRef
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type
 from headrace.contract.hint import Hint
@@ -30,6 +31,8 @@ __all__ = [
     "Versions",
     "Window",
     "Write",
+    "cancellation",
+    "cancelled_by",
     "is_hidden",
     "mark_hidden",
     "native_type",

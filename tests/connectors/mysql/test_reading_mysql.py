@@ -18,7 +18,7 @@ from tests.support.mariadb import PASSWORD
 @pytest.fixture
 def db(mariadb_server, project):
     database = mariadb_server.create_database()
-    project.catalog(shop={"type": "mysql", "url": database.url.replace(":", "+pymysql:", 1) + "?sslmode=disable"})
+    project.catalog(shop={"type": "mysql", "url": database.url.replace(":", "+pymysql:", 1)})
     return database
 
 

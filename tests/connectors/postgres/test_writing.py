@@ -105,6 +105,7 @@ def test_a_lost_connection_leaves_the_table_as_it_was(store):
 def test_a_checkpoint_survives_dump_and_restore(store, postgres_server):
     store.write({"id": [1]}, checkpoint=checkpoint(None, "v1"))
     restored = PostgresStore(postgres_server.create_database())
-    dump = subprocess.check_output([postgres_server.binaries / "pg_dump", store.database.url])
-    subprocess.check_output([postgres_server.binaries / "psql", "--no-psqlrc", restored.database.url], input=dump)
+    dump = subprocess.check_output([postgres_server.binaries / "pg_dump", store.database.admin_url])
+    psql = [postgres_server.binaries / "psql", "--no-psqlrc", restored.database.admin_url]
+    subprocess.check_output(psql, input=dump)
     assert restored.sink().checkpoint().version == "v1"

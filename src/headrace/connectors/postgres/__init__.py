@@ -13,14 +13,15 @@ from headrace.contract import Sink, Source, TableRef, Write
 
 class PostgresConnector:
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
-        Server.of(options)
+        Server.of(options, root)
         self._options = options
+        self._root = root
 
     def source(self, ref: TableRef) -> Source:
         types, options = split_types(ref.options)
-        server = Server.of({**self._options, **options})
+        server = Server.of({**self._options, **options}, self._root)
         return PostgresSource(server, source_subject(ref, PostgresSource.dialect, server.namespace), types)
 
     def sink(self, ref: TableRef, write: Write) -> Sink:
-        server = Server.of({**self._options, **ref.options})
+        server = Server.of({**self._options, **ref.options}, self._root)
         return PostgresSink(server, table_name(ref, server.namespace), write)

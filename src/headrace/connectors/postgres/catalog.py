@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import psycopg
-from psycopg import pq
+from psycopg import generators, pq
 
 from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.types import Attribute, Type
@@ -99,9 +99,11 @@ def table_attributes(connection: Connection, oid: int) -> list[Attribute]:
 
 
 def query_attributes(connection: Connection, query: Query) -> list[Attribute]:
-    """The query is parsed and described, and not run."""
-    _checked(connection.pgconn.prepare(b"", f"SELECT * FROM {query.derived_table}".encode()))
-    shape = _checked(connection.pgconn.describe_prepared(b""))
+    """The query is parsed and described, and not run. A pooler keeps the statement only inside a transaction."""
+    connection.pgconn.send_prepare(b"", f"SELECT * FROM {query.derived_table}".encode())
+    _answer(connection)
+    connection.pgconn.send_describe_prepared(b"")
+    shape = _answer(connection)
     names = [(shape.fname(index) or b"").decode() for index in range(shape.nfields)]
     if twice := [name for name in names if names.count(name) > 1]:
         message = f"The query returns more than one column named '{twice[0]}'."
@@ -109,9 +111,11 @@ def query_attributes(connection: Connection, query: Query) -> list[Attribute]:
     return _with_types(connection, [(name, shape.ftype(i), shape.fmod(i), "unknown") for i, name in enumerate(names)])
 
 
-def _checked(result: pq.abc.PGresult) -> pq.abc.PGresult:
-    if result.status != pq.ExecStatus.COMMAND_OK:
-        raise psycopg.errors.error_from_result(result)
+def _answer(connection: Connection) -> pq.abc.PGresult:
+    with connection.explaining_locks():
+        (result,) = connection.wait(generators.execute(connection.pgconn))
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result)
     return result
 
 

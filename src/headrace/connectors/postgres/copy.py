@@ -9,7 +9,7 @@ from queue import Empty, Full, Queue
 from threading import Event, Thread
 
 import psycopg
-from psycopg import pq
+from psycopg import generators, pq
 
 from headrace.connectors.postgres.decode import LEAD
 from headrace.connectors.postgres.server import Connection
@@ -54,7 +54,7 @@ class CopyOut:
 
     def _run(self) -> None:
         try:
-            with selectors.DefaultSelector() as self._selector:
+            with selectors.DefaultSelector() as self._selector, self._connection.explaining_locks():
                 self._copy(self._connection.pgconn)
         except BaseException as error:
             self._error = error
@@ -62,7 +62,7 @@ class CopyOut:
 
     def _copy(self, pgconn: pq.abc.PGconn) -> None:
         pgconn.send_query(self._command)
-        _flush(pgconn)
+        _flush(self._connection)
         self._selector.register(pgconn.socket, selectors.EVENT_READ)
         failure = None
         while True:
@@ -100,6 +100,7 @@ class CopyOut:
         if self._stopping.is_set():
             self._cancel()
         arrived = bool(self._selector.select(_TICK))
+        self._connection.note(is_ready=arrived)
         pgconn.consume_input()
         return arrived
 
@@ -108,7 +109,7 @@ class CopyOut:
             return
         if len(self._cancellations) == _CANCELLATIONS:
             raise psycopg.OperationalError("the server did not answer a cancellation")
-        self._connection.cancel_safe(timeout=5)
+        self._connection.cancel_safe(timeout=2 if self._connection.watch.is_cancelled else 5)
         self._cancellations.append(time.monotonic())
 
     def _hand_over(self, chunk: bytearray) -> None:
@@ -126,7 +127,7 @@ def copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> int:
             for start in range(0, len(chunk), _PIECE):
                 copy.write(memoryview(chunk)[start : start + _PIECE])
                 # Unless it is flushed, libpq buffers without limit what the server is not ready for.
-                _flush(connection.pgconn)
+                _flush(connection)
 
         sending: Future[None] | None = None
         for chunk in chunks:
@@ -138,9 +139,5 @@ def copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> int:
     return cursor.rowcount
 
 
-def _flush(pgconn: pq.abc.PGconn) -> None:
-    while pgconn.flush():
-        with selectors.DefaultSelector() as selector:
-            selector.register(pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-            selector.select()
-        pgconn.consume_input()
+def _flush(connection: Connection) -> None:
+    connection.wait(generators.send(connection.pgconn))

@@ -1,9 +1,13 @@
 """The options of a catalog, and connections that behave the same on every server."""
 
+import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeAlias
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 import msgspec
@@ -11,23 +15,38 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from headrace import secrets
-from headrace.contract import Options, parse_options
+from headrace.connectors.postgres.activity import activity
+from headrace.connectors.postgres.connection import Connection
+from headrace.connectors.shared.database.watch import Activity, ServerOptions, Watch
+from headrace.contract import parse_options
 from headrace.errors import Code, ProjectError, RunError
 
-Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+__all__ = ["Connection", "Server", "explain"]
 
-_SESSION = (
-    "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, MDY'; SET IntervalStyle = 'iso_8601'; SET extra_float_digits = 3; "
-    "SET bytea_output = 'hex'; SET standard_conforming_strings = on; SET array_nulls = on; "
-    # A transaction waits while other sources are read, and compiling a long filter takes longer than running it.
-    "SET idle_in_transaction_session_timeout = 0; SET jit = off"
-)
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, MDY",
+    "IntervalStyle": "iso_8601",
+    "extra_float_digits": 3,
+    "bytea_output": "hex",
+    "standard_conforming_strings": "on",
+    "array_nulls": "on",
+    # Compiling a long filter takes longer than running it.
+    "jit": "off",
+    # With these, the server frees the locks of a run whose machine has vanished.
+    "tcp_keepalives_idle": 60,
+    "tcp_keepalives_interval": 10,
+}
+_TRANSACTION_TIMEOUT_SINCE = 170_000
 _DEFAULTS = {"connect_timeout": "5", "application_name": "headrace", "keepalives_idle": "60"}
+_VARIABLES = {"host": "PGHOST", "hostaddr": "PGHOSTADDR", "dbname": "PGDATABASE", "service": "PGSERVICE"}
+_VARIABLES |= {"port": "PGPORT", "user": "PGUSER", "connect_timeout": "PGCONNECT_TIMEOUT"}
+_VARIABLES |= {"application_name": "PGAPPNAME"}
 _SCHEME = re.compile(r"^postgres(?:ql)?(?:\+\w+)?://")
 _PASSWORD = re.compile(r"://[^:/@]*:(.*)@")
 
 
-class PostgresOptions(Options, frozen=True, kw_only=True):
+class PostgresOptions(ServerOptions, frozen=True, kw_only=True):
     url: str | None = None
     host: str | None = None
     port: Annotated[int, msgspec.Meta(ge=1, le=65_535)] | None = None
@@ -36,6 +55,9 @@ class PostgresOptions(Options, frozen=True, kw_only=True):
     password: str | None = None
     schema: str | None = None
     sslmode: Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] | None = None
+    sslrootcert: str | None = None
+    sslcert: str | None = None
+    sslkey: str | None = None
     connect_timeout: Annotated[int, msgspec.Meta(ge=1)] | None = None
     connections: Annotated[int, msgspec.Meta(ge=1, le=256)] | None = None
     split_rows: Annotated[int, msgspec.Meta(ge=1)] = 250_000
@@ -49,35 +71,74 @@ class Server:
     namespace: str | None
     connections: int | None
     split_rows: int
+    limits: ServerOptions
 
     @classmethod
-    def of(cls, given: Mapping[str, object]) -> "Server":
+    def of(cls, given: Mapping[str, object], root: Path) -> "Server":
         options = parse_options(PostgresOptions, given, "a postgres catalog")
         stated = {key: getattr(options, key) for key in ("host", "port", "user", "password", "sslmode")}
         stated |= {"dbname": options.database, "connect_timeout": options.connect_timeout}
+        for key in ("sslrootcert", "sslcert", "sslkey"):
+            if path := getattr(options, key):
+                stated[key] = path if path == "system" else root / Path(path).expanduser()
         parameters = _url_parameters(options.url) if options.url else {}
         parameters |= {key: str(value) for key, value in stated.items() if value is not None}
+        parameters = _from_environment(parameters) | parameters
         secrets.remember(parameters.get("password"))
         if not parameters.keys() & {"host", "hostaddr", "dbname", "service"}:
             message = "A postgres catalog does not say which database it is."
-            raise ProjectError(Code.BAD_SETTING, message, "Set 'url', or 'host' and 'database'.")
-        return cls(parameters, options.schema, options.connections, options.split_rows)
+            hint = "Set 'url', or 'host' and 'database', or the variables PGHOST and PGDATABASE."
+            raise ProjectError(Code.BAD_SETTING, message, hint)
+        limits = msgspec.convert(options, ServerOptions, from_attributes=True)
+        return cls(parameters, options.schema, options.connections, options.split_rows, limits)
 
     def __str__(self) -> str:
         get = self.parameters.get
         return f"postgresql://{get('host', 'localhost')}:{get('port', '5432')}/{get('dbname', get('user', ''))}"
 
     def connect(self) -> Connection:
-        """In autocommit mode: transactions are begun in SQL."""
         secrets.remember(self.parameters.get("password"))
         parameters: dict[str, Any] = {**_DEFAULTS, **self.parameters, "client_encoding": "UTF8"}
         try:
-            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
-            connection.execute(_SESSION)
+            connection = Connection.connect(autocommit=True, prepare_threshold=None, **parameters)
         except psycopg.Error as error:
             hint = "Check that the server is running, and the catalog's host, port, database, user and password."
             raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
+        settings = self._timeouts(connection.info) | _SETTINGS
+        connection.settings = "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in settings.items())
+        # Of several hosts or addresses, the watch has to ask the same one.
+        info = connection.info
+        address = {"host": info.host, "hostaddr": info.hostaddr, "port": str(info.port)}
+        same = replace(self, parameters={**self.parameters, **address})
+        connection.watch = Watch(str(self), self.limits, partial(same._activity, connection))
         return connection
+
+    def _timeouts(self, info: psycopg.ConnectionInfo) -> dict[str, object]:
+        """In milliseconds. Those of the role and the server are lifted; those in libpq's `options` stay."""
+        lifted = ["statement_timeout", "idle_in_transaction_session_timeout"]
+        lifted += ["transaction_timeout"] * (info.server_version >= _TRANSACTION_TIMEOUT_SINCE)
+        timeouts = dict.fromkeys(lifted, 0) | {"lock_timeout": max(round(self.limits.lock_timeout * 1000), 1)}
+        given = re.findall(r"(\w+)=", info.options.lower().replace("-c", " ").replace("--", " ").replace("-", "_"))
+        kept: dict[str, object] = {name: value for name, value in timeouts.items() if name not in given}
+        if seconds := self.limits.statement_timeout:
+            kept["statement_timeout"] = max(round(seconds * 1000), 1)
+        return kept
+
+    def _activity(self, waiting: Connection) -> Activity:
+        """A server that cannot be asked gives no sign of life."""
+        if backend := waiting.backend:
+            with suppress(RunError, psycopg.Error), closing(self.connect()) as other:
+                return activity(other, backend)
+        return Activity(is_working=False)
+
+
+def _from_environment(stated: Mapping[str, str]) -> dict[str, str]:
+    """libpq reads these variables itself, but messages and a table's location need them too."""
+    secrets.remember(os.environ.get("PGPASSWORD"))
+    found = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
+    # The settings of a service go over the variables.
+    service = stated.get("service") or found.get("service")
+    return {"service": service} if service else found
 
 
 def explain(error: psycopg.Error) -> str:

@@ -54,7 +54,7 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
     @contextmanager
     def looking(self) -> Iterator[PostgresTarget]:
         with closing(self._server.connect()) as connection, self._errors():
-            connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            connection.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield PostgresTarget(connection, self.name)
 
     @contextmanager
@@ -94,8 +94,7 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
 
     def cancel(self) -> None:
         if connection := self._connection:
-            with suppress(psycopg.Error):
-                connection.cancel_safe(timeout=2)
+            connection.watch.interrupt()
 
     def close(self) -> None:
         if self._connection:
@@ -110,7 +109,7 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
         if self._connection is None:
             self._connection = self._server.connect()
             PostgresTarget(self._connection, self.name).create_schema()
-            self._connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            self._connection.begin("ISOLATION LEVEL READ COMMITTED")
         return self._connection
 
     @contextmanager

@@ -22,6 +22,7 @@ from headrace.contract import ScanPlan, Snapshot
 from headrace.errors import Code, RunError, warning
 from headrace.sql.quoting import quote_name, quote_text
 
+_REPEATABLE = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _START = "SELECT now(), (SELECT reltuples::bigint FROM pg_class WHERE oid = %s AND reltuples > 0)"
 _HORIZON = """
 SELECT least(
@@ -42,7 +43,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
         self.server = server
 
     def describe(self, *, sample: bool) -> Relation[PostgresColumn]:
-        with closing(self.server.connect()) as connection, self.errors():
+        with self._looking() as connection:
             found = self.find(connection)
             attributes = _attributes(connection, found)
         types = by_column(self.types, (attribute.name for attribute in attributes))
@@ -51,8 +52,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
 
     def estimate(self, plan: ScanPlan) -> int | None:
         sql = f"EXPLAIN (FORMAT json) {self.select(plan.request).rows()}"
-        with closing(self.server.connect()) as connection, self.errors():
-            connection.execute("BEGIN READ ONLY")
+        with self._looking() as connection:
             ((explained,),) = connection.execute(sql.encode())
         return int(explained[0]["Plan"]["Plan Rows"])
 
@@ -72,6 +72,14 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
         if table := catalog.find_table(connection, self.subject):
             return table
         raise no_table(self.subject, str(self.server), catalog.all_tables(connection))
+
+    @contextmanager
+    def _looking(self) -> Iterator[Connection]:
+        """A pooler drops a server connection that its client leaves inside a transaction, so this ends it."""
+        with closing(self.server.connect()) as connection, self.errors():
+            connection.begin("READ ONLY")
+            yield connection
+            connection.rollback()
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -101,10 +109,12 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
 
     def begin(self, track_commits: bool) -> None:
         connection = self._connection
+        connection.begin("READ ONLY")
         found = self.source.find(connection)
         if track_commits:
             self._find_horizon()
-        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        connection.rollback()
+        connection.begin(_REPEATABLE)
         if isinstance(found, catalog.Table) and found.lockable:
             # To a snapshot from before a TRUNCATE or a rewrite, the table looks empty. So lock it first.
             connection.execute(f"LOCK TABLE {found.sql} IN ACCESS SHARE MODE".encode())
@@ -135,10 +145,10 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         if isinstance(split, Split) and split.snapshot != self._shared:
             with self.source.errors():
                 self._idle()
-                self._connection.execute(
-                    "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "
-                    f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading".encode()
-                )
+                self._connection.rollback()
+                self._connection.begin(_REPEATABLE)
+                adoption = f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading"
+                self._connection.execute(adoption.encode())
             self._shared = split.snapshot
         return super().read(split.request if isinstance(split, Split) else split)
 
@@ -159,8 +169,8 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             raise
 
     def interrupt(self) -> None:
-        if self._copy:
-            self._copy.stop()
+        self._connection.watch.interrupt()
+        self._stop()
 
     def close(self) -> None:
         self.interrupt()
@@ -169,8 +179,12 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             self._connection.rollback()
         self._connection.close()
 
+    def _stop(self) -> None:
+        if self._copy:
+            self._copy.stop()
+
     def _idle(self) -> None:
-        self.interrupt()
+        self._stop()
         if self._connection.info.transaction_status == pq.TransactionStatus.INERROR:
             # A read that failed or was closed early. The savepoint keeps the snapshot for the next one.
             self._connection.execute("ROLLBACK TO reading")

@@ -1,0 +1,30 @@
+"""Asks a server what one of its processes is doing."""
+
+from headrace.connectors.postgres.connection import Connection
+from headrace.connectors.shared.database.watch import Activity
+
+# A process that is idle, or whose rows nobody takes, waits for its client.
+_ACTIVITY = """
+SELECT a.wait_event_type IS DISTINCT FROM 'Client', a.wait_event_type = 'Lock',
+  (SELECT relation::regclass::text FROM pg_locks WHERE pid = a.pid AND NOT granted LIMIT 1),
+  b.pid, b.usename, b.application_name, b.state
+FROM pg_stat_activity a LEFT JOIN pg_stat_activity b ON b.pid = (pg_blocking_pids(a.pid))[1]
+WHERE a.pid = %s
+"""
+
+
+def activity(connection: Connection, backend: int) -> Activity:
+    found = connection.execute(_ACTIVITY, [backend]).fetchone()
+    if found is None:
+        return Activity(is_working=False)
+    is_working, is_blocked, table, holder, *facts = found
+    if not is_blocked:
+        return Activity(is_working)
+    lock = f"a lock on {table}" if table else "a lock"
+    return Activity(is_working, f"{lock} behind {session(holder, *facts) if holder else 'a prepared transaction'}")
+
+
+def session(process: int, role: str | None, application: str | None, state: str | None) -> str:
+    """A session in words. Its statement is left out, as that may hold a secret."""
+    facts = [role and f"role {role}", application and f"application {application}", state]
+    return f"process {process} ({', '.join(filter(None, facts)) or 'no role'})"
