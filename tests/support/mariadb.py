@@ -118,9 +118,7 @@ class MariaDBServer:
                 return Database(self, None).connect().close()
             except pymysql.MySQLError:
                 if self._process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(
-                        f"MySQL did not start:\n{log.read_text(errors='replace')[-2000:]}"
-                    ) from None
+                    raise RuntimeError(f"MySQL did not start:\n{log.read_text(errors='replace')[-2000:]}") from None
                 time.sleep(0.05)
 
 

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
+
+from headrace.contract import cancelled_by
 
 T = TypeVar("T")
 
@@ -26,6 +28,10 @@ class Control:
         if self._cancelled.is_set():
             raise Cancelled
 
+    def connecting(self) -> AbstractContextManager[None]:
+        """Connections that this thread opens in the block stop waiting for their server when the run is cancelled."""
+        return cancelled_by(self._cancelled)
+
     @contextmanager
     def stopping(self, stop: Callable[[], None]) -> Iterator[None]:
         """While in the block, Ctrl-C calls `stop`, from another thread."""
@@ -46,7 +52,8 @@ class Control:
 
         def attempt() -> None:
             try:
-                results.append(work())
+                with self.connecting():
+                    results.append(work())
             except BaseException as error:
                 failures.append(error)
             finally:

@@ -37,7 +37,8 @@ class Feed:
     def snapshot(self, *, track_commits: bool = False) -> Iterator[Snapshot]:
         started = time.monotonic()
         with located(self.joint.place), ExitStack() as stack:
-            snapshot = stack.enter_context(self.source.open(track_commits=track_commits))
+            with self.control.connecting():
+                snapshot = stack.enter_context(self.source.open(track_commits=track_commits))
             stack.enter_context(self.control.stopping(snapshot.cancel))
             try:
                 yield snapshot

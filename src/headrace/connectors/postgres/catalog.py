@@ -113,7 +113,7 @@ def query_attributes(connection: Connection, query: Query) -> list[Attribute]:
 
 def _answer(connection: Connection) -> pq.abc.PGresult:
     with connection.explaining_locks():
-        (result,) = connection.wait(generators.execute(connection.pgconn))
+        result: pq.abc.PGresult = connection.wait(generators.execute(connection.pgconn))[0]
         if result.status != pq.ExecStatus.COMMAND_OK:
             raise psycopg.errors.error_from_result(result)
     return result
