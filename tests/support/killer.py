@@ -31,7 +31,10 @@ class Killer:
 
     def run(self, project: Path, *, after: float | None = None, at_step: int | None = None, copies: int = 1, **replay):
         """Returns what became of each copy: `done`, `killed`, or the code of its error."""
-        print(json.dumps([str(project), after, at_step, copies, replay]), file=self._parent.stdin, flush=True)
+        # A server that started after the parent may have set variables, such as the certificates to trust.
+        environment = os.environ | {"TMPDIR": self._litter.name}
+        order = [str(project), after, at_step, copies, replay, environment]
+        print(json.dumps(order), file=self._parent.stdin, flush=True)
         return json.loads(self._parent.stdout.readline())
 
     def __enter__(self):
@@ -86,7 +89,8 @@ def main() -> None:
         connector_class(kind)
     pa.array([])
     for line in sys.stdin:
-        project, after, step, copies, replay = json.loads(line)
+        project, after, step, copies, replay, environment = json.loads(line)
+        os.environ.update(environment)
         children = {}
         for _ in range(copies):
             outcome, report = os.pipe()

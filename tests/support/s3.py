@@ -1,48 +1,24 @@
-"""A real S3 server: moto's, in a process of its own."""
+"""A real S3 server, and a gateway to it that records, changes or refuses requests."""
 
+import http.client
 import itertools
 import os
-import re
-import subprocess
-import sys
+import ssl
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
-import boto3
 import pytest
-from pyarrow.fs import S3FileSystem
 
-HOST = "127.0.0.1"
-REGION = "us-east-1"
-KEY_ID = "loader"
-SECRET = "heron-Basalt-4817-never-print-me"
+from tests.support import s3_servers
+from tests.support.s3_servers import HOST, REGION
 
-# S3 tests a write's condition and stores the object in one step. moto takes two, so it serves one request at a time.
-_SERVE = """
-import os, sys, threading
-from moto.server import create_backend_app
-from werkzeug.serving import make_server
-
-app, turn = create_backend_app("s3"), threading.Lock()
-
-def serve(environ, start_response):
-    def start(status, headers):
-        sent = dict(headers).get("Content-Length", 0) if environ["REQUEST_METHOD"] == "GET" else 0
-        print(environ["REQUEST_METHOD"], environ["RAW_URI"], sent, file=log, flush=True)
-        return start_response(status, headers)
-    with turn:
-        return app(environ, start)
-
-log = open(sys.argv[2], "a")
-server = make_server(sys.argv[1], 0, serve, threaded=True)
-threading.Thread(target=server.serve_forever, daemon=True).start()
-print(server.port, flush=True)
-sys.stdin.read()
-os._exit(0)
-"""
+_STARTERS = {"moto": s3_servers.moto, "minio": s3_servers.minio, "seaweedfs": s3_servers.seaweedfs}
 
 
 @dataclass(frozen=True)
@@ -52,35 +28,33 @@ class Request:
     bytes_sent: int
 
 
-class S3Server:
-    """A server of its own on a free loopback port, for the length of a `with` block."""
+@dataclass(frozen=True)
+class Gateway:
+    endpoint: str
+    requests: list[Request] = field(default_factory=list)
 
-    def __init__(self) -> None:
+
+class S3Server:
+    """A server of its own for the length of a `with` block: the named one, that of TEST_S3, or moto."""
+
+    def __init__(self, name: str | None = None, **settings) -> None:
+        self._start = _STARTERS[name or os.environ.get("TEST_S3") or "moto"]
+        self._settings = settings
         self._numbers = itertools.count(1)
 
     def __enter__(self) -> "S3Server":
         with ExitStack() as stack:
-            stack.enter_context(pytest.MonkeyPatch.context()).setenv("AWS_EC2_METADATA_DISABLED", "true")
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-s3-")))
-            self._log, errors = folder / "requests.log", folder / "server.log"
-            process = subprocess.Popen(
-                [sys.executable, "-c", _SERVE, HOST, self._log],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stack.enter_context(errors.open("w")),
-                env=os.environ | {"TMPDIR": str(folder)},
-            )
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            if not (port := process.stdout.readline().strip()):
-                raise RuntimeError(f"moto's server did not start:\n{errors.read_text()}")
-            self.endpoint = f"http://{HOST}:{int(port)}"
-            self.client = boto3.client(
-                "s3", REGION, endpoint_url=self.endpoint, aws_access_key_id=KEY_ID, aws_secret_access_key=SECRET
-            )
-            self.filesystem = S3FileSystem(
-                access_key=KEY_ID, secret_key=SECRET, region=REGION, endpoint_override=self.endpoint
-            )
+            self.access = stack.enter_context(self._start(folder, **self._settings))
+            if authority := self.access.authority:
+                # Another server may be running, whose authority has to stay trusted.
+                others = Path(os.environ.get("SSL_CERT_FILE", os.devnull)).read_text()
+                (folder / "trusted.pem").write_text(f"{authority.read_text()}\n{others}")
+                patch.setenv("SSL_CERT_FILE", str(folder / "trusted.pem"))
+                patch.delenv("AWS_CA_BUNDLE", raising=False)
+            self.client = self.access.client()
             self._stack = stack.pop_all()
         return self
 
@@ -90,7 +64,7 @@ class S3Server:
     @property
     def options(self) -> dict[str, str]:
         """The options that take a catalog to this server, without its `type` and `path`."""
-        return {"endpoint_url": self.endpoint, "region": REGION, "access_key_id": KEY_ID, "secret_access_key": SECRET}
+        return {"endpoint_url": self.access.endpoint, "region": REGION, **self.access.loader}
 
     def create_bucket(self) -> str:
         """The name of a fresh, empty bucket."""
@@ -100,13 +74,51 @@ class S3Server:
 
     def keys(self, bucket: str) -> list[str]:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket)
-        return [entry["Key"] for page in pages for entry in page.get("Contents", ())]
+        return sorted(entry["Key"] for page in pages for entry in page.get("Contents", ()))
 
     @contextmanager
-    def requests(self) -> Iterator[list[Request]]:
-        """After the block, the list holds the requests that the server answered during it."""
-        found: list[Request] = []
-        start = self._log.stat().st_size
-        yield found
-        lines = re.findall(r"(\S+) (\S+) (\d+)", self._log.read_bytes()[start:].decode())
-        found += [Request(method, target, int(sent)) for method, target, sent in lines]
+    def gateway(self, answer: Callable[[BaseHTTPRequestHandler], int | None] = lambda _: None) -> Iterator[Gateway]:
+        """Passes requests on to the server. `answer` gets each, and may change its headers or return a status."""
+        connect = self._connect
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def relay(self):
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                while self.headers.get("Transfer-Encoding") and (size := int(self.rfile.readline(), 16) + 2):
+                    body += self.rfile.read(size)[:-2]
+                    if size == 2:
+                        del self.headers["Transfer-Encoding"]
+                status, headers, content = answer(self), [], b""
+                if status is None:
+                    with closing(connect()) as connection:
+                        connection.request(self.command, self.path, body, dict(self.headers))
+                        response = connection.getresponse()
+                        status, headers, content = response.status, response.getheaders(), response.read()
+                gateway.requests.append(Request(self.command, self.path, len(content)))
+                self.send_response_only(status)
+                for name, value in headers:
+                    if name.lower() != "transfer-encoding":
+                        self.send_header(name, value)
+                if not any(name.lower() == "content-length" for name, _ in headers):
+                    self.send_header("Content-Length", str(len(content)))
+                self.end_headers()
+                self.wfile.write(content)
+
+            do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+        with ThreadingHTTPServer((HOST, 0), Handler) as proxy:
+            gateway = Gateway(f"http://{HOST}:{proxy.server_port}")
+            threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
+            try:
+                yield gateway
+            finally:
+                proxy.shutdown()
+
+    def _connect(self) -> http.client.HTTPConnection:
+        address = urlsplit(self.access.endpoint).netloc
+        if authority := self.access.authority:
+            return http.client.HTTPSConnection(address, context=ssl.create_default_context(cafile=authority))
+        return http.client.HTTPConnection(address)

@@ -41,6 +41,8 @@ class Write:
     versions: Versions | None = None
     incremental: bool = False
     """Whether commits will carry a checkpoint."""
+    afresh: bool = False
+    """Whether this run rebuilds the table. Bookkeeping that cannot be read then counts as none, and is replaced."""
 
 
 LEDGER_SCHEMA = pa.schema(

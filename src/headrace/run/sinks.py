@@ -48,12 +48,10 @@ class Orders:
     """Of several flows into one table, the first rebuilds it and the others add to that."""
 
     def write_for(self, delivery: Delivery) -> Write:
-        is_rebuilt = self.full_refresh and delivery.write.mode not in REPLACING
-        return (
-            Write(Mode.REPLACE, (), delivery.write.partition_by, None, delivery.write.incremental)
-            if is_rebuilt
-            else delivery.write
-        )
+        write = delivery.write
+        if self.full_refresh and write.mode not in REPLACING:
+            write = Write(Mode.REPLACE, (), write.partition_by, None, write.incremental)
+        return replace(write, afresh=self.full_refresh or self.after_rebuild)
 
 
 class SinkLoad:

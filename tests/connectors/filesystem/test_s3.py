@@ -1,10 +1,6 @@
 import gzip
-import http.client
 import itertools
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,7 +14,6 @@ from headrace.filters import Compare
 from headrace.secrets import redact
 from tests.connectors.filesystem.support import fails, ledger_of, mark, scan, stream
 from tests.support.files import S3Store
-from tests.support.s3 import HOST, SECRET
 
 OLD, NEW = {"k": ["b", "b"], "id": [1, 2]}, {"k": ["a", "a"], "id": [3, 4]}
 
@@ -80,10 +75,10 @@ def test_a_table_at_the_top_of_a_bucket(lake):
 def test_two_columns_of_lineitem_fetch_under_a_quarter_of_its_bytes(lake, tpch):
     content, columns = tpch["lineitem"].read_bytes(), ["l_orderkey", "l_quantity"]
     lake.upload("lineitem.parquet", content)
-    with lake.server.requests() as requests:
-        found = lake.read("lineitem", columns=columns)
+    with lake.server.gateway() as gateway:
+        found = scan(lake.connector(endpoint_url=gateway.endpoint).source(TableRef("lineitem")), columns=columns)
     assert found.table.to_pydict() == pq.read_table(tpch["lineitem"], columns=columns).to_pydict()
-    assert found.meter.bytes_read <= sum(request.bytes_sent for request in requests) < len(content) / 4
+    assert found.meter.bytes_read <= sum(request.bytes_sent for request in gateway.requests) < len(content) / 4
 
 
 @pytest.mark.parametrize(
@@ -93,7 +88,7 @@ def test_two_columns_of_lineitem_fetch_under_a_quarter_of_its_bytes(lake, tpch):
 def test_bad_settings(lake, options):
     with fails(Code.BAD_SETTING):
         lake.connector(**options)
-    assert redact(SECRET) == "***"
+    assert redact(lake.catalog["secret_access_key"]) == "***"
 
 
 @pytest.mark.parametrize("table", ["t.parquet", "t.jsonl.gz"])
@@ -120,42 +115,6 @@ def test_of_runs_at_once_one_commits_its_window_and_plain_appends_all_arrive(lak
     assert len(lake.names()) == 5, "three parts, the state and the ledger"
 
 
-@contextmanager
-def gateway(server, answer):
-    """Passes requests on to the server. `answer` gets each, and may change its headers or return an error's status."""
-
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
-        def relay(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            while self.headers.get("Transfer-Encoding") and (size := int(self.rfile.readline(), 16) + 2):
-                body += self.rfile.read(size)[:-2]
-                if size == 2:
-                    del self.headers["Transfer-Encoding"]
-            status, headers, content = answer(self), [("Content-Length", "0")], b""
-            if status is None:
-                with closing(http.client.HTTPConnection(server.endpoint.removeprefix("http://"))) as connection:
-                    connection.request(self.command, self.path, body, dict(self.headers))
-                    response = connection.getresponse()
-                    status, headers, content = response.status, response.getheaders(), response.read()
-            self.send_response_only(status)
-            for header in headers:
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(content)
-
-        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
-
-    with ThreadingHTTPServer((HOST, 0), Handler) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://{HOST}:{proxy.server_port}"
-        finally:
-            proxy.shutdown()
-
-
 def test_a_run_cut_off_at_each_write(s3_server):
     """To the bucket, a run whose requests stop arriving is a run that was killed."""
     left, seen = [0], []
@@ -165,12 +124,14 @@ def test_a_run_cut_off_at_each_write(s3_server):
         return 403 if left[0] < 0 else None
 
     outcomes = {"old": [1, 2], "new": [3, 4]}
-    with gateway(s3_server, cut) as endpoint:
+    with s3_server.gateway(cut) as gateway:
         for step in itertools.count(1):
             lake, left[0] = Lake(s3_server), step
             lake.load(OLD, mark(None, "old"), partition_by=("k",))
             try:
-                lake.load(NEW, mark("old", "new"), mode=Mode.REPLACE, partition_by=("k",), endpoint_url=endpoint)
+                lake.load(
+                    NEW, mark("old", "new"), mode=Mode.REPLACE, partition_by=("k",), endpoint_url=gateway.endpoint
+                )
             except RunError as error:
                 assert error.diagnostics[0].code == Code.WRITE_FAILED
             sink = lake.sink()
@@ -199,8 +160,8 @@ def test_a_state_that_changes_size_while_it_is_fetched(lake, padding):
         if request.command == "GET" and request.path.endswith(name) and waiting:
             lake.upload(name, waiting.pop())
 
-    with gateway(lake.server, swap) as endpoint:
-        assert lake.sink(endpoint_url=endpoint).checkpoint().version == "1"
+    with lake.server.gateway(swap) as gateway:
+        assert lake.sink(endpoint_url=gateway.endpoint).checkpoint().version == "1"
     assert not waiting
 
 
@@ -208,8 +169,8 @@ def test_a_server_that_ignores_conditions_is_refused(lake):
     def careless(request):
         del request.headers["If-Match"]
 
-    with gateway(lake.server, careless) as endpoint, fails(Code.WRITE_FAILED, "ignores If-Match"):
-        lake.load(OLD, endpoint_url=endpoint)
+    with lake.server.gateway(careless) as gateway, fails(Code.WRITE_FAILED, "ignores If-Match"):
+        lake.load(OLD, endpoint_url=gateway.endpoint)
     assert lake.names() == []
 
 
@@ -227,7 +188,7 @@ def test_an_object_that_is_replaced_during_the_run(lake):
 def test_a_refused_read_is_not_taken_for_a_bad_file(lake):
     lake.put("t", pa.table(OLD))
     with (
-        gateway(lake.server, lambda request: 403 if "Range" in request.headers else None) as endpoint,
+        lake.server.gateway(lambda request: 403 if "Range" in request.headers else None) as gateway,
         fails(Code.READ_FAILED, "0.parquet cannot be read.*permissions"),
     ):
-        lake.connector(endpoint_url=endpoint).source(TableRef("t")).schema()
+        lake.connector(endpoint_url=gateway.endpoint).source(TableRef("t")).schema()

@@ -1,5 +1,6 @@
 """A lakehouse behind one face: its maker's library in `store`, and Headrace through the contract."""
 
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -48,7 +49,8 @@ class Lake:
         return {file for file in self.root.rglob("*.parquet") if "_delta_log" not in file.parts}
 
     def bookkeeping(self) -> list[str]:
-        return sorted(file.suffix for file in self.root.glob("_headrace/**/*") if file.is_file())
+        files = (file for file in self.root.glob("**/_headrace/**/*") if file.is_file())
+        return sorted(re.split("[.-]", file.name)[-1] for file in files)
 
 
 def stream(rows: pa.Table | dict) -> pa.RecordBatchReader:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from headrace.errors import Code, RunError
 from tests.connectors.database.stores import checkpoint, fails, ledger
 from tests.connectors.lakehouse.support import stream
 
-ONE_CHECKPOINT = [".checkpoint", ".ledger"]
+ONE_CHECKPOINT = ["checkpoint", "ledger"]
 
 
 def version(lake):
@@ -24,7 +25,7 @@ def version(lake):
 
 
 def age(lake):
-    for file in lake.root.glob("_headrace/**/*"):
+    for file in lake.root.glob("**/_headrace/**/*"):
         os.utime(file, (0, 0))
 
 
@@ -187,7 +188,8 @@ pickle.dump([stage(1), stage(2), stage(2)], sys.stdout.buffer)
 def test_recovery_leaves_recent_files_and_removes_abandoned_ones(lake):
     lake.write({"id": [1]}, checkpoint=checkpoint(None, "v1"))
     lake.sink().stage(stream({"id": [9]}))
-    (lake.root / "_headrace/5.ledger").touch()
+    [stored] = lake.root.glob("**/_headrace/*ledger")
+    stored.with_name(re.sub(r"\d(?=.ledger)", "", stored.name)).touch()
     age(lake)
     with lake.sink() as live:
         token = live.stage(stream({"id": [2]}))

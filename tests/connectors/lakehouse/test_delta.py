@@ -176,7 +176,9 @@ def test_on_s3(s3_server, tmp_path):
     table = DeltaTable(f"s3://{bucket}/my lake/t", storage_options=options)
     assert as_tuples(pa.table(table.scan())) == [(1, "a/b", 1), (2, "c", 0), (3, None, 1)]
     assert sum(key.endswith(".parquet") for key in s3_server.keys(bucket)) == 4
-    with s3_server.requests() as requests:
-        assert as_tuples(lake.read(where("k", "=", 2))[0]) == [(2, "c", 0)]
-    assert len({request.target for request in requests if request.target.endswith(".parquet")}) == 1
+    with s3_server.gateway() as gateway:
+        options = s3_server.options | {"endpoint_url": gateway.endpoint}
+        watched = Lake("delta", tmp_path, path=f"s3://{bucket}/my lake", **options)
+        assert as_tuples(watched.read(where("k", "=", 2))[0]) == [(2, "c", 0)]
+    assert len({request.target for request in gateway.requests if request.target.endswith(".parquet")}) == 1
     assert not list(tmp_path.iterdir())

@@ -3,14 +3,17 @@
 The library's own retries are off: it would pass commits that it takes for unrelated, and they may move the checkpoint.
 """
 
-from contextlib import suppress
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction, write_deltalake
+from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from headrace.connectors.delta.actions import add_action, now_ms, partition_text
+from headrace.connectors.delta.schema import has_local_timestamps, with_notes
 from headrace.connectors.shared.lakehouse.folder import Folder
 from headrace.connectors.shared.lakehouse.reading import read_file
 from headrace.connectors.shared.lakehouse.table import Change, Layout, Overtaken, TableFile
@@ -22,20 +25,25 @@ APPLICATION = "headrace"
 def commit(
     table: DeltaTable | None, old: Layout | None, change: Change, folder: Folder, storage_options: dict[str, str] | None
 ) -> None:
-    pointer = None if change.state is None else [Transaction(APPLICATION, change.state)]
+    pointer = None if change.state is None else [Transaction(APPLICATION, int(change.state or 0))]
     properties = CommitProperties(max_commit_retries=0, app_transactions=pointer)
     try:
         if table is None or old is None:
             _create(change, folder, storage_options, properties)
-        elif change.empties and not _extends(change.layout, old):
-            _reshape(table, change, folder, properties)
+        elif change.layout.partitions != old.partitions:
+            _repartition(table, change, folder, properties)
+        elif change.empties:
+            schema = _redeclared(table, change.layout)
+            _allow_types(table, schema)
+            table.create_write_transaction(
+                [*_additions(change)], "overwrite", schema, _partition_columns(change), commit_properties=properties
+            )
         else:
             _add_columns(table, list(change.layout.schema)[len(old.schema) :])
             actions: list[AddAction | RemoveAction] = [_removal(file, folder) for file in change.removed]
             actions += _additions(change)
-            mode = "overwrite" if change.empties else "append"
             table.create_write_transaction(
-                actions, mode, table.schema(), _partition_columns(change), commit_properties=properties
+                actions, "append", table.schema(), _partition_columns(change), commit_properties=properties
             )
     except CommitFailedError as error:
         if not _is_lost_race(error):
@@ -66,27 +74,42 @@ def _create(
         raise
 
 
-def _extends(new: Layout, old: Layout) -> bool:
-    return new.partitions == old.partitions and list(new.schema)[: len(old.schema)] == list(old.schema)
+def _redeclared(table: DeltaTable, layout: Layout) -> Schema:
+    new, old = (json.loads(schema.to_json()) for schema in (Schema.from_arrow(layout.schema), table.schema()))
+    return Schema.from_json(json.dumps(with_notes(new, old)))
+
+
+def _allow_types(table: DeltaTable, schema: Schema) -> None:
+    if has_local_timestamps(json.loads(schema.to_json())) and "timestampNtz" not in (
+        table.protocol().reader_features or ()
+    ):
+        with _preliminary(table) as properties:
+            feature = TableFeatures.TimestampWithoutTimezone
+            table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=properties)
 
 
 def _add_columns(table: DeltaTable, fields: list[pa.Field]) -> None:
-    """A commit of its own, as the library cannot add columns together with files. It changes no row."""
     if fields:
-        expected = table.version() + 1
-        declared = Schema.from_arrow(pa.schema(fields)).fields
-        table.alter.add_columns(declared, commit_properties=CommitProperties(max_commit_retries=0))
-        if table.version() != expected:
-            raise Overtaken
+        with _preliminary(table) as properties:
+            table.alter.add_columns(Schema.from_arrow(pa.schema(fields)).fields, commit_properties=properties)
 
 
-def _reshape(table: DeltaTable, change: Change, folder: Folder, properties: CommitProperties) -> None:
-    """Only the library's writer changes columns, partitions and protocol in one commit, so it writes the rows again."""
-    fields = list(change.layout.schema)
-    batches = (batch.cast(change.layout.schema) for new in change.added for batch in read_file(new.file, fields))
+@contextmanager
+def _preliminary(table: DeltaTable) -> Iterator[CommitProperties]:
+    """A commit of its own, for what the library cannot do together with adding files. It changes no row."""
+    expected = table.version() + 1
+    yield CommitProperties(max_commit_retries=0)
+    if table.version() != expected:
+        raise Overtaken
+
+
+def _repartition(table: DeltaTable, change: Change, folder: Folder, properties: CommitProperties) -> None:
+    """Only the library's writer changes partitions, so it writes the rows again."""
+    fields, schema = list(change.layout.schema), pa.schema(_redeclared(table, change.layout).to_arrow())
+    batches = (batch.cast(schema) for new in change.added for batch in read_file(new.file, fields))
     write_deltalake(
         table,
-        pa.RecordBatchReader.from_batches(change.layout.schema, batches),
+        pa.RecordBatchReader.from_batches(schema, batches),
         mode="overwrite",
         schema_mode="overwrite",
         partition_by=_partition_columns(change),

@@ -14,9 +14,10 @@ from headrace.connectors.delta.commit import APPLICATION, commit
 from headrace.connectors.delta.features import check_readable, check_writable, mapping_mode
 from headrace.connectors.delta.schema import DeltaSchema
 from headrace.connectors.shared.files.contents import DataFile
+from headrace.connectors.shared.lakehouse.bookkeeping import NO_STATE
 from headrace.connectors.shared.lakehouse.failures import reported
 from headrace.connectors.shared.lakehouse.folder import Folder
-from headrace.connectors.shared.lakehouse.table import NO_STATE, Change, Head, Layout, Partition, TableFile, unsupported
+from headrace.connectors.shared.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -40,7 +41,7 @@ class DeltaHead(Head):
             declared = json.loads(table.schema().to_json())
             self._schema = DeltaSchema(declared, mapping_mode(metadata.configuration), folder.location)
             self.layout = Layout(self._schema.arrow, tuple(Partition(n, n) for n in metadata.partition_columns))
-            self.state = table.transaction_version(APPLICATION) or NO_STATE
+            self.state = str(table.transaction_version(APPLICATION) or NO_STATE)
 
     @property
     def folder(self) -> Folder:
@@ -66,6 +67,9 @@ class DeltaHead(Head):
         if table := self._table:
             settings = table.metadata().configuration
             check_writable(self._folder.location, table.protocol(), settings, self._schema.notes, write)
+            if self.layout and layout.partitions != self.layout.partitions and self._schema.has_typed_notes:
+                feature = "column metadata that is not text, and is to get other partitions"
+                raise unsupported(self._folder.location, feature, "Keep its partitions, or write to another table.")
         if len(layout.partitions) == len(layout.schema):
             message = "A Delta table needs a column that is not a partition column."
             raise RunError(Code.UNSUPPORTED, message, "Partition by fewer columns.")

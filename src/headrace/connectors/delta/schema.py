@@ -1,4 +1,4 @@
-"""A Delta schema as Arrow fields."""
+"""A Delta schema as Arrow fields, and what of it outlasts a change of columns."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from headrace.connectors.shared.lakehouse.columns import stored_as
 from headrace.connectors.shared.lakehouse.table import unsupported
+from headrace.sql.quoting import fold
 
 Json = Mapping[str, Any]
 
@@ -26,6 +27,7 @@ _TYPES = {
     "timestamp_ntz": pa.timestamp("us"),
     "void": pa.int32(),
 }
+_PARTS = ("elementType", "keyType", "valueType")
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 
@@ -35,6 +37,10 @@ class DeltaSchema:
         self._mapping = mapping
         self._location = location
         self.notes = {key for field in _all_fields(declared) for key in field["metadata"]}
+        self.has_typed_notes = any(
+            not isinstance(note, str) for field in _all_fields(declared) for note in field["metadata"].values()
+        )
+        """Whether some column metadata is not text, and would not come back from Arrow as it is."""
         self.arrow = pa.schema(map(self._field, declared["fields"]))
         self.logged_names = {field["name"]: self._physical_name(field) for field in declared["fields"]}
         """What the log's statistics call each column."""
@@ -64,11 +70,33 @@ class DeltaSchema:
         raise unsupported(self._location, f"the type {kind} for '{column}'", "Store the column in another type.")
 
 
+def with_notes(kind: Any, old: Any) -> Any:
+    """A type as the log declares it, whose fields have the comments and other metadata of their namesakes in `old`."""
+    if isinstance(kind, str) or not isinstance(old, Mapping):
+        return kind
+    inner = {part: with_notes(kind[part], old.get(part)) for part in _PARTS if part in kind}
+    if "fields" in kind:
+        known = {fold(field["name"]): field for field in old.get("fields", ())}
+        pairs = ((field, known.get(fold(field["name"]), field)) for field in kind["fields"])
+        inner["fields"] = [
+            field | {"type": with_notes(field["type"], own["type"]), "metadata": own["metadata"]}
+            for field, own in pairs
+        ]
+    return kind | inner
+
+
+def has_local_timestamps(kind: str | Json) -> bool:
+    if isinstance(kind, str):
+        return kind == "timestamp_ntz"
+    inner = [*(field["type"] for field in kind.get("fields", ())), *(kind[part] for part in _PARTS if part in kind)]
+    return any(map(has_local_timestamps, inner))
+
+
 def _all_fields(kind: str | Json) -> Iterator[Json]:
     if isinstance(kind, str):
         return
     for field in kind.get("fields", ()):
         yield field
         yield from _all_fields(field["type"])
-    for part in ("elementType", "keyType", "valueType"):
+    for part in _PARTS:
         yield from _all_fields(kind.get(part, ""))

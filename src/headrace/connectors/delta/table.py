@@ -10,7 +10,7 @@ from headrace.connectors.delta.head import DeltaHead
 from headrace.connectors.shared.lakehouse.failures import reported
 from headrace.connectors.shared.lakehouse.folder import Folder
 from headrace.connectors.shared.lakehouse.table import Head, Table
-from headrace.connectors.shared.s3 import SCHEME, S3Options
+from headrace.connectors.shared.s3 import ATTEMPTS, SCHEME, S3Options, announced
 from headrace.errors import Code, RunError, suggest
 
 
@@ -20,7 +20,7 @@ class DeltaLocation(Table):
         self._s3 = s3 if location.startswith(SCHEME) else None
 
     def head(self) -> Head:
-        with reported(Code.READ_FAILED, self.location):
+        with reported(Code.READ_FAILED, self.location), announced(self._s3, self.location):
             storage = self._s3.filesystem() if self._s3 else LocalFileSystem()
             folder = Folder(storage, self.location.removeprefix(SCHEME), self.location)
             options = _storage_options(self._s3) if self._s3 else None
@@ -50,5 +50,9 @@ def _storage_options(s3: S3Options) -> dict[str, str]:
         "AWS_SECRET_ACCESS_KEY": s3.secret_access_key,
         "AWS_SESSION_TOKEN": s3.session_token,
         "conditional_put": "etag",
+        "max_retries": str(ATTEMPTS - 1),
+        **dict.fromkeys(("connect_timeout", "read_timeout"), f"{round(s3.attempt_timeout * 1000)}ms"),
+        # This one would also end a long transfer that is going well.
+        "timeout": "1day",
     }
     return {key: value for key, value in given.items() if value}

@@ -38,7 +38,7 @@ class FilesystemConnector:
         for name in (ref.namespace, ref.table):
             if name is not None:
                 _check_sink_name(name)
-        return sink_for(self._target(ref), own.over(self._options), write)
+        return sink_for(self._target(ref), own.over(self._options), write, self._options.lock_timeout)
 
     def _target(self, ref: TableRef) -> Target:
         if ref.query is not None or ref.function is not None:

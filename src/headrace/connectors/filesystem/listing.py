@@ -14,7 +14,7 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSy
 from headrace.connectors.filesystem.formats import FORMATS, Format, format_of, stem_of
 from headrace.connectors.filesystem.records import BOOKKEEPING, Records, State, read_records
 from headrace.connectors.shared.files.contents import DataFile
-from headrace.connectors.shared.s3 import SCHEME, S3Options, failure_of, is_s3
+from headrace.connectors.shared.s3 import SCHEME, S3Options, announced, failure_of, is_s3
 from headrace.errors import Code, RunError, suggest
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -72,7 +72,8 @@ class Listing:
 def list_table(target: Target, preferred: str | None) -> Listing:
     """`preferred` chooses among several formats, and is the format of files whose names do not tell."""
     try:
-        listing = _resolve(target, preferred)
+        with announced(target.s3, target.url):
+            listing = _resolve(target, preferred)
         if listing is None:
             raise RunError(Code.NO_TABLE, f"There is no data file at {target.url}.", _hint(target))
     except OSError as error:
@@ -83,9 +84,9 @@ def list_table(target: Target, preferred: str | None) -> Listing:
     return listing
 
 
-def list_folder(target: Target, folder: str) -> tuple[list[DataFile], State | None]:
+def list_folder(target: Target, folder: str, *, lenient: bool = False) -> tuple[list[DataFile], State | None]:
     """The visible files at any depth, without what a commit has half published, and the state that describes them."""
-    found, records = _walk(target.storage, folder, None)
+    found, records = _walk(target.storage, folder, None, lenient=lenient)
     files = [target.file(info) for info in found]
     state = records.state
     return files, state if state and state.describes([file.path for file in files if format_of(file.path)]) else None
@@ -160,16 +161,18 @@ def _matches(parts: tuple[str, ...], pattern: tuple[str, ...], *, whole: bool) -
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:], whole=whole)
 
 
-def _walk(storage: FileSystem, folder: str, wanted: _Wanted) -> tuple[list[FileInfo], Records]:
+def _walk(
+    storage: FileSystem, folder: str, wanted: _Wanted, *, lenient: bool = False
+) -> tuple[list[FileInfo], Records]:
     """Lists a folder again if a commit to its table began or ended meanwhile. It may be a partition of that table."""
     table = PurePosixPath(folder)
     while "=" in table.name and storage.get_file_info(f"{table}/{BOOKKEEPING}").type == FileType.NotFound:
         table = table.parent
     while True:
-        records = read_records(storage, str(table))
+        records = read_records(storage, str(table), lenient=lenient)
         entries = _all_entries(storage, folder) if is_s3(storage) and wanted is None else partial(_entries, storage)
         found = _descend(storage, folder, entries(folder), entries, wanted)
-        if records == read_records(storage, str(table)):
+        if records == read_records(storage, str(table), lenient=lenient):
             strays = {f"{table}/{path}" for path in records.strays()}
             own = records if str(table) == folder else Records()
             return sorted((info for info in found if info.path not in strays), key=lambda info: info.path), own

@@ -10,6 +10,7 @@ from msgspec import Meta, structs
 from headrace.connectors.filesystem.csv.moments import format_pattern
 from headrace.connectors.shared.files.types import is_number, plain_type
 from headrace.connectors.shared.s3 import S3Options
+from headrace.connectors.shared.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout
 from headrace.contract import Options, parse_options
 from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError
@@ -82,6 +83,8 @@ class CatalogOptions(ReaderOptions, frozen=True, kw_only=True):
     access_key_id: str | None = None
     secret_access_key: str | None = None
     session_token: str | None = None
+    network_timeout: NetworkTimeout = DEFAULT_TIMEOUT
+    lock_timeout: LockTimeout = DEFAULT_TIMEOUT
 
     @property
     def s3(self) -> S3Options:

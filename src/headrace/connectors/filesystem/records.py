@@ -103,8 +103,11 @@ def is_part(path: str) -> bool:
     return _PART.search(path) is not None
 
 
-def read_records(storage: FileSystem, table: str) -> Records:
-    """Both records as they were at one moment, with no lock: the state is the same before and after the intent."""
+def read_records(storage: FileSystem, table: str, *, lenient: bool = False) -> Records:
+    """Both records as they were at one moment, with no lock: the state is the same before and after the intent.
+
+    With `lenient`, a record that cannot be read counts as none.
+    """
     state_path, intent_path = (f"{table}/{BOOKKEEPING}/{name}" for name in (STATE, INTENT))
     intent = None
     while True:
@@ -116,10 +119,16 @@ def read_records(storage: FileSystem, table: str) -> Records:
             break
         if content == _content(storage, state_path):
             break
-    state = None if content is None else decode(content, state_path, State)
-    if state and state.pending:
-        return Records(state if state.pending.is_copied else state.pending.before, state.pending.intent)
-    return Records(state, None if intent is None else decode(intent, intent_path, Intent))
+    state = None
+    try:
+        state = None if content is None else decode(content, state_path, State)
+        if state and state.pending:
+            return Records(state if state.pending.is_copied else state.pending.before, state.pending.intent)
+        return Records(state, None if intent is None else decode(intent, intent_path, Intent))
+    except RunError:
+        if not lenient:
+            raise
+        return Records(state)
 
 
 def ledger_name(commit: str) -> str:
@@ -134,7 +143,7 @@ def damaged(path: str, detail: object) -> RunError:
     return RunError(
         Code.BAD_CHECKPOINT,
         f"{path} is damaged: {detail}.",
-        f"Restore it from a backup, or remove the table's {BOOKKEEPING} folder and run with --full-refresh.",
+        "Restore it from a backup, or run the table's sink with --full-refresh.",
     )
 
 

@@ -2,21 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from sqlalchemy import URL, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from headrace.connectors.shared.s3 import ATTEMPTS
+from headrace.connectors.shared.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout, Patience
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, ProjectError
 from headrace.secrets import redact, remember
+
+T = TypeVar("T")
 
 _SECRET = re.compile(r"(secret|password|token|credential|(account|access|api|sse)[-_.]key|authorization)$", re.I)
 _SQL_TABLES = ("iceberg_tables", "iceberg_namespace_properties")
@@ -30,6 +33,8 @@ class _OwnOptions(Options, frozen=True, kw_only=True):
     warehouse: str | None = None
     catalog_name: str = "default"
     catalog_type: str | None = None
+    lock_timeout: LockTimeout = DEFAULT_TIMEOUT
+    network_timeout: NetworkTimeout = DEFAULT_TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class CatalogSettings:
     properties: Mapping[str, Any] = field(repr=False)
     database: Path | None
     """The file of a catalog in SQLite."""
+    timeout: float
+    """The seconds to wait for a lock on that file, or for the answer of any other catalog."""
 
     @classmethod
     def of(cls, options: Mapping[str, object], root: Path) -> Self:
@@ -55,13 +62,18 @@ class CatalogSettings:
             hint = "Add `uri` and `warehouse`, or `path` for a catalog in a local folder."
             raise ProjectError(Code.BAD_SETTING, "'uri' is missing from an iceberg catalog.", hint)
         if uri and uri.startswith(("sqlite", "postgresql")):
-            uri, database = _database(uri, root)
+            uri, database = _database(uri, root, own.lock_timeout)
             # In other kinds of catalog, a warehouse may be just a name.
             if warehouse and (warehouse.startswith("file://") or "://" not in warehouse):
                 warehouse = _file_location(_local(warehouse.removeprefix("file://"), root))
         given = {"uri": uri, "warehouse": warehouse, "type": own.catalog_type}
         defaults = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
-        return cls(own.catalog_name, defaults | others | {k: v for k, v in given.items() if v}, database)
+        defaults |= dict.fromkeys(("s3.connect-timeout", "s3.request-timeout"), str(own.network_timeout / ATTEMPTS))
+        if "s3.endpoint" in others and "client.region" not in others:
+            # Otherwise PyIceberg asks AWS for the region of a bucket that is not there.
+            defaults["s3.region"] = "us-east-1"
+        properties = defaults | others | {key: value for key, value in given.items() if value}
+        return cls(own.catalog_name, properties, database, own.lock_timeout if database else own.network_timeout)
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in self.__dict__.items() if key != "_client"}
@@ -70,23 +82,32 @@ class CatalogSettings:
         place = self.database or redact(str(self.properties.get("uri") or self.properties.get("type") or "iceberg"))
         return f"{place}" if self.name == "default" else f"{place} ({self.name})"
 
-    @contextmanager
-    def reading(self) -> Iterator[Catalog | None]:
+    def read(self, request: Callable[[Catalog], T]) -> T | None:
         """None for a catalog in a database that nobody has set up. Creates nothing."""
-        if self.database is not None and not self.database.exists():
-            yield None
-            return
-        with self._client as catalog:
-            yield None if _lacks_tables(catalog) else catalog
 
-    @contextmanager
-    def writing(self) -> Iterator[Catalog]:
+        def ask() -> T | None:
+            with self._client as catalog:
+                return None if _lacks_tables(catalog) else request(catalog)
+
+        return None if self.database is not None and not self.database.exists() else self._in_time(ask)
+
+    def write(self, request: Callable[[Catalog], T]) -> T:
+        def ask() -> T:
+            with self._client as catalog:
+                if isinstance(catalog, SqlCatalog) and self.properties.get("init_catalog_tables") != "false":
+                    _set_up(catalog)
+                return request(catalog)
+
         if self.database is not None:
             self.database.parent.mkdir(parents=True, exist_ok=True)
-        with self._client as catalog:
-            if isinstance(catalog, SqlCatalog) and self.properties.get("init_catalog_tables") != "false":
-                _set_up(catalog)
-            yield catalog
+        return self._in_time(ask)
+
+    def _in_time(self, request: Callable[[], T]) -> T:
+        """SQLite limits its own wait for a lock. PyIceberg gives the clients of other catalogs no limit."""
+        if self.database is None:
+            return Patience(f"an answer from {self}", self.timeout, "network_timeout").call(request)
+        with Patience(f"a lock on {self.database}", self.timeout, "lock_timeout").announced():
+            return request()
 
     @cached_property
     def _client(self) -> Catalog:
@@ -125,7 +146,7 @@ def _properties(given: Mapping[str, object]) -> dict[str, Any]:
     return found
 
 
-def _database(uri: str, root: Path) -> tuple[str, Path | None]:
+def _database(uri: str, root: Path, lock_timeout: float) -> tuple[str, Path | None]:
     try:
         url = make_url(uri)
     except (ArgumentError, ValueError) as error:
@@ -138,7 +159,7 @@ def _database(uri: str, root: Path) -> tuple[str, Path | None]:
         message = "An iceberg catalog in memory would be lost at once."
         raise ProjectError(Code.BAD_SETTING, message, "Name a file, as in sqlite:///catalog.db.")
     file = _local(str(url.database), root)
-    return url.set(database=str(file)).render_as_string(), file
+    return url.set(database=str(file), query={"timeout": str(lock_timeout), **url.query}).render_as_string(), file
 
 
 def _local(path: str, root: Path) -> Path:

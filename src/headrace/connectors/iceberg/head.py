@@ -6,23 +6,28 @@ from functools import cached_property
 import pyarrow as pa
 from pyiceberg import manifest
 from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.transforms import parse_transform
 
 from headrace.connectors.iceberg import manifests
+from headrace.connectors.iceberg.bookkeeping import POINTER, IcebergBookkeeping
 from headrace.connectors.iceberg.catalog import CatalogSettings
-from headrace.connectors.iceberg.commit import POINTER, commit, ensure_namespace
+from headrace.connectors.iceberg.commit import commit
+from headrace.connectors.iceberg.creation import planned_table
+from headrace.connectors.iceberg.evolution import Evolution
 from headrace.connectors.iceberg.schema import to_arrow, to_iceberg, with_new_ids
+from headrace.connectors.shared.lakehouse.bookkeeping import NO_STATE
 from headrace.connectors.shared.lakehouse.columns import field_id
 from headrace.connectors.shared.lakehouse.failures import reported
 from headrace.connectors.shared.lakehouse.folder import Folder
-from headrace.connectors.shared.lakehouse.table import NO_STATE, Change, Head, Layout, Partition, TableFile, unsupported
+from headrace.connectors.shared.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
+from headrace.sql.quoting import fold
 
 _NEAREST = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.time64("ns"): pa.time64("us")}
+_WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
 
 
 class IcebergHead(Head):
@@ -33,21 +38,18 @@ class IcebergHead(Head):
         self._catalog = catalog
         self._identifier = identifier
         self._name = name
+        self.bookkeeping = IcebergBookkeeping(name)
         self.layout, self.state = None, NO_STATE
         if table is not None:
             mapping = table.name_mapping()
             schema = to_arrow(table.schema(), mapping.root if mapping else [], name)
             self.layout = Layout(schema, _partitions(table))
-            pointer = table.properties.get(POINTER, str(NO_STATE))
-            if not pointer.isdecimal():
-                message = f"The property {POINTER} of {name} is damaged."
-                raise RunError(Code.BAD_CHECKPOINT, message, "Remove it, and rebuild the sink with --full-refresh.")
-            self.state = int(pointer)
+            self.state = table.properties.get(POINTER, NO_STATE)
 
     @cached_property
     def folder(self) -> Folder:
         with reported(Code.WRITE_FAILED, self._name):
-            table = self._table or self._planned()
+            table = self._table or self._catalog.write(lambda client: planned_table(client, self._identifier))
             io = PyArrowFileIO(table.io.properties)
             location = table.location().rstrip("/")
             scheme, host, root = io.parse_location(location, io.properties)
@@ -79,18 +81,17 @@ class IcebergHead(Head):
         version, hint = self._table.format_version, "Write to another table."
         if version > 2:
             raise unsupported(self._name, f"format version {version}", hint)
-        if version == 1 and layout.partitions != self.layout.partitions:
-            raise unsupported(self._name, "format version 1 and is to get other partitions", "Upgrade it to version 2.")
         for field in layout.schema:
             if "arrow.uuid" in str(field.type):
                 raise unsupported(self._name, f"the type uuid for '{field.name}'", hint)
         for partition in layout.partitions:
             if partition.column not in layout.schema.names:
                 raise unsupported(self._name, f"partitions by the nested column '{partition.column}'", hint)
+        Evolution(self._table.metadata, self.layout, layout, self._name).check()
 
     def identify(self, fields: Sequence[pa.Field]) -> list[pa.Field]:
         last_id = self._table.metadata.last_column_id if self._table else 0
-        return list(to_arrow(with_new_ids(fields, last_id), [], self._name))
+        return list(map(self._widened, fields, to_arrow(with_new_ids(fields, last_id), [], self._name)))
 
     def partition_values(self, partition: Partition, values: pa.Array) -> pa.Array:
         if partition.transform == "void":
@@ -99,14 +100,18 @@ class IcebergHead(Head):
         return parse_transform(partition.transform).pyarrow_transform(kind)(values)
 
     def publish(self, change: Change) -> None:
-        with self._catalog.writing() as catalog:
-            commit(catalog, self._identifier, self._table, self.layout, change, self.folder.location)
+        commit(self._catalog, self._identifier, self._table, self.layout, change, self.folder.location)
 
-    def _planned(self) -> Table:
-        """The catalog tells where it would put the table only for one that is about to be created."""
-        with self._catalog.writing() as catalog:
-            ensure_namespace(catalog, self._identifier[:-1])
-            return catalog.create_table_transaction(self._identifier, Schema())._table
+    def _widened(self, field: pa.Field, new: pa.Field) -> pa.Field:
+        """A column keeps its id if Iceberg allows the change of its type."""
+        for own in self.layout.schema if self.layout else ():
+            is_decimal = pa.types.is_decimal(own.type) and pa.types.is_decimal(field.type)
+            gains_digits = (
+                is_decimal and own.type.scale == field.type.scale and own.type.precision < field.type.precision
+            )
+            if fold(own.name) == fold(field.name) and (gains_digits or _WIDER.get(own.type) == field.type):
+                return new.with_metadata(own.metadata)
+        return new
 
     @cached_property
     def _listing(self) -> list[tuple[TableFile, manifest.DataFile]]:

@@ -14,9 +14,12 @@ from pyiceberg.manifest import (
     ManifestEntry,
     ManifestFile,
     ManifestWriter,
+    ManifestWriterV2,
     write_manifest,
     write_manifest_list,
 )
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.schema import Schema
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
@@ -42,17 +45,18 @@ class NextSnapshot:
 
     def write(self, change: Change) -> Snapshot:
         metadata, parent = self._metadata, self._metadata.current_snapshot()
-        base = None if change.empties else parent
         removed = {file.data.label for file in change.removed}
-        kept = (self._without(own, removed) for own in (base.manifests(self._io) if base else ()) if _is_live(own))
-        manifests = [*self._with(change.added), *kept]
+        before = list(filter(_is_live, parent.manifests(self._io))) if parent else []
+        after = [self._without(own, None if change.empties else removed) for own in before]
+        manifests = [*self._with(change.added), *after]
         sequence, parent_id = metadata.next_sequence_number(), parent.snapshot_id if parent else None
         location = self._places.new_metadata_location(f"snap-{self._id}-0-{uuid4()}.avro")
         output = self._io.new_output(location)
         with write_manifest_list(metadata.format_version, output, self._id, parent_id, sequence, "deflate") as writer:
             writer.add_manifests(manifests)
-        operation = Operation.OVERWRITE if removed or base is not parent else Operation.APPEND
-        summary = update_snapshot_summaries(Summary(operation, **self._tally.build()), base.summary if base else None)
+        operation = Operation.OVERWRITE if removed or (change.empties and parent) else Operation.APPEND
+        totals = parent.summary if parent else None
+        summary = update_snapshot_summaries(Summary(operation, **self._tally.build()), totals)
         facts = {"snapshot-id": self._id, "parent-snapshot-id": parent_id, "sequence-number": sequence}
         facts_by_name = {"manifest-list": location, "summary": summary, "schema-id": metadata.current_schema_id}
         return Snapshot.model_validate(facts | facts_by_name)
@@ -60,26 +64,34 @@ class NextSnapshot:
     def _with(self, files: Sequence[NewFile]) -> Iterator[ManifestFile]:
         if not files:
             return
-        with self._writer(self._metadata.default_spec_id) as writer:
+        with self._writer(self._metadata.spec(), self._metadata.schema(), ManifestContent.DATA) as writer:
             for record in map(self._record, files):
                 writer.add(ManifestEntry.from_args(data_file=record))
                 self._tally.add_file(record, self._metadata.schema(), self._metadata.spec())
         yield writer.to_manifest_file()
 
-    def _without(self, manifest: ManifestFile, removed: set[str]) -> ManifestFile:
-        may_change = removed and manifest.content == ManifestContent.DATA
+    def _without(self, manifest: ManifestFile, removed: set[str] | None) -> ManifestFile:
+        """`removed` are data files. None stands for every file, delete files too."""
+        may_change = removed is None or (removed and manifest.content == ManifestContent.DATA)
         entries = manifest.fetch_manifest_entry(self._io) if may_change else []
-        if not any(entry.data_file.file_path in removed for entry in entries):
+        goes = [removed is None or entry.data_file.file_path in removed for entry in entries]
+        if not any(goes):
             return manifest
         spec = self._metadata.specs()[manifest.partition_spec_id]
-        with self._writer(spec.spec_id) as writer:
-            for entry in entries:
-                if entry.data_file.file_path in removed:
+        schema = self._schema_for(spec)
+        with self._writer(spec, schema, manifest.content) as writer:
+            for entry, is_removed in zip(entries, goes, strict=True):
+                if is_removed:
                     writer.delete(entry)
-                    self._tally.remove_file(entry.data_file, self._metadata.schema(), spec)
+                    self._tally.remove_file(entry.data_file, schema, spec)
                 else:
                     writer.existing(entry)
         return writer.to_manifest_file()
+
+    def _schema_for(self, spec: PartitionSpec) -> Schema:
+        """The latest schema that has the columns of `spec`, which may have been dropped since."""
+        sources, current = {part.source_id for part in spec.fields}, self._metadata.schema()
+        return next((own for own in (current, *reversed(self._metadata.schemas)) if sources <= own.field_ids), current)
 
     def _record(self, new: NewFile) -> DataFile:
         def by_id(values: Mapping[str, object]) -> dict[int, object]:
@@ -105,10 +117,22 @@ class NextSnapshot:
         assert isinstance(kind, PrimitiveType)
         return None if bound is None else to_bytes(kind, recorded(bound))
 
-    def _writer(self, spec_id: int) -> ManifestWriter:
-        metadata, output = self._metadata, self._io.new_output(self._places.new_metadata_location(f"{uuid4()}-m0.avro"))
-        spec = metadata.specs()[spec_id]
-        return write_manifest(metadata.format_version, spec, metadata.schema(), output, self._id, "deflate")
+    def _writer(self, spec: PartitionSpec, schema: Schema, content: ManifestContent) -> ManifestWriter:
+        output = self._io.new_output(self._places.new_metadata_location(f"{uuid4()}-m0.avro"))
+        if content == ManifestContent.DELETES:
+            return _DeleteManifestWriter(spec, schema, output, self._id, "deflate")
+        return write_manifest(self._metadata.format_version, spec, schema, output, self._id, "deflate")
+
+
+class _DeleteManifestWriter(ManifestWriterV2):
+    """PyIceberg writes only the manifests of data files."""
+
+    def content(self) -> ManifestContent:
+        return ManifestContent.DELETES
+
+    @property
+    def _meta(self) -> dict[str, str]:
+        return super()._meta | {"content": "deletes"}
 
 
 def _is_live(manifest: ManifestFile) -> bool:

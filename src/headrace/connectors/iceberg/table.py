@@ -16,18 +16,29 @@ class IcebergTable(Table):
         self._identifier = identifier
 
     def head(self) -> Head:
-        with reported(Code.READ_FAILED, self.location), self._catalog.reading() as catalog:
+        with reported(Code.READ_FAILED, self.location):
             try:
-                table = catalog.load_table(self._identifier) if catalog else None
+                table = self._catalog.read(lambda client: client.load_table(self._identifier))
             except (NoSuchTableError, NoSuchNamespaceError):
                 table = None
             return IcebergHead(table, self._catalog, self._identifier, self.location)
 
+    def head_to_write(self) -> Head:
+        head = self.head()
+        if head.layout is None:
+            # To be asked for a place, some catalogs have to create the table.
+            folder, head = head.folder, self.head()
+            if head.layout is None:
+                head.create_in(folder)
+        return head
+
     def missing(self) -> RunError:
         namespace = self._identifier[:-1]
-        with reported(Code.READ_FAILED, self.location), self._catalog.reading() as catalog:
-            known = catalog.list_tables(namespace) if catalog and catalog.namespace_exists(namespace) else []
-        others = [name[-1] for name in known if name[-1] != self._identifier[-1]]
+        with reported(Code.READ_FAILED, self.location):
+            known = self._catalog.read(
+                lambda client: client.namespace_exists(namespace) and client.list_tables(namespace)
+            )
+        others = [name[-1] for name in known or () if name[-1] != self._identifier[-1]]
         hint = "Check the namespace, `uri`, and `catalog_name`: a SQL catalog keeps tables under the name it was given."
         hint = suggest(self._identifier[-1], others) if others else hint
         return RunError(Code.NO_TABLE, f"There is no Iceberg table {self.location}.", hint)

@@ -1,15 +1,20 @@
 """How a catalog reaches S3, or a server that speaks its protocol."""
 
+import os
+from contextlib import AbstractContextManager, nullcontext
 from urllib.parse import urlsplit
 
 from pyarrow.fs import FileSystem
 
+from headrace.connectors.shared.waiting import DEFAULT_TIMEOUT, NetworkTimeout, Patience, timeout_hint
 from headrace.contract import Options
 from headrace.errors import Code, ProjectError, RunError
 from headrace.secrets import remember
 
 SCHEME = "s3://"
 ACCESS_HINT = "Check the bucket, `endpoint_url`, `region`, the keys and their permissions."
+ATTEMPTS = 3
+"""How often a request is sent, as in the AWS libraries' standard mode. The attempts share `network_timeout`."""
 
 
 class S3Options(Options, frozen=True, kw_only=True):
@@ -20,6 +25,7 @@ class S3Options(Options, frozen=True, kw_only=True):
     access_key_id: str | None = None
     secret_access_key: str | None = None
     session_token: str | None = None
+    network_timeout: NetworkTimeout = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
         remember(self.secret_access_key)
@@ -30,6 +36,11 @@ class S3Options(Options, frozen=True, kw_only=True):
         if self.endpoint_url and not _is_endpoint(self.endpoint_url):
             message = f"'{self.endpoint_url}' cannot be an `endpoint_url`."
             raise ProjectError(Code.BAD_SETTING, message, "Give a scheme and a host, such as http://localhost:9000.")
+
+    @property
+    def attempt_timeout(self) -> float:
+        """The seconds of silence after which a request is sent again, or given up."""
+        return self.network_timeout / ATTEMPTS
 
     def filesystem(self) -> FileSystem:
         """Picklable too. Its paths are `bucket/key`, without the scheme."""
@@ -44,7 +55,24 @@ class S3Options(Options, frozen=True, kw_only=True):
             scheme=endpoint.scheme or None,
             endpoint_override=endpoint.netloc + endpoint.path.rstrip("/") or None,
             allow_delayed_open=True,
+            connect_timeout=self.attempt_timeout,
+            # Whole seconds, of which none would mean no limit.
+            request_timeout=max(self.attempt_timeout, 1),
+            tls_ca_file_path=trusted_certificates(),
         )
+
+
+def trusted_certificates() -> str | None:
+    """The file of certificate authorities, if it is not the system's. Not all the S3 libraries look for it."""
+    return os.environ.get("SSL_CERT_FILE") or None
+
+
+def announced(options: S3Options | None, url: str) -> AbstractContextManager[None]:
+    """Says what the block waits for, if it is for S3 and takes long."""
+    if options is None:
+        return nullcontext()
+    awaited = f"an answer about {url} from {options.endpoint_url or 'AWS'}"
+    return Patience(awaited, options.network_timeout, "network_timeout").announced()
 
 
 def is_s3(storage: FileSystem) -> bool:
@@ -56,7 +84,7 @@ def failure_of(error: Exception, url: str) -> RunError | None:
     if "AWS Error" not in str(error):
         return None
     code = Code.UNREACHABLE if "NETWORK_CONNECTION" in str(error) else Code.READ_FAILED
-    return RunError(code, f"{url} cannot be read: {error}", ACCESS_HINT)
+    return RunError(code, f"{url} cannot be read: {error}", timeout_hint(error) or ACCESS_HINT)
 
 
 def _is_endpoint(url: str) -> bool:

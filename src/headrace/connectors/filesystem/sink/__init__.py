@@ -16,7 +16,7 @@ _OTHER_SUFFIXES = (".txt", ".orc", ".arrow", ".feather", ".zip")
 """A name that ends in one of these is surely meant as a file, unlike `sales.orders`."""
 
 
-def sink_for(target: Target, options: WriterOptions, write: Write) -> Sink:
+def sink_for(target: Target, options: WriterOptions, write: Write, lock_timeout: float) -> Sink:
     name = PurePosixPath(target.name).name
     if not name:
         raise ProjectError(Code.BAD_SETTING, "A file sink needs a `table`.", "Name a file or a folder in the catalog.")
@@ -31,10 +31,10 @@ def sink_for(target: Target, options: WriterOptions, write: Write) -> Sink:
     if known is None:
         if FORMATS[options.format or "parquet"] not in WRITINGS:
             raise ProjectError(Code.UNSUPPORTED, f"The format {options.format} cannot be written.", hint)
-        return FolderSink(target, Style.of(options.format or "parquet", options), write)
+        return FolderSink(target, Style.of(options.format or "parquet", options), write, lock_timeout)
     if write.incremental or write.partition_by:
         kind = "An incremental" if write.incremental else "A partitioned"
         hint = "Leave the extension out of its name. Its files are Parquet, or what `format` says."
         raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)
     style = Style.of("tsv" if suffix_of(name) == ".tsv" else known.name, options, compression)
-    return SingleFileSink(target, style, write.mode)
+    return SingleFileSink(target, style, write.mode, lock_timeout)

@@ -1,5 +1,6 @@
 """The requests to S3 that pyarrow cannot make, and staging there."""
 
+import os
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
@@ -11,10 +12,16 @@ from typing import IO, Any
 from pyarrow.fs import FileSystem
 
 from headrace.connectors import missing_extra
-from headrace.connectors.shared.s3 import S3Options
+from headrace.connectors.shared.files.threads import map_ahead
+from headrace.connectors.shared.s3 import ATTEMPTS, SCHEME, S3Options, announced, trusted_certificates
 
 _ABANDONED_AFTER = timedelta(days=7)
 """Nothing on S3 tells whether a run is alive."""
+COPIES_AT_ONCE = 8
+_LARGEST_REQUEST = 1 << 30
+"""The most bytes that are sent in one request. S3 takes 5 GB."""
+_PART_BYTES = 64 << 20
+_MOST_PARTS = 10_000
 _MOST_DELETED = 1000
 _MISSING = ("404", "NoSuchKey")
 _OUTRUN = (*_MISSING, "PreconditionFailed", "ConditionalRequestConflict")
@@ -48,19 +55,49 @@ class Bucket:
 
     def swap(self, path: str, content: bytes | IO[bytes], version: str | None) -> bool:
         """Write an object only if it still has this version; or, with None, if there still is none."""
-        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         with self._asking(_OUTRUN) as client:
-            client.put_object(**self._at(path), Body=content, **condition)
+            client.put_object(**self._at(path), Body=content, **_condition(version))
             return True
         return False
 
     def swap_with(self, path: str, source: str, version: str | None) -> bool:
-        """Few servers take a condition on a copy, so the content passes through here."""
+        """As `swap`, with the content of another object. Few servers take a condition on a plain copy."""
+        with self._asking() as client:
+            size = client.head_object(**self._at(source))["ContentLength"]
+        if size > _LARGEST_REQUEST:
+            return self._swap_in_parts(path, source, size, version)
         with tempfile.TemporaryFile() as content:
             with self._asking() as client:
                 client.download_fileobj(**self._at(source), Fileobj=content)
             content.seek(0)
-            return self.swap(path, content, version)
+            # Some servers take any version for that of an object that is gone.
+            return self.version(path) == version and self.swap(path, content, version)
+
+    def _swap_in_parts(self, path: str, source: str, size: int, version: str | None) -> bool:
+        step = max(_PART_BYTES, -(-size // _MOST_PARTS))
+        with self._asking() as client:
+            upload = self._at(path) | {"UploadId": client.create_multipart_upload(**self._at(path))["UploadId"]}
+
+        def copied(start: int) -> dict[str, object]:
+            number, span = 1 + start // step, f"bytes={start}-{min(start + step, size) - 1}"
+            with self._asking() as client:
+                part = client.upload_part_copy(
+                    **upload, PartNumber=number, CopySource=self._at(source), CopySourceRange=span
+                )
+            return {"PartNumber": number, "ETag": part["CopyPartResult"]["ETag"]}
+
+        is_swapped = False
+        try:
+            parts = list(map_ahead(copied, range(0, size, step), COPIES_AT_ONCE))
+            if self.version(path) == version:
+                with self._asking(_OUTRUN) as client:
+                    client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, **_condition(version))
+                    is_swapped = True
+        finally:
+            if not is_swapped:
+                with suppress(OSError), self._asking() as client:
+                    client.abort_multipart_upload(**upload)
+        return is_swapped
 
     def copy(self, source: str, path: str) -> bool:
         """False if the source is gone."""
@@ -95,7 +132,8 @@ class Bucket:
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
-            yield _client(self._options)
+            with announced(self._options, SCHEME + self._name):
+                yield _client(self._options, os.environ.get("AWS_CA_BUNDLE") or trusted_certificates())
         except ClientError as error:
             if error.response.get("Error", {}).get("Code") not in expected:
                 raise OSError(str(error)) from error
@@ -103,9 +141,14 @@ class Bucket:
             raise OSError(str(error)) from error
 
 
+def _condition(version: str | None) -> dict[str, str]:
+    return {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+
+
 @cache
-def _client(options: S3Options) -> Any:
+def _client(options: S3Options, certificates: str | None) -> Any:
     import boto3
+    from botocore.config import Config
 
     return boto3.Session().client(
         "s3",
@@ -114,6 +157,12 @@ def _client(options: S3Options) -> Any:
         aws_access_key_id=options.access_key_id or None,
         aws_secret_access_key=options.secret_access_key or None,
         aws_session_token=options.session_token or None,
+        verify=certificates,
+        config=Config(
+            connect_timeout=options.attempt_timeout,
+            read_timeout=options.attempt_timeout,
+            retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
+        ),
     )
 
 
@@ -144,8 +193,12 @@ class BucketStaging:
         """Before a commit: that the files are there, and that the server heeds conditions, as not all do."""
         if missing := set(paths) - self._bucket.listed(self._prefix).keys():
             raise OSError(f"the staged file {min(missing)} is gone")
-        if self._bucket.swap(self.new_path(), b"", f'"{uuid.uuid4().hex}"'):
-            raise OSError("the server ignores If-Match, without which two runs could both commit")
+        # On an object that is there: MinIO looks at no condition for one that is not.
+        probe = self.new_path()
+        self._bucket.swap(probe, b"", None)
+        for header, version in (("If-Match", f'"{uuid.uuid4().hex}"'), ("If-None-Match", None)):
+            if self._bucket.swap(probe, b"", version):
+                raise OSError(f"the server ignores {header}, without which two runs could both commit")
 
     def sweep(self) -> None:
         folders: dict[str, dict[str, datetime]] = {}

@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 from pyarrow.fs import LocalFileSystem
 
 from headrace.connectors.filesystem.sink.medium import reporting
+from headrace.connectors.shared.waiting import Patience
 
 _ATTEMPTS = 20
 
@@ -24,19 +26,32 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def lock(folder: Path, *, wait: bool = True) -> int | None:
-    """Lock a folder until the returned descriptor is closed or the process dies. None if it is gone, or is busy."""
+def lock(folder: Path, timeout: float | None = None) -> int | None:
+    """Lock a folder until the returned descriptor is closed or the process dies. None if it is gone.
+
+    If another process has the lock, this waits for `timeout` seconds and raises TimeoutError; without, it returns None.
+    """
     import fcntl
 
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+    def take(pause: float) -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(pause)
+            return False
+        return True
+
     held = False
     try:
-        with suppress(BlockingIOError, FileNotFoundError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-            held = os.path.samestat(os.fstat(descriptor), folder.stat())
+        if timeout is not None:
+            Patience(f"the lock that another process holds on {folder}", timeout, "lock_timeout").until(take)
+        with suppress(FileNotFoundError):
+            held = take(0) and os.path.samestat(os.fstat(descriptor), folder.stat())
     finally:
         if not held:
             os.close(descriptor)
@@ -44,8 +59,8 @@ def lock(folder: Path, *, wait: bool = True) -> int | None:
 
 
 @contextmanager
-def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
-    descriptor = lock(folder, wait=wait)
+def locked(folder: Path, timeout: float | None = None) -> Iterator[bool]:
+    descriptor = lock(folder, timeout)
     try:
         yield descriptor is not None
     finally:
@@ -95,7 +110,7 @@ class DiskStaging:
         """Remove the staging folders of dead runs, and tell whether there were any."""
         swept = False
         for folder in self._parent.glob(f"{self._prefix}*"):
-            with locked(folder, wait=False) as is_dead:
+            with locked(folder) as is_dead:
                 if is_dead:
                     shutil.rmtree(folder)
                     swept = True

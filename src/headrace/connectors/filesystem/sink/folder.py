@@ -23,7 +23,7 @@ from headrace.connectors.filesystem.sink.swapping import BucketFolder
 from headrace.connectors.filesystem.sink.writing import Output, Staged, Style, extended, fitted
 from headrace.connectors.filesystem.table import survey
 from headrace.connectors.shared.files.contents import DataFile
-from headrace.connectors.shared.s3 import failure_of
+from headrace.connectors.shared.s3 import announced, failure_of
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
@@ -47,12 +47,16 @@ class _Folder:
 class FolderSink(Sink):
     stages_anywhere = True
 
-    def __init__(self, target: Target, style: Style, write: Write) -> None:
+    def __init__(self, target: Target, style: Style, write: Write, lock_timeout: float) -> None:
         self.location = target.location
         self._target = target.resolved()
         self._table = self._target.path
         self._style, self._write = style, write
-        self._medium = BucketFolder(target.s3, self._table) if target.s3 else DiskFolder(Path(self._table))
+        self._medium = (
+            BucketFolder(target.s3, self._table, afresh=write.afresh)
+            if target.s3
+            else DiskFolder(Path(self._table), lock_timeout, afresh=write.afresh)
+        )
 
     def recover(self) -> None:
         with reporting(self.location):
@@ -149,11 +153,13 @@ class FolderSink(Sink):
             columns=columns,
             checkpoint=checkpoint,
         )
-        return Change(state, add, remove, ledger)
+        own = (name for name in folder.files if format_of(name) is style.format)
+        model = max(own, key=lambda name: folder.files[name].modified_ns or 0, default=None)
+        return Change(state, add, remove, ledger, model)
 
     def _look(self) -> _Folder:
-        with reporting(self.location):
-            files, state = list_folder(self._target, self._table)
+        with reporting(self.location), announced(self._target.s3, self.location):
+            files, state = list_folder(self._target, self._table, lenient=self._write.afresh)
         prefix = f"{self._table}/"
         return _Folder({file.path.removeprefix(prefix): file for file in files if format_of(file.path)}, state)
 

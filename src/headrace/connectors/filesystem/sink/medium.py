@@ -12,6 +12,7 @@ from pyarrow.fs import FileSystem
 
 from headrace.connectors.filesystem.records import State
 from headrace.connectors.shared.s3 import ACCESS_HINT, SCHEME
+from headrace.connectors.shared.waiting import timeout_hint
 from headrace.errors import Code, RunError
 
 FILE_STAGING = ".headrace-staging-"
@@ -26,7 +27,7 @@ def reporting(location: str) -> Iterator[None]:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         problem = "there is no room left for it on the disk" if is_full else str(error)
         hint = ACCESS_HINT if location.startswith(SCHEME) else "Check the path and its permissions."
-        hint = "Free some space, and run again." if is_full else hint
+        hint = "Free some space, and run again." if is_full else timeout_hint(error) or hint
         raise RunError(Code.WRITE_FAILED, f"{location} cannot be written: {problem}.", hint) from error
 
 
@@ -53,6 +54,8 @@ class Change:
     """The staged file for each new path in the table."""
     remove: Sequence[str]
     ledger: str | None
+    model: str | None
+    """A file of the table whose permissions the new ones get."""
 
 
 class FolderMedium(ABC):

@@ -10,7 +10,6 @@ Stopped before step 3, a commit is undone; after it, it is finished. Both only e
 
 import errno
 import os
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +29,7 @@ from headrace.connectors.filesystem.records import (
     ledger_name,
     read_records,
 )
+from headrace.connectors.filesystem.sink.access import copy_access
 from headrace.connectors.filesystem.sink.disk import DiskStaging, locked, remove_if_empty, sync
 from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, FileMedium, FolderMedium
 
@@ -37,18 +37,18 @@ from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, Fil
 class DiskFile(FileMedium):
     staging: DiskStaging
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, lock_timeout: float) -> None:
+        self._path, self._lock_timeout = path, lock_timeout
         self.staging = DiskStaging(path.parent, FILE_STAGING)
 
     def recover(self) -> None:
         self.staging.sweep()
 
     def replace(self, prepare: Callable[[], str | None]) -> None:
-        with locked(self._path.parent):
+        with locked(self._path.parent, self._lock_timeout):
             if (result := prepare()) is not None:
                 if self._path.exists():
-                    shutil.copymode(self._path, result)
+                    copy_access(self._path, Path(result))
                 Path(result).replace(self._path)
                 sync(self._path.parent)
                 self.staging.sync_parents()
@@ -57,21 +57,22 @@ class DiskFile(FileMedium):
 class DiskFolder(FolderMedium):
     staging: DiskStaging
 
-    def __init__(self, table: Path) -> None:
+    def __init__(self, table: Path, lock_timeout: float, *, afresh: bool) -> None:
         self._table, self._books = table, table / BOOKKEEPING
+        self._lock_timeout, self._afresh = lock_timeout, afresh
         self.staging = DiskStaging(self._books, STAGING)
 
     def recover(self) -> None:
-        with locked(self._books) as has_books:
+        with locked(self._books, self._lock_timeout) as has_books:
             if has_books:
-                _settle(self._table)
+                _settle(self._table, lenient=self._afresh)
                 self.staging.sweep()
-                remove_if_empty([self._books, self._table])
+                remove_if_empty([self._books])
 
     def commit(self, prepare: Callable[[], Change | None]) -> None:
         self.staging.folder()
-        with locked(self._books):
-            _settle(self._table)
+        with locked(self._books, self._lock_timeout):
+            _settle(self._table, lenient=self._afresh)
             if change := prepare():
                 _publish(self._table, self.staging, change)
 
@@ -88,6 +89,8 @@ def _publish(table: Path, staging: DiskStaging, change: Change) -> None:
             (table / name).parent.mkdir(parents=True, exist_ok=True)
             # A reader that follows modification times must not find a file that is older than its arrival.
             os.utime(staged)
+            if change.model is not None:
+                copy_access(table / change.model, Path(staged))
             Path(staged).replace(table / name)
         if change.ledger is not None:
             Path(change.ledger).replace(table / ledger_name(state.commit))
@@ -97,13 +100,13 @@ def _publish(table: Path, staging: DiskStaging, change: Change) -> None:
     finally:
         # If this fails too, the intent stays: it tells readers and the next run which files do not count.
         with suppress(OSError):
-            _settle(table)
+            _settle(table, lenient=True)
 
 
-def _settle(table: Path) -> None:
+def _settle(table: Path, *, lenient: bool) -> None:
     """Finish or undo the commit that the intent tells of, if there is one."""
     books = table / BOOKKEEPING
-    records = read_records(LocalFileSystem(), str(table))
+    records = read_records(LocalFileSystem(), str(table), lenient=lenient)
     if records.intent is None:
         return
     sync(books)

@@ -27,14 +27,14 @@ from headrace.errors import Code, RunError
 
 
 class SingleFileSink(Sink):
-    def __init__(self, target: Target, style: Style, mode: Mode) -> None:
+    def __init__(self, target: Target, style: Style, mode: Mode, lock_timeout: float) -> None:
         self.location = target.location
         self._target, self._style, self._mode = target, style, mode
         self._path = target.resolved().path
         self._medium = (
             BucketFile(target.s3, self._path, reads_old_file=mode is Mode.APPEND)
             if target.s3
-            else DiskFile(Path(self._path))
+            else DiskFile(Path(self._path), lock_timeout)
         )
 
     def recover(self) -> None:

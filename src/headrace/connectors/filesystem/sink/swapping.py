@@ -25,13 +25,11 @@ from headrace.connectors.filesystem.records import (
     encode,
     ledger_name,
 )
-from headrace.connectors.filesystem.sink.bucket import Bucket, BucketStaging
+from headrace.connectors.filesystem.sink.bucket import COPIES_AT_ONCE, Bucket, BucketStaging
 from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, FileMedium, FolderMedium
 from headrace.connectors.shared.files.threads import map_ahead
 from headrace.connectors.shared.s3 import SCHEME, S3Options
 from headrace.errors import Code, RunError
-
-_COPIES_AT_ONCE = 8
 
 
 class BucketFile(FileMedium):
@@ -61,8 +59,8 @@ class BucketFile(FileMedium):
 class BucketFolder(FolderMedium):
     staging: BucketStaging
 
-    def __init__(self, options: S3Options, table: str) -> None:
-        self._bucket, self._table = Bucket(options, table), table
+    def __init__(self, options: S3Options, table: str, *, afresh: bool) -> None:
+        self._bucket, self._table, self._afresh = Bucket(options, table), table, afresh
         self._state = f"{table}/{BOOKKEEPING}/{STATE}"
         self.staging = BucketStaging(self._bucket, f"{table}/{BOOKKEEPING}/{STAGING}")
 
@@ -97,7 +95,13 @@ class BucketFolder(FolderMedium):
     def _settled(self) -> tuple[State | None, str | None]:
         """The state and its version, once nothing of it is pending."""
         while found := self._bucket.get(self._state):
-            state, version = decode(found[0], SCHEME + self._state, State), found[1]
+            content, version = found
+            try:
+                state = decode(content, SCHEME + self._state, State)
+            except RunError:
+                if not self._afresh:
+                    raise
+                return None, version
             if state.pending is None:
                 return state, version
             if state.pending.is_copied:
@@ -107,7 +111,9 @@ class BucketFolder(FolderMedium):
                 copied = replace(state, pending=replace(state.pending, is_copied=True))
                 self._bucket.swap(self._state, encode(copied), version)
             elif self._bucket.version(self._state) == version:
-                raise damaged(SCHEME + self._state, "a staged file of its commit is gone")
+                if not self._afresh:
+                    raise damaged(SCHEME + self._state, "a staged file of its commit is gone")
+                self._undo(state.pending, version)
         return None, None
 
     def _copy(self, pending: Pending) -> bool:
@@ -118,7 +124,15 @@ class BucketFolder(FolderMedium):
             return self._bucket.version(path) is not None or self._bucket.copy(source, path)
 
         names = [*pending.intent.add, ledger_name(pending.intent.commit)]
-        return all(list(map_ahead(arrives, zip(pending.staged, names, strict=False), _COPIES_AT_ONCE)))
+        return all(list(map_ahead(arrives, zip(pending.staged, names, strict=False), COPIES_AT_ONCE)))
+
+    def _undo(self, pending: Pending, version: str) -> None:
+        """Go back to the state that readers still go by."""
+        self._bucket.delete(f"{self._table}/{name}" for name in (*pending.intent.add, *pending.staged))
+        if pending.before is None:
+            self._bucket.delete([self._state])
+        else:
+            self._bucket.swap(self._state, encode(pending.before), version)
 
     def _clear(self, state: State, pending: Pending) -> None:
         old = pending.before and pending.before.checkpoint

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from headrace.connectors.shared.waiting import timeout_hint
 from headrace.errors import Code, HeadraceError, RunError
 
 _WORDS = {
@@ -21,4 +22,4 @@ def reported(code: Code, location: str) -> Iterator[None]:
     except Exception as error:
         verb, hint = _WORDS[code]
         detail = " ".join(str(error).split())[:600] or type(error).__name__
-        raise RunError(code, f"{location} could not be {verb}: {detail}", hint) from error
+        raise RunError(code, f"{location} could not be {verb}: {detail}", timeout_hint(error) or hint) from error

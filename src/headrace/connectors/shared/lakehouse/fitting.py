@@ -44,16 +44,12 @@ def layout_after(head: Head, rows: pa.Schema, write: Write) -> Layout:
     """`rows` is a `stored_schema`."""
     old = head.layout if head.layout and head.exists else None
     if old is None or write.mode == Mode.REPLACE:
-        same = {field.name: field for field in (old.schema if old else ()) if field in list(rows)}
-        new = iter(head.identify([field for field in rows if field.name not in same]))
-        schema = pa.schema(same[field.name] if field.name in same else next(new) for field in rows)
+        schema = _replacing(head, rows, old.schema if old else ())
     else:
         added = [field for field in fitted_schema(rows, old.schema) if field.name not in old.schema.names]
         schema = pa.schema([*old.schema, *head.identify(added)])
     wanted = tuple(_partition(field) for field in named(write.partition_by, schema))
-    if old is not None and write.mode != Mode.REPLACE:
-        wanted = _partitions_of(old, wanted, write)
-    layout = Layout(schema, wanted)
+    layout = Layout(schema, _partitions_of(_remaining(old, schema), wanted, write) if old else wanted)
     head.check_write(write, layout)
     return layout
 
@@ -77,6 +73,34 @@ def fitted(batches: Iterable[pa.RecordBatch], rows: pa.Schema, layout: Layout) -
         yield pa.RecordBatch.from_arrays(columns, schema=whole)
 
 
+def _replacing(head: Head, rows: pa.Schema, old: Iterable[pa.Field]) -> pa.Schema:
+    """The columns of `rows`. Each is the table's own if it has that type, and otherwise keeps the table's NOT NULL."""
+    known = {fold(field.name): field for field in old}
+    same = {
+        field.name: own.with_name(field.name)
+        for field in rows
+        if (own := known.get(fold(field.name))) is not None and plain_type(own.type) == field.type
+    }
+    others = [_as_strict(field, known.get(fold(field.name))) for field in rows if field.name not in same]
+    new = iter(head.identify(others))
+    return pa.schema(same[field.name] if field.name in same else next(new) for field in rows)
+
+
+def _as_strict(field: pa.Field, old: pa.Field | None) -> pa.Field:
+    """`field`, which forbids NULL wherever `old` does."""
+    if old is None:
+        return field
+    kind, was = field.type, old.type
+    if pa.types.is_struct(kind) and pa.types.is_struct(was):
+        members = {fold(member.name): member for member in was}
+        kind = pa.struct(_as_strict(member, members.get(fold(member.name))) for member in kind)
+    elif pa.types.is_map(kind) and pa.types.is_map(was):
+        kind = pa.map_(_as_strict(kind.key_field, was.key_field), _as_strict(kind.item_field, was.item_field))
+    elif pa.types.is_list(kind) and pa.types.is_list(was):
+        kind = pa.list_(_as_strict(kind.value_field, was.value_field))
+    return pa.field(field.name, kind, old.nullable)
+
+
 def _partition(field: pa.Field) -> Partition:
     if pa.types.is_nested(field.type) or pa.types.is_floating(field.type) or pa.types.is_binary(field.type):
         message = f"The column '{field.name}' is {field.type}, which cannot partition a table."
@@ -84,11 +108,25 @@ def _partition(field: pa.Field) -> Partition:
     return Partition(field.name, field.name)
 
 
-def _partitions_of(old: Layout, wanted: tuple[Partition, ...], write: Write) -> tuple[Partition, ...]:
-    """A table keeps its partitions while it keeps rows."""
-    present, asked = ([partition.column for partition in some] for some in (old.partitions, wanted))
+def _remaining(old: Layout, schema: pa.Schema) -> tuple[Partition, ...]:
+    """The table's partitions, but for those whose column is dropped."""
+    fields = {fold(field.name): field for field in schema}
+    remaining = []
+    for own in old.partitions:
+        if (field := fields.get(fold(own.column))) is not None:
+            if own.transform == "identity" and field.type != old.schema.field(own.column).type:
+                _partition(field)
+            remaining.append(Partition(field.name if own.name == own.column else own.name, field.name, own.transform))
+        elif own.column not in old.schema.names and fold(own.column.partition(".")[0]) in fields:
+            remaining.append(own)
+    return tuple(remaining)
+
+
+def _partitions_of(old: tuple[Partition, ...], wanted: tuple[Partition, ...], write: Write) -> tuple[Partition, ...]:
+    """A table keeps its partitions, unless a write that empties it names others."""
+    present, asked = ([partition.column for partition in some] for some in (old, wanted))
     if not wanted or sorted(present) == sorted(asked):
-        return old.partitions
+        return old
     if write.mode in EMPTYING:
         return wanted
     message = f"The table is partitioned by {', '.join(present) or 'nothing'}, and not by {', '.join(asked)}."

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from headrace.connectors.shared.files.types import by_name
 from headrace.connectors.shared.lakehouse import state as states
-from headrace.connectors.shared.lakehouse.claims import Claims, discard_abandoned
+from headrace.connectors.shared.lakehouse.bookkeeping import NO_STATE
+from headrace.connectors.shared.lakehouse.claims import Claims
 from headrace.connectors.shared.lakehouse.columns import identity
 from headrace.connectors.shared.lakehouse.failures import reported
 from headrace.connectors.shared.lakehouse.fitting import EMPTYING, fitted, layout_after, stored_schema
 from headrace.connectors.shared.lakehouse.folder import Folder
 from headrace.connectors.shared.lakehouse.keyed import KeyedWrite, Outcome, row_count
 from headrace.connectors.shared.lakehouse.table import (
-    NO_STATE,
     PLACEHOLDER,
     Change,
     Head,
@@ -61,10 +61,8 @@ class LakehouseSink(Sink):
         if head.layout is None:
             return
         with reported(Code.WRITE_FAILED, self.location):
-            folder = self._claims_in(head).folder
-            discard_abandoned(folder)
-            for number in states.abandoned_states(folder) - {head.state}:
-                states.remove_state(folder, number)
+            self._claims_in(head).discard_abandoned()
+            states.remove_abandoned_states(head)
 
     def checkpoint(self) -> Stored:
         head, state = self._latest()
@@ -77,13 +75,13 @@ class LakehouseSink(Sink):
         head = self._expecting(version)
         with reported(Code.READ_FAILED, self.location):
             try:
-                yield from states.read_ledger(head.folder, head.state)
+                yield from states.read_ledger(head)
             except FileNotFoundError as error:
                 self._expecting(version)
-                raise states.damaged(head.folder, head.state, "ledger") from error
+                raise states.damaged(head, "ledger") from error
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
-        head = self._table.head()
+        head = self._table.head_to_write()
         rows = stored_schema(head, batches.schema)
         layout = layout_after(head, rows, self._write)
         files = Writer(head, layout, self._claims_in(head)).write(fitted(batches, rows, layout))
@@ -92,12 +90,15 @@ class LakehouseSink(Sink):
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         staged = [token for token in tokens if isinstance(token, _Staged)]
         assert len(staged) == len(tokens)
+        if not staged and checkpoint and checkpoint.document is not None:
+            self._table.head_to_write()
         for _ in range(_MOST_ATTEMPTS):
             head = self._expecting(checkpoint.expected_version) if checkpoint else self._table.head()
             with reported(Code.WRITE_FAILED, self.location):
                 change, rows = self._change(head, staged)
                 if checkpoint is not None:
-                    change = replace(change, state=NO_STATE if checkpoint.document is None else states.new_number())
+                    state = NO_STATE if checkpoint.document is None else head.bookkeeping.new_state(head.state)
+                    change = replace(change, state=state)
                 if _changes_nothing(head, change, creates=bool(staged)) or self._publish(head, change, checkpoint):
                     return rows
         raise self._conflict(f"was changed by other writers during each of {_MOST_ATTEMPTS} attempts to commit")
@@ -110,17 +111,22 @@ class LakehouseSink(Sink):
                 claims.discard()
 
     def _claims_in(self, head: Head) -> Claims:
-        self._claims = Claims(head.folder, self._load)
+        self._claims = Claims(head.folder, head.bookkeeping, self._load)
         return self._claims
 
     def _latest(self) -> tuple[Head, states.State | None]:
         head = self._table.head()
         while head.state != NO_STATE:
-            with reported(Code.READ_FAILED, self.location), suppress(FileNotFoundError):
-                return head, states.read_state(head.folder, head.state)
-            gone, head = head.state, self._table.head()
-            if head.state == gone:
-                raise states.damaged(head.folder, gone, "checkpoint")
+            try:
+                with reported(Code.READ_FAILED, self.location), suppress(FileNotFoundError):
+                    return head, states.read_state(head)
+                gone, head = head.state, self._table.head()
+                if head.state == gone:
+                    raise states.damaged(head, "checkpoint")
+            except RunError as error:
+                if not (self._write.afresh and error.diagnostics[0].code == Code.BAD_CHECKPOINT):
+                    raise
+                break
         return head, None
 
     def _expecting(self, version: str | None) -> Head:
@@ -169,7 +175,7 @@ class LakehouseSink(Sink):
         claims = self._claims_in(head)
         folder, names = claims.folder, [new.name for new in change.added]
         if checkpoint and change.state:
-            states.write_state(folder, change.state, checkpoint)
+            states.write_state(head, change.state, checkpoint)
         claims.give_up(names)
         if not all(found.is_file for found in folder.storage.get_file_info(list(map(folder.path, names)))):
             claims.claim(names)
@@ -179,12 +185,12 @@ class LakehouseSink(Sink):
         except Overtaken:
             if not self._has_landed(change):
                 claims.claim(names)
-                states.remove_state(folder, change.state or NO_STATE)
+                states.remove_state(head, change.state or NO_STATE)
                 return False
-        if change.state is not None and head.state != NO_STATE:
-            # The commit stands, and `recover` tries again.
-            with suppress(OSError):
-                states.remove_state(folder, head.state)
+        if change.state is not None:
+            # The commit stands, and `recover` tries again. A name that is damaged has no files.
+            with suppress(OSError, RunError):
+                states.remove_state(head, head.state)
         return True
 
     def _has_landed(self, change: Change) -> bool:

@@ -1,22 +1,21 @@
-"""Checkpoints as immutable files beside the table. The table's commit names one of them by its number.
+"""Checkpoints as immutable files beside the table. The table's commit names one of them.
 
-`_headrace/NUMBER.checkpoint` is JSON: `layout`, `version` and `document`. `_headrace/NUMBER.ledger` is Parquet.
+Each has two files: `checkpoint` is JSON with `layout`, `version` and `document`, and `ledger` is Parquet.
 """
 
-import secrets
 from collections.abc import Iterator
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from headrace.connectors.shared.lakehouse.bookkeeping import NO_STATE
 from headrace.connectors.shared.lakehouse.claims import is_abandoned
-from headrace.connectors.shared.lakehouse.folder import Folder
+from headrace.connectors.shared.lakehouse.table import Head
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint
 from headrace.errors import Code, RunError
 
 _LAYOUT = 1
-_FOLDER = "_headrace"
 _KINDS = ("checkpoint", "ledger")
 
 
@@ -29,64 +28,61 @@ class State(_Header, frozen=True):
     document: str
 
 
-def new_number() -> int:
-    """Random, so that runs which race from one version never write the same files."""
-    return 1 + secrets.randbits(62)
-
-
-def write_state(folder: Folder, number: int, checkpoint: NewCheckpoint) -> None:
+def write_state(head: Head, name: str, checkpoint: NewCheckpoint) -> None:
     assert checkpoint.document is not None
     with (
-        folder.create(_name(number, "ledger")) as stream,
+        head.folder.create(head.bookkeeping.state_file(name, "ledger")) as stream,
         pq.ParquetWriter(stream, LEDGER_SCHEMA, compression="zstd", write_page_checksum=True) as writer,
     ):
         for batch in checkpoint.ledger():
             writer.write_batch(batch.cast(LEDGER_SCHEMA))
     state = State(_LAYOUT, checkpoint.version, checkpoint.document)
-    folder.write(_name(number, "checkpoint"), msgspec.json.encode(state))
+    head.folder.write(head.bookkeeping.state_file(name, "checkpoint"), msgspec.json.encode(state))
 
 
-def read_state(folder: Folder, number: int) -> State:
+def read_state(head: Head) -> State:
     """Raises FileNotFoundError if a later commit has removed it."""
-    content = folder.read(_name(number, "checkpoint"))
+    content = head.folder.read(head.bookkeeping.state_file(head.state, "checkpoint"))
     try:
         if msgspec.json.decode(content, type=_Header).layout > _LAYOUT:
-            message = f"The checkpoint of {folder.location} was written by a newer Headrace."
+            message = f"The checkpoint of {head.folder.location} was written by a newer Headrace."
             raise RunError(Code.BAD_CHECKPOINT, message, "Upgrade Headrace.")
         return msgspec.json.decode(content, type=State)
-    except msgspec.DecodeError as error:
-        raise damaged(folder, number, "checkpoint") from error
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise damaged(head, "checkpoint") from error
 
 
-def read_ledger(folder: Folder, number: int) -> Iterator[pa.RecordBatch]:
+def read_ledger(head: Head) -> Iterator[pa.RecordBatch]:
     """Raises FileNotFoundError, as `read_state` does."""
-    with folder.storage.open_input_file(folder.path(_name(number, "ledger"))) as stream:
+    path = head.folder.path(head.bookkeeping.state_file(head.state, "ledger"))
+    with head.folder.storage.open_input_file(path) as stream:
         try:
             yield from pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True).iter_batches()
         except (pa.ArrowInvalid, OSError) as error:
             if isinstance(error, FileNotFoundError):
                 raise
-            raise damaged(folder, number, "ledger") from error
+            raise damaged(head, "ledger") from error
 
 
-def remove_state(folder: Folder, number: int) -> None:
-    for kind in _KINDS:
-        folder.remove(_name(number, kind))
+def remove_state(head: Head, state: str) -> None:
+    for kind in _KINDS if state != NO_STATE else ():
+        head.folder.remove(head.bookkeeping.state_file(state, kind))
 
 
-def abandoned_states(folder: Folder) -> set[int]:
-    """The numbers of old files. One of them may be the table's."""
-    old = (file.base_name.partition(".") for file in folder.entries(_FOLDER) if is_abandoned(file))
-    return {int(number) for number, _, kind in old if number.isdecimal() and kind in _KINDS}
+def remove_abandoned_states(head: Head) -> None:
+    """Those that killed runs wrote for this table, or did not live to remove."""
+    names = head.bookkeeping
+    old = (
+        file.base_name.partition(names.separator) for file in head.folder.entries(names.folder) if is_abandoned(file)
+    )
+    for state in {state for state, _, kind in old if kind in _KINDS and names.is_own(state, head.state)}:
+        if state != head.state:
+            remove_state(head, state)
 
 
-def damaged(folder: Folder, number: int, kind: str) -> RunError:
+def damaged(head: Head, kind: str) -> RunError:
     return RunError(
         Code.BAD_CHECKPOINT,
-        f"{folder.location}/{_name(number, kind)} is missing or damaged.",
-        "Restore it from a backup, or drop the table and load it again.",
+        f"{head.folder.location}/{head.bookkeeping.state_file(head.state, kind)} is missing or damaged.",
+        "Restore it from a backup, or replace the table's rows with --full-refresh.",
     )
-
-
-def _name(number: int, kind: str) -> str:
-    return f"{_FOLDER}/{number}.{kind}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from headrace.connectors.shared.files.contents import DataFile
+from headrace.connectors.shared.lakehouse.bookkeeping import Bookkeeping
 from headrace.connectors.shared.lakehouse.folder import Folder
 from headrace.contract import Write
 from headrace.errors import Code, RunError
@@ -14,8 +15,6 @@ from headrace.filters.prune import Statistics
 
 PLACEHOLDER = pa.schema([("_headrace_no_columns_yet", pa.bool_())])
 """The columns of a table that was created only to hold a checkpoint. It counts as missing."""
-
-NO_STATE = 0
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,8 @@ class Change:
     removed: Sequence[TableFile] = ()
     empties: bool = False
     """Whether every file that the table has is removed, whatever `removed` says."""
-    state: int | None = None
-    """The number of the new checkpoint, `NO_STATE` to remove the stored one, or None to leave it."""
+    state: str | None = None
+    """The name of the new checkpoint, `NO_STATE` to remove the stored one, or None to leave it."""
 
 
 class Overtaken(Exception):
@@ -78,8 +77,9 @@ class Head(ABC):
     """One version of a table, or the fact that there is none."""
 
     layout: Layout | None
-    state: int
-    """The number of the checkpoint that belongs to this version, or `NO_STATE`."""
+    state: str
+    """The name of the checkpoint that belongs to this version, or `NO_STATE`."""
+    bookkeeping = Bookkeeping()
     data_folder = ""
     """Where new data files go within `folder`, with a closing slash."""
     stores_partition_columns = True
@@ -91,7 +91,7 @@ class Head(ABC):
     @property
     @abstractmethod
     def folder(self) -> Folder:
-        """For a missing table, this may prepare its place: only a write asks then."""
+        """For a missing table, this may ask the catalog for a place: only a write does so."""
 
     def create_in(self, folder: Folder) -> None:  # noqa: B027
         """Put this missing table where its rows were staged: a catalog may propose another place each time."""
@@ -136,6 +136,10 @@ class Table(ABC):
     @abstractmethod
     def head(self) -> Head:
         """The latest version. Creates nothing."""
+
+    def head_to_write(self) -> Head:
+        """The latest version, after whatever it takes for a missing table to have a `folder`."""
+        return self.head()
 
     @abstractmethod
     def missing(self) -> RunError:

@@ -1,5 +1,6 @@
 """Streams rows into new data files in the table's folder. No reader sees them until a commit names them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -159,7 +160,7 @@ def _as_stored(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     except pa.ArrowInvalid as error:
         detail = str(error)
     message = f"The sink's column '{field.name}' is {field.type}, and cannot hold these values: {detail}."
-    raise RunError(Code.LOSSY_WRITE, message, "Supply values that fit, or rebuild the sink with --full-refresh.")
+    raise RunError(Code.LOSSY_WRITE, message, "Supply values that fit, or alter the table's column.")
 
 
 def _has_forbidden_null(values: pa.Array, field: pa.Field) -> bool:
@@ -173,7 +174,7 @@ def _has_forbidden_null(values: pa.Array, field: pa.Field) -> bool:
 
 
 def _folder_name(partition: str, text: str | None) -> str:
-    """Only for people: the table's records hold the values, so a long name can be cut."""
-    return f"{quote(partition, safe='')}={NULL_PARTITION if text is None else quote(text, safe='')}"[
-        :_LONGEST_FOLDER_NAME
-    ]
+    """Only for people, as the table's records hold the values. Some catalogs take only IDENTIFIER=SOMETHING."""
+    name = re.sub(r"^(?=\d)|\W", "_", partition, flags=re.ASCII)[: _LONGEST_FOLDER_NAME // 2]
+    value = NULL_PARTITION if text is None else quote(text, safe="") or "_"
+    return f"{name}={value}"[:_LONGEST_FOLDER_NAME]

@@ -1,0 +1,139 @@
+"""The updates that give a table other columns or partitions, and keep all that is declared about those that stay."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+from pyiceberg.partitioning import PARTITION_FIELD_ID_START, PartitionField, PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.table import update
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.sorting import UNSORTED_SORT_ORDER, SortField, SortOrder
+from pyiceberg.transforms import parse_transform
+from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
+
+from headrace.connectors.iceberg.schema import to_iceberg
+from headrace.connectors.shared.lakehouse.columns import field_id
+from headrace.connectors.shared.lakehouse.table import Layout, unsupported
+from headrace.sql.quoting import fold
+
+
+class Evolution:
+    """A column that changes its type may get a new id. Keys, sort order and partitions then follow it by its name."""
+
+    def __init__(self, metadata: TableMetadata, old: Layout, new: Layout, name: str) -> None:
+        self._metadata, self._old, self._new, self._name = metadata, old, new, name
+        self._current = metadata.schema()
+        self._schema = Schema(*map(self._column, new.schema))
+        self._ids = set(self._schema.field_ids)
+
+    def check(self) -> None:
+        """Refuse a change that would take something from the table besides its rows."""
+        metadata, hint = self._metadata, "Cast the column to the table's type, or alter the table first."
+        branches = [name for name, ref in metadata.refs.items() if ref.snapshot_ref_type == "branch" and name != "main"]
+        # Branches share the table's columns, whereas a tag keeps those of its snapshot.
+        if branches and (lost := [field.name for field in self._current.fields if field.field_id not in self._ids]):
+            feature = f"the branch '{branches[0]}', and that would lose the column '{lost[0]}'"
+            raise unsupported(self._name, feature, "Supply the column in the table's type, or write to another table.")
+        if metadata.format_version == 1 and self._is_repartitioned():
+            raise unsupported(self._name, "format version 1 and is to get other partitions", "Upgrade it to version 2.")
+        for number in self._keys():
+            field = self._schema.find_field(number)
+            if not field.field_type.is_primitive or str(field.field_type) in ("float", "double"):
+                raise unsupported(
+                    self._name, f"'{field.name}' as an identifier, and it is to be {field.field_type}", hint
+                )
+        parts: list[SortField | PartitionField] = [*self._order().fields, *partition_fields(self._new, 0)]
+        for part in parts:
+            field = self._schema.find_field(part.source_id)
+            if not part.transform.can_transform(field.field_type):
+                feature = f"{part.transform}({field.name}) to lay rows out, and the column is to be {field.field_type}"
+                raise unsupported(self._name, feature, hint)
+
+    def updates(self) -> Iterator[update.TableUpdate]:
+        metadata = self._metadata
+        if self._schema.fields != self._current.fields:
+            number = 1 + max(schema.schema_id for schema in metadata.schemas)
+            schema = Schema(*self._schema.fields, schema_id=number, identifier_field_ids=self._keys())
+            yield update.AddSchemaUpdate(schema=schema)
+            yield update.SetCurrentSchemaUpdate.model_validate({"schema-id": -1})
+        if (order := self._order()).fields != metadata.sort_order().fields:
+            known = next((own.order_id for own in metadata.sort_orders if own.fields == order.fields), None)
+            if known is None:
+                yield update.AddSortOrderUpdate.model_validate({"sort-order": order})
+            yield update.SetDefaultSortOrderUpdate.model_validate({"sort-order-id": -1 if known is None else known})
+        if self._is_repartitioned():
+            yield from self._repartition()
+
+    def _column(self, field: pa.Field) -> NestedField:
+        for own, declared in zip(self._old.schema, self._current.fields, strict=True):
+            if (field_id(own), own.type) == (field_id(field), field.type):
+                return declared if own.name == field.name else declared.model_copy(update={"name": field.name})
+        return _documented(to_iceberg(field), self._current.as_struct())
+
+    def _successor(self, number: int) -> int | None:
+        """The id of a column after the change. None if it is dropped."""
+        if number in self._ids:
+            return number
+        name = fold(self._current.find_column_name(number) or "")
+        return next((own for own in self._ids if fold(self._schema.find_column_name(own) or "") == name), None)
+
+    def _keys(self) -> list[int]:
+        """Part of a key is no key."""
+        keys = [self._successor(number) for number in self._current.identifier_field_ids]
+        return [] if None in keys else list(filter(None, keys))
+
+    def _order(self) -> SortOrder:
+        """Up to the first column that is dropped."""
+        fields = []
+        for part in self._metadata.sort_order().fields:
+            if (number := self._successor(part.source_id)) is None:
+                break
+            fields.append(part.model_copy(update={"source_id": number}))
+        number = 1 + max(order.order_id for order in self._metadata.sort_orders)
+        return SortOrder(*fields, order_id=number) if fields else UNSORTED_SORT_ORDER
+
+    def _is_repartitioned(self) -> bool:
+        sources = [part.source_id for part in self._metadata.spec().fields if str(part.transform) != "void"]
+        return self._new.partitions != self._old.partitions or not self._ids.issuperset(sources)
+
+    def _repartition(self) -> Iterator[update.TableUpdate]:
+        """A partition field keeps its id in every spec that has it."""
+
+        def meaning(part: PartitionField) -> tuple[object, ...]:
+            return part.source_id, part.name, str(part.transform)
+
+        specs = self._metadata.partition_specs
+        known = {meaning(part): part for spec in specs for part in spec.fields}
+        first_id = 1 + (self._metadata.last_partition_id or PARTITION_FIELD_ID_START - 1)
+        fields = tuple(known.get(meaning(part), part) for part in partition_fields(self._new, first_id))
+        number = next((spec.spec_id for spec in specs if spec.fields == fields), None)
+        if number is None:
+            yield update.AddPartitionSpecUpdate(spec=PartitionSpec(*fields, spec_id=1 + max(self._metadata.specs())))
+        yield update.SetDefaultSpecUpdate.model_validate({"spec-id": -1 if number is None else number})
+
+
+def partition_fields(layout: Layout, first_id: int) -> tuple[PartitionField, ...]:
+    return tuple(
+        PartitionField(field_id(layout.schema.field(own.column)), number, parse_transform(own.transform), own.name)
+        for number, own in enumerate(layout.partitions, first_id)
+    )
+
+
+def _documented(field: NestedField, old: StructType) -> NestedField:
+    """`field` with the docs, at any depth, of its namesake in `old`."""
+    for own in old.fields:
+        if fold(own.name) == fold(field.name):
+            kind = _documented_type(field.field_type, own.field_type)
+            return NestedField(field.field_id, field.name, kind, field.required, own.doc)
+    return field
+
+
+def _documented_type(kind: IcebergType, old: IcebergType) -> IcebergType:
+    if isinstance(kind, StructType) and isinstance(old, StructType):
+        return StructType(*(_documented(field, old) for field in kind.fields))
+    if isinstance(kind, ListType) and isinstance(old, ListType):
+        return ListType(kind.element_id, _documented_type(kind.element_type, old.element_type), kind.element_required)
+    if isinstance(kind, MapType) and isinstance(old, MapType):
+        key, value = _documented_type(kind.key_type, old.key_type), _documented_type(kind.value_type, old.value_type)
+        return MapType(kind.key_id, key, kind.value_id, value, kind.value_required)
+    return kind
