@@ -9,6 +9,8 @@ from tests.support.projects import ProjectFiles
 from tests.support.stores import STORES, open_store
 from tests.support.tpch import tpch_files
 
+pytest_plugins = ["tests.support.marks"]
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

@@ -15,6 +15,8 @@ from tests.support.stores import SOURCES, open_store
 
 SEEDS = range(8)
 
+pytestmark = [pytest.mark.postgres, pytest.mark.mysql, pytest.mark.s3]
+
 
 @pytest.fixture
 def stores(tmp_path, request):

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from pathlib import Path
 
 import pyarrow as pa
+import pytest
 
 from headrace.connectors import BUILT_IN
 from tests.support.projects import ProjectFiles
@@ -45,6 +46,8 @@ def answers(store, folder: Path) -> dict[str, str]:
     return found | {f"writes `{mode}`": "no" if f"sinks/{mode}.yaml" in refused else "yes" for mode in MODES}
 
 
+@pytest.mark.postgres
+@pytest.mark.mysql
 def test_the_table_is_what_the_connectors_answer(tmp_path, request):
     assert {name.strip("`") for name in STORES.values()} == set(BUILT_IN)
     columns = [

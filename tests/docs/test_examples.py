@@ -35,14 +35,22 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def _case(page: Path):
+    needs = {"postgres": r"\$\{?SHOP_URL", "spark": r"^\$ .*--engine spark"}
+    marks = [
+        getattr(pytest.mark, name) for name, sign in needs.items() if re.search(sign, page.read_text("utf-8"), re.M)
+    ]
+    return pytest.param(page, id=str(page.relative_to(ROOT)), marks=marks)
+
+
+@pytest.mark.parametrize("page", [_case(page) for page in PAGES])
 def test_the_examples_of_a_page(page, tmp_path, monkeypatch, request):
     text = page.read_text("utf-8")
     if page.is_relative_to(ROOT / "examples"):
         shutil.copytree(page.parent, tmp_path, ignore=shutil.ignore_patterns("out"), dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(HEADRACE).parent), prepend=os.pathsep)
-    if re.search(r"\$\{?SHOP_URL", text):
+    if request.node.get_closest_marker("postgres"):
         monkeypatch.setenv("SHOP_URL", request.getfixturevalue("pg").url)
     variables = {}
     for block in BLOCK.finditer(text):

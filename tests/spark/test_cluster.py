@@ -38,6 +38,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.spark
 @pytest.mark.xdist_group("cluster")
 def test_both_workers_read_and_a_killed_executor_loses_nothing(project, pg, tpch, tmp_path):
     pg.load("orders", tpch["orders"])

@@ -11,6 +11,7 @@ from tests.support.spark import connect_server
 TOTALS = "SELECT o_orderstatus, count(*) AS orders, sum(o_totalprice) AS total FROM {} GROUP BY o_orderstatus"
 
 
+@pytest.mark.spark
 @pytest.mark.xdist_group("connect")
 def test_an_incremental_load_and_an_aggregate_through_spark_connect(project, tpch, tmp_path):
     project.catalog(lake={"type": "filesystem", "path": str(tpch["orders"].parent)})

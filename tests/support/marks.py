@@ -1,0 +1,46 @@
+"""A pytest plugin that marks each test by what it needs, so that `make quick` and `make matrix` can select tests.
+
+A test needs what its fixtures start, and the storages that its parameters or its class's `kind` name. One that asks for
+a server only while it runs carries the mark itself.
+"""
+
+import pytest
+
+SERVERS = {
+    "postgres": "postgres_server",
+    "mysql": "mariadb_server",
+    "s3": "s3_server",
+    "spark": "spark",
+    "browser": "browser",
+}
+"""The fixture behind each mark. A test with any of these marks also gets `server`."""
+
+SLOW = ()
+"""How the ids start of tests that need no server, and are too slow for `make quick`."""
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make quick`, though it may need no server")
+    config.addinivalue_line("markers", f"server: has one of the marks {', '.join(SERVERS)}")
+    for mark, fixture in SERVERS.items():
+        config.addinivalue_line("markers", f"{mark}: needs what the fixture `{fixture}` starts")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        named = {value for value in (*parameters, getattr(item.cls, "kind", None)) if isinstance(value, str)}
+        for mark, fixture in SERVERS.items():
+            if fixture in item.fixturenames or mark in named or item.get_closest_marker(mark):
+                item.add_marker(mark)
+                item.add_marker("server")
+        if "killer" in item.fixturenames or item.nodeid.startswith(SLOW):
+            item.add_marker("slow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef, request):
+    for mark, fixture in SERVERS.items():
+        if fixturedef.argname == fixture and "not server" in request.config.getoption("markexpr"):
+            pytest.fail(f"This test asks for `{fixture}` while it runs. Give it `pytest.mark.{mark}`.")
