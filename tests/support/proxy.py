@@ -50,3 +50,23 @@ class SilencingProxy:
                 destination.sendall(data)
             if not silent.is_set():
                 destination.shutdown(socket.SHUT_WR)
+
+
+class CuttingProxy(SilencingProxy):
+    """Closes a client's connection when it sends `text`. The server's end stays open, as if a cable were cut."""
+
+    def __init__(self, port: int, text: bytes, *, delivers: bool, for_good: bool = False) -> None:
+        super().__init__(port)
+        self._text, self._delivers, self._for_good = text, delivers, for_good
+
+    def _forward(self, origin: socket.socket, destination: socket.socket, silent: threading.Event) -> None:
+        with suppress(OSError):
+            while (data := origin.recv(65_536)) and self._text not in data:
+                destination.sendall(data)
+            if not data:
+                return destination.shutdown(socket.SHUT_WR)
+            if self._for_good:
+                self._listener.shutdown(socket.SHUT_RDWR)
+            origin.shutdown(socket.SHUT_RDWR)
+            if self._delivers:
+                destination.sendall(data)

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 import duckdb
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pytest
 from headrace.connectors import connector_class
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, ScanPlan, ScanRequest, Sink, Source, TableRef, Write
 from headrace.errors import Code, HeadraceError
-from tests.support.postgres import Database
+from tests.support.postgres import PASSWORD, Database
 
 
 class Store:
@@ -59,6 +60,12 @@ class PostgresStore(Store):
 
     def connect(self):
         return self.database.connect(autocommit=True)
+
+    def as_role(self, *statements: str) -> Store:
+        """The database as a new role sees it, after `statements`. In those, `{role}` is its name."""
+        role = f"role_{uuid4().hex[:8]}"
+        self.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'", *(sql.format(role=role) for sql in statements))
+        return Store("postgres", self.options | {"user": role}, Path())
 
 
 class FileStore(Store):

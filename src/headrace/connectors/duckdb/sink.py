@@ -1,7 +1,7 @@
 """Writes to a DuckDB file."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from threading import Lock
 from typing import Any
@@ -13,10 +13,12 @@ from headrace.connectors.duckdb.file import Connection, create_file, explain, fi
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.shared.database.columns import Column
 from headrace.connectors.shared.database.embedded import EmbeddedSink, Spool
+from headrace.connectors.shared.database.embedded_target import EmbeddedTarget, written
+from headrace.connectors.shared.database.failures import cannot_hold, disk_errors, write_failed
 from headrace.connectors.shared.database.names import TableName, qualified
-from headrace.connectors.shared.database.sink import cannot_hold, write_failed
-from headrace.connectors.shared.database.target import Target
-from headrace.connectors.shared.lossless import fit
+from headrace.connectors.shared.database.sink import in_groups
+from headrace.connectors.shared.database.target import are_alike, definitions, scratch_name
+from headrace.connectors.shared.lossless import cast_exactly, fit
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_name, quote_names, quote_text
@@ -28,7 +30,7 @@ _BYTES_AT_ONCE = 64 * 1024 * 1024
 _ONE_WRITER = Lock()
 
 
-class DuckDBTarget(Target[Column, Spool]):
+class DuckDBTarget(EmbeddedTarget[Column]):
     indexes_ledger = False
 
     def __init__(self, connection: Connection, wanted: TableName) -> None:
@@ -47,9 +49,15 @@ class DuckDBTarget(Target[Column, Spool]):
     def describe(self, name: str) -> Sequence[Column] | None:
         if (table := find_table(self._connection, TableName(self._namespace, name))) is None:
             return None
-        facts = self.query(f"""SELECT "null" = 'NO', "default" IS NOT NULL FROM (DESCRIBE {table.sql})""")
+        facts = self.query(
+            "SELECT NOT is_nullable, column_default IS NOT NULL, coalesce(is_generated, false) "
+            f"FROM duckdb_columns() WHERE {self._about(table.name)} ORDER BY column_index"
+        )
         columns = columns_of(self._connection, table.sql, {}, bytewise=table.bytewise)
-        return [replace(c, required=fact[0], has_default=fact[1]) for c, fact in zip(columns, facts, strict=True)]
+        return [
+            replace(column, required=required, has_default=has_default, generated=generated)
+            for column, (required, has_default, generated) in zip(columns, facts, strict=True)
+        ]
 
     def execute(self, sql: str) -> int:
         counted = self.query(sql)
@@ -67,14 +75,37 @@ class DuckDBTarget(Target[Column, Spool]):
         return columns_of(self._connection, f"(SELECT {nulls})", {}, bytewise=True)
 
     def insert(self, table: str, rows: Spool, columns: Sequence[Column]) -> int:
-        schema = pa.schema([column.field for column in columns])
+        positions = written(columns)
+        schema = pa.schema([columns[position].field for position in positions])
         sql = f"INSERT INTO {table} ({quote_names(schema.names)}) SELECT * FROM _headrace_rows"
         count = 0
-        for group in _grouped(fit(batch, schema) for batch in rows.batches()):
+        for group in in_groups((fit(batch.select(positions), schema) for batch in rows.batches()), _BYTES_AT_ONCE):
             self._connection.register("_headrace_rows", pa.Table.from_batches(group))
             count += self.execute(sql)
             self._connection.unregister("_headrace_rows")
         return count
+
+    def is_bare(self, columns: Sequence[Column]) -> bool:
+        """DuckDB spells a table's definition itself, so that of a bare table can be compared with it."""
+        bare = scratch_name()
+        self.execute(f"CREATE TEMPORARY TABLE {bare} ({definitions(columns)})")
+        ((spelled,),) = self.query(f"SELECT sql FROM duckdb_tables() WHERE table_name = {quote_text(bare)}")
+        return bool(
+            self.query(
+                f"SELECT 1 FROM duckdb_tables() WHERE {self._about(self.name)} AND index_count = 0 "
+                f"AND ends_with(sql, {quote_text(spelled.partition(bare)[2])}) "
+                f"AND coalesce(comment, '') IN ('', {quote_text(_MARKER)}) "
+                "AND table_oid NOT IN (SELECT table_oid FROM duckdb_columns() WHERE comment IS NOT NULL)"
+            )
+        )
+
+    def retype(self, existing: Column, wanted: Column, rows: Spool) -> None:
+        if are_alike(existing.type, wanted.type):
+            with suppress(RunError):
+                for batch in rows.batches():
+                    cast_exactly(batch.column(wanted.name), existing.field)
+                return
+        self.execute(f"ALTER TABLE {self.table} ALTER COLUMN {existing.sql()} TYPE {wanted.declared} USING NULL")
 
     def mark(self) -> str:
         """The end of the table's comment, which goes when the table is dropped."""
@@ -87,8 +118,12 @@ class DuckDBTarget(Target[Column, Spool]):
         return f"contains(({self._comment()}), {marker})"
 
     def _comment(self) -> str:
-        names = ", ".join(map(quote_text, (self._database, self._namespace, self.name)))
-        return f"SELECT comment FROM duckdb_tables() WHERE (database_name, schema_name, table_name) = ({names})"
+        return f"SELECT comment FROM duckdb_tables() WHERE {self._about(self.name)}"
+
+    def _about(self, table: str) -> str:
+        """A condition on DuckDB's catalog functions."""
+        names = ", ".join(map(quote_text, (self._database, self._namespace, table)))
+        return f"(database_name, schema_name, table_name) = ({names})"
 
     def _declared(self, field: pa.Field) -> str:
         if (native := native_type(field, STORAGE)) in KEPT_TYPES:
@@ -110,7 +145,7 @@ class DuckDBSink(EmbeddedSink[Column]):
 
     @contextmanager
     def writing(self) -> Iterator[DuckDBTarget]:
-        with _ONE_WRITER, self._errors(), self.disk_errors():
+        with _ONE_WRITER, self._errors(), disk_errors(self.name):
             create_file(self.file.path)
             with open_file(self.file, read_only=False, locked=Code.WRITE_FAILED) as connection:
                 target = DuckDBTarget(connection, self.name)
@@ -127,16 +162,3 @@ class DuckDBSink(EmbeddedSink[Column]):
             raise RunError(Code.LOSSY_WRITE, message, "Change the value in the pipeline, or the column.") from error
         except duckdb.Error as error:
             raise write_failed(self.name, explain(error)) from error
-
-
-def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    group: list[pa.RecordBatch] = []
-    size = 0
-    for batch in batches:
-        group.append(batch)
-        size += batch.nbytes
-        if size >= _BYTES_AT_ONCE:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group

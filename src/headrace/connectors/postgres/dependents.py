@@ -1,48 +1,78 @@
-"""What has to be put back when a table is dropped and made again: its grants, and the views on it."""
+"""Makes the views on a column again, as the server changes no column while a view reads it."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from headrace.connectors.postgres.server import Connection
 
-# Views with triggers, rules or column grants of their own are left out. The DROP then fails, and says why.
-_DEPENDENTS = """
-WITH RECURSIVE dependent(oid, depth) AS (
-  SELECT %s::oid, 0
+_VIEWS = """
+WITH RECURSIVE reads(reader, oid, position) AS NOT MATERIALIZED (
+  SELECT r.ev_class, d.refobjid, d.refobjsubid
+  FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+  WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid <> r.ev_class
+), dependent(oid, depth) AS (
+  SELECT reader, 1 FROM reads JOIN pg_attribute ON attrelid = reads.oid AND attnum = position
+  WHERE attrelid = ANY(%s::oid[]) AND attname = ANY(%s::name[])
   UNION
-  SELECT v.oid, depth + 1
-  FROM dependent
-  JOIN pg_depend d ON d.refobjid = dependent.oid AND d.refclassid = 'pg_class'::regclass
-  JOIN pg_rewrite r ON r.oid = d.objid AND d.classid = 'pg_rewrite'::regclass
-  JOIN pg_class v ON v.oid = r.ev_class AND v.oid <> dependent.oid AND v.relkind = 'v' AND NOT v.relhastriggers
-  WHERE depth < 100
-    AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = v.oid AND rulename <> '_RETURN')
-    AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = v.oid AND attacl IS NOT NULL)
+  SELECT reader, depth + 1 FROM dependent JOIN reads USING (oid) WHERE depth < 100
 )
-SELECT
-  CASE WHEN depth > 0 THEN 'DROP VIEW ' || name END,
-  CASE WHEN depth > 0 THEN ARRAY[
-    concat('CREATE VIEW ', name, ' WITH (' || array_to_string(reloptions, ', ') || ')', ' AS ', pg_get_viewdef(oid)),
-    format('ALTER VIEW %%s OWNER TO %%s', name, relowner::regrole),
-    format('COMMENT ON VIEW %%s IS %%L', name, obj_description(oid, 'pg_class'))]
-  END || ARRAY(
-    SELECT format('GRANT %%s ON %%s TO %%s%%s', privilege_type, name,
-                  CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
-                  CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
-    FROM aclexplode(relacl))
+SELECT name,
+  relkind = 'v' AND pg_has_role(relowner, 'USAGE') AND NOT relhastriggers
+    AND has_schema_privilege(relowner, relnamespace, 'CREATE')
+    AND NOT EXISTS (SELECT FROM aclexplode(relacl) WHERE grantor <> relowner)
+    AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = v.oid AND rulename <> '_RETURN')
+    AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = v.oid AND (attacl IS NOT NULL OR atthasdef))
+    AND NOT EXISTS (SELECT FROM pg_seclabel WHERE classoid = 'pg_class'::regclass AND objoid = v.oid)
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE deptype = 'n' AND classid <> 'pg_rewrite'::regclass
+                    AND (refclassid, refobjid) IN (('pg_class'::regclass, v.oid), ('pg_type'::regclass, reltype))),
+  ARRAY[concat('CREATE VIEW ', name, ' WITH (' || array_to_string(reloptions, ', ') || ')',
+               ' AS ', pg_get_viewdef(oid)),
+        format('ALTER VIEW %%s OWNER TO %%s', name, relowner::regrole),
+        format('COMMENT ON VIEW %%s IS %%L', name, obj_description(oid, 'pg_class'))]
+    || ARRAY(SELECT format('COMMENT ON COLUMN %%s.%%I IS %%L', name, attname, col_description(v.oid, attnum))
+             FROM pg_attribute WHERE attrelid = v.oid AND col_description(v.oid, attnum) IS NOT NULL)
 FROM (SELECT oid, max(depth) AS depth FROM dependent GROUP BY oid) AS found
-JOIN pg_class USING (oid), format('%%s.%%I', relnamespace::regnamespace, relname) AS name
+JOIN pg_class v USING (oid), format('%%s.%%I', relnamespace::regnamespace, relname) AS name
 ORDER BY depth
+"""
+
+_GRANTS = """
+SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, privilege_type, is_grantable
+FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = %s::regclass
 """
 
 
 @dataclass(frozen=True)
-class Dependents:
-    before: list[str]
-    """Statements to run before the table is dropped."""
-    after: list[str]
-    """Statements to run once the new table has its name."""
+class View:
+    """A view, or another relation with a rule."""
+
+    name: str
+    is_plain: bool
+    """Whether it is a view that this role can make again just as it is."""
+    statements: list[str]
+    """They make it again, without its grants."""
 
 
-def dependents_of(connection: Connection, table: int) -> Dependents:
-    found = connection.execute(_DEPENDENTS, [table]).fetchall()
-    return Dependents([drop for drop, _ in reversed(found) if drop], [step for _, steps in found for step in steps])
+def views_on(connection: Connection, tables: list[int], columns: Collection[str]) -> list[View]:
+    """Those that read the columns, directly or not, each after the views that it reads."""
+    return [View(*row) for row in connection.execute(_VIEWS, [tables, list(columns)])]
+
+
+@contextmanager
+def set_aside(connection: Connection, views: list[View]) -> Iterator[None]:
+    """Drop plain views for the block."""
+    grants = [connection.execute(_GRANTS, [view.name]).fetchall() for view in views]
+    for view in reversed(views):
+        connection.execute(f"DROP VIEW {view.name}".encode())
+    yield
+    for view, earlier in zip(views, grants, strict=True):
+        for statement in view.statements:
+            connection.execute(statement.encode())
+        # Default privileges may have brought back a grant that was revoked.
+        if (given := connection.execute(_GRANTS, [view.name]).fetchall()) != earlier:
+            for role in {role for role, _, _ in given}:
+                connection.execute(f"REVOKE ALL ON {view.name} FROM {role}".encode())
+            for role, privilege, is_grantable in earlier:
+                option = " WITH GRANT OPTION" if is_grantable else ""
+                connection.execute(f"GRANT {privilege} ON {view.name} TO {role}{option}".encode())

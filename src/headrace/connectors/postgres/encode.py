@@ -7,29 +7,28 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from headrace.connectors.postgres.types import INTERVAL
-from headrace.connectors.shared.database.sink import cannot_hold
+from headrace.connectors.shared.database.failures import cannot_hold
 from headrace.connectors.shared.database.text import joined
 from headrace.engines.duckdb.session import connect
 
 
 def encode(batch: pa.RecordBatch) -> bytes:
     """Text is always quoted, so an empty string stays apart from NULL."""
-    columns = []
-    for name, values in zip(batch.schema.names, batch.columns, strict=True):
-        try:
-            columns.append(_writable(values))
-        except ValueError as error:
-            raise cannot_hold(name, str(error)) from error
+    columns = _writable_columns(batch)
     output = pa.BufferOutputStream()
     options = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
     pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(columns, batch.schema.names), output, options)
     data: bytes = output.getvalue().to_pybytes()
     if b"\0" in data:
-        for name, values in zip(batch.schema.names, columns, strict=True):
-            if values.type == pa.string() and pc.match_substring(values, "\0").true_count:
-                hint = f"Remove it with replace({name}, chr(0), ''), or write the column as bytes with encode({name})."
-                raise cannot_hold(name, "PostgreSQL's text has no NUL character", hint)
+        _refuse_nul(batch.schema.names, columns)
     return data
+
+
+def column_literals(batch: pa.RecordBatch) -> list[str]:
+    """Each column as the text of an array."""
+    columns = _writable_columns(batch)
+    _refuse_nul(batch.schema.names, columns)
+    return [array_literals(pa.ListArray.from_arrays([0, len(values)], values))[0].as_py() for values in columns]
 
 
 def as_json(values: pa.Array) -> pa.Array:
@@ -39,12 +38,40 @@ def as_json(values: pa.Array) -> pa.Array:
         return rows.select("CAST(to_json(v) AS VARCHAR)").to_arrow_table().column(0).combine_chunks()
 
 
+def without_padding(values: pa.Array) -> pa.Array:
+    """Decimals, or lists of them, as text with no zeros at the end of a fraction."""
+    if pa.types.is_list(values.type):
+        lists = pa.concat_arrays([values])
+        return pa.ListArray.from_arrays(lists.offsets, without_padding(lists.values), mask=lists.is_null())
+    if not pa.types.is_decimal(values.type):
+        return values
+    # Arrow spells small numbers with an exponent, and zero as 0E-10.
+    return pc.replace_substring_regex(values.cast(pa.string()), r"(?:(\.\d*[1-9])0*|\.0*)(E.*)?$|^(0)E.*", r"\1\2\3")
+
+
 def array_literals(lists: pa.Array) -> pa.Array:
     lists = pa.concat_arrays([lists])  # A slice still has all the items of the array that it was cut from.
     items = _writable(lists.values).cast(pa.string())
     escaped = pc.replace_substring(pc.replace_substring(items, "\\", "\\\\"), '"', '\\"')
     quoted = pa.ListArray.from_arrays(lists.offsets, joined('"', escaped, '"').fill_null("NULL"), mask=lists.is_null())
     return joined("{", pc.binary_join(quoted, ","), "}")
+
+
+def _writable_columns(batch: pa.RecordBatch) -> list[pa.Array]:
+    columns = []
+    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            columns.append(_writable(values))
+        except ValueError as error:
+            raise cannot_hold(name, str(error)) from error
+    return columns
+
+
+def _refuse_nul(names: list[str], columns: list[pa.Array]) -> None:
+    for name, values in zip(names, columns, strict=True):
+        if values.type == pa.string() and pc.match_substring(values, "\0").true_count:
+            hint = f"Remove it with replace({name}, chr(0), ''), or write the column as bytes with encode({name})."
+            raise cannot_hold(name, "PostgreSQL's text has no NUL character", hint)
 
 
 def _writable(values: pa.Array) -> pa.Array:

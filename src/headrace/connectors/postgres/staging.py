@@ -1,18 +1,19 @@
 """Copies rows into a staging table, in types that change none of their values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from headrace.connectors.postgres import catalog
 from headrace.connectors.postgres.copy import copy_in
-from headrace.connectors.postgres.encode import as_json, encode
+from headrace.connectors.postgres.encode import as_json, encode, without_padding
 from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.types import STORAGE, TEXTS, PostgresColumn, column_of, declaration, storable
 from headrace.connectors.shared.database.columns import is_exact_number
+from headrace.connectors.shared.database.failures import cannot_hold
 from headrace.connectors.shared.database.names import pick, qualified
-from headrace.connectors.shared.database.sink import cannot_hold, plain_type
+from headrace.connectors.shared.database.sink import plain_type
 from headrace.connectors.shared.lossless import cast_exactly
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
@@ -28,14 +29,15 @@ _LONGEST_NAME = 63
 class Staged:
     """A table that holds rows until the commit."""
 
-    namespace: str
-    name: str
+    sql: str
     columns: tuple[PostgresColumn, ...]
     count: int
+    is_permanent: bool = False
+    """Whether it is an ordinary table in the sink's schema, which can be renamed to be the sink's."""
 
-    @property
-    def sql(self) -> str:
-        return qualified(self.namespace, self.name)
+    def statements(self, sql: str) -> Iterator[bytes]:
+        """What to run for a statement that reads the rows. Each row is read by one of these."""
+        yield sql.encode()
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Slot:
 
     field: pa.Field
     declared: str
+    trims: bool = False
+    """Whether numbers lose the zeros that they gained when a `numeric` was read with a fixed scale."""
 
 
 def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[PostgresColumn]) -> list[Slot]:
@@ -53,7 +57,8 @@ def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[Post
     for field in schema:
         plain = field.with_type(plain_type(field.type))
         name = pick(field.name, known)
-        slots.append(_new_slot(connection, plain) if name is None else _existing_slot(plain, known[name]))
+        slot = _new_slot(connection, plain) if name is None else _existing_slot(plain, known[name])
+        slots.append(replace(slot, trims=native_type(field, STORAGE) == slot.declared in ("numeric", "numeric[]")))
     return slots
 
 
@@ -64,14 +69,28 @@ def stage(
     slots: Sequence[Slot],
     batches: pa.RecordBatchReader,
     *,
-    is_logged: bool = True,
+    is_permanent: bool = False,
 ) -> Staged:
     table = qualified(namespace, name)
     columns = ", ".join(f"{quote_name(checked_name(slot.field.name))} {slot.declared}" for slot in slots)
-    connection.execute(f"CREATE {'' if is_logged else 'UNLOGGED '}TABLE {table} ({columns})".encode())
-    count = copy_in(connection, table, _chunks(batches, slots))
+    if namespace == TEMPORARY:
+        # Behind a pooler, the session goes on to another client.
+        connection.execute(f"CREATE TABLE {table} ({columns}) ON COMMIT DROP".encode())
+    else:
+        connection.execute(f"CREATE {'' if is_permanent else 'UNLOGGED '}TABLE {table} ({columns})".encode())
+    count = copy_in(connection, table, map(encode, fitted(batches, slots)))
     ((oid,),) = connection.execute("SELECT %s::regclass::oid", [table])
-    return Staged(namespace, name, tuple(map(column_of, catalog.table_attributes(connection, oid))), count)
+    return Staged(table, tuple(map(column_of, catalog.table_attributes(connection, oid))), count, is_permanent)
+
+
+def fitted(batches: pa.RecordBatchReader, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+    """The rows in the types of the slots, in batches of bounded length."""
+    names = [slot.field.name for slot in slots]
+    for batch in batches:
+        columns = [_fitted(values, slot) for values, slot in zip(batch.columns, slots, strict=True)]
+        whole = pa.RecordBatch.from_arrays(columns, names)
+        for start in range(0, whole.num_rows, _ROWS_AT_ONCE):
+            yield whole.slice(start, _ROWS_AT_ONCE)
 
 
 def checked_name(name: str) -> str:
@@ -109,16 +128,8 @@ def _existing_slot(field: pa.Field, column: PostgresColumn) -> Slot:
     return Slot(column.field, column.staged_as)
 
 
-def _chunks(batches: pa.RecordBatchReader, slots: Sequence[Slot]) -> Iterator[bytes]:
-    names = [slot.field.name for slot in slots]
-    for batch in batches:
-        columns = [_fitted(values, slot.field) for values, slot in zip(batch.columns, slots, strict=True)]
-        fitted = pa.RecordBatch.from_arrays(columns, names)
-        for start in range(0, fitted.num_rows, _ROWS_AT_ONCE):
-            yield encode(fitted.slice(start, _ROWS_AT_ONCE))
-
-
-def _fitted(values: pa.Array, field: pa.Field) -> pa.Array:
-    if pa.types.is_nested(values.type) and field.type == pa.string():
+def _fitted(values: pa.Array, slot: Slot) -> pa.Array:
+    if pa.types.is_nested(values.type) and slot.field.type == pa.string():
         return as_json(values)
-    return cast_exactly(values.cast(plain_type(values.type)), field)
+    values = cast_exactly(values.cast(plain_type(values.type)), slot.field)
+    return without_padding(values) if slot.trims else values

@@ -1,40 +1,46 @@
 """A sink's table in PostgreSQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.postgres import catalog
+from headrace.connectors.postgres import catalog, guards, publications
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import decode
-from headrace.connectors.postgres.dependents import dependents_of
+from headrace.connectors.postgres.fitting import converted, require_fit, same_base
+from headrace.connectors.postgres.relatives import Relatives, rows_written
+from headrace.connectors.postgres.reshape import Reshaping
 from headrace.connectors.postgres.server import Connection
+from headrace.connectors.postgres.spool import Spooled
 from headrace.connectors.postgres.staging import Staged, checked_name
-from headrace.connectors.postgres.types import TEXTS, PostgresColumn, column_of
-from headrace.connectors.shared.database.bookkeeping import conflict
+from headrace.connectors.postgres.types import PostgresColumn, column_of
 from headrace.connectors.shared.database.columns import Column
+from headrace.connectors.shared.database.failures import conflict
 from headrace.connectors.shared.database.names import TableName, qualified
 from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.sink import cannot_hold
 from headrace.connectors.shared.database.target import Target
+from headrace.contract import Mode
 from headrace.sql.quoting import fold, quote_name, quote_names, quote_text
 
 _OID = """
 SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = %s AND c.relname = %s
 """
-_CAN_TRUNCATE = """
-SELECT has_table_privilege(oid, 'TRUNCATE') AND relkind IN ('r', 'p')
-  AND NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid AND conrelid <> c.oid)
-FROM pg_class c WHERE oid = %s
+_GENERATED = """
+SELECT attgenerated <> '', attidentity = 'a' FROM pg_attribute
+WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
+_HAS_PAGES = "SELECT 1 FROM unnest(%s::oid[]) AS member WHERE pg_relation_size(member) > 0"
 
 
 class PostgresTarget(Target[PostgresColumn, Staged]):
     marker_type = "regclass"
 
     def __init__(self, connection: Connection, wanted: TableName) -> None:
-        self._connection = connection
+        self.connection = connection
         if found := catalog.find_table(connection, wanted):
             self.namespace, self.name = found.namespace, found.name
             return
@@ -51,8 +57,8 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
 
     def create_schema(self) -> None:
         """In a transaction of its own: held open, it would stop another sink of the same run for good."""
-        if catalog.find_namespace(self._connection, self.namespace) is None:
-            with self._connection.transaction():
+        if catalog.find_namespace(self.connection, self.namespace) is None:
+            with self.connection.transaction():
                 self.lock_schema()
                 self.execute(f"CREATE SCHEMA IF NOT EXISTS {quote_name(self.namespace)}")
 
@@ -60,18 +66,24 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
         return qualified(self.namespace, name)
 
     def describe(self, name: str) -> Sequence[PostgresColumn] | None:
-        oid = self._oid(name)
-        return None if oid is None else [column_of(found) for found in catalog.table_attributes(self._connection, oid)]
+        if (oid := self._oid(name)) is None:
+            return None
+        attributes = catalog.table_attributes(self.connection, oid)
+        kinds = self.connection.execute(_GENERATED, [oid])
+        return [
+            replace(column_of(attribute), generated=generated, insert_only=insert_only)
+            for attribute, (generated, insert_only) in zip(attributes, kinds, strict=True)
+        ]
 
     def execute(self, sql: str) -> int:
-        return self._connection.execute(sql.encode()).rowcount
+        return self.connection.execute(sql.encode()).rowcount
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
-        return self._connection.execute(sql.encode()).fetchall()
+        return self.connection.execute(sql.encode()).fetchall()
 
     def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         statement = Statement(sql, tuple(Column(field=field, declared="") for field in schema))
-        copy = CopyOut(self._connection, sql)
+        copy = CopyOut(self.connection, sql)
         try:
             yield from (decode(chunk, statement) for chunk in copy)
         finally:
@@ -80,54 +92,78 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
     def columns_for(self, rows: Staged) -> Sequence[PostgresColumn]:
         return rows.columns
 
-    def holds(self, existing: PostgresColumn, wanted: PostgresColumn) -> bool:
-        return existing.staged_as == wanted.staged_as or {existing.staged_as, wanted.staged_as} <= set(TEXTS)
+    def has_rows(self) -> bool:
+        """Where policies may hide rows, only a table without pages is known to have none."""
+        relatives = self._relatives
+        if guards.hiding_policies(self.connection, relatives.table, [guards.SELECT]) is None:
+            return super().has_rows()
+        return self.connection.execute(_HAS_PAGES, [relatives.family]).fetchone() is not None
 
-    def keeps(self, existing: Sequence[PostgresColumn], rows: Staged) -> bool:
-        return super().keeps(existing, rows) and self._first_misfit(rows, existing) is None
+    @contextmanager
+    def guarding(self, mode: Mode, rows: Staged) -> Iterator[None]:
+        guards.require_all_rows(self.connection, self.name, self._relatives, mode)
+        yield
+
+    def identify_rows(self, name: str) -> None:
+        """Make sure that rows can be deleted from a table of our own making, if it is published."""
+        if (oid := self._oid(name)) is not None:
+            publications.identify_rows(self.connection, [oid])
 
     def create(self, rows: Staged) -> int:
-        oid = self._oid(self.name)
-        dependents = None if oid is None else dependents_of(self._connection, oid)
-        if dependents:
-            for statement in [*dependents.before, f"DROP TABLE {self.table}"]:
-                self.execute(statement)
-        if rows.namespace == self.namespace:
+        if rows.is_permanent:
             self.execute(f"ALTER TABLE {rows.sql} RENAME TO {quote_name(self.name)}")
-        else:
-            self.execute(f"CREATE TABLE {self.table} AS TABLE {rows.sql}")
-        for statement in dependents.after if dependents else []:
-            self.execute(statement)
-        return rows.count
+            return rows.count
+        count = super().create(rows)
+        self.identify_rows(self.name)
+        return count
+
+    def reshape(self, existing: Sequence[PostgresColumn], rows: Staged) -> None:
+        Reshaping(self.connection, self.name, self.table, self._relatives).apply(existing, rows)
 
     def empty(self) -> None:
-        ((can_truncate,),) = self._connection.execute(_CAN_TRUNCATE, [self._oid(self.name)])
-        self.execute(f"{'TRUNCATE' if can_truncate else 'DELETE FROM'} {self.table}")
+        if self._relatives.can_truncate and not self._relatives.others:
+            self.execute(f"TRUNCATE {self.table}")
+        else:
+            self._confined([f"DELETE FROM {self.table}".encode()])
+
+    def change(self, sql: str, rows: Staged) -> int:
+        return self._confined(rows.statements(sql))
 
     def insert(self, table: str, rows: Staged, columns: Sequence[PostgresColumn]) -> int:
-        names = quote_names(column.name for column in columns)
-        staged = self.relation(rows, columns, ())
-        return self.execute(f"INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM {staged}")
+        pairs = [pair for pair in zip(columns, rows.columns, strict=True) if not pair[0].generated]
+        require_fit(self.connection, rows, pairs)
+        select = f"SELECT {', '.join(converted(*pair) for pair in pairs)} FROM {rows.sql}"
+        return self.insert_from(table, [column.name for column, _ in pairs], select, rows)
+
+    def insert_from(self, table: str, names: Sequence[str], select: str, rows: Staged) -> int:
+        """The server's count leaves out the rows that a trigger or rule put elsewhere."""
+        insert = rows.statements(f"INSERT INTO {table} ({quote_names(names)}) OVERRIDING SYSTEM VALUE {select}")
+        if table != self.table or not self._relatives.routes:
+            return self._execute_all(insert)
+        counts = rows.statements(f"SELECT count(*) FROM ({select}) AS offered")
+        offered: int = sum(self.connection.execute(count).fetchall()[0][0] for count in counts)
+        before = rows_written(self.connection)
+        count = self._execute_all(insert)
+        return max(count, min(offered, rows_written(self.connection) - before))
+
+    def finds(self, select: str, rows: Staged) -> bool:
+        return any(self.connection.execute(sql).fetchone() for sql in rows.statements(f"{select} LIMIT 1"))
 
     def relation(self, rows: Staged, columns: Sequence[PostgresColumn], keys: Sequence[PostgresColumn]) -> str:
-        pairs = zip(columns, rows.columns, strict=True)
-        if not all(column.name == staged.name and self.holds(column, staged) for column, staged in pairs):
+        pairs = list(zip(columns, rows.columns, strict=True))
+        if not all(column.name == staged.name and same_base(column, staged) for column, staged in pairs):
             raise conflict(f"the columns of '{self.name}'")
-        if misfit := self._first_misfit(rows, columns):
-            column, value = misfit
-            detail = f"its type there, {column.declared}, would round or cut {value[:80]!r}"
-            raise cannot_hold(column.name, detail, "Widen the column in the sink, or round or cut it in the pipeline.")
-        if keys:
+        require_fit(self.connection, rows, pairs)
+        if keys and not isinstance(rows, Spooled):
             self.execute(f"ANALYZE {rows.sql} ({quote_names(dict.fromkeys(key.name for key in keys))})")
         return rows.sql
 
-    def same_key(self, keys: Sequence[PostgresColumn], staged: str) -> str:
+    def same_key(self, keys: Sequence[PostgresColumn], rows: Staged) -> str:
         """IS NOT DISTINCT FROM joins by nested loops. Arrays hash, and count their NULLs as equal."""
-        nulls = ", ".join(f"count(*) > count({key.sql()})" for key in keys)
         parts = []
-        for key, has_null in zip(keys, self.query(f"SELECT {nulls} FROM {staged}")[0], strict=True):
+        for key in keys:
             template = key.identity
-            if has_null:
+            if self.finds(f"SELECT 1 FROM {rows.sql} WHERE {key.sql()} IS NOT DISTINCT FROM NULL", rows):
                 template = f"ARRAY[{template}]"
                 # An array of a NULL array is the same as one of an empty array.
                 parts.append(f"({key.sql(table='t')} IS NULL) = ({key.sql(table='s')} IS NULL)")
@@ -143,25 +179,21 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
         return f"{marker} = {self.mark()}"
 
     def _lock(self, name: str) -> None:
-        self._connection.execute("SELECT pg_advisory_xact_lock(hashtext('headrace'), hashtext(%s))", [name])
+        self.connection.execute("SELECT pg_advisory_xact_lock(hashtext('headrace'), hashtext(%s))", [name])
 
     def _oid(self, name: str) -> int | None:
-        found = self._connection.execute(_OID, [self.namespace, name]).fetchone()
+        found = self.connection.execute(_OID, [self.namespace, name]).fetchone()
         return found[0] if found else None
 
-    def _first_misfit(self, rows: Staged, columns: Sequence[PostgresColumn]) -> tuple[PostgresColumn, str] | None:
-        """A staged value that the length or precision of its column would change."""
-        limited = [
-            column
-            for column, staged in zip(columns, rows.columns, strict=True)
-            if column.declared not in (staged.declared, column.staged_as)
-        ]
-        if not limited:
-            return None
-        shown = []
-        for column in limited:
-            stored = column.identity.replace("{}", f"{{}}::{column.declared}::{column.staged_as}")
-            changes = f"{column.sql(stored)} IS DISTINCT FROM {column.sql(column.identity)}"
-            shown.append(f"min(CASE WHEN {changes} THEN {column.sql()}::text END)")
-        values = self.query(f"SELECT {', '.join(shown)} FROM {rows.sql}")[0]
-        return next((pair for pair in zip(limited, values, strict=True) if pair[1] is not None), None)
+    @cached_property
+    def _relatives(self) -> Relatives:
+        if (oid := self._oid(self.name)) is None:
+            raise conflict(f"'{self.name}'")
+        return Relatives.of(self.connection, oid)
+
+    def _execute_all(self, statements: Iterable[bytes]) -> int:
+        return sum(self.connection.execute(statement).rowcount for statement in statements)
+
+    def _confined(self, statements: Iterable[bytes]) -> int:
+        with publications.identifying_rows(self.connection, self._relatives.family):
+            return guards.confined(self.connection, self.name, self._relatives, lambda: self._execute_all(statements))

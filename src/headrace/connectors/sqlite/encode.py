@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.shared.database.sink import cannot_hold
+from headrace.connectors.shared.database.failures import cannot_hold
 from headrace.connectors.shared.database.text import joined, parse
 from headrace.connectors.shared.lossless import cast_exactly
 from headrace.connectors.sqlite.types import SQLiteColumn, affinity, declared_type, new_column

@@ -1,29 +1,34 @@
 """Writes to a SQLite file."""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from headrace.connectors.shared.database.columns import Column
 from headrace.connectors.shared.database.embedded import EmbeddedSink, Spool
+from headrace.connectors.shared.database.embedded_target import EmbeddedTarget, written
+from headrace.connectors.shared.database.failures import disk_errors, write_failed
 from headrace.connectors.shared.database.names import pick
 from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.sink import write_failed
-from headrace.connectors.shared.database.target import Target
+from headrace.connectors.shared.database.target import definitions
 from headrace.connectors.sqlite import decode
 from headrace.connectors.sqlite.encode import bindable
 from headrace.connectors.sqlite.file import is_locked, open_for_reading, open_for_writing, table_columns, tables
+from headrace.connectors.sqlite.references import keeping_references
 from headrace.connectors.sqlite.types import SQLiteColumn, affinity, column_of, declared_type, new_column
+from headrace.contract import Mode
 from headrace.errors import Code
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _ROWS_AT_ONCE = 8192
 
 
-class SQLiteTarget(Target[SQLiteColumn, Spool]):
+class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
     same = "IS"
 
     def __init__(self, connection: sqlite3.Connection, wanted: str) -> None:
@@ -35,10 +40,13 @@ class SQLiteTarget(Target[SQLiteColumn, Spool]):
         return quote_name(name)
 
     def describe(self, name: str) -> Sequence[SQLiteColumn] | None:
-        return [
+        sql = f"SELECT name FROM pragma_table_xinfo({quote_text(name)}, 'main') WHERE hidden > 1"
+        generated = {column for (column,) in self.query(sql)}
+        columns = [
             column_of(found, declared_type(found.declared) or pa.null(), bytewise=False, utf8=True)
             for found in table_columns(self._connection, name)
-        ] or None
+        ]
+        return [replace(column, generated=column.name in generated) for column in columns] or None
 
     def execute(self, sql: str) -> int:
         return self._connection.execute(sql).rowcount
@@ -58,14 +66,27 @@ class SQLiteTarget(Target[SQLiteColumn, Spool]):
         return affinity(existing.declared) == affinity(wanted.declared)
 
     def insert(self, table: str, rows: Spool, columns: Sequence[SQLiteColumn]) -> int:
+        positions = written(columns)
+        columns = [columns[position] for position in positions]
         names = quote_names(column.name for column in columns)
         sql = f"INSERT INTO {table} ({names}) VALUES ({', '.join('?' * len(columns))})"
         count = 0
         for batch in rows.batches():
             for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
-                values = map(bindable, batch.slice(start, _ROWS_AT_ONCE).columns, columns)
+                values = map(bindable, batch.slice(start, _ROWS_AT_ONCE).select(positions).columns, columns)
                 count += self._connection.executemany(sql, zip(*values, strict=True)).rowcount
         return count
+
+    def is_bare(self, columns: Sequence[SQLiteColumn]) -> bool:
+        """SQLite keeps the text of a definition as it was typed. That of a bare table has no other words."""
+        objects = f"tbl_name = {quote_text(self.name)} COLLATE NOCASE AND name <> {quote_text(self._marker)}"
+        bare = f"CREATE TABLE {self.table} ({definitions(columns)})"
+        return [_words(sql or "") for (sql,) in self.query(f"SELECT sql FROM sqlite_master WHERE {objects}")] == [
+            _words(bare)
+        ]
+
+    def guarding(self, mode: Mode, rows: Spool) -> AbstractContextManager[None]:
+        return keeping_references(self._connection, self.name, mode, rows.schema.names)
 
     def relation(self, rows: Spool, columns: Sequence[SQLiteColumn], keys: Sequence[SQLiteColumn]) -> str:
         """SQLite joins by nested loops. With this index, each row of the table costs one look-up."""
@@ -102,7 +123,7 @@ class SQLiteSink(EmbeddedSink[SQLiteColumn]):
 
     @contextmanager
     def writing(self) -> Iterator[SQLiteTarget]:
-        with self._errors(), self.disk_errors(), closing(open_for_writing(self.file)) as connection, connection:
+        with self._errors(), disk_errors(self.name), closing(open_for_writing(self.file)) as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
             yield SQLiteTarget(connection, self.name.table)
 
@@ -114,3 +135,7 @@ class SQLiteSink(EmbeddedSink[SQLiteColumn]):
             if is_locked(error):
                 raise self.file.locked(Code.WRITE_FAILED) from error
             raise write_failed(self.name, f"{error} ({self.file}).") from error
+
+
+def _words(sql: str) -> list[str]:
+    return re.findall(r"\w+", sql.lower())

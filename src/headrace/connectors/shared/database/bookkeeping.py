@@ -6,36 +6,31 @@ from typing import Generic
 import pyarrow as pa
 
 from headrace.connectors.shared.database.dialect import C
+from headrace.connectors.shared.database.failures import conflict
 from headrace.connectors.shared.database.target import R, Target
 from headrace.contract import LEDGER_SCHEMA, Stored
-from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_names, quote_text
 
 CHECKPOINTS = "_headrace_checkpoints"
 LEDGER = "_headrace_ledger"
+LEDGER_DEFINITIONS = "table_name text, source text, basis integer, fingerprint text, marks text, status text"
 
 _LEDGER_COLUMNS = quote_names(LEDGER_SCHEMA.names)
 
 
-def conflict(table: object) -> RunError:
-    return RunError(
-        Code.CONFLICT,
-        f"Another run changed {table} while this one was reading, so this one wrote nothing there.",
-        "Run again; it goes on from what the other run loaded.",
-    )
-
-
 class Bookkeeping(Generic[C, R]):
-    def __init__(self, target: Target[C, R]) -> None:
+    """The checkpoint and ledger of one table. `suffix` ends the names of the two tables that hold them."""
+
+    def __init__(self, target: Target[C, R], suffix: str = "") -> None:
         self._target = target
-        self._checkpoints = target.beside(CHECKPOINTS)
-        self._ledger = target.beside(LEDGER)
+        self._checkpoints_name, self._ledger_name = CHECKPOINTS + suffix, LEDGER + suffix
+        self._checkpoints = target.beside(self._checkpoints_name)
+        self._ledger = target.beside(self._ledger_name)
         self._owner = quote_text(target.name)
 
     def stored(self) -> Stored:
         exists = self._has(self._target.name)
-        has_rows = exists and bool(self._target.query(f"SELECT 1 FROM {self._target.table} LIMIT 1"))
-        return Stored(exists, has_rows, *self._current())
+        return Stored(exists, exists and self._target.has_rows(), *self._current())
 
     def expect(self, version: str | None) -> None:
         if self._current()[0] != version:
@@ -47,12 +42,12 @@ class Bookkeeping(Generic[C, R]):
         return self._target.stream(sql, LEDGER_SCHEMA)
 
     def remove(self) -> None:
-        for name in filter(self._has, (CHECKPOINTS, LEDGER)):
+        for name in filter(self._has, (self._checkpoints_name, self._ledger_name)):
             self._target.execute(f"DELETE FROM {self._target.beside(name)} WHERE table_name = {self._owner}")
 
     def save(self, version: str, document: str, ledger: R) -> None:
         target = self._target
-        if not (self._has(CHECKPOINTS) and self._has(LEDGER)):
+        if not (self._has(self._checkpoints_name) and self._has(self._ledger_name)):
             self._create_tables()
         self.remove()
         marker = target.mark() if self._has(target.name) else "NULL"
@@ -61,17 +56,15 @@ class Bookkeeping(Generic[C, R]):
             f"VALUES ({self._owner}, {marker}, {quote_text(version)}, {quote_text(document)})"
         )
         entries = target.relation(ledger, target.columns_for(ledger), ())
-        target.execute(
-            f"INSERT INTO {self._ledger} (table_name, {_LEDGER_COLUMNS}) "
-            f"SELECT {self._owner}, {_LEDGER_COLUMNS} FROM {entries}"
-        )
+        select = f"SELECT {self._owner}, {_LEDGER_COLUMNS} FROM {entries}"
+        target.insert_from(self._ledger, ["table_name", *LEDGER_SCHEMA.names], select, ledger)
 
     def _has(self, name: str) -> bool:
         return self._target.describe(name) is not None
 
     def _current(self) -> tuple[str | None, str | None]:
         """A checkpoint that was set ahead of the first load has no marker, and holds until there is a table."""
-        if not self._has(CHECKPOINTS):
+        if not self._has(self._checkpoints_name):
             return None, None
         belongs = self._target.marked("marker") if self._has(self._target.name) else "marker IS NULL"
         found = self._target.query(
@@ -86,10 +79,10 @@ class Bookkeeping(Generic[C, R]):
             f"CREATE TABLE IF NOT EXISTS {self._checkpoints} "
             f"(table_name text PRIMARY KEY, marker {target.marker_type}, version text NOT NULL, document text NOT NULL)"
         )
-        if not self._has(LEDGER):
-            target.execute(
-                f"CREATE TABLE {self._ledger} "
-                "(table_name text, source text, basis integer, fingerprint text, marks text, status text)"
-            )
-            if target.indexes_ledger:
-                target.execute(f"CREATE INDEX {LEDGER}_table_name ON {self._ledger} (table_name)")
+        if not self._has(self._ledger_name):
+            self._create_ledger()
+
+    def _create_ledger(self) -> None:
+        self._target.execute(f"CREATE TABLE {self._ledger} ({LEDGER_DEFINITIONS})")
+        if self._target.indexes_ledger:
+            self._target.execute(f"CREATE INDEX {self._ledger_name}_table_name ON {self._ledger} (table_name)")

@@ -30,6 +30,10 @@ class Column:
     required: bool = False
     """Known to hold no NULL."""
     has_default: bool = False
+    generated: bool = False
+    """Whether the database computes it from other columns, so that a sink does not write it."""
+    insert_only: bool = False
+    """Whether UPDATE cannot set it, as with GENERATED ALWAYS AS IDENTITY."""
 
     @property
     def name(self) -> str:

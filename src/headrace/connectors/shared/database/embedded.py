@@ -1,8 +1,7 @@
 """What the databases that live in one file share: their options, and staging outside that file."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Annotated
@@ -11,8 +10,9 @@ import msgspec
 import pyarrow as pa
 
 from headrace.connectors.shared.database.dialect import C
+from headrace.connectors.shared.database.failures import disk_errors
 from headrace.connectors.shared.database.names import TableName, location
-from headrace.connectors.shared.database.sink import DatabaseSink, plain_type, write_failed
+from headrace.connectors.shared.database.sink import DatabaseSink, plain_type, scratch_file
 from headrace.contract import Options, Write, parse_options
 from headrace.errors import Code, ProjectError, RunError
 
@@ -90,13 +90,13 @@ class EmbeddedSink(DatabaseSink[C, Spool]):
 
     def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> Spool:
         schema = pa.schema([field.with_type(plain_type(field.type)) for field in batches.schema])
-        with self.disk_errors():
-            file = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with disk_errors(self.name):
+            file = self._files.enter_context(scratch_file())
             writer = pa.ipc.new_stream(file, schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
         for batch in batches:
-            with self.disk_errors():
+            with disk_errors(self.name):
                 writer.write_batch(batch.cast(schema))
-        with self.disk_errors():
+        with disk_errors(self.name):
             writer.close()
             file.flush()
         return Spool(schema, (file,))
@@ -105,13 +105,4 @@ class EmbeddedSink(DatabaseSink[C, Spool]):
         return Spool(parts[0].schema, tuple(file for part in parts for file in part.files))
 
     def close(self) -> None:
-        # Closing flushes, which fails again on a full disk; the rows are being discarded anyway.
-        with suppress(OSError):
-            self._files.close()
-
-    @contextmanager
-    def disk_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise write_failed(self.name, error) from error
+        self._files.close()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Generic
 
 from headrace.connectors.shared.database.dialect import C
+from headrace.connectors.shared.database.failures import cannot_hold
 from headrace.connectors.shared.database.names import pick
 from headrace.connectors.shared.database.target import R, Target, definitions
 from headrace.contract import Mode, Versions, Write
@@ -16,19 +17,24 @@ EMPTYING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
 def write_rows(target: Target[C, R], rows: R, write: Write) -> int:
     """Returns the number of rows added or changed."""
     existing = target.describe(target.name)
-    if existing is None or (write.mode == Mode.REPLACE and not target.keeps(existing, rows)):
+    if existing is None:
         return target.create(rows)
-    if write.mode in EMPTYING:
-        target.empty()
-    columns = _receiving_columns(target, existing, rows)
-    if write.mode == Mode.APPEND or write.mode in EMPTYING:
-        return target.insert(target.table, rows, columns)
-    keyed = _Keyed(target, rows, columns, _named(write.keys, columns))
-    if write.mode == Mode.MERGE:
-        return keyed.merge([c for c in existing if c not in columns and not c.has_default and not c.required])
-    if write.mode == Mode.SCD2:
-        return keyed.add_versions(write.versions or Versions())
-    return keyed.delete_insert()
+    if write.mode == Mode.APPEND:
+        return target.insert(target.table, rows, _receiving_columns(target, existing, rows))
+    with target.guarding(write.mode, rows):
+        if write.mode in EMPTYING:
+            target.empty()
+            if write.mode == Mode.REPLACE:
+                target.reshape(existing, rows)
+                existing = target.describe(target.name) or ()
+            return target.insert(target.table, rows, _receiving_columns(target, existing, rows))
+        columns = _receiving_columns(target, existing, rows)
+        keyed = _Keyed(target, rows, columns, _named(write.keys, columns))
+        if write.mode == Mode.MERGE:
+            return keyed.merge([c for c in existing if c not in columns and not c.has_default and not c.required])
+        if write.mode == Mode.SCD2:
+            return keyed.add_versions(write.versions or Versions())
+        return keyed.delete_insert()
 
 
 def _receiving_columns(target: Target[C, R], existing: Sequence[C], rows: R) -> list[C]:
@@ -58,16 +64,20 @@ class _Keyed(Generic[C, R]):
 
     def __init__(self, target: Target[C, R], rows: R, columns: Sequence[C], keys: Sequence[C]) -> None:
         self._target = target
-        self._columns = columns
-        self._values = [column for column in columns if column not in keys]
+        self._rows = rows
+        self._columns = [column for column in columns if not column.generated]
+        self._values = [column for column in self._columns if column not in keys]
         self._staged = target.relation(rows, columns, keys)
-        self._match = target.same_key(keys, self._staged)
+        self._match = target.same_key(keys, rows)
 
     def merge(self, lacking: Sequence[C]) -> int:
         """`lacking` are columns of the table alone, which become NULL in the rows that match."""
-        changes = [f"{column.sql()} = {column.sql(table='s')}" for column in self._values]
+        for column in (column for column in self._values if column.insert_only):
+            self._require_unchanged(column)
+        values = [column for column in self._values if not column.insert_only]
+        changes = [f"{column.sql()} = {column.sql(table='s')}" for column in values]
         changes += [f"{column.sql()} = NULL" for column in lacking]
-        unchanged = [*map(self._target.same_value, self._values), *(f"{c.sql(table='t')} IS NULL" for c in lacking)]
+        unchanged = [*map(self._target.same_value, values), *(f"{c.sql(table='t')} IS NULL" for c in lacking)]
         return self._update(changes, self._match, unchanged) + self._insert(unless=self._match)
 
     def add_versions(self, versions: Versions) -> int:
@@ -79,21 +89,28 @@ class _Keyed(Generic[C, R]):
 
     def delete_insert(self) -> int:
         partner = f"SELECT 1 FROM {self._staged} AS s WHERE {self._match}"
-        self._target.execute(f"DELETE FROM {self._target.table} AS t WHERE EXISTS ({partner})")
+        self._target.change(f"DELETE FROM {self._target.table} AS t WHERE EXISTS ({partner})", self._rows)
         return self._insert(unless=None)
+
+    def _require_unchanged(self, column: C) -> None:
+        target = self._target
+        pairs = f"SELECT 1 FROM {target.table} AS t JOIN {self._staged} AS s ON {self._match}"
+        if target.finds(f"{pairs} WHERE NOT ({target.same_value(column)})", self._rows):
+            detail = "it is an identity that cannot be updated, and a row has another value than the stored one"
+            raise cannot_hold(column.name, detail, "Leave the column out, or merge by it.")
 
     def _update(self, changes: Sequence[str], match: str, unchanged: Sequence[str]) -> int:
         if not unchanged:
             return 0
         differs = f"CASE {' '.join(f'WHEN NOT ({same}) THEN TRUE' for same in unchanged)} ELSE FALSE END"
-        return self._target.execute(
+        return self._target.change(
             f"UPDATE {self._target.table} AS t SET {', '.join(changes)} "
-            f"FROM {self._staged} AS s WHERE {match} AND {differs}"
+            f"FROM {self._staged} AS s WHERE {match} AND {differs}",
+            self._rows,
         )
 
     def _insert(self, *, unless: str | None) -> int:
-        names = quote_names(column.name for column in self._columns)
+        names = [column.name for column in self._columns]
         where = f" WHERE {self._target.unmatched(self._staged, unless)}" if unless else ""
-        return self._target.execute(
-            f"INSERT INTO {self._target.table} ({names}) SELECT {names} FROM {self._staged} AS s{where}"
-        )
+        select = f"SELECT {quote_names(names)} FROM {self._staged} AS s{where}"
+        return self._target.insert_from(self._target.table, names, select, self._rows)

@@ -1,19 +1,20 @@
 """A table of a SQL database as a sink: rows and checkpoint change in one transaction."""
 
+import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import Generic, cast
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import IO, Generic, cast
 
 import pyarrow as pa
 
-from headrace.connectors.shared.database.bookkeeping import Bookkeeping, conflict
+from headrace.connectors.shared.database.bookkeeping import Bookkeeping
 from headrace.connectors.shared.database.dialect import C
+from headrace.connectors.shared.database.failures import conflict
 from headrace.connectors.shared.database.modes import EMPTYING, write_rows
 from headrace.connectors.shared.database.names import TableName
 from headrace.connectors.shared.database.target import R, Target
 from headrace.contract import NewCheckpoint, Sink, Stored, Write
-from headrace.errors import Code, RunError
 
 
 class DatabaseSink(Sink, Generic[C, R]):
@@ -41,15 +42,18 @@ class DatabaseSink(Sink, Generic[C, R]):
     def combine(self, parts: Sequence[R]) -> R:
         """Several held sets of rows as one. Called inside `writing`."""
 
+    def bookkeeping(self, target: Target[C, R]) -> Bookkeeping[C, R]:
+        return Bookkeeping(target)
+
     def checkpoint(self) -> Stored:
         with self.looking() as target:
-            return Bookkeeping(target).stored() if target else Stored(exists=False, has_rows=False)
+            return self.bookkeeping(target).stored() if target else Stored(exists=False, has_rows=False)
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         with self.looking() as target:
             if target is None:
                 raise conflict(f"'{self.name}'")
-            yield from Bookkeeping(target).ledger(version)
+            yield from self.bookkeeping(target).ledger(version)
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         self.staged.append(self.hold(batches, for_table=True))
@@ -63,7 +67,7 @@ class DatabaseSink(Sink, Generic[C, R]):
         saves = checkpoint is not None and checkpoint.document is not None
         ledger = self.hold(checkpoint.ledger(), for_table=False) if checkpoint and saves else None
         with self.writing() as target:
-            bookkeeping = Bookkeeping(target)
+            bookkeeping = self.bookkeeping(target)
             if checkpoint:
                 bookkeeping.expect(checkpoint.expected_version)
             written = write_rows(target, self.combine(parts), self.write) if parts else 0
@@ -74,12 +78,16 @@ class DatabaseSink(Sink, Generic[C, R]):
         return written
 
 
-def write_failed(table: object, cause: object) -> RunError:
-    return RunError(Code.WRITE_FAILED, f"Could not write '{table}': {cause}", "Remove the cause and run again.")
-
-
-def cannot_hold(column: str, detail: str, hint: str = "Cast the column in the pipeline, or leave it out.") -> RunError:
-    return RunError(Code.LOSSY_WRITE, f"The sink cannot hold the column '{column}' as it is: {detail}.", hint)
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """A temporary file that has no name, so that not even a killed run leaves it behind."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        # Closing flushes, which fails again on a full disk; the rows are being discarded anyway.
+        with suppress(OSError):
+            file.close()
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -95,3 +103,17 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_decimal(kind) and kind.precision <= 38:
         return pa.decimal128(kind.precision, kind.scale)
     return kind
+
+
+def in_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[list[pa.RecordBatch]]:
+    """Consecutive batches, in groups that end once they have `size` bytes."""
+    group: list[pa.RecordBatch] = []
+    held = 0
+    for batch in batches:
+        group.append(batch)
+        held += batch.nbytes
+        if held >= size:
+            yield group
+            group, held = [], 0
+    if group:
+        yield group

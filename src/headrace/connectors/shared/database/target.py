@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 import pyarrow as pa
 
-from headrace.connectors.shared.database.columns import Column
+from headrace.connectors.shared.database.columns import Column, is_exact_number
 from headrace.connectors.shared.database.dialect import C
-from headrace.sql.quoting import quote_name
+from headrace.contract import Mode
+from headrace.sql.quoting import quote_name, quote_names
 
 R = TypeVar("R")
 
@@ -55,7 +57,15 @@ class Target(ABC, Generic[C, R]):
 
     @abstractmethod
     def insert(self, table: str, rows: R, columns: Sequence[C]) -> int:
-        """Add the rows as they are, or raise LOSSY_WRITE."""
+        """Add the rows as they are, or raise LOSSY_WRITE. Generated columns are left to the database."""
+
+    @abstractmethod
+    def relation(self, rows: R, columns: Sequence[C], keys: Sequence[C]) -> str:
+        """SQL for a table of the rows, fit to be joined on `keys`, in statements that are run with `rows`."""
+
+    @abstractmethod
+    def reshape(self, existing: Sequence[C], rows: R) -> None:
+        """Give the emptied table the columns of the rows, and keep all that is attached to it, or raise."""
 
     @abstractmethod
     def mark(self) -> str:
@@ -68,39 +78,40 @@ class Target(ABC, Generic[C, R]):
     def lock_schema(self) -> None:
         """Wait for other sinks that are creating tables in the schema, unless the commit's lock covers them."""
 
-    def keeps(self, existing: Sequence[C], rows: R) -> bool:
-        """Whether the table already has the schema of the rows."""
-        wanted = self.columns_for(rows)
-        return [(c.name, c.type) for c in existing] == [(c.name, c.type) for c in wanted] and all(
-            self.holds(old, new) for old, new in zip(existing, wanted, strict=True)
-        )
+    def has_rows(self) -> bool:
+        """Whether the table, which exists, may hold a row."""
+        return bool(self.query(f"SELECT 1 FROM {self.table} LIMIT 1"))
 
-    def holds(self, existing: C, wanted: C) -> bool:
-        """For two columns that are read as one type: whether the first takes every value of the second."""
-        return existing.declared == wanted.declared
+    def guarding(self, mode: Mode, rows: R) -> AbstractContextManager[object]:
+        """Surrounds a write that changes stored rows. Raises if it would miss some, or harm another table."""
+        return nullcontext()
 
     def create(self, rows: R) -> int:
-        """Make the table from the rows, in place of the one that there may be."""
+        """Make the table, which does not exist, from the rows."""
         columns = self.columns_for(rows)
-        self.execute(f"DROP TABLE IF EXISTS {self.table}")
         self.execute(f"CREATE TABLE {self.table} ({definitions(columns)})")
         return self.insert(self.table, rows, columns)
 
     def empty(self) -> None:
         self.execute(f"DELETE FROM {self.table}")
 
-    def relation(self, rows: R, columns: Sequence[C], keys: Sequence[C]) -> str:
-        """SQL for a table of the rows, fit to be joined on `keys`."""
-        name = scratch_name()
-        self.execute(f"CREATE TEMPORARY TABLE {name} ({definitions(columns)})")
-        self.insert(name, rows, columns)
-        return name
+    def change(self, sql: str, rows: R) -> int:
+        """Run an UPDATE or DELETE of the table that reads the `relation` of `rows`."""
+        return self.execute(sql)
+
+    def insert_from(self, table: str, names: Sequence[str], select: str, rows: R) -> int:
+        """Add the result of `select`, which reads the `relation` of `rows`."""
+        return self.execute(f"INSERT INTO {table} ({quote_names(names)}) {select}")
+
+    def finds(self, select: str, rows: R) -> bool:
+        """Whether `select`, which reads the `relation` of `rows`, returns a row."""
+        return bool(self.query(f"{select} LIMIT 1"))
 
     def same_value(self, column: C) -> str:
         """A condition on the table `t` and the staged rows `s`, under which NULLs match."""
         return f"{column.sql(column.identity, 't')} {self.same} {column.sql(column.identity, 's')}"
 
-    def same_key(self, keys: Sequence[C], staged: str) -> str:
+    def same_key(self, keys: Sequence[C], rows: R) -> str:
         """The same for several columns, in a form that the database can join on."""
         return " AND ".join(map(self.same_value, keys))
 
@@ -111,6 +122,15 @@ class Target(ABC, Generic[C, R]):
 
 def definitions(columns: Sequence[Column]) -> str:
     return ", ".join(f"{quote_name(column.name)} {column.declared}" for column in columns)
+
+
+def are_alike(first: pa.DataType, second: pa.DataType) -> bool:
+    """Whether two types are of one kind, such as numbers, so that a column of one may hold the values of the other."""
+    if pa.types.is_list(first) and pa.types.is_list(second):
+        return are_alike(first.value_type, second.value_type)
+    numbers = all(is_exact_number(kind) or pa.types.is_floating(kind) for kind in (first, second))
+    instants = all(pa.types.is_date(kind) or pa.types.is_timestamp(kind) for kind in (first, second))
+    return first == second or numbers or instants
 
 
 def scratch_name() -> str:

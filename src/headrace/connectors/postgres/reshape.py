@@ -1,0 +1,140 @@
+"""Gives an emptied table the columns of new rows. It is altered in place, so all that is attached to it stays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psycopg
+
+from headrace.connectors.postgres.dependents import set_aside, views_on
+from headrace.connectors.postgres.fitting import fits, same_base
+from headrace.connectors.postgres.relatives import Relatives
+from headrace.connectors.postgres.server import Connection
+from headrace.connectors.postgres.staging import Staged
+from headrace.connectors.postgres.types import TEXTS, PostgresColumn
+from headrace.connectors.shared.database.failures import write_failed
+from headrace.connectors.shared.database.names import pick
+from headrace.connectors.shared.database.target import definitions
+from headrace.errors import RunError
+
+_COLUMNS = """
+SELECT attname,
+  ARRAY(SELECT pg_describe_object(classid, objid, objsubid) FROM pg_depend
+        WHERE (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum)
+          AND classid <> 'pg_rewrite'::regclass
+          AND (classid, objid) NOT IN (SELECT tableoid, oid FROM pg_constraint WHERE contype = 'n'))
+    || CASE WHEN col_description(attrelid, attnum) IS NOT NULL THEN ARRAY['a comment'] END
+    || CASE WHEN cardinality(attacl) > 0 THEN ARRAY['a grant'] END,
+  attnotnull OR attstattarget >= 0 OR attoptions IS NOT NULL OR attstorage <> typstorage OR attcollation <> typcollation
+    OR to_jsonb(a) ->> 'attcompression' <> '' OR (attrelid = %(table)s AND attinhcount > 0)
+    -- A type of the user's, a collation, or a partition key.
+    OR EXISTS (SELECT FROM pg_depend WHERE (classid, objid, objsubid) = ('pg_class'::regclass, attrelid, attnum)),
+  CASE WHEN attcollation <> typcollation THEN attcollation::regcollation::text END
+FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
+WHERE attrelid = ANY(%(family)s::oid[]) AND attnum > 0 AND NOT attisdropped
+"""
+
+
+@dataclass
+class _Attached:
+    """What a column has besides a name and a type, in the table or in a partition. Views are not counted."""
+
+    objects: list[str]
+    """Indexes, constraints, policies, comments and the like, in words."""
+    has_settings: bool = False
+    collation: str | None = None
+
+    @property
+    def is_bare(self) -> bool:
+        return not self.objects and not self.has_settings
+
+
+class Reshaping:
+    """A bare column takes the type and the place that it has in the rows. Any other changes only if it has to."""
+
+    def __init__(self, connection: Connection, name: str, table: str, relatives: Relatives) -> None:
+        self._connection = connection
+        self._name = name
+        self._table = table
+        self._relatives = relatives
+        self._attached: dict[str, _Attached] = {}
+        tables = {"table": relatives.table, "family": relatives.family}
+        for column, objects, has_settings, collation in connection.execute(_COLUMNS, tables):
+            attached = self._attached.setdefault(column, _Attached([], collation=collation))
+            attached.objects += objects
+            attached.has_settings |= bool(has_settings)
+
+    def apply(self, existing: Sequence[PostgresColumn], rows: Staged) -> None:
+        known = {column.name: column for column in existing}
+        pairs = [(known.get(pick(new.name, known) or ""), new) for new in rows.columns]
+        taken = [old for old, _ in pairs if old]
+        dropped = [old for old in existing if old not in taken and not old.has_default]
+        for column in dropped:
+            self._require_unused(column)
+        moved = self._out_of_place(existing, pairs)
+        if not self._are_free(moved):
+            moved = []
+        retyped = [(old, new) for old, new in pairs if old and old not in moved and not self._stays(old, new, rows)]
+        changes = [f"DROP COLUMN {old.sql()}" for old in (*dropped, *moved)]
+        changes += [self._retyping(old, new) for old, new in retyped]
+        changes += [f"ADD COLUMN {definitions([new])}" for old, new in pairs if old is None or old in moved]
+        if changes:
+            self._alter(changes, [*moved, *(old for old, _ in retyped)])
+
+    def _require_unused(self, column: PostgresColumn) -> None:
+        views = views_on(self._connection, self._relatives.family, [column.name])
+        if users := [*self._attached[column.name].objects, *(view.name for view in views)]:
+            raise write_failed(
+                self._name,
+                f"the rows have no column '{column.name}', and dropping it would break or remove {users[0]}.",
+                "Give the rows that column, or use the mode 'truncate_insert', which keeps it and leaves it NULL.",
+            )
+
+    @staticmethod
+    def _out_of_place(
+        existing: Sequence[PostgresColumn], pairs: Sequence[tuple[PostgresColumn | None, PostgresColumn]]
+    ) -> list[PostgresColumn]:
+        """The columns to drop and add again at the end, for the table to have the rows' order and spelling."""
+        remaining = iter(existing)
+        for position, (old, new) in enumerate(pairs):
+            if old is None or old.name != new.name or old not in remaining:
+                return [old for old, _ in pairs[position:] if old]
+        return []
+
+    def _are_free(self, columns: Sequence[PostgresColumn]) -> bool:
+        """Whether they can be dropped and added again with no loss."""
+        relatives, names = self._relatives, [column.name for column in columns]
+        if not names or not relatives.is_owned or relatives.family != [relatives.table]:
+            return False
+        are_bare = all(self._attached[name].is_bare for name in names)
+        return are_bare and all(view.is_plain for view in views_on(self._connection, relatives.family, names))
+
+    def _stays(self, old: PostgresColumn, new: PostgresColumn, rows: Staged) -> bool:
+        if old.generated or old.declared == new.declared:
+            return True
+        is_same = same_base(old, new) and old.type == new.type
+        return (is_same or not self._are_free([old])) and fits(self._connection, rows, old, new)
+
+    def _retyping(self, old: PostgresColumn, new: PostgresColumn) -> str:
+        collation = self._attached[old.name].collation
+        kept = f" COLLATE {collation}" if collation and new.staged_as in TEXTS else ""
+        return f"ALTER COLUMN {old.sql()} TYPE {new.declared}{kept} USING NULL"
+
+    def _alter(self, changes: Sequence[str], read: Sequence[PostgresColumn]) -> None:
+        """`read` are the changed columns that views may go on reading."""
+        views = views_on(self._connection, self._relatives.family, [column.name for column in read])
+        if kept := [view.name for view in views if not view.is_plain]:
+            raise self._refusal(changes, f"{kept[0]} depends on the column, and could not be made again as it is")
+        try:
+            with set_aside(self._connection, views):
+                self._connection.execute(f"ALTER TABLE {self._table} {', '.join(changes)}".encode())
+        except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.InternalError) as error:
+            # The server's own hint is to drop what is in the way.
+            cause = ": ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))
+            raise self._refusal(changes, " ".join(cause.split())) from error
+
+    def _refusal(self, changes: Sequence[str], cause: str) -> RunError:
+        return write_failed(
+            self._name,
+            f"the rows need {', '.join(changes).replace(' USING NULL', '')}, but {cause.rstrip('.')}.",
+            "Give the rows the table's columns and types, or alter the table yourself.",
+        )
