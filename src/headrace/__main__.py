@@ -4,6 +4,8 @@ import atexit
 import gc
 import os
 import sys
+import threading
+import weakref
 
 
 def start() -> None:
@@ -15,7 +17,21 @@ def start() -> None:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
     from headrace.cli import main
 
-    main()
+    try:
+        main()
+    except SystemExit as end:
+        if end.code in (130, 143) and threading.active_count() > 1:
+            _leave_now(int(end.code))
+        raise
+
+
+def _leave_now(status: int) -> None:
+    """Exit without waiting for threads: after an interruption, one may be stuck in a library or in the user's code."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # This removes temporary folders. Of the other exit handlers, DuckDB's would wait for its queries.
+    weakref.finalize._exitfunc()  # type: ignore[attr-defined]
+    os._exit(status)
 
 
 if __name__ == "__main__":

@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from types import NoneType
 from typing import Literal, TypeVar
 
 import pyarrow as pa
 
-from headrace.errors import Code, ProjectError, RunError
+from headrace.arguments import public
+from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.run import load as loading
 from headrace.run import looking, marks, replay, verify
 from headrace.run.control import Control, Progress
@@ -26,6 +28,9 @@ from headrace.spec.model import Pipeline, SourceJoint
 T = TypeVar("T")
 R = TypeVar("R", bound=Result)
 
+_NO_MARK = (NoneType, bool, bytes, list, tuple, set, dict)
+_MOST_ROWS = 2**60
+
 
 class RunFailed(RunError):
     """A run in which something failed. `result` says what was read, and which sinks committed all the same."""
@@ -33,27 +38,43 @@ class RunFailed(RunError):
     result: Result
 
 
+@public
 def load(path: str | os.PathLike[str] = ".", profile: str | None = None) -> Project:
     """Read a project's files. Mistakes in them are reported by the methods of the project, all at once."""
     return Project(load_pipeline(Path(path), profile))
 
 
+@public
 def copy(
     source: str | os.PathLike[str],
     target: str | os.PathLike[str],
     *,
-    table: str | None = None,
-    columns: Sequence[str] = (),
-    filter: str | None = None,
+    table: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = (),
+    filter: str | Sequence[str] | None = None,
     limit: int | None = None,
-    watermarks: Sequence[str] = (),
+    watermarks: str | Sequence[str] | None = (),
     to_table: str | None = None,
     mode: str | None = None,
-    keys: Sequence[str] = (),
+    keys: str | Sequence[str] | None = (),
     root: str | os.PathLike[str] = ".",
 ) -> Project:
-    """A project of one source and one sink, each a path or a URL. `run()` makes the copy."""
-    wanted = Copy(os.fspath(source), os.fspath(target), table, columns, filter, limit, watermarks, to_table, mode, keys)
+    """A project that copies tables from one path or URL to another. `run()` makes the copy.
+
+    Each `table` is copied, and several conditions in `filter` are joined by AND.
+    """
+    wanted = Copy(
+        source=os.fspath(source),
+        target=os.fspath(target),
+        tables=_several(table),
+        columns=_several(columns),
+        filters=_several(filter),
+        limit=None if limit is None else int(limit),
+        watermarks=_several(watermarks),
+        to_table=to_table,
+        mode=mode,
+        keys=_several(keys),
+    )
     return Project(copy_pipeline(wanted, Path(root).absolute()))
 
 
@@ -63,16 +84,20 @@ class Project:
     An invalid project raises ProjectError, before anything is written. Other failures raise RunError.
     """
 
+    @public
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
 
+    @public
     def compile(self) -> Compilation:
         """Returns the diagnostics instead of raising them: see `ok`."""
         return self._do(looking.compile_project)
 
+    @public
     def explain(self, *names: str, pushdown: bool = True) -> Explanation:
         return self._do(lambda session: looking.explain(session, names, pushdown))
 
+    @public
     def run(
         self,
         *names: str,
@@ -86,6 +111,7 @@ class Project:
         orders = Orders(pushdown, full_refresh, allow_duplicates)
         return _succeeded(self._do(lambda session: loading.run(session, names, orders), progress, engine, memory_limit))
 
+    @public
     def replay(
         self,
         *names: str,
@@ -110,30 +136,42 @@ class Project:
             )
         )
 
+    @public
     def state(self, *names: str) -> States:
         return self._do(lambda session: marks.show(session, names))
 
+    @public
     def set_state(self, name: str | None, watermark: object) -> States:
         """The next run goes on after `watermark`: one value, or a mapping of columns to values."""
         given = watermark if isinstance(watermark, Mapping) else {None: watermark}
+        if any(not isinstance(column, str | None) or isinstance(value, _NO_MARK) for column, value in given.items()):
+            hint = "Give a number, a date, a time or text; or a mapping of column names to such values."
+            raise ProjectError(Code.USAGE, "'watermark' is not a value of a watermark column.", hint)
         values = {column: str(value) for column, value in given.items()}
         return self._do(lambda session: marks.set_marks(session, [name] if name else [], values))
 
+    @public
     def reset_state(self, *names: str) -> States:
         return self._do(lambda session: marks.reset(session, names))
 
+    @public
     def verify(self, *names: str, progress: Progress | None = None) -> Verification:
         """A difference is returned, not raised: see `ok`."""
         return self._do(lambda session: verify.verify(session, names), progress)
 
+    @public
     def preview(self, name: str, rows: int = 20, *, pushdown: bool = True) -> Preview:
+        if not 0 <= rows <= _MOST_ROWS:
+            raise ProjectError(Code.USAGE, f"'rows' must be from 0 to {_MOST_ROWS}.", "Give a number such as 20.")
+
         def first_rows(session: Session) -> Preview:
-            with looking.reading(session, name, rows, pushdown) as reader:
+            with looking.reading(session, name, int(rows), pushdown) as reader:
                 table = reader.read_all()
             return Preview(diagnostics=tuple(session.warnings()), table=table)
 
         return self._do(first_rows)
 
+    @public
     def read(self, name: str, *, pushdown: bool = True) -> pa.RecordBatchReader:
         """The rows of a joint, as a stream. Its sources stay open until it is read to the end or dropped."""
         with ExitStack() as stack:
@@ -142,7 +180,7 @@ class Project:
             held = stack.pop_all()
 
         def batches() -> Iterator[pa.RecordBatch]:
-            with held:
+            with diagnosed(), held:
                 yield None
                 yield from reader
 
@@ -150,6 +188,7 @@ class Project:
         next(started := batches())
         return pa.RecordBatchReader.from_batches(reader.schema, started)
 
+    @public
     def convert(self, name: str, to: Literal["sql", "yaml"]) -> str:
         """A source joint, written in the form `to`."""
         with Session(self.pipeline, Control()) as session:
@@ -160,6 +199,7 @@ class Project:
             raise ProjectError(Code.USAGE, f"'{name}' is not a source joint.", "Only sources have two forms.")
         return convert(joints[0], to)
 
+    @public
     def page(self, result: Result) -> str:
         """One self-contained HTML page of the pipeline, with what an explanation or a run's report says of it."""
         from headrace.report.page import page
@@ -180,6 +220,10 @@ class Project:
                 return command(session)
 
         return control.run(work)
+
+
+def _several(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    return () if given is None else (given,) if isinstance(given, str) else tuple(given)
 
 
 def _text(value: object) -> str | None:

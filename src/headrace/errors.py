@@ -34,6 +34,8 @@ class Code(StrEnum):
     OVER_LIMIT = "HR-109"
     MISSING_EXTRA = "HR-110"
     UNSUPPORTED = "HR-111"
+    TAKEN_LITERALLY = "HR-112"
+    NO_EFFECT = "HR-113"
 
     BAD_SQL = "HR-201"
     SOURCE_AGGREGATE = "HR-202"
@@ -75,6 +77,8 @@ class Code(StrEnum):
     FUTURE_MARK = "HR-509"
     SHORT_LOOKBACK = "HR-510"
     CANNOT_REPLAY = "HR-511"
+    SHARED_TABLE = "HR-514"
+    EMPTIED_SINK = "HR-515"
 
     SPARK_UNAVAILABLE = "HR-601"
     SPARK_REFUSED = "HR-602"
@@ -100,6 +104,14 @@ class Place:
 
 NOWHERE = Place()
 
+_CAUTIONS = {
+    "--full-refresh": "--full-refresh replaces the whole table: rows that the source no longer has, and any history, "
+    "are lost.",
+    "state set": "Rows up to a mark that is set by hand are never loaded.",
+    "--allow-duplicates": "--allow-duplicates may leave rows in the sink twice.",
+}
+"""What a remedy can cost. Every hint that names the remedy ends with its caution, a connector's hints too."""
+
 
 @dataclass(frozen=True)
 class Diagnostic:
@@ -111,11 +123,11 @@ class Diagnostic:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", redact(self.message))
-        object.__setattr__(self, "hint", self.hint and redact(self.hint))
+        object.__setattr__(self, "hint", self.hint and redact(_cautioned(self.hint)))
 
     def __str__(self) -> str:
         where = f" {self.place}" if self.place.file else ""
-        hint = f"\n  hint: {self.hint}" if self.hint else ""
+        hint = "\n  hint: " + self.hint.replace("\n", "\n        ") if self.hint else ""
         return f"{self.severity} {self.code}{where}: {self.message}{hint}"
 
     @property
@@ -135,6 +147,11 @@ class Diagnostic:
 
     def as_error(self) -> Diagnostic:
         return replace(self, severity="error")
+
+
+def _cautioned(hint: str) -> str:
+    cautions = [caution for remedy, caution in _CAUTIONS.items() if remedy in hint and redact(caution) not in hint]
+    return "\n".join([hint, *cautions])
 
 
 def warning(code: Code, message: str, hint: str | None = None, place: Place = NOWHERE) -> Diagnostic:
@@ -179,6 +196,18 @@ def located(place: Place) -> Iterator[None]:
     except HeadraceError as error:
         error.diagnostics = tuple(found.at(place) for found in error.diagnostics)
         raise
+
+
+@contextmanager
+def diagnosed() -> Iterator[None]:
+    """Turn an exception that nothing foresaw into a RunError, with that exception as its cause."""
+    try:
+        yield
+    except HeadraceError:
+        raise
+    except Exception as error:
+        hint = "This is a bug in Headrace. Please report it, with the output of --debug."
+        raise RunError(Code.INTERNAL, f"{type(error).__name__}: {error}", hint) from error
 
 
 class Diagnostics(list[Diagnostic]):

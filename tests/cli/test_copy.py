@@ -3,6 +3,7 @@
 import json
 from itertools import pairwise
 
+import duckdb
 import pytest
 from deltalake import DeltaTable
 
@@ -69,3 +70,56 @@ def test_an_api_is_merged_by_key_into_a_table_named_after_it(pg, tmp_path):
 def test_a_bad_call_writes_nothing(tmp_path, source, options, code):
     refused(lambda: headrace.copy(source, "out.parquet", root=tmp_path, **options).run(), code)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def two_tables(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("id\n1\n2\n3\n4\n")
+    (tmp_path / "in/b.csv").write_text("id\n2\n5\n")
+    return tmp_path
+
+
+def test_each_table_is_copied_and_filters_are_joined_by_and(two_tables):
+    flags = ["--table", "a", "--table", "b", "--filter", "id = 1 OR id = 2 OR id > 3 -- few", "--filter", "id > 1"]
+    assert in_process("copy", "in", "shop.duckdb", *flags, "-p", two_tables)[0] == 0
+    filters = ["id < 5", "id <> 4"]
+    headrace.copy("shop.duckdb", "out", table=["a", "b"], filter=filters, columns="id", root=two_tables).run()
+    with duckdb.connect(two_tables / "shop.duckdb") as shop:
+        assert [shop.sql(f"FROM {name} ORDER BY id").fetchall() for name in "ab"] == [[(2,), (4,)], [(2,), (5,)]]
+    assert [answer(f"FROM '{two_tables}/out/{name}/*.parquet'").to_pylist() for name in "ab"] == [[{"id": 2}]] * 2
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "code"),
+    [
+        ("one.csv", {"table": ["a", "b"]}, "HR-100"),
+        ("out", {"table": ["a", "b"], "to_table": "c"}, "HR-100"),
+        ("out", {"table": ["a", "a.csv"]}, "HR-107"),
+        ("out", {"table": "a", "filter": ["id = 1) OR (id = 2", "id = 3"]}, "RVT-764"),
+    ],
+)
+def test_several_tables_or_filters_that_do_not_go_together_are_refused(two_tables, target, options, code):
+    refused(lambda: headrace.copy("in", target, root=two_tables, **options), code)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "copy in/a.csv out --limit 1 --limit=2",
+        "copy in/a.csv out --mode append --mode replace",
+        "run --profile a --profile b",
+        "preview a -n 1 --rows 2",
+        "state show --project other",
+    ],
+)
+def test_a_second_value_for_a_flag_that_takes_one_is_an_error(two_tables, arguments):
+    status, _, errors = in_process(*arguments.split(), "-p", two_tables)
+    assert status == 2 and "takes one value" in errors
+
+
+def test_a_parameter_that_a_url_repeats_is_sent_each_time(tmp_path):
+    with ApiServer() as api:
+        api.routes["/people"] = lambda _: [{"id": 1}]
+        headrace.copy(f"{api.url}/people?team=7&team=8", tmp_path / "people.csv").run()
+    assert api.requests[0].pairs == [("team", "7"), ("team", "8")]

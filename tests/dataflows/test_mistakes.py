@@ -114,3 +114,10 @@ def test_a_renamed_partition_column_stays_and_cannot_be_dropped(flows, column):
     flows(from_csv(renamed | {"select_columns": ["id"]}, (), partitioned)).run()
     assert flows.output("flow").to_pydict() == {"id": [1, 2], "amount": [10, 20]}
     refused(flows(from_csv(renamed | {"drop_columns": ["n"]}, (), partitioned)).run, "HR-104")
+
+
+def test_a_variable_stays_text_and_is_warned_of(flows):
+    flow = from_csv({"additional_columns": [{"column": "who", "expression": "'${WHO}'"}]}, (), {"table": "${TABLE}"})
+    assert [found.message.split()[0] for found in flows(flow).compile().diagnostics] == ["${WHO}", "${TABLE}"]
+    copied = headrace.copy("in/t", "copy.csv", filter="id::text <> '${ID}'", root=flows.root)
+    assert codes(copied.run()) == ["HR-112"]

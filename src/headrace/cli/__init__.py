@@ -7,6 +7,7 @@ import click
 
 from headrace.cli.commands import app
 from headrace.cli.output import Output
+from headrace.cli.signals import hearing_sigterm, interrupted
 from headrace.errors import Code, Diagnostic
 from headrace.secrets import remember_within
 
@@ -18,9 +19,10 @@ def main() -> None:
     for argument in sys.argv[1:]:
         remember_within(argument.partition("=")[2] if argument.startswith("--") else argument)
     try:
-        status = app(prog_name="headrace", standalone_mode=False)
-    except (KeyboardInterrupt, click.Abort):
-        status = 130
+        with hearing_sigterm():
+            status = app(prog_name="headrace", standalone_mode=False)
+    except (KeyboardInterrupt, click.Abort) as interrupt:
+        _, status = interrupted(interrupt.__cause__ or interrupt)
     except click.ClickException as error:
         hint = "Run 'headrace --help', or 'headrace COMMAND --help'."
         Output("--json" in sys.argv, debug=False).fail([Diagnostic(Code.USAGE, error.format_message(), hint)])

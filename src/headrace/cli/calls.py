@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,6 +59,17 @@ class Call:
         return result
 
 
+class _Command(click.Command):
+    """Refuses a second value for a flag that takes one. Click would keep the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, count in Counter(given).items() if not ctx.resilient_parsing else ():
+            if count > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag):
+                raise click.UsageError(f"{flag.opts[0]} takes one value, and is given {count} times.")
+        return super().parse_args(ctx, args)
+
+
 def command(*parameters: click.Parameter) -> Callable[[Callable[..., Result]], click.Command]:
     """The function gets a `Call`, and then its own parameters by name."""
 
@@ -67,6 +79,6 @@ def command(*parameters: click.Parameter) -> Callable[[Callable[..., Result]], c
             return Output(as_json, debug).do(lambda: function(call, **own), call.finish)
 
         name = function.__name__.rstrip("_")
-        return click.Command(name, callback=callback, params=[*parameters, *EVERYWHERE], help=function.__doc__)
+        return _Command(name, callback=callback, params=[*parameters, *EVERYWHERE], help=function.__doc__)
 
     return make

@@ -13,9 +13,9 @@ from headrace.run.results import Result
 _OF_A_COPY = (
     Argument(["source"], metavar="FROM"),
     Argument(["target"], metavar="TO"),
-    Option(["--table"], help="The table in FROM."),
+    Option(["--table"], multiple=True, help="A table in FROM. Repeat it."),
     Option(["--column", "columns"], multiple=True, help="A name, or 'name: expression'. Repeat it."),
-    Option(["--filter"], help="One condition, in DuckDB SQL."),
+    Option(["--filter"], multiple=True, help="A condition, in DuckDB SQL. Several are joined by AND."),
     Option(["--limit"], type=int, help="At most this many rows."),
     Option(["--watermark", "watermarks"], multiple=True, help="Copy only what is new by this column."),
     Option(["--to-table"], help="The table in TO. Default: as in FROM."),
@@ -47,7 +47,7 @@ def replay(call: Call, names: tuple[str, ...], **flags: Any) -> Result:
 
 @command(*_OF_A_COPY, FULL_REFRESH, *RUNNING)
 def copy(call: Call, **flags: Any) -> Result:
-    """Copy one source to one sink, with no project.
+    """Copy tables from one place to another, with no project.
 
     FROM and TO are paths or URLs. Relative paths start at --project.
     """

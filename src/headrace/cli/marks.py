@@ -4,6 +4,7 @@ from click import Argument
 
 from headrace.cli.calls import Call, command
 from headrace.cli.flags import NAMES
+from headrace.errors import Code, ProjectError
 from headrace.run.results import Result
 
 
@@ -21,6 +22,8 @@ def set_(call: Call, arguments: tuple[str, ...]) -> Result:
     is_named = arguments[0] in known or (len(arguments) > 1 and "=" not in arguments[0])
     values = (argument.partition("=") for argument in arguments[is_named:])
     watermark = {column if equals else None: value if equals else column for column, equals, value in values}
+    if len(watermark) < len(arguments[is_named:]):
+        raise ProjectError(Code.USAGE, "A column is given several values.", "Give COLUMN=VALUE once for each column.")
     return project.set_state(arguments[0] if is_named else None, watermark)
 
 

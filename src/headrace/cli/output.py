@@ -8,7 +8,8 @@ import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from headrace.errors import Code, Diagnostic, HeadraceError
+from headrace.cli.signals import interrupted
+from headrace.errors import Diagnostic, HeadraceError, diagnosed
 from headrace.run.results import Compilation, Result, Written
 from headrace.secrets import redact
 
@@ -22,20 +23,18 @@ class Output:
 
     def do(self, command: Callable[[], Result], finish: Callable[[Result], Result]) -> int:
         """Returns the exit status."""
+        output = sys.stdout
         try:
-            result = command()
+            with diagnosed():
+                result = command()
             status = 0 if result.ok else 2 if isinstance(result, Compilation) else 1
-        except KeyboardInterrupt:
-            hint = "Sinks that had not committed are as they were. Run it again to go on."
-            result, status = Result(diagnostics=(Diagnostic(Code.INTERRUPTED, "Interrupted.", hint),)), 130
+        except KeyboardInterrupt as interrupt:
+            # The user's code prints to standard error, and may still be running.
+            sys.stdout = output
+            result, status = interrupted(interrupt)
         except HeadraceError as error:
             self._traceback()
             result, status = getattr(error, "result", Result(diagnostics=error.diagnostics)), error.exit_status
-        except Exception as error:
-            self._traceback()
-            hint = "This is a bug in Headrace. Please report it, with the output of --debug."
-            problem = Diagnostic(Code.INTERNAL, f"{type(error).__name__}: {error}", hint)
-            result, status = Result(diagnostics=(problem,)), 1
         result = finish(result)
         try:
             self._show(result)

@@ -1,11 +1,15 @@
 """Shows the rows read so far on standard error: live bars on a terminal, and now and then a plain line elsewhere."""
 
+from __future__ import annotations
+
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from headrace.run.control import Progress
+if TYPE_CHECKING:
+    from headrace.run.control import Progress
 
 _SECONDS_BETWEEN_LINES = 10
 

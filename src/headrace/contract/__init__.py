@@ -2,7 +2,7 @@
 
 from headrace.contract.cancellation import cancellation, cancelled_by
 from headrace.contract.connector import Connector, TableRef
-from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type
+from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
 from headrace.contract.hint import Hint
 from headrace.contract.options import Options, parse_options
 from headrace.contract.scan import EXACT, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
@@ -39,4 +39,5 @@ __all__ = [
     "parse_options",
     "rows_only",
     "with_native_type",
+    "with_variant",
 ]

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 _HIDDEN = b"headrace.hidden"
 _NATIVE_TYPE = b"headrace.native_type"
+_VARIANT = b"headrace.variant"
 
 
 def mark_hidden(field: pa.Field) -> pa.Field:
@@ -24,3 +25,15 @@ def native_type(field: pa.Field, storage: str) -> str | None:
     noted: bytes = (field.metadata or {}).get(_NATIVE_TYPE, b"")
     kind, _, type_name = noted.decode().partition(":")
     return type_name if kind == storage else None
+
+
+def with_variant(field: pa.Field, variant: str) -> pa.Field:
+    """Note what tells a column from an earlier one of the same name, type and position, with other values."""
+    return field.with_metadata({**(field.metadata or {}), _VARIANT: variant.encode()})
+
+
+def lineage(schema: pa.Schema, name: str) -> tuple[object, ...]:
+    """What changes when a column is given another type, or is dropped and added again."""
+    field = schema.field(name)
+    noted = field.metadata or {}
+    return field.type, noted.get(_NATIVE_TYPE), noted.get(_VARIANT), schema.get_field_index(name)

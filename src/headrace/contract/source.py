@@ -99,6 +99,9 @@ class Source(ABC):
     reads_ahead: bool = False
     """Whether only its rows tell its columns, so that `schema()` reads them all and keeps them for `open`."""
 
+    is_altered_in_place: bool = False
+    """Whether a change of a column, as by ALTER TABLE, rewrites the rows that are there."""
+
     def expect(self, hint: Hint) -> None:  # noqa: B027
         """Tell a source that `reads_ahead` what its next `schema()` may leave unread."""
 

@@ -1,16 +1,20 @@
 """Progress out of a run, and Ctrl-C into it."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeVar
 
 from headrace.contract import cancelled_by
+from headrace.run.results import SinkReport
 
 T = TypeVar("T")
 
 Progress = Callable[[str, int, int | None, bool], None]
 """Called with a source, the rows read so far, the rows expected if known, and whether the read is over."""
+
+_SECONDS_TO_CLEAN_UP = 5
 
 
 class Cancelled(BaseException):
@@ -20,6 +24,8 @@ class Cancelled(BaseException):
 class Control:
     def __init__(self, progress: Progress | None = None) -> None:
         self.progress = progress
+        self.committed: list[SinkReport] = []
+        """The sinks that have committed so far. A KeyboardInterrupt carries them as its `sinks`."""
         self._cancelled = threading.Event()
         self._stoppers: list[Callable[[], None]] = []
         self._lock = threading.Lock()
@@ -63,7 +69,8 @@ class Control:
         try:
             while not done.wait(0.1):
                 pass
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt)["sinks"] = self.committed
             self._cancel(done)
             raise
         if failures:
@@ -73,9 +80,20 @@ class Control:
     def _cancel(self, done: threading.Event) -> None:
         """Gives the worker some seconds to clean up. Whatever it leaves then, the next run treats as after a kill."""
         self._cancelled.set()
-        for _ in range(25):
+        deadline = time.monotonic() + _SECONDS_TO_CLEAN_UP
+        calls: dict[Callable[[], None], threading.Thread] = {}
+        while time.monotonic() < deadline:
             with self._lock:
-                for stop in self._stoppers:
-                    stop()
+                stoppers = list(self._stoppers)
+            # Each on its own thread, as one that talks to a silent server does not return.
+            for stop in (stop for stop in stoppers if stop not in calls or not calls[stop].is_alive()):
+                calls[stop] = threading.Thread(target=_try, args=(stop,), name="headrace-stop", daemon=True)
+                calls[stop].start()
             if done.wait(0.2):
                 return
+
+
+def _try(stop: Callable[[], None]) -> None:
+    """What is to be stopped may have ended and closed meanwhile."""
+    with suppress(Exception):
+        stop()

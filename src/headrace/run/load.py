@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, located, warning
@@ -20,7 +19,8 @@ from headrace.run.incremental.intake import Intake, terms_for
 from headrace.run.incremental.share import Share
 from headrace.run.local import LocalExecution
 from headrace.run.planning import Plan, independent_groups, make_plan
-from headrace.run.results import ExplainedScan, RunReport, ScanReport, SinkReport
+from headrace.run.rebuilds import Rebuilds, check_rebuilds
+from headrace.run.results import ExplainedScan, RunReport, ScanReport
 from headrace.run.session import Session
 from headrace.run.sinks import Orders, SinkLoad
 
@@ -28,6 +28,8 @@ from headrace.run.sinks import Orders, SinkLoad
 def run(session: Session, names: Sequence[str], orders: Orders) -> RunReport:
     """Raises ProjectError before anything is written. What fails later is in the report."""
     sinks = session.sinks(names)
+    if orders.full_refresh:
+        check_rebuilds(session, sinks)
     waiting = waits_for(session, sinks)
     checks = session.checks_on([*sinks, *session.named(names)] if names else session.pipeline.joints)
     expect_windows(session, [*sinks, *checks], orders.pushdown, afresh=orders.full_refresh)
@@ -58,10 +60,11 @@ class Loader:
         self.session = session
         self.problems: list[Diagnostic] = []
         self.scans: list[ScanReport] = []
-        self.sinks: list[SinkReport] = []
+        self.sinks = session.control.committed
         self.explained: dict[str, ExplainedScan] = {}
         self._committed: set[str] = set()
-        self._rebuilt: set[str] = set()
+        self._failed: set[str] = set()
+        self._rebuilds = Rebuilds(session)
 
     def report(self) -> RunReport:
         diagnostics = tuple(dict.fromkeys([*self.session.warnings(), *self.problems]))
@@ -77,6 +80,7 @@ class Loader:
         except HeadraceError as error:
             self.session.control.check()
             self.problems += error.diagnostics
+            self._failed.add(name)
 
     def load_after(self, name: str, writers: set[str], orders: Orders) -> None:
         """Its sources are looked at only now, as `writers` may have created or changed them."""
@@ -98,6 +102,7 @@ class Loader:
             obstacles = session.obstacles_to([name, *session.checks_on([name])])
             self.problems += obstacles
             ready += [] if obstacles else [name]
+            self._failed |= {name} if obstacles else set()
         guards = session.checks_on(name for name in ready if name in session.deliveries)
         for group in independent_groups(session, list(dict.fromkeys([*ready, *guards]))):
             with self.attempt(group[0]), ExitStack() as stack:
@@ -105,17 +110,17 @@ class Loader:
                 loads = self._opened(compiled, [name for name in group if name in session.deliveries], orders, stack)
                 unguarded = [name for name in group if name not in session.deliveries and name not in guards]
                 self._commit(self._stage(compiled, loads, unguarded, orders))
+            self._failed |= set(group) - self._committed
 
     def _opened(self, compiled: Compiled, names: Sequence[str], orders: Orders, stack: ExitStack) -> list[SinkLoad]:
         loads = []
         for name in names:
-            delivery, location = self.session.deliveries[name], self.session.storage.locations[name]
-            own = replace(orders, full_refresh=False, after_rebuild=True) if location in self._rebuilt else orders
+            delivery, own = self.session.deliveries[name], self._rebuilds.orders_for(name, orders)
             with self.attempt(name):
+                self._rebuilds.check(name, self._failed, self._committed)
                 sink = stack.enter_context(self.session.storage.sink(delivery.joint, own.write_for(delivery)))
                 stack.enter_context(self.session.control.stopping(sink.cancel))
                 loads.append(SinkLoad(self.session, compiled, delivery, sink, own))
-                self._rebuilt |= {location} if orders.full_refresh else set()
         return loads
 
     def _stage(self, compiled: Compiled, loads: list[SinkLoad], checks: list[str], orders: Orders) -> list[SinkLoad]:
@@ -159,6 +164,7 @@ class Loader:
         for load in loads:
             self.session.control.check()
             with self.attempt(load.name), load.sink:
+                self._rebuilds.check(load.name, self._failed, self._committed)
                 self.sinks.append(load.commit())
                 self._committed.add(load.name)
                 self.problems += load.warnings()

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from msgspec import structs
+
 from headrace.contract import Sink
 from headrace.errors import Code, ProjectError, RunError, located, suggest
 from headrace.run.incremental.books import Books, Change
@@ -75,6 +77,7 @@ def set_marks(session: Session, names: Sequence[str], values: Mapping[str | None
                 track = history.set_by_hand(
                     cursor.track, _marks(cursor, values), cursor.a_pass(Region(), session.now, None)
                 )
+                track = structs.replace(track, barren=track.barren if goes_on else not books.stored.has_rows)
                 books.commit([], [Change(stored, track, None if goes_on else lambda: iter(()))])
     return show(session, names)
 

@@ -24,7 +24,7 @@ from headrace.run.incremental.intake import Intake
 from headrace.run.incremental.opening import Position, position, positions
 from headrace.run.incremental.share import Share
 from headrace.run.incremental.sighting import Sighting
-from headrace.run.incremental.tracks import check_first_append
+from headrace.run.incremental.tracks import check_first_append, emptied
 from headrace.run.keys import one_row_a_key
 from headrace.run.results import SinkReport, marks_of
 from headrace.run.rows import EVERYTHING, ROWS, Rows
@@ -88,7 +88,10 @@ class SinkLoad:
             )
         if not (orders.allow_duplicates or orders.replay or orders.after_rebuild):
             check_first_append(books, self.delivery, stored, found.wanted, session.labels, found.invocation)
-        self.shares.append(Share(cursor, books, stored, session.scratch(), session.now))
+        read = [source.joint.name] if source else session.graph.ancestry([self.name])
+        sources = [session.storage.sources[name] for name in read if name in session.storage.sources]
+        is_in_place = all(each.is_altered_in_place for each in sources)
+        self.shares.append(Share(cursor, books, stored, session.scratch(), session.now, is_in_place=is_in_place))
 
     @property
     def by_source(self) -> dict[str, Share]:
@@ -157,6 +160,9 @@ class SinkLoad:
         return spool.rows(share.settle(spool, seen))
 
     def commit(self) -> SinkReport:
+        for share in self.shares:
+            is_barren = not self._staged_rows and (share.after.barren or not share.cursor.has_mark)
+            share.after = structs.replace(share.after, barren=is_barren)
         changes = [change for share in self.shares if (change := share.change)]
         if not (self._books and changes):
             written = self.sink.commit(self._tokens, None)
@@ -169,6 +175,9 @@ class SinkLoad:
 
     def warnings(self) -> Iterator[Diagnostic]:
         yield from self.failed_checks
+        was_filled = any(share.cursor.has_mark and not share.cursor.before.barren for share in self.shares)
+        if was_filled and self._books and not (self._books.stored.has_rows or self._empties or self._orders.replay):
+            yield emptied(self.delivery.joint, self.session.pipeline.invocation)
         for share in self.shares:
             found = share.cursor.warnings(share.after, share.seen, self.session.now, self.session.pipeline.invocation)
             yield from (warning.at(self.delivery.joint.place) for warning in found)

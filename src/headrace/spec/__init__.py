@@ -1,20 +1,24 @@
 """The Pipeline model, and one loader for each file format."""
 
+import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from headrace.errors import Code, ProjectError
 from headrace.spec.dataflows import load_dataflow_file
-from headrace.spec.joints import MANIFESTS, load_joint_project
+from headrace.spec.joints import load_joint_project
+from headrace.spec.joints.layout import MANIFESTS
 from headrace.spec.model import Pipeline
 
 
 def load_pipeline(path: Path, profile: str | None = None) -> Pipeline:
     """Problems in the files end up in `Pipeline.diagnostics`. Raises ProjectError only when there is no project."""
-    if path.is_dir() or (path.is_file() and path.name in MANIFESTS):
-        pipeline = load_joint_project((path if path.is_dir() else path.parent).absolute(), profile)
-    elif not path.is_file():
+    # Unlike those of Path, these tests do not raise for a name that is too long or may not be looked at.
+    is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
+    if is_folder or (is_file and path.name in MANIFESTS):
+        pipeline = load_joint_project((path if is_folder else path.parent).absolute(), profile)
+    elif not is_file:
         hint = "Give --project the folder of a project or a dataflow file, or start one with 'headrace init'."
         raise ProjectError(Code.NO_PROJECT, f"There is no project at {path}.", hint)
     elif profile not in (None, "default"):

@@ -1,4 +1,4 @@
-"""The `copy` command's arguments as a pipeline of one source and one sink."""
+"""The `copy` command's arguments as a pipeline: a source and a sink for each table."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from urllib.parse import parse_qsl, unquote, urlsplit
+from typing import cast
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError
 from headrace.secrets import remember
 from headrace.spec.documents import Entries, Items
 from headrace.spec.joints.declarations import build_joint
-from headrace.spec.model import Catalog, Pipeline, SourceJoint
+from headrace.spec.model import Catalog, Joint, Pipeline, SourceJoint
 from headrace.spec.urls import database_options
+from headrace.spec.variables import unread_variables
 from headrace.sql.quoting import fold
+from headrace.sql.selection import read_filter
 
 _EMBEDDED = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
 _CREDENTIALS = re.compile(r"^([\w+]{2,}:/)?[^/:]+:[^/\\].*@|(^|[\s?&;])\w*(password|secret)\w*=", re.IGNORECASE)
+_ONE_TABLE = re.compile(r"\.(parquet|parq|pq|csv|tsv|jsonl?|ndjson|avro|xlsx?|gz|zst|delta)$", re.IGNORECASE)
 _SECRET_PARAMETER = re.compile("key|token|secret|password|signature|auth", re.IGNORECASE)
 
 
@@ -26,9 +30,9 @@ _SECRET_PARAMETER = re.compile("key|token|secret|password|signature|auth", re.IG
 class Copy:
     source: str
     target: str
-    table: str | None = None
+    tables: Sequence[str] = ()
     columns: Sequence[str] = ()
-    filter: str | None = None
+    filters: Sequence[str] = ()
     limit: int | None = None
     watermarks: Sequence[str] = ()
     to_table: str | None = None
@@ -44,9 +48,37 @@ class _End:
 
 
 def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
-    source, target = _end(copy.source, copy.table, root), _end(copy.target, copy.to_table, root)
-    if source.table is None:
+    catalogs: dict[str, Catalog] = {}
+    joints: dict[str, Joint] = {}
+    problems = Diagnostics()
+    for number, ends in enumerate(_pairs(copy, root)):
+        names = [f"from{number or ''}", f"to{number or ''}"]
+        catalogs |= {name: Catalog(name, end.type, end.options, NOWHERE) for name, end in zip(names, ends, strict=True)}
+        for joint in _joints(copy, ends, names, root):
+            if fold(joint.name) in map(fold, joints):
+                message = f"Two of the tables would be copied under the name '{joint.name}'."
+                raise ProjectError(Code.DUPLICATE_NAME, message, "Copy one of them alone, with --to-table.")
+            joints[joint.name] = joint
+            problems += unread_variables(joint.settings)
+    return Pipeline(root, catalogs, joints, diagnostics=tuple(dict.fromkeys(problems)), invocation=None)
+
+
+def _pairs(copy: Copy, root: Path) -> list[tuple[_End, _End]]:
+    """The source and the target of each table. With several tables, TO is the database or folder that holds them."""
+    sources = [_end(copy.source, table, root) for table in dict.fromkeys(copy.tables or [None])]
+    if sources[0].table is None:
         raise ProjectError(Code.USAGE, "FROM is a database, so a table must be named.", "Add --table NAME.")
+    whole = _end(copy.target, copy.to_table, root)
+    if len(sources) == 1:
+        return [(sources[0], whole)]
+    if copy.to_table is not None or _ONE_TABLE.search(whole.table or ""):
+        hint = "Give TO as a database or a folder, with no --to-table; or copy one table at a time."
+        raise ProjectError(Code.USAGE, "Several tables cannot be copied into one.", hint)
+    return [(source, _end(copy.target, _stem(source), root)) for source in sources]
+
+
+def _joints(copy: Copy, ends: tuple[_End, _End], catalogs: Sequence[str], root: Path) -> list[Joint]:
+    source, target = ends
     stem = _stem(source)
     table = target.table or stem
     names = [stem, _stem(_End(target.type, table=table))]
@@ -59,24 +91,30 @@ def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
         raise ProjectError(Code.USAGE, f"The mode {mode} needs --watermark.", "Name its column.")
     key = {"partition_by" if mode == "delete_insert" else "key_columns": list(copy.keys) or None}
     reading = _entries(
-        catalog="from",
+        catalog=catalogs[0],
         table=source.table,
         columns=_columns(copy.columns),
-        filter=copy.filter,
+        filter=_all_of(copy.filters),
         limit=copy.limit,
         watermark_columns=list(copy.watermarks) or None,
     )
     strategy = _entries(mode=mode.removeprefix("incremental_"), **key)
-    writing = _entries(catalog="to", table=table, upstream=[names[0]], write_strategy=strategy)
-    problems, joints = Diagnostics(), {}
+    writing = _entries(catalog=catalogs[1], table=table, upstream=[names[0]], write_strategy=strategy)
+    problems, joints = Diagnostics(), []
     for name, entries, kind in zip(names, (reading, writing), ("source", "sink"), strict=True):
         with problems.collect():
-            joints[name] = build_joint(entries, name, kind)
+            joints.append(build_joint(entries, name, kind))
     problems.raise_errors()
-    if isinstance(reader := joints[names[0]], SourceJoint):
-        joints[names[0]] = replace(reader, storage_name=_storage_name(source, root))
-    catalogs = {name: Catalog(name, end.type, end.options, NOWHERE) for name, end in (("from", source), ("to", target))}
-    return Pipeline(root, catalogs, joints, invocation=None)
+    return [replace(cast("SourceJoint", joints[0]), storage_name=_storage_name(source, root)), joints[1]]
+
+
+def _all_of(filters: Sequence[str]) -> str | None:
+    """Each is checked alone, so that no two make an expression only together."""
+    if len(filters) < 2:
+        return next(iter(filters), None)
+    for condition in filters:
+        read_filter(condition, NOWHERE)
+    return " AND ".join(f"({condition}{chr(10) * ('--' in condition)})" for condition in filters)
 
 
 def _storage_name(end: _End, root: Path) -> str:
@@ -107,7 +145,8 @@ def _end(text: str, table: str | None, root: Path) -> _End:
     path, prefix = PurePosixPath(rest), "s3://" * scheme.endswith("s3")
     if not prefix and path.suffix.lower() in _EMBEDDED:
         return _End(_embedded_type(root / path), {"path": rest}, table)
-    is_delta = "delta" in scheme or path.suffix == ".delta" or (root / path / (table or "") / "_delta_log").is_dir()
+    has_log = os.path.isdir(root / path / (table or "") / "_delta_log")  # noqa: PTH112
+    is_delta = "delta" in scheme or path.suffix == ".delta" or has_log
     if table is None:
         cut = next((i for i, part in enumerate(path.parts) if re.search(r"[*?]", part)), len(path.parts) - 1)
         path, table = PurePosixPath(*path.parts[:cut]), "/".join(path.parts[cut:])
@@ -125,10 +164,14 @@ def _embedded_type(path: Path) -> str:
 
 def _api(url: str, rows_at: str | None) -> _End:
     """One request, or as many as its Link headers lead to."""
-    parts = urlsplit(url)
-    parameters = dict(parse_qsl(parts.query, keep_blank_values=True))
-    for secret in (parts.password, *(value for key, value in parameters.items() if _SECRET_PARAMETER.search(key))):
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise ProjectError(Code.USAGE, "FROM or TO is not a valid URL.", "Write https://HOST/PATH.") from None
+    given = parse_qs(parts.query, keep_blank_values=True)
+    for secret in (parts.password, *(value for key in given if _SECRET_PARAMETER.search(key) for value in given[key])):
         remember(secret and unquote(secret))
+    parameters = {key: values if len(values) > 1 else values[0] for key, values in given.items()}
     endpoint = {"path": parts.path or "/", "params": parameters, "pagination": {"strategy": "link_header"}}
     name = PurePosixPath(parts.path).stem or "api"
     options: dict[str, object] = {

@@ -93,6 +93,8 @@ class Track(_Stored, frozen=True, kw_only=True):
     """The source's last schema, as Arrow in Base64. A later run may find other types, or no row to tell them."""
     bases: tuple[tuple[str, ...], ...] = ()
     """The lists of columns that fingerprints were made from. None at all: the sink keeps no ledger."""
+    barren: bool = False
+    """Whether the sink has had no row from this source yet, so that it may be empty although there is a mark."""
 
     def __post_init__(self) -> None:
         bounds = [self.marks, {column: floor.mark for column, floor in (self.floors or {}).items()}]

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from headrace.connectors.shared.database.columns import ITSELF, Column, converted, is_exact_number
+from headrace.contract import with_variant
 
 AS_UTF8 = "CONVERT({} USING utf8mb4)"
 
@@ -77,6 +78,7 @@ def _natural(field: Any) -> MySQLColumn:
     if field.charsetnr == _BINARY_CHARSET and code not in (FIELD_TYPE.JSON, FIELD_TYPE.NULL):
         return replace(_column(field, pa.binary(), ITSELF), sortable=is_short)
     text = _column(field, pa.string(), _AS_BYTES)
+    text = replace(text, field=with_variant(text.field, "json")) if code == FIELD_TYPE.JSON else text
     return replace(text, fetched=ITSELF, sortable=is_short, is_text=code != FIELD_TYPE.JSON)
 
 

@@ -34,7 +34,7 @@ SELECT a.attname, a.atttypid, a.atttypmod,
             AND coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') = 'c' THEN 'bytewise'
        WHEN c.oid IS NULL AND t.typcollation <> 0 THEN 'unknown'
        ELSE 'deterministic' END,
-  a.attndims, a.attnotnull AND r.relkind <> 'f', a.atthasdef OR a.attidentity <> ''
+  a.attndims, a.attnotnull AND r.relkind <> 'f', a.atthasdef OR a.attidentity <> '', a.attnum
 FROM pg_attribute a
 JOIN pg_class r ON r.oid = a.attrelid
 JOIN pg_type t ON t.oid = a.atttypid

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 
 import psycopg
 import pyarrow as pa
@@ -18,7 +19,7 @@ from headrace.connectors.shared.database.names import Query, TableName, location
 from headrace.connectors.shared.database.overrides import by_column
 from headrace.connectors.shared.database.select import Statement
 from headrace.connectors.shared.database.source import BATCH_ROWS, Batches, DatabaseSnapshot, DatabaseSource, Relation
-from headrace.contract import ScanPlan, Snapshot
+from headrace.contract import ScanPlan, Snapshot, with_variant
 from headrace.errors import Code, RunError, warning
 from headrace.sql.quoting import quote_name, quote_text
 
@@ -47,7 +48,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             found = self.find(connection)
             attributes = _attributes(connection, found)
         types = by_column(self.types, (attribute.name for attribute in attributes))
-        columns = tuple(column_of(attribute, types.get(attribute.name)) for attribute in attributes)
+        columns = tuple(_with_variant(column_of(a, types.get(a.name)), place) for place, a in enumerate(attributes, 1))
         return Relation(found.derived_table if isinstance(found, Query) else found.sql, columns)
 
     def estimate(self, plan: ScanPlan) -> int | None:
@@ -214,3 +215,11 @@ def _attributes(connection: Connection, found: catalog.Table | Query) -> list[At
     if isinstance(found, Query):
         return catalog.query_attributes(connection, found)
     return catalog.table_attributes(connection, found.oid)
+
+
+def _with_variant(column: PostgresColumn, position: int) -> PostgresColumn:
+    """A column that is added again gets a new number, and char(n) pads the text that it is read as."""
+    attribute = column.attribute
+    if attribute.number in (0, position) and attribute.type.name != "character":
+        return column
+    return replace(column, field=with_variant(column.field, f"{attribute.number} {attribute.declared}"))

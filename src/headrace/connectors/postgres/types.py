@@ -63,6 +63,7 @@ class Attribute:
     dimensions: int = 0
     required: bool = False
     has_default: bool = False
+    number: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,12 +4,14 @@ import logging
 import ssl
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent import futures
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from typing import Any
+from threading import Thread
+from typing import Any, TypeVar
 
 import httpx
 
@@ -19,6 +21,8 @@ from headrace.connectors.shared.records import decode_json
 from headrace.connectors.shared.records.source import Fetch
 from headrace.errors import Code, RunError
 from headrace.secrets import redact
+
+T = TypeVar("T")
 
 LONGEST_WAIT = 300
 """Seconds. A server that asks for more is not waited for."""
@@ -85,9 +89,13 @@ class Transport:
         self._fetch.meter.requests = (self._fetch.meter.requests or 0) + 1
         # Cookies go by host alone, and credentials must stay with an origin.
         self._client.cookies.clear()
-        try:
+
+        def exchange() -> tuple[httpx.Response, bytearray]:
             with self._client.stream(method, url, headers=headers, **content) as response:
-                body = self._body(response)
+                return response, self._body(response)
+
+        try:
+            response, body = self._awaited(exchange)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise _Passing(f"Could not connect to {shown(url)}: {error}.", Code.UNREACHABLE) from None
         except httpx.TimeoutException:
@@ -109,6 +117,21 @@ class Transport:
             message = f"{shown(url)} answered with something other than JSON: {excerpt}"
             raise RunError(Code.READ_FAILED, message, "Check 'base_url', 'path' and the authentication.") from None
 
+    def _awaited(self, work: Callable[[], T]) -> T:
+        """Do `work` on another thread, so that a cancelled read ends while the server is still silent."""
+        outcome: futures.Future[T] = futures.Future()
+
+        def attempt() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        Thread(target=attempt, name="headrace-request", daemon=True).start()
+        while not futures.wait([outcome], timeout=0.1).done:
+            self._fetch.check()
+        return outcome.result()
+
     def _body(self, response: httpx.Response) -> bytearray:
         """httpx would inflate a chunk whole, however large it grows, so this does the inflating."""
         most, seconds = self._api.max_response_mb * 2**20, TIMEOUTS_PER_RESPONSE * self._api.timeout
@@ -117,7 +140,6 @@ class Transport:
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
         body = bytearray()
         for chunk in response.iter_raw():
-            self._fetch.check()
             self._fetch.meter.bytes_read = (self._fetch.meter.bytes_read or 0) + len(chunk)
             body += inflater.decompress(chunk, most + 1 - len(body)) if is_packed else chunk
             if len(body) + len(inflater.unused_data) > most:

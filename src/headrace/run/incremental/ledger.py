@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -11,6 +11,7 @@ from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, RunError
 from headrace.filters import Filter
 from headrace.filters.duckdb_sql import to_sql
+from headrace.run.incremental.drift import Drift
 from headrace.run.rows import ROW
 from headrace.run.spool import Choice, Spool
 from headrace.sql.quoting import quote_name, quote_names, quote_text
@@ -18,9 +19,12 @@ from headrace.state.checkpoint import Track
 from headrace.state.marks import kind_of
 
 
-def canonical(field: pa.Field) -> str:
-    """SQL for a value as text that stays the same when the column's type widens: 2, 2.0 and 2.00 are `2`."""
-    text = f"CAST({quote_name(field.name)} AS VARCHAR)"
+def canonical(field: pa.Field, value: str | None = None) -> str:
+    """SQL for a value as text that stays the same when the column's type widens: 2, 2.0 and 2.00 are `2`.
+
+    `value` is SQL of the field's type, to use in place of the column.
+    """
+    text = f"CAST({value or quote_name(field.name)} AS VARCHAR)"
     kind = kind_of(field.type)
     if kind == "number" and not pa.types.is_integer(field.type):
         return rf"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0*$', '\1')"
@@ -29,23 +33,14 @@ def canonical(field: pa.Field) -> str:
     return text
 
 
-def respelled(before: pa.Schema, now: pa.Schema) -> set[str]:
-    """The columns whose values may have another canonical text in their new type, as 1.50 has as a number."""
-
-    def spelling(kind: pa.DataType) -> object:
-        return kind_of(kind) or kind
-
-    earlier = {field.name: spelling(field.type) for field in before}
-    return {field.name for field in now if field.name in earlier and earlier[field.name] != spelling(field.type)}
-
-
-def fingerprint(fields: Sequence[pa.Field]) -> str:
+def fingerprint(fields: Sequence[pa.Field], values: Mapping[str, str] | None = None) -> str:
     """SQL for the MD5 of a JSON array of the canonical values. Unlike `hash()`, no version of DuckDB changes it."""
-    return f"md5({_array(fields)})"
+    return f"md5({_array(fields, values)})"
 
 
-def _array(fields: Sequence[pa.Field]) -> str:
-    return f"CAST(to_json([{', '.join(map(canonical, fields))}]) AS VARCHAR)"
+def _array(fields: Sequence[pa.Field], values: Mapping[str, str] | None = None) -> str:
+    texts = (canonical(field, (values or {}).get(field.name)) for field in fields)
+    return f"CAST(to_json([{', '.join(texts)}]) AS VARCHAR)"
 
 
 class Ledger:
@@ -69,30 +64,61 @@ class Ledger:
         found = self._engine.execute(f"SELECT DISTINCT __basis FROM {self._old} WHERE {to_sql(rows)} ORDER BY 1 DESC")
         return [basis for (basis,) in found]
 
-    def match(
-        self, spool: Spool, rows: Filter, track: Track, basis: int, others: Sequence[int], retyped: Collection[str]
-    ) -> None:
-        """Pair `rows` with entries. Where a column is gone or `retyped`, only marks may be left to compare."""
+    def match(self, spool: Spool, rows: Filter, track: Track, basis: int, others: Sequence[int], drift: Drift) -> None:
+        """Pair `rows` with entries. Where a column is gone or has changed, only marks may be left to compare."""
         prints = {
-            number: fingerprint([spool.schema.field(column) for column in track.bases[number]])
+            f"__print{number}": (number, fingerprint([spool.schema.field(column) for column in track.bases[number]]))
             for number in dict.fromkeys([basis, *others])
             if set(track.bases[number]) <= set(spool.schema.names)
         }
-        outputs = "".join(f"{sql} AS __print{number}, " for number, sql in prints.items())
-        self._basis = basis
+        prints |= {
+            f"__earlier{number}": (number, self._as_before(spool.schema, track.bases[number], drift.numbers))
+            for number, _ in prints.values()
+            if drift.numbers.keys() & track.bases[number]
+        }
+        last = drift.last_of([name for name in track.bases[basis] if name not in self._marks.names])
+        outputs = "".join(f"{sql} AS {name}, " for name, (_, sql) in prints.items())
+        outputs += f"{f'{quote_name(last)} IS NULL' if last else 'false'} AS __blank, "
         outputs += f"{_array(list(self._marks))} AS __marks, {quote_names(self._marks.names)}"
+        self._basis = basis
         self._seen = self._engine.store(f"FROM {spool.select(outputs, Choice(rows))}")
-        for number in sorted(prints.keys() & others, key=lambda number: number != basis):
-            self._pair(f"__print{number}", "__fingerprint", f"{self._old} WHERE __basis = {number}")
+        for name in (name for name, (number, _) in prints.items() if number in others):
+            self._pair(name, "__fingerprint", self._left(prints[name][0]))
+        respelled = drift.respelled | (
+            {last} if last and others and not drift.was_blank and self._went_blank() else set()
+        )
         for number in others:
-            if changed := {name for name in track.bases[number] if name in retyped or name not in spool.schema.names}:
-                left = self._engine.store(
-                    f"FROM {self._old} ANTI JOIN {self._pairs} USING (__entry) WHERE __basis = {number}"
-                )
+            if changed := {name for name in track.bases[number] if name in respelled or name not in spool.schema.names}:
+                left = self._engine.store(f"FROM {self._left(number)}")
                 self._pair("__marks", "__marks", left)
                 doubtful = f"SELECT __marks FROM {self._unpaired} SEMI JOIN {left} USING (__marks) LIMIT 1"
                 for (marks,) in self._engine.execute(doubtful):
                     raise _cannot_tell(track, changed, marks)
+
+    def is_blank(self, rows: Filter) -> bool:
+        """Whether the last column is NULL in each of `rows`."""
+        return bool(self._engine.execute(f"SELECT bool_and(__blank) FROM {self._seen} WHERE {to_sql(rows)}")[0][0])
+
+    def _went_blank(self) -> bool:
+        """Whether the last column was made anew: no known row has a value, and a NULL stands for each changed one."""
+        left = f"{self._old} ANTI JOIN {self._pairs} USING (__entry)"
+        [(is_so,)] = self._engine.execute(
+            f"SELECT bool_and(blanks >= entries) AND NOT EXISTS "
+            f"(FROM {self._seen} SEMI JOIN {self._pairs} USING ({ROW}) WHERE NOT __blank) "
+            f"FROM (SELECT __marks, count(*) AS entries FROM {left} GROUP BY 1) "
+            f"JOIN (SELECT __marks, count_if(__blank) AS blanks FROM {self._unpaired} GROUP BY 1) USING (__marks)"
+        )
+        return bool(is_so)
+
+    def _as_before(self, schema: pa.Schema, basis: Sequence[str], earlier: Mapping[str, pa.Field]) -> str:
+        """SQL for a row's fingerprint, with some columns cast back to their earlier types."""
+        columns = self._engine.describe(f"FROM {self._engine.stream_in(pa.schema(earlier.values()), iter(()))}")
+        casts = {column.name: f"TRY_CAST({quote_name(column.name)} AS {column.type})" for column in columns}
+        return fingerprint([earlier.get(name) or schema.field(name) for name in basis], casts)
+
+    def _left(self, basis: int) -> str:
+        """The entries on `basis` that have no row yet."""
+        return f"{self._old} ANTI JOIN {self._pairs} USING (__entry) WHERE __basis = {basis}"
 
     def _pair(self, ours: str, theirs: str, entries: str) -> None:
         self._engine.execute(
@@ -149,6 +175,6 @@ def _cannot_tell(track: Track, changed: set[str], marks: str) -> RunError:
     return RunError(
         Code.AMBIGUOUS,
         f"A row at the watermark {marks} is new for '{track.sink}', but which one cannot be told: the rows that it has "
-        f"were recorded with the column '{min(changed)}', which is gone or has another type.",
+        f"were recorded with the column '{min(changed)}', which is gone or has changed.",
         f"Go on after the mark with 'headrace state set {track.sink} VALUE', or rebuild with --full-refresh.",
     )

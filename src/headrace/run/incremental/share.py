@@ -10,10 +10,11 @@ from msgspec import structs
 
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.filters import all_of, any_of
-from headrace.run.incremental.ahead import schema_of
+from headrace.run.incremental.ahead import schema_of, stored_schema
 from headrace.run.incremental.books import Books, Change
 from headrace.run.incremental.cursor import Cursor
-from headrace.run.incremental.ledger import Ledger, respelled
+from headrace.run.incremental.drift import Drift
+from headrace.run.incremental.ledger import Ledger
 from headrace.run.incremental.missing import WAS_DELIVERED, History, in_turn
 from headrace.run.incremental.sighting import Sighting
 from headrace.run.keys import latest
@@ -25,7 +26,17 @@ from headrace.state.history import overlap_of
 
 
 class Share:
-    def __init__(self, cursor: Cursor, books: Books, stored: Track | None, engine: DuckDBEngine, now: datetime) -> None:
+    def __init__(
+        self,
+        cursor: Cursor,
+        books: Books,
+        stored: Track | None,
+        engine: DuckDBEngine,
+        now: datetime,
+        *,
+        is_in_place: bool,
+    ) -> None:
+        """`is_in_place`: a change of a column of the source rewrites its rows."""
         self.cursor = cursor
         self.stored = stored
         self.now = now
@@ -38,6 +49,7 @@ class Share:
         self.seen = Sighting()
         self.after = cursor.track
         self._pass = 0
+        self._is_in_place = is_in_place
 
     @property
     def columns(self) -> set[str]:
@@ -72,8 +84,11 @@ class Share:
             old = [overlap_of(cursor.track)] if self.bases else []
             rows = all_of([offered, any_of([cursor.rows(*old), cursor.recorded(self.after)])])
             basis = cursor.track.bases.index(cursor.increment.basis)
-            retyped = respelled(schema_of(self.stored), spool.schema) if self.stored else ()
-            self.ledger.match(spool, rows, cursor.track, basis, self.bases, retyped)
+            now = schema_of(cursor.track) if cursor.increment.source else spool.schema
+            drift = Drift(schema_of(self.stored) if self.stored else now, now, self._is_in_place)
+            self.ledger.match(spool, rows, cursor.track, basis, self.bases, drift)
+            is_blank = drift.was_blank if cursor.replay else self.ledger.is_blank(cursor.recorded(self.after))
+            self.after = structs.replace(self.after, schema=stored_schema(drift.to_store(is_blank=is_blank)))
         choice = Choice(offered)
         if self._picks_latest:
             choice = replace(choice, only=spool.numbers(self._latest(spool)))

@@ -9,9 +9,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from headrace.contract import Mode
-from headrace.errors import Code, RunError
+from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.plan.deliveries import Delivery, Increment
 from headrace.run.incremental.books import Books
+from headrace.spec.model import SinkJoint
 from headrace.state.checkpoint import Track
 from headrace.state.marks import Kind, kind_of
 
@@ -87,6 +88,15 @@ def check_first_append(
         f"'{wanted.sink}' has rows, but no mark for {_described(wanted)}, so a first load could add them again.{owner}",
         f"{first}; or rebuild it with --full-refresh; or add every row with --allow-duplicates.",
     )
+
+
+def emptied(sink: SinkJoint, invocation: str | None) -> Diagnostic:
+    """The warning for a sink that has a mark and has lost its rows."""
+    message = f"'{sink.label}' was emptied and its mark stayed, so the rows below the mark are not loaded again."
+    way = "copy again with --full-refresh."
+    if invocation is not None:
+        way = f"run: headrace run {sink.label} --full-refresh{invocation}"
+    return warning(Code.EMPTIED_SINK, message, f"To reload them, {way}", sink.place)
 
 
 def _described(track: Track) -> str:

@@ -9,6 +9,7 @@ from headrace.spec.dataflows.connections import Connection, read_connection
 from headrace.spec.dataflows.flows import FlowKeys, build_flow
 from headrace.spec.documents import Entries, Items, as_mapping, read_mapping
 from headrace.spec.model import Catalog, Joint, Pipeline
+from headrace.spec.variables import unread_variables
 from headrace.sql.quoting import fold
 
 
@@ -23,6 +24,7 @@ def load_dataflow_file(path: Path) -> Pipeline:
     document = Entries(Place(path.name, 1))
     with problems.collect():
         document = read_mapping(path, document.place)
+        problems += unread_variables(document)
         parse_options(FileKeys, document, "a dataflow file", document.where)
 
     connections: dict[str, Connection | None] = {}

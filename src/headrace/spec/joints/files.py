@@ -5,12 +5,10 @@ from pathlib import Path
 
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.documents import Entries, Items, parse_yaml, read_mapping, read_text
+from headrace.spec.joints.headers import HEADER, check_comment
 
 SUFFIXES = (".yaml", ".yml", ".sql", ".py")
 
-_HEADER = re.compile(
-    r"\s*(?:--|#)\s*(?:rivet|headrace)\s*:\s*(?P<key>[^:\s]*)\s*(?P<colon>:?)(?P<value>.*)", re.IGNORECASE
-)
 _COMMENT_OR_QUOTED = re.compile(
     r"""^[^\S\n]*(?P<line>--[^\n]*)|--[^\n]*|/\*.*?(?:\*/|\Z)|\b[eE]'(?:[^'\\]|\\.)*+'|'[^']*'|"[^"]*\""""
     r"|\$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z)",
@@ -31,11 +29,14 @@ def read_joint_file(path: Path, place: Place) -> Entries | None:
     lines = text.split("\n")
     number = position = 0
     for found in _COMMENT_OR_QUOTED.finditer(text):
-        if header := _HEADER.match(found["line"] or ""):
-            number, position = number + text.count("\n", position, found.start()), found.start()
-            lines[number] = ""
-            with problems.collect():
+        number, position = number + text.count("\n", position, found.start()), found.start()
+        with problems.collect():
+            if header := HEADER.match(found["line"] or ""):
+                lines[number] = ""
                 _add_header(entries, header, place.down(number))
+            elif (comment := found[0].lstrip()).startswith(("--", "/*")):
+                for offset, line in enumerate(comment.split("\n")):
+                    check_comment(f" {line}" if offset else line, "--", place.down(number + offset))
     problems.raise_errors()
     body = "\n".join(lines)
     if re.sub(r"--.*|(?s:/\*.*?\*/)", "", body).strip():
@@ -49,12 +50,15 @@ def read_joint_file(path: Path, place: Place) -> Entries | None:
 def _python_header(path: Path, place: Place) -> Entries | None:
     """The header is the comments before the first statement, which may follow a docstring."""
     entries, problems = Entries(place), Diagnostics()
+    is_at_top = True
     for number, line in enumerate(read_text(path, place).split("\n")):
-        if re.match(r"(import|from|def|class) ", line):
-            break
-        if line.startswith("#") and (header := _HEADER.match(line)):
+        is_at_top = is_at_top and not re.match(r"(import|from|def|class) ", line)
+        if line.startswith("#"):
             with problems.collect():
-                _add_header(entries, header, place.down(number))
+                if is_at_top and (header := HEADER.match(line)):
+                    _add_header(entries, header, place.down(number))
+                else:
+                    check_comment(line, "#", place.down(number))
     problems.raise_errors()
     return entries or None
 

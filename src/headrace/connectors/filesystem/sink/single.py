@@ -72,7 +72,7 @@ class SingleFileSink(Sink):
         found = self._target.storage.get_file_info(path)
         if found.type == FileType.Directory:
             message = f"{self.location} is a folder, and a table with an extension is one file."
-            raise RunError(Code.WRITE_FAILED, message, "Give the sink another name, or remove the folder.")
+            raise RunError(Code.WRITE_FAILED, message, "Give the sink another name, or move the folder away.")
         return Listing(self._style.format, (self._target.file(found),)) if found.size else None
 
     def _read(self, listing: Listing, *, delimiter: str | None = None) -> Table:

@@ -33,6 +33,7 @@ class Relation(Generic[C]):
 class DatabaseSource(Source, Generic[C]):
     dialect: str
     takes_join_keys = True
+    is_altered_in_place = True
     speaks: type[Dialect[C]]
 
     def __init__(self, location: str, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:

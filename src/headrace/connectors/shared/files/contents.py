@@ -44,7 +44,7 @@ class DataFile:
             if failure := failure_of(error, self.url):
                 raise failure from error
             message = f"{self.label} is cut short, corrupt or in another format: {error}"
-            raise RunError(Code.BAD_FILE, message, "Replace or remove the file, or set `format`.") from error
+            raise RunError(Code.BAD_FILE, message, "Fetch the file again, move it away, or set `format`.") from error
         self.check_unchanged()
 
     def check_unchanged(self) -> None:

@@ -31,6 +31,7 @@ class _Split:
 
 class LakehouseSource(Source):
     takes_join_keys = True
+    is_altered_in_place = True
 
     def __init__(self, table: Table) -> None:
         self.location = table.location
