@@ -39,7 +39,7 @@ def read_layout(root: Path, problems: Diagnostics) -> Layout:
         with problems.collect():
             entries = read_mapping(root / name, Place(name, 1))
             layout = parse_options(Layout, entries, name, entries.where)
-            for key in _FOLDERS:
+            for key in ("sources", "joints", "sinks"):
                 # A default name may stand for a folder that is empty, which version control does not keep.
                 if getattr(layout, key).strip("./") != key and not (root / getattr(layout, key)).is_dir():
                     message = f"The folder '{getattr(layout, key)}' does not exist."
