@@ -220,6 +220,6 @@ def _attributes(connection: Connection, found: catalog.Table | Query) -> list[At
 def _with_variant(column: PostgresColumn, position: int) -> PostgresColumn:
     """A column that is added again gets a new number, and char(n) pads the text that it is read as."""
     attribute = column.attribute
-    if attribute.number in (0, position) and attribute.type.name != "character":
+    if attribute.number in (0, position) and attribute.type.name != "bpchar":
         return column
     return replace(column, field=with_variant(column.field, f"{attribute.number} {attribute.declared}"))

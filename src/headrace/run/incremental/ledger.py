@@ -84,9 +84,9 @@ class Ledger:
         self._seen = self._engine.store(f"FROM {spool.select(outputs, Choice(rows))}")
         for name in (name for name, (number, _) in prints.items() if number in others):
             self._pair(name, "__fingerprint", self._left(prints[name][0]))
-        respelled = drift.respelled | (
-            {last} if last and others and not drift.was_blank and self._went_blank() else set()
-        )
+        respelled = drift.respelled
+        if last and others and not drift.was_blank and self._went_blank():
+            respelled.add(last)
         for number in others:
             if changed := {name for name in track.bases[number] if name in respelled or name not in spool.schema.names}:
                 left = self._engine.store(f"FROM {self._left(number)}")
