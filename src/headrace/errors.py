@@ -88,6 +88,10 @@ class Code(StrEnum):
     INTERNAL = "HR-901"
 
 
+UNREAD_COLUMN = "Headrace did not read the column"
+"""Starts the message of the error that stands in for such a column."""
+
+
 @dataclass(frozen=True)
 class Place:
     """A file of the project, relative to it, and a line that counts from 1."""

@@ -1,6 +1,6 @@
 """What the planner asks of an engine. A binder holds no rows: it only knows names and types."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -31,7 +31,10 @@ class Binder(Protocol):
         """How the engine sees Arrow data."""
 
     def define(self, name: str, columns: Sequence[Column]) -> None:
-        """Make a table known to later calls."""
+        """Make a table known to later calls. Raises BindError if a type has no name that SQL can use."""
+
+    def columns_used(self, sql: str, tables: Mapping[str, Sequence[Column]]) -> set[tuple[str, str]] | None:
+        """The table and name of each column that the engine computes with to run `sql`; None if it cannot tell."""
 
     def describe(self, sql: str) -> list[Column] | None:
         """The outputs of one query; None if they depend on the rows. Raises BindError."""

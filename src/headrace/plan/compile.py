@@ -15,13 +15,14 @@ from headrace.plan.graph import Graph
 from headrace.plan.source_sql import source_sql, spell
 from headrace.plan.sources import ResolvedSource, resolve_source
 from headrace.spec.model import CheckJoint, Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
+from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold, split_name, tidy_name, typed_null
 from headrace.sql.reader import read_query
 from headrace.sql.relations import Query, Read, Relation, Unseen
 from headrace.sql.scopes import CannotSee
 from headrace.sql.selection import SELF
 from headrace.sql.slots import Slot
-from headrace.sql.syntax import Syntax, Unparsable
+from headrace.sql.syntax import Syntax
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,22 @@ def compile_joints(
                 result = _sql(joint, graph.syntax[name], list(filter(None, upstream)), binder, compiled.diagnostics)
             else:
                 continue
-            compiled.joints[name] = result
             if result.columns is not None:
-                binder.define(name, result.columns)
+                _define(joint, result.columns, binder)
                 result.query.result.columns = [
                     (column.name, column.type, slot)
                     for column, (_, _, slot) in zip(result.columns, result.query.result.columns, strict=True)
                 ]
+            compiled.joints[name] = result
     return compiled
+
+
+def _define(joint: Joint, columns: tuple[Column, ...], binder: Binder) -> None:
+    try:
+        binder.define(joint.name, columns)
+    except BindError as error:
+        message = f"A column of '{joint.label}' has a type that lasts only within one query: {error}"
+        raise ProjectError(Code.UNSUPPORTED, message, "Cast it to an ordinary type, or leave it out.") from error
 
 
 def _source(
@@ -119,7 +128,7 @@ def _source(
         None if source.unexpanded else columns,
         source.query(),
         source,
-        any(declared.expression.has_collation for declared in source.declared.values()),
+        any(declared.expression.syntax.has_collation for declared in source.declared.values()),
         obstacles,
     )
 
@@ -205,7 +214,7 @@ def _sql(
         if columns is not None and not _agree(query.result, columns, is_typed):
             raise CannotSee("SQL whose columns the planner cannot trace")
     except (CannotSee, Unparsable) as error:
-        what = str(error) if isinstance(error, CannotSee) else "syntax that the planner does not know"
+        what = str(error) if isinstance(error, CannotSee) else "SQL of which DuckDB gives no syntax tree"
         query = _unseen(upstream, columns or [], f"'{joint.label}' uses {what}")
     if not is_typed:
         traced = [Column(name, kind) for name, kind, _ in query.result.columns]
@@ -265,4 +274,4 @@ def _unseen(upstream: list[CompiledJoint], columns: list[Column], reason: str) -
     reads = tuple(Read.of(other.query.result) for other in upstream)
     everything = Slot.made_from("", (slot for read in reads for slot in read.columns))
     slots = tuple(Slot.made_from(column.name, [everything]) for column in columns)
-    return Query([Relation(Unseen(slots, reads, reason), [(slot.name, None, slot) for slot in slots])], {everything})
+    return Query([Relation(Unseen(slots, reads, reason), [(slot.name, None, slot) for slot in slots])])

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
+from headrace.errors import Code, Diagnostic, Diagnostics, suggest
 from headrace.spec.model import Pipeline, SourceJoint, SqlJoint
 from headrace.sql.quoting import fold
-from headrace.sql.syntax import Syntax, Unparsable
+from headrace.sql.syntax import Syntax
 from headrace.sql.tables import table_names
 
 
@@ -50,7 +50,7 @@ def link(pipeline: Pipeline) -> Graph:
         with problems.collect(joint.query.place if isinstance(joint, SqlJoint) else joint.place):
             places, syntax = dict.fromkeys(joint.upstream, joint.where("upstream")), None
             if isinstance(joint, SqlJoint):
-                syntax = _tokenized(joint)
+                syntax = Syntax(joint.query.sql)
                 others = (name for name in pipeline.joints if name != joint.name)
                 places |= {name: joint.query.place.down(line) for name, line in table_names(syntax, others).items()}
             for name, place in places.items():
@@ -72,10 +72,3 @@ def link(pipeline: Pipeline) -> Graph:
             parsed.pop(cycle[0], None)
         else:
             return Graph({name: upstream[name] for name in order}, parsed, tuple(problems))
-
-
-def _tokenized(joint: SqlJoint) -> Syntax:
-    try:
-        return Syntax(joint.query.sql)
-    except Unparsable as error:
-        raise ProjectError(Code.BAD_SQL, f"The SQL is not valid: {error}.", "Close it.") from error

@@ -13,7 +13,7 @@ from headrace.sql.slots import Slot, Subject
 from headrace.sql.vocabulary import AGGREGATES
 
 _LONGEST_FORMULA = 4_000_000
-_NOT_ROW_WISE = {"over", "group by", "join", "limit", "pivot", "except", "intersect", "recursive", "sample", "union"}
+_NOT_ROW_WISE = {"over", "group", "join", "limit", "pivot", "except", "intersect", "recursive", "sample", "union"}
 
 
 class Untraceable(Exception):

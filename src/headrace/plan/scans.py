@@ -11,6 +11,7 @@ from headrace.contract import Pushdown, ScanPlan, ScanRequest, SortKey, Verdict,
 from headrace.contract.engine import Binder
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.plan.binding import Bound, JoinKeys, bind
+from headrace.plan.coercion import is_comparable
 from headrace.plan.demand import Condition, Demand
 from headrace.plan.pushdown import Pushed
 from headrace.plan.sources import ResolvedSource
@@ -69,7 +70,8 @@ class ScanPlanner:
     def key_origins(self) -> list[Origin]:
         """The columns of other sources whose values would filter this read."""
         atoms = (atom for condition in self.demand.conditions for atom in leaves(condition.predicate))
-        found = dict.fromkeys(atom.keys for atom in atoms if isinstance(atom, AmongKeys))
+        among = (atom for atom in atoms if isinstance(atom, AmongKeys))
+        found = dict.fromkeys(atom.keys for atom in among if is_comparable(self.schema.field(atom.slot.name).type))
         return [origin for origin in found if origin.source != self.source.joint.name and not self.terms]
 
     def plan(self, keys: Mapping[Origin, JoinKeys] | None = None) -> Scan:

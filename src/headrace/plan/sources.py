@@ -10,6 +10,7 @@ from headrace.contract.engine import Column
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest, warning
 from headrace.spec.model import SourceJoint, Watermark
 from headrace.sql.expression import Expression, Name
+from headrace.sql.nodes import whole_number
 from headrace.sql.predicates import read_predicate, read_subject
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.relations import Clause, Distinct, Gate, Key, Limit, Query, Relation, Sort, Step, Table, Where
@@ -50,24 +51,17 @@ class ResolvedSource:
     watermarks: tuple[Slot, ...] = ()
 
     def query(self) -> Query:
-        """Its `uses` leave out the filter: what that needs depends on whether the storage takes it."""
         selection = self.joint.selection
-        slots = [slot for _, slot in self.outputs]
-        uses = {key.slot for key in self.order}
         step: Step = Where(Table(self.base, self.joint.name), self.clauses)
-        if volatile := [slot for slot in self.declared if slot.volatile]:
-            uses.update(volatile)
+        if any(slot.volatile for slot in self.declared):
             step = Gate(step, frozenset(), "volatile expression")
         if selection.distinct:
-            uses.update(slots)
-            step = Distinct(step, frozenset(slots))
+            step = Distinct(step, frozenset(slot for _, slot in self.outputs))
         if self.order:
             step = Sort(step, self.order)
         if selection.limit:
             step = Limit(step, selection.limit)
-        words = set[str]().union(*(found.expression.unexplained_words for found in self.declared.values()))
-        uses.update(slot for slot in self.base if fold(slot.name) in words)
-        return Query([Relation(step, [(name, slot.type, slot) for name, slot in self.outputs], self.joint.name)], uses)
+        return Query([Relation(step, [(name, slot.type, slot) for name, slot in self.outputs], self.joint.name)])
 
 
 def check_watermark_types(watermark: Watermark, types: Mapping[str, str | None]) -> None:
@@ -118,7 +112,7 @@ class _Resolver:
                 self.outputs[fold(name)] = (name, slot)
         clauses = []
         for conjunct in selection.filter:
-            expression = conjunct.expression
+            expression = conjunct.expression.where(self._may_name)
             value = self._computed("", expression, conjunct.place, in_filter=True)
             predicate = read_predicate(expression, lambda name: self._slot(name, in_filter=True))
             clauses.append(Clause(expression.text, conjunct.place, predicate, value))
@@ -169,8 +163,13 @@ class _Resolver:
     def _lacks(self, name: str) -> str:
         return f"The table of '{self.joint.label}' has no column '{name}'."
 
+    def _may_name(self, word: str) -> bool:
+        """Whether a word such as `current_date` names a column. In an unknown table, only `user` is taken to."""
+        return word in self.base or word in self.outputs or (word == "user" and not self.is_known)
+
     def _column(self, item: Item) -> Slot:
-        for name in item.expression.names:
+        expression = item.expression.where(self._may_name)
+        for name in expression.names:
             key = fold(name.parts[0])
             if key in self.outputs and key in self.base and self.outputs[key][1] is not self.base[key]:
                 message = (
@@ -179,20 +178,21 @@ class _Resolver:
                 )
                 hint = f"For the table's column write {SELF}.{name.text}; to be rid of this warning, rename the output."
                 self.problems.append(warning(Code.HIDDEN_COLUMN, message, hint, item.place))
-        plain = item.expression.name
-        return (plain and self._slot(plain)) or self._computed(item.name, item.expression, item.place)
+        plain = expression.name
+        return (plain and self._slot(plain)) or self._computed(item.name, expression, item.place)
 
     def _keys(self, key: Ordering) -> list[Slot]:
         slots = [slot for _, slot in self.outputs.values()]
-        if fold(key.expression.text) == "all":
+        if key.expression is None:
             return slots
-        if key.expression.position and key.expression.position <= len(slots):
-            return [slots[key.expression.position - 1]]
-        if key.expression.position is not None and self.is_known:
-            message = f"ORDER BY {key.expression.position} is not the position of a column."
+        expression, position = key.expression.where(self._may_name), whole_number(key.expression.node)
+        if position and position <= len(slots):
+            return [slots[position - 1]]
+        if position is not None and self.is_known:
+            message = f"ORDER BY {position} is not the position of a column."
             self.problems.error(Code.SOURCE_CLAUSE, message, f"Use 1 to {len(slots)}, or a name.", key.place)
-        name = key.expression.name
-        return [(name and self._slot(name)) or self._computed("", key.expression, key.place)]
+        name = expression.name
+        return [(name and self._slot(name)) or self._computed("", expression, key.place)]
 
     def _computed(self, label: str, expression: Expression, place: Place, in_filter: bool = False) -> Slot:
         found = {name: self._find(name, in_filter) for name in expression.names}
@@ -204,7 +204,7 @@ class _Resolver:
         slot = Slot.made_from(label, (at[0] for at in found.values() if at), formula)
         subject = read_subject(expression, lambda name: self._slot(name, in_filter))
         slot.subject = subject if subject and subject.period else None
-        slot.volatile = expression.is_volatile
+        slot.volatile, slot.calls = expression.is_volatile, frozenset(expression.calls)
         unknown = tuple(self._unqualified(name)[0] for name, at in found.items() if at is None)
         self.declared[slot] = Declared(expression, place, in_filter, unknown)
         return slot

@@ -40,12 +40,13 @@ def failures(execution: Execution, names: Iterable[str]) -> list[Diagnostic]:
 
 
 def _failing_rows(execution: Execution, check: CheckJoint) -> tuple[int, list[str]]:
-    names = execution.plan.live_columns(check.name) or [column.name for column in execution.columns(check.name)]
+    if (names := execution.plan.live_columns(check.name)) is None:
+        names = [column.name for column in execution.columns(check.name)]
     texts = ", ".join(f"CAST({quote_name(name)} AS VARCHAR)" for name in names)
     parts = execution.rows(
-        check.name, f"SELECT count(*) AS n, min([{texts}], {_SAMPLE_ROWS}) AS sample FROM {ROWS}"
+        check.name, f"SELECT count(*) AS n, min(CAST([{texts}] AS VARCHAR[]), {_SAMPLE_ROWS}) AS sample FROM {ROWS}"
     ).table()
-    rows = [row for sample in parts["sample"].to_pylist() for row in sample or ()][:_SAMPLE_ROWS]
+    rows = [row for sample in parts["sample"].to_pylist() for row in sample or () if row][:_SAMPLE_ROWS]
     sample = [", ".join(f"{name} = {_shown(value)}" for name, value in zip(names, row, strict=True)) for row in rows]
     return sum(parts["n"].to_pylist()), sample
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from headrace.contract import ScanPlan, Snapshot
 from headrace.contract.engine import Column
-from headrace.errors import Diagnostic, HeadraceError, located
+from headrace.errors import UNREAD_COLUMN, Diagnostic, HeadraceError, located
 from headrace.filters import TRUE
 from headrace.filters.duckdb_sql import to_sql
 from headrace.plan.binding import JoinKeys
@@ -25,7 +25,7 @@ from headrace.run.planning import Plan
 from headrace.run.results import ScanReport
 from headrace.run.rows import EVERYTHING, ROWS, Rows
 from headrace.run.session import Session
-from headrace.sql.quoting import quote_name, typed_null
+from headrace.sql.quoting import quote_name, typed_error
 from headrace.sql.slots import Origin
 
 MOST_KEYS = 200_000
@@ -149,9 +149,15 @@ def base_sql(source: ResolvedSource, present: Collection[str], table: str, *more
 
 
 def padded(table: str, columns: Iterable[Column], present: Collection[str]) -> str:
-    """A column that `table` lacks keeps its place as a typed NULL, so that the user's SQL still binds."""
+    """Select `columns` from `table`. One that it lacks keeps its place, so that SQL binds, and fails if it is used."""
     outputs = (
-        quote_name(column.name) if column.name in present else f"{typed_null(column.type)} AS {quote_name(column.name)}"
+        quote_name(column.name)
+        if column.name in present
+        else f"{typed_error(column.type, unread(column))} AS {quote_name(column.name)}"
         for column in columns
     )
     return f"SELECT {', '.join(outputs)} FROM {table}"
+
+
+def unread(column: Column) -> str:
+    return f"{UNREAD_COLUMN} '{column.name}', and the SQL uses it."

@@ -57,9 +57,8 @@ def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit:
     selection = source.joint.selection
     sure = [clause for clause in source.clauses if not _may_mean_an_output(source, clause)]
     hint = replace(hint, filters=tuple(found for clause in sure for found in _comparisons(clause, session.binder)))
-    has_unexplained = any(found.expression.unexplained_words for found in source.declared.values())
     has_star = any(isinstance(item, Star) for item in selection.items)
-    if len(sure) == len(source.clauses) and not (has_star or has_unexplained):
+    if len(sure) == len(source.clauses) and not has_star:
         names = {fold(name): name for name in (*hint.named, *hint.watermarks)}
         hint = replace(hint, columns=tuple(names.values()) or None)
     limit = min((found for found in (selection.limit, outer_limit) if found is not None), default=None)

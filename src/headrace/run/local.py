@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pyarrow as pa
+
 from headrace.contract import ScanPlan, Snapshot
 from headrace.contract.engine import Column
 from headrace.engines.duckdb.types import arrow_schema
@@ -56,11 +58,15 @@ class LocalExecution(Execution):
                 scan_schema(self.plan.compiled.schemas[name], scan.plan),
                 self.feed(name).batches(scan.plan),
             )
-        table = self.engine.stream_in(schema, batches)
+        table = self.table_of(schema, batches)
         self._supplied_streams += [table] if rows else []
         is_settled = scan is None or not (scan.local or scan.implied != TRUE)
         self._settled[name] = LocalRows(schema, lambda: batches) if is_settled else None
         return scanned_sql(source, scan, schema.names, table)
+
+    def table_of(self, schema: pa.Schema, batches: Batches) -> str:
+        """Return the name of a table with what is read of a source."""
+        return self.engine.stream_in(schema, batches)
 
     def _untouched(self, name: str) -> Rows | None:
         """The rows of a joint that only picks columns of what was read. They need not pass through the engine."""
@@ -79,7 +85,8 @@ class LocalExecution(Execution):
                 return None
         picked = [slot.base.column for _, _, slot in joints[-1].query.result.columns if slot.base]
         schema = arrow_schema(joints[-1].columns or ())
-        if [read.schema.field(column).type for column in picked] != schema.types:
+        types = dict(zip(read.schema.names, read.schema.types, strict=True))
+        if [types.get(column) for column in picked] != schema.types:
             return None
         return LocalRows(schema, lambda: (batch.select(picked) for batch in read.batches()))
 

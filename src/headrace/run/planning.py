@@ -14,7 +14,6 @@ from headrace.plan.pushdown import Pushed, push_down
 from headrace.plan.scans import ScanPlanner, Terms
 from headrace.plan.spooling import stored_joints
 from headrace.run.session import Session
-from headrace.spec.model import CheckJoint
 from headrace.sql.slots import Origin
 
 
@@ -28,13 +27,7 @@ class Plan:
 
     def live_columns(self, name: str) -> list[str] | None:
         """The outputs of a joint that something uses; None if that cannot be told."""
-        joint = self.compiled.joints[name]
-        if joint.columns is None or self.pushed is None:
-            return None
-        outputs = joint.query.result.columns
-        if isinstance(check := joint.joint, CheckJoint) and check.shows_input:
-            return self.live_columns(check.subject) or None
-        return [column for column, _, slot in outputs if slot in self.pushed.live]
+        return self.pushed.outputs[name] if self.pushed else None
 
 
 def make_plan(
@@ -47,7 +40,7 @@ def make_plan(
     """`terms` has the incremental sources. Each of several targets gets its own rows of those."""
     terms = terms or {}
     varying = set(compiled.graph.descendants(terms)) if terms and len(targets) > 1 else set()
-    pushed = push_down(compiled, targets) if pushdown else None
+    pushed = push_down(compiled, session.binder, targets) if pushdown else None
     sources = session.storage.sources
     planners = {
         name: ScanPlanner(source, compiled.schemas[name], sources[name].plan, session.binder, pushed, terms.get(name))

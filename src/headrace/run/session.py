@@ -37,7 +37,8 @@ class Session:
         self.storage = connect_storage(pipeline, chosen, self.diagnostics)
         self.labels = {joint.label for joint in pipeline.joints.values()} | pipeline.broken | pipeline.groups.keys()
         self._database = Database(self.now, memory_limit or chosen.options.get("memory_limit"))
-        self.binder = DuckDBBinder(self._database)
+        # Spark must be able to drop each column that the binder calls unused, and has other ways to simplify a query.
+        self.binder = DuckDBBinder(Database(self.now, only_prunes=True) if chosen.type == "spark" else self._database)
         self.obstacles: dict[str, tuple[Diagnostic, ...]] = {}
         """Why a source cannot be read, as of the last `compile`."""
         self.deliveries: dict[str, Delivery] = {}

@@ -2,8 +2,6 @@
 
 from datetime import datetime
 
-from sqlglot import Dialect, TokenType
-
 from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import CLOCKS
 
@@ -30,6 +28,8 @@ _TEXTS = {
 
 def pinned(sql: str, dialect: str, now: datetime) -> str:
     """`now` is in UTC."""
+    from sqlglot import Dialect, TokenType
+
     tokens = Dialect.get_or_raise(dialect).tokenize(sql)
     words, parts, position = _WORDS.get(dialect, _STANDARD), [], 0
     for number, token in enumerate(tokens):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sqlglot import exp
-
+from headrace.sql import nodes
+from headrace.sql.nodes import Node, call_name, own_children, walk
+from headrace.sql.parser import Unparsable, parse
 from headrace.sql.quoting import fold
-from headrace.sql.syntax import Syntax, is_query, operands, own_nodes, span, unwrap
-from headrace.sql.vocabulary import AGGREGATES, SET_RETURNING, VOLATILE
+from headrace.sql.syntax import Syntax
+from headrace.sql.vocabulary import AGGREGATES, BARE_FUNCTIONS, FUNCTION_SCHEMAS, SET_RETURNING, VOLATILE
 
 
 @dataclass(frozen=True)
@@ -23,187 +24,175 @@ class Name:
 
 @dataclass(frozen=True, eq=False)
 class Expression:
+    """A node of DuckDB's tree, with the text that it came from."""
+
     syntax: Syntax
-    node: exp.Expr
+    node: Node
+    bare_functions: frozenset[str] = frozenset()
+    """Words such as `current_date` that surely call a function here. Elsewhere they are names like any other."""
 
     @classmethod
     def parse(cls, sql: str) -> Expression:
-        syntax = Syntax(sql)
-        return cls(syntax, syntax.expression())
+        """Read a text as exactly one expression, with no alias. Raises Unparsable."""
+        syntax = Syntax(f"SELECT 1 WHERE {sql}")
+        return cls(syntax, syntax.only_clause("where_clause")["where_clause"])
 
-    def part(self, node: exp.Expr) -> Expression:
-        return Expression(self.syntax, node)
+    def part(self, node: Node) -> Expression:
+        return Expression(self.syntax, node, self.bare_functions)
+
+    def where(self, may_be_name: Callable[[str], bool]) -> Expression:
+        """Return the expression as it reads at a place where only some words may name a column, alias or table."""
+        words = {fold(name.parts[0]) for name in self.names if len(name.parts) == 1} & BARE_FUNCTIONS.keys()
+        functions = frozenset(word for word in words if not may_be_name(word))
+        return replace(self, bare_functions=functions) if functions else self
 
     @cached_property
-    def _nodes(self) -> list[exp.Expr]:
-        return list(own_nodes(self.node))
+    def nodes(self) -> list[Node]:
+        """Its nodes. A subquery is one node: what is inside it belongs to another scope."""
+        return list(walk(self.node, own_children))
+
+    @cached_property
+    def _span(self) -> range:
+        return self.syntax.span(self.node)
 
     @cached_property
     def text(self) -> str:
-        """Empty for an inner node whose place in the text is not known."""
-        return self.syntax.text(self.node) or ""
+        """Empty for a node that the parser made up."""
+        return self.syntax.cut(self._span.start, self._span.stop)
+
+    @property
+    def is_faithful(self) -> bool:
+        """Whether DuckDB, given `text` alone, reads this very expression. Ask before the text is run."""
+        texts = [token.text for token in self.syntax.tokens[self._span.start : self._span.stop]]
+        if self.node["class"] in ("CONSTANT", "COLUMN_REF") and sum(text not in ("(", ")", "-") for text in texts) == 1:
+            return True
+        try:
+            return nodes.shape(parse(f"SELECT 1 WHERE {self.text}").get("where_clause", {})) == nodes.shape(self.node)
+        except Unparsable:
+            return False
 
     @property
     def lines_down(self) -> int:
         return self.syntax.lines_down(self.node)
 
     def conjuncts(self) -> list[Expression]:
-        return [self.part(node) for node in operands(self.node, exp.And)]
+        """Return the parts between its top-level ANDs."""
+        if self.node["type"] != "CONJUNCTION_AND":
+            return [self]
+        return [inner for node in self.node["children"] for inner in self.part(node).conjuncts()]
 
     @cached_property
-    def _references(self) -> list[tuple[int, int, Name]]:
-        found = []
-        binds = self.has(exp.Lambda, exp.Comprehension)
-        for node in self._nodes:
-            if (parts := _reference(node)) and not (binds and _is_bound(node, parts[0].name)):
-                start, end = parts[0].meta.get("start", 0), parts[-1].meta.get("end", -1) + 1
-                found.append((start, end, Name(tuple(part.name for part in parts), self.syntax.cut(start, end))))
-        return sorted(found, key=lambda reference: reference[0])
+    def _references(self) -> list[tuple[range, Name]]:
+        found = {}
+        for node, parts in _free_references(self.node):
+            if len(parts) > 1 or fold(parts[0]) not in self.bare_functions:
+                start = nodes.location(node)
+                first = self.syntax.token_at(start[0]) if start else 0
+                span = range(first, first + (2 * len(parts) - 1 if start else 0))
+                found[span.start, parts] = span, Name(parts, self.syntax.cut(span.start, span.stop))
+        return [found[key] for key in sorted(found)]
 
     @property
     def names(self) -> list[Name]:
-        return [name for _, _, name in self._references]
+        return [name for _, name in self._references]
 
     @property
     def variables(self) -> set[str]:
         """Those of its lambdas and list comprehensions, folded."""
-        return {name for node in self._nodes for name in _variables(node)}
+        return {name for node in self.nodes if nodes.is_lambda(node) for name in nodes.lambda_variables(node)}
 
     @property
     def name(self) -> Name | None:
         """The name that the expression consists of, if it is no more than that."""
-        return self.names[0] if isinstance(unwrap(self.node), exp.Column) and self.names else None
+        return self.names[0] if self.node["class"] == "COLUMN_REF" and self.names else None
 
     @cached_property
     def pieces(self) -> tuple[str | Name, ...]:
         """The text, cut at its names."""
-        position, end = span(self.node) or (0, 0)
         pieces: list[str | Name] = []
-        for start, stop, name in self._references:
-            pieces += [self.syntax.cut(position, start), name]
-            position = stop
-        return (*pieces, self.syntax.cut(position, end))
+        position = self._span.start
+        for span, name in self._references:
+            pieces += [self._between(position, span.start), name]
+            position = span.stop
+        return (*pieces, self._between(position, self._span.stop))
 
-    def rewrite(self, spell: Callable[[Name], str]) -> str:
-        return "".join(piece if isinstance(piece, str) else spell(piece) for piece in self.pieces)
-
-    @property
-    def unexplained_words(self) -> set[str]:
-        return self.syntax.unexplained_words(self.node)
+    def _between(self, first: int, stop: int) -> str:
+        """Return some tokens, with the gaps that part them from the rest of the expression."""
+        before = self.syntax.gap(first) if self._span.start < first < self._span.stop else ""
+        after = self.syntax.gap(stop) if first < stop < self._span.stop else ""
+        return before + self.syntax.cut(first, stop) + after
 
     @cached_property
-    def _calls(self) -> set[str]:
-        return {fold(node.name) for node in self._nodes if isinstance(node, exp.Anonymous)}
+    def calls(self) -> set[str]:
+        """The folded names of the functions that it calls, window functions and those without parentheses too."""
+        written = {fold(node["function_name"]) for node in self.nodes if "function_name" in node}
+        if not self.bare_functions:
+            return written
+        words = {fold(parts[0]) for _, parts in _free_references(self.node) if len(parts) == 1}
+        return written | {BARE_FUNCTIONS[word] for word in words & self.bare_functions}
 
-    def has(self, *kinds: type[exp.Expr]) -> bool:
-        return any(isinstance(node, kinds) for node in self._nodes)
+    def _of_class(self, *classes: str) -> list[Node]:
+        return [node for node in self.nodes if node.get("class") in classes]
 
     @property
-    def subqueries(self) -> list[exp.Expr]:
-        return [node for node in self._nodes if is_query(node)]
+    def subqueries(self) -> list[Node]:
+        return [node for node in self.nodes if nodes.is_subquery(node)]
+
+    @property
+    def windows(self) -> list[Node]:
+        return self._of_class("WINDOW")
 
     @property
     def is_volatile(self) -> bool:
-        return (
-            bool(self._calls & VOLATILE)
-            or self.has(exp.CurrentTime, exp.Localtime)
-            or any(call_name(node) == "age" and len(node.expressions) < 2 for node in self._nodes)
+        is_age_today = "age" in self.calls and any(
+            call_name(node) == "age" and len(nodes.arguments(node)) + bool(nodes.qualifier(node)) < 2
+            for node in self.nodes
         )
+        return is_age_today or bool(self.calls & VOLATILE)
 
     @property
     def returns_rows(self) -> bool:
-        return bool(self._calls & SET_RETURNING) or self.has(exp.Unnest, exp.Explode)
-
-    @property
-    def has_window(self) -> bool:
-        return self.has(exp.Window)
+        return bool(self.calls & SET_RETURNING)
 
     @property
     def has_aggregate(self) -> bool:
-        return any(map(is_aggregate, self._nodes))
+        return any(call_name(node) in AGGREGATES or node.get("type") == "GROUPING_FUNCTION" for node in self.nodes)
 
     @property
     def has_wildcard(self) -> bool:
         """Whether it refers to columns without naming them. The star of `count(*)` does not."""
-        return any(
-            isinstance(node, exp.Columns | exp.PositionalColumn)
-            or call_name(node) == "columns"
-            or (isinstance(node, exp.Star) and not (call_name(node.parent) == "count" and not any(node.args.values())))
-            for node in self._nodes
-        )
-
-    @property
-    def has_collation(self) -> bool:
-        return self.has(exp.Collate)
+        return bool(self._of_class("STAR", "POSITIONAL_REFERENCE"))
 
     @property
     def is_row_wise(self) -> bool:
         """Whether its value depends on nothing but the columns that it names, in one row."""
-        others = self.subqueries or self.has_window or self.has_aggregate or self.returns_rows or self.has_wildcard
+        others = self.subqueries or self.windows or self.has_aggregate or self.returns_rows or self.has_wildcard
         return bool(self.text) and not (others or self.is_volatile)
 
     @property
     def is_constant(self) -> bool:
-        if isinstance(self.node, exp.Literal):
-            return bool(self.text)
-        # A bare predicate as an operand is where sqlglot's precedence and DuckDB's may part.
-        loose = isinstance(self.node, exp.Predicate | exp.Connector | exp.Not | exp.Escape)
-        return self.is_row_wise and not (loose or self.names or self.has_collation or self.has(exp.Any, exp.All))
+        """Whether `text` surely has one value for all rows. In a lambda, `x.a` may be a column of the table x."""
+        if self.node["class"] != "CONSTANT" and (self.names or not self.is_row_wise):
+            return False
+        return not (self._of_class("COLLATE") or self.variables) and self.is_faithful
 
     @property
     def is_cast(self) -> bool:
         """Whether its type is stated, and so is known even when the types of its names are not."""
-        return isinstance(unwrap(self.node), exp.Cast)
-
-    @property
-    def position(self) -> int | None:
-        """The number, if this is a bare whole number as in `ORDER BY 2`."""
-        node = unwrap(self.node)
-        is_whole = isinstance(node, exp.Literal) and not node.is_string and node.name.isdecimal()
-        return int(node.name) if is_whole and len(node.name) < 19 else None
+        return bool(self.node["class"] == "CAST")
 
 
-def call_name(node: exp.Expr | None) -> str | None:
-    return fold(node.name) if isinstance(node, exp.Anonymous) else None
-
-
-def is_aggregate(node: exp.Expr) -> bool:
-    return (isinstance(node, exp.AggFunc) or call_name(node) in AGGREGATES) and not _is_windowed(node)
-
-
-def _reference(node: exp.Expr) -> list[exp.Identifier]:
-    if isinstance(node, exp.Column) and isinstance(node.this, exp.Identifier):
-        is_collation = isinstance(node.parent, exp.Collate) and node.arg_key == "expression"
-        return [] if is_collation else [part for part in node.parts if isinstance(part, exp.Identifier)]
-    # In `t.name.upper()`, sqlglot leaves the column as bare identifiers.
-    if isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Dot) and node.arg_key == "this":
-        parts, link = [node], node.parent
-        while isinstance(link.expression, exp.Identifier):
-            parts.append(link.expression)
-            if not isinstance(link.parent, exp.Dot):
-                break
-            link = link.parent
-        return parts
-    return []
-
-
-def _is_bound(node: exp.Expr, name: str) -> bool:
-    """Whether `name` is, at `node`, the variable of a lambda or of a list comprehension."""
-    while (parent := node.parent) is not None:
-        if node.arg_key != "iterator" and fold(name) in _variables(parent):
-            return True
-        node = parent
-    return False
-
-
-def _variables(node: exp.Expr) -> list[str]:
-    if isinstance(node, exp.Comprehension):
-        return [fold(variable.name) for variable in (node.expression, node.args.get("position")) if variable]
-    return [fold(variable.name) for variable in node.expressions] if isinstance(node, exp.Lambda) else []
-
-
-def _is_windowed(call: exp.Expr) -> bool:
-    wrappers = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
-    while isinstance(call.parent, wrappers) and call.arg_key == "this":
-        call = call.parent
-    return isinstance(call.parent, exp.Window) and call.arg_key == "this"
+def _free_references(root: Node) -> Iterator[tuple[Node, tuple[str, ...]]]:
+    """Yield each name that no lambda binds, with its node: a column's, or that of a call such as `name.upper()`."""
+    pending: list[tuple[Node, set[str]]] = [(root, set())]
+    while pending:
+        node, bound = pending.pop()
+        if nodes.is_lambda(node):
+            pending.append((node["expr"], bound | nodes.lambda_variables(node)))
+            continue
+        parts = node.get("column_names")
+        if "function_name" in node and (before := nodes.qualifier(node)) and fold(before[0]) not in FUNCTION_SCHEMAS:
+            parts = before
+        if parts and fold(parts[0]) not in bound:
+            yield node, tuple(parts)
+        pending += ((child, bound) for child in own_children(node))

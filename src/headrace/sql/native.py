@@ -1,19 +1,29 @@
-"""SQL in a database's own dialect. It is sent as written, so nothing that runs depends on parsing it."""
+"""SQL in a database's own dialect. It is sent as written, so nothing that runs depends on parsing it.
 
+sqlglot is imported only when there is such SQL: that takes a sixth of a short run.
+"""
+
+from __future__ import annotations
+
+import logging
 from hashlib import sha256
-
-from sqlglot import Dialect, TokenType, exp
-from sqlglot.errors import SqlglotError, TokenError
-from sqlglot.tokenizer_core import Token
+from typing import TYPE_CHECKING
 
 from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import fold
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+    from sqlglot.tokenizer_core import Token
+
+# It logs a warning for each statement that it does not know.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
 def embeddable_query(query: str, dialect: str) -> str:
     """`query` without a trailing `;` or comment, so that it can stand in parentheses."""
     tokens = _tokens(query, dialect, Code.BAD_SQL, "query")
-    while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
+    while tokens and tokens[-1].token_type.name == "SEMICOLON":
         tokens.pop()
     return _embeddable(query, tokens, Code.BAD_SQL, "query")
 
@@ -37,18 +47,18 @@ def rows_digest(query: str, dialect: str) -> str:
     """Changes with anything in `query` but its layout and the list of columns that it returns."""
     kept, depth, is_listing = [], 0, False
     for token in _tokens(embeddable_query(query, dialect), dialect, Code.BAD_SQL, "query"):
-        depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
-        if not depth and token.token_type in (TokenType.SELECT, TokenType.FROM):
-            is_listing = token.token_type == TokenType.SELECT
+        depth += (token.token_type.name == "L_PAREN") - (token.token_type.name == "R_PAREN")
+        if not depth and token.token_type.name in ("SELECT", "FROM"):
+            is_listing = token.token_type.name == "SELECT"
         if not is_listing:
-            kept.append(
-                token.text if token.token_type in (TokenType.STRING, TokenType.IDENTIFIER) else fold(token.text)
-            )
+            kept.append(token.text if token.token_type.name in ("STRING", "IDENTIFIER") else fold(token.text))
     return sha256("\0".join(kept).encode()).hexdigest()[:16]
 
 
 def tables_in(query: str, dialect: str) -> list[str]:
     """The tables that `query` names, folded; none if sqlglot does not know its syntax."""
+    from sqlglot import exp
+
     tree = _parsed(query, dialect)
     own = {fold(cte.alias) for cte in tree.find_all(exp.CTE)}
     names = (".".join(fold(part.name) for part in table.parts) for table in tree.find_all(exp.Table) if table.name)
@@ -57,11 +67,16 @@ def tables_in(query: str, dialect: str) -> list[str]:
 
 def columns_in(expression: str, dialect: str) -> list[str]:
     """The bare column names in `expression`, outside its subqueries; none if sqlglot does not know its syntax."""
+    from sqlglot import exp
+
     nodes = _parsed(expression, dialect).dfs(prune=lambda node: isinstance(node, exp.Query))
     return [node.name for node in nodes if isinstance(node, exp.Column) and not node.table]
 
 
 def _parsed(text: str, dialect: str) -> exp.Expr:
+    from sqlglot import Dialect, exp
+    from sqlglot.errors import SqlglotError
+
     try:
         return Dialect.get_or_raise(dialect).parse(text)[0] or exp.Null()
     except (SqlglotError, RecursionError):
@@ -69,6 +84,9 @@ def _parsed(text: str, dialect: str) -> exp.Expr:
 
 
 def _tokens(text: str, dialect: str, code: Code, what: str) -> list[Token]:
+    from sqlglot import Dialect
+    from sqlglot.errors import TokenError
+
     try:
         return Dialect.get_or_raise(dialect).tokenize(text)
     except TokenError as error:
@@ -80,10 +98,10 @@ def _embeddable(text: str, tokens: list[Token], code: Code, what: str) -> str:
         raise ProjectError(code, f"The {what} is empty.", f"Write the {what}, or remove its key.")
     depth = 0
     for token in tokens:
-        depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
+        depth += (token.token_type.name == "L_PAREN") - (token.token_type.name == "R_PAREN")
         if depth < 0:
             break
-        if token.token_type == TokenType.SEMICOLON:
+        if token.token_type.name == "SEMICOLON":
             raise ProjectError(code, f"The {what} holds a ';'.", f"Write exactly one {what}.")
     if depth:
         raise ProjectError(code, f"The parentheses of the {what} do not pair up.", f"Write exactly one {what}.")

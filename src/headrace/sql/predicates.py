@@ -6,13 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from sqlglot import exp
-
-from headrace.sql.expression import Expression, Name, call_name
+from headrace.sql.expression import Expression, Name
 from headrace.sql.logic import Tree, all_of, any_of, factored_or
+from headrace.sql.nodes import Node, cast_type, literal, plain_call
 from headrace.sql.quoting import fold
 from headrace.sql.slots import Origin, Slot, Subject
-from headrace.sql.syntax import operands, unwrap
 
 
 @dataclass(frozen=True)
@@ -52,18 +50,18 @@ Atom: TypeAlias = Test | Pair | AmongKeys | Opaque
 Predicate: TypeAlias = Tree[Atom]
 Resolve: TypeAlias = Callable[[Name], Slot | None]
 
-_COMPARISONS: dict[type[exp.Expr], str] = {
-    exp.EQ: "=",
-    exp.NEQ: "<>",
-    exp.LT: "<",
-    exp.LTE: "<=",
-    exp.GT: ">",
-    exp.GTE: ">=",
+_COMPARISONS = {
+    "COMPARE_EQUAL": "=",
+    "COMPARE_NOTEQUAL": "<>",
+    "COMPARE_LESSTHAN": "<",
+    "COMPARE_LESSTHANOREQUALTO": "<=",
+    "COMPARE_GREATERTHAN": ">",
+    "COMPARE_GREATERTHANOREQUALTO": ">=",
 }
 _MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _TEXT_TESTS = {"starts_with": "starts_with", "prefix": "starts_with", "ends_with": "ends_with"}
-_TEXT_TESTS |= {"suffix": "ends_with", "contains": "contains"}
+_TEXT_TESTS |= {"suffix": "ends_with", "contains": "contains", "~~": "like", "!~~": "like"}
 _UNITS = ("year", "quarter", "month", "week", "day")
 
 
@@ -80,81 +78,73 @@ def slots_of(atom: Atom) -> tuple[Slot, ...]:
 
 
 def read_predicate(expression: Expression, resolve: Resolve, negated: bool = False) -> Predicate:
-    node = unwrap(expression.node)
-    while isinstance(node, exp.Not):
-        node, negated = unwrap(node.this), not negated
-    if isinstance(node, exp.And | exp.Or):
-        parts = [read_predicate(expression.part(part), resolve, negated) for part in operands(node, type(node))]
-        return all_of(parts) if isinstance(node, exp.And) != negated else factored_or(parts)
+    node = expression.node
+    while node["type"] == "OPERATOR_NOT":
+        node, negated = node["children"][0], not negated
+    if node["class"] == "CONJUNCTION":
+        parts = [read_predicate(expression.part(part), resolve, negated) for part in node["children"]]
+        return all_of(parts) if (node["type"] == "CONJUNCTION_AND") != negated else factored_or(parts)
     leaf = expression.part(node)
-    return _read_test(leaf, resolve, negated != bool(node.args.get("negate"))) or Opaque(_why_opaque(leaf))
+    return _read_test(leaf, resolve, negated) or Opaque(_why_opaque(leaf))
 
 
 def read_subject(expression: Expression, resolve: Resolve) -> Subject | None:
-    inner, period = _period(unwrap(expression.node))
+    inner, period = _period(expression.node)
     name = expression.part(inner).name
     slot = resolve(name) if name else None
     return Subject.of(slot, period) if slot else None
 
 
-def _period(node: exp.Expr) -> tuple[exp.Expr, str | None]:
-    call, arguments = call_name(node), node.expressions
-    if type(node) is exp.Cast and node.to.is_type("date"):
-        return node.this, "date"
-    if isinstance(node, exp.Extract) and _word(node.this) == "year":
-        return node.expression, "year"
-    if call in ("year", "date") and len(arguments) == 1:
-        return arguments[0], call
-    if call in ("date_part", "datepart") and len(arguments) == 2 and _text(arguments[0]) == "year":
+def _period(node: Node) -> tuple[Node, str | None]:
+    if cast_type(node) == "date":
+        return node["child"], "date"
+    call, arguments = plain_call(node)
+    if call == "year" and len(arguments) == 1:
+        return arguments[0], "year"
+    unit = fold(literal(arguments[0], "STRING") or "") if len(arguments) == 2 else None
+    if call in ("date_part", "datepart") and unit == "year":
         return arguments[1], "year"
-    if call in ("date_trunc", "datetrunc") and len(arguments) == 2 and _text(arguments[0]) in _UNITS:
-        return arguments[1], f"start of {_text(arguments[0])}"
+    if call in ("date_trunc", "datetrunc") and unit in _UNITS:
+        return arguments[1], f"start of {unit}"
     return node, None
 
 
-def _text(node: exp.Expr) -> str | None:
-    return fold(node.name) if node.is_string else None
-
-
-def _word(node: exp.Expr) -> str | None:
-    return fold(node.name) if isinstance(node, exp.Var) else _text(node)
-
-
 def _read_test(leaf: Expression, resolve: Resolve, negated: bool) -> Predicate | None:
-    node = leaf.node
+    node, kind = leaf.node, leaf.node["type"]
 
-    def test(target: exp.Expr, operator: str, *constants: exp.Expr, negated: bool = negated) -> Test | None:
+    def test(target: Node, operator: str, *constants: Node, negated: bool = negated) -> Test | None:
         subject = read_subject(leaf.part(target), resolve)
         values = [leaf.part(constant) for constant in constants]
         if subject is None or not all(value.is_constant for value in values):
             return None
         return Test(subject, operator, tuple(value.text for value in values), negated)
 
-    if type(node) in _COMPARISONS:
-        operator = _COMPARISONS[type(node)]
-        operator = _OPPOSITE[operator] if negated else operator
+    if kind in _COMPARISONS:
+        operator = _OPPOSITE[_COMPARISONS[kind]] if negated else _COMPARISONS[kind]
         return (
-            test(node.this, operator, node.expression, negated=False)
-            or test(node.expression, _MIRRORED[operator], node.this, negated=False)
-            or _pair(leaf.part(node.this), operator, leaf.part(node.expression), resolve)
+            test(node["left"], operator, node["right"], negated=False)
+            or test(node["right"], _MIRRORED[operator], node["left"], negated=False)
+            or _pair(leaf.part(node["left"]), operator, leaf.part(node["right"]), resolve)
         )
-    if isinstance(node, exp.In) and node.expressions:
-        return test(node.this, "in", *node.expressions)
-    if isinstance(node, exp.Between) and not node.args.get("symmetric"):
-        return test(node.this, "between", node.args["low"], node.args["high"])
-    if type(node) is exp.Like:
-        return test(node.this, "like", node.expression)
-    if isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
-        return test(node.this, "same", node.expression, negated=negated != isinstance(node, exp.NullSafeNEQ))
-    if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
-        return test(node.this, "null")
-    if isinstance(node, exp.Is) and isinstance(node.expression, exp.Boolean):
-        holds = test(node.this, "true", negated=node.expression.this == negated)
-        is_null = test(node.this, "null", negated=False)
+    if kind == "COMPARE_IN":
+        return test(node["children"][0], "in", *node["children"][1:])
+    if kind == "COMPARE_BETWEEN":
+        return test(node["input"], "between", node["lower"], node["upper"])
+    if kind in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
+        return test(node["children"][0], "null", negated=negated != (kind == "OPERATOR_IS_NOT_NULL"))
+    if kind in ("COMPARE_NOT_DISTINCT_FROM", "COMPARE_DISTINCT_FROM"):
+        negated = negated != (kind == "COMPARE_DISTINCT_FROM")
+        truth = literal(node["right"], "BOOLEAN")
+        if truth is None or cast_type(node["left"]) != "boolean":
+            return test(node["left"], "same", node["right"], negated=negated)
+        # This is how the parser spells `x IS TRUE` and its kin.
+        holds = test(node["left"]["child"], "true", negated=(truth == "true") == negated)
+        is_null = test(node["left"]["child"], "null", negated=False)
         return any_of([holds, is_null]) if negated and holds and is_null else holds
-    if (call := call_name(node)) in _TEXT_TESTS and len(node.expressions) == 2:
-        return test(node.expressions[0], _TEXT_TESTS[call], node.expressions[1])
-    return test(node, "true") if isinstance(node, exp.Column) else None
+    call, arguments = plain_call(node)
+    if call in _TEXT_TESTS and len(arguments) == 2:
+        return test(arguments[0], _TEXT_TESTS[call], arguments[1], negated=negated != (call == "!~~"))
+    return test(node, "true") if kind == "COLUMN_REF" else None
 
 
 def _pair(left: Expression, operator: str, right: Expression, resolve: Resolve) -> Pair | None:
@@ -167,7 +157,7 @@ def _why_opaque(leaf: Expression) -> str:
         return "it is volatile: each evaluation may give another answer"
     if leaf.subqueries:
         return "it depends on a subquery"
-    if leaf.has_aggregate or leaf.has_window:
+    if leaf.has_aggregate or leaf.windows:
         return "it tests a value computed from many rows"
     if not leaf.names:
         return "it names no column"

@@ -41,5 +41,10 @@ def direction(descending: bool, nulls_first: bool) -> str:
     return " DESC" * descending + " NULLS FIRST" * nulls_first
 
 
+def typed_error(kind: str | None, message: str) -> str:
+    """SQL of this type that fails when it is computed. The NULL type has one value, so that is safe to give."""
+    return "NULL" if kind in (None, '"NULL"') else f"CAST(error({quote_text(message)}) AS {kind})"
+
+
 def typed_null(kind: str | None) -> str:
     return "NULL" if kind in (None, '"NULL"') else f"CAST(NULL AS {kind})"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -136,6 +136,8 @@ class Gate(Unary):
 
     keys: frozenset[Subject] | None
     kind: GateKind
+    order: tuple[Slot, ...] = ()
+    """For a deduplication, what it sorts each group by to find the row that stays."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,8 +173,6 @@ class Query:
     """A joint's relations, each after those that it reads. The last is the joint itself."""
 
     relations: list[Relation]
-    uses: set[Slot] = field(default_factory=set)
-    """Slots that decide which rows there are, and so are needed whichever outputs are."""
 
     @property
     def result(self) -> Relation:

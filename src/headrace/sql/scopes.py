@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from headrace.sql.expression import Name
 from headrace.sql.quoting import fold
 from headrace.sql.slots import Slot
+from headrace.sql.vocabulary import BARE_FUNCTIONS
 
 Named = tuple[str, Slot]
 
@@ -59,11 +60,30 @@ class Scope:
                 aliases[fold(name)] = Slot.made_from(name, (earlier, slot))
         return replace(self, aliases=aliases, aliases_compete=compete)
 
+    def has_table(self, name: str) -> bool:
+        is_here = any(fold(binding.name) == name for binding in self.bindings)
+        return is_here or (self.parent is not None and self.parent.has_table(name))
+
+    def may_name(self, word: str) -> bool:
+        """Whether a column, an alias or a table that is in sight may have this folded name."""
+        is_here = self.is_open or word in self.aliases or bool(named(self.star, word)) or self.has_table(word)
+        return is_here or (self.parent is not None and self.parent.may_name(word))
+
     def slot(self, name: Name) -> Slot | None:
         meaning = self.resolve(name.parts)
         return None if meaning.fields else meaning.slot
 
     def resolve(self, parts: tuple[str, ...]) -> Meaning:
+        meaning = self._resolve(parts)
+        last = fold(parts[-1])
+        if len(parts) == 2 and fold(parts[0]) == "alias":
+            return Meaning((*meaning.uses, *filter(None, [self.aliases.get(last)])))
+        # `current_date` and its kin call their function rather than mean an outer column, or an alias in HAVING.
+        if len(parts) == 1 and last in BARE_FUNCTIONS and (self.aliases_compete or not named(self.star, last)):
+            return Meaning(meaning.uses)
+        return meaning
+
+    def _resolve(self, parts: tuple[str, ...]) -> Meaning:
         first = fold(parts[0])
         tables = [binding for binding in self.bindings if fold(binding.name) == first]
         if len(parts) > 1 and (qualified := [slot for table in tables for slot in named(table.columns, parts[1])]):

@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-
-from sqlglot import exp
+from typing import TypeVar
 
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.sql.expression import Expression
+from headrace.sql.nodes import (
+    GROUPING_KEYS,
+    Node,
+    ctes,
+    has_group_by,
+    is_order_by_all,
+    other_keys,
+    sort_direction,
+    whole_number,
+)
+from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold, tidy_name
-from headrace.sql.syntax import Syntax, Unparsable
+from headrace.sql.syntax import Syntax
+from headrace.sql.tokens import with_names_quoted
+
+T = TypeVar("T")
 
 SELF = "__self"
 _USE_SQL_JOINT = "A source reads one table, row by row. Move this to a SQL joint that reads the source."
+_MODIFIERS = ("DISTINCT_MODIFIER", "ORDER_MODIFIER", "LIMIT_MODIFIER")
+_CLAUSES = ("select_list", "from_table", "where_clause", "modifiers", "cte_map")
+_CLAUSE_CODES = {"having": Code.SOURCE_AGGREGATE, "qualify": Code.SOURCE_WINDOW}
 
 
 @dataclass(frozen=True)
@@ -49,7 +66,8 @@ class Conjunct:
 
 @dataclass(frozen=True)
 class Ordering:
-    expression: Expression
+    expression: Expression | None
+    """None for ALL."""
     descending: bool
     nulls_first: bool
     place: Place
@@ -69,7 +87,7 @@ class Selection:
 
 def read_filter(sql: str, place: Place) -> tuple[Conjunct, ...]:
     try:
-        expression = Expression.parse(sql)
+        expression = _parsed(Expression.parse, sql)
     except Unparsable as error:
         hint = "Write one boolean expression, without WHERE. A limit has a key of its own."
         message = f"The filter is not exactly one valid expression: {error}."
@@ -81,9 +99,8 @@ def read_column(name: str | None, sql: str, place: Place) -> Item | Star:
     """One entry of `columns`. Without a name, `sql` is a column's own name, or anything that SELECT can list."""
     try:
         if name is not None:
-            return _item(name, Expression.parse(sql), place)
-        syntax = Syntax(sql)
-        return _select_item(Expression(syntax, syntax.select_item()), place)
+            return _item(name, _parsed(Expression.parse, sql), place)
+        return _select_item(_parsed(_parse_select_item, sql), place)
     except Unparsable as error:
         message = f"The column '{name or sql}' is not exactly one valid expression: {error}."
         hint = 'Write one expression for each column, such as total: price * quantity. Quote odd names: "Order Date".'
@@ -100,114 +117,104 @@ def read_limit(value: object, place: Place) -> int:
 def read_select(sql: str, place: Place) -> Selection:
     """A source in SQL form. `place` is that of the text's first line."""
     try:
-        syntax = Syntax(sql)
-        tree = syntax.statement()
+        whole = _parsed(_parse_statement, sql)
     except Unparsable as error:
         hint = f"Write one statement: SELECT ... FROM {SELF} WHERE ... LIMIT ..."
         message = f"The source is not one valid SELECT: {error}."
         raise ProjectError(Code.BAD_SQL, message, hint, place.down(error.lines_down)) from error
-    while isinstance(tree, exp.Subquery) and not any(value for key, value in tree.args.items() if key != "this"):
-        tree = tree.this
-    whole = Expression(syntax, tree)
+    tree = whole.node
 
-    def at(node: exp.Expr) -> Place:
-        lines = (syntax.lines_down(inner) or inner.meta.get("line", 1) - 1 for inner in node.dfs())
-        return place.down(next(filter(None, lines), 0))
+    def at(node: Node) -> Place:
+        return place.down(whole.syntax.lines_down(node))
 
     problems = Diagnostics()
     for code, what, node in _refusals(tree):
         problems.error(code, f"A source cannot have {what}.", _USE_SQL_JOINT, at(node))
-    if not isinstance(tree, exp.Select):
+    if tree["type"] != "SELECT_NODE":
         raise ProjectError.of(problems)
 
     items, order = [], []
     conjuncts: tuple[Conjunct, ...] = ()
     limit = None
-    label = tree.args["from_"].this.alias_or_name if tree.args.get("from_") else SELF
-    for node in tree.expressions:
+    table, modifiers = tree["from_table"], {modifier["type"]: modifier for modifier in tree.get("modifiers", ())}
+    for node in tree["select_list"]:
         with problems.collect():
-            items.append(_select_item(whole.part(node), at(node), label))
-    if where := tree.args.get("where"):
+            items.append(_select_item(whole.part(node), at(node), table.get("alias") or table.get("table_name", SELF)))
+    if where := tree.get("where_clause"):
         with problems.collect():
-            conjuncts = _conjuncts(whole.part(where.this), place)
-    for key in tree.args["order"].expressions if tree.args.get("order") else ():
+            conjuncts = _conjuncts(whole.part(where), place)
+    for key in modifiers.get("ORDER_MODIFIER", {}).get("orders", ()):
         with problems.collect():
-            place_of_key = at(key)
-            value = _order_key(whole.part(key.this), place_of_key)
-            order.append(Ordering(value, bool(key.args.get("desc")), bool(key.args.get("nulls_first")), place_of_key))
-    if clause := tree.args.get("limit"):
+            order.append(_ordering(whole, key, at(key)))
+    if "limit" in (clause := modifiers.get("LIMIT_MODIFIER", {})):
         with problems.collect():
-            if clause.find(exp.Query):
-                raise ProjectError(Code.SOURCE_SUBQUERY, "A source cannot have a subquery.", _USE_SQL_JOINT, at(clause))
-            limit = read_limit(row_count(whole, clause) or _limit_text(whole, clause), at(clause))
+            limit = _limit(whole, clause, at(clause))
     problems.raise_errors()
-    table = tree.args["from_"].this
-    parts = tuple(part.name for part in table.parts)
-    distinct = bool(tree.args.get("distinct"))
-    return Selection(tuple(items), conjuncts, distinct, tuple(order), limit, parts, table.alias or None)
+    parts, is_distinct = tuple(table["qualified_name"]["path"]), "DISTINCT_MODIFIER" in modifiers
+    return Selection(tuple(items), conjuncts, is_distinct, tuple(order), limit, parts, table.get("alias"))
 
 
-def is_all(key: exp.Expr) -> bool:
-    """Whether it is the key of `ORDER BY ALL`."""
-    return isinstance(key, exp.Var) and key.name.upper() == "ALL"
+def _parsed(parse: Callable[[str], T], sql: str) -> T:
+    """A source's names are the storage's, so `end` or `group` need no quotes where they can only be names."""
+    try:
+        return parse(sql)
+    except Unparsable:
+        return parse(with_names_quoted(sql))
 
 
-def _order_key(key: Expression, place: Place) -> Expression:
-    if is_all(key.node):
-        key.node.meta["span"] = (0, len("ALL"))
-        return Expression(Syntax("ALL"), key.node)
+def _parse_statement(sql: str) -> Expression:
+    syntax = Syntax(sql)
+    return Expression(syntax, syntax.statement())
+
+
+def _parse_select_item(sql: str) -> Expression:
+    syntax = Syntax(f"SELECT {sql}")
+    return Expression(syntax, syntax.only_clause("select_list")["select_list"][0])
+
+
+def _ordering(whole: Expression, order: Node, place: Place) -> Ordering:
+    if is_order_by_all(order["expression"]):
+        return Ordering(None, *sort_direction(order), place)
+    key = whole.part(order["expression"])
     _check(key, Code.SOURCE_BAD_COLUMN, place)
-    return key
+    return Ordering(key, *sort_direction(order), place)
 
 
-def row_count(within: Expression, clause: exp.Expr) -> int | None:
-    """The number in a LIMIT, FETCH or OFFSET clause, if it is a plain one."""
-    options = clause.args.get("limit_options")
-    if clause.args.get("offset") or (options and (options.args.get("percent") or options.args.get("with_ties"))):
-        return None
-    count = clause.args.get("count") or clause.args.get("expression")
-    return within.part(count).position if count else None
+def _limit(whole: Expression, clause: Node, place: Place) -> int:
+    count = whole.part(clause["limit"])
+    if count.subqueries:
+        raise ProjectError(Code.SOURCE_SUBQUERY, "A source cannot have a subquery.", _USE_SQL_JOINT, place)
+    if clause.get("limit_type") == "PERCENTAGE":
+        return read_limit(f"{count.text}%", place)
+    return read_limit(whole_number(count.node) or count.text or "ALL", place)
 
 
-def _limit_text(within: Expression, clause: exp.Expr) -> str:
-    return within.syntax.text(clause) or clause.sql(dialect="duckdb").removeprefix("LIMIT").strip()
-
-
-def _refusals(tree: exp.Expr) -> list[tuple[Code, str, exp.Expr]]:
-    found: list[tuple[Code, str, exp.Expr]] = []
-    if tree.args.get("with_"):
-        found.append((Code.SOURCE_WITH, "a WITH clause", tree.args["with_"]))
-    if isinstance(tree, exp.SetOperation):
-        return [*found, (Code.SOURCE_MANY_TABLES, "a set operation", tree.expression)]
-    if not isinstance(tree, exp.Select):
-        return [*found, (Code.BAD_SQL, "any statement but a SELECT", tree)]
-    found += [(Code.SOURCE_MANY_TABLES, "a join or a second table", join) for join in tree.args.get("joins") or ()]
-    table = tree.args["from_"].this if tree.args.get("from_") else None
-    if isinstance(table, exp.Subquery):
-        joined = isinstance(table.this, exp.Table)
-        found.append(
-            (Code.SOURCE_MANY_TABLES, "a join", table) if joined else (Code.SOURCE_SUBQUERY, "a subquery", table)
-        )
-    elif not (isinstance(table, exp.Table) and isinstance(table.this, exp.Identifier)):
+def _refusals(tree: Node) -> list[tuple[Code, str, Node]]:
+    found: list[tuple[Code, str, Node]] = []
+    if ctes(tree):
+        found.append((Code.SOURCE_WITH, "a WITH clause", tree["cte_map"]))
+    if tree["type"] != "SELECT_NODE":
+        return [*found, (Code.SOURCE_MANY_TABLES, "a set operation", tree["children"][1])]
+    table = tree["from_table"]
+    if table["type"] == "JOIN":
+        found.append((Code.SOURCE_MANY_TABLES, "a join or a second table", table["right"]))
+    elif table["type"] == "SUBQUERY":
+        found.append((Code.SOURCE_SUBQUERY, "a subquery", table))
+    elif table["type"] != "BASE_TABLE":
         found.append((Code.SOURCE_CLAUSE, f"a SELECT that is not FROM {SELF}", tree))
-    elif table.alias_column_names or any(table.args.get(key) for key in table.args.keys() - _TABLE_ARGUMENTS):
+    elif other_keys(table, "table_name", "schema_name", "catalog_name", "qualified_name", "alias"):
         found.append((Code.SOURCE_CLAUSE, "anything but a name and an alias in FROM", table))
-    if tree.args.get("distinct") and tree.args["distinct"].args.get("on"):
-        found.append((Code.SOURCE_CLAUSE, "DISTINCT ON", tree))
-    for key, clause in tree.args.items():
-        if clause and key not in ("expressions", "from_", "joins", "with_", "where", "distinct", "order", "limit"):
-            code, what = _CLAUSES.get(key, (Code.SOURCE_CLAUSE, key.upper()))
-            found.append((code, what, clause if isinstance(clause, exp.Expr) else tree))
+    kinds = [modifier["type"] for modifier in tree.get("modifiers", ())]
+    if kinds != [kind for kind in _MODIFIERS if kind in kinds]:
+        found.append((Code.SOURCE_SUBQUERY, "ORDER BY or LIMIT after a query in parentheses that has its own", tree))
+    for modifier in tree.get("modifiers", ()):
+        for key in other_keys(modifier, "orders", "limit", "limit_type"):
+            found.append((Code.SOURCE_CLAUSE, "OFFSET" if key == "offset" else "DISTINCT ON", modifier))
+    if has_group_by(tree):
+        found.append((Code.SOURCE_AGGREGATE, "GROUP BY", tree.get("group_expressions", [tree])[0]))
+    for key in other_keys(tree, *_CLAUSES, *GROUPING_KEYS):
+        found.append((_CLAUSE_CODES.get(key, Code.SOURCE_CLAUSE), key.upper(), tree[key]))
     return found
-
-
-_TABLE_ARGUMENTS = {"this", "db", "catalog", "alias"}
-_CLAUSES = {
-    "group": (Code.SOURCE_AGGREGATE, "GROUP BY"),
-    "having": (Code.SOURCE_AGGREGATE, "HAVING"),
-    "qualify": (Code.SOURCE_WINDOW, "QUALIFY"),
-    "windows": (Code.SOURCE_WINDOW, "a WINDOW clause"),
-}
 
 
 def _conjuncts(expression: Expression, place: Place) -> tuple[Conjunct, ...]:
@@ -220,41 +227,35 @@ def _conjuncts(expression: Expression, place: Place) -> tuple[Conjunct, ...]:
     return found
 
 
-def star_of(node: exp.Expr) -> exp.Star | None:
-    """The star, if `node` is `*` or `t.*`."""
-    star = node.this if isinstance(node, exp.Column) else node
-    return star if isinstance(star, exp.Star) else None
+def is_plain_star(node: Node) -> bool:
+    """Whether it is `*` or `t.*`, with no modifier but EXCLUDE, REPLACE and RENAME of bare names."""
+    if node["class"] != "STAR" or other_keys(node, "relation_name", "exclude_list", "replace_list", "rename_list"):
+        return False
+    return not any(other_keys(entry["key"], "column") for entry in node.get("rename_list", ()))
 
 
-def read_star(within: Expression, star: exp.Star, place: Place) -> Star:
+def read_star(star: Expression, place: Place) -> Star:
     return Star(
         place,
-        tuple(column.name for column in star.args.get("except_") or ()),
-        {entry.alias: within.part(entry.this) for entry in star.args.get("replace") or ()},
-        {entry.this.name: entry.alias for entry in star.args.get("rename") or ()},
+        tuple(star.node.get("exclude_list", ())),
+        {entry["key"]: star.part(entry["value"]) for entry in star.node.get("replace_list", ())},
+        {entry["key"]["column"]: entry["value"] for entry in star.node.get("rename_list", ())},
     )
-
-
-def is_plain_star(star: exp.Star) -> bool:
-    entries = [*(star.args.get("replace") or ()), *(star.args.get("rename") or ())]
-    others = any(value for key, value in star.args.items() if key not in ("except_", "replace", "rename"))
-    return not others and all(isinstance(entry, exp.Alias) for entry in entries)
 
 
 def _select_item(expression: Expression, place: Place, table: str = SELF) -> Item | Star:
     node = expression.node
-    if (star := star_of(node)) and is_plain_star(star):
-        if node is not star and fold(owner := node.text("table")) not in (SELF, fold(table)):
+    if is_plain_star(node):
+        if fold(owner := node.get("relation_name", SELF)) not in (SELF, fold(table)):
             message = f"A source cannot have a star over '{owner}', which is not its table."
             hint = f"List the fields of a struct, as in {tidy_name(owner)}.field, or expand it in a SQL joint."
             raise ProjectError(Code.SOURCE_BAD_COLUMN, message, hint, place)
-        found = read_star(expression, star, place)
+        found = read_star(expression, place)
         for replacement in found.replace.values():
             _check(replacement, Code.SOURCE_BAD_COLUMN, place)
         return found
-    if isinstance(node, exp.Alias):
-        return _item(node.alias, expression.part(node.this), place)
-    return _item(expression.name.parts[-1] if expression.name else expression.text, expression, place)
+    name = node.get("alias") or (expression.name.parts[-1] if expression.name else expression.text)
+    return _item(name, expression, place)
 
 
 def _item(name: str, expression: Expression, place: Place) -> Item:
@@ -267,10 +268,11 @@ def _item(name: str, expression: Expression, place: Place) -> Item:
 def _check(expression: Expression, invalid: Code, place: Place) -> None:
     refusals = [
         (expression.subqueries, Code.SOURCE_SUBQUERY, "a subquery"),
-        (expression.has_window, Code.SOURCE_WINDOW, "a window function"),
+        (expression.windows, Code.SOURCE_WINDOW, "a window function"),
         (expression.has_aggregate, Code.SOURCE_AGGREGATE, "an aggregate"),
         (expression.returns_rows, Code.SOURCE_CLAUSE, "a function that returns several rows"),
-        (expression.has_wildcard or not expression.text, invalid, "a pattern or a position in place of one value"),
+        (expression.has_wildcard, invalid, "a pattern or a position in place of one value"),
+        (not expression.is_faithful, invalid, "an expression whose text the planner cannot make out"),
     ]
     for applies, code, what in refusals:
         if applies:

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from sqlglot import exp
-
 from headrace.errors import Place
-from headrace.sql.expression import Expression, Name, call_name, is_aggregate
+from headrace.sql.expression import Expression, Name
 from headrace.sql.logic import all_of, conjuncts
+from headrace.sql.nodes import (
+    GROUPING_KEYS,
+    Node,
+    call_name,
+    has_group_by,
+    is_order_by_all,
+    other_keys,
+    plain_call,
+    sort_direction,
+    whole_number,
+)
 from headrace.sql.predicates import AmongKeys, Pair, Predicate, read_predicate, read_subject
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.relations import Clause, Distinct, Gate, GateKind, Key, Limit, Query, Relation, Sort, Step, Where
 from headrace.sql.scopes import CannotSee, Named, Scope, named
-from headrace.sql.selection import is_all, is_plain_star, read_star, row_count, star_of
+from headrace.sql.selection import is_plain_star, read_star
 from headrace.sql.slots import Slot, Subject, keeps_values
-from headrace.sql.syntax import own_nodes, unwrap
 
-_CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "qualify", "windows", "distinct")
+_CLAUSES = ("select_list", "from_table", "where_clause", "having", "qualify", "modifiers", "cte_map")
 _LIST_MAKERS = ("string_split", "str_split", "split", "string_to_array", "range", "generate_series")
 
 
@@ -36,15 +45,17 @@ class Rows:
     def as_table(self, labels: list[str]) -> Rows:
         columns = [(labels[i] if i < len(labels) else name, slot) for i, (name, slot) in enumerate(self.columns)]
         names = [fold(name) for name, _ in columns if name]
-        if len(set(names)) < len(names):
-            raise CannotSee("a subquery with two columns of one name")
-        return Rows(self.step, columns, len(names) < len(columns))
+        has_unnamed = len(names) < len(columns)
+        # DuckDB names such an output after its SQL, and the first of two equal names wins.
+        may_clash = has_unnamed and not all(re.fullmatch(r"(?!(null|true|false)$)[^\W\d][\w ]*", n) for n in names)
+        if may_clash or len(set(names)) < len(names):
+            raise CannotSee("a subquery in which two columns may have one name")
+        return Rows(self.step, columns, has_unnamed)
 
 
-def only_known_arguments(node: exp.Expr, *known: str) -> None:
-    for key, value in node.args.items():
-        if value and key not in known:
-            raise CannotSee({"pivots": "PIVOT", "db": "a qualified table name"}.get(key, key.upper()))
+def only_known_keys(node: Node, *known: str) -> None:
+    for key in other_keys(node, *known):
+        raise CannotSee(key.upper().replace("_", " "))
 
 
 def formula_of(expression: Expression, spell: Callable[[Name], Iterable[str | Slot]]) -> tuple[str | Slot, ...]:
@@ -56,7 +67,9 @@ def with_fields(slot: Slot, fields: tuple[str, ...]) -> list[str | Slot]:
 
 
 class Block:
-    def __init__(self, whole: Expression, place: Place, query: Query, read: Callable[[exp.Expr, Scope], Rows]) -> None:
+    """Reads the expressions and clauses of one query. `read` reads a subquery within a scope."""
+
+    def __init__(self, whole: Expression, place: Place, query: Query, read: Callable[[Node, Scope], Rows]) -> None:
         self.whole = whole
         self.place = place
         self.query = query
@@ -64,45 +77,54 @@ class Block:
         self.subqueries: dict[int, Relation] = {}
 
     def value(self, expression: Expression, scope: Scope, name: str = "") -> Slot:
-        """A new slot for an expression."""
+        """Make a new slot for an expression."""
         if expression.has_wildcard:
             raise CannotSee("COLUMNS, a column's position, or a star inside an expression")
+        expression = expression.where(scope.may_name)
         meanings = {name: scope.resolve(name.parts) for name in expression.names}
         needs = [slot for meaning in meanings.values() for slot in meaning.uses]
         for node in expression.subqueries:
-            relation = self.subqueries[id(node)] = self.read(node, scope).relation()
+            relation = self.subqueries[id(node)] = self.read(node["subquery"]["node"], scope).relation()
             self.query.relations.append(relation)
-            if not isinstance(node.parent, exp.Exists):
+            if node["subquery_type"] != "EXISTS":
                 needs += [slot for _, _, slot in relation.columns]
         sure = {name: with_fields(meaning.slot, meaning.fields) for name, meaning in meanings.items() if meaning.slot}
-        is_traceable = expression.is_row_wise and len(sure) == len(meanings)
+        is_traceable = (
+            expression.is_row_wise
+            and len(sure) == len(meanings)
+            and not any(map(scope.has_table, expression.variables))
+        )
         slot = Slot.made_from(name, needs, formula_of(expression, sure.__getitem__) if is_traceable else None)
         subject = read_subject(expression, scope.slot)
         slot.subject = subject if subject and subject.period else None
         slot.volatile = expression.is_volatile
-        if slot.volatile or expression.returns_rows:
-            self.query.uses.add(slot)
+        slot.calls = frozenset(expression.calls)
+        for window in expression.windows:
+            slot.calls |= {"rows between"} if "ROWS" in window["start"] + window["end"] else set()
+        if [window["type"] for window in expression.windows] == ["WINDOW_ROW_NUMBER"]:
+            slot.numbered_by = self._window_keys(expression.windows[0], scope)
         return slot
 
-    def clauses(self, condition: exp.Expr, scope: Scope) -> tuple[Clause, ...]:
+    def clauses(self, condition: Node, scope: Scope) -> tuple[Clause, ...]:
         found = []
-        for part in self.whole.part(condition).conjuncts():
+        for conjunct in self.whole.part(condition).conjuncts():
+            part = conjunct.where(scope.may_name)
             value = self.value(part, scope)
-            self.query.uses.add(value)
             clause = Clause(part.text, self.place.down(part.lines_down), read_predicate(part, scope.slot), value)
             found.append(replace(clause, predicate=all_of([clause.predicate, *self._semi_join(part, clause, scope)])))
         return tuple(found)
 
     def _semi_join(self, part: Expression, clause: Clause, scope: Scope) -> list[Predicate]:
         """`x IN (SELECT y ...)` and `EXISTS (... WHERE y = x)` hold only where x is among the values of y."""
-        node, pairs = unwrap(part.node), []
-        if isinstance(node, exp.In) and (inner := self.subqueries.get(id(node.args.get("query")))):
-            name = part.part(node.this).name
-            if not node.args.get("negate") and (outer := name and scope.slot(name)):
+        node, pairs = part.node, []
+        if (inner := self.subqueries.get(id(node))) is None:
+            return []
+        if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
+            if outer := self._plain(node["child"], scope):
                 pairs.append((outer, inner.columns[0][2]))
                 keys = tuple(replace(clause, predicate=among) for among in _among(inner.columns[0][2], outer))
                 inner.step = Where(inner.step, keys)
-        elif isinstance(node, exp.Exists) and (inner := self.subqueries.get(id(node.this))):
+        elif node["subquery_type"] == "EXISTS":
             for test in inner.step.clauses if isinstance(inner.step, Where) else ():
                 for pair in conjuncts(test.predicate):
                     if isinstance(pair, Pair) and pair.operator == "=":
@@ -110,71 +132,80 @@ class Block:
                         pairs += [(a, b) for a, b in sides if b in inner.step.slots and a not in inner.step.slots]
         return [among for slot, other in pairs for among in _among(slot, other)]
 
-    def select(self, node: exp.Select, step: Step, scope: Scope) -> Rows:
-        only_known_arguments(node, *_CLAUSES, "with_", "order", "limit", "offset")
+    def select(self, node: Node, step: Step, scope: Scope) -> Rows:
+        only_known_keys(node, *_CLAUSES, *GROUPING_KEYS)
         outputs, computed = self._outputs(node, scope)
         plain, late = scope.with_aliases(outputs), scope.with_aliases(outputs, compete=True)
-        having, qualify, distinct = (node.args.get(key) for key in ("having", "qualify", "distinct"))
-        on = distinct and distinct.args.get("on")
-        others = [part for part in (having, qualify, on, node.args.get("order")) if part]
-        expressions = [*computed.values(), *map(self.whole.part, others)]
+        having, qualify, modifiers = node.get("having"), node.get("qualify"), node.get("modifiers", [])
+        keys = [key for modifier in modifiers for key in _keys_of(modifier)]
+        expressions = [*computed.values(), *(self.whole.part(part) for part in (having, qualify, *keys) if part)]
 
-        if where := node.args.get("where"):
-            step = Where(step, self.clauses(where.this, plain))
-        if node.args.get("group") or having or any(expression.has_aggregate for expression in expressions):
-            step = Gate(step, self._group_keys(node.args.get("group"), outputs, computed, plain), "aggregate")
+        if where := node.get("where_clause"):
+            step = Where(step, self.clauses(where, plain))
+        if has_group_by(node) or having or any(expression.has_aggregate for expression in expressions):
+            step = Gate(step, self._group_keys(node, outputs, computed, plain), "aggregate")
         if having:
-            step = Where(step, self.clauses(having.this, late))
-        nodes = (inner for expression in expressions for inner in own_nodes(expression.node))
-        if windows := [inner for inner in nodes if isinstance(inner, exp.Window)]:
-            kind: GateKind = "deduplication" if _deduplicates(windows, qualify) else "window"
-            step = Gate(step, self._partition_keys(node, windows, late if qualify else plain), kind)
-        if any(expression.is_volatile for expression in expressions):
+            step = Where(step, self.clauses(having, late))
+        if windows := [window for expression in expressions for window in expression.windows]:
+            step = self._windowed(step, windows, qualify, late if qualify else plain)
+        if any(expression.where(late.may_name).is_volatile for expression in expressions):
             step = Gate(step, frozenset(), "volatile expression")
         if qualify:
-            step = Where(step, self.clauses(qualify.this, late))
+            step = Where(step, self.clauses(qualify, late))
         if any(expression.returns_rows for expression in expressions):
             step = Gate(step, None, "unnest")
         if any(expression.subqueries for expression in expressions):
             step = Gate(step, None, "subquery")
-        if on:
-            keys = [self._output_or_value(key, outputs, late) for key in on.expressions or [on]]
-            step = Gate(step, frozenset(map(Subject.of, keys)), "deduplication")
-        elif distinct:
-            self.query.uses.update(slot for _, slot in outputs)
-            step = Distinct(step, frozenset(slot for _, slot in outputs))
-        return self._sorted(node, Rows(step, outputs), late)
+        return self._modified(modifiers, Rows(step, outputs), late)
 
-    def tail(self, node: exp.Expr, rows: Rows, outer: Scope | None) -> Rows:
-        """ORDER BY and LIMIT after a set operation or parentheses, where a name may be one from inside."""
-        for key in node.args["order"].expressions if node.args.get("order") else ():
-            part = self.whole.part(key.this)
-            if not (_is_output(part.name, rows.columns) or part.position or is_all(key.this)):
-                raise CannotSee("ORDER BY on an expression after parentheses or a set operation")
-        return self._sorted(node, rows, Scope(parent=outer))
+    def tail(self, node: Node, rows: Rows, outer: Scope | None) -> Rows:
+        """Read ORDER BY and LIMIT after a set operation, where a name may be one from inside a branch."""
+        modifiers = node.get("modifiers", [])
+        for key in (key for modifier in modifiers for key in _keys_of(modifier)):
+            if not (_is_output(self.whole.part(key).name, rows.columns) or _position(key) or is_order_by_all(key)):
+                raise CannotSee("ORDER BY on an expression after a set operation")
+        return self._modified(modifiers, rows, Scope(parent=outer))
 
-    def _sorted(self, node: exp.Expr, rows: Rows, scope: Scope) -> Rows:
+    def _modified(self, modifiers: list[Node], rows: Rows, scope: Scope) -> Rows:
+        """Read DISTINCT, ORDER BY and LIMIT, in the order in which they apply."""
         step = rows.step
-        if order := node.args.get("order"):
-            keys = []
-            for key in order.expressions:
-                slots = (
-                    [s for _, s in rows.columns]
-                    if is_all(key.this)
-                    else [self._output_or_value(key.this, rows.columns, scope)]
-                )
-                self.query.uses.update(slots)
-                keys += [Key(slot, bool(key.args.get("desc")), bool(key.args.get("nulls_first"))) for slot in slots]
-            step = Sort(step, tuple(keys))
-        limit, offset = node.args.get("limit"), node.args.get("offset")
-        if limit or offset:
-            for clause in filter(None, (limit, offset)):
-                self.query.uses.add(self.value(self.whole.part(clause), scope))
-            skipped = row_count(self.whole, offset) if offset else 0
-            step = Limit(step, row_count(self.whole, limit) if limit and skipped is not None else None, skipped or 0)
+        orders = {id(modifier): self._order(modifier, rows.columns, scope) for modifier in modifiers}
+        for modifier in modifiers:
+            only_known_keys(modifier, "distinct_on_targets", "orders", "limit", "offset", "limit_type")
+            if targets := modifier.get("distinct_on_targets"):
+                keys = frozenset(Subject.of(self._output_or_value(key, rows.columns, scope)) for key in targets)
+                first = next(filter(None, orders.values()), ())
+                step = Gate(step, keys, "deduplication", tuple(key.slot for key in first))
+            elif modifier["type"] == "DISTINCT_MODIFIER":
+                step = Distinct(step, frozenset(slot for _, slot in rows.columns))
+            elif modifier["type"] == "ORDER_MODIFIER":
+                step = Sort(step, orders[id(modifier)])
+            elif modifier["type"] == "LIMIT_MODIFIER":
+                step = self._limited(step, modifier, scope)
+            else:
+                raise CannotSee(modifier["type"])
         return Rows(step, rows.columns)
 
-    def _outputs(self, node: exp.Select, scope: Scope) -> tuple[list[Named], dict[Slot, Expression]]:
+    def _order(self, modifier: Node, outputs: list[Named], scope: Scope) -> tuple[Key, ...]:
+        keys = []
+        for order in modifier.get("orders", ()):
+            if is_order_by_all(order["expression"]):
+                slots = [slot for _, slot in outputs]
+            else:
+                slots = [self._output_or_value(order["expression"], outputs, scope)]
+            keys += [Key(slot, *sort_direction(order)) for slot in slots]
+        return tuple(keys)
+
+    def _limited(self, step: Step, modifier: Node, scope: Scope) -> Limit:
+        limit, offset = modifier.get("limit"), modifier.get("offset")
+        for node in filter(None, (limit, offset)):
+            # A subquery in it reads joints too.
+            self.value(self.whole.part(node), scope)
+        skipped = whole_number(offset) if offset else 0
+        is_count = limit and skipped is not None and modifier.get("limit_type", "ROW_COUNT") == "ROW_COUNT"
+        return Limit(step, whole_number(limit) if limit and is_count else None, skipped or 0)
+
+    def _outputs(self, node: Node, scope: Scope) -> tuple[list[Named], dict[Slot, Expression]]:
         outputs: list[Named] = []
         computed: dict[Slot, Expression] = {}
         local = {slot for binding in scope.bindings for _, slot in binding.columns} | {slot for _, slot in scope.star}
@@ -182,7 +213,7 @@ class Block:
         def output(name: str, expression: Expression) -> Named:
             unaliased = not name
             name = name or (expression.name.parts[-1] if expression.name else "")
-            slot = scope.slot(expression.name) if expression.name else None
+            slot = self._plain(expression.node, scope)
             # A column of an outer query gets a slot of its own: an outer join may make it NULL here and not there.
             if slot is None or slot not in local:
                 self._refuse_spreading(expression, scope)
@@ -193,89 +224,91 @@ class Block:
                 computed[slot] = expression
             return name, slot
 
-        for item in node.expressions:
-            if (star := star_of(item)) is None:
-                is_alias = isinstance(item, exp.Alias)
-                outputs.append(output(item.alias if is_alias else "", self.whole.part(item.this if is_alias else item)))
+        for item in node["select_list"]:
+            if not is_plain_star(item):
+                outputs.append(output(item.get("alias", ""), self.whole.part(item)))
                 continue
-            columns = self._star_columns(item, star, scope)
-            modifiers = read_star(self.whole, star, self.place)
+            modifiers = read_star(self.whole.part(item), self.place)
             replaced = {fold(name): expression for name, expression in modifiers.replace.items()}
             renamed = {fold(old): new for old, new in modifiers.rename.items()}
-            for name, slot in columns:
+            for name, slot in _star_columns(item, scope):
                 if fold(name) in replaced:
                     outputs.append(output(name, replaced[fold(name)]))
                 elif fold(name) not in map(fold, modifiers.exclude):
                     outputs.append((renamed.get(fold(name), name), slot))
         return outputs, computed
 
-    def _star_columns(self, item: exp.Expr, star: exp.Star, scope: Scope) -> tuple[Named, ...]:
-        bindings = [b for b in scope.bindings if item is star or fold(b.name) == fold(item.text("table"))]
-        columns = scope.star if item is star else tuple(column for b in bindings for column in b.columns)
-        is_ambiguous = any(star.args.values()) and len({fold(name) for name, _ in columns}) < len(columns)
-        is_qualified = any(column.text("table") for column in star.args.get("except_") or ())
-        if not bindings or item.args.get("db") or not is_plain_star(star) or is_ambiguous or is_qualified:
-            raise CannotSee("a star over a struct, or with qualified modifiers")
-        if any(binding.is_open for binding in bindings):
-            raise CannotSee("a star over columns that have no name")
-        return columns
+    def _plain(self, node: Node, scope: Scope) -> Slot | None:
+        """Return the slot that `node` surely means, if it is just a name."""
+        name = self.whole.part(node).name
+        return scope.slot(name) if name else None
 
     def _refuse_spreading(self, expression: Expression, scope: Scope) -> None:
         """`unnest` of a struct gives several columns."""
-        node = unwrap(expression.node)
-        if call_name(node) in ("unnest", "unlist"):
-            name = expression.part(node.expressions[0]).name if node.expressions else None
-            slot = scope.slot(name) if name else None
+        if call_name(expression.node) in ("unnest", "unlist"):
+            _, arguments = plain_call(expression.node)
+            slot = self._plain(arguments[0], scope) if arguments else None
             is_list = slot and slot.type and slot.type.endswith("]")
-            if len(node.expressions) != 1 or not (is_list or call_name(node.expressions[0]) in _LIST_MAKERS):
+            if len(arguments) != 1 or not (is_list or call_name(arguments[0]) in _LIST_MAKERS):
                 raise CannotSee("unnest of something that may not be a list")
 
-    def _output_or_value(self, node: exp.Expr, outputs: list[Named], scope: Scope) -> Slot:
-        """A key of ORDER BY or DISTINCT ON, where a bare name means an output first."""
-        part = self.whole.part(node)
-        if part.position and part.position <= len(outputs):
-            slot = outputs[part.position - 1][1]
-        elif part.name and _is_output(part.name, outputs):
-            slot = scope.with_aliases(outputs).aliases[fold(part.name.parts[0])]
-        else:
-            slot = (part.name and scope.slot(part.name)) or self.value(part, scope)
-        self.query.uses.add(slot)
-        return slot
+    def _output_or_value(self, node: Node, outputs: list[Named], scope: Scope) -> Slot:
+        """Read a key of ORDER BY or DISTINCT ON, where a bare name means an output first."""
+        part, position = self.whole.part(node), _position(node)
+        if position and position <= len(outputs):
+            return outputs[position - 1][1]
+        if part.name and _is_output(part.name, outputs):
+            return scope.with_aliases(outputs).aliases[fold(part.name.parts[0])]
+        return self._plain(node, scope) or self.value(part, scope)
 
     def _group_keys(
-        self, group: exp.Group | None, outputs: list[Named], computed: dict[Slot, Expression], scope: Scope
+        self, node: Node, outputs: list[Named], computed: dict[Slot, Expression], scope: Scope
     ) -> frozenset[Subject]:
-        if group is None:
-            return frozenset()
-        only_known_arguments(group, "expressions", "all")
-        if group.args.get("all"):
-            keys = [slot for _, slot in outputs if not (slot in computed and computed[slot].has_aggregate)]
-            # In `a + sum(b)`, a is a key as well.
-            self.query.uses.update(slot for _, slot in outputs if slot in keys or _mixes(computed[slot]))
-            return frozenset(map(Subject.of, keys))
+        """Return the keys of the groups; none for ROLLUP and its kin, whose totals span the groups."""
         keys = []
-        for key in group.expressions:
-            if any(isinstance(inner, exp.Literal) for inner in own_nodes(key)) and _is_grouping_set(key):
-                self.query.uses.update(slot for _, slot in outputs)
-            part = self.whole.part(key)
-            if part.position and part.position <= len(outputs):
-                keys.append(outputs[part.position - 1][1])
+        if node["aggregate_handling"] == "FORCE_AGGREGATES":
+            keys = [slot for _, slot in outputs if not (slot in computed and computed[slot].has_aggregate)]
+        for key in node.get("group_expressions", ()):
+            position = whole_number(key)
+            if position and position <= len(outputs):
+                keys.append(outputs[position - 1][1])
             else:
-                keys.append((part.name and scope.slot(part.name)) or self.value(part, scope))
-        self.query.uses.update(keys)
-        return frozenset() if any(map(_is_grouping_set, group.expressions)) else frozenset(map(Subject.of, keys))
+                keys.append(self._plain(key, scope) or self.value(self.whole.part(key), scope))
+        return frozenset(map(Subject.of, keys)) if len(node.get("group_sets", ())) < 2 else frozenset()
 
-    def _partition_keys(self, node: exp.Select, windows: list[exp.Window], scope: Scope) -> frozenset[Subject]:
-        definitions = {fold(window.name): window for window in node.args.get("windows") or ()}
-        for definition in definitions.values():
-            self.query.uses.add(self.value(self.whole.part(definition), scope))
-        shared: frozenset[Subject] | None = None
-        for window in windows:
-            definition = definitions.get(fold(window.alias), window)
-            keys = window.args.get("partition_by") or definition.args.get("partition_by") or ()
-            subjects = frozenset(filter(None, (read_subject(self.whole.part(key), scope.slot) for key in keys)))
-            shared = subjects if shared is None else shared & subjects
-        return shared or frozenset()
+    def _windowed(self, step: Step, windows: list[Node], qualify: Node | None, scope: Scope) -> Gate:
+        partitions = (
+            frozenset(filter(None, (read_subject(self.whole.part(key), scope.slot) for key in w.get("partitions", ()))))
+            for w in windows
+        )
+        kind: GateKind = "deduplication" if _deduplicates(windows, qualify) else "window"
+        order = self._window_keys(windows[0], scope) if kind == "deduplication" else ()
+        return Gate(step, frozenset.intersection(*partitions), kind, order)
+
+    def _window_keys(self, window: Node, scope: Scope) -> tuple[Slot, ...]:
+        keys = [*window.get("partitions", ()), *(order["expression"] for order in window.get("orders", ()))]
+        return tuple(filter(None, (self._plain(key, scope) for key in keys)))
+
+
+def _star_columns(star: Node, scope: Scope) -> tuple[Named, ...]:
+    table = star.get("relation_name")
+    bindings = [binding for binding in scope.bindings if table is None or fold(binding.name) == fold(table)]
+    columns = scope.star if table is None else tuple(column for binding in bindings for column in binding.columns)
+    is_ambiguous = other_keys(star, "relation_name") and len({fold(name) for name, _ in columns}) < len(columns)
+    if not bindings or is_ambiguous:
+        raise CannotSee("a star over a struct, or with modifiers that may mean several columns")
+    if any(binding.is_open for binding in bindings):
+        raise CannotSee("a star over columns that have no name")
+    return columns
+
+
+def _keys_of(modifier: Node) -> list[Node]:
+    return [*modifier.get("distinct_on_targets", ()), *(order["expression"] for order in modifier.get("orders", ()))]
+
+
+def _position(key: Node) -> int | None:
+    """In ORDER BY and DISTINCT ON, both `2` and `#2` mean the second output."""
+    return int(key["index"]) if key["class"] == "POSITIONAL_REFERENCE" else whole_number(key)
 
 
 def _among(slot: Slot, other: Slot) -> list[Predicate]:
@@ -287,20 +320,9 @@ def _is_output(name: Name | None, outputs: list[Named]) -> bool:
     return bool(slots) and not any(slot.unaliased for slot in slots)
 
 
-def _is_grouping_set(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple)
-
-
-def _mixes(expression: Expression) -> bool:
-    """Whether an aggregate expression has a column outside its aggregates."""
-    outside = expression.node.dfs(prune=is_aggregate)
-    return any(isinstance(node, exp.Column) for node in outside)
-
-
-def _deduplicates(windows: list[exp.Window], qualify: exp.Expr | None) -> bool:
+def _deduplicates(windows: list[Node], qualify: Node | None) -> bool:
     """Whether the only window is that of `QUALIFY row_number() OVER (PARTITION BY ...) = 1`."""
-    test = qualify and unwrap(qualify.this)
-    if not isinstance(test, exp.EQ) or len(windows) != 1 or unwrap(test.this) is not windows[0]:
+    if not qualify or qualify["type"] != "COMPARE_EQUAL" or len(windows) != 1 or qualify["left"] is not windows[0]:
         return False
-    is_first = isinstance(test.expression, exp.Literal) and test.expression.name == "1"
-    return is_first and call_name(windows[0].this) == "row_number" and bool(windows[0].args.get("partition_by"))
+    is_first = whole_number(qualify["right"]) == 1
+    return is_first and windows[0]["type"] == "WINDOW_ROW_NUMBER" and "partitions" in windows[0]

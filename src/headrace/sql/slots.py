@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 
@@ -34,6 +34,10 @@ class Slot:
     """Every source that it is made from."""
     computed: bool = False
     volatile: bool = False
+    calls: frozenset[str] = frozenset()
+    """The functions that its own expression calls."""
+    numbered_by: tuple[Slot, ...] | None = None
+    """If its only window is a `row_number`, the plain keys of that window."""
     unaliased: bool = False
     """It has its name from a field, as `city` for `address.city`. In ORDER BY, a column of that name comes first."""
 
@@ -66,12 +70,13 @@ class Subject:
         return slot.subject if slot.subject and not period else cls(slot, period)
 
 
-def closure(roots: Iterable[Slot]) -> set[Slot]:
-    """`roots` and all that they are made from."""
+def closure(roots: Iterable[Slot], stop: Callable[[Slot], bool] = lambda _: False) -> set[Slot]:
+    """`roots` and all that they are made from, but not what a slot that meets `stop` is made from."""
     found = set(roots)
     pending = list(found)
     while pending:
-        fresh = [slot for slot in pending.pop().needs if slot not in found]
+        slot = pending.pop()
+        fresh = [] if stop(slot) else [need for need in slot.needs if need not in found]
         found.update(fresh)
         pending += fresh
     return found

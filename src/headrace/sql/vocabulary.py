@@ -28,7 +28,7 @@ ORDER_DEPENDENT = _names("""
     any_value approx_quantile approx_top_k arbitrary arg_max arg_max_null arg_min arg_min_null argmax argmin array_agg
     fill first first_value group_concat json_group_array json_group_object lag last last_value lead list listagg max_by
     min_by mode nth_value ntile reservoir_quantile row_number string_agg
-""") | {"distinct on", "positional join", "rows between", "using sample", "tablesample"}
+""") | {"distinct on", "positional join", "rows between"}
 """Unless an order settles every tie, the result depends on the order in which rows arrive."""
 
 SET_RETURNING = _names("generate_subscripts regexp_split_to_table unlist unnest")
@@ -45,6 +45,30 @@ CLOCKS = {
 }
 """Each spelling of the present, in terms of one instant."""
 
+BARE_FUNCTIONS = {
+    "current_time": "get_current_time",
+    "current_timestamp": "get_current_timestamp",
+    "localtime": "current_localtime",
+    "localtimestamp": "current_localtimestamp",
+    **{word: word for word in _names("current_catalog current_date current_role current_schema current_user")},
+    **{word: word for word in _names("session_user user")},
+}
+"""Words that call a function without parentheses, unless a column or an alias has their name."""
+
+FUNCTION_SCHEMAS = _names("information_schema main pg_catalog system")
+"""Before the name of a function these say where it is. Any other word there is its first argument."""
+
+TABLE_READERS = _names("histogram histogram_values pragma_show pragma_table_info query query_table")
+"""Table functions that are given the name of a table, or a query, as an argument."""
+
+NAMES_IN_SOURCES = _names("""
+    analyse analyze anti asc asof asymmetric at authorization binary both by cast check collate collation column
+    concurrently constraint default deferrable desc describe do end foreign freeze full group initially isnull lambda
+    leading left limit natural offset order overlaps pivot pivot_longer pivot_wider placing primary references right
+    semi show similar some symmetric table to trailing unique unpack unpivot variadic verbose window
+""")
+"""Words that DuckDB reserves, and that a source takes as names without quotes where nothing else can be meant."""
+
 RESERVED = _names("""
     all alter analyse analyze and anti any array as asc asof asymmetric at authorization between binary both by case
     cast check collate collation column columns concurrently connect_by_root constraint create cross current_catalog
@@ -56,4 +80,4 @@ RESERVED = _names("""
     rollback select semi session_user show similar some struct summarize symmetric table tablesample then to trailing
     true try_cast tuple uncache union unique unpack unpivot using values variadic verbose when where window with xor
 """)
-"""Words that DuckDB or sqlglot takes as names only in quotes."""
+"""Words that DuckDB, or the parser for Spark, takes as names only in quotes."""

@@ -1,8 +1,8 @@
-"""Asks DuckDB for types and constants, over tables that have no rows."""
+"""Asks DuckDB for types, for constants, and for the columns that a query uses, without reading a row."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import duckdb
@@ -10,14 +10,24 @@ import pyarrow as pa
 
 from headrace.contract.engine import BindError, Column
 from headrace.engines.duckdb.database import Database
-from headrace.sql.quoting import quote_name, typed_null
+from headrace.sql.quoting import quote_name, quote_text, typed_error, typed_null
+
+_MARKER = re.compile(r"headrace column (\d+)")
 
 
 class DuckDBBinder:
+    """Each column of its tables is a call of `error()` with a number of its own, and no query is ever run on them.
+
+    The calls that are left in DuckDB's optimized plan of a query are the columns that it uses. A run puts the same
+    call in place of a column that was not read, and has the same optimizer, so it meets none.
+    """
+
     def __init__(self, database: Database) -> None:
         self._connection = database.connection()
         self._connection.execute("SET SESSION errors_as_json = true")
         self._constants: dict[tuple[str | None, ...], pa.Array] = {}
+        self._tables: dict[str, tuple[Column, ...]] = {}
+        self._marked: list[tuple[str, str]] = []
 
     def columns(self, schema: pa.Schema) -> list[Column]:
         with _translated(""):
@@ -25,8 +35,28 @@ class DuckDBBinder:
             return [Column(name, str(kind)) for name, kind in zip(schema.names, relation.types, strict=True)]
 
     def define(self, name: str, columns: Sequence[Column]) -> None:
-        outputs = ", ".join(f"{typed_null(column.type)} AS {quote_name(column.name)}" for column in columns)
-        self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS SELECT {outputs} WHERE false")
+        if self._tables.get(name) == tuple(columns):
+            return
+        outputs = []
+        for column in columns:
+            outputs.append(
+                f"{typed_error(column.type, f'headrace column {len(self._marked)}')} AS {quote_name(column.name)}"
+            )
+            self._marked.append((name, column.name))
+        with _translated(""):
+            select = f"SELECT {', '.join(outputs)} FROM range(1000)"
+            self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS {select}")
+        self._tables[name] = tuple(columns)
+
+    def columns_used(self, sql: str, tables: Mapping[str, Sequence[Column]]) -> set[tuple[str, str]] | None:
+        for name, columns in tables.items():
+            self.define(name, columns)
+        call = f"json_serialize_plan({quote_text(sql)}, optimize := true, skip_null := true, skip_empty := true)"
+        [(plan,)] = self._connection.execute(f"SELECT {call}").fetchall()
+        if not plan.startswith('{"error":false'):
+            return None
+        numbers = set(map(int, _MARKER.findall(plan)))
+        return {self._marked[number] for number in numbers if number < len(self._marked)}
 
     def describe(self, sql: str) -> list[Column] | None:
         if self._statement_type(sql) == duckdb.StatementType.MULTI:

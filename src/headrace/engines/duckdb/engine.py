@@ -17,7 +17,7 @@ import pyarrow as pa
 from headrace.contract.engine import Column
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.export import exported
-from headrace.errors import Code, RunError
+from headrace.errors import UNREAD_COLUMN, Code, RunError
 from headrace.sql.quoting import quote_name
 
 BATCH_ROWS = 65_536
@@ -143,6 +143,9 @@ class _Input:
 
 def _query_failed(error: Exception) -> RunError:
     message = re.sub(r"\s*\n\s*", " ", re.split(r"\n+LINE \d+:", str(error))[0])[:1000]
+    if UNREAD_COLUMN in message:
+        hint = "This is a bug in Headrace: report it. Until it is mended, run with --no-pushdown."
+        return RunError(Code.INTERNAL, message[message.index(UNREAD_COLUMN) :], hint)
     hint = "Correct the expression, or filter out the rows that it fails on. TRY_CAST gives NULL where CAST fails."
     if "Out of Memory" in message:
         hint = "Raise --memory-limit, or make room in the folder that TMPDIR names."

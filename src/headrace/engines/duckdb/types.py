@@ -7,8 +7,8 @@ import duckdb
 import pyarrow as pa
 
 from headrace.contract.engine import Column
-from headrace.engines.duckdb.database import cursor
 from headrace.engines.duckdb.export import plain_type
+from headrace.sql.database import cursor
 
 _ARROW_NAMES = {"utf8": "VARCHAR", "large_utf8": "VARCHAR", "float32": "FLOAT", "float64": "DOUBLE", "date32": "DATE"}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -18,10 +18,10 @@ from headrace.engines.duckdb.types import arrow_schema
 from headrace.engines.spark.session import Spark, explained
 from headrace.plan.compile import CompiledJoint
 from headrace.plan.sources import ResolvedSource
-from headrace.run.execution import Execution, padded, scanned_sql
+from headrace.run.execution import Execution, padded, scanned_sql, unread
 from headrace.run.feed import Feed, scan_schema
 from headrace.run.planning import Plan
-from headrace.run.rows import ROWS, Batches, Rows
+from headrace.run.rows import EVERYTHING, ROW, ROWS, Batches, Rows
 from headrace.run.session import Session
 from headrace.run.spark.lanes import Lane, Report
 from headrace.run.spark.placement import is_row_wise, spark_options, spark_sql
@@ -47,56 +47,80 @@ class SparkExecution(Execution):
         name = joint.joint.name
         self._views.pop(name, None)
         if joint.source:
-            lane = self._source(joint.source, joint.columns or ())
+            lane = self._source(joint.source)
         elif is_row_wise(joint):
             [other] = joint.upstream
-            lane = self._query(self._lanes[other], f"WITH {quote_name(other)} AS (FROM {ROWS}) FROM ({joint.sql}\n)")
+            sql = f"WITH {quote_name(other)} AS NOT MATERIALIZED ({self._padded(other)}) FROM ({joint.sql}\n)"
+            lane = self._narrowed(name, self._lanes[other], sql)
         else:
             views = {other: self._view(other) for other in joint.upstream}
-            sql = spark_sql(self.session, self.plan.compiled, joint, views)
-            lane = self._from_spark(sql, joint.columns or ())
-            self._views |= {} if name in self.plan.stored else {name: self._named(lane.frame)}
+            lane = self._from_spark(name, spark_sql(self.session, self.plan.compiled, joint, views))
+            if name not in self.plan.stored:
+                self._views[name] = self._padded_view(name, lane.frame)
         self._lanes[name] = self._kept(name, lane) if name in self.plan.stored else lane
 
-    def _source(self, source: ResolvedSource, columns: Sequence[Column]) -> Lane:
+    def _source(self, source: ResolvedSource) -> Lane:
         name, selection, scan = source.joint.name, source.joint.selection, None
         if (rows := self.supplied.get(name)) is None:
             scan, feed = self.scan_of(name), self.feed(name)
             rows = self.scanned(feed, self._snapshots.enter_context(feed.snapshot()), scan.plan)
         lane = cast("Lane", rows)
         is_limited = bool(selection.limit and not (scan is None and source.watermarks))
-        lane = self._query(
-            lane.in_one_part() if is_limited else lane, scanned_sql(source, scan, rows.schema.names, ROWS)
-        )
-        if selection.distinct and not is_limited:
-            return self._from_spark(
-                f"SELECT DISTINCT * FROM {self._into_spark(self._kept(name, lane), columns)}", columns
-            )
-        return lane
+        lane = lane.in_one_part() if is_limited else lane
+        sql = scanned_sql(source, scan, rows.schema.names, ROWS)
+        if not selection.distinct or is_limited:
+            return self._narrowed(name, lane, sql)
+        whole = self._query(self._query(lane, sql).kept(Path()), f"SELECT * EXCLUDE ({ROW}) FROM {ROWS}")
+        view = self._named(self._into_spark(whole, dict(enumerate(self.columns(name)))))
+        return self._from_spark(name, f"SELECT DISTINCT * FROM {view}")
+
+    def _live(self, name: str) -> dict[int, Column]:
+        """Return the outputs of a joint that something uses, by position. Its lane holds just these."""
+        live = self.plan.live_columns(name)
+        return {i: column for i, column in enumerate(self.columns(name)) if live is None or column.name in live}
+
+    def _narrowed(self, name: str, lane: Lane, sql: str) -> Lane:
+        names = quote_names(column.name for column in self._live(name).values())
+        return self._query(lane, f"SELECT {names or 'true'} FROM ({sql})")
+
+    def _padded(self, name: str) -> str:
+        return padded(ROWS, self.columns(name), [column.name for column in self._live(name).values()])
 
     def _query(self, lane: Lane, sql: str) -> Lane:
         return cast("Lane", lane.query(sql, self.session.now))
 
     def _kept(self, name: str, lane: Lane) -> Lane:
-        columns = self.plan.compiled.joints[name].columns or ()
-        live = self.plan.live_columns(name)
-        live = [column.name for column in columns] if live is None else live
-        narrow = self._query(lane, f"SELECT {quote_names(live) or 'true'} FROM {ROWS}")
-        return self._query(narrow.kept(Path()), padded(ROWS, columns, live))
+        return self._narrowed(name, lane.kept(Path()), EVERYTHING)
 
     def _view(self, name: str) -> str:
         """Spark may scan a view several times, and tells nothing of its tasks: so what reads a source is kept first."""
         if name not in self._views:
             lane = self._lanes[name]
             lane = lane if lane.hear is None else self._kept(name, lane)
-            self._views[name] = self._into_spark(lane, self.plan.compiled.joints[name].columns or ())
+            self._views[name] = self._padded_view(name, self._into_spark(lane, self._live(name)))
         return self._views[name]
 
-    def _into_spark(self, lane: Lane, columns: Sequence[Column]) -> str:
-        carriers = [carrier(str(column.type)) for column in columns]
-        casts = (f"CAST({quote_name(c.name)} AS {carriers[i][0]}) AS c{i}" for i, c in enumerate(columns))
-        declared = ", ".join(f"c{number} {kind}" for number, (_, kind) in enumerate(carriers))
-        return self._named(self._query(lane, f"SELECT {', '.join(casts)} FROM {ROWS}").mapped(_as_they_are, declared))
+    def _into_spark(self, lane: Lane, columns: Mapping[int, Column]) -> Any:
+        carriers = {number: carrier(str(column.type)) for number, column in columns.items()}
+        casts = ", ".join(f"CAST({quote_name(c.name)} AS {carriers[i][0]}) AS c{i}" for i, c in columns.items())
+        declared = ", ".join(f"c{number} {kind}" for number, (_, kind) in carriers.items())
+        return self._query(lane, f"SELECT {casts or 'true AS c'} FROM {ROWS}").mapped(
+            _as_they_are, declared or "c BOOLEAN"
+        )
+
+    def _padded_view(self, name: str, frame: Any) -> str:
+        """Name a view with all outputs of a joint. As in DuckDB, one that `frame` lacks fails if it is used."""
+        from pyspark.sql import functions
+
+        live = self._live(name)
+        outputs = [
+            functions.col(f"c{number}")
+            if number in live
+            else functions.raise_error(unread(column)).cast(carrier(str(column.type))[1]).alias(f"c{number}")
+            for number, column in enumerate(self.columns(name))
+        ]
+        with explained():
+            return self._named(frame.select(*outputs))
 
     def _named(self, frame: Any) -> str:
         with explained():
@@ -104,13 +128,15 @@ class SparkExecution(Execution):
         self._spark.cleanups.append(partial(self._spark.session.catalog.dropTempView, view))
         return view
 
-    def _from_spark(self, sql: str, columns: Sequence[Column]) -> Lane:
-        carried = [Column(f"c{number}", carrier(str(column.type))[0]) for number, column in enumerate(columns)]
-        schema = arrow_schema(carried)
+    def _from_spark(self, name: str, sql: str) -> Lane:
+        live = self._live(name)
+        carried = [Column(f"c{number}", carrier(str(column.type))[0]) for number, column in live.items()]
+        schema = arrow_schema(carried or [Column("c", "BOOLEAN")])
         with explained():
-            lane = Lane(self._spark, self._spark.session.sql(sql), partial(_cast_to, schema), schema)
-        casts = (f"CAST(c{number} AS {c.type}) AS {quote_name(c.name)}" for number, c in enumerate(columns))
-        return self._query(lane, f"SELECT {', '.join(casts)} FROM {ROWS}")
+            frame = self._spark.session.sql(sql).selectExpr(*(schema.names if live else ["true AS c"]))
+        casts = ", ".join(f"CAST(c{number} AS {c.type}) AS {quote_name(c.name)}" for number, c in live.items())
+        lane = Lane(self._spark, frame, partial(_cast_to, schema), schema)
+        return self._query(lane, f"SELECT {casts or 'true'} FROM {ROWS}")
 
     def select(self, name: str, sql: str) -> Rows:
         return self._query(self._lanes[name], sql)

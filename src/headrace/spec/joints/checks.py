@@ -11,8 +11,9 @@ from headrace.spec.documents import Entries, Items, as_mapping, listed, parse_ya
 from headrace.spec.model import CheckJoint, Text
 from headrace.spec.watermarks import read_span
 from headrace.sql.expression import Expression
+from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import quote_name, quote_names, quote_text
-from headrace.sql.syntax import Syntax, Unparsable
+from headrace.sql.syntax import Syntax
 from headrace.sql.tables import with_self_as
 
 KEYS = {

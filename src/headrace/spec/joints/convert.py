@@ -53,7 +53,10 @@ def _one_line(value: object) -> str:
 
 def _select(selection: Selection) -> str:
     table = ".".join(map(tidy_name, selection.table)) + (f" AS {tidy_name(selection.alias)}" if selection.alias else "")
-    keys = (f"{key.expression.text}{direction(key.descending, key.nulls_first)}" for key in selection.order)
+    keys = (
+        (key.expression.text if key.expression else "ALL") + direction(key.descending, key.nulls_first)
+        for key in selection.order
+    )
     clauses = {
         "SELECT DISTINCT" if selection.distinct else "SELECT": ", ".join(map(_item, selection.items)),
         "FROM": table,

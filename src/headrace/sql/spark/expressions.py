@@ -11,11 +11,10 @@ from headrace.sql.spark import subqueries, summaries
 from headrace.sql.spark.casts import cast
 from headrace.sql.spark.functions import call_function, operate
 from headrace.sql.spark.kinds import NULL, TEXT
-from headrace.sql.spark.parsing import described, only
+from headrace.sql.spark.parsing import described, is_query, only, operands, own_nodes, unwrap
 from headrace.sql.spark.refusal import Refused
 from headrace.sql.spark.scope import Scope
 from headrace.sql.spark.values import Value
-from headrace.sql.syntax import is_query, operands, own_nodes, unwrap
 
 MAX_LENGTH = 2_000_000
 """A translation may repeat its operand, so nesting multiplies its length."""

@@ -8,11 +8,10 @@ from headrace.sql.spark.casts import comparable
 from headrace.sql.spark.expressions import value
 from headrace.sql.spark.literals import null
 from headrace.sql.spark.outputs import Output
-from headrace.sql.spark.parsing import only
+from headrace.sql.spark.parsing import only, unwrap
 from headrace.sql.spark.refusal import Refused
 from headrace.sql.spark.scope import Groups, Scope
 from headrace.sql.spark.summaries import summarises
-from headrace.sql.syntax import unwrap
 
 Keys = tuple[str, ...]
 

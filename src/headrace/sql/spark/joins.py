@@ -10,11 +10,10 @@ from headrace.sql.quoting import fold
 from headrace.sql.spark.comparisons import equal
 from headrace.sql.spark.expressions import condition, value
 from headrace.sql.spark.functions import call_function
-from headrace.sql.spark.parsing import described, is_call, only
+from headrace.sql.spark.parsing import described, is_call, is_query, only
 from headrace.sql.spark.refusal import Refused
 from headrace.sql.spark.scope import Column, Link, Scope
 from headrace.sql.spark.values import Relation, Value
-from headrace.sql.syntax import is_query
 
 
 @dataclass(frozen=True)

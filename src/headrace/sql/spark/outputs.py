@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from headrace.sql.quoting import fold, quote_text
-from headrace.sql.spark.parsing import is_call, only
+from headrace.sql.spark.parsing import is_call, only, unwrap
 from headrace.sql.spark.refusal import Refused
 from headrace.sql.spark.scope import Column, Scope, resolved
-from headrace.sql.syntax import unwrap
 
 
 @dataclass(frozen=True)

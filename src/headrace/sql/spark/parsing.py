@@ -1,7 +1,7 @@
 """Parses a query so that every call keeps its name and its arguments as they were written."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from sqlglot import TokenType, exp
@@ -61,6 +61,33 @@ def parse(sql: str) -> exp.Expr:
         if token.token_type == TokenType.NUMBER and sql[token.end + 1 : token.end + 2].isalpha():
             raise Refused("a number that runs into a word", token.line - 1)
     return tree
+
+
+def unwrap(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, exp.Paren):
+        node = node.this
+    return node
+
+
+def is_query(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Query | exp.Values)
+
+
+def own_nodes(root: exp.Expr) -> Iterator[exp.Expr]:
+    """The nodes of an expression. A subquery is one node: what is inside it belongs to another scope."""
+    return root.dfs(prune=is_query)
+
+
+def operands(node: exp.Expr, kind: type[exp.Expr]) -> list[exp.Expr]:
+    """The parts of a chain of ANDs or ORs, in order, through parentheses."""
+    found, pending = [], [node]
+    while pending:
+        part = pending.pop()
+        if isinstance(inner := unwrap(part), kind):
+            pending += [inner.expression, inner.this]
+        else:
+            found.append(part)
+    return found
 
 
 def only(node: exp.Expr, *known: str) -> None:

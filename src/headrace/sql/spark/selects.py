@@ -10,13 +10,12 @@ from headrace.sql.spark.expressions import condition, value
 from headrace.sql.spark.grouping import Grouping
 from headrace.sql.spark.joins import Source, source
 from headrace.sql.spark.outputs import Output, outputs
-from headrace.sql.spark.parsing import bare_name, only, position
+from headrace.sql.spark.parsing import bare_name, only, position, unwrap
 from headrace.sql.spark.refusal import Refused
 from headrace.sql.spark.scope import Layer, Scope
 from headrace.sql.spark.sorting import sort_key
 from headrace.sql.spark.summaries import has_aggregate
 from headrace.sql.spark.values import Relation, SortKey, Value
-from headrace.sql.syntax import unwrap
 
 MODIFIERS = ("with_", "order", "limit", "offset")
 _CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "windows", "qualify", "distinct")

@@ -8,12 +8,11 @@ from sqlglot import exp
 from headrace.sql.quoting import fold
 from headrace.sql.spark import aggregates, windows
 from headrace.sql.spark.casts import cast, comparable
-from headrace.sql.spark.parsing import bare_name, described, is_call, only
+from headrace.sql.spark.parsing import bare_name, described, is_call, only, own_nodes
 from headrace.sql.spark.refusal import Refused
 from headrace.sql.spark.scope import Scope
 from headrace.sql.spark.sorting import sort_key
 from headrace.sql.spark.values import Value
-from headrace.sql.syntax import own_nodes
 from headrace.sql.vocabulary import AGGREGATES, ORDER_DEPENDENT
 
 Translate = Callable[[exp.Expr, Scope], Value]

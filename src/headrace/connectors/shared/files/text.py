@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.engines.duckdb.database import cursor
+from headrace.sql.database import cursor
 
 _FIRST_DAY, _END_DAY = -719_162, 2_932_897
 """The years 1 to 9999, in days from 1970."""

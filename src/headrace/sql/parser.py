@@ -1,0 +1,67 @@
+"""Asks DuckDB for its own syntax tree of a query, and for the SQL of such a tree."""
+
+import sys
+from functools import lru_cache
+
+import msgspec
+
+from headrace.errors import Code, ProjectError
+from headrace.sql.database import cursor
+from headrace.sql.nodes import Node
+from headrace.sql.quoting import quote_text
+
+MAX_NESTING = 200
+MAX_CHAIN = 900
+MAX_LENGTH = 4_000_000
+
+# Decoding and comparing a tree recurse, three levels for each operator of a chain. So does the parser for Spark.
+sys.setrecursionlimit(max(sys.getrecursionlimit(), 50 * MAX_NESTING))
+
+
+class Unparsable(Exception):
+    """The text is not what was asked for. The message completes a sentence that ends in a colon."""
+
+    def __init__(self, problem: str, lines_down: int = 0) -> None:
+        super().__init__(problem)
+        self.lines_down = lines_down
+
+
+def parse(sql: str) -> Node:
+    """Return the tree of one query. Keys whose values are empty or the default are left out."""
+    if "\0" in sql:
+        raise Unparsable("it holds a NUL character", sql.count("\n", 0, sql.index("\0")))
+    answer = msgspec.json.decode(_serialized(sql))
+    if not answer["error"]:
+        if len(answer.get("statements", ())) != 1:
+            raise Unparsable("it is not one statement")
+        tree: Node = answer["statements"][0]["node"]
+        return tree
+    message = answer["error_message"]
+    if "Max expression depth" in message:
+        raise over_limit(f"chains more than {MAX_CHAIN} operators")
+    if message.startswith("Only SELECT"):
+        raise Unparsable("it is not a plain query")
+    raise Unparsable(" ".join(message.split())[:200], sql.encode().count(b"\n", 0, int(answer.get("position", 0))))
+
+
+@lru_cache(maxsize=256)
+def _serialized(sql: str) -> str:
+    options = "skip_null := true, skip_empty := true, skip_default := true"
+    return _ask(f"json_serialize_sql({quote_text(sql)}, {options})")
+
+
+def sql_of(query: Node) -> str:
+    """Return DuckDB's spelling of a query. It serves to ask for types: what runs is always the user's text."""
+    document = msgspec.json.encode({"error": False, "statements": [{"node": query}]}).decode()
+    return _ask(f"json_deserialize_sql({quote_text(document)})")
+
+
+def _ask(call: str) -> str:
+    with cursor() as connection:
+        [(answer,)] = connection.execute(f"SELECT {call}").fetchall()
+    return str(answer)
+
+
+def over_limit(problem: str) -> ProjectError:
+    hint = "Flatten or split it. A long list of values can be a source of its own, to join with."
+    return ProjectError(Code.OVER_LIMIT, f"This SQL {problem}, which is Headrace's limit.", hint)
