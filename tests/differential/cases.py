@@ -14,6 +14,7 @@ import headrace
 from headrace.errors import Code
 from headrace.run.control import Control
 from headrace.run.session import Session
+from tests.differential.awkward import AwkwardGenerator
 from tests.differential.pipelines import Case, Generator
 from tests.differential.tables import random_table
 from tests.support.projects import ProjectFiles, multiset, oracle
@@ -44,7 +45,7 @@ def check_world(
     project = ProjectFiles(folder / "project", **{kind: store.catalog for kind, store in stores.items()})
     numbers = range(cases) if only is None else [only]
     with oracle(**tables) as plain:
-        made = {number: _telling_case(f"{seed}/{number}", list(tables), f"case{number}_", plain) for number in numbers}
+        made = {number: _telling_case(seed, number, list(tables), plain) for number in numbers}
         valid = {number: case for number, case in made.items() if case}
         for case in valid.values():
             _write(case, project)
@@ -75,11 +76,11 @@ def _refused_by_spark(project: ProjectFiles) -> set[int]:
     return refused
 
 
-def _telling_case(seed: str, tables: list[str], prefix: str, plain: duckdb.DuckDBPyConnection) -> Case | None:
+def _telling_case(seed: int, number: int, tables: list[str], plain: duckdb.DuckDBPyConnection) -> Case | None:
     """Leaves DuckDB's answers in `plain`. An empty answer hides most faults, so those are mostly drawn again."""
-    random = Random(seed)
+    random, generator = Random(f"{seed}/{number}"), AwkwardGenerator if number % 2 else Generator
     for _ in range(12):
-        case = Generator(random, tables, prefix).make()
+        case = generator(random, tables, f"case{number}_").make()
         try:
             for name, sql in case.sql.items():
                 [(count,)] = plain.execute(f"CREATE OR REPLACE TABLE {name} AS {sql}").fetchall()

@@ -11,7 +11,7 @@ Columns = dict[str, str]
 
 BASE: Columns = {"id": "int"} | {name: family for name, (family, _, _) in COLUMNS.items()}
 _BASE_NAME = re.compile(rf"\b({'|'.join(BASE)})\b")
-_OPERATORS = ["=", "=", "<>", "<", "<=", ">", ">="]
+OPERATORS = ["=", "=", "<>", "<", "<=", ">", ">="]
 
 
 @dataclass
@@ -25,6 +25,9 @@ class Case:
 
 
 class Generator:
+    renaming = 0.2
+    """The share of outputs that get a new name."""
+
     def __init__(self, random: Random, tables: list[str], prefix: str) -> None:
         self.prefix = prefix
         self.random = random
@@ -56,6 +59,10 @@ class Generator:
         self.count += 1
         return f"{prefix}{self.count}"
 
+    def new_name(self) -> str:
+        """New names are drawn from the old ones, so that outputs hide and swap inputs."""
+        return self.pick(BASE)
+
     def column(self, columns: Columns) -> str:
         """Favours small integers, on which joins and groups meet."""
         keys = [name for name, family in columns.items() if family == "int"]
@@ -73,7 +80,7 @@ class Generator:
     def test(self, c: str, columns: Columns) -> str:
         family = columns[c]
         a, b = self.pick(CONSTANTS[family]), self.pick(CONSTANTS[family])
-        op, no = self.pick(_OPERATORS), self.pick(["", "", "NOT "])
+        op, no = self.pick(OPERATORS), self.pick(["", "", "NOT "])
         twin = self.pick(name for name in columns if columns[name] == family)
         tests = [f"{c} {op} {a}"] * 5 + [f"{a} {op} {c}", f"{c} {no}IN ({a}, {b})", f"{c} {no}BETWEEN {a} AND {b}"]
         tests += [f"{c} IS {no}NULL", f"{c} IS NULL", f"{c} IS {no}DISTINCT FROM {a}", f"{c} {op} {twin}"]
@@ -107,11 +114,10 @@ class Generator:
         return (f"{sql} - 2024", "int") if result == "year" else (sql, result)
 
     def items(self, columns: Columns, most: int = 5) -> tuple[list[tuple[str, str]], Columns]:
-        """New names are drawn from the old ones, so that outputs hide and swap inputs."""
         items, outputs = [], {}
         for c in dict.fromkeys([self.column(columns), *self.some(columns, most)]):
             sql, family = self.computed(c, columns[c]) if self.chance(0.2) else (c, columns[c])
-            name = self.pick(BASE) if self.chance(0.2) else c.rpartition(".")[2]
+            name = self.new_name() if self.chance(self.renaming) else c.rpartition(".")[2]
             name = self.fresh("c") if name in outputs else name
             items.append((name, sql))
             outputs[name] = family
@@ -139,7 +145,7 @@ class Generator:
         if distinct or tail or self.chance(0.3):
             keys = {"sql": f"SELECT {distinct}{listed} FROM __self{where}{tail}"}
         else:
-            keys = {"columns": [{out: sql} for out, sql in own] or None}
+            keys = {"columns": [{out.strip('"'): sql} for out, sql in own] or None}
             keys |= {"filter": where.removeprefix(" WHERE ")} if where else {}
         self.case.sources[name] = {"table": table, **keys}
         self.relations[name] = outputs
@@ -282,7 +288,7 @@ class Generator:
         equality, no = self.equality(columns, theirs), self.pick(["", "", "NOT "])
         outer, _, inner = equality.partition(" = ")
         correlated = f"FROM {other} WHERE {equality}{self.where(columns | theirs, 0.5, 'AND')}"
-        tests = [f"{no}EXISTS (SELECT 1 {correlated})", f"(SELECT count(*) {correlated}) {self.pick(_OPERATORS)} 1"]
+        tests = [f"{no}EXISTS (SELECT 1 {correlated})", f"(SELECT count(*) {correlated}) {self.pick(OPERATORS)} 1"]
         tests += [f"{outer} {no}IN (SELECT {inner} FROM {other}{self.where(theirs)})"] * 2 * bool(inner)
         if self.chance(0.2):
             name, value = self.fresh("c"), self.column(columns | theirs)
@@ -302,7 +308,7 @@ class Generator:
 
     def unusual(self, depth: int) -> tuple[str, Columns]:
         table, columns = self.table(0)
-        alias = table.rpartition(" ")[2]
+        alias = next(iter(columns)).partition(".")[0]
         bare = {name.partition(".")[2]: family for name, family in columns.items()}
         c, name = self.column(bare), self.fresh("c")
         sql, family = self.computed(c, bare[c])
