@@ -45,6 +45,7 @@ def check_world(
     project = ProjectFiles(folder / "project", **{kind: store.catalog for kind, store in stores.items()})
     numbers = range(cases) if only is None else [only]
     with oracle(**tables) as plain:
+        _forbid_clocks(plain)
         made = {number: _telling_case(seed, number, list(tables), plain) for number in numbers}
         valid = {number: case for number, case in made.items() if case}
         for case in valid.values():
@@ -64,6 +65,14 @@ def check_world(
     return Counter(
         compared=len(valid), pushed=len(pushed), invalid=len(made) - len(valid) - len(refused), refused=len(refused)
     )
+
+
+def _forbid_clocks(plain: duckdb.DuckDBPyConnection) -> None:
+    """A word such as `localtimestamp` may name no column where it is drawn. Such a case has no one answer."""
+    plain.execute("CREATE MACRO current_localtimestamp() AS CAST(error('the clock') AS TIMESTAMP)")
+    plain.execute("CREATE MACRO get_current_timestamp() AS CAST(error('the clock') AS TIMESTAMPTZ)")
+    plain.execute("CREATE MACRO current_localtime() AS CAST(error('the clock') AS TIME)")
+    plain.execute("CREATE MACRO get_current_time() AS CAST(error('the clock') AS TIMETZ)")
 
 
 def _refused_by_spark(project: ProjectFiles) -> set[int]:

@@ -1,4 +1,4 @@
-"""DuckDB's own idioms, in which a column is easy to overlook: it would then not be read, and be NULL."""
+"""DuckDB's own idioms, in which a column is easy to overlook."""
 
 import pyarrow as pa
 import pyarrow.parquet as pq

@@ -55,3 +55,27 @@ def test_a_wrong_rule_is_caught_with_sample_rows(numbers, monkeypatch, tail):
     assert (found.ok, comparison.outcome) == (False, "different")
     assert {"id": "0", "n": "2"} in comparison.only_with_pushdown
     assert {"id": "0", "n": "200"} in comparison.only_without_pushdown
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT DISTINCT ON (id) k FROM (SELECT id, k, count(*) OVER () AS n FROM numbers) WHERE id < 3 AND n > 100",
+        "SELECT id, n, row_number() OVER () FROM (SELECT id, count(*) OVER () AS n FROM numbers) WHERE id < 2",
+        "SELECT first(id), max(n) FROM (SELECT id, count(*) OVER () AS n FROM numbers) WHERE id < 2",
+        "SELECT id, n, random() FROM (SELECT id, count(*) OVER () AS n FROM numbers) WHERE id < 2",
+        "SELECT first(n ORDER BY id) FROM (SELECT id, count(*) OVER () AS n FROM numbers) WHERE id < 2",
+    ],
+)
+def test_what_is_open_excuses_no_other_difference(numbers, monkeypatch, sql):
+    monkeypatch.setitem(rules.RULES, Gate, lambda step, demand, stops: [Demand(demand.conditions)])
+    numbers.joint("result", sql)
+    found = numbers.load().verify()
+    assert (found.ok, found.comparisons[0].outcome) == (False, "different")
+
+
+def test_order_never_excuses_the_number_of_rows(numbers, monkeypatch):
+    numbers.joint("result", "SELECT DISTINCT ON (+id) k // 100 AS id FROM numbers")
+    assert [(c.outcome, c.rows) for c in numbers.load().verify().comparisons] == [("same", 200)]
+    monkeypatch.setitem(rules.RULES, Gate, lambda step, demand, stops: [Demand(limit=1)])
+    assert [c.outcome for c in numbers.load().verify().comparisons] == ["different"]

@@ -1,8 +1,10 @@
 """The lists of special words agree with the installed DuckDB, so that an upgrade cannot quietly add one."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
+import duckdb
 import pytest
 
 from headrace.engines.duckdb.database import Database
@@ -91,3 +93,15 @@ def test_a_clock_shows_the_runs_time_or_is_volatile(sql):
     with Database(datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)).connection() as connection:
         [(shown,)] = connection.execute(f"SELECT CAST({sql} AS VARCHAR)").fetchall()
     assert shown.startswith("2001-02-03") != Expression.parse(sql).is_volatile
+
+
+def test_the_words_that_call_a_function_without_parentheses(catalog):
+    words = {name for name, _, _, _ in catalog if name.isidentifier()}
+    calling = set()
+    with connect() as connection:
+        words |= {word for (word,) in connection.execute("SELECT keyword_name FROM duckdb_keywords()").fetchall()}
+        for word in words | vocabulary.BARE_FUNCTIONS.keys():
+            with suppress(duckdb.BinderException):
+                connection.sql(f'SELECT "{word}"')
+                calling.add(word)
+    assert calling == vocabulary.BARE_FUNCTIONS.keys()

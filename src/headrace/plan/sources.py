@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from headrace.contract.engine import Column
@@ -17,6 +17,7 @@ from headrace.sql.relations import Clause, Distinct, Gate, Key, Limit, Query, Re
 from headrace.sql.selection import SELF, Item, Ordering, Star
 from headrace.sql.selects import formula_of, with_fields
 from headrace.sql.slots import Origin, Slot
+from headrace.sql.vocabulary import BARE_FUNCTIONS, CLOCKS
 from headrace.state.marks import Kind
 
 _KINDS: dict[Kind, str] = {
@@ -49,6 +50,13 @@ class ResolvedSource:
     unexpanded: Star | None
     """A star over a table whose columns are unknown."""
     watermarks: tuple[Slot, ...] = ()
+
+    def columns_named_as_functions(self) -> Iterator[tuple[str, Place]]:
+        """Yield each word of the filter, such as `current_date`, that names a column only because the table has it."""
+        for declared in self.declared.values():
+            for name in declared.expression.names if declared.is_filter else ():
+                if len(name.parts) == 1 and fold(name.parts[0]) in CLOCKS.keys() & BARE_FUNCTIONS.keys():
+                    yield name.parts[0], declared.place
 
     def query(self) -> Query:
         selection = self.joint.selection

@@ -58,7 +58,8 @@ def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit:
     sure = [clause for clause in source.clauses if not _may_mean_an_output(source, clause)]
     hint = replace(hint, filters=tuple(found for clause in sure for found in _comparisons(clause, session.binder)))
     has_star = any(isinstance(item, Star) for item in selection.items)
-    if len(sure) == len(source.clauses) and not has_star:
+    may_be_fields = any(declared.expression.bare_functions for declared in source.declared.values())
+    if len(sure) == len(source.clauses) and not has_star and not may_be_fields:
         names = {fold(name): name for name in (*hint.named, *hint.watermarks)}
         hint = replace(hint, columns=tuple(names.values()) or None)
     limit = min((found for found in (selection.limit, outer_limit) if found is not None), default=None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,10 +17,12 @@ from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunErro
 from headrace.plan.compile import Compiled, compile_joints
 from headrace.plan.deliveries import Delivery, plan_deliveries
 from headrace.plan.graph import Graph, link
+from headrace.plan.sources import ResolvedSource
 from headrace.run.control import Control
 from headrace.run.storage import choose_engine, connect_storage
 from headrace.spec.model import CheckJoint, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.quoting import fold
+from headrace.sql.selection import SELF
 
 
 class Session:
@@ -90,6 +92,8 @@ class Session:
 
             check_for_spark(self, compiled)
         for name, joint in compiled.joints.items():
+            if joint.source and name in schemas and self.storage.sources[name].reads_ahead:
+                compiled.diagnostics.extend(_clocks_that_are_fields(joint.source))
             if joint.obstacles:
                 self.obstacles[name] = tuple(found.as_error() for found in joint.obstacles)
         self.diagnostics += (found for found in compiled.diagnostics if found not in self.diagnostics)
@@ -160,6 +164,14 @@ class Session:
         read = {other for name, upstream in self.graph.upstream.items() if name not in checks for other in upstream}
         loose = (name for name in self.graph.upstream if name not in read and name not in checks)
         return sinks + [name for name in loose if served.isdisjoint(self.graph.ancestry([name]))]
+
+
+def _clocks_that_are_fields(source: ResolvedSource) -> Iterator[Diagnostic]:
+    """A source with no schema is asked for rows before its fields are known, with `current_date` as the clock."""
+    for word, place in source.columns_named_as_functions():
+        message = f"In the filter of '{source.joint.label}', {word} may mean the clock, or the field of that name."
+        hint = f"Write {SELF}.{word} for the field, and today() or now() for the clock."
+        yield Diagnostic(Code.SOURCE_BAD_FILTER, message, hint).at(place)
 
 
 def _with_incremental_writes(pipeline: Pipeline, graph: Graph) -> Pipeline:

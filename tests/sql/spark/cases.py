@@ -159,12 +159,17 @@ QUERIES = """
     SELECT 1, j, -sum(k) AS k, rank() OVER (ORDER BY count(*)) FROM a GROUP BY 2 HAVING k < 0
     SELECT string_agg(s, '|' ORDER BY k DESC, id), string_agg(DISTINCT code ORDER BY code) FROM a GROUP BY j
     SELECT id FROM a WHERE ts::DATE < TIMESTAMP '2025-01-01 10:00:00' AND year(tz::DATE) > 0
+    SELECT k = 1 IS NULL, NOT k IS NULL = f, s || k + 1, k BETWEEN 1 AND 2 = f, k IS DISTINCT FROM 1 + j FROM a
+    SELECT interval + 1, "current_date" FROM (SELECT k AS "interval", j AS "current_date" FROM a) WHERE current_date > 1
+    SELECT k, count(*) FROM a GROUP BY -(-1)
     SELECT k + j, 'c', max(s) FROM a GROUP BY ALL
     SELECT j, (SELECT max(k) FROM e WHERE e.j = a.j) FROM a GROUP BY j HAVING count(*) > (SELECT count(*) / 9 FROM e)
     SELECT count(*) AS row_count FROM a HAVING (max(tz) >= now() - (to_months(1) + to_microseconds(5))) IS NOT NULL
 """
 ORDERED = """
     SELECT id, -k AS k FROM a ORDER BY k DESC, k + 0, x NULLS FIRST, 1 LIMIT 20 OFFSET 3
+    SELECT j AS k, id FROM a ORDER BY +k, -(-2) LIMIT 20
+    SELECT DISTINCT ON (+k) id // 1000 AS k FROM a
     SELECT DISTINCT s, f FROM a ORDER BY ALL DESC
     SELECT DISTINCT ON (k) id, l FROM a ORDER BY x DESC, id
     (SELECT k FROM a ORDER BY id LIMIT 3) UNION ALL SELECT j FROM e ORDER BY k DESC LIMIT 9

@@ -28,6 +28,7 @@ def engines():
         ("SELECT string_agg(s ORDER BY k), count(DISTINCT k), count(DISTINCT j) FROM a", "string_agg with ORDER BY"),
         ("SELECT a FROM a", "a, which is not a plain column"),
         ("SELECT 1 FROM a ASOF JOIN a b ON a.k >= b.k", "ASOF JOIN"),
+        ('SELECT 1 AS "current_date", current_date FROM a', "current_date, which is both a function and a name"),
         ("FROM a USING SAMPLE 1", "SAMPLE"),
         ("WITH RECURSIVE r AS (SELECT 1) FROM r", "RECURSIVE in WITH"),
         ("FROM (FROM a ORDER BY k) LIMIT 1", "LIMIT that takes its order from a subquery"),

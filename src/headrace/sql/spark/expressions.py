@@ -11,10 +11,11 @@ from headrace.sql.spark import subqueries, summaries
 from headrace.sql.spark.casts import cast
 from headrace.sql.spark.functions import call_function, operate
 from headrace.sql.spark.kinds import NULL, TEXT
-from headrace.sql.spark.parsing import described, is_query, only, operands, own_nodes, unwrap
+from headrace.sql.spark.parsing import Plus, described, is_query, only, operands, own_nodes, unwrap
 from headrace.sql.spark.refusal import Refused
 from headrace.sql.spark.scope import Scope
 from headrace.sql.spark.values import Value
+from headrace.sql.vocabulary import BARE_FUNCTIONS
 
 MAX_LENGTH = 2_000_000
 """A translation may repeat its operand, so nesting multiplies its length."""
@@ -107,6 +108,8 @@ def _column(node: exp.Column, scope: Scope) -> Value:
         raise Refused("a star inside an expression" if node.is_star else f"the field {node.name}")
     table, name = fold(node.table), fold(node.name)
     own, alias = scope.own(table, name), None if table else scope.aliases.get(name)
+    if not table and name in BARE_FUNCTIONS and (not own or scope.aliases_first):
+        raise Refused(f"{name}, which is both a function and a name")
     if own and not (alias and scope.groups and scope.aliases_first and not scope.key(own)):
         return scope.grouped(own, name)
     if alias is None:
@@ -175,6 +178,8 @@ def _operation(node: exp.Expr) -> tuple[str, str, list[exp.Expr]]:
             return "NOT", "NOT {}", [node.this]
         case exp.Neg():
             return "-", "- {}", [node.this]
+        case Plus():
+            return "+", "+ {}", [node.this]
         case exp.Is() if isinstance(node.expression, exp.Null | exp.Boolean):
             name = "IS NULL" if isinstance(node.expression, exp.Null) else f"IS {node.expression.this}".upper()
             return name, f"{{}} {name}", [node.this]

@@ -13,7 +13,7 @@ def arithmetic(call: Call) -> str:
     _numeric(call)
     operator, kind = call.name, call.kind
     if len(call.args) == 1:
-        return fitted(f"(- {call.arg(0, kind)})", kind)
+        return fitted(f"({operator} {call.arg(0, kind)})", kind)
     if operator == "*" and digits(kind):
         # Each factor keeps its own scale: the product's is their sum.
         sizes = (exact_digits(arg.kind) or (1, 0) for arg in call.args)

@@ -36,7 +36,14 @@ def _noting_text(method: Callable[..., exp.Expr | None]) -> Any:
     return parse
 
 
+class Plus(exp.Unary):
+    """A plus sign before a value. sqlglot drops it, but `ORDER BY +a` is not `ORDER BY a`."""
+
+
 class _Parser(DuckDBParser):
+    UNARY_PARSERS: ClassVar[dict[TokenType, Any]] = DuckDBParser.UNARY_PARSERS | {
+        TokenType.PLUS: lambda parser: Plus(this=parser._parse_unary())
+    }
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
     FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         name: DuckDBParser.FUNCTION_PARSERS[name] for name in ("CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "POSITION")

@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from headrace.sql.clocks import pinned
 from headrace.sql.quoting import fold
+from headrace.sql.spark.disambiguation import disambiguated
 from headrace.sql.spark.kinds import NULL
 from headrace.sql.spark.oracle import Oracle
 from headrace.sql.spark.parsing import parse
@@ -31,9 +32,10 @@ def translate(
     named and typed like the result's. `types_of` gives DuckDB's types of a query, and `value_of` its text for an
     expression that reads no table; each gives None if DuckDB fails.
     """
-    tree = parse(pinned(sql, "duckdb", now.astimezone(UTC) if now.tzinfo else now))
-    spellings = defaultdict(set)
     names = [name for _, columns in tables.values() for name, _ in columns]
+    plain = disambiguated(sql, set(map(fold, names)))
+    tree = parse(pinned(plain, "duckdb", now.astimezone(UTC) if now.tzinfo else now))
+    spellings = defaultdict(set)
     for name in [*names, *(identifier.name for identifier in tree.find_all(exp.Identifier))]:
         spellings[fold(name)].add(name)
     relations = {

@@ -1,0 +1,63 @@
+"""DuckDB says which columns a query uses. The others are not read, and using one is an error."""
+
+import pyarrow as pa
+import pytest
+
+from headrace import RunError
+from headrace.engines.duckdb.binder import DuckDBBinder
+from headrace.testing.oracle import answer
+from tests.support.projects import multiset
+from tests.support.stores import open_store
+
+TABLE = pa.table({"id": [1, 2, 3], "parent": [None, 1, 2], "x1": [4, 5, 6], "x2": [7, 8, 9], "note": list("abc")})
+
+
+def declare(project, store, sql):
+    store.put("t", TABLE)
+    project.catalog(db=store.catalog)
+    project.source("t", "db")
+    project.joint("q", sql)
+    project.sink("result", "q")
+    return project.load()
+
+
+@pytest.mark.parametrize(
+    ("sql", "columns"),
+    [
+        ("SELECT max(COLUMNS('x.')) FROM t", {"x1", "x2"}),
+        ("SELECT x1 FROM t NATURAL JOIN (VALUES (2)) v(id)", {"id", "x1"}),
+        ("SELECT #3 FROM t", {"x1"}),
+        ("SELECT to_json(u) AS j FROM (SELECT id, note FROM t) u", {"id", "note"}),
+        (
+            "WITH RECURSIVE r AS (SELECT 1 AS id UNION SELECT t.id FROM t JOIN r ON t.parent = r.id) FROM r",
+            {"id", "parent"},
+        ),
+    ],
+)
+def test_only_the_used_columns_are_read(project, tmp_path, sql, columns):
+    loaded = declare(project, open_store("duckdb", tmp_path, None), sql)
+    loaded.run()
+    assert multiset(project.output("result")) == multiset(answer(sql, t=TABLE))
+    assert set(loaded.explain().scans[0].columns) == columns
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "parquet", "sqlite"])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id, x1 FROM t",
+        "SELECT id FROM t WHERE x1 + id > 5",
+        "SELECT id, coalesce(x1, 0) AS n FROM t",
+        "SELECT id, TRY_CAST(x1 AS VARCHAR) AS n FROM t",
+        "SELECT id, TRY(x1 + 1) AS n FROM t",
+        "SELECT count(x1) AS n, max(id) AS m FROM t",
+        "SELECT a.id FROM t a JOIN t b ON a.id + 3 = b.x1",
+    ],
+)
+def test_a_column_that_the_analysis_misses_fails_the_run(project, tmp_path, monkeypatch, kind, sql):
+    columns_used = DuckDBBinder.columns_used
+    monkeypatch.setattr(DuckDBBinder, "columns_used", lambda *given: columns_used(*given) - {("t", "x1")})
+    with pytest.raises(RunError, match="x1") as failure:
+        declare(project, open_store(kind, tmp_path, None), sql).run()
+    assert failure.value.diagnostics[-1].code == "HR-901"
+    assert not list(project.root.glob("out/result/*.parquet"))
