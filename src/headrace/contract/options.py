@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import cache
 from typing import TypeVar, get_args
 
 import msgspec
@@ -27,7 +28,7 @@ def parse_options(
 
     Text is accepted for numbers and booleans, as that is all an environment variable can hold.
     """
-    fields = {field.encode_name: field for field in msgspec.structs.fields(model)}
+    fields = _fields(model)
     problems = Diagnostics()
     values = {}
     for key, value in given.items():
@@ -48,6 +49,11 @@ def parse_options(
             problems.error(Code.BAD_SETTING, f"'{key}' is missing from {owner}.", f"Add '{key}'.", place(key))
     problems.raise_errors()
     return model(**values)
+
+
+@cache
+def _fields(model: type[Options]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(model)}
 
 
 def _choices(kind: object) -> list[str]:

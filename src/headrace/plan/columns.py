@@ -12,6 +12,7 @@ from headrace.contract.engine import Binder
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.spec.model import CheckJoint
 from headrace.sql.quoting import quote_names
+from headrace.sql.relations import Read
 from headrace.sql.slots import Origin, Slot, closure
 
 
@@ -49,8 +50,19 @@ def _inputs_used(compiled: Compiled, binder: Binder, joint: CompiledJoint, outpu
     is_typed = all(columns and all(column.type for column in columns) for columns in inputs.values())
     if not (inputs and is_typed) or joint.sql is None or joint.columns is None:
         return everything
+    if _plainly_uses_all(joint, outputs, len(everything)):
+        return everything
     found = binder.columns_used(f"SELECT {quote_names(outputs) or 'true'} FROM ({joint.sql}\n)", inputs)
     return everything if found is None else found
+
+
+def _plainly_uses_all(joint: CompiledJoint, outputs: list[str], input_count: int) -> bool:
+    """Whether the outputs copy, or spell out in their formulas, every input column. Asking DuckDB would gain nothing."""
+    read = {slot: slot.needs[0] for step in joint.query.steps() if isinstance(step, Read) for slot in step.columns}
+    wanted = set(outputs)
+    roots = (slot for name, _, slot in joint.query.result.columns if name in wanted)
+    parts = closure(roots, stop=lambda slot: slot in read or slot.formula is None)
+    return len(joint.query.relations) == 1 and len({read[slot] for slot in parts if slot in read}) == input_count
 
 
 def live_slots(joint: CompiledJoint, outputs: list[str] | None) -> set[Slot]:

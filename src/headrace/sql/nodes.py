@@ -24,15 +24,17 @@ _NO_LOCATION = 2**32 - 1
 
 def children(node: Node) -> list[Node]:
     """Return the nodes right below `node`, in order."""
-    return list(_nodes_among(node.values()))
+    return _nodes_among(node.values())
 
 
-def _nodes_among(values: Iterable[object]) -> Iterator[Node]:
+def _nodes_among(values: Iterable[object]) -> list[Node]:
+    found: list[Node] = []
     for value in values:
-        if isinstance(value, dict):
-            yield value
-        elif isinstance(value, list):
-            yield from _nodes_among(value)
+        if type(value) is dict:
+            found.append(value)
+        elif type(value) is list:
+            found += _nodes_among(value)
+    return found
 
 
 def own_children(node: Node) -> list[Node]:

@@ -16,17 +16,13 @@ _MARKER = re.compile(r"headrace column (\d+)")
 
 
 class DuckDBBinder:
-    """Each column of its tables is a call of `error()` with a number of its own, and no query is ever run on them.
-
-    The calls that are left in DuckDB's optimized plan of a query are the columns that it uses. A run puts the same
-    call in place of a column that was not read, and has the same optimizer, so it meets none.
-    """
+    """Binds queries over views that stand for the joints. No query is ever run on them."""
 
     def __init__(self, database: Database) -> None:
         self._connection = database.connection()
         self._connection.execute("SET SESSION errors_as_json = true")
         self._constants: dict[tuple[str | None, ...], pa.Array] = {}
-        self._tables: dict[str, tuple[Column, ...]] = {}
+        self._marked_tables: dict[str, tuple[Column, ...]] = {}
         self._marked: list[tuple[str, str]] = []
 
     def columns(self, schema: pa.Schema) -> list[Column]:
@@ -35,22 +31,32 @@ class DuckDBBinder:
             return [Column(name, str(kind)) for name, kind in zip(schema.names, relation.types, strict=True)]
 
     def define(self, name: str, columns: Sequence[Column]) -> None:
-        if self._tables.get(name) == tuple(columns):
+        self._marked_tables.pop(name, None)
+        self._create_view(name, {column.name: typed_null(column.type) for column in columns}, "WHERE false")
+
+    def _mark(self, name: str, columns: Sequence[Column]) -> None:
+        """Define a table whose columns are calls of `error()`, each with a number of its own."""
+        if self._marked_tables.get(name) == tuple(columns):
             return
-        outputs = []
+        outputs = {}
         for column in columns:
-            outputs.append(
-                f"{typed_error(column.type, f'headrace column {len(self._marked)}')} AS {quote_name(column.name)}"
-            )
+            outputs[column.name] = typed_error(column.type, f"headrace column {len(self._marked)}")
             self._marked.append((name, column.name))
+        self._create_view(name, outputs, "FROM range(1000)")
+        self._marked_tables[name] = tuple(columns)
+
+    def _create_view(self, name: str, outputs: Mapping[str, str], rows: str) -> None:
+        listed = ", ".join(f"{sql} AS {quote_name(column)}" for column, sql in outputs.items())
         with _translated(""):
-            select = f"SELECT {', '.join(outputs)} FROM range(1000)"
-            self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS {select}")
-        self._tables[name] = tuple(columns)
+            self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS SELECT {listed} {rows}")
 
     def columns_used(self, sql: str, tables: Mapping[str, Sequence[Column]]) -> set[tuple[str, str]] | None:
+        """The calls of `error()` that are left in DuckDB's optimized plan of a query are the columns that it uses.
+
+        A run puts the same call in place of a column that was not read, and has the same optimizer, so it meets none.
+        """
         for name, columns in tables.items():
-            self.define(name, columns)
+            self._mark(name, columns)
         call = f"json_serialize_plan({quote_text(sql)}, optimize := true, skip_null := true, skip_empty := true)"
         [(plan,)] = self._connection.execute(f"SELECT {call}").fetchall()
         if not plan.startswith('{"error":false'):
