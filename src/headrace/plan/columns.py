@@ -57,7 +57,7 @@ def _inputs_used(compiled: Compiled, binder: Binder, joint: CompiledJoint, outpu
 
 
 def _plainly_uses_all(joint: CompiledJoint, outputs: list[str], input_count: int) -> bool:
-    """Whether the outputs copy, or spell out in their formulas, every input column. Asking DuckDB would gain nothing."""
+    """Whether the formulas of the outputs name every input column, so that asking DuckDB would gain nothing."""
     read = {slot: slot.needs[0] for step in joint.query.steps() if isinstance(step, Read) for slot in step.columns}
     wanted = set(outputs)
     roots = (slot for name, _, slot in joint.query.result.columns if name in wanted)
