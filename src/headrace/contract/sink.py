@@ -1,7 +1,7 @@
 """The writing half of a connector. Every failure is a RunError that says what to do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -99,6 +99,17 @@ class Sink(ABC):
     @abstractmethod
     def checkpoint(self) -> Stored:
         """Writes nothing and creates nothing, so it also serves commands that only look."""
+
+    def columns(self, rows: pa.Schema) -> pa.Schema | None:
+        """The table's columns, in the types that a source would give; None if there is no table. Writes nothing.
+
+        Where the storage lacks the type that a column has in `rows`, and keeps it as text, give the type in `rows`.
+        """
+        return None
+
+    def ignored_options(self) -> Mapping[str, str]:
+        """The options that would have no effect here, each with the reason. `partition_by` counts as one."""
+        return {}
 
     @abstractmethod
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:

@@ -1,7 +1,7 @@
 """The reading half of a connector. Every failure is a RunError that says what to do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 from typing import Self
@@ -112,6 +112,21 @@ class Source(ABC):
         `plan` and `open` use the schema that this returned last. Text is `pa.string()`, zoned timestamps are in UTC,
         and no column is a dictionary or an extension type.
         """
+
+    def inferred(self) -> Mapping[str, bool]:
+        """The columns whose types were inferred from text that their values may not give back. Call after `schema()`.
+
+        True where that text is the standard form of the type, as ISO 8601 is; False for `1.10`, `yes` or `25/01/2024`.
+        """
+        return {}
+
+    def keep_text(self, columns: Collection[str]) -> pa.Schema:
+        """Until the next call, give just these `inferred` columns as text, as they were typed. Returns the schema."""
+        return self.schema()
+
+    def ignored_options(self) -> Mapping[str, str]:
+        """The options that would have no effect here, each with the reason. Some may be known only after `schema()`."""
+        return {}
 
     @abstractmethod
     def plan(self, request: ScanRequest) -> ScanPlan:

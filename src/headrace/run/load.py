@@ -23,6 +23,7 @@ from headrace.run.rebuilds import Rebuilds, check_rebuilds
 from headrace.run.results import ExplainedScan, RunReport, ScanReport
 from headrace.run.session import Session
 from headrace.run.sinks import Orders, SinkLoad
+from headrace.run.verbatim import verbatim_text
 
 
 def run(session: Session, names: Sequence[str], orders: Orders) -> RunReport:
@@ -97,6 +98,10 @@ class Loader:
 
     def load_all(self, compiled: Compiled, names: Sequence[str], orders: Orders) -> None:
         """`names` are sinks, and checks that stand before none."""
+        with verbatim_text(self.session, compiled, names, orders) as retyped:
+            self._load_groups(retyped, names, orders)
+
+    def _load_groups(self, compiled: Compiled, names: Sequence[str], orders: Orders) -> None:
         session, ready = self.session, []
         for name in names:
             obstacles = session.obstacles_to([name, *session.checks_on([name])])

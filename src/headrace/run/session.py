@@ -19,6 +19,7 @@ from headrace.plan.deliveries import Delivery, plan_deliveries
 from headrace.plan.graph import Graph, link
 from headrace.plan.sources import ResolvedSource
 from headrace.run.control import Control
+from headrace.run.ignored import ignored_options
 from headrace.run.storage import choose_engine, connect_storage
 from headrace.spec.model import CheckJoint, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.quoting import fold
@@ -84,6 +85,10 @@ class Session:
                     schemas[name] = self.storage.sources[name].schema(sample=sample)
                 except RunError as error:
                     self.obstacles[name] = tuple(found.at(place) for found in error.diagnostics)
+        return self.compile_with(names, schemas)
+
+    def compile_with(self, names: list[str], schemas: dict[str, pa.Schema]) -> Compiled:
+        """Compile `names`, which are in the graph's order, without looking at their sources."""
         dialects = {name: source.dialect for name, source in self.storage.sources.items()}
         compiled = compile_joints(self.pipeline, self.graph, names, schemas, dialects, self.binder)
         self.deliveries |= plan_deliveries(compiled, dialects)
@@ -96,7 +101,8 @@ class Session:
                 compiled.diagnostics.extend(_clocks_that_are_fields(joint.source))
             if joint.obstacles:
                 self.obstacles[name] = tuple(found.as_error() for found in joint.obstacles)
-        self.diagnostics += (found for found in compiled.diagnostics if found not in self.diagnostics)
+        problems = [*ignored_options(self.pipeline, self.storage), *compiled.diagnostics]
+        self.diagnostics += (found for found in problems if found not in self.diagnostics)
         return compiled
 
     def warn_of_obstacles(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from headrace.connectors import connector_class
@@ -20,6 +21,7 @@ class Storage:
     sources: dict[str, Source] = field(default_factory=dict)
     locations: dict[str, str] = field(default_factory=dict)
     """Of each source and sink."""
+    ignored_by_sinks: dict[str, Mapping[str, str]] = field(default_factory=dict)
 
     def sink(self, joint: SinkJoint, write: Write | None = None) -> Sink:
         with located(joint.place):
@@ -56,6 +58,7 @@ def connect_storage(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -
             if isinstance(joint, SinkJoint):
                 with storage.sink(joint) as sink:
                     storage.locations[joint.name] = sink.location
+                    storage.ignored_by_sinks[joint.name] = sink.ignored_options()
             else:
                 storage.sources[joint.name] = _source(joint, storage.connectors[joint.catalog])
                 storage.locations[joint.name] = storage.sources[joint.name].location

@@ -65,7 +65,7 @@ def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
 
 def _pairs(copy: Copy, root: Path) -> list[tuple[_End, _End]]:
     """The source and the target of each table. With several tables, TO is the database or folder that holds them."""
-    sources = [_end(copy.source, table, root) for table in dict.fromkeys(copy.tables or [None])]
+    sources = [_end(copy.source, table, root) for table in dict.fromkeys(copy.tables) or [None]]
     if sources[0].table is None:
         raise ProjectError(Code.USAGE, "FROM is a database, so a table must be named.", "Add --table NAME.")
     whole = _end(copy.target, copy.to_table, root)

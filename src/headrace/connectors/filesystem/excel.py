@@ -1,8 +1,8 @@
 """Reads a sheet as the CSV that it would be saved as, with every digit: titles and types are then found as for CSV."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -17,13 +17,15 @@ from headrace.connectors.filesystem.csv.facts import matches
 from headrace.connectors.filesystem.csv.numbers import COMMA
 from headrace.connectors.filesystem.csv.survey import survey_csv
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.shared.files.contents import Contents, DataFile
+from headrace.connectors.shared.files.contents import Contents, DataFile, Piece, Reading
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 
 _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
 _MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?"
 _DAY_ZERO = datetime(1899, 12, 31)
 """A time of day or a duration is a moment that counts from here."""
+_POINTLESS = r"-?\d+e[-+]\d{4}"
+"""A number as `_pointless` spells it. The four digits of its exponent tell it from a text cell."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,36 @@ class _Sheet(DataFile):
     """Opens as CSV. The text is kept compressed, as a table may have many workbooks."""
 
     packed: bytes = b""
+    is_pointless: bool = False
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         yield pa.BufferReader(pa.input_stream(pa.py_buffer(self.packed), "zstd").read_buffer())
+
+
+class _PointlessContents(Contents):
+    """A sheet whose numbers were spelled by `_pointless`. In a text column they get their points back."""
+
+    def __init__(self, inner: Contents) -> None:
+        self.file, self.schema, self.rows, self.warnings = inner.file, inner.schema, inner.rows, inner.warnings
+        self._inner = inner
+
+    def inferred(self) -> Mapping[str, bool]:
+        return self._inner.inferred()
+
+    def with_text(self, names: Collection[str]) -> Contents:
+        return _PointlessContents(self._inner.with_text(names))
+
+    def pieces(self, wanted: pa.Schema) -> list[Piece]:
+        return self._inner.pieces(wanted)
+
+    def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
+        with closing(self._inner.read(reading)) as batches:
+            for batch in batches:
+                for index, field in enumerate(batch.schema):
+                    if field.type == pa.string():
+                        batch = batch.set_column(index, field, _with_points(batch.column(index)))
+                yield batch
 
 
 def survey_excel(
@@ -43,8 +71,10 @@ def survey_excel(
     sheets = [_load(file, options) for file in files]
     as_saved = structs.replace(options, delimiter=",", separator=None, encoding="utf-8", quote='"', escape=None)
     contents = survey_csv([sheet for sheet, _ in sheets], as_saved, None, sample)
-    for each, (_, notes) in zip(contents, sheets, strict=True):
-        each.warnings = [*notes, *each.warnings]
+    for index, (sheet, notes) in enumerate(sheets):
+        contents[index].warnings = [*notes, *contents[index].warnings]
+        if sheet.is_pointless:
+            contents[index] = _PointlessContents(contents[index])
     return contents
 
 
@@ -57,7 +87,7 @@ def _load(file: DataFile, options: ReaderOptions) -> tuple[_Sheet, list[Diagnost
         try:
             book = fastexcel.read_excel(stream.read())
             sheet = _chosen(book, file, options)
-            columns = _texts(book, sheet, options)
+            columns, is_pointless = _texts(book, sheet, options)
         except fastexcel.FastExcelError as error:
             raise OSError(str(error).splitlines()[0]) from error
     packed = pa.BufferOutputStream()
@@ -69,7 +99,7 @@ def _load(file: DataFile, options: ReaderOptions) -> tuple[_Sheet, list[Diagnost
         message = f"{file.label}: read the sheet '{sheet.name}', and not {', '.join(map(repr, others))}."
         notes.append(warning(Code.FILE_DETECTED, message, "To say which one to read, set `sheet`."))
     content = packed.getvalue().to_pybytes()
-    return _Sheet(file.storage, file.path, file.label, file.size, file.modified_ns, content), notes
+    return _Sheet(file.storage, file.path, file.label, file.size, file.modified_ns, content, is_pointless), notes
 
 
 def _chosen(book: Any, file: DataFile, options: ReaderOptions) -> Any:
@@ -88,18 +118,19 @@ def _cells(book: Any, sheet: str | int, kind: str) -> Any:
     return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind)
 
 
-def _texts(book: Any, sheet: Any, options: ReaderOptions) -> list[pa.Array]:
+def _texts(book: Any, sheet: Any, options: ReaderOptions) -> tuple[list[pa.Array], bool]:
+    """The text of each column, and whether `_pointless` has spelled its numbers."""
     if not sheet.width:
-        return []
+        return [], False
     shown, failures = sheet.to_arrow_with_errors()
     numbers = _cells(book, sheet.name, "float").to_arrow().columns
     columns = [_dated(_exact(*pair)) for pair in zip(shown.columns, numbers, strict=True)]
     has_commas = (matches(texts.filter(pc.match_substring(texts, ",")), COMMA.pattern).true_count for texts in columns)
-    if options.decimal == "," or any(has_commas):
+    if is_pointless := options.decimal == "," or any(has_commas):
         # Only cells that are not text are true or false.
         truths = _cells(book, sheet.name, "boolean").to_arrow().columns
         columns = [_pointless(texts, truth.is_valid()) for texts, truth in zip(columns, truths, strict=True)]
-    return _with_errors(columns, failures.errors if failures else ())
+    return _with_errors(columns, failures.errors if failures else ()), is_pointless
 
 
 def _exact(shown: pa.Array, numbers: pa.Array) -> pa.Array:
@@ -130,14 +161,20 @@ def _are_days(moments: pa.Array) -> bool:
 
 
 def _pointless(texts: pa.Array, is_number: pa.Array) -> pa.Array:
-    """1.234 as 1234e-3, which means the same beside text that has decimal commas."""
+    """1.234 as 1234e-0003, which means the same beside text that has decimal commas."""
     has_point = pc.and_(is_number, pc.match_substring(texts, ".")).fill_null(False)
     parts = pc.extract_regex(texts.filter(has_point), r"(?P<sign>-?)(?P<whole>\d*)\.(?P<part>\d*)e?\+?(?P<power>-?\d*)")
     sign, whole, part, power = parts.flatten()
     power = pc.subtract(pc.utf8_lpad(power, 1, "0").cast(pa.int32()), pc.binary_length(part))
     digits = pc.utf8_ltrim(pc.binary_join_element_wise(whole, part, ""), "0")
-    spelled = pc.binary_join_element_wise(sign, digits, "e", power.cast(pa.string()), "")
+    exponent = pc.utf8_lpad(pc.abs(power).cast(pa.string()), 4, "0")
+    spelled = pc.binary_join_element_wise(sign, digits, pc.if_else(pc.less(power, 0), "e-", "e+"), exponent, "")
     return pc.replace_with_mask(texts, has_point, spelled)
+
+
+def _with_points(texts: pa.Array) -> pa.Array:
+    is_number = matches(texts, _POINTLESS).fill_null(False)
+    return pc.replace_with_mask(texts, is_number, texts.filter(is_number).cast(pa.float64()).cast(pa.string()))
 
 
 def _with_errors(columns: list[pa.Array], failures: Sequence[Any]) -> list[pa.Array]:

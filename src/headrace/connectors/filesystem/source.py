@@ -1,15 +1,16 @@
 """Reads a table of files: skips what it can, and applies every filter to the rest."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 import pyarrow as pa
 
+from headrace.connectors.filesystem.ignored import ignored_in_reading
 from headrace.connectors.filesystem.listing import Target, abbreviated, list_table
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.filesystem.table import Member, Table, survey
+from headrace.connectors.filesystem.table import Member, Table, survey, with_text, written_schema
 from headrace.connectors.shared.files.contents import Piece, Reading
 from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
 from headrace.errors import Code, ProjectError, RunError, suggest
@@ -40,6 +41,7 @@ class FileSource(Source):
         self._options = options
         self._typed_columns = typed_columns
         self._table: Table | None = None
+        self._texts: Collection[str] = ()
 
     def schema(self, *, sample: bool = False) -> pa.Schema:
         self._table = self._current(sample=sample)
@@ -48,7 +50,21 @@ class FileSource(Source):
             if fold(column) not in map(fold, names):
                 message = f"`types` names the column '{column}', which {self._target.name} does not have."
                 raise RunError(Code.UNKNOWN_COLUMN, message, suggest(column, names))
-        return self._table.schema
+        return self._known().schema
+
+    def inferred(self) -> Mapping[str, bool]:
+        return self._known().inferred
+
+    def keep_text(self, columns: Collection[str]) -> pa.Schema:
+        self._texts = columns
+        return self._known().schema
+
+    def ignored_options(self) -> Mapping[str, str]:
+        if self._table is None:
+            return {}
+        listing = self._table.listing
+        is_written = written_schema(listing) is not None
+        return ignored_in_reading(listing.format, self._options.format, self._target, is_written=is_written)
 
     def plan(self, request: ScanRequest) -> ScanPlan:
         if request.native_filter is not None or request.probes:
@@ -65,7 +81,7 @@ class FileSource(Source):
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
         known = self._known()
-        table = self._current(sample=known.sampled)
+        table = with_text(self._current(sample=known.sampled), self._options, self._texts)
         if not table.schema.equals(known.schema):
             message = f"The files of {self._target.url} changed during the run, and now have other columns or types."
             raise RunError(Code.READ_FAILED, message, "Run again.")
@@ -75,7 +91,7 @@ class FileSource(Source):
         if self._table is None:
             self.schema()
         assert self._table is not None
-        return self._table
+        return with_text(self._table, self._options, self._texts)
 
     def _current(self, *, sample: bool) -> Table:
         """Looks into the files again only if they changed."""

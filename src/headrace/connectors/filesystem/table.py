@@ -1,6 +1,6 @@
 """Puts the files of a listing together as one table: its schema, and each file's share of it."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,6 +75,8 @@ class Table:
     schema: pa.Schema
     members: tuple[Member, ...]
     sampled: bool
+    inferred: Mapping[str, bool]
+    """As `Source.inferred`."""
 
     def warnings(self) -> list[Diagnostic]:
         """One of each kind, however many files give cause for it."""
@@ -93,12 +95,36 @@ class Table:
 
 def survey(listing: Listing, options: ReaderOptions, *, sample: bool) -> Table:
     """Look into every file. The schema depends on all of them, and so never on a filter."""
-    files, state = listing.files, listing.state
-    written = state.schema() if state and all(is_part(file.path) for file in files) else None
+    state, written = listing.state, written_schema(listing)
     if state and written:
         options = ReaderOptions(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
-    contents = listing.format.survey(files, options, written, sample)
-    declared = options.declared_types()
+    contents = listing.format.survey(listing.files, options, written, sample)
+    return _assembled(listing, contents, options, options.declared_types(), sample)
+
+
+def with_text(table: Table, options: ReaderOptions, columns: Collection[str]) -> Table:
+    """The same table, with some of its inferred columns as text. No file is looked into again."""
+    names = set(map(fold, columns))
+    if not names:
+        return table
+    contents = [member.contents.with_text(names) for member in table.members]
+    declared = options.declared_types() | dict.fromkeys(names, pa.string())
+    return _assembled(table.listing, contents, options, declared, table.sampled)
+
+
+def written_schema(listing: Listing) -> pa.Schema | None:
+    """The schema that a sink recorded, if it wrote all the files."""
+    return listing.state.schema() if listing.state and all(is_part(file.path) for file in listing.files) else None
+
+
+def _assembled(
+    listing: Listing,
+    contents: Sequence[Contents],
+    options: ReaderOptions,
+    declared: dict[str, pa.DataType],
+    sample: bool,
+) -> Table:
+    files, state, written = listing.files, listing.state, written_schema(listing)
 
     stored = list(state.schema() or ()) if state else []
     laid_out = {fold(name) for name in state.partition_by} if state else set()
@@ -130,7 +156,15 @@ def survey(listing: Listing, options: ReaderOptions, *, sample: bool) -> Table:
         Member(each, {fold(name): values[index] for name, values in constants.items()})
         for index, each in enumerate(contents)
     )
-    return Table(listing, pa.schema(fields), tuple(members), sample)
+    is_standard = {
+        fold(name): True
+        for name, values in partitions.items()
+        if pa.types.is_timestamp(values.type) and fold(name) not in {*path_types, *in_all}
+    }
+    for name, standard in (found for each in contents for found in each.inferred().items()):
+        is_standard[fold(name)] = standard and is_standard.get(fold(name), True)
+    inferred = {field.name: is_standard[fold(field.name)] for field in fields if fold(field.name) in is_standard}
+    return Table(listing, pa.schema(fields), tuple(members), sample, inferred)
 
 
 def _file_columns(files: Sequence[DataFile]) -> dict[str, pa.Array]:

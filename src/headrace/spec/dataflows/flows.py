@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -103,11 +103,13 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, Connection
             SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
         )
     query, expand = transforms.projection(watermarks).over(joints[-1].name)
-    warnings = []
-    if writes.merge_keys and "load_type" not in destination and not transforms.keys.latest_data_columns:
-        message = f"'{name}' has 'merge_keys' and no 'load_type', so its rows are appended, not merged."
-        hint = "Add load_type: merge_upsert; or load_type: append, if this is meant."
-        warnings.append(warning(Code.BAD_SETTING, message, hint, destination.where("merge_keys")))
+    warnings = list(_ignored_in_source(name, source, reader))
+    picks_latest = transforms.keys.latest_data_columns and not transforms.keys.deduplicate_columns
+    if writes.merge_keys and not (last.write.keys or picks_latest):
+        code, mode = (Code.NO_EFFECT, writes.load_type) if "load_type" in destination else (Code.BAD_SETTING, "append")
+        message = f"'merge_keys' has no effect on '{name}': its load type is {mode}, so no row is merged."
+        hint = "Set load_type: merge_upsert, or remove 'merge_keys'."
+        warnings.append(warning(code, message, hint, destination.where("merge_keys")))
     for cast in transforms.hints if reader.format not in _DETECTED else ():
         if fold(cast.column) in map(fold, watermarks) and cast.format and not re.match(r"%Y\W?%m\W?%d", cast.format):
             message = f"The watermark '{cast.column}' is compared before its hint: as text, it would miss new rows."
@@ -159,6 +161,18 @@ def _source(
         afterwards=Afterwards("transform.filter_expression", transforms.added),
     )
     return joint, catalog
+
+
+def _ignored_in_source(name: str, source: Entries, connection: Connection) -> Iterator[Diagnostic]:
+    reasons = {}
+    if connection.kind == "api":
+        reasons = dict.fromkeys(("table", "schema_name"), "an API is read at the 'endpoint' of its 'configure'")
+    elif source.get("query"):
+        reasons = {"schema_name": "a 'query' names its tables itself"}
+    for key in (key for key in reasons if source.get(key)):
+        yield warning(
+            Code.NO_EFFECT, f"'{key}' has no effect on '{name}': {reasons[key]}.", "Remove it.", source.where(key)
+        )
 
 
 def _check_naming(source: Entries, connection: Connection) -> None:

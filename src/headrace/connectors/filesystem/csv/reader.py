@@ -1,8 +1,9 @@
 """Reads one CSV file, in the types that the survey of its table settled."""
 
 from bisect import bisect_left
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,6 +21,7 @@ from headrace.connectors.shared.files.threads import map_ahead
 from headrace.connectors.shared.files.types import conform, is_number
 from headrace.contract import rows_only
 from headrace.errors import Code, Diagnostic, RunError
+from headrace.sql.quoting import fold
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Column:
     """The type comes from the values, and not from `types`."""
     is_assumed: bool = False
     """The type comes from a sample, so the other values have yet to be checked."""
+    is_abbreviated: bool = False
+    """Truth values are spelled as yes or t."""
     doubt: tuple[int, str] | None = None
     """A value that has two meanings, after the position of its chunk. Reading the column is then an error."""
 
@@ -57,6 +61,19 @@ class CsvContents(Contents):
         self._columns = columns
         self._cuts = cuts
         self._may_have_empty_rows = may_have_empty_rows
+
+    def inferred(self) -> Mapping[str, bool]:
+        return {
+            name: column.is_standard and not (column.is_abbreviated or _has_fraction(column.type))
+            for name, column in self._columns.items()
+            if column.is_inferred and not (column.is_standard and column.type in (pa.int64(), pa.date32()))
+        }
+
+    def with_text(self, names: Collection[str]) -> "CsvContents":
+        changed = copy(self)
+        changed._columns = {n: Column(pa.string()) if fold(n) in names else c for n, c in self._columns.items()}
+        changed.schema = pa.schema((name, column.type) for name, column in changed._columns.items())
+        return changed
 
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
         rows = 1 + self.file.size // self.layout.row_bytes if self.rows is None else self.rows
@@ -133,6 +150,10 @@ class CsvContents(Contents):
         if len(strange) and column.type != pa.bool_():
             return str(strange[0].as_py())
         return str(texts[bisect_left(range(len(texts)), True, key=fails)].as_py())
+
+
+def _has_fraction(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or getattr(kind, "scale", 0))
 
 
 def _ambiguous(cells: Cells, field: pa.Field, position: int, value: str) -> RunError:

@@ -233,5 +233,6 @@ def _column(kind: pa.DataType, choice: _Choice | None, complete: bool, *, is_dec
         is_standard=complete and Seen.REWRITTEN not in choice.facts.seen,
         is_inferred=not is_declared,
         is_assumed=not complete and not is_declared,
+        is_abbreviated=Seen.ABBREVIATED in choice.facts.seen,
         doubt=choice.doubt,
     )

@@ -1,8 +1,9 @@
 """Settles the types of a table of JSON files from all their values, and reads them."""
 
 from bisect import bisect_left
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.filesystem.csv.blocks import Text
+from headrace.connectors.filesystem.csv.facts import Seen
 from headrace.connectors.filesystem.csv.numbers import NUMBERS
 from headrace.connectors.filesystem.csv.values import of_family, parse, spellings
 from headrace.connectors.filesystem.json.cells import Objects, lists_of, objects_of, unquoted
@@ -82,6 +84,23 @@ class JsonContents(Contents):
         self._options, self._keys, self._inferred = options, found.keys, inferred
         self.warnings = [*found.warnings, *self._why_text()]
         self.schema = pa.schema((name, types.get(fold(name), pa.string())) for name in self._keys)
+
+    def inferred(self) -> Mapping[str, bool]:
+        """JSON itself tells numbers and truth values, so only a date can be in a form that is not standard."""
+        found = {}
+        for field in self.schema:
+            shape = self._inferred.get(fold(field.name), Shape())
+            if shape.dates and shape.spelling and pa.types.is_temporal(field.type):
+                found[field.name] = Seen.REWRITTEN not in shape.dates.facts[shape.spelling].seen
+            elif shape.kind and (field.type == pa.bool_() or (is_number(field.type) and field.type != pa.int64())):
+                found[field.name] = True
+        return found
+
+    def with_text(self, names: Collection[str]) -> "JsonContents":
+        changed = copy(self)
+        changed._inferred = {name: shape for name, shape in self._inferred.items() if name not in names}
+        changed.schema = pa.schema(f.with_type(pa.string()) if fold(f.name) in names else f for f in self.schema)
+        return changed
 
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
         rows = 1 + self.file.size // (20 * len(self.schema) + 3) if self.rows is None else self.rows

@@ -9,7 +9,7 @@ from msgspec import structs
 from headrace.connectors.filesystem.listing import Listing
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.records import is_part
-from headrace.connectors.filesystem.table import Member, Table
+from headrace.connectors.filesystem.table import Member, Table, survey
 from headrace.connectors.shared.files.contents import Reading
 from headrace.contract import is_hidden
 
@@ -37,3 +37,8 @@ def has_rows(listing: Listing) -> bool:
             if any(batch.num_rows for batch in batches):
                 return True
     return False
+
+
+def found_columns(listing: Listing) -> pa.Schema:
+    """The columns of files that record no schema, as their first rows show them."""
+    return columns_of(survey(listing, ReaderOptions(header=True), sample=True))

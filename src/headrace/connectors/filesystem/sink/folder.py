@@ -1,7 +1,7 @@
 """A sink that is a folder of part files, with its checkpoint under `_headrace/`."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 from pyarrow.fs import FileType
 
 from headrace.connectors.filesystem.formats import JSON_LINES, format_of
+from headrace.connectors.filesystem.ignored import ignored_in_writing
 from headrace.connectors.filesystem.listing import Listing, Target, abbreviated, list_folder
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.filesystem.partitions import null_folder, partitions_of
 from headrace.connectors.filesystem.records import BOOKKEEPING, LAYOUT, Checkpoint, State, damaged, is_part, ledger_name
-from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, has_rows
+from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, found_columns, has_rows
 from headrace.connectors.filesystem.sink.medium import Change, reporting
 from headrace.connectors.filesystem.sink.publishing import DiskFolder
 from headrace.connectors.filesystem.sink.swapping import BucketFolder
@@ -74,6 +75,16 @@ class FolderSink(Sink):
         )
         found = folder.checkpoint
         return replace(stored, version=found.version, document=found.document) if found else stored
+
+    def columns(self, rows: pa.Schema) -> pa.Schema | None:
+        folder = self._look()
+        if folder.state and folder.state.columns:
+            return folder.state.schema()
+        own = tuple(file for name, file in folder.files.items() if format_of(name) is self._style.format)
+        return found_columns(Listing(self._style.format, own)) if own else None
+
+    def ignored_options(self) -> Mapping[str, str]:
+        return ignored_in_writing(self._style.format, self._target)
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         name = ledger_name(self._expect(self._look(), version).ledger)

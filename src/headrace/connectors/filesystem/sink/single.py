@@ -1,6 +1,6 @@
 """A sink that is one file. It is written aside, and takes the old one's place in a single step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -14,9 +14,10 @@ from pyarrow.fs import FileType
 from headrace.connectors.filesystem.csv.blocks import Text
 from headrace.connectors.filesystem.csv.reader import CsvContents
 from headrace.connectors.filesystem.formats import JSON_LINES
+from headrace.connectors.filesystem.ignored import ignored_in_writing
 from headrace.connectors.filesystem.json.chunks import check_lines
 from headrace.connectors.filesystem.listing import Listing, Target
-from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, has_rows, rows_of
+from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, found_columns, has_rows, rows_of
 from headrace.connectors.filesystem.sink.medium import reporting
 from headrace.connectors.filesystem.sink.publishing import DiskFile
 from headrace.connectors.filesystem.sink.swapping import BucketFile
@@ -45,6 +46,14 @@ class SingleFileSink(Sink):
         with reporting(self.location):
             listing = self._listing(self._path)
         return Stored(exists=listing is not None, has_rows=listing is not None and has_rows(listing))
+
+    def columns(self, rows: pa.Schema) -> pa.Schema | None:
+        with reporting(self.location):
+            listing = self._listing(self._path)
+        return found_columns(listing) if listing and has_rows(listing) else None
+
+    def ignored_options(self) -> Mapping[str, str]:
+        return ignored_in_writing(self._style.format, self._target)
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         raise self._no_checkpoint(Code.CONFLICT)

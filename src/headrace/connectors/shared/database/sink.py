@@ -2,7 +2,7 @@
 
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Generic, cast
 
@@ -48,6 +48,18 @@ class DatabaseSink(Sink, Generic[C, R]):
     def checkpoint(self) -> Stored:
         with self.looking() as target:
             return self.bookkeeping(target).stored() if target else Stored(exists=False, has_rows=False)
+
+    def columns(self, rows: pa.Schema) -> pa.Schema | None:
+        with self.looking() as target:
+            found = target.describe(target.name) if target else None
+        # A number with more digits than a decimal has is read as text, and is a number all the same.
+        return found and pa.schema(
+            (column.name, pa.float64() if column.declared.lower().startswith(("numeric", "decimal")) else column.type)
+            for column in found
+        )
+
+    def ignored_options(self) -> Mapping[str, str]:
+        return {"partition_by": "Headrace does not partition the tables of a database"}
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         with self.looking() as target:

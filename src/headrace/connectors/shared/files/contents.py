@@ -1,7 +1,7 @@
 """A data file, and what every format tells about one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -93,6 +93,14 @@ class Contents(ABC):
     rows: int | None
     """None if they were not counted."""
     warnings: Sequence[Diagnostic] = ()
+
+    def inferred(self) -> Mapping[str, bool]:
+        """As `Source.inferred`."""
+        return {}
+
+    def with_text(self, names: Collection[str]) -> "Contents":
+        """The same file, with the `inferred` columns of these folded names as text."""
+        return self
 
     @abstractmethod
     def pieces(self, wanted: pa.Schema) -> list[Piece]:

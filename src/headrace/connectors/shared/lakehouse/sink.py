@@ -28,6 +28,7 @@ from headrace.connectors.shared.lakehouse.table import (
 from headrace.connectors.shared.lakehouse.writing import Writer
 from headrace.contract import Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError
+from headrace.sql.quoting import fold
 
 _MOST_ATTEMPTS = 30
 
@@ -70,6 +71,11 @@ class LakehouseSink(Sink):
             file.rows is None or file.rows > len(file.deleted() if file.deleted else ()) for file in head.files
         )
         return Stored(head.exists, has_rows, *((state.version, state.document) if state else ()))
+
+    def columns(self, rows: pa.Schema) -> pa.Schema | None:
+        head = self._table.head()
+        as_text = {fold(field.name): field for field in rows if head.stored_type(field.type) == pa.string()}
+        return head.layout and pa.schema(as_text.get(fold(field.name), field) for field in head.layout.schema)
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         head = self._expecting(version)

@@ -86,8 +86,12 @@ class Spool:
         if isinstance(piece, tuple):
             piece = pa.ipc.read_record_batch(piece[1], pa.schema(piece[0]))
         elif not isinstance(piece, pa.RecordBatch):
-            wanted = set(schema.names)
-            piece = to_batch(piece, pa.schema(field for field in self._survey.schema() if field.name in wanted))
+            wanted = {field.name: field for field in schema}
+            found = (field for field in self._survey.schema() if field.name in wanted)
+            # Text is taken from the values themselves: by way of another type, it would lose its spelling.
+            piece = to_batch(
+                piece, pa.schema(wanted[f.name] if wanted[f.name].type == pa.string() else f for f in found)
+            )
         return conformed(piece, schema)
 
     def reader(self) -> pa.RecordBatchReader:

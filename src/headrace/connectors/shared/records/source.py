@@ -5,7 +5,7 @@ With a declared schema its rows stream. Without one, `schema()` reads them ahead
 
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from threading import Event
@@ -45,6 +45,7 @@ class Ahead:
     hint: Hint
     spool: Spool
     fetch: Fetch
+    schema: pa.Schema
 
 
 class RecordSource(Source):
@@ -99,7 +100,17 @@ class RecordSource(Source):
             fetch: Fetch = Fetch(lambda: hint.tick(fetch.rows))
             spool = self.read_ahead(hint, fetch)
             self.columns = self._completed(spool, hint, fetch)
-            self.ahead = Ahead(hint, spool, fetch)
+            self.ahead = Ahead(hint, spool, fetch, self.columns)
+        return self.columns
+
+    def inferred(self) -> Mapping[str, bool]:
+        surveyed = self.ahead.spool.schema() if self.ahead and self.iso_dates else ()
+        exact = (pa.string(), pa.int64(), pa.date32(), pa.null())
+        return {found.name: True for found in surveyed if not (found.type in exact or pa.types.is_nested(found.type))}
+
+    def keep_text(self, columns: Collection[str]) -> pa.Schema:
+        assert self.ahead is not None
+        self.columns = pa.schema(f.with_type(pa.string()) if f.name in columns else f for f in self.ahead.schema)
         return self.columns
 
     def plan(self, request: ScanRequest) -> ScanPlan:

@@ -1,0 +1,96 @@
+"""Finds the source columns that a pipeline computes with, and whose types therefore matter to what it means.
+
+SELECT code, price * 2 FROM t WHERE note IS NULL        price is an operand; code and note may have any type
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from headrace.plan.compile import Compiled, CompiledJoint
+from headrace.spec.model import CheckJoint, SinkJoint
+from headrace.sql.predicates import Test
+from headrace.sql.quoting import fold
+from headrace.sql.relations import Clause, Combine, Gate, Join, Leaf, Read, Sort, Step, Unseen, Where
+from headrace.sql.slots import Origin, Slot, closure
+
+_CHECKS_OF_ANY_TYPE = ("not_null", "unique", "row_count")
+
+
+def origins_of(slot: Slot) -> set[Origin]:
+    """Return the source columns whose values `slot` holds unchanged. After a union there are several."""
+    if slot.computed:
+        return set()
+    return {slot.base} if slot.base else {origin for need in slot.needs for origin in origins_of(need)}
+
+
+def operands(compiled: Compiled, names: Iterable[str]) -> set[Origin]:
+    """Return the source columns with which these joints do more than pass them on, group by them or look one up."""
+    slots = (slot for name in names for slot in _operands_of_joint(compiled, compiled.joints[name]))
+    return {origin for slot in slots for origin in origins_of(slot)}
+
+
+def _operands_of_joint(compiled: Compiled, joint: CompiledJoint) -> Iterator[Slot]:
+    if isinstance(joint.joint, CheckJoint) and joint.joint.kind in _CHECKS_OF_ANY_TYPE:
+        return
+    yield from _ordering_columns(joint)
+    steps = joint.query.steps()
+    values = [slot for relation in joint.query.relations for _, _, slot in relation.columns]
+    for step in steps:
+        compared = list(_compared_in(compiled, step))
+        yield from compared
+        values += compared
+        if isinstance(step, Leaf):
+            values += step.columns
+        elif isinstance(step, Gate):
+            values += (key.slot for key in step.keys or ())
+        elif isinstance(step, Where):
+            values += (need for clause in step.clauses for need in clause.value.needs)
+    inputs = {slot for step in steps if isinstance(step, Read) for slot in step.columns}
+    for slot in closure(values, stop=inputs.__contains__):
+        if slot.computed:
+            yield from slot.needs
+
+
+def _ordering_columns(joint: CompiledJoint) -> Iterator[Slot]:
+    """Yield the watermarks, and the effective column of scd2."""
+    if joint.source:
+        yield from joint.source.watermarks
+    if isinstance(sink := joint.joint, SinkJoint):
+        names = {fold(name) for name in sink.watermark.columns} if sink.watermark else set()
+        if sink.effective_column:
+            names.add(fold(sink.effective_column))
+        yield from (slot for name, _, slot in joint.query.result.columns if fold(name) in names)
+
+
+def _compared_in(compiled: Compiled, step: Step) -> Iterator[Slot]:
+    match step:
+        case Where(Gate(_, keys, "deduplication"), [clause]) if clause.value.numbered_by is not None:
+            # QUALIFY row_number() OVER (PARTITION BY ...) = 1 only groups by its keys.
+            groups = {key.slot for key in keys or () if not key.period}
+            yield from (need for need in clause.value.needs if need not in groups)
+        case Where(_, clauses) | Join(_, _, _, clauses):
+            yield from (clause.value for clause in clauses if not _is_lookup(compiled, clause))
+        case Gate(_, keys):
+            yield from (key.slot for key in keys or () if key.period)
+        case Sort(_, order):
+            yield from (key.slot for key in order)
+        case Combine(columns, _, union_all=False):
+            yield from columns
+        case Unseen(_, reads):
+            yield from (slot for read in reads for slot in read.columns)
+
+
+def _is_lookup(compiled: Compiled, clause: Clause) -> bool:
+    """Whether it only tests for NULL, or looks for quoted text among numbers, as `code <> 'A.1'` does."""
+    test = clause.predicate
+    if not isinstance(test, Test) or test.subject.period or test.subject.slot.computed:
+        return False
+    if test.operator == "null":
+        return True
+    kinds = [compiled.schemas[found.source].field(found.column).type for found in origins_of(test.subject.slot)]
+    is_quoted = all(constant.startswith("'") for constant in test.constants)
+    has_spellings = any(pa.types.is_temporal(kind) or kind == pa.bool_() for kind in kinds)
+    return test.operator in ("=", "<>", "in", "same") and is_quoted and not has_spellings

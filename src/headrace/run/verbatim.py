@@ -1,0 +1,159 @@
+"""Lets a cell reach a key or a text column as it was typed, where its reader would make a number or a date of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from headrace.connectors.shared.files.types import plain_type
+from headrace.contract import Mode
+from headrace.errors import Code, Diagnostic, RunError, located
+from headrace.plan.compile import Compiled
+from headrace.plan.deliveries import Delivery
+from headrace.plan.operands import operands, origins_of
+from headrace.run.session import Session
+from headrace.run.sinks import Orders
+from headrace.sql.quoting import fold
+from headrace.sql.relations import Unseen
+from headrace.sql.slots import Origin
+
+
+@dataclass(frozen=True)
+class _Arrival:
+    """A source column whose type was inferred, at a place where it reaches a sink unchanged."""
+
+    origin: Origin
+    inferred: pa.DataType
+    is_standard: bool
+    """As `Source.inferred` tells."""
+    sink: str
+    column: str
+    is_key: bool
+    stored: pa.DataType | None
+    """The type of the sink's column. None if this run makes the column."""
+
+    @property
+    def wants_text(self) -> bool:
+        if self.stored is None:
+            return self.is_key and not self.is_standard
+        return bool(self.stored == pa.string())
+
+    @property
+    def wants_type(self) -> bool:
+        return self.stored is not None and not self.wants_text
+
+    @property
+    def may_change_keys(self) -> bool:
+        """Whether, as inferred, two keys that were typed differently could become one, or one key become two."""
+        if not self.is_key:
+            return False
+        if self.stored == pa.string():
+            return True
+        has_fraction = pa.types.is_floating(self.inferred) or pa.types.is_decimal(self.inferred)
+        return has_fraction and not self.is_standard and (self.stored is None or pa.types.is_integer(self.stored))
+
+
+@contextmanager
+def verbatim_text(session: Session, compiled: Compiled, targets: Sequence[str], orders: Orders) -> Iterator[Compiled]:
+    """Make sources give as text the columns that the sinks among `targets` want so, and compile the joints for that.
+
+    A column keeps its type if something else needs that. Then a text column gets a warning, and a key an obstacle.
+    """
+    targets = [name for name in targets if not session.obstacles_to([name, *session.checks_on([name])])]
+    names = session.graph.ancestry([*targets, *session.checks_on(targets)])
+    texts = _text_columns(session, compiled, targets, names, orders)
+    with ExitStack() as stack:
+        schemas = dict(compiled.schemas)
+        for name, columns in texts.items():
+            source = session.storage.sources[name]
+            stack.callback(source.keep_text, ())
+            schemas[name] = source.keep_text(columns)
+        if texts:
+            compiled = session.compile_with(names, schemas)
+            compiled.diagnostics.raise_errors()
+        yield compiled
+
+
+def _text_columns(
+    session: Session, compiled: Compiled, targets: Sequence[str], names: Sequence[str], orders: Orders
+) -> dict[str, list[str]]:
+    """Return the columns to read as text, by source."""
+    by_origin: dict[Origin, list[_Arrival]] = {}
+    for name in (name for name in targets if name in session.deliveries):
+        try:
+            for arrival in _arrivals(session, compiled, session.deliveries[name], orders):
+                by_origin.setdefault(arrival.origin, []).append(arrival)
+        except RunError as error:
+            session.control.check()
+            session.obstacles[name] = error.diagnostics
+    computed_with = operands(compiled, names) if by_origin else set()
+    texts: dict[str, list[str]] = {}
+    for origin, arrivals in by_origin.items():
+        needs_type = origin in computed_with or any(arrival.wants_type for arrival in arrivals)
+        if not needs_type and any(arrival.wants_text for arrival in arrivals):
+            texts.setdefault(origin.source, []).append(origin.column)
+            continue
+        for arrival in arrivals:
+            if arrival.may_change_keys:
+                session.obstacles[arrival.sink] = (_not_as_typed(session, arrival),)
+            elif arrival.stored == pa.string():
+                session.diagnostics.append(_not_as_typed(session, arrival).as_warning())
+    return texts
+
+
+def _arrivals(session: Session, compiled: Compiled, delivery: Delivery, orders: Orders) -> Iterator[_Arrival]:
+    name, sources = delivery.joint.name, session.storage.sources
+    inferred = {other: sources[other].inferred() for other in session.graph.ancestry([name]) if other in sources}
+    if not any(inferred.values()):
+        return
+    reaching = [
+        (pa.field(column, compiled.schemas[origin.source].field(origin.column).type), origin)
+        for column, origin in _passed_on(compiled, delivery)
+        if origin.column in inferred[origin.source]
+    ]
+    stored: dict[str, pa.DataType] = {}
+    if reaching and orders.write_for(delivery).mode != Mode.REPLACE:
+        place, rows = delivery.joint.place, pa.schema(field for field, _ in reaching)
+        with located(place), session.storage.sink(delivery.joint) as sink, session.control.stopping(sink.cancel):
+            stored = {fold(field.name): plain_type(field.type) for field in sink.columns(rows) or ()}
+    for field, origin in reaching:
+        is_standard, is_key = inferred[origin.source][origin.column], field.name in delivery.write.keys
+        yield _Arrival(origin, field.type, is_standard, name, field.name, is_key, stored.get(fold(field.name)))
+
+
+def _passed_on(compiled: Compiled, delivery: Delivery) -> Iterator[tuple[str, Origin]]:
+    """Yield each column of a sink with each source column that it holds unchanged.
+
+    Behind Python, or SQL that the planner cannot see through, a key is taken to be the source column of its name.
+    """
+    names = compiled.graph.ancestry([delivery.joint.name])
+    outputs = compiled.joints[delivery.joint.name].query.result.columns
+    origins = {column: origins_of(slot) for column, _, slot in outputs}
+    if any(isinstance(step, Unseen) for name in names for step in compiled.joints[name].query.steps()):
+        read = [
+            Origin(name, column)
+            for name in names
+            if name in compiled.schemas
+            for column in compiled.schemas[name].names
+        ]
+        for key in (key for key in delivery.write.keys if not origins.get(key)):
+            origins[key] = {origin for origin in read if fold(origin.column) == fold(key)}
+    yield from ((column, origin) for column, found in origins.items() for origin in found)
+
+
+def _not_as_typed(session: Session, arrival: _Arrival) -> Diagnostic:
+    source, sink = (session.pipeline.joints[name] for name in (arrival.origin.source, arrival.sink))
+    column, kind = arrival.origin.column, session.binder.columns(pa.schema([("value", arrival.inferred)]))[0].type
+    why = "the pipeline computes with it, or another sink stores that type"
+    if arrival.wants_type:
+        why = "the sink's column holds whole numbers"
+    return Diagnostic(
+        Code.AMBIGUOUS,
+        f"The cells of '{column}' in '{source.label}' would reach the {'key' if arrival.is_key else 'text column'} "
+        f"'{arrival.column}' of '{sink.label}' as {kind} values, and not as they were typed: {why}.",
+        f"Say which is meant in the source's `types` or `schema`: {{{column}: VARCHAR}} or {{{column}: {kind}}}.",
+        source.place,
+    )
