@@ -88,7 +88,8 @@ class Ledger:
         if last and others and not drift.was_blank and self._went_blank():
             respelled.add(last)
         for number in others:
-            if changed := {name for name in track.bases[number] if name in respelled or name not in spool.schema.names}:
+            gone = {name for name in track.bases[number] if name not in spool.schema.names}
+            if changed := gone or respelled.intersection(track.bases[number]):
                 left = self._engine.store(f"FROM {self._left(number)}")
                 self._pair("__marks", "__marks", left)
                 doubtful = f"SELECT __marks FROM {self._unpaired} SEMI JOIN {left} USING (__marks) LIMIT 1"

@@ -7,17 +7,19 @@ RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hi
 READ_OPTIONS = {"inferSchema": "infer_types", "sep": "delimiter", "sheet_name": "sheet"}
 
 _FOLDERS = ("filesystem", "delta", "iceberg")
-_S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token")
+_TIMEOUTS = ("lock_timeout", "network_timeout")
+_S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token", "network_timeout")
 _SERVER = ("url", "host", "port", "database", "user", "password", "schema", "sslmode", "connect_timeout")
+_POSTGRES = ("statement_timeout", "sslrootcert", "sslcert", "sslkey", "connections", "split_rows")
 _EMBEDDED = ("path", "database", "schema", "lock_timeout")
 _READER = (
     *("delimiter", "separator", "header", "encoding", "skip", "quote", "escape", "keep_empty_rows", "decimal"),
     *("date_format", "null_values", "sheet", "types", "infer_types", "hive_partitioning", "format"),
 )
 OPTIONS = {
-    "filesystem": ("path", *_S3, *_READER),
+    "filesystem": ("path", "lock_timeout", *_S3, *_READER),
     "delta": ("path", *_S3),
-    "postgres": (*_SERVER, "connections", "split_rows"),
+    "postgres": (*_SERVER, *_TIMEOUTS, *_POSTGRES),
     "mysql": (*_SERVER, "sslrootcert"),
     "sqlite": _EMBEDDED,
     "duckdb": _EMBEDDED,
@@ -26,6 +28,7 @@ OPTIONS = {
 _ICEBERG = (
     *("path", "uri", "warehouse", "catalog_name", "catalog_type", "type", "token", "credential", "scope", "audience"),
     *("resource", "prefix", "ssl", "auth", "ugi", "echo", "pool_pre_ping", "init_catalog_tables", "schema_version"),
+    *_TIMEOUTS,
 )
 """PyIceberg's other properties have a dot or a dash in their names, and depend on its version and its extras."""
 
