@@ -77,8 +77,15 @@ class S3Server:
         return sorted(entry["Key"] for page in pages for entry in page.get("Contents", ()))
 
     @contextmanager
-    def gateway(self, answer: Callable[[BaseHTTPRequestHandler], int | None] = lambda _: None) -> Iterator[Gateway]:
-        """Passes requests on to the server. `answer` gets each, and may change its headers or return a status."""
+    def gateway(
+        self,
+        answer: Callable[[BaseHTTPRequestHandler], int | None] = lambda _: None,
+        loses: Callable[[BaseHTTPRequestHandler], bool] = lambda _: False,
+    ) -> Iterator[Gateway]:
+        """Passes requests on to the server. `answer` gets each, and may change its headers or return a status.
+
+        Where `loses` is true of a request, the connection is closed in place of the answer.
+        """
         connect = self._connect
 
         class Handler(BaseHTTPRequestHandler):
@@ -98,6 +105,9 @@ class S3Server:
                         response = connection.getresponse()
                         status, headers, content = response.status, response.getheaders(), response.read()
                 gateway.requests.append(Request(self.command, self.path, len(content)))
+                if loses(self):
+                    self.close_connection = True
+                    return
                 self.send_response_only(status)
                 for name, value in headers:
                     if name.lower() != "transfer-encoding":

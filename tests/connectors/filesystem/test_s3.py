@@ -2,12 +2,15 @@ import gzip
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 from headrace.connectors.filesystem import FilesystemConnector
+from headrace.connectors.filesystem.sink import bucket
 from headrace.contract import Mode, ScanRequest, TableRef, Write
 from headrace.errors import Code, RunError
 from headrace.filters import Compare
@@ -54,7 +57,7 @@ def test_folders_globs_stems_and_partitions(lake):
     assert lake.ids("one") == [7]
     found = lake.read("t", Compare("zip", "=", pa.scalar("01234")), columns=["__file_path", "__file_modification_time"])
     key = "lake/t/zip=01234/a+b.csv"
-    modified = lake.server.client.head_object(Bucket=lake.bucket, Key=key)["LastModified"]
+    modified = lake.server.client.list_objects_v2(Bucket=lake.bucket, Prefix=key)["Contents"][0]["LastModified"]
     assert list(found.columns.values()) == [[f"s3://{lake.bucket}/{key}"], [modified]]
     assert (found.meter.files_read, found.meter.files_skipped) == (1, 1)
     with fails(Code.NO_TABLE, f"s3://{lake.bucket}/lake/t3"):
@@ -128,17 +131,19 @@ def test_a_run_cut_off_at_each_write(s3_server):
         for step in itertools.count(1):
             lake, left[0] = Lake(s3_server), step
             lake.load(OLD, mark(None, "old"), partition_by=("k",))
+            code = None
             try:
                 lake.load(
                     NEW, mark("old", "new"), mode=Mode.REPLACE, partition_by=("k",), endpoint_url=gateway.endpoint
                 )
             except RunError as error:
-                assert error.diagnostics[0].code == Code.WRITE_FAILED
+                code = error.diagnostics[0].code
             sink = lake.sink()
             before = sink.checkpoint().version
             assert lake.ids() == outcomes[before]
             sink.recover()
             after = sink.checkpoint().version
+            assert code in (Code.UNKNOWN_OUTCOME, Code.WRITE_FAILED if after == "old" else None)
             assert sorted(lake.get("t")["id"].to_pylist()) == outcomes[after]
             assert pa.Table.from_batches(sink.ledger(after)) == ledger_of(after)
             assert sum("ledger-" in name for name in lake.names()) == 1
@@ -165,13 +170,81 @@ def test_a_state_that_changes_size_while_it_is_fetched(lake, padding):
     assert not waiting
 
 
-def test_a_server_that_ignores_conditions_is_refused(lake):
-    def careless(request):
-        del request.headers["If-Match"]
+@pytest.mark.parametrize("header", ["If-Match", "If-None-Match"])
+def test_a_server_that_ignores_conditions_is_refused(lake, header):
+    seen = set()
 
-    with lake.server.gateway(careless) as gateway, fails(Code.WRITE_FAILED, "ignores If-Match"):
+    def careless(request):
+        """Accepts a write over an object that is there."""
+        is_there = request.path in seen
+        seen.add(request.path)
+        return 200 if is_there and header in request.headers else None
+
+    with lake.server.gateway(careless) as gateway, fails(Code.WRITE_FAILED, f"ignores {header}"):
         lake.load(OLD, endpoint_url=gateway.endpoint)
     assert lake.names() == []
+
+
+def test_a_server_that_accepts_if_match_for_an_absent_key(lake):
+    """As MinIO does."""
+
+    def lenient(request):
+        is_there = unquote(request.path).split("/", 2)[-1] in lake.server.keys(lake.bucket)
+        return 200 if "If-Match" in request.headers and not is_there else None
+
+    with lake.server.gateway(lenient) as gateway:
+        for table, rows in itertools.product(("t", "t.csv"), (OLD, NEW)):
+            lake.load(rows, table=table, endpoint_url=gateway.endpoint)
+    assert lake.ids("t") == lake.ids("t.csv") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("is_outrun", [False, True])
+def test_a_file_that_is_too_large_for_one_request(lake, monkeypatch, is_outrun):
+    """S3's limit of 5 GB is scaled down to 11 MB."""
+    monkeypatch.setattr(bucket, "_LARGEST_REQUEST", 11 << 20)
+    monkeypatch.setattr(bucket, "_PART_BYTES", 5 << 20)
+    rows = {"id": range(1_500_000), "noise": pc.random(1_500_000)}
+
+    def limited(request):
+        size = int(request.headers.get("X-Amz-Decoded-Content-Length") or request.headers.get("Content-Length", 0))
+        if "X-Amz-Copy-Source" in request.headers and "X-Amz-Copy-Source-Range" not in request.headers:
+            owner, _, key = unquote(request.headers["X-Amz-Copy-Source"]).partition("/")
+            size = lake.server.client.head_object(Bucket=owner, Key=key)["ContentLength"]
+        elif is_outrun and "X-Amz-Copy-Source-Range" in request.headers:
+            lake.upload("t.parquet", b"theirs")
+        return 400 if size > 11 << 20 else None
+
+    with lake.server.gateway(limited) as gateway:
+        if is_outrun:
+            with fails(Code.CONFLICT):
+                lake.load(rows, table="t.parquet", endpoint_url=gateway.endpoint)
+            assert lake.download("t.parquet") == b"theirs"
+            assert not lake.server.client.list_multipart_uploads(Bucket=lake.bucket).get("Uploads")
+            return
+        for table, mode in (("t.parquet", Mode.REPLACE), ("t.parquet", Mode.APPEND), ("t", Mode.APPEND)):
+            lake.load(rows, table=table, mode=mode, endpoint_url=gateway.endpoint)
+    once = pa.table(rows)
+    assert pq.read_table(pa.BufferReader(lake.download("t.parquet"))) == pa.concat_tables([once, once])
+    assert lake.get("t") == once
+
+
+def test_a_rebuild_undoes_a_commit_whose_staged_file_is_gone(lake):
+    lake.load(OLD, mark(None, "old"), partition_by=("k",))
+
+    def cut(request):
+        return 403 if "X-Amz-Copy-Source" in request.headers and "/ledger-" in request.path else None
+
+    with lake.server.gateway(cut) as gateway, fails(Code.UNKNOWN_OUTCOME):
+        lake.load(NEW, mark("old", "new"), partition_by=("k",), endpoint_url=gateway.endpoint)
+    for key in lake.server.keys(lake.bucket):
+        if key.endswith(".staged"):
+            lake.server.client.delete_object(Bucket=lake.bucket, Key=key)
+    with fails(Code.BAD_CHECKPOINT, "--full-refresh"):
+        lake.sink().recover()
+    with lake.connector().sink(TableRef("t"), Write(Mode.REPLACE, afresh=True)) as sink:
+        sink.recover()
+        sink.commit([sink.stage(stream({"id": [5]}))], mark(sink.checkpoint().version, "rebuilt"))
+    assert (lake.get("t").to_pydict(), lake.sink().checkpoint().version) == ({"id": [5]}, "rebuilt")
 
 
 def test_an_object_that_is_replaced_during_the_run(lake):

@@ -1,10 +1,14 @@
 """What only Iceberg has: field ids, delete files, partition transforms and catalogs."""
 
+import os
+import re
 from datetime import date, datetime
+from pathlib import Path
 from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyiceberg
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import (
@@ -13,6 +17,7 @@ from pyiceberg.manifest import (
     FileFormat,
     ManifestContent,
     ManifestEntry,
+    ManifestEntryStatus,
     write_manifest,
     write_manifest_list,
 )
@@ -22,11 +27,12 @@ from pyiceberg.transforms import BucketTransform, IdentityTransform, MonthTransf
 from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, StringType
 
-from headrace.connectors.iceberg import IcebergConnector
+from headrace.connectors.iceberg import IcebergConnector, properties
+from headrace.contract import TableRef
 from headrace.errors import Code
 from headrace.filters import IsNull
 from headrace.secrets import redact
-from tests.connectors.database.stores import fails
+from tests.connectors.database.stores import checkpoint, fails, ledger
 from tests.connectors.lakehouse.support import Lake, as_tuples, where
 
 
@@ -123,6 +129,83 @@ def test_replace_gives_up_an_order_and_keys_whose_columns_it_drops(iceberg):
     iceberg.write({"v": ["b"]}, "replace")
     iceberg.store.append("t", pa.table({"v": ["c"]}))
     assert iceberg.rows() == as_tuples(iceberg.read()[0]) == [("b",), ("c",)]
+
+
+def deleted_by_the_last_commit(iceberg) -> set[str]:
+    table = iceberg.store.table("t")
+    snapshot = table.current_snapshot()
+    manifests = snapshot.manifests(table.io)
+    entries = [(own, entry) for own in manifests for entry in own.fetch_manifest_entry(table.io, discard_deleted=False)]
+    deleted = [(own, entry) for own, entry in entries if entry.status == ManifestEntryStatus.DELETED]
+    assert all(entry.snapshot_id == snapshot.snapshot_id for _, entry in deleted)
+    assert all(own.content == min(entry.data_file.content, 1) for own, entry in deleted)
+    return {entry.data_file.file_path.removeprefix("file://") for _, entry in deleted}
+
+
+@pytest.mark.parametrize("mode", ["replace", "truncate_insert"])
+def test_emptying_records_each_file_as_deleted(iceberg, mode):
+    iceberg.store.put("t", pa.table({"id": range(4)}))
+    before = set(map(str, iceberg.store.files("t")))
+    add_delete_file(iceberg, DataFileContent.POSITION_DELETES, {"file_path": [f"file://{min(before)}"], "pos": [0]})
+    iceberg.write({"id": [7]}, mode)
+    assert deleted_by_the_last_commit(iceberg) == before | {str(iceberg.root / "data/deletes.parquet")}
+    iceberg.write({"id": [8]})
+    assert (deleted_by_the_last_commit(iceberg), iceberg.rows()) == (set(), [(7,), (8,)])
+
+
+def test_the_summary_of_a_replace_counts_what_it_deleted(iceberg):
+    iceberg.write({"id": [1, 2, 3], "p": ["a", "a", "b"]}, partition_by=("p",))
+    iceberg.write({"id": [7]}, "replace")
+    summary = iceberg.store.table("t").current_snapshot().summary
+    counts = [summary[name] for name in ("deleted-data-files", "deleted-records", "total-data-files", "total-records")]
+    assert (summary.operation, counts, iceberg.rows()) == (Operation.OVERWRITE, ["2", "3", "1", "1"], [(7,)])
+
+
+def test_files_are_only_in_data_and_metadata(iceberg):
+    iceberg.write({"id": [1]}, checkpoint=checkpoint(None, "v1"))
+    assert sorted(folder.name for folder in iceberg.root.iterdir()) == ["data", "metadata"]
+
+
+def test_a_renamed_table_keeps_its_checkpoint_beside_a_new_one_of_the_old_name(iceberg):
+    iceberg.write({"id": [1]}, checkpoint=checkpoint(None, "old", entries=2))
+    iceberg.store.client.rename_table("default.t", "default.renamed")
+    for before, after in ((None, "new"), ("new", "newer")):
+        iceberg.write({"id": [2]}, checkpoint=checkpoint(before, after))
+        for file in iceberg.root.rglob("*"):
+            os.utime(file, (0, 0))
+        iceberg.sink(table="renamed").recover()
+        iceberg.sink().recover()
+    assert iceberg.sink().checkpoint().version == "newer"
+    assert sum(map(len, iceberg.sink(table="renamed").ledger("old"))) == 2
+
+
+def test_a_checkpoint_of_release_0_1_opens_and_is_followed(iceberg):
+    iceberg.store.append("t", pa.table({"id": [1]}))
+    (iceberg.root / "_headrace").mkdir()
+    (iceberg.root / "_headrace/4711.checkpoint").write_text('{"layout":1,"version":"v1","document":"{}"}')
+    pq.write_table(ledger(3), iceberg.root / "_headrace/4711.ledger")
+    iceberg.store.table("t").transaction().set_properties({"headrace.checkpoint": "4711"}).commit_transaction()
+    assert pa.Table.from_batches(iceberg.sink().ledger("v1")) == ledger(3)
+    iceberg.write({"id": [2]}, checkpoint=checkpoint("v1", "v2"))
+    assert (iceberg.sink().checkpoint().version, iceberg.bookkeeping()) == ("v2", ["checkpoint", "ledger"])
+
+
+def test_mistyped_properties_are_named(tmp_path):
+    options = {"path": ".", "s3.endpont": "x", "catalog-name": "a", "s3.region": "r", "header.X-Team": "t", "token": ""}
+    connector = IcebergConnector(options, tmp_path)
+    for joint in (connector.source(TableRef("t")),):
+        ignored = joint.ignored_options()
+        assert list(ignored) == ["s3.endpont", "catalog-name"]
+        assert "'s3.endpoint'" in ignored["s3.endpont"] and "'catalog_name'" in ignored["catalog-name"]
+    connector = IcebergConnector(options | {"py-io-impl": "acme.FileIO"}, tmp_path)
+    assert not connector.source(TableRef("t")).ignored_options()
+
+
+def test_the_known_properties_are_those_in_the_source_of_pyiceberg():
+    files = [file for part in ("io", "catalog") for file in Path(pyiceberg.__file__).parent.glob(f"{part}/**/*.py")]
+    texts = set(re.findall(r'"([\w./-]+)"', "".join(file.read_text("utf-8") for file in files)))
+    prefixed = {text for text in texts if re.match(r"(s3|client|rest|glue|dynamodb|hive|gcp|gcs|adls)\.", text)}
+    assert prefixed <= properties.KNOWN <= texts
 
 
 def test_a_table_of_format_version_1(iceberg):

@@ -14,6 +14,8 @@ from deltalake.transaction import AddAction, RemoveAction, create_table_with_add
 
 from headrace.connectors.delta.actions import add_action, now_ms, partition_text
 from headrace.connectors.delta.schema import has_local_timestamps, with_notes
+from headrace.connectors.shared.commits import unknown_outcome
+from headrace.connectors.shared.lakehouse.failures import one_line
 from headrace.connectors.shared.lakehouse.folder import Folder
 from headrace.connectors.shared.lakehouse.reading import read_file
 from headrace.connectors.shared.lakehouse.table import Change, Layout, Overtaken, TableFile
@@ -27,6 +29,7 @@ def commit(
 ) -> None:
     pointer = None if change.state is None else [Transaction(APPLICATION, int(change.state or 0))]
     properties = CommitProperties(max_commit_retries=0, app_transactions=pointer)
+    entry = folder.path(f"_delta_log/{0 if table is None else table.version() + 1:020}.json")
     try:
         if table is None or old is None:
             _create(change, folder, storage_options, properties)
@@ -49,6 +52,11 @@ def commit(
         if not _is_lost_race(error):
             raise
         raise Overtaken from error
+    except OSError as error:
+        # A request to S3 may still arrive. On a disk, what fails after the commit is the log's checkpoint.
+        if storage_options is None and not folder.storage.get_file_info(entry).is_file:
+            raise
+        raise unknown_outcome(folder.location, one_line(error)) from error
 
 
 def _is_lost_race(error: CommitFailedError) -> bool:

@@ -51,8 +51,7 @@ def _storage_options(s3: S3Options) -> dict[str, str]:
         "AWS_SESSION_TOKEN": s3.session_token,
         "conditional_put": "etag",
         "max_retries": str(ATTEMPTS - 1),
-        **dict.fromkeys(("connect_timeout", "read_timeout"), f"{round(s3.attempt_timeout * 1000)}ms"),
-        # This one would also end a long transfer that is going well.
-        "timeout": "1day",
+        # The library limits a whole request, and not a silence in it. So the first attempt may take all the time.
+        **dict.fromkeys(("connect_timeout", "timeout", "retry_timeout"), f"{round(s3.network_timeout * 1000)}ms"),
     }
     return {key: value for key, value in given.items() if value}

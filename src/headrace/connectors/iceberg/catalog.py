@@ -13,7 +13,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 from sqlalchemy import URL, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from headrace.connectors.shared.s3 import ATTEMPTS
+from headrace.connectors.iceberg.properties import unread_properties
+from headrace.connectors.shared.s3 import attempt_timeout
 from headrace.connectors.shared.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout, Patience
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, ProjectError
@@ -45,6 +46,8 @@ class CatalogSettings:
     """The file of a catalog in SQLite."""
     timeout: float
     """The seconds to wait for a lock on that file, or for the answer of any other catalog."""
+    ignored: Mapping[str, str]
+    """The options that have no effect, each with the reason."""
 
     @classmethod
     def of(cls, options: Mapping[str, object], root: Path) -> Self:
@@ -68,12 +71,16 @@ class CatalogSettings:
                 warehouse = _file_location(_local(warehouse.removeprefix("file://"), root))
         given = {"uri": uri, "warehouse": warehouse, "type": own.catalog_type}
         defaults = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
-        defaults |= dict.fromkeys(("s3.connect-timeout", "s3.request-timeout"), str(own.network_timeout / ATTEMPTS))
+        defaults |= dict.fromkeys(
+            ("s3.connect-timeout", "s3.request-timeout"), str(attempt_timeout(own.network_timeout))
+        )
         if "s3.endpoint" in others and "client.region" not in others:
             # Otherwise PyIceberg asks AWS for the region of a bucket that is not there.
             defaults["s3.region"] = "us-east-1"
         properties = defaults | others | {key: value for key, value in given.items() if value}
-        return cls(own.catalog_name, properties, database, own.lock_timeout if database else own.network_timeout)
+        timeout = own.lock_timeout if database else own.network_timeout
+        ignored = unread_properties(others, _OwnOptions.__struct_fields__)
+        return cls(own.catalog_name, properties, database, timeout, ignored)
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in self.__dict__.items() if key != "_client"}
@@ -136,9 +143,9 @@ def _properties(given: Mapping[str, object]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in given.items():
         if isinstance(value, Mapping):
-            found[key] = _properties(value)
+            found[str(key)] = _properties(value)
         elif value is not None:
-            found[key] = text = str(value).lower() if isinstance(value, bool) else str(value)
+            found[str(key)] = text = str(value).lower() if isinstance(value, bool) else str(value)
             if _SECRET.search(str(key)):
                 # A credential is ID:SECRET, and a header SCHEME TOKEN.
                 for secret in (text, re.split("[: ]", text, maxsplit=1)[-1]):

@@ -14,15 +14,17 @@ from pyiceberg.exceptions import (
 from pyiceberg.table import Table, update
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from sqlalchemy.exc import DBAPIError
 
 from headrace.connectors.iceberg.bookkeeping import POINTER
 from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.creation import staged_creation
 from headrace.connectors.iceberg.evolution import Evolution
 from headrace.connectors.iceberg.snapshot import NextSnapshot
+from headrace.connectors.shared.commits import unknown_outcome
 from headrace.connectors.shared.lakehouse.bookkeeping import NO_STATE
+from headrace.connectors.shared.lakehouse.failures import one_line
 from headrace.connectors.shared.lakehouse.table import Change, Layout, Overtaken
-from headrace.errors import Code, RunError
 
 
 def commit(
@@ -57,12 +59,10 @@ def _send(
 ) -> None:
     try:
         catalog.write(lambda client: client.commit_table(table, requirements, updates))
-    except (CommitStateUnknownException, OSError) as error:
-        raise RunError(
-            Code.WRITE_FAILED,
-            f"The commit to {'.'.join(table.name())} in {catalog} was cut off, and may have been recorded: {error}.",
-            "An incremental run is safe to repeat. Before you repeat a plain append, look at the table's snapshots.",
-        ) from error
+    except (CommitStateUnknownException, OSError, DBAPIError) as error:
+        if isinstance(error, DBAPIError) and not error.connection_invalidated:
+            raise
+        raise unknown_outcome(f"{'.'.join(table.name())} in {catalog}", one_line(error)) from error
 
 
 def _unchanged(metadata: TableMetadata) -> tuple[update.TableRequirement, ...]:

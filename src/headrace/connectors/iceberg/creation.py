@@ -28,8 +28,9 @@ def planned_table(catalog: Catalog, identifier: tuple[str, ...]) -> Table:
     try:
         try:
             return catalog.create_table_transaction(identifier, schema)._table
-        except (NotImplementedError, RESTError):
-            # Catalogs refuse with 400, 406 or 501. Any other cause stops this request too.
+        except (NotImplementedError, RESTError, ValueError):
+            # REST catalogs refuse with 400, 406 or 501, and Glue may know no location before the table exists.
+            # Any other cause stops this request too.
             return catalog.create_table(identifier, schema)
     except TableAlreadyExistsError:
         return catalog.load_table(identifier)

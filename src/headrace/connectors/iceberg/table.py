@@ -1,5 +1,7 @@
 """Finds the latest version of an Iceberg table."""
 
+from collections.abc import Mapping
+
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 
 from headrace.connectors.iceberg.catalog import CatalogSettings
@@ -31,6 +33,9 @@ class IcebergTable(Table):
             if head.layout is None:
                 head.create_in(folder)
         return head
+
+    def ignored_options(self) -> Mapping[str, str]:
+        return self._catalog.ignored
 
     def missing(self) -> RunError:
         namespace = self._identifier[:-1]

@@ -37,11 +37,6 @@ class S3Options(Options, frozen=True, kw_only=True):
             message = f"'{self.endpoint_url}' cannot be an `endpoint_url`."
             raise ProjectError(Code.BAD_SETTING, message, "Give a scheme and a host, such as http://localhost:9000.")
 
-    @property
-    def attempt_timeout(self) -> float:
-        """The seconds of silence after which a request is sent again, or given up."""
-        return self.network_timeout / ATTEMPTS
-
     def filesystem(self) -> FileSystem:
         """Picklable too. Its paths are `bucket/key`, without the scheme."""
         from pyarrow.fs import S3FileSystem
@@ -55,11 +50,15 @@ class S3Options(Options, frozen=True, kw_only=True):
             scheme=endpoint.scheme or None,
             endpoint_override=endpoint.netloc + endpoint.path.rstrip("/") or None,
             allow_delayed_open=True,
-            connect_timeout=self.attempt_timeout,
-            # Whole seconds, of which none would mean no limit.
-            request_timeout=max(self.attempt_timeout, 1),
+            connect_timeout=attempt_timeout(self.network_timeout),
+            request_timeout=attempt_timeout(self.network_timeout),
             tls_ca_file_path=trusted_certificates(),
         )
+
+
+def attempt_timeout(network_timeout: float) -> float:
+    """The seconds of silence after which a request is sent again, or given up. Arrow takes less than one for none."""
+    return max(network_timeout / ATTEMPTS, 1)
 
 
 def trusted_certificates() -> str | None:

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
-from typing import IO, Any
+from typing import Any
 
 from pyarrow.fs import FileSystem
 
 from headrace.connectors import missing_extra
+from headrace.connectors.shared.commits import unknown_outcome
 from headrace.connectors.shared.files.threads import map_ahead
-from headrace.connectors.shared.s3 import ATTEMPTS, SCHEME, S3Options, announced, trusted_certificates
+from headrace.connectors.shared.s3 import ATTEMPTS, SCHEME, S3Options, announced, attempt_timeout, trusted_certificates
 
 _ABANDONED_AFTER = timedelta(days=7)
 """Nothing on S3 tells whether a run is alive."""
@@ -28,7 +29,7 @@ _OUTRUN = (*_MISSING, "PreconditionFailed", "ConditionalRequestConflict")
 
 
 class Bucket:
-    """Paths are `bucket/key`, as pyarrow has them. Every failure is an OSError."""
+    """Paths are `bucket/key`, as pyarrow has them. Every failure is an OSError, but for HR-406."""
 
     def __init__(self, options: S3Options, path: str) -> None:
         try:
@@ -53,7 +54,7 @@ class Bucket:
             return str(client.head_object(**self._at(path))["ETag"])
         return None
 
-    def swap(self, path: str, content: bytes | IO[bytes], version: str | None) -> bool:
+    def swap(self, path: str, content: bytes, version: str | None) -> bool:
         """Write an object only if it still has this version; or, with None, if there still is none."""
         with self._asking(_OUTRUN) as client:
             client.put_object(**self._at(path), Body=content, **_condition(version))
@@ -71,12 +72,13 @@ class Bucket:
                 client.download_fileobj(**self._at(source), Fileobj=content)
             content.seek(0)
             # Some servers take any version for that of an object that is gone.
-            return self.version(path) == version and self.swap(path, content, version)
+            return self.version(path) == version and self._commit("put_object", path, version, Body=content)
 
     def _swap_in_parts(self, path: str, source: str, size: int, version: str | None) -> bool:
         step = max(_PART_BYTES, -(-size // _MOST_PARTS))
         with self._asking() as client:
-            upload = self._at(path) | {"UploadId": client.create_multipart_upload(**self._at(path))["UploadId"]}
+            upload_id = client.create_multipart_upload(**self._at(path))["UploadId"]
+        upload = self._at(path) | {"UploadId": upload_id}
 
         def copied(start: int) -> dict[str, object]:
             number, span = 1 + start // step, f"bytes={start}-{min(start + step, size) - 1}"
@@ -89,15 +91,32 @@ class Bucket:
         is_swapped = False
         try:
             parts = list(map_ahead(copied, range(0, size, step), COPIES_AT_ONCE))
-            if self.version(path) == version:
-                with self._asking(_OUTRUN) as client:
-                    client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, **_condition(version))
-                    is_swapped = True
+            is_swapped = self.version(path) == version and self._commit(
+                "complete_multipart_upload", path, version, UploadId=upload_id, MultipartUpload={"Parts": parts}
+            )
         finally:
             if not is_swapped:
                 with suppress(OSError), self._asking() as client:
                     client.abort_multipart_upload(**upload)
         return is_swapped
+
+    def _commit(self, operation: str, path: str, version: str | None, **arguments: object) -> bool:
+        """Send the conditional request that replaces a file. False if another run has changed the file."""
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        with self._asking(_OUTRUN) as client:
+            try:
+                getattr(client, operation)(**self._at(path), **_condition(version), **arguments)
+            except ClientError as error:
+                answer = error.response["ResponseMetadata"]
+                # A request that was repeated may be refused because of its own success.
+                if answer["RetryAttempts"] or answer["HTTPStatusCode"] >= 500:
+                    raise unknown_outcome(SCHEME + path, str(error)) from error
+                raise
+            except BotoCoreError as error:
+                raise unknown_outcome(SCHEME + path, str(error)) from error
+            return True
+        return False
 
     def copy(self, source: str, path: str) -> bool:
         """False if the source is gone."""
@@ -159,8 +178,8 @@ def _client(options: S3Options, certificates: str | None) -> Any:
         aws_session_token=options.session_token or None,
         verify=certificates,
         config=Config(
-            connect_timeout=options.attempt_timeout,
-            read_timeout=options.attempt_timeout,
+            connect_timeout=attempt_timeout(options.network_timeout),
+            read_timeout=attempt_timeout(options.network_timeout),
             retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
         ),
     )

@@ -27,6 +27,7 @@ from headrace.connectors.filesystem.records import (
 )
 from headrace.connectors.filesystem.sink.bucket import COPIES_AT_ONCE, Bucket, BucketStaging
 from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, FileMedium, FolderMedium
+from headrace.connectors.shared.commits import unknown_outcome
 from headrace.connectors.shared.files.threads import map_ahead
 from headrace.connectors.shared.s3 import SCHEME, S3Options
 from headrace.errors import Code, RunError
@@ -51,7 +52,6 @@ class BucketFile(FileMedium):
                 raise OSError(f"the staged file {result} is gone")
             return
         self.staging.check([result])
-        # Trying again could add the rows twice: a request that was repeated is refused because of its own success.
         if not self._bucket.swap_with(self._path, result, version):
             raise RunError(Code.CONFLICT, f"Another run changed {SCHEME}{self._path} meanwhile.", "Run again.")
 
@@ -82,11 +82,7 @@ class BucketFolder(FolderMedium):
                 is_swapped = self._bucket.swap(self._state, encode(state), version)
                 before, version = self._settled()
             except OSError as error:
-                raise RunError(
-                    Code.WRITE_FAILED,
-                    f"The commit to {SCHEME}{self._table} was cut off, and may have been recorded: {error}.",
-                    "If so, the next run finishes it. An incremental run is safe to repeat; a plain append adds again.",
-                ) from error
+                raise unknown_outcome(SCHEME + self._table, str(error)) from error
             self.staging.is_owned = True
             # A request that was repeated is refused because of its own success.
             if is_swapped or (before and before.commit == commit):

@@ -1,5 +1,6 @@
 """Turns what a library or a storage raises into an error with a hint."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,5 +22,11 @@ def reported(code: Code, location: str) -> Iterator[None]:
         raise
     except Exception as error:
         verb, hint = _WORDS[code]
-        detail = " ".join(str(error).split())[:600] or type(error).__name__
-        raise RunError(code, f"{location} could not be {verb}: {detail}", timeout_hint(error) or hint) from error
+        raise RunError(
+            code, f"{location} could not be {verb}: {one_line(error)}", timeout_hint(error) or hint
+        ) from error
+
+
+def one_line(error: Exception) -> str:
+    """The error's message in one short line, without the colour codes that deltalake puts into it."""
+    return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:600] or type(error).__name__

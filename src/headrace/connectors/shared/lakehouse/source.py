@@ -1,6 +1,6 @@
 """Reads one version of a table: skips what its records rule out, and applies every filter to the rest."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from threading import Event
@@ -45,6 +45,9 @@ class LakehouseSource(Source):
     def schema(self, *, sample: bool = False) -> pa.Schema:
         self._seen, self._schema = self._latest()
         return self._schema
+
+    def ignored_options(self) -> Mapping[str, str]:
+        return self._table.ignored_options()
 
     def plan(self, request: ScanRequest) -> ScanPlan:
         if request.native_filter is not None or request.probes:

@@ -141,6 +141,10 @@ class Table(ABC):
         """The latest version, after whatever it takes for a missing table to have a `folder`."""
         return self.head()
 
+    def ignored_options(self) -> Mapping[str, str]:
+        """The options of the catalog that have no effect, each with the reason."""
+        return {}
+
     @abstractmethod
     def missing(self) -> RunError:
         """The error for a source whose table does not exist."""
