@@ -36,10 +36,7 @@ PAGES = [
 
 
 def _case(page: Path):
-    needs = {"postgres": r"\$\{?SHOP_URL", "spark": r"^\$ .*--engine spark"}
-    marks = [
-        getattr(pytest.mark, name) for name, sign in needs.items() if re.search(sign, page.read_text("utf-8"), re.M)
-    ]
+    marks = [pytest.mark.postgres] if re.search(r"\$\{?SHOP_URL", page.read_text("utf-8")) else []
     return pytest.param(page, id=str(page.relative_to(ROOT)), marks=marks)
 
 
