@@ -1,12 +1,13 @@
 """The requests to S3 that pyarrow cannot make, and staging there."""
 
 import os
+import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from pyarrow.fs import FileSystem
@@ -66,15 +67,20 @@ class Bucket:
         with self._asking() as client:
             size = client.head_object(**self._at(source))["ContentLength"]
         if size > _LARGEST_REQUEST:
-            return self._swap_in_parts(path, source, size, version)
+            return self._copy_in_parts(
+                source, path, size, partial(self._commit, "complete_multipart_upload", path, version)
+            )
         with tempfile.TemporaryFile() as content:
             with self._asking() as client:
-                client.download_fileobj(**self._at(source), Fileobj=content)
+                shutil.copyfileobj(client.get_object(**self._at(source))["Body"], content)
             content.seek(0)
-            # Some servers take any version for that of an object that is gone.
-            return self.version(path) == version and self._commit("put_object", path, version, Body=content)
+            return self._commit("put_object", path, version, Body=content)
 
-    def _swap_in_parts(self, path: str, source: str, size: int, version: str | None) -> bool:
+    def _copy_in_parts(self, source: str, path: str, size: int, complete: Callable[..., bool]) -> bool:
+        """Copy an object into the parts of an upload. `complete` gets its arguments, and tells whether it completed it.
+
+        boto3's own copy makes each part conditional on the source's ETag, which SeaweedFS refuses.
+        """
         step = max(_PART_BYTES, -(-size // _MOST_PARTS))
         with self._asking() as client:
             upload_id = client.create_multipart_upload(**self._at(path))["UploadId"]
@@ -88,22 +94,23 @@ class Bucket:
                 )
             return {"PartNumber": number, "ETag": part["CopyPartResult"]["ETag"]}
 
-        is_swapped = False
+        is_complete = False
         try:
             parts = list(map_ahead(copied, range(0, size, step), COPIES_AT_ONCE))
-            is_swapped = self.version(path) == version and self._commit(
-                "complete_multipart_upload", path, version, UploadId=upload_id, MultipartUpload={"Parts": parts}
-            )
+            is_complete = complete(UploadId=upload_id, MultipartUpload={"Parts": parts})
         finally:
-            if not is_swapped:
+            if not is_complete:
                 with suppress(OSError), self._asking() as client:
                     client.abort_multipart_upload(**upload)
-        return is_swapped
+        return is_complete
 
     def _commit(self, operation: str, path: str, version: str | None, **arguments: object) -> bool:
         """Send the conditional request that replaces a file. False if another run has changed the file."""
         from botocore.exceptions import BotoCoreError, ClientError
 
+        # Some servers take any version for that of an object that is gone.
+        if self.version(path) != version:
+            return False
         with self._asking(_OUTRUN) as client:
             try:
                 getattr(client, operation)(**self._at(path), **_condition(version), **arguments)
@@ -120,10 +127,23 @@ class Bucket:
 
     def copy(self, source: str, path: str) -> bool:
         """False if the source is gone."""
-        with self._asking(_MISSING) as client:
-            client.copy(self._at(source), **self._at(path))
+
+        def complete(**arguments: object) -> bool:
+            with self._asking() as client:
+                client.complete_multipart_upload(**self._at(path), **arguments)
             return True
-        return False
+
+        try:
+            with self._asking() as client:
+                size = client.head_object(**self._at(source))["ContentLength"]
+                if size <= _PART_BYTES:
+                    client.copy_object(**self._at(path), CopySource=self._at(source))
+                    return True
+            return self._copy_in_parts(source, path, size, complete)
+        except OSError:
+            if self.version(source) is None:
+                return False
+            raise
 
     def listed(self, prefix: str) -> dict[str, datetime]:
         with self._asking() as client:
@@ -147,7 +167,6 @@ class Bucket:
     @contextmanager
     def _asking(self, expected: tuple[str, ...] = ()) -> Iterator[Any]:
         """A refusal with one of the `expected` codes only ends the block."""
-        from boto3.exceptions import Boto3Error
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
@@ -156,7 +175,7 @@ class Bucket:
         except ClientError as error:
             if error.response.get("Error", {}).get("Code") not in expected:
                 raise OSError(str(error)) from error
-        except (BotoCoreError, Boto3Error) as error:
+        except BotoCoreError as error:
             raise OSError(str(error)) from error
 
 
