@@ -74,6 +74,7 @@ def test_plain_keys_and_other_columns_keep_their_types(load):
         "SELECT code, name FROM t WHERE code IS NOT NULL AND code <> 'x'",
         "FROM t QUALIFY row_number() OVER (PARTITION BY code ORDER BY name) = 1",
         "SELECT code, min(name) AS name FROM t GROUP BY code",
+        "FROM t UNION ALL SELECT 'A.1', 'annex'",
     ],
 )
 def test_cells_stay_as_typed_through_sql_that_does_not_compute_with_them(load, sql):

@@ -111,7 +111,8 @@ class _Reader:
             {slot: given[number] for slot, (_, given) in zip(slots, columns.values(), strict=True) if number in given}
             for number in range(len(branches))
         ]
-        union_all = node["setop_type"].startswith("UNION") and node.get("setop_all", False)
+        # The tree leaves out what is the default, and that is ALL.
+        union_all = node["setop_type"].startswith("UNION") and node.get("setop_all", True)
         step = Combine(tuple(slots), tuple(zip((b.step for b in branches), mappings, strict=True)), union_all)
         return Rows(step, [(slot.name, slot) for slot in slots])
 
