@@ -15,8 +15,23 @@ SERVERS = {
 }
 """The fixture behind each mark. A test with any of these marks also gets `server`."""
 
-SLOW = ()
-"""How the ids start of tests that need no server, and are too slow for `make quick`."""
+SLOW = (
+    "tests/benchmarks/",
+    "tests/cli/test_terminal.py",
+    "tests/conformance/test_example_connector.py",
+    "tests/docs/test_demo.py",
+    "tests/docs/test_examples.py",
+    "tests/joints/test_limits.py",
+    "tests/packaging/",
+    "tests/pushdown/test_tpch.py",
+    "tests/spark/",
+    "_at_each_step",
+    "::test_every_value_arrives_and_reads_back",
+    "::test_filters_order_and_distinct",
+    "::test_huge_lists_and_long_chains_are_sent",
+    "::test_memory_does_not_grow",
+)
+"""Parts of the ids of tests that may need no server, and are too slow for `make quick`."""
 
 
 def pytest_configure(config):
@@ -35,7 +50,7 @@ def pytest_collection_modifyitems(items):
             if fixture in item.fixturenames or mark in named or item.get_closest_marker(mark):
                 item.add_marker(mark)
                 item.add_marker("server")
-        if "killer" in item.fixturenames or item.nodeid.startswith(SLOW):
+        if "killer" in item.fixturenames or any(part in item.nodeid for part in SLOW):
             item.add_marker("slow")
 
 

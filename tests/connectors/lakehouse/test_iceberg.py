@@ -190,14 +190,21 @@ def test_a_checkpoint_of_release_0_1_opens_and_is_followed(iceberg):
     assert (iceberg.sink().checkpoint().version, iceberg.bookkeeping()) == ("v2", ["checkpoint", "ledger"])
 
 
-def test_mistyped_properties_are_named(tmp_path):
-    options = {"path": ".", "s3.endpont": "x", "catalog-name": "a", "s3.region": "r", "header.X-Team": "t", "token": ""}
-    connector = IcebergConnector(options, tmp_path)
-    for joint in (connector.source(TableRef("t")),):
-        ignored = joint.ignored_options()
-        assert list(ignored) == ["s3.endpont", "catalog-name"]
-        assert "'s3.endpoint'" in ignored["s3.endpont"] and "'catalog_name'" in ignored["catalog-name"]
-    connector = IcebergConnector(options | {"py-io-impl": "acme.FileIO"}, tmp_path)
+@pytest.mark.parametrize("role", ["source", "sink"])
+def test_mistyped_properties_give_a_warning(project, role):
+    Lake("iceberg", project.root).store.put("t", pa.table({"id": [1]}))
+    project.write("t.csv", "id\n1\n")
+    options = {"s3.endpont": "x", "catalog-name": "a", "s3.region": "r", "header.X-Team": "t"}
+    project.catalog(lake={"type": "iceberg", "path": "iceberg", **options}, files={"type": "filesystem", "path": "."})
+    project.source("t", "lake" if role == "source" else "files")
+    project.sink("copy", "t", "lake" if role == "sink" else "files")
+    found = project.load().run().diagnostics
+    assert [warning.code for warning in found] == [Code.NO_EFFECT] * 2
+    assert re.search("'s3.endpont'.*'s3.endpoint'.*'catalog-name'.*'catalog_name'", str([own.message for own in found]))
+
+
+def test_a_class_from_outside_pyiceberg_may_read_any_property(tmp_path):
+    connector = IcebergConnector({"path": ".", "py-io-impl": "acme.FileIO", "acme.level": 1}, tmp_path)
     assert not connector.source(TableRef("t")).ignored_options()
 
 

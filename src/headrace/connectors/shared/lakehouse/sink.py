@@ -1,6 +1,6 @@
 """Writes data files, then commits them and the checkpoint as the next version of the table, or looks again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from uuid import uuid4
@@ -76,6 +76,9 @@ class LakehouseSink(Sink):
         head = self._table.head()
         as_text = {fold(field.name): field for field in rows if head.stored_type(field.type) == pa.string()}
         return head.layout and pa.schema(as_text.get(fold(field.name), field) for field in head.layout.schema)
+
+    def ignored_options(self) -> Mapping[str, str]:
+        return self._table.ignored_options()
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         head = self._expecting(version)
