@@ -21,15 +21,21 @@ SLOW = (
     "tests/conformance/test_example_connector.py",
     "tests/docs/test_demo.py",
     "tests/docs/test_examples.py",
+    "tests/incremental/test_damaged_bookkeeping.py",
     "tests/joints/test_limits.py",
     "tests/packaging/",
+    "tests/pushdown/test_large_graphs.py",
     "tests/pushdown/test_tpch.py",
     "tests/spark/",
     "_at_each_step",
+    "::test_a_large_merge",
+    "::test_a_run_killed",
+    "::test_copies_stage",
     "::test_every_value_arrives_and_reads_back",
     "::test_filters_order_and_distinct",
     "::test_huge_lists_and_long_chains_are_sent",
     "::test_memory_does_not_grow",
+    "::test_straight_into_a_sink",
 )
 """Parts of the ids of tests that may need no server, and are too slow for `make quick`."""
 
