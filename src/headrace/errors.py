@@ -57,6 +57,7 @@ class Code(StrEnum):
     QUERY_FAILED = "HR-307"
     ROWS_DIFFER = "HR-320"
     FILE_DETECTED = "HR-308"
+    HIDDEN_ROWS = "HR-309"
     CHECK_FAILED = "HR-330"
 
     WRITE_FAILED = "HR-401"
@@ -77,6 +78,7 @@ class Code(StrEnum):
     FUTURE_MARK = "HR-509"
     SHORT_LOOKBACK = "HR-510"
     CANNOT_REPLAY = "HR-511"
+    OLD_TRANSACTION = "HR-512"
     SHARED_TABLE = "HR-514"
     EMPTIED_SINK = "HR-515"
 

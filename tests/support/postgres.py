@@ -217,6 +217,11 @@ class Database:
         login = {"user": self.server.user, "password": PASSWORD, **self.server.tls}
         return {"host": HOST, "port": self.server.port, "database": self.name, **login}
 
+    @property
+    def version(self) -> int:
+        """The server's major version."""
+        return int(self.execute("SHOW server_version_num")[0][0]) // 10_000
+
     def connect(self, *, autocommit: bool = False) -> psycopg.Connection:
         """A connection of the superuser in UTC, with the styles that psycopg can read."""
         styles = "-c TimeZone=UTC -c DateStyle=ISO -c IntervalStyle=postgres -c extra_float_digits=1"

@@ -46,6 +46,9 @@ class Snapshot(ABC):
     horizon: datetime | None = None
     """With `open(track_commits=True)`: no transaction that this snapshot does not see began before this instant."""
 
+    horizon_holder: str | None = None
+    """The open transaction that began at the horizon, in words that let a user find it."""
+
     readers: int = 1
     """Set before `splits`: how many could be read at once. Above 1, each may be read through another snapshot."""
 
@@ -138,6 +141,10 @@ class Source(ABC):
 
     @abstractmethod
     def open(self, *, track_commits: bool = False) -> Snapshot: ...
+
+    def open_split(self, split: object) -> Snapshot | None:
+        """A further snapshot, to read `split` with. None if only the snapshot that made the split can read it now."""
+        return self.open()
 
 
 def rows_only(count: int) -> pa.RecordBatch:

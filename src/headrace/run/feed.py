@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import pyarrow as pa
 
@@ -57,15 +58,26 @@ class Feed:
         # A reader keeps one core busy here, and its database another.
         splits = self.splits(snapshot, plan, max((os.cpu_count() or 1) // 2, 1) if snapshot.reads_side_by_side else 1)
         is_whole = not (plan.request.filters or plan.request.window or plan.request.native_filter)
-        is_parallel = snapshot.reads_side_by_side and len(splits) > 1
-        with closing(side_by_side(self._apart, splits) if is_parallel else read_splits(snapshot, splits)) as batches:
+        with closing(self._read_all(snapshot, splits)) as batches:
             for batch in batches:
                 whole = snapshot.meter.rows_total or snapshot.meter.rows_estimated
                 self.count(batch.num_rows, plan.limit or (whole if is_whole else None))
                 yield batch
 
-    def _apart(self, split: object) -> Generator[pa.RecordBatch, None, None]:
-        with self.source.open() as snapshot, self.control.stopping(snapshot.cancel):
+    def _read_all(self, snapshot: Snapshot, splits: Sequence[object]) -> Generator[pa.RecordBatch, None, None]:
+        if snapshot.reads_side_by_side and len(splits) > 1:
+            declined: list[object] = []
+            yield from side_by_side(partial(self._apart, declined), splits)
+            splits = declined
+        yield from read_splits(snapshot, splits)
+
+    def _apart(self, declined: list[object], split: object) -> Generator[pa.RecordBatch, None, None]:
+        with self.control.connecting():
+            snapshot = self.source.open_split(split)
+        if snapshot is None:
+            declined.append(split)
+            return
+        with snapshot, self.control.stopping(snapshot.cancel):
             try:
                 yield from read_splits(snapshot, [split])
             finally:

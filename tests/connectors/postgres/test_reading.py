@@ -99,7 +99,6 @@ def test_a_database_that_is_not_in_utf8(postgres_server):
 def test_types_keep_their_values(store):
     values = {
         "'-0.05'::numeric(12,2)": (pa.decimal128(12, 2), Decimal("-0.05")),
-        "12300::numeric(3,-2)": (pa.decimal128(5, 0), Decimal(12300)),
         "1 / 4.0": (pa.decimal128(38, 10), Decimal("0.25")),
         "1.5::price": (pa.decimal128(6, 3), Decimal("1.5")),
         "ARRAY[1.5, NULL]::price[]": (pa.list_(pa.decimal128(6, 3)), [Decimal("1.5"), None]),
@@ -113,6 +112,8 @@ def test_types_keep_their_values(store):
         "ARRAY['{\"a\": 1}']::jsonb[]": (pa.list_(pa.string()), ['{"a": 1}']),
         "'[1,3)'::int4range": (pa.string(), "[1,3)"),
     }
+    if store.database.version >= 15:
+        values["12300::numeric(3,-2)"] = (pa.decimal128(5, 0), Decimal(12300))
     query = "SELECT " + ", ".join(f"{value} AS c{n}" for n, value in enumerate(values))
     store.sql("CREATE DOMAIN price AS numeric(6,3)", "SET IntervalStyle = postgres", f"CREATE TABLE t AS {query}")
     for source in (store.source(), store.source(query="TABLE t")):

@@ -34,14 +34,23 @@ SELECT a.attname, a.atttypid, a.atttypmod,
             AND coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') = 'c' THEN 'bytewise'
        WHEN c.oid IS NULL AND t.typcollation <> 0 THEN 'unknown'
        ELSE 'deterministic' END,
-  a.attndims, a.attnotnull AND r.relkind <> 'f', a.atthasdef OR a.attidentity <> '', a.attnum
+  a.attndims, a.attnotnull, a.atthasdef OR a.attidentity <> '', a.attnum
 FROM pg_attribute a
-JOIN pg_class r ON r.oid = a.attrelid
 JOIN pg_type t ON t.oid = a.atttypid
 JOIN pg_database d ON d.datname = current_database()
 LEFT JOIN pg_collation c ON c.oid = a.attcollation
 WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum
+"""
+
+# A foreign table's NOT NULL is not checked, one that is NOT VALID leaves out older rows, and a child may lack it.
+_MAY_BE_NULL = """
+WITH RECURSIVE family(oid) AS (
+  SELECT %s::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+)
+SELECT DISTINCT attname FROM family JOIN pg_class c USING (oid) JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
+WHERE NOT attnotnull OR relkind = 'f' OR EXISTS (
+  SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND attnum = ANY (conkey))
 """
 
 # Follows each type down to what it is made of: a domain to its base, and an array to its element.
@@ -98,10 +107,20 @@ def table_attributes(connection: Connection, oid: int) -> list[Attribute]:
     return _with_types(connection, connection.execute(_COLUMNS, [oid]).fetchall())
 
 
+def nullable_columns(connection: Connection, oid: int) -> set[str]:
+    """The columns in which a read of the table may find NULL, whatever they are declared as."""
+    return {name for (name,) in connection.execute(_MAY_BE_NULL, [oid])}
+
+
+def parse(connection: Connection, relation: str) -> None:
+    """Make a SELECT from `relation` the unnamed statement. That locks what it reads, and needs no privilege on it."""
+    connection.pgconn.send_prepare(b"", f"SELECT * FROM {relation}".encode())
+    _answer(connection)
+
+
 def query_attributes(connection: Connection, query: Query) -> list[Attribute]:
     """The query is parsed and described, and not run. A pooler keeps the statement only inside a transaction."""
-    connection.pgconn.send_prepare(b"", f"SELECT * FROM {query.derived_table}".encode())
-    _answer(connection)
+    parse(connection, query.derived_table)
     connection.pgconn.send_describe_prepared(b"")
     shape = _answer(connection)
     names = [(shape.fname(index) or b"").decode() for index in range(shape.nfields)]

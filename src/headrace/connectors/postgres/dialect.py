@@ -27,6 +27,9 @@ class PostgresDialect(Dialect[PostgresColumn]):
         if isinstance(leaf, IsNull) and column.attribute.type.composite:
             # IS NULL would look at the fields of the value, not at the value.
             return exactly(f"{column.sql()} IS {'' if leaf.negated else 'NOT '}DISTINCT FROM NULL")
+        if isinstance(leaf, IsNull) and column.attribute.required and not column.required:
+            # The planner may answer IS NULL from a NOT NULL that nothing enforces.
+            return exactly(f"num_nulls({column.sql()}) = {int(not leaf.negated)}")
         if isinstance(leaf, IsNull | CompareColumns) or column.type != pa.string() or column.equated is None:
             return super().leaf(leaf, column)
         if not column.attribute.utf8 and not _same_in_any_encoding(leaf):

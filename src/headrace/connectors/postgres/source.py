@@ -1,7 +1,7 @@
 """Reads from PostgreSQL."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
 import psycopg
@@ -12,6 +12,8 @@ from headrace.connectors.postgres import catalog
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import LEAD, decode
 from headrace.connectors.postgres.dialect import PostgresDialect
+from headrace.connectors.postgres.horizon import blind_spots, find_horizon
+from headrace.connectors.postgres.policies import hidden_rows
 from headrace.connectors.postgres.server import Connection, Server, explain
 from headrace.connectors.postgres.splits import MOST_CONNECTIONS, Split, page_ranges
 from headrace.connectors.postgres.types import Attribute, PostgresColumn, column_of
@@ -20,19 +22,11 @@ from headrace.connectors.shared.database.overrides import by_column
 from headrace.connectors.shared.database.select import Statement
 from headrace.connectors.shared.database.source import BATCH_ROWS, Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.contract import ScanPlan, Snapshot, with_variant
-from headrace.errors import Code, RunError, warning
-from headrace.sql.quoting import quote_name, quote_text
+from headrace.errors import Code, Diagnostic, RunError
+from headrace.sql.quoting import quote_text
 
 _REPEATABLE = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _START = "SELECT now(), (SELECT reltuples::bigint FROM pg_class WHERE oid = %s AND reltuples > 0)"
-_HORIZON = """
-SELECT least(
-    now(),
-    (SELECT min(xact_start) FROM pg_stat_activity
-     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()),
-    (SELECT min(prepared) FROM pg_prepared_xacts WHERE database = current_database())),
-  pg_has_role('pg_read_all_stats', 'USAGE'), pg_is_in_recovery(), current_user
-"""
 
 
 class PostgresSource(DatabaseSource[PostgresColumn]):
@@ -46,9 +40,10 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
     def describe(self, *, sample: bool) -> Relation[PostgresColumn]:
         with self._looking() as connection:
             found = self.find(connection)
-            attributes = _attributes(connection, found)
+            attributes, nullable = _attributes(connection, found)
         types = by_column(self.types, (attribute.name for attribute in attributes))
-        columns = tuple(_with_variant(column_of(a, types.get(a.name)), place) for place, a in enumerate(attributes, 1))
+        declared = (_with_variant(column_of(a, types.get(a.name)), place) for place, a in enumerate(attributes, 1))
+        columns = tuple(replace(column, required=False) if column.name in nullable else column for column in declared)
         return Relation(found.derived_table if isinstance(found, Query) else found.sql, columns)
 
     def estimate(self, plan: ScanPlan) -> int | None:
@@ -66,6 +61,18 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             snapshot.close()
             raise
         return snapshot
+
+    def open_split(self, split: object) -> Snapshot | None:
+        """None if there is no further connection or lock to be had. A lasting fault fails the first connection too."""
+        if not isinstance(split, Split):
+            return self.open()
+        with suppress(RunError), ExitStack() as stack:
+            snapshot = stack.enter_context(PostgresSnapshot(self))
+            with self.errors():
+                snapshot.begin_beside(split)
+            stack.pop_all()
+            return snapshot
+        return None
 
     def find(self, connection: Connection) -> catalog.Table | Query:
         if isinstance(self.subject, Query):
@@ -113,17 +120,34 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         connection.begin("READ ONLY")
         found = self.source.find(connection)
         if track_commits:
-            self._find_horizon()
+            horizon = find_horizon(connection)
+            self.horizon, self.horizon_holder = horizon.began, horizon.holder
         connection.rollback()
         connection.begin(_REPEATABLE)
         if isinstance(found, catalog.Table) and found.lockable:
             # To a snapshot from before a TRUNCATE or a rewrite, the table looks empty. So lock it first.
             connection.execute(f"LOCK TABLE {found.sql} IN ACCESS SHARE MODE".encode())
             found = self.source.find(connection)
+        elif isinstance(found, catalog.Table):
+            catalog.parse(connection, found.sql)
         self._table = found if isinstance(found, catalog.Table) else None
         ((self.clock, self.meter.rows_estimated),) = connection.execute(_START, [self._table and self._table.oid])
-        self.source.check_unchanged({column.name: column.declared for column in _attributes(connection, found)})
+        attributes, nullable = _attributes(connection, found)
+        self.source.check_unchanged({attribute.name: attribute.declared for attribute in attributes}, nullable)
+        self._warn(hidden_rows(connection))
+        if track_commits:
+            self._warn(blind_spots(connection, str(self.source.server)))
         connection.execute("SAVEPOINT reading")
+
+    def begin_beside(self, split: Split) -> None:
+        """Join the snapshot of `split`, and take the locks of its read without waiting for any.
+
+        A lock request that has queued since waits for the first connection, which in turn waits for this one.
+        """
+        self._join(split)
+        # Unlike LOCK TABLE NOWAIT, planning also covers indexes and views, and works with grants on columns.
+        planning = f"EXPLAIN {self.source.select(split.request).rows()}"
+        self._connection.execute(f"SET LOCAL lock_timeout = 1; {planning}; {self._connection.settings}".encode())
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
         """Ranges of a table's pages, all read in this snapshot, which has to stay open for that."""
@@ -147,11 +171,11 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             with self.source.errors():
                 self._idle()
                 self._connection.rollback()
-                self._connection.begin(_REPEATABLE)
-                adoption = f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading"
-                self._connection.execute(adoption.encode())
-            self._shared = split.snapshot
-        return super().read(split.request if isinstance(split, Split) else split)
+                self._join(split)
+        yield from super().read(split.request if isinstance(split, Split) else split)
+        # Only now are the tables known that a function or a native filter reads.
+        with self.source.errors():
+            self._warn(hidden_rows(self._connection))
 
     def fetch(self, statement: Statement) -> Batches:
         try:
@@ -197,24 +221,21 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             self._copy.stop()
         return self._copy
 
-    def _find_horizon(self) -> None:
-        """Before the snapshot: a transaction that commits in between is then either seen here, or visible there."""
-        ((self.horizon, sees_all, standby, role),) = self._connection.execute(_HORIZON)
-        risk = "so a row that one of them commits late could be missed"
-        if standby:
-            message = f"{self.source.server} is a standby, which cannot see the primary's open transactions, {risk}."
-            hint = "Read from the primary, or set a look-back that is longer than any transaction."
-            self.warnings.append(warning(Code.BLIND_TO_TRANSACTIONS, message, hint))
-        elif not sees_all:
-            message = f"The role '{role}' may not see the open transactions of other roles, {risk}."
-            hint = f"Ask for: GRANT pg_read_all_stats TO {quote_name(role)}. Or set a look-back."
-            self.warnings.append(warning(Code.BLIND_TO_TRANSACTIONS, message, hint))
+    def _join(self, split: Split) -> None:
+        """Begin a transaction in the snapshot of `split`."""
+        self._connection.begin(_REPEATABLE)
+        self._connection.execute(f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading".encode())
+        self._shared = split.snapshot
+
+    def _warn(self, found: Iterable[Diagnostic]) -> None:
+        self.warnings += [warning for warning in found if warning not in self.warnings]
 
 
-def _attributes(connection: Connection, found: catalog.Table | Query) -> list[Attribute]:
+def _attributes(connection: Connection, found: catalog.Table | Query) -> tuple[list[Attribute], set[str]]:
+    """The columns, and the names of those that may hold NULL whatever they are declared as."""
     if isinstance(found, Query):
-        return catalog.query_attributes(connection, found)
-    return catalog.table_attributes(connection, found.oid)
+        return catalog.query_attributes(connection, found), set()
+    return catalog.table_attributes(connection, found.oid), catalog.nullable_columns(connection, found.oid)
 
 
 def _with_variant(column: PostgresColumn, position: int) -> PostgresColumn:

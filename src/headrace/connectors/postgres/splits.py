@@ -14,9 +14,10 @@ from headrace.sql.native import embeddable_filter
 
 MOST_CONNECTIONS = 4
 
+# Grants on columns do not cover ctid.
 _SIZE = """
 SELECT pg_relation_size(oid) / current_setting('block_size')::int, reltuples FROM pg_class
-WHERE oid = %s AND relkind IN ('r', 'm') AND NOT relhassubclass
+WHERE oid = %s AND relkind IN ('r', 'm') AND NOT relhassubclass AND has_table_privilege(oid, 'SELECT')
 """
 _PAGE_RANGES_SINCE = 140_000
 _ROWS_A_PAGE = 50

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -145,6 +145,10 @@ class Cursor:
             message = f"Rows for '{name}' have NULL in {', '.join(self.columns.names)}: {seen.unmarked:,} of them."
             hint = "Such rows arrive on the first run only. Fill the column, or add a second watermark column."
             yield warning(Code.NULL_WATERMARK, message, hint)
+        if seen.horizon and seen.horizon_holder and self._is_held_back(after, seen.horizon, seen.clock or now):
+            since = f"{seen.horizon.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+            message = f"Each run of '{name}' reads every row since {since}, as {seen.horizon_holder} is still open."
+            yield warning(Code.OLD_TRANSACTION, message, "No row is lost. Ask its owner to commit it or roll it back.")
         tomorrow = Mark.of(pa.scalar(now + timedelta(days=1)))
         for column, mark in after.marks.items():
             if mark.kind == "time" and tomorrow < mark:
@@ -162,6 +166,12 @@ class Cursor:
                     "It lengthens as the mark moves on. For older late rows, replay their range, or use --full-refresh."
                 )
                 yield warning(Code.SHORT_LOOKBACK, message, hint)
+
+    def _is_held_back(self, after: Track, horizon: datetime, now: datetime) -> bool:
+        """Whether the transaction that began at `horizon` is over an hour old, or keeps a floor for a second run."""
+        floors = (after.floors or {}).items() & (self.track.floors or {}).items()
+        is_kept = any(floor.mark == Mark.of(pa.scalar(horizon)) for _, floor in floors)
+        return is_kept or now - horizon > timedelta(hours=1)
 
     def past_passes(self) -> dict[int, Pass]:
         """Those that may have seen a row of `region`."""

@@ -92,7 +92,7 @@ class Intake:
     def _work(self) -> Iterator[pa.RecordBatch]:
         zoned = any(getattr(field.type, "tz", None) for cursor in self._cursors for field in cursor.columns)
         with self._feed.snapshot(track_commits=zoned and not self._cursors[0].replay) as snapshot:
-            sightings = [Sighting(clock=snapshot.clock, horizon=snapshot.horizon) for _ in self._shares]
+            sightings = [Sighting.of(snapshot) for _ in self._shares]
             self._narrow_to_limits(snapshot)
             terms = replace(
                 terms_for(self._cursors, self._is_shared),

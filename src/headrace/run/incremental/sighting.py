@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.contract import Snapshot
 from headrace.errors import Code, RunError
 from headrace.filters.evaluate import mask_of
 from headrace.plan.windows import unmarked
@@ -27,6 +28,11 @@ class Sighting(msgspec.Struct):
     unmarked: int = 0
     clock: datetime | None = None
     horizon: datetime | None = None
+    horizon_holder: str | None = None
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> Sighting:
+        return cls(clock=snapshot.clock, horizon=snapshot.horizon, horizon_holder=snapshot.horizon_holder)
 
     def observe(self, batch: pa.RecordBatch, columns: Sequence[str]) -> None:
         self.rows += batch.num_rows

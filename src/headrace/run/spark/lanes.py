@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from headrace.contract import Meter, Sink, Source
 from headrace.engines.spark.session import Spark, carrying, explained
-from headrace.errors import Diagnostic
+from headrace.errors import Code, Diagnostic, RunError
 from headrace.run.feed import read_splits
 from headrace.run.rows import Batches, Rows, Step, numbered, numbered_schema, staged
 
@@ -124,7 +124,10 @@ def _read(source: bytes, splits: Sequence[bytes], given: Batches, report: Report
     own = [pickle.loads(splits[number]) for batch in given for number in batch[0].to_pylist()]
     if not own:
         return
-    with pickle.loads(source).open() as snapshot, closing(read_splits(snapshot, own)) as batches:
+    if (snapshot := pickle.loads(source).open_split(own[0])) is None:
+        message = "A Spark task could not join the read of a source: its table is locked, or no connection is free."
+        raise RunError(Code.READ_FAILED, message, "Run again, or lower the catalog's 'connections'.")
+    with snapshot, closing(read_splits(snapshot, own)) as batches:
         report.meter, report.warnings = snapshot.meter, snapshot.warnings
         for batch in batches:
             report.rows_read += batch.num_rows

@@ -1,7 +1,7 @@
 """A table, view or query of a SQL database, as a source."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from threading import Event
@@ -62,13 +62,17 @@ class DatabaseSource(Source, Generic[C]):
     def plan(self, request: ScanRequest) -> ScanPlan:
         return self.select(request).plan()
 
-    def check_unchanged(self, declared_now: Mapping[str, str]) -> None:
+    def check_unchanged(self, declared_now: Mapping[str, str], nullable_now: Collection[str] = ()) -> None:
         """Filters and parsers were chosen for the types of `schema`; under others they could give wrong rows."""
         for column in self.relation.columns:
             if (now := declared_now.get(column.name)) != column.declared:
                 change = "was dropped" if now is None else f"changed from {column.declared} to {now}"
-                message = f"The column '{column.name}' of {self.subject} {change} after this run was planned."
-                raise RunError(Code.READ_FAILED, message, "Run again.")
+            elif column.required and column.name in nullable_now:
+                change = "lost its NOT NULL"
+            else:
+                continue
+            message = f"The column '{column.name}' of {self.subject} {change} after this run was planned."
+            raise RunError(Code.READ_FAILED, message, "Run again.")
 
 
 class DatabaseSnapshot(Snapshot, Generic[C]):
