@@ -50,7 +50,7 @@ def test_sslrootcert_starts_at_the_project_and_is_checked(newest, tmp_path):
 
 def test_settings_neither_come_from_other_clients_of_a_pooler_nor_reach_them(pooled):
     store = PostgresStore(pooled.create_database())
-    with psycopg.connect(store.database.url, autocommit=True) as other:
+    with psycopg.connect(store.database.url, autocommit=True, application_name="shop") as other:
         other.execute("SET extra_float_digits = -3; SET statement_timeout = '1h'")
         before = other.execute(SETTINGS).fetchall()
         store.write({"v": [0.1 + 0.2]})

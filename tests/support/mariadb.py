@@ -152,6 +152,15 @@ class Database:
             return list(cursor.fetchall())
 
 
+def numbers(count: int) -> str:
+    """A derived table whose column `seq` counts from 1, in SQL that MySQL and MariaDB both take."""
+    digits = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))
+    places = range(len(str(count - 1)))
+    value = " + ".join(f"p{place}.d * {10**place}" for place in places)
+    tables = ", ".join(f"({digits}) p{place}" for place in places)
+    return f"(SELECT 1 + {value} AS seq FROM {tables} WHERE {value} < {count}) numbers"
+
+
 class MySQLStore(Store):
     """Each column has an index, so that filters meet the server's range optimizer too."""
 

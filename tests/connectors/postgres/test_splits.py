@@ -43,9 +43,7 @@ def test_a_run_reads_side_by_side_within_the_cap(pg, project):
     project.sink("copy", "t")
     with pg.statements() as statements:
         report = project.load().run()
-    assert sum(statement.startswith("COPY") and "ctid" in statement for statement in statements) == 2 * (
-        pg.version >= 14
-    )
+    assert sum(statement.startswith('COPY (SELECT "id"') for statement in statements) == split_into(pg, 2)
     assert (report.scans[0].rows_read, report.sinks[0].watermark) == (2990, {"id": 3000})
     assert sorted(project.output("copy")["id"].to_pylist()) == list(range(11, 3001))
 
@@ -70,10 +68,11 @@ def test_a_read_goes_on_with_one_connection_when_a_change_queues_behind_it(pg, p
     migration.join()
 
 
-def test_a_read_goes_on_with_the_connections_that_its_role_is_allowed(pg, project):
+@pytest.mark.parametrize("grant", ["SELECT", "SELECT (id)"])
+def test_a_read_goes_on_with_what_its_role_is_allowed(pg, project, grant):
     role = f"limited_{pg.name}"
     pg.execute(f"{ROWS}; CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}' CONNECTION LIMIT 2")
-    pg.execute(f"GRANT SELECT (id) ON t TO {role}")
+    pg.execute(f"GRANT {grant} ON t TO {role}")
     limited = {"user": role, "port": pg.server.direct_port, "connections": 6, "split_rows": 500}
     project.catalog(db={"type": "postgres", **pg.options, **limited})
     project.source("t", "db")

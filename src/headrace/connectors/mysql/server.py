@@ -1,10 +1,14 @@
 """The options of a catalog, and read-only connections that behave the same on every server."""
 
+import math
 import re
 import ssl
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from threading import Thread
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -12,14 +16,25 @@ import msgspec
 import pymysql
 
 from headrace import secrets
-from headrace.contract import Options, parse_options
+from headrace.connectors.mysql.connection import Connection
+from headrace.connectors.shared.database.watch import Activity, ServerOptions, Watch
+from headrace.contract import parse_options
 from headrace.errors import Code, ProjectError, RunError
 
 # A transaction waits while other sources are read, and a stream waits for its consumer.
-_SESSION = (
-    "SET SESSION time_zone = '+00:00', sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, "
-    "max_sort_length = 1024, net_write_timeout = 86400, wait_timeout = 86400"
-)
+_SESSION = {
+    "time_zone": "'+00:00'",
+    "sql_select_limit": 2**64 - 1,
+    "sql_big_selects": 1,
+    "sql_auto_is_null": 0,
+    "max_sort_length": 1024,
+    "net_write_timeout": 86_400,
+    "wait_timeout": 86_400,
+}
+_SENDING = ("Sending to client", "Writing to net", "Receiving from client", "Reading from net")
+"""The states of a thread that waits for its client."""
+_SECONDS_TO_KILL = 2
+_CONNECTION_ERRORS = (pymysql.MySQLError, OSError, RuntimeError)
 _UNWANTED_MODES = {
     *("PAD_CHAR_TO_FULL_LENGTH", "EMPTY_STRING_IS_NULL", "NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ONLY_FULL_GROUP_BY"),
     *("ORACLE", "MAXDB", "TRADITIONAL", "ANSI"),
@@ -29,7 +44,7 @@ _SCHEME = re.compile(r"(mysql|mariadb)(\+\w+)?")
 _PASSWORD = re.compile(r"://[^:/@]*:(.*)@")
 
 
-class MySQLOptions(Options, frozen=True, kw_only=True):
+class MySQLOptions(ServerOptions, frozen=True, kw_only=True):
     url: str | None = None
     host: str | None = None
     port: Annotated[int, msgspec.Meta(ge=1, le=65_535)] = 3306
@@ -40,33 +55,6 @@ class MySQLOptions(Options, frozen=True, kw_only=True):
     sslmode: Literal["disable", "prefer", "require", "verify-ca", "verify-full"] = "prefer"
     sslrootcert: str | None = None
     connect_timeout: Annotated[int, msgspec.Meta(ge=1, le=86_400)] = 5
-
-
-class Connection:
-    """Values arrive as the bytes of their text, with no conversion by the driver."""
-
-    def __init__(self, **parameters: Any) -> None:
-        driver: Any = pymysql.connect(charset="utf8mb4", use_unicode=False, conv={}, autocommit=True, **parameters)
-        # The time-out was for the handshake. The driver has no public way to lift it.
-        driver._read_timeout = None
-        self.driver = driver
-
-    def rows(self, sql: str) -> list[tuple[str, ...]]:
-        with self.driver.cursor() as cursor:
-            cursor.execute(sql)
-            return [tuple((value or b"").decode() for value in row) for row in cursor.fetchall()]
-
-    def fields(self, relation: str) -> list[Any]:
-        """The server's own descriptions: those of the cursor leave out the sign and the character set."""
-        self.rows(f"SELECT * FROM {relation} LIMIT 0")
-        return list(self.driver._result.fields)
-
-    def close(self) -> None:
-        if self.driver._result:
-            # Else the driver would try to read the rest of the rows when it is collected.
-            self.driver._result.unbuffered_active = False
-        if self.driver.open:
-            self.driver.close()
 
 
 @dataclass(frozen=True)
@@ -95,27 +83,66 @@ class Server:
         return f"mysql://{self.options.host or 'localhost'}:{self.options.port}/{self.options.database or ''}"
 
     def connect(self) -> Connection:
-        options = self.options
-        secrets.remember(options.password)
+        """A read-only connection."""
         try:
-            connection = Connection(
-                host=options.host,
-                port=options.port,
-                database=self.namespace,
-                user=options.user,
-                password=options.password.encode(),
-                connect_timeout=options.connect_timeout,
-                read_timeout=options.connect_timeout,
-                **self._encryption(),
-            )
-            [(modes,)] = connection.rows("SELECT @@sql_mode")
-            kept = ",".join(mode for mode in re.findall(r"\w+", modes) if mode not in _UNWANTED_MODES)
-            connection.rows(f"{_SESSION}, sql_mode = '{kept}'")
+            connection = self._log_in()
+            watch = Watch(str(self), self.options, partial(self._activity, connection.driver.thread_id()))
+            connection.wait_under(watch, partial(self.kill, connection))
+            connection.rows(f"SET SESSION {self._settings(connection)}")
             connection.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        except (pymysql.MySQLError, OSError, RuntimeError) as error:
+        except _CONNECTION_ERRORS as error:
             hint = "Check that the server is running, and the catalog's host, port, database, user and password."
             raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
         return connection
+
+    def kill(self, connection: Connection) -> None:
+        """End the statement of a connection. If the server cannot be told, it stops when it finds that one closed."""
+        thread = connection.driver.thread_id()
+
+        def tell() -> None:
+            with suppress(*_CONNECTION_ERRORS), closing(self._log_in()) as other:
+                other.rows(f"KILL QUERY {thread}")
+
+        teller = Thread(target=tell, name="headrace-kill", daemon=True)
+        teller.start()
+        # On a connection that stays in use, a late KILL would end the next statement.
+        teller.join(_SECONDS_TO_KILL if connection.watch.is_cancelled else None)
+
+    def _log_in(self) -> Connection:
+        options = self.options
+        secrets.remember(options.password)
+        return Connection(
+            host=options.host,
+            port=options.port,
+            database=self.namespace,
+            user=options.user,
+            password=options.password.encode(),
+            connect_timeout=options.connect_timeout,
+            read_timeout=options.connect_timeout,
+            write_timeout=options.network_timeout,
+            **self._encryption(),
+        )
+
+    def _settings(self, connection: Connection) -> str:
+        """The time limits of the user and the server are lifted. MySQL and MariaDB each have some of them."""
+        seconds = self.options.statement_timeout or 0
+        limits = {"max_execution_time": math.ceil(seconds * 1000), "max_statement_time": seconds}
+        limits |= {"idle_transaction_timeout": 0, "idle_readonly_transaction_timeout": 0}
+        limits |= {"lock_wait_timeout": max(math.ceil(self.options.lock_timeout), 1)}
+        shown = connection.rows(f"SHOW SESSION VARIABLES WHERE Variable_name IN {('sql_mode', *limits)}")
+        known = {row[0]: row[1] for row in shown}
+        modes = ",".join(mode for mode in re.findall(r"\w+", known["sql_mode"]) if mode not in _UNWANTED_MODES)
+        settings = {**_SESSION, **{name: limits[name] for name in limits if name in known}, "sql_mode": f"'{modes}'"}
+        return ", ".join(f"{name} = {value}" for name, value in settings.items())
+
+    def _activity(self, thread: int) -> Activity:
+        """A server that cannot be asked gives no sign of life."""
+        with suppress(*_CONNECTION_ERRORS), closing(self._log_in()) as other:
+            sql = f"SELECT command, state FROM information_schema.processlist WHERE id = {thread} LIMIT 1"
+            for command, state in other.rows(sql):
+                lock = re.fullmatch("Waiting for (.*lock)", state)
+                return Activity(command != "Sleep" and state not in _SENDING, f"a {lock[1]}" if lock else None)
+        return Activity(is_working=False)
 
     def _encryption(self) -> dict[str, Any]:
         mode, certificate = self.options.sslmode, self.options.sslrootcert

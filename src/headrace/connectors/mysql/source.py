@@ -10,9 +10,10 @@ import pymysql
 from pymysql.constants import ER
 from pymysql.cursors import SSCursor
 
+from headrace.connectors.mysql.connection import Connection
 from headrace.connectors.mysql.decode import decode
 from headrace.connectors.mysql.dialect import MySQLDialect
-from headrace.connectors.mysql.server import Connection, Server, explain
+from headrace.connectors.mysql.server import Server, explain
 from headrace.connectors.mysql.types import MySQLColumn, column_of, quoted
 from headrace.connectors.shared.database.names import Query, TableName, location, no_table, pick
 from headrace.connectors.shared.database.overrides import by_column
@@ -23,7 +24,10 @@ from headrace.errors import Code, ProjectError, RunError
 
 _MOST_ROWS = 16_384
 _BATCH_BYTES = 4 * 2**20
+_LARGEST_SORT_BUFFER = 2**30
 _DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR)
+_TIMED_OUT = (1969, 3024)
+"""MariaDB's and MySQL's numbers for a statement that ran past its time limit."""
 _TABLES = (
     "SELECT table_schema, table_name FROM information_schema.tables "
     "WHERE table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys')"
@@ -42,7 +46,7 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
         self.server = server
 
     def describe(self, *, sample: bool) -> Relation[MySQLColumn]:
-        with closing(self.server.connect()) as connection, self.errors():
+        with closing(self.server.connect()) as connection, self.errors(connection):
             sql, fields = self._find(connection)
         types = by_column(self.types, (field.name for field in fields))
         return Relation(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
@@ -51,8 +55,14 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
         """Only for a table or view: explaining a query can run its derived tables."""
         if isinstance(self.subject, Query):
             return None
-        with closing(self.server.connect()) as connection, self.errors():
-            steps = connection.rows(f"EXPLAIN {self.select(plan.request).rows()}")
+        with closing(self.server.connect()) as connection, self.errors(connection):
+            try:
+                steps = connection.rows(f"EXPLAIN FORMAT=TRADITIONAL {self.select(plan.request).rows()}")
+            except pymysql.MySQLError as error:
+                # Explaining a view takes privileges that reading it does not.
+                if _number(error) not in (ER.VIEW_NO_EXPLAIN, *_DENIED):
+                    raise
+                return None
             names = [field.name for field in connection.driver._result.fields]
         shown = [str(step[names.index("rows")] or 0) for step in steps] if "rows" in names else []
         # Where one index narrows the rows of another, MariaDB says "120 (17%)".
@@ -63,11 +73,17 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
         return MySQLSnapshot(self)
 
     @contextmanager
-    def errors(self) -> Iterator[None]:
+    def errors(self, connection: Connection) -> Iterator[None]:
         try:
             yield
         except pymysql.MySQLError as error:
-            message = f"Could not read {self.subject} from {self.server}: {explain(error)}"
+            is_locked = _number(error) == ER.LOCK_WAIT_TIMEOUT
+            cause = f"{connection.watch.lock_failure()}." if is_locked else explain(error)
+            message = f"Could not read {self.subject} from {self.server}: {cause}"
+            if is_locked:
+                raise RunError(Code.READ_FAILED, message, "SHOW PROCESSLIST lists the sessions.") from error
+            if _number(error) in _TIMED_OUT:
+                raise RunError(Code.READ_FAILED, message, "Raise the catalog's 'statement_timeout'.") from error
             if _number(error) in _DENIED:
                 raise RunError(Code.READ_FAILED, message, "Check its name, and ask for SELECT on it.") from error
             if _number(error) in (0, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED) or 2000 <= _number(error) < 3000:
@@ -79,16 +95,16 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
         """What follows FROM, and its columns."""
         subject = self.subject
         if isinstance(subject, Query):
-            return subject.derived_table, connection.fields(subject.derived_table)
+            return subject.derived_table, connection.fields("*", subject.derived_table)
         try:
-            return _sql(subject), connection.fields(_sql(subject))
+            return _sql(subject), _table_fields(connection, _sql(subject))
         except pymysql.MySQLError as error:
             if _number(error) not in (ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR):
                 raise
         tables = {str(name): name for name in (TableName(*row) for row in connection.rows(_TABLES))}
         if (found := pick(str(subject), tables)) is None:
             raise no_table(subject, str(self.server), tables.values())
-        return _sql(tables[found]), connection.fields(_sql(tables[found]))
+        return _sql(tables[found]), _table_fields(connection, _sql(tables[found]))
 
 
 class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
@@ -100,7 +116,7 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         self._cursor: Any = None
         """Set while the server may still be running a statement or sending its rows."""
         try:
-            with source.errors():
+            with source.errors(self._connection):
                 self._begin()
         except BaseException:
             self._connection.close()
@@ -110,9 +126,9 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         self._stop()
         cursor = self._cursor = self._connection.driver.cursor(SSCursor)
         try:
-            with self.source.errors():
+            with self.source.errors(self._connection):
                 self.raise_if_cancelled()
-                cursor.execute(statement.sql)
+                self._execute(cursor, statement.sql)
                 count = 64
                 while rows := cursor.fetchmany(count):
                     batch = decode(rows, statement)
@@ -128,20 +144,19 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         self.raise_if_cancelled()
 
     def interrupt(self) -> None:
-        """If the server cannot be told, it stops when this connection is closed."""
-        if self._cursor is not None:
-            with suppress(RunError, pymysql.MySQLError), closing(self.source.server.connect()) as other:
-                other.rows(f"KILL QUERY {self._connection.driver.thread_id()}")
+        self._connection.watch.interrupt()
 
     def close(self) -> None:
         self._stop()
         self._connection.close()
 
     def _begin(self) -> None:
-        connection, source = self._connection, self.source
+        connection, source, sql = self._connection, self.source, self.source.relation.sql
         connection.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT")
-        fields = connection.fields(source.relation.sql)
-        source.check_unchanged({field.name: column_of(field).declared for field in fields})
+        is_query = isinstance(source.subject, Query)
+        fields = connection.fields("*", sql) if is_query else _table_fields(connection, sql)
+        columns = [column_of(field) for field in fields]
+        source.check_unchanged({c.name: c.declared for c in columns}, [c.name for c in columns if not c.required])
         [(now, seconds)] = connection.rows("SELECT now(6), unix_timestamp(now(6))")
         try:
             connection.rows(f"SET timestamp = {float(seconds):.6f}")
@@ -151,18 +166,46 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
             if _number(error) not in (ER.SPECIFIC_ACCESS_DENIED_ERROR, 1290):
                 raise
 
+    def _execute(self, cursor: Any, sql: str) -> None:
+        """MySQL sorts whole rows, and fails before it sends any if its buffer is too small for the largest."""
+        while True:
+            try:
+                cursor.execute(sql)
+                return
+            except pymysql.MySQLError as error:
+                if _number(error) != ER.OUT_OF_SORTMEMORY:
+                    raise
+                [(size,)] = self._connection.rows("SELECT @@sort_buffer_size")
+                if int(size) >= _LARGEST_SORT_BUFFER:
+                    raise
+                self._connection.rows(f"SET SESSION sort_buffer_size = {min(16 * int(size), _LARGEST_SORT_BUFFER)}")
+
     def _stop(self) -> None:
         """End a statement that was not read to its end. The transaction, and so the snapshot, goes on."""
         if self._cursor is None:
             return
         result = self._connection.driver._result
         if result and result.unbuffered_active and self._connection.driver.open:
-            self.interrupt()
+            self.source.server.kill(self._connection)
             with suppress(pymysql.MySQLError):
                 self._cursor.close()
         if result:
             result.unbuffered_active = False
         self._cursor.connection = self._cursor = None
+
+
+def _table_fields(connection: Connection, table: str) -> list[Any]:
+    """For a user with grants on only some columns, the table has just those."""
+    try:
+        return connection.fields("*", table)
+    except pymysql.MySQLError as error:
+        if _number(error) not in _DENIED:
+            raise
+        shown = connection.rows(f"SHOW FULL COLUMNS FROM {table}")
+        names = [name for name, *_, extra, granted, _ in shown if "select" in granted and "INVISIBLE" not in extra]
+        if not names:
+            raise
+    return connection.fields(", ".join(map(quoted, names)), table)
 
 
 def _sql(name: TableName) -> str:

@@ -1,11 +1,13 @@
 """What each MySQL type is read as, and the SQL under which it compares as the values read."""
 
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
 
+from headrace.connectors.mysql.precision import Precision
 from headrace.connectors.shared.database.columns import ITSELF, Column, converted, is_exact_number
 from headrace.contract import with_variant
 
@@ -24,12 +26,14 @@ _INTEGERS = {
     FIELD_TYPE.LONG: (pa.int32(), pa.uint32()),
     FIELD_TYPE.LONGLONG: (pa.int64(), pa.uint64()),
 }
+_TIMES = {
+    FIELD_TYPE.TIME: ("time", pa.time64("us")),
+    FIELD_TYPE.DATETIME: ("datetime", pa.timestamp("us")),
+    FIELD_TYPE.TIMESTAMP: ("timestamp", pa.timestamp("us", "UTC")),
+}
 _OTHERS = {
     FIELD_TYPE.DATE: (pa.date32(), ITSELF),
     FIELD_TYPE.NEWDATE: (pa.date32(), ITSELF),
-    FIELD_TYPE.TIME: (pa.time64("us"), ITSELF),
-    FIELD_TYPE.DATETIME: (pa.timestamp("us"), ITSELF),
-    FIELD_TYPE.TIMESTAMP: (pa.timestamp("us", "UTC"), ITSELF),
     # On their own, a FLOAT is sent with six digits and a DOUBLE(m,d) with d decimals.
     FIELD_TYPE.FLOAT: (pa.float32(), "({} * 1e0)"),
     FIELD_TYPE.DOUBLE: (pa.float64(), "({} * 1e0)"),
@@ -47,6 +51,8 @@ def quoted(name: str) -> str:
 class MySQLColumn(Column):
     is_text: bool = False
     """Whether it is stored as text, so that its own equality holds wherever that of its bytes does."""
+    precision: Precision | None = None
+    """Set where an index of the column may round or clip a constant."""
 
     def sql(self, template: str = ITSELF, table: str | None = None) -> str:
         return template.replace(ITSELF, f"{table}.{quoted(self.name)}" if table else quoted(self.name))
@@ -66,12 +72,21 @@ def column_of(field: Any, override: pa.DataType | None = None) -> MySQLColumn:
 def _natural(field: Any) -> MySQLColumn:
     code, is_unsigned = field.type_code, bool(field.flags & FLAG.UNSIGNED)
     if code in _INTEGERS:
-        return _column(field, _INTEGERS[code][is_unsigned], ITSELF)
+        kind = _INTEGERS[code][is_unsigned]
+        bits = 24 if code == FIELD_TYPE.INT24 else kind.bit_width
+        least = 0 if is_unsigned else -(2 ** (bits - 1))
+        return _bounded(field, kind, f"{'u' * is_unsigned}int{bits}", Precision(1, least, least + 2**bits - 1))
     if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
         # The length counts the point and the sign.
         precision = max(field.length - (field.scale > 0) - (not is_unsigned), field.scale, 1)
         kind = pa.decimal128(precision, field.scale) if precision <= 38 else pa.decimal128(38, min(field.scale, 18))
-        return _column(field, kind, ITSELF)
+        step, greatest = Decimal(f"1e-{field.scale}"), Decimal(f"{'9' * precision}e-{field.scale}")
+        held = Precision(step, 0 if is_unsigned else greatest.copy_negate(), greatest)
+        return _bounded(field, kind, f"decimal({precision},{field.scale}){' unsigned' * is_unsigned}", held)
+    if code in _TIMES:
+        name, kind = _TIMES[code]
+        digits = min(field.scale, 6)
+        return _bounded(field, kind, f"{name}({digits})", Precision(10 ** (6 - digits)))
     if code in _OTHERS:
         return _column(field, *_OTHERS[code])
     is_short = field.length <= _LONGEST_SORTED
@@ -80,6 +95,10 @@ def _natural(field: Any) -> MySQLColumn:
     text = _column(field, pa.string(), _AS_BYTES)
     text = replace(text, field=with_variant(text.field, "json")) if code == FIELD_TYPE.JSON else text
     return replace(text, fetched=ITSELF, sortable=is_short, is_text=code != FIELD_TYPE.JSON)
+
+
+def _bounded(field: Any, kind: pa.DataType, declared: str, precision: Precision) -> MySQLColumn:
+    return replace(_column(field, kind, ITSELF), declared=declared, precision=precision)
 
 
 def _column(field: Any, kind: pa.DataType, template: str) -> MySQLColumn:

@@ -1,0 +1,80 @@
+"""A connection whose values arrive as bytes, and which never waits for ever."""
+
+import io
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import pymysql
+from pymysql.constants import CR
+
+from headrace.connectors.shared.database.watch import WaitEndedError, Watch
+
+_TICK = 0.1
+"""Seconds between two looks at whether to go on waiting."""
+
+
+class Connection:
+    """Values arrive as the bytes of their text, with no conversion by the driver."""
+
+    watch: Watch
+
+    def __init__(self, **parameters: Any) -> None:
+        self.driver: Any = pymysql.connect(charset="utf8mb4", use_unicode=False, conv={}, autocommit=True, **parameters)
+
+    def wait_under(self, watch: Watch, kill: Callable[[], None]) -> None:
+        """From now on `watch` decides how long to wait. When it gives up, `kill` ends the statement on the server."""
+        self.watch = watch
+        # The driver has no public way to change its time-out, or to go on reading after one.
+        self.driver._rfile.close()
+        self.driver._rfile = io.BufferedReader(_WatchedStream(self.driver._sock, watch, kill), 64 * 1024)
+        self.driver._read_timeout = _TICK
+
+    def rows(self, sql: str) -> list[tuple[str, ...]]:
+        with self.driver.cursor() as cursor:
+            cursor.execute(sql)
+            return [tuple((value or b"").decode() for value in row) for row in cursor.fetchall()]
+
+    def fields(self, columns: str, relation: str) -> list[Any]:
+        """The server's own descriptions: those of the cursor leave out the sign and the character set."""
+        self.rows(f"SELECT {columns} FROM {relation} LIMIT 0")
+        return list(self.driver._result.fields)
+
+    def close(self) -> None:
+        if self.driver._result:
+            # Else the driver would try to read the rest of the rows when it is collected.
+            self.driver._result.unbuffered_active = False
+        if self.driver.open:
+            self.driver.close()
+
+
+class _WatchedStream(io.RawIOBase):
+    """Reads from a socket whose time-out is one tick."""
+
+    def __init__(self, connected: socket.socket, watch: Watch, kill: Callable[[], None]) -> None:
+        self._socket = connected
+        self._watch = watch
+        self._kill = kill
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            try:
+                count = self._socket.recv_into(buffer)
+            except TimeoutError as error:
+                # One with a number comes from the network, and not from the tick.
+                if error.errno:
+                    raise
+                self._tick()
+            else:
+                self._watch.reset()
+                return count
+
+    def _tick(self) -> None:
+        try:
+            self._watch.tick()
+        except WaitEndedError as reason:
+            self._kill()
+            raise pymysql.OperationalError(CR.CR_SERVER_LOST, str(reason)) from None
