@@ -131,6 +131,14 @@ class Source(ABC):
         """The options that would have no effect here, each with the reason. Some may be known only after `schema()`."""
         return {}
 
+    def widen(self, request: ScanRequest, copied: Collection[str]) -> pa.Schema | None:
+        """For a source whose `schema` only guessed at the width of some columns: look at the values of `request`.
+
+        Returns the schema that holds them, which `schema` returns from then on; None if no type has changed. Only the
+        columns in `copied` may become text. A run calls it when a read has failed with BAD_VALUE.
+        """
+        return None
+
     @abstractmethod
     def plan(self, request: ScanRequest) -> ScanPlan:
         """Answer for each filter, without reading rows."""

@@ -27,6 +27,7 @@ from headrace.run.planning import Plan, independent_groups, make_plan
 from headrace.run.results import Compilation, ExplainedFilter, ExplainedScan, Explanation, JointSummary
 from headrace.run.rows import ROWS
 from headrace.run.session import Session
+from headrace.run.widening import widened
 from headrace.spec.model import CheckJoint
 
 
@@ -107,8 +108,11 @@ def reading(session: Session, name: str, rows: int | None, pushdown: bool) -> It
         session.diagnostics.raise_errors()
         raise ProjectError(Code.USAGE, f"'{name}' stands for several joints.", f"Name one of: {', '.join(names)}.")
     expect(session, names, pushdown, {names[0]: Hint(limit=rows)})
-    compiled = session.compile_to_read(names)
-    plan = make_plan(session, compiled, {names[0]: Demand(limit=rows)}, pushdown)
+    compiled, targets = session.compile_to_read(names), {names[0]: Demand(limit=rows)}
+    plan = make_plan(session, compiled, targets, pushdown)
+    # A stream cannot start again once it has given out rows, so its types are settled first.
+    if wider := widened(session, plan, names):
+        plan = make_plan(session, wider, targets, pushdown)
     with located(compiled.joints[names[0]].joint.place), LocalExecution(session, plan) as execution:
         limit = "" if rows is None else f" LIMIT {rows}"
         yield execution.rows(names[0], f"SELECT * FROM {ROWS}{limit}").reader()

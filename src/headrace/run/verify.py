@@ -18,6 +18,7 @@ from headrace.run.planning import independent_groups, make_plan
 from headrace.run.results import Comparison, ScanReport, Verification
 from headrace.run.rows import ROW, Batches
 from headrace.run.session import Session
+from headrace.run.widening import widened
 from headrace.sql.quoting import quote_name, quote_names
 
 _SAMPLE_ROWS = 5
@@ -27,6 +28,8 @@ _TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-5}
 def verify(session: Session, names: Sequence[str]) -> Verification:
     targets = session.ends(names)
     compiled = session.compile_to_read(targets)
+    everything = make_plan(session, compiled, dict.fromkeys(targets, Demand()), pushdown=False)
+    compiled = widened(session, everything, targets) or compiled
     comparisons: list[Comparison] = []
     scans: tuple[list[ScanReport], list[ScanReport]] = ([], [])
     problems = session.warnings()

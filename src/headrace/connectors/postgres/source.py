@@ -1,6 +1,6 @@
 """Reads from PostgreSQL."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ import psycopg
 import pyarrow as pa
 from psycopg import pq
 
-from headrace.connectors.postgres import catalog
+from headrace.connectors.postgres import catalog, numerics
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import LEAD, decode
 from headrace.connectors.postgres.dialect import PostgresDialect
@@ -16,12 +16,13 @@ from headrace.connectors.postgres.horizon import blind_spots, find_horizon
 from headrace.connectors.postgres.policies import hidden_rows
 from headrace.connectors.postgres.server import Connection, Server, explain
 from headrace.connectors.postgres.splits import MOST_CONNECTIONS, Split, page_ranges
-from headrace.connectors.postgres.types import Attribute, PostgresColumn, column_of
+from headrace.connectors.postgres.types import Attribute, PostgresColumn, column_of, numeric_type
+from headrace.connectors.shared.database.columns import ITSELF
 from headrace.connectors.shared.database.names import Query, TableName, location, no_table
 from headrace.connectors.shared.database.overrides import by_column
-from headrace.connectors.shared.database.select import Statement
+from headrace.connectors.shared.database.select import Select, Statement
 from headrace.connectors.shared.database.source import BATCH_ROWS, Batches, DatabaseSnapshot, DatabaseSource, Relation
-from headrace.contract import ScanPlan, Snapshot, with_variant
+from headrace.contract import ScanPlan, ScanRequest, Snapshot, with_variant
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.sql.quoting import quote_text
 
@@ -36,15 +37,41 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
     def __init__(self, server: Server, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
         super().__init__(location(str(server), subject, "public"), subject, types)
         self.server = server
+        self._digits: dict[str, numerics.Digits] = {}
+        self._widened: dict[str, pa.DataType] = {}
 
     def describe(self, *, sample: bool) -> Relation[PostgresColumn]:
         with self._looking() as connection:
             found = self.find(connection)
             attributes, nullable = _attributes(connection, found)
         types = by_column(self.types, (attribute.name for attribute in attributes))
-        declared = (_with_variant(column_of(a, types.get(a.name)), place) for place, a in enumerate(attributes, 1))
-        columns = tuple(replace(column, required=False) if column.name in nullable else column for column in declared)
-        return Relation(found.derived_table if isinstance(found, Query) else found.sql, columns)
+        columns = []
+        for place, attribute in enumerate(attributes, 1):
+            column = column_of(attribute, types.get(attribute.name), self._widened.get(attribute.name))
+            column = replace(column, required=column.required and column.name not in nullable)
+            columns.append(_with_variant(column, place))
+        return Relation(found.derived_table if isinstance(found, Query) else found.sql, tuple(columns))
+
+    def widen(self, request: ScanRequest, copied: Collection[str]) -> pa.Schema | None:
+        wanted = {*request.columns} - {*by_column(self.types, (column.name for column in self.relation.columns))}
+        columns = [column for column in self.relation.columns if column.name in wanted and numerics.is_open(column)]
+        if not columns:
+            return None
+        with self._looking() as connection:
+            found = numerics.measure(connection, self._stored_rows(request), columns)
+        before = dict(self._widened)
+        for column, digits in zip(columns, found, strict=True):
+            self._digits[column.name] = digits = digits | self._digits.get(column.name, digits)
+            kind = digits.decimal(numeric_type(column.attribute)) or (pa.string() if column.name in copied else None)
+            if kind and kind != before.get(column.name, numeric_type(column.attribute)):
+                self._widened[column.name] = kind
+        return None if self._widened == before else self.schema()
+
+    def _stored_rows(self, request: ScanRequest) -> str:
+        """The request's SELECT, with each column as it is stored."""
+        columns = [replace(column, fetched=ITSELF) for column in self.relation.columns]
+        plain = replace(request, distinct=False, limit=None if request.distinct else request.limit, probes=())
+        return Select(plain, self.relation.sql, self.speaks(columns), self.dialect).rows()
 
     def estimate(self, plan: ScanPlan) -> int | None:
         sql = f"EXPLAIN (FORMAT json) {self.select(plan.request).rows()}"

@@ -115,6 +115,9 @@ def _new_slot(connection: Connection, field: pa.Field) -> Slot:
 
 
 def _existing_slot(field: pa.Field, column: PostgresColumn) -> Slot:
+    if field.type == pa.string() and native_type(field, STORAGE) == column.staged_as:
+        # The server's own text of this type, such as a `numeric` with more digits than a DECIMAL has.
+        return Slot(column.field.with_type(field.type), column.staged_as)
     if column.staged_as == "numeric" and column.verbatim:
         return Slot(column.field, declaration(column.type))
     if column.staged_as == "numeric" and (is_exact_number(field.type) or pa.types.is_floating(field.type)):

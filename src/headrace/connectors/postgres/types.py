@@ -78,8 +78,16 @@ class PostgresColumn(Column):
         return _STAGED_AS.get(self.attribute.type.name, self.attribute.type.name)
 
 
-def column_of(attribute: Attribute, override: pa.DataType | None = None) -> PostgresColumn:
+def column_of(
+    attribute: Attribute, override: pa.DataType | None = None, numbers: pa.DataType | None = None
+) -> PostgresColumn:
+    """`override` is the user's type for the column. `numbers` is the one that its `numeric` values were found to need."""
     natural = _natural(attribute)
+    if numbers == pa.string():
+        natural = _as_text(attribute)
+    elif numbers:
+        kind = pa.list_(numbers) if pa.types.is_list(natural.type) else numbers
+        natural = replace(natural, field=natural.field.with_type(kind))
     if override is None or override == natural.type:
         return natural
     field = pa.field(attribute.name, override)
@@ -117,6 +125,11 @@ def _natural(attribute: Attribute) -> PostgresColumn:
     if attribute.type.element and attribute.type.element.element is None and attribute.dimensions <= 1:
         return _as_list(attribute, attribute.type.element)
     return _as_text(attribute)
+
+
+def numeric_type(attribute: Attribute) -> pa.DataType:
+    """What the values of a `numeric`, or of an array of them, are read as unless they need more digits."""
+    return _decimal(attribute.modifier)[0]
 
 
 def _decimal(modifier: int) -> tuple[pa.DataType, bool]:
