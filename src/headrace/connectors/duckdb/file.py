@@ -1,7 +1,5 @@
 """Opens a DuckDB file, and asks it about its tables. A file has one writer or any number of readers."""
 
-import random
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,16 +46,11 @@ class Table:
 
 def open_file(file: DatabaseFile, *, read_only: bool, locked: Code) -> Connection:
     """In a transaction. DuckDB does not wait for a file that is in use, so this does; `locked` is for giving up."""
-    deadline = time.monotonic() + file.lock_timeout
-    while True:
-        try:
-            return connect(str(file), read_only=read_only).begin()
-        except duckdb.Error as error:
-            if not any(sign in str(error) for sign in _IN_USE):
-                raise
-            if time.monotonic() >= deadline:
-                raise file.locked(locked) from error
-        time.sleep(random.uniform(0.02, 0.1))
+    return file.when_free(lambda: connect(str(file), read_only=read_only).begin(), _is_locked, locked)
+
+
+def _is_locked(error: Exception) -> bool:
+    return isinstance(error, duckdb.Error) and any(sign in str(error) for sign in _IN_USE)
 
 
 def create_file(path: Path) -> None:

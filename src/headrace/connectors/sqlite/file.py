@@ -1,10 +1,13 @@
 """Opens a SQLite file, and asks it about its tables."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.connectors.shared.database.embedded import DatabaseFile
+from headrace.errors import Code
 
 
 @dataclass(frozen=True)
@@ -23,26 +26,41 @@ class Table:
     """Whether no column can have a collation."""
 
 
-def open_for_reading(file: DatabaseFile) -> sqlite3.Connection:
-    """In a transaction that can change nothing."""
-    # The journal of a writer that was killed must be rolled back before anyone can read, and that takes write access.
-    connection = _connect(file, "rw" if Path(f"{file}-journal").exists() else "ro")
-    connection.execute("PRAGMA query_only = ON")
-    connection.execute("BEGIN")
+def open_for_reading(file: DatabaseFile, locked: Code) -> sqlite3.Connection:
+    """Open the file in a transaction that can change nothing, and has its snapshot. `locked` is for giving up."""
+
+    def attempt() -> sqlite3.Connection:
+        # The journal of a killed writer must be rolled back before anyone can read, and that takes write access.
+        mode = "rw" if Path(f"{file}-journal").exists() else "ro"
+        return _connect(file, mode, "PRAGMA query_only = ON", "BEGIN", "SELECT count(*) FROM sqlite_master")
+
+    return file.when_free(attempt, _is_locked, locked)
+
+
+@contextmanager
+def write_transaction(file: DatabaseFile) -> Iterator[sqlite3.Connection]:
+    """A transaction that commits if the block ends well. Its start waits for other writers, and its end for readers."""
+    file.path.parent.mkdir(parents=True, exist_ok=True)
+    connection = file.when_free(lambda: _connect(file, "rwc", "BEGIN IMMEDIATE"), _is_locked, Code.WRITE_FAILED)
+    with closing(connection), connection:
+        yield connection
+        file.when_free(lambda: connection.execute("COMMIT"), _is_locked, Code.WRITE_FAILED)
+
+
+def _connect(file: DatabaseFile, mode: str, *statements: str) -> sqlite3.Connection:
+    """SQLite is told not to wait for locks, as nothing can interrupt its wait."""
+    uri = f"{file.path.as_uri()}?mode={mode}"
+    connection = sqlite3.connect(uri, timeout=0, uri=True, isolation_level=None, check_same_thread=False)
+    try:
+        for statement in statements:
+            connection.execute(statement).fetchall()
+    except BaseException:
+        connection.close()
+        raise
     return connection
 
 
-def open_for_writing(file: DatabaseFile) -> sqlite3.Connection:
-    file.path.parent.mkdir(parents=True, exist_ok=True)
-    return _connect(file, "rwc")
-
-
-def _connect(file: DatabaseFile, mode: str) -> sqlite3.Connection:
-    uri = f"{file.path.as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, file.lock_timeout, uri=True, isolation_level=None, check_same_thread=False)
-
-
-def is_locked(error: sqlite3.Error) -> bool:
+def _is_locked(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
 

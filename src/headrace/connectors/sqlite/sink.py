@@ -18,7 +18,7 @@ from headrace.connectors.shared.database.select import Statement
 from headrace.connectors.shared.database.target import definitions
 from headrace.connectors.sqlite import decode
 from headrace.connectors.sqlite.encode import bindable
-from headrace.connectors.sqlite.file import is_locked, open_for_reading, open_for_writing, table_columns, tables
+from headrace.connectors.sqlite.file import open_for_reading, table_columns, tables, write_transaction
 from headrace.connectors.sqlite.references import keeping_references
 from headrace.connectors.sqlite.types import SQLiteColumn, affinity, column_of, declared_type, new_column
 from headrace.contract import Mode
@@ -118,13 +118,12 @@ class SQLiteSink(EmbeddedSink[SQLiteColumn]):
         if not self.file.path.exists():
             yield None
             return
-        with self._errors(), closing(open_for_reading(self.file)) as connection:
+        with self._errors(), closing(open_for_reading(self.file, Code.WRITE_FAILED)) as connection:
             yield SQLiteTarget(connection, self.name.table)
 
     @contextmanager
     def writing(self) -> Iterator[SQLiteTarget]:
-        with self._errors(), disk_errors(self.name), closing(open_for_writing(self.file)) as connection, connection:
-            connection.execute("BEGIN IMMEDIATE")
+        with self._errors(), disk_errors(self.name), write_transaction(self.file) as connection:
             yield SQLiteTarget(connection, self.name.table)
 
     @contextmanager
@@ -132,8 +131,6 @@ class SQLiteSink(EmbeddedSink[SQLiteColumn]):
         try:
             yield
         except sqlite3.Error as error:
-            if is_locked(error):
-                raise self.file.locked(Code.WRITE_FAILED) from error
             raise write_failed(self.name, f"{error} ({self.file}).") from error
 
 

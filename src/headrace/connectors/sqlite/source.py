@@ -15,15 +15,7 @@ from headrace.connectors.shared.database.select import Statement
 from headrace.connectors.shared.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.connectors.sqlite import decode
 from headrace.connectors.sqlite.dialect import SQLiteDialect
-from headrace.connectors.sqlite.file import (
-    Declaration,
-    Table,
-    is_locked,
-    open_for_reading,
-    query_columns,
-    table_columns,
-    tables,
-)
+from headrace.connectors.sqlite.file import Declaration, Table, open_for_reading, query_columns, table_columns, tables
 from headrace.connectors.sqlite.types import SQLiteColumn, column_of, converted_column, declared_type, inferred_column
 from headrace.contract import ScanPlan, ScanRequest, Snapshot
 from headrace.errors import Code, RunError
@@ -81,10 +73,10 @@ class SQLiteSource(DatabaseSource[SQLiteColumn]):
 
     def connect(self) -> sqlite3.Connection:
         self.file.require()
-        return open_for_reading(self.file)
+        return open_for_reading(self.file, Code.UNREACHABLE)
 
     def find(self, connection: sqlite3.Connection) -> tuple[str, Table | None, list[Declaration]]:
-        """What follows FROM, the table or view if it is one, and the columns. This also fixes the snapshot."""
+        """What follows FROM, the table or view if it is one, and the columns."""
         known = tables(connection)
         if isinstance(self.subject, Query):
             return self.subject.derived_table, None, query_columns(connection, self.subject.text)
@@ -97,8 +89,6 @@ class SQLiteSource(DatabaseSource[SQLiteColumn]):
         try:
             yield
         except sqlite3.Error as error:
-            if is_locked(error):
-                raise self.file.locked(Code.UNREACHABLE) from error
             message = f"Could not read {self.subject} from {self.file}: {str(error)[:300]}."
             if "Could not decode to UTF-8" in message:
                 hint = "Read that column as bytes: give the source `options: {types: {COLUMN: BLOB}}`."

@@ -1,27 +1,31 @@
-"""What the databases that live in one file share: their options, and staging outside that file."""
+"""What the databases that live in one file share: their options, waits for locks, and staging outside that file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, TypeVar
 
-import msgspec
 import pyarrow as pa
 
 from headrace.connectors.shared.database.dialect import C
 from headrace.connectors.shared.database.failures import disk_errors
 from headrace.connectors.shared.database.names import TableName, location
 from headrace.connectors.shared.database.sink import DatabaseSink, plain_type, scratch_file
+from headrace.connectors.shared.waiting import LockTimeout, Patience
 from headrace.contract import Options, Write, parse_options
 from headrace.errors import Code, ProjectError, RunError
+
+T = TypeVar("T")
 
 
 class FileOptions(Options, frozen=True, kw_only=True):
     path: str | None = None
     database: str | None = None
     schema: str | None = None
-    lock_timeout: Annotated[float, msgspec.Meta(ge=0, le=86_400)] = 20
+    lock_timeout: LockTimeout = 20
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,29 @@ class DatabaseFile:
             hint = "Correct the path. A relative one starts at the project."
             raise RunError(Code.UNREACHABLE, f"There is no database file {self}.", hint)
 
-    def locked(self, code: Code) -> RunError:
-        return RunError(
-            code,
-            f"{self} is locked by another program or run; waited {self.lock_timeout:g} seconds for it.",
-            "Run again when that is done, or raise the catalog's 'lock_timeout'.",
-        )
+    def when_free(self, attempt: Callable[[], T], is_locked: Callable[[Exception], bool], code: Code) -> T:
+        """Repeat `attempt` for as long as it fails on another program's lock. `code` is for giving up."""
+        results: list[T] = []
+
+        def succeeds(pause: float) -> bool:
+            try:
+                results.append(attempt())
+            except Exception as error:
+                if not is_locked(error):
+                    raise
+                # Two runs that waited in step would keep meeting.
+                time.sleep(random.uniform(pause / 2, pause * 2))
+            return bool(results)
+
+        try:
+            Patience(f"the lock on {self}", self.lock_timeout, "lock_timeout").until(succeeds)
+        except InterruptedError:
+            raise RunError(Code.INTERRUPTED, f"The wait for the lock on {self} was cancelled.") from None
+        except TimeoutError:
+            message = f"{self} is locked by another program or run; waited {self.lock_timeout:g} seconds for it."
+            hint = "Run again when that is done, or raise the catalog's 'lock_timeout'."
+            raise RunError(code, message, hint) from None
+        return results[0]
 
 
 class EmbeddedConnector:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import msgspec
 
+from headrace.connectors.shared.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout
 from headrace.contract import Options, cancellation
 
 _LOG = logging.getLogger("headrace")
@@ -21,8 +22,8 @@ _BETWEEN_CHECKS = 10
 class ServerOptions(Options, frozen=True, kw_only=True):
     """The time limits of a database server's catalog, in seconds."""
 
-    lock_timeout: Annotated[float, msgspec.Meta(ge=0, le=86_400)] = 60
-    network_timeout: Annotated[float, msgspec.Meta(ge=1, le=86_400)] = 60
+    lock_timeout: LockTimeout = DEFAULT_TIMEOUT
+    network_timeout: NetworkTimeout = DEFAULT_TIMEOUT
     statement_timeout: Annotated[float, msgspec.Meta(gt=0, le=2_000_000)] | None = None
 
 
