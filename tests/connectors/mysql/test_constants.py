@@ -65,8 +65,8 @@ def test_finer_constants_and_join_keys_find_no_row_and_keep_the_index(db, projec
         "CREATE TABLE few AS SELECT TIMESTAMP '2025-01-01 00:00:02.4' AS at",
     )
     project.source("few", "shop")
-    project.sink("joined", sql="SELECT t.id FROM t JOIN few USING (at)")
-    assert not read(project, filter="at = TIMESTAMP '2025-01-01 00:00:02.4'")
+    project.sink("joined", sql='SELECT t.id FROM t JOIN few USING ("at")')
+    assert not read(project, filter="\"at\" = TIMESTAMP '2025-01-01 00:00:02.4'")
     project.source("t", "shop")
     assert project.load().run().sinks[0].rows_written == 0
     source, _ = source_of(db, tmp_path, table="t")

@@ -2,7 +2,7 @@
 
 import io
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pymysql
@@ -34,6 +34,10 @@ class Connection:
         with self.driver.cursor() as cursor:
             cursor.execute(sql)
             return [tuple((value or b"").decode() for value in row) for row in cursor.fetchall()]
+
+    def set(self, variables: Mapping[str, object]) -> None:
+        """Set variables of the session. Their values are SQL."""
+        self.rows(f"SET SESSION {', '.join(f'{name} = {value}' for name, value in variables.items())}")
 
     def fields(self, columns: str, relation: str) -> list[Any]:
         """The server's own descriptions: those of the cursor leave out the sign and the character set."""

@@ -88,7 +88,8 @@ class Server:
             connection = self._log_in()
             watch = Watch(str(self), self.options, partial(self._activity, connection.driver.thread_id()))
             connection.wait_under(watch, partial(self.kill, connection))
-            connection.rows(f"SET SESSION {self._settings(connection)}")
+            connection.set(_SESSION)
+            connection.set(self._settings(connection))
             connection.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         except _CONNECTION_ERRORS as error:
             hint = "Check that the server is running, and the catalog's host, port, database, user and password."
@@ -123,8 +124,8 @@ class Server:
             **self._encryption(),
         )
 
-    def _settings(self, connection: Connection) -> str:
-        """The time limits of the user and the server are lifted. MySQL and MariaDB each have some of them."""
+    def _settings(self, connection: Connection) -> dict[str, object]:
+        """The `sql_mode`, and the catalog's time limits in place of the server's. MySQL and MariaDB each have some."""
         seconds = self.options.statement_timeout or 0
         limits = {"max_execution_time": math.ceil(seconds * 1000), "max_statement_time": seconds}
         limits |= {"idle_transaction_timeout": 0, "idle_readonly_transaction_timeout": 0}
@@ -132,8 +133,7 @@ class Server:
         shown = connection.rows(f"SHOW SESSION VARIABLES WHERE Variable_name IN {('sql_mode', *limits)}")
         known = {row[0]: row[1] for row in shown}
         modes = ",".join(mode for mode in re.findall(r"\w+", known["sql_mode"]) if mode not in _UNWANTED_MODES)
-        settings = {**_SESSION, **{name: limits[name] for name in limits if name in known}, "sql_mode": f"'{modes}'"}
-        return ", ".join(f"{name} = {value}" for name, value in settings.items())
+        return {**{name: limits[name] for name in limits if name in known}, "sql_mode": f"'{modes}'"}
 
     def _activity(self, thread: int) -> Activity:
         """A server that cannot be asked gives no sign of life."""

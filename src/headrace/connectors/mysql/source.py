@@ -26,6 +26,7 @@ _MOST_ROWS = 16_384
 _BATCH_BYTES = 4 * 2**20
 _LARGEST_SORT_BUFFER = 2**30
 _DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR)
+_PASSING = (0, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, ER.TABLE_DEF_CHANGED)
 _TIMED_OUT = (1969, 3024)
 """MariaDB's and MySQL's numbers for a statement that ran past its time limit."""
 _TABLES = (
@@ -86,7 +87,7 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
                 raise RunError(Code.READ_FAILED, message, "Raise the catalog's 'statement_timeout'.") from error
             if _number(error) in _DENIED:
                 raise RunError(Code.READ_FAILED, message, "Check its name, and ask for SELECT on it.") from error
-            if _number(error) in (0, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED) or 2000 <= _number(error) < 3000:
+            if _number(error) in _PASSING or 2000 <= _number(error) < 3000:
                 raise RunError(Code.READ_FAILED, message, "Check the server, and run again.") from error
             hint = "A 'query' and a native filter are in MySQL's own SQL, and can only read."
             raise RunError(Code.QUERY_FAILED, message, hint) from error
@@ -178,7 +179,7 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
                 [(size,)] = self._connection.rows("SELECT @@sort_buffer_size")
                 if int(size) >= _LARGEST_SORT_BUFFER:
                     raise
-                self._connection.rows(f"SET SESSION sort_buffer_size = {min(16 * int(size), _LARGEST_SORT_BUFFER)}")
+                self._connection.set({"sort_buffer_size": min(16 * int(size), _LARGEST_SORT_BUFFER)})
 
     def _stop(self) -> None:
         """End a statement that was not read to its end. The transaction, and so the snapshot, goes on."""

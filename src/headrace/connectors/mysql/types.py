@@ -71,18 +71,19 @@ def column_of(field: Any, override: pa.DataType | None = None) -> MySQLColumn:
 
 def _natural(field: Any) -> MySQLColumn:
     code, is_unsigned = field.type_code, bool(field.flags & FLAG.UNSIGNED)
+    sign = " unsigned" if is_unsigned else ""
     if code in _INTEGERS:
         kind = _INTEGERS[code][is_unsigned]
         bits = 24 if code == FIELD_TYPE.INT24 else kind.bit_width
         least = 0 if is_unsigned else -(2 ** (bits - 1))
-        return _bounded(field, kind, f"{'u' * is_unsigned}int{bits}", Precision(1, least, least + 2**bits - 1))
+        return _bounded(field, kind, f"int{bits}{sign}", Precision(1, least, least + 2**bits - 1))
     if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
         # The length counts the point and the sign.
         precision = max(field.length - (field.scale > 0) - (not is_unsigned), field.scale, 1)
         kind = pa.decimal128(precision, field.scale) if precision <= 38 else pa.decimal128(38, min(field.scale, 18))
         step, greatest = Decimal(f"1e-{field.scale}"), Decimal(f"{'9' * precision}e-{field.scale}")
         held = Precision(step, 0 if is_unsigned else greatest.copy_negate(), greatest)
-        return _bounded(field, kind, f"decimal({precision},{field.scale}){' unsigned' * is_unsigned}", held)
+        return _bounded(field, kind, f"decimal({precision},{field.scale}){sign}", held)
     if code in _TIMES:
         name, kind = _TIMES[code]
         digits = min(field.scale, 6)

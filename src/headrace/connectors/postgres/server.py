@@ -116,7 +116,8 @@ class Server:
     def _timeouts(self, info: psycopg.ConnectionInfo) -> dict[str, object]:
         """In milliseconds. Those of the role and the server are lifted; those in libpq's `options` stay."""
         lifted = ["statement_timeout", "idle_in_transaction_session_timeout"]
-        lifted += ["transaction_timeout"] * (info.server_version >= _TRANSACTION_TIMEOUT_SINCE)
+        if info.server_version >= _TRANSACTION_TIMEOUT_SINCE:
+            lifted.append("transaction_timeout")
         timeouts = dict.fromkeys(lifted, 0) | {"lock_timeout": max(round(self.limits.lock_timeout * 1000), 1)}
         given = re.findall(r"(\w+)=", info.options.lower().replace("-c", " ").replace("--", " ").replace("-", "_"))
         kept: dict[str, object] = {name: value for name, value in timeouts.items() if name not in given}
