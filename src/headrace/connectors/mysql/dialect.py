@@ -22,12 +22,12 @@ class MySQLDialect(Dialect[MySQLColumn]):
             return exactly(f"{column.sql()} <=> NULL")
         if isinstance(leaf, Like) and column.equated:
             return exactly(self.test(leaf, column.sql(f"{AS_UTF8} COLLATE utf8mb4_bin")))
-        if isinstance(leaf, Compare | In) and column.precision and column.equated:
+        if isinstance(leaf, Compare | In) and (precision := column.precision) and column.equated:
             if isinstance(leaf, In) and pa.types.is_time(column.type):
                 # MySQL compares the times of a list as text, so both sides need the same number of digits.
                 column = replace(column, equated="CAST({} AS TIME(6))")
             said = partial(super().leaf, column=column)
-            return Condition(map_leaves(column.precision.restated(leaf), lambda part: said(part).tree))
+            return Condition(map_leaves(precision.restated(leaf), lambda part: said(part).tree))
         exact = super().leaf(leaf, column)
         if isinstance(leaf, Compare | In) and column.is_text and column.equated and _serves_an_index(leaf):
             return Condition(all_of([Sql(self.test(leaf, column.sql())), exact.tree]))

@@ -81,7 +81,7 @@ class PostgresColumn(Column):
 def column_of(
     attribute: Attribute, override: pa.DataType | None = None, numbers: pa.DataType | None = None
 ) -> PostgresColumn:
-    """`override` is the user's type for the column. `numbers` is the one that its `numeric` values were found to need."""
+    """`override` is the user's type for the column. `numbers` is the one that its `numeric` values need."""
     natural = _natural(attribute)
     if numbers == pa.string():
         natural = _as_text(attribute)

@@ -1,0 +1,67 @@
+"""A `numeric` with no precision is read with every digit, and with no setting."""
+
+from decimal import Decimal
+
+import pytest
+
+from headrace.errors import Code
+from tests.connectors.database.stores import fails
+
+LONG = "0.1234567890123456789012345678901234567890123"
+
+
+@pytest.fixture(autouse=True)
+def catalog(pg, project):
+    project.catalog(db={"type": "postgres", **pg.options})
+
+
+def read(project, name="t"):
+    return project.load().read(name).read_all()["v"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT avg(x) AS v FROM (VALUES (1), (2), (2)) AS t(x)",
+        "SELECT unnest(ARRAY[1 / 1.08, 1.5, NULL, -12345678901 / 7.0]) AS v",
+        "SELECT 1e33 + 0.5 AS v",
+        "SELECT ARRAY[1 / 3.0, NULL] AS v",
+    ],
+)
+def test_a_read_has_every_digit(pg, project, query):
+    project.source("t", "db", query=query)
+    assert read(project) == [value for (value,) in pg.execute(query)]
+
+
+def test_a_joint_computes_on_every_digit(project):
+    project.source("t", "db", query="SELECT 1 / 1.08 AS v")
+    project.joint("more", "SELECT v + 1 AS v FROM t")
+    assert read(project, "more") == [Decimal("1.92592592592592592593")]
+    assert project.load().verify().ok
+
+
+@pytest.mark.parametrize("value", [LONG, "NaN"])
+def test_a_value_that_no_decimal_holds_is_text_unless_something_computes_on_it(project, value):
+    project.source("t", "db", query=f"SELECT unnest('{{1.5, {value}}}'::numeric[]) AS v")
+    project.joint("most", "SELECT max(v) AS v FROM t")
+    assert read(project) == ["1.5", value]
+    with fails(Code.BAD_VALUE, "'v'", "types:"):
+        read(project, "most")
+
+
+def test_a_copy_to_postgres_gains_no_zeros(pg, project):
+    pg.execute("CREATE TABLE t AS SELECT v, ARRAY[v] AS l FROM unnest('{1.5, 100, 0, -0.0000001}'::numeric[]) AS v")
+    project.source("t", "db")
+    project.sink("copied", "t", "db")
+    project.load().run()
+    texts = "SELECT v::text, l::text FROM {} ORDER BY 1"
+    assert pg.execute(texts.format("copied")) == pg.execute(texts.format("t"))
+
+
+@pytest.mark.parametrize("columns", [["id"], ["id", "v"]])
+@pytest.mark.parametrize("condition", ["v = 0.33333333333333333333", "v > 0.333333333335", "v < 0.333333333335"])
+def test_a_filter_compares_every_digit(pg, project, condition, columns):
+    pg.execute("CREATE TABLE t AS SELECT id, id / 3.0 AS v FROM generate_series(1, 3) AS id")
+    project.source("t", "db", filter=condition, columns=columns)
+    found = project.load().read("t").read_all()["id"].to_pylist()
+    assert found == [number for (number,) in pg.execute(f"SELECT id FROM t WHERE {condition}")]
