@@ -15,8 +15,9 @@ from tests.support.mariadb import PASSWORD, numbers
 
 
 def endless_rows(db):
-    db.execute(f"CREATE TABLE n AS SELECT seq FROM {numbers(1000)}")
-    return "n a, n b, n c, n d"
+    """A join by an index: for a hash join, MySQL would store one whole side before it sent a row."""
+    db.execute(f"CREATE TABLE n (k INT, KEY (k)) AS SELECT 0 AS k, seq FROM {numbers(1000)}")
+    return "n a" + "".join(f" STRAIGHT_JOIN n {name} FORCE INDEX (k) ON {name}.k = a.k" for name in "bcd")
 
 
 CODES = ["us", "US", "US ", "üs", "a\\b", "a!b", "", None]
@@ -146,8 +147,9 @@ def test_a_refused_connection_shows_no_password(db, project, keys):
 
 
 def test_rows_stream_and_the_snapshot_outlives_a_read_that_is_closed_early(db, tmp_path):
-    db.execute("CREATE TABLE t AS SELECT 1 AS id")
-    source, endless = source_of(db, tmp_path, query=f"SELECT id, 1 AS seq, now(6) AS at FROM t, {endless_rows(db)}")
+    db.execute("CREATE TABLE t (id INT, k INT, KEY (k)) AS SELECT 1 AS id, 0 AS k")
+    rows = f"{endless_rows(db)} STRAIGHT_JOIN t FORCE INDEX (k) ON t.k = a.k"
+    source, endless = source_of(db, tmp_path, query=f"SELECT id, 1 AS seq, now(6) AS at FROM {rows}")
     with source.open() as snapshot:
         db.execute("UPDATE t SET id = 2")
         for _ in range(2):
