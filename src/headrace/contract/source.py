@@ -135,7 +135,7 @@ class Source(ABC):
         """For a source whose `schema` only guessed at the width of some columns: look at the values of `request`.
 
         Returns the schema that holds them, which `schema` returns from then on; None if no type has changed. Only the
-        columns in `copied` may become text. A run calls it when a read has failed with BAD_VALUE.
+        columns in `copied` may become text.
         """
         return None
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 
-from headrace.errors import Code, Diagnostic, located, warning
+from headrace.errors import Code, located, warning
 from headrace.plan.compile import Compiled
 from headrace.plan.sources import ResolvedSource
 from headrace.run.planning import Plan
@@ -18,13 +18,13 @@ from headrace.sql.relations import Read
 from headrace.sql.slots import closure
 
 
-def is_too_narrow(problems: Iterable[Diagnostic]) -> bool:
-    """Whether wider types might mend one of the problems."""
-    return any(problem.code == Code.BAD_VALUE for problem in problems)
-
-
 def widened(session: Session, plan: Plan, targets: list[str]) -> Compiled | None:
     """The joints compiled with types that hold the values which `plan` reads. None if no type has changed."""
+    return with_schemas(session, plan.compiled, wider_schemas(session, plan, targets))
+
+
+def wider_schemas(session: Session, plan: Plan, targets: list[str]) -> dict[str, pa.Schema]:
+    """Have each source look at the values that `plan` reads. Returns the schemas that have changed, by source."""
     compiled, schemas = plan.compiled, {}
     for name, planner in plan.planners.items():
         source, request = session.storage.sources[name], planner.plan().plan.request
@@ -40,9 +40,15 @@ def widened(session: Session, plan: Plan, targets: list[str]) -> Compiled | None
                 message = f"The column '{new.name}' has a value that no DECIMAL holds, so it is read as text."
                 hint = f"To compute on it, give the source `options: {{types: {{{new.name}: DOUBLE}}}}`, which rounds."
                 session.diagnostics.append(warning(Code.BAD_VALUE, message, hint, planner.source.joint.place))
-    if not schemas:
+    return schemas
+
+
+def with_schemas(session: Session, compiled: Compiled, schemas: Mapping[str, pa.Schema]) -> Compiled | None:
+    """The joints compiled again with these schemas for their sources. None if they have them already."""
+    merged = {name: schemas.get(name, schema) for name, schema in compiled.schemas.items()}
+    if merged == compiled.schemas:
         return None
-    again = session.compile_with(list(compiled.joints), {**compiled.schemas, **schemas})
+    again = session.compile_with(list(compiled.joints), merged)
     again.diagnostics.raise_errors()
     return again
 
