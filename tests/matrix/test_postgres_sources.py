@@ -1,11 +1,16 @@
 """Reads that only a newer PostgreSQL, TLS or a pooler can show."""
 
 import shutil
+import time
+from contextlib import closing
+from pathlib import Path
 
 import psycopg
 import pytest
 
 from headrace.connectors.postgres import PostgresConnector
+from headrace.connectors.postgres.activity import activity
+from headrace.connectors.postgres.server import Server
 from headrace.contract import SortKey, TableRef
 from headrace.errors import Code
 from headrace.filters import IsNull
@@ -56,6 +61,21 @@ def test_settings_neither_come_from_other_clients_of_a_pooler_nor_reach_them(poo
         store.write({"v": [0.1 + 0.2]})
         assert column(store.source(), "v") == column(store.source(query="TABLE t"), "v") == [0.1 + 0.2]
         assert other.execute(SETTINGS).fetchall() == before
+
+
+def test_another_client_on_the_same_server_process_is_no_sign_of_life(pooled):
+    store = PostgresStore(pooled.create_database())
+    with closing(Server.of(store.options, Path()).connect()) as ours, store.connect() as asking:
+        ours.begin("READ ONLY")
+        ours.rollback()
+        with psycopg.connect(store.database.url) as other, store.connect() as holder:
+            holder.execute("SELECT pg_advisory_lock(1)")
+            other.pgconn.send_query(b"SELECT pg_advisory_xact_lock(1)")
+            while store.sql("SELECT pid FROM pg_locks WHERE NOT granted") != [(ours.backend.process,)]:
+                time.sleep(0.01)
+            asking.execute(f"SET SESSION AUTHORIZATION {pooled.user}")
+            assert not activity(asking, ours.backend).is_working
+            other.close()
 
 
 def test_a_split_read_goes_on_when_the_pool_has_no_second_connection(pooled, project):

@@ -1,20 +1,22 @@
 """Asks a server what one of its processes is doing."""
 
-from headrace.connectors.postgres.connection import Connection
+from headrace.connectors.postgres.connection import AS_TEXT, Backend, Connection
 from headrace.connectors.shared.database.watch import Activity
 
 # A process that is idle, or whose rows nobody takes, waits for its client.
-_ACTIVITY = """
+# Without track_activities it has no xact_start.
+_ACTIVITY = f"""
 SELECT a.wait_event_type IS DISTINCT FROM 'Client', a.wait_event_type = 'Lock',
   (SELECT relation::regclass::text FROM pg_locks WHERE pid = a.pid AND NOT granted LIMIT 1),
   b.pid, b.usename, b.application_name, b.state
 FROM pg_stat_activity a LEFT JOIN pg_stat_activity b ON b.pid = (pg_blocking_pids(a.pid))[1]
-WHERE a.pid = %s
+WHERE a.pid = %s AND a.pid <> pg_backend_pid() AND a.usename = session_user
+  AND coalesce({AS_TEXT.format("a.xact_start")} = %s, true)
 """
 
 
-def activity(connection: Connection, backend: int) -> Activity:
-    found = connection.execute(_ACTIVITY, [backend]).fetchone()
+def activity(connection: Connection, backend: Backend) -> Activity:
+    found = connection.execute(_ACTIVITY, backend).fetchone()
     if found is None:
         return Activity(is_working=False)
     is_working, is_blocked, table, holder, *facts = found

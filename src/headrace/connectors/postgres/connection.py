@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import psycopg
 from psycopg import pq
@@ -12,6 +12,17 @@ from headrace.connectors.shared.database.watch import WaitEndedError, Watch
 
 T = TypeVar("T")
 
+AS_TEXT = "to_char({} AT TIME ZONE 'UTC', 'YYYYMMDDHH24MISSUS')"
+"""SQL for a moment, spelled the same under every setting."""
+_BACKEND = f"SELECT pg_backend_pid(), {AS_TEXT.format('now()')}"
+
+
+class Backend(NamedTuple):
+    """The server process of a transaction, and when that began. Afterwards a pooler gives the process to others."""
+
+    process: int
+    began: str
+
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     """In autocommit mode. Only `begin` and `transaction` apply the settings that values are read and written under."""
@@ -19,14 +30,14 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     settings: str
     """The SET LOCAL statements of each transaction."""
     watch: Watch
-    backend: int | None = None
-    """The server process of the current transaction. A pooler may give each transaction another."""
+    backend: Backend | None = None
     _failure: psycopg.Error | None = None
 
     def begin(self, mode: str) -> None:
         """Start a transaction that has no snapshot yet. `mode` is what follows BEGIN."""
-        # A query would take the snapshot, so it has a transaction of its own. A pooler does not split one message.
-        self._identify(f"BEGIN; SELECT pg_backend_pid(); ROLLBACK; BEGIN {mode}; {self.settings}")
+        # A query would take the snapshot, so it has a transaction of its own. A pooler does not split one message,
+        # and the server gives both transactions the message's time.
+        self._identify(f"BEGIN; {_BACKEND}; ROLLBACK; BEGIN {mode}; {self.settings}")
 
     @contextmanager
     def transaction(
@@ -35,7 +46,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         is_outermost = self.info.transaction_status == pq.TransactionStatus.IDLE
         with super().transaction(savepoint_name, force_rollback) as transaction:
             if is_outermost:
-                self._identify(f"{self.settings}; SELECT pg_backend_pid()")
+                self._identify(f"{self.settings}; {_BACKEND}")
             yield transaction
 
     def wait(self, gen: PQGen[T], *arguments: Any, **keywords: Any) -> T:
@@ -85,4 +96,5 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         self.backend = None
         for result in self.execute(statements.encode()).results():
             if result.description:
-                ((self.backend,),) = result
+                (row,) = result
+                self.backend = Backend(*row)
