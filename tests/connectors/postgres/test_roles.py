@@ -126,7 +126,8 @@ def test_a_second_role_loads_its_own_table_in_the_same_schema(store):
         assert second.write({"id": [2]}, "replace", table="u") == 1
     second.write({"id": [3]}, table="u", checkpoint=checkpoint(None, "w1", entries=1))
     second.write({"id": [4]}, table="u", checkpoint=checkpoint("w1", "w2", entries=1))
-    assert [first.sink().checkpoint().version, store.sink(table="u").checkpoint().version] == ["v1", "w2"]
+    superuser = store.as_role("ALTER ROLE {role} SUPERUSER")
+    assert [first.sink().checkpoint().version, superuser.sink(table="u").checkpoint().version] == ["v1", "w2"]
     assert store.rows("u") == [(2,), (3,), (4,)]
     assert store.sql("SELECT relacl FROM pg_class WHERE relname = '_headrace_checkpoints'") == [(None,)]
 
