@@ -32,6 +32,10 @@ class Store:
     def connect(self):
         raise NotImplementedError
 
+    def case_blind_text(self) -> str:
+        """A column type whose comparisons ignore case."""
+        return "TEXT COLLATE nocase"
+
     def rows(self, table: str = "t") -> list[tuple]:
         return ordered(self.sql(f"SELECT * FROM {table}"))
 
@@ -60,6 +64,14 @@ class PostgresStore(Store):
 
     def connect(self):
         return self.database.connect(autocommit=True)
+
+    def case_blind_text(self) -> str:
+        if not self.sql("SELECT 1 FROM pg_collation WHERE collprovider = 'i'"):
+            # This build has no ICU.
+            self.sql("CREATE EXTENSION citext")
+            return "citext"
+        self.sql("CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+        return super().case_blind_text()
 
     def as_role(self, *statements: str) -> Store:
         """The database as a new role sees it, after `statements`. In those, `{role}` is its name."""

@@ -30,11 +30,8 @@ def test_merge_adds_new_columns_and_clears_those_that_the_rows_lack(store):
 
 
 def test_keys_and_values_are_compared_exactly_whatever_the_collation(store):
-    if store.kind == "postgres":
-        store.sql("CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
-    store.sql(
-        "CREATE TABLE t (k TEXT COLLATE nocase, v TEXT COLLATE nocase)", "INSERT INTO t VALUES ('a', 'x'), ('b', 'x')"
-    )
+    text = store.case_blind_text()
+    store.sql(f"CREATE TABLE t (k {text}, v {text})", "INSERT INTO t VALUES ('a', 'x'), ('b', 'x')")
     assert store.write({"k": ["A", "b"], "v": ["y", "X"]}, "merge", keys=("k",)) == 2
     assert store.rows() == [("A", "y"), ("a", "x"), ("b", "X")]
 

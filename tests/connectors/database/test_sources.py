@@ -35,9 +35,7 @@ def test_a_name_is_found_in_another_case_and_a_missing_one_gets_the_nearest(stor
 
 
 def test_text_that_ignores_case_is_compared_as_the_text_read(store):
-    if store.kind == "postgres":
-        store.sql("CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
-    store.sql("CREATE TABLE t (code TEXT COLLATE nocase)", "INSERT INTO t VALUES ('us'), ('US'), ('Us'), ('a')")
+    store.sql(f"CREATE TABLE t (code {store.case_blind_text()})", "INSERT INTO t VALUES ('us'), ('US'), ('Us'), ('a')")
     for source in (store.source(), store.source(query="SELECT code FROM t")):
         assert column(source, "code", Compare("code", "=", pa.scalar("US"))) == ["US"]
         assert sorted(column(source, "code", Compare("code", "<>", pa.scalar("US")))) == ["Us", "a", "us"]

@@ -43,13 +43,14 @@ def test_nothing_is_rounded_or_cut(store):
         ("char(3)", "ab", "abcd"),
         ("name", "a", "a" * 64),
         ("timestamp(0)", datetime(2025, 1, 1), datetime(2025, 1, 1, 0, 0, 0, 1)),
-        ("numeric(3,-2)", 100, 150),
         ("numeric(50,20)", Decimal("1e-20"), Decimal("1e-21")),
         ("money", Decimal("1.25"), Decimal("1.255")),
         ("varchar(3)[]", ["abc"], ["abc "]),
         ("uuid", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "nonsense"),
         ("text", "a", "a\0b"),
     ]
+    if store.database.version >= 15:
+        cases.append(("numeric(3,-2)", 100, 150))
     for number, (declared, fits, misfit) in enumerate(cases):
         store.sql(f"CREATE TABLE t{number} (odd {declared})")
         assert store.write({"odd": [fits, None]}, table=f"t{number}") == 2
@@ -86,7 +87,8 @@ def test_replace_widens_a_column_and_keeps_grants_on_the_table_and_its_views(sto
 def test_a_lost_connection_leaves_the_table_as_it_was(store):
     def disconnect():
         others = "datname = current_database() AND pid <> pg_backend_pid()"
-        store.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
+        while store.sql(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}"):
+            pass
 
     def batches():
         disconnect()

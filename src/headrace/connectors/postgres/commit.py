@@ -5,7 +5,8 @@ from contextlib import closing, suppress
 
 import psycopg
 
-from headrace.connectors.postgres.server import Connection, Server, explain
+from headrace.connectors.postgres.connection import AS_TEXT, Connection
+from headrace.connectors.postgres.server import Server, explain
 from headrace.errors import Code, RunError
 
 _PATIENCE = 10
@@ -13,7 +14,7 @@ _PATIENCE = 10
 _PAUSE = 0.2
 
 # Another server, or this one after a crash, may have given the number to another transaction.
-_STARTED = "extract(epoch FROM pg_postmaster_start_time())::text"
+_STARTED = AS_TEXT.format("pg_postmaster_start_time()")
 _STATUS = f"SELECT CASE WHEN {_STARTED} = %s THEN txid_status(%s) END"
 _END = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity

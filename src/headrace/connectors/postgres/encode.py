@@ -11,6 +11,8 @@ from headrace.connectors.shared.database.failures import cannot_hold
 from headrace.connectors.shared.database.text import joined
 from headrace.engines.duckdb.session import connect
 
+_MICROSECONDS_A_MINUTE = 60_000_000
+
 
 def encode(batch: pa.RecordBatch) -> bytes:
     """Text is always quoted, so an empty string stays apart from NULL."""
@@ -105,5 +107,8 @@ def _intervals(values: pa.Array) -> pa.Array:
     microseconds = pc.divide(nanoseconds, 1000)
     if pc.not_equal(pc.multiply(microseconds, 1000), nanoseconds).true_count:
         raise ValueError("PostgreSQL's intervals have no nanoseconds")
-    month, day, time = (part.cast(pa.string()) for part in (months, days, microseconds))
-    return joined(month, " months ", day, " days ", time, " microseconds")
+    # Before version 15, the server takes no number of more than 32 bits in an interval.
+    minutes = pc.divide(microseconds, _MICROSECONDS_A_MINUTE)
+    rest = pc.subtract(microseconds, pc.multiply(minutes, _MICROSECONDS_A_MINUTE))
+    month, day, minute, fraction = (part.cast(pa.string()) for part in (months, days, minutes, rest))
+    return joined(month, " months ", day, " days ", minute, " minutes ", fraction, " microseconds")
