@@ -74,7 +74,9 @@ def test_finer_constants_and_join_keys_find_no_row_and_keep_the_index(db, projec
     assert "`at` > TIMESTAMP '2025-01-01 00:00:02.000000'" in source.plan(ScanRequest(("id",), (later,))).text
 
 
-@pytest.mark.parametrize("expression", ["id / 3", "id / 3e0", "id * 1.25 / 7", "sec_to_time(id / 3)"])
+@pytest.mark.parametrize(
+    "expression", ["id / 3", "id / 3e0", "id * 1.25 / 7", "sec_to_time(id / 3)", "from_unixtime(id / 3)"]
+)
 @pytest.mark.parametrize("through", ["view", "query"])
 def test_a_computed_column_compares_as_it_is_read(db, tmp_path, expression, through):
     sql = f"SELECT id, {expression} AS v FROM base"
@@ -82,6 +84,8 @@ def test_a_computed_column_compares_as_it_is_read(db, tmp_path, expression, thro
     source, _ = source_of(db, tmp_path, **({"table": "t"} if through == "view" else {"query": sql}))
     for number, value in enumerate(pa.array(column(source, "v"), source.schema().field("v").type), 1):
         assert column(source, "id", Compare("v", "=", value)) == [number]
+        assert column(source, "id", In("v", pa.repeat(value, 2))) == [number]
+        assert column(source, "v", Compare("v", "=", value), distinct=True) == [value.as_py()]
         assert column(source, "id", Compare("v", "<=", value)) == list(range(1, number + 1))
         assert column(source, "id", Compare("v", ">=", value)) == list(range(number, 4))
 

@@ -25,7 +25,7 @@ class MySQLDialect(Dialect[MySQLColumn]):
         if isinstance(leaf, Compare | In) and (precision := column.precision) and column.equated:
             if isinstance(leaf, In) and pa.types.is_time(column.type):
                 # MySQL compares the times of a list as text, so both sides need the same number of digits.
-                column = replace(column, equated="CAST({} AS TIME(6))")
+                column = replace(column, equated=f"CAST({column.equated} AS TIME(6))")
             said = partial(super().leaf, column=column)
             return Condition(map_leaves(precision.restated(leaf), lambda part: said(part).tree))
         exact = super().leaf(leaf, column)

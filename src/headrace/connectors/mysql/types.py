@@ -71,6 +71,7 @@ def column_of(field: Any, override: pa.DataType | None = None) -> MySQLColumn:
 
 def _natural(field: Any) -> MySQLColumn:
     code, is_unsigned = field.type_code, bool(field.flags & FLAG.UNSIGNED)
+    is_computed = not field.db
     sign = " unsigned" if is_unsigned else ""
     if code in _INTEGERS:
         kind = _INTEGERS[code][is_unsigned]
@@ -83,11 +84,15 @@ def _natural(field: Any) -> MySQLColumn:
         kind = pa.decimal128(precision, field.scale) if precision <= 38 else pa.decimal128(38, min(field.scale, 18))
         step, greatest = Decimal(f"1e-{field.scale}"), Decimal(f"{'9' * precision}e-{field.scale}")
         held = Precision(step, 0 if is_unsigned else greatest.copy_negate(), greatest)
-        return _bounded(field, kind, f"decimal({precision},{field.scale}){sign}", held)
+        column = _bounded(field, kind, f"decimal({precision},{field.scale}){sign}", held)
+        return _as_shown(column, f"DECIMAL(65,{min(field.scale, 30)})") if is_computed else column
     if code in _TIMES:
         name, kind = _TIMES[code]
         digits = min(field.scale, 6)
-        return _bounded(field, kind, f"{name}({digits})", Precision(10 ** (6 - digits)))
+        column = _bounded(field, kind, f"{name}({digits})", Precision(10 ** (6 - digits)))
+        if is_computed and 0 < digits < 6:
+            return _as_shown(column, "TIME(6)" if code == FIELD_TYPE.TIME else "DATETIME(6)")
+        return column
     if code in _OTHERS:
         return _column(field, *_OTHERS[code])
     is_short = field.length <= _LONGEST_SORTED
@@ -100,6 +105,12 @@ def _natural(field: Any) -> MySQLColumn:
 
 def _bounded(field: Any, kind: pa.DataType, declared: str, precision: Precision) -> MySQLColumn:
     return replace(_column(field, kind, ITSELF), declared=declared, precision=precision)
+
+
+def _as_shown(column: MySQLColumn, kind: str) -> MySQLColumn:
+    """MySQL 8 compares the result of an expression, such as 1 / 3, with more digits than it sends."""
+    shown = f"CAST(CAST({{}} AS CHAR) AS {kind})"
+    return replace(column, equated=shown, ordered=shown)
 
 
 def _column(field: Any, kind: pa.DataType, template: str) -> MySQLColumn:
