@@ -121,3 +121,15 @@ def test_incremental_runs_over_tls(seaweedfs, project):
         run = project.cli("run")
         assert run.returncode == 0, run.stdout + run.stderr
     assert as_tuples(store.get("t")) == [(1,), (2,), (3,)]
+
+
+def test_a_commit_whose_answer_is_lost_is_not_called_a_failure(seaweedfs, lake):
+    def is_commit(request):
+        return request.command == "POST" and request.path.endswith("/tables/t")
+
+    lake.write({"id": [1]})
+    with seaweedfs.gateway(loses=is_commit, endpoint=seaweedfs.access.iceberg_uri) as gateway:
+        unlucky = Lake("iceberg", Path(), **lake.store.options | {"uri": gateway.endpoint})
+        with fails(Code.UNKNOWN_OUTCOME, "may have been written"):
+            unlucky.write({"id": [2]})
+    assert lake.rows() == [(1,), (2,)]

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -81,12 +82,14 @@ class S3Server:
         self,
         answer: Callable[[BaseHTTPRequestHandler], int | None] = lambda _: None,
         loses: Callable[[BaseHTTPRequestHandler], bool] = lambda _: False,
+        endpoint: str | None = None,
     ) -> Iterator[Gateway]:
         """Passes requests on to the server. `answer` gets each, and may change its headers or return a status.
 
-        Where `loses` is true of a request, the connection is closed in place of the answer.
+        Where `loses` is true of a request, the connection is closed in place of the answer. `endpoint` is another
+        of the server's than that of S3.
         """
-        connect = self._connect
+        connect = partial(self._connect, endpoint or self.access.endpoint)
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
@@ -127,8 +130,9 @@ class S3Server:
             finally:
                 proxy.shutdown()
 
-    def _connect(self) -> http.client.HTTPConnection:
-        address = urlsplit(self.access.endpoint).netloc
-        if authority := self.access.authority:
-            return http.client.HTTPSConnection(address, context=ssl.create_default_context(cafile=authority))
+    def _connect(self, endpoint: str) -> http.client.HTTPConnection:
+        scheme, address, *_ = urlsplit(endpoint)
+        if scheme == "https":
+            context = ssl.create_default_context(cafile=self.access.authority)
+            return http.client.HTTPSConnection(address, context=context)
         return http.client.HTTPConnection(address)
