@@ -108,7 +108,7 @@ def _source(
     if base is not None:
         check_filter_columns(source, dialect, found)
     is_too_early = any(problem.code == Code.FILTER_TOO_EARLY for problem in found)
-    types = {} if is_too_early else _expression_types(source, binder, found)
+    types = {} if is_too_early else _expression_types(source, binder, found, is_known=base is not None)
     if base is not None and not source.outputs:
         found.error(Code.SOURCE_BAD_COLUMN, "The source has no column.", "Select at least one.", joint.place)
     found.raise_errors()
@@ -143,12 +143,16 @@ def _base_columns(schema: pa.Schema, binder: Binder) -> list[Column]:
     return binder.columns(schema)
 
 
-def _expression_types(source: ResolvedSource, binder: Binder, problems: Diagnostics) -> dict[Slot, str | None]:
+def _expression_types(
+    source: ResolvedSource, binder: Binder, problems: Diagnostics, *, is_known: bool
+) -> dict[Slot, str | None]:
     """Checks each expression alone, so that each problem has its own line."""
     types: dict[Slot, str | None] = {slot: slot.type for slot in source.base}
     for slot, declared in source.declared.items():
         types[slot] = None
-        is_typed = all(types[need] for need in slot.needs)
+        # In a filter, the name of an output means the table's column if it turns out to have one.
+        may_mean_others = declared.is_filter and bool(slot.needs) and not is_known
+        is_typed = all(types[need] for need in slot.needs) and not may_mean_others
         needs = {need: f"__{i}" for i, need in enumerate(dict.fromkeys(slot.needs))}
         inputs = ", ".join(f"{typed_null(types[need])} AS {name}" for need, name in needs.items()) or "1"
         sql = spell(slot, needs.__getitem__)

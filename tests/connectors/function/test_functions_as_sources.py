@@ -160,3 +160,8 @@ def test_a_result_can_be_taken_whole(project):
     with function.running():
         returned = function.load()()
     assert function.rows(returned).read_all().to_pylist() == [ROWS[0], {"id": 2.5, "name": None}]
+
+
+def test_a_filter_means_the_field_although_an_output_of_another_type_has_its_name(project):
+    declare(project, "return ROWS", columns=[{"id": "CAST('2025-01-01' AS DATE)"}], filter="id > 1.5").run()
+    assert len(project.output("stored")) == 2
