@@ -215,9 +215,9 @@ class Generator:
             table, added = self.table(depth)
             kind = self.pick(["", "", "LEFT", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI", ","])
             shared = [
-                n
-                for n in added
-                if added[n] == "int" and [c[c.index(".") :] for c in chain].count(n[n.index(".") :]) == 1
+                name
+                for name, family in added.items()
+                if family == "int" and [chain[c] for c in chain if c.endswith(name[name.index(".") :])] == ["int"]
             ]
             if kind == ",":
                 conditions.append(self.equality(columns, added))
