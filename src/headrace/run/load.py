@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from graphlib import TopologicalSorter
 
+import pyarrow as pa
+
 from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, located, warning
 from headrace.plan.compile import Compiled
 from headrace.plan.demand import Demand
@@ -24,6 +26,7 @@ from headrace.run.results import ExplainedScan, RunReport, ScanReport
 from headrace.run.session import Session
 from headrace.run.sinks import Orders, SinkLoad
 from headrace.run.verbatim import verbatim_text
+from headrace.run.widening import wider_schemas, with_schemas
 
 
 def run(session: Session, names: Sequence[str], orders: Orders) -> RunReport:
@@ -66,6 +69,7 @@ class Loader:
         self._committed: set[str] = set()
         self._failed: set[str] = set()
         self._rebuilds = Rebuilds(session)
+        self._widened: dict[str, pa.Schema] = {}
 
     def report(self) -> RunReport:
         diagnostics = tuple(dict.fromkeys([*self.session.warnings(), *self.problems]))
@@ -92,6 +96,7 @@ class Loader:
             )
             raise HeadraceError(Code.READ_FAILED, message, "Mend that, and run again.")
         known = len(session.diagnostics)
+        self._widened.clear()
         compiled = session.compile([name], sample=False)
         Diagnostics(session.diagnostics[known:]).raise_errors()
         self.load_all(compiled, [name], orders)
@@ -110,12 +115,31 @@ class Loader:
             self._failed |= {name} if obstacles else set()
         guards = session.checks_on(name for name in ready if name in session.deliveries)
         for group in independent_groups(session, list(dict.fromkeys([*ready, *guards]))):
-            with self.attempt(group[0]), ExitStack() as stack:
+            unguarded = [name for name in group if name not in session.deliveries and name not in guards]
+            with self.attempt(group[0]):
+                self._load_group(compiled, group, unguarded, orders)
+            self._failed |= set(group) - self._committed
+
+    def _load_group(self, compiled: Compiled, group: list[str], checks: list[str], orders: Orders) -> None:
+        """Stage and commit. If a value needs a wider type than its source guessed, start again before any commit."""
+        session = self.session
+        problems, scans = len(self.problems), len(self.scans)
+        failed, read_from = set(self._failed), dict(session.read_from)
+        while True:
+            compiled = with_schemas(session, compiled, self._widened) or compiled
+            with ExitStack() as stack:
                 stack.callback(session.drop_scratch)
                 loads = self._opened(compiled, [name for name in group if name in session.deliveries], orders, stack)
-                unguarded = [name for name in group if name not in session.deliveries and name not in guards]
-                self._commit(self._stage(compiled, loads, unguarded, orders))
-            self._failed |= set(group) - self._committed
+                plan, staged = self._stage(compiled, loads, checks, orders)
+                wider = {}
+                if any(problem.code == Code.BAD_VALUE for problem in self.problems[problems:]):
+                    with self.attempt(group[0]):
+                        wider = wider_schemas(session, plan, group)
+                if not wider:
+                    return self._commit(staged)
+            self._widened |= wider
+            del self.problems[problems:], self.scans[scans:]
+            self._failed, session.read_from = set(failed), dict(read_from)
 
     def _opened(self, compiled: Compiled, names: Sequence[str], orders: Orders, stack: ExitStack) -> list[SinkLoad]:
         loads = []
@@ -128,8 +152,10 @@ class Loader:
                 loads.append(SinkLoad(self.session, compiled, delivery, sink, own))
         return loads
 
-    def _stage(self, compiled: Compiled, loads: list[SinkLoad], checks: list[str], orders: Orders) -> list[SinkLoad]:
-        """Returns those that are ready to commit. Every source is closed by then."""
+    def _stage(
+        self, compiled: Compiled, loads: list[SinkLoad], checks: list[str], orders: Orders
+    ) -> tuple[Plan, list[SinkLoad]]:
+        """Returns the plan, and the loads that are ready to commit. Every source is closed by then."""
         shares: dict[str, list[Share]] = {}
         for load in loads:
             for name, share in load.by_source.items():
@@ -163,7 +189,7 @@ class Loader:
             self.scans += execution.scans()
             self.explained |= {name: explained(execution.plan, name, scan) for name, scan in execution.asked.items()}
             self.problems += execution.warnings()
-        return staged
+        return execution.plan, staged
 
     def _commit(self, loads: list[SinkLoad]) -> None:
         for load in loads:

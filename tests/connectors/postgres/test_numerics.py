@@ -65,3 +65,45 @@ def test_a_filter_compares_every_digit(pg, project, condition, columns):
     project.source("t", "db", filter=condition, columns=columns)
     found = project.load().read("t").read_all()["id"].to_pylist()
     assert found == [number for (number,) in pg.execute(f"SELECT id FROM t WHERE {condition}")]
+
+
+@pytest.mark.parametrize("value", ["1 / 1.08", LONG, "'NaN'"])
+def test_a_run_loads_every_digit(pg, project, value):
+    pg.execute(f"CREATE TABLE t AS SELECT unnest(ARRAY[1.5, {value}]) AS v; CREATE TABLE old (v numeric)")
+    project.source("t", "db")
+    project.sink("new", "t", "db")
+    project.sink("old", "t", "db")
+    project.sink("file", "t")
+    report = project.load().run()
+    assert [sink.rows_written for sink in report.sinks] == [2, 2, 2]
+    texts = "SELECT v::text FROM {} ORDER BY v"
+    assert pg.execute(texts.format("new")) == pg.execute(texts.format("old")) == pg.execute(texts.format("t"))
+    assert len(project.output("file")) == 2
+
+
+def test_runs_that_need_different_types_append_each_row_once(pg, project):
+    pg.execute("CREATE TABLE t (id int, v numeric)")
+    project.source("t", "db", watermark_columns=["id"], watermark={"lookback": "2"})
+    project.sink("copied", "t", "db")
+    for number, value in enumerate(["1.5", "1 / 1.08", "2.5", LONG, "3.5", "4.5", "5.5", "6.5"]):
+        pg.execute(f"INSERT INTO t VALUES ({number}, {value})")
+        project.load().run()
+        assert pg.execute("TABLE copied ORDER BY id") == pg.execute("TABLE t ORDER BY id")
+
+
+def test_each_chunk_of_a_replay_has_every_digit(pg, project):
+    pg.execute("CREATE TABLE t AS SELECT id, id / 7.0 AS v FROM generate_series(1, 3) AS id")
+    project.source("t", "db", watermark_columns=["id"])
+    project.sink("copied", "t", "db", write_strategy={"mode": "merge", "key_columns": ["id"]})
+    project.load().replay("copied", start="1", end="4", chunk="1")
+    assert pg.execute("TABLE copied ORDER BY id") == pg.execute("TABLE t ORDER BY id")
+
+
+def test_a_merge_sees_a_change_that_comes_with_another_type(pg, project):
+    pg.execute("CREATE TABLE t AS SELECT 1 AS id, 0.0 AS v")
+    project.source("t", "db", watermark_columns=["id"], watermark={"lookback": "2"})
+    project.sink("copied", "t", "db", write_strategy={"mode": "merge", "key_columns": ["id"]})
+    for value in ["1.5", "1.500000000001", "1.5", LONG, "0.1234567890", "1 / 1.08"]:
+        pg.execute(f"UPDATE t SET v = {value}")
+        project.load().run()
+        assert pg.execute("TABLE copied") == pg.execute("TABLE t")
