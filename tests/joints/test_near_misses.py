@@ -22,6 +22,9 @@ def shop(project):
         "-- rivet write_strategy: replace",
         "-- rivet write_strategy replace",
         "-- rivet:write_strategy replace",
+        "-- rivet write strategy: replace",
+        "-- rivet mode: replace",
+        "-- rivet key_columns: id",
         "-- rivet.write_strategy: replace",
         "--rivet-write_strategy=replace",
         "-- Headrace write-strategy: replace",
@@ -44,6 +47,7 @@ def test_a_header_that_is_almost_right_is_an_error(shop, line):
     [
         "-- Rivet ran this every night",
         "-- headrace filters these rows",
+        "-- Headrace takes these: all of them",
         "-- filter: none, as all are wanted",
         "-- private table: do not share",
         "-- -- rivet:write_strategy: replace",
@@ -111,3 +115,14 @@ def test_a_variable_in_a_joint_stays_text_and_is_warned_of(shop, monkeypatch):
     ]
     assert shop.output("copy").to_pylist() == [{"id": 2, "day": "${DAY:-secret}"}]
     assert codes(shop.load().compile()) == ["HR-112"] * 3
+
+
+@pytest.mark.parametrize("text", ["$TENANT", "{{ ds }}", '{{ var("tenant") }}', "${{ tenant }}"])
+def test_a_variable_of_another_tool_is_warned_of(shop, text):
+    shop.source("t", "lake", "t.csv", filter=f"tenant = '{text}'")
+    assert codes(shop.load().compile()) == ["HR-112"]
+
+
+def test_prices_paths_and_arrays_are_no_variables(shop):
+    shop.source("t", "lake", "t.csv", filter="tenant IN ('$5', 'US$', '$.a', '{{a,b},{c,d}}', '{{1}}')")
+    assert codes(shop.load().compile()) == []

@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 
 from headrace.errors import Code, Place, ProjectError
-from headrace.spec.joints.declarations import PythonKeys, SinkKeys, SourceKeys
+from headrace.spec.joints.declarations import PythonKeys, SinkKeys, SourceKeys, StrategyKeys
 
 HEADER = re.compile(
     r"\s*(?:--|#)\s*(?:rivet|headrace)\s*:\s*(?P<key>[^:\s]*)\s*(?P<colon>:?)(?P<value>.*)", re.IGNORECASE
@@ -12,7 +12,9 @@ HEADER = re.compile(
 
 _PREFIXES = ("rivet", "headrace")
 _KEYS = ("assert", *{key for keys in (SourceKeys, SinkKeys, PythonKeys) for key in keys.__struct_fields__})
-_ALMOST = re.compile(r"\W*+(?P<prefix>[a-z]++)(?P<gap>[\W_]++)(?P<key>\w[\w-]*+)\s*(?P<colon>[:=]?)", re.IGNORECASE)
+_ALMOST = re.compile(
+    r"\W*+(?P<prefix>[a-z]++)(?P<gap>[\W_]++)(?P<key>\w[\w-]*+(?: \w++(?=:))?)\s*(?P<colon>[:=]?)", re.IGNORECASE
+)
 _BARE = re.compile(r"\W*+(?P<key>\w+_\w+)\s*:")
 _SWITCHED_OFF = re.compile(r"\s*(?:--|#|/\*)?\s+(?:--|#)")
 
@@ -34,6 +36,9 @@ def _key_meant(comment: str) -> str | None:
     found = _ALMOST.match(comment)
     if not found or not get_close_matches(found["prefix"].lower(), _PREFIXES, cutoff=0.8):
         return None
-    key = next(iter(get_close_matches(found["key"].lower(), _KEYS, cutoff=0.8)), None)
+    written = found["key"].lower()
+    key = next(iter(get_close_matches(written, _KEYS, cutoff=0.8)), None)
+    if written in StrategyKeys.__struct_fields__:
+        key = key or "write_strategy"
     is_marked = found["colon"] or ":" in found["gap"] or "_" in found["key"]
     return key if is_marked else None
