@@ -125,6 +125,35 @@ def test_a_key_that_cannot_be_traced_is_refused_until_its_type_is_stated(load, p
     assert len(load(sql=sql, options={"types": {"code": "VARCHAR"}})()) == 3
 
 
+@pytest.mark.parametrize("key", ["CAST(code AS VARCHAR)", "coalesce(code, '0')", "upper(code || '')"])
+def test_a_key_that_spells_out_a_fraction_is_refused_until_its_type_is_stated(load, key):
+    sql = f"SELECT {key} AS code, name FROM t"
+    run = load(sql=sql)
+    run("code,name\n1.1,one\nA.1,annex\n")
+    refused(lambda: run("code,name\n1.10,ten\n"), "HR-306")
+    rows = load(sql=sql, options={"types": {"code": "VARCHAR"}})()
+    assert rows == {("1.1", "one"), ("A.1", "annex"), ("1.10", "ten")}
+
+
+@pytest.mark.parametrize(
+    ("key", "expected"),
+    [("CASE WHEN n > 1 THEN 'high' END", "high"), ("n::INT::VARCHAR", "1"), ("'d' || day", "d2024-01-25")],
+)
+def test_a_key_may_be_computed_from_values(load, key, expected):
+    run = load(sql=f"SELECT {key} AS code FROM t")
+    assert run("n,day\n1.10,25/01/2024\n") == run() == {(expected,)}
+
+
+def test_replace_keeps_the_text_of_a_primary_key(pg, project):
+    pg.execute("CREATE TABLE codes (code text PRIMARY KEY, price text)")
+    project.catalog(lake={"type": "filesystem", "path": "in"}, db={"type": "postgres", **pg.options})
+    project.write("in/t.csv", "code,price\n1.10,1.50\n12E3,2\n")
+    project.source("t", "lake")
+    project.sink("codes", "t", "db", write_strategy="replace")
+    assert codes(project.load().run()) == []
+    assert pg.execute("TABLE codes ORDER BY price") == [("1.10", 1.5), ("12E3", 2)]
+
+
 def test_a_time_keeps_its_key_where_times_are_stored_as_text(load):
     run = load("delta")
     run("code,name\n09:00,a\n")

@@ -107,6 +107,10 @@ class Sink(ABC):
         """
         return None
 
+    def declared_columns(self) -> pa.Schema:
+        """Those of `columns` whose types the table's owner has surely chosen: the keys and other NOT NULL columns."""
+        return pa.schema([])
+
     def ignored_options(self) -> Mapping[str, str]:
         """The options that would have no effect here, each with the reason. `partition_by` counts as one."""
         return {}

@@ -131,11 +131,11 @@ class Source(ABC):
         """The options that would have no effect here, each with the reason. Some may be known only after `schema()`."""
         return {}
 
-    def widen(self, request: ScanRequest, copied: Collection[str]) -> pa.Schema | None:
+    def widen(self, request: ScanRequest, copied: Collection[str], scales: Mapping[str, int]) -> pa.Schema | None:
         """For a source whose `schema` only guessed at the width of some columns: look at the values of `request`.
 
         Returns the schema that holds them, which `schema` returns from then on; None if no type has changed. Only the
-        columns in `copied` may become text.
+        columns in `copied` may become text. Those in `scales` get that many decimals, if their values leave the room.
         """
         return None
 

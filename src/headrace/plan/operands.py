@@ -17,6 +17,9 @@ from headrace.sql.relations import Clause, Combine, Gate, Join, Leaf, Read, Sort
 from headrace.sql.slots import Origin, Slot, closure
 
 _CHECKS_OF_ANY_TYPE = ("not_null", "unique", "row_count")
+_TEXT_CASTS = {"::varchar", "::text", "::string"}
+_SPELLING = {"||", "concat", "concat_ws", "upper", "lower", "trim", "OPERATOR_COALESCE", *_TEXT_CASTS}
+_MIXING = {"greatest", "least", "if", "list_value", "ARRAY_CONSTRUCTOR", "CASE_EXPR", "OPERATOR_COALESCE"}
 
 
 def origins_of(slot: Slot) -> set[Origin]:
@@ -24,6 +27,23 @@ def origins_of(slot: Slot) -> set[Origin]:
     if slot.computed:
         return set()
     return {slot.base} if slot.base else {origin for need in slot.needs for origin in origins_of(need)}
+
+
+def spelled_in(slot: Slot) -> set[Origin]:
+    """Return the source columns whose text is part of `slot`, as in `CAST(code AS VARCHAR)` or `region || code`."""
+    slots = closure([slot], stop=lambda part: not part.calls | part.operators <= _SPELLING)
+    return {part.base for part in slots if part.base}
+
+
+def mixed_columns(compiled: Compiled, names: Iterable[str]) -> list[set[Origin]]:
+    """Return each set of source columns that a union, a CASE or the like converts to one type.
+
+    The factors of a product are left out, as its type is that of neither.
+    """
+    relations = (relation for name in names for relation in compiled.joints[name].query.relations)
+    slots = closure(slot for relation in relations for _, _, slot in relation.columns)
+    mixing = (s for s in slots if len(s.needs) > 1 and (not s.computed or (s.calls | s.operators) & _MIXING))
+    return [{part.base for part in closure([slot], stop=lambda s: "*" in s.calls) if part.base} for slot in mixing]
 
 
 def operands(compiled: Compiled, names: Iterable[str]) -> set[Origin]:

@@ -212,7 +212,8 @@ class _Resolver:
         slot = Slot.made_from(label, (at[0] for at in found.values() if at), formula)
         subject = read_subject(expression, lambda name: self._slot(name, in_filter))
         slot.subject = subject if subject and subject.period else None
-        slot.volatile, slot.calls = expression.is_volatile, frozenset(expression.calls)
+        slot.volatile = expression.is_volatile
+        slot.calls, slot.operators = frozenset(expression.calls), frozenset(expression.operators)
         unknown = tuple(self._unqualified(name)[0] for name, at in found.items() if at is None)
         self.declared[slot] = Declared(expression, place, in_filter, unknown)
         return slot

@@ -13,7 +13,7 @@ from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic, RunError, located
 from headrace.plan.compile import Compiled
 from headrace.plan.deliveries import Delivery
-from headrace.plan.operands import operands, origins_of
+from headrace.plan.operands import operands, origins_of, spelled_in
 from headrace.run.session import Session
 from headrace.run.sinks import Orders
 from headrace.sql.quoting import fold
@@ -23,7 +23,7 @@ from headrace.sql.slots import Origin
 
 @dataclass(frozen=True)
 class _Arrival:
-    """A source column whose type was inferred, at a place where it reaches a sink unchanged."""
+    """A source column whose type was inferred, at a place where it reaches a sink unchanged, or as part of a key."""
 
     origin: Origin
     inferred: pa.DataType
@@ -52,8 +52,8 @@ class _Arrival:
             return False
         if self.stored == pa.string():
             return True
-        has_fraction = pa.types.is_floating(self.inferred) or pa.types.is_decimal(self.inferred)
-        return has_fraction and not self.is_standard and (self.stored is None or pa.types.is_integer(self.stored))
+        is_lossy = _has_fraction(self.inferred) and not self.is_standard
+        return is_lossy and (self.stored is None or pa.types.is_integer(self.stored))
 
 
 @contextmanager
@@ -110,18 +110,44 @@ def _arrivals(session: Session, compiled: Compiled, delivery: Delivery, orders: 
     if not any(inferred.values()):
         return
     reaching = [
-        (pa.field(column, compiled.schemas[origin.source].field(origin.column).type), origin)
-        for column, origin in _passed_on(compiled, delivery)
+        (pa.field(column, _type_of(compiled, origin)), origin)
+        for column, origin in (*_passed_on(compiled, delivery), *_fractions_in_keys(compiled, delivery))
         if origin.column in inferred[origin.source]
     ]
-    stored: dict[str, pa.DataType] = {}
-    if reaching and orders.write_for(delivery).mode != Mode.REPLACE:
-        place, rows = delivery.joint.place, pa.schema(field for field, _ in reaching)
-        with located(place), session.storage.sink(delivery.joint) as sink, session.control.stopping(sink.cancel):
-            stored = {fold(field.name): plain_type(field.type) for field in sink.columns(rows) or ()}
+    stored = _stored_types(session, delivery, orders, pa.schema(field for field, _ in reaching)) if reaching else {}
     for field, origin in reaching:
         is_standard, is_key = inferred[origin.source][origin.column], field.name in delivery.write.keys
         yield _Arrival(origin, field.type, is_standard, name, field.name, is_key, stored.get(fold(field.name)))
+
+
+def _stored_types(session: Session, delivery: Delivery, orders: Orders, rows: pa.Schema) -> dict[str, pa.DataType]:
+    """Return the types that the sink's table has and will keep, by folded name.
+
+    `replace` gives a table the types of the rows. Only text that was declared, such as a primary key, stays.
+    """
+    joint = delivery.joint
+    with located(joint.place), session.storage.sink(joint) as sink, session.control.stopping(sink.cancel):
+        if orders.write_for(delivery).mode == Mode.REPLACE:
+            fields = [field for field in sink.declared_columns() if field.type == pa.string()]
+        else:
+            fields = list(sink.columns(rows) or ())
+    return {fold(field.name): plain_type(field.type) for field in fields}
+
+
+def _fractions_in_keys(compiled: Compiled, delivery: Delivery) -> Iterator[tuple[str, Origin]]:
+    """Yield each computed key with each column of fractions that it spells out: 1.1 and 1.10 would give one key."""
+    for column, _, slot in compiled.joints[delivery.joint.name].query.result.columns:
+        if column in delivery.write.keys:
+            spelled = spelled_in(slot) - origins_of(slot)
+            yield from ((column, origin) for origin in spelled if _has_fraction(_type_of(compiled, origin)))
+
+
+def _type_of(compiled: Compiled, origin: Origin) -> pa.DataType:
+    return compiled.schemas[origin.source].field(origin.column).type
+
+
+def _has_fraction(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def _passed_on(compiled: Compiled, delivery: Delivery) -> Iterator[tuple[str, Origin]]:

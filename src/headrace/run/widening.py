@@ -9,13 +9,16 @@ import pyarrow as pa
 
 from headrace.errors import Code, located, warning
 from headrace.plan.compile import Compiled
+from headrace.plan.operands import mixed_columns
 from headrace.plan.sources import ResolvedSource
 from headrace.run.planning import Plan
 from headrace.run.session import Session
 from headrace.spec.model import SinkJoint, SqlJoint
 from headrace.sql.quoting import fold
 from headrace.sql.relations import Read
-from headrace.sql.slots import closure
+from headrace.sql.slots import Origin, closure
+
+_MOST_DIGITS = 38
 
 
 def widened(session: Session, plan: Plan, targets: list[str]) -> Compiled | None:
@@ -25,22 +28,64 @@ def widened(session: Session, plan: Plan, targets: list[str]) -> Compiled | None
 
 def wider_schemas(session: Session, plan: Plan, targets: list[str]) -> dict[str, pa.Schema]:
     """Have each source look at the values that `plan` reads. Returns the schemas that have changed, by source."""
-    compiled, schemas = plan.compiled, {}
-    for name, planner in plan.planners.items():
-        source, request = session.storage.sources[name], planner.plan().plan.request
-        with located(planner.source.joint.place):
-            copied = _copied_columns(session, compiled, planner.source, targets)
-            # An incremental read may go past its limit, for the rows that tie with the last.
-            schema = source.widen(replace(request, limit=None) if planner.terms else request, copied)
-        if schema is None:
-            continue
-        schemas[name] = schema
+    compiled = plan.compiled
+    schemas: dict[str, pa.Schema] = {}
+    for name in plan.planners:
+        schemas |= _widen(session, plan, targets, name, {})
+    mixed = mixed_columns(compiled, compiled.graph.ancestry(targets)) if schemas else []
+    while wider := _matched(session, plan, targets, _rounding(compiled, schemas, mixed)):
+        schemas |= wider
+    for origin, scale in _rounding(compiled, schemas, mixed).items():
+        message = f"The column '{origin.column}' has no room for the {scale} decimals of one that it is mixed with."
+        hint = "The result may be rounded. Cast both to the type that you want."
+        session.diagnostics.append(warning(Code.BAD_VALUE, message, hint, compiled.joints[origin.source].joint.place))
+    for name, schema in schemas.items():
         for old, new in zip(compiled.schemas[name], schema, strict=True):
             if new.type != old.type and new.type == pa.string():
                 message = f"The column '{new.name}' has a value that no DECIMAL holds, so it is read as text."
                 hint = f"To compute on it, give the source `options: {{types: {{{new.name}: DOUBLE}}}}`, which rounds."
-                session.diagnostics.append(warning(Code.BAD_VALUE, message, hint, planner.source.joint.place))
+                session.diagnostics.append(warning(Code.BAD_VALUE, message, hint, compiled.joints[name].joint.place))
     return schemas
+
+
+def _widen(
+    session: Session, plan: Plan, targets: list[str], name: str, scales: Mapping[str, int]
+) -> dict[str, pa.Schema]:
+    planner = plan.planners[name]
+    request = planner.plan().plan.request
+    with located(planner.source.joint.place):
+        copied = _copied_columns(session, plan.compiled, planner.source, targets)
+        # An incremental read may go past its limit, for the rows that tie with the last.
+        request = replace(request, limit=None) if planner.terms else request
+        schema = session.storage.sources[name].widen(request, copied, scales)
+    return {} if schema is None else {name: schema}
+
+
+def _matched(session: Session, plan: Plan, targets: list[str], scales: Mapping[Origin, int]) -> dict[str, pa.Schema]:
+    """Ask the sources for these numbers of decimals. Returns the schemas that have changed."""
+    schemas: dict[str, pa.Schema] = {}
+    for name in plan.planners:
+        if own := {origin.column: scale for origin, scale in scales.items() if origin.source == name}:
+            schemas |= _widen(session, plan, targets, name, own)
+    return schemas
+
+
+def _rounding(compiled: Compiled, schemas: Mapping[str, pa.Schema], mixed: list[set[Origin]]) -> dict[Origin, int]:
+    """Where a widened column is mixed with others: those that lack room for the greatest scale, each with it.
+
+    Where no decimal holds two types, DuckDB keeps the digits before the point and rounds those after it.
+    """
+    found: dict[Origin, int] = {}
+    for group in mixed:
+        kinds = {o: schemas.get(o.source, compiled.schemas[o.source]).field(o.column).type for o in group}
+        decimals = {origin: kind for origin, kind in kinds.items() if pa.types.is_decimal(kind)}
+        if all(kind == compiled.schemas[o.source].field(o.column).type for o, kind in decimals.items()):
+            continue
+        scale = max(kind.scale for kind in decimals.values())
+        for origin, kind in decimals.items():
+            if kind.precision - kind.scale + scale > _MOST_DIGITS:
+                found[origin] = max(scale, found.get(origin, 0))
+    return found
 
 
 def with_schemas(session: Session, compiled: Compiled, schemas: Mapping[str, pa.Schema]) -> Compiled | None:

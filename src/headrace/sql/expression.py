@@ -131,6 +131,12 @@ class Expression:
         words = {fold(parts[0]) for _, parts in _free_references(self.node) if len(parts) == 1}
         return written | {BARE_FUNCTIONS[word] for word in words & self.bare_functions}
 
+    @property
+    def operators(self) -> set[str]:
+        """What it does besides calls, by DuckDB's names, such as `CASE_EXPR`. A cast is given as `::date`."""
+        casts = {f"::{nodes.cast_type(node) or ''}" for node in self._of_class("CAST")}
+        return casts | {node["type"] for node in self._of_class("CASE", "OPERATOR", "COMPARISON", "BETWEEN")}
+
     def _of_class(self, *classes: str) -> list[Node]:
         return [node for node in self.nodes if node.get("class") in classes]
 

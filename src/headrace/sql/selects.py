@@ -98,7 +98,7 @@ class Block:
         subject = read_subject(expression, scope.slot)
         slot.subject = subject if subject and subject.period else None
         slot.volatile = expression.is_volatile
-        slot.calls = frozenset(expression.calls)
+        slot.calls, slot.operators = frozenset(expression.calls), frozenset(expression.operators)
         for window in expression.windows:
             slot.calls |= {"rows between"} if "ROWS" in window["start"] + window["end"] else set()
         if [window["type"] for window in expression.windows] == ["WINDOW_ROW_NUMBER"]:

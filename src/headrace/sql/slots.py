@@ -36,6 +36,8 @@ class Slot:
     volatile: bool = False
     calls: frozenset[str] = frozenset()
     """The functions that its own expression calls."""
+    operators: frozenset[str] = frozenset()
+    """As `Expression.operators`, of its own expression."""
     numbered_by: tuple[Slot, ...] | None = None
     """If its only window is a `row_number`, the plain keys of that window."""
     unaliased: bool = False

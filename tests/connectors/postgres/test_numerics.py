@@ -40,6 +40,35 @@ def test_a_joint_computes_on_every_digit(project):
     assert project.load().verify().ok
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT v FROM a UNION ALL SELECT v FROM b",
+        "SELECT sum(v) AS v FROM (SELECT v FROM b UNION SELECT v FROM a) AS both_tables",
+        "SELECT coalesce(v, w) AS v FROM a",
+        "SELECT sum(CASE WHEN w > 1 THEN v ELSE w END) AS v FROM a",
+        "SELECT least(v, w) AS v FROM a",
+        "SELECT coalesce(v * w, 0) AS v FROM a",
+    ],
+)
+def test_a_column_with_few_digits_does_not_round_one_that_it_is_mixed_with(pg, project, sql):
+    pg.execute("CREATE TABLE a AS SELECT 1 / 1.08 AS v, 1.5 AS w; CREATE TABLE b AS SELECT 0.9259259259 AS v")
+    project.source("a", "db")
+    project.source("b", "db")
+    project.sink("mixed", catalog="db", sql=sql)
+    assert project.load().run().diagnostics == ()
+    assert sorted(pg.execute("TABLE mixed")) == sorted(pg.execute(sql))
+    assert sorted(read(project, "mixed")) == sorted(value for (value,) in pg.execute(sql))
+
+
+@pytest.mark.parametrize(("v", "w"), [("1 / 1.08", "1e25"), ("1 / 1.08", "1::numeric(38, 2)"), ("1e-10", "1e30")])
+def test_a_column_with_no_room_for_the_digits_of_another_is_reported(project, v, w):
+    project.source("t", "db", query=f"SELECT {v} AS v, {w} AS w")
+    project.sink("mixed", sql="SELECT coalesce(v, w) AS v FROM t")
+    (found,) = project.load().run().diagnostics
+    assert (found.code, "'w'" in found.message) == (Code.BAD_VALUE, True)
+
+
 @pytest.mark.parametrize("value", [LONG, "NaN"])
 def test_a_value_that_no_decimal_holds_is_text_unless_something_computes_on_it(project, value):
     project.source("t", "db", query=f"SELECT unnest('{{1.5, {value}}}'::numeric[]) AS v")

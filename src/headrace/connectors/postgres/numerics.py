@@ -30,6 +30,10 @@ class Digits:
     def __or__(self, other: "Digits") -> "Digits":
         return Digits(max(self.whole, other.whole), max(self.fraction, other.fraction))
 
+    def padded_to(self, fraction: int) -> "Digits":
+        """With at least `fraction` digits after the point, if a decimal has room for them."""
+        return self | Digits(0, fraction) if self.whole + fraction <= _MOST_DIGITS else self
+
     def decimal(self, usual: pa.DataType) -> pa.DataType | None:
         """`usual` if that holds the values, or else a decimal that does. None if none does."""
         room = _MOST_DIGITS - self.whole

@@ -52,7 +52,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             columns.append(_with_variant(column, place))
         return Relation(found.derived_table if isinstance(found, Query) else found.sql, tuple(columns))
 
-    def widen(self, request: ScanRequest, copied: Collection[str]) -> pa.Schema | None:
+    def widen(self, request: ScanRequest, copied: Collection[str], scales: Mapping[str, int]) -> pa.Schema | None:
         wanted = {*request.columns} - {*by_column(self.types, (column.name for column in self.relation.columns))}
         columns = [column for column in self.relation.columns if column.name in wanted and numerics.is_open(column)]
         if not columns:
@@ -61,7 +61,8 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             found = numerics.measure(connection, self._stored_rows(request), columns)
         before = dict(self._widened)
         for column, digits in zip(columns, found, strict=True):
-            self._digits[column.name] = digits = digits | self._digits.get(column.name, digits)
+            digits |= self._digits.get(column.name, digits)
+            self._digits[column.name] = digits = digits.padded_to(scales.get(column.name, 0))
             kind = digits.decimal(numeric_type(column.attribute)) or (pa.string() if column.name in copied else None)
             if kind and kind != before.get(column.name, numeric_type(column.attribute)):
                 self._widened[column.name] = kind

@@ -50,13 +50,15 @@ class DatabaseSink(Sink, Generic[C, R]):
             return self.bookkeeping(target).stored() if target else Stored(exists=False, has_rows=False)
 
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
+        found = self._described()
+        return _schema_of(found) if found else None
+
+    def declared_columns(self) -> pa.Schema:
+        return _schema_of([column for column in self._described() if column.required])
+
+    def _described(self) -> Sequence[C]:
         with self.looking() as target:
-            found = target.describe(target.name) if target else None
-        # A number with more digits than a decimal has is read as text, and is a number all the same.
-        return found and pa.schema(
-            (column.name, pa.float64() if column.declared.lower().startswith(("numeric", "decimal")) else column.type)
-            for column in found
-        )
+            return (target.describe(target.name) if target else None) or ()
 
     def ignored_options(self) -> Mapping[str, str]:
         return {"partition_by": "Headrace does not partition the tables of a database"}
@@ -129,3 +131,11 @@ def in_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[list[pa.
             group, held = [], 0
     if group:
         yield group
+
+
+def _schema_of(columns: Sequence[C]) -> pa.Schema:
+    """A number with more digits than a decimal has is read as text, and is a number all the same."""
+    return pa.schema(
+        (column.name, pa.float64() if column.declared.lower().startswith(("numeric", "decimal")) else column.type)
+        for column in columns
+    )
