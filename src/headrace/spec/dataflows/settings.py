@@ -20,7 +20,7 @@ OPTIONS = {
     "filesystem": ("path", "lock_timeout", *_S3, *_READER),
     "delta": ("path", *_S3),
     "postgres": (*_SERVER, *_TIMEOUTS, *_POSTGRES),
-    "mysql": (*_SERVER, "sslrootcert"),
+    "mysql": (*_SERVER, *_TIMEOUTS, "statement_timeout", "sslrootcert"),
     "sqlite": _EMBEDDED,
     "duckdb": _EMBEDDED,
 }
