@@ -1,6 +1,8 @@
 """Into a text column, or as a key, a cell arrives as it was typed."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import duckdb
 import pytest
@@ -152,6 +154,13 @@ def test_replace_keeps_the_text_of_a_primary_key(pg, project):
     project.sink("codes", "t", "db", write_strategy="replace")
     assert codes(project.load().run()) == []
     assert pg.execute("TABLE codes ORDER BY price") == [("1.10", 1.5), ("12E3", 2)]
+
+
+@pytest.mark.parametrize(("kind", "connect"), [("duckdb", duckdb.connect), ("sqlite", sqlite3.connect)])
+def test_replace_keeps_the_text_of_a_primary_key_in_a_database_file(load, project, kind, connect):
+    with closing(connect(project.root / f"store.{kind}")) as store:
+        store.execute("CREATE TABLE codes (code text PRIMARY KEY, name text)")
+    assert load(kind, "replace")("code,name\n1.10,a\n12E3,b\n") == {("1.10", "a"), ("12E3", "b")}
 
 
 def test_a_time_keeps_its_key_where_times_are_stored_as_text(load):

@@ -39,6 +39,12 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
     def beside(self, name: str) -> str:
         return quote_name(name)
 
+    def declared_columns(self) -> Sequence[SQLiteColumn]:
+        """Here a primary key need not be NOT NULL."""
+        sql = f"SELECT name FROM pragma_table_xinfo({quote_text(self.name)}, 'main') WHERE pk"
+        keys = {column for (column,) in self.query(sql)}
+        return [column for column in self.describe(self.name) or () if column.required or column.name in keys]
+
     def describe(self, name: str) -> Sequence[SQLiteColumn] | None:
         sql = f"SELECT name FROM pragma_table_xinfo({quote_text(name)}, 'main') WHERE hidden > 1"
         generated = {column for (column,) in self.query(sql)}

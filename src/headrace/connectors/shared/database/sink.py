@@ -50,15 +50,13 @@ class DatabaseSink(Sink, Generic[C, R]):
             return self.bookkeeping(target).stored() if target else Stored(exists=False, has_rows=False)
 
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
-        found = self._described()
+        with self.looking() as target:
+            found = target.describe(target.name) if target else None
         return _schema_of(found) if found else None
 
     def declared_columns(self) -> pa.Schema:
-        return _schema_of([column for column in self._described() if column.required])
-
-    def _described(self) -> Sequence[C]:
         with self.looking() as target:
-            return (target.describe(target.name) if target else None) or ()
+            return _schema_of(target.declared_columns() if target else ())
 
     def ignored_options(self) -> Mapping[str, str]:
         return {"partition_by": "Headrace does not partition the tables of a database"}

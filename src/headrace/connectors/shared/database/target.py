@@ -78,6 +78,10 @@ class Target(ABC, Generic[C, R]):
     def lock_schema(self) -> None:
         """Wait for other sinks that are creating tables in the schema, unless the commit's lock covers them."""
 
+    def declared_columns(self) -> Sequence[C]:
+        """The table's primary key, and its other NOT NULL columns."""
+        return [column for column in self.describe(self.name) or () if column.required]
+
     def has_rows(self) -> bool:
         """Whether the table, which exists, may hold a row."""
         return bool(self.query(f"SELECT 1 FROM {self.table} LIMIT 1"))
