@@ -54,12 +54,15 @@ def _fits(value: object, annotation: Any) -> bool:
     if origin is Literal:
         return isinstance(value, str) and value in inner
     if origin is Sequence:
+        if isinstance(value, Iterator):
+            # Looking at its items would use them up.
+            return True
         is_listed = isinstance(value, Collection) and not isinstance(value, Mapping)
         return is_listed and all(_fits(item, inner[0]) for item in value)  # type: ignore[attr-defined]
     if origin is int:
         return isinstance(value, Integral) and not isinstance(value, bool)
     if origin is bool:
-        return isinstance(value, int) and value in (0, 1)
+        return value is None or (isinstance(value, int) and value in (0, 1))
     return isinstance(value, origin)
 
 

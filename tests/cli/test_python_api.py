@@ -51,7 +51,7 @@ def test_a_wrong_argument_gets_a_diagnostic_with_a_hint(shop, name):
     assert [(found.message[:99], call) for found, call in failures if found.code == "HR-901" or not found.hint] == []
 
 
-@pytest.mark.parametrize("keywords", [{"full_refresh": "no"}, {"pushdown": None}, {"progress": 1}])
+@pytest.mark.parametrize("keywords", [{"full_refresh": "no"}, {"pushdown": "off"}, {"progress": 1}])
 def test_a_flag_of_another_type_is_not_guessed_at(shop, keywords):
     refused(lambda: shop.run(**keywords), "HR-100")
 
@@ -66,3 +66,9 @@ def test_an_unforeseen_exception_is_the_cause_of_an_internal_error(shop, monkeyp
     with pytest.raises(headrace.RunError, match="HR-901") as caught:
         call(shop)
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+def test_none_is_a_flag_that_is_off_and_a_generator_is_a_list(tmp_path):
+    (tmp_path / "in.csv").write_text("a,b\n1,2\n")
+    headrace.copy(tmp_path / "in.csv", tmp_path / "out.csv", columns=(name for name in "b")).run(full_refresh=None)
+    assert (tmp_path / "out.csv").read_text().replace('"', "").split() == ["b", "2"]
