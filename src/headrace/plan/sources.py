@@ -45,6 +45,7 @@ class ResolvedSource:
     outputs: tuple[tuple[str, Slot], ...]
     clauses: tuple[Clause, ...]
     order: tuple[Key, ...]
+    """Under an `unexpanded` star, `ORDER BY ALL` lacks that star's keys."""
     declared: dict[Slot, Declared]
     """Each computed slot and each clause, in the order written."""
     unexpanded: Star | None

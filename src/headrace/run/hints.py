@@ -64,7 +64,7 @@ def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit:
         hint = replace(hint, columns=tuple(names.values()) or None)
     limit = min((found for found in (selection.limit, outer_limit) if found is not None), default=None)
     is_volatile = any(slot.volatile for slot in source.declared)
-    if limit is None or hint.watermarks or source.order or is_volatile:
+    if limit is None or hint.watermarks or selection.order or is_volatile:
         return hint
     sent = None if source.clauses or selection.distinct else limit
     return replace(hint, limit=sent, enough=partial(_fills, session, source.joint.name, limit))

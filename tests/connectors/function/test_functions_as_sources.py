@@ -12,6 +12,7 @@ from headrace.connectors.function import FunctionConnector
 from headrace.connectors.shared.python import Function
 from headrace.contract import Hint, TableRef
 from headrace.errors import RunError
+from headrace.testing.oracle import answer
 from tests.support.projects import ProjectFiles
 
 ROWS = [{"id": 1, "name": "a"}, {"id": 2, "name": None}, {"id": 3, "name": "c"}]
@@ -73,6 +74,14 @@ def test_columns_and_limit_are_passed_when_they_cannot_change_the_answer(project
     assert loaded.explain().ok and not calls(project)
     loaded.run()
     assert calls(project) == [repr({"columns": columns, "limit": limit})]
+
+
+@pytest.mark.parametrize("outputs", ["*", "* EXCLUDE (name)", "* REPLACE (id + 1 AS id)", "DISTINCT *"])
+@pytest.mark.parametrize("order", ["ALL DESC", "1 DESC"])
+def test_an_order_by_columns_that_are_not_yet_known_sees_every_row(project, outputs, order):
+    sql = f"SELECT {outputs} FROM __self ORDER BY {order} LIMIT 1"
+    declare(project, "yield from ROWS[:limit]", "limit", sql=sql).run()
+    assert project.output("stored").to_pylist() == answer(sql, __self=pa.Table.from_pylist(ROWS)).to_pylist()
 
 
 @pytest.mark.parametrize("options", [{}, {"schema": {"n": "BIGINT"}}], ids=["inferred", "declared"])
