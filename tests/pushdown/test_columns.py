@@ -41,6 +41,32 @@ def test_only_the_used_columns_are_read(project, tmp_path, sql, columns):
     assert set(loaded.explain().scans[0].columns) == columns
 
 
+@pytest.mark.parametrize(
+    "below",
+    [
+        "FROM t WHERE x1 + id > 5",
+        "FROM t QUALIFY row_number() OVER (ORDER BY x1) > 1",
+        "FROM t WHERE id < 2 UNION ALL FROM t WHERE x1 > 5",
+        "FROM t WHERE EXISTS (FROM t u WHERE u.id > t.id)",
+    ],
+)
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id FROM below WHERE (SELECT count(*) FROM t WHERE t.parent = below.id) <> 2",
+        "SELECT id FROM below WHERE id < ALL (SELECT id FROM t WHERE t.parent = below.id)",
+        "SELECT id, n FROM below, LATERAL (SELECT count(*) AS n FROM t WHERE t.parent = below.id)",
+        "SELECT count(below.id) AS n FROM below POSITIONAL JOIN t",
+    ],
+)
+def test_the_sql_of_an_earlier_joint_brings_no_unread_column_into_use(project, tmp_path, below, sql):
+    project.joint("below", below)
+    loaded = declare(project, open_store("duckdb", tmp_path, None), sql)
+    loaded.run()
+    assert multiset(project.output("result")) == multiset(answer(f"WITH below AS ({below}) {sql}", t=TABLE))
+    assert "note" not in loaded.explain().scans[0].columns
+
+
 @pytest.mark.parametrize("kind", ["duckdb", "parquet", "sqlite"])
 @pytest.mark.parametrize(
     "sql",

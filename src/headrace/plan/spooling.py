@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from headrace.plan.compile import Compiled, CompiledJoint
-from headrace.sql.relations import Gate, Join, Read, Unseen
+from headrace.sql.relations import Gate, Generated, Join, Read, Unseen
 
 _DEEPEST_VIEW = 24
 """Each joint is a view over the last, and DuckDB limits how deep those go."""
@@ -13,7 +13,8 @@ _DEEPEST_VIEW = 24
 def stored_joints(compiled: Compiled, targets: Iterable[str]) -> set[str]:
     """A joint that is read twice is stored, so that both readers see the same rows and its work is done once.
 
-    A source that feeds a join or a subquery is stored too: the engine may scan it again, and needs its size.
+    A source that feeds a join is stored too: the engine may scan it again, and needs its size. So is any joint that
+    feeds a subquery: the columns in use were found for plain tables, and over a filter DuckDB may carry along others.
     """
     joints = [compiled.joints[name] for name in compiled.graph.ancestry(targets)]
     names = {joint.query.result: joint.joint.name for joint in joints}
@@ -22,6 +23,7 @@ def stored_joints(compiled: Compiled, targets: Iterable[str]) -> set[str]:
         found = (step.target for step in joint.query.steps() if isinstance(step, Read))
         reads.update(names[target] for target in found if target in names)
     stored = {name for name, count in reads.items() if count > 1}
+    stored.update(other for joint in joints if _may_correlate(joint) for other in joint.upstream)
     depths: dict[str, int] = {}
     for joint in joints:
         name = joint.joint.name
@@ -36,6 +38,17 @@ def stored_joints(compiled: Compiled, targets: Iterable[str]) -> set[str]:
         elif not _scans_once(joint) or (name in rescanned and name not in stored):
             rescanned.update(joint.upstream)
     return stored
+
+
+def _may_correlate(joint: CompiledJoint) -> bool:
+    """Whether its SQL may have a subquery, in an expression or in a join, that refers to the rows around it."""
+    steps = joint.query.steps()
+    tables = {step.target for step in steps if isinstance(step, Read)}
+    return joint.sql is not None and (
+        not tables.issuperset(joint.query.relations[:-1])
+        or any(isinstance(step, Unseen) for step in steps)
+        or any(isinstance(step, Join) and not isinstance(step.right, Read | Generated) for step in steps)
+    )
 
 
 def _scans_once(joint: CompiledJoint) -> bool:
