@@ -198,3 +198,10 @@ def test_a_cut_or_corrupt_file_names_itself(sorted_files):
         path.write_bytes(content)
         with fails(Code.BAD_FILE, "t/2.parquet"):
             read(sorted_files, "t")
+
+
+def test_tiny_row_groups_arrive_in_order_as_one_batch(tmp_path):
+    columns = {"n": list(range(100)), "tags": [[str(n)] for n in range(100)]}
+    save(tmp_path, "t.parquet", columns, row_group_size=7)
+    found = read(tmp_path, "t.parquet")
+    assert (found.columns, len(found.table.to_batches())) == (columns, 1)

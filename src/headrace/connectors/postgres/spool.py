@@ -12,9 +12,10 @@ from headrace.connectors.postgres.encode import column_literals
 from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.staging import Slot, Staged, checked_name, fitted
 from headrace.connectors.postgres.types import column_of
+from headrace.connectors.shared.batches import in_groups
 from headrace.connectors.shared.database.failures import disk_errors
 from headrace.connectors.shared.database.names import Query
-from headrace.connectors.shared.database.sink import in_groups, scratch_file
+from headrace.connectors.shared.database.sink import scratch_file
 from headrace.connectors.shared.database.target import scratch_name
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 

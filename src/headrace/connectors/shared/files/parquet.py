@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from headrace.connectors.shared.batches import in_groups
 from headrace.connectors.shared.files.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.shared.files.text import through_duckdb
 from headrace.connectors.shared.files.threads import read_ahead
@@ -20,6 +22,7 @@ from headrace.filters.prune import Statistics
 
 _BATCH_ROWS = 1 << 16
 _BATCH_BYTES = 16 << 20
+_SMALL_BATCH_BYTES = 1 << 16
 _BUFFER_BYTES = 1 << 18
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
@@ -57,7 +60,8 @@ class ParquetContents(Contents):
         ]
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        return read_ahead(self._batches(reading)) if reading.ahead else self._batches(reading)
+        batches = self._batches(reading)
+        return read_ahead(_joined(batches) if reading.schema else batches) if reading.ahead else batches
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         leaves = [leaf for name in reading.schema.names for leaf in self._leaves[name]]
@@ -117,6 +121,16 @@ class ParquetContents(Contents):
             return Statistics()
         low, high = _bounds(stored, self.schema.field(field.name).type, field.type)
         return Statistics(low, high, stored.null_count if stored.has_null_count else None, group.num_rows)
+
+
+def _joined(batches: Generator[pa.RecordBatch, None, None]) -> Generator[pa.RecordBatch, None, None]:
+    """Join the batches of tiny row groups.
+
+    The engine's threads take batches in no fixed order. In one batch, a small file gives the same sums on every run.
+    """
+    with closing(batches):
+        for group in in_groups(batches, _SMALL_BATCH_BYTES):
+            yield pa.concat_batches(group) if len(group) > 1 else group[0]
 
 
 def _bounds(stored: pq.Statistics, own: pa.DataType, wanted: pa.DataType) -> tuple[Any, Any]:
