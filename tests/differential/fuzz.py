@@ -4,8 +4,9 @@ import argparse
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
@@ -27,7 +28,17 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=int(time.time()), help="the first seed")
     parser.add_argument("--case", type=int, help="run only this case of the first seed")
     parser.add_argument("--engine", choices=["duckdb", "spark"])
+    parser.add_argument("--workers", type=int, default=1, help="processes that share the seeds, each with its servers")
     arguments = parser.parse_args()
+    with ProcessPoolExecutor(arguments.workers) as pool:
+        counts = sum(pool.map(partial(explore, arguments), range(arguments.workers)), Counter())
+    print(f"from seed {arguments.seed}: {dict(counts)}")
+    return 1 if counts["failures"] else 0
+
+
+def explore(arguments: argparse.Namespace, worker: int) -> Counter:
+    """Check one worker's share of the seeds."""
+    wanted = (arguments.cases or float("inf")) / arguments.workers
     deadline, counts = time.monotonic() + arguments.seconds, Counter()
     with ExitStack() as stack:
         if arguments.engine == "spark":
@@ -35,7 +46,7 @@ def main() -> int:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server = cache(lambda name: stack.enter_context(SERVERS[name]()))
         stores = {kind: open_store(kind, folder, server) for kind in SOURCES}
-        for seed in count(arguments.seed):
+        for seed in count(arguments.seed + worker, arguments.workers):
             try:
                 counts += check_world(seed, stores, folder, arguments.case, arguments.engine)
                 for number in range(5 if arguments.case is None else 0):
@@ -44,13 +55,12 @@ def main() -> int:
             except AssertionError as error:
                 counts["failures"] += 1
                 print(error, flush=True)
-            is_enough = arguments.case is not None or counts["compared"] >= (arguments.cases or float("inf"))
+            is_enough = arguments.case is not None or counts["compared"] >= wanted
             if is_enough or time.monotonic() > deadline:
                 break
             if seed % 25 == 0:
                 print(f"seed {seed}: {dict(counts)}", flush=True)
-    print(f"seeds {arguments.seed} to {seed}: {dict(counts)}")
-    return 1 if counts["failures"] else 0
+    return counts
 
 
 if __name__ == "__main__":
