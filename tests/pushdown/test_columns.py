@@ -67,6 +67,35 @@ def test_the_sql_of_an_earlier_joint_brings_no_unread_column_into_use(project, t
     assert "note" not in loaded.explain().scans[0].columns
 
 
+@pytest.mark.parametrize(
+    "below",
+    [
+        "FROM t UNION ALL FROM t",
+        "SELECT x1 FROM (FROM t UNION ALL BY NAME SELECT 9 AS x1)",
+        "WITH m AS MATERIALIZED (FROM t) FROM m",
+        "SELECT t.* FROM t, unnest([t.x1, t.x2])",
+        "SELECT a.* FROM t a LEFT JOIN LATERAL (SELECT a.x1 FROM t b WHERE a.x2 = b.x2) ON true",
+    ],
+)
+@pytest.mark.parametrize(
+    "sql", ["SELECT count(*) AS n FROM between_ WHERE x1 > 4", "SELECT n FROM between_, range(2) r(n) WHERE x1 > 4"]
+)
+def test_rows_of_a_union_or_a_cte_are_counted_after_a_filter(project, tmp_path, below, sql):
+    project.joint("below", below)
+    project.joint("between_", "FROM below")
+    loaded = declare(project, open_store("duckdb", tmp_path, None), sql)
+    loaded.run()
+    assert multiset(project.output("result")) == multiset(answer(f"WITH between_ AS ({below}) {sql}", t=TABLE))
+
+
+def test_a_union_whose_values_are_used_reads_no_column_to_count_by(project, tmp_path):
+    project.joint("below", "FROM t UNION ALL FROM t")
+    loaded = declare(project, open_store("duckdb", tmp_path, None), "SELECT x2 FROM below WHERE x1 + x2 > 11")
+    loaded.run()
+    assert sorted(project.output("result")["x2"].to_pylist()) == [8, 8, 9, 9]
+    assert set(loaded.explain().scans[0].columns) == {"x1", "x2"}
+
+
 @pytest.mark.parametrize("kind", ["duckdb", "parquet", "sqlite"])
 @pytest.mark.parametrize(
     "sql",

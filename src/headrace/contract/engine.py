@@ -1,10 +1,13 @@
 """What the planner asks of an engine. A binder holds no rows: it only knows names and types."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import pyarrow as pa
+
+ROWS_ONLY = ""
+"""Stands among the used columns of a query when, once its filters are applied, only its number of rows matters."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,13 @@ class Binder(Protocol):
     def define(self, name: str, columns: Sequence[Column]) -> None:
         """Make a table known to later calls. Raises BindError if a type has no name that SQL can use."""
 
-    def columns_used(self, sql: str, tables: Mapping[str, Sequence[Column]]) -> set[tuple[str, str]] | None:
-        """The table and name of each column that the engine computes with to run `sql`; None if it cannot tell."""
+    def columns_used(
+        self, sql: str, tables: Mapping[str, Sequence[Column]], queries: Collection[str]
+    ) -> set[tuple[str, str]] | None:
+        """The table and name of each column that the engine computes with to run `sql`; None if it cannot tell.
+
+        `queries` are those of the tables that stand for other SQL. For them the names may include ROWS_ONLY.
+        """
 
     def describe(self, sql: str) -> list[Column] | None:
         """The outputs of one query; None if they depend on the rows. Raises BindError."""

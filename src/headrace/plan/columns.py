@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from headrace.contract.engine import Binder
+from headrace.contract.engine import ROWS_ONLY, Binder
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.spec.model import CheckJoint
 from headrace.sql.quoting import quote_names
@@ -33,6 +33,9 @@ def live_outputs(
         outputs = [column.name for column in joint.columns or () if is_whole or (name, column.name) in used]
         live[name] = None if joint.columns is None else outputs
         used |= _inputs_used(compiled, binder, joint, outputs)
+        if outputs and (name, ROWS_ONLY) in used:
+            # A reader's filter may sink below this joint's unions and CTEs. They then keep a column to count rows by.
+            used |= _inputs_used(compiled, binder, joint, [])
     for name in names:
         if isinstance(check := compiled.joints[name].joint, CheckJoint) and check.shows_input:
             live[name] = live[check.subject]
@@ -52,8 +55,9 @@ def _inputs_used(compiled: Compiled, binder: Binder, joint: CompiledJoint, outpu
         return everything
     if _plainly_uses_all(joint, outputs, len(everything)):
         return everything
-    found = binder.columns_used(f"SELECT {quote_names(outputs) or 'true'} FROM ({joint.sql}\n)", inputs)
-    return everything if found is None else found
+    queries = {name for name in inputs if not compiled.joints[name].source}
+    found = binder.columns_used(f"SELECT {quote_names(outputs) or 'true'} FROM ({joint.sql}\n)", inputs, queries)
+    return everything | {(name, ROWS_ONLY) for name in queries} if found is None else found
 
 
 def _plainly_uses_all(joint: CompiledJoint, outputs: list[str], input_count: int) -> bool:
