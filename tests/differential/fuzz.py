@@ -30,8 +30,9 @@ def main() -> int:
     parser.add_argument("--engine", choices=["duckdb", "spark"])
     parser.add_argument("--workers", type=int, default=1, help="processes that share the seeds, each with its servers")
     arguments = parser.parse_args()
-    with ProcessPoolExecutor(arguments.workers) as pool:
-        counts = sum(pool.map(partial(explore, arguments), range(arguments.workers)), Counter())
+    workers = range(arguments.workers if arguments.case is None else 1)
+    with ProcessPoolExecutor(len(workers)) as pool:
+        counts = sum(pool.map(partial(explore, arguments), workers), Counter())
     print(f"from seed {arguments.seed}: {dict(counts)}")
     return 1 if counts["failures"] else 0
 
@@ -56,10 +57,11 @@ def explore(arguments: argparse.Namespace, worker: int) -> Counter:
                 counts["failures"] += 1
                 print(error, flush=True)
             is_enough = arguments.case is not None or counts["compared"] >= wanted
-            if is_enough or time.monotonic() > deadline:
+            is_last = is_enough or time.monotonic() > deadline
+            if is_last or seed % 25 == 0:
+                print(f"up to seed {seed}: {dict(counts)}", flush=True)
+            if is_last:
                 break
-            if seed % 25 == 0:
-                print(f"seed {seed}: {dict(counts)}", flush=True)
     return counts
 
 

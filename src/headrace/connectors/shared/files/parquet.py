@@ -61,7 +61,10 @@ class ParquetContents(Contents):
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         batches = self._batches(reading)
-        return read_ahead(_joined(batches) if reading.schema else batches) if reading.ahead else batches
+        if not reading.ahead:
+            return batches
+        # Batches with no column have no bytes, so joining them by size would never stop.
+        return read_ahead(_joined(batches) if reading.schema else batches)
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         leaves = [leaf for name in reading.schema.names for leaf in self._leaves[name]]
