@@ -86,6 +86,24 @@ def test_rows_of_a_union_or_a_cte_are_counted_after_a_filter(project, tmp_path, 
     loaded = declare(project, open_store("duckdb", tmp_path, None), sql)
     loaded.run()
     assert multiset(project.output("result")) == multiset(answer(f"WITH between_ AS ({below}) {sql}", t=TABLE))
+    assert "note" not in loaded.explain().scans[0].columns
+
+
+@pytest.mark.parametrize(
+    ("below", "sql"),
+    [
+        ("SELECT x1, (SELECT count(*) FROM t b WHERE b.x2 = a.x2) AS n FROM t a", "SELECT n FROM below WHERE x1 > 4"),
+        ("SELECT x1, n FROM (FROM t UNION ALL FROM t), range(2) r(n)", "SELECT n FROM below WHERE x1 > 4"),
+        ("SELECT a.* FROM t a, LATERAL (SELECT a.x2 + 1)", "SELECT count(*) AS n FROM below WHERE x1 > 4"),
+        ("SELECT x1, x2 FROM (FROM t UNION ALL FROM t)", "PIVOT (SELECT 1 AS k FROM below WHERE x1 > 4) ON k"),
+    ],
+)
+def test_a_filter_that_sinks_into_an_earlier_joint_needs_no_unread_column(project, tmp_path, below, sql):
+    project.joint("below", below)
+    loaded = declare(project, open_store("duckdb", tmp_path, None), sql)
+    loaded.run()
+    assert multiset(project.output("result")) == multiset(answer(sql, below=answer(below, t=TABLE)))
+    assert "note" not in loaded.explain().scans[0].columns
 
 
 def test_a_union_whose_values_are_used_reads_no_column_to_count_by(project, tmp_path):

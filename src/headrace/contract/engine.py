@@ -1,13 +1,10 @@
 """What the planner asks of an engine. A binder holds no rows: it only knows names and types."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import pyarrow as pa
-
-ROWS_ONLY = ""
-"""Stands among the used columns of a query when, once its filters are applied, only its number of rows matters."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +34,11 @@ class Binder(Protocol):
         """Make a table known to later calls. Raises BindError if a type has no name that SQL can use."""
 
     def columns_used(
-        self, sql: str, tables: Mapping[str, Sequence[Column]], queries: Collection[str]
+        self, sql: str, tables: Mapping[str, Sequence[Column]], views: Sequence[tuple[str, str]] = ()
     ) -> set[tuple[str, str]] | None:
         """The table and name of each column that the engine computes with to run `sql`; None if it cannot tell.
 
-        `queries` are those of the tables that stand for other SQL. For them the names may include ROWS_ONLY.
+        `views` are the names and queries that stand between `sql` and the tables, each after those that it reads.
         """
 
     def describe(self, sql: str) -> list[Column] | None:

@@ -6,9 +6,9 @@ fails: a column that is not read raises an error when it is used.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from headrace.contract.engine import ROWS_ONLY, Binder
+from headrace.contract.engine import Binder
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.spec.model import CheckJoint
 from headrace.sql.quoting import quote_names
@@ -33,9 +33,6 @@ def live_outputs(
         outputs = [column.name for column in joint.columns or () if is_whole or (name, column.name) in used]
         live[name] = None if joint.columns is None else outputs
         used |= _inputs_used(compiled, binder, joint, outputs)
-        if outputs and (name, ROWS_ONLY) in used:
-            # A reader's filter may sink below this joint's unions and CTEs. They then keep a column to count rows by.
-            used |= _inputs_used(compiled, binder, joint, [])
     for name in names:
         if isinstance(check := compiled.joints[name].joint, CheckJoint) and check.shows_input:
             live[name] = live[check.subject]
@@ -48,16 +45,32 @@ def _shows_input(joint: CompiledJoint) -> bool:
 
 
 def _inputs_used(compiled: Compiled, binder: Binder, joint: CompiledJoint, outputs: list[str]) -> set[tuple[str, str]]:
-    inputs = {name: compiled.joints[name].columns or () for name in joint.upstream}
-    everything = {(name, column.name) for name, columns in inputs.items() for column in columns}
-    is_typed = all(columns and all(column.type for column in columns) for columns in inputs.values())
-    if not (inputs and is_typed) or joint.sql is None or joint.columns is None:
+    everything = {(name, column.name) for name in joint.upstream for column in compiled.joints[name].columns or ()}
+    if not everything or _plainly_uses_all(joint, outputs, len(everything)):
         return everything
-    if _plainly_uses_all(joint, outputs, len(everything)):
-        return everything
-    queries = {name for name in inputs if not compiled.joints[name].source}
-    found = binder.columns_used(f"SELECT {quote_names(outputs) or 'true'} FROM ({joint.sql}\n)", inputs, queries)
-    return everything | {(name, ROWS_ONLY) for name in queries} if found is None else found
+    found = columns_used(compiled, binder, joint, outputs)
+    return everything if found is None else found
+
+
+def columns_used(
+    compiled: Compiled, binder: Binder, joint: CompiledJoint, outputs: list[str], views: Sequence[str] = ()
+) -> set[tuple[str, str]] | None:
+    """Return the columns of other joints that DuckDB computes `outputs` with; None if it cannot tell.
+
+    `views` are SQL joints that run as parts of this one's statement. The columns are then those beneath them.
+    """
+    tables = {name: compiled.joints[name].columns or () for name in tables_read(compiled, joint, views)}
+    is_typed = all(columns and all(column.type for column in columns) for columns in tables.values())
+    if not is_typed or joint.sql is None or joint.columns is None:
+        return None
+    queries = [(name, compiled.joints[name].sql or "") for name in views]
+    return binder.columns_used(f"SELECT {quote_names(outputs) or 'true'} FROM ({joint.sql}\n)", tables, queries)
+
+
+def tables_read(compiled: Compiled, joint: CompiledJoint, views: Sequence[str]) -> list[str]:
+    """Return the joints that `joint` reads, directly or through `views`."""
+    readers = [joint, *(compiled.joints[name] for name in views)]
+    return [name for reader in readers for name in reader.upstream if name not in views]
 
 
 def _plainly_uses_all(joint: CompiledJoint, outputs: list[str], input_count: int) -> bool:

@@ -1,10 +1,12 @@
 """Decides which joints the engine stores, and which it streams."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
+from headrace.contract.engine import Binder
+from headrace.plan.columns import columns_used, tables_read
 from headrace.plan.compile import Compiled, CompiledJoint
-from headrace.sql.relations import Gate, Generated, Join, Read, Relation, Unseen
+from headrace.sql.relations import Gate, Join, Read, Unseen
 
 _DEEPEST_VIEW = 24
 """Each joint is a view over the last, and DuckDB limits how deep those go."""
@@ -13,16 +15,15 @@ _DEEPEST_VIEW = 24
 def stored_joints(compiled: Compiled, targets: Iterable[str]) -> set[str]:
     """A joint that is read twice is stored, so that both readers see the same rows and its work is done once.
 
-    A source that feeds a join is stored too: the engine may scan it again, and needs its size. So is any joint that
-    feeds a subquery: over that joint's own filter, DuckDB may carry along columns that no one uses and were not read.
+    A source that feeds a join or a subquery is stored too: the engine may scan it again, and needs its size.
     """
     joints = [compiled.joints[name] for name in compiled.graph.ancestry(targets)]
     names = {joint.query.result: joint.joint.name for joint in joints}
     reads = Counter(list(targets))
     for joint in joints:
-        reads.update(names[relation] for relation in _reads(joint).elements() if relation in names)
+        found = (step.target for step in joint.query.steps() if isinstance(step, Read))
+        reads.update(names[target] for target in found if target in names)
     stored = {name for name, count in reads.items() if count > 1}
-    stored.update(other for joint in joints if _may_correlate(joint) for other in joint.upstream)
     depths: dict[str, int] = {}
     for joint in joints:
         name = joint.joint.name
@@ -39,23 +40,45 @@ def stored_joints(compiled: Compiled, targets: Iterable[str]) -> set[str]:
     return stored
 
 
-def _reads(joint: CompiledJoint) -> Counter[Relation]:
-    """How often its SQL reads each joint, CTE and subquery."""
-    return Counter(step.target for step in joint.query.steps() if isinstance(step, Read))
+def stored_for_unread_columns(
+    compiled: Compiled, binder: Binder, live: Mapping[str, list[str] | None], stored: Collection[str]
+) -> set[str]:
+    """Return the further joints that DuckDB must store, so that it uses no column that is not `live`.
+
+    Columns are found joint by joint, but streamed joints run as one statement, which DuckDB may prune less well: a
+    filter sinks below a union, and the rows are then counted by the union's first column. So DuckDB is asked about each
+    such statement. Where it would use more, the joints are stored, and each runs as the query that was analysed.
+    """
+    unread = {
+        name: {column.name for column in compiled.joints[name].columns or ()}.difference(outputs)
+        for name, outputs in live.items()
+        if outputs is not None
+    }
+    found: set[str] = set()
+    for name, views in _statements(compiled, live, stored).items():
+        joint = compiled.joints[name]
+        if views and any(unread.get(table) for table in tables_read(compiled, joint, views)):
+            used = columns_used(compiled, binder, joint, live[name] or [], views)
+            if used is None or any(column in unread[table] for table, column in used):
+                found.update(views)
+    return found
 
 
-def _may_correlate(joint: CompiledJoint) -> bool:
-    """Whether its SQL may have a subquery, in an expression or in a join, that refers to the rows around it."""
-    steps, reads = joint.query.steps(), _reads(joint)
-    return joint.sql is not None and (
-        any(relation not in reads for relation in joint.query.relations[:-1])
-        or any(isinstance(step, Unseen) for step in steps)
-        or any(isinstance(step, Join) and not isinstance(step.right, Read | Generated) for step in steps)
-    )
+def _statements(compiled: Compiled, names: Iterable[str], stored: Collection[str]) -> dict[str, list[str]]:
+    """For each joint that runs as a statement of its own, the streamed SQL joints inside it, in order."""
+    views: dict[str, list[str]] = {}
+    for name in compiled.graph.ancestry(names):
+        joint = compiled.joints[name]
+        inputs = joint.upstream if joint.sql else ()
+        streamed = (other for other in inputs if other not in stored and not compiled.joints[other].source)
+        views[name] = [view for other in streamed for view in (*views[other], other)]
+    inner = {view for found in views.values() for view in found}
+    return {name: found for name, found in views.items() if name not in inner}
 
 
 def _scans_once(joint: CompiledJoint) -> bool:
-    steps, reads = joint.query.steps(), _reads(joint)
+    steps = joint.query.steps()
+    reads = Counter(step.target for step in steps if isinstance(step, Read))
     return all(reads[relation] == 1 for relation in joint.query.relations[:-1]) and not any(
         isinstance(step, Join | Unseen) or (isinstance(step, Gate) and step.kind in ("window", "deduplication"))
         for step in steps

@@ -1,4 +1,4 @@
-"""Runs a plan in DuckDB, in this process: each joint is a view, or a table if it is read twice."""
+"""Runs a plan in DuckDB, in this process: each joint is a view, or a table if it is stored."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from headrace.engines.duckdb.types import arrow_schema
 from headrace.filters import TRUE
 from headrace.plan.compile import CompiledJoint
 from headrace.plan.sources import ResolvedSource
+from headrace.plan.spooling import stored_for_unread_columns
 from headrace.run.execution import Execution, padded, scanned_sql
 from headrace.run.feed import Feed, scan_schema
 from headrace.run.planning import Plan
@@ -28,6 +29,9 @@ class LocalExecution(Execution):
         super().__init__(session, plan)
         self.engine = self.stack.enter_context(session.engine())
         self.stack.enter_context(session.control.stopping(self.engine.interrupt))
+        self._stored = set(plan.stored)
+        if plan.pushed:
+            self._stored |= stored_for_unread_columns(plan.compiled, session.binder, plan.pushed.outputs, plan.stored)
         self._supplied_streams: list[str] = []
         self._settled: dict[str, Rows | None] = {}
         """What was read of each source, if its filter has nothing left to do."""
@@ -40,7 +44,7 @@ class LocalExecution(Execution):
             sql = f"SELECT * FROM {self.engine.stream_in(rows.schema, iter(rows))}"
         else:
             sql = self._source_sql(joint.source) if joint.source else f"SELECT * FROM ({joint.sql}\n)"
-        if name in self.plan.stored:
+        if name in self._stored:
             if (live := self.plan.live_columns(name)) is None:
                 sql = f"SELECT * FROM {self.engine.store(sql)}"
             else:
@@ -79,7 +83,7 @@ class LocalExecution(Execution):
             is_filtered = not joint.source and any(isinstance(step, Where) for step in steps)
             if (
                 is_filtered
-                or joint.joint.name in self.plan.stored
+                or joint.joint.name in self._stored
                 or not all(isinstance(s, Read | Where | Table) for s in steps)
             ):
                 return None

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import duckdb
 import pyarrow as pa
 
-from headrace.contract.engine import ROWS_ONLY, BindError, Column
+from headrace.contract.engine import BindError, Column
 from headrace.engines.duckdb.database import Database
 from headrace.sql.quoting import quote_name, quote_text, typed_error, typed_null
 
@@ -31,39 +31,37 @@ class DuckDBBinder:
             return [Column(name, str(kind)) for name, kind in zip(schema.names, relation.types, strict=True)]
 
     def define(self, name: str, columns: Sequence[Column]) -> None:
-        self._marked_tables.pop(name, None)
-        self._create_view(name, {column.name: typed_null(column.type) for column in columns}, "WHERE false")
+        outputs = (f"{typed_null(column.type)} AS {quote_name(column.name)}" for column in columns)
+        self._create_view(name, f"SELECT {', '.join(outputs)} WHERE false")
 
-    def _mark(self, name: str, columns: Sequence[Column], is_query: bool) -> None:
-        """Define a table whose columns are calls of `error()`, each with a number of its own.
-
-        A query is marked as a union with a hidden first column, which DuckDB keeps only when it needs no other.
-        """
-        marked = (Column(ROWS_ONLY, "BOOLEAN"), *columns) if is_query else tuple(columns)
-        if self._marked_tables.get(name) == marked:
+    def _mark(self, name: str, columns: Sequence[Column]) -> None:
+        """Define a table whose columns are calls of `error()`, each with a number of its own."""
+        if self._marked_tables.get(name) == tuple(columns):
             return
-        calls = [typed_error(c.type, f"headrace column {n}") for n, c in enumerate(marked, len(self._marked))]
-        self._marked += [(name, column.name) for column in marked]
-        rows = f"SELECT {', '.join(calls)} FROM range(1000)"
-        rows = f"{rows} UNION ALL {rows}" if is_query else rows
-        outputs = {column.name: f"#{place}" for place, column in enumerate(columns, 1 + is_query)}
-        self._create_view(name, outputs, f"FROM ({rows})")
-        self._marked_tables[name] = marked
+        outputs = []
+        for column in columns:
+            marker = typed_error(column.type, f"headrace column {len(self._marked)}")
+            outputs.append(f"{marker} AS {quote_name(column.name)}")
+            self._marked.append((name, column.name))
+        self._create_view(name, f"SELECT {', '.join(outputs)} FROM range(1000)")
+        self._marked_tables[name] = tuple(columns)
 
-    def _create_view(self, name: str, outputs: Mapping[str, str], rows: str) -> None:
-        listed = ", ".join(f"{sql} AS {quote_name(column)}" for column, sql in outputs.items())
+    def _create_view(self, name: str, sql: str) -> None:
+        self._marked_tables.pop(name, None)
         with _translated(""):
-            self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS SELECT {listed} {rows}")
+            self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS {sql}")
 
     def columns_used(
-        self, sql: str, tables: Mapping[str, Sequence[Column]], queries: Collection[str]
+        self, sql: str, tables: Mapping[str, Sequence[Column]], views: Sequence[tuple[str, str]] = ()
     ) -> set[tuple[str, str]] | None:
         """The calls of `error()` that are left in DuckDB's optimized plan of a query are the columns that it uses.
 
         A run puts the same call in place of a column that was not read, and has the same optimizer, so it meets none.
         """
         for name, columns in tables.items():
-            self._mark(name, columns, name in queries)
+            self._mark(name, columns)
+        for name, query in views:
+            self._create_view(name, f"SELECT * FROM ({query}\n)")
         call = f"json_serialize_plan({quote_text(sql)}, optimize := true, skip_null := true, skip_empty := true)"
         [(plan,)] = self._connection.execute(f"SELECT {call}").fetchall()
         if not plan.startswith('{"error":false'):
