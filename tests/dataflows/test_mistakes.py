@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 
 import headrace
+from headrace.connectors.database.embedded import FileOptions
 from headrace.connectors.delta import DeltaOptions
 from headrace.connectors.filesystem.options import CatalogOptions
 from headrace.connectors.mysql.server import MySQLOptions
 from headrace.connectors.postgres.server import PostgresOptions
-from headrace.connectors.shared.database.embedded import FileOptions
 from headrace.spec.dataflows.settings import OPTIONS
 from tests.dataflows.test_dataflows import CONNECTIONS, Flows, from_csv
 from tests.incremental.shop import codes, refused

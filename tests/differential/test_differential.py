@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from headrace.plan.demand import Demand
+from headrace.plan.requirements import ScanRequirements
 from headrace.plan.rules import RULES
 from headrace.plan.rules.joins import through_join
 from headrace.sql.relations import Gate, Join, Limit
@@ -40,8 +40,11 @@ BROKEN_RULES = {
         Join,
         lambda step, demand, stops: through_join(replace(step, kind="inner"), demand, stops),
     ),
-    "any filter passes a window or a grouping": (Gate, lambda step, demand, stops: [Demand(demand.conditions)]),
-    "a filter passes a limit": (Limit, lambda step, demand, stops: [Demand(demand.conditions)]),
+    "any filter passes a window or a grouping": (
+        Gate,
+        lambda step, demand, stops: [ScanRequirements(demand.conditions)],
+    ),
+    "a filter passes a limit": (Limit, lambda step, demand, stops: [ScanRequirements(demand.conditions)]),
 }
 
 

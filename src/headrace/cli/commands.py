@@ -2,20 +2,20 @@
 
 import click
 
-from headrace.cli import authoring, loading, looking, marks
+from headrace.cli import authoring, inspecting, loading, state
 
 _COMMANDS = (
     authoring.init,
-    looking.compile_,
-    looking.explain,
+    inspecting.compile_,
+    inspecting.explain,
     loading.run,
     loading.copy,
-    looking.preview,
-    looking.verify,
+    inspecting.preview,
+    inspecting.verify,
     loading.replay,
     click.Group(
         "state",
-        [marks.show, marks.set_, marks.reset],
+        [state.show, state.set_, state.reset],
         help="Show, set or reset the marks of incremental sinks.",
         no_args_is_help=False,
     ),

@@ -1,7 +1,7 @@
 """What connectors and engines implement."""
 
 from headrace.contract.cancellation import cancellation, cancelled_by
-from headrace.contract.connector import Connector, TableRef
+from headrace.contract.connector import Connector, PoolsConnections, TableRef
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
 from headrace.contract.hint import Hint
 from headrace.contract.options import Options, parse_options
@@ -18,6 +18,7 @@ __all__ = [
     "Mode",
     "NewCheckpoint",
     "Options",
+    "PoolsConnections",
     "Pushdown",
     "ScanPlan",
     "ScanRequest",

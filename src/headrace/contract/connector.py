@@ -1,9 +1,10 @@
 """A connector turns the options of a catalog into sources and sinks."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from headrace.contract.sink import Sink, Write
 from headrace.contract.source import Source
@@ -33,3 +34,17 @@ class Connector(Protocol):
     def source(self, ref: TableRef) -> Source: ...
 
     def sink(self, ref: TableRef, write: Write) -> Sink: ...
+
+
+@runtime_checkable
+class PoolsConnections(Protocol):
+    """An optional ability of a connector whose server limits connections.
+
+    A run counts one connection for each open snapshot and each sink that has staged rows, and keeps that count within
+    `max_connections`. Every other call needs at most one, while it lasts.
+    """
+
+    max_connections: int
+
+    def pooled(self) -> AbstractContextManager[None]:
+        """Reuse connections until the block ends, and close them then. Any thread may use them."""

@@ -1,7 +1,7 @@
 """The writing half of a connector. Every failure is a RunError that says what to do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -43,6 +43,8 @@ class Write:
     """Whether commits will carry a checkpoint."""
     afresh: bool = False
     """Whether this run rebuilds the table. Bookkeeping that cannot be read then counts as none, and is replaced."""
+    memory_limit: int | None = None
+    """The bytes that this sink may use for its own work, such as a merge. None if the run has no limit."""
 
 
 LEDGER_SCHEMA = pa.schema(
@@ -90,6 +92,9 @@ class Sink(ABC):
     location: str
     """Equal to the `location` of a source that reads this table. Holds no secret."""
 
+    database: str | None = None
+    """The database that holds the table, if any. Holds no secret."""
+
     stages_anywhere: bool = False
     """Whether pickled copies can `stage` in other processes, for this one to commit their tokens."""
 
@@ -110,6 +115,10 @@ class Sink(ABC):
     def declared_columns(self) -> pa.Schema:
         """Those of `columns` whose types the table's owner has surely chosen: the keys and other NOT NULL columns."""
         return pa.schema([])
+
+    def foreign_keys(self) -> Collection[tuple[str, str]]:
+        """Return the pairs of locations in `database` that a foreign key links. A run loads those in project order."""
+        return ()
 
     def ignored_options(self) -> Mapping[str, str]:
         """The options that would have no effect here, each with the reason. `partition_by` counts as one."""

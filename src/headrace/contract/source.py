@@ -93,6 +93,12 @@ class Source(ABC):
     location: str
     """Equal to the `location` of a sink that writes here. Holds no secret."""
 
+    whole_database: str | None = None
+    """The `database` whose sinks must not load beside this read, as it locks them out or may see any of their tables.
+
+    Set for a database file, a query and a view. Known after `schema()`.
+    """
+
     dialect: str | None = None
     """sqlglot's name for the SQL that a native filter is written in; None if the storage takes no SQL."""
 

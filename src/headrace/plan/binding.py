@@ -12,8 +12,8 @@ from headrace.contract.engine import Binder, BindError
 from headrace.filters import FALSE, TRUE, CompareColumns, Filter, In, IsNull, Like, Operator, all_of, any_of, map_leaves
 from headrace.plan.coercion import Untranslatable, compare, is_comparable, members
 from headrace.plan.periods import as_range, period_type
-from headrace.sql.predicates import AmongKeys, Atom, Opaque, Pair, Predicate, Test
-from headrace.sql.slots import Origin
+from headrace.sql.column_refs import Origin
+from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test
 
 _PATTERNS = {"starts_with": "{}%", "ends_with": "%{}", "contains": "%{}%"}
 _PERIOD_TYPES = {"BIGINT": pa.int64(), "DATE": pa.date32()}
@@ -64,14 +64,14 @@ class _Binding:
                 if kind != self._comparable(right.name) or pa.types.is_floating(kind):
                     raise Untranslatable("it compares two columns of different or floating-point types")
                 return CompareColumns(left.name, cast("Operator", operator), right.name)
-            case AmongKeys(slot, origin):
-                return self._among(slot.name, origin)
+            case DynamicFilter(ref, origin):
+                return self._among(ref.name, origin)
             case Test(subject) if subject.period:
                 return self._period(atom)
             case Test(subject, "null", _, negated):
-                return IsNull(subject.slot.name, negated)
+                return IsNull(subject.ref.name, negated)
             case Test(subject):
-                return self._test(atom, self._comparable(subject.slot.name), subject.slot.type)
+                return self._test(atom, self._comparable(subject.ref.name), subject.ref.type)
 
     def _comparable(self, column: str) -> pa.DataType:
         kind = self.schema.field(column).type
@@ -90,18 +90,18 @@ class _Binding:
 
     def _period(self, test: Test) -> Filter:
         subject = test.subject
-        kind = self.schema.field(subject.slot.name).type
+        kind = self.schema.field(subject.ref.name).type
         if not (pa.types.is_date32(kind) or (pa.types.is_timestamp(kind) and kind.unit != "ns")):
-            raise Untranslatable(f"the period of a {subject.slot.type} column is not one range of it")
+            raise Untranslatable(f"the period of a {subject.ref.type} column is not one range of it")
         if subject.period == "year" and (test.negated or test.operator not in ("=", "in", "between")):
             self.losses.append("the range also holds infinite dates, which have no year")
-        result = period_type(subject.period or "", subject.slot.type or "")
+        result = period_type(subject.period or "", subject.ref.type or "")
         on_period = IsNull("", test.negated) if test.operator == "null" else None
         bound = on_period or self._test(test, _PERIOD_TYPES.get(result, pa.timestamp("us")), result)
         return map_leaves(map_leaves(bound, lambda leaf: as_range(leaf, subject)), self._atom)
 
     def _test(self, test: Test, kind: pa.DataType, type_name: str | None) -> Filter:
-        column, operator, negated = test.subject.slot.name, test.operator, test.negated
+        column, operator, negated = test.subject.ref.name, test.operator, test.negated
         if operator == "true":
             if not pa.types.is_boolean(kind):
                 raise Untranslatable("the column is not a boolean")
@@ -149,4 +149,4 @@ def _like(test: Test, kind: pa.DataType, value: pa.Scalar) -> Filter:
         raise Untranslatable("it is not a pattern on plain text")
     if test.operator != "like" and ("%" in text or "_" in text):
         raise Untranslatable("the text holds % or _, which a pattern would take as wildcards")
-    return Like(test.subject.slot.name, _PATTERNS.get(test.operator, "{}").format(text), test.negated)
+    return Like(test.subject.ref.name, _PATTERNS.get(test.operator, "{}").format(text), test.negated)

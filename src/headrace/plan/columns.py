@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from headrace.contract.engine import Binder
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.spec.model import CheckJoint
+from headrace.sql.column_refs import ColumnRef, Origin, closure
 from headrace.sql.quoting import quote_names
 from headrace.sql.relations import Read
-from headrace.sql.slots import Origin, Slot, closure
 
 
 def live_outputs(
@@ -75,17 +75,17 @@ def tables_read(compiled: Compiled, joint: CompiledJoint, views: Sequence[str]) 
 
 def _plainly_uses_all(joint: CompiledJoint, outputs: list[str], input_count: int) -> bool:
     """Whether the formulas of the outputs name every input column, so that asking DuckDB would gain nothing."""
-    read = {slot: slot.needs[0] for step in joint.query.steps() if isinstance(step, Read) for slot in step.columns}
+    read = {ref: ref.needs[0] for step in joint.query.steps() if isinstance(step, Read) for ref in step.columns}
     wanted = set(outputs)
-    roots = (slot for name, _, slot in joint.query.result.columns if name in wanted)
-    parts = closure(roots, stop=lambda slot: slot in read or slot.formula is None)
-    return len(joint.query.relations) == 1 and len({read[slot] for slot in parts if slot in read}) == input_count
+    roots = (ref for name, _, ref in joint.query.result.columns if name in wanted)
+    parts = closure(roots, stop=lambda ref: ref in read or ref.formula is None)
+    return len(joint.query.relations) == 1 and len({read[ref] for ref in parts if ref in read}) == input_count
 
 
-def live_slots(joint: CompiledJoint, outputs: list[str] | None) -> set[Slot]:
+def live_refs(joint: CompiledJoint, outputs: list[str] | None) -> set[ColumnRef]:
     """Return what a source needs for these outputs, apart from its filter, which the storage may take."""
     source = joint.source
     assert source is not None
     is_whole = outputs is None or source.joint.selection.distinct
-    slots = [slot for name, slot in source.outputs if is_whole or name in (outputs or ())]
-    return closure([*slots, *(key.slot for key in source.order)])
+    refs = [ref for name, ref in source.outputs if is_whole or name in (outputs or ())]
+    return closure([*refs, *(key.ref for key in source.order)])

@@ -15,13 +15,13 @@ from headrace.plan.graph import Graph
 from headrace.plan.source_sql import source_sql, spell
 from headrace.plan.sources import ResolvedSource, resolve_source
 from headrace.spec.model import CheckJoint, Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
+from headrace.sql.column_refs import ColumnRef
 from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold, split_name, tidy_name, typed_null
 from headrace.sql.reader import read_query
-from headrace.sql.relations import Query, Read, Relation, Unseen
+from headrace.sql.relations import OpaqueNode, Query, Read, Relation
 from headrace.sql.scopes import CannotSee
 from headrace.sql.selection import SELF
-from headrace.sql.slots import Slot
 from headrace.sql.syntax import Syntax
 
 
@@ -84,8 +84,8 @@ def compile_joints(
             if result.columns is not None:
                 _define(joint, result.columns, binder)
                 result.query.result.columns = [
-                    (column.name, column.type, slot)
-                    for column, (_, _, slot) in zip(result.columns, result.query.result.columns, strict=True)
+                    (column.name, column.type, ref)
+                    for column, (_, _, ref) in zip(result.columns, result.query.result.columns, strict=True)
                 ]
             compiled.joints[name] = result
     return compiled
@@ -113,7 +113,7 @@ def _source(
         found.error(Code.SOURCE_BAD_COLUMN, "The source has no column.", "Select at least one.", joint.place)
     found.raise_errors()
     obstacles = tuple(problem for problem in found if problem.code == Code.UNKNOWN_COLUMN)
-    columns = tuple(Column(name, types.get(slot, slot.type)) for name, slot in source.outputs)
+    columns = tuple(Column(name, types.get(ref, ref.type)) for name, ref in source.outputs)
     if base is not None and not obstacles:
         binder.define(SELF, base)
         try:
@@ -145,17 +145,17 @@ def _base_columns(schema: pa.Schema, binder: Binder) -> list[Column]:
 
 def _expression_types(
     source: ResolvedSource, binder: Binder, problems: Diagnostics, *, is_known: bool
-) -> dict[Slot, str | None]:
+) -> dict[ColumnRef, str | None]:
     """Checks each expression alone, so that each problem has its own line."""
-    types: dict[Slot, str | None] = {slot: slot.type for slot in source.base}
-    for slot, declared in source.declared.items():
-        types[slot] = None
+    types: dict[ColumnRef, str | None] = {ref: ref.type for ref in source.base}
+    for ref, declared in source.declared.items():
+        types[ref] = None
         # In a filter, the name of an output means the table's column if it turns out to have one.
-        may_mean_others = declared.is_filter and bool(slot.needs) and not is_known
-        is_typed = all(types[need] for need in slot.needs) and not may_mean_others
-        needs = {need: f"__{i}" for i, need in enumerate(dict.fromkeys(slot.needs))}
+        may_mean_others = declared.is_filter and bool(ref.needs) and not is_known
+        is_typed = all(types[need] for need in ref.needs) and not may_mean_others
+        needs = {need: f"__{i}" for i, need in enumerate(dict.fromkeys(ref.needs))}
         inputs = ", ".join(f"{typed_null(types[need])} AS {name}" for need, name in needs.items()) or "1"
-        sql = spell(slot, needs.__getitem__)
+        sql = spell(ref, needs.__getitem__)
         query = (
             f"SELECT 1 FROM (SELECT {inputs}) WHERE {sql}"
             if declared.is_filter
@@ -163,7 +163,7 @@ def _expression_types(
         )
         try:
             [described] = binder.describe(query) or [Column("", None)]
-            types[slot] = described.type if is_typed or declared.expression.is_cast else None
+            types[ref] = described.type if is_typed or declared.expression.is_cast else None
         except BindError as error:
             if declared.unknown and not error.is_syntax:
                 for name in dict.fromkeys(declared.unknown):
@@ -171,7 +171,7 @@ def _expression_types(
                         name,
                         [
                             *(base.name for base in source.base),
-                            *(n for n, s in source.outputs if s in types and s is not slot),
+                            *(n for n, s in source.outputs if s in types and s is not ref),
                         ],
                     )
                     message = f"The table of '{source.joint.label}' has no column '{name}'."
@@ -276,6 +276,6 @@ def _agree(relation: Relation, columns: list[Column], is_typed: bool) -> bool:
 
 def _unseen(upstream: list[CompiledJoint], columns: list[Column], reason: str) -> Query:
     reads = tuple(Read.of(other.query.result) for other in upstream)
-    everything = Slot.made_from("", (slot for read in reads for slot in read.columns))
-    slots = tuple(Slot.made_from(column.name, [everything]) for column in columns)
-    return Query([Relation(Unseen(slots, reads, reason), [(slot.name, None, slot) for slot in slots])])
+    everything = ColumnRef.made_from("", (ref for read in reads for ref in read.columns))
+    refs = tuple(ColumnRef.made_from(column.name, [everything]) for column in columns)
+    return Query([Relation(OpaqueNode(refs, reads, reason), [(ref.name, None, ref) for ref in refs])])

@@ -15,7 +15,7 @@ def check_filter_columns(source: ResolvedSource, dialect: str | None, problems: 
         (name, found.place) for found in source.declared.values() if found.is_filter for name in found.unknown
     ]
     if joint.native_filter and dialect:
-        known = {fold(slot.name) for slot in source.base}
+        known = {fold(ref.name) for ref in source.base}
         names = columns_in(joint.native_filter.sql, dialect)
         named += [(name, joint.native_filter.place) for name in names if fold(name) not in known]
     is_native_query = joint.native_filter and joint.table.query and dialect

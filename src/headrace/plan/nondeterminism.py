@@ -13,6 +13,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from headrace.plan.compile import Compiled, CompiledJoint
+from headrace.sql.column_refs import ColumnRef, closure
 from headrace.sql.relations import (
     Clause,
     Combine,
@@ -20,14 +21,13 @@ from headrace.sql.relations import (
     Gate,
     Join,
     Limit,
+    OpaqueNode,
     Read,
     Relation,
     Sort,
     Step,
-    Unseen,
     Where,
 )
-from headrace.sql.slots import Slot, closure
 from headrace.sql.vocabulary import ORDER_DEPENDENT, VOLATILE
 
 _ANY_ROWS = "a limit without a total order means any N rows"
@@ -63,7 +63,7 @@ class Nondeterminism:
 class _State:
     """What is open in the rows of a step."""
 
-    known: Mapping[Slot, Cause | None] = field(default_factory=dict)
+    known: Mapping[ColumnRef, Cause | None] = field(default_factory=dict)
     others: Cause | None = None
     """Opens every slot that is not `known`, after a step that chose among rows."""
     count: Cause | None = None
@@ -82,7 +82,7 @@ def nondeterminism(compiled: Compiled, name: str) -> Nondeterminism | None:
     state = states[result]
     if (cause := state.worst) is None:
         return None
-    settled = tuple(column for column, _, slot in result.columns if not state.known[slot])
+    settled = tuple(column for column, _, ref in result.columns if not state.known[ref])
     return Nondeterminism(cause, settled, state.count is not None)
 
 
@@ -99,40 +99,40 @@ class _Analysis:
             state = self._after(relation.step)
             if relation is self.joint.query.result:
                 state = _decided_by(state, of_subqueries)
-            known = {slot: self._cause(slot, state) for _, _, slot in relation.columns}
+            known = {ref: self._cause(ref, state) for _, _, ref in relation.columns}
             self.states[relation] = _State(known, None if known else state.worst, state.count)
             if relation not in read:
                 of_subqueries = _worst([of_subqueries, self.states[relation].worst])
 
     def _after(self, step: Step) -> _State:
         inputs = [self._after(below) for below in step.inputs]
-        known = {slot: cause for state in inputs for slot, cause in state.known.items()}
+        known = {ref: cause for state in inputs for ref, cause in state.known.items()}
         state = _State(known, _worst(s.others for s in inputs), _worst(s.count for s in inputs))
         match step:
             case Read(columns, target):
                 read = self.states[target]
-                return replace(read, known={slot: read.known[slot.needs[0]] for slot in columns})
+                return replace(read, known={ref: read.known[ref.needs[0]] for ref in columns})
             case Combine(columns, branches, union_all):
                 pairs = [(given, found) for (_, given), found in zip(branches, inputs, strict=True)]
                 known = {c: _worst(self._cause(given[c], s) for given, s in pairs if c in given) for c in columns}
                 state = _State(known, None, state.count)
                 return state if union_all else _decided_by(state, state.worst)
-            case Unseen():
+            case OpaqueNode():
                 return _decided_by(state, _worst([state.worst, *self._causes_in_text()]))
             case Where(_, clauses) | Join(_, _, _, clauses):
                 for clause in clauses:
                     state = self._filtered(state, step, clause)
             case Distinct(_, columns):
-                return _decided_by(state, _worst(self._cause(slot, state) for slot in columns))
+                return _decided_by(state, _worst(self._cause(ref, state) for ref in columns))
             case Gate(_, keys, "aggregate" | "window" | "deduplication", order):
-                slots = [key.slot for key in keys or ()]
+                refs = [key.ref for key in keys or ()]
                 if step.kind == "deduplication":
                     cause = Cause(Freedom.TIES, f"'{self.joint.joint.name}' keeps one row of a group, and they may tie")
-                    return self._chosen(state, cause, [*slots, *order])
-                deciding = slots or (step.slots if step.kind == "aggregate" else ())
-                return _decided_by(state, _worst(self._cause(slot, state) for slot in deciding))
+                    return self._chosen(state, cause, [*refs, *order])
+                deciding = refs or (step.refs if step.kind == "aggregate" else ())
+                return _decided_by(state, _worst(self._cause(ref, state) for ref in deciding))
             case Limit(Sort(_, order_keys)):
-                return self._chosen(state, Cause(Freedom.TIES, _ANY_ROWS), [key.slot for key in order_keys])
+                return self._chosen(state, Cause(Freedom.TIES, _ANY_ROWS), [key.ref for key in order_keys])
             case Limit():
                 return self._chosen(state, Cause(Freedom.ANY_ROWS, _ANY_ROWS), [])
         return state
@@ -141,20 +141,20 @@ class _Analysis:
         """A test of nothing but a `row_number` chooses among ties, and leaves the keys of its window settled."""
         cause = self._cause(clause.value, state)
         tested = [clause.value, *clause.value.needs[:1]] if len(set(clause.value.needs)) == 1 else [clause.value]
-        keys = next((s.numbered_by for slot in tested for s in _copies(slot) if s.numbered_by is not None), None)
+        keys = next((s.numbered_by for ref in tested for s in _copies(ref) if s.numbered_by is not None), None)
         if cause is None or keys is None or cause.freedom != Freedom.TIES:
             return _decided_by(state, cause)
-        return self._chosen(state, cause, [slot for slot in step.slots if not set(keys).isdisjoint(_copies(slot))])
+        return self._chosen(state, cause, [ref for ref in step.refs if not set(keys).isdisjoint(_copies(ref))])
 
-    def _chosen(self, state: _State, cause: Cause, keys: list[Slot]) -> _State:
+    def _chosen(self, state: _State, cause: Cause, keys: list[ColumnRef]) -> _State:
         """Return the state after a step that takes some rows by `keys`, and any of those that tie."""
         of_keys = _worst(self._cause(key, state) for key in keys)
         return _State({} if of_keys else dict.fromkeys(keys), _worst([cause, of_keys, state.worst]), state.count)
 
-    def _cause(self, slot: Slot, state: _State) -> Cause | None:
-        if slot in state.known:
-            return state.known[slot]
-        parts = closure([slot], stop=lambda part: part in state.known or not part.computed)
+    def _cause(self, ref: ColumnRef, state: _State) -> Cause | None:
+        if ref in state.known:
+            return state.known[ref]
+        parts = closure([ref], stop=lambda part: part in state.known or not part.computed)
         causes = (state.known[part] if part in state.known else self._of_calls(part.calls) for part in parts)
         return _worst([state.others, *causes])
 
@@ -186,11 +186,11 @@ def _decided_by(state: _State, cause: Cause | None) -> _State:
     return _State({}, _worst([cause, state.worst]), count)
 
 
-def _copies(slot: Slot) -> Iterator[Slot]:
+def _copies(ref: ColumnRef) -> Iterator[ColumnRef]:
     """Yield `slot`, and the slots of earlier joints and CTEs whose values it holds."""
-    yield slot
-    while not slot.computed and slot.formula:
-        yield (slot := slot.needs[0])
+    yield ref
+    while not ref.computed and ref.formula:
+        yield (ref := ref.needs[0])
 
 
 def _worst(causes: Iterable[Cause | None]) -> Cause | None:

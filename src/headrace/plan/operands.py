@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.spec.model import CheckJoint, SinkJoint
+from headrace.sql.column_refs import ColumnRef, Origin, closure
 from headrace.sql.predicates import Test
 from headrace.sql.quoting import fold
-from headrace.sql.relations import Clause, Combine, Gate, Join, Leaf, Read, Sort, Step, Unseen, Where
-from headrace.sql.slots import Origin, Slot, closure
+from headrace.sql.relations import Clause, Combine, Gate, Join, Leaf, OpaqueNode, Read, Sort, Step, Where
 
 _CHECKS_OF_ANY_TYPE = ("not_null", "unique", "row_count")
 _TEXT_CASTS = {"::varchar", "::text", "::string"}
@@ -22,17 +22,17 @@ _SPELLING = {"||", "concat", "concat_ws", "upper", "lower", "trim", "OPERATOR_CO
 _MIXING = {"greatest", "least", "if", "list_value", "ARRAY_CONSTRUCTOR", "CASE_EXPR", "OPERATOR_COALESCE"}
 
 
-def origins_of(slot: Slot) -> set[Origin]:
+def origins_of(ref: ColumnRef) -> set[Origin]:
     """Return the source columns whose values `slot` holds unchanged. After a union there are several."""
-    if slot.computed:
+    if ref.computed:
         return set()
-    return {slot.base} if slot.base else {origin for need in slot.needs for origin in origins_of(need)}
+    return {ref.base} if ref.base else {origin for need in ref.needs for origin in origins_of(need)}
 
 
-def spelled_in(slot: Slot) -> set[Origin]:
+def spelled_in(ref: ColumnRef) -> set[Origin]:
     """Return the source columns whose text is part of `slot`, as in `CAST(code AS VARCHAR)` or `region || code`."""
-    slots = closure([slot], stop=lambda part: not part.calls | part.operators <= _SPELLING)
-    return {part.base for part in slots if part.base}
+    refs = closure([ref], stop=lambda part: not part.calls | part.operators <= _SPELLING)
+    return {part.base for part in refs if part.base}
 
 
 def mixed_columns(compiled: Compiled, names: Iterable[str]) -> list[set[Origin]]:
@@ -41,23 +41,23 @@ def mixed_columns(compiled: Compiled, names: Iterable[str]) -> list[set[Origin]]
     The factors of a product are left out, as its type is that of neither.
     """
     relations = (relation for name in names for relation in compiled.joints[name].query.relations)
-    slots = closure(slot for relation in relations for _, _, slot in relation.columns)
-    mixing = (s for s in slots if len(s.needs) > 1 and (not s.computed or (s.calls | s.operators) & _MIXING))
-    return [{part.base for part in closure([slot], stop=lambda s: "*" in s.calls) if part.base} for slot in mixing]
+    refs = closure(ref for relation in relations for _, _, ref in relation.columns)
+    mixing = (s for s in refs if len(s.needs) > 1 and (not s.computed or (s.calls | s.operators) & _MIXING))
+    return [{part.base for part in closure([ref], stop=lambda s: "*" in s.calls) if part.base} for ref in mixing]
 
 
 def operands(compiled: Compiled, names: Iterable[str]) -> set[Origin]:
     """Return the source columns with which these joints do more than pass them on, group by them or look one up."""
-    slots = (slot for name in names for slot in _operands_of_joint(compiled, compiled.joints[name]))
-    return {origin for slot in slots for origin in origins_of(slot)}
+    refs = (ref for name in names for ref in _operands_of_joint(compiled, compiled.joints[name]))
+    return {origin for ref in refs for origin in origins_of(ref)}
 
 
-def _operands_of_joint(compiled: Compiled, joint: CompiledJoint) -> Iterator[Slot]:
+def _operands_of_joint(compiled: Compiled, joint: CompiledJoint) -> Iterator[ColumnRef]:
     if isinstance(joint.joint, CheckJoint) and joint.joint.kind in _CHECKS_OF_ANY_TYPE:
         return
     yield from _ordering_columns(joint)
     steps = joint.query.steps()
-    values = [slot for relation in joint.query.relations for _, _, slot in relation.columns]
+    values = [ref for relation in joint.query.relations for _, _, ref in relation.columns]
     for step in steps:
         compared = list(_compared_in(compiled, step))
         yield from compared
@@ -65,16 +65,16 @@ def _operands_of_joint(compiled: Compiled, joint: CompiledJoint) -> Iterator[Slo
         if isinstance(step, Leaf):
             values += step.columns
         elif isinstance(step, Gate):
-            values += (key.slot for key in step.keys or ())
+            values += (key.ref for key in step.keys or ())
         elif isinstance(step, Where):
             values += (need for clause in step.clauses for need in clause.value.needs)
-    inputs = {slot for step in steps if isinstance(step, Read) for slot in step.columns}
-    for slot in closure(values, stop=inputs.__contains__):
-        if slot.computed:
-            yield from slot.needs
+    inputs = {ref for step in steps if isinstance(step, Read) for ref in step.columns}
+    for ref in closure(values, stop=inputs.__contains__):
+        if ref.computed:
+            yield from ref.needs
 
 
-def _ordering_columns(joint: CompiledJoint) -> Iterator[Slot]:
+def _ordering_columns(joint: CompiledJoint) -> Iterator[ColumnRef]:
     """Yield the watermarks, and the effective column of scd2."""
     if joint.source:
         yield from joint.source.watermarks
@@ -82,35 +82,35 @@ def _ordering_columns(joint: CompiledJoint) -> Iterator[Slot]:
         names = {fold(name) for name in sink.watermark.columns} if sink.watermark else set()
         if sink.effective_column:
             names.add(fold(sink.effective_column))
-        yield from (slot for name, _, slot in joint.query.result.columns if fold(name) in names)
+        yield from (ref for name, _, ref in joint.query.result.columns if fold(name) in names)
 
 
-def _compared_in(compiled: Compiled, step: Step) -> Iterator[Slot]:
+def _compared_in(compiled: Compiled, step: Step) -> Iterator[ColumnRef]:
     match step:
         case Where(Gate(_, keys, "deduplication"), [clause]) if clause.value.numbered_by is not None:
             # QUALIFY row_number() OVER (PARTITION BY ...) = 1 only groups by its keys.
-            groups = {key.slot for key in keys or () if not key.period}
+            groups = {key.ref for key in keys or () if not key.period}
             yield from (need for need in clause.value.needs if need not in groups)
         case Where(_, clauses) | Join(_, _, _, clauses):
             yield from (clause.value for clause in clauses if not _is_lookup(compiled, clause))
         case Gate(_, keys):
-            yield from (key.slot for key in keys or () if key.period)
+            yield from (key.ref for key in keys or () if key.period)
         case Sort(_, order):
-            yield from (key.slot for key in order)
+            yield from (key.ref for key in order)
         case Combine(columns, _, union_all=False):
             yield from columns
-        case Unseen(_, reads):
-            yield from (slot for read in reads for slot in read.columns)
+        case OpaqueNode(_, reads):
+            yield from (ref for read in reads for ref in read.columns)
 
 
 def _is_lookup(compiled: Compiled, clause: Clause) -> bool:
     """Whether it only tests for NULL, or looks for quoted text among numbers, as `code <> 'A.1'` does."""
     test = clause.predicate
-    if not isinstance(test, Test) or test.subject.period or test.subject.slot.computed:
+    if not isinstance(test, Test) or test.subject.period or test.subject.ref.computed:
         return False
     if test.operator == "null":
         return True
-    kinds = [compiled.schemas[found.source].field(found.column).type for found in origins_of(test.subject.slot)]
+    kinds = [compiled.schemas[found.source].field(found.column).type for found in origins_of(test.subject.ref)]
     is_quoted = all(constant.startswith("'") for constant in test.constants)
     has_spellings = any(pa.types.is_temporal(kind) or kind == pa.bool_() for kind in kinds)
     return test.operator in ("=", "<>", "in", "same") and is_quoted and not has_spellings

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from headrace.sql.slots import Origin
+from headrace.sql.column_refs import Origin
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from datetime import date, datetime, time, timedelta
 
 from headrace.filters import Compare, In, IsNull, Leaf
 from headrace.plan.coercion import Untranslatable
+from headrace.sql.column_refs import Subject
 from headrace.sql.logic import all_of, any_of
 from headrace.sql.predicates import Predicate, Test
-from headrace.sql.slots import Subject
 
 _MONTHS = {"year": 12, "quarter": 3, "month": 1}
 
@@ -25,7 +25,7 @@ def period_type(period: str, column_type: str) -> str:
 
 def as_range(leaf: Leaf, subject: Subject) -> Predicate:
     """`leaf` tests the period. The result tests the slot."""
-    plain = Subject(subject.slot)
+    plain = Subject(subject.ref)
     if isinstance(leaf, In):
         parts = [as_range(Compare("", "<>" if leaf.negated else "=", value), subject) for value in leaf.values]
         return all_of(parts) if leaf.negated else any_of(parts)

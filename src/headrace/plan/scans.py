@@ -12,13 +12,13 @@ from headrace.contract.engine import Binder
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.plan.binding import Bound, JoinKeys, bind
 from headrace.plan.coercion import is_comparable
-from headrace.plan.demand import Condition, Demand
-from headrace.plan.pushdown import Pushed
+from headrace.plan.pushdown import PushdownResult
+from headrace.plan.requirements import Condition, ScanRequirements
 from headrace.plan.sources import ResolvedSource
+from headrace.sql.column_refs import Origin, closure
 from headrace.sql.logic import leaves
-from headrace.sql.predicates import AmongKeys
+from headrace.sql.predicates import DynamicFilter
 from headrace.sql.relations import Clause
-from headrace.sql.slots import Origin, closure
 
 _OFF = Verdict(Pushdown.RESIDUAL, "pushdown is turned off")
 _AFTER_THE_MARK = Verdict(
@@ -28,7 +28,7 @@ _BESIDE_THE_MARK = Verdict(Pushdown.SUPERSET, "the newest rows are read as well,
 
 
 @dataclass(frozen=True)
-class Terms:
+class IncrementalScan:
     """What the read of an incremental source needs besides what its consumers ask for."""
 
     window: Window | None = None
@@ -41,7 +41,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Scan:
+class PlannedScan:
     plan: ScanPlan
     verdicts: Mapping[Clause, Verdict]
     """For each clause, of the source or downstream, that concerns this source."""
@@ -57,35 +57,39 @@ class ScanPlanner:
     schema: pa.Schema
     ask: Callable[[ScanRequest], ScanPlan]
     binder: Binder
-    pushed: Pushed | None
+    pushed: PushdownResult | None
     """None turns pushdown off."""
-    terms: Terms | None = None
+    terms: IncrementalScan | None = None
     _verdicts: dict[Filter, Verdict] = field(default_factory=dict)
 
     @property
-    def demand(self) -> Demand:
-        demand = self.pushed.demands.get(self.source.joint.name, Demand(limit=0)) if self.pushed else Demand()
-        return Demand(tuple(c for c in demand.conditions if not c.is_join_keys)) if self.terms else demand
+    def demand(self) -> ScanRequirements:
+        demand = (
+            self.pushed.demands.get(self.source.joint.name, ScanRequirements(limit=0))
+            if self.pushed
+            else ScanRequirements()
+        )
+        return ScanRequirements(tuple(c for c in demand.conditions if not c.is_join_keys)) if self.terms else demand
 
     def key_origins(self) -> list[Origin]:
         """The columns of other sources whose values would filter this read."""
         atoms = (atom for condition in self.demand.conditions for atom in leaves(condition.predicate))
-        among = (atom for atom in atoms if isinstance(atom, AmongKeys))
-        found = dict.fromkeys(atom.keys for atom in among if is_comparable(self.schema.field(atom.slot.name).type))
+        among = (atom for atom in atoms if isinstance(atom, DynamicFilter))
+        found = dict.fromkeys(atom.keys for atom in among if is_comparable(self.schema.field(atom.ref.name).type))
         return [origin for origin in found if origin.source != self.source.joint.name and not self.terms]
 
-    def plan(self, keys: Mapping[Origin, JoinKeys] | None = None) -> Scan:
+    def plan(self, keys: Mapping[Origin, JoinKeys] | None = None) -> PlannedScan:
         source, demand = self.source, self.demand
         native = source.joint.native_filter
-        terms = self.terms or Terms(always=FALSE)
+        terms = self.terms or IncrementalScan(always=FALSE)
         request = ScanRequest(
             (), native_filter=native.sql if native else None, window=terms.window, probes=terms.probes
         )
-        extra = {slot for slot in source.base if slot.name in terms.columns}
+        extra = {ref for ref in source.base if ref.name in terms.columns}
         if self.pushed is None:
-            named = closure([*(slot for _, slot in source.outputs), *source.declared, *extra])
+            named = closure([*(ref for _, ref in source.outputs), *source.declared, *extra])
             columns = tuple(s.name for s in source.base if s in named or not is_hidden(self.schema.field(s.name)))
-            return Scan(
+            return PlannedScan(
                 self.ask(replace(request, columns=columns)), dict.fromkeys(source.clauses, _OFF), source.clauses
             )
 
@@ -99,13 +103,13 @@ class ScanPlanner:
 
         local = tuple(clause for clause in source.clauses if verdicts[clause].pushdown != Pushdown.EXACT)
         live = self.pushed.live | extra | closure(clause.value for clause in local)
-        needed = [slot for slot in source.base if slot in live]
-        request = replace(request, columns=tuple(slot.name for slot in needed), filters=filters)
+        needed = [ref for ref in source.base if ref in live]
+        request = replace(request, columns=tuple(ref.name for ref in needed), filters=filters)
         is_settled = not local and all(verdict.pushdown == Pushdown.EXACT for _, verdict in answers)
         if demand.distinct is not None and needed:
             request = replace(request, distinct=True)
         if demand.limit is not None and is_settled and demand.distinct in (None, frozenset(needed)):
-            order = tuple(SortKey(key.slot.name, key.descending, key.nulls_first) for key in demand.order)
+            order = tuple(SortKey(key.ref.name, key.descending, key.nulls_first) for key in demand.order)
             request = replace(request, limit=demand.limit, order=order)
         implied = all_of(
             found.filter
@@ -113,9 +117,9 @@ class ScanPlanner:
             if found.filter != TRUE
             and self._verdicts[found.filter].pushdown != Pushdown.EXACT
             and not (condition.is_join_keys or self._is_own(condition))
-            and condition.slots <= live
+            and condition.refs <= live
         )
-        return Scan(self.ask(request), verdicts, local, implied)
+        return PlannedScan(self.ask(request), verdicts, local, implied)
 
     def _is_own(self, condition: Condition) -> bool:
         return condition.clauses[0] in self.source.clauses
@@ -130,7 +134,7 @@ class ScanPlanner:
         verdict = self._verdicts[found.filter]
         if verdict.pushdown != Pushdown.RESIDUAL and condition.is_join_keys:
             names = " and ".join(
-                sorted({f"'{a.keys.source}'" for a in leaves(condition.predicate) if isinstance(a, AmongKeys)})
+                sorted({f"'{a.keys.source}'" for a in leaves(condition.predicate) if isinstance(a, DynamicFilter)})
             )
             return Verdict(Pushdown.SUPERSET, f"{names} is read first, and its keys filter this read")
         if verdict.pushdown != Pushdown.RESIDUAL and is_held_back:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from headrace.plan.sources import ResolvedSource
+from headrace.sql.column_refs import ColumnRef, closure
 from headrace.sql.quoting import direction, fold, tidy_name
 from headrace.sql.relations import Clause
 from headrace.sql.selection import Selection
-from headrace.sql.slots import Slot, closure
 
 _LONGEST_FLAT_CHAIN = 4
 """DuckDB copies an alias's expression into each use, which is exponential in a long chain."""
@@ -17,7 +17,7 @@ def source_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], li
     """`clauses` are the parts of the filter to apply here."""
     reused, depths = _reused(source, clauses), _depths(source)
     if _fits_one_select(source, reused, depths):
-        select = _select(source, _named, lambda slot: _flat_key(source, slot), table, clauses)
+        select = _select(source, _named, lambda ref: _flat_key(source, ref), table, clauses)
     else:
         select = _nested(source, table, clauses, reused, depths)
     return f"{select} LIMIT {limit}" if limit else select
@@ -26,95 +26,92 @@ def source_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], li
 def passing_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], column: str) -> str:
     """One column of `table`, in the rows that pass `clauses`."""
     joint = replace(source.joint, selection=Selection(()))
-    bare = replace(source, joint=joint, outputs=((column, Slot(column)),), order=())
+    bare = replace(source, joint=joint, outputs=((column, ColumnRef(column)),), order=())
     return _nested(bare, table, clauses, _reused(bare, clauses), _depths(bare))
 
 
-def _reused(source: ResolvedSource, clauses: Sequence[Clause]) -> set[Slot]:
-    written = [slot for _, slot in source.outputs] + [key.slot for key in source.order] + [c.value for c in clauses]
-    return {need for slot in closure(written) for need in slot.needs if need.computed}
+def _reused(source: ResolvedSource, clauses: Sequence[Clause]) -> set[ColumnRef]:
+    written = [ref for _, ref in source.outputs] + [key.ref for key in source.order] + [c.value for c in clauses]
+    return {need for ref in closure(written) for need in ref.needs if need.computed}
 
 
-def _depths(source: ResolvedSource) -> dict[Slot, int]:
-    depths: dict[Slot, int] = {}
-    for slot in source.declared:
-        depths[slot] = 1 + max((depths.get(need, 0) for need in slot.needs), default=0)
+def _depths(source: ResolvedSource) -> dict[ColumnRef, int]:
+    depths: dict[ColumnRef, int] = {}
+    for ref in source.declared:
+        depths[ref] = 1 + max((depths.get(need, 0) for need in ref.needs), default=0)
     return depths
 
 
-def spell(slot: Slot, name_of: Callable[[Slot], str]) -> str:
+def spell(ref: ColumnRef, name_of: Callable[[ColumnRef], str]) -> str:
     """The SQL that computes `slot` from the slots that it needs."""
-    if slot.formula is None:
-        return name_of(slot)
-    return "".join(piece if isinstance(piece, str) else name_of(piece) for piece in slot.formula)
+    if ref.formula is None:
+        return name_of(ref)
+    return "".join(piece if isinstance(piece, str) else name_of(piece) for piece in ref.formula)
 
 
-def _named(slot: Slot) -> str:
-    return tidy_name(slot.name)
+def _named(ref: ColumnRef) -> str:
+    return tidy_name(ref.name)
 
 
-def _fits_one_select(source: ResolvedSource, reused: set[Slot], depths: dict[Slot, int]) -> bool:
-    base = {fold(slot.name) for slot in source.base}
-    outputs = {fold(name): slot for name, slot in source.outputs}
-    shadowed = any(fold(slot.name) in base or slot.volatile for slot in reused)
+def _fits_one_select(source: ResolvedSource, reused: set[ColumnRef], depths: dict[ColumnRef, int]) -> bool:
+    base = {fold(ref.name) for ref in source.base}
+    outputs = {fold(name): ref for name, ref in source.outputs}
+    shadowed = any(fold(ref.name) in base or ref.volatile for ref in reused)
     plain_keys = all(
-        key.slot in outputs.values() or not (key.slot.computed or fold(key.slot.name) in outputs)
-        for key in source.order
+        key.ref in outputs.values() or not (key.ref.computed or fold(key.ref.name) in outputs) for key in source.order
     )
-    is_repeated = len({slot for slot in outputs.values() if slot.computed}) < sum(s.computed for s in outputs.values())
+    is_repeated = len({ref for ref in outputs.values() if ref.computed}) < sum(s.computed for s in outputs.values())
     return plain_keys and not (shadowed or is_repeated) and max(depths.values(), default=0) <= _LONGEST_FLAT_CHAIN
 
 
-def _flat_key(source: ResolvedSource, slot: Slot) -> str:
-    return next((tidy_name(name) for name, output in source.outputs if output is slot), _named(slot))
+def _flat_key(source: ResolvedSource, ref: ColumnRef) -> str:
+    return next((tidy_name(name) for name, output in source.outputs if output is ref), _named(ref))
 
 
 def _select(
     source: ResolvedSource,
-    name_of: Callable[[Slot], str],
-    key_of: Callable[[Slot], str],
+    name_of: Callable[[ColumnRef], str],
+    key_of: Callable[[ColumnRef], str],
     table: str,
     clauses: Sequence[Clause],
-    ready: Iterable[Slot] = (),
+    ready: Iterable[ColumnRef] = (),
 ) -> str:
     items = [source.unexpanded.text] if source.unexpanded else []
-    for name, slot in source.outputs:
-        sql = name_of(slot) if slot in ready else spell(slot, name_of)
+    for name, ref in source.outputs:
+        sql = name_of(ref) if ref in ready else spell(ref, name_of)
         items.append(sql if sql == tidy_name(name) else f"{sql} AS {tidy_name(name)}")
-    keys = ", ".join(key_of(key.slot) + direction(key.descending, key.nulls_first) for key in source.order)
+    keys = ", ".join(key_of(key.ref) + direction(key.descending, key.nulls_first) for key in source.order)
     distinct = "DISTINCT " * source.joint.selection.distinct
     return (
         f"SELECT {distinct}{', '.join(items)} FROM {table}{_where(clauses, name_of)}{f' ORDER BY {keys}' * bool(keys)}"
     )
 
 
-def _where(clauses: Sequence[Clause], name_of: Callable[[Slot], str]) -> str:
+def _where(clauses: Sequence[Clause], name_of: Callable[[ColumnRef], str]) -> str:
     # A clause that is an OR had parentheses of its own if it stood beside another.
     return " WHERE " + " AND ".join(spell(clause.value, name_of) for clause in clauses) if clauses else ""
 
 
 def _nested(
-    source: ResolvedSource, table: str, clauses: Sequence[Clause], reused: set[Slot], depths: dict[Slot, int]
+    source: ResolvedSource, table: str, clauses: Sequence[Clause], reused: set[ColumnRef], depths: dict[ColumnRef, int]
 ) -> str:
     """Each layer adds columns under names that hide nothing. The filter comes as early as it can."""
-    kept = reused | {key.slot for key in source.order if key.slot.computed}
+    kept = reused | {key.ref for key in source.order if key.ref.computed}
     kept |= {
-        slot
-        for i, (_, slot) in enumerate(source.outputs)
-        if slot.computed and slot in dict(source.outputs[:i]).values()
+        ref for i, (_, ref) in enumerate(source.outputs) if ref.computed and ref in dict(source.outputs[:i]).values()
     }
-    labels = {slot: f"__{i + 1}_{slot.name}" for i, slot in enumerate(source.declared)}
+    labels = {ref: f"__{i + 1}_{ref.name}" for i, ref in enumerate(source.declared)}
 
-    def name_of(slot: Slot) -> str:
-        return tidy_name(labels.get(slot, slot.name))
+    def name_of(ref: ColumnRef) -> str:
+        return tidy_name(labels.get(ref, ref.name))
 
     early = next((i for i, c in enumerate(clauses) if any(need.computed for need in c.value.needs)), len(clauses))
     for_filter = kept & closure(clause.value for clause in clauses)
     pending: Sequence[Clause] = clauses[:early]
-    for slots, then in ((for_filter, clauses[early:]), (kept - for_filter, ())):
-        for depth in sorted({depths[slot] for slot in slots}):
-            layer = (slot for slot in source.declared if slot in slots and depths[slot] == depth)
-            added = ", ".join(f"{spell(slot, name_of)} AS {name_of(slot)}" for slot in layer)
+    for refs, then in ((for_filter, clauses[early:]), (kept - for_filter, ())):
+        for depth in sorted({depths[ref] for ref in refs}):
+            layer = (ref for ref in source.declared if ref in refs and depths[ref] == depth)
+            added = ", ".join(f"{spell(ref, name_of)} AS {name_of(ref)}" for ref in layer)
             table, pending = f"(SELECT *, {added} FROM {table}{_where(pending, name_of)})", ()
         pending = [*pending, *then]
-    return _select(source, name_of, lambda slot: f"__rows.{name_of(slot)}", f"{table} AS __rows", pending, kept)
+    return _select(source, name_of, lambda ref: f"__rows.{name_of(ref)}", f"{table} AS __rows", pending, kept)

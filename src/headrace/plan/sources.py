@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from headrace.contract.engine import Column
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest, warning
 from headrace.spec.model import SourceJoint, Watermark
+from headrace.sql.column_refs import ColumnRef, Origin
 from headrace.sql.expression import Expression, Name
 from headrace.sql.nodes import whole_number
 from headrace.sql.predicates import read_predicate, read_subject
 from headrace.sql.quoting import fold, quote_name
-from headrace.sql.relations import Clause, Distinct, Gate, Key, Limit, Query, Relation, Sort, Step, Table, Where
+from headrace.sql.relations import Clause, Distinct, Gate, Key, Limit, Query, Relation, Sort, Step, TableScan, Where
 from headrace.sql.selection import SELF, Item, Ordering, Star
 from headrace.sql.selects import formula_of, with_fields
-from headrace.sql.slots import Origin, Slot
 from headrace.sql.vocabulary import BARE_FUNCTIONS, CLOCKS
 from headrace.state.marks import Kind
 
@@ -40,17 +40,17 @@ class Declared:
 @dataclass(frozen=True)
 class ResolvedSource:
     joint: SourceJoint
-    base: tuple[Slot, ...]
+    base: tuple[ColumnRef, ...]
     """The table's columns; when those are unknown, the ones that the source names."""
-    outputs: tuple[tuple[str, Slot], ...]
+    outputs: tuple[tuple[str, ColumnRef], ...]
     clauses: tuple[Clause, ...]
     order: tuple[Key, ...]
     """Under an `unexpanded` star, `ORDER BY ALL` lacks that star's keys."""
-    declared: dict[Slot, Declared]
+    declared: dict[ColumnRef, Declared]
     """Each computed slot and each clause, in the order written."""
     unexpanded: Star | None
     """A star over a table whose columns are unknown."""
-    watermarks: tuple[Slot, ...] = ()
+    watermarks: tuple[ColumnRef, ...] = ()
 
     def columns_named_as_functions(self) -> Iterator[tuple[str, Place]]:
         """Yield each word of the filter, such as `current_date`, that names a column only because the table has it."""
@@ -61,16 +61,16 @@ class ResolvedSource:
 
     def query(self) -> Query:
         selection = self.joint.selection
-        step: Step = Where(Table(self.base, self.joint.name), self.clauses)
-        if any(slot.volatile for slot in self.declared):
+        step: Step = Where(TableScan(self.base, self.joint.name), self.clauses)
+        if any(ref.volatile for ref in self.declared):
             step = Gate(step, frozenset(), "volatile expression")
         if selection.distinct:
-            step = Distinct(step, frozenset(slot for _, slot in self.outputs))
+            step = Distinct(step, frozenset(ref for _, ref in self.outputs))
         if self.order:
             step = Sort(step, self.order)
         if selection.limit:
             step = Limit(step, selection.limit)
-        return Query([Relation(step, [(name, slot.type, slot) for name, slot in self.outputs], self.joint.name)])
+        return Query([Relation(step, [(name, ref.type, ref) for name, ref in self.outputs], self.joint.name)])
 
 
 def check_watermark_types(watermark: Watermark, types: Mapping[str, str | None]) -> None:
@@ -101,71 +101,71 @@ class _Resolver:
         self.is_known = columns is not None
         self.hidden = hidden
         self.problems = problems
-        self.base = {fold(column.name): self._base_slot(column) for column in columns or ()}
-        self.outputs: dict[str, tuple[str, Slot]] = {}
-        self.declared: dict[Slot, Declared] = {}
+        self.base = {fold(column.name): self._base_ref(column) for column in columns or ()}
+        self.outputs: dict[str, tuple[str, ColumnRef]] = {}
+        self.declared: dict[ColumnRef, Declared] = {}
         selection = joint.selection
         self.qualifiers = {SELF, fold(selection.alias or selection.table[-1])}
 
-    def _base_slot(self, column: Column) -> Slot:
+    def _base_ref(self, column: Column) -> ColumnRef:
         origin = Origin(self.joint.name, column.name)
-        return Slot(column.name, column.type, base=origin, sources=frozenset([self.joint.name]))
+        return ColumnRef(column.name, column.type, base=origin, sources=frozenset([self.joint.name]))
 
     def resolve(self) -> ResolvedSource:
         selection = self.joint.selection
         for item in selection.items:
-            for name, slot in self._expand(item) if isinstance(item, Star) else [(item.name, self._column(item))]:
+            for name, ref in self._expand(item) if isinstance(item, Star) else [(item.name, self._column(item))]:
                 if fold(name) in self.outputs:
                     message = f"The source has two columns named '{name}'."
                     self.problems.error(Code.DUPLICATE_COLUMN, message, "Rename or remove one.", item.place)
-                self.outputs[fold(name)] = (name, slot)
+                self.outputs[fold(name)] = (name, ref)
         clauses = []
         for conjunct in selection.filter:
             expression = conjunct.expression.where(self._may_name)
             value = self._computed("", expression, conjunct.place, in_filter=True)
-            predicate = read_predicate(expression, lambda name: self._slot(name, in_filter=True))
+            predicate = read_predicate(expression, lambda name: self._ref(name, in_filter=True))
             clauses.append(Clause(expression.text, conjunct.place, predicate, value))
-        order = tuple(Key(slot, key.descending, key.nulls_first) for key in selection.order for slot in self._keys(key))
+        order = tuple(Key(ref, key.descending, key.nulls_first) for key in selection.order for ref in self._keys(key))
         star = next((item for item in selection.items if isinstance(item, Star) and not self.is_known), None)
         outputs = tuple(self.outputs.values())
-        watermarks: tuple[Slot, ...] = ()
+        watermarks: tuple[ColumnRef, ...] = ()
         with self.problems.collect():
             watermarks = self._watermarks(self.joint.watermark, order) if self.joint.watermark else ()
         base = tuple(self.base.values())
         return ResolvedSource(self.joint, base, outputs, tuple(clauses), order, self.declared, star, watermarks)
 
-    def _watermarks(self, watermark: Watermark, order: tuple[Key, ...]) -> tuple[Slot, ...]:
+    def _watermarks(self, watermark: Watermark, order: tuple[Key, ...]) -> tuple[ColumnRef, ...]:
         """As in the filter, a name means the table's column first."""
-        slots = []
+        refs = []
         for name in watermark.columns:
-            slot = self._slot(Name((name,), name), in_filter=True)
-            if slot is None or slot.computed:
+            ref = self._ref(Name((name,), name), in_filter=True)
+            if ref is None or ref.computed:
                 owner = "query" if self.joint.table.query else "table"
                 message = f"The {owner} of '{self.joint.label}' does not return the watermark column '{name}'."
                 hint = suggest(name, (found.name for found in self.base.values()))
-                hint = "A watermark cannot be computed after the read." if slot else hint
+                hint = "A watermark cannot be computed after the read." if ref else hint
                 raise ProjectError(Code.BAD_WATERMARK, message, f"{hint} Or return it from a query.", watermark.place)
-            slots.append(slot)
-        check_watermark_types(watermark, {slot.name: slot.type for slot in slots})
-        if self.joint.selection.limit and (len(slots) > 1 or order[:1] not in ((), (Key(slots[0]),))):
+            refs.append(ref)
+        check_watermark_types(watermark, {ref.name: ref.type for ref in refs})
+        if self.joint.selection.limit and (len(refs) > 1 or order[:1] not in ((), (Key(refs[0]),))):
             message = "A limit on an incremental source means its oldest new rows, by one watermark column."
             hint = "Keep a single watermark column and no ORDER BY, or remove the limit."
             raise ProjectError(Code.BAD_WATERMARK, message, hint, watermark.place)
-        return tuple(slots)
+        return tuple(refs)
 
-    def _expand(self, star: Star) -> list[tuple[str, Slot]]:
+    def _expand(self, star: Star) -> list[tuple[str, ColumnRef]]:
         if not self.is_known:
             return []
         for name in (*star.exclude, *star.replace, *star.rename):
             if fold(name) not in self.base:
-                hint = suggest(name, (slot.name for slot in self.base.values()))
+                hint = suggest(name, (ref.name for ref in self.base.values()))
                 self.problems.append(warning(Code.UNKNOWN_COLUMN, self._lacks(name), hint, star.place))
         excluded = {*map(fold, star.exclude), *map(fold, self.hidden)}
         replaced = {fold(name): Item(name, expression, star.place) for name, expression in star.replace.items()}
         renamed = {fold(old): new for old, new in star.rename.items()}
         return [
-            (renamed.get(key, slot.name), self._column(replaced[key]) if key in replaced else slot)
-            for key, slot in self.base.items()
+            (renamed.get(key, ref.name), self._column(replaced[key]) if key in replaced else ref)
+            for key, ref in self.base.items()
             if key not in excluded
         ]
 
@@ -176,7 +176,7 @@ class _Resolver:
         """Whether a word such as `current_date` names a column. In an unknown table, only `user` is taken to."""
         return word in self.base or word in self.outputs or (word == "user" and not self.is_known)
 
-    def _column(self, item: Item) -> Slot:
+    def _column(self, item: Item) -> ColumnRef:
         expression = item.expression.where(self._may_name)
         for name in expression.names:
             key = fold(name.parts[0])
@@ -188,56 +188,56 @@ class _Resolver:
                 hint = f"For the table's column write {SELF}.{name.text}; to be rid of this warning, rename the output."
                 self.problems.append(warning(Code.HIDDEN_COLUMN, message, hint, item.place))
         plain = expression.name
-        return (plain and self._slot(plain)) or self._computed(item.name, expression, item.place)
+        return (plain and self._ref(plain)) or self._computed(item.name, expression, item.place)
 
-    def _keys(self, key: Ordering) -> list[Slot]:
-        slots = [slot for _, slot in self.outputs.values()]
+    def _keys(self, key: Ordering) -> list[ColumnRef]:
+        refs = [ref for _, ref in self.outputs.values()]
         if key.expression is None:
-            return slots
+            return refs
         expression, position = key.expression.where(self._may_name), whole_number(key.expression.node)
-        if position and position <= len(slots):
-            return [slots[position - 1]]
+        if position and position <= len(refs):
+            return [refs[position - 1]]
         if position is not None and self.is_known:
             message = f"ORDER BY {position} is not the position of a column."
-            self.problems.error(Code.SOURCE_CLAUSE, message, f"Use 1 to {len(slots)}, or a name.", key.place)
+            self.problems.error(Code.SOURCE_CLAUSE, message, f"Use 1 to {len(refs)}, or a name.", key.place)
         name = expression.name
-        return [(name and self._slot(name)) or self._computed("", expression, key.place)]
+        return [(name and self._ref(name)) or self._computed("", expression, key.place)]
 
-    def _computed(self, label: str, expression: Expression, place: Place, in_filter: bool = False) -> Slot:
+    def _computed(self, label: str, expression: Expression, place: Place, in_filter: bool = False) -> ColumnRef:
         found = {name: self._find(name, in_filter) for name in expression.names}
         variables = expression.variables
         for name, meant in found.items():
             if meant and not meant[0].computed and fold(meant[0].name) in variables:
                 found[name] = self._copy(meant[0], place), meant[1]
         formula = formula_of(expression, lambda name: with_fields(*at) if (at := found[name]) else [name.text])
-        slot = Slot.made_from(label, (at[0] for at in found.values() if at), formula)
-        subject = read_subject(expression, lambda name: self._slot(name, in_filter))
-        slot.subject = subject if subject and subject.period else None
-        slot.volatile = expression.is_volatile
-        slot.calls, slot.operators = frozenset(expression.calls), frozenset(expression.operators)
+        ref = ColumnRef.made_from(label, (at[0] for at in found.values() if at), formula)
+        subject = read_subject(expression, lambda name: self._ref(name, in_filter))
+        ref.subject = subject if subject and subject.period else None
+        ref.volatile = expression.is_volatile
+        ref.calls, ref.operators = frozenset(expression.calls), frozenset(expression.operators)
         unknown = tuple(self._unqualified(name)[0] for name, at in found.items() if at is None)
-        self.declared[slot] = Declared(expression, place, in_filter, unknown)
-        return slot
+        self.declared[ref] = Declared(expression, place, in_filter, unknown)
+        return ref
 
-    def _copy(self, column: Slot, place: Place) -> Slot:
+    def _copy(self, column: ColumnRef, place: Place) -> ColumnRef:
         """For a lambda whose variable has the column's name. The SQL gives the copy a name that nothing hides."""
-        slot = Slot.made_from(column.name, [column], (column,))
-        self.declared[slot] = Declared(Expression.parse(quote_name(column.name)), place, False, ())
-        return slot
+        ref = ColumnRef.made_from(column.name, [column], (column,))
+        self.declared[ref] = Declared(Expression.parse(quote_name(column.name)), place, False, ())
+        return ref
 
     def _unqualified(self, name: Name) -> tuple[str, ...]:
         return name.parts[1:] if len(name.parts) > 1 and fold(name.parts[0]) in self.qualifiers else name.parts
 
-    def _slot(self, name: Name, in_filter: bool = False) -> Slot | None:
+    def _ref(self, name: Name, in_filter: bool = False) -> ColumnRef | None:
         found = self._find(name, in_filter)
         return found[0] if found and not found[1] else None
 
-    def _find(self, name: Name, in_filter: bool) -> tuple[Slot, tuple[str, ...]] | None:
+    def _find(self, name: Name, in_filter: bool) -> tuple[ColumnRef, tuple[str, ...]] | None:
         """In a filter the table's column comes first; elsewhere the latest output does."""
         parts = self._unqualified(name)
         key = fold(parts[0])
         output = self.outputs[key][1] if key in self.outputs and parts is name.parts else None
         if not self.is_known and output is None and key not in self.base:
-            self.base[key] = self._base_slot(Column(parts[0], None))
-        slot = (self.base.get(key) or output) if in_filter else (output or self.base.get(key))
-        return (slot, parts[1:]) if slot else None
+            self.base[key] = self._base_ref(Column(parts[0], None))
+        ref = (self.base.get(key) or output) if in_filter else (output or self.base.get(key))
+        return (ref, parts[1:]) if ref else None

@@ -5,7 +5,7 @@ import pyarrow as pa
 from headrace.contract import Window
 from headrace.filters import TRUE, Filter, IsNull, Operator, all_of, any_of
 from headrace.plan.coercion import beside, nearest_mark
-from headrace.state.checkpoint import Floor, Floors, Marks, Region
+from headrace.state.checkpoint import LowerBound, LowerBounds, Marks, Region
 from headrace.state.marks import Mark
 
 
@@ -21,11 +21,11 @@ def within(region: Region, columns: pa.Schema) -> Filter:
 
 
 def beyond(marks: Marks, columns: pa.Schema) -> Filter:
-    return within(Region(floors={column: Floor(mark, False) for column, mark in marks.items()}), columns)
+    return within(Region(floors={column: LowerBound(mark, False) for column, mark in marks.items()}), columns)
 
 
-def from_floors_on(floors: Floors, columns: pa.Schema) -> Filter:
-    return within(Region(floors={column: Floor(floor.mark, True) for column, floor in floors.items()}), columns)
+def from_floors_on(floors: LowerBounds, columns: pa.Schema) -> Filter:
+    return within(Region(floors={column: LowerBound(floor.mark, True) for column, floor in floors.items()}), columns)
 
 
 def unmarked(columns: pa.Schema) -> Filter:
@@ -57,7 +57,7 @@ def _floor(region: Region, field: pa.Field) -> Mark | None:
     return floor.mark if floor else None
 
 
-def _past(field: pa.Field, floor: Floor | None) -> Filter:
+def _past(field: pa.Field, floor: LowerBound | None) -> Filter:
     if floor is None:
         return IsNull(field.name, negated=True)
     return _compared(field, ">=" if floor.inclusive else ">", floor.mark)

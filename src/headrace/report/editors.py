@@ -4,7 +4,7 @@ from contextlib import suppress
 from pkgutil import resolve_name
 
 from headrace.connectors import BUILT_IN
-from headrace.engines.spark.options import SparkOptions
+from headrace.spark.options import SparkOptions
 from headrace.spec.schemas import Schema, dataflows_schema, joint_schema, object_schema, profiles_schema
 
 _CATALOG_OPTIONS = {

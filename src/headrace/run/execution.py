@@ -17,7 +17,7 @@ from headrace.filters import TRUE
 from headrace.filters.duckdb_sql import to_sql
 from headrace.plan.binding import JoinKeys
 from headrace.plan.compile import CompiledJoint
-from headrace.plan.scans import Scan
+from headrace.plan.scans import PlannedScan
 from headrace.plan.source_sql import source_sql
 from headrace.plan.sources import ResolvedSource
 from headrace.run.feed import Feed
@@ -25,8 +25,8 @@ from headrace.run.planning import Plan
 from headrace.run.results import ScanReport
 from headrace.run.rows import EVERYTHING, ROWS, Rows
 from headrace.run.session import Session
+from headrace.sql.column_refs import Origin
 from headrace.sql.quoting import quote_name, typed_error
-from headrace.sql.slots import Origin
 
 MOST_KEYS = 200_000
 """More join keys than this are sent as a range."""
@@ -40,7 +40,7 @@ class Execution(ABC):
         self.plan = plan
         self.stack = ExitStack()
         self.feeds: dict[str, Feed] = {}
-        self.asked: dict[str, Scan] = {}
+        self.asked: dict[str, PlannedScan] = {}
         self.supplied: Mapping[str, Rows] = {}
         self._ready: set[str] = set()
         self._failed: dict[str, HeadraceError] = {}
@@ -98,7 +98,7 @@ class Execution(ABC):
         """As `select`. A column that arrives unchanged keeps its source's metadata."""
         self.prepare(name)
         rows, compiled = self.select(name, sql), self.plan.compiled
-        origins = {column: slot.base for column, _, slot in compiled.joints[name].query.result.columns}
+        origins = {column: ref.base for column, _, ref in compiled.joints[name].query.result.columns}
         schema = pa.schema(
             field.with_metadata(compiled.schemas[origin.source].field(origin.column).metadata or {})
             if (origin := origins.get(field.name))
@@ -114,7 +114,7 @@ class Execution(ABC):
     def warnings(self) -> list[Diagnostic]:
         return [found for feed in self.feeds.values() for found in feed.warnings]
 
-    def scan_of(self, name: str) -> Scan:
+    def scan_of(self, name: str) -> PlannedScan:
         """Reads the sources whose join keys it waits for."""
         keys = {origin: found for origin in self.plan.suppliers.get(name, ()) if (found := self._keys(origin))}
         self.asked[name] = self.plan.planners[name].plan(keys)
@@ -136,7 +136,7 @@ class Execution(ABC):
         return JoinKeys(ordered.take([0, len(ordered) - 1]), is_range=True)
 
 
-def scanned_sql(source: ResolvedSource, scan: Scan | None, present: Collection[str], table: str) -> str:
+def scanned_sql(source: ResolvedSource, scan: PlannedScan | None, present: Collection[str], table: str) -> str:
     """The SQL of a source over what was read of its table. Without a `scan`, the rows were supplied."""
     limit = None if scan is None and source.watermarks else source.joint.selection.limit
     where = f" WHERE {to_sql(scan.implied)}" if scan and scan.implied != TRUE else ""
@@ -144,7 +144,7 @@ def scanned_sql(source: ResolvedSource, scan: Scan | None, present: Collection[s
 
 
 def base_sql(source: ResolvedSource, present: Collection[str], table: str, *more: str) -> str:
-    columns = [*(Column(slot.name, slot.type) for slot in source.base), *(Column(name, None) for name in more)]
+    columns = [*(Column(ref.name, ref.type) for ref in source.base), *(Column(name, None) for name in more)]
     return padded(table, columns, {*present, *more})
 
 

@@ -1,12 +1,12 @@
 """A planned read in the words of `explain`, before a run or from one."""
 
 from headrace.contract import Pushdown, is_hidden
-from headrace.plan.scans import Scan
+from headrace.plan.scans import PlannedScan
 from headrace.run.planning import Plan
 from headrace.run.results import ExplainedFilter, ExplainedScan
 
 
-def explained(plan: Plan, name: str, scan: Scan) -> ExplainedScan:
+def explained(plan: Plan, name: str, scan: PlannedScan) -> ExplainedScan:
     planner = plan.planners[name]
     joint = planner.source.joint
     filters = [

@@ -40,8 +40,8 @@ def expect(session: Session, targets: Iterable[str], pushdown: bool, given: Mapp
         source = session.storage.sources.get(name)
         if source and source.reads_ahead and (joint := _compiled(session, name, None)) and joint.source:
             hint = (given or {}).get(name, Hint())
-            named = tuple(slot.name for slot in joint.source.base)
-            watermarks = hint.watermarks or tuple(slot.name for slot in joint.source.watermarks)
+            named = tuple(ref.name for ref in joint.source.base)
+            watermarks = hint.watermarks or tuple(ref.name for ref in joint.source.watermarks)
             tick = partial(_tick, session, joint.joint.label)
             plain = replace(hint, named=named, watermarks=watermarks, limit=None, tick=tick)
             source.expect(_narrowed(session, joint.source, plain, hint.limit) if pushdown else plain)
@@ -63,7 +63,7 @@ def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit:
         names = {fold(name): name for name in (*hint.named, *hint.watermarks)}
         hint = replace(hint, columns=tuple(names.values()) or None)
     limit = min((found for found in (selection.limit, outer_limit) if found is not None), default=None)
-    is_volatile = any(slot.volatile for slot in source.declared)
+    is_volatile = any(ref.volatile for ref in source.declared)
     if limit is None or hint.watermarks or selection.order or is_volatile:
         return hint
     sent = None if source.clauses or selection.distinct else limit
@@ -73,14 +73,14 @@ def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit:
 def _may_mean_an_output(source: ResolvedSource, clause: Clause) -> bool:
     """In a filter, the name of an output means the table's column if there is one, which is not known yet."""
     written = {fold(part) for name in source.declared[clause.value].expression.names for part in name.parts}
-    return any(slot.computed or fold(slot.name) not in written for slot in clause.value.needs)
+    return any(ref.computed or fold(ref.name) not in written for ref in clause.value.needs)
 
 
 def _comparisons(clause: Clause, binder: Binder) -> Iterator[Compare]:
     for test in conjuncts(clause.predicate):
         if not isinstance(test, Test) or test.subject.period:
             continue
-        column, operators = test.subject.slot.name, _OPERATORS.get(test.operator, ())
+        column, operators = test.subject.ref.name, _OPERATORS.get(test.operator, ())
         if test.operator == "true":
             yield Compare(column, "=", pa.scalar(not test.negated))
         elif not test.negated and len(operators) == len(test.constants):

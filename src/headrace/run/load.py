@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, located, warning
 from headrace.plan.compile import Compiled
-from headrace.plan.demand import Demand
+from headrace.plan.requirements import ScanRequirements
 from headrace.run.chains import waits_for
 from headrace.run.checks import failures
 from headrace.run.execution import Execution
@@ -165,7 +165,7 @@ class Loader:
         whole.update(compiled.graph.ancestry(checks))
         terms = {name: terms_for([share.cursor for share in found], name in whole) for name, found in shares.items()}
         targets = {load.name: load.demand for load in loads}
-        targets |= dict.fromkeys([*checks, *(name for load in loads for name in load.checks)], Demand())
+        targets |= dict.fromkeys([*checks, *(name for load in loads for name in load.checks)], ScanRequirements())
         staged = []
         with execution_for(
             self.session, make_plan(self.session, compiled, targets, orders.pushdown, terms)
@@ -204,6 +204,6 @@ class Loader:
 def execution_for(session: Session, plan: Plan) -> Execution:
     if session.chosen_engine.type == "duckdb":
         return LocalExecution(session, plan)
-    from headrace.run.spark.execution import SparkExecution
+    from headrace.spark.execution import SparkExecution
 
     return SparkExecution(session, plan)

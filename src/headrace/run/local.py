@@ -9,8 +9,8 @@ from headrace.contract.engine import Column
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.filters import TRUE
 from headrace.plan.compile import CompiledJoint
+from headrace.plan.materialization import stored_for_unread_columns
 from headrace.plan.sources import ResolvedSource
-from headrace.plan.spooling import stored_for_unread_columns
 from headrace.run.execution import Execution, padded, scanned_sql
 from headrace.run.feed import Feed, scan_schema
 from headrace.run.planning import Plan
@@ -19,7 +19,7 @@ from headrace.run.rows import EVERYTHING, ROWS, Batches, LocalRows, Rows
 from headrace.run.session import Session
 from headrace.spec.model import PythonJoint
 from headrace.sql.quoting import quote_name, quote_names
-from headrace.sql.relations import Read, Table, Where
+from headrace.sql.relations import Read, TableScan, Where
 
 
 class LocalExecution(Execution):
@@ -84,10 +84,10 @@ class LocalExecution(Execution):
             if (
                 is_filtered
                 or joint.joint.name in self._stored
-                or not all(isinstance(s, Read | Where | Table) for s in steps)
+                or not all(isinstance(s, Read | Where | TableScan) for s in steps)
             ):
                 return None
-        picked = [slot.base.column for _, _, slot in joints[-1].query.result.columns if slot.base]
+        picked = [ref.base.column for _, _, ref in joints[-1].query.result.columns if ref.base]
         schema = arrow_schema(joints[-1].columns or ())
         types = dict(zip(read.schema.names, read.schema.types, strict=True))
         if [types.get(column) for column in picked] != schema.types:

@@ -13,8 +13,8 @@ from headrace.errors import Code, ProjectError, RunError, located
 from headrace.filters import FALSE, TRUE
 from headrace.plan.binding import JoinKeys
 from headrace.plan.compile import Compiled
-from headrace.plan.demand import Demand
-from headrace.plan.scans import Terms
+from headrace.plan.requirements import ScanRequirements
+from headrace.plan.scans import IncrementalScan
 from headrace.run.chains import waits_for
 from headrace.run.explaining import explained
 from headrace.run.hints import expect
@@ -51,14 +51,16 @@ def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanati
     session.warn_of_obstacles()
     scans = []
     for group in independent_groups(session, targets):
-        plan = make_plan(session, compiled, dict.fromkeys(group, Demand()), pushdown, _terms(session, compiled, group))
+        plan = make_plan(
+            session, compiled, dict.fromkeys(group, ScanRequirements()), pushdown, _terms(session, compiled, group)
+        )
         for name in (name for name in session.graph.ancestry(group) if compiled.joints[name].source):
             with located(session.pipeline.joints[name].place):
                 scans.append(_explained(plan, name) if name in plan.planners else _unplanned(compiled, name))
     return Explanation(diagnostics=tuple(session.diagnostics), scans=tuple(scans))
 
 
-def _terms(session: Session, compiled: Compiled, targets: Sequence[str]) -> dict[str, Terms]:
+def _terms(session: Session, compiled: Compiled, targets: Sequence[str]) -> dict[str, IncrementalScan]:
     """Those of the next run. A sink whose mark cannot be used gets a warning, and is shown as on a first run."""
     cursors: dict[str, dict[str, Cursor]] = {}
     for name in (name for name in targets if name in session.deliveries and not session.obstacles_to([name])):
@@ -97,7 +99,7 @@ def _unplanned(compiled: Compiled, name: str) -> ExplainedScan:
     assert source is not None
     reason = "what can be pushed depends on the types of the table's columns, which are not known"
     filters = (ExplainedFilter(c.sql, str(c.place), Pushdown.RESIDUAL.value, reason) for c in source.clauses)
-    return ExplainedScan(source.joint.label, tuple(slot.name for slot in source.base), None, None, tuple(filters))
+    return ExplainedScan(source.joint.label, tuple(ref.name for ref in source.base), None, None, tuple(filters))
 
 
 @contextmanager
@@ -108,7 +110,7 @@ def reading(session: Session, name: str, rows: int | None, pushdown: bool) -> It
         session.diagnostics.raise_errors()
         raise ProjectError(Code.USAGE, f"'{name}' stands for several joints.", f"Name one of: {', '.join(names)}.")
     expect(session, names, pushdown, {names[0]: Hint(limit=rows)})
-    compiled, targets = session.compile_to_read(names), {names[0]: Demand(limit=rows)}
+    compiled, targets = session.compile_to_read(names), {names[0]: ScanRequirements(limit=rows)}
     plan = make_plan(session, compiled, targets, pushdown)
     # A stream cannot start again once it has given out rows, so its types are settled first.
     if wider := widened(session, plan, names):

@@ -19,7 +19,7 @@ from headrace.run.session import Session
 from headrace.spec.model import SinkJoint, SourceJoint
 from headrace.sql.quoting import fold
 from headrace.state import history
-from headrace.state.checkpoint import Marks, Region, Track
+from headrace.state.checkpoint import Marks, Region, StreamState
 
 
 def show(session: Session, names: Sequence[str]) -> States:
@@ -109,18 +109,18 @@ def _named_sources(session: Session, names: Sequence[str]) -> set[str]:
     return {joint.label for joint in joints if isinstance(joint, SourceJoint) and joint.watermark}
 
 
-def _chosen(session: Session, names: Sequence[str], joint: SinkJoint, books: Books) -> list[Track]:
+def _chosen(session: Session, names: Sequence[str], joint: SinkJoint, books: Books) -> list[StreamState]:
     """Those of the sink, and those that no flow of the project claims."""
     sources = _named_sources(session, names)
     tracks = (track for track in books.tracks if track.sink == joint.label or track.sink not in session.labels)
     return [track for track in tracks if not sources or track.source in sources]
 
 
-def _emptied(track: Track) -> Track:
-    return Track(id=track.id, sink=track.sink, source=track.source, table=track.table, columns=track.columns)
+def _emptied(track: StreamState) -> StreamState:
+    return StreamState(id=track.id, sink=track.sink, source=track.source, table=track.table, columns=track.columns)
 
 
-def _state(track: Track) -> SinkState:
+def _state(track: StreamState) -> SinkState:
     def plain(marks: Marks | None) -> dict[str, object]:
         return {column: mark.plain for column, mark in (marks or {}).items()}
 

@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 from headrace.contract import Source
 from headrace.errors import located
 from headrace.plan.compile import Compiled
-from headrace.plan.demand import Demand
+from headrace.plan.materialization import stored_joints
 from headrace.plan.order import Size, key_suppliers
-from headrace.plan.pushdown import Pushed, push_down
-from headrace.plan.scans import ScanPlanner, Terms
-from headrace.plan.spooling import stored_joints
+from headrace.plan.pushdown import PushdownResult, push_down
+from headrace.plan.requirements import ScanRequirements
+from headrace.plan.scans import IncrementalScan, ScanPlanner
 from headrace.run.session import Session
-from headrace.sql.slots import Origin
+from headrace.sql.column_refs import Origin
 
 
 @dataclass(frozen=True)
 class Plan:
     compiled: Compiled
-    pushed: Pushed | None
+    pushed: PushdownResult | None
     planners: Mapping[str, ScanPlanner]
     suppliers: Mapping[str, list[Origin]]
     stored: set[str]
@@ -33,9 +33,9 @@ class Plan:
 def make_plan(
     session: Session,
     compiled: Compiled,
-    targets: Mapping[str, Demand],
+    targets: Mapping[str, ScanRequirements],
     pushdown: bool = True,
-    terms: Mapping[str, Terms] | None = None,
+    terms: Mapping[str, IncrementalScan] | None = None,
 ) -> Plan:
     """`terms` has the incremental sources. Each of several targets gets its own rows of those."""
     terms = terms or {}

@@ -35,7 +35,7 @@ class Material:
 
 
 def call(joint: PythonJoint, root: Path, upstream: Mapping[str, pa.Table]) -> pa.RecordBatchReader:
-    from headrace.connectors.shared.python import Function
+    from headrace.connectors.records.functions import Function
 
     function = Function(joint.function, root / joint.folder)
     target, inputs = function.load(), {name: Material(table) for name, table in upstream.items()}

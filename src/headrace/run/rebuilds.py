@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from headrace.errors import Code, RunError
-from headrace.plan.deliveries import REPLACING
+from headrace.plan.sinks import REPLACING
 from headrace.run.session import Session
 from headrace.run.sinks import Orders
 from headrace.spec.model import SinkJoint

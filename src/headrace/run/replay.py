@@ -9,7 +9,7 @@ from itertools import count
 from headrace.contract import Mode
 from headrace.errors import NOWHERE, Code, ProjectError, RunError, has_errors, located
 from headrace.plan.compile import Compiled
-from headrace.plan.deliveries import REPLACING, Delivery
+from headrace.plan.sinks import REPLACING, SinkPlan
 from headrace.run.incremental.ahead import expect_windows
 from headrace.run.incremental.books import Books
 from headrace.run.incremental.cursor import Cursor, Replay
@@ -47,7 +47,7 @@ def replay(session: Session, names: Sequence[str], whole: Replay, chunk: str | N
     return added_up(loader.report())
 
 
-def _checked(session: Session, compiled: Compiled, delivery: Delivery, whole: Replay, orders: Orders) -> Cursor:
+def _checked(session: Session, compiled: Compiled, delivery: SinkPlan, whole: Replay, orders: Orders) -> Cursor:
     name, mode = delivery.joint.label, delivery.write.mode
     if mode in REPLACING:
         message = f"'{name}' is replaced by each load, so a replay would leave only its range there."

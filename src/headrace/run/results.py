@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from headrace.contract.engine import Column
-    from headrace.state.checkpoint import Track
+    from headrace.state.checkpoint import StreamState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +114,7 @@ def added_up(report: RunReport) -> RunReport:
     return replace(report, scans=tuple(scans.values()), sinks=tuple(sinks.values()))
 
 
-def marks_of(tracks: Iterable[Track]) -> dict[str, object]:
+def marks_of(tracks: Iterable[StreamState]) -> dict[str, object]:
     """Where two sources have a column of one name, each is named with its source."""
     marks = [(track.source, column, mark) for track in tracks for column, mark in track.marks.items()]
     columns = [column for _, column, _ in marks]

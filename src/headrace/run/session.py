@@ -15,8 +15,8 @@ from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, suggest, warning
 from headrace.plan.compile import Compiled, compile_joints
-from headrace.plan.deliveries import Delivery, plan_deliveries
 from headrace.plan.graph import Graph, link
+from headrace.plan.sinks import SinkPlan, plan_sinks
 from headrace.plan.sources import ResolvedSource
 from headrace.run.control import Control
 from headrace.run.ignored import ignored_options
@@ -44,7 +44,7 @@ class Session:
         self.binder = DuckDBBinder(Database(self.now, only_prunes=True) if chosen.type == "spark" else self._database)
         self.obstacles: dict[str, tuple[Diagnostic, ...]] = {}
         """Why a source cannot be read, as of the last `compile`."""
-        self.deliveries: dict[str, Delivery] = {}
+        self.deliveries: dict[str, SinkPlan] = {}
         self.read_from: dict[str, str] = {}
         """The revision of each track from which a source was read before it was compiled."""
         self._checks = [joint for joint in pipeline.joints.values() if isinstance(joint, CheckJoint)]
@@ -91,9 +91,9 @@ class Session:
         """Compile `names`, which are in the graph's order, without looking at their sources."""
         dialects = {name: source.dialect for name, source in self.storage.sources.items()}
         compiled = compile_joints(self.pipeline, self.graph, names, schemas, dialects, self.binder)
-        self.deliveries |= plan_deliveries(compiled, dialects)
+        self.deliveries |= plan_sinks(compiled, dialects)
         if self.chosen_engine.type == "spark":
-            from headrace.run.spark.placement import check_for_spark
+            from headrace.spark.placement import check_for_spark
 
             check_for_spark(self, compiled)
         for name, joint in compiled.joints.items():

@@ -13,8 +13,8 @@ from headrace.errors import Code, Diagnostic, RunError, has_errors, suggest
 from headrace.filters import Compare
 from headrace.filters.duckdb_sql import literals
 from headrace.plan.compile import Compiled
-from headrace.plan.deliveries import REPLACING, Delivery
-from headrace.plan.demand import Condition, Demand
+from headrace.plan.requirements import Condition, ScanRequirements
+from headrace.plan.sinks import REPLACING, SinkPlan
 from headrace.run.checks import failures
 from headrace.run.execution import Execution
 from headrace.run.incremental.ahead import stored_schema
@@ -30,10 +30,10 @@ from headrace.run.results import SinkReport, marks_of
 from headrace.run.rows import EVERYTHING, ROWS, Rows
 from headrace.run.session import Session
 from headrace.run.spool import Choice, Spool
+from headrace.sql.column_refs import Subject
 from headrace.sql.predicates import Test
 from headrace.sql.quoting import fold, quote_name, quote_text
 from headrace.sql.relations import Clause
-from headrace.sql.slots import Subject
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Orders:
     after_rebuild: bool = False
     """Of several flows into one table, the first rebuilds it and the others add to that."""
 
-    def write_for(self, delivery: Delivery) -> Write:
+    def write_for(self, delivery: SinkPlan) -> Write:
         write = delivery.write
         if self.full_refresh and write.mode not in REPLACING:
             write = Write(Mode.REPLACE, (), write.partition_by, None, write.incremental)
@@ -55,7 +55,7 @@ class Orders:
 
 
 class SinkLoad:
-    def __init__(self, session: Session, compiled: Compiled, delivery: Delivery, sink: Sink, orders: Orders) -> None:
+    def __init__(self, session: Session, compiled: Compiled, delivery: SinkPlan, sink: Sink, orders: Orders) -> None:
         self.session = session
         self.delivery = delivery
         self.name = delivery.joint.name
@@ -103,16 +103,16 @@ class SinkLoad:
         return next((share for share in self.shares if share.cursor.increment.source is None), None)
 
     @property
-    def demand(self) -> Demand:
+    def demand(self) -> ScanRequirements:
         window = self._own and self._own.cursor.rows(self._own.cursor.region)
         if not isinstance(window, Compare):
-            return Demand()
+            return ScanRequirements()
         columns = self._compiled.joints[self.name].query.result.columns
-        slot = next(slot for name, _, slot in columns if name == window.column)
+        ref = next(ref for name, _, ref in columns if name == window.column)
         [constant] = literals(pa.repeat(window.value, 1))
-        test = Test(Subject.of(slot), window.operator, (constant,))
-        clause = Clause(f"{window.column} {window.operator} {constant}", self.delivery.joint.place, test, slot)
-        return Demand((Condition(test, (clause,)),))
+        test = Test(Subject.of(ref), window.operator, (constant,))
+        clause = Clause(f"{window.column} {window.operator} {constant}", self.delivery.joint.place, test, ref)
+        return ScanRequirements((Condition(test, (clause,)),))
 
     def stage(self, execution: Execution, intakes: Mapping[str, Intake]) -> None:
         session, delivery = self.session, self.delivery

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from headrace.connectors.shared.files.types import plain_type
+from headrace.connectors.datafiles.types import plain_type
 from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic, RunError, located
 from headrace.plan.compile import Compiled
-from headrace.plan.deliveries import Delivery
 from headrace.plan.operands import operands, origins_of, spelled_in
+from headrace.plan.sinks import SinkPlan
 from headrace.run.session import Session
 from headrace.run.sinks import Orders
+from headrace.sql.column_refs import Origin
 from headrace.sql.quoting import fold
-from headrace.sql.relations import Unseen
-from headrace.sql.slots import Origin
+from headrace.sql.relations import OpaqueNode
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _text_columns(
     return texts
 
 
-def _arrivals(session: Session, compiled: Compiled, delivery: Delivery, orders: Orders) -> Iterator[_Arrival]:
+def _arrivals(session: Session, compiled: Compiled, delivery: SinkPlan, orders: Orders) -> Iterator[_Arrival]:
     name, sources = delivery.joint.name, session.storage.sources
     inferred = {other: sources[other].inferred() for other in session.graph.ancestry([name]) if other in sources}
     if not any(inferred.values()):
@@ -120,7 +120,7 @@ def _arrivals(session: Session, compiled: Compiled, delivery: Delivery, orders: 
         yield _Arrival(origin, field.type, is_standard, name, field.name, is_key, stored.get(fold(field.name)))
 
 
-def _stored_types(session: Session, delivery: Delivery, orders: Orders, rows: pa.Schema) -> dict[str, pa.DataType]:
+def _stored_types(session: Session, delivery: SinkPlan, orders: Orders, rows: pa.Schema) -> dict[str, pa.DataType]:
     """Return the types that the sink's table has and will keep, by folded name.
 
     `replace` gives a table the types of the rows. Only text that was declared, such as a primary key, stays.
@@ -134,11 +134,11 @@ def _stored_types(session: Session, delivery: Delivery, orders: Orders, rows: pa
     return {fold(field.name): plain_type(field.type) for field in fields}
 
 
-def _fractions_in_keys(compiled: Compiled, delivery: Delivery) -> Iterator[tuple[str, Origin]]:
+def _fractions_in_keys(compiled: Compiled, delivery: SinkPlan) -> Iterator[tuple[str, Origin]]:
     """Yield each computed key with each column of fractions that it spells out: 1.1 and 1.10 would give one key."""
-    for column, _, slot in compiled.joints[delivery.joint.name].query.result.columns:
+    for column, _, ref in compiled.joints[delivery.joint.name].query.result.columns:
         if column in delivery.write.keys:
-            spelled = spelled_in(slot) - origins_of(slot)
+            spelled = spelled_in(ref) - origins_of(ref)
             yield from ((column, origin) for origin in spelled if _has_fraction(_type_of(compiled, origin)))
 
 
@@ -150,15 +150,15 @@ def _has_fraction(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _passed_on(compiled: Compiled, delivery: Delivery) -> Iterator[tuple[str, Origin]]:
+def _passed_on(compiled: Compiled, delivery: SinkPlan) -> Iterator[tuple[str, Origin]]:
     """Yield each column of a sink with each source column that it holds unchanged.
 
     Behind Python, or SQL that the planner cannot see through, a key is taken to be the source column of its name.
     """
     names = compiled.graph.ancestry([delivery.joint.name])
     outputs = compiled.joints[delivery.joint.name].query.result.columns
-    origins = {column: origins_of(slot) for column, _, slot in outputs}
-    if any(isinstance(step, Unseen) for name in names for step in compiled.joints[name].query.steps()):
+    origins = {column: origins_of(ref) for column, _, ref in outputs}
+    if any(isinstance(step, OpaqueNode) for name in names for step in compiled.joints[name].query.steps()):
         read = [
             Origin(name, column)
             for name in names

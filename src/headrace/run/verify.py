@@ -11,8 +11,8 @@ import pyarrow as pa
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, Diagnostic, located
 from headrace.plan.compile import Compiled
-from headrace.plan.demand import Demand
 from headrace.plan.nondeterminism import Freedom, Nondeterminism, nondeterminism
+from headrace.plan.requirements import ScanRequirements
 from headrace.run.local import LocalExecution
 from headrace.run.planning import independent_groups, make_plan
 from headrace.run.results import Comparison, ScanReport, Verification
@@ -28,7 +28,7 @@ _TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-5}
 def verify(session: Session, names: Sequence[str]) -> Verification:
     targets = session.ends(names)
     compiled = session.compile_to_read(targets)
-    everything = make_plan(session, compiled, dict.fromkeys(targets, Demand()), pushdown=False)
+    everything = make_plan(session, compiled, dict.fromkeys(targets, ScanRequirements()), pushdown=False)
     compiled = widened(session, everything, targets) or compiled
     comparisons: list[Comparison] = []
     scans: tuple[list[ScanReport], list[ScanReport]] = ([], [])
@@ -37,7 +37,7 @@ def verify(session: Session, names: Sequence[str]) -> Verification:
         with session.engine() as judge, session.control.stopping(judge.interrupt):
             tables: dict[str, list[str]] = {name: [] for name in group}
             for pushdown, reports in zip((True, False), scans, strict=True):
-                plan = make_plan(session, compiled, dict.fromkeys(group, Demand()), pushdown)
+                plan = make_plan(session, compiled, dict.fromkeys(group, ScanRequirements()), pushdown)
                 with LocalExecution(session, plan) as execution:
                     for name in group:
                         tables[name].append(_stored(judge, execution, name))
@@ -71,7 +71,7 @@ class _BackwardsExecution(LocalExecution):
 
 
 def _read_backwards(session: Session, compiled: Compiled, judge: DuckDBEngine, name: str) -> str:
-    plan = make_plan(session, compiled, {name: Demand()}, pushdown=False)
+    plan = make_plan(session, compiled, {name: ScanRequirements()}, pushdown=False)
     # Only a stored source is sure to pass through the engine.
     with _BackwardsExecution(session, replace(plan, stored={*plan.stored, *plan.planners})) as execution:
         return _stored(judge, execution, name)

@@ -14,9 +14,9 @@ from headrace.plan.sources import ResolvedSource
 from headrace.run.planning import Plan
 from headrace.run.session import Session
 from headrace.spec.model import SinkJoint, SqlJoint
+from headrace.sql.column_refs import Origin, closure
 from headrace.sql.quoting import fold
 from headrace.sql.relations import Read
-from headrace.sql.slots import Origin, closure
 
 _MOST_DIGITS = 38
 
@@ -102,17 +102,17 @@ def _copied_columns(session: Session, compiled: Compiled, source: ResolvedSource
     """The columns that nothing compares, orders or computes on, so that text would serve as well as a number."""
     if source.joint.selection.distinct:
         return set()
-    used = closure([*source.declared, *source.watermarks, *(key.slot for key in source.order)])
-    copied = {slot.name for slot in source.base if slot not in used}
+    used = closure([*source.declared, *source.watermarks, *(key.ref for key in source.order)])
+    copied = {ref.name for ref in source.base if ref not in used}
     readers = {*compiled.graph.descendants([source.joint.name])} & {*compiled.graph.ancestry(targets)}
     for name in readers - {source.joint.name}:
         joint, query = compiled.joints[name].joint, compiled.joints[name].query
         outputs = query.result.columns
-        only_selects = all(isinstance(step, Read) for step in query.steps()) and all(slot.base for *_, slot in outputs)
+        only_selects = all(isinstance(step, Read) for step in query.steps()) and all(ref.base for *_, ref in outputs)
         if not (type(joint) in (SqlJoint, SinkJoint) and only_selects):
             return set()
         if isinstance(joint, SinkJoint):
             ordering = [*(joint.watermark.columns if joint.watermark else ()), joint.effective_column or ""]
             deciding = {fold(column) for column in (*joint.write.keys, *ordering)}
-            copied -= {slot.base.column for column, _, slot in outputs if slot.base and fold(column) in deciding}
+            copied -= {ref.base.column for column, _, ref in outputs if ref.base and fold(column) in deciding}
     return copied

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from headrace.sql.column_refs import ColumnRef, Origin, Subject
 from headrace.sql.expression import Expression, Name
 from headrace.sql.logic import Tree, all_of, any_of, factored_or
 from headrace.sql.nodes import Node, cast_type, literal, plain_call
 from headrace.sql.quoting import fold
-from headrace.sql.slots import Origin, Slot, Subject
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,16 @@ class Test(Tree["Atom"]):
 
 @dataclass(frozen=True)
 class Pair(Tree["Atom"]):
-    left: Slot
+    left: ColumnRef
     operator: str
-    right: Slot
+    right: ColumnRef
 
 
 @dataclass(frozen=True)
-class AmongKeys(Tree["Atom"]):
+class DynamicFilter(Tree["Atom"]):
     """The slot's value is one that a source joint returns in some row: all that a join tells before it runs."""
 
-    slot: Slot
+    ref: ColumnRef
     keys: Origin
 
 
@@ -46,9 +46,9 @@ class Opaque(Tree["Atom"]):
     reason: str
 
 
-Atom: TypeAlias = Test | Pair | AmongKeys | Opaque
+Atom: TypeAlias = Test | Pair | DynamicFilter | Opaque
 Predicate: TypeAlias = Tree[Atom]
-Resolve: TypeAlias = Callable[[Name], Slot | None]
+Resolve: TypeAlias = Callable[[Name], ColumnRef | None]
 
 _COMPARISONS = {
     "COMPARE_EQUAL": "=",
@@ -65,14 +65,14 @@ _TEXT_TESTS |= {"suffix": "ends_with", "contains": "contains", "~~": "like", "!~
 _UNITS = ("year", "quarter", "month", "week", "day")
 
 
-def slots_of(atom: Atom) -> tuple[Slot, ...]:
+def refs_of(atom: Atom) -> tuple[ColumnRef, ...]:
     match atom:
         case Test():
-            return (atom.subject.slot,)
+            return (atom.subject.ref,)
         case Pair():
             return (atom.left, atom.right)
-        case AmongKeys():
-            return (atom.slot,)
+        case DynamicFilter():
+            return (atom.ref,)
         case Opaque():
             return ()
 
@@ -91,8 +91,8 @@ def read_predicate(expression: Expression, resolve: Resolve, negated: bool = Fal
 def read_subject(expression: Expression, resolve: Resolve) -> Subject | None:
     inner, period = _period(expression.node)
     name = expression.part(inner).name
-    slot = resolve(name) if name else None
-    return Subject.of(slot, period) if slot else None
+    ref = resolve(name) if name else None
+    return Subject.of(ref, period) if ref else None
 
 
 def _period(node: Node) -> tuple[Node, str | None]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from headrace.errors import Place
+from headrace.sql.column_refs import ColumnRef
 from headrace.sql.expression import Expression
 from headrace.sql.nodes import Node, arguments, call_name, ctes
 from headrace.sql.parser import parse, sql_of
@@ -14,7 +15,6 @@ from headrace.sql.quoting import fold
 from headrace.sql.relations import Clause, Combine, Generated, Join, JoinKind, Query, Read, Relation, Step
 from headrace.sql.scopes import Binding, CannotSee, Scope, named
 from headrace.sql.selects import Block, Rows, only_known_keys
-from headrace.sql.slots import Slot
 from headrace.sql.syntax import Syntax
 
 TypesOf = Callable[[str], list[str] | None]
@@ -97,30 +97,30 @@ class _Reader:
             raise CannotSee("UNION BY NAME over a column that has no name")
         if not by_name and len({len(branch.columns) for branch in branches}) > 1:
             raise CannotSee("a set operation whose columns the planner cannot trace")
-        columns: dict[str | int, tuple[str, dict[int, Slot]]] = {}
+        columns: dict[str | int, tuple[str, dict[int, ColumnRef]]] = {}
         for number, branch in enumerate(branches):
-            for position, (name, slot) in enumerate(branch.columns):
-                columns.setdefault(fold(name) if by_name else position, (name, {}))[1][number] = slot
-        slots = [Slot.made_from(name, given.values()) for name, given in columns.values()]
-        given_types = [{slot.type for slot in column.needs} for column in slots]
+            for position, (name, ref) in enumerate(branch.columns):
+                columns.setdefault(fold(name) if by_name else position, (name, {}))[1][number] = ref
+        refs = [ColumnRef.made_from(name, given.values()) for name, given in columns.values()]
+        given_types = [{ref.type for ref in column.needs} for column in refs]
         is_plain = all(len(kinds) == 1 and None not in kinds for kinds in given_types)
         kinds = [kinds.pop() for kinds in given_types] if is_plain else types() or []
-        for position, slot in enumerate(slots):
-            slot.type, slot.computed = kinds[position] if len(kinds) == len(slots) else None, False
+        for position, ref in enumerate(refs):
+            ref.type, ref.computed = kinds[position] if len(kinds) == len(refs) else None, False
         mappings = [
-            {slot: given[number] for slot, (_, given) in zip(slots, columns.values(), strict=True) if number in given}
+            {ref: given[number] for ref, (_, given) in zip(refs, columns.values(), strict=True) if number in given}
             for number in range(len(branches))
         ]
         # The tree leaves out what is the default, and that is ALL.
         union_all = node["setop_type"].startswith("UNION") and node.get("setop_all", True)
-        step = Combine(tuple(slots), tuple(zip((b.step for b in branches), mappings, strict=True)), union_all)
-        return Rows(step, [(slot.name, slot) for slot in slots])
+        step = Combine(tuple(refs), tuple(zip((b.step for b in branches), mappings, strict=True)), union_all)
+        return Rows(step, [(ref.name, ref) for ref in refs])
 
     def _generated(self, values: list[Node], names: list[str], context: _Context, outer: Scope | None) -> Rows:
         needs = [self.block(context).value(self.whole.part(value), Scope(parent=outer)) for value in values]
-        made = Slot.made_from("", needs)
-        slots = tuple(Slot(name, needs=(made,), computed=True) for name in names)
-        return Rows(Generated(slots), [(slot.name, slot) for slot in slots])
+        made = ColumnRef.made_from("", needs)
+        refs = tuple(ColumnRef(name, needs=(made,), computed=True) for name in names)
+        return Rows(Generated(refs), [(ref.name, ref) for ref in refs])
 
     def _join(self, join: Node, context: _Context, outer: Scope | None) -> tuple[Step, Scope]:
         kind = _join_kind(join)
@@ -132,10 +132,10 @@ class _Reader:
             ours, theirs = named(star, name), named(rest, name)
             if len(ours) != 1 or len(theirs) != 1 or (kind == "asof" and join["join_type"] not in ("INNER", "LEFT")):
                 raise CannotSee("USING with a column that is not plainly on both sides")
-            value = Slot.made_from(name, (ours[0], theirs[0]))
+            value = ColumnRef.made_from(name, (ours[0], theirs[0]))
             merged = {"right": theirs[0], "full": value}.get(kind, ours[0])
-            star = [(label, merged if fold(label) == fold(name) else slot) for label, slot in star]
-            rest = [(label, slot) for label, slot in rest if fold(label) != fold(name)]
+            star = [(label, merged if fold(label) == fold(name) else ref) for label, ref in star]
+            rest = [(label, ref) for label, ref in rest if fold(label) != fold(name)]
             predicate = Opaque("it is part of an ASOF JOIN") if kind == "asof" else Pair(ours[0], "=", theirs[0])
             clauses.append(Clause(f"USING ({name})", self.place, predicate, value))
         both = Scope(seen.bindings + added.bindings, (*star, *rest), outer)

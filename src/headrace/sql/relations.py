@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Literal
 
 from headrace.errors import Place
+from headrace.sql.column_refs import ColumnRef, Origin, Subject
 from headrace.sql.predicates import Predicate
-from headrace.sql.slots import Origin, Slot, Subject
 
 JoinKind = Literal["inner", "left", "right", "full", "semi", "anti", "asof"]
 GateKind = Literal["aggregate", "window", "deduplication", "volatile expression", "unnest", "subquery"]
@@ -21,13 +21,13 @@ class Clause:
     sql: str
     place: Place
     predicate: Predicate
-    value: Slot
+    value: ColumnRef
     """The clause as a computed column: what it needs, and its formula."""
 
 
 @dataclass(frozen=True)
 class Key:
-    slot: Slot
+    ref: ColumnRef
     descending: bool = False
     nulls_first: bool = False
 
@@ -39,22 +39,22 @@ class Step:
         return ()
 
     @cached_property
-    def slots(self) -> frozenset[Slot]:
+    def refs(self) -> frozenset[ColumnRef]:
         """The slots that its rows bring along, not counting computed ones."""
-        return frozenset[Slot]().union(*(step.slots for step in self.inputs))
+        return frozenset[ColumnRef]().union(*(step.refs for step in self.inputs))
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf(Step):
-    columns: tuple[Slot, ...]
+    columns: tuple[ColumnRef, ...]
 
     @cached_property
-    def slots(self) -> frozenset[Slot]:
+    def refs(self) -> frozenset[ColumnRef]:
         return frozenset(self.columns)
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Leaf):
+class TableScan(Leaf):
     """The storage behind a source."""
 
     source: str
@@ -68,10 +68,10 @@ class Read(Leaf):
 
     @classmethod
     def of(cls, target: Relation) -> Read:
-        copies = [slot.copy(name, kind) for name, kind, slot in target.columns]
+        copies = [ref.copy(name, kind) for name, kind, ref in target.columns]
         if target.source:
-            for slot in copies:
-                slot.output = Origin(target.source, slot.name)
+            for ref in copies:
+                ref.output = Origin(target.source, ref.name)
         return cls(tuple(copies), target)
 
 
@@ -84,7 +84,7 @@ class Generated(Leaf):
 class Combine(Leaf):
     """A set operation. Each branch says which of its slots gives each column."""
 
-    branches: tuple[tuple[Step, dict[Slot, Slot]], ...]
+    branches: tuple[tuple[Step, dict[ColumnRef, ColumnRef]], ...]
     union_all: bool
 
     @property
@@ -93,7 +93,7 @@ class Combine(Leaf):
 
 
 @dataclass(frozen=True, eq=False)
-class Unseen(Leaf):
+class OpaqueNode(Leaf):
     """A whole joint that the planner cannot see through."""
 
     reads: tuple[Read, ...]
@@ -136,13 +136,13 @@ class Gate(Unary):
 
     keys: frozenset[Subject] | None
     kind: GateKind
-    order: tuple[Slot, ...] = ()
+    order: tuple[ColumnRef, ...] = ()
     """For a deduplication, what it sorts each group by to find the row that stays."""
 
 
 @dataclass(frozen=True, eq=False)
 class Distinct(Unary):
-    columns: frozenset[Slot]
+    columns: frozenset[ColumnRef]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +162,7 @@ class Relation:
     """A joint, a CTE, or a subquery in an expression."""
 
     step: Step
-    columns: list[tuple[str, str | None, Slot]]
+    columns: list[tuple[str, str | None, ColumnRef]]
     """Name, type and slot of each output."""
     source: str | None = None
     """Its name, if it is a source joint."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from headrace.sql.column_refs import ColumnRef
 from headrace.sql.expression import Name
 from headrace.sql.quoting import fold
-from headrace.sql.slots import Slot
 from headrace.sql.vocabulary import BARE_FUNCTIONS
 
-Named = tuple[str, Slot]
+Named = tuple[str, ColumnRef]
 
 
 class CannotSee(Exception):
@@ -28,14 +28,14 @@ class Binding:
 
 @dataclass(frozen=True)
 class Meaning:
-    uses: tuple[Slot, ...]
-    slot: Slot | None = None
+    uses: tuple[ColumnRef, ...]
+    ref: ColumnRef | None = None
     """Set when the name surely means this slot or a field of it."""
     fields: tuple[str, ...] = ()
 
     @classmethod
-    def surely(cls, slot: Slot, fields: tuple[str, ...]) -> Meaning:
-        return cls((slot,), slot, fields)
+    def surely(cls, ref: ColumnRef, fields: tuple[str, ...]) -> Meaning:
+        return cls((ref,), ref, fields)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Scope:
     star: tuple[Named, ...] = ()
     """What `*` gives and bare names can mean: a column of USING is there once."""
     parent: Scope | None = None
-    aliases: dict[str, Slot] = field(default_factory=dict)
+    aliases: dict[str, ColumnRef] = field(default_factory=dict)
     aliases_compete: bool = False
     """In HAVING, QUALIFY and ORDER BY, an alias may win over a column. Elsewhere the column does."""
 
@@ -53,11 +53,11 @@ class Scope:
         return any(binding.is_open for binding in self.bindings)
 
     def with_aliases(self, outputs: list[Named], compete: bool = False) -> Scope:
-        aliases: dict[str, Slot] = {}
-        for name, slot in outputs:
-            earlier = aliases.setdefault(fold(name), slot)
-            if earlier is not slot:
-                aliases[fold(name)] = Slot.made_from(name, (earlier, slot))
+        aliases: dict[str, ColumnRef] = {}
+        for name, ref in outputs:
+            earlier = aliases.setdefault(fold(name), ref)
+            if earlier is not ref:
+                aliases[fold(name)] = ColumnRef.made_from(name, (earlier, ref))
         return replace(self, aliases=aliases, aliases_compete=compete)
 
     def has_table(self, name: str) -> bool:
@@ -69,9 +69,9 @@ class Scope:
         is_here = self.is_open or word in self.aliases or bool(named(self.star, word)) or self.has_table(word)
         return is_here or (self.parent is not None and self.parent.may_name(word))
 
-    def slot(self, name: Name) -> Slot | None:
+    def ref(self, name: Name) -> ColumnRef | None:
         meaning = self.resolve(name.parts)
-        return None if meaning.fields else meaning.slot
+        return None if meaning.fields else meaning.ref
 
     def resolve(self, parts: tuple[str, ...]) -> Meaning:
         meaning = self._resolve(parts)
@@ -86,7 +86,7 @@ class Scope:
     def _resolve(self, parts: tuple[str, ...]) -> Meaning:
         first = fold(parts[0])
         tables = [binding for binding in self.bindings if fold(binding.name) == first]
-        if len(parts) > 1 and (qualified := [slot for table in tables for slot in named(table.columns, parts[1])]):
+        if len(parts) > 1 and (qualified := [ref for table in tables for ref in named(table.columns, parts[1])]):
             return Meaning.surely(qualified[0], parts[2:]) if len(qualified) == 1 else Meaning(tuple(qualified))
         columns = named(self.star, first)
         alias = self.aliases.get(first)
@@ -94,19 +94,19 @@ class Scope:
             rivals = {*columns, alias} if alias and self.aliases_compete else set(columns)
             return Meaning.surely(columns[0], parts[1:]) if len(rivals) == 1 else Meaning(tuple(rivals))
         outer = self.parent.resolve(parts) if self.parent else Meaning(())
-        if alias and not (self.is_open or tables or outer.slot):
+        if alias and not (self.is_open or tables or outer.ref):
             return Meaning.surely(alias, parts[1:])
-        if outer.slot and not (self.is_open or alias or (tables and len(parts) == 1)):
+        if outer.ref and not (self.is_open or alias or (tables and len(parts) == 1)):
             return outer
         # A whole row, a column of an open binding, or a name that DuckDB made up.
         is_bare = self.is_open and not tables and len(parts) == 1 and not first.startswith("unnamed_subquery")
         local = named(self.star, "") if is_bare else self._all_slots(tables)
         return Meaning((*local, *outer.uses, *filter(None, [alias])))
 
-    def _all_slots(self, tables: list[Binding]) -> list[Slot]:
-        return [slot for binding in tables or self.bindings for _, slot in binding.columns]
+    def _all_slots(self, tables: list[Binding]) -> list[ColumnRef]:
+        return [ref for binding in tables or self.bindings for _, ref in binding.columns]
 
 
-def named(columns: tuple[Named, ...] | list[Named], name: str) -> list[Slot]:
+def named(columns: tuple[Named, ...] | list[Named], name: str) -> list[ColumnRef]:
     key = fold(name)
-    return [slot for candidate, slot in columns if fold(candidate) == key]
+    return [ref for candidate, ref in columns if fold(candidate) == key]

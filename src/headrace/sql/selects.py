@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from headrace.errors import Place
+from headrace.sql.column_refs import ColumnRef, Subject, keeps_values
 from headrace.sql.expression import Expression, Name
 from headrace.sql.logic import all_of, conjuncts
 from headrace.sql.nodes import (
@@ -20,12 +21,11 @@ from headrace.sql.nodes import (
     sort_direction,
     whole_number,
 )
-from headrace.sql.predicates import AmongKeys, Pair, Predicate, read_predicate, read_subject
+from headrace.sql.predicates import DynamicFilter, Pair, Predicate, read_predicate, read_subject
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.relations import Clause, Distinct, Gate, GateKind, Key, Limit, Query, Relation, Sort, Step, Where
 from headrace.sql.scopes import CannotSee, Named, Scope, named
 from headrace.sql.selection import is_plain_star, read_star
-from headrace.sql.slots import Slot, Subject, keeps_values
 
 _CLAUSES = ("select_list", "from_table", "where_clause", "having", "qualify", "modifiers", "cte_map")
 _LIST_MAKERS = ("string_split", "str_split", "split", "string_to_array", "range", "generate_series")
@@ -40,10 +40,10 @@ class Rows:
     is_open: bool = False
 
     def relation(self) -> Relation:
-        return Relation(self.step, [(name, slot.type, slot) for name, slot in self.columns])
+        return Relation(self.step, [(name, ref.type, ref) for name, ref in self.columns])
 
     def as_table(self, labels: list[str]) -> Rows:
-        columns = [(labels[i] if i < len(labels) else name, slot) for i, (name, slot) in enumerate(self.columns)]
+        columns = [(labels[i] if i < len(labels) else name, ref) for i, (name, ref) in enumerate(self.columns)]
         names = [fold(name) for name, _ in columns if name]
         has_unnamed = len(names) < len(columns)
         # DuckDB names such an output after its SQL, and the first of two equal names wins.
@@ -58,12 +58,14 @@ def only_known_keys(node: Node, *known: str) -> None:
         raise CannotSee(key.upper().replace("_", " "))
 
 
-def formula_of(expression: Expression, spell: Callable[[Name], Iterable[str | Slot]]) -> tuple[str | Slot, ...]:
+def formula_of(
+    expression: Expression, spell: Callable[[Name], Iterable[str | ColumnRef]]
+) -> tuple[str | ColumnRef, ...]:
     return tuple(part for piece in expression.pieces for part in ([piece] if isinstance(piece, str) else spell(piece)))
 
 
-def with_fields(slot: Slot, fields: tuple[str, ...]) -> list[str | Slot]:
-    return [slot, *(f".{quote_name(field)}" for field in fields)]
+def with_fields(ref: ColumnRef, fields: tuple[str, ...]) -> list[str | ColumnRef]:
+    return [ref, *(f".{quote_name(field)}" for field in fields)]
 
 
 class Block:
@@ -76,41 +78,41 @@ class Block:
         self.read = read
         self.subqueries: dict[int, Relation] = {}
 
-    def value(self, expression: Expression, scope: Scope, name: str = "") -> Slot:
+    def value(self, expression: Expression, scope: Scope, name: str = "") -> ColumnRef:
         """Make a new slot for an expression."""
         if expression.has_wildcard:
             raise CannotSee("COLUMNS, a column's position, or a star inside an expression")
         expression = expression.where(scope.may_name)
         meanings = {name: scope.resolve(name.parts) for name in expression.names}
-        needs = [slot for meaning in meanings.values() for slot in meaning.uses]
+        needs = [ref for meaning in meanings.values() for ref in meaning.uses]
         for node in expression.subqueries:
             relation = self.subqueries[id(node)] = self.read(node["subquery"]["node"], scope).relation()
             self.query.relations.append(relation)
             if node["subquery_type"] != "EXISTS":
-                needs += [slot for _, _, slot in relation.columns]
-        sure = {name: with_fields(meaning.slot, meaning.fields) for name, meaning in meanings.items() if meaning.slot}
+                needs += [ref for _, _, ref in relation.columns]
+        sure = {name: with_fields(meaning.ref, meaning.fields) for name, meaning in meanings.items() if meaning.ref}
         is_traceable = (
             expression.is_row_wise
             and len(sure) == len(meanings)
             and not any(map(scope.has_table, expression.variables))
         )
-        slot = Slot.made_from(name, needs, formula_of(expression, sure.__getitem__) if is_traceable else None)
-        subject = read_subject(expression, scope.slot)
-        slot.subject = subject if subject and subject.period else None
-        slot.volatile = expression.is_volatile
-        slot.calls, slot.operators = frozenset(expression.calls), frozenset(expression.operators)
+        ref = ColumnRef.made_from(name, needs, formula_of(expression, sure.__getitem__) if is_traceable else None)
+        subject = read_subject(expression, scope.ref)
+        ref.subject = subject if subject and subject.period else None
+        ref.volatile = expression.is_volatile
+        ref.calls, ref.operators = frozenset(expression.calls), frozenset(expression.operators)
         for window in expression.windows:
-            slot.calls |= {"rows between"} if "ROWS" in window["start"] + window["end"] else set()
+            ref.calls |= {"rows between"} if "ROWS" in window["start"] + window["end"] else set()
         if [window["type"] for window in expression.windows] == ["WINDOW_ROW_NUMBER"]:
-            slot.numbered_by = self._window_keys(expression.windows[0], scope)
-        return slot
+            ref.numbered_by = self._window_keys(expression.windows[0], scope)
+        return ref
 
     def clauses(self, condition: Node, scope: Scope) -> tuple[Clause, ...]:
         found = []
         for conjunct in self.whole.part(condition).conjuncts():
             part = conjunct.where(scope.may_name)
             value = self.value(part, scope)
-            clause = Clause(part.text, self.place.down(part.lines_down), read_predicate(part, scope.slot), value)
+            clause = Clause(part.text, self.place.down(part.lines_down), read_predicate(part, scope.ref), value)
             found.append(replace(clause, predicate=all_of([clause.predicate, *self._semi_join(part, clause, scope)])))
         return tuple(found)
 
@@ -129,8 +131,8 @@ class Block:
                 for pair in conjuncts(test.predicate):
                     if isinstance(pair, Pair) and pair.operator == "=":
                         sides = [(pair.left, pair.right), (pair.right, pair.left)]
-                        pairs += [(a, b) for a, b in sides if b in inner.step.slots and a not in inner.step.slots]
-        return [among for slot, other in pairs for among in _among(slot, other)]
+                        pairs += [(a, b) for a, b in sides if b in inner.step.refs and a not in inner.step.refs]
+        return [among for ref, other in pairs for among in _among(ref, other)]
 
     def select(self, node: Node, step: Step, scope: Scope) -> Rows:
         only_known_keys(node, *_CLAUSES, *GROUPING_KEYS)
@@ -175,9 +177,9 @@ class Block:
             if targets := modifier.get("distinct_on_targets"):
                 keys = frozenset(Subject.of(self._output_or_value(key, rows.columns, scope)) for key in targets)
                 first = next(filter(None, orders.values()), ())
-                step = Gate(step, keys, "deduplication", tuple(key.slot for key in first))
+                step = Gate(step, keys, "deduplication", tuple(key.ref for key in first))
             elif modifier["type"] == "DISTINCT_MODIFIER":
-                step = Distinct(step, frozenset(slot for _, slot in rows.columns))
+                step = Distinct(step, frozenset(ref for _, ref in rows.columns))
             elif modifier["type"] == "ORDER_MODIFIER":
                 step = Sort(step, orders[id(modifier)])
             elif modifier["type"] == "LIMIT_MODIFIER":
@@ -190,10 +192,10 @@ class Block:
         keys = []
         for order in modifier.get("orders", ()):
             if is_order_by_all(order["expression"]):
-                slots = [slot for _, slot in outputs]
+                refs = [ref for _, ref in outputs]
             else:
-                slots = [self._output_or_value(order["expression"], outputs, scope)]
-            keys += [Key(slot, *sort_direction(order)) for slot in slots]
+                refs = [self._output_or_value(order["expression"], outputs, scope)]
+            keys += [Key(ref, *sort_direction(order)) for ref in refs]
         return tuple(keys)
 
     def _limited(self, step: Step, modifier: Node, scope: Scope) -> Limit:
@@ -205,24 +207,24 @@ class Block:
         is_count = limit and skipped is not None and modifier.get("limit_type", "ROW_COUNT") == "ROW_COUNT"
         return Limit(step, whole_number(limit) if limit and is_count else None, skipped or 0)
 
-    def _outputs(self, node: Node, scope: Scope) -> tuple[list[Named], dict[Slot, Expression]]:
+    def _outputs(self, node: Node, scope: Scope) -> tuple[list[Named], dict[ColumnRef, Expression]]:
         outputs: list[Named] = []
-        computed: dict[Slot, Expression] = {}
-        local = {slot for binding in scope.bindings for _, slot in binding.columns} | {slot for _, slot in scope.star}
+        computed: dict[ColumnRef, Expression] = {}
+        local = {ref for binding in scope.bindings for _, ref in binding.columns} | {ref for _, ref in scope.star}
 
         def output(name: str, expression: Expression) -> Named:
             unaliased = not name
             name = name or (expression.name.parts[-1] if expression.name else "")
-            slot = self._plain(expression.node, scope)
+            ref = self._plain(expression.node, scope)
             # A column of an outer query gets a slot of its own: an outer join may make it NULL here and not there.
-            if slot is None or slot not in local:
+            if ref is None or ref not in local:
                 self._refuse_spreading(expression, scope)
-                slot = self.value(expression, scope.with_aliases(outputs), name)
-                if slot.subject and slot.subject.slot not in local:
-                    slot.subject = None
-                slot.unaliased = unaliased
-                computed[slot] = expression
-            return name, slot
+                ref = self.value(expression, scope.with_aliases(outputs), name)
+                if ref.subject and ref.subject.ref not in local:
+                    ref.subject = None
+                ref.unaliased = unaliased
+                computed[ref] = expression
+            return name, ref
 
         for item in node["select_list"]:
             if not is_plain_star(item):
@@ -231,28 +233,28 @@ class Block:
             modifiers = read_star(self.whole.part(item), self.place)
             replaced = {fold(name): expression for name, expression in modifiers.replace.items()}
             renamed = {fold(old): new for old, new in modifiers.rename.items()}
-            for name, slot in _star_columns(item, scope):
+            for name, ref in _star_columns(item, scope):
                 if fold(name) in replaced:
                     outputs.append(output(name, replaced[fold(name)]))
                 elif fold(name) not in map(fold, modifiers.exclude):
-                    outputs.append((renamed.get(fold(name), name), slot))
+                    outputs.append((renamed.get(fold(name), name), ref))
         return outputs, computed
 
-    def _plain(self, node: Node, scope: Scope) -> Slot | None:
+    def _plain(self, node: Node, scope: Scope) -> ColumnRef | None:
         """Return the slot that `node` surely means, if it is just a name."""
         name = self.whole.part(node).name
-        return scope.slot(name) if name else None
+        return scope.ref(name) if name else None
 
     def _refuse_spreading(self, expression: Expression, scope: Scope) -> None:
         """`unnest` of a struct gives several columns."""
         if call_name(expression.node) in ("unnest", "unlist"):
             _, arguments = plain_call(expression.node)
-            slot = self._plain(arguments[0], scope) if arguments else None
-            is_list = slot and slot.type and slot.type.endswith("]")
+            ref = self._plain(arguments[0], scope) if arguments else None
+            is_list = ref and ref.type and ref.type.endswith("]")
             if len(arguments) != 1 or not (is_list or call_name(arguments[0]) in _LIST_MAKERS):
                 raise CannotSee("unnest of something that may not be a list")
 
-    def _output_or_value(self, node: Node, outputs: list[Named], scope: Scope) -> Slot:
+    def _output_or_value(self, node: Node, outputs: list[Named], scope: Scope) -> ColumnRef:
         """Read a key of ORDER BY or DISTINCT ON, where a bare name means an output first."""
         part, position = self.whole.part(node), _position(node)
         if position and position <= len(outputs):
@@ -262,12 +264,12 @@ class Block:
         return self._plain(node, scope) or self.value(part, scope)
 
     def _group_keys(
-        self, node: Node, outputs: list[Named], computed: dict[Slot, Expression], scope: Scope
+        self, node: Node, outputs: list[Named], computed: dict[ColumnRef, Expression], scope: Scope
     ) -> frozenset[Subject]:
         """Return the keys of the groups; none for ROLLUP and its kin, whose totals span the groups."""
         keys = []
         if node["aggregate_handling"] == "FORCE_AGGREGATES":
-            keys = [slot for _, slot in outputs if not (slot in computed and computed[slot].has_aggregate)]
+            keys = [ref for _, ref in outputs if not (ref in computed and computed[ref].has_aggregate)]
         for key in node.get("group_expressions", ()):
             position = whole_number(key)
             if position and position <= len(outputs):
@@ -278,14 +280,14 @@ class Block:
 
     def _windowed(self, step: Step, windows: list[Node], qualify: Node | None, scope: Scope) -> Gate:
         partitions = (
-            frozenset(filter(None, (read_subject(self.whole.part(key), scope.slot) for key in w.get("partitions", ()))))
+            frozenset(filter(None, (read_subject(self.whole.part(key), scope.ref) for key in w.get("partitions", ()))))
             for w in windows
         )
         kind: GateKind = "deduplication" if _deduplicates(windows, qualify) else "window"
         order = self._window_keys(windows[0], scope) if kind == "deduplication" else ()
         return Gate(step, frozenset.intersection(*partitions), kind, order)
 
-    def _window_keys(self, window: Node, scope: Scope) -> tuple[Slot, ...]:
+    def _window_keys(self, window: Node, scope: Scope) -> tuple[ColumnRef, ...]:
         keys = [*window.get("partitions", ()), *(order["expression"] for order in window.get("orders", ()))]
         return tuple(filter(None, (self._plain(key, scope) for key in keys)))
 
@@ -311,13 +313,13 @@ def _position(key: Node) -> int | None:
     return int(key["index"]) if key["class"] == "POSITIONAL_REFERENCE" else whole_number(key)
 
 
-def _among(slot: Slot, other: Slot) -> list[Predicate]:
-    return [AmongKeys(slot, other.output)] if other.output and keeps_values(slot.type, other.type) else []
+def _among(ref: ColumnRef, other: ColumnRef) -> list[Predicate]:
+    return [DynamicFilter(ref, other.output)] if other.output and keeps_values(ref.type, other.type) else []
 
 
 def _is_output(name: Name | None, outputs: list[Named]) -> bool:
-    slots = named(outputs, name.parts[0]) if name and len(name.parts) == 1 else []
-    return bool(slots) and not any(slot.unaliased for slot in slots)
+    refs = named(outputs, name.parts[0]) if name and len(name.parts) == 1 else []
+    return bool(refs) and not any(ref.unaliased for ref in refs)
 
 
 def _deduplicates(windows: list[Node], qualify: Node | None) -> bool:

@@ -16,23 +16,23 @@ class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, for
     pass
 
 
-class Floor(msgspec.Struct, frozen=True, array_like=True):
+class LowerBound(msgspec.Struct, frozen=True, array_like=True):
     mark: Mark
     inclusive: bool
 
-    def __lt__(self, other: Floor) -> bool:
+    def __lt__(self, other: LowerBound) -> bool:
         return self.mark < other.mark or (not other.mark < self.mark and self.inclusive > other.inclusive)
 
 
 Marks: TypeAlias = dict[str, Mark]
-Floors: TypeAlias = dict[str, Floor]
+LowerBounds: TypeAlias = dict[str, LowerBound]
 """By column. A column that has had no value yet is left out."""
 
 
 class Region(_Stored, frozen=True, kw_only=True):
     """Rows, by their watermarks. A part that is None does not restrict them."""
 
-    floors: Floors | None = None
+    floors: LowerBounds | None = None
     """Some column is past its floor, or has a value and no floor."""
     ceiling: Marks | None = None
     """Every column is NULL or at most its ceiling."""
@@ -60,7 +60,7 @@ class Filters(_Stored, frozen=True, kw_only=True):
         return essence(self) == essence(other)
 
 
-class Pass(_Stored, frozen=True, kw_only=True):
+class ProcessedInterval(_Stored, frozen=True, kw_only=True):
     """The rows of a region went through one set of filters, in consecutive runs or in a replay."""
 
     filters: int
@@ -71,7 +71,7 @@ class Pass(_Stored, frozen=True, kw_only=True):
     """What `now()` was, in the engine and in the database, where the filters ask."""
 
 
-class Track(_Stored, frozen=True, kw_only=True):
+class StreamState(_Stored, frozen=True, kw_only=True):
     """How far one source has been loaded into one sink."""
 
     id: str
@@ -82,11 +82,11 @@ class Track(_Stored, frozen=True, kw_only=True):
     table: str
     columns: dict[str, Kind]
     marks: Marks = {}
-    floors: Floors | None = None
+    floors: LowerBounds | None = None
     """Where the next run starts. None: at the beginning, as there is no mark."""
     filters: tuple[Filters, ...] = ()
     current: int = 0
-    passes: tuple[Pass, ...] = ()
+    passes: tuple[ProcessedInterval, ...] = ()
     disputed: tuple[Region, ...] = ()
     """The overlap at each change of filters. Only the ledger can tell which of these rows were delivered."""
     schema: str | None = None
@@ -109,18 +109,18 @@ class Track(_Stored, frozen=True, kw_only=True):
 
 class _Document(_Stored, frozen=True, kw_only=True):
     format: int
-    tracks: tuple[Track, ...]
+    tracks: tuple[StreamState, ...]
 
 
 class _Header(msgspec.Struct):
     format: int
 
 
-def encode(tracks: tuple[Track, ...]) -> str:
+def encode(tracks: tuple[StreamState, ...]) -> str:
     return msgspec.json.encode(_Document(format=FORMAT, tracks=tracks)).decode()
 
 
-def decode(document: str | None, sink: str) -> tuple[Track, ...]:
+def decode(document: str | None, sink: str) -> tuple[StreamState, ...]:
     if document is None:
         return ()
     try:

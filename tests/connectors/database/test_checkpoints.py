@@ -113,7 +113,7 @@ token = sink.stage(pa.table({{"name": [f"{{n * 2654435761:x}}" for n in range(20
 def test_a_run_killed_inside_its_commit_leaves_nothing(store, tmp_path):
     store.write({"id": [1]}, checkpoint=checkpoint(None, "v1"))
     script = """
-from headrace.connectors.shared.database.modes import write_rows
+from headrace.connectors.database.modes import write_rows
 with sink.writing() as target:
     write_rows(target, sink.staged[token], sink.write)
     os.kill(os.getpid(), signal.SIGKILL)

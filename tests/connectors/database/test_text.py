@@ -4,7 +4,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from headrace.connectors.shared.database.text import parse
+from headrace.connectors.database.text import parse
 
 WIDE = pa.decimal128(38, 10)
 

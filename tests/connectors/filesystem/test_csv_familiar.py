@@ -6,7 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from headrace.connectors.filesystem.csv import blocks, survey
+from headrace.connectors.filesystem.csv import blocks, infer_schema
 from headrace.connectors.filesystem.csv.cells import Cells
 from tests.connectors.filesystem.support import read, source
 
@@ -15,7 +15,7 @@ ROWS = 6_000
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(survey, "_WORTH_SKIMMING", 0)
+    monkeypatch.setattr(infer_schema, "_WORTH_SKIMMING", 0)
     monkeypatch.setattr(blocks, "_FIRST_BLOCK_BYTES", 2_000)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 2_000)
 

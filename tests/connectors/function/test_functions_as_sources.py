@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from headrace.connectors.function import FunctionConnector
-from headrace.connectors.shared.python import Function
+from headrace.connectors.records.functions import Function
 from headrace.contract import Hint, TableRef
 from headrace.errors import RunError
 from headrace.testing.oracle import answer

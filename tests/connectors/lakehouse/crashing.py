@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from headrace.connectors import connector_class
-from headrace.connectors.shared.lakehouse.folder import Folder
+from headrace.connectors.lakehouse.folder import Folder
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, TableRef, Write
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from headrace.connectors.shared.records import Survey, decode_json, to_batch
+from headrace.connectors.records import Survey, decode_json, to_batch
 from headrace.errors import RunError
 
 

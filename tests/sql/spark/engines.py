@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import duckdb
 import pyarrow as pa
 
+from headrace.spark.sql import SETTINGS, carrier, translate
 from headrace.sql.quoting import quote_name
-from headrace.sql.spark import SETTINGS, carrier, translate
 
 NOW = datetime(2026, 2, 3, 4, 5, 6, tzinfo=UTC)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from headrace.sql.spark import Refused
+from headrace.spark.sql import Refused
 from tests.sql.spark.cases import awkward
 from tests.sql.spark.engines import Engines
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from headrace.connectors.datafiles.s3 import SCHEME, S3Options
 from headrace.connectors.delta.table import DeltaLocation
-from headrace.connectors.shared.lakehouse.references import check_reference
-from headrace.connectors.shared.lakehouse.sink import LakehouseSink
-from headrace.connectors.shared.lakehouse.source import LakehouseSource
-from headrace.connectors.shared.s3 import SCHEME, S3Options
+from headrace.connectors.lakehouse.references import check_reference
+from headrace.connectors.lakehouse.sink import LakehouseSink
+from headrace.connectors.lakehouse.source import LakehouseSource
 from headrace.contract import Sink, Source, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake.transaction import AddAction
 
-from headrace.connectors.shared.files.text import as_text
-from headrace.connectors.shared.lakehouse.table import NewFile, Partition
-from headrace.connectors.shared.lakehouse.writing import NULL_PARTITION
+from headrace.connectors.datafiles.text import as_text
+from headrace.connectors.lakehouse.table import NewFile, Partition
+from headrace.connectors.lakehouse.writing import NULL_PARTITION
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
 

@@ -12,13 +12,13 @@ from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Trans
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
+from headrace.connectors.datafiles.commits import unknown_outcome
 from headrace.connectors.delta.actions import add_action, now_ms, partition_text
 from headrace.connectors.delta.schema import has_local_timestamps, with_notes
-from headrace.connectors.shared.commits import unknown_outcome
-from headrace.connectors.shared.lakehouse.failures import one_line
-from headrace.connectors.shared.lakehouse.folder import Folder
-from headrace.connectors.shared.lakehouse.reading import read_file
-from headrace.connectors.shared.lakehouse.table import Change, Layout, Overtaken, TableFile
+from headrace.connectors.lakehouse.failures import one_line
+from headrace.connectors.lakehouse.folder import Folder
+from headrace.connectors.lakehouse.reading import read_file
+from headrace.connectors.lakehouse.table import Change, Layout, Overtaken, TableFile
 
 APPLICATION = "headrace"
 """The id of the application transaction whose version is the number of the checkpoint."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Set
 
 from deltalake.table import ProtocolVersions
 
-from headrace.connectors.shared.lakehouse.table import unsupported
+from headrace.connectors.lakehouse.table import unsupported
 from headrace.contract import Mode, Write
 
 _READ = {

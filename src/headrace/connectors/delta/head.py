@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import DeltaTable
 
+from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.delta.actions import check_partition_values, proven
 from headrace.connectors.delta.commit import APPLICATION, commit
 from headrace.connectors.delta.features import check_readable, check_writable, mapping_mode
 from headrace.connectors.delta.schema import DeltaSchema
-from headrace.connectors.shared.files.contents import DataFile
-from headrace.connectors.shared.lakehouse.bookkeeping import NO_STATE
-from headrace.connectors.shared.lakehouse.failures import reported
-from headrace.connectors.shared.lakehouse.folder import Folder
-from headrace.connectors.shared.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
+from headrace.connectors.lakehouse.bookkeeping import NO_STATE
+from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse.folder import Folder
+from headrace.connectors.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.shared.lakehouse.columns import stored_as
-from headrace.connectors.shared.lakehouse.table import unsupported
+from headrace.connectors.lakehouse.columns import stored_as
+from headrace.connectors.lakehouse.table import unsupported
 from headrace.sql.quoting import fold
 
 Json = Mapping[str, Any]

@@ -6,11 +6,11 @@ from deltalake import DeltaTable
 from deltalake.exceptions import TableNotFoundError
 from pyarrow.fs import LocalFileSystem
 
+from headrace.connectors.datafiles.s3 import ATTEMPTS, SCHEME, S3Options, announced
 from headrace.connectors.delta.head import DeltaHead
-from headrace.connectors.shared.lakehouse.failures import reported
-from headrace.connectors.shared.lakehouse.folder import Folder
-from headrace.connectors.shared.lakehouse.table import Head, Table
-from headrace.connectors.shared.s3 import ATTEMPTS, SCHEME, S3Options, announced
+from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse.folder import Folder
+from headrace.connectors.lakehouse.table import Head, Table
 from headrace.errors import Code, RunError, suggest
 
 

@@ -1,10 +1,10 @@
 """DuckDB files: tables, views and queries as sources, and tables as sinks."""
 
+from headrace.connectors.database.embedded import EmbeddedConnector
+from headrace.connectors.database.names import source_subject, table_name
+from headrace.connectors.database.overrides import split_types
 from headrace.connectors.duckdb.sink import DuckDBSink
 from headrace.connectors.duckdb.source import DuckDBSource
-from headrace.connectors.shared.database.embedded import EmbeddedConnector
-from headrace.connectors.shared.database.names import source_subject, table_name
-from headrace.connectors.shared.database.overrides import split_types
 from headrace.contract import Sink, Source, TableRef, Write
 
 

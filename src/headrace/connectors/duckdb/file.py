@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 import duckdb
 import pyarrow as pa
 
-from headrace.connectors.shared.database.embedded import DatabaseFile
-from headrace.connectors.shared.database.names import TableName, qualified
-from headrace.connectors.shared.database.source import BATCH_ROWS
+from headrace.connectors.database.embedded import DatabaseFile
+from headrace.connectors.database.names import TableName, qualified
+from headrace.connectors.database.source import BATCH_ROWS
 from headrace.engines.duckdb.session import connect
 from headrace.errors import Code
 from headrace.sql.quoting import fold

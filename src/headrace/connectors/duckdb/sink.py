@@ -9,16 +9,16 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from headrace.connectors.batches import in_groups
+from headrace.connectors.database.columns import Column
+from headrace.connectors.database.embedded import EmbeddedSink, Spool
+from headrace.connectors.database.embedded_target import EmbeddedTarget, written
+from headrace.connectors.database.failures import cannot_hold, disk_errors, write_failed
+from headrace.connectors.database.names import TableName, qualified
+from headrace.connectors.database.target import are_alike, definitions, scratch_name
 from headrace.connectors.duckdb.file import Connection, create_file, explain, find_table, open_file, stream
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
-from headrace.connectors.shared.batches import in_groups
-from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.embedded import EmbeddedSink, Spool
-from headrace.connectors.shared.database.embedded_target import EmbeddedTarget, written
-from headrace.connectors.shared.database.failures import cannot_hold, disk_errors, write_failed
-from headrace.connectors.shared.database.names import TableName, qualified
-from headrace.connectors.shared.database.target import are_alike, definitions, scratch_name
-from headrace.connectors.shared.lossless import cast_exactly, fit
+from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_name, quote_names, quote_text

@@ -8,15 +8,15 @@ from functools import partial
 import duckdb
 import pyarrow as pa
 
+from headrace.connectors.database.columns import Column
+from headrace.connectors.database.dialect import LONG_LIST, Condition, Dialect, Sql, sql_of
+from headrace.connectors.database.embedded import DatabaseFile
+from headrace.connectors.database.names import Query, TableName, location, no_table
+from headrace.connectors.database.select import Statement
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
+from headrace.connectors.database.text import convert, parse
 from headrace.connectors.duckdb.file import Connection, explain, find_table, open_file, stream, tables
 from headrace.connectors.duckdb.types import columns_of
-from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.dialect import LONG_LIST, Condition, Dialect, Sql, sql_of
-from headrace.connectors.shared.database.embedded import DatabaseFile
-from headrace.connectors.shared.database.names import Query, TableName, location, no_table
-from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
-from headrace.connectors.shared.database.text import convert, parse
 from headrace.contract import ScanPlan, Snapshot
 from headrace.engines.duckdb.session import connect
 from headrace.errors import Code, RunError

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
+from headrace.connectors.database.columns import ITSELF, Column, converted, is_exact_number
+from headrace.connectors.database.overrides import by_column, in_utc
 from headrace.connectors.duckdb.file import Connection
-from headrace.connectors.shared.database.columns import ITSELF, Column, converted, is_exact_number
-from headrace.connectors.shared.database.overrides import by_column, in_utc
 from headrace.contract import with_native_type
 from headrace.engines.duckdb.export import plain_type
 

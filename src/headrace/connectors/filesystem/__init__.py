@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from headrace.connectors.datafiles.s3 import SCHEME
 from headrace.connectors.filesystem.formats import stem_of
 from headrace.connectors.filesystem.listing import Target
 from headrace.connectors.filesystem.options import CatalogOptions, WriterOptions, reader_options
 from headrace.connectors.filesystem.sink import sink_for
 from headrace.connectors.filesystem.source import FileSource
-from headrace.connectors.shared.s3 import SCHEME
 from headrace.contract import Sink, Source, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError
 

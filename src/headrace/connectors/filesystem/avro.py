@@ -10,9 +10,9 @@ import msgspec
 import pyarrow as pa
 
 from headrace.connectors import missing_extra
+from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
+from headrace.connectors.datafiles.types import conform, distinct_names, plain_type
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.shared.files.contents import Contents, DataFile, Piece, Reading
-from headrace.connectors.shared.files.types import conform, distinct_names, plain_type
 from headrace.contract import rows_only
 from headrace.errors import Code, RunError
 

@@ -13,11 +13,11 @@ from msgspec import structs
 from pyarrow import csv
 
 from headrace.connectors import missing_extra
+from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.filesystem.csv.facts import matches
+from headrace.connectors.filesystem.csv.infer_schema import survey_csv
 from headrace.connectors.filesystem.csv.numbers import COMMA
-from headrace.connectors.filesystem.csv.survey import survey_csv
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.shared.files.contents import Contents, DataFile, Piece, Reading
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 
 _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}

@@ -7,16 +7,16 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.filesystem.avro import survey_avro
 from headrace.connectors.filesystem.csv.blocks import COMPRESSIONS
-from headrace.connectors.filesystem.csv.survey import survey_csv
+from headrace.connectors.filesystem.csv.infer_schema import survey_csv
 from headrace.connectors.filesystem.csv.writer import CsvWriter, csv_type
 from headrace.connectors.filesystem.excel import survey_excel
 from headrace.connectors.filesystem.json.reader import survey_json
 from headrace.connectors.filesystem.json.writer import JsonLinesWriter, json_type
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.parquet import ParquetWriter, parquet_type, survey_parquet
-from headrace.connectors.shared.files.contents import Contents, DataFile
 
 
 class Writer(Protocol):

@@ -11,10 +11,10 @@ from pathlib import Path, PurePosixPath
 
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
 
+from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.datafiles.s3 import SCHEME, S3Options, announced, failure_of, is_s3
 from headrace.connectors.filesystem.formats import FORMATS, Format, format_of, stem_of
 from headrace.connectors.filesystem.records import BOOKKEEPING, Records, State, read_records
-from headrace.connectors.shared.files.contents import DataFile
-from headrace.connectors.shared.s3 import SCHEME, S3Options, announced, failure_of, is_s3
 from headrace.errors import Code, RunError, suggest
 
 _WILDCARD = re.compile(r"[*?\[]")

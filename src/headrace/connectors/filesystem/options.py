@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 import pyarrow as pa
 from msgspec import Meta, structs
 
-from headrace.connectors.filesystem.csv.moments import format_pattern
-from headrace.connectors.shared.files.types import is_number, plain_type
-from headrace.connectors.shared.s3 import S3Options
-from headrace.connectors.shared.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout
+from headrace.connectors.datafiles.s3 import S3Options
+from headrace.connectors.datafiles.types import is_number, plain_type
+from headrace.connectors.filesystem.csv.datetimes import format_pattern
+from headrace.connectors.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout
 from headrace.contract import Options, parse_options
 from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError

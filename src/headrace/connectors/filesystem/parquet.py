@@ -6,12 +6,12 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from headrace.connectors.datafiles.contents import Contents, DataFile
+from headrace.connectors.datafiles.parquet import ParquetContents
+from headrace.connectors.datafiles.s3 import is_s3
+from headrace.connectors.datafiles.threads import map_ahead
+from headrace.connectors.datafiles.types import map_type
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.shared.files.contents import Contents, DataFile
-from headrace.connectors.shared.files.parquet import ParquetContents
-from headrace.connectors.shared.files.threads import map_ahead
-from headrace.connectors.shared.files.types import map_type
-from headrace.connectors.shared.s3 import is_s3
 
 _REQUESTS_AT_ONCE = 16
 _DICTIONARY_BYTES = 1 << 16

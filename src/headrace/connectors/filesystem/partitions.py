@@ -6,8 +6,8 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.connectors.datafiles.text import as_text
 from headrace.connectors.filesystem.csv.values import parse_standard
-from headrace.connectors.shared.files.text import as_text
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 

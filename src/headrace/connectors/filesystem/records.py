@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
-from headrace.connectors.shared.s3 import is_s3
+from headrace.connectors.datafiles.s3 import is_s3
 from headrace.errors import Code, RunError
 
 BOOKKEEPING = "_headrace"

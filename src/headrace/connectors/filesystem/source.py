@@ -7,11 +7,11 @@ from itertools import accumulate, groupby
 
 import pyarrow as pa
 
+from headrace.connectors.datafiles.contents import Piece, Reading
 from headrace.connectors.filesystem.ignored import ignored_in_reading
 from headrace.connectors.filesystem.listing import Target, abbreviated, list_table
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.table import Member, Table, survey, with_text, written_schema
-from headrace.connectors.shared.files.contents import Piece, Reading
 from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
 from headrace.errors import Code, ProjectError, RunError, suggest
 from headrace.filters import TRUE, Filter, all_of, columns_of

@@ -8,12 +8,12 @@ from pathlib import PurePosixPath
 
 import pyarrow as pa
 
+from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
+from headrace.connectors.datafiles.types import by_name, conform, settled_type
 from headrace.connectors.filesystem.listing import Listing, abbreviated
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.partitions import partition_columns
 from headrace.connectors.filesystem.records import is_part
-from headrace.connectors.shared.files.contents import Contents, DataFile, Piece, Reading
-from headrace.connectors.shared.files.types import by_name, conform, settled_type
 from headrace.contract import mark_hidden
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.filters.prune import Pruner, Statistics

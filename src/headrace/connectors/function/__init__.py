@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from headrace.connectors.function.source import FunctionSource, SourceInfo
-from headrace.connectors.shared.python import Function
-from headrace.connectors.shared.records.declared import declared_schema
+from headrace.connectors.records.declared import declared_schema
+from headrace.connectors.records.functions import Function
 from headrace.contract import Options, Sink, Source, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError
 

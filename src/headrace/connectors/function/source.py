@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.shared.python import Function
-from headrace.connectors.shared.records.source import Fetch, Pieces, RecordSource
+from headrace.connectors.records.functions import Function
+from headrace.connectors.records.source import Fetch, Pieces, RecordSource
 from headrace.contract import Hint, Pushdown, Verdict
 from headrace.errors import Code, ProjectError, warning
 from headrace.filters import Filter

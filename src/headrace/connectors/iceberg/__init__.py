@@ -5,9 +5,9 @@ from pathlib import Path
 
 from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.table import IcebergTable
-from headrace.connectors.shared.lakehouse.references import check_reference
-from headrace.connectors.shared.lakehouse.sink import LakehouseSink
-from headrace.connectors.shared.lakehouse.source import LakehouseSource
+from headrace.connectors.lakehouse.references import check_reference
+from headrace.connectors.lakehouse.sink import LakehouseSink
+from headrace.connectors.lakehouse.source import LakehouseSource
 from headrace.contract import Sink, Source, TableRef, Write
 from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import split_name

@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from headrace.connectors.shared.lakehouse.bookkeeping import Bookkeeping
+from headrace.connectors.lakehouse.bookkeeping import Bookkeeping
 from headrace.errors import Code, RunError
 
 POINTER = "headrace.checkpoint"

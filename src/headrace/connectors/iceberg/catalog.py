@@ -13,9 +13,9 @@ from pyiceberg.catalog.sql import SqlCatalog
 from sqlalchemy import URL, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from headrace.connectors.datafiles.s3 import attempt_timeout
 from headrace.connectors.iceberg.properties import unread_properties
-from headrace.connectors.shared.s3 import attempt_timeout
-from headrace.connectors.shared.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout, Patience
+from headrace.connectors.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout, Patience
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, ProjectError
 from headrace.secrets import redact, remember

@@ -16,15 +16,15 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from sqlalchemy.exc import DBAPIError
 
+from headrace.connectors.datafiles.commits import unknown_outcome
 from headrace.connectors.iceberg.bookkeeping import POINTER
 from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.creation import staged_creation
 from headrace.connectors.iceberg.evolution import Evolution
 from headrace.connectors.iceberg.snapshot import NextSnapshot
-from headrace.connectors.shared.commits import unknown_outcome
-from headrace.connectors.shared.lakehouse.bookkeeping import NO_STATE
-from headrace.connectors.shared.lakehouse.failures import one_line
-from headrace.connectors.shared.lakehouse.table import Change, Layout, Overtaken
+from headrace.connectors.lakehouse.bookkeeping import NO_STATE
+from headrace.connectors.lakehouse.failures import one_line
+from headrace.connectors.lakehouse.table import Change, Layout, Overtaken
 
 
 def commit(

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 
 from headrace.connectors.iceberg.evolution import partition_fields
 from headrace.connectors.iceberg.schema import to_iceberg, with_new_ids
-from headrace.connectors.shared.lakehouse.table import PLACEHOLDER, Layout
+from headrace.connectors.lakehouse.table import PLACEHOLDER, Layout
 from headrace.errors import Code, RunError
 
 

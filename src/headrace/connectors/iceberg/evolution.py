@@ -12,8 +12,8 @@ from pyiceberg.transforms import parse_transform
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
 from headrace.connectors.iceberg.schema import to_iceberg
-from headrace.connectors.shared.lakehouse.columns import field_id
-from headrace.connectors.shared.lakehouse.table import Layout, unsupported
+from headrace.connectors.lakehouse.columns import field_id
+from headrace.connectors.lakehouse.table import Layout, unsupported
 from headrace.sql.quoting import fold
 
 

@@ -16,11 +16,11 @@ from headrace.connectors.iceberg.commit import commit
 from headrace.connectors.iceberg.creation import planned_table
 from headrace.connectors.iceberg.evolution import Evolution
 from headrace.connectors.iceberg.schema import to_arrow, to_iceberg, with_new_ids
-from headrace.connectors.shared.lakehouse.bookkeeping import NO_STATE
-from headrace.connectors.shared.lakehouse.columns import field_id
-from headrace.connectors.shared.lakehouse.failures import reported
-from headrace.connectors.shared.lakehouse.folder import Folder
-from headrace.connectors.shared.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
+from headrace.connectors.lakehouse.bookkeeping import NO_STATE
+from headrace.connectors.lakehouse.columns import field_id
+from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse.folder import Folder
+from headrace.connectors.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics

@@ -16,10 +16,10 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table.delete_file_index import DeleteFileIndex
 from pyiceberg.types import IcebergType, PrimitiveType
 
-from headrace.connectors.shared.files.contents import DataFile
-from headrace.connectors.shared.files.types import plain_type
-from headrace.connectors.shared.lakehouse.columns import field_id
-from headrace.connectors.shared.lakehouse.table import TableFile
+from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.datafiles.types import plain_type
+from headrace.connectors.lakehouse.columns import field_id
+from headrace.connectors.lakehouse.table import TableFile
 from headrace.filters.prune import Statistics
 
 _MICROSECONDS_A_DAY = 86_400 * 10**6

@@ -27,7 +27,7 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import PrimitiveType
 
 from headrace.connectors.iceberg.schema import recorded
-from headrace.connectors.shared.lakehouse.table import Change, NewFile
+from headrace.connectors.lakehouse.table import Change, NewFile
 
 
 class NextSnapshot:

@@ -6,8 +6,8 @@ from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 
 from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.head import IcebergHead
-from headrace.connectors.shared.lakehouse.failures import reported
-from headrace.connectors.shared.lakehouse.table import Head, Table
+from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse.table import Head, Table
 from headrace.errors import Code, RunError, suggest
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from headrace.connectors.database.names import source_subject
+from headrace.connectors.database.overrides import split_types
 from headrace.connectors.mysql.server import Server
 from headrace.connectors.mysql.source import MySQLSource
-from headrace.connectors.shared.database.names import source_subject
-from headrace.connectors.shared.database.overrides import split_types
 from headrace.contract import Sink, Source, TableRef, Write
 from headrace.errors import Code, ProjectError
 

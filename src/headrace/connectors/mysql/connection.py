@@ -8,7 +8,7 @@ from typing import Any
 import pymysql
 from pymysql.constants import CR
 
-from headrace.connectors.shared.database.watch import WaitEndedError, Watch
+from headrace.connectors.database.watch import WaitEndedError, Watch
 
 _TICK = 0.1
 """Seconds between two looks at whether to go on waiting."""

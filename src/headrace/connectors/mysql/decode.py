@@ -5,9 +5,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.text import convert, parse
+from headrace.connectors.database.columns import Column
+from headrace.connectors.database.select import Statement
+from headrace.connectors.database.text import convert, parse
 
 
 def decode(rows: Sequence[tuple[bytes | None, ...]], statement: Statement) -> pa.RecordBatch:

@@ -6,8 +6,8 @@ from functools import partial
 
 import pyarrow as pa
 
+from headrace.connectors.database.dialect import Condition, Dialect, Sql, constants, exactly
 from headrace.connectors.mysql.types import AS_UTF8, MySQLColumn
-from headrace.connectors.shared.database.dialect import Condition, Dialect, Sql, constants, exactly
 from headrace.contract import SortKey
 from headrace.filters import Compare, In, IsNull, Leaf, Like, all_of, map_leaves
 from headrace.sql.quoting import quote_text

@@ -16,8 +16,8 @@ import msgspec
 import pymysql
 
 from headrace import secrets
+from headrace.connectors.database.watch import Activity, ServerOptions, Watch
 from headrace.connectors.mysql.connection import Connection
-from headrace.connectors.shared.database.watch import Activity, ServerOptions, Watch
 from headrace.contract import parse_options
 from headrace.errors import Code, ProjectError, RunError
 

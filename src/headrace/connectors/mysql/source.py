@@ -10,15 +10,15 @@ import pymysql
 from pymysql.constants import ER
 from pymysql.cursors import SSCursor
 
+from headrace.connectors.database.names import Query, TableName, location, no_table, pick
+from headrace.connectors.database.overrides import by_column
+from headrace.connectors.database.select import Statement
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.connectors.mysql.connection import Connection
 from headrace.connectors.mysql.decode import decode
 from headrace.connectors.mysql.dialect import MySQLDialect
 from headrace.connectors.mysql.server import Server, explain
 from headrace.connectors.mysql.types import MySQLColumn, column_of, quoted
-from headrace.connectors.shared.database.names import Query, TableName, location, no_table, pick
-from headrace.connectors.shared.database.overrides import by_column
-from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.contract import ScanPlan, Snapshot
 from headrace.errors import Code, ProjectError, RunError
 

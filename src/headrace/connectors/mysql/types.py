@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
 
+from headrace.connectors.database.columns import ITSELF, Column, converted, is_exact_number
 from headrace.connectors.mysql.precision import Precision
-from headrace.connectors.shared.database.columns import ITSELF, Column, converted, is_exact_number
 from headrace.contract import with_variant
 
 AS_UTF8 = "CONVERT({} USING utf8mb4)"

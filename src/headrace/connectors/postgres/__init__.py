@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from headrace.connectors.database.names import source_subject, table_name
+from headrace.connectors.database.overrides import split_types
 from headrace.connectors.postgres.server import Server
 from headrace.connectors.postgres.sink import PostgresSink
 from headrace.connectors.postgres.source import PostgresSource
-from headrace.connectors.shared.database.names import source_subject, table_name
-from headrace.connectors.shared.database.overrides import split_types
 from headrace.contract import Sink, Source, TableRef, Write
 
 

@@ -1,7 +1,7 @@
 """Asks a server what one of its processes is doing."""
 
+from headrace.connectors.database.watch import Activity
 from headrace.connectors.postgres.connection import AS_TEXT, Backend, Connection
-from headrace.connectors.shared.database.watch import Activity
 
 # A process that is idle, or whose rows nobody takes, waits for its client.
 # Without track_activities it has no xact_start.

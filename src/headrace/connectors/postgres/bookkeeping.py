@@ -1,10 +1,10 @@
 """Checkpoints and ledgers in PostgreSQL, where several roles load one schema and tables may be published."""
 
+from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER, LEDGER_DEFINITIONS, Bookkeeping
+from headrace.connectors.database.failures import write_failed
 from headrace.connectors.postgres.staging import Staged
 from headrace.connectors.postgres.target import PostgresTarget
 from headrace.connectors.postgres.types import PostgresColumn
-from headrace.connectors.shared.database.bookkeeping import CHECKPOINTS, LEDGER, LEDGER_DEFINITIONS, Bookkeeping
-from headrace.connectors.shared.database.failures import write_failed
 from headrace.contract import Stored
 from headrace.sql.quoting import quote_name, quote_text
 

@@ -7,9 +7,9 @@ from typing import Any
 import psycopg
 from psycopg import generators, pq
 
+from headrace.connectors.database.names import Query, TableName, pick, qualified
 from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.types import Attribute, Type
-from headrace.connectors.shared.database.names import Query, TableName, pick, qualified
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 

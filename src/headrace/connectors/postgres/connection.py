@@ -8,7 +8,7 @@ import psycopg
 from psycopg import pq
 from psycopg.abc import PQGen
 
-from headrace.connectors.shared.database.watch import WaitEndedError, Watch
+from headrace.connectors.database.watch import WaitEndedError, Watch
 
 T = TypeVar("T")
 

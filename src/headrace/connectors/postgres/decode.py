@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 
+from headrace.connectors.database.columns import Column
+from headrace.connectors.database.select import Statement
+from headrace.connectors.database.text import convert, joined, parse
 from headrace.connectors.postgres.types import INTERVAL, PostgresColumn
-from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.text import convert, joined, parse
 
 LEAD = b"-\n"
 """Starts every chunk and is skipped. At the very start, Arrow would drop a byte-order mark that is part of a value."""

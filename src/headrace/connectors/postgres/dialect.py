@@ -3,10 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.postgres.encode import array_literals
-from headrace.connectors.postgres.types import TEXTS, PostgresColumn
-from headrace.connectors.shared.database.columns import ITSELF
-from headrace.connectors.shared.database.dialect import (
+from headrace.connectors.database.columns import ITSELF
+from headrace.connectors.database.dialect import (
     EQUALITIES,
     LONG_LIST,
     Condition,
@@ -16,6 +14,8 @@ from headrace.connectors.shared.database.dialect import (
     exactly,
     unsaid,
 )
+from headrace.connectors.postgres.encode import array_literals
+from headrace.connectors.postgres.types import TEXTS, PostgresColumn
 from headrace.filters import Compare, CompareColumns, In, IsNull, Leaf, Like, all_of
 from headrace.sql.quoting import quote_text
 

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from headrace.connectors.database.failures import cannot_hold
+from headrace.connectors.database.text import joined
 from headrace.connectors.postgres.types import INTERVAL
-from headrace.connectors.shared.database.failures import cannot_hold
-from headrace.connectors.shared.database.text import joined
 from headrace.engines.duckdb.session import connect
 
 _MICROSECONDS_A_MINUTE = 60_000_000

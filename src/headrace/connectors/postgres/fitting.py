@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import psycopg
 import pyarrow as pa
 
+from headrace.connectors.database.columns import ITSELF
+from headrace.connectors.database.failures import cannot_hold
+from headrace.connectors.database.target import are_alike
 from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.staging import Staged
 from headrace.connectors.postgres.types import TEXTS, PostgresColumn
-from headrace.connectors.shared.database.columns import ITSELF
-from headrace.connectors.shared.database.failures import cannot_hold
-from headrace.connectors.shared.database.target import are_alike
 from headrace.errors import RunError
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import psycopg
 
+from headrace.connectors.database.failures import still_referenced, write_failed
 from headrace.connectors.postgres.relatives import Relatives, changes_in
 from headrace.connectors.postgres.server import Connection, explain
-from headrace.connectors.shared.database.failures import still_referenced, write_failed
 from headrace.contract import Mode
 from headrace.errors import RunError
 

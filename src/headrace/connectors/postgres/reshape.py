@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import psycopg
 
+from headrace.connectors.database.failures import write_failed
+from headrace.connectors.database.names import pick
+from headrace.connectors.database.target import definitions
 from headrace.connectors.postgres.dependents import set_aside, views_on
 from headrace.connectors.postgres.fitting import fits, same_base
 from headrace.connectors.postgres.relatives import Relatives
 from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.staging import Staged
 from headrace.connectors.postgres.types import TEXTS, PostgresColumn
-from headrace.connectors.shared.database.failures import write_failed
-from headrace.connectors.shared.database.names import pick
-from headrace.connectors.shared.database.target import definitions
 from headrace.errors import RunError
 
 _COLUMNS = """

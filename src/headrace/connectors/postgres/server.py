@@ -15,9 +15,9 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from headrace import secrets
+from headrace.connectors.database.watch import Activity, ServerOptions, Watch
 from headrace.connectors.postgres.activity import activity
 from headrace.connectors.postgres.connection import Connection
-from headrace.connectors.shared.database.watch import Activity, ServerOptions, Watch
 from headrace.contract import parse_options
 from headrace.errors import Code, ProjectError, RunError
 

@@ -7,6 +7,10 @@ from dataclasses import replace
 import psycopg
 import pyarrow as pa
 
+from headrace.connectors.database.failures import conflict, write_failed
+from headrace.connectors.database.names import TableName, location
+from headrace.connectors.database.sink import DatabaseSink
+from headrace.connectors.database.target import Target, scratch_name
 from headrace.connectors.postgres.bookkeeping import PostgresBookkeeping
 from headrace.connectors.postgres.commit import commit
 from headrace.connectors.postgres.parts import claim, drop_abandoned, part_name
@@ -16,10 +20,6 @@ from headrace.connectors.postgres.spool import Spooled, spool
 from headrace.connectors.postgres.staging import TEMPORARY, Staged, slots_for, stage
 from headrace.connectors.postgres.target import PostgresTarget
 from headrace.connectors.postgres.types import PostgresColumn
-from headrace.connectors.shared.database.failures import conflict, write_failed
-from headrace.connectors.shared.database.names import TableName, location
-from headrace.connectors.shared.database.sink import DatabaseSink
-from headrace.connectors.shared.database.target import Target, scratch_name
 from headrace.contract import Mode, NewCheckpoint, Write
 from headrace.errors import Code, RunError
 

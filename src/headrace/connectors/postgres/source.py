@@ -8,6 +8,11 @@ import psycopg
 import pyarrow as pa
 from psycopg import pq
 
+from headrace.connectors.database.columns import ITSELF
+from headrace.connectors.database.names import Query, TableName, location, no_table
+from headrace.connectors.database.overrides import by_column
+from headrace.connectors.database.select import Select, Statement
+from headrace.connectors.database.source import BATCH_ROWS, Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.connectors.postgres import catalog, numerics
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import LEAD, decode
@@ -17,11 +22,6 @@ from headrace.connectors.postgres.policies import hidden_rows
 from headrace.connectors.postgres.server import Connection, Server, explain
 from headrace.connectors.postgres.splits import MOST_CONNECTIONS, Split, page_ranges
 from headrace.connectors.postgres.types import Attribute, PostgresColumn, column_of, numeric_type
-from headrace.connectors.shared.database.columns import ITSELF
-from headrace.connectors.shared.database.names import Query, TableName, location, no_table
-from headrace.connectors.shared.database.overrides import by_column
-from headrace.connectors.shared.database.select import Select, Statement
-from headrace.connectors.shared.database.source import BATCH_ROWS, Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.contract import ScanPlan, ScanRequest, Snapshot, with_variant
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.sql.quoting import quote_text

@@ -7,16 +7,16 @@ from typing import IO
 
 import pyarrow as pa
 
+from headrace.connectors.batches import in_groups
+from headrace.connectors.database.failures import disk_errors
+from headrace.connectors.database.names import Query
+from headrace.connectors.database.sink import scratch_file
+from headrace.connectors.database.target import scratch_name
 from headrace.connectors.postgres import catalog
 from headrace.connectors.postgres.encode import column_literals
 from headrace.connectors.postgres.server import Connection
-from headrace.connectors.postgres.staging import Slot, Staged, checked_name, fitted
+from headrace.connectors.postgres.staging import Staged, StagingColumn, checked_name, fitted
 from headrace.connectors.postgres.types import column_of
-from headrace.connectors.shared.batches import in_groups
-from headrace.connectors.shared.database.failures import disk_errors
-from headrace.connectors.shared.database.names import Query
-from headrace.connectors.shared.database.sink import scratch_file
-from headrace.connectors.shared.database.target import scratch_name
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _BYTES_AT_ONCE = 8 * 1024 * 1024
@@ -47,7 +47,11 @@ class Spooled(Staged):
 
 
 def spool(
-    connection: Connection, table: object, files: ExitStack, slots: Sequence[Slot], batches: pa.RecordBatchReader
+    connection: Connection,
+    table: object,
+    files: ExitStack,
+    slots: Sequence[StagingColumn],
+    batches: pa.RecordBatchReader,
 ) -> Spooled:
     """The rows are kept in a file without a name, until `files` is closed."""
     with disk_errors(table):

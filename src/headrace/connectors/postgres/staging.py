@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from headrace.connectors.database.columns import is_exact_number
+from headrace.connectors.database.failures import cannot_hold
+from headrace.connectors.database.names import pick, qualified
+from headrace.connectors.database.sink import plain_type
+from headrace.connectors.lossless import cast_exactly
 from headrace.connectors.postgres import catalog
 from headrace.connectors.postgres.copy import copy_in
 from headrace.connectors.postgres.encode import as_json, encode, without_padding
 from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.types import STORAGE, TEXTS, PostgresColumn, column_of, declaration, storable
-from headrace.connectors.shared.database.columns import is_exact_number
-from headrace.connectors.shared.database.failures import cannot_hold
-from headrace.connectors.shared.database.names import pick, qualified
-from headrace.connectors.shared.database.sink import plain_type
-from headrace.connectors.shared.lossless import cast_exactly
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_name
@@ -41,7 +41,7 @@ class Staged:
 
 
 @dataclass(frozen=True)
-class Slot:
+class StagingColumn:
     """A column of a staging table, and the type that values are cast to on their way into it."""
 
     field: pa.Field
@@ -50,7 +50,7 @@ class Slot:
     """Whether numbers lose the zeros that they gained when a `numeric` was read with a fixed scale."""
 
 
-def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[PostgresColumn]) -> list[Slot]:
+def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[PostgresColumn]) -> list[StagingColumn]:
     """Columns that the table has are staged in its types, and the others in the types that they would get."""
     known = {column.name: column for column in existing}
     slots = []
@@ -66,7 +66,7 @@ def stage(
     connection: Connection,
     namespace: str,
     name: str,
-    slots: Sequence[Slot],
+    slots: Sequence[StagingColumn],
     batches: pa.RecordBatchReader,
     *,
     is_permanent: bool = False,
@@ -83,7 +83,7 @@ def stage(
     return Staged(table, tuple(map(column_of, catalog.table_attributes(connection, oid))), count, is_permanent)
 
 
-def fitted(batches: pa.RecordBatchReader, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+def fitted(batches: pa.RecordBatchReader, slots: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:
     """The rows in the types of the slots, in batches of bounded length."""
     names = [slot.field.name for slot in slots]
     for batch in batches:
@@ -100,38 +100,38 @@ def checked_name(name: str) -> str:
     return name
 
 
-def _new_slot(connection: Connection, field: pa.Field) -> Slot:
+def _new_slot(connection: Connection, field: pa.Field) -> StagingColumn:
     is_list = pa.types.is_list(field.type)
     item = field.type.value_type if is_list else field.type
     if pa.types.is_nested(item):
-        return Slot(field.with_type(pa.string()), "jsonb")
+        return StagingColumn(field.with_type(pa.string()), "jsonb")
     if (kind := storable(item)) is None:
         raise cannot_hold(field.name, f"PostgreSQL has no type for {field.type}")
     kind = pa.list_(kind) if is_list else kind
     declared = None
     if native := native_type(field, STORAGE):
         ((declared,),) = connection.execute("SELECT format_type(to_regtype(%s), -1)", [native])
-    return Slot(field.with_type(kind), declared or declaration(kind))
+    return StagingColumn(field.with_type(kind), declared or declaration(kind))
 
 
-def _existing_slot(field: pa.Field, column: PostgresColumn) -> Slot:
+def _existing_slot(field: pa.Field, column: PostgresColumn) -> StagingColumn:
     if field.type == pa.string() and native_type(field, STORAGE) == column.staged_as:
         # The server's own text of this type, such as a `numeric` with more digits than a DECIMAL has.
-        return Slot(column.field.with_type(field.type), column.staged_as)
+        return StagingColumn(column.field.with_type(field.type), column.staged_as)
     if column.staged_as == "numeric" and column.verbatim:
-        return Slot(column.field, declaration(column.type))
+        return StagingColumn(column.field, declaration(column.type))
     if column.staged_as == "numeric" and (is_exact_number(field.type) or pa.types.is_floating(field.type)):
         # The column holds more than the type that it is read as.
-        return Slot(column.field.with_type(field.type), "numeric")
+        return StagingColumn(column.field.with_type(field.type), "numeric")
     if column.staged_as == "numeric[]" and column.attribute.modifier < 0 and pa.types.is_list(field.type):
-        return Slot(column.field.with_type(field.type), "numeric[]")
+        return StagingColumn(column.field.with_type(field.type), "numeric[]")
     takes_nested = column.type != pa.string() or column.staged_as in ("json", "jsonb", *TEXTS)
     if pa.types.is_nested(field.type) and not takes_nested:
         raise cannot_hold(column.name, f"it is {column.declared} there, and {field.type} here")
-    return Slot(column.field, column.staged_as)
+    return StagingColumn(column.field, column.staged_as)
 
 
-def _fitted(values: pa.Array, slot: Slot) -> pa.Array:
+def _fitted(values: pa.Array, slot: StagingColumn) -> pa.Array:
     if pa.types.is_nested(values.type) and slot.field.type == pa.string():
         return as_json(values)
     values = cast_exactly(values.cast(plain_type(values.type)), slot.field)

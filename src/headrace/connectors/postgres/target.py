@@ -8,6 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.connectors.database.columns import Column
+from headrace.connectors.database.failures import conflict
+from headrace.connectors.database.names import TableName, qualified
+from headrace.connectors.database.select import Statement
+from headrace.connectors.database.target import Target
 from headrace.connectors.postgres import catalog, guards, publications
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import decode
@@ -18,11 +23,6 @@ from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.spool import Spooled
 from headrace.connectors.postgres.staging import Staged, checked_name
 from headrace.connectors.postgres.types import PostgresColumn, column_of
-from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.failures import conflict
-from headrace.connectors.shared.database.names import TableName, qualified
-from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.target import Target
 from headrace.contract import Mode
 from headrace.sql.quoting import fold, quote_name, quote_names, quote_text
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from headrace.connectors.shared.database.columns import ITSELF, Column, converted, is_exact_number
+from headrace.connectors.database.columns import ITSELF, Column, converted, is_exact_number
 from headrace.contract import with_native_type
 
 STORAGE = "postgres"

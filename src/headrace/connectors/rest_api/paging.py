@@ -8,11 +8,11 @@ from typing import Any
 
 import httpx
 
+from headrace.connectors.records import Rows
 from headrace.connectors.rest_api.client import Client, linked
 from headrace.connectors.rest_api.options import Endpoint, Pagination
 from headrace.connectors.rest_api.page import ABSENT, Page, is_set
 from headrace.connectors.rest_api.urls import shown, with_missing, without
-from headrace.connectors.shared.records import Rows
 from headrace.errors import Code, Diagnostic, warning
 
 MOST_EMPTY_PAGES = 1_000

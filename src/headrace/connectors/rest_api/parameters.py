@@ -12,8 +12,8 @@ from math import isfinite
 
 import pyarrow as pa
 
+from headrace.connectors.database.text import parse
 from headrace.connectors.rest_api.options import Endpoint, TimeFormat
-from headrace.connectors.shared.database.text import parse
 from headrace.contract import Hint
 from headrace.filters import Compare
 from headrace.sql.quoting import fold

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from headrace.connectors.records.declared import declared_schema
+from headrace.connectors.records.pieces import Spool
+from headrace.connectors.records.source import Fetch, Pieces, RecordSource, comparisons
+from headrace.connectors.records.values import as_json
 from headrace.connectors.rest_api.client import Client
 from headrace.connectors.rest_api.options import Api, Endpoint, remember_named
 from headrace.connectors.rest_api.paging import Requests, first_position, fixed_params, pages
 from headrace.connectors.rest_api.parameters import Parameters
 from headrace.connectors.rest_api.transport import Transport
 from headrace.connectors.rest_api.urls import endpoint_url, shown
-from headrace.connectors.shared.records.declared import declared_schema
-from headrace.connectors.shared.records.pieces import Spool
-from headrace.connectors.shared.records.source import Fetch, Pieces, RecordSource, comparisons
-from headrace.connectors.shared.records.values import as_json
 from headrace.contract import Hint, Pushdown, Verdict
 from headrace.errors import Code, RunError, suggest, warning
 from headrace.filters import Filter, columns_of

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 import httpx
 
+from headrace.connectors.records import decode_json
+from headrace.connectors.records.source import Fetch
 from headrace.connectors.rest_api.options import Api
 from headrace.connectors.rest_api.urls import shown
-from headrace.connectors.shared.records import decode_json
-from headrace.connectors.shared.records.source import Fetch
 from headrace.errors import Code, RunError
 from headrace.secrets import redact
 

@@ -1,8 +1,8 @@
 """SQLite files: tables, views and queries as sources, and tables as sinks."""
 
-from headrace.connectors.shared.database.embedded import EmbeddedConnector
-from headrace.connectors.shared.database.names import Query, TableName, source_subject, table_name
-from headrace.connectors.shared.database.overrides import split_types
+from headrace.connectors.database.embedded import EmbeddedConnector
+from headrace.connectors.database.names import Query, TableName, source_subject, table_name
+from headrace.connectors.database.overrides import split_types
 from headrace.connectors.sqlite.sink import SQLiteSink
 from headrace.connectors.sqlite.source import SQLiteSource
 from headrace.contract import Sink, Source, TableRef, Write

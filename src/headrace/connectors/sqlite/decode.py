@@ -8,10 +8,10 @@ from types import NoneType
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.source import Batches
-from headrace.connectors.shared.database.text import bad_value, convert, parse
+from headrace.connectors.database.columns import Column
+from headrace.connectors.database.select import Statement
+from headrace.connectors.database.source import Batches
+from headrace.connectors.database.text import bad_value, convert, parse
 from headrace.connectors.sqlite.types import SQLiteColumn
 
 _FIRST_ROWS = 256

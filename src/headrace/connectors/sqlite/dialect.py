@@ -9,7 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.shared.database.dialect import Condition, Dialect, Sql, constants, exactly, unsaid
+from headrace.connectors.database.dialect import Condition, Dialect, Sql, constants, exactly, unsaid
 from headrace.connectors.sqlite.types import SQLiteColumn
 from headrace.filters import Compare, In, Leaf, Like, all_of
 from headrace.sql.logic import Tree

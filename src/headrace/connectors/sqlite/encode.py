@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.shared.database.failures import cannot_hold
-from headrace.connectors.shared.database.text import joined, parse
-from headrace.connectors.shared.lossless import cast_exactly
+from headrace.connectors.database.failures import cannot_hold
+from headrace.connectors.database.text import joined, parse
+from headrace.connectors.lossless import cast_exactly
 from headrace.connectors.sqlite.types import SQLiteColumn, affinity, declared_type, new_column
 
 _NUMBER = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$"

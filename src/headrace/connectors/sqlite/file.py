@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.connectors.shared.database.embedded import DatabaseFile
+from headrace.connectors.database.embedded import DatabaseFile
 from headrace.errors import Code
 
 

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 
-from headrace.connectors.shared.database.failures import still_referenced
-from headrace.connectors.shared.database.names import pick
-from headrace.connectors.shared.database.target import scratch_name
+from headrace.connectors.database.failures import still_referenced
+from headrace.connectors.database.names import pick
+from headrace.connectors.database.target import scratch_name
 from headrace.contract import Mode
 from headrace.sql.quoting import quote_name
 

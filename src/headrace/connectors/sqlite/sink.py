@@ -9,13 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.shared.database.columns import Column
-from headrace.connectors.shared.database.embedded import EmbeddedSink, Spool
-from headrace.connectors.shared.database.embedded_target import EmbeddedTarget, written
-from headrace.connectors.shared.database.failures import disk_errors, write_failed
-from headrace.connectors.shared.database.names import pick
-from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.target import definitions
+from headrace.connectors.database.columns import Column
+from headrace.connectors.database.embedded import EmbeddedSink, Spool
+from headrace.connectors.database.embedded_target import EmbeddedTarget, written
+from headrace.connectors.database.failures import disk_errors, write_failed
+from headrace.connectors.database.names import pick
+from headrace.connectors.database.select import Statement
+from headrace.connectors.database.target import definitions
 from headrace.connectors.sqlite import decode
 from headrace.connectors.sqlite.encode import bindable
 from headrace.connectors.sqlite.file import open_for_reading, table_columns, tables, write_transaction

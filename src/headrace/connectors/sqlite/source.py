@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
-from headrace.connectors.shared.database.embedded import DatabaseFile
-from headrace.connectors.shared.database.names import Query, TableName, location, no_table, pick
-from headrace.connectors.shared.database.overrides import by_column
-from headrace.connectors.shared.database.select import Statement
-from headrace.connectors.shared.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
+from headrace.connectors.database.embedded import DatabaseFile
+from headrace.connectors.database.names import Query, TableName, location, no_table, pick
+from headrace.connectors.database.overrides import by_column
+from headrace.connectors.database.select import Statement
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.connectors.sqlite import decode
 from headrace.connectors.sqlite.dialect import SQLiteDialect
 from headrace.connectors.sqlite.file import Declaration, Table, open_for_reading, query_columns, table_columns, tables

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from headrace.connectors.shared.database.columns import ITSELF, Column, converted
-from headrace.connectors.shared.database.failures import cannot_hold
+from headrace.connectors.database.columns import ITSELF, Column, converted
+from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.sqlite.file import Declaration
 
 EXACT_DIGITS = 15

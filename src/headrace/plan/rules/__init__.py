@@ -6,16 +6,16 @@ No rule changes any SQL, so a rule that passes on an empty demand is always righ
 from collections.abc import Callable
 from typing import Any
 
-from headrace.plan.demand import Demand, Stops
+from headrace.plan.requirements import BlockedFilters, ScanRequirements
 from headrace.plan.rules.groups import through_distinct, through_gate
 from headrace.plan.rules.joins import through_join
 from headrace.plan.rules.limits import through_limit, through_sort
+from headrace.plan.rules.opaque import through_opaque
 from headrace.plan.rules.unions import through_combine
-from headrace.plan.rules.unseen import through_unseen
 from headrace.plan.rules.where import through_where
-from headrace.sql.relations import Combine, Distinct, Gate, Join, Limit, Sort, Step, Unseen, Where
+from headrace.sql.relations import Combine, Distinct, Gate, Join, Limit, OpaqueNode, Sort, Step, Where
 
-RULES: dict[type[Step], Callable[[Any, Demand, Stops], list[Demand]]] = {
+RULES: dict[type[Step], Callable[[Any, ScanRequirements, BlockedFilters], list[ScanRequirements]]] = {
     Limit: through_limit,
     Sort: through_sort,
     Distinct: through_distinct,
@@ -23,6 +23,6 @@ RULES: dict[type[Step], Callable[[Any, Demand, Stops], list[Demand]]] = {
     Where: through_where,
     Join: through_join,
     Combine: through_combine,
-    Unseen: through_unseen,
+    OpaqueNode: through_opaque,
 }
 """In the order in which a demand meets them on its way down through one SELECT."""

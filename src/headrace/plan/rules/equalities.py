@@ -9,15 +9,17 @@ Not so when the comparison changes a value's type: 7 joins '07', but '07' is not
 
 from collections.abc import Sequence
 
-from headrace.plan.demand import Condition, Stops, moved
+from headrace.plan.requirements import BlockedFilters, Condition, moved
+from headrace.sql.column_refs import ColumnRef, keeps_values
 from headrace.sql.logic import TRUE, conjuncts
-from headrace.sql.predicates import AmongKeys, Atom, Opaque, Pair, Predicate
-from headrace.sql.slots import Slot, keeps_values
+from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate
 
 
-def narrowed(conditions: Sequence[Condition], owned: frozenset[Slot], stops: Stops) -> tuple[Condition, ...]:
+def narrowed(
+    conditions: Sequence[Condition], owned: frozenset[ColumnRef], stops: BlockedFilters
+) -> tuple[Condition, ...]:
     """The conditions on `owned` slots alone that follow from `conditions`."""
-    groups: dict[Slot, dict[Slot, Condition]] = {}
+    groups: dict[ColumnRef, dict[ColumnRef, Condition]] = {}
     for condition in conditions:
         for part in conjuncts(condition.predicate):
             if isinstance(part, Pair) and part.operator == "=" and keeps_values(part.left.type, part.right.type):
@@ -28,8 +30,8 @@ def narrowed(conditions: Sequence[Condition], owned: frozenset[Slot], stops: Sto
                 )
                 groups |= dict.fromkeys(group, group)
 
-    def stand_in(slot: Slot) -> Slot | Opaque:
-        found = slot if slot in owned else next((other for other in groups.get(slot, ()) if other in owned), None)
+    def stand_in(ref: ColumnRef) -> ColumnRef | Opaque:
+        found = ref if ref in owned else next((other for other in groups.get(ref, ()) if other in owned), None)
         return found or Opaque("it also tests a column of another table")
 
     def change(atom: Atom) -> Predicate:
@@ -38,9 +40,9 @@ def narrowed(conditions: Sequence[Condition], owned: frozenset[Slot], stops: Sto
         return TRUE if is_spent and changed != atom else changed
 
     found = list(stops.weaken(conditions, change, owned))
-    for slot, group in groups.items():
-        if slot not in owned and slot.output and isinstance(ours := stand_in(slot), Slot):
-            found.append(Condition(AmongKeys(ours, slot.output), group[slot].clauses))
+    for ref, group in groups.items():
+        if ref not in owned and ref.output and isinstance(ours := stand_in(ref), ColumnRef):
+            found.append(Condition(DynamicFilter(ours, ref.output), group[ref].clauses))
     return _without_repeats(found)
 
 

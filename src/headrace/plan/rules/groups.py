@@ -9,28 +9,28 @@ its totals span the groups; nor has anything volatile.
 
 from dataclasses import replace
 
-from headrace.plan.demand import Demand, Stops
-from headrace.sql.predicates import Atom, Opaque, Predicate, Test, slots_of
+from headrace.plan.requirements import BlockedFilters, ScanRequirements
+from headrace.sql.column_refs import Subject
+from headrace.sql.predicates import Atom, Opaque, Predicate, Test, refs_of
 from headrace.sql.relations import Distinct, Gate
-from headrace.sql.slots import Subject
 
 
-def through_gate(step: Gate, demand: Demand, stops: Stops) -> list[Demand]:
+def through_gate(step: Gate, demand: ScanRequirements, stops: BlockedFilters) -> list[ScanRequirements]:
     def on_keys(atom: Atom) -> Predicate:
         if step.keys is None or (isinstance(atom, Test) and atom.subject in step.keys):
             return atom
-        for slot in slots_of(atom):
+        for ref in refs_of(atom):
             if step.kind == "volatile expression":
                 return Opaque("a volatile expression comes first; filter before it")
-            if Subject(slot) not in step.keys:
-                return Opaque(f"the {step.kind} comes first, and '{slot.name}' is not one of its keys")
+            if Subject(ref) not in step.keys:
+                return Opaque(f"the {step.kind} comes first, and '{ref.name}' is not one of its keys")
         return atom
 
     if step.kind == "volatile expression" and not demand.conditions and demand.distinct is None:
         return [demand]
-    return [Demand(stops.weaken(demand.conditions, on_keys))]
+    return [ScanRequirements(stops.weaken(demand.conditions, on_keys))]
 
 
-def through_distinct(step: Distinct, demand: Demand, stops: Stops) -> list[Demand]:
+def through_distinct(step: Distinct, demand: ScanRequirements, stops: BlockedFilters) -> list[ScanRequirements]:
     counts_these_rows = demand.distinct in (None, step.columns)
     return [replace(demand if counts_these_rows else demand.unlimited(), distinct=step.columns)]

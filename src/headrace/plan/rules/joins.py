@@ -10,26 +10,28 @@ inside ON leaves its rows in the result.
     b: k = 7, y = 2, k among the keys of a
 """
 
-from headrace.plan.demand import Condition, Demand, Stops
+from headrace.plan.requirements import BlockedFilters, Condition, ScanRequirements
 from headrace.plan.rules.equalities import narrowed
 from headrace.plan.rules.where import conditions_of
 from headrace.sql.relations import Join, Step
 
 
-def through_join(step: Join, demand: Demand, stops: Stops) -> list[Demand]:
+def through_join(step: Join, demand: ScanRequirements, stops: BlockedFilters) -> list[ScanRequirements]:
     on = conditions_of(step.on, stops)
     if step.kind in ("inner", "semi"):
         holding = (*on, *demand.conditions, *_known(step.left), *_known(step.right))
-        return [Demand(narrowed(holding, side.slots, stops)) for side in step.inputs]
+        return [ScanRequirements(narrowed(holding, side.refs, stops)) for side in step.inputs]
     if step.kind in ("full", "asof"):
-        stops.stop_all(Demand(on + demand.conditions), f"the {step.kind.upper()} JOIN needs every row of both sides")
-        return [Demand(), Demand()]
+        stops.stop_all(
+            ScanRequirements(on + demand.conditions), f"the {step.kind.upper()} JOIN needs every row of both sides"
+        )
+        return [ScanRequirements(), ScanRequirements()]
     kept, matched = (step.right, step.left) if step.kind == "right" else (step.left, step.right)
     _note(on, kept, "it is in the ON of an outer or anti join, which keeps this side's rows anyway", stops)
     _note(demand.conditions, matched, "an outer join fills this side with NULLs first; inside ON it is pushed", stops)
-    for_kept = narrowed(demand.conditions, kept.slots, stops)
-    for_matched = narrowed((*on, *for_kept, *_known(kept)), matched.slots, stops)
-    demands = [Demand(for_kept), Demand(for_matched)]
+    for_kept = narrowed(demand.conditions, kept.refs, stops)
+    for_matched = narrowed((*on, *for_kept, *_known(kept)), matched.refs, stops)
+    demands = [ScanRequirements(for_kept), ScanRequirements(for_matched)]
     return demands[::-1] if step.kind == "right" else demands
 
 
@@ -37,12 +39,12 @@ def _known(step: Step) -> tuple[Condition, ...]:
     """What holds of every row of `step` because of the joins that made it."""
     found: tuple[Condition, ...] = ()
     while isinstance(step, Join) and step.kind not in ("right", "full", "asof"):
-        found += conditions_of(step.on, Stops()) if step.kind == "inner" else ()
+        found += conditions_of(step.on, BlockedFilters()) if step.kind == "inner" else ()
         step = step.left
     return found
 
 
-def _note(conditions: tuple[Condition, ...], side: Step, reason: str, stops: Stops) -> None:
+def _note(conditions: tuple[Condition, ...], side: Step, reason: str, stops: BlockedFilters) -> None:
     for condition in conditions:
-        if condition.slots <= side.slots:
+        if condition.refs <= side.refs:
             stops.note(condition, reason)

@@ -10,24 +10,24 @@ Not so with a filter between: it chooses among the n rows, so it can neither go 
 
 from dataclasses import replace
 
-from headrace.plan.demand import Demand, Stops
+from headrace.plan.requirements import BlockedFilters, ScanRequirements
 from headrace.sql.relations import Limit, Sort
 
 _MOST_ROWS = 2**62
 
 
-def through_limit(step: Limit, demand: Demand, stops: Stops) -> list[Demand]:
+def through_limit(step: Limit, demand: ScanRequirements, stops: BlockedFilters) -> list[ScanRequirements]:
     stops.stop_all(demand, "a limit comes first, and the filter chooses among the rows that it kept")
     if step.count is None or step.count + step.offset > _MOST_ROWS:
-        return [Demand()]
+        return [ScanRequirements()]
     takes_first_rows = demand.limit is not None and not (
         demand.conditions or demand.order or demand.distinct is not None
     )
     count = min(step.count, demand.limit) if takes_first_rows and demand.limit is not None else step.count
-    return [Demand(limit=step.offset + count)]
+    return [ScanRequirements(limit=step.offset + count)]
 
 
-def through_sort(step: Sort, demand: Demand, stops: Stops) -> list[Demand]:
+def through_sort(step: Sort, demand: ScanRequirements, stops: BlockedFilters) -> list[ScanRequirements]:
     if demand.limit is None:
         return [demand]
     if demand.distinct is not None:

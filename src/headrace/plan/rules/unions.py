@@ -8,20 +8,20 @@ Not so where the union changes a branch's type: after a union with text, the num
 
 from functools import partial
 
-from headrace.plan.demand import Demand, Stops, carried
+from headrace.plan.requirements import BlockedFilters, ScanRequirements, carried
+from headrace.sql.column_refs import ColumnRef, keeps_values
 from headrace.sql.predicates import Opaque
 from headrace.sql.relations import Combine
-from headrace.sql.slots import Slot, keeps_values
 
 
-def through_combine(step: Combine, demand: Demand, stops: Stops) -> list[Demand]:
-    demand = demand if step.union_all else Demand(demand.conditions)
+def through_combine(step: Combine, demand: ScanRequirements, stops: BlockedFilters) -> list[ScanRequirements]:
+    demand = demand if step.union_all else ScanRequirements(demand.conditions)
     return [carried(demand, partial(_in_branch, given), stops) for _, given in step.branches]
 
 
-def _in_branch(given: dict[Slot, Slot], slot: Slot) -> Slot | Opaque:
-    if slot not in given:
-        return Opaque(f"this branch of the union has no column '{slot.name}'")
-    if given[slot].computed or keeps_values(given[slot].type, slot.type):
-        return given[slot] if not given[slot].subject else Opaque(f"'{slot.name}' is computed in this branch")
-    return Opaque(f"the union changes the type of '{slot.name}'; give every branch the same type")
+def _in_branch(given: dict[ColumnRef, ColumnRef], ref: ColumnRef) -> ColumnRef | Opaque:
+    if ref not in given:
+        return Opaque(f"this branch of the union has no column '{ref.name}'")
+    if given[ref].computed or keeps_values(given[ref].type, ref.type):
+        return given[ref] if not given[ref].subject else Opaque(f"'{ref.name}' is computed in this branch")
+    return Opaque(f"the union changes the type of '{ref.name}'; give every branch the same type")

@@ -17,7 +17,7 @@ from headrace.run.session import Session
 from headrace.spec.model import SinkJoint, SourceJoint, Watermark
 from headrace.sql.quoting import fold
 from headrace.state import history
-from headrace.state.checkpoint import Region, Track
+from headrace.state.checkpoint import Region, StreamState
 from headrace.state.marks import Mark
 
 
@@ -25,7 +25,7 @@ def stored_schema(schema: pa.Schema) -> str:
     return b64encode(schema.serialize().to_pybytes()).decode()
 
 
-def schema_of(track: Track) -> pa.Schema:
+def schema_of(track: StreamState) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(b64decode(track.schema))) if track.schema else pa.schema([])
 
 
@@ -42,7 +42,7 @@ def expect_windows(
     hints.expect(session, sinks, pushdown, given)
 
 
-def _track(session: Session, sink: SinkJoint, source: SourceJoint) -> Track | None:
+def _track(session: Session, sink: SinkJoint, source: SourceJoint) -> StreamState | None:
     """None reads everything. That is also right if the sink fails here: the run reports that when it opens the sink."""
     assert source.watermark is not None
     if sink.name not in session.storage.locations:
@@ -60,7 +60,7 @@ def _track(session: Session, sink: SinkJoint, source: SourceJoint) -> Track | No
         return None
 
 
-def _hint(watermark: Watermark, tracks: Sequence[Track | None], replay: Replay | None) -> Hint:
+def _hint(watermark: Watermark, tracks: Sequence[StreamState | None], replay: Replay | None) -> Hint:
     known = [track for track in tracks if track and track.schema and track.floors is not None]
     if not known:
         return Hint(watermarks=watermark.columns)

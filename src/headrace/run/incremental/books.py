@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink
 from headrace.errors import Code, RunError
-from headrace.state.checkpoint import Track, decode, encode
+from headrace.state.checkpoint import StreamState, decode, encode
 
 
 @dataclass(frozen=True)
 class Change:
-    old: Track | None
-    new: Track | None
+    old: StreamState | None
+    new: StreamState | None
     entries: Callable[[], Iterator[pa.RecordBatch]] | None = None
     """Its new ledger. None keeps the stored one."""
 
@@ -36,7 +36,7 @@ class Books:
         self.stored = sink.checkpoint()
         self.tracks = () if afresh or after_rebuild else decode(self.stored.document, name)
 
-    def entries(self, track: Track | None) -> Iterator[pa.RecordBatch]:
+    def entries(self, track: StreamState | None) -> Iterator[pa.RecordBatch]:
         return self._entries(self.stored.version, [track.id] if track and track.bases else [])
 
     def _entries(self, version: str | None, ids: Collection[str]) -> Iterator[pa.RecordBatch]:

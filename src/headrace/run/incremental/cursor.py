@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic, ProjectError, RunError, warning
 from headrace.filters import Filter, any_of
-from headrace.plan.deliveries import Delivery, Increment
+from headrace.plan.sinks import IncrementalInput, SinkPlan
 from headrace.plan.windows import within
 from headrace.run.incremental.sighting import Sighting
 from headrace.sql.clocks import uses_clock
 from headrace.state import history
-from headrace.state.checkpoint import Pass, Region, Track
+from headrace.state.checkpoint import ProcessedInterval, Region, StreamState
 from headrace.state.marks import Mark
 
 
@@ -33,7 +33,12 @@ class Replay:
 
 class Cursor:
     def __init__(
-        self, delivery: Delivery, increment: Increment, columns: pa.Schema, track: Track, replay: Replay | None
+        self,
+        delivery: SinkPlan,
+        increment: IncrementalInput,
+        columns: pa.Schema,
+        track: StreamState,
+        replay: Replay | None,
     ) -> None:
         self.delivery = delivery
         self.increment = increment
@@ -86,11 +91,11 @@ class Cursor:
     def rows(self, *regions: Region) -> Filter:
         return any_of(within(region, self.columns) for region in regions)
 
-    def recorded(self, track: Track) -> Filter:
+    def recorded(self, track: StreamState) -> Filter:
         """The rows for which the ledger of `track` holds entries."""
         return self.rows(Region(floors=track.floors), *track.disputed)
 
-    def finished(self, seen: Sighting, now: datetime) -> tuple[Track, int]:
+    def finished(self, seen: Sighting, now: datetime) -> tuple[StreamState, int]:
         """The track to store, and the number of this pass in it."""
         if self.replay is None:
             track = self.advanced(seen)
@@ -98,11 +103,11 @@ class Cursor:
         region = replace(self.region, ceiling=history.highest([self.track.marks, seen.marks]))
         return history.replayed(self.track, self.a_pass(region, now, seen.clock))
 
-    def a_pass(self, region: Region, now: datetime, native_now: datetime | None) -> Pass:
+    def a_pass(self, region: Region, now: datetime, native_now: datetime | None) -> ProcessedInterval:
         filters, dialect = self.increment.filters, self.increment.dialect
         asks = any(uses_clock(sql, "duckdb") for sql in (*filters.source, *filters.downstream))
         asks_natively = filters.native and dialect and uses_clock(filters.native, dialect)
-        return Pass(
+        return ProcessedInterval(
             filters=self.track.current,
             region=region,
             is_replay=self.replay is not None,
@@ -110,7 +115,7 @@ class Cursor:
             native_clock=(native_now or now).isoformat() if asks_natively else None,
         )
 
-    def advanced(self, seen: Sighting) -> Track:
+    def advanced(self, seen: Sighting) -> StreamState:
         zoned = (field.name for field in self.columns if getattr(field.type, "tz", None))
         horizons: Mapping[str, Mark] = dict.fromkeys(zoned, Mark.of(pa.scalar(seen.horizon))) if seen.horizon else {}
         marks = self.region.ceiling or seen.marks
@@ -127,7 +132,9 @@ class Cursor:
                 Code.BAD_WATERMARK, f"The look-back cannot be taken from the mark: {error}.", hint
             ) from error
 
-    def warnings(self, after: Track, seen: Sighting, now: datetime, invocation: str | None) -> Iterator[Diagnostic]:
+    def warnings(
+        self, after: StreamState, seen: Sighting, now: datetime, invocation: str | None
+    ) -> Iterator[Diagnostic]:
         name, overlap = self.delivery.joint.label, self.increment.overlap
         if self.replay:
             return
@@ -167,13 +174,13 @@ class Cursor:
                 )
                 yield warning(Code.SHORT_LOOKBACK, message, hint)
 
-    def _is_held_back(self, after: Track, horizon: datetime, now: datetime) -> bool:
+    def _is_held_back(self, after: StreamState, horizon: datetime, now: datetime) -> bool:
         """Whether the transaction that began at `horizon` is over an hour old, or keeps a floor for a second run."""
         floors = (after.floors or {}).items() & (self.track.floors or {}).items()
         is_kept = any(floor.mark == Mark.of(pa.scalar(horizon)) for _, floor in floors)
         return is_kept or now - horizon > timedelta(hours=1)
 
-    def past_passes(self) -> dict[int, Pass]:
+    def past_passes(self) -> dict[int, ProcessedInterval]:
         """Those that may have seen a row of `region`."""
         first, region = self.columns.names[0], self.region
 
@@ -195,6 +202,6 @@ class Cursor:
             if filters.native and not self.increment.dialect:
                 return "an old filter is in the dialect of a database"
             source = self.increment.source
-            if source and (gone := set(filters.columns) - {slot.name for slot in source.base}):
+            if source and (gone := set(filters.columns) - {ref.name for ref in source.base}):
                 return f"an old filter needs the column '{min(gone)}', which is gone"
         return None

@@ -13,7 +13,7 @@ from headrace.contract import Mode, Pushdown, ScanPlan, Snapshot, SortKey, Windo
 from headrace.errors import HeadraceError
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.filters.evaluate import mask_of
-from headrace.plan.scans import Terms
+from headrace.plan.scans import IncrementalScan
 from headrace.plan.windows import beyond, from_floors_on, unmarked, window_of
 from headrace.run.execution import Execution
 from headrace.run.incremental.cursor import Cursor
@@ -28,10 +28,10 @@ from headrace.state.checkpoint import Marks
 from headrace.state.marks import Mark
 
 
-def terms_for(cursors: Sequence[Cursor], is_shared: bool) -> Terms:
+def terms_for(cursors: Sequence[Cursor], is_shared: bool) -> IncrementalScan:
     """`is_shared`: some consumer takes the whole source."""
     window = None if is_shared else window_of([(cursor.reach, cursor.columns) for cursor in cursors])
-    return Terms(window, frozenset(column for cursor in cursors for column in cursor.increment.columns))
+    return IncrementalScan(window, frozenset(column for cursor in cursors for column in cursor.increment.columns))
 
 
 def may_hold_filters(cursors: Sequence[Cursor]) -> bool:
@@ -137,14 +137,14 @@ class Intake:
         for batch in self._reading or ():  # noqa: UP028
             yield batch
 
-    def _passing(self, snapshot: Snapshot, terms: Terms) -> Rows:
+    def _passing(self, snapshot: Snapshot, terms: IncrementalScan) -> Rows:
         scan = self._execution.asked[self._feed.joint.name] = replace(self._planner, terms=terms).plan()
         rows = self._execution.scanned(self._feed, snapshot, scan.plan)
         return rows.through(Sieve.of(self._planner.source, scan, rows.schema, self._now))
 
     def _greatest(self, snapshot: Snapshot, cursor: Cursor, window: Window | None, limit: int | None) -> Marks | None:
         """The greatest watermarks among rows that pass the source's filter, if the storage can find them itself."""
-        scan = replace(self._planner, terms=Terms(window)).plan()
+        scan = replace(self._planner, terms=IncrementalScan(window)).plan()
         order = (SortKey(cursor.increment.columns[0]),) if limit else ()
         request = replace(scan.plan.request, columns=cursor.increment.columns, order=order, limit=limit)
         row = None if scan.local else snapshot.greatest(self._planner.ask(request))
@@ -161,7 +161,9 @@ class Intake:
             return TRUE
         if (first := self._cursors[0]).replay:
             return first.recorded(first.track) if first.appends and first.has_mark else FALSE
-        held, free = (replace(self._planner, terms=Terms(always=always)).plan().plan for always in (TRUE, FALSE))
+        held, free = (
+            replace(self._planner, terms=IncrementalScan(always=always)).plan().plan for always in (TRUE, FALSE)
+        )
         if _sent(held) == _sent(free):
             return TRUE
         parts = []
@@ -179,7 +181,7 @@ class Intake:
         touched = Touched(share.cursor.increment.keys or (), spool, choice)
         if not touched.count:
             return spool.rows(choice)
-        terms = Terms(columns=frozenset(share.columns), always=FALSE, narrowing=touched.filter(self._planner))
+        terms = IncrementalScan(columns=frozenset(share.columns), always=FALSE, narrowing=touched.filter(self._planner))
         again = Spool.of(self._passing(snapshot, terms), self._engine, self._now)
         return again.rows(touched.among(again))
 

@@ -15,7 +15,7 @@ from headrace.run.incremental.drift import Drift
 from headrace.run.rows import ROW
 from headrace.run.spool import Choice, Spool
 from headrace.sql.quoting import quote_name, quote_names, quote_text
-from headrace.state.checkpoint import Track
+from headrace.state.checkpoint import StreamState
 from headrace.state.marks import kind_of
 
 
@@ -64,7 +64,9 @@ class Ledger:
         found = self._engine.execute(f"SELECT DISTINCT __basis FROM {self._old} WHERE {to_sql(rows)} ORDER BY 1 DESC")
         return [basis for (basis,) in found]
 
-    def match(self, spool: Spool, rows: Filter, track: Track, basis: int, others: Sequence[int], drift: Drift) -> None:
+    def match(
+        self, spool: Spool, rows: Filter, track: StreamState, basis: int, others: Sequence[int], drift: Drift
+    ) -> None:
         """Pair `rows` with entries. Where a column is gone or has changed, only marks may be left to compare."""
         prints = {
             f"__print{number}": (number, fingerprint([spool.schema.field(column) for column in track.bases[number]]))
@@ -144,7 +146,7 @@ class Ledger:
             self._engine.execute(f"SELECT 1 FROM {self._seen} ANTI JOIN (FROM {current}) USING ({ROW}) LIMIT 1")
         )
 
-    def updated(self, track: Track, kept: Filter, passing: int, is_replay: bool) -> Iterator[pa.RecordBatch]:
+    def updated(self, track: StreamState, kept: Filter, passing: int, is_replay: bool) -> Iterator[pa.RecordBatch]:
         """The entries to store: those for `kept`. A run passes over the rows that it knows; a replay sees them anew."""
         number, names = quote_text(str(passing)), quote_names(self._marks.names)
         seen_again = (
@@ -172,7 +174,7 @@ def _copies(number: str, key: str, rows: str) -> str:
     )
 
 
-def _cannot_tell(track: Track, changed: set[str], marks: str) -> RunError:
+def _cannot_tell(track: StreamState, changed: set[str], marks: str) -> RunError:
     return RunError(
         Code.AMBIGUOUS,
         f"A row at the watermark {marks} is new for '{track.sink}', but which one cannot be told: the rows that it has "

@@ -8,29 +8,29 @@ import pyarrow as pa
 
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.plan.compile import Compiled
-from headrace.plan.deliveries import Delivery, Increment
+from headrace.plan.sinks import IncrementalInput, SinkPlan
 from headrace.run.incremental.books import Books
 from headrace.run.incremental.cursor import Cursor, Replay
 from headrace.run.incremental.tracks import continued, new_track, stored_track
 from headrace.run.session import Session
-from headrace.state.checkpoint import Track
+from headrace.state.checkpoint import StreamState
 
 
 @dataclass(frozen=True)
 class Position:
-    increment: Increment
+    increment: IncrementalInput
     columns: pa.Schema
-    stored: Track | None
-    wanted: Track
+    stored: StreamState | None
+    wanted: StreamState
     """What a first track would be."""
     invocation: str | None
 
-    def cursor(self, delivery: Delivery, replay: Replay | None = None) -> Cursor:
+    def cursor(self, delivery: SinkPlan, replay: Replay | None = None) -> Cursor:
         track = continued(self.stored, self.wanted, self.invocation)
         return Cursor(delivery, self.increment, self.columns, track, replay)
 
 
-def positions(session: Session, compiled: Compiled, delivery: Delivery, books: Books | None) -> list[Position]:
+def positions(session: Session, compiled: Compiled, delivery: SinkPlan, books: Books | None) -> list[Position]:
     """Leaves out an increment on columns that only the rows can tell."""
     found = []
     for increment in (increment for increment in delivery.increments if increment.basis):
@@ -43,7 +43,7 @@ def positions(session: Session, compiled: Compiled, delivery: Delivery, books: B
 
 
 def position(
-    session: Session, delivery: Delivery, increment: Increment, schema: pa.Schema, books: Books | None
+    session: Session, delivery: SinkPlan, increment: IncrementalInput, schema: pa.Schema, books: Books | None
 ) -> Position:
     columns = pa.schema(pa.field(name, schema.field(name).type) for name in increment.columns)
     wanted = new_track(delivery, increment, columns)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from headrace.filters import Filter
 from headrace.plan.binding import bind
-from headrace.plan.deliveries import Key
 from headrace.plan.scans import ScanPlanner
+from headrace.plan.sinks import Key
 from headrace.run.rows import ROW
 from headrace.run.spool import Choice, Spool
+from headrace.sql.column_refs import Subject
 from headrace.sql.logic import all_of, any_of
 from headrace.sql.predicates import Predicate, Test
 from headrace.sql.quoting import quote_text
-from headrace.sql.slots import Subject
 
 _LONGEST_LIST = 10_000
 _MOST_PERIODS = 200
@@ -33,11 +33,11 @@ class Touched:
 
     def filter(self, planner: ScanPlanner) -> Filter:
         """What the storage can be told of these partitions."""
-        bases = {slot.name: slot for slot in planner.source.base}
+        bases = {ref.name: ref for ref in planner.source.base}
         tests = [
-            self._test(number, Subject(bases[key.subject.slot.base.column], key.subject.period))
+            self._test(number, Subject(bases[key.subject.ref.base.column], key.subject.period))
             for number, key in enumerate(self._keys)
-            if key.subject and key.subject.slot.base
+            if key.subject and key.subject.ref.base
         ]
         return bind(all_of(tests), planner.schema, planner.binder, {}).filter
 

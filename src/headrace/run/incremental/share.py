@@ -21,7 +21,7 @@ from headrace.run.keys import latest
 from headrace.run.rows import ROW
 from headrace.run.spool import Choice, Spool
 from headrace.sql.quoting import quote_names
-from headrace.state.checkpoint import Track
+from headrace.state.checkpoint import StreamState
 from headrace.state.history import overlap_of
 
 
@@ -30,7 +30,7 @@ class Share:
         self,
         cursor: Cursor,
         books: Books,
-        stored: Track | None,
+        stored: StreamState | None,
         engine: DuckDBEngine,
         now: datetime,
         *,

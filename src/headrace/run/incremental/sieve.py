@@ -12,7 +12,7 @@ from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of
-from headrace.plan.scans import Scan
+from headrace.plan.scans import PlannedScan
 from headrace.plan.source_sql import passing_sql
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import base_sql
@@ -29,7 +29,7 @@ class Sieve:
     now: datetime
 
     @classmethod
-    def of(cls, source: ResolvedSource, scan: Scan, schema: pa.Schema, now: datetime) -> Sieve:
+    def of(cls, source: ResolvedSource, scan: PlannedScan, schema: pa.Schema, now: datetime) -> Sieve:
         window, rows = scan.plan.request.window, f"({base_sql(source, schema.names, ROWS, ROW)})"
         passing = f"{passing_sql(source, rows, scan.local, ROW)} ORDER BY 1" if scan.local else None
         return cls(schema, window.filter if window else TRUE, passing, now)

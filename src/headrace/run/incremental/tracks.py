@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic, RunError, warning
-from headrace.plan.deliveries import Delivery, Increment
+from headrace.plan.sinks import IncrementalInput, SinkPlan
 from headrace.run.incremental.books import Books
 from headrace.spec.model import SinkJoint
-from headrace.state.checkpoint import Track
+from headrace.state.checkpoint import StreamState
 from headrace.state.marks import Kind, kind_of
 
 
-def new_track(delivery: Delivery, increment: Increment, columns: pa.Schema) -> Track:
+def new_track(delivery: SinkPlan, increment: IncrementalInput, columns: pa.Schema) -> StreamState:
     kinds: dict[str, Kind] = {}
     for field in columns:
         if (kind := kind_of(field.type)) is None:
@@ -25,15 +25,17 @@ def new_track(delivery: Delivery, increment: Increment, columns: pa.Schema) -> T
             raise RunError(Code.BAD_WATERMARK, message, "Use a column of timestamps, dates, numbers or text.")
         kinds[field.name] = kind
     sink = delivery.joint.label
-    return Track(id=secrets.token_hex(4), sink=sink, source=increment.name, table=increment.table, columns=kinds)
+    return StreamState(id=secrets.token_hex(4), sink=sink, source=increment.name, table=increment.table, columns=kinds)
 
 
-def orphans(books: Books, labels: Collection[str]) -> list[Track]:
+def orphans(books: Books, labels: Collection[str]) -> list[StreamState]:
     """The tracks that no flow of this project claims. `labels` are the names that it has."""
     return [track for track in books.tracks if not {track.sink, track.source or track.sink} <= set(labels)]
 
 
-def stored_track(books: Books, wanted: Track, increment: Increment, labels: Collection[str]) -> Track | None:
+def stored_track(
+    books: Books, wanted: StreamState, increment: IncrementalInput, labels: Collection[str]
+) -> StreamState | None:
     """A flow that was renamed, and is otherwise the same, keeps its track."""
     for track in books.tracks:
         if (track.sink, track.source) == (wanted.sink, wanted.source):
@@ -46,11 +48,11 @@ def stored_track(books: Books, wanted: Track, increment: Increment, labels: Coll
     return alike[0] if len(alike) == 1 else None
 
 
-def reads_the_same(track: Track, wanted: Track) -> bool:
+def reads_the_same(track: StreamState, wanted: StreamState) -> bool:
     return (track.table, list(track.columns.items())) == (wanted.table, list(wanted.columns.items()))
 
 
-def continued(stored: Track | None, wanted: Track, invocation: str | None) -> Track:
+def continued(stored: StreamState | None, wanted: StreamState, invocation: str | None) -> StreamState:
     if stored is None or stored.floors is None:
         return wanted
     if not reads_the_same(stored, wanted):
@@ -65,9 +67,9 @@ def continued(stored: Track | None, wanted: Track, invocation: str | None) -> Tr
 
 def check_first_append(
     books: Books,
-    delivery: Delivery,
-    stored: Track | None,
-    wanted: Track,
+    delivery: SinkPlan,
+    stored: StreamState | None,
+    wanted: StreamState,
     labels: Collection[str],
     invocation: str | None,
 ) -> None:
@@ -99,10 +101,10 @@ def emptied(sink: SinkJoint, invocation: str | None) -> Diagnostic:
     return warning(Code.EMPTIED_SINK, message, f"To reload them, {way}", sink.place)
 
 
-def _described(track: Track) -> str:
+def _described(track: StreamState) -> str:
     columns = ", ".join(f"{name} ({kind})" for name, kind in track.columns.items())
     return f"{columns} of '{track.table}'" if track.table else columns
 
 
-def _set_command(track: Track, invocation: str) -> str:
+def _set_command(track: StreamState, invocation: str) -> str:
     return f"'headrace state set {track.sink} {' '.join(f'{column}=VALUE' for column in track.columns)}{invocation}'"

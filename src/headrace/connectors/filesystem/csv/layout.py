@@ -6,11 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.datafiles.types import distinct_names
 from headrace.connectors.filesystem.csv.blocks import Text, count_lines
 from headrace.connectors.filesystem.csv.dialect import Dialect, Row
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.shared.files.contents import DataFile
-from headrace.connectors.shared.files.types import distinct_names
 from headrace.errors import Code, Diagnostic, RunError, warning
 
 LONGEST_ROW = 64 << 20

@@ -8,11 +8,11 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.filesystem.csv import moments
+from headrace.connectors.datafiles.text import through_duckdb
+from headrace.connectors.datafiles.types import is_number
+from headrace.connectors.filesystem.csv import datetimes
 from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, matches, noting
 from headrace.connectors.filesystem.csv.numbers import COMMA, NUMBERS, POINT, integer_facts, point_facts
-from headrace.connectors.shared.files.text import through_duckdb
-from headrace.connectors.shared.files.types import is_number
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 _BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"
@@ -46,16 +46,16 @@ _TRUTH = Spelling("truth", TRUTHS, TRUTHS.common, lambda words: (words, Seen.NOT
 def spellings(decimal: str | None = None, date_format: str | None = None) -> dict[str, Spelling]:
     """The spellings that the options leave open, by name, the preferred first."""
     numbers = {None: (POINT, COMMA), ".": (POINT,), ",": (COMMA,)}[decimal]
-    orders = () if date_format else (moments.DAY_FIRST, moments.MONTH_FIRST)
-    given = (moments.formatted(date_format),) if date_format else ()
-    every = (*given, *numbers, moments.YEAR_FIRST, *orders, *moments.NAMED_MONTHS, moments.TIME_OF_DAY, _TRUTH)
+    orders = () if date_format else (datetimes.DAY_FIRST, datetimes.MONTH_FIRST)
+    given = (datetimes.formatted(date_format),) if date_format else ()
+    every = (*given, *numbers, datetimes.YEAR_FIRST, *orders, *datetimes.NAMED_MONTHS, datetimes.TIME_OF_DAY, _TRUTH)
     return {spelling.name: spelling for spelling in every}
 
 
 def family_of(kind: pa.DataType) -> Family:
     if is_number(kind):
         return NUMBERS
-    return TRUTHS if kind == pa.bool_() else moments.TIMES if pa.types.is_time(kind) else moments.MOMENTS
+    return TRUTHS if kind == pa.bool_() else datetimes.TIMES if pa.types.is_time(kind) else datetimes.MOMENTS
 
 
 @dataclass(frozen=True)

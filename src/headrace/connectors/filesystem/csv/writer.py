@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.connectors.datafiles.text import as_text
 from headrace.connectors.filesystem.options import is_scalar
-from headrace.connectors.shared.files.text import as_text
 
 
 def csv_type(kind: pa.DataType) -> pa.DataType:

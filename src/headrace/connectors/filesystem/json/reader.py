@@ -11,6 +11,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
+from headrace.connectors.datafiles.threads import read_ahead
+from headrace.connectors.datafiles.types import conform, distinct_names, is_number
 from headrace.connectors.filesystem.csv.blocks import Text
 from headrace.connectors.filesystem.csv.facts import Seen
 from headrace.connectors.filesystem.csv.numbers import NUMBERS
@@ -19,9 +22,6 @@ from headrace.connectors.filesystem.json.cells import Objects, lists_of, objects
 from headrace.connectors.filesystem.json.chunks import read_objects
 from headrace.connectors.filesystem.json.shapes import Shape, merged, shape_of, without_null_words
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.shared.files.contents import Contents, DataFile, Piece, Reading
-from headrace.connectors.shared.files.threads import read_ahead
-from headrace.connectors.shared.files.types import conform, distinct_names, is_number
 from headrace.contract import rows_only
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.sql.quoting import fold

@@ -7,8 +7,8 @@ from enum import Flag, auto
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.connectors.filesystem.csv.datetimes import DAY_FIRST, MOMENTS, MONTH_FIRST
 from headrace.connectors.filesystem.csv.facts import Facts, Seen
-from headrace.connectors.filesystem.csv.moments import DAY_FIRST, MOMENTS, MONTH_FIRST
 from headrace.connectors.filesystem.csv.numbers import NUMBERS, integer_facts
 from headrace.connectors.filesystem.csv.values import Evidence, observe, of_family, spellings
 from headrace.connectors.filesystem.json.cells import lists_of, objects_of, unquoted

@@ -5,10 +5,10 @@ import json
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.connectors.datafiles.text import as_text
+from headrace.connectors.datafiles.types import is_number
 from headrace.connectors.filesystem.csv.writer import content_of, csv_type
 from headrace.connectors.filesystem.json.shapes import NOT_FINITE
-from headrace.connectors.shared.files.text import as_text
-from headrace.connectors.shared.files.types import is_number
 
 _ESCAPES = {character: json.dumps(character)[1:-1] for character in ("\\", '"', *map(chr, range(32)))}
 

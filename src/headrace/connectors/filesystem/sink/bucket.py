@@ -13,9 +13,16 @@ from typing import Any
 from pyarrow.fs import FileSystem
 
 from headrace.connectors import missing_extra
-from headrace.connectors.shared.commits import unknown_outcome
-from headrace.connectors.shared.files.threads import map_ahead
-from headrace.connectors.shared.s3 import ATTEMPTS, SCHEME, S3Options, announced, attempt_timeout, trusted_certificates
+from headrace.connectors.datafiles.commits import unknown_outcome
+from headrace.connectors.datafiles.s3 import (
+    ATTEMPTS,
+    SCHEME,
+    S3Options,
+    announced,
+    attempt_timeout,
+    trusted_certificates,
+)
+from headrace.connectors.datafiles.threads import map_ahead
 
 _ABANDONED_AFTER = timedelta(days=7)
 """Nothing on S3 tells whether a run is alive."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from pyarrow.fs import LocalFileSystem
 
 from headrace.connectors.filesystem.sink.medium import reporting
-from headrace.connectors.shared.waiting import Patience
+from headrace.connectors.waiting import Patience
 
 _ATTEMPTS = 20
 

@@ -6,11 +6,11 @@ from contextlib import closing
 import pyarrow as pa
 from msgspec import structs
 
+from headrace.connectors.datafiles.contents import Reading
 from headrace.connectors.filesystem.listing import Listing
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.records import is_part
 from headrace.connectors.filesystem.table import Member, Table, survey
-from headrace.connectors.shared.files.contents import Reading
 from headrace.contract import is_hidden
 
 AS_TEXT = ReaderOptions(infer_types=False, header=True, keep_empty_rows=True)

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import FileType
 
+from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.datafiles.s3 import announced, failure_of
 from headrace.connectors.filesystem.formats import JSON_LINES, format_of
 from headrace.connectors.filesystem.ignored import ignored_in_writing
 from headrace.connectors.filesystem.listing import Listing, Target, abbreviated, list_folder
@@ -23,8 +25,6 @@ from headrace.connectors.filesystem.sink.publishing import DiskFolder
 from headrace.connectors.filesystem.sink.swapping import BucketFolder
 from headrace.connectors.filesystem.sink.writing import Output, Staged, Style, extended, fitted
 from headrace.connectors.filesystem.table import survey
-from headrace.connectors.shared.files.contents import DataFile
-from headrace.connectors.shared.s3 import announced, failure_of
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold

@@ -10,9 +10,9 @@ from typing import Protocol
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
+from headrace.connectors.datafiles.s3 import ACCESS_HINT, SCHEME
 from headrace.connectors.filesystem.records import State
-from headrace.connectors.shared.s3 import ACCESS_HINT, SCHEME
-from headrace.connectors.shared.waiting import timeout_hint
+from headrace.connectors.waiting import timeout_hint
 from headrace.errors import Code, RunError
 
 FILE_STAGING = ".headrace-staging-"

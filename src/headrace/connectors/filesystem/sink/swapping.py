@@ -12,6 +12,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from headrace.connectors.datafiles.commits import unknown_outcome
+from headrace.connectors.datafiles.s3 import SCHEME, S3Options
+from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.records import (
     BOOKKEEPING,
     LAYOUT,
@@ -27,9 +30,6 @@ from headrace.connectors.filesystem.records import (
 )
 from headrace.connectors.filesystem.sink.bucket import COPIES_AT_ONCE, Bucket, BucketStaging
 from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, FileMedium, FolderMedium
-from headrace.connectors.shared.commits import unknown_outcome
-from headrace.connectors.shared.files.threads import map_ahead
-from headrace.connectors.shared.s3 import SCHEME, S3Options
 from headrace.errors import Code, RunError
 
 

@@ -7,13 +7,13 @@ from typing import Self
 
 import pyarrow as pa
 
+from headrace.connectors.datafiles.threads import map_ahead
+from headrace.connectors.datafiles.types import conform, plain_type, settled_type
 from headrace.connectors.filesystem.formats import FORMATS, WRITINGS, Format
 from headrace.connectors.filesystem.options import WriterOptions
 from headrace.connectors.filesystem.partitions import split
 from headrace.connectors.filesystem.sink.medium import Staging, reporting
-from headrace.connectors.shared.files.threads import map_ahead
-from headrace.connectors.shared.files.types import conform, plain_type, settled_type
-from headrace.connectors.shared.lossless import fit, fitted_schema
+from headrace.connectors.lossless import fit, fitted_schema
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 

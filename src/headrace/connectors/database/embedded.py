@@ -1,0 +1,129 @@
+"""What the databases that live in one file share: their options, waits for locks, and staging outside that file."""
+
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TypeVar
+
+import pyarrow as pa
+
+from headrace.connectors.database.dialect import C
+from headrace.connectors.database.failures import disk_errors
+from headrace.connectors.database.names import TableName, location
+from headrace.connectors.database.sink import DatabaseSink, plain_type, scratch_file
+from headrace.connectors.waiting import LockTimeout, Patience
+from headrace.contract import Options, Write, parse_options
+from headrace.errors import Code, ProjectError, RunError
+
+T = TypeVar("T")
+
+
+class FileOptions(Options, frozen=True, kw_only=True):
+    path: str | None = None
+    database: str | None = None
+    schema: str | None = None
+    lock_timeout: LockTimeout = 20
+
+
+@dataclass(frozen=True)
+class DatabaseFile:
+    path: Path
+    namespace: str | None
+    lock_timeout: float
+
+    @classmethod
+    def of(cls, kind: str, given: Mapping[str, object], root: Path) -> "DatabaseFile":
+        options = parse_options(FileOptions, given, f"a {kind} catalog")
+        paths = [path for path in (options.path, options.database) if path]
+        if len(paths) != 1 or paths[0] == ":memory:" or "\0" in paths[0]:
+            message = f"A {kind} catalog must name one database file."
+            raise ProjectError(Code.BAD_SETTING, message, "Set 'path' to the file; 'database' means the same.")
+        return cls((root / Path(paths[0]).expanduser()).resolve(), options.schema, options.lock_timeout)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def require(self) -> None:
+        if not self.path.is_file():
+            hint = "Correct the path. A relative one starts at the project."
+            raise RunError(Code.UNREACHABLE, f"There is no database file {self}.", hint)
+
+    def when_free(self, attempt: Callable[[], T], is_locked: Callable[[Exception], bool], code: Code) -> T:
+        """Repeat `attempt` for as long as it fails on another program's lock. `code` is for giving up."""
+        results: list[T] = []
+
+        def succeeds(pause: float) -> bool:
+            try:
+                results.append(attempt())
+            except Exception as error:
+                if not is_locked(error):
+                    raise
+                # Two runs that waited in step would keep meeting.
+                time.sleep(random.uniform(pause / 2, pause * 2))
+            return bool(results)
+
+        try:
+            Patience(f"the lock on {self}", self.lock_timeout, "lock_timeout").until(succeeds)
+        except InterruptedError:
+            raise RunError(Code.INTERRUPTED, f"The wait for the lock on {self} was cancelled.") from None
+        except TimeoutError:
+            message = f"{self} is locked by another program or run; waited {self.lock_timeout:g} seconds for it."
+            hint = "Run again when that is done, or raise the catalog's 'lock_timeout'."
+            raise RunError(code, message, hint) from None
+        return results[0]
+
+
+class EmbeddedConnector:
+    kind: str
+
+    def __init__(self, options: Mapping[str, object], root: Path) -> None:
+        self._options = options
+        self._root = root
+        self.file({})
+
+    def file(self, joint_options: Mapping[str, object]) -> DatabaseFile:
+        return DatabaseFile.of(self.kind, {**self._options, **joint_options}, self._root)
+
+
+@dataclass(frozen=True)
+class Spool:
+    """Rows in temporary files that have no name, so that not even a killed run leaves them behind."""
+
+    schema: pa.Schema
+    files: tuple[IO[bytes], ...]
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for file in self.files:
+            file.seek(0)
+            yield from pa.ipc.open_stream(file)
+
+
+class EmbeddedSink(DatabaseSink[C, Spool]):
+    """Does not open the database to stage: until the commit, a source or another sink may be using the file."""
+
+    def __init__(self, file: DatabaseFile, name: TableName, write: Write) -> None:
+        super().__init__(location(str(file), name, "main"), name, write)
+        self.file = file
+        self._files = ExitStack()
+
+    def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> Spool:
+        schema = pa.schema([field.with_type(plain_type(field.type)) for field in batches.schema])
+        with disk_errors(self.name):
+            file = self._files.enter_context(scratch_file())
+            writer = pa.ipc.new_stream(file, schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
+        for batch in batches:
+            with disk_errors(self.name):
+                writer.write_batch(batch.cast(schema))
+        with disk_errors(self.name):
+            writer.close()
+            file.flush()
+        return Spool(schema, (file,))
+
+    def combine(self, parts: Sequence[Spool]) -> Spool:
+        return Spool(parts[0].schema, tuple(file for part in parts for file in part.files))
+
+    def close(self) -> None:
+        self._files.close()

@@ -1,0 +1,112 @@
+"""A request as one SELECT."""
+
+from dataclasses import dataclass
+from typing import Generic
+
+import pyarrow as pa
+
+from headrace.connectors.database.columns import Column
+from headrace.connectors.database.dialect import C, Dialect, Sql, sql_of
+from headrace.contract import ScanPlan, ScanRequest
+from headrace.filters import TRUE, And
+from headrace.sql.logic import Tree
+from headrace.sql.native import embeddable_filter
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A query, and what each column of its result is read as."""
+
+    sql: str
+    columns: tuple[Column, ...]
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([column.field for column in self.columns])
+
+
+class Select(Generic[C]):
+    """`relation` is what follows FROM. `language` is sqlglot's name for the dialect of native filters."""
+
+    def __init__(self, request: ScanRequest, relation: str, dialect: Dialect[C], language: str) -> None:
+        self._request = request
+        self._dialect = dialect
+        self._language = language
+        self._columns = [dialect.columns[name] for name in request.columns]
+        self._filters = [dialect.condition(part) for part in request.filters]
+        window = [dialect.condition(request.window.filter)] if request.window else []
+        native = [] if request.native_filter is None else [Sql(embeddable_filter(request.native_filter, language))]
+        parts = [*(found.tree for found in window), *native, *(found.tree for found in self._filters)]
+        self._rows = f"FROM {relation}{_where(parts)}"
+        self._exact = all(found.doubt is None for found in window + self._filters)
+        self._distinct = self._can_be_distinct()
+        self._order = self._sort_keys()
+        limited = self._exact and self._distinct == request.distinct and self._order is not None
+        self._limit = request.limit if limited else None
+
+    def plan(self) -> ScanPlan:
+        verdicts = tuple(found.verdict for found in self._filters)
+        return ScanPlan(self._request, verdicts, self.statement().sql, self._limit)
+
+    def statement(self) -> Statement:
+        """For a request without columns, the statement has none either, and its SQL counts the rows."""
+        if self._columns or self._request.probes:
+            probes = [_probe(name) for name, _ in self._request.probes]
+            return Statement(self.rows(), (*self._columns, *probes))
+        rows = self._rows if self._limit is None else f"FROM ({self.rows()}) AS counted"
+        return Statement(f"SELECT count(*) {rows}", ())
+
+    def rows(self) -> str:
+        outputs = [column.sql(self._output(column)) for column in self._columns]
+        outputs += [f"({embeddable_filter(test, self._language)}) IS TRUE" for _, test in self._request.probes]
+        return f"SELECT {'DISTINCT ' * self._distinct}{', '.join(outputs) or '1'} {self._rows}{self._ending()}"
+
+    def greatest(self) -> Statement | None:
+        """None unless the database finds just the request's rows, and orders each column as DuckDB does."""
+        request = self._request
+        values = [c.sql(c.ordered) for c in self._columns if c.ordered and c.type != pa.bool_()]
+        if not self._exact or request.limit != self._limit or not values or len(values) < len(self._columns):
+            return None
+        rows = self._rows
+        if self._limit is not None:
+            outputs = ", ".join(f"{value} AS v{number}" for number, value in enumerate(values))
+            rows = f"FROM (SELECT {outputs} {rows}{self._ending()}) AS oldest"
+            values = [f"v{number}" for number in range(len(values))]
+        return Statement(f"SELECT {', '.join(f'max({value})' for value in values)} {rows}", tuple(self._columns))
+
+    def _ending(self) -> str:
+        if self._limit is None:
+            return ""
+        order = f" ORDER BY {', '.join(self._order)}" if self._order else ""
+        return f"{order} LIMIT {min(self._limit, 2**62 - 1)}"
+
+    def _can_be_distinct(self) -> bool:
+        request = self._request
+        comparable = bool(self._columns) and all(column.equated and column.sortable for column in self._columns)
+        return request.distinct and comparable and not request.probes
+
+    def _sort_keys(self) -> list[str] | None:
+        keys = []
+        for key in self._request.order:
+            column = self._dialect.columns[key.column]
+            is_hidden = self._distinct and key.column not in self._request.columns
+            if column.ordered is None or not column.sortable or is_hidden:
+                return None
+            keys.append(self._dialect.sort_key(column.sql(column.ordered), key, column))
+        return keys
+
+    def _output(self, column: C) -> str:
+        """DISTINCT compares the outputs, and lets ORDER BY name nothing else."""
+        if not self._distinct:
+            return column.fetched
+        sorted_by = any(key.column == column.name for key in self._request.order)
+        return (sorted_by and column.ordered) or column.equated or column.fetched
+
+
+def _where(parts: list[Tree[Sql]]) -> str:
+    enclosed = tuple(Sql(f"({sql_of(part)})") for part in parts if part != TRUE)
+    return f" WHERE {sql_of(And(enclosed))}" if enclosed else ""
+
+
+def _probe(name: str) -> Column:
+    return Column(field=pa.field(name, pa.bool_()), declared="boolean")

@@ -1,0 +1,141 @@
+"""What the write modes and the bookkeeping need from a database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Generic, TypeVar
+from uuid import uuid4
+
+import pyarrow as pa
+
+from headrace.connectors.database.columns import Column, is_exact_number
+from headrace.connectors.database.dialect import C
+from headrace.contract import Mode
+from headrace.sql.quoting import quote_name, quote_names
+
+R = TypeVar("R")
+
+
+class Target(ABC, Generic[C, R]):
+    """A sink's table, which may not exist yet, inside one transaction. `R` is rows that the sink has staged.
+
+    Where a method takes `rows` and `columns`, they are the columns that the rows go into, in the rows' order.
+    """
+
+    name: str
+    """The table's name as the database has it."""
+
+    same = "IS NOT DISTINCT FROM"
+    marker_type = "text"
+    indexes_ledger = True
+
+    @property
+    def table(self) -> str:
+        return self.beside(self.name)
+
+    @abstractmethod
+    def beside(self, name: str) -> str:
+        """SQL for the table `name` of the same schema."""
+
+    @abstractmethod
+    def describe(self, name: str) -> Sequence[C] | None:
+        """The columns of the table `name` of the same schema; None if there is no such table."""
+
+    @abstractmethod
+    def execute(self, sql: str) -> int:
+        """Returns the number of rows changed."""
+
+    @abstractmethod
+    def query(self, sql: str) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]: ...
+
+    @abstractmethod
+    def columns_for(self, rows: R) -> Sequence[C]:
+        """The columns that a new table would have."""
+
+    @abstractmethod
+    def insert(self, table: str, rows: R, columns: Sequence[C]) -> int:
+        """Add the rows as they are, or raise LOSSY_WRITE. Generated columns are left to the database."""
+
+    @abstractmethod
+    def relation(self, rows: R, columns: Sequence[C], keys: Sequence[C]) -> str:
+        """SQL for a table of the rows, fit to be joined on `keys`, in statements that are run with `rows`."""
+
+    @abstractmethod
+    def reshape(self, existing: Sequence[C], rows: R) -> None:
+        """Give the emptied table the columns of the rows, and keep all that is attached to it, or raise."""
+
+    @abstractmethod
+    def mark(self) -> str:
+        """Tie a checkpoint to this very table. Returns SQL for a value to store with it, of `marker_type`."""
+
+    @abstractmethod
+    def marked(self, marker: str) -> str:
+        """A condition that `marker` is from `mark` on this table, and not on a dropped one of the same name."""
+
+    def lock_schema(self) -> None:
+        """Wait for other sinks that are creating tables in the schema, unless the commit's lock covers them."""
+
+    def declared_columns(self) -> Sequence[C]:
+        """The table's primary key, and its other NOT NULL columns."""
+        return [column for column in self.describe(self.name) or () if column.required]
+
+    def has_rows(self) -> bool:
+        """Whether the table, which exists, may hold a row."""
+        return bool(self.query(f"SELECT 1 FROM {self.table} LIMIT 1"))
+
+    def guarding(self, mode: Mode, rows: R) -> AbstractContextManager[object]:
+        """Surrounds a write that changes stored rows. Raises if it would miss some, or harm another table."""
+        return nullcontext()
+
+    def create(self, rows: R) -> int:
+        """Make the table, which does not exist, from the rows."""
+        columns = self.columns_for(rows)
+        self.execute(f"CREATE TABLE {self.table} ({definitions(columns)})")
+        return self.insert(self.table, rows, columns)
+
+    def empty(self) -> None:
+        self.execute(f"DELETE FROM {self.table}")
+
+    def change(self, sql: str, rows: R) -> int:
+        """Run an UPDATE or DELETE of the table that reads the `relation` of `rows`."""
+        return self.execute(sql)
+
+    def insert_from(self, table: str, names: Sequence[str], select: str, rows: R) -> int:
+        """Add the result of `select`, which reads the `relation` of `rows`."""
+        return self.execute(f"INSERT INTO {table} ({quote_names(names)}) {select}")
+
+    def finds(self, select: str, rows: R) -> bool:
+        """Whether `select`, which reads the `relation` of `rows`, returns a row."""
+        return bool(self.query(f"{select} LIMIT 1"))
+
+    def same_value(self, column: C) -> str:
+        """A condition on the table `t` and the staged rows `s`, under which NULLs match."""
+        return f"{column.sql(column.identity, 't')} {self.same} {column.sql(column.identity, 's')}"
+
+    def same_key(self, keys: Sequence[C], rows: R) -> str:
+        """The same for several columns, in a form that the database can join on."""
+        return " AND ".join(map(self.same_value, keys))
+
+    def unmatched(self, staged: str, match: str) -> str:
+        """A condition on the staged rows `s`: no row `t` of the table satisfies `match`."""
+        return f"NOT EXISTS (SELECT 1 FROM {self.table} AS t WHERE {match})"
+
+
+def definitions(columns: Sequence[Column]) -> str:
+    return ", ".join(f"{quote_name(column.name)} {column.declared}" for column in columns)
+
+
+def are_alike(first: pa.DataType, second: pa.DataType) -> bool:
+    """Whether two types are of one kind, such as numbers, so that a column of one may hold the values of the other."""
+    if pa.types.is_list(first) and pa.types.is_list(second):
+        return are_alike(first.value_type, second.value_type)
+    numbers = all(is_exact_number(kind) or pa.types.is_floating(kind) for kind in (first, second))
+    instants = all(pa.types.is_date(kind) or pa.types.is_timestamp(kind) for kind in (first, second))
+    return first == second or numbers or instants
+
+
+def scratch_name() -> str:
+    return f"_headrace_stage_{uuid4().hex}"

@@ -1,0 +1,112 @@
+"""Reads values from the text that a database spells them in: exactly, or not at all."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.database.columns import Column
+from headrace.errors import Code, RunError
+
+V = TypeVar("V", bound=pa.Array)
+
+_DAY = r"\d{4}-\d\d-\d\d"
+_CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
+_ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
+_TRUE = ["t", "true", "1"]
+_FALSE = ["f", "false", "0"]
+
+
+def parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Raises ValueError for text that is not a value of `kind`. Only a floating-point type rounds."""
+    if pa.types.is_decimal(kind):
+        return _decimals(texts, kind)
+    if pa.types.is_integer(kind):
+        return _decimals(texts, pa.decimal128(38, 0)).cast(kind)
+    if pa.types.is_floating(kind):
+        numbers = texts.cast(kind)
+        _require(texts.filter(pc.is_inf(numbers)), "(?i)[+-]?inf(inity)?")
+        return numbers
+    if pa.types.is_boolean(kind):
+        _require(texts, f"(?i){'|'.join(_TRUE + _FALSE)}")
+        return pc.match_substring_regex(texts, f"(?i)^({'|'.join(_TRUE)})$")
+    if pa.types.is_date(kind):
+        _require(texts, rf"{_DAY}([ T]00:00(:00(\.0+)?)?(Z|\+00(:?00)?)?)?")
+        return pc.utf8_slice_codeunits(texts, 0, 10).cast(kind)
+    if pa.types.is_time(kind):
+        _require(texts, _CLOCK)
+        return _timestamps(joined("1970-01-01 ", texts), pa.timestamp(kind.unit)).cast(kind)
+    if pa.types.is_timestamp(kind):
+        return _timestamps(texts, kind)
+    return texts.cast(kind)
+
+
+def joined(*parts: pa.Array | str) -> pa.Array:
+    """The parts end to end, row by row; NULL where one is."""
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def convert(column: Column, values: V, change: Callable[[V], pa.Array]) -> pa.Array:
+    """Apply `change`, and turn its ValueError into an error that shows the first value at fault."""
+    try:
+        return change(values)
+    except ValueError as error:
+        while len(values) > 1:
+            half = len(values) // 2
+            try:
+                change(values[:half])
+            except ValueError:
+                values = values[:half]
+            else:
+                values = values[half:]
+        raise bad_value(column, values[0].as_py()) from error
+
+
+def bad_value(column: Column, value: object) -> RunError:
+    shown = repr(value) if len(repr(value)) <= 80 else f"{repr(value)[:80]}..."
+    ways = "VARCHAR"
+    if pa.types.is_decimal(column.type) or pa.types.is_integer(column.type):
+        ways = "VARCHAR, DOUBLE (which rounds) or a DECIMAL(p,s) with room for it"
+    elif pa.types.is_date(column.type):
+        ways = "VARCHAR, or TIMESTAMP if it has a time of day"
+    return RunError(
+        Code.BAD_VALUE,
+        f"The column '{column.name}' is read as {column.type}, which cannot hold its value {shown}.",
+        f"Give the source `options: {{types: {{{column.name}: TYPE}}}}`, where TYPE is {ways}. "
+        "Or leave the column out, or the row with a native_filter.",
+    )
+
+
+def _require(texts: pa.Array, pattern: str) -> None:
+    if pc.match_substring_regex(texts, f"^(?:{pattern})$").false_count:
+        raise ValueError(f"not of the form {pattern}")
+
+
+def _without_trailing_zeros(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, r"(\.\d+?)0+($|[Z+-])", r"\1\2")
+
+
+def _decimals(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow's own cast wraps around on too many digits, so they are counted first."""
+    scientific = pc.match_substring_regex(texts, r"^[+-]?\d+(\.\d*)?[eE][+-]?\d{1,3}$").fill_null(False)
+    if scientific.true_count:
+        plain = [format(Decimal(text), "f") for text in texts.filter(scientific).to_pylist()]
+        texts = pc.replace_with_mask(texts, scientific, pa.array(plain, pa.string()))
+    whole = rf"[+-]?0*\d{{0,{kind.precision - kind.scale}}}"
+    if pc.match_substring_regex(texts, rf"^{whole}(\.\d{{0,{kind.scale}}})?$").false_count:
+        _require(texts, rf"{whole}(\.\d{{0,{kind.scale}}}0*)?")
+        texts = pc.replace_substring_regex(texts, rf"(\.\d{{{kind.scale}}})0+$", r"\1")
+    return texts.cast(kind)
+
+
+def _timestamps(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """ISO 8601, with a space or a T. A value with a zone is moved to UTC, and one without is taken to be in UTC."""
+    _require(texts, f"{_DAY}([ T]{_CLOCK}{_ZONE}?)?")
+    if kind.unit != "us" or pc.match_substring_regex(texts, r"\.\d{7}").true_count:
+        texts = pc.replace_substring_regex(_without_trailing_zeros(texts), r"\.0($|[Z+-])", r"\1")
+    zoned = pc.match_substring_regex(texts, f":.*{_ZONE}$")
+    without_zone = pc.if_else(zoned, None, texts).cast(pa.timestamp(kind.unit))
+    with_zone = pc.if_else(zoned, texts, None).cast(pa.timestamp(kind.unit, "UTC"))
+    return pc.coalesce(without_zone.cast(kind), with_zone.cast(kind))

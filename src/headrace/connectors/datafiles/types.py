@@ -1,0 +1,191 @@
+"""The plain types that sources return, and the way from a file's own types to them without loss."""
+
+from collections.abc import Callable, Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from headrace.connectors.datafiles.text import as_text, through_duckdb
+from headrace.connectors.lossless import cast_exactly
+from headrace.errors import Code, RunError
+from headrace.sql.quoting import fold
+
+MOST_DIGITS = 38
+
+_UNITS = ["s", "ms", "us", "ns"]
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_INTEGER_DIGITS = {8: 3, 16: 5, 32: 10, 64: 20}
+_PLAIN = {
+    pa.large_string(): pa.string(),
+    pa.string_view(): pa.string(),
+    pa.large_binary(): pa.binary(),
+    pa.binary_view(): pa.binary(),
+    pa.float16(): pa.float32(),
+    pa.date64(): pa.date32(),
+    pa.time32("s"): pa.time64("us"),
+    pa.time32("ms"): pa.time64("us"),
+}
+
+
+def map_type(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """Change the types inside lists, maps and structs, or else the type itself. Field metadata is dropped."""
+    if types.is_map(kind):
+        return pa.map_(map_type(kind.key_type, change), map_type(kind.item_type, change))
+    if isinstance(kind, _LISTS):
+        return pa.list_(map_type(kind.value_type, change))
+    if types.is_struct(kind):
+        return pa.struct([(field.name, map_type(field.type, change)) for field in kind])
+    return change(kind)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type that holds the same values, and that DuckDB takes as it is. `pa.null()` stays: see `settled_type`."""
+    return map_type(kind, _plain_leaf)
+
+
+def _plain_leaf(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.BaseExtensionType):
+        return {"arrow.uuid": pa.string(), "arrow.bool8": pa.bool_()}.get(
+            kind.extension_name, plain_type(kind.storage_type)
+        )
+    if types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if types.is_decimal(kind):
+        return _decimal(kind.precision - kind.scale, max(kind.scale, 0))
+    if types.is_timestamp(kind) and kind.tz:
+        return pa.timestamp("ns" if kind.unit == "ns" else "us", "UTC")
+    if types.is_duration(kind):
+        return pa.month_day_nano_interval()
+    return pa.binary() if types.is_fixed_size_binary(kind) else _PLAIN.get(kind, kind)
+
+
+def settled_type(kind: pa.DataType) -> pa.DataType:
+    """Give a column that no file has a type for the one that DuckDB gives to NULL."""
+    return map_type(kind, lambda leaf: pa.int32() if types.is_null(leaf) else leaf)
+
+
+def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """The plain type that holds the values of both. Where there is no better one, it is text."""
+    both = (one, other)
+    if one == other or types.is_null(other):
+        return one
+    if types.is_null(one):
+        return other
+    if all(map(is_number, both)):
+        return _wider_number(one, other)
+    if all(types.is_timestamp(kind) or types.is_date(kind) for kind in both):
+        unit = max((getattr(kind, "unit", "us") for kind in both), key=_UNITS.index)
+        return plain_type(pa.timestamp(unit, getattr(one, "tz", None) or getattr(other, "tz", None)))
+    if all(map(types.is_time, both)):
+        return pa.time64("ns")
+    if set(both) == {pa.string(), pa.binary()}:
+        return pa.binary()
+    if all(map(types.is_list, both)):
+        return pa.list_(widen(one.value_type, other.value_type))
+    if all(map(types.is_map, both)):
+        return pa.map_(widen(one.key_type, other.key_type), widen(one.item_type, other.item_type))
+    if all(map(types.is_struct, both)):
+        return pa.struct(by_name([*one, *other], key=str))
+    return pa.string()
+
+
+def by_name(fields: Iterable[pa.Field], key: Callable[[str], str] = fold) -> list[pa.Field]:
+    """One field for each name, in the order and the spelling of its first appearance, wide enough for all."""
+    found: dict[str, pa.Field] = {}
+    for field in fields:
+        first = found.setdefault(key(field.name), field)
+        if first.type != field.type:
+            found[key(field.name)] = first.with_type(widen(first.type, field.type))
+    return list(found.values())
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Number the names that repeat, and those that are empty, as DuckDB does."""
+    taken: dict[str, str] = {}
+    for position, given in enumerate(names):
+        name = base = given or f"column{position}"
+        copies = 0
+        while fold(name) in taken:
+            copies += 1
+            name = f"{base}_{copies}"
+        taken[fold(name)] = name
+    return list(taken.values())
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_decimal(kind) or types.is_floating(kind))
+
+
+def _wider_number(*both: pa.DataType) -> pa.DataType:
+    if any(map(types.is_floating, both)):
+        return pa.float64()
+    if all(map(types.is_unsigned_integer, both)):
+        return max(both, key=lambda kind: kind.bit_width)
+    if all(map(types.is_integer, both)):
+        bits = max(kind.bit_width * (1 + types.is_unsigned_integer(kind)) for kind in both)
+        if bits <= 64:
+            return pa.type_for_alias(f"int{bits}")
+    whole = (
+        kind.precision - kind.scale if types.is_decimal(kind) else _INTEGER_DIGITS[kind.bit_width] for kind in both
+    )
+    return _decimal(max(whole), max(getattr(kind, "scale", 0) for kind in both))
+
+
+def _decimal(whole: int, scale: int) -> pa.DataType:
+    return pa.decimal128(whole + scale, scale) if whole + scale <= MOST_DIGITS else pa.string()
+
+
+def conform(values: pa.Array, field: pa.Field, file: str) -> pa.Array:
+    """A column of `file` in the type of `field`, or a BAD_VALUE error if a value would change."""
+    try:
+        return _convert(values, field.type)
+    except (pa.ArrowException, RunError) as error:
+        raise RunError(
+            Code.BAD_VALUE,
+            f"Column '{field.name}' of {file} is {values.type}, and has a value that {field.type} cannot hold exactly.",
+            f"Read it as text, with `types: {{{field.name}: VARCHAR}}` under `options`.",
+        ) from error
+
+
+def _convert(values: pa.Array, target: pa.DataType) -> pa.Array:
+    kind = values.type
+    if kind == target:
+        return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), target)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _convert(as_text(values) if kind.extension_name == "arrow.uuid" else values.storage, target)
+    if types.is_nested(kind) and types.is_nested(target):
+        return _convert_nested(values, target)
+    if types.is_duration(kind) and types.is_string(target):
+        return pc.binary_join_element_wise(values.cast(pa.int64()).cast(target), kind.unit, " ")
+    if types.is_duration(kind):
+        return _convert(through_duckdb("v", v=values.cast(pa.duration("us"))), target)
+    plain = plain_type(kind)
+    if kind != plain:
+        return _convert(
+            _convert(values.dictionary_decode(), plain) if types.is_dictionary(kind) else _cast(values, plain), target
+        )
+    if types.is_string(target):
+        return as_text(values)
+    return cast_exactly(values, pa.field("", target))
+
+
+def _cast(values: pa.Array, plain: pa.DataType) -> pa.Array:
+    return _convert_nested(values, plain) if types.is_nested(plain) else values.cast(plain)
+
+
+def _convert_nested(values: pa.Array, target: pa.DataType) -> pa.Array:
+    nulls = pc.is_null(values) if values.null_count else None
+    if types.is_struct(target) and types.is_struct(values.type):
+        own = dict(zip(values.type.names, values.flatten(), strict=True))
+        children = [_convert(own.get(field.name, pa.nulls(len(values))), field.type) for field in target]
+        return pa.StructArray.from_arrays(children, fields=list(target), mask=nulls)
+    if types.is_map(target) and types.is_map(values.type):
+        whole = pa.concat_arrays([values])
+        keys, items = _convert(whole.keys, target.key_type), _convert(whole.items, target.item_type)
+        return pa.MapArray.from_arrays(whole.offsets, keys, items, type=target, mask=nulls)
+    lengths = pc.list_value_length(values).fill_null(0).cast(pa.int32())
+    offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lengths)])
+    return pa.ListArray.from_arrays(offsets, _convert(values.flatten(), target.value_type), type=target, mask=nulls)

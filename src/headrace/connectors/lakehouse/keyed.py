@@ -1,0 +1,157 @@
+"""The modes that match rows by key. A file in which a row changes is written again, and the others stay as they are.
+
+The keys of the files that may have a match are joined with the staged rows. Only files with a match are read in full.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import chain, islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.datafiles.threads import map_ahead
+from headrace.connectors.lakehouse.columns import plain_schema
+from headrace.connectors.lakehouse.fitting import named
+from headrace.connectors.lakehouse.matching import ROWS_A_FILE, Matches, matching, numbered
+from headrace.connectors.lakehouse.reading import files_for, read_file
+from headrace.connectors.lakehouse.table import NewFile, TableFile
+from headrace.connectors.lakehouse.writing import Writer
+from headrace.connectors.lossless import cast_exactly
+from headrace.contract import Mode, Versions, Write
+
+
+@dataclass
+class Outcome:
+    added: list[NewFile] = field(default_factory=list)
+    removed: list[TableFile] = field(default_factory=list)
+    rows: int = 0
+    """Added or changed."""
+    settled: list[pa.Array] = field(default_factory=list)
+    """The numbers of staged rows that are not to be added."""
+
+
+def row_count(files: Iterable[NewFile]) -> int:
+    return sum(new.file.rows or 0 for new in files)
+
+
+class KeyedWrite:
+    def __init__(self, writer: Writer, write: Write, given: Sequence[str]) -> None:
+        """`given` names the columns that the staged rows came with."""
+        self._writer = writer
+        self._mode = write.mode
+        self._fields = list(writer.layout.schema)
+        own = named(given, self._fields)
+        self._keys = named(write.keys, own)
+        self._versions: list[pa.Field] = []
+        if write.mode == Mode.SCD2:
+            names = write.versions or Versions()
+            self._versions = named([names.valid_from, names.valid_to, names.is_current], own)
+        compared = own if self._versions else self._fields
+        self._compared = [field.name for field in compared if field not in [*self._keys, *self._versions]]
+
+    def apply(self, staged: Sequence[NewFile]) -> Outcome:
+        """The staged files become the table's as they are, unless some of their rows are not to be added."""
+        head = self._writer.head
+        whole = self._mode != Mode.DELETE_INSERT
+        held = self._fields if whole else self._keys
+        total = Outcome()
+        with matching(plain_schema(held), [key.name for key in self._keys], _rows(staged, held)) as matches:
+            files = files_for(head, matches.key_filter())
+            counts = matches.join(self._keys_of(files), with_rows=whole)
+
+            def revise(number: int) -> Outcome:
+                if not whole and counts[number] == files[number].rows:
+                    return Outcome(removed=[files[number]])
+                return self._revise(files[number], number * ROWS_A_FILE, matches)
+
+            with closing(map_ahead(revise, sorted(counts))) as outcomes:
+                for outcome in outcomes:
+                    total.added += outcome.added
+                    total.removed += outcome.removed
+                    total.rows += outcome.rows
+                    total.settled += outcome.settled
+        settled = pa.chunked_array(total.settled, pa.int64())
+        fresh = self._writer.write(self._unsettled(staged, settled)) if len(settled) else staged
+        return Outcome([*total.added, *fresh], total.removed, total.rows + row_count(fresh))
+
+    def _keys_of(self, files: Sequence[TableFile]) -> Iterator[pa.RecordBatch]:
+        """Of `scd2`, only current versions can match."""
+        current = self._versions[2:]
+        for number, file in enumerate(files):
+            for batch in numbered(read_file(file, [*self._keys, *current]), number * ROWS_A_FILE):
+                if current:
+                    flags = cast_exactly(batch.column(len(self._keys)), pa.field(current[0].name, pa.bool_()))
+                    batch = batch.filter(flags).remove_column(len(self._keys))
+                yield batch
+
+    def _revise(self, file: TableFile, start: int, matches: Matches) -> Outcome:
+        """Nothing is written until a row changes; the batches before that one are then read again."""
+        outcome = Outcome()
+
+        def revised(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[bool, list[pa.RecordBatch]]]:
+            address = start
+            for batch in batches:
+                changed = self._changed(batch, address, matches, outcome)
+                yield changed is not None, [batch] if changed is None else changed
+                address += batch.num_rows
+
+        with closing(read_file(file, self._fields, ahead=False)) as batches:
+            steps = revised(batches)
+            for unchanged, (differs, first) in enumerate(steps):
+                if differs:
+                    with closing(read_file(file, self._fields, ahead=False)) as again:
+                        rest = (batch for _, some in steps for batch in some)
+                        outcome.added = self._writer.write(chain(islice(again, unchanged), first, rest))
+                    outcome.removed = [file]
+        return outcome
+
+    def _changed(
+        self, batch: pa.RecordBatch, address: int, matches: Matches, outcome: Outcome
+    ) -> list[pa.RecordBatch] | None:
+        """What takes the place of `batch`; None if it stays."""
+        found = matches.between(address, address + batch.num_rows)
+        if not found.num_rows:
+            return None
+        places = pc.subtract(found["address"], address).combine_chunks()
+        if self._mode == Mode.DELETE_INSERT:
+            return [_without(batch, places)]
+        old, new = batch.take(places), matches.staged_rows(found)
+        tests = (matches.differ(old[name], new[name]) for name in self._compared)
+        differs = reduce(pc.or_, tests, pa.repeat(False, len(places)))
+        numbers = found["n"].combine_chunks()
+        outcome.settled.append(numbers.filter(pc.invert(differs)) if self._versions else numbers)
+        if not differs.true_count:
+            return None
+        outcome.rows += differs.true_count
+        replacements = self._ended(old, new) if self._versions else new
+        return [_without(batch, places.filter(differs)), replacements.filter(differs)]
+
+    def _ended(self, old: pa.RecordBatch, new: pa.RecordBatch) -> pa.RecordBatch:
+        start, end, current = plain_schema(self._versions)
+        changes = {
+            end.name: cast_exactly(new[start.name], end),
+            current.name: cast_exactly(pa.repeat(False, old.num_rows), current),
+        }
+        return pa.RecordBatch.from_arrays([changes.get(n, old[n]) for n in old.schema.names], schema=old.schema)
+
+    def _unsettled(self, staged: Sequence[NewFile], settled: pa.ChunkedArray) -> Iterator[pa.RecordBatch]:
+        numbers = pc.unique(settled).sort()
+        if len(numbers) == row_count(staged):
+            return
+        start = 0
+        for batch in _rows(staged, self._fields):
+            first, last = pc.search_sorted(numbers, pa.array([start, start + batch.num_rows])).to_pylist()
+            yield _without(batch, pc.subtract(numbers[first:last], start))
+            start += batch.num_rows
+
+
+def _rows(files: Iterable[NewFile], fields: Sequence[pa.Field]) -> Iterator[pa.RecordBatch]:
+    for new in files:
+        yield from read_file(new.file, fields)
+
+
+def _without(batch: pa.RecordBatch, places: pa.Array) -> pa.RecordBatch:
+    return batch.filter(pc.invert(pc.is_in(pa.arange(0, batch.num_rows), places)))

@@ -1,0 +1,130 @@
+"""Joins staged rows with the rows of a table by key, in a DuckDB database that spills to disk."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.datafiles.types import conform
+from headrace.engines.duckdb.session import connect
+from headrace.filters import Compare, Filter, In, IsNull, all_of, any_of
+from headrace.sql.quoting import quote_text
+
+ROWS_A_FILE = 1 << 40
+"""The address of a row of the table is its file's number times this, plus its position."""
+
+_MEMORY = "1GB"
+_LONGEST_LIST = 100_000
+
+
+@contextmanager
+def matching(schema: pa.Schema, keys: Sequence[str], staged: Iterable[pa.RecordBatch]) -> Iterator["Matches"]:
+    """`staged` has the columns of `schema`, with `keys` among them. Its rows are numbered from 0."""
+    with TemporaryDirectory(prefix="headrace-") as folder, connect() as connection:
+        connection.execute(
+            f"SET temp_directory = {quote_text(str(Path(folder, 'spill')))}; SET memory_limit = '{_MEMORY}';"
+            # DuckDB takes a stream for small, so it would hash the table. It would also hand filters to Arrow.
+            "SET disabled_optimizers = 'join_order,build_side_probe_side,join_filter_pushdown,statistics_propagation'"
+        )
+        yield Matches(connection, schema, keys, staged)
+
+
+class Matches:
+    """Columns go by position in SQL: `c0`, `c1` and so on."""
+
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        schema: pa.Schema,
+        keys: Sequence[str],
+        staged: Iterable[pa.RecordBatch],
+    ) -> None:
+        self._connection = connection
+        self._schema = schema
+        self._keys = {f"c{schema.names.index(name)}": schema.field(name) for name in keys}
+        names = [f"c{place}" for place in range(len(schema))]
+        self._run("CREATE TABLE staged AS FROM given", numbered(staged, 0), dict(zip(names, schema, strict=True)))
+
+    def key_filter(self) -> Filter:
+        """Holds for every row of the table that has a match. It only serves to skip files."""
+        return all_of(self._values_filter(name, field) for name, field in self._keys.items() if _is_ordered(field.type))
+
+    def join(self, keys: Iterable[pa.RecordBatch], *, with_rows: bool) -> dict[int, int]:
+        """`keys` are `numbered` with addresses. Returns how many rows match, by the number of each file with some.
+
+        With `with_rows`, a key is staged only once, and `between` gives the staged rows too.
+        """
+        same = " AND ".join(f"given.{name} IS NOT DISTINCT FROM staged.{name}" for name in self._keys)
+        joined = f", staged.* FROM given JOIN staged ON {same}"
+        if not with_rows:
+            joined = f" FROM given JOIN (SELECT DISTINCT {', '.join(self._keys)} FROM staged) AS staged ON {same}"
+        self._run(f"CREATE TABLE matches AS SELECT given.n AS address{joined} ORDER BY address", keys, self._keys)
+        return dict(
+            self._connection.execute(f"SELECT address // {ROWS_A_FILE}, count(*) FROM matches GROUP BY 1").fetchall()
+        )
+
+    def between(self, start: int, end: int) -> pa.Table:
+        """The matches in a range of addresses: `address`, and with rows, the staged row and its number, `n`."""
+        with self._connection.cursor() as cursor:
+            return cursor.sql(f"FROM matches WHERE address >= {start} AND address < {end}").to_arrow_table()
+
+    def staged_rows(self, found: pa.Table) -> pa.RecordBatch:
+        """Those in a result of `between`."""
+        columns = [conform(found[f"c{place}"].combine_chunks(), f, "the rows") for place, f in enumerate(self._schema)]
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+
+    def differ(self, one: pa.Array, other: pa.Array) -> pa.Array:
+        """IS DISTINCT FROM."""
+        if pa.types.is_nested(one.type):
+            with self._connection.cursor() as cursor:
+                pairs = cursor.from_arrow(pa.table({"a": one, "b": other}))
+                return pairs.select("a IS DISTINCT FROM b").to_arrow_table().column(0).combine_chunks()
+        unequal = pc.not_equal(one, other)
+        if pa.types.is_floating(one.type):
+            unequal = pc.and_not(unequal, pc.and_(pc.is_nan(one), pc.is_nan(other)))
+        return pc.coalesce(unequal, pc.xor(one.is_null(), other.is_null()))
+
+    def _values_filter(self, name: str, field: pa.Field) -> Filter:
+        def fetch(sql: str) -> pa.Array:
+            return self._connection.sql(sql).to_arrow_table().column(0).combine_chunks().cast(field.type)
+
+        values = fetch(f"SELECT DISTINCT {name} FROM staged LIMIT {_LONGEST_LIST + 1}")
+        if len(values) <= _LONGEST_LIST:
+            listed = [In(field.name, values.drop_null())] * (len(values) > values.null_count)
+            return any_of([*listed, *[IsNull(field.name)] * values.null_count])
+        low, high = fetch(f"SELECT unnest([min({name}), max({name})]) FROM staged")
+        has_null = len(fetch(f"SELECT {name} FROM staged WHERE {name} IS NULL LIMIT 1"))
+        within = all_of([Compare(field.name, ">=", low), Compare(field.name, "<=", high)])
+        return any_of([within, *[IsNull(field.name)] * has_null])
+
+    def _run(self, sql: str, batches: Iterable[pa.RecordBatch], columns: dict[str, pa.Field]) -> None:
+        """Run `sql` over the stream `given`. DuckDB would keep only the text of an error in it."""
+        schema = pa.schema([*(field.with_name(name) for name, field in columns.items()), ("n", pa.int64())])
+        errors: list[Exception] = []
+
+        def renamed() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from (batch.rename_columns(schema.names) for batch in batches)
+            except Exception as error:
+                errors.append(error)
+
+        self._connection.register("given", pa.RecordBatchReader.from_batches(schema, renamed()))
+        self._connection.execute(sql)
+        self._connection.unregister("given")
+        if errors:
+            raise errors[0]
+
+
+def numbered(batches: Iterable[pa.RecordBatch], start: int) -> Iterator[pa.RecordBatch]:
+    """With one more column at the end, which counts from `start`."""
+    for batch in batches:
+        yield batch.append_column("n", pa.arange(start, start + batch.num_rows))
+        start += batch.num_rows
+
+
+def _is_ordered(kind: pa.DataType) -> bool:
+    return not (pa.types.is_nested(kind) or pa.types.is_floating(kind) or pa.types.is_binary(kind))

@@ -1,0 +1,220 @@
+"""Writes data files, then commits them and the checkpoint as the next version of the table, or looks again."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from uuid import uuid4
+
+import pyarrow as pa
+
+from headrace.connectors.datafiles.types import by_name
+from headrace.connectors.lakehouse import state as states
+from headrace.connectors.lakehouse.bookkeeping import NO_STATE
+from headrace.connectors.lakehouse.claims import Claims
+from headrace.connectors.lakehouse.columns import identity
+from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse.fitting import EMPTYING, fitted, layout_after, stored_schema
+from headrace.connectors.lakehouse.folder import Folder
+from headrace.connectors.lakehouse.keyed import KeyedWrite, Outcome, row_count
+from headrace.connectors.lakehouse.table import (
+    PLACEHOLDER,
+    Change,
+    Head,
+    Layout,
+    NewFile,
+    Overtaken,
+    Table,
+)
+from headrace.connectors.lakehouse.writing import Writer
+from headrace.contract import Mode, NewCheckpoint, Sink, Stored, Write
+from headrace.errors import Code, RunError
+from headrace.sql.quoting import fold
+
+_MOST_ATTEMPTS = 30
+
+
+@dataclass(frozen=True)
+class _Staged:
+    rows: pa.Schema
+    layout: Layout
+    folder: Folder
+    files: tuple[NewFile, ...]
+
+
+class LakehouseSink(Sink):
+    stages_anywhere = True
+
+    def __init__(self, table: Table, write: Write) -> None:
+        self.location = table.location
+        self._table = table
+        self._write = write
+        self._load = uuid4().hex
+        self._claims: Claims | None = None
+        self._is_copy = False
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy stages for the same load, and leaves the cleaning up to the original."""
+        return self.__dict__ | {"_is_copy": True}
+
+    def recover(self) -> None:
+        """A commit is never half done, so there are only files to remove."""
+        head = self._table.head()
+        if head.layout is None:
+            return
+        with reported(Code.WRITE_FAILED, self.location):
+            self._claims_in(head).discard_abandoned()
+            states.remove_abandoned_states(head)
+
+    def checkpoint(self) -> Stored:
+        head, state = self._latest()
+        has_rows = any(
+            file.rows is None or file.rows > len(file.deleted() if file.deleted else ()) for file in head.files
+        )
+        return Stored(head.exists, has_rows, *((state.version, state.document) if state else ()))
+
+    def columns(self, rows: pa.Schema) -> pa.Schema | None:
+        head = self._table.head()
+        as_text = {fold(field.name): field for field in rows if head.stored_type(field.type) == pa.string()}
+        return head.layout and pa.schema(as_text.get(fold(field.name), field) for field in head.layout.schema)
+
+    def ignored_options(self) -> Mapping[str, str]:
+        return self._table.ignored_options()
+
+    def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
+        head = self._expecting(version)
+        with reported(Code.READ_FAILED, self.location):
+            try:
+                yield from states.read_ledger(head)
+            except FileNotFoundError as error:
+                self._expecting(version)
+                raise states.damaged(head, "ledger") from error
+
+    def stage(self, batches: pa.RecordBatchReader) -> object:
+        head = self._table.head_to_write()
+        rows = stored_schema(head, batches.schema)
+        layout = layout_after(head, rows, self._write)
+        files = Writer(head, layout, self._claims_in(head)).write(fitted(batches, rows, layout))
+        return _Staged(rows, layout, head.folder, tuple(files))
+
+    def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
+        staged = [token for token in tokens if isinstance(token, _Staged)]
+        assert len(staged) == len(tokens)
+        if not staged and checkpoint and checkpoint.document is not None:
+            self._table.head_to_write()
+        for _ in range(_MOST_ATTEMPTS):
+            head = self._expecting(checkpoint.expected_version) if checkpoint else self._table.head()
+            with reported(Code.WRITE_FAILED, self.location):
+                change, rows = self._change(head, staged)
+                if checkpoint is not None:
+                    state = NO_STATE if checkpoint.document is None else head.bookkeeping.new_state(head.state)
+                    change = replace(change, state=state)
+                if _changes_nothing(head, change, creates=bool(staged)) or self._publish(head, change, checkpoint):
+                    return rows
+        raise self._conflict(f"was changed by other writers during each of {_MOST_ATTEMPTS} attempts to commit")
+
+    def close(self) -> None:
+        claims, self._claims = self._claims, None
+        if claims is not None and not self._is_copy:
+            # What cannot be removed now stays claimed, for a later run. It must not hide how this one ended.
+            with suppress(OSError):
+                claims.discard()
+
+    def _claims_in(self, head: Head) -> Claims:
+        self._claims = Claims(head.folder, head.bookkeeping, self._load)
+        return self._claims
+
+    def _latest(self) -> tuple[Head, states.State | None]:
+        head = self._table.head()
+        while head.state != NO_STATE:
+            try:
+                with reported(Code.READ_FAILED, self.location), suppress(FileNotFoundError):
+                    return head, states.read_state(head)
+                gone, head = head.state, self._table.head()
+                if head.state == gone:
+                    raise states.damaged(head, "checkpoint")
+            except RunError as error:
+                if not (self._write.afresh and error.diagnostics[0].code == Code.BAD_CHECKPOINT):
+                    raise
+                break
+        return head, None
+
+    def _expecting(self, version: str | None) -> Head:
+        head, state = self._latest()
+        if (state.version if state else None) != version:
+            raise self._conflict("was loaded by another run since this one began")
+        return head
+
+    def _change(self, head: Head, staged: Sequence[_Staged]) -> tuple[Change, int]:
+        if not staged:
+            layout = head.layout or Layout(pa.schema(head.identify(list(PLACEHOLDER))))
+            head.check_write(Write(incremental=True), layout)
+            return Change(layout), 0
+        if head.layout is None:
+            head.create_in(staged[0].folder)
+        rows = pa.schema(by_name(field for token in staged for field in token.rows))
+        layout = layout_after(head, rows, self._write)
+        writer = Writer(head, layout, self._claims_in(head))
+        files = [file for token in staged for file in token.files]
+        self._check_staged(head, layout, staged)
+        outcome = Outcome(files, rows=row_count(files))
+        if self._write.mode in EMPTYING:
+            return Change(layout, files, empties=True, state=NO_STATE), outcome.rows
+        if self._write.mode != Mode.APPEND:
+            keyed = KeyedWrite(writer, self._write, rows.names)
+            outcome = keyed.apply(files) if files and head.files else outcome
+        for file in outcome.removed:
+            head.check_removal(file)
+        return Change(layout, outcome.added, outcome.removed, empties=not head.exists), outcome.rows
+
+    def _check_staged(self, head: Head, layout: Layout, staged: Sequence[_Staged]) -> None:
+        columns = set(map(identity, layout.schema))
+        required = {identity(field) for field in layout.schema if not field.nullable}
+        for token in staged:
+            own = set(map(identity, token.layout.schema))
+            checked = {identity(field) for field in token.layout.schema if not field.nullable}
+            if token.files and not (
+                own <= columns and required <= checked and token.layout.partitions == layout.partitions
+            ):
+                raise self._conflict("got other columns or partitions during this run")
+            if token.files and token.folder.location != head.folder.location:
+                raise self._conflict("moved to another folder during this run")
+
+    def _publish(self, head: Head, change: Change, checkpoint: NewCheckpoint | None) -> bool:
+        """False if another commit came first. After any other failure, it is unknown whether this one is in."""
+        claims = self._claims_in(head)
+        folder, names = claims.folder, [new.name for new in change.added]
+        if checkpoint and change.state:
+            states.write_state(head, change.state, checkpoint)
+        claims.give_up(names)
+        if not all(found.is_file for found in folder.storage.get_file_info(list(map(folder.path, names)))):
+            claims.claim(names)
+            raise self._conflict("was dropped or vacuumed during this run, and the staged files with it")
+        try:
+            head.publish(change)
+        except Overtaken:
+            if not self._has_landed(change):
+                claims.claim(names)
+                states.remove_state(head, change.state or NO_STATE)
+                return False
+        if change.state is not None:
+            # The commit stands, and `recover` tries again. A name that is damaged has no files.
+            with suppress(OSError, RunError):
+                states.remove_state(head, head.state)
+        return True
+
+    def _has_landed(self, change: Change) -> bool:
+        """A client that lost the answer to its commit sends it again, and is then overtaken by itself."""
+        head = self._table.head()
+        added = {new.file.data.path for new in change.added}
+        return bool(change.state and head.state == change.state) or any(f.data.path in added for f in head.files)
+
+    def _conflict(self, what: str) -> RunError:
+        return RunError(Code.CONFLICT, f"{self.location} {what}.", "Nothing was written. Run again.")
+
+
+def _changes_nothing(head: Head, change: Change, *, creates: bool) -> bool:
+    if change.state not in (None, head.state):
+        return False
+    if head.layout is None:
+        return not creates
+    return change.layout == head.layout and not (change.added or change.removed or (change.empties and head.files))

@@ -1,0 +1,154 @@
+"""What a table format implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.lakehouse.bookkeeping import Bookkeeping
+from headrace.connectors.lakehouse.folder import Folder
+from headrace.contract import Write
+from headrace.errors import Code, RunError
+from headrace.filters.prune import Statistics
+
+PLACEHOLDER = pa.schema([("_headrace_no_columns_yet", pa.bool_())])
+"""The columns of a table that was created only to hold a checkpoint. It counts as missing."""
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A data file, with all that it takes to read it. Picklable."""
+
+    data: DataFile
+    rows: int | None
+    """With the deleted ones. None if the table does not record it."""
+    constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
+    """Partition values by column, which the file need not hold."""
+    deleted: Callable[[], pa.Array] | None = None
+    """Gives the positions of the rows that no longer count."""
+    obstacle: str | None = None
+    """A feature that the file cannot be read without, and that Headrace lacks."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    column: str
+    transform: str = "identity"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns as data files store them (see `columns`), and how rows are shared out among files."""
+
+    schema: pa.Schema
+    partitions: tuple[Partition, ...] = ()
+
+
+@dataclass(frozen=True)
+class NewFile:
+    file: TableFile
+    name: str
+    """Its path within the table's folder."""
+    partition: tuple[pa.Scalar, ...]
+    statistics: Mapping[str, Statistics]
+    """Of the columns that are not nested. Bounds are true ones, in the column's type, and leave NaN out."""
+    nans: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Change:
+    layout: Layout
+    added: Sequence[NewFile] = ()
+    removed: Sequence[TableFile] = ()
+    empties: bool = False
+    """Whether every file that the table has is removed, whatever `removed` says."""
+    state: str | None = None
+    """The name of the new checkpoint, `NO_STATE` to remove the stored one, or None to leave it."""
+
+
+class Overtaken(Exception):
+    """Another commit came first."""
+
+
+class Head(ABC):
+    """One version of a table, or the fact that there is none."""
+
+    layout: Layout | None
+    state: str
+    """The name of the checkpoint that belongs to this version, or `NO_STATE`."""
+    bookkeeping = Bookkeeping()
+    data_folder = ""
+    """Where new data files go within `folder`, with a closing slash."""
+    stores_partition_columns = True
+
+    @property
+    def exists(self) -> bool:
+        return self.layout is not None and self.layout.schema.names != PLACEHOLDER.names
+
+    @property
+    @abstractmethod
+    def folder(self) -> Folder:
+        """For a missing table, this may ask the catalog for a place: only a write does so."""
+
+    def create_in(self, folder: Folder) -> None:  # noqa: B027
+        """Put this missing table where its rows were staged: a catalog may propose another place each time."""
+
+    @property
+    @abstractmethod
+    def files(self) -> Sequence[TableFile]: ...
+
+    @abstractmethod
+    def statistics(self, file: int, column: pa.Field) -> Statistics:
+        """What the table's own records prove about a column that is not nested, in the file at this place."""
+
+    @abstractmethod
+    def stored_type(self, kind: pa.DataType) -> pa.DataType:
+        """The nearest type that the format has, for a plain type that it shares no rule for with the other formats."""
+
+    @abstractmethod
+    def check_write(self, write: Write, layout: Layout) -> None:
+        """Refuse a write that would break a rule of the table, or that the format cannot record."""
+
+    def identify(self, fields: Sequence[pa.Field]) -> list[pa.Field]:
+        """New columns, with whatever the format knows them by in data files."""
+        return list(fields)
+
+    @abstractmethod
+    def partition_values(self, partition: Partition, values: pa.Array) -> pa.Array:
+        """The partition of each value of its column."""
+
+    def check_removal(self, file: TableFile) -> None:  # noqa: B027
+        """Refuse if this file cannot be taken out of the table on its own."""
+
+    @abstractmethod
+    def publish(self, change: Change) -> None:
+        """Commit the version that directly follows this one, or raise Overtaken."""
+
+
+class Table(ABC):
+    """Where a table is. Picklable."""
+
+    location: str
+
+    @abstractmethod
+    def head(self) -> Head:
+        """The latest version. Creates nothing."""
+
+    def head_to_write(self) -> Head:
+        """The latest version, after whatever it takes for a missing table to have a `folder`."""
+        return self.head()
+
+    def ignored_options(self) -> Mapping[str, str]:
+        """The options of the catalog that have no effect, each with the reason."""
+        return {}
+
+    @abstractmethod
+    def missing(self) -> RunError:
+        """The error for a source whose table does not exist."""
+
+
+def unsupported(location: str, feature: str, hint: str) -> RunError:
+    return RunError(Code.UNSUPPORTED, f"{location} uses {feature}, which Headrace does not support here.", hint)

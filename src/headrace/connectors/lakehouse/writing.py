@@ -1,0 +1,180 @@
+"""Streams rows into new data files in the table's folder. No reader sees them until a commit names them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from urllib.parse import quote
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.datafiles.parquet import ParquetContents
+from headrace.connectors.datafiles.text import as_text
+from headrace.connectors.datafiles.threads import map_ahead
+from headrace.connectors.lakehouse.bounds import combined
+from headrace.connectors.lakehouse.claims import Claims
+from headrace.connectors.lakehouse.columns import plain_schema
+from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse.table import Head, Layout, NewFile, TableFile
+from headrace.errors import Code, RunError
+
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+_GROUP_ROWS = 1 << 17
+_GROUP_BYTES = 32 << 20
+_FILE_BYTES = 64 << 20
+"""A merge rewrites each file in which a row changes, so larger files would make small merges slower."""
+_DICTIONARY_BYTES = 1 << 16
+_MOST_OPEN_FILES = 128
+_LONGEST_FOLDER_NAME = 200
+
+_Key = tuple[str | None, ...]
+"""The values of a partition as text."""
+
+
+@dataclass(frozen=True)
+class Writer:
+    head: Head
+    layout: Layout
+    claims: Claims
+
+    def write(self, batches: Iterable[pa.RecordBatch]) -> list[NewFile]:
+        """`batches` have the layout's columns in plain types. Their errors pass unchanged. No rows make no file."""
+        opened: dict[_Key, _OpenFile] = {}
+        try:
+            with closing(map_ahead(lambda rows: self._add(rows, opened), self._groups(batches), workers=1)) as results:
+                files = [file for finished in results for file in finished]
+            with reported(Code.WRITE_FAILED, self.claims.folder.location):
+                return files + [opened.pop(key).finish() for key in list(opened)]
+        finally:
+            for file in opened.values():
+                # Only after an error, which is the one to report.
+                with suppress(OSError, pa.ArrowException):
+                    file.close()
+
+    def _groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+        waiting: list[pa.RecordBatch] = []
+        fullness = 0.0
+        for batch in filter(len, batches):
+            waiting.append(batch)
+            # Partitions share a group out, so theirs is as large as memory allows.
+            fullness += max(batch.nbytes / _GROUP_BYTES, 0 if self.layout.partitions else len(batch) / _GROUP_ROWS)
+            if fullness >= 1:
+                yield pa.Table.from_batches(waiting)
+                waiting, fullness = [], 0.0
+        if waiting:
+            yield pa.Table.from_batches(waiting)
+
+    def _add(self, rows: pa.Table, opened: dict[_Key, "_OpenFile"]) -> list[NewFile]:
+        finished = []
+        stored = pa.table(list(map(_as_stored, rows.columns, self.layout.schema)), schema=self.layout.schema)
+        with reported(Code.WRITE_FAILED, self.claims.folder.location):
+            for key, values, share in self._shares(stored):
+                if key not in opened:
+                    if len(opened) == _MOST_OPEN_FILES:
+                        # The newest: partitions come round in turn, so closing the oldest would close every one.
+                        finished.append(opened.popitem()[1].finish())
+                    opened[key] = _OpenFile(self, key, values)
+                if opened[key].add(share) >= _FILE_BYTES:
+                    finished.append(opened.pop(key).finish())
+        return finished
+
+    def _shares(self, rows: pa.Table) -> Iterator[tuple[_Key, tuple[pa.Scalar, ...], pa.Table]]:
+        if not self.layout.partitions:
+            yield (), (), rows
+            return
+        keys = {
+            str(place): self.head.partition_values(partition, rows[partition.column].combine_chunks())
+            for place, partition in enumerate(self.layout.partitions)
+        }
+        numbered = pa.table(keys | {"row": pa.arange(0, rows.num_rows)})
+        groups = numbered.group_by(list(keys), use_threads=False).aggregate([("row", "list")])
+        values = [groups[name].combine_chunks() for name in keys]
+        members = groups["row_list"].combine_chunks()
+        ordered = rows if len(members) == 1 else rows.take(members.flatten())
+        edges = members.offsets.to_pylist()
+        for place, key in enumerate(zip(*(as_text(own).to_pylist() for own in values), strict=True)):
+            yield key, tuple(own[place] for own in values), ordered[edges[place] : edges[place + 1]]
+
+
+class _OpenFile:
+    def __init__(self, writer: Writer, key: _Key, values: tuple[pa.Scalar, ...]) -> None:
+        partitions = writer.layout.partitions
+        levels = "".join(f"{_folder_name(own.name, text)}/" for own, text in zip(partitions, key, strict=True))
+        self._name = f"{writer.head.data_folder}{levels}part-{uuid4().hex}.parquet"
+        self._folder = writer.claims.folder
+        self._values = values
+        self._constants = (
+            {}
+            if writer.head.stores_partition_columns
+            else {p.column: v for p, v in zip(partitions, values, strict=True)}
+        )
+        self._schema = pa.schema(field for field in writer.layout.schema if field.name not in self._constants)
+        self._nans: Counter[str] = Counter()
+        writer.claims.claim([self._name])
+        self._stream = self._folder.create(self._name)
+        self._parquet = pq.ParquetWriter(
+            self._stream,
+            self._schema,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+            store_decimal_as_integer=True,
+            store_schema=False,
+            write_page_checksum=True,
+        )
+
+    def add(self, rows: pa.Table) -> int:
+        """Returns the size of the file so far."""
+        self._parquet.write_table(rows.select(self._schema.names))
+        for field in self._schema:
+            if pa.types.is_floating(field.type):
+                self._nans[field.name] += pc.sum(pc.is_nan(rows[field.name]), min_count=0).as_py()
+        return int(self._stream.tell())
+
+    def close(self) -> int:
+        with self._stream:
+            self._parquet.close()
+            return int(self._stream.tell())
+
+    def finish(self) -> NewFile:
+        folder = self._folder
+        data = DataFile(folder.storage, folder.path(self._name), f"{folder.location}/{self._name}", self.close())
+        flat = plain_schema(field for field in self._schema if not pa.types.is_nested(field.type))
+        pieces = ParquetContents(data).pieces(flat)
+        rows = sum(piece.rows for piece in pieces)
+        statistics = {f.name: combined([piece.statistics[f.name] for piece in pieces], f.type, rows) for f in flat}
+        return NewFile(TableFile(data, rows, self._constants), self._name, self._values, statistics, dict(self._nans))
+
+
+def _as_stored(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    """A table may be stricter than a plain type: it can forbid NULL, at any depth, or fix a length."""
+    try:
+        stored = values.cast(field.type)
+        if not any(_has_forbidden_null(chunk, field) for chunk in stored.chunks):
+            return stored
+        detail = "it takes no NULL"
+    except pa.ArrowInvalid as error:
+        detail = str(error)
+    message = f"The sink's column '{field.name}' is {field.type}, and cannot hold these values: {detail}."
+    raise RunError(Code.LOSSY_WRITE, message, "Supply values that fit, or alter the table's column.")
+
+
+def _has_forbidden_null(values: pa.Array, field: pa.Field) -> bool:
+    if values.null_count and not field.nullable:
+        return True
+    if not field.type.num_fields:
+        return False
+    present = values.drop_null()
+    inner = present.flatten() if pa.types.is_struct(field.type) else [pa.concat_arrays([present]).values]
+    return any(_has_forbidden_null(own, field.type.field(place)) for place, own in enumerate(inner))
+
+
+def _folder_name(partition: str, text: str | None) -> str:
+    """Only for people, as the table's records hold the values. Some catalogs take only IDENTIFIER=SOMETHING."""
+    name = re.sub(r"^(?=\d)|\W", "_", partition, flags=re.ASCII)[: _LONGEST_FOLDER_NAME // 2]
+    value = NULL_PARTITION if text is None else quote(text, safe="") or "_"
+    return f"{name}={value}"[:_LONGEST_FOLDER_NAME]

@@ -1,0 +1,203 @@
+"""A project's own Python: finding a callable in it, running it, and taking what it returns as Arrow."""
+
+import importlib
+import sys
+import threading
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.connectors.records.pieces import Piece, Spool
+from headrace.errors import Code, HeadraceError, ProjectError, RunError, suggest
+
+BATCH_ROWS = 65_536
+_MOST_DICTS = 8_192
+
+_LOCK = threading.RLock()
+_MODULES: defaultdict[Path, dict[str, ModuleType]] = defaultdict(dict)
+"""The modules of each project, which are in `sys.modules` only while its code runs."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """`module:callable`, or the same with a dot. The module lies under `root`, or is installed."""
+
+    name: str
+    root: Path
+
+    def __post_init__(self) -> None:
+        parts = self.name.replace(":", ".", 1).split(".")
+        if len(parts) < 2 or not all(part.isidentifier() for part in parts):
+            hint = "Write module:callable, such as feeds.orders:fetch for fetch() in feeds/orders.py."
+            raise ProjectError(Code.BAD_SETTING, f"'{self.name}' is not the name of a function.", hint)
+
+    def load(self) -> Callable[..., Any]:
+        """Imports its module. Call the result inside `running`."""
+        path, _, attributes = self.name.partition(":") if ":" in self.name else self.name.rpartition(".")
+        top = path.partition(".")[0]
+        if top in sys.stdlib_module_names and _defines(self.root, top):
+            message = f"The project's module '{top}' has the name of one of Python's own."
+            raise ProjectError(Code.BAD_SETTING, message, "Rename it.")
+        with self.running():
+            importlib.invalidate_caches()
+            try:
+                found: Any = importlib.import_module(path)
+            except ModuleNotFoundError as error:
+                if not f"{path}.".startswith(f"{error.name}."):
+                    raise
+                hint = f"Put it in {path.replace('.', '/')}.py under {self.root}, or install its package."
+                raise ProjectError(Code.UNKNOWN_NAME, f"There is no Python module '{path}'.", hint) from error
+            for attribute in attributes.split("."):
+                if not hasattr(found, attribute):
+                    hint = suggest(attribute, (name for name in dir(found) if not name.startswith("_")))
+                    raise ProjectError(Code.UNKNOWN_NAME, f"The module '{path}' has no '{attributes}'.", hint)
+                found = getattr(found, attribute)
+        if not callable(found):
+            raise ProjectError(Code.BAD_SETTING, f"'{self.name}' cannot be called.", "Name a function.")
+        function: Callable[..., Any] = found
+        return function
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """In this block the project's modules can be imported, and a failure of its code is a RunError.
+
+        What the code prints goes to standard error, as standard output may be a JSON report.
+        """
+        top = self.name.replace(":", ".").partition(".")[0]
+        try:
+            with _LOCK, _importable(self.root, top), redirect_stdout(sys.stderr):
+                yield
+        except HeadraceError:
+            raise
+        except (Exception, SystemExit) as error:
+            own = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(self.root)]
+            own = [frame for frame in own if _defines(self.root, _top(Path(frame.filename), self.root))]
+            where = f" at {Path(own[-1].filename).relative_to(self.root)}:{own[-1].lineno}" if own else ""
+            message = f"The function {self.name} failed{where}: {type(error).__name__}: {error}"
+            raise RunError(Code.READ_FAILED, message, "Correct it. --debug shows the traceback.") from error
+
+    def pieces(self, returned: object, first: int = 64) -> Generator[Piece, None, None]:
+        """What it returned, a piece at a time. Dicts are drawn in growing runs, of which the first has `first`."""
+        pieces = _pieces(returned, self.name, first)
+        try:
+            while True:
+                with self.running():
+                    piece = next(pieces, None)
+                if piece is None:
+                    return
+                yield piece
+        finally:
+            with self.running():
+                pieces.close()
+
+    def rows(self, returned: object) -> pa.RecordBatchReader:
+        """What it returned, in types that hold every value. With no rows, there may be no columns either."""
+        spool = Spool(iso_dates=False)
+        for piece in self.pieces(returned):
+            spool.add(piece)
+        return spool.reader()
+
+
+def _top(file: Path, root: Path) -> str:
+    return file.relative_to(root).parts[0].removesuffix(".py")
+
+
+def _defines(root: Path, top: str) -> bool:
+    return top.isidentifier() and ((root / f"{top}.py").is_file() or any((root / top).glob("**/*.py")))
+
+
+def _is_from(root: Path, name: str, module: object) -> bool:
+    top = name.partition(".")[0]
+    # Through `vars`, a module that makes its attributes up on demand is not set to work.
+    own = vars(module) if isinstance(module, ModuleType) else {}
+    files = [own["__file__"]] if own.get("__file__") else list(own.get("__path__") or ())
+    return any(Path(file).is_relative_to(root) and _top(Path(file), root) == top for file in files)
+
+
+@contextmanager
+def _importable(root: Path, top: str) -> Iterator[None]:
+    """Python has one table of modules for the process. A project's own are put in it, and taken out again."""
+    own = _MODULES[root]
+    tops = {name.partition(".")[0] for name in own}
+    if top in sys.modules and _defines(root, top) and not _is_from(root, top, sys.modules[top]):
+        tops.add(top)
+    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
+    before = set(sys.modules)
+    sys.modules.update(own)
+    sys.path.insert(0, str(root))
+    try:
+        yield
+    finally:
+        added = {name: sys.modules[name] for name in set(sys.modules) - before}
+        own.update({name: module for name, module in added.items() if _is_from(root, name, module)})
+        for name in own:
+            sys.modules.pop(name, None)
+        sys.modules.update(hidden)
+        sys.path.remove(str(root))
+
+
+def _pieces(returned: Any, name: str, first: int) -> Generator[Piece, None, None]:
+    if isinstance(returned, Mapping) and returned and all(isinstance(value, list) for value in returned.values()):
+        message = f"The function {name} returned one dict of lists, which could be one row or columns."
+        raise RunError(Code.AMBIGUOUS, message, "Return [the_dict] for one row, or pyarrow.table(the_dict).")
+    run: list[dict[str, Any]] = []
+    size = max(min(first, _MOST_DICTS), 1)
+    for item in _items(returned, name):
+        if isinstance(item, dict):
+            run.append(item)
+        if run and (len(run) >= size or not isinstance(item, dict)):
+            yield run
+            run, size = [], min(2 * size, _MOST_DICTS)
+        if isinstance(item, pa.RecordBatch):
+            yield item
+    if run:
+        yield run
+
+
+def _items(returned: Any, name: str) -> Iterator[dict[str, Any] | pa.RecordBatch | None]:
+    """None ends a list, such as a page that a generator yields."""
+    if isinstance(returned, Mapping):
+        yield _copied(returned)
+    elif (stream := _stream(returned)) is not None:
+        if len(set(stream.schema.names)) < len(stream.schema):
+            message = f"The function {name} returned two columns of one name."
+            raise RunError(Code.DUPLICATE_COLUMN, message, "Rename one of them.")
+        yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in stream.schema], schema=stream.schema)
+        for batch in stream:
+            for start in range(0, len(batch), BATCH_ROWS):
+                yield batch.slice(start, BATCH_ROWS)
+    elif isinstance(returned, Iterable) and not isinstance(returned, str | bytes):
+        for item in returned:
+            yield from _items(item, name)
+        yield None
+    else:
+        hint = "Return an Arrow table or stream, a Polars or pandas frame, a list of dicts, or a generator of those."
+        message = f"The function {name} gave a value of the type {type(returned).__name__} where rows should be."
+        raise RunError(Code.BAD_VALUE, message, hint)
+
+
+def _copied(value: Any) -> Any:
+    """A generator may change the dict that it has just yielded, and yield it again."""
+    if isinstance(value, Mapping):
+        return {key: inner if type(inner) in (int, str, float) else _copied(inner) for key, inner in value.items()}
+    return [_copied(inner) for inner in value] if isinstance(value, list) else value
+
+
+def _stream(returned: Any) -> pa.RecordBatchReader | None:
+    """A frame's library is already imported if a frame is here."""
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    if pandas and isinstance(returned, pandas.DataFrame):
+        is_named = any(name is not None for name in returned.index.names)
+        returned = pa.Table.from_pandas(returned, preserve_index=is_named)
+    elif polars and isinstance(returned, polars.LazyFrame):
+        returned = returned.collect()
+    if isinstance(returned, pa.RecordBatchReader):
+        return returned
+    return pa.RecordBatchReader.from_stream(returned) if hasattr(returned, "__arrow_c_stream__") else None

@@ -1,0 +1,272 @@
+"""A source whose storage declares no types.
+
+With a declared schema its rows stream. Without one, `schema()` reads them ahead, and the read comes from that spool.
+"""
+
+from abc import abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.records.infer_schema import MOST_COLUMNS
+from headrace.connectors.records.pieces import Piece, Spool, conformed, names_in
+from headrace.contract import Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
+from headrace.errors import Code, Diagnostic, RunError, suggest, warning
+from headrace.filters import Compare, Filter, In, columns_of
+from headrace.sql.logic import conjuncts
+from headrace.sql.quoting import fold
+
+Pieces: TypeAlias = Generator[Piece, None, None]
+
+_DECLARE = "Declare its columns in 'schema', as NAME: TYPE."
+_FEW_ROWS = 5_000
+"""Up to here a limit is checked after every piece, and from here on whenever the rows have doubled."""
+
+
+@dataclass
+class Fetch:
+    """One read of the storage."""
+
+    check: Callable[[], None]
+    """Raises once the read is cancelled."""
+    meter: Meter = field(default_factory=Meter)
+    warnings: list[Diagnostic] = field(default_factory=list)
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class Ahead:
+    hint: Hint
+    spool: Spool
+    fetch: Fetch
+    schema: pa.Schema
+
+
+class RecordSource(Source):
+    iso_dates: bool
+    """Whether text in the form of a date is one."""
+
+    def __init__(self, label: str, declared: pa.Schema | None, *, ignores_undeclared: bool) -> None:
+        """`label` is what messages call it."""
+        self.label = label
+        self.declared = declared
+        self.ignores_undeclared = ignores_undeclared
+        self.reads_ahead = declared is None
+        self.columns = declared
+        self.ahead: Ahead | None = None
+        self._hint = Hint()
+
+    @abstractmethod
+    def pieces(self, hint: Hint, fetch: Fetch) -> Pieces:
+        """At least the rows that `hint` asks for. The caller stops at the limit."""
+
+    @abstractmethod
+    def verdict(self, part: Filter) -> Verdict:
+        """Never exact."""
+
+    @abstractmethod
+    def text(self, hint: Hint) -> str: ...
+
+    def read_ahead(self, hint: Hint, fetch: Fetch) -> Spool:
+        spool, next_check = Spool(iso_dates=self.iso_dates, earlier=hint.earlier), 0
+        with closing(self.pieces(hint, fetch)) as pieces:
+            for piece in pieces:
+                spool.add(piece)
+                fetch.rows = spool.rows
+                fetch.check()
+                if hint.enough and len(piece) and spool.rows >= next_check:
+                    if hint.enough(spool.rows, spool.reader()):
+                        break
+                    next_check = 0 if spool.rows < _FEW_ROWS else 2 * spool.rows
+        return spool
+
+    def expect(self, hint: Hint) -> None:
+        if hint != self._hint:
+            self.ahead = None
+        self._hint = hint
+
+    def schema(self, *, sample: bool = False) -> pa.Schema:
+        if self.declared is None and self.ahead is None:
+            if sample:
+                message = f"{self.label} has no declared schema, and is not read until a run."
+                raise RunError(Code.UNKNOWN_TYPES, message, "A run finds them. To see them now, declare 'schema'.")
+            hint = self._hint
+            fetch: Fetch = Fetch(lambda: hint.tick(fetch.rows))
+            spool = self.read_ahead(hint, fetch)
+            self.columns = self._completed(spool, hint, fetch)
+            self.ahead = Ahead(hint, spool, fetch, self.columns)
+        return self.columns
+
+    def inferred(self) -> Mapping[str, bool]:
+        surveyed = self.ahead.spool.schema() if self.ahead and self.iso_dates else ()
+        exact = (pa.string(), pa.int64(), pa.date32(), pa.null())
+        return {found.name: True for found in surveyed if not (found.type in exact or pa.types.is_nested(found.type))}
+
+    def keep_text(self, columns: Collection[str]) -> pa.Schema:
+        assert self.ahead is not None
+        self.columns = pa.schema(f.with_type(pa.string()) if f.name in columns else f for f in self.ahead.schema)
+        return self.columns
+
+    def plan(self, request: ScanRequest) -> ScanPlan:
+        hint = self.ahead.hint if self.ahead and self.has_read(request) else hint_of(request)
+        return ScanPlan(request, tuple(map(self.verdict, request.filters)), self.text(hint), hint_of(request).limit)
+
+    def has_read(self, request: ScanRequest) -> bool:
+        """Whether the spool has the request's rows. Only a window can ask for more than its joint's hint did."""
+        if self.ahead is None:
+            return False
+        had, wanted = self.ahead.hint, hint_of(request)
+        if (had.start or had.end) and not set(map(fold, wanted.watermarks)) <= set(map(fold, had.watermarks)):
+            return False
+        return _is_within(wanted.start, had.start, "greater_equal") and _is_within(wanted.end, had.end, "less_equal")
+
+    def open(self, *, track_commits: bool = False) -> Snapshot:
+        return _RecordSnapshot(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The spool stays in this process. Its rows travel in the splits."""
+        return vars(self) | {"ahead": None, "_hint": Hint()}
+
+    def _completed(self, spool: Spool, hint: Hint, fetch: Fetch) -> pa.Schema:
+        """A few rows, or none, may lack a column that the source does have."""
+        fields = list(spool.schema())
+        is_partial = bool(hint.start or hint.end) or not spool.rows
+        known = [*(hint.earlier or ()), *(pa.field(name, mark.type) for name, mark in hint.start.items())]
+        known += [pa.field(name, pa.null()) for name in (*hint.watermarks, *hint.named) if is_partial]
+        places = {fold(found.name): place for place, found in enumerate(fields)}
+        for other in known:
+            if (place := places.setdefault(fold(other.name), len(fields))) == len(fields):
+                fields.append(other)
+            elif fields[place].type == pa.null():
+                fields[place] = fields[place].with_type(other.type)
+        if not is_partial and (untyped := [found.name for found in fields if found.type == pa.null()]):
+            message = f"{self.label} gave only NULLs for {_listed(untyped)}, so a new sink makes that INTEGER."
+            fetch.warnings.append(warning(Code.UNKNOWN_TYPES, message, _DECLARE))
+        unmarked = any(fields[places[fold(name)]].type == pa.null() for name in hint.watermarks if not spool.rows)
+        if unmarked or not fields:
+            raise RunError(Code.UNKNOWN_TYPES, f"{self.label} gave no rows, so its columns are unknown.", _DECLARE)
+        return pa.schema(fields)
+
+
+def hint_of(request: ScanRequest) -> Hint:
+    window = request.window
+    is_plain = not (request.filters or window or request.order or request.distinct)
+    tested = [*request.filters, *([window.filter] if window else [])]
+    return Hint(
+        filters=tuple(found for part in request.filters for found in comparisons(part)),
+        columns=tuple(dict.fromkeys([*request.columns, *sorted(set[str]().union(*map(columns_of, tested)))])) or None,
+        limit=request.limit if is_plain else None,
+        watermarks=tuple(sorted({*columns_of(window.filter), *window.start, *window.end})) if window else (),
+        start=window.start if window else {},
+        end=window.end if window else {},
+    )
+
+
+def comparisons(part: Filter) -> Iterator[Compare]:
+    """Those that hold for every row that passes."""
+    for leaf in conjuncts(part):
+        if isinstance(leaf, Compare):
+            yield leaf
+        elif isinstance(leaf, In) and len(leaf.values) == 1 and not leaf.negated:
+            yield Compare(leaf.column, "=", leaf.values[0])
+
+
+def _is_within(wanted: Mapping[str, pa.Scalar], had: Mapping[str, pa.Scalar], comparison: str) -> bool:
+    bounds = {fold(name): value for name, value in wanted.items()}
+    try:
+        return all(
+            fold(name) in bounds and pc.call_function(comparison, [bounds[fold(name)], value]).as_py()
+            for name, value in had.items()
+        )
+    except pa.ArrowException:
+        # Bounds of types that do not compare: the request is then fetched afresh.
+        return False
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names[:10]) + ", ..." * (len(names) > 10)
+
+
+class _Spooled(Sequence[object]):
+    """Splits that hold their rows, each loaded when it is asked for."""
+
+    def __init__(self, spool: Spool, schema: pa.Schema, limit: int | None) -> None:
+        self._spool = spool
+        self._schema = schema
+        self._limit = spool.rows if limit is None else limit
+
+    def __len__(self) -> int:
+        return bisect_left(self._spool.firsts, self._limit)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[number] for number in chosen]
+        batch = self._spool.batch(chosen, self._schema)
+        return batch.slice(0, min(len(batch), self._limit - self._spool.firsts[chosen]))
+
+
+class _RecordSnapshot(Snapshot):
+    def __init__(self, source: RecordSource) -> None:
+        super().__init__()
+        self._source = source
+        self._cancelled = Event()
+
+    def splits(self, plan: ScanPlan) -> Sequence[object]:
+        ahead = self._source.ahead
+        if ahead is None or not self._source.has_read(plan.request):
+            return [plan.request]
+        # What the read ahead cost is reported once, however often its rows are used.
+        self.meter, ahead.fetch.meter = self.meter + ahead.fetch.meter, Meter()
+        self.warnings += ahead.fetch.warnings
+        ahead.fetch.warnings.clear()
+        return _Spooled(ahead.spool, self._schema(plan.request), plan.limit)
+
+    def read(self, split: object) -> Iterator[pa.RecordBatch]:
+        if not isinstance(split, ScanRequest):
+            yield split
+            return
+        hint, schema = hint_of(split), self._schema(split)
+        left = hint.limit
+        seen: set[str] = set()
+        try:
+            with closing(self._source.pieces(hint, Fetch(self._check, self.meter, self.warnings))) as pieces:
+                for piece in pieces if left != 0 else ():
+                    self._check()
+                    piece = piece if left is None or left >= len(piece) else piece[:left]
+                    seen |= names_in(piece) if len(seen) < MOST_COLUMNS else set()
+                    if len(piece):
+                        yield conformed(piece, schema)
+                    if left is not None and not (left := left - len(piece)):
+                        break
+        finally:
+            self._warn_of_names(seen, split)
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def _check(self) -> None:
+        if self._cancelled.is_set():
+            raise RunError(Code.INTERRUPTED, f"{self._source.label} was cancelled while it was read.")
+
+    def _schema(self, request: ScanRequest) -> pa.Schema:
+        columns = self._source.schema() if self._source.columns is None else self._source.columns
+        return pa.schema([columns.field(name) for name in request.columns])
+
+    def _warn_of_names(self, seen: set[str], request: ScanRequest) -> None:
+        source = self._source
+        if source.declared is None or not seen:
+            return
+        if (extra := sorted(map(str, seen - set(source.declared.names)))) and not source.ignores_undeclared:
+            message = f"{source.label} also gave {_listed(extra)}, which 'schema' lacks, so that is not read."
+            hint = "Add it to 'schema', or set 'undeclared: ignore' beside that."
+            self.warnings.append(warning(Code.UNKNOWN_COLUMN, message, hint))
+        if absent := [name for name in request.columns if name not in seen]:
+            message = f"{source.label} gave no row with {_listed(absent)} of its 'schema', so that is NULL."
+            self.warnings.append(warning(Code.UNKNOWN_COLUMN, message, suggest(absent[0], map(str, seen))))

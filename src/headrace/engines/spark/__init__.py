@@ -1,1 +1,0 @@
-"""Apache Spark: finding or starting a session, and what its failures mean."""

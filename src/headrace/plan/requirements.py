@@ -1,0 +1,124 @@
+"""What the consumers of a step need from it. Any rows that meet the demand give them the same answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from headrace.sql.column_refs import ColumnRef, Subject
+from headrace.sql.logic import TRUE, leaves, map_leaves
+from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test, refs_of
+from headrace.sql.relations import Clause, Key
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Rows for which `predicate` is not true are of no use."""
+
+    predicate: Predicate
+    clauses: tuple[Clause, ...]
+    """What it was derived from."""
+    loss: str | None = None
+    """Why it lets more rows through than they do, if it does."""
+
+    @property
+    def refs(self) -> set[ColumnRef]:
+        return {ref for atom in leaves(self.predicate) for ref in refs_of(atom)}
+
+    @property
+    def is_join_keys(self) -> bool:
+        return all(isinstance(atom, DynamicFilter) for atom in leaves(self.predicate))
+
+
+@dataclass(frozen=True)
+class ScanRequirements:
+    conditions: tuple[Condition, ...] = ()
+    distinct: frozenset[ColumnRef] | None = None
+    """Set when repeats of a row are of no use. `limit` then counts the combinations of these slots."""
+    limit: int | None = None
+    """This many rows that meet the conditions are enough: the first by `order`, or any."""
+    order: tuple[Key, ...] = ()
+
+    def unlimited(self) -> ScanRequirements:
+        return replace(self, limit=None, order=())
+
+
+class BlockedFilters(dict[tuple[str, Clause], str]):
+    """Why a clause did not reach a source, for `explain`."""
+
+    def note(self, condition: Condition, reason: str, refs: Iterable[ColumnRef] | None = None) -> None:
+        if not condition.is_join_keys:
+            for ref in condition.refs if refs is None else refs:
+                for source in ref.sources:
+                    for clause in condition.clauses:
+                        self.setdefault((source, clause), reason)
+
+    def stop_all(self, demand: ScanRequirements, reason: str) -> None:
+        for condition in demand.conditions:
+            self.note(condition, reason)
+
+    def weaken(
+        self,
+        conditions: Iterable[Condition],
+        change: Callable[[Atom], Predicate],
+        among: frozenset[ColumnRef] | None = None,
+    ) -> tuple[Condition, ...]:
+        """Apply `change` to each atom. One that it makes Opaque becomes TRUE, which is sound as no NOT is above it.
+
+        A condition of which nothing is left is noted, for the sources of its slots that are `among` those given.
+        """
+        kept = []
+        for condition in conditions:
+            reasons: list[str] = []
+
+            def weakened(atom: Atom, reasons: list[str] = reasons) -> Predicate:
+                if isinstance(changed := change(atom), Opaque):
+                    reasons.append(changed.reason)
+                    return TRUE
+                return changed
+
+            predicate = map_leaves(condition.predicate, weakened)
+            if predicate != TRUE:
+                kept.append(Condition(predicate, condition.clauses, condition.loss or next(iter(reasons), None)))
+            elif reasons:
+                self.note(condition, reasons[0], condition.refs if among is None else condition.refs & among)
+        return tuple(kept)
+
+
+def moved(atom: Atom, move: Callable[[ColumnRef], ColumnRef | Opaque]) -> Predicate:
+    """`atom` on other slots that hold the same values. It cannot follow into a computed one, a period apart."""
+    targets = []
+    for ref in refs_of(atom):
+        if isinstance(target := move(ref), Opaque):
+            return target
+        targets.append(target)
+    match atom:
+        case Test():
+            atom = replace(atom, subject=Subject.of(targets[0], atom.subject.period))
+        case Pair():
+            atom = replace(atom, left=targets[0], right=targets[1])
+        case DynamicFilter():
+            atom = replace(atom, ref=targets[0])
+    for ref in refs_of(atom):
+        if ref.computed:
+            return Opaque(f"'{ref.name}' is computed, and exists only after the read; filter on what it is made from")
+    return atom
+
+
+def carried(
+    demand: ScanRequirements, move: Callable[[ColumnRef], ColumnRef | Opaque], stops: BlockedFilters
+) -> ScanRequirements:
+    """`demand` in terms of other slots. The limit survives only if all that decides its rows does."""
+    conditions = stops.weaken(demand.conditions, lambda atom: moved(atom, move))
+    deciding = {ref: move(ref) for ref in (*(key.ref for key in demand.order), *(demand.distinct or ()))}
+    plain = {ref: to for ref, to in deciding.items() if isinstance(to, ColumnRef) and not to.computed}
+    distinct = None if demand.distinct is None else frozenset(plain[s] for s in demand.distinct if s in plain)
+    if len(plain) < len(deciding) or not is_whole(conditions, len(demand.conditions)):
+        return ScanRequirements(conditions, distinct)
+    return ScanRequirements(
+        conditions, distinct, demand.limit, tuple(replace(k, ref=plain[k.ref]) for k in demand.order)
+    )
+
+
+def is_whole(conditions: tuple[Condition, ...], expected: int) -> bool:
+    return len(conditions) == expected and not any(condition.loss for condition in conditions)

@@ -1,0 +1,274 @@
+"""What each sink is to get: its write mode, checked against its columns, and the inputs that come in increments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import astuple, dataclass, replace
+
+from headrace.contract import Mode, Write
+from headrace.errors import Code, Diagnostic, Place, ProjectError, suggest, warning
+from headrace.plan.compile import Compiled, CompiledJoint
+from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
+from headrace.plan.sources import ResolvedSource, check_watermark_types
+from headrace.spec.model import SinkJoint, SourceJoint, Watermark
+from headrace.sql.clocks import uses_clock
+from headrace.sql.column_refs import ColumnRef, Subject, closure
+from headrace.sql.native import embeddable_filter, one_line, rows_digest, tables_in
+from headrace.sql.quoting import fold
+from headrace.state.checkpoint import Filters
+from headrace.state.history import Overlap
+
+REPLACING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
+
+
+@dataclass(frozen=True)
+class Key:
+    """A key or partition column of the sink, in terms of the source's table."""
+
+    sql: str
+    subject: Subject | None
+
+
+@dataclass(frozen=True)
+class IncrementalInput:
+    source: ResolvedSource | None
+    """None when the marks are taken from the sink's own rows."""
+    table: str
+    """Tells this input from another under the same name."""
+    columns: tuple[str, ...]
+    overlap: Overlap
+    basis: tuple[str, ...]
+    """The columns that tell one row from another. Empty while only the rows can tell which there are."""
+    filters: Filters
+    dialect: str | None = None
+    keys: tuple[Key, ...] | None = None
+    """None unless all can be traced."""
+
+    @property
+    def name(self) -> str:
+        return self.source.joint.label if self.source else ""
+
+    @property
+    def limit(self) -> int | None:
+        return self.source.joint.selection.limit if self.source else None
+
+
+@dataclass(frozen=True)
+class SinkPlan:
+    joint: SinkJoint
+    write: Write
+    increments: tuple[IncrementalInput, ...] = ()
+    latest_by: tuple[str, ...] = ()
+    """Columns of the sink's rows that choose among the rows of one key."""
+    effective_column: str | None = None
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.write.mode in (Mode.MERGE, Mode.SCD2)
+
+
+def plan_sinks(compiled: Compiled, dialects: Mapping[str, str | None]) -> dict[str, SinkPlan]:
+    """`dialects` has that of each source. Problems go to `compiled.diagnostics`."""
+    deliveries = {}
+    for name, sink in compiled.joints.items():
+        if isinstance(sink.joint, SinkJoint):
+            with compiled.diagnostics.collect(sink.joint.place):
+                deliveries[name] = _Planner(compiled, sink, sink.joint, dialects).plan()
+    compiled.diagnostics.extend(_overwritten([delivery.joint for delivery in deliveries.values()]))
+    return deliveries
+
+
+def _overwritten(sinks: list[SinkJoint]) -> Iterator[Diagnostic]:
+    """A sink that replaces a table removes what another one wrote there."""
+    tables = [(sink.storage_name or sink.catalog, sink.table, sink.settings.get("configure")) for sink in sinks]
+    for sink, table in zip(sinks, tables, strict=True):
+        rivals = (other for other, theirs in zip(sinks, tables, strict=True) if theirs == table and other is not sink)
+        if sink.write.mode in REPLACING and (rival := next(rivals, None)):
+            message = f"'{sink.label}' replaces a table that '{rival.label}' writes too, and removes those rows."
+            hint = "Give each its own table, or let both append or merge."
+            yield warning(Code.PARTIAL_REPLACE, message, hint, sink.place)
+
+
+class _Planner:
+    def __init__(self, compiled: Compiled, sink: CompiledJoint, joint: SinkJoint, dialects: Mapping[str, str | None]):
+        self.compiled = compiled
+        self.sink = sink
+        self.joint = joint
+        self.dialects = dialects
+        self.outputs = {fold(name): (name, ref) for name, _, ref in sink.query.result.columns}
+        self.place = joint.where("write_strategy")
+
+    def plan(self) -> SinkPlan:
+        joint = self.joint
+        write = replace(
+            joint.write, keys=self._named(joint.write.keys), partition_by=self._named(joint.write.partition_by)
+        )
+        [effective] = self._named([joint.effective_column]) if joint.effective_column else [None]
+        for name in astuple(write.versions) if write.versions else ():
+            if fold(name) in self.outputs and not (write.versions and name == write.versions.valid_from == effective):
+                message = f"The rows have a column '{name}', which scd2 keeps for itself."
+                raise ProjectError(Code.DUPLICATE_COLUMN, message, "Rename or drop it.", self.place)
+        sources = {
+            name: (source, tuple(ref.name for ref in source.watermarks), watermark.overlap)
+            for name in (self.compiled.graph.ancestry([joint.name]) if write.incremental else ())
+            if (source := self.compiled.joints[name].source) and (watermark := source.joint.watermark)
+        }
+        increments: list[IncrementalInput] = []
+        if joint.watermark:
+            increments += self._own(joint.watermark, sources)
+        routes = LineageTracer(self.compiled, joint.name, sources) if sources else None
+        carried: list[tuple[str, ...]] = []
+        for name, (source, columns, overlap) in sources.items():
+            assert routes is not None
+            route = routes.of(name)
+            self._check_route(route, source.joint)
+            increments.insert(len(carried), self._increment(source, columns, overlap, route, write))
+            carried.append(self._carrying(route, columns))
+        if increments and write.mode in REPLACING:
+            message = (
+                f"'{joint.label}' is replaced by each run, but its input is incremental: it will hold one run's rows."
+            )
+            hint = "Use append or merge; or remove the watermark, to copy everything each time."
+            self.compiled.diagnostics.append(warning(Code.PARTIAL_REPLACE, message, hint, self.place))
+        latest_by = carried[0] if len(set(carried)) == 1 else ()
+        return SinkPlan(joint, write, tuple(increments), (*latest_by, *filter(None, [effective])), effective)
+
+    def _named(self, names: Iterable[str]) -> tuple[str, ...]:
+        if self.sink.columns is None:
+            return tuple(names)
+        for name in (name for name in names if fold(name) not in self.outputs):
+            hint = suggest(name, (column.name for column in self.sink.columns))
+            message = f"The rows of '{self.joint.label}' have no column '{name}'."
+            raise ProjectError(Code.UNKNOWN_COLUMN, message, hint, self.place)
+        return tuple(dict.fromkeys(self.outputs[fold(name)][0] for name in names))
+
+    def _own(
+        self, watermark: Watermark, sources: dict[str, tuple[ResolvedSource, tuple[str, ...], Overlap]]
+    ) -> list[IncrementalInput]:
+        """`incremental_append` tracks the source of its column if rows come from it one by one; else its own rows."""
+        [column] = self._named(watermark.columns)
+        if self.sink.columns is None:
+            return [IncrementalInput(None, "", (column,), watermark.overlap, (), Filters(opaque="Python"))]
+        ref = self.outputs[fold(column)][1]
+        kind = next(found.type for found in self.sink.columns or () if found.name == column)
+        check_watermark_types(watermark, {column: kind})
+        if ref.base and (source := self.compiled.joints[ref.base.source].source):
+            name, base = source.joint.name, (ref.base.column,)
+            if name in sources and sources[name][1] == base:
+                sources[name] = source, base, sources[name][2] if watermark.overlap == Overlap() else watermark.overlap
+                return []
+            route = LineageTracer(self.compiled, self.joint.name, [name, *sources]).of(name)
+            is_plain = route.opaque in (None, "a join") and not route.needs_all_rows
+            if is_plain and not (name in sources or source.joint.selection.limit):
+                sources[name] = source, base, watermark.overlap
+                return []
+        basis = tuple(name for name, ref in self.outputs.values() if name == column or _is_steady(ref))
+        steps = (
+            s
+            for name in self.compiled.graph.ancestry([self.joint.name])
+            for s in self.compiled.joints[name].query.steps()
+        )
+        texts = tuple(clause.sql for step in steps for clause in getattr(step, "clauses", ()))
+        filters = Filters(downstream=texts, opaque="a watermark column that is not a plain column of one source")
+        return [IncrementalInput(None, "", (column,), watermark.overlap, basis, filters)]
+
+    def _check_route(self, route: Lineage, source: SourceJoint) -> None:
+        if route.needs_all_rows and not self.joint.per_batch:
+            step, joint = route.needs_all_rows
+            message = (
+                f"'{joint.joint.label}' has {step}, which would see only one run's rows of the incremental source "
+                f"'{source.label}'."
+            )
+            hint = (
+                "Load the rows into a table first, and read that; or, if this is meant, give the sink per_batch: true."
+            )
+            raise ProjectError(Code.NEEDS_ALL_ROWS, message, hint, joint.joint.place)
+
+    def _increment(
+        self, source: ResolvedSource, columns: tuple[str, ...], overlap: Overlap, route: Lineage, write: Write
+    ) -> IncrementalInput:
+        dialect = self.dialects.get(source.joint.name)
+        declared = closure(ref for _, ref in source.outputs)
+        basis = tuple(sorted(ref.name for ref in source.base if ref in declared or ref.name in columns))
+        try:
+            refs = [self.outputs[fold(name)][1] for name in write.keys if fold(name) in self.outputs]
+            keys = tuple(Key(route.formula(ref), route.subject(ref)) for ref in refs)
+            if len(refs) < len(write.keys):
+                raise Untraceable(route.opaque or "SQL whose columns depend on its rows")
+            if route.is_united or not all(map(_is_steady, refs)):
+                raise Untraceable("a union" if route.is_united else "now()")
+        except Untraceable as error:
+            if write.mode == Mode.DELETE_INSERT and self.compiled.knows_sources_of(self.joint.name):
+                raise _untraceable_partitions(source.joint, str(error), self.place) from None
+            keys = None
+        filters = _filters(source, route, dialect)
+        return IncrementalInput(
+            source, _identity(source.joint, dialect), columns, overlap, basis, filters, dialect, keys
+        )
+
+    def _carrying(self, route: Lineage, columns: tuple[str, ...]) -> tuple[str, ...]:
+        """The sink's columns that hold the watermarks; none unless all are there."""
+        if self.sink.columns is None:
+            # After Python only the rows tell, and a column of the watermark's name is taken to be it.
+            return columns if len(columns) == 1 else ()
+        holders = {}
+        for name, ref in self.outputs.values():
+            while not ref.base and (inner := route.branches.get(ref) or _copied(ref)):
+                ref = inner
+            if ref.base and ref.base.source == route.source:
+                holders[ref.base.column] = name
+        return tuple(holders[column] for column in columns) if holders.keys() >= set(columns) else ()
+
+
+def _copied(ref: ColumnRef) -> ColumnRef | None:
+    return ref.needs[0] if ref.formula and not ref.computed else None
+
+
+def _is_steady(ref: ColumnRef) -> bool:
+    """Whether another run would compute the same value."""
+    return not any(
+        part.volatile or uses_clock(" ".join(p if isinstance(p, str) else "x" for p in part.formula or ()), "duckdb")
+        for part in closure([ref])
+    )
+
+
+def _filters(source: ResolvedSource, route: Lineage, dialect: str | None) -> Filters:
+    joint, opaque = source.joint, route.opaque
+    parts: list[tuple[str, ...]] = []
+    for clauses in (source.clauses, route.clauses):
+        formulas = []
+        for clause in clauses:
+            try:
+                formulas.append(route.formula(clause.value))
+            except Untraceable as error:
+                formulas.append(clause.sql)
+                opaque = opaque or str(error)
+        parts.append(tuple(formulas))
+    used = closure(clause.value for clause in (*source.clauses, *route.clauses))
+    native = joint.native_filter
+    return Filters(
+        query=rows_digest(joint.table.query, dialect) if joint.table.query and dialect else None,
+        native=one_line(embeddable_filter(native.sql, dialect), dialect) if native and dialect else None,
+        source=parts[0],
+        downstream=parts[1],
+        columns=tuple(ref.name for ref in source.base if ref in used),
+        opaque=opaque,
+    )
+
+
+def _identity(joint: SourceJoint, dialect: str | None) -> str:
+    """Leaves out hosts and paths, which differ between checkouts of one project."""
+    table = joint.table
+    named = [table.namespace, table.table, table.function, *(table.options.get(key) for key in ("endpoint", "sheet"))]
+    parts = tables_in(table.query, dialect) if table.query and dialect else [".".join(str(p) for p in named if p)]
+    return f"{joint.storage_name or joint.catalog}: {', '.join(parts)}"
+
+
+def _untraceable_partitions(source: SourceJoint, step: str, place: Place) -> ProjectError:
+    return ProjectError(
+        Code.NEEDS_ALL_ROWS,
+        f"delete_insert must read whole partitions from the incremental source '{source.label}', but its columns "
+        f"cannot be traced there through {step}.",
+        "Partition by columns of that source, or by expressions over them; or use merge.",
+        place,
+    )

@@ -1,0 +1,169 @@
+"""Each joint is a lane. Sources and row-wise joints run in DuckDB on each part; other joints are Spark SQL."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+from uuid import uuid4
+
+import pyarrow as pa
+
+from headrace.contract import ScanPlan, Snapshot
+from headrace.contract.engine import Column
+from headrace.engines.duckdb.types import arrow_schema
+from headrace.plan.compile import CompiledJoint
+from headrace.plan.sources import ResolvedSource
+from headrace.run.execution import Execution, padded, scanned_sql, unread
+from headrace.run.feed import Feed, scan_schema
+from headrace.run.planning import Plan
+from headrace.run.rows import EVERYTHING, ROW, ROWS, Batches, Rows
+from headrace.run.session import Session
+from headrace.spark.placement import is_row_wise, spark_options, spark_sql
+from headrace.spark.session import Spark, explained
+from headrace.spark.sql import carrier
+from headrace.spark.stream import Report, SparkStream
+from headrace.sql.quoting import quote_name, quote_names
+
+_MOST_READERS = 1_000
+"""The cluster's size may change, so each connector's own cap decides."""
+
+
+class SparkExecution(Execution):
+    is_local = False
+
+    def __init__(self, session: Session, plan: Plan) -> None:
+        super().__init__(session, plan)
+        self._spark = self.stack.enter_context(Spark(spark_options(session)))
+        self.stack.enter_context(session.control.stopping(self._spark.interrupt))
+        self._snapshots = self.stack.enter_context(ExitStack())
+        self._streams: dict[str, SparkStream] = {}
+        self._views: dict[str, str] = {}
+
+    def define(self, joint: CompiledJoint) -> None:
+        name = joint.joint.name
+        self._views.pop(name, None)
+        if joint.source:
+            stream = self._source(joint.source)
+        elif is_row_wise(joint):
+            [other] = joint.upstream
+            sql = f"WITH {quote_name(other)} AS NOT MATERIALIZED ({self._padded(other)}) FROM ({joint.sql}\n)"
+            stream = self._narrowed(name, self._streams[other], sql)
+        else:
+            views = {other: self._view(other) for other in joint.upstream}
+            stream = self._from_spark(name, spark_sql(self.session, self.plan.compiled, joint, views))
+            if name not in self.plan.stored:
+                self._views[name] = self._padded_view(name, stream.frame)
+        self._streams[name] = self._kept(name, stream) if name in self.plan.stored else stream
+
+    def _source(self, source: ResolvedSource) -> SparkStream:
+        name, selection, scan = source.joint.name, source.joint.selection, None
+        if (rows := self.supplied.get(name)) is None:
+            scan, feed = self.scan_of(name), self.feed(name)
+            rows = self.scanned(feed, self._snapshots.enter_context(feed.snapshot()), scan.plan)
+        stream = cast("SparkStream", rows)
+        is_limited = bool(selection.limit and not (scan is None and source.watermarks))
+        stream = stream.in_one_part() if is_limited else stream
+        sql = scanned_sql(source, scan, rows.schema.names, ROWS)
+        if not selection.distinct or is_limited:
+            return self._narrowed(name, stream, sql)
+        whole = self._query(self._query(stream, sql).kept(Path()), f"SELECT * EXCLUDE ({ROW}) FROM {ROWS}")
+        view = self._named(self._into_spark(whole, dict(enumerate(self.columns(name)))))
+        return self._from_spark(name, f"SELECT DISTINCT * FROM {view}")
+
+    def _live(self, name: str) -> dict[int, Column]:
+        """Return the outputs of a joint that something uses, by position. Its lane holds just these."""
+        live = self.plan.live_columns(name)
+        return {i: column for i, column in enumerate(self.columns(name)) if live is None or column.name in live}
+
+    def _narrowed(self, name: str, stream: SparkStream, sql: str) -> SparkStream:
+        names = quote_names(column.name for column in self._live(name).values())
+        return self._query(stream, f"SELECT {names or 'true'} FROM ({sql})")
+
+    def _padded(self, name: str) -> str:
+        return padded(ROWS, self.columns(name), [column.name for column in self._live(name).values()])
+
+    def _query(self, stream: SparkStream, sql: str) -> SparkStream:
+        return cast("SparkStream", stream.query(sql, self.session.now))
+
+    def _kept(self, name: str, stream: SparkStream) -> SparkStream:
+        return self._narrowed(name, stream.kept(Path()), EVERYTHING)
+
+    def _view(self, name: str) -> str:
+        """Spark may scan a view several times, and tells nothing of its tasks: so what reads a source is kept first."""
+        if name not in self._views:
+            stream = self._streams[name]
+            stream = stream if stream.hear is None else self._kept(name, stream)
+            self._views[name] = self._padded_view(name, self._into_spark(stream, self._live(name)))
+        return self._views[name]
+
+    def _into_spark(self, stream: SparkStream, columns: Mapping[int, Column]) -> Any:
+        carriers = {number: carrier(str(column.type)) for number, column in columns.items()}
+        casts = ", ".join(f"CAST({quote_name(c.name)} AS {carriers[i][0]}) AS c{i}" for i, c in columns.items())
+        declared = ", ".join(f"c{number} {kind}" for number, (_, kind) in carriers.items())
+        return self._query(stream, f"SELECT {casts or 'true AS c'} FROM {ROWS}").mapped(
+            _as_they_are, declared or "c BOOLEAN"
+        )
+
+    def _padded_view(self, name: str, frame: Any) -> str:
+        """Name a view with all outputs of a joint. As in DuckDB, one that `frame` lacks fails if it is used."""
+        from pyspark.sql import functions
+
+        live = self._live(name)
+        outputs = [
+            functions.col(f"c{number}")
+            if number in live
+            else functions.raise_error(unread(column)).cast(carrier(str(column.type))[1]).alias(f"c{number}")
+            for number, column in enumerate(self.columns(name))
+        ]
+        with explained():
+            return self._named(frame.select(*outputs))
+
+    def _named(self, frame: Any) -> str:
+        with explained():
+            frame.createTempView(view := f"headrace_{uuid4().hex}")
+        self._spark.cleanups.append(partial(self._spark.session.catalog.dropTempView, view))
+        return view
+
+    def _from_spark(self, name: str, sql: str) -> SparkStream:
+        live = self._live(name)
+        carried = [Column(f"c{number}", carrier(str(column.type))[0]) for number, column in live.items()]
+        schema = arrow_schema(carried or [Column("c", "BOOLEAN")])
+        with explained():
+            frame = self._spark.session.sql(sql).selectExpr(*(schema.names if live else ["true AS c"]))
+        casts = ", ".join(f"CAST(c{number} AS {c.type}) AS {quote_name(c.name)}" for number, c in live.items())
+        stream = SparkStream(self._spark, frame, partial(_cast_to, schema), schema)
+        return self._query(stream, f"SELECT {casts or 'true'} FROM {ROWS}")
+
+    def select(self, name: str, sql: str) -> Rows:
+        return self._query(self._streams[name], sql)
+
+    def columns(self, name: str) -> list[Column]:
+        return list(self.plan.compiled.joints[name].columns or ())
+
+    def scanned(self, feed: Feed, snapshot: Snapshot, plan: ScanPlan) -> Rows:
+        def hear(report: Report) -> None:
+            feed.count(report.rows_read)
+            feed.add(replace(report.meter, files_read=None, files_skipped=None))
+            feed.warnings += (found.at(feed.joint.place) for found in report.warnings)
+
+        schema = scan_schema(self.plan.compiled.schemas[feed.joint.name], plan)
+        splits = feed.splits(snapshot, plan, _MOST_READERS)
+        # Tasks that share a file would each count it.
+        snapshot.meter.files_read = snapshot.meter.files_skipped = None
+        return SparkStream.reading(self._spark, feed.source, splits, schema, hear)
+
+    def end_reads(self, *, only_supplied: bool = False) -> None:
+        if not only_supplied:
+            self._snapshots.close()
+
+
+def _as_they_are(batches: Batches, _: Report) -> Batches:
+    return batches
+
+
+def _cast_to(schema: pa.Schema, batches: Batches, _: Report) -> Batches:
+    return (batch.rename_columns(schema.names).cast(schema) for batch in batches)

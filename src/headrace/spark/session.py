@@ -1,0 +1,113 @@
+"""A Spark session with the settings that DuckDB's meaning needs, for the length of one execution."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+from uuid import uuid4
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from headrace.errors import Code, Diagnostic, HeadraceError, RunError
+from headrace.spark.options import SparkOptions, check_java
+from headrace.spark.sql import SETTINGS
+
+_DEFAULTS = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "OFF", "spark.app.name": "headrace"}
+_LOCAL = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+_SETTINGS = SETTINGS | {"spark.sql.execution.arrow.maxBytesPerBatch": "16m"}
+"""A kept batch is one row to Spark, so it must count bytes."""
+_CARRIED = re.compile(r"HEADRACE<([0-9a-f]+)>")
+
+# Each logs a failed query in full, beside the exception that Headrace explains.
+for _name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+    logging.getLogger(_name).disabled = True
+
+
+class Spark:
+    """A session that is running already is used as it is, and gets its settings back afterwards."""
+
+    def __init__(self, options: SparkOptions) -> None:
+        self.session: Any = SparkSession.getActiveSession() or _running() or _started(options)
+        self._tag = f"headrace-{uuid4().hex}"
+        with explained():
+            self._before = {key: self.session.conf.get(key, None) for key in _SETTINGS}
+            for key, value in _SETTINGS.items():
+                self.session.conf.set(key, value)
+            self.session.addTag(self._tag)
+            self.is_cluster = not (self.session.conf.get("spark.master", None) or "").startswith("local")
+        self.cleanups: list[Callable[[], object]] = []
+
+    def interrupt(self) -> None:
+        self.session.interruptTag(self._tag)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with explained():
+            for cleanup in self.cleanups:
+                cleanup()
+            self.session.removeTag(self._tag)
+            for key, value in self._before.items():
+                self.session.conf.unset(key) if value is None else self.session.conf.set(key, value)
+
+
+def _running() -> Any:
+    """The active session is a matter of threads, and a run has a thread of its own."""
+    try:
+        return SparkSession.active()
+    except PySparkException:
+        return None
+
+
+def _started(options: SparkOptions) -> Any:
+    options.check_reachable()
+    conf = {key: json.dumps(value) if isinstance(value, bool) else str(value) for key, value in options.conf.items()}
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    builder = SparkSession.Builder()
+    if options.remote:
+        builder = builder.remote(options.remote)
+    else:
+        check_java()
+        if options.is_on_this_machine and not is_submitted:
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        if options.master or not is_submitted:
+            builder = builder.master(options.master or "local[*]")
+        conf = _DEFAULTS | (_LOCAL if options.url.startswith("local") and not is_submitted else {}) | conf
+    with explained(Code.SPARK_UNAVAILABLE, f"Spark did not start at {options.url}"):
+        return builder.config(map=dict(conf)).getOrCreate()
+
+
+@contextmanager
+def carrying() -> Iterator[None]:
+    """On an executor. Spark hands the driver only the text of an exception, so that text holds the diagnostics."""
+    try:
+        yield
+    except HeadraceError as error:
+        found = [(d.code.value, d.message, d.hint) for d in error.diagnostics]
+        raise RuntimeError(f"HEADRACE<{json.dumps(found).encode().hex()}>") from None
+
+
+@contextmanager
+def explained(code: Code = Code.SPARK_FAILED, what: str = "Spark failed") -> Iterator[None]:
+    try:
+        yield
+    except (PySparkException, Py4JError, ConnectionError) as error:
+        text = str(error)
+        if carried := _CARRIED.search(text):
+            found = json.loads(bytes.fromhex(carried[1]))
+            raise RunError.of(Diagnostic(Code(code), message, hint) for code, message, hint in found) from error
+        lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("\tat ")]
+        cause = next((line for line in reversed(lines) if re.match(r"\w*Error: ", line)), None) or " ".join(lines[:2])
+        hint = "Nothing was committed to this sink. --debug shows all that Spark said."
+        if "No module named" in cause:
+            hint = "Install Headrace, with the extras that this project uses, in the Python of every executor."
+        raise RunError(code, f"{what}: {cause[:600]}", hint) from error

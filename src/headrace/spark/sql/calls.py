@@ -1,0 +1,53 @@
+"""One use of a function or an operator, as its translation sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from headrace.spark.sql.casts import cast
+from headrace.spark.sql.kinds import NULL, SIGNED, TEXT
+from headrace.spark.sql.oracle import Oracle
+from headrace.spark.sql.refusal import Refused
+from headrace.spark.sql.values import Value
+
+
+@dataclass(frozen=True)
+class Call:
+    oracle: Oracle
+    name: str
+    args: Sequence[Value]
+    kind: str
+    """The type of the result."""
+
+    @property
+    def title(self) -> str:
+        return f"the {'function' if self.name[0].islower() else 'operator'} {self.name}"
+
+    def refusal(self) -> Refused:
+        return Refused(f"{self.title} on {', '.join(arg.kind for arg in self.args)}")
+
+    def require(self, condition: object) -> None:
+        if not condition:
+            raise self.refusal()
+
+    def arg(self, index: int, kind: str | None = None) -> str:
+        return cast(self.oracle, self.args[index], kind)
+
+    def each(self, kind: str) -> list[str]:
+        return [cast(self.oracle, arg, kind) for arg in self.args]
+
+    def text(self, index: int) -> str:
+        self.require(self.args[index].kind in (TEXT, NULL))
+        return self.arg(index, TEXT)
+
+    def integer(self, index: int) -> str:
+        self.require(self.args[index].kind in (*SIGNED, NULL))
+        return self.arg(index, "BIGINT")
+
+    def known(self, index: int) -> str:
+        return self.oracle.known(self.args[index], f"{self.title} with an argument")
+
+    def whole(self, index: int) -> int:
+        return self.oracle.whole(self.args[index], f"{self.title} with an argument")
+
+
+Rule = Callable[[Call], str]

@@ -1,0 +1,37 @@
+"""The one type in which DuckDB compares several values."""
+
+from collections.abc import Sequence
+
+from headrace.spark.sql.casts import comparable
+from headrace.spark.sql.kinds import FLOATS, NULL, TEXT, digits, exact_digits
+from headrace.spark.sql.oracle import Oracle
+from headrace.spark.sql.values import Value
+
+
+def common_kind(oracle: Oracle, values: Sequence[Value]) -> str:
+    """Text takes the type of the others."""
+    others = [value for value in values if value.kind not in (TEXT, NULL)]
+    kinds = list(dict.fromkeys(value.kind for value in others))
+    if len(kinds) < 2:
+        return kinds[0] if kinds else TEXT
+    sizes = [size for kind in kinds if (size := exact_digits(kind))]
+    if len(sizes) == len(kinds) and any(map(digits, kinds)):
+        # A list gives up scale to fit 38 digits. A comparison never does.
+        scale = max(size[1] for size in sizes)
+        return f"DECIMAL({min(38, max(size[0] - size[1] for size in sizes) + scale)},{scale})"
+    listed = ", ".join(dict.fromkeys(value.stand_in for value in others))
+    return oracle.kind(f"[{listed}]", f"a comparison of {' and '.join(kinds)}").removesuffix("[]")
+
+
+def aligned(oracle: Oracle, values: Sequence[Value]) -> list[str]:
+    kind = common_kind(oracle, values)
+    return [comparable(oracle, value, "a comparison", kind) for value in values]
+
+
+def member(sql: str, kind: str) -> str:
+    """For IN and DISTINCT, where Spark may tell -0.0 from 0.0: adding zero leaves only the latter."""
+    return f"({sql} + CAST(0 AS {kind}))" if kind in FLOATS else sql
+
+
+def equal(oracle: Oracle, left: Value, right: Value) -> str:
+    return "({} = {})".format(*aligned(oracle, [left, right]))

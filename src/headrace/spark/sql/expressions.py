@@ -1,0 +1,202 @@
+"""Translates an expression, node by node."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from headrace.spark.sql import subqueries, summaries
+from headrace.spark.sql.casts import cast
+from headrace.spark.sql.functions import call_function, operate
+from headrace.spark.sql.kinds import NULL, TEXT
+from headrace.spark.sql.parsing import Plus, described, is_query, only, operands, own_nodes, unwrap
+from headrace.spark.sql.refusal import Refused
+from headrace.spark.sql.scope import Scope
+from headrace.spark.sql.values import Value
+from headrace.sql.quoting import fold, quote_text
+from headrace.sql.vocabulary import BARE_FUNCTIONS
+
+MAX_LENGTH = 2_000_000
+"""A translation may repeat its operand, so nesting multiplies its length."""
+
+_BINARY: dict[type[exp.Expr], str] = {
+    exp.Add: "+",
+    exp.Sub: "-",
+    exp.Mul: "*",
+    exp.Div: "/",
+    exp.IntDiv: "//",
+    exp.Mod: "%",
+    exp.Pow: "^",
+    exp.DPipe: "||",
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+    exp.NullSafeEQ: "IS NOT DISTINCT FROM",
+    exp.NullSafeNEQ: "IS DISTINCT FROM",
+    exp.Like: "LIKE",
+    exp.ILike: "ILIKE",
+}
+
+
+def value(node: exp.Expr, scope: Scope) -> Value:
+    try:
+        found = _key(node, scope) or _translate(unwrap(node), scope)
+        if len(found.sql) > MAX_LENGTH:
+            raise Refused("an expression that is nested this deeply")
+    except Refused as refusal:
+        refusal.lines_down = refusal.lines_down or node.meta.get("line", 1) - 1
+        raise
+    return found
+
+
+def condition(node: exp.Expr, scope: Scope) -> str:
+    """For a clause that keeps rows, where NULL counts as false."""
+    parts = []
+    for part in map(unwrap, operands(node, exp.And)):
+        is_negated = isinstance(part, exp.Not)
+        test = unwrap(part.this) if is_negated else part
+        if isinstance(test, exp.In) and test.args.get("query"):
+            parts.append("NOT " * is_negated + subqueries.membership(value(test.this, scope), test, scope))
+        else:
+            parts.append(cast(scope.oracle, value(part, scope), "BOOLEAN"))
+    return " AND ".join(parts)
+
+
+def _key(node: exp.Expr, scope: Scope) -> Value | None:
+    if not scope.groups or not scope.groups.keys.names or isinstance(unwrap(node), exp.Column):
+        return None
+    if summaries.summarises(node, scope) or any(map(is_query, own_nodes(node))):
+        return None
+    return scope.key(value(node, replace(scope, groups=None)))
+
+
+def _translate(node: exp.Expr, scope: Scope) -> Value:
+    if summaries.is_summary(node):
+        return summaries.summary(node, scope, value)
+    match node:
+        case exp.Column():
+            return _column(node, scope)
+        case exp.Placeholder() if "column" in node.meta:
+            return scope.grouped(node.meta["column"].value, node.meta["column"].name)
+        case exp.PositionalColumn() if len(scope.star) == len(scope.columns):
+            column = scope.star[int(node.name) - 1]
+            return scope.grouped(column.value, column.name)
+        case exp.Literal() | exp.Null() | exp.Boolean() | exp.Interval():
+            return _constant(node, scope)
+        case exp.Cast():
+            return _cast(node, scope)
+        case exp.Exists():
+            return subqueries.exists(node.this, scope)
+        case exp.In() if node.args.get("query"):
+            return subqueries.three_valued(subqueries.membership(value(node.this, scope), node, scope))
+        case exp.Subquery() | exp.Select():
+            return subqueries.scalar(node, scope)
+    if call := _call(node):
+        return call_function(scope.oracle, call[0], [value(arg, scope) for arg in call[1]])
+    name, template, parts = _operation(node)
+    result = operate(scope.oracle, name, template, [value(part, scope) for part in parts])
+    test = node.this if isinstance(node, exp.Escape) else node
+    return operate(scope.oracle, "NOT", "NOT {}", [result]) if test.args.get("negate") else result
+
+
+def _column(node: exp.Column, scope: Scope) -> Value:
+    if node.is_star or node.args.get("db"):
+        raise Refused("a star inside an expression" if node.is_star else f"the field {node.name}")
+    table, name = fold(node.table), fold(node.name)
+    own, alias = scope.own(table, name), None if table else scope.aliases.get(name)
+    if not table and name in BARE_FUNCTIONS and (not own or scope.aliases_first):
+        raise Refused(f"{name}, which is both a function and a name")
+    if own and not (alias and scope.groups and scope.aliases_first and not scope.key(own)):
+        return scope.grouped(own, name)
+    if alias is None:
+        return scope.inherited(table, name)
+    if not own and any(column.table == name for column in scope.columns):
+        raise Refused(f"{name}, which is both a table and an alias")
+    others = {key: other for key, other in scope.aliases.items() if key != name}
+    return value(alias, replace(scope, aliases=others, aliases_first=False))
+
+
+def _constant(node: exp.Expr, scope: Scope) -> Value:
+    if node.is_string:
+        return Value(TEXT, constant=quote_text(node.name), text=node.name)
+    if isinstance(node, exp.Null):
+        return Value(NULL, constant="NULL")
+    if isinstance(node, exp.Boolean):
+        return Value("BOOLEAN", constant=str(node.this))
+    if isinstance(node, exp.Interval) and not isinstance(node.this, exp.Literal):
+        count = value(node.this, scope)
+        if not count.constant or not node.text("unit").isalpha():
+            raise Refused("an interval that is not a constant")
+        return scope.oracle.apply(f"INTERVAL ({{}}) {node.text('unit')}", [count], "this interval")
+    # sqlglot respells numbers and intervals, which can change their type or their value.
+    written = node.meta.get("written") or (node.name if isinstance(node, exp.Literal) else "")
+    if written.isdecimal() and len(written) < 10:
+        return Value("INTEGER", constant=written)
+    return Value(scope.oracle.kind(written, f"the constant {written}"), constant=f"({written})")
+
+
+def _cast(node: exp.Cast, scope: Scope) -> Value:
+    only(node, "this", "to", "safe")
+    word, operand = "TRY_CAST" if isinstance(node, exp.TryCast) else "CAST", value(node.this, scope)
+    spelling = node.to.meta.get("written", "").replace("{", "{{").replace("}", "}}")
+    result = scope.oracle.apply(f"{word}({{}} AS {spelling})", [operand], f"a cast to {spelling}")
+    if result.constant:
+        return result
+    if word == "TRY_CAST" and result.kind not in (operand.kind, TEXT):
+        raise Refused(f"TRY_CAST from {operand.kind} to {result.kind}")
+    return Value(result.kind, cast(scope.oracle, operand, result.kind))
+
+
+def _call(node: exp.Expr) -> tuple[str, list[exp.Expr]] | None:
+    match node:
+        case exp.Anonymous():
+            return fold(node.name), node.expressions
+        case exp.Extract():
+            return "date_part", [exp.Literal.string(node.this.name), node.expression]
+        case exp.Substring():
+            only(node, "this", "start", "length")
+            return "substring", [node.args[key] for key in ("this", "start", "length") if node.args.get(key)]
+        case exp.StrPosition():
+            only(node, "this", "substr")
+            return "strpos", [node.this, node.args["substr"]]
+    return None
+
+
+def _operation(node: exp.Expr) -> tuple[str, str, list[exp.Expr]]:
+    """An operator's name, its spelling in DuckDB, and its operands."""
+    if name := _BINARY.get(type(node)):
+        return name, f"{{}} {name} {{}}", [node.this, node.expression]
+    match node:
+        case exp.And() | exp.Or():
+            name, parts = node.key.upper(), operands(node, type(node))
+            return name, f" {name} ".join(["{}"] * len(parts)), parts
+        case exp.Not():
+            return "NOT", "NOT {}", [node.this]
+        case exp.Neg():
+            return "-", "- {}", [node.this]
+        case Plus():
+            return "+", "+ {}", [node.this]
+        case exp.Is() if isinstance(node.expression, exp.Null | exp.Boolean):
+            name = "IS NULL" if isinstance(node.expression, exp.Null) else f"IS {node.expression.this}".upper()
+            return name, f"{{}} {name}", [node.this]
+        case exp.Between():
+            only(node, "this", "low", "high")
+            return "BETWEEN", "{} BETWEEN {} AND {}", [node.this, node.args["low"], node.args["high"]]
+        case exp.In():
+            only(node, "this", "expressions")
+            return "IN", f"{{}} IN ({', '.join(['{}'] * len(node.expressions))})", [node.this, *node.expressions]
+        case exp.Escape() if isinstance(node.this, exp.Like | exp.ILike):
+            name, template, parts = _operation(node.this)
+            return name, template + " ESCAPE {}", [*parts, node.expression]
+        case exp.Case():
+            parts = []
+            for branch in node.args["ifs"]:
+                test = exp.EQ(this=node.this, expression=branch.this) if node.this else branch.this
+                parts += [test, branch.args["true"]]
+            template = "CASE" + " WHEN {} THEN {}" * len(node.args["ifs"]) + " ELSE {} END"
+            return "CASE", template, [*parts, node.args.get("default") or exp.Null()]
+    raise Refused(described(node))

@@ -1,0 +1,84 @@
+"""The list of the scalar functions and operators that are translated."""
+
+from collections.abc import Sequence
+
+from headrace.spark.sql import datetimes, numbers, texts
+from headrace.spark.sql.calls import Call, Rule
+from headrace.spark.sql.casts import require_comparable
+from headrace.spark.sql.comparisons import aligned, common_kind, equal, member
+from headrace.spark.sql.kinds import MOMENTS, NULL
+from headrace.spark.sql.literals import null
+from headrace.spark.sql.oracle import Oracle
+from headrace.spark.sql.refusal import Refused
+from headrace.spark.sql.values import Value
+from headrace.sql.vocabulary import SET_RETURNING, VOLATILE
+
+
+def _add_or_subtract(call: Call) -> str:
+    return datetimes.arithmetic(call) if any(arg.kind in MOMENTS for arg in call.args) else numbers.arithmetic(call)
+
+
+def _comparison(template: str) -> Rule:
+    return lambda call: template.format(*aligned(call.oracle, call.args))
+
+
+def _in(call: Call) -> str:
+    kind = common_kind(call.oracle, call.args)
+    tested, *members = (member(sql, kind) for sql in aligned(call.oracle, call.args))
+    return f"({tested} IN ({', '.join(members)}))"
+
+
+def _connective(call: Call) -> str:
+    return "(" + f" {call.name} ".join(call.each("BOOLEAN")) + ")"
+
+
+def _case(call: Call) -> str:
+    pairs = range(0, len(call.args) - 1, 2)
+    branches = (f"WHEN {call.arg(i, 'BOOLEAN')} THEN {call.arg(i + 1, call.kind)}" for i in pairs)
+    return f"CASE {' '.join(branches)} ELSE {call.arg(-1, call.kind)} END"
+
+
+def _extreme(call: Call) -> str:
+    require_comparable(call.kind, call.title)
+    return f"{call.name}({', '.join(call.each(call.kind))}, {null(call.kind)})"
+
+
+_RULES: dict[str, Rule] = {
+    **numbers.RULES,
+    **texts.RULES,
+    **datetimes.RULES,
+    **{operator: _comparison(f"({{}} {operator} {{}})") for operator in ("=", "<>", "<", "<=", ">", ">=")},
+    **dict.fromkeys(("+", "-"), _add_or_subtract),
+    **dict.fromkeys(("AND", "OR"), _connective),
+    **dict.fromkeys(("CASE", "if"), _case),
+    **dict.fromkeys(("greatest", "least"), _extreme),
+    **dict.fromkeys(("coalesce", "ifnull"), lambda call: f"coalesce({', '.join(call.each(call.kind))})"),
+    "IS DISTINCT FROM": _comparison("(NOT ({} <=> {}))"),
+    "IS NOT DISTINCT FROM": _comparison("({} <=> {})"),
+    "BETWEEN": _comparison("({0} >= {1} AND {0} <= {2})"),
+    "IN": _in,
+    "NOT": lambda call: f"(NOT {call.arg(0, 'BOOLEAN')})",
+    "IS NULL": lambda call: f"({call.arg(0)} IS NULL)",
+    "IS TRUE": lambda call: f"({call.arg(0, 'BOOLEAN')} <=> true)",
+    "IS FALSE": lambda call: f"({call.arg(0, 'BOOLEAN')} <=> false)",
+    "nullif": lambda call: f"IF({equal(call.oracle, *call.args)}, NULL, {call.arg(0, call.kind)})",
+}
+
+
+def operate(oracle: Oracle, name: str, template: str, args: Sequence[Value]) -> Value:
+    """`template` spells the operation in DuckDB. Over constants it may be any that has one answer."""
+    title = Call(oracle, name, args, NULL).title
+    if name in VOLATILE or name in SET_RETURNING or not (name in _RULES or all(arg.constant for arg in args)):
+        raise Refused(title)
+    result = oracle.apply(template, args, title)
+    if result.constant:
+        return result
+    if result.kind == NULL:
+        return Value(NULL, null(NULL))
+    return Value(result.kind, _RULES[name](Call(oracle, name, args, result.kind)))
+
+
+def call_function(oracle: Oracle, name: str, args: Sequence[Value]) -> Value:
+    if not name.isidentifier():
+        raise Refused(f"the function {name}")
+    return operate(oracle, name, f"{name}({', '.join(['{}'] * len(args))})", args)

@@ -1,0 +1,113 @@
+"""Arithmetic and the functions of numbers."""
+
+from headrace.spark.sql.calls import Call, Rule
+from headrace.spark.sql.casts import fitted
+from headrace.spark.sql.kinds import FLOATS, INTEGERS, NULL, SIGNED, digits, exact_digits, is_number
+
+
+def _numeric(call: Call) -> None:
+    call.require(is_number(call.kind) and all(is_number(arg.kind) or arg.kind == NULL for arg in call.args))
+
+
+def arithmetic(call: Call) -> str:
+    _numeric(call)
+    operator, kind = call.name, call.kind
+    if len(call.args) == 1:
+        return fitted(f"({operator} {call.arg(0, kind)})", kind)
+    if operator == "*" and digits(kind):
+        # Each factor keeps its own scale: the product's is their sum.
+        sizes = (exact_digits(arg.kind) or (1, 0) for arg in call.args)
+        left, right = (call.arg(i, f"DECIMAL({size[0]},{size[1]})") for i, size in enumerate(sizes))
+    else:
+        left, right = call.each(kind)
+    if kind not in FLOATS:
+        call.require(operator != "/" and (operator != "//" or kind in INTEGERS))
+        if operator == "//" and kind not in SIGNED:
+            # Spark's `div` gives no more than a BIGINT, and its `/` twenty whole digits.
+            call.require(kind != "HUGEINT")
+            return fitted(f"(({left} - {left} % {right}) / {right})", kind)
+        return fitted(f"({left} {'div' if operator == '//' else operator} {right})", kind)
+    if operator == "/":
+        # Spark fails on a zero divisor. Its reciprocal is the infinity of the same sign.
+        return fitted(f"IF({right} = 0, {left} * power({right}, -1), {left} / {right})", kind)
+    if operator == "%":
+        return fitted(f"IF({right} = 0, {left} * double('nan'), {left} % {right})", kind)
+    return fitted(f"({left} {operator[0]} {right})", kind)
+
+
+def _abs(call: Call) -> str:
+    _numeric(call)
+    return f"abs({call.arg(0, call.kind)})"
+
+
+def _sign(call: Call) -> str:
+    _numeric(call)
+    number = call.arg(0)
+    signum = f"nanvl(signum({number}), 0)"
+    return fitted(signum, call.kind)
+
+
+def _floor_or_ceil(call: Call) -> str:
+    _numeric(call)
+    is_floor = call.name == "floor"
+    if call.kind not in FLOATS:
+        return fitted(f"{'floor' if is_floor else 'ceil'}({call.arg(0)})", call.kind)
+    # Spark's own give a BIGINT, which has no NaN, infinity or -0.0.
+    number = call.arg(0, call.kind)
+    near = f"rint({number})"
+    if is_floor:
+        return fitted(f"IF({near} > {number}, {near} - 1, {near})", call.kind)
+    return fitted(f"IF({near} < {number}, -(-{near} - 1), {near})", call.kind)
+
+
+def _round(call: Call) -> str:
+    _numeric(call)
+    places = call.whole(1) if len(call.args) > 1 else 0
+    call.require(abs(places) <= 18)
+    if call.kind not in FLOATS:
+        return fitted(f"round({call.arg(0)}, {places})", call.kind)
+    call.require(places >= 0)
+    number = f"CAST({call.arg(0, call.kind)} AS DOUBLE)"
+    scaled = f"({number} * 1e{places}D)"
+    rounded = f"IF(abs({scaled} % 1) = 0.5D, {scaled} + signum({scaled}) * 0.5D, rint({scaled}))"
+    return fitted(f"IF(abs({scaled}) < double('inf'), {rounded} / 1e{places}D, {number})", call.kind)
+
+
+def _of_double(template: str) -> Rule:
+    def rule(call: Call) -> str:
+        call.require(len(call.args) == 1 and is_number(call.args[0].kind))
+        return template.format(call.arg(0, "DOUBLE"))
+
+    return rule
+
+
+def _logarithm(name: str) -> Rule:
+    return _of_double(
+        f"CASE WHEN {{0}} = 0 THEN double('-inf') WHEN {{0}} < 0 THEN double('nan') ELSE {name}({{0}}) END"
+    )
+
+
+def _power(call: Call) -> str:
+    _numeric(call)
+    base, exponent = call.each("DOUBLE")
+    # C gives 1 in these two cases, and Java NaN.
+    is_one = f"({base} = 1 AND {exponent} IS NOT NULL) OR ({base} = -1 AND abs({exponent}) = double('inf'))"
+    return f"IF({is_one}, 1D, power({base}, {exponent}))"
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("*", "/", "//", "%"), arithmetic),
+    **dict.fromkeys(("floor", "ceil", "ceiling"), _floor_or_ceil),
+    **dict.fromkeys(("^", "pow", "power"), _power),
+    "abs": _abs,
+    "sign": _sign,
+    "round": _round,
+    "sqrt": _of_double("sqrt({0})"),
+    "exp": _of_double("exp({0})"),
+    "ln": _logarithm("ln"),
+    "log": _logarithm("log10"),
+    "log10": _logarithm("log10"),
+    "isnan": _of_double("({0} = double('nan'))"),
+    "isinf": _of_double("(abs({0}) = double('inf'))"),
+    "isfinite": _of_double("(abs({0}) < double('inf'))"),
+}

@@ -1,0 +1,115 @@
+"""Whole queries: WITH, set operations and VALUES."""
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from headrace.spark.sql.casts import cast, convert, require_comparable
+from headrace.spark.sql.comparisons import member
+from headrace.spark.sql.expressions import value
+from headrace.spark.sql.joins import bound, renamed
+from headrace.spark.sql.literals import null
+from headrace.spark.sql.outputs import Output
+from headrace.spark.sql.parsing import described, only
+from headrace.spark.sql.refusal import Refused
+from headrace.spark.sql.scope import Link, Scope, resolved
+from headrace.spark.sql.selects import MODIFIERS, over, select
+from headrace.spark.sql.values import Relation
+from headrace.sql.quoting import fold, typed_null
+
+
+def query(node: exp.Expr, scope: Scope) -> Relation:
+    if clause := node.args.get("with_"):
+        scope = _with(clause, scope)
+    if isinstance(node, exp.Select):
+        return select(node, scope)
+    if isinstance(node, exp.SetOperation):
+        relation = _set_operation(node, scope)
+    elif isinstance(node, exp.Subquery):
+        only(node, "this", *MODIFIERS)
+        relation = query(node.this, scope)
+    elif isinstance(node, exp.Values):
+        relation = _values(node, scope)
+    else:
+        raise Refused(described(node))
+    if not any(map(node.args.get, ("order", "limit", "offset"))):
+        return relation
+    rows = bound(relation, "", scope)
+    clauses = exp.Select(**{key: node.args.get(key) for key in ("order", "limit", "offset")})
+    return over(clauses, rows, [Output(column.name, resolved(column)) for column in rows.star], rows.seen_from(scope))
+
+
+def _with(clause: exp.Expr, scope: Scope) -> Scope:
+    """Every CTE moves to the top of the query, under a name of its own."""
+    only(clause, "expressions")
+    for cte in clause.expressions:
+        only(cte, "this", "alias", "materialized")
+        link = scope.outer and Link(scope.outer.scope, refusal="a column of an outer query in WITH")
+        relation = renamed(query(cte.this, replace(scope, outer=link)), cte.args["alias"])
+        name = scope.translation.fresh("with")
+        scope.translation.ctes.append(f"{name} AS ({relation.sql})")
+        relations = {**scope.relations, fold(cte.alias): replace(relation, sql=f"SELECT * FROM {name}")}
+        scope = replace(scope, relations=relations)
+    return scope
+
+
+def _operator(node: exp.Expr) -> str:
+    return node.key.upper() + " ALL" * (not node.args.get("distinct")) + " BY NAME" * bool(node.args.get("by_name"))
+
+
+def _branches(node: exp.Expr) -> list[exp.Expr]:
+    """DuckDB casts a run of like unions to their common type at once."""
+    operator, found = _operator(node), []
+    while True:
+        only(node, "this", "expression", "distinct", "by_name", *MODIFIERS)
+        found.append(node.expression)
+        node = node.this
+        if not isinstance(node, exp.Union) or _operator(node) != operator or any(map(node.args.get, MODIFIERS)):
+            return [node, *reversed(found)]
+
+
+def _set_operation(node: exp.Expr, scope: Scope) -> Relation:
+    operator, by_name, uses = _operator(node).removesuffix(" BY NAME"), node.args.get("by_name"), scope.outer_uses
+    parts = [query(branch, scope) for branch in _branches(node)]
+    if scope.outer_uses > uses:
+        raise Refused(f"a column of an outer query in {operator}")
+    names = [name for name, _ in parts[0].columns]
+    if by_name:
+        names = list(dict.fromkeys(name for part in parts for name, _ in part.columns))
+        if "" in names:
+            raise Refused("BY NAME with a column that has no alias")
+    sources = [bound(part, "", scope) for part in parts]
+    rows = [
+        [rows.seen_from(scope).own("", name) for name in names] if by_name else [column.value for column in rows.star]
+        for rows in sources
+    ]
+    nulls = (f"SELECT {', '.join(typed_null(found.kind if found else None) for found in row)}" for row in rows)
+    kinds = scope.oracle.kinds(" UNION ALL ".join(nulls), operator)
+    selects = []
+    for row, part in zip(rows, sources, strict=True):
+        listed = [
+            convert(found.sql, found.kind, kind) if found else null(kind)
+            for found, kind in zip(row, kinds, strict=True)
+        ]
+        if operator != "UNION ALL":
+            for kind in kinds:
+                require_comparable(kind, operator)
+            listed = list(map(member, listed, kinds))
+        selects.append(f"SELECT {', '.join(f'{sql} AS c{i}' for i, sql in enumerate(listed))} FROM {part.sql}")
+    is_sorted = operator == "UNION ALL" and any(part.is_sorted for part in parts)
+    return Relation(f" {operator} ".join(selects), tuple(zip(names, kinds, strict=True)), is_sorted)
+
+
+def _values(node: exp.Expr, scope: Scope) -> Relation:
+    only(node, "expressions", "alias", *MODIFIERS)
+    rows = [[value(part, scope) for part in row.expressions] for row in node.expressions]
+    if not all(found.constant for row in rows for found in row):
+        raise Refused("VALUES that are not constants")
+    written = ", ".join(f"({', '.join(found.stand_in for found in row)})" for row in rows)
+    kinds = scope.oracle.kinds(f"SELECT * FROM (VALUES {written})", "these VALUES")
+    listed = (
+        ", ".join(cast(scope.oracle, found, kind) for found, kind in zip(row, kinds, strict=True)) for row in rows
+    )
+    names = ", ".join(f"c{i}" for i in range(len(kinds)))
+    sql = f"SELECT * FROM VALUES {', '.join(f'({row})' for row in listed)} AS listed({names})"
+    return Relation(sql, tuple((f"col{i}", kind) for i, kind in enumerate(kinds)))

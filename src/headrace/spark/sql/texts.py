@@ -1,0 +1,122 @@
+"""The functions of text, and LIKE."""
+
+import re
+
+from headrace.spark.sql.calls import Call, Rule
+from headrace.spark.sql.kinds import TEXT
+from headrace.spark.sql.literals import string
+from headrace.spark.sql.oracle import Oracle
+
+_SPACES = " \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_CHANGED = (
+    "(SELECT string_agg(c || {0}(c), '' ORDER BY c) FROM"
+    " (SELECT chr(CAST(IF(n BETWEEN 55296 AND 57343, 32, n) AS INTEGER)) AS c FROM range(65, 131072) AS points(n))"
+    " WHERE {0}(c) <> c)"
+)
+
+
+def _recased(oracle: Oracle, name: str, text: str) -> str:
+    """DuckDB maps letter by letter, by its own table. Spark looks at neighbours, and makes SS of ß."""
+    pairs = oracle.text(_CHANGED.format(name)) or ""
+    mapped = f"translate({text}, {string(pairs[::2])}, {string(pairs[1::2])})"
+    return f"IF(octet_length({text}) = length({text}), {name}({text}), {mapped})"
+
+
+def _case(name: str) -> Rule:
+    return lambda call: _recased(call.oracle, name, call.text(0))
+
+
+def _of_texts(template: str, count: int) -> Rule:
+    def rule(call: Call) -> str:
+        call.require(len(call.args) == count)
+        return template.format(*map(call.text, range(count)))
+
+    return rule
+
+
+def _like(call: Call) -> str:
+    text, ignores_case = call.text(0), call.name == "ILIKE"
+    if ignores_case:
+        text = _recased(call.oracle, "lower", text)
+    if len(call.args) == 2 and call.args[1].text is None:
+        pattern = _recased(call.oracle, "lower", call.text(1)) if ignores_case else call.text(1)
+        return rf"({text} LIKE replace({pattern}, '\\', '\\\\'))"
+    escape = call.known(2) if len(call.args) > 2 else ""
+    call.require(not escape.isalpha())
+    written = (
+        (call.oracle.text(f"lower({call.args[1].constant})") or "") if ignores_case and call.known(1) else call.known(1)
+    )
+    parts = []
+    for part in re.findall(f"{re.escape(escape)}.|." if escape else ".", written, re.DOTALL):
+        call.require(part != escape)
+        is_escaped = part[-1] == "\\" or (len(part) == 2 and part[1] in "%_")
+        parts.append("\\" * is_escaped + part[-1])
+    return f"({text} LIKE {string(''.join(parts))})"
+
+
+def _joined(call: Call) -> str:
+    call.require(call.kind == TEXT)
+    parts = ", ".join(call.each(TEXT))
+    return {"||": f"concat({parts})", "concat": f"concat_ws('', {parts})"}.get(call.name, f"concat_ws({parts})")
+
+
+def _between(text: str, start: str, end: str) -> str:
+    """The characters from one offset up to another. Either may lie outside the text."""
+    low, high = (f"IF({edge} < 0, 0, {edge})" for edge in (start, end))
+    return f"substring({text}, CAST({low} + 1 AS INT), CAST({high} - {low} AS INT))"
+
+
+def _substring(call: Call) -> str:
+    text, numbers = call.text(0), [call.integer(i) for i in range(1, len(call.args))]
+    if all(str(arg.constant).isdecimal() and 0 < int(str(arg.constant)) < 2**30 for arg in call.args[1:]):
+        return f"substring({text}, {', '.join(str(arg.constant) for arg in call.args[1:])})"
+    start = f"IF({numbers[0]} < 0, length({text}) + {numbers[0]}, {numbers[0]} - 1)"
+    if len(numbers) == 1:
+        return _between(text, start, f"length({text})")
+    count = numbers[1]
+    return _between(text, f"({start} + least({count}, 0))", f"({start} + IF({count} < 0, 0, {count}))")
+
+
+def _side(call: Call) -> str:
+    text, count = call.text(0), call.integer(1)
+    return f"{call.name}({text}, CAST(IF({count} < 0, length({text}) + {count}, {count}) AS INT))"
+
+
+def _trim(side: str) -> Rule:
+    return lambda call: f"trim({side} {call.text(1) if len(call.args) > 1 else string(_SPACES)} FROM {call.text(0)})"
+
+
+def _pad(call: Call) -> str:
+    call.require(call.known(2))
+    return f"{call.name}({call.text(0)}, CAST({call.integer(1)} AS INT), {call.text(2)})"
+
+
+def _split_part(call: Call) -> str:
+    call.require(call.known(1) and call.whole(2))
+    return f"split_part({call.text(0)}, {call.text(1)}, {call.whole(2)})"
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("LIKE", "ILIKE"), _like),
+    **dict.fromkeys(("||", "concat", "concat_ws"), _joined),
+    **dict.fromkeys(("upper", "ucase"), _case("upper")),
+    **dict.fromkeys(("lower", "lcase"), _case("lower")),
+    **dict.fromkeys(("length", "len", "char_length"), _of_texts("CAST(length({}) AS BIGINT)", 1)),
+    **dict.fromkeys(("starts_with", "prefix"), _of_texts("startswith({}, {})", 2)),
+    **dict.fromkeys(("ends_with", "suffix"), _of_texts("endswith({}, {})", 2)),
+    **dict.fromkeys(
+        ("strpos", "instr"), _of_texts("CAST(IF({1} = '', length({0}) * 0 + 1, instr({0}, {1})) AS BIGINT)", 2)
+    ),
+    **dict.fromkeys(("substring", "substr"), _substring),
+    **dict.fromkeys(("left", "right"), _side),
+    **dict.fromkeys(("lpad", "rpad"), _pad),
+    "strlen": _of_texts("CAST(octet_length({}) AS BIGINT)", 1),
+    "contains": _of_texts("contains({}, {})", 2),
+    "replace": _of_texts("replace({}, {}, {})", 3),
+    "md5": _of_texts("md5({})", 1),
+    "sha256": _of_texts("sha2({}, 256)", 1),
+    "trim": _trim("BOTH"),
+    "ltrim": _trim("LEADING"),
+    "rtrim": _trim("TRAILING"),
+    "split_part": _split_part,
+}

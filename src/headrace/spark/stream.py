@@ -1,0 +1,172 @@
+"""Rows on the executors. Consecutive steps run in one Python task, so rows enter the JVM only for Spark's own SQL."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.contract import Meter, Sink, Source
+from headrace.errors import Code, Diagnostic, RunError
+from headrace.run.feed import read_splits
+from headrace.run.rows import Batches, Rows, Step, numbered, numbered_schema, staged
+from headrace.spark.session import Spark, carrying, explained
+
+_PACKETS = "is_report boolean, data binary"
+_ROWS_A_PART = 2**40
+"""Row numbers start anew in each partition, this far apart."""
+
+
+@dataclass
+class Report:
+    """What one task tells the driver. Spark keeps the output of one attempt a task, so a retry is counted once."""
+
+    rows_read: int = 0
+    meter: Meter = field(default_factory=Meter)
+    warnings: list[Diagnostic] = field(default_factory=list)
+    tokens: list[object] = field(default_factory=list)
+    rows_staged: int = 0
+
+
+Start = Callable[[Batches, Report], Batches]
+"""Turns the Arrow batches of a DataFrame's partition into rows."""
+
+
+@dataclass(frozen=True)
+class SparkStream(Rows):
+    spark: Spark
+    frame: Any
+    start: Start
+    schema: pa.Schema
+    steps: tuple[Step, ...] = ()
+    hear: Callable[[Report], None] | None = None
+    """Takes the report of each task that read a source."""
+
+    @classmethod
+    def reading(
+        cls, spark: Spark, source: Source, splits: Sequence[object], schema: pa.Schema, hear: Callable[[Report], None]
+    ) -> SparkStream:
+        """A task for each split, whose number is the one row of its partition."""
+        with explained():
+            frame = spark.session.range(0, len(splits), 1, max(len(splits), 1))
+        return cls(
+            spark, frame, partial(_read, pickle.dumps(source), list(map(pickle.dumps, splits))), schema, (), hear
+        )
+
+    def through(self, step: Step, schema: pa.Schema | None = None) -> SparkStream:
+        return replace(self, steps=(*self.steps, step), schema=schema or self.schema)
+
+    def in_one_part(self) -> SparkStream:
+        return replace(self, frame=self.frame.coalesce(1))
+
+    def mapped(self, end: Callable[[Batches, Report], Batches], columns: str) -> Any:
+        """A DataFrame of what `end` makes of the rows."""
+        with explained():
+            return self.frame.mapInArrow(partial(_task, self.start, self.steps, end), columns)
+
+    def batches(self) -> Batches:
+        with explained():
+            for is_report, data in self.mapped(_packed, _PACKETS).toLocalIterator():
+                if is_report:
+                    self._heard(data)
+                else:
+                    yield from pa.ipc.open_stream(data)
+
+    def kept(self, folder: Path) -> SparkStream:
+        """Cuts the lineage: were a lost partition read again, the source might give other rows than were counted."""
+        from pyspark import StorageLevel
+
+        schema = numbered_schema(self.schema)
+        level = StorageLevel.DISK_ONLY_2 if self.spark.is_cluster else StorageLevel.DISK_ONLY
+        with explained():
+            packets = self.through(partial(_numbered, schema), schema).mapped(_packed, _PACKETS)
+            packets = packets.localCheckpoint(eager=False, storageLevel=level)
+            for _, data in packets.where("is_report").collect():
+                self._heard(data)
+            return SparkStream(self.spark, packets.where("NOT is_report"), _unpacked, schema)
+
+    def stage(self, sink: Sink) -> tuple[list[object], int]:
+        if not sink.stages_anywhere:
+            return super().stage(sink)
+        with explained():
+            packets = self.mapped(partial(_stage, pickle.dumps(sink), self.schema), _PACKETS).collect()
+        reports = [self._heard(data) for _, data in packets]
+        tokens = [token for report in reports for token in report.tokens]
+        return (
+            (tokens, sum(report.rows_staged for report in reports)) if tokens else staged(sink, self.schema, iter(()))
+        )
+
+    def _heard(self, data: bytes) -> Report:
+        report: Report = pickle.loads(data)
+        if self.hear:
+            self.hear(report)
+        return report
+
+
+def _task(start: Start, steps: Sequence[Step], end: Callable[[Batches, Report], Batches], given: Batches) -> Batches:
+    with carrying():
+        report = Report()
+        with closing(first := (batch for batch in start(given, report))):
+            batches: Batches = first
+            for step in steps:
+                batches = step(batches)
+            yield from end(batches, report)
+
+
+def _read(source: bytes, splits: Sequence[bytes], given: Batches, report: Report) -> Batches:
+    own = [pickle.loads(splits[number]) for batch in given for number in batch[0].to_pylist()]
+    if not own:
+        return
+    if (snapshot := pickle.loads(source).open_split(own[0])) is None:
+        message = "A Spark task could not join the read of a source: its table is locked, or no connection is free."
+        raise RunError(Code.READ_FAILED, message, "Run again, or lower the catalog's 'connections'.")
+    with snapshot, closing(read_splits(snapshot, own)) as batches:
+        report.meter, report.warnings = snapshot.meter, snapshot.warnings
+        for batch in batches:
+            report.rows_read += batch.num_rows
+            yield batch
+
+
+def _packed(batches: Batches, report: Report) -> Batches:
+    for batch in (batch for batch in batches if batch.num_rows):
+        data = pa.BufferOutputStream()
+        with pa.ipc.new_stream(data, batch.schema) as stream:
+            stream.write_batch(batch)
+        yield _packet(False, data.getvalue().to_pybytes())
+    yield _packet(True, pickle.dumps(report))
+
+
+def _packet(is_report: bool, data: bytes) -> pa.RecordBatch:
+    return pa.record_batch({"is_report": [is_report], "data": pa.array([data], pa.binary())})
+
+
+def _unpacked(given: Batches, _: Report) -> Batches:
+    for packets in given:
+        for data in packets.column("data"):
+            yield from pa.ipc.open_stream(data.as_buffer())
+
+
+def _numbered(schema: pa.Schema, batches: Batches) -> Batches:
+    from pyspark import TaskContext
+
+    context = TaskContext.get()
+    assert context is not None
+    first = context.partitionId() * _ROWS_A_PART
+    for batch in batches:
+        yield numbered(batch, first, schema)
+        first += batch.num_rows
+
+
+def _stage(pickled: bytes, schema: pa.Schema, batches: Batches, report: Report) -> Batches:
+    """The copy is not closed: that would discard its rows. Those of an attempt that Spark drops are never committed."""
+    first = next((batch for batch in batches if batch.num_rows), None)
+    if first is not None:
+        report.tokens, report.rows_staged = staged(pickle.loads(pickled), schema, chain([first], batches))
+    yield _packet(True, pickle.dumps(report))
