@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from headrace.arguments import public
 from headrace.errors import Code, ProjectError, RunError, diagnosed
+from headrace.host import command_settings
 from headrace.run import load as loading
 from headrace.run import looking, marks, replay, verify
 from headrace.run.control import Control, Progress
@@ -41,7 +42,8 @@ class RunFailed(RunError):
 @public
 def load(path: str | os.PathLike[str] = ".", profile: str | None = None) -> Project:
     """Read a project's files. Mistakes in them are reported by the methods of the project, all at once."""
-    return Project(load_pipeline(Path(path), profile))
+    with command_settings():
+        return Project(load_pipeline(Path(path), profile))
 
 
 @public
@@ -75,7 +77,8 @@ def copy(
         mode=mode,
         keys=_several(keys),
     )
-    return Project(copy_pipeline(wanted, Path(root).absolute()))
+    with command_settings():
+        return Project(copy_pipeline(wanted, Path(root).absolute()))
 
 
 class Project:
@@ -175,6 +178,7 @@ class Project:
     def read(self, name: str, *, pushdown: bool = True) -> pa.RecordBatchReader:
         """The rows of a joint, as a stream. Its sources stay open until it is read to the end or dropped."""
         with ExitStack() as stack:
+            stack.enter_context(command_settings())
             session = stack.enter_context(Session(self.pipeline, Control()))
             reader = stack.enter_context(looking.reading(session, name, None, pushdown))
             held = stack.pop_all()
@@ -191,7 +195,7 @@ class Project:
     @public
     def convert(self, name: str, to: Literal["sql", "yaml"]) -> str:
         """A source joint, written in the form `to`."""
-        with Session(self.pipeline, Control()) as session:
+        with command_settings(), Session(self.pipeline, Control()) as session:
             joints = [self.pipeline.joints[found] for found in session.named([name])]
             if not joints:
                 session.diagnostics.raise_errors()
@@ -216,7 +220,7 @@ class Project:
         control = Control(progress)
 
         def work() -> T:
-            with Session(self.pipeline, control, engine, memory_limit) as session:
+            with command_settings(), Session(self.pipeline, control, engine, memory_limit) as session:
                 return command(session)
 
         return control.run(work)

@@ -71,3 +71,16 @@ def test_an_error_on_an_executor_arrives_as_it_is(project, pg):
     shop.sink("SELECT CAST(kind AS INT) AS n FROM orders")
     assert "Could not convert string 'word'" in refused(lambda: shop.run(engine="spark"), "HR-307")
     assert pg.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("orders",)]
+
+
+def test_settings_hold_until_the_last_of_two_executions_ends(spark):
+    from headrace.spark.options import SparkOptions
+    from headrace.spark.session import Spark
+
+    zone = "spark.sql.session.timeZone"
+    spark.conf.set(zone, "Asia/Tokyo")
+    first = Spark(SparkOptions())
+    with Spark(SparkOptions()):
+        first.__exit__()
+        assert spark.conf.get(zone) == "UTC"
+    assert spark.conf.get(zone) == "Asia/Tokyo"

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, Self
 from uuid import uuid4
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
+from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from headrace.errors import Code, Diagnostic, HeadraceError, RunError
+from headrace.host import Overrides, command_settings
 from headrace.spark.options import SparkOptions, check_java
 from headrace.spark.sql import SETTINGS
 
@@ -25,25 +27,35 @@ _LOCAL = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.
 _SETTINGS = SETTINGS | {"spark.sql.execution.arrow.maxBytesPerBatch": "16m"}
 """A kept batch is one row to Spark, so it must count bytes."""
 _CARRIED = re.compile(r"HEADRACE<([0-9a-f]+)>")
-
-# Each logs a failed query in full, beside the exception that Headrace explains.
-for _name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-    logging.getLogger(_name).disabled = True
+_OVERRIDES = Overrides()
 
 
 class Spark:
-    """A session that is running already is used as it is, and gets its settings back afterwards."""
+    """A Spark session for one execution. A running one is used, and gets its settings back after the last user."""
 
     def __init__(self, options: SparkOptions) -> None:
-        self.session: Any = SparkSession.getActiveSession() or _running() or _started(options)
+        self._options = options
         self._tag = f"headrace-{uuid4().hex}"
-        with explained():
-            self._before = {key: self.session.conf.get(key, None) for key in _SETTINGS}
-            for key, value in _SETTINGS.items():
-                self.session.conf.set(key, value)
+        with explained(), ExitStack() as stack:
+            stack.enter_context(_OVERRIDES.applied(self._open))
             self.session.addTag(self._tag)
+            stack.callback(self.session.removeTag, self._tag)
             self.is_cluster = not (self.session.conf.get("spark.master", None) or "").startswith("local")
+            self._stack = stack.pop_all()
         self.cleanups: list[Callable[[], object]] = []
+
+    def _open(self, undo: ExitStack) -> None:
+        self.session: Any = SparkSession.getActiveSession() or _running() or _started(self._options)
+        conf = self.session.conf
+        for key, value in _SETTINGS.items():
+            if (before := conf.get(key, None)) != value:
+                undo.callback(partial(conf.unset, key) if before is None else partial(conf.set, key, before))
+                conf.set(key, value)
+        # Each logs a failed query in full, beside the exception that Headrace explains.
+        for logger in map(PySparkLogger.getLogger, ("SQLQueryContextLogger", "DataFrameQueryContextLogger")):
+            if not logger.disabled:
+                undo.callback(setattr, logger, "disabled", False)
+                logger.disabled = True
 
     def interrupt(self) -> None:
         self.session.interruptTag(self._tag)
@@ -52,16 +64,13 @@ class Spark:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with explained():
+        with explained(), self._stack:
             for cleanup in self.cleanups:
                 cleanup()
-            self.session.removeTag(self._tag)
-            for key, value in self._before.items():
-                self.session.conf.unset(key) if value is None else self.session.conf.set(key, value)
 
 
 def _running() -> Any:
-    """The active session is a matter of threads, and a run has a thread of its own."""
+    """Return the session that another thread started, if any: a run has a thread of its own."""
     try:
         return SparkSession.active()
     except PySparkException:
@@ -77,20 +86,22 @@ def _started(options: SparkOptions) -> Any:
         builder = builder.remote(options.remote)
     else:
         check_java()
-        if options.is_on_this_machine and not is_submitted:
-            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         if options.master or not is_submitted:
             builder = builder.master(options.master or "local[*]")
         conf = _DEFAULTS | (_LOCAL if options.url.startswith("local") and not is_submitted else {}) | conf
     with explained(Code.SPARK_UNAVAILABLE, f"Spark did not start at {options.url}"):
-        return builder.config(map=dict(conf)).getOrCreate()
+        session = builder.config(map=dict(conf)).getOrCreate()
+    if options.is_on_this_machine and not (options.remote or is_submitted or "PYSPARK_PYTHON" in os.environ):
+        session.sparkContext.pythonExec = sys.executable
+    return session
 
 
 @contextmanager
 def carrying() -> Iterator[None]:
-    """On an executor. Spark hands the driver only the text of an exception, so that text holds the diagnostics."""
+    """On an executor, put an error's diagnostics into its text, which is all that Spark hands the driver."""
     try:
-        yield
+        with command_settings():
+            yield
     except HeadraceError as error:
         found = [(d.code.value, d.message, d.hint) for d in error.diagnostics]
         raise RuntimeError(f"HEADRACE<{json.dumps(found).encode().hex()}>") from None
@@ -98,6 +109,7 @@ def carrying() -> Iterator[None]:
 
 @contextmanager
 def explained(code: Code = Code.SPARK_FAILED, what: str = "Spark failed") -> Iterator[None]:
+    """Turn Spark's exceptions into a RunError, with an executor's own diagnostics if it sent any."""
     try:
         yield
     except (PySparkException, Py4JError, ConnectionError) as error:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from headrace.sql.native import load_dialect
 from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import CLOCKS
 
@@ -28,9 +29,9 @@ _TEXTS = {
 
 def pinned(sql: str, dialect: str, now: datetime) -> str:
     """`now` is in UTC."""
-    from sqlglot import Dialect, TokenType
+    from sqlglot import TokenType
 
-    tokens = Dialect.get_or_raise(dialect).tokenize(sql)
+    tokens = load_dialect(dialect).tokenize(sql)
     words, parts, position = _WORDS.get(dialect, _STANDARD), [], 0
     for number, token in enumerate(tokens):
         word, ahead = fold(token.text), tokens[number + 1 : number + 4]

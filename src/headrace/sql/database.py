@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -22,6 +21,9 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 SETUP = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false"
 
+_Started = tuple[duckdb.DuckDBPyConnection, tempfile.TemporaryDirectory[str]]
+_STARTED: dict[object, _Started] = {}
+
 
 def cursor() -> duckdb.DuckDBPyConnection:
     """Open a connection for a query that stores and sets nothing, and does not ask the time."""
@@ -30,14 +32,17 @@ def cursor() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-@cache
-def started(
-    process: int, memory_limit: str | None, threads: int | None, only_prunes: bool
-) -> tuple[duckdb.DuckDBPyConnection, tempfile.TemporaryDirectory[str]]:
+def started(process: int, memory_limit: str | None, threads: int | None, only_prunes: bool) -> _Started:
     """Return the database with these limits, and its folder for temporary files.
 
     Starting one takes longer than a small run, so a process keeps it. A forked process starts its own.
     """
+    key = (process, memory_limit, threads, only_prunes)
+    # Threads that come at once may each start one. All get the first, as a dropped one takes its folder along.
+    return _STARTED.get(key) or _STARTED.setdefault(key, _start(memory_limit, threads, only_prunes))
+
+
+def _start(memory_limit: str | None, threads: int | None, only_prunes: bool) -> _Started:
     folder, root = tempfile.TemporaryDirectory(prefix="headrace-"), duckdb.connect(config=SETTINGS)
     now = "CAST(getvariable('__now') AS TIMESTAMPTZ)"
     statements = [
@@ -45,11 +50,13 @@ def started(
         # One value for now() in every statement, so that a filter means the same wherever it runs.
         *(f"CREATE MACRO {quote_name(name)}() AS {body.format(now)}" for name, body in CLOCKS.items()),
         f"SET temp_directory = {quote_text(str(Path(folder.name, 'spill')))}",
-        *([f"SET memory_limit = {quote_text(memory_limit)}"] if memory_limit else []),
-        *([f"SET threads = {threads}"] if threads else []),
         # Files and URLs are read by sources, which are declared, measured and read once.
         "SET enable_external_access = false",
     ]
+    if memory_limit:
+        statements.append(f"SET memory_limit = {quote_text(memory_limit)}")
+    if threads:
+        statements.append(f"SET threads = {threads}")
     if only_prunes:
         others = root.execute("SELECT string_agg(name, ',') FROM duckdb_optimizers() WHERE name <> 'unused_columns'")
         statements.append(f"SET disabled_optimizers = {quote_text(others.fetchall()[0][0])}")

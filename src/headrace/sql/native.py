@@ -5,19 +5,29 @@ sqlglot is imported only when there is such SQL: that takes a sixth of a short r
 
 from __future__ import annotations
 
-import logging
+import threading
 from hashlib import sha256
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import fold
 
 if TYPE_CHECKING:
-    from sqlglot import exp
+    from sqlglot import Dialect, exp
     from sqlglot.tokenizer_core import Token
 
-# It logs a warning for each statement that it does not know.
-logging.getLogger("sqlglot").setLevel(logging.ERROR)
+_LOADING = threading.Lock()
+
+
+def load_dialect(name: str) -> Dialect:
+    """Return sqlglot's dialect. It registers one before it has built it, so threads must wait for the import."""
+    with _LOADING:
+        import sqlglot
+
+        if name in sqlglot.dialects.DIALECT_MODULE_NAMES:
+            import_module(f"sqlglot.dialects.{name}")
+        return sqlglot.Dialect.get_or_raise(name)
 
 
 def embeddable_query(query: str, dialect: str) -> str:
@@ -74,21 +84,19 @@ def columns_in(expression: str, dialect: str) -> list[str]:
 
 
 def _parsed(text: str, dialect: str) -> exp.Expr:
-    from sqlglot import Dialect, exp
-    from sqlglot.errors import SqlglotError
+    import sqlglot
 
     try:
-        return Dialect.get_or_raise(dialect).parse(text)[0] or exp.Null()
-    except (SqlglotError, RecursionError):
-        return exp.Null()
+        return load_dialect(dialect).parse(text)[0] or sqlglot.exp.Null()
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return sqlglot.exp.Null()
 
 
 def _tokens(text: str, dialect: str, code: Code, what: str) -> list[Token]:
-    from sqlglot import Dialect
-    from sqlglot.errors import TokenError
+    from sqlglot import TokenError
 
     try:
-        return Dialect.get_or_raise(dialect).tokenize(text)
+        return load_dialect(dialect).tokenize(text)
     except TokenError as error:
         raise ProjectError(code, f"The {what} has a quote or comment that is never closed.", "Close it.") from error
 

@@ -1,7 +1,6 @@
 """Asks DuckDB for its own syntax tree of a query, and for the SQL of such a tree."""
 
 import os
-import sys
 import threading
 from functools import cache, lru_cache
 
@@ -16,9 +15,6 @@ from headrace.sql.quoting import quote_text
 MAX_NESTING = 200
 MAX_CHAIN = 900
 MAX_LENGTH = 4_000_000
-
-# Decoding and comparing a tree recurse, three levels for each operator of a chain. So does the parser for Spark.
-sys.setrecursionlimit(max(sys.getrecursionlimit(), 50 * MAX_NESTING))
 
 
 class Unparsable(Exception):
