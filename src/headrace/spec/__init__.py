@@ -10,10 +10,12 @@ from headrace.spec.dataflows import load_dataflow_file
 from headrace.spec.joints import load_joint_project
 from headrace.spec.joints.layout import MANIFESTS
 from headrace.spec.model import Pipeline
+from headrace.spec.modules import forget_edited_modules
 
 
 def load_pipeline(path: Path, profile: str | None = None) -> Pipeline:
     """Problems in the files end up in `Pipeline.diagnostics`. Raises ProjectError only when there is no project."""
+    forget_edited_modules()
     # Unlike those of Path, these tests do not raise for a name that is too long or may not be looked at.
     is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
     if is_folder or (is_file and path.name in MANIFESTS):

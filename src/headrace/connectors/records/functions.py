@@ -1,49 +1,44 @@
 """A project's own Python: finding a callable in it, running it, and taking what it returns as Arrow."""
 
 import importlib
+import os
 import sys
 import threading
 import traceback
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pyarrow as pa
 
 from headrace.connectors.records.pieces import Piece, Spool
 from headrace.errors import Code, HeadraceError, ProjectError, RunError, suggest
+from headrace.spec.modules import forget_edited_modules, modules_of
 
 BATCH_ROWS = 65_536
 _MOST_DICTS = 8_192
 
-_LOCK = threading.RLock()
-_MODULES: defaultdict[Path, dict[str, ModuleType]] = defaultdict(dict)
-"""The modules of each project, which are in `sys.modules` only while its code runs."""
 
-
-@dataclass(frozen=True)
 class Function:
-    """`module:callable`, or the same with a dot. The module lies under `root`, or is installed."""
+    """A callable named as `module:callable`, or with a dot. The module lies under `root`, or is installed."""
 
-    name: str
-    root: Path
-
-    def __post_init__(self) -> None:
-        parts = self.name.replace(":", ".", 1).split(".")
+    def __init__(self, name: str, root: Path) -> None:
+        parts = name.replace(":", ".", 1).split(".")
         if len(parts) < 2 or not all(part.isidentifier() for part in parts):
             hint = "Write module:callable, such as feeds.orders:fetch for fetch() in feeds/orders.py."
-            raise ProjectError(Code.BAD_SETTING, f"'{self.name}' is not the name of a function.", hint)
+            raise ProjectError(Code.BAD_SETTING, f"'{name}' is not the name of a function.", hint)
+        self.name, self.root, self._top = name, root, parts[0]
+        self._modules = modules_of(root.resolve())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.name, self.root)
 
     def load(self) -> Callable[..., Any]:
-        """Imports its module. Call the result inside `running`."""
+        """Import its module, and return the callable. Call the result inside `running`."""
         path, _, attributes = self.name.partition(":") if ":" in self.name else self.name.rpartition(".")
-        top = path.partition(".")[0]
-        if top in sys.stdlib_module_names and _defines(self.root, top):
-            message = f"The project's module '{top}' has the name of one of Python's own."
+        if self._top in sys.stdlib_module_names and self._modules.defines(self._top):
+            message = f"The project's module '{self._top}' has the name of one of Python's own."
             raise ProjectError(Code.BAD_SETTING, message, "Rename it.")
         with self.running():
             importlib.invalidate_caches()
@@ -70,16 +65,14 @@ class Function:
 
         What the code prints goes to standard error, as standard output may be a JSON report.
         """
-        top = self.name.replace(":", ".").partition(".")[0]
         try:
-            with _LOCK, _importable(self.root, top), redirect_stdout(sys.stderr):
+            with self._modules.importable(self._top), redirect_stdout(_RoutedOutput(self._modules.host_threads)):
                 yield
         except HeadraceError:
             raise
         except (Exception, SystemExit) as error:
-            own = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(self.root)]
-            own = [frame for frame in own if _defines(self.root, _top(Path(frame.filename), self.root))]
-            where = f" at {Path(own[-1].filename).relative_to(self.root)}:{own[-1].lineno}" if own else ""
+            own = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename) in self._modules.sources]
+            where = f" at {os.path.relpath(own[-1].filename, self._modules.root)}:{own[-1].lineno}" if own else ""
             message = f"The function {self.name} failed{where}: {type(error).__name__}: {error}"
             raise RunError(Code.READ_FAILED, message, "Correct it. --debug shows the traceback.") from error
 
@@ -105,42 +98,20 @@ class Function:
         return spool.reader()
 
 
-def _top(file: Path, root: Path) -> str:
-    return file.relative_to(root).parts[0].removesuffix(".py")
+def _unpickled(name: str, root: Path) -> Function:
+    """A worker process may outlive a run, and never loads the project."""
+    forget_edited_modules()
+    return Function(name, root)
 
 
-def _defines(root: Path, top: str) -> bool:
-    return top.isidentifier() and ((root / f"{top}.py").is_file() or any((root / top).glob("**/*.py")))
+class _RoutedOutput:
+    """Standard output while a function runs: standard error, except on the host's other threads."""
 
+    def __init__(self, others: set[threading.Thread]) -> None:
+        self._stdout, self._others = sys.stdout, others - {threading.current_thread()}
 
-def _is_from(root: Path, name: str, module: object) -> bool:
-    top = name.partition(".")[0]
-    # Through `vars`, a module that makes its attributes up on demand is not set to work.
-    own = vars(module) if isinstance(module, ModuleType) else {}
-    files = [own["__file__"]] if own.get("__file__") else list(own.get("__path__") or ())
-    return any(Path(file).is_relative_to(root) and _top(Path(file), root) == top for file in files)
-
-
-@contextmanager
-def _importable(root: Path, top: str) -> Iterator[None]:
-    """Python has one table of modules for the process. A project's own are put in it, and taken out again."""
-    own = _MODULES[root]
-    tops = {name.partition(".")[0] for name in own}
-    if top in sys.modules and _defines(root, top) and not _is_from(root, top, sys.modules[top]):
-        tops.add(top)
-    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
-    before = set(sys.modules)
-    sys.modules.update(own)
-    sys.path.insert(0, str(root))
-    try:
-        yield
-    finally:
-        added = {name: sys.modules[name] for name in set(sys.modules) - before}
-        own.update({name: module for name, module in added.items() if _is_from(root, name, module)})
-        for name in own:
-            sys.modules.pop(name, None)
-        sys.modules.update(hidden)
-        sys.path.remove(str(root))
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stdout if threading.current_thread() in self._others else sys.stderr, name)
 
 
 def _pieces(returned: Any, name: str, first: int) -> Generator[Piece, None, None]:
