@@ -9,14 +9,13 @@ from typing import Generic
 
 import pyarrow as pa
 
+from headrace.batches import BATCH_ROWS, bounded
 from headrace.connectors.database.columns import Column
 from headrace.connectors.database.dialect import C, Dialect
 from headrace.connectors.database.names import Query, TableName
 from headrace.connectors.database.select import Select, Statement
 from headrace.contract import ScanPlan, ScanRequest, Snapshot, Source, rows_only
 from headrace.errors import Code, RunError
-
-BATCH_ROWS = 65_536
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -107,7 +106,7 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
             for batch in batches:
                 self.raise_if_cancelled()
                 rows += batch.num_rows
-                yield batch
+                yield from bounded(batch)
         if split == ScanRequest(split.columns):
             self.meter.rows_total = rows
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Generator, Iterator
-from contextlib import closing
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from headrace.connectors.batches import in_groups
+from headrace.batches import BATCH_ROWS, evened, rows_within
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.s3 import is_s3
 from headrace.connectors.datafiles.text import through_duckdb
@@ -20,8 +19,7 @@ from headrace.contract import rows_only
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
 
-_BATCH_ROWS = 1 << 16
-_BATCH_BYTES = 16 << 20
+_SAMPLE_ROWS = 8
 _SMALL_BATCH_BYTES = 1 << 16
 _BUFFER_BYTES = 1 << 18
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
@@ -60,26 +58,27 @@ class ParquetContents(Contents):
         ]
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        batches = self._batches(reading)
-        if not reading.ahead:
-            return batches
-        # Batches with no column have no bytes, so joining them by size would never stop.
-        return read_ahead(_joined(batches) if reading.schema else batches)
+        # The engine's threads take batches in no fixed order. In one batch, a small file always gives the same sums.
+        batches = evened(self._batches(reading), _SMALL_BATCH_BYTES)
+        return read_ahead(batches) if reading.ahead else batches
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         leaves = [leaf for name in reading.schema.names for leaf in self._leaves[name]]
+        # The footer has encoded sizes, which a dictionary makes far smaller, so the rows read so far count too.
+        fitting = _SAMPLE_ROWS
         with self.file.open() as stream:
             reader = self._reader(stream, self._int96_unit)
             for index in reading.pieces:
                 group = self._footer.row_group(index)
                 if not leaves:
-                    yield from (rows_only(min(_BATCH_ROWS, left)) for left in range(group.num_rows, 0, -_BATCH_ROWS))
+                    yield from (rows_only(min(BATCH_ROWS, left)) for left in range(group.num_rows, 0, -BATCH_ROWS))
                     continue
                 chunks = [group.column(leaf) for leaf in leaves]
                 reading.count_bytes(sum(chunk.total_compressed_size for chunk in chunks))
-                row_bytes = 1 + sum(chunk.total_uncompressed_size for chunk in chunks) // group.num_rows
-                size = max(1, min(_BATCH_ROWS, _BATCH_BYTES // row_bytes))
-                for batch in reader.iter_batches(size, [index], column_indices=leaves):
+                most = rows_within(sum(chunk.total_uncompressed_size for chunk in chunks), group.num_rows)
+                for batch in reader.iter_batches(min(most, fitting), [index], column_indices=leaves):
+                    fitting = rows_within(batch.nbytes, batch.num_rows)
+                    reader.set_batch_size(min(most, fitting))
                     columns = map(self._plain, batch.columns, reading.schema)
                     yield pa.RecordBatch.from_arrays(list(columns), schema=reading.schema)
 
@@ -107,7 +106,7 @@ class ParquetContents(Contents):
         if not leaves:
             return False
         groups = range(self._footer.num_row_groups)
-        passes = (self._reader(stream, unit).iter_batches(_BATCH_ROWS, groups, leaves) for unit in ("us", "ns"))
+        passes = (self._reader(stream, unit).iter_batches(BATCH_ROWS, groups, leaves) for unit in ("us", "ns"))
         fine = distant = False
         for coarse, exact in zip(*passes, strict=True):
             for micros, nanos in zip(_ticks(coarse.columns), _ticks(exact.columns), strict=True):
@@ -124,16 +123,6 @@ class ParquetContents(Contents):
             return Statistics()
         low, high = _bounds(stored, self.schema.field(field.name).type, field.type)
         return Statistics(low, high, stored.null_count if stored.has_null_count else None, group.num_rows)
-
-
-def _joined(batches: Generator[pa.RecordBatch, None, None]) -> Generator[pa.RecordBatch, None, None]:
-    """Join the batches of tiny row groups.
-
-    The engine's threads take batches in no fixed order. In one batch, a small file gives the same sums on every run.
-    """
-    with closing(batches):
-        for group in in_groups(batches, _SMALL_BATCH_BYTES):
-            yield pa.concat_batches(group) if len(group) > 1 else group[0]
 
 
 def _bounds(stored: pq.Statistics, own: pa.DataType, wanted: pa.DataType) -> tuple[Any, Any]:

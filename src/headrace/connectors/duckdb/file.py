@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 import duckdb
 import pyarrow as pa
 
+from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.embedded import DatabaseFile
 from headrace.connectors.database.names import TableName, qualified
-from headrace.connectors.database.source import BATCH_ROWS
 from headrace.engines.duckdb.session import connect
 from headrace.errors import Code
 from headrace.sql.quoting import fold
@@ -69,8 +69,8 @@ def create_file(path: Path) -> None:
                 empty.rename(path)
 
 
-def stream(connection: Connection, sql: str) -> pa.RecordBatchReader:
-    return connection.sql(sql).to_arrow_reader(BATCH_ROWS)
+def stream(connection: Connection, sql: str, batch_rows: int = BATCH_ROWS) -> pa.RecordBatchReader:
+    return connection.sql(sql).to_arrow_reader(batch_rows)
 
 
 def tables(connection: Connection) -> list[Table]:

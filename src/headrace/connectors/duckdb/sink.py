@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from headrace.connectors.batches import in_groups
+from headrace.batches import in_groups
 from headrace.connectors.database.columns import Column
 from headrace.connectors.database.embedded import EmbeddedSink, Spool
 from headrace.connectors.database.embedded_target import EmbeddedTarget, written

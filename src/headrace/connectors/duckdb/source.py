@@ -8,6 +8,7 @@ from functools import partial
 import duckdb
 import pyarrow as pa
 
+from headrace.batches import BATCH_ROWS, rows_within
 from headrace.connectors.database.columns import Column
 from headrace.connectors.database.dialect import LONG_LIST, Condition, Dialect, Sql, sql_of
 from headrace.connectors.database.embedded import DatabaseFile
@@ -21,7 +22,9 @@ from headrace.contract import ScanPlan, Snapshot
 from headrace.engines.duckdb.session import connect
 from headrace.errors import Code, RunError
 from headrace.filters import And, Filter, Or
-from headrace.sql.quoting import quote_text
+from headrace.sql.quoting import quote_name, quote_text
+
+_SAMPLE_ROWS = 8
 
 
 class DuckDBDialect(Dialect[Column]):
@@ -114,7 +117,8 @@ class DuckDBSnapshot(DatabaseSnapshot[Column]):
         self._reader: pa.RecordBatchReader | None = None
         self.clock = connection.sql("SELECT now()").to_arrow_table()[0].cast(pa.timestamp("us", "UTC"))[0].as_py()
         table = None if isinstance(source.subject, Query) else find_table(connection, source.subject)
-        if table and table.rows is not None:
+        self._is_table = table is not None and table.rows is not None
+        if table and self._is_table:
             # DuckDB counts a table from its metadata.
             ((self.meter.rows_total,),) = connection.sql(f"SELECT count(*) FROM {table.sql}").fetchall()
 
@@ -122,7 +126,7 @@ class DuckDBSnapshot(DatabaseSnapshot[Column]):
         try:
             with self.source.errors():
                 self._end_read()
-                self._reader = stream(self._connection, statement.sql)
+                self._reader = stream(self._connection, statement.sql, self._batch_rows(statement))
                 for batch in self._reader:
                     columns = list(map(_typed, statement.columns, batch.columns))
                     yield pa.RecordBatch.from_arrays(columns, schema=statement.schema)
@@ -137,6 +141,16 @@ class DuckDBSnapshot(DatabaseSnapshot[Column]):
     def close(self) -> None:
         self._end_read()
         self._connection.close()
+
+    def _batch_rows(self, statement: Statement) -> int:
+        """DuckDB fixes the rows of a batch in advance. A table's first rows tell their width; a query is run once."""
+        names = [column.name for column in statement.columns if not pa.types.is_primitive(column.type)]
+        if not names or not self._is_table:
+            return BATCH_ROWS
+        lengths = " + ".join(f"coalesce(strlen(CAST({quote_name(name)} AS VARCHAR)), 0)" for name in names)
+        sample = f"SELECT {lengths} FROM {self.source.relation.sql} LIMIT {_SAMPLE_ROWS}"
+        sizes = [size for (size,) in self._connection.sql(sample).fetchall()]
+        return rows_within(sum(sizes), len(sizes))
 
     def _end_read(self) -> None:
         """An unfinished result keeps the connection busy, and the file open."""

@@ -1,18 +1,19 @@
 """Rows of MySQL's text protocol, as Arrow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
 
+from headrace.batches import in_columns
 from headrace.connectors.database.columns import Column
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.text import convert, parse
 
 
-def decode(rows: Sequence[tuple[bytes | None, ...]], statement: Statement) -> pa.RecordBatch:
-    columns = zip(statement.columns, zip(*rows, strict=True), strict=True)
-    return pa.RecordBatch.from_arrays([_array(column, values) for column, values in columns], schema=statement.schema)
+def decode(rows: Iterable[tuple[bytes | None, ...]], statement: Statement) -> Iterator[pa.RecordBatch]:
+    for columns in in_columns(rows, statement.schema):
+        yield pa.RecordBatch.from_arrays(list(map(_array, statement.columns, columns)), schema=statement.schema)
 
 
 def _array(column: Column, values: Sequence[bytes | None]) -> pa.Array:

@@ -22,8 +22,6 @@ from headrace.connectors.mysql.types import MySQLColumn, column_of, quoted
 from headrace.contract import ScanPlan, Snapshot
 from headrace.errors import Code, ProjectError, RunError
 
-_MOST_ROWS = 16_384
-_BATCH_BYTES = 4 * 2**20
 _LARGEST_SORT_BUFFER = 2**30
 _DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR)
 _PASSING = (0, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, ER.TABLE_DEF_CHANGED)
@@ -130,11 +128,7 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
             with self.source.errors(self._connection):
                 self.raise_if_cancelled()
                 self._execute(cursor, statement.sql)
-                count = 64
-                while rows := cursor.fetchmany(count):
-                    batch = decode(rows, statement)
-                    count = min(4 * count, _MOST_ROWS, 1 + _BATCH_BYTES * len(rows) // (1 + batch.nbytes))
-                    yield batch
+                yield from decode(cursor.fetchall_unbuffered(), statement)
             self._cursor = None
         except RunError:
             self.raise_if_cancelled()

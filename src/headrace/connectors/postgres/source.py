@@ -8,11 +8,12 @@ import psycopg
 import pyarrow as pa
 from psycopg import pq
 
+from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.columns import ITSELF
 from headrace.connectors.database.names import Query, TableName, location, no_table
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Select, Statement
-from headrace.connectors.database.source import BATCH_ROWS, Batches, DatabaseSnapshot, DatabaseSource, Relation
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
 from headrace.connectors.postgres import catalog, numerics
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import LEAD, decode

@@ -7,7 +7,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from headrace.connectors.batches import in_groups
+from headrace.batches import in_groups
 from headrace.connectors.database.failures import disk_errors
 from headrace.connectors.database.names import Query
 from headrace.connectors.database.sink import scratch_file

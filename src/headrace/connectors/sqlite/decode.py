@@ -8,25 +8,19 @@ from types import NoneType
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.batches import in_columns
 from headrace.connectors.database.columns import Column
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.source import Batches
 from headrace.connectors.database.text import bad_value, convert, parse
 from headrace.connectors.sqlite.types import SQLiteColumn
 
-_FIRST_ROWS = 256
-_MOST_ROWS = 16_384
-_MOST_BYTES = 8 * 1024 * 1024
 _STORED = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
 
 def batches(cursor: sqlite3.Cursor, statement: Statement) -> Batches:
-    count = _FIRST_ROWS
-    while rows := cursor.fetchmany(count):
-        columns = zip(statement.columns, zip(*rows, strict=True), strict=True)
-        batch = pa.RecordBatch.from_arrays([_array(*pair) for pair in columns], schema=statement.schema)
-        count = max(1, min(_MOST_ROWS, 4 * count, count * _MOST_BYTES // max(batch.nbytes, 1)))
-        yield batch
+    for columns in in_columns(cursor, statement.schema):
+        yield pa.RecordBatch.from_arrays(list(map(_array, statement.columns, columns)), schema=statement.schema)
 
 
 def _array(column: Column, values: Sequence[object]) -> pa.Array:

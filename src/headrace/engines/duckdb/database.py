@@ -20,6 +20,7 @@ class Database:
         if memory_limit is not None and not re.fullmatch(r"(?i)\d{1,9}(\.\d+)?\s*[KMGT]i?B", str(memory_limit)):
             raise ProjectError(Code.USAGE, f"'{memory_limit}' is not a memory limit.", "Write it as 2GB or 500MB.")
         self._now = now
+        self.is_limited = memory_limit is not None
         self._root, folder = started(os.getpid(), memory_limit and str(memory_limit), threads, only_prunes)
         self.folder = Path(folder.name)
 

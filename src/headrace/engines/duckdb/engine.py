@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -14,20 +14,21 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
+from headrace.batches import BATCH_BYTES, BATCH_ROWS, evened
 from headrace.contract.engine import Column
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.export import exported
 from headrace.errors import UNREAD_COLUMN, Code, RunError
 from headrace.sql.quoting import quote_name
 
-BATCH_ROWS = 65_536
-
+_VECTOR_ROWS = 2048
 _NUMBERS = count()
 
 
 class DuckDBEngine:
     def __init__(self, database: Database) -> None:
         self._connection = database.connection()
+        self._is_limited = database.is_limited
         self._folder = tempfile.TemporaryDirectory(dir=database.folder)
         self.folder = Path(self._folder.name)
         self._inputs: dict[str, _Input] = {}
@@ -73,17 +74,19 @@ class DuckDBEngine:
 
     def stream_out(self, sql: str) -> pa.RecordBatchReader:
         """The rows of `sql`, in types that Arrow holds exactly. Read it to its end before the next call."""
+        # DuckDB sizes a batch in rows, outside its memory limit. Under a limit, take one vector at a time.
+        rows, least = (_VECTOR_ROWS, BATCH_BYTES // 8) if self._is_limited else (BATCH_ROWS, 0)
         with self._translated():
             relation = self._connection.sql(sql)
             columns = zip(relation.columns, relation.types, strict=True)
             outputs = ", ".join(f"{exported(name, kind)} AS {quote_name(name)}" for name, kind in columns)
-            reader = self._connection.sql(f"SELECT {outputs} FROM ({sql})").to_arrow_reader(BATCH_ROWS)
+            reader = self._connection.sql(f"SELECT {outputs} FROM ({sql})").to_arrow_reader(rows)
 
-        def batches() -> Iterator[pa.RecordBatch]:
+        def batches() -> Generator[pa.RecordBatch, None, None]:
             with self._translated(), reader:
                 yield from reader
 
-        return pa.RecordBatchReader.from_batches(reader.schema, batches())
+        return pa.RecordBatchReader.from_batches(reader.schema, evened(batches(), least))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
