@@ -8,13 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from headrace.connectors.records import Survey, decode_json, to_batch
+from headrace.connectors.records.arrays import to_batch
+from headrace.connectors.records.infer_schema import RecordInference
+from headrace.connectors.records.values import decode_json
 from headrace.errors import RunError
 
 
 def column(values, *, iso_dates=False):
     """Each value arrives in a batch of its own, so that every one after the first is late."""
-    survey = Survey(iso_dates=iso_dates)
+    survey = RecordInference(iso_dates=iso_dates)
     rows = [{"v": value} for value in values]
     for row in rows:
         survey.add([row])

@@ -14,10 +14,10 @@ from pyarrow import csv
 
 from headrace.connectors import missing_extra
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
-from headrace.connectors.filesystem.csv.facts import matches
 from headrace.connectors.filesystem.csv.infer_schema import survey_csv
-from headrace.connectors.filesystem.csv.numbers import COMMA
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.facts import matches
+from headrace.connectors.inference.numbers import COMMA
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 
 _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}

@@ -9,7 +9,7 @@ from msgspec import Meta, structs
 
 from headrace.connectors.datafiles.s3 import S3Options
 from headrace.connectors.datafiles.types import is_number, plain_type
-from headrace.connectors.filesystem.csv.datetimes import format_pattern
+from headrace.connectors.inference.datetimes import format_pattern
 from headrace.connectors.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout
 from headrace.contract import Options, parse_options
 from headrace.engines.duckdb.types import arrow_type

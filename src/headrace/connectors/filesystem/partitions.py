@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.text import as_text
-from headrace.connectors.filesystem.csv.values import parse_standard
+from headrace.connectors.inference.values import parse_standard
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 

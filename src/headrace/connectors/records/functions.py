@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.records.pieces import Piece, Spool
+from headrace.connectors.records.pieces import Piece, UntypedRows
 from headrace.errors import Code, HeadraceError, ProjectError, RunError, suggest
 from headrace.spec.modules import forget_edited_modules, modules_of
 
@@ -92,10 +92,10 @@ class Function:
 
     def rows(self, returned: object) -> pa.RecordBatchReader:
         """What it returned, in types that hold every value. With no rows, there may be no columns either."""
-        spool = Spool(iso_dates=False)
+        kept = UntypedRows(iso_dates=False)
         for piece in self.pieces(returned):
-            spool.add(piece)
-        return spool.reader()
+            kept.add(piece)
+        return kept.reader()
 
 
 def _unpickled(name: str, root: Path) -> Function:

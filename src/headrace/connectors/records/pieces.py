@@ -1,23 +1,23 @@
 """Rows as they arrive, a list of dicts or an Arrow batch at a time, and their way into one schema."""
 
 import pickle
-import tempfile
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from headrace.connectors.datafiles.types import by_name, conform, plain_type
 from headrace.connectors.records.arrays import to_batch
-from headrace.connectors.records.infer_schema import Survey
+from headrace.connectors.records.infer_schema import RecordInference
 from headrace.connectors.records.values import Rows
 from headrace.contract import rows_only
 from headrace.errors import Code, RunError
+from headrace.spill import SpillFile, serialize
 
 Piece: TypeAlias = Rows | pa.RecordBatch
 
+_INFERRED_AT_ONCE = 1 << 20
+"""Bytes of dicts. A look at a column costs much the same for one row as for hundreds."""
 _DECLARE = "Give the column a type that holds it in the source's 'schema'; VARCHAR holds most values."
 
 
@@ -37,72 +37,56 @@ def names_in(piece: Piece) -> set[str]:
     return set(piece.schema.names) if isinstance(piece, pa.RecordBatch) else set[str]().union(*piece)
 
 
-class Spool:
-    """Keeps pieces until their schema is known, in a file that has no name, so that a killed run leaves nothing."""
+class UntypedRows:
+    """Pieces that wait on disk until all of them have shown which types they need."""
 
     def __init__(self, *, iso_dates: bool, earlier: pa.Schema | None = None) -> None:
         self.rows = 0
         self.firsts: list[int] = []
         """The number of each piece's first row."""
-        self._survey = Survey(iso_dates=iso_dates, earlier=earlier)
+        self._inference = RecordInference(iso_dates=iso_dates, earlier=earlier)
+        self._unseen: list[Mapping[str, Any]] = []
+        self._unseen_bytes = 0
         self._fields: list[pa.Field] = []
-        self._starts: list[int] = []
-        self._end = 0
-        with _disk_errors():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.raw.close)
+        self._file = SpillFile(Code.READ_FAILED)
 
     def add(self, piece: Piece) -> None:
-        stored: object = piece
         if isinstance(piece, pa.RecordBatch):
-            plain = [pa.field(field.name, plain_type(field.type)) for field in piece.schema]
+            plain = pa.schema((field.name, plain_type(field.type)) for field in piece.schema)
             self._fields = by_name([*self._fields, *plain], key=str)
             # Pickling a slice would write out all of the table that it was cut from.
-            stored = (plain, conformed(piece, pa.schema(plain)).serialize()) if plain else piece
+            block = pickle.dumps(serialize(conformed(piece, plain)))
         else:
-            self._survey.add(piece)
-            stored = list(piece)
+            block = pickle.dumps(list(piece))
+            self._unseen += piece
+            self._unseen_bytes += len(block)
+            if self._unseen_bytes > _INFERRED_AT_ONCE:
+                self._inferred()
         if len(piece):
-            with _disk_errors():
-                self._file.seek(self._end)
-                pickle.dump(stored, self._file, pickle.HIGHEST_PROTOCOL)
-                self._file.flush()
-            self._starts.append(self._end)
-            self._end = self._file.tell()
+            self._file.append(block)
             self.firsts.append(self.rows)
             self.rows += len(piece)
 
     def schema(self) -> pa.Schema:
-        surveyed = (field.with_type(plain_type(field.type)) for field in self._survey.schema())
-        return pa.schema(by_name([*self._fields, *surveyed], key=str))
-
-    def __len__(self) -> int:
-        return len(self._starts)
+        inferred = (field.with_type(plain_type(field.type)) for field in self._inferred())
+        return pa.schema(by_name([*self._fields, *inferred], key=str))
 
     def batch(self, number: int, schema: pa.Schema) -> pa.RecordBatch:
-        with _disk_errors():
-            self._file.seek(self._starts[number])
-            piece = pickle.load(self._file)
-        if isinstance(piece, tuple):
-            piece = pa.ipc.read_record_batch(piece[1], pa.schema(piece[0]))
-        elif not isinstance(piece, pa.RecordBatch):
-            wanted = {field.name: field for field in schema}
-            found = (field for field in self._survey.schema() if field.name in wanted)
-            # Text is taken from the values themselves: by way of another type, it would lose its spelling.
-            piece = to_batch(
-                piece, pa.schema(wanted[f.name] if wanted[f.name].type == pa.string() else f for f in found)
-            )
-        return conformed(piece, schema)
+        piece = pickle.loads(self._file.read(number))
+        if not isinstance(piece, list):
+            return conformed(pa.ipc.open_stream(piece).read_next_batch(), schema)
+        wanted = {field.name: field for field in schema}
+        found = (field for field in self._inferred() if field.name in wanted)
+        # Text is taken from the values themselves: by way of another type, it would lose its spelling.
+        own = pa.schema(wanted[field.name] if wanted[field.name].type == pa.string() else field for field in found)
+        return conformed(to_batch(piece, own), schema)
 
     def reader(self) -> pa.RecordBatchReader:
         schema = self.schema()
-        return pa.RecordBatchReader.from_batches(schema, (self.batch(number, schema) for number in range(len(self))))
+        return pa.RecordBatchReader.from_batches(schema, (self.batch(n, schema) for n in range(len(self._file))))
 
-
-@contextmanager
-def _disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        hint = "Make room in the folder that TMPDIR names, or declare a 'schema', with which rows are streamed."
-        raise RunError(Code.READ_FAILED, f"Could not keep the rows in a temporary file: {error}.", hint) from error
+    def _inferred(self) -> pa.Schema:
+        if self._unseen:
+            self._inference.add(self._unseen)
+            self._unseen, self._unseen_bytes = [], 0
+        return self._inference.schema()

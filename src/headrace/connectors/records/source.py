@@ -1,6 +1,6 @@
 """A source whose storage declares no types.
 
-With a declared schema its rows stream. Without one, `schema()` reads them ahead, and the read comes from that spool.
+With a declared schema its rows stream. Without one, `schema()` reads them ahead, and the read comes from the rows kept.
 """
 
 from abc import abstractmethod
@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.records.infer_schema import MOST_COLUMNS
-from headrace.connectors.records.pieces import Piece, Spool, conformed, names_in
+from headrace.connectors.inference.shapes import MOST_COLUMNS
+from headrace.connectors.records.pieces import Piece, UntypedRows, conformed, names_in
 from headrace.contract import Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 from headrace.filters import Compare, Filter, In, columns_of
@@ -43,7 +43,7 @@ class Fetch:
 @dataclass(frozen=True)
 class Ahead:
     hint: Hint
-    spool: Spool
+    kept: UntypedRows
     fetch: Fetch
     schema: pa.Schema
 
@@ -73,18 +73,18 @@ class RecordSource(Source):
     @abstractmethod
     def text(self, hint: Hint) -> str: ...
 
-    def read_ahead(self, hint: Hint, fetch: Fetch) -> Spool:
-        spool, next_check = Spool(iso_dates=self.iso_dates, earlier=hint.earlier), 0
+    def read_ahead(self, hint: Hint, fetch: Fetch) -> UntypedRows:
+        kept, next_check = UntypedRows(iso_dates=self.iso_dates, earlier=hint.earlier), 0
         with closing(self.pieces(hint, fetch)) as pieces:
             for piece in pieces:
-                spool.add(piece)
-                fetch.rows = spool.rows
+                kept.add(piece)
+                fetch.rows = kept.rows
                 fetch.check()
-                if hint.enough and len(piece) and spool.rows >= next_check:
-                    if hint.enough(spool.rows, spool.reader()):
+                if hint.enough and len(piece) and kept.rows >= next_check:
+                    if hint.enough(kept.rows, kept.reader()):
                         break
-                    next_check = 0 if spool.rows < _FEW_ROWS else 2 * spool.rows
-        return spool
+                    next_check = 0 if kept.rows < _FEW_ROWS else 2 * kept.rows
+        return kept
 
     def expect(self, hint: Hint) -> None:
         if hint != self._hint:
@@ -98,13 +98,13 @@ class RecordSource(Source):
                 raise RunError(Code.UNKNOWN_TYPES, message, "A run finds them. To see them now, declare 'schema'.")
             hint = self._hint
             fetch: Fetch = Fetch(lambda: hint.tick(fetch.rows))
-            spool = self.read_ahead(hint, fetch)
-            self.columns = self._completed(spool, hint, fetch)
-            self.ahead = Ahead(hint, spool, fetch, self.columns)
+            kept = self.read_ahead(hint, fetch)
+            self.columns = self._completed(kept, hint, fetch)
+            self.ahead = Ahead(hint, kept, fetch, self.columns)
         return self.columns
 
     def inferred(self) -> Mapping[str, bool]:
-        surveyed = self.ahead.spool.schema() if self.ahead and self.iso_dates else ()
+        surveyed = self.ahead.kept.schema() if self.ahead and self.iso_dates else ()
         exact = (pa.string(), pa.int64(), pa.date32(), pa.null())
         return {found.name: True for found in surveyed if not (found.type in exact or pa.types.is_nested(found.type))}
 
@@ -118,7 +118,7 @@ class RecordSource(Source):
         return ScanPlan(request, tuple(map(self.verdict, request.filters)), self.text(hint), hint_of(request).limit)
 
     def has_read(self, request: ScanRequest) -> bool:
-        """Whether the spool has the request's rows. Only a window can ask for more than its joint's hint did."""
+        """Whether the request's rows were read ahead. Only a window can ask for more than its joint's hint did."""
         if self.ahead is None:
             return False
         had, wanted = self.ahead.hint, hint_of(request)
@@ -130,13 +130,13 @@ class RecordSource(Source):
         return _RecordSnapshot(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The spool stays in this process. Its rows travel in the splits."""
+        """The kept rows stay in this process, and travel in the splits."""
         return vars(self) | {"ahead": None, "_hint": Hint()}
 
-    def _completed(self, spool: Spool, hint: Hint, fetch: Fetch) -> pa.Schema:
+    def _completed(self, kept: UntypedRows, hint: Hint, fetch: Fetch) -> pa.Schema:
         """A few rows, or none, may lack a column that the source does have."""
-        fields = list(spool.schema())
-        is_partial = bool(hint.start or hint.end) or not spool.rows
+        fields = list(kept.schema())
+        is_partial = bool(hint.start or hint.end) or not kept.rows
         known = [*(hint.earlier or ()), *(pa.field(name, mark.type) for name, mark in hint.start.items())]
         known += [pa.field(name, pa.null()) for name in (*hint.watermarks, *hint.named) if is_partial]
         places = {fold(found.name): place for place, found in enumerate(fields)}
@@ -148,7 +148,7 @@ class RecordSource(Source):
         if not is_partial and (untyped := [found.name for found in fields if found.type == pa.null()]):
             message = f"{self.label} gave only NULLs for {_listed(untyped)}, so a new sink makes that INTEGER."
             fetch.warnings.append(warning(Code.UNKNOWN_TYPES, message, _DECLARE))
-        unmarked = any(fields[places[fold(name)]].type == pa.null() for name in hint.watermarks if not spool.rows)
+        unmarked = any(fields[places[fold(name)]].type == pa.null() for name in hint.watermarks if not kept.rows)
         if unmarked or not fields:
             raise RunError(Code.UNKNOWN_TYPES, f"{self.label} gave no rows, so its columns are unknown.", _DECLARE)
         return pa.schema(fields)
@@ -193,23 +193,23 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:10]) + ", ..." * (len(names) > 10)
 
 
-class _Spooled(Sequence[object]):
+class _KeptSplits(Sequence[object]):
     """Splits that hold their rows, each loaded when it is asked for."""
 
-    def __init__(self, spool: Spool, schema: pa.Schema, limit: int | None) -> None:
-        self._spool = spool
+    def __init__(self, kept: UntypedRows, schema: pa.Schema, limit: int | None) -> None:
+        self._kept = kept
         self._schema = schema
-        self._limit = spool.rows if limit is None else limit
+        self._limit = kept.rows if limit is None else limit
 
     def __len__(self) -> int:
-        return bisect_left(self._spool.firsts, self._limit)
+        return bisect_left(self._kept.firsts, self._limit)
 
     def __getitem__(self, index: Any) -> Any:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[number] for number in chosen]
-        batch = self._spool.batch(chosen, self._schema)
-        return batch.slice(0, min(len(batch), self._limit - self._spool.firsts[chosen]))
+        batch = self._kept.batch(chosen, self._schema)
+        return batch.slice(0, min(len(batch), self._limit - self._kept.firsts[chosen]))
 
 
 class _RecordSnapshot(Snapshot):
@@ -226,7 +226,7 @@ class _RecordSnapshot(Snapshot):
         self.meter, ahead.fetch.meter = self.meter + ahead.fetch.meter, Meter()
         self.warnings += ahead.fetch.warnings
         ahead.fetch.warnings.clear()
-        return _Spooled(ahead.spool, self._schema(plan.request), plan.limit)
+        return _KeptSplits(ahead.kept, self._schema(plan.request), plan.limit)
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
         if not isinstance(split, ScanRequest):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from headrace.connectors.records import Rows
+from headrace.connectors.records.values import Rows
 from headrace.connectors.rest_api.transport import Answer
 from headrace.connectors.rest_api.urls import shown
 from headrace.errors import Code, RunError

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from headrace.connectors.records import Rows
+from headrace.connectors.records.values import Rows
 from headrace.connectors.rest_api.client import Client, linked
 from headrace.connectors.rest_api.options import Endpoint, Pagination
 from headrace.connectors.rest_api.page import ABSENT, Page, is_set

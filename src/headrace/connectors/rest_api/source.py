@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from headrace.connectors.records.declared import declared_schema
-from headrace.connectors.records.pieces import Spool
+from headrace.connectors.records.pieces import UntypedRows
 from headrace.connectors.records.source import Fetch, Pieces, RecordSource, comparisons
 from headrace.connectors.records.values import as_json
 from headrace.connectors.rest_api.client import Client
@@ -54,18 +54,18 @@ class ApiSource(RecordSource):
             client = Client(self._api, self._endpoint, transport)
             yield from pages(client, self._requests(hint), self._endpoint, fetch.warnings)
 
-    def read_ahead(self, hint: Hint, fetch: Fetch) -> Spool:
+    def read_ahead(self, hint: Hint, fetch: Fetch) -> UntypedRows:
         """Parameters may hide every row that has some key, and pushdown must not make a column unknown."""
-        spool = super().read_ahead(hint, fetch)
+        kept = super().read_ahead(hint, fetch)
         if not self._parameters.of(hint) or hint.earlier is not None:
-            return spool
-        if not spool.rows:
-            self._add_columns(spool, fetch)
-        elif not (hint.start or hint.end) and {*map(fold, hint.named)} - {*map(fold, spool.schema().names)}:
+            return kept
+        if not kept.rows:
+            self._add_columns(kept, fetch)
+        elif not (hint.start or hint.end) and {*map(fold, hint.named)} - {*map(fold, kept.schema().names)}:
             return super().read_ahead(replace(hint, filters=()), fetch)
-        return spool
+        return kept
 
-    def _add_columns(self, spool: Spool, fetch: Fetch) -> None:
+    def _add_columns(self, kept: UntypedRows, fetch: Fetch) -> None:
         """The columns of one unfiltered page, and none of its rows."""
         try:
             page = super().read_ahead(Hint(enough=lambda *_: True), fetch)
@@ -73,7 +73,7 @@ class ApiSource(RecordSource):
             message = f"{self.label} has no rows to read, and did not tell its columns: {error.diagnostics[0].message}"
             fetch.warnings.append(warning(Code.UNKNOWN_TYPES, message, "Declare them in 'schema'."))
         else:
-            spool.add(pa.RecordBatch.from_pylist([], schema=page.schema()))
+            kept.add(pa.RecordBatch.from_pylist([], schema=page.schema()))
 
     def _requests(self, hint: Hint) -> Requests:
         url = endpoint_url(self._api.base_url, self._endpoint.path)

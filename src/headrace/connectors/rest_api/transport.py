@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import httpx
 
-from headrace.connectors.records import decode_json
 from headrace.connectors.records.source import Fetch
+from headrace.connectors.records.values import decode_json
 from headrace.connectors.rest_api.options import Api
 from headrace.connectors.rest_api.urls import shown
 from headrace.errors import Code, RunError

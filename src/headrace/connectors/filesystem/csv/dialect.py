@@ -7,7 +7,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from headrace.connectors.filesystem.csv.facts import matches
+from headrace.connectors.inference.facts import matches
 
 _END = r"(?:\r\n|\n|\r)"
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.csv.dialect import Dialect, is_match, spelled
-from headrace.connectors.filesystem.csv.facts import Spelling
-from headrace.connectors.filesystem.csv.numbers import EXACT_DIGITS
-from headrace.connectors.filesystem.csv.values import Evidence, observe
+from headrace.connectors.inference.facts import Spelling
+from headrace.connectors.inference.numbers import EXACT_DIGITS
+from headrace.connectors.inference.values import Evidence, observe
 
 _DATE = (
     r"(?:(?:19|20)\d\d-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"

@@ -15,14 +15,14 @@ from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.csv.blocks import Text
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
-from headrace.connectors.filesystem.csv.datetimes import DAY_FIRST, MONTH_FIRST
-from headrace.connectors.filesystem.csv.facts import Facts, Seen, Spelling
 from headrace.connectors.filesystem.csv.familiar import Familiar
 from headrace.connectors.filesystem.csv.layout import Layout, detect_layout, written_layout
-from headrace.connectors.filesystem.csv.numbers import COMMA, POINT
 from headrace.connectors.filesystem.csv.reader import Column, CsvContents
-from headrace.connectors.filesystem.csv.values import SHORT_DATE, Evidence, observe, of_family, spellings
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.datetimes import DAY_FIRST, MONTH_FIRST
+from headrace.connectors.inference.facts import Facts, Seen, Spelling
+from headrace.connectors.inference.numbers import COMMA, POINT
+from headrace.connectors.inference.values import SHORT_DATE, Evidence, observe, of_family, spellings
 from headrace.errors import Code, Diagnostic, warning
 from headrace.sql.quoting import fold
 

@@ -15,10 +15,10 @@ from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, is_number
 from headrace.connectors.filesystem.csv.blocks import Text
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
-from headrace.connectors.filesystem.csv.facts import Seen, matches
 from headrace.connectors.filesystem.csv.layout import Layout
-from headrace.connectors.filesystem.csv.values import family_of, observe, of_family, parse, spellings
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.facts import Seen, matches
+from headrace.connectors.inference.values import family_of, observe, of_family, parse, spellings
 from headrace.contract import rows_only
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.sql.quoting import fold

@@ -16,6 +16,7 @@ from msgspec import Raw
 
 T = TypeVar("T")
 
+NOT_FINITE = ('"NaN"', '"Infinity"', '"-Infinity"')
 _NULL = Raw(b"null")
 _STAND_INS = {b"NaN": b"7304918265530417792.1e-86420975", b"Infinity": b"7304918265530417792.2e-86420975"}
 """Python and DuckDB write these words, which JSON lacks. They pass the parser as numbers that no file holds."""
@@ -86,6 +87,11 @@ def unquoted(cells: pa.Array) -> pa.Array:
         return texts
     decoded = _STRINGS.decode_lines(_lines(cells.filter(is_escaped)))
     return pc.replace_with_mask(texts, is_escaped, pa.array(decoded, pa.string()))
+
+
+def without_words(cells: pa.Array, words: Sequence[str]) -> pa.Array:
+    """Make NULL of the cells that hold one of the words."""
+    return pc.if_else(pc.is_in(unquoted(cells), pa.array(words)), None, cells) if words else cells
 
 
 def parsable(data: bytes) -> bytes:

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from copy import copy
-from dataclasses import dataclass
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import msgspec
@@ -15,73 +15,74 @@ from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Re
 from headrace.connectors.datafiles.threads import read_ahead
 from headrace.connectors.datafiles.types import conform, distinct_names, is_number
 from headrace.connectors.filesystem.csv.blocks import Text
-from headrace.connectors.filesystem.csv.facts import Seen
-from headrace.connectors.filesystem.csv.numbers import NUMBERS
-from headrace.connectors.filesystem.csv.values import of_family, parse, spellings
-from headrace.connectors.filesystem.json.cells import Objects, lists_of, objects_of, unquoted
+from headrace.connectors.filesystem.json.cells import Objects, lists_of, objects_of, unquoted, without_words
 from headrace.connectors.filesystem.json.chunks import read_objects
-from headrace.connectors.filesystem.json.shapes import Shape, merged, shape_of, without_null_words
+from headrace.connectors.filesystem.json.infer_schema import JsonInference
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.facts import Seen
+from headrace.connectors.inference.numbers import NUMBERS
+from headrace.connectors.inference.shapes import MOST_COLUMNS, Kind, Shape
+from headrace.connectors.inference.values import of_family, parse, spellings
 from headrace.contract import rows_only
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.sql.quoting import fold
 
-_MOST_COLUMNS = 10_000
 _UNFIT = (pa.ArrowInvalid, msgspec.DecodeError)
-
-
-@dataclass(frozen=True)
-class _Findings:
-    file: DataFile
-    shapes: Mapping[str, Shape]
-    """By key. One whose type is not inferred has an empty shape."""
-    rows: int | None
-    warnings: Sequence[Diagnostic]
-
-    @property
-    def keys(self) -> dict[str, str]:
-        """By column name."""
-        return dict(zip(distinct_names(self.shapes), self.shapes, strict=True))
 
 
 def survey_json(
     files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
 ) -> list[Contents]:
     given = {fold(each.name): each.type for each in written or () if options.infer_types} | options.declared_types()
+    inference = JsonInference(options)
     # A sink writes every key in every row.
-    findings = [_examine(file, options, given, sample=sample or bool(written)) for file in files]
-    shapes: dict[str, Shape] = {}
-    for found in findings:
-        shapes = merged(shapes, {fold(name): found.shapes[key] for name, key in found.keys.items()})
-    if not shapes:
-        findings = [_Findings(found.file, dict.fromkeys(options.types, Shape()), found.rows, ()) for found in findings]
-    inferred = {name: shape for name, shape in shapes.items() if name not in given and options.infer_types}
-    types = {name: shape.type() for name, shape in inferred.items()} | given
-    return [JsonContents(found, options, types, inferred) for found in findings]
+    findings = [_examine(file, options, given, inference, sample=sample or bool(written)) for file in files]
+    if not any(found.keys for found in findings):
+        findings = [replace(found, keys=_by_name(options.types), warnings=()) for found in findings]
+    types = {name: shape.type() for name, shape in inference.columns.items()} | given
+    return [JsonContents(found, options, types, inference) for found in findings]
 
 
-def _examine(file: DataFile, options: ReaderOptions, given: Mapping[str, pa.DataType], *, sample: bool) -> _Findings:
+@dataclass(frozen=True)
+class _Findings:
+    file: DataFile
+    keys: Mapping[str, str]
+    """By column name."""
+    rows: int | None
+    warnings: Sequence[Diagnostic]
+
+
+def _by_name(keys: Collection[str]) -> dict[str, str]:
+    return dict(zip(distinct_names(keys), keys, strict=True))
+
+
+def _examine(
+    file: DataFile, options: ReaderOptions, given: Collection[str], inference: JsonInference, *, sample: bool
+) -> _Findings:
     text, rows = Text(file, options.encoding), 0
-    shapes: dict[str, Shape] = {}
+    keys: dict[str, None] = {}
     with closing(read_objects(text)) as chunks:
         for objects in islice(chunks, 1 if sample else None):
-            keys = objects.keys()
-            if len({*shapes, *keys}) > _MOST_COLUMNS:
-                message = f"The objects of {file.label} have more than {_MOST_COLUMNS:,} different keys."
+            keys |= (present := dict.fromkeys(objects.keys()))
+            if len(keys) > MOST_COLUMNS:
+                message = f"The objects of {file.label} have more than {MOST_COLUMNS:,} different keys."
                 raise RunError(Code.OVER_LIMIT, message, "Each key is a column. Save the rows as an array of objects.")
-            inferred = (key for key in keys if options.infer_types and fold(key) not in given)
-            found = {key: shape_of(objects.member(key), options) for key in inferred}
-            shapes = merged(shapes, dict.fromkeys(keys, Shape()) | found)
+            if options.infer_types:
+                named = ((fold(name), key) for name, key in _by_name(keys).items() if key in present)
+                columns = ((name, objects.member(key)) for name, key in named if name not in given)
+                inference.add_columns(len(objects.values), columns)
             rows += len(objects.values)
-    return _Findings(file, shapes, None if sample and rows else rows, text.warnings())
+    return _Findings(file, _by_name(keys), None if sample and rows else rows, text.warnings())
 
 
 class JsonContents(Contents):
+    """One JSON file, in the types of its table."""
+
     def __init__(
-        self, found: _Findings, options: ReaderOptions, types: Mapping[str, pa.DataType], inferred: Mapping[str, Shape]
+        self, found: _Findings, options: ReaderOptions, types: Mapping[str, pa.DataType], inference: JsonInference
     ) -> None:
         self.file, self.rows = found.file, found.rows
-        self._options, self._keys, self._inferred = options, found.keys, inferred
+        self._options, self._keys, self._inference, self._inferred = options, found.keys, inference, inference.columns
         self.warnings = [*found.warnings, *self._why_text()]
         self.schema = pa.schema((name, types.get(fold(name), pa.string())) for name in self._keys)
 
@@ -110,11 +111,11 @@ class JsonContents(Contents):
         return read_ahead(self._batches(reading)) if reading.ahead else self._batches(reading)
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        before = 0
+        before, inference = 0, deepcopy(self._inference) if self.rows is None else None
         with closing(read_objects(Text(self.file, self._options.encoding, reading.count_bytes))) as chunks:
             for objects in chunks:
-                if self.rows is None and (new := set(objects.keys()) - set(self._keys.values())):
-                    raise self._unlike_sample(min(new))
+                if inference:
+                    self._check_sample(objects, reading.schema.names, inference)
                 columns = [self._column(objects, field, before) for field in reading.schema]
                 before += len(objects.values)
                 yield pa.record_batch(columns, schema=reading.schema) if columns else rows_only(len(objects.values))
@@ -122,8 +123,6 @@ class JsonContents(Contents):
     def _column(self, objects: Objects, field: pa.Field, before: int) -> pa.Array:
         cells, kind = objects.member(self._keys[field.name]), self.schema.field(field.name).type
         shape = self._inferred.get(fold(field.name))
-        if self.rows is None and shape and (shape | shape_of(cells, self._options)).type() != kind:
-            raise self._unlike_sample(field.name)
 
         def attempt(count: int) -> pa.Array | None:
             try:
@@ -145,22 +144,27 @@ class JsonContents(Contents):
         for name in self._keys:
             shape = self._inferred.get(fold(name), Shape())
             start = f"{self.file.label}: column '{name}' is text, as"
-            if shape.is_mixed:
+            if Kind.NUMBER in shape.kind and shape.kind & ~(Kind.NUMBER | Kind.NOT_FINITE):
                 hint = "If some stand for no value, list them in `null_values`; else set `types`."
                 yield warning(Code.FILE_DETECTED, f"{start} it has numbers and other values.", hint)
             elif shape.doubt:
                 message = f"{start} nothing tells whether '{shape.doubt}' starts with the day or with the month."
                 yield warning(Code.FILE_DETECTED, message, "To read dates, set `date_format`, such as %d/%m/%Y.")
 
-    def _unlike_sample(self, name: str) -> RunError:
-        message = f"{self.file.label}: column '{name}' is not as the first rows showed it."
-        return RunError(Code.BAD_VALUE, message, "Give its type in `types`.")
+    def _check_sample(self, objects: Objects, names: Sequence[str], inference: JsonInference) -> None:
+        """Raise if these rows have a key that the sample lacked, or would give a column another type."""
+        names = [name for name in names if fold(name) in self._inferred]
+        inference.add_columns(len(objects.values), ((fold(name), objects.member(self._keys[name])) for name in names))
+        changed = [name for name in names if inference.columns[fold(name)].type() != self.schema.field(name).type]
+        if unlike := sorted(set(objects.keys()) - set(self._keys.values())) or changed:
+            message = f"{self.file.label}: column '{unlike[0]}' is not as the first rows showed it."
+            raise RunError(Code.BAD_VALUE, message, "Give its type in `types`.")
 
 
 def _typed(cells: pa.Array, kind: pa.DataType, shape: Shape | None, options: ReaderOptions) -> pa.Array:
     """`shape` is the one that `kind` was inferred from."""
     inside = shape.inside if shape else {}
-    cells = without_null_words(cells, options)
+    cells = without_words(cells, options.null_words)
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), kind)
     if kind == pa.string():

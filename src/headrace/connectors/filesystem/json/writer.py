@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from headrace.connectors.datafiles.text import as_text
 from headrace.connectors.datafiles.types import is_number
 from headrace.connectors.filesystem.csv.writer import content_of, csv_type
-from headrace.connectors.filesystem.json.shapes import NOT_FINITE
+from headrace.connectors.filesystem.json.cells import NOT_FINITE
 
 _ESCAPES = {character: json.dumps(character)[1:-1] for character in ("\\", '"', *map(chr, range(32)))}
 

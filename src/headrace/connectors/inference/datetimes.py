@@ -6,7 +6,7 @@ from functools import cache, partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, longest, noting
+from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, longest, noting
 from headrace.errors import Code, ProjectError
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]

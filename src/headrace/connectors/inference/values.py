@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.text import through_duckdb
 from headrace.connectors.datafiles.types import is_number
-from headrace.connectors.filesystem.csv import datetimes
-from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, matches, noting
-from headrace.connectors.filesystem.csv.numbers import COMMA, NUMBERS, POINT, integer_facts, point_facts
+from headrace.connectors.inference import datetimes
+from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, matches, noting
+from headrace.connectors.inference.numbers import COMMA, NUMBERS, POINT, integer_facts, point_facts
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 _BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"

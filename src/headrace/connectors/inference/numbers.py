@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.types import MOST_DIGITS
-from headrace.connectors.filesystem.csv.facts import Facts, Family, Seen, Spelling, longest, matches, noting
+from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, longest, matches, noting
 
 EXACT_DIGITS = 15
 """A double keeps this many digits of any number."""
