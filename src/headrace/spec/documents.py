@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -68,9 +68,8 @@ def read_text(path: Path, place: Place) -> str:
         raise ProjectError(Code.NO_PROJECT, f"The file cannot be read: {error.strerror}.", hint, place) from error
     if len(data) > MAX_BYTES:
         raise _over_limit(f"is larger than {MAX_BYTES:,} bytes", place)
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start)
         raise ProjectError(Code.BAD_SYNTAX, "The file is not UTF-8.", "Save it as UTF-8.", place.down(line)) from error

@@ -124,6 +124,19 @@ def test_errors_name_the_line(tmp_path, content, code, message):
         rows_of(tmp_path, content)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("word", ["™", "½ ½ ½", "ÿ £", "“q”", "é"])
+def test_a_few_symbols_tell_the_encoding(tmp_path, word, encoding):
+    put(tmp_path, "t.csv", f"a|b\n{word}|1.5\n".encode(encoding))
+    result = read(tmp_path, "t")
+    assert (result.columns["a"], "Windows-1252" in result.warnings) == ([word], encoding == "cp1252")
+
+
+def test_a_letter_may_be_cut_by_the_end_of_the_first_block(tmp_path):
+    for lead in ("x", "xx", "xxx"):
+        assert rows_of(tmp_path, f"a\n{lead}{'東' * 100_000}\n") == {"a": [lead + "東" * 100_000]}
+
+
 def test_a_late_byte_settles_the_encoding(tmp_path):
     assert rows_of(tmp_path, f"a,b\n{MANY}2,é\n".encode("cp1252"))["b"][-2:] == ["x", "é"]
 

@@ -1,6 +1,8 @@
 """A text file as UTF-8, in blocks: decompressed, decoded and without a byte-order mark."""
 
 import codecs
+import json
+import math
 import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -13,58 +15,56 @@ from headrace.connectors.datafiles.contents import DataFile
 from headrace.errors import Code, Diagnostic, RunError, warning
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
-WESTERN = "cp1252"
 
 _FIRST_BLOCK_BYTES = 1 << 18
 _BLOCK_BYTES = 1 << 22
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_UTF8_LETTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]")
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")
+_CUT_LETTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")
+_NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]|[\x80-\xff]{4}")
 
 
 def compression_of(name: str) -> str | None:
     return COMPRESSIONS.get(PurePosixPath(name).suffix.lower())
 
 
-class Text:
-    """Unless it is given or marked, the encoding is UTF-8, or Windows-1252 if the first other bytes are not UTF-8."""
+class TextFile:
+    """One pass over a text file. Unless it is given or marked, the first block that is not ASCII tells the encoding."""
 
     def __init__(self, file: DataFile, encoding: str | None, count_bytes: Callable[[int], None] = lambda _: None):
         self.file = file
         self.encoding = encoding and codecs.lookup(encoding).name
-        self.assumed_western = False
+        self._is_guessed = False
         self._count_bytes = count_bytes
 
     def blocks(self) -> Generator[bytes, None, None]:
         with closing(self._raw()) as raw:
-            first = self._unmarked(next(raw, b""))
+            first = next(raw, b"")
+            # This reads a byte-order mark, or else the zero bytes of UTF-16 or UTF-32, in any text.
+            marked = json.detect_encoding(first)
+            if marked in ("utf-8-sig", "utf-16", "utf-32") or (marked != "utf-8" and self.encoding in (None, "utf-16")):
+                self.encoding = marked.removesuffix("-sig")
             decoder: codecs.IncrementalDecoder | None = None
             position = 0
-            for block in chain([first] if first else [], raw, [b""]):
-                if not (
-                    self.encoding in (None, "utf-8") and block.isascii() and not (decoder and decoder.getstate()[0])
-                ):
-                    decoder = decoder or codecs.getincrementaldecoder(self._choose(block))()
+            for block in chain(filter(None, [first.removeprefix(codecs.BOM_UTF8)]), raw, [b""]):
+                is_inside_letter = decoder and decoder.getstate()[0]
+                if is_inside_letter or self.encoding not in (None, "utf-8") or not block.isascii():
+                    if self.encoding is None:
+                        self.encoding = _encoding_of(block)
+                        self._is_guessed = self.encoding != "utf-8"
+                    decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
                     block = self._decode(decoder, block, position)
                 position += len(block)
                 if block:
                     yield block
 
     def warnings(self) -> list[Diagnostic]:
-        """About the blocks that were read."""
+        """Return the warnings about the blocks that were read."""
         message = f"{self.file.label} is not UTF-8, and was read as Windows-1252."
-        return [warning(Code.FILE_DETECTED, message, "To say which it is, set `encoding`.")] * self.assumed_western
+        return [warning(Code.FILE_DETECTED, message, "To say which it is, set `encoding`.")] if self._is_guessed else []
 
     def line_at(self, position: int) -> int:
         """The line, counted from 1, that holds this byte of the blocks."""
         line, after_return = 1, False
-        with closing(Text(self.file, self.encoding).blocks()) as blocks:
+        with closing(TextFile(self.file, self.encoding).blocks()) as blocks:
             while position > 0 and (block := next(blocks, b"")[:position]):
                 line += count_lines(block) - (after_return and block.startswith(b"\n"))
                 position, after_return = position - len(block), block.endswith(b"\r")
@@ -83,43 +83,31 @@ class Text:
                     return
                 yield block
 
-    def _unmarked(self, first: bytes) -> bytes:
-        for mark, encoding in _MARKS.items():
-            if first.startswith(mark):
-                self.encoding = encoding
-                return first.removeprefix(mark)
-        if self.encoding in (None, "utf-16"):
-            even, odd = first[0:512:2], first[1:512:2]
-            if 2 * odd.count(0) > len(odd) or 2 * even.count(0) > len(even):
-                self.encoding = "utf-16-le" if odd.count(0) > even.count(0) else "utf-16-be"
-        return first
-
-    def _choose(self, block: bytes) -> str:
-        if self.encoding is None:
-            try:
-                codecs.utf_8_decode(block, "strict", False)
-                self.encoding = "utf-8"
-            except UnicodeDecodeError:
-                self.assumed_western = not _UTF8_LETTER.search(block)
-                self.encoding = WESTERN if self.assumed_western else "utf-8"
-        return self.encoding
-
     def _decode(self, decoder: codecs.IncrementalDecoder, block: bytes, position: int) -> bytes:
-        if self.assumed_western and (odd := _UTF8_LETTER.search(block) or _NOT_WESTERN.search(block)):
-            raise self._undecodable(position, block[: odd.start()], "neither UTF-8 nor Windows-1252")
         try:
+            # Windows-1252 takes nearly any bytes, so a guess is refused at a sign of UTF-8 or of another code page.
+            if self._is_guessed and (odd := _NOT_WESTERN.search(block)):
+                block.decode()
+                raise UnicodeDecodeError("cp1252", block, odd.start(), odd.end(), "not Western")
             return decoder.decode(block, final=not block).encode()
         except UnicodeError as error:
-            before = block[: getattr(error, "start", 0)]
-            raise self._undecodable(position, before, f"not {self.encoding}") from error
+            decoder.errors = "replace"
+            before = decoder.decode(block[: error.start]).encode() if isinstance(error, UnicodeDecodeError) else b""
+            expected = "utf-8 or Windows-1252" if self._is_guessed else self.encoding
+            raise RunError(
+                Code.BAD_FILE,
+                f"{self.file.label}, line {self.line_at(position) + count_lines(before)}: the text is not {expected}.",
+                "Set `encoding`, such as windows-1251 or shift_jis, or save the file as UTF-8.",
+            ) from error
 
-    def _undecodable(self, position: int, before: bytes, problem: str) -> RunError:
-        line = self.line_at(position) + count_lines(before.decode(self.encoding or "utf-8", "replace").encode())
-        return RunError(
-            Code.BAD_FILE,
-            f"{self.file.label}, line {line}: the text is {problem}.",
-            "Set `encoding`, such as windows-1251 or shift_jis, or save the file as UTF-8.",
-        )
+
+def _encoding_of(block: bytes) -> str:
+    """Choose between UTF-8 and Windows-1252. The library's own ranking takes some valid UTF-8 for the other."""
+    from charset_normalizer import from_bytes
+
+    sample = block[:-3] + _CUT_LETTER.sub(b"", block[-3:])
+    found = from_bytes(sample, cp_isolation=["utf_8", "cp1252"], threshold=math.inf, preemptive_behaviour=False)
+    return "cp1252" if [match.encoding for match in found] == ["cp1252"] else "utf-8"
 
 
 def count_lines(data: bytes) -> int:

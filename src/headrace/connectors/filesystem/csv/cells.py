@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from headrace.connectors.filesystem.csv.blocks import Text, count_lines
+from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
 from headrace.connectors.filesystem.csv.dialect import Row
 from headrace.connectors.filesystem.csv.familiar import Familiar
 from headrace.connectors.filesystem.csv.layout import LONGEST_ROW, Layout, malformed
@@ -35,7 +35,7 @@ class Chunk:
 class Cells:
     """One pass over one file."""
 
-    text: Text
+    text: TextFile
     layout: Layout
     options: ReaderOptions
     cuts: Sequence[int] = ()
@@ -98,7 +98,7 @@ class Cells:
 
     def find(self, position: int, test: Callable[[Row], bool]) -> tuple[int, Row] | None:
         """The first row that passes `test` in the chunk at `position`, after its line."""
-        again = Cells(Text(self.text.file, self.options.encoding), self.layout, self.options)
+        again = Cells(TextFile(self.text.file, self.options.encoding), self.layout, self.options)
         with closing(again.chunks(position)) as chunks:
             for chunk in chunks:
                 data = bytes(chunk.data)

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.filesystem.csv.blocks import Text
+from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
 from headrace.connectors.filesystem.csv.familiar import Familiar
 from headrace.connectors.filesystem.csv.layout import Layout, detect_layout, written_layout
@@ -116,7 +116,7 @@ def _examine(
         kind = declared.get(fold(name), None if options.infer_types else pa.string())
         open_ones = known.values() if kind is None else [] if kind == pa.string() else of_family(known.values(), kind)
         found.evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
-    cells = Cells(Text(file, options.encoding), layout, options)
+    cells = Cells(TextFile(file, options.encoding), layout, options)
 
     familiar = Familiar(layout.dialect, known)
     is_skimmed = file.size > _WORTH_SKIMMING and not (sample or layout.unnamed or options.null_words)

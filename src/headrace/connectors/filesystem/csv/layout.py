@@ -8,7 +8,7 @@ from itertools import islice
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import distinct_names
-from headrace.connectors.filesystem.csv.blocks import Text, count_lines
+from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
 from headrace.connectors.filesystem.csv.dialect import Dialect, Row
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.errors import Code, Diagnostic, RunError, warning
@@ -50,7 +50,7 @@ class _Candidate:
 
 
 def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
-    text = Text(file, options.encoding)
+    text = TextFile(file, options.encoding)
     head = _head(text, options.skip or 0)
     start = sum(len(line[0]) for line in islice(_LINE.finditer(head), options.skip or 0))
     delimiters = options.given_delimiter
@@ -77,7 +77,7 @@ def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
 
 def written_layout(file: DataFile, delimiter: str) -> Layout:
     """Of a file that a sink wrote, in which there is nothing to detect."""
-    dialect, head = Dialect(delimiter), _head(Text(file, "utf-8"), 0)
+    dialect, head = Dialect(delimiter), _head(TextFile(file, "utf-8"), 0)
     header = next(dialect.rows(head), None)
     if header is None:
         raise malformed(file, 1)
@@ -92,7 +92,7 @@ def malformed(file: DataFile, line: int) -> RunError:
     )
 
 
-def _head(text: Text, skipped: int) -> bytes:
+def _head(text: TextFile, skipped: int) -> bytes:
     head = b""
     with closing(text.blocks()) as blocks:
         for block in blocks:

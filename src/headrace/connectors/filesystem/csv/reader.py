@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, is_number
-from headrace.connectors.filesystem.csv.blocks import Text
+from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
 from headrace.connectors.filesystem.csv.layout import Layout
 from headrace.connectors.filesystem.options import ReaderOptions
@@ -80,7 +80,7 @@ class CsvContents(Contents):
         return [Piece(0, rows, {})] if rows and self.layout.names else []
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        text = Text(self.file, self._options.encoding, reading.count_bytes)
+        text = TextFile(self.file, self._options.encoding, reading.count_bytes)
         cells = Cells(text, self.layout, self._options, self._cuts)
         for field in reading.schema:
             if doubt := self._columns[field.name].doubt:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import msgspec
 
-from headrace.connectors.filesystem.csv.blocks import Text, count_lines
+from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
 from headrace.connectors.filesystem.csv.layout import LONGEST_ROW
 from headrace.connectors.filesystem.json.cells import Objects, parsable, parse_objects
 from headrace.errors import Code, RunError
@@ -14,13 +14,13 @@ from headrace.errors import Code, RunError
 _HINT = "The file must be an array of objects, one object, or an object a line. Correct it, or set `format`."
 
 
-def check_lines(text: Text) -> None:
+def check_lines(text: TextFile) -> None:
     """Raises unless more objects can follow those of the file."""
     for _ in read_objects(text, in_array=False):
         pass
 
 
-def read_objects(text: Text, *, in_array: bool | None = None) -> Generator[Objects, None, None]:
+def read_objects(text: TextFile, *, in_array: bool | None = None) -> Generator[Objects, None, None]:
     with closing(_chunks(text)) as chunks:
         for position, data, is_last in chunks:
             if in_array is None:
@@ -36,7 +36,7 @@ def read_objects(text: Text, *, in_array: bool | None = None) -> Generator[Objec
                 yield Objects(rows, found.has_stand_ins)
 
 
-def _chunks(text: Text) -> Generator[tuple[int, bytes, bool], None, None]:
+def _chunks(text: TextFile) -> Generator[tuple[int, bytes, bool], None, None]:
     """Each ends with an object, but for the last. It comes after its position."""
     position, rest, searched = 0, b"", 0
     with closing(text.blocks()) as blocks:
@@ -72,7 +72,7 @@ def _last_end(data: bytes) -> int:
     return 0
 
 
-def _malformed(text: Text, position: int, data: bytes, error: Exception, *, in_array: bool) -> RunError:
+def _malformed(text: TextFile, position: int, data: bytes, error: Exception, *, in_array: bool) -> RunError:
     problem, offset = str(error), None
     if found := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", problem):
         problem, offset = f"this is not JSON ({found[1]})", int(found[2])

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.threads import read_ahead
 from headrace.connectors.datafiles.types import conform, distinct_names, is_number
-from headrace.connectors.filesystem.csv.blocks import Text
+from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.json.cells import Objects, lists_of, objects_of, unquoted, without_words
 from headrace.connectors.filesystem.json.chunks import read_objects
 from headrace.connectors.filesystem.json.infer_schema import JsonInference
@@ -59,7 +59,7 @@ def _by_name(keys: Collection[str]) -> dict[str, str]:
 def _examine(
     file: DataFile, options: ReaderOptions, given: Collection[str], inference: JsonInference, *, sample: bool
 ) -> _Findings:
-    text, rows = Text(file, options.encoding), 0
+    text, rows = TextFile(file, options.encoding), 0
     keys: dict[str, None] = {}
     with closing(read_objects(text)) as chunks:
         for objects in islice(chunks, 1 if sample else None):
@@ -112,7 +112,7 @@ class JsonContents(Contents):
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         before, inference = 0, deepcopy(self._inference) if self.rows is None else None
-        with closing(read_objects(Text(self.file, self._options.encoding, reading.count_bytes))) as chunks:
+        with closing(read_objects(TextFile(self.file, self._options.encoding, reading.count_bytes))) as chunks:
             for objects in chunks:
                 if inference:
                     self._check_sample(objects, reading.schema.names, inference)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec import structs
 from pyarrow.fs import FileType
 
-from headrace.connectors.filesystem.csv.blocks import Text
+from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.reader import CsvContents
 from headrace.connectors.filesystem.formats import JSON_LINES
 from headrace.connectors.filesystem.ignored import ignored_in_writing
@@ -112,13 +112,13 @@ class SingleFileSink(Sink):
     def _joined(self, old: Listing | None, new: Sequence[Listing]) -> str:
         """Lines need no common columns, so the old ones stay as they are."""
         if old:
-            check_lines(Text(old.files[0], None))
+            check_lines(TextFile(old.files[0], None))
         staging = self._medium.staging
         path = staging.new_path()
         with staging.storage.open_output_stream(path, self._style.compression) as stream:
             for listing in filter(None, [old, *new]):
                 block = b"\n"
-                for block in Text(listing.files[0], None).blocks():
+                for block in TextFile(listing.files[0], None).blocks():
                     stream.write(block)
                 stream.write(b"" if block.endswith(b"\n") else b"\n")
         staging.keep(path)
