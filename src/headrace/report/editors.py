@@ -9,12 +9,12 @@ from headrace.spec.schemas import Schema, dataflows_schema, joint_schema, object
 
 _CATALOG_OPTIONS = {
     "delta": "delta:DeltaOptions",
-    "duckdb": "shared.database.embedded:FileOptions",
+    "duckdb": "database.embedded:FileOptions",
     "filesystem": "filesystem.options:CatalogOptions",
     "mysql": "mysql.server:MySQLOptions",
     "postgres": "postgres.server:PostgresOptions",
     "rest_api": "rest_api.options:Api",
-    "sqlite": "shared.database.embedded:FileOptions",
+    "sqlite": "database.embedded:FileOptions",
 }
 """The other types hand keys that they do not know to a library or a function."""
 

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from headrace.contract import ScanRequest
+from headrace.connectors.mysql import MySQLConnector
+from headrace.contract import ScanRequest, TableRef
 from headrace.errors import Code
 from tests.connectors.database.stores import column, fails, scan
 from tests.connectors.mysql.support import read, source_of
@@ -81,3 +82,30 @@ def test_a_user_with_grants_on_columns_and_on_a_view_reads_those(db, project):
     project.sink("joined", sql="SELECT note, more FROM t JOIN v USING (id)")
     project.load().run()
     assert project.output("joined").to_pylist() == [{"note": "a", "more": 3}]
+
+
+def test_a_connection_is_reused_with_a_new_snapshot_and_clock_until_the_server_closes_it(db, tmp_path):
+    connector = MySQLConnector(db.options | {"max_connections": 1}, tmp_path)
+    source = connector.source(TableRef(query="SELECT connection_id() AS id, now(6) AS at, count(*) AS n FROM t"))
+    with connector.pooled():
+        [first] = scan(source)[0].to_pylist()
+        db.execute("INSERT INTO t VALUES (2, 2, 'b')")
+        [second] = scan(source)[0].to_pylist()
+        assert (second["id"], second["n"]) == (first["id"], 2) and second["at"] > first["at"]
+        db.execute(f"KILL {first['id']}")
+        [third] = column(source, "id")
+        assert third != first["id"]
+    assert column(source, "id") != [third]
+
+
+def test_a_user_variable_does_not_reach_the_next_query(db, tmp_path):
+    connector = MySQLConnector(db.options, tmp_path)
+    with connector.pooled():
+        scan(connector.source(TableRef(query="SELECT @left := id AS id FROM t")))
+        assert column(connector.source(TableRef(query="SELECT @left IS NULL AS unset")), "unset") == [1]
+
+
+def test_a_view_or_query_may_see_the_whole_database(db, tmp_path):
+    db.execute("CREATE VIEW v AS SELECT id FROM t")
+    sources = [source_of(db, tmp_path, **ref)[0] for ref in ({"table": "T"}, {"table": "v"}, {"query": "SELECT 1"})]
+    assert [source.whole_database is not None for source in sources] == [False, True, True]

@@ -65,7 +65,8 @@ def test_a_wait_for_a_dead_run_names_it_and_ends(store):
 def test_nothing_stays_in_the_session(store):
     with store.database.statements() as log:
         store.write({"id": [1]}, checkpoint=checkpoint(None, "v1", entries=1))
-    temporary = [statement for statement in log if statement.startswith('CREATE TABLE "pg_temp"')]
+    statements = [statement for message in log for statement in message.split("; ")]
+    temporary = [statement for statement in statements if statement.startswith('CREATE TABLE "pg_temp"')]
     assert [statement.endswith("ON COMMIT DROP") for statement in temporary] == [True, True]
 
 

@@ -27,6 +27,7 @@ def test_the_log_shows_one_plain_select(store):
     since = Window(Compare("at", ">=", pa.scalar(datetime(2025, 1, 1, tzinfo=UTC))))
     with store.database.statements() as log:
         assert column(store.source("orders"), "id", text("status", "=", "active"), window=since) == [1]
+    log = [statement for message in log for statement in message.split("; ") if "FROM pg_class" not in statement]
     assert [statement for statement in log if "orders" in statement and "SELECT" in statement] == [
         'COPY (SELECT "id" FROM "public"."orders" WHERE ("at" >= \'2025-01-01 00:00:00.000000Z\') '
         "AND (\"status\" = 'active')) TO STDOUT (FORMAT csv)"

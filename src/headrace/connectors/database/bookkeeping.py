@@ -1,6 +1,6 @@
 """Checkpoints and ledgers, in two tables that the sinks of one schema share."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Generic
 
 import pyarrow as pa
@@ -29,57 +29,65 @@ class Bookkeeping(Generic[C, R]):
         self._owner = quote_text(target.name)
 
     def stored(self) -> Stored:
-        exists = self._has(self._target.name)
-        return Stored(exists, exists and self._target.has_rows(), *self._current())
+        """Read the table's state in one statement, so that it is of one moment."""
+        target = self._target
+        exists = target.exists(target.name)
+        if not exists and not target.exists(self._checkpoints_name):
+            return Stored(exists=False, has_rows=False)
+        ((has_rows, version, document),) = target.query(
+            f"SELECT {target.has_rows() if exists else 'FALSE'}, version, document "
+            f"FROM (SELECT 1) AS one LEFT JOIN ({self._current()}) AS stored ON TRUE"
+        )
+        return Stored(exists, bool(has_rows), version, document)
 
     def expect(self, version: str | None) -> None:
-        if self._current()[0] != version:
+        """Raise CONFLICT unless `version` is the stored one."""
+        found = self._target.query(self._current()) if self._target.exists(self._checkpoints_name) else []
+        if (found[0][0] if found else None) != version:
             raise conflict(f"'{self._target.name}'")
 
-    def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
-        self.expect(version)
+    def ledger(self, version: str) -> Generator[pa.RecordBatch, None, None]:
+        """Stream the ledger of `version`. That is checked last, as a commit may come between two statements."""
+        if not self._target.exists(self._ledger_name):
+            raise conflict(f"'{self._target.name}'")
         sql = f"SELECT {_LEDGER_COLUMNS} FROM {self._ledger} WHERE table_name = {self._owner}"
-        return self._target.stream(sql, LEDGER_SCHEMA)
+        yield from self._target.stream(sql, LEDGER_SCHEMA)
+        self.expect(version)
 
     def remove(self) -> None:
-        for name in filter(self._has, (self._checkpoints_name, self._ledger_name)):
-            self._target.execute(f"DELETE FROM {self._target.beside(name)} WHERE table_name = {self._owner}")
+        for name in filter(self._target.exists, (self._checkpoints_name, self._ledger_name)):
+            self._target.defer(f"DELETE FROM {self._target.beside(name)} WHERE table_name = {self._owner}")
 
-    def save(self, version: str, document: str, ledger: R) -> None:
+    def save(self, version: str, document: str, ledger: R | None) -> None:
+        """Replace the checkpoint and the ledger, which is None if it has no rows."""
         target = self._target
-        if not (self._has(self._checkpoints_name) and self._has(self._ledger_name)):
+        if not (target.exists(self._checkpoints_name) and target.exists(self._ledger_name)):
             self._create_tables()
         self.remove()
-        marker = target.mark() if self._has(target.name) else "NULL"
-        target.execute(
+        marker = target.mark() if target.exists(target.name) else "NULL"
+        target.defer(
             f"INSERT INTO {self._checkpoints} (table_name, marker, version, document) "
             f"VALUES ({self._owner}, {marker}, {quote_text(version)}, {quote_text(document)})"
         )
-        entries = target.relation(ledger, target.columns_for(ledger), ())
-        select = f"SELECT {self._owner}, {_LEDGER_COLUMNS} FROM {entries}"
-        target.insert_from(self._ledger, ["table_name", *LEDGER_SCHEMA.names], select, ledger)
+        if ledger is not None:
+            entries = target.relation(ledger, target.columns_for(ledger), ())
+            select = f"SELECT {self._owner}, {_LEDGER_COLUMNS} FROM {entries}"
+            target.insert_from(self._ledger, ["table_name", *LEDGER_SCHEMA.names], select, ledger)
 
-    def _has(self, name: str) -> bool:
-        return self._target.describe(name) is not None
-
-    def _current(self) -> tuple[str | None, str | None]:
-        """A checkpoint that was set ahead of the first load has no marker, and holds until there is a table."""
-        if not self._has(self._checkpoints_name):
-            return None, None
-        belongs = self._target.marked("marker") if self._has(self._target.name) else "marker IS NULL"
-        found = self._target.query(
-            f"SELECT version, document FROM {self._checkpoints} WHERE table_name = {self._owner} AND {belongs}"
-        )
-        return (found[0][0], found[0][1]) if found else (None, None)
+    def _current(self) -> str:
+        """Return a query for the checkpoint. One set before the first load has no marker, and holds till then."""
+        target = self._target
+        if not target.exists(self._checkpoints_name):
+            return "SELECT NULL AS version, NULL AS document"
+        belongs = target.marked("marker") if target.exists(target.name) else "marker IS NULL"
+        return f"SELECT version, document FROM {self._checkpoints} WHERE table_name = {self._owner} AND {belongs}"
 
     def _create_tables(self) -> None:
-        target = self._target
-        target.lock_schema()
-        target.execute(
-            f"CREATE TABLE IF NOT EXISTS {self._checkpoints} "
-            f"(table_name text PRIMARY KEY, marker {target.marker_type}, version text NOT NULL, document text NOT NULL)"
+        self._target.defer(
+            f"CREATE TABLE IF NOT EXISTS {self._checkpoints} (table_name text PRIMARY KEY, "
+            f"marker {self._target.marker_type}, version text NOT NULL, document text NOT NULL)"
         )
-        if not self._has(self._ledger_name):
+        if not self._target.exists(self._ledger_name):
             self._create_ledger()
 
     def _create_ledger(self) -> None:

@@ -3,22 +3,26 @@
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar
+from threading import Event, Lock
+from typing import TypeVar
 
 import pyarrow as pa
 
 from headrace.connectors.database.dialect import C
-from headrace.connectors.database.failures import disk_errors
-from headrace.connectors.database.names import TableName, location
-from headrace.connectors.database.sink import DatabaseSink, plain_type, scratch_file
+from headrace.connectors.database.names import TableName
+from headrace.connectors.database.sink import DatabaseSink, plain_type
 from headrace.connectors.waiting import LockTimeout, Patience
-from headrace.contract import Options, Write, parse_options
+from headrace.contract import Options, Write, cancellation, parse_options
 from headrace.errors import Code, ProjectError, RunError
+from headrace.spill import SpillFile
 
 T = TypeVar("T")
+
+_TURNS: dict[Path, Lock] = {}
+"""For each database file, the lock by which the sinks of this process take turns."""
 
 
 class FileOptions(Options, frozen=True, kw_only=True):
@@ -89,41 +93,52 @@ class EmbeddedConnector:
 
 
 @dataclass(frozen=True)
-class Spool:
-    """Rows in temporary files that have no name, so that not even a killed run leaves them behind."""
+class SpilledRows:
+    """Staged rows in temporary files."""
 
     schema: pa.Schema
-    files: tuple[IO[bytes], ...]
+    files: tuple[SpillFile, ...]
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for file in self.files:
-            file.seek(0)
-            yield from pa.ipc.open_stream(file)
+            yield from file.batches()
 
 
-class EmbeddedSink(DatabaseSink[C, Spool]):
-    """Does not open the database to stage: until the commit, a source or another sink may be using the file."""
+class EmbeddedSink(DatabaseSink[C, SpilledRows]):
+    """A table in a database file. Rows are staged outside it: until the commit, others may be using the file."""
+
+    default_namespace = "main"
 
     def __init__(self, file: DatabaseFile, name: TableName, write: Write) -> None:
-        super().__init__(location(str(file), name, "main"), name, write)
+        super().__init__(str(file), name, write)
         self.file = file
         self._files = ExitStack()
+        self._cancelled = Event()
 
-    def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> Spool:
+    @contextmanager
+    def taking_turns(self) -> Iterator[None]:
+        """Keep this process's other sinks out of the file. The wait for them has no limit, but can be cancelled."""
+        turn = _TURNS.setdefault(self.file.path, Lock())
+        while not turn.acquire(timeout=0.05):
+            if self._cancelled.is_set() or cancellation().is_set():
+                raise RunError(Code.INTERRUPTED, f"The wait for another sink of {self.file} was cancelled.")
+        try:
+            yield
+        finally:
+            turn.release()
+
+    def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> SpilledRows:
         schema = pa.schema([field.with_type(plain_type(field.type)) for field in batches.schema])
-        with disk_errors(self.name):
-            file = self._files.enter_context(scratch_file())
-            writer = pa.ipc.new_stream(file, schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
+        file = self._files.enter_context(SpillFile(compression="lz4"))
         for batch in batches:
-            with disk_errors(self.name):
-                writer.write_batch(batch.cast(schema))
-        with disk_errors(self.name):
-            writer.close()
-            file.flush()
-        return Spool(schema, (file,))
+            file.append_batch(batch.cast(schema))
+        return SpilledRows(schema, (file,))
 
-    def combine(self, parts: Sequence[Spool]) -> Spool:
-        return Spool(parts[0].schema, tuple(file for part in parts for file in part.files))
+    def combine(self, parts: Sequence[SpilledRows]) -> SpilledRows:
+        return SpilledRows(parts[0].schema, tuple(file for part in parts for file in part.files))
+
+    def cancel(self) -> None:
+        self._cancelled.set()
 
     def close(self) -> None:
         self._files.close()

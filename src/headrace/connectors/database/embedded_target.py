@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from headrace.connectors.database.dialect import C
-from headrace.connectors.database.embedded import Spool
+from headrace.connectors.database.embedded import SpilledRows
 from headrace.connectors.database.names import pick
 from headrace.connectors.database.target import Target, definitions, scratch_name
 
 
-class EmbeddedTarget(Target[C, Spool]):
+class EmbeddedTarget(Target[C, SpilledRows]):
     """The rows are outside the database. Views find their tables by name, so a table can be made again under them."""
 
     @abstractmethod
@@ -21,10 +21,10 @@ class EmbeddedTarget(Target[C, Spool]):
         """For two columns that are read as one type: whether the first takes every value of the second."""
         return existing.declared == wanted.declared
 
-    def retype(self, existing: C, wanted: C, rows: Spool) -> None:
+    def retype(self, existing: C, wanted: C, rows: SpilledRows) -> None:
         """Change the type of a column of the emptied table, if the database can and the rows need it."""
 
-    def reshape(self, existing: Sequence[C], rows: Spool) -> None:
+    def reshape(self, existing: Sequence[C], rows: SpilledRows) -> None:
         wanted = self.columns_for(rows)
         if len(existing) == len(wanted) and all(map(self._is_same, existing, wanted)):
             return
@@ -41,7 +41,7 @@ class EmbeddedTarget(Target[C, Spool]):
         for column in (column for column in lacking.values() if not column.has_default):
             self.execute(f"ALTER TABLE {self.table} DROP COLUMN {column.sql()}")
 
-    def relation(self, rows: Spool, columns: Sequence[C], keys: Sequence[C]) -> str:
+    def relation(self, rows: SpilledRows, columns: Sequence[C], keys: Sequence[C]) -> str:
         name = scratch_name()
         self.execute(f"CREATE TEMPORARY TABLE {name} ({definitions(columns)})")
         self.insert(name, rows, [replace(column, generated=False) for column in columns])

@@ -16,7 +16,7 @@ EMPTYING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
 
 def write_rows(target: Target[C, R], rows: R, write: Write) -> int:
     """Returns the number of rows added or changed."""
-    existing = target.describe(target.name)
+    existing = target.describe()
     if existing is None:
         return target.create(rows)
     if write.mode == Mode.APPEND:
@@ -26,7 +26,7 @@ def write_rows(target: Target[C, R], rows: R, write: Write) -> int:
             target.empty()
             if write.mode == Mode.REPLACE:
                 target.reshape(existing, rows)
-                existing = target.describe(target.name) or ()
+                existing = target.describe() or ()
             return target.insert(target.table, rows, _receiving_columns(target, existing, rows))
         columns = _receiving_columns(target, existing, rows)
         keyed = _Keyed(target, rows, columns, _named(write.keys, columns))

@@ -1,10 +1,10 @@
 """A table of a SQL database as a sink: rows and checkpoint change in one transaction."""
 
-import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import IO, Generic, cast
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
+from itertools import chain
+from typing import Generic, cast
 
 import pyarrow as pa
 
@@ -12,23 +12,28 @@ from headrace.connectors.database.bookkeeping import Bookkeeping
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import conflict
 from headrace.connectors.database.modes import EMPTYING, write_rows
-from headrace.connectors.database.names import TableName
+from headrace.connectors.database.names import TableName, location
 from headrace.connectors.database.target import R, Target
 from headrace.contract import NewCheckpoint, Sink, Stored, Write
+from headrace.spill import SpillFile
 
 
 class DatabaseSink(Sink, Generic[C, R]):
     """Staged rows die with the process, so there is nothing to recover, and a token is good for this sink alone."""
 
-    def __init__(self, location: str, name: TableName, write: Write) -> None:
-        self.location = location
+    database: str
+    default_namespace: str
+
+    def __init__(self, database: str, name: TableName, write: Write) -> None:
+        self.database = database
+        self.location = location(database, name, self.default_namespace)
         self.name = name
         self.write = write
         self.staged: list[R] = []
 
     @abstractmethod
     def looking(self) -> AbstractContextManager[Target[C, R] | None]:
-        """A read-only transaction on a connection of its own; None if there is no database yet."""
+        """Look at the table, and keep no lock afterwards. Yields None if there is no database yet."""
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Target[C, R]]:
@@ -51,21 +56,32 @@ class DatabaseSink(Sink, Generic[C, R]):
 
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
         with self.looking() as target:
-            found = target.describe(target.name) if target else None
+            found = target.describe() if target else None
         return _schema_of(found) if found else None
 
     def declared_columns(self) -> pa.Schema:
         with self.looking() as target:
             return _schema_of(target.declared_columns() if target else ())
 
+    def foreign_keys(self) -> Collection[tuple[str, str]]:
+        with self.looking() as target:
+            pairs = target.references() if target else []
+        places = {name: location(self.database, name, self.default_namespace) for name in chain(*pairs)}
+        return {(places[table], places[other]) for table, other in pairs}
+
     def ignored_options(self) -> Mapping[str, str]:
         return {"partition_by": "Headrace does not partition the tables of a database"}
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
-        with self.looking() as target:
-            if target is None:
-                raise conflict(f"'{self.name}'")
-            yield from self.bookkeeping(target).ledger(version)
+        """Copy the ledger to disk and yield it from there, so that a slow reader holds no connection or lock."""
+        with SpillFile() as spill:
+            with self.looking() as target:
+                if target is None:
+                    raise conflict(f"'{self.name}'")
+                with closing(self.bookkeeping(target).ledger(version)) as batches:
+                    for batch in batches:
+                        spill.append_batch(batch)
+            yield from spill.batches()
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         self.staged.append(self.hold(batches, for_table=True))
@@ -76,30 +92,24 @@ class DatabaseSink(Sink, Generic[C, R]):
             return 0
         parts = [self.staged[cast("int", token)] for token in tokens]
         # The new ledger may be computed from the stored one, which cannot be read once the lock is taken.
-        saves = checkpoint is not None and checkpoint.document is not None
-        ledger = self.hold(checkpoint.ledger(), for_table=False) if checkpoint and saves else None
+        ledger = self._hold_ledger(checkpoint.ledger()) if checkpoint and checkpoint.document is not None else None
         with self.writing() as target:
             bookkeeping = self.bookkeeping(target)
             if checkpoint:
                 bookkeeping.expect(checkpoint.expected_version)
             written = write_rows(target, self.combine(parts), self.write) if parts else 0
-            if checkpoint and checkpoint.document is not None and ledger is not None:
+            if checkpoint and checkpoint.document is not None:
                 bookkeeping.save(checkpoint.version, checkpoint.document, ledger)
             elif checkpoint or self.write.mode in EMPTYING:
                 bookkeeping.remove()
         return written
 
-
-@contextmanager
-def scratch_file() -> Iterator[IO[bytes]]:
-    """A temporary file that has no name, so that not even a killed run leaves it behind."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        yield file
-    finally:
-        # Closing flushes, which fails again on a full disk; the rows are being discarded anyway.
-        with suppress(OSError):
-            file.close()
+    def _hold_ledger(self, entries: pa.RecordBatchReader) -> R | None:
+        """Keep the new ledger until the commit. Returns None if it has no rows."""
+        batches = filter(len, entries)
+        if (first := next(batches, None)) is None:
+            return None
+        return self.hold(pa.RecordBatchReader.from_batches(entries.schema, chain([first], batches)), for_table=False)
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from headrace.connectors.database.columns import Column, is_exact_number
 from headrace.connectors.database.dialect import C
+from headrace.connectors.database.names import TableName
 from headrace.contract import Mode
 from headrace.sql.quoting import quote_name, quote_names
 
@@ -38,8 +39,16 @@ class Target(ABC, Generic[C, R]):
         """SQL for the table `name` of the same schema."""
 
     @abstractmethod
-    def describe(self, name: str) -> Sequence[C] | None:
-        """The columns of the table `name` of the same schema; None if there is no such table."""
+    def exists(self, name: str) -> bool:
+        """Return whether the sink's table, or a bookkeeping table beside it, exists."""
+
+    @abstractmethod
+    def describe(self) -> Sequence[C] | None:
+        """Return the table's columns, or None if there is no table."""
+
+    @abstractmethod
+    def references(self) -> list[tuple[TableName, TableName]]:
+        """Return each table of the database that has a foreign key, with the table that it refers to."""
 
     @abstractmethod
     def execute(self, sql: str) -> int:
@@ -75,16 +84,17 @@ class Target(ABC, Generic[C, R]):
     def marked(self, marker: str) -> str:
         """A condition that `marker` is from `mark` on this table, and not on a dropped one of the same name."""
 
-    def lock_schema(self) -> None:
-        """Wait for other sinks that are creating tables in the schema, unless the commit's lock covers them."""
-
     def declared_columns(self) -> Sequence[C]:
         """The table's primary key, and its other NOT NULL columns."""
-        return [column for column in self.describe(self.name) or () if column.required]
+        return [column for column in self.describe() or () if column.required]
 
-    def has_rows(self) -> bool:
-        """Whether the table, which exists, may hold a row."""
-        return bool(self.query(f"SELECT 1 FROM {self.table} LIMIT 1"))
+    def defer(self, sql: str) -> None:
+        """Run a statement whose count is not needed. It may be sent with the next one, and fail then."""
+        self.execute(sql)
+
+    def has_rows(self) -> str:
+        """Return SQL for whether the table, which exists, may hold a row."""
+        return f"EXISTS (SELECT 1 FROM {self.table})"
 
     def guarding(self, mode: Mode, rows: R) -> AbstractContextManager[object]:
         """Surrounds a write that changes stored rows. Raises if it would miss some, or harm another table."""
@@ -93,7 +103,7 @@ class Target(ABC, Generic[C, R]):
     def create(self, rows: R) -> int:
         """Make the table, which does not exist, from the rows."""
         columns = self.columns_for(rows)
-        self.execute(f"CREATE TABLE {self.table} ({definitions(columns)})")
+        self.defer(f"CREATE TABLE {self.table} ({definitions(columns)})")
         return self.insert(self.table, rows, columns)
 
     def empty(self) -> None:

@@ -20,8 +20,9 @@ _BETWEEN_CHECKS = 10
 
 
 class ServerOptions(Options, frozen=True, kw_only=True):
-    """The time limits of a database server's catalog, in seconds."""
+    """The limits of a database server's catalog. Times are in seconds."""
 
+    max_connections: Annotated[int, msgspec.Meta(ge=1)] = 8
     lock_timeout: LockTimeout = DEFAULT_TIMEOUT
     network_timeout: NetworkTimeout = DEFAULT_TIMEOUT
     statement_timeout: Annotated[float, msgspec.Meta(gt=0, le=2_000_000)] | None = None
@@ -52,12 +53,18 @@ class _Silence:
 
 
 class Watch:
-    """A slow statement is as silent as a lost connection. `ask` tells them apart, and is called on another thread."""
+    """Tells a slow statement from a lost connection, by calling `ask` on another thread.
 
-    def __init__(self, server: str, limits: ServerOptions, ask: Callable[[], Activity]) -> None:
+    That takes a second connection. Unless the pool `has_room`, it is put off until half of `network_timeout` is over.
+    """
+
+    def __init__(
+        self, server: str, limits: ServerOptions, ask: Callable[[], Activity], has_room: Callable[[], bool]
+    ) -> None:
         self._server = server
         self._limits = limits
         self._ask = ask
+        self._has_room = has_room
         self._run_cancelled = cancellation()
         self._interrupted = Event()
         self._silence: _Silence | None = None
@@ -84,17 +91,19 @@ class Watch:
         silence, now = self._silence, time.monotonic()
         if self.is_cancelled and now - silence.began > _GRACE:
             raise WaitEndedError("the statement was cancelled")
-        if now - silence.last_alive > limit:
+        quiet, has_room = now - silence.last_alive, self._has_room()
+        if quiet > limit:
             raise WaitEndedError(
                 f"the server sent nothing for {limit:g} seconds, and a second connection did not find it at work. "
                 "Check the network and any pooler, or raise the catalog's 'network_timeout'"
             )
-        if now - silence.last_alive > min(2 * _BETWEEN_CHECKS, limit * 0.75):
+        if quiet > limit * 0.75 or (has_room and quiet > 2 * _BETWEEN_CHECKS):
             self._say(silence, f"an answer from {self._server}, for up to {limit:g} seconds (network_timeout)")
         if silence.lock:
             most = self._limits.lock_timeout
             self._say(silence, f"{silence.lock} at {self._server}, for up to {most:g} seconds (lock_timeout)")
-        if now >= silence.next_check and not (silence.check and silence.check.is_alive()):
+        is_due = now >= silence.next_check and (has_room or quiet > limit / 2)
+        if is_due and not (silence.check and silence.check.is_alive()):
             silence.next_check = now + min(_BETWEEN_CHECKS, limit / 4)
             silence.check = Thread(target=self._check, args=(silence,), name="headrace-watch", daemon=True)
             silence.check.start()

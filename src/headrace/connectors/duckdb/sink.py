@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from threading import Lock
 from typing import Any
 
 import duckdb
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from headrace.batches import in_groups
 from headrace.connectors.database.columns import Column
-from headrace.connectors.database.embedded import EmbeddedSink, Spool
+from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
 from headrace.connectors.database.embedded_target import EmbeddedTarget, written
 from headrace.connectors.database.failures import cannot_hold, disk_errors, write_failed
 from headrace.connectors.database.names import TableName, qualified
@@ -26,9 +25,6 @@ from headrace.sql.quoting import quote_name, quote_names, quote_text
 _MARKER = "[loaded by Headrace]"
 _BYTES_AT_ONCE = 64 * 1024 * 1024
 
-# Between processes, the lock on the file keeps writers apart. Threads of one process share that lock.
-_ONE_WRITER = Lock()
-
 
 class DuckDBTarget(EmbeddedTarget[Column]):
     indexes_ledger = False
@@ -40,14 +36,25 @@ class DuckDBTarget(EmbeddedTarget[Column]):
         self._namespace = found.namespace if found else wanted.namespace or "main"
         self.name = found.name if found else wanted.table
 
+    def references(self) -> list[tuple[TableName, TableName]]:
+        """DuckDB has foreign keys only within a schema."""
+        found = self.query(
+            "SELECT schema_name, table_name, referenced_table FROM duckdb_constraints() "
+            "WHERE constraint_type = 'FOREIGN KEY' AND database_name = current_database()"
+        )
+        return [(TableName(schema, table), TableName(schema, other)) for schema, table, other in found]
+
     def create_schema(self) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {qualified(self._database, self._namespace)}")
 
     def beside(self, name: str) -> str:
         return qualified(self._database, self._namespace, name)
 
-    def describe(self, name: str) -> Sequence[Column] | None:
-        if (table := find_table(self._connection, TableName(self._namespace, name))) is None:
+    def exists(self, name: str) -> bool:
+        return find_table(self._connection, TableName(self._namespace, name)) is not None
+
+    def describe(self) -> Sequence[Column] | None:
+        if (table := find_table(self._connection, TableName(self._namespace, self.name))) is None:
             return None
         facts = self.query(
             "SELECT NOT is_nullable, column_default IS NOT NULL, coalesce(is_generated, false) "
@@ -70,11 +77,11 @@ class DuckDBTarget(EmbeddedTarget[Column]):
         with closing(stream(self._connection, sql)) as reader:
             yield from (batch.cast(schema) for batch in reader)
 
-    def columns_for(self, rows: Spool) -> Sequence[Column]:
+    def columns_for(self, rows: SpilledRows) -> Sequence[Column]:
         nulls = ", ".join(f"CAST(NULL AS {self._declared(field)}) AS {quote_name(field.name)}" for field in rows.schema)
         return columns_of(self._connection, f"(SELECT {nulls})", {}, bytewise=True)
 
-    def insert(self, table: str, rows: Spool, columns: Sequence[Column]) -> int:
+    def insert(self, table: str, rows: SpilledRows, columns: Sequence[Column]) -> int:
         positions = written(columns)
         schema = pa.schema([columns[position].field for position in positions])
         sql = f"INSERT INTO {table} ({quote_names(schema.names)}) SELECT * FROM _headrace_rows"
@@ -99,7 +106,7 @@ class DuckDBTarget(EmbeddedTarget[Column]):
             )
         )
 
-    def retype(self, existing: Column, wanted: Column, rows: Spool) -> None:
+    def retype(self, existing: Column, wanted: Column, rows: SpilledRows) -> None:
         if are_alike(existing.type, wanted.type):
             with suppress(RunError):
                 for batch in rows.batches():
@@ -140,12 +147,16 @@ class DuckDBSink(EmbeddedSink[Column]):
         if not self.file.path.exists():
             yield None
             return
-        with self._errors(), open_file(self.file, read_only=True, locked=Code.WRITE_FAILED) as connection:
+        with (
+            self.taking_turns(),
+            self._errors(),
+            open_file(self.file, read_only=True, locked=Code.WRITE_FAILED) as connection,
+        ):
             yield DuckDBTarget(connection, self.name)
 
     @contextmanager
     def writing(self) -> Iterator[DuckDBTarget]:
-        with _ONE_WRITER, self._errors(), disk_errors(self.name):
+        with self.taking_turns(), self._errors(), disk_errors(self.name):
             create_file(self.file.path)
             with open_file(self.file, read_only=False, locked=Code.WRITE_FAILED) as connection:
                 target = DuckDBTarget(connection, self.name)

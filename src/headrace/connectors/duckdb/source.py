@@ -54,6 +54,7 @@ class DuckDBSource(DatabaseSource[Column]):
     def __init__(self, file: DatabaseFile, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
         super().__init__(location(str(file), subject, "main"), subject, types)
         self.file = file
+        self.whole_database = str(file)
 
     def describe(self, *, sample: bool) -> Relation[Column]:
         with self.errors(), self._connect() as connection:

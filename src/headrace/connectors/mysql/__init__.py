@@ -1,6 +1,7 @@
 """MySQL and MariaDB: tables, views and queries as sources."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from headrace.connectors.database.names import source_subject
@@ -13,13 +14,18 @@ from headrace.errors import Code, ProjectError
 
 class MySQLConnector:
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
-        Server.of(options, root)
+        server = Server.of(options, root)
+        self.max_connections = server.options.max_connections
+        self._pool = server.pool
         self._options = options
         self._root = root
 
+    def pooled(self) -> AbstractContextManager[None]:
+        return self._pool.pooled()
+
     def source(self, ref: TableRef) -> Source:
         types, options = split_types(ref.options)
-        server = Server.of({**self._options, **options}, self._root)
+        server = Server.of({**self._options, **options}, self._root, self._pool)
         return MySQLSource(server, source_subject(ref, MySQLSource.dialect, server.namespace), types)
 
     def sink(self, ref: TableRef, write: Write) -> Sink:

@@ -3,6 +3,7 @@
 import io
 import socket
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pymysql
@@ -15,12 +16,14 @@ _TICK = 0.1
 
 
 class Connection:
-    """Values arrive as the bytes of their text, with no conversion by the driver."""
+    """One use of a connection. Values arrive as the bytes of their text, with no conversion by the driver."""
 
     watch: Watch
+    give_back: Callable[[Any], None] | None = None
+    is_reusable = True
 
-    def __init__(self, **parameters: Any) -> None:
-        self.driver: Any = pymysql.connect(charset="utf8mb4", use_unicode=False, conv={}, autocommit=True, **parameters)
+    def __init__(self, driver: Any) -> None:
+        self.driver = driver
 
     def wait_under(self, watch: Watch, kill: Callable[[], None]) -> None:
         """From now on `watch` decides how long to wait. When it gives up, `kill` ends the statement on the server."""
@@ -45,11 +48,27 @@ class Connection:
         return list(self.driver._result.fields)
 
     def close(self) -> None:
-        if self.driver._result:
-            # Else the driver would try to read the rest of the rows when it is collected.
-            self.driver._result.unbuffered_active = False
-        if self.driver.open:
-            self.driver.close()
+        """End the transaction, and hand an unharmed connection to the pool. This object can no longer reach it."""
+        give_back, self.give_back = self.give_back, None
+        kept = None
+        try:
+            if give_back and self.is_reusable and self.driver.open and not self.watch.is_cancelled:
+                self.watch.interrupt()
+                with suppress(pymysql.MySQLError):
+                    self.rows("ROLLBACK AND NO CHAIN NO RELEASE")
+                    kept, self.driver = self.driver, pymysql.connect(defer_connect=True, ssl_disabled=True, user="none")
+        finally:
+            close_driver(self.driver)
+            if give_back:
+                give_back(kept)
+
+
+def close_driver(driver: Any) -> None:
+    if driver._result:
+        # Else the driver would try to read the rest of the rows when it is collected.
+        driver._result.unbuffered_active = False
+    if driver.open:
+        driver.close()
 
 
 class _WatchedStream(io.RawIOBase):

@@ -14,10 +14,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 import pymysql
+from pymysql.constants import ER
 
 from headrace import secrets
+from headrace.connectors.database.pool import ConnectionPool
 from headrace.connectors.database.watch import Activity, ServerOptions, Watch
-from headrace.connectors.mysql.connection import Connection
+from headrace.connectors.mysql.connection import Connection, close_driver
 from headrace.contract import parse_options
 from headrace.errors import Code, ProjectError, RunError
 
@@ -35,6 +37,7 @@ _SENDING = ("Sending to client", "Writing to net", "Receiving from client", "Rea
 """The states of a thread that waits for its client."""
 _SECONDS_TO_KILL = 2
 _CONNECTION_ERRORS = (pymysql.MySQLError, OSError, RuntimeError)
+_FULL = (ER.CON_COUNT_ERROR, ER.TOO_MANY_USER_CONNECTIONS, ER.USER_LIMIT_REACHED)
 _UNWANTED_MODES = {
     *("PAD_CHAR_TO_FULL_LENGTH", "EMPTY_STRING_IS_NULL", "NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ONLY_FULL_GROUP_BY"),
     *("ORACLE", "MAXDB", "TRADITIONAL", "ANSI"),
@@ -61,9 +64,10 @@ class MySQLOptions(ServerOptions, frozen=True, kw_only=True):
 class Server:
     options: MySQLOptions = field(repr=False)
     root: Path
+    pool: ConnectionPool[Any]
 
     @classmethod
-    def of(cls, given: Mapping[str, object], root: Path) -> "Server":
+    def of(cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[Any] | None = None) -> "Server":
         url = given.get("url")
         options = parse_options(
             MySQLOptions, {**(_url_options(url) if isinstance(url, str) else {}), **given}, "a mysql catalog"
@@ -72,7 +76,7 @@ class Server:
         if not options.host and not options.database:
             message = "A mysql catalog does not say which database it is."
             raise ProjectError(Code.BAD_SETTING, message, "Set 'url', or 'host' and 'database'.")
-        return cls(options, root)
+        return cls(options, root, pool or ConnectionPool(options.max_connections, close_driver))
 
     @property
     def namespace(self) -> str | None:
@@ -83,11 +87,19 @@ class Server:
         return f"mysql://{self.options.host or 'localhost'}:{self.options.port}/{self.options.database or ''}"
 
     def connect(self) -> Connection:
-        """A read-only connection."""
+        """Take a read-only connection from the pool, or open one. Closing it gives it back."""
+        idle = self.pool.take(self.options)
         try:
-            connection = self._log_in()
-            watch = Watch(str(self), self.options, partial(self._activity, connection.driver.thread_id()))
-            connection.wait_under(watch, partial(self.kill, connection))
+            connection = (idle and self._resume(idle)) or self._open()
+        except BaseException:
+            self.pool.give_back(self.options, None)
+            raise
+        connection.give_back = partial(self.pool.give_back, self.options)
+        return connection
+
+    def _open(self) -> Connection:
+        try:
+            connection = self._watched(self._log_in())
             connection.set(_SESSION)
             connection.set(self._settings(connection))
             connection.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
@@ -96,9 +108,24 @@ class Server:
             raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
         return connection
 
+    def _resume(self, idle: Any) -> Connection | None:
+        """Let the clock of an idle connection run again. Returns None if the server has closed it."""
+        connection = self._watched(Connection(idle))
+        try:
+            connection.rows("SET timestamp = DEFAULT")
+        except _CONNECTION_ERRORS:
+            connection.close()
+            return None
+        return connection
+
+    def _watched(self, connection: Connection) -> Connection:
+        ask = partial(self._activity, connection.driver.thread_id())
+        connection.wait_under(Watch(str(self), self.options, ask, self.pool.has_room), partial(self.kill, connection))
+        return connection
+
     def kill(self, connection: Connection) -> None:
         """End the statement of a connection. If the server cannot be told, it stops when it finds that one closed."""
-        thread = connection.driver.thread_id()
+        thread, connection.is_reusable = connection.driver.thread_id(), False
 
         def tell() -> None:
             with suppress(*_CONNECTION_ERRORS), closing(self._log_in()) as other:
@@ -112,7 +139,11 @@ class Server:
     def _log_in(self) -> Connection:
         options = self.options
         secrets.remember(options.password)
-        return Connection(
+        driver = pymysql.connect(
+            charset="utf8mb4",
+            use_unicode=False,
+            conv={},
+            autocommit=True,
             host=options.host,
             port=options.port,
             database=self.namespace,
@@ -123,6 +154,7 @@ class Server:
             write_timeout=options.network_timeout,
             **self._encryption(),
         )
+        return Connection(driver)
 
     def _settings(self, connection: Connection) -> dict[str, object]:
         """The `sql_mode`, and the catalog's time limits in place of the server's. MySQL and MariaDB each have some."""
@@ -136,12 +168,20 @@ class Server:
         return {**{name: limits[name] for name in limits if name in known}, "sql_mode": f"'{modes}'"}
 
     def _activity(self, thread: int) -> Activity:
-        """A server that cannot be asked gives no sign of life."""
-        with suppress(*_CONNECTION_ERRORS), closing(self._log_in()) as other:
-            sql = f"SELECT command, state FROM information_schema.processlist WHERE id = {thread} LIMIT 1"
-            for command, state in other.rows(sql):
-                lock = re.fullmatch("Waiting for (.*lock)", state)
-                return Activity(command != "Sleep" and state not in _SENDING, f"a {lock[1]}" if lock else None)
+        """Ask what a connection is doing. A server that cannot be asked gives no sign of life, unless it is full."""
+        sql = f"SELECT command, state FROM information_schema.processlist WHERE id = {thread} LIMIT 1"
+        # No idle connection has this key, so one is closed if there is no room.
+        self.pool.take(None)
+        try:
+            with closing(self._log_in()) as other:
+                found = other.rows(sql)
+        except _CONNECTION_ERRORS as error:
+            return Activity(is_working=bool(error.args) and error.args[0] in _FULL)
+        finally:
+            self.pool.give_back(None, None)
+        for command, state in found:
+            lock = re.fullmatch("Waiting for (.*lock)", state)
+            return Activity(command != "Sleep" and state not in _SENDING, f"a {lock[1]}" if lock else None)
         return Activity(is_working=False)
 
     def _encryption(self) -> dict[str, Any]:

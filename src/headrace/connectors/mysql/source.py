@@ -47,6 +47,7 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
     def describe(self, *, sample: bool) -> Relation[MySQLColumn]:
         with closing(self.server.connect()) as connection, self.errors(connection):
             sql, fields = self._find(connection)
+            self.whole_database = None if _is_table(connection, self.subject, fields) else str(self.server)
         types = by_column(self.types, (field.name for field in fields))
         return Relation(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
 
@@ -111,18 +112,22 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
 
     def __init__(self, source: MySQLSource) -> None:
         super().__init__(source)
+        relation = source.relation
         self._connection = source.server.connect()
         self._cursor: Any = None
         """Set while the server may still be running a statement or sending its rows."""
         try:
             with source.errors(self._connection):
-                self._begin()
+                self._begin(relation.sql)
         except BaseException:
             self._connection.close()
             raise
 
     def fetch(self, statement: Statement) -> Batches:
         self._stop()
+        if "@" in statement.sql:
+            # A user variable that it sets would reach the next table's query.
+            self._connection.is_reusable = False
         cursor = self._cursor = self._connection.driver.cursor(SSCursor)
         try:
             with self.source.errors(self._connection):
@@ -145,8 +150,8 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         self._stop()
         self._connection.close()
 
-    def _begin(self) -> None:
-        connection, source, sql = self._connection, self.source, self.source.relation.sql
+    def _begin(self, sql: str) -> None:
+        connection, source = self._connection, self.source
         connection.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT")
         is_query = isinstance(source.subject, Query)
         fields = connection.fields("*", sql) if is_query else _table_fields(connection, sql)
@@ -173,6 +178,7 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
                 [(size,)] = self._connection.rows("SELECT @@sort_buffer_size")
                 if int(size) >= _LARGEST_SORT_BUFFER:
                     raise
+                self._connection.is_reusable = False
                 self._connection.set({"sort_buffer_size": min(16 * int(size), _LARGEST_SORT_BUFFER)})
 
     def _stop(self) -> None:
@@ -187,6 +193,15 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         if result:
             result.unbuffered_active = False
         self._cursor.connection = self._cursor = None
+
+
+def _is_table(connection: Connection, subject: TableName | Query, fields: list[Any]) -> bool:
+    """Return whether the subject is a table, and no view or query. The `fields` of a table have its exact name."""
+    if isinstance(subject, Query):
+        return False
+    schema, table = fields[0].db.hex(), fields[0].table_name.encode().hex()
+    names = f"table_schema = _utf8mb4 x'{schema}' AND table_name = _utf8mb4 x'{table}'"
+    return bool(connection.rows(f"SELECT 1 FROM information_schema.tables WHERE {names} AND table_type <> 'VIEW'"))
 
 
 def _table_fields(connection: Connection, table: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """PostgreSQL: tables, views and queries as sources, and tables as sinks. Rows move by COPY."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from headrace.connectors.database.names import source_subject, table_name
@@ -13,15 +14,20 @@ from headrace.contract import Sink, Source, TableRef, Write
 
 class PostgresConnector:
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
-        Server.of(options, root)
+        server = Server.of(options, root)
+        self.max_connections = server.limits.max_connections
+        self._pool = server.pool
         self._options = options
         self._root = root
 
+    def pooled(self) -> AbstractContextManager[None]:
+        return self._pool.pooled()
+
     def source(self, ref: TableRef) -> Source:
         types, options = split_types(ref.options)
-        server = Server.of({**self._options, **options}, self._root)
+        server = Server.of({**self._options, **options}, self._root, self._pool)
         return PostgresSource(server, source_subject(ref, PostgresSource.dialect, server.namespace), types)
 
     def sink(self, ref: TableRef, write: Write) -> Sink:
-        server = Server.of({**self._options, **ref.options}, self._root)
+        server = Server.of({**self._options, **ref.options}, self._root, self._pool)
         return PostgresSink(server, table_name(ref, server.namespace), write)

@@ -27,9 +27,12 @@ class PostgresBookkeeping(Bookkeeping[PostgresColumn, Staged]):
     _target: PostgresTarget
 
     def __init__(self, target: PostgresTarget) -> None:
-        pairs = target.connection.execute(_PAIRS, [target.name, target.namespace]).fetchall()
         self._unseen: list[str] = []
         """The suffixes of tables that this role cannot read, and that may hold a checkpoint of the sink's table."""
+        if all(is_usable and name in (CHECKPOINTS, LEDGER) for name, is_usable in target.bookkeeping_tables.items()):
+            super().__init__(target)
+            return
+        pairs = target.connection.execute(_PAIRS, [target.name, target.namespace]).fetchall()
         for suffix, can_read, _, _ in pairs:
             entry = f"SELECT 1 FROM {target.beside(CHECKPOINTS + suffix)} WHERE table_name = {quote_text(target.name)}"
             if can_read and target.query(entry):
@@ -58,6 +61,14 @@ class PostgresBookkeeping(Bookkeeping[PostgresColumn, Staged]):
         self._target.identify_rows(self._ledger_name)
         super().remove()
 
+    def _create_tables(self) -> None:
+        """Create the tables under the schema's lock. Another sink may have done so by the time that is granted."""
+        self._target.lock(self._target.namespace)
+        super()._create_tables()
+        self._target.bookkeeping_tables |= {self._checkpoints_name: True, self._ledger_name: True}
+        # The statement that waits is not sent with COMMIT, whose outcome a cancellation would leave in doubt.
+        self._target.connection.flush()
+
     def _create_ledger(self) -> None:
         key = "entry bigint GENERATED ALWAYS AS IDENTITY, PRIMARY KEY (table_name, entry)"
-        self._target.execute(f"CREATE TABLE {self._ledger} ({LEDGER_DEFINITIONS}, {key})")
+        self._target.defer(f"CREATE TABLE IF NOT EXISTS {self._ledger} ({LEDGER_DEFINITIONS}, {key})")

@@ -1,6 +1,6 @@
 """Asks the system catalog about tables, and the planner about queries. Reads no rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,112 +8,130 @@ import psycopg
 from psycopg import generators, pq
 
 from headrace.connectors.database.names import Query, TableName, pick, qualified
-from headrace.connectors.postgres.server import Connection
-from headrace.connectors.postgres.types import Attribute, Type
+from headrace.connectors.postgres.connection import Connection, Reply
+from headrace.connectors.postgres.types import Attribute, Collation, Type
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
 _RELATIONS = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')"
-
-_FIND = f"""
-SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p') AND has_table_privilege(c.oid, 'SELECT')
-FROM {_RELATIONS} AND lower(c.relname::text COLLATE "C") = %(table)s
-  AND coalesce(lower(n.nspname::text COLLATE "C") = %(namespace)s, pg_table_is_visible(c.oid))
-"""
 
 _ALL = f"""
 SELECT CASE WHEN NOT pg_table_is_visible(c.oid) THEN n.nspname END, c.relname
 FROM {_RELATIONS} AND n.nspname !~ '^(pg_|information_schema$)'
 """
 
-_COLUMNS = """
-SELECT a.attname, a.atttypid, a.atttypmod,
-  CASE WHEN NOT c.collisdeterministic THEN 'nondeterministic'
-       WHEN c.collname IN ('C', 'POSIX', 'ucs_basic') AND c.collnamespace = 'pg_catalog'::regnamespace THEN 'bytewise'
-       WHEN c.collprovider = 'd' AND d.datcollate IN ('C', 'POSIX')
+# Follows the type of the column `a` down to what it is made of: a domain to its base, and an array to its element.
+_TYPE = """
+WITH RECURSIVE part(depth, oid, modifier) AS (
+  SELECT 0, a.atttypid, a.atttypmod
+  UNION ALL
+  SELECT depth + 1, CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod)
+  FROM part JOIN pg_type USING (oid) WHERE typtype = 'd' OR typinput = 'array_in'::regproc AND typlen = -1
+)
+SELECT json_agg(json_build_array(format_type(oid, modifier), modifier, format_type(oid, -1),
+  (SELECT typoutput::text FROM pg_cast WHERE castsource = t.oid AND casttarget = 'text'::regtype AND castmethod = 'f'),
+  CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid) END,
+  typtype = 'c' OR oid = 'record'::regtype) ORDER BY depth DESC)
+FROM part JOIN pg_type t USING (oid) WHERE typtype <> 'd'
+"""
+
+_TYPES = f"""
+SELECT ({_TYPE}) FROM unnest(%s::oid[], %s::integer[]) WITH ORDINALITY AS a(atttypid, atttypmod, position)
+ORDER BY position
+"""
+
+_COLUMNS = f"""
+SELECT json_agg(json_build_array(a.attname, ({_TYPE}),
+  CASE WHEN NOT l.collisdeterministic THEN 'nondeterministic'
+       WHEN l.collname IN ('C', 'POSIX', 'ucs_basic') AND l.collnamespace = 'pg_catalog'::regnamespace THEN 'bytewise'
+       WHEN l.collprovider = 'd' AND d.datcollate IN ('C', 'POSIX')
             AND coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') = 'c' THEN 'bytewise'
-       WHEN c.oid IS NULL AND t.typcollation <> 0 THEN 'unknown'
+       WHEN l.oid IS NULL AND t.typcollation <> 0 THEN 'unknown'
        ELSE 'deterministic' END,
-  a.attndims, a.attnotnull, a.atthasdef OR a.attidentity <> '', a.attnum
+  a.attndims, a.attnotnull, a.atthasdef OR a.attidentity <> '', a.attnum, a.attgenerated <> '', a.attidentity = 'a'
+) ORDER BY a.attnum)
 FROM pg_attribute a
 JOIN pg_type t ON t.oid = a.atttypid
 JOIN pg_database d ON d.datname = current_database()
-LEFT JOIN pg_collation c ON c.oid = a.attcollation
-WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped
-ORDER BY a.attnum
+LEFT JOIN pg_collation l ON l.oid = a.attcollation
+WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 """
 
 # A foreign table's NOT NULL is not checked, one that is NOT VALID leaves out older rows, and a child may lack it.
 _MAY_BE_NULL = """
 WITH RECURSIVE family(oid) AS (
-  SELECT %s::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+  SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
 )
-SELECT DISTINCT attname FROM family JOIN pg_class c USING (oid) JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
-WHERE NOT attnotnull OR relkind = 'f' OR EXISTS (
-  SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND attnum = ANY (conkey))
+SELECT DISTINCT unnest(ARRAY(
+  SELECT attname::text FROM pg_class m JOIN pg_attribute ON attrelid = m.oid AND attnum > 0
+  WHERE m.oid = family.oid AND (NOT attnotnull OR relkind = 'f' OR EXISTS (
+    SELECT FROM pg_constraint WHERE conrelid = m.oid AND contype = 'n' AND NOT convalidated AND attnum = ANY (conkey)))
+)) FROM family
 """
 
-# Follows each type down to what it is made of: a domain to its base, and an array to its element.
-_TYPES = """
-WITH RECURSIVE part(position, depth, oid, modifier) AS (
-  SELECT position, 0, oid, modifier FROM unnest(%s::oid[], %s::integer[]) WITH ORDINALITY AS c(oid, modifier, position)
-  UNION ALL
-  SELECT position, depth + 1, CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod)
-  FROM part JOIN pg_type USING (oid) WHERE typtype = 'd' OR typinput = 'array_in'::regproc AND typlen = -1
-)
-SELECT position, format_type(oid, modifier), modifier, format_type(oid, -1),
-  (SELECT typoutput::text FROM pg_cast WHERE castsource = t.oid AND casttarget = 'text'::regtype AND castmethod = 'f'),
-  CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid) END,
-  typtype = 'c' OR oid = 'record'::regtype
-FROM part JOIN pg_type t USING (oid) WHERE typtype <> 'd'
-ORDER BY position, depth DESC
+_TABLES = f"""
+SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p'), has_table_privilege(c.oid, 'SELECT'),
+  row_security_active(c.oid), ARRAY({_MAY_BE_NULL}), ({_COLUMNS})
+FROM {_RELATIONS}
 """
+
+NAMED = """lower(c.relname::text COLLATE "C") = %(table)s
+  AND coalesce(lower(n.nspname::text COLLATE "C") = %(namespace)s, pg_table_is_visible(c.oid))"""
 
 
 @dataclass(frozen=True)
 class Table:
+    """What the catalog says of a table, view or foreign table."""
+
     oid: int
     namespace: str
     name: str
-    lockable: bool
+    is_table: bool
+    """Whether it is an ordinary or a partitioned table."""
+    is_readable: bool
+    """Whether this role may read every column."""
+    has_row_security: bool
+    nullable: list[str]
+    """The columns in which a read may find NULL, whatever they are declared as."""
+    attributes: list[Attribute]
 
     @property
     def sql(self) -> str:
         return qualified(self.namespace, self.name)
 
 
-def find_table(connection: Connection, wanted: TableName) -> Table | None:
-    """A name without a schema is looked up on the search path."""
-    names = {"table": fold(wanted.table), "namespace": wanted.namespace and fold(wanted.namespace)}
-    tables = [Table(*row) for row in connection.execute(_FIND, names)]
-    if wanted.namespace and tables:
-        namespace = wanted.namespace
-        if any(table.namespace != namespace for table in tables):
-            namespace = find_namespace(connection, namespace) or namespace
+def ask_tables(connection: Connection, wanted: TableName) -> Iterator[Table]:
+    """Defer a query for the tables with a name, in any case. One without a schema is looked up on the search path."""
+    return _tables(connection, connection.ask(f"{_TABLES} AND {NAMED}", folded(wanted)))
+
+
+def ask_table(connection: Connection, sql: str) -> Iterator[Table]:
+    """Defer a query for the one table that `sql` names. The query fails if there is none."""
+    return _tables(connection, connection.ask(f"{_TABLES} AND c.oid = %s::regclass", [sql]))
+
+
+def folded(name: TableName) -> dict[str, str | None]:
+    """Return the parameters of `NAMED`."""
+    return {"table": fold(name.table), "namespace": fold(name.namespace) if name.namespace else None}
+
+
+def choose_table(connection: Connection, wanted: TableName, candidates: Iterable[Table]) -> Table | None:
+    """Return the one that `wanted` means, among those from `ask_tables`."""
+    tables = list(candidates)
+    if wanted.namespace and any(table.namespace != wanted.namespace for table in tables):
+        namespace = pick(wanted.namespace, (name for (name,) in connection.execute("SELECT nspname FROM pg_namespace")))
         tables = [table for table in tables if table.namespace == namespace]
     name = pick(wanted.table, (table.name for table in tables))
     return next((table for table in tables if table.name == name), None)
-
-
-def find_namespace(connection: Connection, wanted: str) -> str | None:
-    return pick(wanted, (name for (name,) in connection.execute("SELECT nspname FROM pg_namespace")))
 
 
 def all_tables(connection: Connection) -> list[TableName]:
     return [TableName(*row) for row in connection.execute(_ALL)]
 
 
-def table_attributes(connection: Connection, oid: int) -> list[Attribute]:
-    return _with_types(connection, connection.execute(_COLUMNS, [oid]).fetchall())
-
-
-def nullable_columns(connection: Connection, oid: int) -> set[str]:
-    """The columns in which a read of the table may find NULL, whatever they are declared as."""
-    return {name for (name,) in connection.execute(_MAY_BE_NULL, [oid])}
-
-
 def parse(connection: Connection, relation: str) -> None:
     """Make a SELECT from `relation` the unnamed statement. That locks what it reads, and needs no privilege on it."""
+    connection.flush()
     connection.pgconn.send_prepare(b"", f"SELECT * FROM {relation}".encode())
     _answer(connection)
 
@@ -127,7 +145,9 @@ def query_attributes(connection: Connection, query: Query) -> list[Attribute]:
     if twice := [name for name in names if names.count(name) > 1]:
         message = f"The query returns more than one column named '{twice[0]}'."
         raise RunError(Code.DUPLICATE_COLUMN, message, "Give each a name of its own with AS.")
-    return _with_types(connection, [(name, shape.ftype(i), shape.fmod(i), "unknown") for i, name in enumerate(names)])
+    positions = range(shape.nfields)
+    types = connection.execute(_TYPES, [[*map(shape.ftype, positions)], [*map(shape.fmod, positions)]])
+    return [_attribute(connection, name, parts, "unknown") for name, (parts,) in zip(names, types, strict=True)]
 
 
 def _answer(connection: Connection) -> pq.abc.PGresult:
@@ -138,15 +158,17 @@ def _answer(connection: Connection) -> pq.abc.PGresult:
     return result
 
 
-def _with_types(connection: Connection, columns: Sequence[tuple[Any, ...]]) -> list[Attribute]:
+def _tables(connection: Connection, reply: Reply) -> Iterator[Table]:
+    for *facts, columns in reply:
+        yield Table(*facts, attributes=[_attribute(connection, *column) for column in columns or ()])  # type: ignore[misc]
+
+
+def _attribute(connection: Connection, name: str, parts: list[Any], collation: Collation, *facts: Any) -> Attribute:
+    """Make a column from a result of `_TYPE`, in which an element comes before its array."""
+    kind = None
+    for _, _, type_name, output, labels, composite in parts:
+        kind = Type(type_name, kind, output, None if labels is None else frozenset(labels), composite)
+    assert kind is not None
+    declared, modifier = parts[-1][0], max(part[1] for part in parts)
     utf8 = connection.info.parameter_status("server_encoding") == "UTF8"
-    parts = connection.execute(_TYPES, [[column[1] for column in columns], [column[2] for column in columns]])
-    types: dict[int, tuple[Type, str, int]] = {}
-    for position, declared, modifier, name, output, labels, composite in parts:
-        element, _, element_modifier = types.get(position, (None, "", -1))
-        kind = Type(name, element, output, None if labels is None else frozenset(labels), composite)
-        types[position] = (kind, declared, max(modifier, element_modifier))
-    return [
-        Attribute(name, *types[position], collation, utf8, *facts)
-        for position, (name, _, _, collation, *facts) in enumerate(columns, 1)
-    ]
+    return Attribute(name, kind, declared, modifier, collation, utf8, *facts)

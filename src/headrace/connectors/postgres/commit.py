@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import psycopg
 
-from headrace.connectors.postgres.connection import AS_TEXT, Connection
+from headrace.connectors.postgres.connection import AS_TEXT, Connection, Reply
 from headrace.connectors.postgres.server import Server, explain
 from headrace.errors import Code, RunError
 
@@ -22,9 +22,14 @@ WHERE backend_xid::text = mod(%s::bigint, 4294967296)::text AND usename = sessio
 """
 
 
-def commit(connection: Connection, server: Server, table: object) -> None:
-    """Return if the transaction was committed, and raise psycopg's error if it was not."""
-    ((started, transaction),) = connection.execute(f"SELECT {_STARTED}, txid_current()")
+def ask_transaction(connection: Connection) -> Reply:
+    """Defer a query for what `commit` knows the transaction by."""
+    return connection.ask(f"SELECT {_STARTED}, txid_current()")
+
+
+def commit(connection: Connection, server: Server, table: object, identity: Reply) -> None:
+    """Commit, and raise psycopg's error if the transaction was not committed. `identity` is from `ask_transaction`."""
+    ((started, transaction),) = identity
     try:
         connection.execute("COMMIT")
     except psycopg.OperationalError as error:

@@ -27,6 +27,7 @@ class CopyOut:
     """The rows of a query, in chunks for `decode`. The connection is busy until they end or `stop` returns."""
 
     def __init__(self, connection: Connection, query: str) -> None:
+        connection.flush()
         self._connection = connection
         self._command = f"COPY ({query}) TO STDOUT (FORMAT csv)".encode()
         self._chunks: Queue[bytearray] = Queue(maxsize=2)
@@ -120,6 +121,7 @@ class CopyOut:
 
 def copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> int:
     """Load CSV into `table`, and return the number of rows. One chunk is sent while the next is being made."""
+    connection.flush()
     cursor = connection.cursor()
     with cursor.copy(f"COPY {table} FROM STDIN (FORMAT csv)".encode()) as copy, ThreadPoolExecutor(1) as sender:
 

@@ -42,7 +42,7 @@ def require_fit(connection: Connection, rows: Staged, pairs: Sequence[tuple[Post
 def fits(connection: Connection, rows: Staged, column: PostgresColumn, staged: PostgresColumn) -> bool:
     """Whether `column` takes every value of `staged`. A column of another kind takes only NULLs."""
     try:
-        with connection.transaction():
+        with connection.savepoint():
             require_fit(connection, rows, [(column, staged)])
     except (RunError, psycopg.DataError, psycopg.errors.CannotCoerce):
         return False

@@ -1,18 +1,18 @@
 """Finds how far back a row that is committed later can be dated, and warns where the server cannot know."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 
 from headrace.connectors.postgres.activity import session
-from headrace.connectors.postgres.connection import Connection
+from headrace.connectors.postgres.connection import AS_TEXT, OWN_TRANSACTIONS, Connection, Reply
 from headrace.errors import Code, Diagnostic, warning
-from headrace.sql.quoting import quote_name, quote_text
+from headrace.sql.quoting import fold, quote_name, quote_text
 
-_OLDEST = """
+_OLDEST = f"""
 SELECT xact_start, pid, usename::text, application_name, state, NULL FROM pg_stat_activity
 WHERE datname = current_database() AND xact_start < now() AND pid <> pg_backend_pid()
   AND backend_type NOT IN ('autovacuum worker', 'walsender', 'parallel worker')
+  AND pid || ' ' || {AS_TEXT.format("xact_start")} <> ALL (%s::text[])
 UNION ALL SELECT prepared, NULL, NULL, NULL, NULL, gid FROM pg_prepared_xacts WHERE database = current_database()
 UNION ALL SELECT now(), NULL, NULL, NULL, NULL, NULL
 ORDER BY 1 LIMIT 1
@@ -36,24 +36,34 @@ _RISK = "so a row that one of them commits late could be missed"
 _LOOK_BACK = "set a look-back that is longer than any transaction"
 
 
-@dataclass(frozen=True)
-class Horizon:
-    began: datetime
-    holder: str | None
-    """The open transaction that began then, in words."""
+def ask_horizon(connection: Connection, table: str | None) -> Reply:
+    """Defer a query for the oldest transaction that may write `table`, or any table if that is None.
+
+    Ask before the snapshot: a transaction that commits in between is then either seen here, or visible there.
+    """
+    harmless = [
+        f"{backend.process} {backend.began}"
+        for backend, written in OWN_TRANSACTIONS.copy().items()
+        if written is None or (table and fold(table) != written and not table.startswith("_headrace_"))
+    ]
+    return connection.ask(_OLDEST, [harmless])
 
 
-def find_horizon(connection: Connection) -> Horizon:
-    """Call before the snapshot: a transaction that commits in between is then either seen here, or visible there."""
-    ((began, process, role, application, state, prepared),) = connection.execute(_OLDEST)
+def read_horizon(oldest: Reply) -> tuple[datetime, str | None]:
+    """Return the horizon, and in words the open transaction that began then."""
+    ((began, process, role, application, state, prepared),) = oldest
     if process:
-        return Horizon(began, f"the transaction of {session(process, role, application, state)}")
-    return Horizon(began, None if prepared is None else f"the prepared transaction {quote_text(prepared)}")
+        return began, f"the transaction of {session(process, role, application, state)}"
+    return began, None if prepared is None else f"the prepared transaction {quote_text(prepared)}"
 
 
 def blind_spots(connection: Connection, server: str) -> Iterator[Diagnostic]:
-    """Warn of transactions that the horizon leaves out. The connection holds the locks of the source's relations."""
-    ((sees_all, is_standby, role),) = connection.execute(_SIGHT)
+    """Defer the queries that warn of transactions which the horizon leaves out. The source's locks must be held."""
+    return _warnings(connection.ask(_SIGHT), connection.ask(_COPIES), server)
+
+
+def _warnings(sight: Reply, copies: Reply, server: str) -> Iterator[Diagnostic]:
+    ((sees_all, is_standby, role),) = sight
     if is_standby:
         message = f"{server} is a standby, which cannot see the primary's open transactions, {_RISK}."
         yield warning(Code.BLIND_TO_TRANSACTIONS, message, f"Read from the primary, or {_LOOK_BACK}.")
@@ -61,7 +71,7 @@ def blind_spots(connection: Connection, server: str) -> Iterator[Diagnostic]:
         message = f"The role '{role}' may not see the open transactions of other roles, {_RISK}."
         hint = f"Ask for: GRANT pg_read_all_stats TO {quote_name(role)}. Or set a look-back."
         yield warning(Code.BLIND_TO_TRANSACTIONS, message, hint)
-    for name, kind in connection.execute(_COPIES).fetchall():
+    for name, kind in copies:
         what = _KINDS.get(kind, "filled by a logical subscription")
         message = f"{name} is {what}. The open transactions where its rows come from cannot be seen, {_RISK}."
         yield warning(Code.BLIND_TO_TRANSACTIONS, message, f"Read the table that they come from, or {_LOOK_BACK}.")

@@ -26,6 +26,7 @@ def part_name(load: str) -> str:
 def drop_abandoned(connection: Connection, ended: str | None = None) -> None:
     """The lock of `ended` may not have been released yet."""
     for table, load in connection.execute(_PARTS).fetchall():
-        with connection.transaction():
-            if load == ended or connection.execute(f"SELECT {_LOCK}", [load]).fetchall()[0][0]:
-                connection.execute(f"DROP TABLE IF EXISTS {table}".encode())
+        connection.begin("")
+        if load == ended or connection.execute(f"SELECT {_LOCK}", [load]).fetchall()[0][0]:
+            connection.defer(f"DROP TABLE IF EXISTS {table}")
+        connection.execute("COMMIT")

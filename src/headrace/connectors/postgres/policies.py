@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from headrace.connectors.postgres.connection import Connection
+from headrace.connectors.postgres.connection import Connection, Reply
 from headrace.errors import Code, Diagnostic, warning
 
 # A transaction keeps a lock on each table that it has used, also through a view or a function. A table under a view is
@@ -32,8 +32,12 @@ ORDER BY 1, 2
 
 
 def hidden_rows(connection: Connection) -> Iterator[Diagnostic]:
-    """A warning for each table that this transaction has used, and may see only some rows of."""
-    for table, role, policies in connection.execute(_POLICIES).fetchall():
+    """Defer a query for the tables that this transaction has used and may see only some rows of. Warn of each."""
+    return _warnings(connection.ask(_POLICIES))
+
+
+def _warnings(tables: Reply) -> Iterator[Diagnostic]:
+    for table, role, policies in tables:
         granting = {name: is_true for name, is_permissive, is_true in policies or () if is_permissive}
         narrowing = [name for name, is_permissive, is_true in policies or () if not is_permissive and not is_true]
         names = narrowing if any(granting.values()) else [*granting, *narrowing]

@@ -30,7 +30,7 @@ def publishes_new_tables(connection: Connection, namespace: str) -> bool:
 
 def identify_rows(connection: Connection, tables: Sequence[int]) -> list[str]:
     """Make the whole row the replica identity of those `tables` that are published without one. Returns their names."""
-    names = [name for (name,) in connection.execute(_UNIDENTIFIED, [tables])]
+    names = [name for (name,) in connection.execute(_UNIDENTIFIED, [tables])] if tables else []
     for name in names:
         connection.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL".encode())
     return names

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headrace.connectors.postgres.server import Connection
+from headrace.connectors.database.failures import conflict
+from headrace.connectors.database.names import TableName
+from headrace.connectors.postgres.catalog import NAMED, folded
+from headrace.connectors.postgres.connection import Connection, Reply
 
 _RELATIVES = r"""
 WITH RECURSIVE part(whole, part) AS NOT MATERIALIZED (
@@ -36,6 +39,18 @@ SELECT ARRAY(TABLE family), ARRAY(TABLE follower), relkind = 'v', pg_has_role(re
 FROM pg_class c WHERE oid = %(table)s
 """
 
+# A trigger, a rule, or a user's function in a default or a constraint may write to any table.
+_REACHES_FURTHER = f"""
+SELECT EXISTS (SELECT FROM pg_event_trigger) OR EXISTS (
+  SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE {NAMED} AND (
+    relkind <> 'r' OR relhasrules OR relhassubclass OR relrowsecurity
+    OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+    OR EXISTS (SELECT FROM pg_depend part JOIN pg_depend used USING (classid, objid)
+               WHERE part.refclassid = 'pg_class'::regclass AND part.refobjid = c.oid AND part.deptype = 'a'
+                 AND used.refclassid = 'pg_proc'::regclass)))
+"""
+
 _CHANGES = """
 SELECT oid, oid::regclass::text,
   CASE WHEN current_setting('track_counts')::boolean AND relkind <> 'f'
@@ -65,8 +80,9 @@ class Relatives:
     """Whether a rule or trigger puts inserted rows into other tables."""
 
     @classmethod
-    def of(cls, connection: Connection, table: int) -> "Relatives":
-        (facts,) = connection.execute(_RELATIVES, {"table": table})
+    def of(cls, connection: Connection, table: int, name: str) -> "Relatives":
+        if (facts := connection.execute(_RELATIVES, {"table": table}).fetchone()) is None:
+            raise conflict(f"'{name}'")
         return cls(table, *facts)
 
     @property
@@ -90,8 +106,13 @@ class Changes:
     """None if the server does not count. Only the difference of two counts in one transaction means anything."""
 
 
+def ask_reaches_further(connection: Connection, table: TableName) -> Reply:
+    """Defer a query for whether a committed write to the table may add or change rows of another."""
+    return connection.ask(_REACHES_FURTHER, folded(table))
+
+
 def changes_in(connection: Connection, tables: Sequence[int]) -> list[Changes]:
-    return [Changes(*row) for row in connection.execute(_CHANGES, [tables])]
+    return [Changes(*row) for row in connection.execute(_CHANGES, [tables])] if tables else []
 
 
 def rows_written(connection: Connection) -> int:

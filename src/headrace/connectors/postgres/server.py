@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
@@ -13,8 +14,10 @@ from urllib.parse import unquote
 import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq.abc import PGconn
 
 from headrace import secrets
+from headrace.connectors.database.pool import ConnectionPool
 from headrace.connectors.database.watch import Activity, ServerOptions, Watch
 from headrace.connectors.postgres.activity import activity
 from headrace.connectors.postgres.connection import Connection
@@ -43,6 +46,7 @@ _VARIABLES = {"host": "PGHOST", "hostaddr": "PGHOSTADDR", "dbname": "PGDATABASE"
 _VARIABLES |= {"port": "PGPORT", "user": "PGUSER", "connect_timeout": "PGCONNECT_TIMEOUT"}
 _VARIABLES |= {"application_name": "PGAPPNAME"}
 _SCHEME = re.compile(r"^postgres(?:ql)?(?:\+\w+)?://")
+_FULL = re.compile("too many (clients|connections)|connection slots are reserved|no more connections allowed")
 _PASSWORD = re.compile(r"://[^:/@]*:(.*)@")
 
 
@@ -72,9 +76,10 @@ class Server:
     connections: int | None
     split_rows: int
     limits: ServerOptions
+    pool: ConnectionPool[PGconn]
 
     @classmethod
-    def of(cls, given: Mapping[str, object], root: Path) -> "Server":
+    def of(cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[PGconn] | None = None) -> "Server":
         options = parse_options(PostgresOptions, given, "a postgres catalog")
         stated = {key: getattr(options, key) for key in ("host", "port", "user", "password", "sslmode")}
         stated |= {"dbname": options.database, "connect_timeout": options.connect_timeout}
@@ -90,28 +95,41 @@ class Server:
             hint = "Set 'url', or 'host' and 'database', or the variables PGHOST and PGDATABASE."
             raise ProjectError(Code.BAD_SETTING, message, hint)
         limits = msgspec.convert(options, ServerOptions, from_attributes=True)
-        return cls(parameters, options.schema, options.connections, options.split_rows, limits)
+        pool = pool or ConnectionPool(limits.max_connections, methodcaller("finish"))
+        return cls(parameters, options.schema, options.connections, options.split_rows, limits, pool)
 
     def __str__(self) -> str:
         get = self.parameters.get
         return f"postgresql://{get('host', 'localhost')}:{get('port', '5432')}/{get('dbname', get('user', ''))}"
 
     def connect(self) -> Connection:
-        secrets.remember(self.parameters.get("password"))
-        parameters: dict[str, Any] = {**_DEFAULTS, **self.parameters, "client_encoding": "UTF8"}
+        """Take a connection from the pool, or open one. Closing it gives it back."""
+        idle = self.pool.take(self.parameters)
         try:
-            connection = Connection.connect(autocommit=True, prepare_threshold=None, **parameters)
-        except psycopg.Error as error:
-            hint = "Check that the server is running, and the catalog's host, port, database, user and password."
-            raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
+            connection = Connection(idle or self._log_in())
+        except BaseException:
+            self.pool.give_back(self.parameters, None)
+            raise
+        connection.give_back = partial(self.pool.give_back, self.parameters)
+        connection.reconnect = self._log_in if idle else None
         settings = self._timeouts(connection.info) | _SETTINGS
         connection.settings = "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in settings.items())
         # Of several hosts or addresses, the watch has to ask the same one.
         info = connection.info
         address = {"host": info.host, "hostaddr": info.hostaddr, "port": str(info.port)}
         same = replace(self, parameters={**self.parameters, **address})
-        connection.watch = Watch(str(self), self.limits, partial(same._activity, connection))
+        connection.watch = Watch(str(self), self.limits, partial(same._activity, connection), self.pool.has_room)
+        connection.autocommit, connection.prepare_threshold = True, None
         return connection
+
+    def _log_in(self) -> PGconn:
+        secrets.remember(self.parameters.get("password"))
+        parameters: dict[str, Any] = {**_DEFAULTS, **self.parameters, "client_encoding": "UTF8"}
+        try:
+            return Connection.connect(**parameters).detach()
+        except psycopg.Error as error:
+            hint = "Check that the server is running, and the catalog's host, port, database, user and password."
+            raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
 
     def _timeouts(self, info: psycopg.ConnectionInfo) -> dict[str, object]:
         """In milliseconds. Those of the role and the server are lifted; those in libpq's `options` stay."""
@@ -126,11 +144,14 @@ class Server:
         return kept
 
     def _activity(self, waiting: Connection) -> Activity:
-        """A server that cannot be asked gives no sign of life."""
-        if backend := waiting.backend:
-            with suppress(RunError, psycopg.Error), closing(self.connect()) as other:
+        """Ask what a connection is doing. A server that cannot be asked gives no sign of life, unless it is full."""
+        if (backend := waiting.backend) is None:
+            return Activity(is_working=False)
+        try:
+            with closing(self.connect()) as other:
                 return activity(other, backend)
-        return Activity(is_working=False)
+        except (RunError, psycopg.Error) as error:
+            return Activity(is_working=bool(_FULL.search(str(error))))
 
 
 def _from_environment(stated: Mapping[str, str]) -> dict[str, str]:

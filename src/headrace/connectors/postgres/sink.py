@@ -8,13 +8,14 @@ import psycopg
 import pyarrow as pa
 
 from headrace.connectors.database.failures import conflict, write_failed
-from headrace.connectors.database.names import TableName, location
+from headrace.connectors.database.names import TableName
 from headrace.connectors.database.sink import DatabaseSink
 from headrace.connectors.database.target import Target, scratch_name
 from headrace.connectors.postgres.bookkeeping import PostgresBookkeeping
-from headrace.connectors.postgres.commit import commit
+from headrace.connectors.postgres.commit import ask_transaction, commit
+from headrace.connectors.postgres.connection import OWN_TRANSACTIONS
 from headrace.connectors.postgres.parts import claim, drop_abandoned, part_name
-from headrace.connectors.postgres.publications import publishes_new_tables
+from headrace.connectors.postgres.relatives import ask_reaches_further
 from headrace.connectors.postgres.server import Connection, Server, explain
 from headrace.connectors.postgres.spool import Spooled, spool
 from headrace.connectors.postgres.staging import TEMPORARY, Staged, slots_for, stage
@@ -22,17 +23,25 @@ from headrace.connectors.postgres.target import PostgresTarget
 from headrace.connectors.postgres.types import PostgresColumn
 from headrace.contract import Mode, NewCheckpoint, Write
 from headrace.errors import Code, RunError
+from headrace.spill import SpillFile
+from headrace.sql.quoting import fold
 
-_HAS_TEMP = "SELECT has_database_privilege(current_database(), 'TEMPORARY')"
+_READ_COMMITTED = "ISOLATION LEVEL READ COMMITTED"
 
 
 class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
+    """A table in PostgreSQL. From its first staged row on, it does everything on one connection."""
+
     stages_anywhere = True
+    default_namespace = "public"
 
     def __init__(self, server: Server, name: TableName, write: Write) -> None:
-        super().__init__(location(str(server), name, "public"), name, write)
+        super().__init__(str(server), name, write)
         self._server = server
         self._connection: Connection | None = None
+        self._target: PostgresTarget | None = None
+        """The table as it was when the transaction began."""
+        self._is_copying = False
         self._load: str | None = None
         self._is_copy = False
         self._files = ExitStack()
@@ -43,8 +52,14 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
             with self._errors():
                 with closing(self._server.connect()) as connection:
                     drop_abandoned(connection)
-                self._load = claim(self._transaction())
-        return vars(self) | {"_connection": None, "staged": [], "_files": ExitStack(), "_is_copy": True}
+                self._load = claim(self._transaction().connection)
+        return vars(self) | {
+            "_connection": None,
+            "_target": None,
+            "staged": [],
+            "_files": ExitStack(),
+            "_is_copy": True,
+        }
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         if not self._is_copy:
@@ -65,6 +80,10 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
 
     @contextmanager
     def looking(self) -> Iterator[PostgresTarget]:
+        if self._connection and not self._is_copying:
+            with self._errors(), self._connection.savepoint():
+                yield PostgresTarget(self._connection, self.name)
+            return
         with closing(self._server.connect()) as connection, self._errors():
             connection.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield PostgresTarget(connection, self.name)
@@ -73,43 +92,45 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
     def writing(self) -> Iterator[PostgresTarget]:
         try:
             with self._errors():
-                connection = self._transaction()
-                PostgresTarget(connection, self.name).lock()
-                # Looked up again: the table may have been created while this waited for the lock.
-                target = PostgresTarget(connection, self.name)
-                yield target
-                for rows in (rows for rows in self.staged if not isinstance(rows, Spooled)):
-                    target.execute(f"DROP TABLE IF EXISTS {rows.sql}")
-                commit(connection, self._server, self.name)
+                earlier = self._transaction()
+                connection = earlier.connection
+                earlier.lock(fold(earlier.table))
+                identity = ask_transaction(connection)
+                # Looked up again: the table may have been created or changed before this had the lock.
+                yield PostgresTarget(connection, self.name)
+                for rows in self.staged:
+                    if not isinstance(rows, Spooled):
+                        connection.defer(f"DROP TABLE IF EXISTS {rows.sql}")
+                commit(connection, self._server, self.name, identity)
         finally:
             self.close()
 
     def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> Staged:
-        """Rows that will become the table are staged in its schema, to be renamed; others in a temporary table."""
-        with self._errors():
-            connection = self._transaction()
-            target = PostgresTarget(connection, self.name)
-            existing = target.describe(target.name) if for_table else []
+        """Stage rows that will become the table in its schema, to be renamed, and others in a temporary table."""
+        with self._errors(), self._copying():
+            target = self._transaction()
+            connection = target.connection
+            existing = target.describe() if for_table else []
             replacing = self.write.mode == Mode.REPLACE and for_table
             slots = slots_for(connection, batches.schema, [] if replacing else existing or [])
             # A subscriber would get the rows of a staging table under that table's name.
-            becomes_table = existing is None and not publishes_new_tables(connection, target.namespace)
+            becomes_table = existing is None and not target.publishes_new_tables()
             if self._is_copy or becomes_table:
                 name = part_name(self._load or "") if self._is_copy else scratch_name()
                 return stage(connection, target.namespace, name, slots, batches, is_permanent=becomes_table)
-            if target.query(_HAS_TEMP)[0][0]:
+            if target.may_use_temp:
                 return stage(connection, TEMPORARY, scratch_name(), slots, batches)
-            return spool(connection, self.name, self._files, slots, batches)
+            return spool(connection, self._files.enter_context(SpillFile()), slots, batches)
 
     def combine(self, parts: Sequence[Staged]) -> Staged:
         first, count = parts[0], sum(part.count for part in parts)
         if any(part.columns != first.columns or type(part) is not type(first) for part in parts):
             raise conflict(f"the columns of '{self.name}'")
         if isinstance(first, Spooled):
-            pieces = tuple(piece for part in parts if isinstance(part, Spooled) for piece in part.pieces)
-            return replace(first, count=count, pieces=pieces)
+            files = tuple(file for part in parts if isinstance(part, Spooled) for file in part.files)
+            return replace(first, count=count, files=files)
         for part in parts[1:]:
-            self._transaction().execute(f"INSERT INTO {first.sql} TABLE {part.sql}".encode())
+            self._transaction().execute(f"INSERT INTO {first.sql} TABLE {part.sql}")
         return replace(first, count=count)
 
     def cancel(self) -> None:
@@ -120,18 +141,36 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
         self._files.close()
         if self._connection:
             self._connection.close()
-            self._connection = None
+            self._connection = self._target = None
             if self._load and not self._is_copy:
                 # What is left here, the next load from several processes drops.
                 with suppress(RunError, psycopg.Error), closing(self._server.connect()) as connection:
                     drop_abandoned(connection, self._load)
 
-    def _transaction(self) -> Connection:
-        if self._connection is None:
-            self._connection = self._server.connect()
-            PostgresTarget(self._connection, self.name).create_schema()
-            self._connection.begin("ISOLATION LEVEL READ COMMITTED")
-        return self._connection
+    def _transaction(self) -> PostgresTarget:
+        """Begin the sink's transaction unless it is open, and create a missing schema before it."""
+        if self._target is None:
+            connection = self._connection = self._connection or self._server.connect()
+            connection.begin(_READ_COMMITTED)
+            reaches_further = ask_reaches_further(connection, self.name)
+            target = PostgresTarget(connection, self.name)
+            if not target.has_schema:
+                target.create_schema()
+                connection.begin(_READ_COMMITTED)
+                connection.flush()
+            if connection.backend and list(reaches_further) == [(False,)]:
+                OWN_TRANSACTIONS[connection.backend] = fold(target.name)
+            self._target = target
+        return self._target
+
+    @contextmanager
+    def _copying(self) -> Iterator[None]:
+        """Mark the connection as busy. If making the rows calls back into this sink, that takes another one."""
+        self._is_copying = True
+        try:
+            yield
+        finally:
+            self._is_copying = False
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -18,17 +18,17 @@ from headrace.connectors.postgres import catalog, numerics
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import LEAD, decode
 from headrace.connectors.postgres.dialect import PostgresDialect
-from headrace.connectors.postgres.horizon import blind_spots, find_horizon
+from headrace.connectors.postgres.horizon import ask_horizon, blind_spots, read_horizon
 from headrace.connectors.postgres.policies import hidden_rows
 from headrace.connectors.postgres.server import Connection, Server, explain
 from headrace.connectors.postgres.splits import MOST_CONNECTIONS, Split, page_ranges
-from headrace.connectors.postgres.types import Attribute, PostgresColumn, column_of, numeric_type
+from headrace.connectors.postgres.types import PostgresColumn, column_of, numeric_type
 from headrace.contract import ScanPlan, ScanRequest, Snapshot, with_variant
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.sql.quoting import quote_text
 
 _REPEATABLE = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_START = "SELECT now(), (SELECT reltuples::bigint FROM pg_class WHERE oid = %s AND reltuples > 0)"
+_START = "SELECT now(), (SELECT reltuples::bigint FROM pg_class WHERE oid = %s::regclass AND reltuples > 0)"
 
 
 class PostgresSource(DatabaseSource[PostgresColumn]):
@@ -38,20 +38,27 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
     def __init__(self, server: Server, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
         super().__init__(location(str(server), subject, "public"), subject, types)
         self.server = server
+        self.table: catalog.Table | None = None
+        """The table as it was last described; None for a query."""
         self._digits: dict[str, numerics.Digits] = {}
         self._widened: dict[str, pa.DataType] = {}
 
     def describe(self, *, sample: bool) -> Relation[PostgresColumn]:
         with self._looking() as connection:
-            found = self.find(connection)
-            attributes, nullable = _attributes(connection, found)
+            if isinstance(self.subject, Query):
+                sql, attributes = self.subject.derived_table, catalog.query_attributes(connection, self.subject)
+            else:
+                self.table = self._find(connection, self.subject)
+                sql, attributes = self.table.sql, self.table.attributes
+        self.whole_database = None if self.table and self.table.is_table else str(self.server)
+        nullable = self.table.nullable if self.table else ()
         types = by_column(self.types, (attribute.name for attribute in attributes))
         columns = []
         for place, attribute in enumerate(attributes, 1):
             column = column_of(attribute, types.get(attribute.name), self._widened.get(attribute.name))
             column = replace(column, required=column.required and column.name not in nullable)
             columns.append(_with_variant(column, place))
-        return Relation(found.derived_table if isinstance(found, Query) else found.sql, tuple(columns))
+        return Relation(sql, tuple(columns))
 
     def widen(self, request: ScanRequest, copied: Collection[str], scales: Mapping[str, int]) -> pa.Schema | None:
         wanted = {*request.columns} - {*by_column(self.types, (column.name for column in self.relation.columns))}
@@ -78,23 +85,32 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
     def estimate(self, plan: ScanPlan) -> int | None:
         sql = f"EXPLAIN (FORMAT json) {self.select(plan.request).rows()}"
         with self._looking() as connection:
-            ((explained,),) = connection.execute(sql.encode())
+            reply = connection.ask(sql)
+            connection.rollback()
+        ((explained,),) = reply
         return int(explained[0]["Plan"]["Plan Rows"])
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
-        snapshot = PostgresSnapshot(self)
-        try:
-            with self.errors():
+        if self._relation is None:
+            self.schema()
+        with ExitStack() as stack, self.errors():
+            snapshot = stack.enter_context(PostgresSnapshot(self))
+            try:
                 snapshot.begin(track_commits)
-        except BaseException:
-            snapshot.close()
-            raise
+            except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):
+                # Describing it again tells which table was meant.
+                snapshot.close()
+                self.describe(sample=False)
+                raise
+            stack.pop_all()
         return snapshot
 
     def open_split(self, split: object) -> Snapshot | None:
         """None if there is no further connection or lock to be had. A lasting fault fails the first connection too."""
         if not isinstance(split, Split):
             return self.open()
+        if not self.server.pool.has_room():
+            return None
         with suppress(RunError), ExitStack() as stack:
             snapshot = stack.enter_context(PostgresSnapshot(self))
             with self.errors():
@@ -103,20 +119,18 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             return snapshot
         return None
 
-    def find(self, connection: Connection) -> catalog.Table | Query:
-        if isinstance(self.subject, Query):
-            return self.subject
-        if table := catalog.find_table(connection, self.subject):
+    def _find(self, connection: Connection, wanted: TableName) -> catalog.Table:
+        candidates = catalog.ask_tables(connection, wanted)
+        connection.rollback()
+        if table := catalog.choose_table(connection, wanted, candidates):
             return table
-        raise no_table(self.subject, str(self.server), catalog.all_tables(connection))
+        raise no_table(wanted, str(self.server), catalog.all_tables(connection))
 
     @contextmanager
     def _looking(self) -> Iterator[Connection]:
-        """A pooler drops a server connection that its client leaves inside a transaction, so this ends it."""
         with closing(self.server.connect()) as connection, self.errors():
             connection.begin("READ ONLY")
             yield connection
-            connection.rollback()
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -145,28 +159,32 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         self._shared: str | None = None
 
     def begin(self, track_commits: bool) -> None:
-        connection = self._connection
-        connection.begin("READ ONLY")
-        found = self.source.find(connection)
+        """Take the horizon, the locks and the snapshot, in that order. For a table, that is one message."""
+        connection, source, table = self._connection, self.source, self.source.table
+        oldest = None
         if track_commits:
-            horizon = find_horizon(connection)
-            self.horizon, self.horizon_holder = horizon.began, horizon.holder
-        connection.rollback()
+            connection.begin("READ ONLY")
+            oldest = ask_horizon(connection, table.name if table and table.is_table else None)
+            connection.defer("ROLLBACK")
         connection.begin(_REPEATABLE)
-        if isinstance(found, catalog.Table) and found.lockable:
+        if table and table.is_table and table.is_readable:
             # To a snapshot from before a TRUNCATE or a rewrite, the table looks empty. So lock it first.
-            connection.execute(f"LOCK TABLE {found.sql} IN ACCESS SHARE MODE".encode())
-            found = self.source.find(connection)
-        elif isinstance(found, catalog.Table):
-            catalog.parse(connection, found.sql)
-        self._table = found if isinstance(found, catalog.Table) else None
-        ((self.clock, self.meter.rows_estimated),) = connection.execute(_START, [self._table and self._table.oid])
-        attributes, nullable = _attributes(connection, found)
-        self.source.check_unchanged({attribute.name: attribute.declared for attribute in attributes}, nullable)
-        self._warn(hidden_rows(connection))
-        if track_commits:
-            self._warn(blind_spots(connection, str(self.source.server)))
+            connection.defer(f"LOCK TABLE {table.sql} IN ACCESS SHARE MODE")
+        elif table:
+            catalog.parse(connection, table.sql)
+        attributes = catalog.query_attributes(connection, source.subject) if isinstance(source.subject, Query) else []
+        start = connection.ask(_START, [table and table.sql])
+        described = catalog.ask_table(connection, table.sql) if table else iter(())
+        hidden = hidden_rows(connection)
+        blind = blind_spots(connection, str(source.server)) if track_commits else ()
         connection.execute("SAVEPOINT reading")
+        ((self.clock, self.meter.rows_estimated),) = start
+        if oldest:
+            self.horizon, self.horizon_holder = read_horizon(oldest)
+        self._table = now = next(described, None)
+        declared = {attribute.name: attribute.declared for attribute in (now.attributes if now else attributes)}
+        source.check_unchanged(declared, now.nullable if now else ())
+        self._warn([*hidden, *blind])
 
     def begin_beside(self, split: Split) -> None:
         """Join the snapshot of `split`, and take the locks of its read without waiting for any.
@@ -187,9 +205,10 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         with self.source.errors():
             self._idle()
             if self._shared is None:
-                self._connection.execute("RELEASE reading")
-                ((self._shared,),) = self._connection.execute("SELECT pg_export_snapshot()")
+                self._connection.defer("RELEASE reading")
+                exported = self._connection.ask("SELECT pg_export_snapshot()")
                 self._connection.execute("SAVEPOINT reading")
+                ((self._shared,),) = exported
             sql = self.source.select(plan.request).rows()
             most = server.connections or min(self.readers, MOST_CONNECTIONS)
             ranges = page_ranges(self._connection, self._table, plan.request, sql, most, server.split_rows)
@@ -201,10 +220,13 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
                 self._idle()
                 self._connection.rollback()
                 self._join(split)
-        yield from super().read(split.request if isinstance(split, Split) else split)
-        # Only now are the tables known that a function or a native filter reads.
-        with self.source.errors():
-            self._warn(hidden_rows(self._connection))
+        request = split.request if isinstance(split, Split) else split
+        assert isinstance(request, ScanRequest)
+        yield from super().read(request)
+        if self.source.whole_database or request.native_filter or request.probes:
+            # Only now are the tables known that a function or a native filter reads.
+            with self.source.errors():
+                self._warn(hidden_rows(self._connection))
 
     def fetch(self, statement: Statement) -> Batches:
         try:
@@ -227,10 +249,9 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         self._stop()
 
     def close(self) -> None:
-        self.interrupt()
-        # Ending the transaction here frees its locks before this returns. A broken connection holds none.
-        with suppress(psycopg.Error):
-            self._connection.rollback()
+        if self._connection.info.transaction_status == pq.TransactionStatus.ACTIVE:
+            self._connection.watch.interrupt()
+        self._stop()
         self._connection.close()
 
     def _stop(self) -> None:
@@ -258,13 +279,6 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
 
     def _warn(self, found: Iterable[Diagnostic]) -> None:
         self.warnings += [warning for warning in found if warning not in self.warnings]
-
-
-def _attributes(connection: Connection, found: catalog.Table | Query) -> tuple[list[Attribute], set[str]]:
-    """The columns, and the names of those that may hold NULL whatever they are declared as."""
-    if isinstance(found, Query):
-        return catalog.query_attributes(connection, found), set()
-    return catalog.table_attributes(connection, found.oid), catalog.nullable_columns(connection, found.oid)
 
 
 def _with_variant(column: PostgresColumn, position: int) -> PostgresColumn:

@@ -1,61 +1,41 @@
 """Holds rows on this machine, for a role without TEMPORARY. They reach the server inside statements."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO
 
 import pyarrow as pa
 
 from headrace.batches import in_groups
-from headrace.connectors.database.failures import disk_errors
 from headrace.connectors.database.names import Query
-from headrace.connectors.database.sink import scratch_file
 from headrace.connectors.database.target import scratch_name
 from headrace.connectors.postgres import catalog
 from headrace.connectors.postgres.encode import column_literals
 from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.staging import Staged, StagingColumn, checked_name, fitted
 from headrace.connectors.postgres.types import column_of
+from headrace.spill import SpillFile
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _BYTES_AT_ONCE = 8 * 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Piece:
-    """The place in a file of a SELECT that returns some of the rows."""
-
-    file: IO[bytes]
-    start: int
-    size: int
-
-    def read(self) -> bytes:
-        self.file.seek(self.start)
-        return self.file.read(self.size)
-
-
-@dataclass(frozen=True)
 class Spooled(Staged):
     """Rows that a statement reads piece by piece, as a common table expression."""
 
-    pieces: tuple[Piece, ...] = ()
+    files: tuple[SpillFile, ...] = ()
+    """Each block is a SELECT that returns some of the rows."""
 
     def statements(self, sql: str) -> Iterator[bytes]:
-        for piece in self.pieces:
-            yield b"WITH %b AS (%b) %b" % (self.sql.encode(), piece.read(), sql.encode())
+        for file in self.files:
+            for number in range(len(file)):
+                yield b"WITH %b AS (%b) %b" % (self.sql.encode(), file.read(number), sql.encode())
 
 
 def spool(
-    connection: Connection,
-    table: object,
-    files: ExitStack,
-    slots: Sequence[StagingColumn],
-    batches: pa.RecordBatchReader,
+    connection: Connection, file: SpillFile, slots: Sequence[StagingColumn], batches: pa.RecordBatchReader
 ) -> Spooled:
-    """The rows are kept in a file without a name, until `files` is closed."""
-    with disk_errors(table):
-        file = files.enter_context(scratch_file())
+    """Write the rows to `file`, as SQL."""
     names = [checked_name(slot.field.name) for slot in slots]
     typed = ", ".join(f"{quote_name(slot.field.name)}::{slot.declared}" for slot in slots)
 
@@ -63,11 +43,9 @@ def spool(
         arrays = ", ".join(f"{quote_text(literal)}::text[]" for literal in literals)
         return f"SELECT {typed} FROM unnest({arrays}) AS piece({quote_names(names)})"
 
-    pieces, count = [], 0
+    count = 0
     for group in map(pa.concat_batches, in_groups(fitted(batches, slots), _BYTES_AT_ONCE)):
-        with disk_errors(table):
-            pieces.append(Piece(file, file.tell(), file.write(select(column_literals(group)).encode())))
-            file.flush()
+        file.append(select(column_literals(group)).encode())
         count += group.num_rows
     attributes = catalog.query_attributes(connection, Query(select(["{}"] * len(slots))))
-    return Spooled(scratch_name(), tuple(map(column_of, attributes)), count, pieces=tuple(pieces))
+    return Spooled(scratch_name(), tuple(map(column_of, attributes)), count, files=(file,))

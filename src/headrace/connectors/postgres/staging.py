@@ -1,6 +1,6 @@
 """Copies rows into a staging table, in types that change none of their values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -23,6 +23,7 @@ TEMPORARY = "pg_temp"
 
 _ROWS_AT_ONCE = 16_384
 _LONGEST_NAME = 63
+_SPELLINGS = "SELECT name, format_type(to_regtype(name), -1) FROM unnest(%s::text[]) AS name"
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,13 @@ class StagingColumn:
 def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[PostgresColumn]) -> list[StagingColumn]:
     """Columns that the table has are staged in its types, and the others in the types that they would get."""
     known = {column.name: column for column in existing}
+    natives = [native_type(field, STORAGE) for field in schema if pick(field.name, known) is None]
+    spellings: dict[str | None, str | None] = dict(connection.ask(_SPELLINGS, [natives])) if any(natives) else {}
     slots = []
     for field in schema:
         plain = field.with_type(plain_type(field.type))
         name = pick(field.name, known)
-        slot = _new_slot(connection, plain) if name is None else _existing_slot(plain, known[name])
+        slot = _new_slot(plain, spellings) if name is None else _existing_slot(plain, known[name])
         slots.append(replace(slot, trims=native_type(field, STORAGE) == slot.declared in ("numeric", "numeric[]")))
     return slots
 
@@ -75,12 +78,12 @@ def stage(
     columns = ", ".join(f"{quote_name(checked_name(slot.field.name))} {slot.declared}" for slot in slots)
     if namespace == TEMPORARY:
         # Behind a pooler, the session goes on to another client.
-        connection.execute(f"CREATE TABLE {table} ({columns}) ON COMMIT DROP".encode())
+        connection.defer(f"CREATE TABLE {table} ({columns}) ON COMMIT DROP")
     else:
-        connection.execute(f"CREATE {'' if is_permanent else 'UNLOGGED '}TABLE {table} ({columns})".encode())
+        connection.defer(f"CREATE {'' if is_permanent else 'UNLOGGED '}TABLE {table} ({columns})")
+    (created,) = catalog.ask_table(connection, table)
     count = copy_in(connection, table, map(encode, fitted(batches, slots)))
-    ((oid,),) = connection.execute("SELECT %s::regclass::oid", [table])
-    return Staged(table, tuple(map(column_of, catalog.table_attributes(connection, oid))), count, is_permanent)
+    return Staged(table, tuple(map(column_of, created.attributes)), count, is_permanent)
 
 
 def fitted(batches: pa.RecordBatchReader, slots: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:
@@ -100,7 +103,7 @@ def checked_name(name: str) -> str:
     return name
 
 
-def _new_slot(connection: Connection, field: pa.Field) -> StagingColumn:
+def _new_slot(field: pa.Field, spellings: Mapping[str | None, str | None]) -> StagingColumn:
     is_list = pa.types.is_list(field.type)
     item = field.type.value_type if is_list else field.type
     if pa.types.is_nested(item):
@@ -108,9 +111,7 @@ def _new_slot(connection: Connection, field: pa.Field) -> StagingColumn:
     if (kind := storable(item)) is None:
         raise cannot_hold(field.name, f"PostgreSQL has no type for {field.type}")
     kind = pa.list_(kind) if is_list else kind
-    declared = None
-    if native := native_type(field, STORAGE):
-        ((declared,),) = connection.execute("SELECT format_type(to_regtype(%s), -1)", [native])
+    declared = spellings.get(native_type(field, STORAGE))
     return StagingColumn(field.with_type(kind), declared or declaration(kind))
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER
 from headrace.connectors.database.columns import Column
 from headrace.connectors.database.failures import conflict
-from headrace.connectors.database.names import TableName, qualified
+from headrace.connectors.database.names import TableName, pick, qualified
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.target import Target
 from headrace.connectors.postgres import catalog, guards, publications
@@ -24,59 +25,90 @@ from headrace.connectors.postgres.spool import Spooled
 from headrace.connectors.postgres.staging import Staged, checked_name
 from headrace.connectors.postgres.types import PostgresColumn, column_of
 from headrace.contract import Mode
-from headrace.sql.quoting import fold, quote_name, quote_names, quote_text
+from headrace.sql.quoting import quote_name, quote_names, quote_text
 
-_OID = """
-SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = %s AND c.relname = %s
+# The last column has the bookkeeping tables of each schema that the sink may be in, and whether this role can use them.
+_SURROUNDINGS = f"""
+WITH candidate AS (
+  SELECT oid, nspname::text FROM pg_namespace
+  WHERE coalesce(lower(nspname::text COLLATE "C") = %(namespace)s,
+                 nspname = ANY (current_schemas(true) || 'public'::name))
+)
+SELECT current_schema(), ARRAY(SELECT nspname FROM candidate), has_database_privilege(current_database(), 'TEMPORARY'),
+  EXISTS (SELECT FROM pg_publication),
+  (SELECT json_agg(json_build_array(nspname, relname, has_table_privilege(c.oid, 'SELECT')
+     AND has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'DELETE')))
+   FROM pg_class c JOIN candidate n ON n.oid = relnamespace
+   WHERE relkind = 'r' AND relname ~ '^_headrace_' AND relname ~ '^({CHECKPOINTS}|{LEDGER})(_[0-9a-f]{{8}})?$')
 """
-_GENERATED = """
-SELECT attgenerated <> '', attidentity = 'a' FROM pg_attribute
-WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+
+# A table on the search path is listed without its schema too, as a sink may name it so.
+_REFERENCES = """
+WITH named AS NOT MATERIALIZED (
+  SELECT c.oid, namespace, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
+    LATERAL (SELECT nspname UNION SELECT NULL WHERE pg_table_is_visible(c.oid)) AS spellings(namespace)
+)
+SELECT a.namespace, a.relname, b.namespace, b.relname
+FROM pg_constraint JOIN named a ON a.oid = conrelid JOIN named b ON b.oid = confrelid WHERE contype = 'f'
 """
-_HAS_PAGES = "SELECT 1 FROM unnest(%s::oid[]) AS member WHERE pg_relation_size(member) > 0"
 
 
 class PostgresTarget(Target[PostgresColumn, Staged]):
+    """A sink's table, and what surrounds it. One message looks all of it up, after the statements that are deferred."""
+
     marker_type = "regclass"
 
     def __init__(self, connection: Connection, wanted: TableName) -> None:
         self.connection = connection
-        if found := catalog.find_table(connection, wanted):
-            self.namespace, self.name = found.namespace, found.name
-            return
-        namespace = wanted.namespace or self.query("SELECT current_schema()")[0][0] or "public"
-        self.namespace = catalog.find_namespace(connection, namespace) or checked_name(namespace)
-        self.name = checked_name(wanted.table)
+        candidates = catalog.ask_tables(connection, wanted)
+        ((current, namespaces, self.may_use_temp, self._has_publications, tables),) = connection.execute(
+            _SURROUNDINGS, catalog.folded(wanted)
+        )
+        self._found = found = catalog.choose_table(connection, wanted, candidates)
+        self._exists = found is not None
+        namespace = wanted.namespace or current or "public"
+        self.namespace: str = found.namespace if found else pick(namespace, namespaces) or checked_name(namespace)
+        self.name = found.name if found else checked_name(wanted.table)
+        self.has_schema = self._exists or self.namespace in namespaces
+        self.bookkeeping_tables = {name: usable for schema, name, usable in tables or () if schema == self.namespace}
 
-    def lock(self) -> None:
-        """Exclude other sinks of the table until the transaction ends. The table need not exist."""
-        self._lock(fold(self.table))
-
-    def lock_schema(self) -> None:
-        self._lock(self.namespace)
+    def lock(self, name: str) -> None:
+        """Defer taking a lock on a name, which lasts until the transaction ends."""
+        self.connection.ask("SELECT pg_advisory_xact_lock(hashtext('headrace'), hashtext(%s))", [name])
 
     def create_schema(self) -> None:
-        """In a transaction of its own: held open, it would stop another sink of the same run for good."""
-        if catalog.find_namespace(self.connection, self.namespace) is None:
-            with self.connection.transaction():
-                self.lock_schema()
-                self.execute(f"CREATE SCHEMA IF NOT EXISTS {quote_name(self.namespace)}")
+        """Create the schema, and commit: held open, the transaction would stop the other sinks of the run."""
+        self.lock(self.namespace)
+        # Reading the catalog makes the server forget that it found no such schema before the wait.
+        if not self.query(f"SELECT 1 FROM pg_namespace WHERE nspname = {quote_text(self.namespace)}"):
+            self.execute(f"CREATE SCHEMA IF NOT EXISTS {quote_name(self.namespace)}")
+        self.execute("COMMIT")
+
+    def publishes_new_tables(self) -> bool:
+        return self._has_publications and publications.publishes_new_tables(self.connection, self.namespace)
 
     def beside(self, name: str) -> str:
         return qualified(self.namespace, name)
 
-    def describe(self, name: str) -> Sequence[PostgresColumn] | None:
-        if (oid := self._oid(name)) is None:
+    def exists(self, name: str) -> bool:
+        return self._exists if name == self.name else name in self.bookkeeping_tables
+
+    def describe(self) -> Sequence[PostgresColumn] | None:
+        if not self._exists:
             return None
-        attributes = catalog.table_attributes(self.connection, oid)
-        kinds = self.connection.execute(_GENERATED, [oid])
         return [
-            replace(column_of(attribute), generated=generated, insert_only=insert_only)
-            for attribute, (generated, insert_only) in zip(attributes, kinds, strict=True)
+            replace(column_of(attribute), generated=attribute.generated, insert_only=attribute.insert_only)
+            for attribute in self._described().attributes
         ]
 
+    def references(self) -> list[tuple[TableName, TableName]]:
+        return [(TableName(*row[:2]), TableName(*row[2:])) for row in self.query(_REFERENCES)]
+
+    def defer(self, sql: str) -> None:
+        self.connection.defer(sql)
+
     def execute(self, sql: str) -> int:
-        return self.connection.execute(sql.encode()).rowcount
+        return self.connection.execute(sql).rowcount
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql.encode()).fetchall()
@@ -92,37 +124,44 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
     def columns_for(self, rows: Staged) -> Sequence[PostgresColumn]:
         return rows.columns
 
-    def has_rows(self) -> bool:
+    def has_rows(self) -> str:
         """Where policies may hide rows, only a table without pages is known to have none."""
-        relatives = self._relatives
-        if guards.hiding_policies(self.connection, relatives.table, [guards.SELECT]) is None:
+        table = self._described()
+        if not table.has_row_security or guards.hiding_policies(self.connection, table.oid, [guards.SELECT]) is None:
             return super().has_rows()
-        return self.connection.execute(_HAS_PAGES, [relatives.family]).fetchone() is not None
+        family = ", ".join(map(str, self._relatives.family))
+        return f"EXISTS (SELECT FROM unnest(ARRAY[{family}]::oid[]) AS member WHERE pg_relation_size(member) > 0)"
 
     @contextmanager
     def guarding(self, mode: Mode, rows: Staged) -> Iterator[None]:
-        guards.require_all_rows(self.connection, self.name, self._relatives, mode)
+        if self._relatives.is_view or self._described().has_row_security:
+            guards.require_all_rows(self.connection, self.name, self._relatives, mode)
         yield
 
     def identify_rows(self, name: str) -> None:
         """Make sure that rows can be deleted from a table of our own making, if it is published."""
-        if (oid := self._oid(name)) is not None:
+        if self._has_publications and self.exists(name):
+            ((oid,),) = self.connection.execute("SELECT %s::regclass::oid", [self.beside(name)])
             publications.identify_rows(self.connection, [oid])
 
     def create(self, rows: Staged) -> int:
+        self._exists = True
         if rows.is_permanent:
-            self.execute(f"ALTER TABLE {rows.sql} RENAME TO {quote_name(self.name)}")
+            self.defer(f"ALTER TABLE {rows.sql} RENAME TO {quote_name(self.name)}")
             return rows.count
         count = super().create(rows)
         self.identify_rows(self.name)
         return count
 
     def reshape(self, existing: Sequence[PostgresColumn], rows: Staged) -> None:
-        Reshaping(self.connection, self.name, self.table, self._relatives).apply(existing, rows)
+        if [(old.name, old.declared) for old in existing] != [(new.name, new.declared) for new in rows.columns]:
+            Reshaping(self.connection, self.name, self.table, self._relatives).apply(existing, rows)
+        # It is described again, now that its lock is held.
+        self._found = None
 
     def empty(self) -> None:
         if self._relatives.can_truncate and not self._relatives.others:
-            self.execute(f"TRUNCATE {self.table}")
+            self.defer(f"TRUNCATE {self.table}")
         else:
             self._confined([f"DELETE FROM {self.table}".encode()])
 
@@ -155,7 +194,7 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
             raise conflict(f"the columns of '{self.name}'")
         require_fit(self.connection, rows, pairs)
         if keys and not isinstance(rows, Spooled):
-            self.execute(f"ANALYZE {rows.sql} ({quote_names(dict.fromkeys(key.name for key in keys))})")
+            self.defer(f"ANALYZE {rows.sql} ({quote_names(dict.fromkeys(key.name for key in keys))})")
         return rows.sql
 
     def same_key(self, keys: Sequence[PostgresColumn], rows: Staged) -> str:
@@ -178,22 +217,19 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
     def marked(self, marker: str) -> str:
         return f"{marker} = {self.mark()}"
 
-    def _lock(self, name: str) -> None:
-        self.connection.execute("SELECT pg_advisory_xact_lock(hashtext('headrace'), hashtext(%s))", [name])
-
-    def _oid(self, name: str) -> int | None:
-        found = self.connection.execute(_OID, [self.namespace, name]).fetchone()
-        return found[0] if found else None
+    def _described(self) -> catalog.Table:
+        if self._found is None:
+            (self._found,) = catalog.ask_table(self.connection, self.table)
+        return self._found
 
     @cached_property
     def _relatives(self) -> Relatives:
-        if (oid := self._oid(self.name)) is None:
-            raise conflict(f"'{self.name}'")
-        return Relatives.of(self.connection, oid)
+        return Relatives.of(self.connection, self._described().oid, self.name)
 
     def _execute_all(self, statements: Iterable[bytes]) -> int:
         return sum(self.connection.execute(statement).rowcount for statement in statements)
 
     def _confined(self, statements: Iterable[bytes]) -> int:
-        with publications.identifying_rows(self.connection, self._relatives.family):
+        published = self._relatives.family if self._has_publications else []
+        with publications.identifying_rows(self.connection, published):
             return guards.confined(self.connection, self.name, self._relatives, lambda: self._execute_all(statements))

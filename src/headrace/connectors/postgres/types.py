@@ -64,6 +64,8 @@ class Attribute:
     required: bool = False
     has_default: bool = False
     number: int = 0
+    generated: bool = False
+    insert_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

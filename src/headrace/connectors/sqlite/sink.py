@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.connectors.database.columns import Column
-from headrace.connectors.database.embedded import EmbeddedSink, Spool
+from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
 from headrace.connectors.database.embedded_target import EmbeddedTarget, written
 from headrace.connectors.database.failures import disk_errors, write_failed
-from headrace.connectors.database.names import pick
+from headrace.connectors.database.names import TableName, pick
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.target import definitions
 from headrace.connectors.sqlite import decode
@@ -43,14 +43,21 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
         """Here a primary key need not be NOT NULL."""
         sql = f"SELECT name FROM pragma_table_xinfo({quote_text(self.name)}, 'main') WHERE pk"
         keys = {column for (column,) in self.query(sql)}
-        return [column for column in self.describe(self.name) or () if column.required or column.name in keys]
+        return [column for column in self.describe() or () if column.required or column.name in keys]
 
-    def describe(self, name: str) -> Sequence[SQLiteColumn] | None:
-        sql = f"SELECT name FROM pragma_table_xinfo({quote_text(name)}, 'main') WHERE hidden > 1"
+    def exists(self, name: str) -> bool:
+        return bool(table_columns(self._connection, name))
+
+    def references(self) -> list[tuple[TableName, TableName]]:
+        sql = 'SELECT m.name, k."table" FROM sqlite_master m, pragma_foreign_key_list(m.name) k'
+        return [(TableName(None, table), TableName(None, other)) for table, other in self.query(sql)]
+
+    def describe(self) -> Sequence[SQLiteColumn] | None:
+        sql = f"SELECT name FROM pragma_table_xinfo({quote_text(self.name)}, 'main') WHERE hidden > 1"
         generated = {column for (column,) in self.query(sql)}
         columns = [
             column_of(found, declared_type(found.declared) or pa.null(), bytewise=False, utf8=True)
-            for found in table_columns(self._connection, name)
+            for found in table_columns(self._connection, self.name)
         ]
         return [replace(column, generated=column.name in generated) for column in columns] or None
 
@@ -65,13 +72,13 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
         with closing(self._connection.execute(sql)) as cursor:
             yield from decode.batches(cursor, statement)
 
-    def columns_for(self, rows: Spool) -> Sequence[SQLiteColumn]:
+    def columns_for(self, rows: SpilledRows) -> Sequence[SQLiteColumn]:
         return [new_column(field) for field in rows.schema]
 
     def holds(self, existing: SQLiteColumn, wanted: SQLiteColumn) -> bool:
         return affinity(existing.declared) == affinity(wanted.declared)
 
-    def insert(self, table: str, rows: Spool, columns: Sequence[SQLiteColumn]) -> int:
+    def insert(self, table: str, rows: SpilledRows, columns: Sequence[SQLiteColumn]) -> int:
         positions = written(columns)
         columns = [columns[position] for position in positions]
         names = quote_names(column.name for column in columns)
@@ -91,10 +98,10 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
             _words(bare)
         ]
 
-    def guarding(self, mode: Mode, rows: Spool) -> AbstractContextManager[None]:
+    def guarding(self, mode: Mode, rows: SpilledRows) -> AbstractContextManager[None]:
         return keeping_references(self._connection, self.name, mode, rows.schema.names)
 
-    def relation(self, rows: Spool, columns: Sequence[SQLiteColumn], keys: Sequence[SQLiteColumn]) -> str:
+    def relation(self, rows: SpilledRows, columns: Sequence[SQLiteColumn], keys: Sequence[SQLiteColumn]) -> str:
         """SQLite joins by nested loops. With this index, each row of the table costs one look-up."""
         name = super().relation(rows, columns, keys)
         if keys:
@@ -124,12 +131,12 @@ class SQLiteSink(EmbeddedSink[SQLiteColumn]):
         if not self.file.path.exists():
             yield None
             return
-        with self._errors(), closing(open_for_reading(self.file, Code.WRITE_FAILED)) as connection:
+        with self.taking_turns(), self._errors(), closing(open_for_reading(self.file, Code.WRITE_FAILED)) as connection:
             yield SQLiteTarget(connection, self.name.table)
 
     @contextmanager
     def writing(self) -> Iterator[SQLiteTarget]:
-        with self._errors(), disk_errors(self.name), write_transaction(self.file) as connection:
+        with self.taking_turns(), self._errors(), disk_errors(self.name), write_transaction(self.file) as connection:
             yield SQLiteTarget(connection, self.name.table)
 
     @contextmanager

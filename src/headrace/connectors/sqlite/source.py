@@ -33,6 +33,7 @@ class SQLiteSource(DatabaseSource[SQLiteColumn]):
     def __init__(self, file: DatabaseFile, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
         super().__init__(location(str(file), subject, "main"), subject, types)
         self.file = file
+        self.whole_database = str(file)
 
     def describe(self, *, sample: bool) -> Relation[SQLiteColumn]:
         with self.errors(), closing(self.connect()) as connection:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink
 from headrace.errors import Code, RunError
+from headrace.spill import SpillFile
 from headrace.state.checkpoint import StreamState, decode, encode
 
 
@@ -66,7 +67,11 @@ class Books:
                 yield from change.entries() if change.entries else ()
 
         document = encode((*others, *ours)) if others or ours else None
-        checkpoint = NewCheckpoint(
-            stored.version, version, document, lambda: pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, entries())
-        )
-        return self.sink.commit(tokens, checkpoint)
+        with SpillFile() as spill:
+            for batch in entries() if document else ():
+                spill.append_batch(batch)
+
+            def ledger() -> pa.RecordBatchReader:
+                return pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, spill.batches())
+
+            return self.sink.commit(tokens, NewCheckpoint(stored.version, version, document, ledger))
