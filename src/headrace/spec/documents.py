@@ -41,8 +41,9 @@ class Entries(dict[str, Any]):
 
     def without(self, *keys: str) -> Entries:
         rest = Entries(self.place)
-        for key in (key for key in self if key not in keys):
-            rest.put(key, self[key], self.where(key), self.spellings.get(key))
+        for key in self:
+            if key not in keys:
+                rest.put(key, self[key], self.where(key), self.spellings.get(key))
         return rest
 
     def keep_spelling(self, *keys: str) -> None:
@@ -53,6 +54,8 @@ class Entries(dict[str, Any]):
 
 
 class Items(list[Any]):
+    """A list. `places` and `spellings` are as those of `Entries`, by position."""
+
     def __init__(self) -> None:
         super().__init__()
         self.places: list[Place] = []
@@ -96,7 +99,7 @@ def listed(names: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 def parse_yaml(text: str, place: Place) -> Any:
-    """`place` is that of the text's first line."""
+    """Parse YAML or JSON. `place` is that of the text's first line."""
     loader = YAML(typ="safe", pure=True)
     loader.max_depth = MAX_DEPTH
     try:
@@ -120,7 +123,7 @@ def parse_yaml(text: str, place: Place) -> Any:
 
 
 def _expanded_size(node: Node, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
-    """Values and characters. Each node is measured once, however many aliases it has."""
+    """Count values and characters with aliases expanded. Each node is measured once."""
     if isinstance(node, ScalarNode):
         return 1, len(node.value)
     if id(node) not in known:
@@ -138,7 +141,7 @@ class _Builder:
 
     def place(self, node: Node) -> Place:
         is_block = isinstance(node, ScalarNode) and node.style in ("|", ">")
-        return self.origin.down(node.start_mark.line + is_block)
+        return self.origin.down(node.start_mark.line + 1 if is_block else node.start_mark.line)
 
     def value(self, node: Node, depth: int) -> Any:
         if depth > MAX_DEPTH:
@@ -173,8 +176,9 @@ class _Builder:
                 place = self.place(child if isinstance(child, ScalarNode) and child.value else key)
                 entries.put(name, value, place, _spelling(child))
         for base in (as_mapping(value, "What '<<' merges", entries.place) for value in merged):
-            for name in (name for name in base if name not in entries):
-                entries.put(name, base[name], base.where(name), base.spellings.get(name))
+            for name in base:
+                if name not in entries:
+                    entries.put(name, base[name], base.where(name), base.spellings.get(name))
         return entries
 
 

@@ -16,11 +16,11 @@ from headrace.errors import RunError
 
 def column(values, *, iso_dates=False):
     """Each value arrives in a batch of its own, so that every one after the first is late."""
-    survey = RecordInference(iso_dates=iso_dates)
+    inference = RecordInference(iso_dates=iso_dates)
     rows = [{"v": value} for value in values]
     for row in rows:
-        survey.add([row])
-    return to_batch(rows, survey.schema())["v"]
+        inference.add([row])
+    return to_batch(rows, inference.schema())["v"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from headrace.connectors.datafiles.s3 import SCHEME
 from headrace.connectors.filesystem.formats import stem_of
-from headrace.connectors.filesystem.listing import Target
+from headrace.connectors.filesystem.listing import FileTarget
 from headrace.connectors.filesystem.options import CatalogOptions, WriterOptions, reader_options
 from headrace.connectors.filesystem.sink import sink_for
 from headrace.connectors.filesystem.source import FileSource
@@ -18,6 +18,8 @@ __all__ = ["FilesystemConnector"]
 
 
 class FilesystemConnector:
+    """A catalog of files in a local folder or on S3."""
+
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
         self._options = parse_options(CatalogOptions, options, "a filesystem catalog")
         path, s3 = self._options.path, self._options.s3
@@ -40,7 +42,7 @@ class FilesystemConnector:
                 _check_sink_name(name)
         return sink_for(self._target(ref), own.over(self._options), write, self._options.lock_timeout)
 
-    def _target(self, ref: TableRef) -> Target:
+    def _target(self, ref: TableRef) -> FileTarget:
         if ref.query is not None or ref.function is not None:
             hint = "Name a file or folder in `table`, and put the query in a SQL joint."
             raise ProjectError(Code.UNSUPPORTED, "A filesystem catalog takes no `query` or `function`.", hint)
@@ -49,15 +51,15 @@ class FilesystemConnector:
         stem = stem_of(self._path.name)
         is_bucket = self._s3 and len(self._path.parts) == 1
         if stem is not None and not is_bucket and ref.namespace is None and ref.table in (None, self._path.name, stem):
-            return Target(self._path.parent, self._path.name, literal=True, s3=self._s3)
+            return FileTarget(self._path.parent, self._path.name, literal=True, s3=self._s3)
         name = PurePosixPath(ref.namespace or "", ref.table or "")
         if self._s3 and (name.is_absolute() or ".." in name.parts):
             raise ProjectError(Code.BAD_SETTING, f"'{name}' is outside {self._options.path}.", "Name a path inside it.")
-        return Target(self._path, str(name), ref.namespace is not None, self._s3)
+        return FileTarget(self._path, str(name), ref.namespace is not None, self._s3)
 
 
 def _bucket_path(url: str) -> PurePosixPath:
-    """The rest of the URL is the key as it is: nothing in it is decoded."""
+    """Return the bucket and the key of a URL. Nothing in it is decoded."""
     bucket, *folders = url.removeprefix(SCHEME).rstrip("/").split("/")
     if not re.fullmatch(r"\w[\w.-]*", bucket) or {"", ".", ".."} & set(folders):
         raise ProjectError(Code.BAD_SETTING, f"'{url}' is not a path on S3.", "Write it as s3://bucket/folder.")

@@ -40,13 +40,15 @@ _NUMBER_UNIONS = {
 }
 
 
-def survey_avro(
+def inspect_avro(
     files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
 ) -> list[Contents]:
     return [AvroContents(file) for file in files]
 
 
 class AvroContents(Contents):
+    """One Avro file."""
+
     rows = None
 
     def __init__(self, file: DataFile) -> None:
@@ -115,7 +117,7 @@ def _blocks(file: DataFile) -> Iterator[tuple[Any, io.BufferedReader]]:
 
 
 def _arrow_type(schema: Any, named: dict[str, pa.DataType | None]) -> pa.DataType | None:
-    """None for what is read as text, such as a union of unlike types, or a record that contains itself."""
+    """Map an Avro type. None means text, as for a union of unlike types, or a record that contains itself."""
     if isinstance(schema, str):
         return _PLAIN[schema] if schema in _PLAIN else named[schema]
     if isinstance(schema, list):

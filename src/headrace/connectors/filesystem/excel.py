@@ -1,8 +1,8 @@
 """Reads a sheet as the CSV that it would be saved as, with every digit: titles and types are then found as for CSV."""
 
 import re
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -13,8 +13,8 @@ from msgspec import structs
 from pyarrow import csv
 
 from headrace.connectors import missing_extra
-from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
-from headrace.connectors.filesystem.csv.infer_schema import survey_csv
+from headrace.connectors.datafiles.contents import Contents, DataFile
+from headrace.connectors.filesystem.csv.infer_schema import inspect_csv
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import matches
 from headrace.connectors.inference.numbers import COMMA
@@ -30,7 +30,7 @@ _POINTLESS = r"-?\d+e[-+]\d{4}"
 
 @dataclass(frozen=True)
 class _Sheet(DataFile):
-    """Opens as CSV. The text is kept compressed, as a table may have many workbooks."""
+    """A sheet that opens as CSV. The text is kept compressed, as a table may have many workbooks."""
 
     packed: bytes = b""
     is_pointless: bool = False
@@ -40,41 +40,15 @@ class _Sheet(DataFile):
         yield pa.BufferReader(pa.input_stream(pa.py_buffer(self.packed), "zstd").read_buffer())
 
 
-class _PointlessContents(Contents):
-    """A sheet whose numbers were spelled by `_pointless`. In a text column they get their points back."""
-
-    def __init__(self, inner: Contents) -> None:
-        self.file, self.schema, self.rows, self.warnings = inner.file, inner.schema, inner.rows, inner.warnings
-        self._inner = inner
-
-    def inferred(self) -> Mapping[str, bool]:
-        return self._inner.inferred()
-
-    def with_text(self, names: Collection[str]) -> Contents:
-        return _PointlessContents(self._inner.with_text(names))
-
-    def pieces(self, wanted: pa.Schema) -> list[Piece]:
-        return self._inner.pieces(wanted)
-
-    def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        with closing(self._inner.read(reading)) as batches:
-            for batch in batches:
-                for index, field in enumerate(batch.schema):
-                    if field.type == pa.string():
-                        batch = batch.set_column(index, field, _with_points(batch.column(index)))
-                yield batch
-
-
-def survey_excel(
+def inspect_excel(
     files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
-) -> list[Contents]:
+) -> Sequence[Contents]:
     sheets = [_load(file, options) for file in files]
     as_saved = structs.replace(options, delimiter=",", separator=None, encoding="utf-8", quote='"', escape=None)
-    contents = survey_csv([sheet for sheet, _ in sheets], as_saved, None, sample)
-    for index, (sheet, notes) in enumerate(sheets):
-        contents[index].warnings = [*notes, *contents[index].warnings]
-        if sheet.is_pointless:
-            contents[index] = _PointlessContents(contents[index])
+    contents = inspect_csv([sheet for sheet, _ in sheets], as_saved, None, sample)
+    for each, (sheet, notes) in zip(contents, sheets, strict=True):
+        each.warnings = [*notes, *each.warnings]
+        each.respell = _with_points if sheet.is_pointless else None
     return contents
 
 
@@ -134,7 +108,7 @@ def _texts(book: Any, sheet: Any, options: ReaderOptions) -> tuple[list[pa.Array
 
 
 def _exact(shown: pa.Array, numbers: pa.Array) -> pa.Array:
-    """fastexcel shows a number with at most nine decimals. An empty string is an empty cell."""
+    """Restore the digits that fastexcel rounds away past nine decimals. An empty string is an empty cell."""
     shown = shown.cast(pa.string())
     is_plain = matches(shown, r"-?\d+(?:\.\d+)?")
     is_rounded = pc.not_equal(pc.if_else(is_plain, shown, None).cast(pa.float64()), numbers).fill_null(False)
@@ -142,7 +116,7 @@ def _exact(shown: pa.Array, numbers: pa.Array) -> pa.Array:
 
 
 def _dated(texts: pa.Array) -> pa.Array:
-    """To Excel, dates, times of day and durations are all moments. What a column's moments share tells them apart."""
+    """Tell dates, times of day and durations apart by what a column's values share. To Excel all are moments."""
     is_moment = matches(texts, _MOMENT).fill_null(False)
     moments = texts.filter(is_moment)
     if not len(moments):
@@ -161,7 +135,7 @@ def _are_days(moments: pa.Array) -> bool:
 
 
 def _pointless(texts: pa.Array, is_number: pa.Array) -> pa.Array:
-    """1.234 as 1234e-0003, which means the same beside text that has decimal commas."""
+    """Spell 1.234 as 1234e-0003, which means the same beside text that has decimal commas."""
     has_point = pc.and_(is_number, pc.match_substring(texts, ".")).fill_null(False)
     parts = pc.extract_regex(texts.filter(has_point), r"(?P<sign>-?)(?P<whole>\d*)\.(?P<part>\d*)e?\+?(?P<power>-?\d*)")
     sign, whole, part, power = parts.flatten()
@@ -178,7 +152,7 @@ def _with_points(texts: pa.Array) -> pa.Array:
 
 
 def _with_errors(columns: list[pa.Array], failures: Sequence[Any]) -> list[pa.Array]:
-    """A cell such as #DIV/0! is that text, and not NULL."""
+    """Put in the text of cells such as #DIV/0!, which would otherwise be NULL."""
     cells = {index: columns[index].to_pylist() for index in {failure.offset_position[1] for failure in failures}}
     for failure in failures:
         row, index = failure.offset_position

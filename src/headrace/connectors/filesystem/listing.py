@@ -13,8 +13,8 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSy
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import SCHEME, S3Options, announced, failure_of, is_s3
+from headrace.connectors.filesystem.bookkeeping import BOOKKEEPING, FolderRecords, FolderState, read_records
 from headrace.connectors.filesystem.formats import FORMATS, Format, format_of, stem_of
-from headrace.connectors.filesystem.records import BOOKKEEPING, Records, State, read_records
 from headrace.errors import Code, RunError, suggest
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -25,7 +25,7 @@ _Wanted = Callable[[FileInfo], bool] | None
 
 
 @dataclass(frozen=True)
-class Target:
+class FileTarget:
     """A name within a catalog. It may turn out to be a file, a folder, a stem or, unless `literal`, a glob."""
 
     catalog: PurePosixPath
@@ -49,10 +49,10 @@ class Target:
     def location(self) -> str:
         return self.url if self.s3 else os.path.realpath(self.path)
 
-    def resolved(self) -> "Target":
+    def resolved(self) -> "FileTarget":
         """The same place, by a path with no link in it."""
         path = PurePosixPath(self.location.removeprefix(SCHEME))
-        return Target(path.parent, path.name, literal=True, s3=self.s3)
+        return FileTarget(path.parent, path.name, literal=True, s3=self.s3)
 
     def file(self, found: FileInfo) -> DataFile:
         label = found.path.removeprefix(f"{self.catalog}/")
@@ -61,16 +61,18 @@ class Target:
 
 @dataclass(frozen=True)
 class Listing:
+    """The files of one table, in one format."""
+
     format: Format
     files: tuple[DataFile, ...]
-    state: State | None = None
+    state: FolderState | None = None
     """Of the folder sink that the files belong to."""
     passed_over: tuple[str, ...] = ()
     """Files that are neither hidden nor in the table's format."""
 
 
-def list_table(target: Target, preferred: str | None) -> Listing:
-    """`preferred` chooses among several formats, and is the format of files whose names do not tell."""
+def list_table(target: FileTarget, preferred: str | None) -> Listing:
+    """List a table's files. `preferred` chooses among formats, and is that of files whose names do not tell."""
     try:
         with announced(target.s3, target.url):
             listing = _resolve(target, preferred)
@@ -84,7 +86,7 @@ def list_table(target: Target, preferred: str | None) -> Listing:
     return listing
 
 
-def list_folder(target: Target, folder: str, *, lenient: bool = False) -> tuple[list[DataFile], State | None]:
+def list_folder(target: FileTarget, folder: str, *, lenient: bool = False) -> tuple[list[DataFile], FolderState | None]:
     """The visible files at any depth, without what a commit has half published, and the state that describes them."""
     found, records = _walk(target.storage, folder, None, lenient=lenient)
     files = [target.file(info) for info in found]
@@ -98,7 +100,7 @@ def abbreviated(names: Iterable[str]) -> str:
     return ", ".join(listed[:_MOST_SHOWN]) + more
 
 
-def _resolve(target: Target, preferred: str | None) -> Listing | None:
+def _resolve(target: FileTarget, preferred: str | None) -> Listing | None:
     found = target.storage.get_file_info(target.path)
     if found.type == FileType.File:
         if not found.size:
@@ -120,8 +122,10 @@ def _resolve(target: Target, preferred: str | None) -> Listing | None:
     return listing and Listing(listing.format, listing.files)
 
 
-def _in_one_format(files: list[DataFile], preferred: str | None, state: State | None, *, named: bool) -> Listing | None:
-    """`named` files were asked for by name or pattern, so it is an error if their format is unknown."""
+def _in_one_format(
+    files: list[DataFile], preferred: str | None, state: FolderState | None, *, named: bool
+) -> Listing | None:
+    """Choose the files of one format. An unknown one is an error for files that were `named` or matched."""
     present = {known for file in files if (known := format_of(file.path))}
     wanted = FORMATS[state.format] if state else FORMATS.get(preferred or "")
     if state is None and len(present) == 1:
@@ -139,7 +143,7 @@ def _in_one_format(files: list[DataFile], preferred: str | None, state: State | 
     return Listing(wanted, tuple(chosen), state, tuple(file.label for file in files if file.path not in paths))
 
 
-def _glob(target: Target) -> list[DataFile]:
+def _glob(target: FileTarget) -> list[DataFile]:
     parts = PurePosixPath(target.name).parts
     fixed = next(index for index, part in enumerate(parts) if _WILDCARD.search(part))
     start, pattern = os.path.normpath(target.catalog.joinpath(*parts[:fixed])), parts[fixed:]
@@ -153,7 +157,7 @@ def _glob(target: Target) -> list[DataFile]:
 def _matches(parts: tuple[str, ...], pattern: tuple[str, ...], *, whole: bool) -> bool:
     """Whether a path matches; or, unless `whole`, whether something below it could."""
     if not parts or not pattern:
-        return not parts and bool(pattern) != whole
+        return not parts and (not pattern if whole else bool(pattern))
     if pattern[0] == "**":
         return (
             len(pattern) == 1 or _matches(parts, pattern[1:], whole=whole) or _matches(parts[1:], pattern, whole=whole)
@@ -163,7 +167,7 @@ def _matches(parts: tuple[str, ...], pattern: tuple[str, ...], *, whole: bool) -
 
 def _walk(
     storage: FileSystem, folder: str, wanted: _Wanted, *, lenient: bool = False
-) -> tuple[list[FileInfo], Records]:
+) -> tuple[list[FileInfo], FolderRecords]:
     """Lists a folder again if a commit to its table began or ended meanwhile. It may be a partition of that table."""
     table = PurePosixPath(folder)
     while "=" in table.name and storage.get_file_info(f"{table}/{BOOKKEEPING}").type == FileType.NotFound:
@@ -174,7 +178,7 @@ def _walk(
         found = _descend(storage, folder, entries(folder), entries, wanted)
         if records == read_records(storage, str(table), lenient=lenient):
             strays = {f"{table}/{path}" for path in records.strays()}
-            own = records if str(table) == folder else Records()
+            own = records if str(table) == folder else FolderRecords()
             return sorted((info for info in found if info.path not in strays), key=lambda info: info.path), own
 
 
@@ -201,7 +205,7 @@ def _descend(
 
 
 def _all_entries(storage: FileSystem, folder: str) -> _Entries:
-    """One request for each thousand objects, and not one for each partition."""
+    """List a tree with one request for each thousand objects, and not one for each partition."""
     by_folder = defaultdict(list)
     for info in _entries(storage, folder, recursive=True):
         by_folder[info.path.rpartition("/")[0]].append(info)
@@ -223,7 +227,7 @@ def _is_hidden(info: FileInfo) -> bool:
     return bool(info.base_name.startswith((".", "~$") if is_partition else (".", "~$", "_")))
 
 
-def _hint(target: Target) -> str:
+def _hint(target: FileTarget) -> str:
     path = PurePosixPath(target.path)
     names = [info.base_name for info in _entries(target.storage, str(path.parent)) if not _is_hidden(info)]
     if path.name in names:

@@ -20,6 +20,8 @@ _TAB_SPELLINGS = ("\\t", "tab")
 
 
 class WriterOptions(Options, frozen=True, kw_only=True):
+    """The options of a file sink."""
+
     format: Literal["parquet", "csv", "tsv", "json", "jsonl", "avro", "excel"] | None = None
     delimiter: str | None = None
     separator: str | None = None
@@ -43,6 +45,8 @@ class WriterOptions(Options, frozen=True, kw_only=True):
 
 
 class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
+    """The options of a file source."""
+
     hive_partitioning: bool = True
     infer_types: bool = True
     encoding: str | None = None
@@ -72,11 +76,13 @@ class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
         return (self.null_values,) if isinstance(self.null_values, str) else self.null_values
 
     def declared_types(self) -> dict[str, pa.DataType]:
-        """By folded column name."""
+        """Return the option `types` as Arrow types, by folded column name."""
         return {fold(column): _arrow_type(column, name) for column, name in self.types.items()}
 
 
 class CatalogOptions(ReaderOptions, frozen=True, kw_only=True):
+    """The options of a filesystem catalog."""
+
     path: str
     endpoint_url: str | None = None
     region: str | None = None

@@ -18,7 +18,7 @@ _DICTIONARY_BYTES = 1 << 16
 """A column with more distinct values than fit here is written plainly, which is faster and hardly larger."""
 
 
-def survey_parquet(
+def inspect_parquet(
     files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
 ) -> list[Contents]:
     look = partial(ParquetContents, sample=sample)
@@ -26,13 +26,15 @@ def survey_parquet(
 
 
 def parquet_type(kind: pa.DataType) -> pa.DataType | None:
-    """Parquet's own interval has no sign and no microseconds, so intervals are written as text."""
+    """Return the type to write. Intervals become text, as Parquet's own has no sign and no microseconds."""
     if pa.types.is_union(kind):
         return None
     return map_type(kind, lambda leaf: pa.string() if pa.types.is_interval(leaf) else leaf)
 
 
 class ParquetWriter:
+    """Writes rows to one Parquet file."""
+
     def __init__(self, stream: pa.NativeFile, schema: pa.Schema, delimiter: str = "") -> None:
         self._writer = pq.ParquetWriter(
             stream,

@@ -34,7 +34,7 @@ def partitions_of(path: str) -> dict[str, str | None]:
 
 
 def partition_columns(paths: Sequence[str], types: Mapping[str, pa.DataType]) -> dict[str, pa.Array]:
-    """A value for each path, by column. `types` are by folded name; the others are inferred from all the paths."""
+    """Return each partition column, with a value a path. Types not in `types`, by folded name, are inferred."""
     found = [partitions_of(path) for path in paths]
     names = {fold(name): name for values in reversed(found) for name in values}
     folded = [{fold(name): value for name, value in values.items()} for values in found]
@@ -86,7 +86,7 @@ def _folders(column: str, values: pa.Array) -> pa.Array:
 
 
 def _escaped(text: str) -> str:
-    """Text that a reader would take for NULL, or for the name of a hidden folder, has its first character encoded."""
+    """Percent-encode text, and the first character of what a reader would take for NULL or a hidden folder."""
     if text == NULL or text.upper() == "NULL" or text.startswith("."):
         return f"%{ord(text[0]):02X}{quote(text[1:], safe='')}"
     return quote(text, safe="")

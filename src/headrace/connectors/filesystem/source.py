@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import Piece, Reading
 from headrace.connectors.filesystem.ignored import ignored_in_reading
-from headrace.connectors.filesystem.listing import Target, abbreviated, list_table
+from headrace.connectors.filesystem.listing import FileTarget, abbreviated, list_table
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.filesystem.table import Member, Table, survey, with_text, written_schema
+from headrace.connectors.filesystem.table import FileTable, TableFile, inspect_table, with_text, written_schema
 from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
 from headrace.errors import Code, ProjectError, RunError, suggest
 from headrace.filters import TRUE, Filter, all_of, columns_of
@@ -25,7 +25,7 @@ _APPLIED = Verdict(Pushdown.EXACT, "the reader skips the files and row groups th
 
 @dataclass(frozen=True)
 class _Split:
-    shares: tuple[tuple[Member, tuple[int, ...]], ...]
+    shares: tuple[tuple[TableFile, tuple[int, ...]], ...]
     """Files, each with the pieces to read."""
     schema: pa.Schema
     """The columns to return, and then those that only the filter needs."""
@@ -35,12 +35,14 @@ class _Split:
 
 
 class FileSource(Source):
-    def __init__(self, target: Target, options: ReaderOptions, typed_columns: Sequence[str]) -> None:
+    """A table of files as a source."""
+
+    def __init__(self, target: FileTarget, options: ReaderOptions, typed_columns: Sequence[str]) -> None:
         self.location = target.location
         self._target = target
         self._options = options
         self._typed_columns = typed_columns
-        self._table: Table | None = None
+        self._table: FileTable | None = None
         self._texts: Collection[str] = ()
 
     def schema(self, *, sample: bool = False) -> pa.Schema:
@@ -87,22 +89,22 @@ class FileSource(Source):
             raise RunError(Code.READ_FAILED, message, "Run again.")
         return _FileSnapshot(table)
 
-    def _known(self) -> Table:
+    def _known(self) -> FileTable:
         if self._table is None:
             self.schema()
         assert self._table is not None
         return with_text(self._table, self._options, self._texts)
 
-    def _current(self, *, sample: bool) -> Table:
-        """Looks into the files again only if they changed."""
+    def _current(self, *, sample: bool) -> FileTable:
+        """Return the table as it is now. Its files are inspected again only if they changed."""
         listing = list_table(self._target, self._options.format)
         if self._table and self._table.listing == listing and (sample or not self._table.sampled):
             return self._table
-        return survey(listing, self._options, sample=sample)
+        return inspect_table(listing, self._options, sample=sample)
 
 
 class _FileSnapshot(Snapshot):
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: FileTable) -> None:
         super().__init__()
         self._table = table
         self._opened: set[str] = set()
@@ -118,7 +120,7 @@ class _FileSnapshot(Snapshot):
         )
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
-        """One for each file or, in a large one, for each run of row groups; or one for all, if they share a limit."""
+        """Make a split of each file or run of row groups; or one of all, if they share a limit."""
         request = plan.request
         tree = _filter_of(request)
         schema = _select(self._table, [*request.columns, *sorted(columns_of(tree) - set(request.columns))])
@@ -175,11 +177,11 @@ def _filter_of(request: ScanRequest) -> Filter:
     return all_of([*request.filters, request.window.filter if request.window else TRUE])
 
 
-def _select(table: Table, names: Sequence[str]) -> pa.Schema:
+def _select(table: FileTable, names: Sequence[str]) -> pa.Schema:
     return pa.schema([table.schema.field(name) for name in names])
 
 
-def _prune(table: Table, request: ScanRequest) -> list[tuple[Member, list[Piece]]]:
+def _prune(table: FileTable, request: ScanRequest) -> list[tuple[TableFile, list[Piece]]]:
     tree = _filter_of(request)
     filtered, may_match = _select(table, sorted(columns_of(tree))), pruner_of(tree)
     return [(member, pieces) for member in table.members if (pieces := member.pieces(filtered, may_match))]

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.types import by_name, conform, settled_type
+from headrace.connectors.filesystem.bookkeeping import is_part
 from headrace.connectors.filesystem.listing import Listing, abbreviated
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.partitions import partition_columns
-from headrace.connectors.filesystem.records import is_part
 from headrace.contract import mark_hidden
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.filters.prune import Pruner, Statistics
@@ -21,7 +21,7 @@ from headrace.sql.quoting import fold
 
 
 @dataclass(frozen=True)
-class Member:
+class TableFile:
     """One file of a table."""
 
     contents: Contents
@@ -46,7 +46,7 @@ class Member:
         ]
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        """`reading` names columns of the table, which this file need not have."""
+        """Read the columns of the table that `reading` names, which this file need not have."""
         own, others = self._divide(reading.schema)
         with closing(self.contents.read(replace(reading, schema=own))) as batches:
             for batch in batches:
@@ -70,16 +70,18 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
+    """The inspected files of a listing, and the schema that holds them all."""
+
     listing: Listing
     schema: pa.Schema
-    members: tuple[Member, ...]
+    members: tuple[TableFile, ...]
     sampled: bool
     inferred: Mapping[str, bool]
     """As `Source.inferred`."""
 
     def warnings(self) -> list[Diagnostic]:
-        """One of each kind, however many files give cause for it."""
+        """Return one warning of each kind, however many files give cause for it."""
         found = [each for member in self.members for each in member.contents.warnings]
         if self.listing.passed_over:
             message = f"Not read, as they are not {self.listing.format.name}: {abbreviated(self.listing.passed_over)}."
@@ -93,16 +95,16 @@ class Table:
         ]
 
 
-def survey(listing: Listing, options: ReaderOptions, *, sample: bool) -> Table:
+def inspect_table(listing: Listing, options: ReaderOptions, *, sample: bool) -> FileTable:
     """Look into every file. The schema depends on all of them, and so never on a filter."""
     state, written = listing.state, written_schema(listing)
     if state and written:
         options = ReaderOptions(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
-    contents = listing.format.survey(listing.files, options, written, sample)
+    contents = listing.format.inspect(listing.files, options, written, sample)
     return _assembled(listing, contents, options, options.declared_types(), sample)
 
 
-def with_text(table: Table, options: ReaderOptions, columns: Collection[str]) -> Table:
+def with_text(table: FileTable, options: ReaderOptions, columns: Collection[str]) -> FileTable:
     """The same table, with some of its inferred columns as text. No file is looked into again."""
     names = set(map(fold, columns))
     if not names:
@@ -123,7 +125,7 @@ def _assembled(
     options: ReaderOptions,
     declared: dict[str, pa.DataType],
     sample: bool,
-) -> Table:
+) -> FileTable:
     files, state, written = listing.files, listing.state, written_schema(listing)
 
     stored = list(state.schema() or ()) if state else []
@@ -153,7 +155,7 @@ def _assembled(
         if name not in taken and name not in partitions
     ]
     members = (
-        Member(each, {fold(name): values[index] for name, values in constants.items()})
+        TableFile(each, {fold(name): values[index] for name, values in constants.items()})
         for index, each in enumerate(contents)
     )
     is_standard = {
@@ -164,7 +166,7 @@ def _assembled(
     for name, standard in (found for each in contents for found in each.inferred().items()):
         is_standard[fold(name)] = standard and is_standard.get(fold(name), True)
     inferred = {field.name: is_standard[fold(field.name)] for field in fields if fold(field.name) in is_standard}
-    return Table(listing, pa.schema(fields), tuple(members), sample, inferred)
+    return FileTable(listing, pa.schema(fields), tuple(members), sample, inferred)
 
 
 def _file_columns(files: Sequence[DataFile]) -> dict[str, pa.Array]:

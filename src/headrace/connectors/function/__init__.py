@@ -12,6 +12,8 @@ from headrace.errors import Code, ProjectError
 
 
 class FunctionOptions(Options, frozen=True, kw_only=True):
+    """The options of a function source that Headrace itself reads."""
+
     function: str | None = None
     module_path: str = "."
     schema: dict[str, str] | None = None
@@ -19,7 +21,7 @@ class FunctionOptions(Options, frozen=True, kw_only=True):
 
 
 class FunctionConnector:
-    """Options other than those of `FunctionOptions` are the function's own, and reach it in `source`."""
+    """A catalog of functions. Options that `FunctionOptions` lacks reach the function in `source`."""
 
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
         _split(options)

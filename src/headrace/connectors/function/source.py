@@ -34,18 +34,20 @@ class SourceInfo:
 
 
 class FunctionSource(RecordSource):
+    """A Python function as a source."""
+
     iso_dates = False
 
     def __init__(
         self, function: Function, info: SourceInfo, declared: pa.Schema | None, *, ignores_undeclared: bool
     ) -> None:
         super().__init__(f"The function {function.name}", declared, ignores_undeclared=ignores_undeclared)
-        self.location = f"function:{function.name}" + f"/{info.table}" * bool(info.table)
+        self.location = f"function:{function.name}/{info.table}" if info.table else f"function:{function.name}"
         self._function = function
         self._info = info
 
     def schema(self, *, sample: bool = False) -> pa.Schema:
-        """Compiling imports the function, so that a wrong name or signature is found then. It does not call it."""
+        """Return the schema. This imports the function, so that compiling finds a wrong name or signature."""
         self._parameters(self._function.load())
         return super().schema(sample=sample)
 
@@ -94,8 +96,8 @@ class FunctionSource(RecordSource):
 
 
 def _python(bound: pa.Scalar, *, is_end: bool) -> object:
-    """Python's timestamps end at microseconds, so a finer bound is moved outwards."""
+    """Return a bound as a Python value. Its timestamps end at microseconds, so a finer one is moved outwards."""
     if not (pa.types.is_timestamp(bound.type) and bound.type.unit == "ns"):
         return bound.as_py()
     moment = pa.scalar(bound.value // 1000, pa.timestamp("us", bound.type.tz)).as_py()
-    return moment + timedelta(microseconds=is_end and bound.value % 1000 > 0)
+    return moment + timedelta(microseconds=1) if is_end and bound.value % 1000 else moment

@@ -6,7 +6,7 @@ from functools import cache, partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, longest, noting
+from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, joined, longest, noting
 from headrace.errors import Code, ProjectError
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -64,21 +64,21 @@ def _spelling(name: str, pattern: str, family: Family | None = None) -> Spelling
 
 
 def _rewrite(pattern: str, texts: pa.Array) -> tuple[pa.Array, Seen]:
-    """To ISO 8601."""
+    """Rewrite values that match the pattern in ISO 8601."""
     found = pc.extract_regex(texts, rf"\A(?:{pattern})\z")
     parts = dict(zip(found.type.names, found.flatten(), strict=True))
     if "day" not in parts:
         return _clock(parts), Seen.NOTHING
     if "short_year" in parts:
-        parts["year"] = _join(pc.if_else(pc.less(parts["short_year"], "69"), "20", "19"), parts["short_year"])
+        parts["year"] = joined(pc.if_else(pc.less(parts["short_year"], "69"), "20", "19"), parts["short_year"])
     if "name" in parts:
         index = pc.index_in(pc.utf8_slice_codeunits(pc.ascii_lower(parts["name"]), 0, 3), pa.array(_MONTHS))
         parts["month"] = pc.add(index, 1).cast(pa.string())
-    date = _join(parts["year"], "-", _two(parts["month"]), "-", _two(parts["day"]))
+    date = joined(parts["year"], "-", _two(parts["month"]), "-", _two(parts["day"]))
     if "hour" not in parts or not longest(parts["hour"]):
         return date, Seen.NOTHING
     zone = pc.replace_substring_regex(parts["zone"], "UTC|GMT", "Z") if "zone" in parts else ""
-    return pc.if_else(pc.equal(parts["hour"], ""), date, _join(date, " ", _clock(parts), zone)), Seen.NOTHING
+    return pc.if_else(pc.equal(parts["hour"], ""), date, joined(date, " ", _clock(parts), zone)), Seen.NOTHING
 
 
 def _clock(parts: dict[str, pa.Array]) -> pa.Array:
@@ -89,15 +89,11 @@ def _clock(parts: dict[str, pa.Array]) -> pa.Array:
         hours = pc.if_else(pc.and_not(pc.equal(half, "pm"), is_noon_or_later), pc.add(hours, 12), hours)
         hour = _two(pc.if_else(pc.and_(pc.equal(half, "am"), pc.equal(hours, 12)), 0, hours).cast(pa.string()))
     minute, second = (_two(parts[name]) if name in parts else "00" for name in ("minute", "second"))
-    return pc.ascii_rtrim(_join(hour, ":", minute, ":", second, ".", parts.get("fraction", "")), ".")
+    return pc.ascii_rtrim(joined(hour, ":", minute, ":", second, ".", parts.get("fraction", "")), ".")
 
 
 def _two(digits: pa.Array) -> pa.Array:
     return pc.ascii_lpad(digits, 2, "0")
-
-
-def _join(*parts: pa.Array | str) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, "")
 
 
 def _facts(texts: pa.Array) -> Facts:
@@ -138,7 +134,7 @@ def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _time_facts(texts: pa.Array) -> Facts:
-    return _facts(_join(_EPOCH, texts))
+    return _facts(joined(_EPOCH, texts))
 
 
 def _time_type(facts: Facts) -> pa.DataType:
@@ -146,7 +142,7 @@ def _time_type(facts: Facts) -> pa.DataType:
 
 
 def _parse_time(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    return _join(_EPOCH, texts).cast(pa.timestamp(kind.unit)).view(kind)
+    return joined(_EPOCH, texts).cast(pa.timestamp(kind.unit)).view(kind)
 
 
 MOMENTS = Family(rf"\d{{4}}-\d\d-\d\d(?:[ T]{_ISO_CLOCK}(?:Z|[-+]\d\d(?::?\d\d)?)?)?", _facts, _type_of, _parse)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 
 class Seen(Flag):
-    """Each says that some value was like this."""
+    """Traits that some value of a column has shown."""
 
     NOTHING = 0
     VALUE = auto()
@@ -39,6 +39,8 @@ class Seen(Flag):
 
 @dataclass(frozen=True)
 class Facts:
+    """What some values have shown, with the most digits before and after the point."""
+
     seen: Seen = Seen.NOTHING
     whole_digits: int = 0
     scale: int = 0
@@ -61,6 +63,8 @@ class Family:
 
 @dataclass(frozen=True)
 class Spelling:
+    """One way to write the values of a family, such as dates with the day first."""
+
     name: str
     family: Family
     pattern: str
@@ -71,6 +75,10 @@ class Spelling:
 
 def matches(values: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(values, rf"\A(?:{pattern})\z")
+
+
+def joined(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
 
 
 def noting(seen: Seen, mask: pa.Array) -> Seen:

@@ -19,7 +19,7 @@ _GROUP_MARKS = " '’\u00a0\u202f"
 
 
 def integer_facts(digits: pa.Array) -> Facts:
-    """Of values that are nothing but digits."""
+    """Return the facts of values that are nothing but digits."""
     width = longest(digits)
     if width > EXACT_DIGITS:
         return _facts(digits)
@@ -28,7 +28,7 @@ def integer_facts(digits: pa.Array) -> Facts:
 
 
 def point_facts(texts: pa.Array) -> Facts | None:
-    """The usual case, with no pattern matched: digits and a point that cannot separate thousands. Else None."""
+    """Return the facts of digits with a point that cannot separate thousands, and else None. It needs no pattern."""
     if any(_PLAIN_FRACTION.fullmatch(text) for text in texts[:8].to_pylist()) and not _is_plain(texts).false_count:
         return None if pc.starts_with(texts, "--").true_count else _facts(texts) | Facts(Seen.DECIMAL_MARK)
     return None
@@ -50,7 +50,7 @@ def _facts(texts: pa.Array) -> Facts:
 
 
 def _other_facts(others: pa.Array) -> Facts:
-    """Of numbers with a plus sign or an exponent, and of those that are not finite."""
+    """Return the facts of numbers with a plus sign or an exponent, and of those that are not finite."""
     is_special = matches(others, _NOT_FINITE)
     seen = noting(Seen.NOT_FINITE | Seen.FRACTION, is_special) | noting(Seen.CODE, pc.starts_with(others, "+"))
     parts = pc.extract_regex(others.filter(pc.invert(is_special)), r"\+?(?P<digits>[\d.]+)[eE]?\+?(?P<power>-?\d*)")
@@ -74,7 +74,7 @@ def _digit_facts(digits: pa.Array, powers: pa.Array | int) -> Facts:
 
 
 def _beyond(texts: pa.Array, facts: Facts) -> Seen:
-    """A double holds a number if it is written again with the same digits."""
+    """Find out whether an integer or a double is too small. A double must give the same digits again."""
     again = texts.cast(pa.float64()).cast(pa.string())
     differs = pc.not_equal(texts, again)
     changed = pc.not_equal(_significant(texts.filter(differs)), _significant(again.filter(differs)))
@@ -123,7 +123,7 @@ def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _parse_decimal(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Arrow's cast wraps around where a number, once scaled, has more than 38 digits. Python takes any that may."""
+    """Parse decimals exactly. Python takes any that may pass 38 digits once scaled, where Arrow wraps around."""
     is_long = pc.greater(pc.binary_length(texts), MOST_DIGITS - kind.scale)
     is_risky = pc.or_(is_long, pc.invert(_is_plain(texts))).fill_null(False)
     values = pc.if_else(is_risky, None, texts).cast(kind)

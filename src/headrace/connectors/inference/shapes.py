@@ -25,7 +25,7 @@ Members: TypeAlias = tuple[Mapping[str, int], Callable[[str], Any]]
 """How often each key occurs in some objects, and how to get its values. The items of lists have the empty key."""
 
 
-class Kind(Flag):
+class Holds(Flag):
     """The kinds of value that were seen in one place."""
 
     NOTHING = 0
@@ -42,7 +42,12 @@ class Kind(Flag):
     LIST = auto()
 
 
-_TYPES = {Kind.TRUTH: pa.bool_(), Kind.TIME: pa.time64("us"), Kind.DURATION: pa.duration("us"), Kind.BYTES: pa.binary()}
+_TYPES = {
+    Holds.TRUTH: pa.bool_(),
+    Holds.TIME: pa.time64("us"),
+    Holds.DURATION: pa.duration("us"),
+    Holds.BYTES: pa.binary(),
+}
 
 
 @dataclass
@@ -52,7 +57,7 @@ class Shape:
     column: str = ""
     earlier: pa.DataType | None = None
     """The type that an earlier run gave it. It is kept if it holds the values."""
-    kind: Kind = Kind.NOTHING
+    kind: Holds = Holds.NOTHING
     numbers: Facts = field(default_factory=Facts)
     dates: Evidence | None = None
     inside: dict[str, Shape] = field(default_factory=dict)
@@ -63,7 +68,7 @@ class Shape:
     @property
     def doubt(self) -> str | None:
         """A date that may start with the day or with the month, where no other settles that."""
-        if self.kind == Kind.MOMENT and self.dates and {DAY_FIRST.name, MONTH_FIRST.name} <= self.dates.facts.keys():
+        if self.kind == Holds.MOMENT and self.dates and {DAY_FIRST.name, MONTH_FIRST.name} <= self.dates.facts.keys():
             return self.dates.doubt[1] if self.dates.doubt else None
         return None
 
@@ -77,38 +82,38 @@ class Shape:
         earlier = pa.null() if self.earlier is None else self.earlier
         if not self.kind or earlier == pa.string():
             return earlier
-        if self.kind in (Kind.NUMBER, Kind.NUMBER | Kind.NOT_FINITE):
+        if self.kind in (Holds.NUMBER, Holds.NUMBER | Holds.NOT_FINITE):
             return NUMBERS.type_of(self.numbers | _facts_of(earlier))
-        if self.kind == Kind.MOMENT and self.dates and self.spelling:
+        if self.kind == Holds.MOMENT and self.dates and self.spelling:
             facts = self.dates.facts[self.spelling]
             return earlier if MOMENTS.type_of(facts | _facts_of(earlier)) == earlier else MOMENTS.type_of(facts)
-        if self.kind == Kind.LIST:
+        if self.kind == Holds.LIST:
             return pa.list_(self.inside[""].type())
-        if self.kind == Kind.OBJECT and self.inside:
+        if self.kind == Holds.OBJECT and self.inside:
             return pa.struct([(key, shape.type()) for key, shape in self.inside.items()])
         return _TYPES.get(self.kind, pa.string())
 
     def add_numbers(self, texts: pa.Array, seen: Seen = Seen.NOTHING) -> None:
         try:
             self.numbers |= NUMBERS.facts(texts) | Facts(seen)
-            self.kind |= Kind.NUMBER
+            self.kind |= Holds.NUMBER
         except pa.ArrowInvalid:
             # An exponent that is beyond every type.
-            self.kind |= Kind.TEXT
+            self.kind |= Holds.TEXT
 
     def add_dates(self, dates: Evidence) -> None:
         self.dates = self.dates & dates if self.dates else dates
-        self.kind |= Kind.MOMENT if self.dates.facts else Kind.TEXT
+        self.kind |= Holds.MOMENT if self.dates.facts else Holds.TEXT
 
     def add_keys(self, counts: Mapping[str, int], most: int) -> None:
-        if not self.inside and self.kind == Kind.OBJECT and isinstance(self.earlier, pa.StructType):
+        if not self.inside and self.kind == Holds.OBJECT and isinstance(self.earlier, pa.StructType):
             self.inside = {each.name: Shape(self.column, each.type) for each in self.earlier}
-        elif not self.inside and self.kind == Kind.LIST and isinstance(self.earlier, pa.ListType):
+        elif not self.inside and self.kind == Holds.LIST and isinstance(self.earlier, pa.ListType):
             self.inside = {"": Shape(self.column, self.earlier.value_type)}
         keys = self.inside.keys() | counts.keys()
         # DuckDB has no struct with names that are empty or differ only in case.
         names = {fold(key) for key in keys if key and isinstance(key, str)}
-        if self.kind == Kind.OBJECT and not len(keys) == len(names) <= most:
+        if self.kind == Holds.OBJECT and not len(keys) == len(names) <= most:
             self.keep_json()
             return
         for key, count in counts.items():
@@ -117,7 +122,7 @@ class Shape:
     def keep_json(self) -> None:
         for inner in self.inside.values():
             inner.keep_json()
-        self.kind, self.inside = self.kind | Kind.TEXT, {}
+        self.kind, self.inside = self.kind | Holds.TEXT, {}
 
     def sparse_objects(self, rows: int) -> Iterator[tuple[Shape, int]]:
         """Yield the outermost objects whose keys vary and whose fields are mostly rare, and how many they have."""

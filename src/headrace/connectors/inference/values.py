@@ -26,7 +26,7 @@ def _truth_facts(words: pa.Array) -> Facts:
 
 
 def _truth_type(facts: Facts) -> pa.DataType:
-    """A column of nothing but F, or of NO, is likelier to hold codes."""
+    """Choose boolean or text. A column of nothing but F, or of NO, is likelier to hold codes."""
     is_clear = Seen.TRUE | Seen.FALSE in facts.seen or Seen.ABBREVIATED not in facts.seen
     return pa.bool_() if Seen.VALUE in facts.seen and is_clear else pa.string()
 
@@ -108,7 +108,9 @@ def _stray(texts: pa.Array, candidates: Sequence[Spelling]) -> str | None:
     sample: list[str] = texts[:20].to_pylist()
     if all(map(SHORT_DATE.fullmatch, sample)):
         return sample[0]
-    for spelling in candidates if any(text[-1].isdigit() for text in sample) else ():
+    if not any(text[-1].isdigit() for text in sample):
+        return None
+    for spelling in candidates:
         pattern = f"{spelling.family.common}|{spelling.pattern}"
         if 2 * sum(bool(re.fullmatch(pattern, text, re.ASCII)) for text in sample) > len(sample):
             return next(iter(texts.filter(pc.invert(matches(texts, pattern)))[:1].to_pylist()), None)
@@ -135,7 +137,7 @@ def _observe_family(texts: pa.Array, candidates: Sequence[Spelling]) -> tuple[di
 
 
 def _facts(family: Family, texts: pa.Array) -> Facts | None:
-    """None if a value has the form and yet is none, as 30 February."""
+    """Return the facts of some values; None if one has the form and yet is no value, as 30 February."""
     try:
         return family.facts(texts) if len(texts) else Facts()
     except pa.ArrowInvalid:
@@ -143,13 +145,13 @@ def _facts(family: Family, texts: pa.Array) -> Facts | None:
 
 
 def _trimmed(values: pa.Array) -> pa.Array:
-    """Outside text columns, spaces around a value mean nothing, and an empty value is NULL."""
+    """Trim spaces, and make NULL of empty values, as outside text columns neither means anything."""
     trimmed = pc.utf8_trim_whitespace(values)
     return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
 
 
 def parse(values: pa.Array, spelling: Spelling, kind: pa.DataType) -> pa.Array:
-    """Raises ArrowInvalid unless every value has this spelling, and `kind` holds it."""
+    """Convert text to `kind`. Raises ArrowInvalid unless every value has this spelling, and `kind` holds it."""
     encoded = values.dictionary_encode()
     texts, family = _trimmed(encoded.dictionary), spelling.family
     rare = None
@@ -175,7 +177,7 @@ def of_family(candidates: Iterable[Spelling], kind: pa.DataType) -> list[Spellin
 
 
 def _parse_rare(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Infinity, 24:00:00 and years outside 1 to 9999, as DuckDB writes them."""
+    """Parse infinity, 24:00:00 and years outside 1 to 9999, as DuckDB writes them."""
     import duckdb
 
     try:

@@ -27,7 +27,7 @@ _NATIVE = {
 
 
 def to_batch(rows: Rows, schema: pa.Schema, hint: str = "Declare a type that holds it.") -> pa.RecordBatch:
-    """Keys that `schema` lacks are left out. `hint` says what to do about a value that does not fit."""
+    """Build the columns of `schema` from rows. `hint` says what to do about a value that does not fit."""
     columns = [_column([row.get(field.name) for row in rows], field, hint) for field in schema]
     return pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(len(rows))
 

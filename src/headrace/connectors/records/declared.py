@@ -10,7 +10,7 @@ from headrace.errors import Code, ProjectError
 
 
 def declared_schema(types: Mapping[str, str] | None) -> pa.Schema | None:
-    """`types` has DuckDB's name for the type of each column."""
+    """Return the schema of the option, which has DuckDB's name for the type of each column."""
     if not types:
         return None
     fields = []

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.records.pieces import Piece, UntypedRows
+from headrace.connectors.records.pieces import RowPiece, UntypedRows
 from headrace.errors import Code, HeadraceError, ProjectError, RunError, suggest
 from headrace.spec.modules import forget_edited_modules, modules_of
 
@@ -76,8 +76,8 @@ class Function:
             message = f"The function {self.name} failed{where}: {type(error).__name__}: {error}"
             raise RunError(Code.READ_FAILED, message, "Correct it. --debug shows the traceback.") from error
 
-    def pieces(self, returned: object, first: int = 64) -> Generator[Piece, None, None]:
-        """What it returned, a piece at a time. Dicts are drawn in growing runs, of which the first has `first`."""
+    def pieces(self, returned: object, first: int = 64) -> Generator[RowPiece, None, None]:
+        """Yield what it returned, a piece at a time. Dicts come in growing runs, of which the first has `first`."""
         pieces = _pieces(returned, self.name, first)
         try:
             while True:
@@ -91,7 +91,7 @@ class Function:
                 pieces.close()
 
     def rows(self, returned: object) -> pa.RecordBatchReader:
-        """What it returned, in types that hold every value. With no rows, there may be no columns either."""
+        """Return its result in types that hold every value. With no rows, there may be no columns either."""
         kept = UntypedRows(iso_dates=False)
         for piece in self.pieces(returned):
             kept.add(piece)
@@ -99,7 +99,7 @@ class Function:
 
 
 def _unpickled(name: str, root: Path) -> Function:
-    """A worker process may outlive a run, and never loads the project."""
+    """Rebuild a function in a worker process, which may outlive a run and never loads the project."""
     forget_edited_modules()
     return Function(name, root)
 
@@ -114,7 +114,7 @@ class _RoutedOutput:
         return getattr(self._stdout if threading.current_thread() in self._others else sys.stderr, name)
 
 
-def _pieces(returned: Any, name: str, first: int) -> Generator[Piece, None, None]:
+def _pieces(returned: Any, name: str, first: int) -> Generator[RowPiece, None, None]:
     if isinstance(returned, Mapping) and returned and all(isinstance(value, list) for value in returned.values()):
         message = f"The function {name} returned one dict of lists, which could be one row or columns."
         raise RunError(Code.AMBIGUOUS, message, "Return [the_dict] for one row, or pyarrow.table(the_dict).")
@@ -133,7 +133,7 @@ def _pieces(returned: Any, name: str, first: int) -> Generator[Piece, None, None
 
 
 def _items(returned: Any, name: str) -> Iterator[dict[str, Any] | pa.RecordBatch | None]:
-    """None ends a list, such as a page that a generator yields."""
+    """Yield each dict and batch. None ends a list, such as a page that a generator yields."""
     if isinstance(returned, Mapping):
         yield _copied(returned)
     elif (stream := _stream(returned)) is not None:
@@ -155,14 +155,14 @@ def _items(returned: Any, name: str) -> Iterator[dict[str, Any] | pa.RecordBatch
 
 
 def _copied(value: Any) -> Any:
-    """A generator may change the dict that it has just yielded, and yield it again."""
+    """Copy a row, as a generator may change the dict that it has just yielded, and yield it again."""
     if isinstance(value, Mapping):
         return {key: inner if type(inner) in (int, str, float) else _copied(inner) for key, inner in value.items()}
     return [_copied(inner) for inner in value] if isinstance(value, list) else value
 
 
 def _stream(returned: Any) -> pa.RecordBatchReader | None:
-    """A frame's library is already imported if a frame is here."""
+    """Return a table or a frame as a stream, and else None. A frame's library is imported already."""
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if pandas and isinstance(returned, pandas.DataFrame):
         is_named = any(name is not None for name in returned.index.names)

@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 
 from headrace.connectors.inference.datetimes import MOMENTS
 from headrace.connectors.inference.facts import Facts, Seen, matches
-from headrace.connectors.inference.shapes import MOST_COLUMNS, Kind, Members, Shape, ShapeInference
+from headrace.connectors.inference.shapes import MOST_COLUMNS, Holds, Members, Shape, ShapeInference
 from headrace.connectors.inference.values import Evidence
 from headrace.connectors.records.values import Rows, plain
 from headrace.errors import Code, RunError
 
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,9}0*)?(Z|[+-]\d\d(:?\d\d)?)?)?"
-_KINDS = {bool: Kind.TRUTH, bytes: Kind.BYTES, timedelta: Kind.DURATION, list: Kind.LIST, dict: Kind.OBJECT}
+_KINDS = {bool: Holds.TRUTH, bytes: Holds.BYTES, timedelta: Holds.DURATION, list: Holds.LIST, dict: Holds.OBJECT}
 
 
 class RecordInference(ShapeInference):
@@ -52,16 +52,16 @@ class RecordInference(ShapeInference):
         except ValueError as error:
             hint = "Give it numbers, text, booleans, dates, times, bytes, lists or dicts."
             raise RunError(Code.BAD_VALUE, f"The column '{shape.column}' cannot be read: {error}.", hint) from error
-        if shape.kind == Kind.LIST:
+        if shape.kind == Holds.LIST:
             return {"": sum(map(len, values))}, lambda _: list(chain.from_iterable(values))
-        if shape.kind == Kind.OBJECT:
+        if shape.kind == Holds.OBJECT:
             shape.objects += len(values)
             return Counter(chain.from_iterable(values)), lambda key: [value.get(key) for value in values]
         return None
 
     def _add(self, kind: type, values: list[Any], shape: Shape) -> None:
-        if kind in _KINDS or Kind.TEXT in shape.kind:
-            shape.kind |= _KINDS.get(kind, Kind.TEXT)
+        if kind in _KINDS or Holds.TEXT in shape.kind:
+            shape.kind |= _KINDS.get(kind, Holds.TEXT)
         elif kind is int:
             least, greatest = min(values), max(values)
             seen = Seen.BEYOND_DOUBLE if max(-least, greatest) > 2**53 else Seen.NOTHING
@@ -71,7 +71,7 @@ class RecordInference(ShapeInference):
             texts = pc.replace_substring_regex(pa.array(set(map(str, values))), ".*NaN.*", "NaN")
             shape.add_numbers(texts, seen | Seen.VALUE | Seen.FRACTION)
         elif kind is time:
-            shape.kind |= Kind.TEXT if any(value.tzinfo for value in values) else Kind.TIME
+            shape.kind |= Holds.TEXT if any(value.tzinfo for value in values) else Holds.TIME
         elif kind is str:
             shape.add_dates(_iso_dates(values) if self._iso_dates else Evidence({}))
         else:

@@ -14,15 +14,15 @@ from headrace.contract import rows_only
 from headrace.errors import Code, RunError
 from headrace.spill import SpillFile, serialize
 
-Piece: TypeAlias = Rows | pa.RecordBatch
+RowPiece: TypeAlias = Rows | pa.RecordBatch
 
 _INFERRED_AT_ONCE = 1 << 20
 """Bytes of dicts. A look at a column costs much the same for one row as for hundreds."""
 _DECLARE = "Give the column a type that holds it in the source's 'schema'; VARCHAR holds most values."
 
 
-def conformed(piece: Piece, schema: pa.Schema) -> pa.RecordBatch:
-    """A column that the piece lacks is NULL, and one that the schema lacks is left out."""
+def conformed(piece: RowPiece, schema: pa.Schema) -> pa.RecordBatch:
+    """Return a piece in `schema`. A column that it lacks is NULL, and one that the schema lacks is left out."""
     if not isinstance(piece, pa.RecordBatch):
         return to_batch(piece, schema, _DECLARE)
     own = dict(zip(piece.schema.names, piece.columns, strict=True))
@@ -33,7 +33,7 @@ def conformed(piece: Piece, schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(len(piece))
 
 
-def names_in(piece: Piece) -> set[str]:
+def names_in(piece: RowPiece) -> set[str]:
     return set(piece.schema.names) if isinstance(piece, pa.RecordBatch) else set[str]().union(*piece)
 
 
@@ -50,7 +50,7 @@ class UntypedRows:
         self._fields: list[pa.Field] = []
         self._file = SpillFile(Code.READ_FAILED)
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: RowPiece) -> None:
         if isinstance(piece, pa.RecordBatch):
             plain = pa.schema((field.name, plain_type(field.type)) for field in piece.schema)
             self._fields = by_name([*self._fields, *plain], key=str)

@@ -15,14 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.inference.shapes import MOST_COLUMNS
-from headrace.connectors.records.pieces import Piece, UntypedRows, conformed, names_in
+from headrace.connectors.records.pieces import RowPiece, UntypedRows, conformed, names_in
 from headrace.contract import Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 from headrace.filters import Compare, Filter, In, columns_of
 from headrace.sql.logic import conjuncts
 from headrace.sql.quoting import fold
 
-Pieces: TypeAlias = Generator[Piece, None, None]
+Pieces: TypeAlias = Generator[RowPiece, None, None]
 
 _DECLARE = "Declare its columns in 'schema', as NAME: TYPE."
 _FEW_ROWS = 5_000
@@ -41,7 +41,9 @@ class Fetch:
 
 
 @dataclass(frozen=True)
-class Ahead:
+class Prefetched:
+    """The rows that were read to find the schema, and the hint that they answer."""
+
     hint: Hint
     kept: UntypedRows
     fetch: Fetch
@@ -49,6 +51,8 @@ class Ahead:
 
 
 class RecordSource(Source):
+    """The base of sources that give dicts or batches, and may have to be read to know their types."""
+
     iso_dates: bool
     """Whether text in the form of a date is one."""
 
@@ -59,16 +63,16 @@ class RecordSource(Source):
         self.ignores_undeclared = ignores_undeclared
         self.reads_ahead = declared is None
         self.columns = declared
-        self.ahead: Ahead | None = None
+        self.ahead: Prefetched | None = None
         self._hint = Hint()
 
     @abstractmethod
     def pieces(self, hint: Hint, fetch: Fetch) -> Pieces:
-        """At least the rows that `hint` asks for. The caller stops at the limit."""
+        """Yield at least the rows that `hint` asks for. The caller stops at the limit."""
 
     @abstractmethod
     def verdict(self, part: Filter) -> Verdict:
-        """Never exact."""
+        """Say how far the storage applies a filter, which is never exactly."""
 
     @abstractmethod
     def text(self, hint: Hint) -> str: ...
@@ -100,13 +104,13 @@ class RecordSource(Source):
             fetch: Fetch = Fetch(lambda: hint.tick(fetch.rows))
             kept = self.read_ahead(hint, fetch)
             self.columns = self._completed(kept, hint, fetch)
-            self.ahead = Ahead(hint, kept, fetch, self.columns)
+            self.ahead = Prefetched(hint, kept, fetch, self.columns)
         return self.columns
 
     def inferred(self) -> Mapping[str, bool]:
-        surveyed = self.ahead.kept.schema() if self.ahead and self.iso_dates else ()
+        fields = self.ahead.kept.schema() if self.ahead and self.iso_dates else ()
         exact = (pa.string(), pa.int64(), pa.date32(), pa.null())
-        return {found.name: True for found in surveyed if not (found.type in exact or pa.types.is_nested(found.type))}
+        return {found.name: True for found in fields if not (found.type in exact or pa.types.is_nested(found.type))}
 
     def keep_text(self, columns: Collection[str]) -> pa.Schema:
         assert self.ahead is not None
@@ -134,11 +138,12 @@ class RecordSource(Source):
         return vars(self) | {"ahead": None, "_hint": Hint()}
 
     def _completed(self, kept: UntypedRows, hint: Hint, fetch: Fetch) -> pa.Schema:
-        """A few rows, or none, may lack a column that the source does have."""
+        """Return the rows' schema, with the known columns that a few rows, or none, may lack."""
         fields = list(kept.schema())
         is_partial = bool(hint.start or hint.end) or not kept.rows
         known = [*(hint.earlier or ()), *(pa.field(name, mark.type) for name, mark in hint.start.items())]
-        known += [pa.field(name, pa.null()) for name in (*hint.watermarks, *hint.named) if is_partial]
+        if is_partial:
+            known += [pa.field(name, pa.null()) for name in (*hint.watermarks, *hint.named)]
         places = {fold(found.name): place for place, found in enumerate(fields)}
         for other in known:
             if (place := places.setdefault(fold(other.name), len(fields))) == len(fields):
@@ -148,7 +153,7 @@ class RecordSource(Source):
         if not is_partial and (untyped := [found.name for found in fields if found.type == pa.null()]):
             message = f"{self.label} gave only NULLs for {_listed(untyped)}, so a new sink makes that INTEGER."
             fetch.warnings.append(warning(Code.UNKNOWN_TYPES, message, _DECLARE))
-        unmarked = any(fields[places[fold(name)]].type == pa.null() for name in hint.watermarks if not kept.rows)
+        unmarked = not kept.rows and any(fields[places[fold(name)]].type == pa.null() for name in hint.watermarks)
         if unmarked or not fields:
             raise RunError(Code.UNKNOWN_TYPES, f"{self.label} gave no rows, so its columns are unknown.", _DECLARE)
         return pa.schema(fields)
@@ -169,7 +174,7 @@ def hint_of(request: ScanRequest) -> Hint:
 
 
 def comparisons(part: Filter) -> Iterator[Compare]:
-    """Those that hold for every row that passes."""
+    """Yield the comparisons that hold for every row that passes a filter."""
     for leaf in conjuncts(part):
         if isinstance(leaf, Compare):
             yield leaf
@@ -190,7 +195,7 @@ def _is_within(wanted: Mapping[str, pa.Scalar], had: Mapping[str, pa.Scalar], co
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:10]) + ", ..." * (len(names) > 10)
+    return ", ".join(f"'{name}'" for name in names[:10]) + (", ..." if len(names) > 10 else "")
 
 
 class _KeptSplits(Sequence[object]):
@@ -234,13 +239,16 @@ class _RecordSnapshot(Snapshot):
             return
         hint, schema = hint_of(split), self._schema(split)
         left = hint.limit
+        if left == 0:
+            return
         seen: set[str] = set()
         try:
             with closing(self._source.pieces(hint, Fetch(self._check, self.meter, self.warnings))) as pieces:
-                for piece in pieces if left != 0 else ():
+                for piece in pieces:
                     self._check()
                     piece = piece if left is None or left >= len(piece) else piece[:left]
-                    seen |= names_in(piece) if len(seen) < MOST_COLUMNS else set()
+                    if len(seen) < MOST_COLUMNS:
+                        seen |= names_in(piece)
                     if len(piece):
                         yield conformed(piece, schema)
                     if left is not None and not (left := left - len(piece)):

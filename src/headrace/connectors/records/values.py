@@ -24,7 +24,7 @@ _BUILT_IN: tuple[tuple[Any, Callable[[Any], object]], ...] = (
 
 
 def decode_json(document: bytes | bytearray | str) -> Any:
-    """A number is a float only if that spells the same number again, and else a Decimal. Raises ValueError."""
+    """Decode JSON, or raise ValueError. A number is a Decimal unless a float spells it again."""
     try:
         return json.loads(document, parse_float=_number)
     except RecursionError:

@@ -10,13 +10,15 @@ from headrace.errors import Code, ProjectError, suggest
 
 
 class RestApiConnector:
+    """A catalog of the endpoints of one API."""
+
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
         self._api = api_options(options)
         for name, keys in self._api.endpoints.items():
             endpoint_options(name, keys)
 
     def source(self, ref: TableRef) -> Source:
-        """The joint's options go over those of its endpoint."""
+        """Return an endpoint as a source. The joint's options go over the endpoint's."""
         own = dict(ref.options)
         name = own.pop("endpoint", ref.table)
         if not isinstance(name, str) or ref.query is not None or ref.function is not None:

@@ -17,6 +17,8 @@ MOST_REDIRECTS = 10
 
 
 class Client:
+    """Sends an endpoint's requests with their credentials, and follows redirects."""
+
     def __init__(self, api: Api, endpoint: Endpoint, transport: Transport) -> None:
         # This may be another process than the one that read the project.
         remember_secrets(api)
@@ -77,7 +79,7 @@ class Client:
         return headers
 
     def _new_token(self) -> str:
-        """OAuth 2's client credentials grant."""
+        """Fetch a token by OAuth 2's client credentials grant."""
         api = self._api
         form = {"grant_type": "client_credentials", **({"scope": api.scope} if api.scope else {})}
         headers = {}

@@ -28,6 +28,8 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class Pagination(Options, frozen=True, kw_only=True):
+    """How an endpoint is paged."""
+
     strategy: Literal["none", "offset", "page_number", "cursor", "link_header", "next_link"]
     page_size: Count | None = None
     limit: Count | None = None
@@ -50,6 +52,8 @@ class Pagination(Options, frozen=True, kw_only=True):
 
 
 class Endpoint(Options, frozen=True, kw_only=True):
+    """The options of one endpoint."""
+
     path: str
     method: Literal["GET", "POST", "get", "post"] = "GET"
     params: dict[str, Scalar | list[Scalar]] = {}  # noqa: RUF012
@@ -67,11 +71,15 @@ class Endpoint(Options, frozen=True, kw_only=True):
 
 
 class RateLimit(Options, frozen=True, kw_only=True):
+    """How fast requests may be sent."""
+
     requests_per_second: Annotated[float, msgspec.Meta(gt=0)]
     burst: Count = 1
 
 
 class Api(Options, frozen=True, kw_only=True):
+    """The options of a rest_api catalog."""
+
     base_url: str
     auth: Literal["none", "bearer", "basic", "api_key", "oauth2"] = "none"
     token: str | None = None
@@ -133,7 +141,7 @@ def remember_secrets(api: Api) -> None:
 
 
 def remember_named(*mappings: Mapping[str, object]) -> None:
-    """Headers and parameters whose names say that they hold a secret."""
+    """Mask the headers and parameters whose names say that they hold a secret."""
     for name, value in (item for mapping in mappings for item in mapping.items()):
         if _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= 8:
             secrets.remember(value)
@@ -141,7 +149,7 @@ def remember_named(*mappings: Mapping[str, object]) -> None:
 
 
 def _check_url(key: str, text: str) -> None:
-    """The message leaves the URL out, as it may hold a password."""
+    """Raise unless `text` is an HTTP URL. The message leaves it out, as it may hold a password."""
     try:
         url = httpx.URL(text)
         is_valid = url.scheme in ("http", "https") and bool(url.host) and not url.userinfo

@@ -20,6 +20,8 @@ _LEAD = re.compile(
 
 
 class Page:
+    """One answer of an endpoint, with its rows."""
+
     def __init__(self, answer: Answer, response_path: str | None) -> None:
         self.answer = answer
         self.url = answer.response.url
@@ -30,7 +32,7 @@ class Page:
         return _at(self.answer.document, path) if path else self.answer.document
 
     def next_in_header(self) -> str | None:
-        """httpx's own parser cuts a URL at a `;`, and takes `rel="next last"` for one relation."""
+        """Return the next link. httpx's parser cuts a URL at a `;`, and takes `rel="next last"` for one relation."""
         for url, attributes in _LINK.findall(self.answer.response.headers.get("Link", "")):
             relation = _RELATION.search(attributes)
             if relation and "next" in (relation[1] or relation[2] or "").lower().split():
@@ -38,7 +40,7 @@ class Page:
         return None
 
     def paths_like(self, pattern: str) -> list[str]:
-        """Those that have a value which could lead to another page."""
+        """Return the paths that match the pattern and hold text, which could lead to another page."""
         leaves = _leaves(self.answer.document, "")
         return [path for path, value in leaves if value and isinstance(value, str) and re.search(pattern, path, re.I)]
 
@@ -81,7 +83,7 @@ def is_set(flag: object) -> bool:
 
 
 def _at(value: Any, path: str) -> Any:
-    """A key may hold dots itself, as `@odata.nextLink` does."""
+    """Return the value at a dotted path. A key may hold dots itself, as `@odata.nextLink` does."""
     if isinstance(value, dict) and path in value:
         return value[path]
     head, dot, rest = path.partition(".")

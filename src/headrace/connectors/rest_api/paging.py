@@ -20,16 +20,16 @@ MOST_EMPTY_PAGES = 1_000
 
 
 @dataclass(frozen=True)
-class Position:
+class PagePosition:
     """Which page to ask for: by parameters, or by a link."""
 
     params: Mapping[str, object] = field(default_factory=dict)
     link: httpx.URL | None = None
 
 
-def first_position(paging: Pagination) -> Position:
+def first_position(paging: Pagination) -> PagePosition:
     starts = {"offset": {paging.offset_param: 0}, "page_number": {paging.page_param: paging.start_page}}
-    return Position(starts.get(paging.strategy, {}))
+    return PagePosition(starts.get(paging.strategy, {}))
 
 
 class Requests:
@@ -42,9 +42,10 @@ class Requests:
         self._narrowing = dict(narrowing)
         if paging.size and paging.limit_param and paging.strategy != "none":
             is_stated = paging.limit_param in fixed_params(url, endpoint) and not (paging.page_size or paging.limit)
-            self._narrowing |= {} if is_stated else {paging.limit_param: paging.size}
+            if not is_stated:
+                self._narrowing[paging.limit_param] = paging.size
 
-    def at(self, position: Position, *, is_home: bool = True) -> tuple[httpx.URL, object]:
+    def at(self, position: PagePosition, *, is_home: bool = True) -> tuple[httpx.URL, object]:
         endpoint = self._endpoint
         params = self._narrowing | dict(position.params)
         if endpoint.params_in == "body":
@@ -64,9 +65,9 @@ def fixed_params(url: httpx.URL, endpoint: Endpoint) -> dict[str, object]:
 def pages(
     client: Client, requests: Requests, endpoint: Endpoint, warnings: list[Diagnostic]
 ) -> Generator[Rows, None, None]:
-    """Each page is checked, and its successor found, before its rows are given out."""
+    """Yield the rows of each page, once it is checked and its successor is found."""
     walk = _Walk(endpoint.pagination, warnings)
-    position: Position | None = first_position(endpoint.pagination)
+    position: PagePosition | None = first_position(endpoint.pagination)
     while position:
         url, body = requests.at(position, is_home=position.link is None or client.is_home(position.link))
         page = Page(client.ask(url, body), endpoint.response_path)
@@ -84,7 +85,7 @@ class _Walk:
         self._last: Rows = []
         self._visited: set[bytes] = set()
 
-    def after(self, page: Page) -> Position | None:
+    def after(self, page: Page) -> PagePosition | None:
         paging = self._paging
         self._pages += 1
         self._rows += len(page.rows)
@@ -108,7 +109,7 @@ class _Walk:
         return position
 
     def _check_only_page(self, page: Page) -> None:
-        """Paging that is missing, or looks in the wrong place, would pass the first page off as all of them."""
+        """Warn or fail if paging that is missing, or looks in the wrong place, passes one page off as all."""
         paging, lead = self._paging, page.lead()
         hint = "Set the strategy ('pagination', or a dataflow's 'pagination_type') and the path that it follows."
         if paging.strategy == "none":
@@ -141,21 +142,21 @@ class _Walk:
         # A cursor or link outranks a count, and so does having more rows than were counted.
         return False if self._rows == int(total) and paging.strategy in ("offset", "page_number") else None
 
-    def _next(self, page: Page, has_more: bool | None) -> Position | None:
+    def _next(self, page: Page, has_more: bool | None) -> PagePosition | None:
         paging = self._paging
         match paging.strategy:
             case "offset" if page.rows:
-                return Position({paging.offset_param: self._rows})
+                return PagePosition({paging.offset_param: self._rows})
             case "page_number" if page.rows or (has_more and paging.has_more_field):
-                return Position({paging.page_param: paging.start_page + self._pages})
+                return PagePosition({paging.page_param: paging.start_page + self._pages})
             case "cursor":
                 cursor = self._pointer(page, paging.cursor_path or paging.cursor_field, "cursor_path")
-                return None if cursor is None else Position({paging.cursor_param: self._fresh(page, cursor)})
+                return None if cursor is None else PagePosition({paging.cursor_param: self._fresh(page, cursor)})
             case "next_link" | "link_header":
                 link = page.next_in_header()
                 if paging.strategy == "next_link":
                     link = self._pointer(page, paging.next_link_path, "next_link_path")
-                return None if link is None else Position(link=linked(page.url, self._fresh(page, link)))
+                return None if link is None else PagePosition(link=linked(page.url, self._fresh(page, link)))
         return None
 
     def _pointer(self, page: Page, path: str, key: str) -> Any:

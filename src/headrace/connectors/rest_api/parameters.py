@@ -41,6 +41,8 @@ _SERVED_BY = {
 
 
 class Parameters:
+    """Turns filters and watermark bounds into an endpoint's parameters."""
+
     def __init__(self, endpoint: Endpoint, fixed: Mapping[str, object]) -> None:
         """`fixed` are those that the endpoint always sends. They define its rows, so no filter replaces one."""
         self._endpoint = endpoint
@@ -69,7 +71,7 @@ class Parameters:
         return f"filter_params take '{column}' only with {' or '.join(names)} and one constant"
 
     def _of_window(self, hint: Hint) -> dict[str, object]:
-        """With several watermark columns a row needs only one to be new, which no AND of parameters can say."""
+        """Return the parameters for one watermark column. With several, no AND of parameters says "any is new"."""
         if len(hint.watermarks) != 1:
             return {}
         column, endpoint = fold(hint.watermarks[0]), self._endpoint
@@ -88,8 +90,11 @@ class Parameters:
 
     def _sent(self, comparison: Compare, names: Mapping[str, str]) -> Iterator[tuple[str, object]]:
         for group in _SERVED_BY.get(comparison.operator, ()):
-            for operator in (operator for operator in group if operator in names):
-                if (value := _value(comparison, operator, self._endpoint.time_format)) is not None:
+            for operator in group:
+                if (
+                    operator in names
+                    and (value := _value(comparison, operator, self._endpoint.time_format)) is not None
+                ):
                     yield names[operator], value
                     if operator == "=":
                         return
@@ -119,7 +124,7 @@ def _value(comparison: Compare, operator: str, time_format: TimeFormat) -> objec
 
 
 def _neighbour(value: pa.Scalar, step: int) -> int | None:
-    """None past the end of the column's type, where the server may refuse a number."""
+    """Return the next integer; None past the end of the column's type, where the server may refuse it."""
     with suppress(OverflowError, pa.ArrowInvalid):
         return int(pa.scalar(value.as_py() + step, value.type).as_py()) if pa.types.is_integer(value.type) else None
     return None
@@ -133,10 +138,8 @@ def _moment(value: pa.Scalar, operator: str, excludes_more: bool, time_format: T
     steps, rest = divmod(value.value * (_DAY if is_date else _NANOSECONDS[value.type.unit]), step)
     if operator == "=" and rest:
         return None
-    if operator == ">":
-        steps -= excludes_more or rest > 0
-    elif operator in ("<", "<="):
-        steps += excludes_more or rest > 0
+    if excludes_more or rest:
+        steps += {">": -1, "<": 1, "<=": 1}.get(operator, 0)
     if time_format in ("timestamp", "timestamp_ms"):
         return steps
     try:
@@ -144,7 +147,7 @@ def _moment(value: pa.Scalar, operator: str, excludes_more: bool, time_format: T
     except OverflowError:
         return None
     if time_format == "iso":
-        return moment.isoformat() + "+00:00" * bool(value.type.tz)
+        return moment.isoformat() + ("+00:00" if value.type.tz else "")
     if time_format == "date":
         return moment.date().isoformat()
     return moment.isoformat(" ", "seconds" if time_format == "datetime" else "milliseconds")

@@ -23,6 +23,8 @@ from headrace.sql.quoting import fold
 
 
 class ApiSource(RecordSource):
+    """One endpoint as a source."""
+
     iso_dates = True
 
     def __init__(self, name: str, api: Api, endpoint: Endpoint) -> None:
@@ -47,7 +49,8 @@ class ApiSource(RecordSource):
 
     def pieces(self, hint: Hint, fetch: Fetch) -> Pieces:
         marked = set(map(fold, hint.watermarks))
-        for column in (name for name in self._endpoint.watermark_params if marked and fold(name) not in marked):
+        unused = [name for name in self._endpoint.watermark_params if marked and fold(name) not in marked]
+        for column in unused:
             message = f"{self.label} has a watermark parameter for '{column}', which is not a watermark column."
             fetch.warnings.append(warning(Code.UNKNOWN_COLUMN, message, suggest(column, hint.watermarks)))
         with closing(Transport(self._api, fetch)) as transport:
@@ -55,7 +58,7 @@ class ApiSource(RecordSource):
             yield from pages(client, self._requests(hint), self._endpoint, fetch.warnings)
 
     def read_ahead(self, hint: Hint, fetch: Fetch) -> UntypedRows:
-        """Parameters may hide every row that has some key, and pushdown must not make a column unknown."""
+        """Read ahead, and ask again without parameters if they hid every row that has some column."""
         kept = super().read_ahead(hint, fetch)
         if not self._parameters.of(hint) or hint.earlier is not None:
             return kept
@@ -66,7 +69,7 @@ class ApiSource(RecordSource):
         return kept
 
     def _add_columns(self, kept: UntypedRows, fetch: Fetch) -> None:
-        """The columns of one unfiltered page, and none of its rows."""
+        """Add the columns of one unfiltered page, and none of its rows."""
         try:
             page = super().read_ahead(Hint(enough=lambda *_: True), fetch)
         except RunError as error:

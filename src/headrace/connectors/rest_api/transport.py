@@ -34,6 +34,8 @@ _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent
 
 @dataclass(frozen=True)
 class Answer:
+    """A response that was read to its end."""
+
     response: httpx.Response
     """Closed; for its URL, status and headers."""
     document: Any
@@ -56,6 +58,8 @@ class _Passing(Exception):
 
 
 class Transport:
+    """Sends requests within an API's limits, and retries those that fail in passing."""
+
     def __init__(self, api: Api, fetch: Fetch) -> None:
         self._api = api
         self._fetch = fetch
@@ -68,7 +72,7 @@ class Transport:
         self._client.close()
 
     def send(self, method: str, url: httpx.URL, headers: Mapping[str, str], **content: Any) -> Answer:
-        """An answer with a status that is not worth a retry is returned, whatever it is."""
+        """Send a request. An answer with a status that is not worth a retry is returned, whatever it is."""
         attempt = 0
         while True:
             self._keep_to_rate()
@@ -133,7 +137,7 @@ class Transport:
         return outcome.result()
 
     def _body(self, response: httpx.Response) -> bytearray:
-        """httpx would inflate a chunk whole, however large it grows, so this does the inflating."""
+        """Read and inflate a body within the limits. httpx would inflate a chunk whole, however large it grows."""
         most, seconds = self._api.max_response_mb * 2**20, TIMEOUTS_PER_RESPONSE * self._api.timeout
         deadline = time.monotonic() + seconds
         is_packed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate")
@@ -165,7 +169,7 @@ class Transport:
 
 
 def _retry_after(response: httpx.Response) -> float | None:
-    """In seconds, or as a date. A date counts from the server's own clock, where it tells that."""
+    """Return the seconds that the server asks to wait. A date counts from its own clock, where it tells that."""
     stated = response.headers.get("Retry-After", "").strip()
     if stated.replace(".", "", 1).isdecimal():
         return float(stated)
@@ -183,12 +187,12 @@ def _date(text: str) -> datetime | None:
 
 @cache
 def _trust() -> ssl.SSLContext:
-    """Loading the certificates takes longer than most requests."""
+    """Return the shared TLS context, as loading the certificates takes longer than most requests."""
     return httpx.create_ssl_context()
 
 
 def _mask(record: logging.LogRecord) -> bool:
-    """httpx logs each URL, and an API key may be in its query."""
+    """Redact a log record: httpx logs each URL, and an API key may be in its query."""
     record.msg, record.args = redact(record.getMessage()), ()
     return True
 

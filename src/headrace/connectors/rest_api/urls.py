@@ -12,7 +12,7 @@ _KEPT = "/%:@!$&'()*+,;=?"
 
 
 def endpoint_url(base_url: str, path: str) -> httpx.URL:
-    """`path` goes on after the path of `base_url`. Either may have a query."""
+    """Append `path` to the path of `base_url`. Either may have a query."""
     base = httpx.URL(base_url)
     if path.startswith(("http://", "https://")):
         raise ProjectError(Code.BAD_SETTING, "'path' is a whole URL.", "Write only what follows 'base_url'.")
@@ -20,7 +20,8 @@ def endpoint_url(base_url: str, path: str) -> httpx.URL:
     head = base.raw_path.decode().partition("?")[0]
     joined = f"{head.rstrip('/')}/{quote(tail.lstrip('/'), safe=_KEPT)}" if tail else head
     queries = [part for part in (base.query.decode(), quote(query, safe=_KEPT)) if part]
-    return base.copy_with(raw_path=(joined + "?" * bool(queries) + "&".join(queries)).encode(), fragment=None)
+    target = f"{joined}?{'&'.join(queries)}" if queries else joined
+    return base.copy_with(raw_path=target.encode(), fragment=None)
 
 
 def with_missing(url: httpx.URL, params: Mapping[str, object]) -> httpx.URL:
@@ -33,7 +34,8 @@ def with_missing(url: httpx.URL, params: Mapping[str, object]) -> httpx.URL:
     ]
     if not pairs:
         return url
-    return url.copy_with(query=url.query + b"&" * bool(url.query) + urlencode(pairs, quote_via=quote).encode())
+    added = urlencode(pairs, quote_via=quote).encode()
+    return url.copy_with(query=url.query + b"&" + added if url.query else added)
 
 
 def without(url: httpx.URL, names: Mapping[str, object]) -> httpx.URL:
@@ -51,5 +53,5 @@ def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
 
 
 def shown(url: httpx.URL) -> str:
-    """For messages: with no query, in which a server may have put a credential of its own."""
+    """Return a URL for messages: with no query, in which a server may have put a credential of its own."""
     return redact(str(url.copy_with(query=None, fragment=None, userinfo=b"")))

@@ -66,7 +66,7 @@ class TextFile:
         line, after_return = 1, False
         with closing(TextFile(self.file, self.encoding).blocks()) as blocks:
             while position > 0 and (block := next(blocks, b"")[:position]):
-                line += count_lines(block) - (after_return and block.startswith(b"\n"))
+                line += count_lines(block.removeprefix(b"\n") if after_return else block)
                 position, after_return = position - len(block), block.endswith(b"\r")
         return line
 
@@ -115,7 +115,7 @@ def count_lines(data: bytes) -> int:
 
 
 def _block_sizes() -> Iterator[int]:
-    """The first is small, as a sample or a limit often needs no more."""
+    """Yield the size of each read. The first is small, as a sample or a limit often needs no more."""
     yield _FIRST_BLOCK_BYTES
     while True:
         yield _BLOCK_BYTES

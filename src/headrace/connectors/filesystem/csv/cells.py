@@ -12,15 +12,17 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
-from headrace.connectors.filesystem.csv.dialect import Row
-from headrace.connectors.filesystem.csv.familiar import Familiar
-from headrace.connectors.filesystem.csv.layout import LONGEST_ROW, Layout, malformed
+from headrace.connectors.filesystem.csv.dialect import CsvRow
+from headrace.connectors.filesystem.csv.familiar import FamiliarRows
+from headrace.connectors.filesystem.csv.layout import LONGEST_ROW, CsvLayout, malformed
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.errors import Code, RunError
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """Whole rows of a file, not yet parsed."""
+
     position: int
     data: memoryview
     familiar_rows: int | None = None
@@ -36,12 +38,12 @@ class Cells:
     """One pass over one file."""
 
     text: TextFile
-    layout: Layout
+    layout: CsvLayout
     options: ReaderOptions
     cuts: Sequence[int] = ()
     """Positions at which an earlier pass over the whole file found that a row ends."""
 
-    def chunks(self, start: int | None = None, familiar: Familiar | None = None) -> Generator[Chunk, None, None]:
+    def chunks(self, start: int | None = None, familiar: FamiliarRows | None = None) -> Generator[Chunk, None, None]:
         dialect = self.layout.dialect
         position = skipped = self.layout.start if start is None else start
         rest = b""
@@ -96,7 +98,7 @@ class Cells:
             raise self._uneven(chunk, error) from error
         return pa.RecordBatch.from_arrays([self._with_nulls(column) for column in table.columns], table.column_names)
 
-    def find(self, position: int, test: Callable[[Row], bool]) -> tuple[int, Row] | None:
+    def find(self, position: int, test: Callable[[CsvRow], bool]) -> tuple[int, CsvRow] | None:
         """The first row that passes `test` in the chunk at `position`, after its line."""
         again = Cells(TextFile(self.text.file, self.options.encoding), self.layout, self.options)
         with closing(again.chunks(position)) as chunks:

@@ -13,7 +13,9 @@ _END = r"(?:\r\n|\n|\r)"
 
 
 @dataclass(frozen=True)
-class Row:
+class CsvRow:
+    """The cells of one row, and where it lies in the text."""
+
     start: int
     end: int
     cells: list[str]
@@ -24,14 +26,16 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
+    """How a file separates, quotes and escapes its values."""
+
     delimiter: str
     quote: str = '"'
     escape: str | None = None
     spaced: bool = False
     """Every delimiter is followed by a space, which is no part of the value."""
 
-    def rows(self, data: bytes) -> Iterator[Row]:
+    def rows(self, data: bytes) -> Iterator[CsvRow]:
         """The complete rows up to the first that is malformed. Slow: for a file's first rows, and for errors."""
         start = 0
         while found := self._row.match(data, start):
@@ -40,7 +44,7 @@ class Dialect:
                 cells = [self._unquoted(cell.decode()) for cell in self._cell.findall(self.delimiter.encode() + line)]
             else:
                 cells = line.decode().split(self.delimiter)
-            yield Row(start, found.end(), cells)
+            yield CsvRow(start, found.end(), cells)
             start = found.end()
 
     def complete(self, data: bytes) -> int:
@@ -75,7 +79,7 @@ class Dialect:
         return re.compile(f"{self._gap_pattern('*+')}({self._cell_pattern('*+')})".encode())
 
     def _row_pattern(self, star: str) -> str:
-        """`star` is possessive for Python's matcher, which would otherwise backtrack without end."""
+        """Return the pattern of a row. `star` is possessive for Python's matcher, which would backtrack without end."""
         cell = self._cell_pattern(star)
         return f"{cell}(?:{self._gap_pattern(star)}{cell}){star}{_END}"
 
@@ -102,7 +106,7 @@ class Dialect:
 
 
 def spelled(characters: str) -> str:
-    """For a pattern, in a character class too."""
+    """Escape characters for a pattern, or for a character class."""
     return "".join(rf"\x{ord(character):02x}" for character in characters)
 
 

@@ -1,4 +1,4 @@
-"""Tells by one pattern that a chunk holds only rows like those seen so far, so that a survey need not parse it.
+"""Tells by one pattern that a chunk holds only rows like those seen so far, so that the first pass need not parse it.
 
 Law: such a chunk would leave every column's evidence as it is. So each plain form of a value has examples at its
 extremes, and is allowed in a column only if they add nothing to what the column has shown.
@@ -10,7 +10,7 @@ from functools import partial
 import pyarrow as pa
 
 from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.filesystem.csv.dialect import Dialect, is_match, spelled
+from headrace.connectors.filesystem.csv.dialect import CsvDialect, is_match, spelled
 from headrace.connectors.inference.facts import Spelling
 from headrace.connectors.inference.numbers import EXACT_DIGITS
 from headrace.connectors.inference.values import Evidence, observe
@@ -33,14 +33,16 @@ _MOST_COLUMNS = 100
 _PIECE_BYTES = 1 << 20
 
 
-class Familiar:
-    def __init__(self, dialect: Dialect, known: Mapping[str, Spelling]) -> None:
+class FamiliarRows:
+    """Recognises rows that would add nothing to what is known of the columns."""
+
+    def __init__(self, dialect: CsvDialect, known: Mapping[str, Spelling]) -> None:
         self._dialect, self._known = dialect, known
         self._cells: dict[int, tuple[Evidence, str]] = {}
         self._pattern: str | None = None
 
     def learn(self, columns: Sequence[Evidence]) -> None:
-        """All that the columns have shown so far, in their order."""
+        """Rebuild the pattern from all that the columns have shown so far, in their order."""
         dialect = self._dialect
         # A spelling that the user gave could give any form another meaning.
         is_usual = dialect.delimiter in ",;|\t" and not (dialect.escape or dialect.spaced or "format" in self._known)
@@ -55,7 +57,7 @@ class Familiar:
         self._pattern = rf"(?:{row}\r?\n)*"
 
     def length(self, data: bytes) -> int:
-        """That of all whole lines of `data`, if each is a familiar row; else 0."""
+        """Return the length of the whole lines of `data` if each is a familiar row, and else 0."""
         if self._pattern is None:
             return 0
         is_familiar, pieces = partial(is_match, self._pattern), _pieces(data)
@@ -89,7 +91,7 @@ def _numbers(evidence: Evidence) -> Iterator[tuple[str, Sequence[str]]]:
 
 
 def _pieces(data: bytes) -> Iterator[memoryview]:
-    """No familiar row has a line break in it, so any run of lines can be matched alone."""
+    """Cut `data` into runs of lines. No familiar row holds a line break, so each can be matched alone."""
     start, last = 0, data.rfind(b"\n")
     while start <= last:
         end = data.find(b"\n", min(start + _PIECE_BYTES, last)) + 1

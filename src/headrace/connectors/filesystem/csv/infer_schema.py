@@ -11,13 +11,13 @@ from operator import or_
 import pyarrow as pa
 from msgspec import structs
 
-from headrace.connectors.datafiles.contents import Contents, DataFile
+from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
-from headrace.connectors.filesystem.csv.familiar import Familiar
-from headrace.connectors.filesystem.csv.layout import Layout, detect_layout, written_layout
-from headrace.connectors.filesystem.csv.reader import Column, CsvContents
+from headrace.connectors.filesystem.csv.familiar import FamiliarRows
+from headrace.connectors.filesystem.csv.layout import CsvLayout, detect_layout, written_layout
+from headrace.connectors.filesystem.csv.reader import CsvColumn, CsvContents
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.datetimes import DAY_FIRST, MONTH_FIRST
 from headrace.connectors.inference.facts import Facts, Seen, Spelling
@@ -36,7 +36,7 @@ class _Findings:
     """What one file holds."""
 
     file: DataFile
-    layout: Layout
+    layout: CsvLayout
     evidence: dict[str, Evidence]
     complete: bool
     rows: int = 0
@@ -54,9 +54,9 @@ class _Choice:
     doubt: tuple[int, str] | None = None
 
 
-def survey_csv(
+def inspect_csv(
     files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
-) -> list[Contents]:
+) -> list[CsvContents]:
     declared = options.declared_types()
     if written:
         options = structs.replace(options, encoding="utf-8", decimal=".", keep_empty_rows=True)
@@ -73,14 +73,14 @@ def survey_csv(
 
 def _settle(
     findings: Sequence[_Findings], options: ReaderOptions, declared: Mapping[str, pa.DataType]
-) -> dict[str, dict[str, Column]]:
+) -> dict[str, dict[str, CsvColumn]]:
     """The columns of each file, by its path. One that has neither a name nor a value is left out."""
     by_column: dict[str, list[tuple[_Findings, str]]] = {}
     for found in findings:
         for name in found.layout.names:
             by_column.setdefault(fold(name), []).append((found, name))
     shown = {found.file.path: _shown(list(found.evidence.values())) for found in findings}
-    columns: dict[str, dict[str, Column]] = {found.file.path: {} for found in findings}
+    columns: dict[str, dict[str, CsvColumn]] = {found.file.path: {} for found in findings}
     for key, places in by_column.items():
         elsewhere = _shown([found.evidence[name] for found, name in places])
         choices = [
@@ -94,7 +94,7 @@ def _settle(
     return columns
 
 
-def _contents(found: _Findings, options: ReaderOptions, columns: Mapping[str, Column]) -> CsvContents:
+def _contents(found: _Findings, options: ReaderOptions, columns: Mapping[str, CsvColumn]) -> CsvContents:
     return CsvContents(
         found.file,
         found.layout,
@@ -108,7 +108,7 @@ def _contents(found: _Findings, options: ReaderOptions, columns: Mapping[str, Co
 
 
 def _examine(
-    file: DataFile, layout: Layout, options: ReaderOptions, declared: Mapping[str, pa.DataType], *, sample: bool
+    file: DataFile, layout: CsvLayout, options: ReaderOptions, declared: Mapping[str, pa.DataType], *, sample: bool
 ) -> _Findings:
     known = spellings(options.decimal, options.date_format)
     found = _Findings(file, layout, {}, complete=not sample)
@@ -118,7 +118,7 @@ def _examine(
         found.evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
     cells = Cells(TextFile(file, options.encoding), layout, options)
 
-    familiar = Familiar(layout.dialect, known)
+    familiar = FamiliarRows(layout.dialect, known)
     is_skimmed = file.size > _WORTH_SKIMMING and not (sample or layout.unnamed or options.null_words)
 
     def look(chunk: Chunk) -> tuple[Chunk, pa.RecordBatch | None, int, dict[str, Evidence]]:
@@ -188,7 +188,7 @@ def _shown(columns: Sequence[Evidence]) -> set[str]:
 def _choose(
     found: _Findings, name: str, shown: Sequence[set[str]], options: ReaderOptions, declared: pa.DataType | None
 ) -> _Choice | None:
-    """`shown` is what the file's other columns prove, and then what this column proves in other files."""
+    """Choose a column's spelling. `shown` is what the file's other columns prove, then this column in other files."""
     known = spellings(options.decimal, options.date_format)
     evidence = found.evidence[name]
     facts = evidence.facts
@@ -223,11 +223,11 @@ def _type_of(choices: Sequence[_Choice | None]) -> pa.DataType:
     return families.pop().type_of(reduce(or_, (choice.facts for choice in telling)))
 
 
-def _column(kind: pa.DataType, choice: _Choice | None, complete: bool, *, is_declared: bool) -> Column:
+def _column(kind: pa.DataType, choice: _Choice | None, complete: bool, *, is_declared: bool) -> CsvColumn:
     if choice is None or kind == pa.string():
-        return Column(kind)
+        return CsvColumn(kind)
     has_values = bool(choice.facts.seen & ~Seen.REWRITTEN)
-    return Column(
+    return CsvColumn(
         kind,
         choice.spelling.name if has_values else None,
         is_standard=complete and Seen.REWRITTEN not in choice.facts.seen,

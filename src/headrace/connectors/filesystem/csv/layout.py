@@ -9,7 +9,7 @@ from itertools import islice
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import distinct_names
 from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
-from headrace.connectors.filesystem.csv.dialect import Dialect, Row
+from headrace.connectors.filesystem.csv.dialect import CsvDialect, CsvRow
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.errors import Code, Diagnostic, RunError, warning
 
@@ -26,8 +26,10 @@ _PERIOD = re.compile(r"(?:19|20)\d\d(?:-\d\d){0,2}")
 
 
 @dataclass(frozen=True)
-class Layout:
-    dialect: Dialect
+class CsvLayout:
+    """A file's dialect, where its rows start, and the names of its columns."""
+
+    dialect: CsvDialect
     start: int
     """The position of the first row of data, in the file's UTF-8 text."""
     names: tuple[str, ...]
@@ -38,9 +40,9 @@ class Layout:
 
 @dataclass(frozen=True)
 class _Candidate:
-    dialect: Dialect
-    above: list[Row]
-    rows: list[Row]
+    dialect: CsvDialect
+    above: list[CsvRow]
+    rows: list[CsvRow]
 
     @property
     def score(self) -> tuple[bool, int, int]:
@@ -49,7 +51,7 @@ class _Candidate:
         return width > 1, agreement, -sum(bool(row.filled) for row in self.above)
 
 
-def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
+def detect_layout(file: DataFile, options: ReaderOptions) -> CsvLayout:
     text = TextFile(file, options.encoding)
     head = _head(text, options.skip or 0)
     start = sum(len(line[0]) for line in islice(_LINE.finditer(head), options.skip or 0))
@@ -59,12 +61,12 @@ def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
     body = head[start:]
     usual = "\t" if re.search(r"(?i)\.tsv(\.\w+)?$", file.path) or options.format == "tsv" else ","
     if not body.strip():
-        return Layout(Dialect(usual), len(head), ())
+        return CsvLayout(CsvDialect(usual), len(head), ())
     if b"\0" in re.split(rb"[\r\n]", body[:1024])[0] or body.startswith((b"PK\x03\x04", b"PAR1")):
         raise RunError(Code.BAD_FILE, f"{file.label} is not a text file.", "Give it the extension of its format.")
 
     def candidates(choices: str) -> list[_Candidate]:
-        dialects = (Dialect(choice, options.quote, options.escape) for choice in choices)
+        dialects = (CsvDialect(choice, options.quote, options.escape) for choice in choices)
         return [found for dialect in dialects if (found := _candidate(dialect, body, options))]
 
     found = candidates(delimiters or "".join(choice for choice in _DELIMITERS if choice.encode() in body))
@@ -75,13 +77,13 @@ def detect_layout(file: DataFile, options: ReaderOptions) -> Layout:
     return _layout(file, best, start, 1 + count_lines(head[: start + best.rows[0].start]), options)
 
 
-def written_layout(file: DataFile, delimiter: str) -> Layout:
-    """Of a file that a sink wrote, in which there is nothing to detect."""
-    dialect, head = Dialect(delimiter), _head(TextFile(file, "utf-8"), 0)
+def written_layout(file: DataFile, delimiter: str) -> CsvLayout:
+    """Return the layout of a file that a sink wrote, in which there is nothing to detect."""
+    dialect, head = CsvDialect(delimiter), _head(TextFile(file, "utf-8"), 0)
     header = next(dialect.rows(head), None)
     if header is None:
         raise malformed(file, 1)
-    return Layout(dialect, header.end, tuple(header.cells), row_bytes=max(1, len(head) // (1 + count_lines(head))))
+    return CsvLayout(dialect, header.end, tuple(header.cells), row_bytes=max(1, len(head) // (1 + count_lines(head))))
 
 
 def malformed(file: DataFile, line: int) -> RunError:
@@ -102,7 +104,7 @@ def _head(text: TextFile, skipped: int) -> bytes:
     return head + b"\n"
 
 
-def _candidate(dialect: Dialect, body: bytes, options: ReaderOptions) -> _Candidate | None:
+def _candidate(dialect: CsvDialect, body: bytes, options: ReaderOptions) -> _Candidate | None:
     gap = dialect.delimiter.encode()
     may_be_spaced = gap != b" " and 4 * body.count(gap + b" ", 0, _SAMPLE_BYTES) > body.count(gap, 0, _SAMPLE_BYTES)
     found = _arranged(replace(dialect, spaced=True), body, options) if may_be_spaced else None
@@ -114,7 +116,7 @@ def _candidate(dialect: Dialect, body: bytes, options: ReaderOptions) -> _Candid
     return _arranged(dialect, body, options)
 
 
-def _arranged(dialect: Dialect, body: bytes, options: ReaderOptions) -> _Candidate | None:
+def _arranged(dialect: CsvDialect, body: bytes, options: ReaderOptions) -> _Candidate | None:
     rows = list(islice(dialect.rows(body), _SAMPLE_ROWS))
     filled = [index for index, row in enumerate(rows) if row.filled]
     if not filled:
@@ -123,8 +125,8 @@ def _arranged(dialect: Dialect, body: bytes, options: ReaderOptions) -> _Candida
     return _Candidate(dialect, rows[:first], rows[first:])
 
 
-def _below_titles(rows: list[Row], filled: list[int]) -> int:
-    """Lines are titles only if a row of names follows that has the width of most rows."""
+def _below_titles(rows: list[CsvRow], filled: list[int]) -> int:
+    """Return the index of the first row that is no title. Titles need a row of names, of the usual width, below."""
     width = max(Counter(len(rows[index].cells) for index in filled).items(), key=lambda each: each[::-1])[0]
     fullest = max(len(rows[index].filled) for index in filled if len(rows[index].cells) == width)
 
@@ -143,13 +145,13 @@ def _below_titles(rows: list[Row], filled: list[int]) -> int:
     return header if is_named and is_evident else filled[0]
 
 
-def _is_above_names(row: Row, rows: list[Row]) -> bool:
+def _is_above_names(row: CsvRow, rows: list[CsvRow]) -> bool:
     """Whether `row` only labels groups of columns, which the next row names."""
     kinds = _value_columns(rows) if rows and len(set(rows[0].filled)) == len(row.cells) else []
     return bool(kinds) and not any(kinds) and 2 * len(row.filled) <= len(row.cells)
 
 
-def _value_columns(rows: list[Row]) -> list[bool]:
+def _value_columns(rows: list[CsvRow]) -> list[bool]:
     """For each column that holds numbers or dates below the first row: whether that row holds one too."""
     first, *rest = rows
     columns = zip(*(row.cells for row in rest if len(row.cells) == len(first.cells)), strict=True)
@@ -162,7 +164,7 @@ def _value_columns(rows: list[Row]) -> list[bool]:
     ]
 
 
-def _has_header(file: DataFile, rows: list[Row], line: int) -> bool:
+def _has_header(file: DataFile, rows: list[CsvRow], line: int) -> bool:
     kinds = (
         _value_columns(rows) if any(row.filled for row in rows[1:]) else [all(map(_VALUE.fullmatch, rows[0].filled))]
     )
@@ -175,7 +177,7 @@ def _has_header(file: DataFile, rows: list[Row], line: int) -> bool:
     return False
 
 
-def _layout(file: DataFile, found: _Candidate, start: int, line: int, options: ReaderOptions) -> Layout:
+def _layout(file: DataFile, found: _Candidate, start: int, line: int, options: ReaderOptions) -> CsvLayout:
     first = found.rows[0]
     has_header = _has_header(file, found.rows, line) if options.header is None else options.header
     given = [cell.strip() if has_header else "" for cell in first.cells]
@@ -187,7 +189,7 @@ def _layout(file: DataFile, found: _Candidate, start: int, line: int, options: R
     if options.header is None and not has_header:
         message = f"{file.label} seems to have no header, so its columns are named column0, column1 and so on."
         notes.append(warning(Code.FILE_DETECTED, message, "To say whether it has one, set `header`."))
-    return Layout(
+    return CsvLayout(
         found.dialect,
         start + (first.end if has_header else first.start),
         tuple(names),

@@ -1,7 +1,7 @@
-"""Reads one CSV file, in the types that the survey of its table settled."""
+"""Reads one CSV file, in the types that the inference over its table settled."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, is_number
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
-from headrace.connectors.filesystem.csv.layout import Layout
+from headrace.connectors.filesystem.csv.layout import CsvLayout
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Seen, matches
 from headrace.connectors.inference.values import family_of, observe, of_family, parse, spellings
@@ -25,7 +25,9 @@ from headrace.sql.quoting import fold
 
 
 @dataclass(frozen=True)
-class Column:
+class CsvColumn:
+    """The type of a column in one file, and how its values are spelled there."""
+
     type: pa.DataType
     spelling: str | None = None
     """None for text, and where no value has shown one."""
@@ -42,12 +44,17 @@ class Column:
 
 
 class CsvContents(Contents):
+    """One CSV file, in the types of its table."""
+
+    respell: Callable[[pa.Array], pa.Array] | None = None
+    """Changes the values of text columns, for a format that is read by way of CSV."""
+
     def __init__(
         self,
         file: DataFile,
-        layout: Layout,
+        layout: CsvLayout,
         options: ReaderOptions,
-        columns: Mapping[str, Column],
+        columns: Mapping[str, CsvColumn],
         rows: int | None,
         *,
         cuts: Sequence[int],
@@ -71,7 +78,7 @@ class CsvContents(Contents):
 
     def with_text(self, names: Collection[str]) -> "CsvContents":
         changed = copy(self)
-        changed._columns = {n: Column(pa.string()) if fold(n) in names else c for n, c in self._columns.items()}
+        changed._columns = {n: CsvColumn(pa.string()) if fold(n) in names else c for n, c in self._columns.items()}
         changed.schema = pa.schema((name, column.type) for name, column in changed._columns.items())
         return changed
 
@@ -101,15 +108,15 @@ class CsvContents(Contents):
         ]
         return pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(texts.num_rows)
 
-    def _needs_no_text(self, column: Column) -> bool:
-        """The survey has seen that each value is plainly of its type, so Arrow's parser can convert as it goes."""
+    def _needs_no_text(self, column: CsvColumn) -> bool:
+        """Tell whether each value was seen to be plainly of its type, so that Arrow's parser can convert it."""
         is_plain = column.is_standard and column.is_inferred and not self._options.null_words
         return is_plain and column.type in (pa.int64(), pa.float64(), pa.date32())
 
     def _values(self, cells: Cells, chunk: Chunk, name: str, texts: pa.Array) -> pa.Array:
         column = self._columns[name]
         if column.type == texts.type:
-            return texts
+            return self.respell(texts) if self.respell and texts.type == pa.string() else texts
         try:
             return self._typed(column, texts)
         except pa.ArrowInvalid as error:
@@ -120,7 +127,7 @@ class CsvContents(Contents):
             )
             raise RunError(Code.BAD_VALUE, message, hint) from error
 
-    def _typed(self, column: Column, texts: pa.Array) -> pa.Array:
+    def _typed(self, column: CsvColumn, texts: pa.Array) -> pa.Array:
         family = family_of(column.type)
         if column.is_standard:
             return family.parse(texts, column.type)
@@ -133,7 +140,7 @@ class CsvContents(Contents):
                 raise pa.ArrowInvalid("a value does not have the type of the first rows")
         return parse(texts, spelling, column.type)
 
-    def _culprit(self, column: Column, texts: pa.Array) -> str:
+    def _culprit(self, column: CsvColumn, texts: pa.Array) -> str:
         """A value that has no spelling of the type at all, or else the first that fails."""
 
         def fails(count: int) -> bool:

@@ -10,11 +10,13 @@ from headrace.connectors.filesystem.options import is_scalar
 
 
 def csv_type(kind: pa.DataType) -> pa.DataType:
-    """Binary, interval and nested values are written as text, and are text when they are read again."""
+    """Return the type to write. Binary, interval and nested values become text, and are read back as text."""
     return kind if is_scalar(kind) else pa.string()
 
 
 class CsvWriter:
+    """Writes rows to one CSV file."""
+
     def __init__(self, stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> None:
         self._stream = stream
         self._delimiter = delimiter
@@ -38,7 +40,7 @@ class CsvWriter:
 
 
 def _quoted(texts: pa.Array, delimiters: str) -> pa.Array:
-    """Most columns need no quotes at all, which a search of their bytes tells at once."""
+    """Quote the values that need it. Most columns have none, which a search of their bytes tells at once."""
     content = content_of(texts).to_pybytes()
     needs_quotes = pc.equal(pc.binary_length(texts), 0)
     for special in f'{delimiters}"\r\n':

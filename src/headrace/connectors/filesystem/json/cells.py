@@ -6,15 +6,12 @@ Arrow's and DuckDB's own readers make a double of a long number before its digit
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
-from typing import Generic, TypeVar
+from itertools import accumulate, chain, repeat
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
-
-T = TypeVar("T")
 
 NOT_FINITE = ('"NaN"', '"Infinity"', '"-Infinity"')
 _NULL = Raw(b"null")
@@ -28,52 +25,48 @@ _STRINGS = msgspec.json.Decoder(str)
 
 
 @dataclass(frozen=True)
-class _Parsed(Generic[T]):
-    values: Sequence[T]
+class Objects:
+    """JSON objects whose values are not yet parsed."""
+
+    values: Sequence[dict[str, Raw]]
     has_stand_ins: bool
 
-    def _cells(self, raws: Iterable[Raw]) -> pa.Array:
-        joined = b"\0".join(raws)
-        if not joined:
-            return pa.array([], pa.string())
-        for word, stand_in in _STAND_INS.items() if self.has_stand_ins else ():
-            joined = joined.replace(stand_in, word)
-        cells = pc.split_pattern(pa.array([joined], pa.binary()), "\0").values.view(pa.string())
-        return pc.if_else(pc.equal(cells, "null"), None, cells)
-
-
-class Objects(_Parsed[dict[str, Raw]]):
     def keys(self) -> list[str]:
         return list(dict.fromkeys(chain.from_iterable(self.values)))
 
     def member(self, key: str) -> pa.Array:
-        return self._cells(map(dict.get, self.values, repeat(key), repeat(_NULL)))
+        return _cells(map(dict.get, self.values, repeat(key), repeat(_NULL)), self.has_stand_ins)
 
 
-class Lists(_Parsed[list[Raw]]):
-    def lengths(self) -> pa.Array:
-        return pa.array(list(map(len, self.values)), pa.int32())
-
-    def items(self) -> pa.Array:
-        return self._cells(chain.from_iterable(self.values))
+def _cells(raws: Iterable[Raw], has_stand_ins: bool) -> pa.Array:
+    joined = b"\0".join(raws)
+    if not joined:
+        return pa.array([], pa.string())
+    if has_stand_ins:
+        for word, stand_in in _STAND_INS.items():
+            joined = joined.replace(stand_in, word)
+    cells = pc.split_pattern(pa.array([joined], pa.binary()), "\0").values.view(pa.string())
+    return pc.if_else(pc.equal(cells, "null"), None, cells)
 
 
 def parse_objects(data: bytes, *, in_array: bool = False) -> Objects:
-    """Raises msgspec.DecodeError, whose positions are those in `parsable(data)`."""
+    """Parse objects one level deep. Raises msgspec.DecodeError, whose positions are those in `parsable(data)`."""
     known = parsable(data)
     return Objects(_OBJECT_LIST.decode(known) if in_array else _OBJECTS.decode_lines(known), known is not data)
 
 
 def objects_of(cells: pa.Array) -> Objects:
-    """NULL gives an empty object."""
+    """Parse cells that hold objects. NULL gives an empty one."""
     return parse_objects(_lines(cells.fill_null("{}")))
 
 
-def lists_of(cells: pa.Array) -> Lists:
-    """NULL gives an empty list."""
+def lists_of(cells: pa.Array) -> pa.ListArray:
+    """Parse cells that hold lists into lists of cells. NULL gives an empty one."""
     data = _lines(cells.fill_null("[]"))
     known = parsable(data)
-    return Lists(_LISTS.decode_lines(known), known is not data)
+    lists = _LISTS.decode_lines(known)
+    offsets = pa.array(accumulate(map(len, lists), initial=0), pa.int32())
+    return pa.ListArray.from_arrays(offsets, _cells(chain.from_iterable(lists), known is not data))
 
 
 def unquoted(cells: pa.Array) -> pa.Array:

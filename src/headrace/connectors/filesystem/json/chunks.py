@@ -32,12 +32,12 @@ def read_objects(text: TextFile, *, in_array: bool | None = None) -> Generator[O
                 found = parse_objects(whole, in_array=in_array)
             except (msgspec.DecodeError, RecursionError) as error:
                 raise _malformed(text, position, parsable(whole), error, in_array=in_array) from error
-            if rows := found.values[bool(opening) :]:
+            if rows := found.values[1:] if opening else found.values:
                 yield Objects(rows, found.has_stand_ins)
 
 
 def _chunks(text: TextFile) -> Generator[tuple[int, bytes, bool], None, None]:
-    """Each ends with an object, but for the last. It comes after its position."""
+    """Yield the position and bytes of each chunk, and whether it is the last. The others end with an object."""
     position, rest, searched = 0, b"", 0
     with closing(text.blocks()) as blocks:
         for block in blocks:
@@ -65,7 +65,9 @@ def _last_end(data: bytes) -> int:
     depth, start = outside.count(b"{") - outside.count(b"}"), len(data) + 1
     for index in reversed(range(len(parts))):
         start -= len(parts[index]) + 1
-        for brace in () if index % 2 else reversed(list(re.finditer(rb"[{}]", parts[index]))):
+        if index % 2:
+            continue
+        for brace in reversed(list(re.finditer(rb"[{}]", parts[index]))):
             if brace[0] == b"}" and depth <= 0:
                 return start + brace.end()
             depth += 1 if brace[0] == b"}" else -1

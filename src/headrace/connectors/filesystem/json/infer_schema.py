@@ -10,10 +10,10 @@ from headrace.connectors.filesystem.json.cells import NOT_FINITE, lists_of, obje
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Facts, Seen
 from headrace.connectors.inference.numbers import integer_facts
-from headrace.connectors.inference.shapes import Kind, Members, Shape, ShapeInference
+from headrace.connectors.inference.shapes import Holds, Members, Shape, ShapeInference
 from headrace.connectors.inference.values import observe, of_family, spellings
 
-_OPENINGS = {b"{": Kind.OBJECT, b"[": Kind.LIST, b"t": Kind.TRUTH, b"f": Kind.TRUTH}
+_OPENINGS = {b"{": Holds.OBJECT, b"[": Holds.LIST, b"t": Holds.TRUTH, b"f": Holds.TRUTH}
 
 
 class JsonInference(ShapeInference):
@@ -35,20 +35,20 @@ class JsonInference(ShapeInference):
             self._add_strings(cells if len(found) == 1 else cells.filter(pc.equal(starts, b'"')), shape)
         if digits := found - {b'"', *_OPENINGS}:
             _add_numbers(cells if digits == found else cells.filter(pc.is_in(starts, pa.array(digits))), shape)
-        if shape.kind == Kind.LIST:
-            items = lists_of(cells).items()
+        if shape.kind == Holds.LIST:
+            items = lists_of(cells).values
             return {"": len(items)}, lambda _: items
-        if shape.kind == Kind.OBJECT:
+        if shape.kind == Holds.OBJECT:
             objects = objects_of(cells)
             shape.objects += len(cells)
             return Counter(chain.from_iterable(objects.values)), objects.member
         return None
 
     def _add_strings(self, cells: pa.Array, shape: Shape) -> None:
-        if Kind.TEXT in shape.kind:
+        if Holds.TEXT in shape.kind:
             return
         if not pc.is_in(cells, pa.array(NOT_FINITE)).false_count:
-            shape.kind |= Kind.NOT_FINITE
+            shape.kind |= Holds.NOT_FINITE
             shape.numbers |= Facts(Seen.NOT_FINITE | Seen.FRACTION)
             return
         candidates = of_family(spellings(None, self._options.date_format).values(), pa.date32())
@@ -56,7 +56,7 @@ class JsonInference(ShapeInference):
         for texts in map(unquoted, (cells[:1], cells)):
             dates = observe(texts, candidates, 0)
             if not dates.facts or pc.equal(pc.utf8_trim_whitespace(texts), "").true_count:
-                shape.kind |= Kind.TEXT
+                shape.kind |= Holds.TEXT
                 return
         shape.add_dates(dates)
 
@@ -65,5 +65,5 @@ def _add_numbers(cells: pa.Array, shape: Shape) -> None:
     if pc.ascii_is_decimal(cells).false_count:
         shape.add_numbers(cells.unique())
     else:
-        shape.kind |= Kind.NUMBER
+        shape.kind |= Holds.NUMBER
         shape.numbers |= integer_facts(cells)

@@ -21,7 +21,7 @@ from headrace.connectors.filesystem.json.infer_schema import JsonInference
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Seen
 from headrace.connectors.inference.numbers import NUMBERS
-from headrace.connectors.inference.shapes import MOST_COLUMNS, Kind, Shape
+from headrace.connectors.inference.shapes import MOST_COLUMNS, Holds, Shape
 from headrace.connectors.inference.values import of_family, parse, spellings
 from headrace.contract import rows_only
 from headrace.errors import Code, Diagnostic, RunError, warning
@@ -30,7 +30,7 @@ from headrace.sql.quoting import fold
 _UNFIT = (pa.ArrowInvalid, msgspec.DecodeError)
 
 
-def survey_json(
+def inspect_json(
     files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
 ) -> list[Contents]:
     given = {fold(each.name): each.type for each in written or () if options.infer_types} | options.declared_types()
@@ -87,7 +87,7 @@ class JsonContents(Contents):
         self.schema = pa.schema((name, types.get(fold(name), pa.string())) for name in self._keys)
 
     def inferred(self) -> Mapping[str, bool]:
-        """JSON itself tells numbers and truth values, so only a date can be in a form that is not standard."""
+        """As `Source.inferred`. JSON tells numbers and truth values, so only a date can be in an unusual form."""
         found = {}
         for field in self.schema:
             shape = self._inferred.get(fold(field.name), Shape())
@@ -144,7 +144,7 @@ class JsonContents(Contents):
         for name in self._keys:
             shape = self._inferred.get(fold(name), Shape())
             start = f"{self.file.label}: column '{name}' is text, as"
-            if Kind.NUMBER in shape.kind and shape.kind & ~(Kind.NUMBER | Kind.NOT_FINITE):
+            if Holds.NUMBER in shape.kind and shape.kind & ~(Holds.NUMBER | Holds.NOT_FINITE):
                 hint = "If some stand for no value, list them in `null_values`; else set `types`."
                 yield warning(Code.FILE_DETECTED, f"{start} it has numbers and other values.", hint)
             elif shape.doubt:
@@ -162,7 +162,7 @@ class JsonContents(Contents):
 
 
 def _typed(cells: pa.Array, kind: pa.DataType, shape: Shape | None, options: ReaderOptions) -> pa.Array:
-    """`shape` is the one that `kind` was inferred from."""
+    """Convert cells to `kind`. `shape` is the one that it was inferred from."""
     inside = shape.inside if shape else {}
     cells = without_words(cells, options.null_words)
     if cells.null_count == len(cells):
@@ -175,9 +175,8 @@ def _typed(cells: pa.Array, kind: pa.DataType, shape: Shape | None, options: Rea
         return pa.StructArray.from_arrays(members, fields=list(kind), mask=cells.is_null())
     if pa.types.is_list(kind):
         lists = lists_of(cells)
-        offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lists.lengths())])
-        items = _typed(lists.items(), kind.value_type, inside.get(""), options)
-        return pa.ListArray.from_arrays(offsets, items, type=kind, mask=cells.is_null())
+        items = _typed(lists.values, kind.value_type, inside.get(""), options)
+        return pa.ListArray.from_arrays(lists.offsets, items, type=kind, mask=cells.is_null())
     known = spellings(options.decimal, options.date_format)
     spelling = known[shape.spelling] if shape and shape.spelling else of_family(known.values(), kind)[0]
     if not is_number(kind):

@@ -9,12 +9,13 @@ from headrace.connectors.datafiles.text import as_text
 from headrace.connectors.datafiles.types import is_number
 from headrace.connectors.filesystem.csv.writer import content_of, csv_type
 from headrace.connectors.filesystem.json.cells import NOT_FINITE
+from headrace.connectors.inference.facts import joined
 
 _ESCAPES = {character: json.dumps(character)[1:-1] for character in ("\\", '"', *map(chr, range(32)))}
 
 
 def json_type(kind: pa.DataType) -> pa.DataType:
-    """Lists and structs stay as they are. What JSON lacks is text, as in CSV."""
+    """Return the type to write. Lists and structs stay as they are, and what JSON lacks is text, as in CSV."""
     if pa.types.is_list(kind):
         return pa.list_(json_type(kind.value_type))
     if pa.types.is_struct(kind):
@@ -23,6 +24,8 @@ def json_type(kind: pa.DataType) -> pa.DataType:
 
 
 class JsonLinesWriter:
+    """Writes rows to one JSON Lines file."""
+
     def __init__(self, stream: pa.NativeFile, schema: pa.Schema, delimiter: str = "") -> None:
         self._stream = stream
 
@@ -36,7 +39,7 @@ class JsonLinesWriter:
 
 def _objects(names: list[str], columns: list[pa.Array], closing: str) -> pa.Array:
     keys = (("," if index else "{") + json.dumps(name, ensure_ascii=False) + ":" for index, name in enumerate(names))
-    return _join(*(part for pair in zip(keys, map(_cells, columns), strict=True) for part in pair), closing)
+    return joined(*(part for pair in zip(keys, map(_cells, columns), strict=True) for part in pair), closing)
 
 
 def _cells(values: pa.Array) -> pa.Array:
@@ -46,15 +49,15 @@ def _cells(values: pa.Array) -> pa.Array:
     elif pa.types.is_list(kind):
         offsets = pc.subtract(values.offsets, values.offsets[0])
         items = values.values[values.offsets[0].as_py() : values.offsets[-1].as_py()]
-        joined = pc.binary_join(pa.ListArray.from_arrays(offsets, _cells(items)), ",")
-        cells = pc.if_else(values.is_valid(), _join("[", joined, "]"), None)
+        inside = pc.binary_join(pa.ListArray.from_arrays(offsets, _cells(items)), ",")
+        cells = pc.if_else(values.is_valid(), joined("[", inside, "]"), None)
     elif pa.types.is_floating(kind):
         cases = pc.make_struct(pc.is_nan(values), *(pc.equal(values, float(word)) for word in ("inf", "-inf")))
         cells = pc.case_when(cases, *NOT_FINITE, as_text(values))
     elif is_number(kind) or kind == pa.bool_():
         cells = as_text(values)
     else:
-        cells = _join('"', _escaped(as_text(values)), '"')
+        cells = joined('"', _escaped(as_text(values)), '"')
     return cells.fill_null("null")
 
 
@@ -64,7 +67,3 @@ def _escaped(texts: pa.Array) -> pa.Array:
         if character.encode() in content:
             texts = pc.replace_substring(texts, character, escape)
     return texts
-
-
-def _join(*parts: pa.Array | str) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, "")

@@ -3,12 +3,12 @@
 from pathlib import PurePosixPath
 
 from headrace.connectors.filesystem.csv.blocks import compression_of
-from headrace.connectors.filesystem.formats import FORMATS, WRITINGS, format_of, suffix_of
-from headrace.connectors.filesystem.listing import Target
+from headrace.connectors.filesystem.formats import FORMATS, format_of, suffix_of
+from headrace.connectors.filesystem.listing import FileTarget
 from headrace.connectors.filesystem.options import WriterOptions
 from headrace.connectors.filesystem.sink.folder import FolderSink
 from headrace.connectors.filesystem.sink.single import SingleFileSink
-from headrace.connectors.filesystem.sink.writing import Style
+from headrace.connectors.filesystem.sink.writing import FileStyle
 from headrace.contract import Mode, Sink, Write
 from headrace.errors import Code, ProjectError
 
@@ -16,7 +16,7 @@ _OTHER_SUFFIXES = (".txt", ".orc", ".arrow", ".feather", ".zip")
 """A name that ends in one of these is surely meant as a file, unlike `sales.orders`."""
 
 
-def sink_for(target: Target, options: WriterOptions, write: Write, lock_timeout: float) -> Sink:
+def sink_for(target: FileTarget, options: WriterOptions, write: Write, lock_timeout: float) -> Sink:
     name = PurePosixPath(target.name).name
     if not name:
         raise ProjectError(Code.BAD_SETTING, "A file sink needs a `table`.", "Name a file or a folder in the catalog.")
@@ -24,17 +24,17 @@ def sink_for(target: Target, options: WriterOptions, write: Write, lock_timeout:
         hint = "Use append, replace or incremental_append, or write to a database."
         raise ProjectError(Code.UNSUPPORTED, f"Files cannot be written in the mode {write.mode}.", hint)
     known, compression = format_of(name), compression_of(name)
-    hint = f"Write one of these formats: {', '.join(key for key, each in FORMATS.items() if each in WRITINGS)}."
-    is_unwritable = known not in WRITINGS if known else suffix_of(name) in _OTHER_SUFFIXES
+    hint = f"Write one of these formats: {', '.join(key for key, each in FORMATS.items() if each.writer)}."
+    is_unwritable = not known.writer if known else suffix_of(name) in _OTHER_SUFFIXES
     if is_unwritable or (compression and not (known and known.is_text)):
         raise ProjectError(Code.UNSUPPORTED, f"A file such as '{name}' cannot be written.", hint)
     if known is None:
-        if FORMATS[options.format or "parquet"] not in WRITINGS:
+        if not FORMATS[options.format or "parquet"].writer:
             raise ProjectError(Code.UNSUPPORTED, f"The format {options.format} cannot be written.", hint)
-        return FolderSink(target, Style.of(options.format or "parquet", options), write, lock_timeout)
+        return FolderSink(target, FileStyle.of(options.format or "parquet", options), write, lock_timeout)
     if write.incremental or write.partition_by:
         kind = "An incremental" if write.incremental else "A partitioned"
         hint = "Leave the extension out of its name. Its files are Parquet, or what `format` says."
         raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)
-    style = Style.of("tsv" if suffix_of(name) == ".tsv" else known.name, options, compression)
+    style = FileStyle.of("tsv" if suffix_of(name) == ".tsv" else known.name, options, compression)
     return SingleFileSink(target, style, write.mode, lock_timeout)

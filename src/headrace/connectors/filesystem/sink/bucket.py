@@ -37,7 +37,7 @@ _OUTRUN = (*_MISSING, "PreconditionFailed", "ConditionalRequestConflict")
 
 
 class Bucket:
-    """Paths are `bucket/key`, as pyarrow has them. Every failure is an OSError, but for HR-406."""
+    """Makes requests to one bucket. Paths are `bucket/key`, and every failure but HR-406 is an OSError."""
 
     def __init__(self, options: S3Options, path: str) -> None:
         try:
@@ -133,7 +133,7 @@ class Bucket:
         return False
 
     def copy(self, source: str, path: str) -> bool:
-        """False if the source is gone."""
+        """Copy an object. False if the source is gone."""
 
         def complete(**arguments: object) -> bool:
             with self._asking() as client:
@@ -173,7 +173,7 @@ class Bucket:
 
     @contextmanager
     def _asking(self, expected: tuple[str, ...] = ()) -> Iterator[Any]:
-        """A refusal with one of the `expected` codes only ends the block."""
+        """Yield the client for a request. A refusal with one of the `expected` codes only ends the block."""
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
@@ -212,6 +212,8 @@ def _client(options: S3Options, certificates: str | None) -> Any:
 
 
 class BucketStaging:
+    """A run's own prefix on S3, for files that wait for their commit."""
+
     def __init__(self, bucket: Bucket, prefix: str) -> None:
         self._bucket, self._prefix = bucket, prefix
         self._folder = f"{prefix}{uuid.uuid4().hex}/"
@@ -235,7 +237,7 @@ class BucketStaging:
         pass
 
     def check(self, paths: Iterable[str]) -> None:
-        """Before a commit: that the files are there, and that the server heeds conditions, as not all do."""
+        """Check that the files are there, and that the server heeds conditions, as not all do."""
         if missing := set(paths) - self._bucket.listed(self._prefix).keys():
             raise OSError(f"the staged file {min(missing)} is gone")
         # On an object that is there: MinIO looks at no condition for one that is not.

@@ -1,7 +1,9 @@
-"""Locks, durable writes and staging folders on a local file system."""
+"""Locks, durable writes, permissions and staging folders on a local file system."""
 
+import glob
 import os
 import shutil
+import sys
 import threading
 import time
 import uuid
@@ -15,6 +17,7 @@ from headrace.connectors.filesystem.sink.medium import reporting
 from headrace.connectors.waiting import Patience
 
 _ATTEMPTS = 20
+_ACL = "system.posix_acl_access"
 
 
 def sync(path: Path) -> None:
@@ -24,6 +27,22 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def copy_access(model: Path, path: Path) -> None:
+    """Copy the mode and the access control list; and the group and the owner, as far as this user may give them."""
+    found = model.stat()
+    if sys.platform == "linux":
+        # A file system may have no such lists, and a file need have none.
+        with suppress(OSError):
+            os.removexattr(path, _ACL)
+        with suppress(OSError):
+            os.setxattr(path, _ACL, os.getxattr(model, _ACL))
+    with suppress(OSError):
+        os.chown(path, -1, found.st_gid)
+    shutil.copymode(model, path)
+    with suppress(OSError):
+        os.chown(path, found.st_uid, -1)
 
 
 def lock(folder: Path, timeout: float | None = None) -> int | None:
@@ -106,15 +125,13 @@ class DiskStaging:
     def keep(self, path: str) -> None:
         sync(Path(path))
 
-    def sweep(self) -> bool:
-        """Remove the staging folders of dead runs, and tell whether there were any."""
-        swept = False
-        for folder in self._parent.glob(f"{self._prefix}*"):
-            with locked(folder) as is_dead:
+    def sweep(self) -> None:
+        """Remove the staging folders of dead runs."""
+        # Path.glob would fail if another sink removed the empty parent meanwhile.
+        for name in glob.glob(f"{self._prefix}*", root_dir=self._parent):  # noqa: PTH207
+            with locked(self._parent / name) as is_dead:
                 if is_dead:
-                    shutil.rmtree(folder)
-                    swept = True
-        return swept
+                    shutil.rmtree(self._parent / name)
 
     def discard(self) -> None:
         """Remove the folder, and the folders that were made for it if nothing else is in them."""
@@ -131,7 +148,7 @@ class DiskStaging:
             sync(folder.parent)
 
     def _create(self) -> tuple[Path, int]:
-        """Another run may take the new folders for abandoned ones and remove them, so this may take several tries."""
+        """Make and lock the folder. Another sink may take new folders for abandoned ones, so this tries again."""
         for _ in range(_ATTEMPTS):
             folder = self._parent / f"{self._prefix}{uuid.uuid4().hex}"
             self._created.update(parent for parent in folder.parents if not parent.exists())

@@ -13,18 +13,26 @@ from pyarrow.fs import FileType
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import announced, failure_of
+from headrace.connectors.filesystem.bookkeeping import (
+    BOOKKEEPING,
+    LAYOUT,
+    Checkpoint,
+    FolderState,
+    damaged,
+    is_part,
+    ledger_name,
+)
 from headrace.connectors.filesystem.formats import JSON_LINES, format_of
 from headrace.connectors.filesystem.ignored import ignored_in_writing
-from headrace.connectors.filesystem.listing import Listing, Target, abbreviated, list_folder
+from headrace.connectors.filesystem.listing import FileTarget, Listing, abbreviated, list_folder
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.filesystem.partitions import null_folder, partitions_of
-from headrace.connectors.filesystem.records import BOOKKEEPING, LAYOUT, Checkpoint, State, damaged, is_part, ledger_name
+from headrace.connectors.filesystem.sink.bucket_commits import BucketFolder
+from headrace.connectors.filesystem.sink.disk_commits import DiskFolder
 from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, found_columns, has_rows
-from headrace.connectors.filesystem.sink.medium import Change, reporting
-from headrace.connectors.filesystem.sink.publishing import DiskFolder
-from headrace.connectors.filesystem.sink.swapping import BucketFolder
-from headrace.connectors.filesystem.sink.writing import Output, Staged, Style, extended, fitted
-from headrace.connectors.filesystem.table import survey
+from headrace.connectors.filesystem.sink.medium import FolderChange, reporting
+from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, fitted
+from headrace.connectors.filesystem.table import inspect_table
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
@@ -38,7 +46,7 @@ class _Folder:
 
     files: dict[str, DataFile]
     """Data files of any format, by their paths in the table."""
-    state: State | None
+    state: FolderState | None
 
     @property
     def checkpoint(self) -> Checkpoint | None:
@@ -46,14 +54,16 @@ class _Folder:
 
 
 class FolderSink(Sink):
+    """A table that is a folder of part files, as a sink."""
+
     stages_anywhere = True
 
-    def __init__(self, target: Target, style: Style, write: Write, lock_timeout: float) -> None:
+    def __init__(self, target: FileTarget, style: FileStyle, write: Write, lock_timeout: float) -> None:
         self.location = target.location
         self._target = target.resolved()
         self._table = self._target.path
         self._style, self._write = style, write
-        self._medium = (
+        self._medium: BucketFolder | DiskFolder = (
             BucketFolder(target.s3, self._table, afresh=write.afresh)
             if target.s3
             else DiskFolder(Path(self._table), lock_timeout, afresh=write.afresh)
@@ -105,16 +115,16 @@ class FolderSink(Sink):
         if style.format.is_text and existing and not all(map(is_part, folder.files)):
             # Text files of another program have no types to fit to.
             schema = style.stored_schema(batches.schema)
-        output = Output(self.location, self._medium.staging, style, schema, self._partition_columns(schema))
+        output = StagingWriter(self.location, self._medium.staging, style, schema, self._partition_columns(schema))
         return output.write_all(fitted(batches, schema, style))
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
-        staged = cast("Sequence[Staged]", tokens)
+        staged = cast("Sequence[StagedRows]", tokens)
         if not staged and checkpoint is None:
             return 0
         ledger = None
         if checkpoint is not None and checkpoint.document is not None:
-            output = Output(self.location, self._medium.staging, Style("parquet", ""), LEDGER_SCHEMA)
+            output = StagingWriter(self.location, self._medium.staging, FileStyle("parquet", ""), LEDGER_SCHEMA)
             ledger = output.write_all((batch.cast(LEDGER_SCHEMA) for batch in checkpoint.ledger()), "").files[0].path
         with reporting(self.location):
             self._medium.commit(lambda: self._change(staged, checkpoint, ledger))
@@ -123,7 +133,9 @@ class FolderSink(Sink):
     def close(self) -> None:
         self._medium.staging.discard()
 
-    def _change(self, staged: Sequence[Staged], new: NewCheckpoint | None, ledger: str | None) -> Change | None:
+    def _change(
+        self, staged: Sequence[StagedRows], new: NewCheckpoint | None, ledger: str | None
+    ) -> FolderChange | None:
         folder = self._look()
         commit = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}"
         checkpoint = folder.checkpoint if self._write.mode is Mode.APPEND else None
@@ -142,19 +154,19 @@ class FolderSink(Sink):
             files = [file for each in staged for file in each.files]
             # JSON Lines has no header, so only the state tells the columns of a table with no rows.
             if not files and style.format is not JSON_LINES and (self._write.mode is Mode.REPLACE or not folder.files):
-                output = Output(self.location, self._medium.staging, style, schema, partition_by)
+                output = StagingWriter(self.location, self._medium.staging, style, schema, partition_by)
                 files += output.write_all([], null_folder(partition_by)).files
             add = {f"{file.folder}part-{commit}-{index:05}.{style.name}": file.path for index, file in enumerate(files)}
             columns = schema.serialize().to_pybytes()
         elif folder.state:
-            style = Style(folder.state.format, folder.state.delimiter)
+            style = FileStyle(folder.state.format, folder.state.delimiter)
             partition_by, columns = folder.state.partition_by, folder.state.columns
         elif checkpoint:
             style, partition_by, columns = self._style, (), None
         else:
             return None
         left = (folder.files.keys() - remove) | add.keys()
-        state = State(
+        state = FolderState(
             layout=LAYOUT,
             commit=commit,
             holds="parts" if any(map(is_part, left)) else "other files" if left else "nothing",
@@ -166,7 +178,7 @@ class FolderSink(Sink):
         )
         own = (name for name in folder.files if format_of(name) is style.format)
         model = max(own, key=lambda name: folder.files[name].modified_ns or 0, default=None)
-        return Change(state, add, remove, ledger, model)
+        return FolderChange(state, add, remove, ledger, model)
 
     def _look(self) -> _Folder:
         with reporting(self.location), announced(self._target.s3, self.location):
@@ -174,13 +186,13 @@ class FolderSink(Sink):
         prefix = f"{self._table}/"
         return _Folder({file.path.removeprefix(prefix): file for file in files if format_of(file.path)}, state)
 
-    def _existing(self, folder: _Folder) -> tuple[Style, pa.Schema | None]:
+    def _existing(self, folder: _Folder) -> tuple[FileStyle, pa.Schema | None]:
         """The style and the columns that added rows must keep to."""
         if self._write.mode is Mode.REPLACE or not folder.files:
             return self._style, None
         own = {name: file for name, file in folder.files.items() if format_of(name) is self._style.format}
         state = folder.state if folder.state and folder.state.columns else None
-        if not own or (state and Style(state.format, "").format is not self._style.format):
+        if not own or (state and FileStyle(state.format, "").format is not self._style.format):
             message = f"{self.location} is a table in another format than {self._style.name}."
             raise RunError(Code.WRITE_FAILED, message, f"Set the catalog's `format` to the table's. {_REBUILD}")
         laid_out = state.partition_by if state else tuple(partitions_of(max(own)))
@@ -189,11 +201,11 @@ class FolderSink(Sink):
             message = f"{self.location} is partitioned by {was}, and this sink partitions by {now}."
             raise RunError(Code.WRITE_FAILED, message, f"Partition the sink as the table is. {_REBUILD}")
         if state:
-            return Style(state.format, state.delimiter), state.schema()
-        table = survey(Listing(self._style.format, tuple(own.values())), AS_TEXT, sample=True)
+            return FileStyle(state.format, state.delimiter), state.schema()
+        table = inspect_table(Listing(self._style.format, tuple(own.values())), AS_TEXT, sample=True)
         return self._style, self._style.stored_schema(columns_of(table))
 
-    def _agreed(self, folder: _Folder, staged: Sequence[Staged]) -> tuple[Style, pa.Schema]:
+    def _agreed(self, folder: _Folder, staged: Sequence[StagedRows]) -> tuple[FileStyle, pa.Schema]:
         """The table's columns with the staged ones. Another run may have changed them since the rows were fitted."""
         style, schema = self._existing(folder)
         has_types = not style.format.is_text or self._write.mode is Mode.REPLACE or all(map(is_part, folder.files))

@@ -1,8 +1,7 @@
 """What a sink needs of the place where its table is: a local disk, or S3."""
 
 import errno
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,7 +10,7 @@ import pyarrow as pa
 from pyarrow.fs import FileSystem
 
 from headrace.connectors.datafiles.s3 import ACCESS_HINT, SCHEME
-from headrace.connectors.filesystem.records import State
+from headrace.connectors.filesystem.bookkeeping import FolderState
 from headrace.connectors.waiting import timeout_hint
 from headrace.errors import Code, RunError
 
@@ -46,35 +45,13 @@ class Staging(Protocol):
 
 
 @dataclass(frozen=True)
-class Change:
+class FolderChange:
     """One commit to a folder."""
 
-    state: State
+    state: FolderState
     add: Mapping[str, str]
     """The staged file for each new path in the table."""
     remove: Sequence[str]
     ledger: str | None
     model: str | None
     """A file of the table whose permissions the new ones get."""
-
-
-class FolderMedium(ABC):
-    staging: Staging
-
-    @abstractmethod
-    def recover(self) -> None: ...
-
-    @abstractmethod
-    def commit(self, prepare: Callable[[], Change | None]) -> None:
-        """Apply a change to the table just as `prepare` saw it. It may be called more than once."""
-
-
-class FileMedium(ABC):
-    staging: Staging
-
-    @abstractmethod
-    def recover(self) -> None: ...
-
-    @abstractmethod
-    def replace(self, prepare: Callable[[], str | None]) -> None:
-        """Put a staged file in the place of the one that `prepare` saw. It may be called more than once."""

@@ -16,23 +16,25 @@ from headrace.connectors.filesystem.csv.reader import CsvContents
 from headrace.connectors.filesystem.formats import JSON_LINES
 from headrace.connectors.filesystem.ignored import ignored_in_writing
 from headrace.connectors.filesystem.json.chunks import check_lines
-from headrace.connectors.filesystem.listing import Listing, Target
+from headrace.connectors.filesystem.listing import FileTarget, Listing
+from headrace.connectors.filesystem.sink.bucket_commits import BucketFile
+from headrace.connectors.filesystem.sink.disk_commits import DiskFile
 from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, found_columns, has_rows, rows_of
 from headrace.connectors.filesystem.sink.medium import reporting
-from headrace.connectors.filesystem.sink.publishing import DiskFile
-from headrace.connectors.filesystem.sink.swapping import BucketFile
-from headrace.connectors.filesystem.sink.writing import Output, Staged, Style, extended, fitted
-from headrace.connectors.filesystem.table import Table, survey
+from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, fitted
+from headrace.connectors.filesystem.table import FileTable, inspect_table
 from headrace.contract import Mode, NewCheckpoint, Sink, Stored
 from headrace.errors import Code, RunError
 
 
 class SingleFileSink(Sink):
-    def __init__(self, target: Target, style: Style, mode: Mode, lock_timeout: float) -> None:
+    """A table that is one file, as a sink."""
+
+    def __init__(self, target: FileTarget, style: FileStyle, mode: Mode, lock_timeout: float) -> None:
         self.location = target.location
         self._target, self._style, self._mode = target, style, mode
         self._path = target.resolved().path
-        self._medium = (
+        self._medium: BucketFile | DiskFile = (
             BucketFile(target.s3, self._path, reads_old_file=mode is Mode.APPEND)
             if target.s3
             else DiskFile(Path(self._path), lock_timeout)
@@ -62,10 +64,12 @@ class SingleFileSink(Sink):
         # Staged files may be read again, so they are not compressed.
         style = replace(self._style, compression=None)
         schema = style.stored_schema(batches.schema)
-        return Output(self.location, self._medium.staging, style, schema).write_all(fitted(batches, schema, style), "")
+        return StagingWriter(self.location, self._medium.staging, style, schema).write_all(
+            fitted(batches, schema, style), ""
+        )
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
-        staged = cast("Sequence[Staged]", tokens)
+        staged = cast("Sequence[StagedRows]", tokens)
         if checkpoint is not None and checkpoint.document is not None:
             raise self._no_checkpoint(Code.UNSUPPORTED)
         if not staged:
@@ -84,11 +88,11 @@ class SingleFileSink(Sink):
             raise RunError(Code.WRITE_FAILED, message, "Give the sink another name, or move the folder away.")
         return Listing(self._style.format, (self._target.file(found),)) if found.size else None
 
-    def _read(self, listing: Listing, *, delimiter: str | None = None) -> Table:
+    def _read(self, listing: Listing, *, delimiter: str | None = None) -> FileTable:
         options = structs.replace(AS_TEXT, hive_partitioning=False, delimiter=delimiter, skip=0 if delimiter else None)
-        return survey(listing, options, sample=False)
+        return inspect_table(listing, options, sample=False)
 
-    def _old_rows(self, listing: Listing) -> Table:
+    def _old_rows(self, listing: Listing) -> FileTable:
         table = self._read(listing)
         contents = table.members[0].contents
         if isinstance(contents, CsvContents):
@@ -98,7 +102,7 @@ class SingleFileSink(Sink):
                 raise RunError(Code.WRITE_FAILED, message, "Set the sink's `delimiter`, or write to a new file.")
         return table
 
-    def _whole(self, staged: Sequence[Staged]) -> str | None:
+    def _whole(self, staged: Sequence[StagedRows]) -> str | None:
         """The staged file that is the whole table; None if the table does not change."""
         found = self._listing(self._path)
         old = found if self._mode is Mode.APPEND else None
@@ -110,7 +114,7 @@ class SingleFileSink(Sink):
         return self._merged(self._old_rows(old) if old else None, new, staged)
 
     def _joined(self, old: Listing | None, new: Sequence[Listing]) -> str:
-        """Lines need no common columns, so the old ones stay as they are."""
+        """Stage the old lines followed by the new. Lines need no common columns, so the old stay as they are."""
         if old:
             check_lines(TextFile(old.files[0], None))
         staging = self._medium.staging
@@ -120,11 +124,12 @@ class SingleFileSink(Sink):
                 block = b"\n"
                 for block in TextFile(listing.files[0], None).blocks():
                     stream.write(block)
-                stream.write(b"" if block.endswith(b"\n") else b"\n")
+                if not block.endswith(b"\n"):
+                    stream.write(b"\n")
         staging.keep(path)
         return path
 
-    def _merged(self, old: Table | None, new: Sequence[Listing], staged: Sequence[Staged]) -> str | None:
+    def _merged(self, old: FileTable | None, new: Sequence[Listing], staged: Sequence[StagedRows]) -> str | None:
         tables = [self._read(listing, delimiter=self._style.delimiter) for listing in new]
         tables = [old, *tables] if old else tables
         schema = reduce(extended, (self._style.stored_schema(columns_of(table)) for table in tables))
@@ -133,7 +138,7 @@ class SingleFileSink(Sink):
         rows = chain.from_iterable(
             fitted(rows_of(table.members, columns_of(table)), schema, self._style) for table in tables
         )
-        return Output(self.location, self._medium.staging, self._style, schema).write_all(rows, "").files[0].path
+        return StagingWriter(self.location, self._medium.staging, self._style, schema).write_all(rows, "").files[0].path
 
     def _no_checkpoint(self, code: Code) -> RunError:
         return RunError(code, f"{self.location} is one file, and keeps no checkpoint.", "Write to a folder.")

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, plain_type, settled_type
-from headrace.connectors.filesystem.formats import FORMATS, WRITINGS, Format
+from headrace.connectors.filesystem.formats import FORMATS, Format
 from headrace.connectors.filesystem.options import WriterOptions
 from headrace.connectors.filesystem.partitions import split
 from headrace.connectors.filesystem.sink.medium import Staging, reporting
@@ -23,7 +23,7 @@ _MOST_OPEN_FILES = 64
 
 
 @dataclass(frozen=True)
-class Style:
+class FileStyle:
     """How files are written. `name` is a value of the option `format`, and the extension of part files."""
 
     name: str
@@ -42,7 +42,7 @@ class Style:
         """The types in which these columns are written, with no metadata."""
         fields: dict[str, pa.Field] = {}
         for field in incoming:
-            kind = WRITINGS[self.format].stored_type(settled_type(plain_type(field.type)))
+            kind = self.format.stored_type(settled_type(plain_type(field.type)))
             if kind is None:
                 raise _unwritable(field, self)
             if fold(field.name) in fields:
@@ -53,19 +53,21 @@ class Style:
 
 @dataclass(frozen=True)
 class StagedFile:
+    """A data file that waits for its commit."""
+
     path: str
     folder: str
     """Its partition, such as `a=1/b=2/`, or nothing."""
 
 
 @dataclass(frozen=True)
-class Staged:
-    """The token of both sinks."""
+class StagedRows:
+    """The files of one `stage` call: the token that both sinks commit."""
 
     schema: pa.Schema
     files: tuple[StagedFile, ...]
     rows: int
-    style: Style
+    style: FileStyle
 
 
 def extended(existing: pa.Schema | None, incoming: pa.Schema) -> pa.Schema:
@@ -74,7 +76,7 @@ def extended(existing: pa.Schema | None, incoming: pa.Schema) -> pa.Schema:
     return pa.schema([*(existing or ()), *(field for field in incoming if fold(field.name) not in known)])
 
 
-def fitted(batches: Iterable[pa.RecordBatch], schema: pa.Schema, style: Style) -> Iterator[pa.RecordBatch]:
+def fitted(batches: Iterable[pa.RecordBatch], schema: pa.Schema, style: FileStyle) -> Iterator[pa.RecordBatch]:
     """The batches with all of `schema`, which has every column of theirs."""
     stored = target = None
     for batch in batches:
@@ -88,36 +90,31 @@ def fitted(batches: Iterable[pa.RecordBatch], schema: pa.Schema, style: Style) -
         yield pa.RecordBatch.from_arrays(filled, schema=schema)
 
 
-def _stored(values: pa.Array, field: pa.Field, style: Style) -> pa.Array:
+def _stored(values: pa.Array, field: pa.Field, style: FileStyle) -> pa.Array:
     try:
         return conform(values, field, "the rows")
     except RunError as error:
         raise _unwritable(field.with_type(values.type), style) from error
 
 
-def _unwritable(field: pa.Field, style: Style) -> RunError:
+def _unwritable(field: pa.Field, style: FileStyle) -> RunError:
     message = f"Column '{field.name}' is {field.type}, which cannot be written to {style.name} as it is."
     return RunError(Code.LOSSY_WRITE, message, "Cast it in the pipeline, for instance to VARCHAR.")
 
 
-class Output:
-    """The files of one load, each in a partition. Only so many are open; a partition may therefore get several."""
+class StagingWriter:
+    """Writes the files of one load. Only so many are open at once, so a partition may get several."""
 
     def __init__(
-        self,
-        location: str,
-        staging: Staging,
-        style: Style,
-        schema: pa.Schema,
-        partition_by: Sequence[str] = (),
+        self, location: str, staging: Staging, style: FileStyle, schema: pa.Schema, partition_by: Sequence[str] = ()
     ) -> None:
         self._location, self._staging, self._style = location, staging, style
         self._schema, self._partition_by = schema, partition_by
         self._files: list[StagedFile] = []
         self._open: dict[str, tuple[Callable[[pa.Table], None], ExitStack]] = {}
 
-    def write_all(self, batches: Iterable[pa.RecordBatch], empty_in: str | None = None) -> Staged:
-        """`empty_in` is the folder that gets a file even if there are no rows. Errors of `batches` pass unchanged."""
+    def write_all(self, batches: Iterable[pa.RecordBatch], empty_in: str | None = None) -> StagedRows:
+        """Stage the batches, whose errors pass unchanged. The folder `empty_in` gets a file even with no rows."""
         try:
             with closing(map_ahead(self._write, self._groups(batches), workers=1)) as counts:
                 rows = sum(counts)
@@ -133,7 +130,7 @@ class Output:
                 # Only after an error, which is the one to report.
                 with suppress(OSError, pa.ArrowException):
                     self._close_oldest()
-        return Staged(self._schema, tuple(self._files), rows, self._style)
+        return StagedRows(self._schema, tuple(self._files), rows, self._style)
 
     def _groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         """Rows for one row group; or, as partitions share them out, as many as memory allows."""
@@ -160,9 +157,10 @@ class Output:
                 self._close_oldest()
             self._files.append(StagedFile(self._staging.new_path(), folder))
             schema = pa.schema(field for field in self._schema if field.name not in self._partition_by)
+            assert self._style.format.writer
             with ExitStack() as stack:
                 stream = self._staging.storage.open_output_stream(self._files[-1].path, self._style.compression)
-                writer = WRITINGS[self._style.format].writer(stack.enter_context(stream), schema, self._style.delimiter)
+                writer = self._style.format.writer(stack.enter_context(stream), schema, self._style.delimiter)
                 stack.callback(writer.close)
                 self._open[folder] = writer.write, stack.pop_all()
         self._open[folder] = self._open.pop(folder)

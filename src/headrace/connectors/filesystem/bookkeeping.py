@@ -31,16 +31,22 @@ CommitId = Annotated[str, msgspec.Meta(pattern=r"\A\d{8}T\d{12}-[0-9a-f]{8}\Z")]
 
 
 class Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    """A stored record, with the version of its format."""
+
     layout: int
 
 
 class Checkpoint(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A sink's checkpoint, and the commit that wrote its ledger."""
+
     version: str
     document: str
     ledger: CommitId
 
 
-class State(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class FolderState(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The table as of its last commit."""
+
     commit: CommitId
     holds: Literal["parts", "other files", "nothing"]
     format: Literal["parquet", "csv", "tsv", "jsonl"]
@@ -61,7 +67,7 @@ class State(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True, om
         return None if self.columns is None else pa.ipc.read_schema(pa.py_buffer(self.columns))
 
     def describes(self, data_files: list[str]) -> bool:
-        """False once the data files that it was committed with are gone: the table was dropped."""
+        """Tell whether the data files that it was committed with are still there. If not, the table was dropped."""
         if self.holds == "parts":
             return any(map(is_part, data_files))
         return self.holds == "nothing" or bool(data_files)
@@ -76,19 +82,21 @@ class Intent(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Pending(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """On S3, where only one object changes at a time, the state itself tells what is left to do of its commit."""
+    """What is left to do of a commit. On S3 only one object changes at a time, so the state itself holds this."""
 
     intent: Intent
     staged: tuple[StagedPath, ...]
     """The source of each file to add, and then that of the ledger, if there is a new one."""
-    before: State | None
+    before: FolderState | None
     """What readers go by until `is_copied`."""
     is_copied: bool = False
 
 
 @dataclass(frozen=True)
-class Records:
-    state: State | None = None
+class FolderRecords:
+    """A folder's state and intent at one moment."""
+
+    state: FolderState | None = None
     intent: Intent | None = None
 
     def strays(self) -> tuple[str, ...]:
@@ -103,7 +111,7 @@ def is_part(path: str) -> bool:
     return _PART.search(path) is not None
 
 
-def read_records(storage: FileSystem, table: str, *, lenient: bool = False) -> Records:
+def read_records(storage: FileSystem, table: str, *, lenient: bool = False) -> FolderRecords:
     """Both records as they were at one moment, with no lock: the state is the same before and after the intent.
 
     With `lenient`, a record that cannot be read counts as none.
@@ -121,14 +129,14 @@ def read_records(storage: FileSystem, table: str, *, lenient: bool = False) -> R
             break
     state = None
     try:
-        state = None if content is None else decode(content, state_path, State)
+        state = None if content is None else decode(content, state_path, FolderState)
         if state and state.pending:
-            return Records(state if state.pending.is_copied else state.pending.before, state.pending.intent)
-        return Records(state, None if intent is None else decode(intent, intent_path, Intent))
+            return FolderRecords(state if state.pending.is_copied else state.pending.before, state.pending.intent)
+        return FolderRecords(state, None if intent is None else decode(intent, intent_path, Intent))
     except RunError:
         if not lenient:
             raise
-        return Records(state)
+        return FolderRecords(state)
 
 
 def ledger_name(commit: str) -> str:

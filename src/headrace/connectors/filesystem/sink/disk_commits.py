@@ -10,32 +10,35 @@ Stopped before step 3, a commit is undone; after it, it is finished. Both only e
 
 import errno
 import os
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pyarrow.fs import LocalFileSystem
 
-from headrace.connectors.filesystem.records import (
+from headrace.connectors.filesystem.bookkeeping import (
     BOOKKEEPING,
     INTENT,
     LAYOUT,
     LEDGER,
     STAGING,
     STATE,
+    FolderState,
     Intent,
-    State,
     encode,
     ledger_name,
     read_records,
 )
-from headrace.connectors.filesystem.sink.access import copy_access
-from headrace.connectors.filesystem.sink.disk import DiskStaging, locked, remove_if_empty, sync
-from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, FileMedium, FolderMedium
+from headrace.connectors.filesystem.sink.disk import DiskStaging, copy_access, locked, remove_if_empty, sync
+from headrace.connectors.filesystem.sink.medium import FILE_STAGING, FolderChange
+
+_TURNS: dict[Path, threading.Lock] = {}
+"""The files of a folder share its lock. Sinks of one process queue here, as `lock_timeout` is for other processes."""
 
 
-class DiskFile(FileMedium):
-    staging: DiskStaging
+class DiskFile:
+    """Commits a table that is one local file."""
 
     def __init__(self, path: Path, lock_timeout: float) -> None:
         self._path, self._lock_timeout = path, lock_timeout
@@ -45,17 +48,18 @@ class DiskFile(FileMedium):
         self.staging.sweep()
 
     def replace(self, prepare: Callable[[], str | None]) -> None:
-        with locked(self._path.parent, self._lock_timeout):
+        folder = self._path.parent
+        with _TURNS.setdefault(folder, threading.Lock()), locked(folder, self._lock_timeout):
             if (result := prepare()) is not None:
                 if self._path.exists():
                     copy_access(self._path, Path(result))
                 Path(result).replace(self._path)
-                sync(self._path.parent)
+                sync(folder)
                 self.staging.sync_parents()
 
 
-class DiskFolder(FolderMedium):
-    staging: DiskStaging
+class DiskFolder:
+    """Commits a table that is a local folder."""
 
     def __init__(self, table: Path, lock_timeout: float, *, afresh: bool) -> None:
         self._table, self._books = table, table / BOOKKEEPING
@@ -69,7 +73,7 @@ class DiskFolder(FolderMedium):
                 self.staging.sweep()
                 remove_if_empty([self._books])
 
-    def commit(self, prepare: Callable[[], Change | None]) -> None:
+    def commit(self, prepare: Callable[[], FolderChange | None]) -> None:
         self.staging.folder()
         with locked(self._books, self._lock_timeout):
             _settle(self._table, lenient=self._afresh)
@@ -77,7 +81,7 @@ class DiskFolder(FolderMedium):
                 _publish(self._table, self.staging, change)
 
 
-def _publish(table: Path, staging: DiskStaging, change: Change) -> None:
+def _publish(table: Path, staging: DiskStaging, change: FolderChange) -> None:
     books, state, add = table / BOOKKEEPING, change.state, change.add
     intent = Intent(layout=LAYOUT, commit=state.commit, add=tuple(add), remove=tuple(change.remove))
     staged_intent, staged_state = _staged(staging, intent), _staged(staging, state)
@@ -124,7 +128,7 @@ def _settle(table: Path, *, lenient: bool) -> None:
     (books / INTENT).unlink()
 
 
-def _staged(staging: DiskStaging, record: Intent | State) -> Path:
+def _staged(staging: DiskStaging, record: Intent | FolderState) -> Path:
     path = Path(staging.new_path())
     path.write_bytes(encode(record))
     sync(path)
@@ -132,7 +136,7 @@ def _staged(staging: DiskStaging, record: Intent | State) -> Path:
 
 
 def _remove(path: Path) -> None:
-    """The file may never have arrived, if only because its path is impossible."""
+    """Delete a file that may never have arrived, if only because its path is impossible."""
     try:
         path.unlink()
     except OSError as error:

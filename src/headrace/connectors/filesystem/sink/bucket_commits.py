@@ -15,26 +15,26 @@ from msgspec.structs import replace
 from headrace.connectors.datafiles.commits import unknown_outcome
 from headrace.connectors.datafiles.s3 import SCHEME, S3Options
 from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.filesystem.records import (
+from headrace.connectors.filesystem.bookkeeping import (
     BOOKKEEPING,
     LAYOUT,
     STAGING,
     STATE,
+    FolderState,
     Intent,
     Pending,
-    State,
     damaged,
     decode,
     encode,
     ledger_name,
 )
 from headrace.connectors.filesystem.sink.bucket import COPIES_AT_ONCE, Bucket, BucketStaging
-from headrace.connectors.filesystem.sink.medium import FILE_STAGING, Change, FileMedium, FolderMedium
+from headrace.connectors.filesystem.sink.medium import FILE_STAGING, FolderChange
 from headrace.errors import Code, RunError
 
 
-class BucketFile(FileMedium):
-    staging: BucketStaging
+class BucketFile:
+    """Commits a table that is one object on S3."""
 
     def __init__(self, options: S3Options, path: str, *, reads_old_file: bool) -> None:
         self._bucket, self._path, self._reads_old_file = Bucket(options, path), path, reads_old_file
@@ -44,6 +44,7 @@ class BucketFile(FileMedium):
         self.staging.sweep()
 
     def replace(self, prepare: Callable[[], str | None]) -> None:
+        """Put a staged file in the place of the one that `prepare` saw."""
         version = self._bucket.version(self._path)
         if (result := prepare()) is None:
             return
@@ -56,8 +57,8 @@ class BucketFile(FileMedium):
             raise RunError(Code.CONFLICT, f"Another run changed {SCHEME}{self._path} meanwhile.", "Run again.")
 
 
-class BucketFolder(FolderMedium):
-    staging: BucketStaging
+class BucketFolder:
+    """Commits a table that is a folder on S3."""
 
     def __init__(self, options: S3Options, table: str, *, afresh: bool) -> None:
         self._bucket, self._table, self._afresh = Bucket(options, table), table, afresh
@@ -68,7 +69,8 @@ class BucketFolder(FolderMedium):
         self._settled()
         self.staging.sweep()
 
-    def commit(self, prepare: Callable[[], Change | None]) -> None:
+    def commit(self, prepare: Callable[[], FolderChange | None]) -> None:
+        """Apply a change to the table just as `prepare` saw it, which is called again if another run came first."""
         before, version = self._settled()
         while change := prepare():
             staged = [*change.add.values(), *filter(None, [change.ledger])]
@@ -88,12 +90,12 @@ class BucketFolder(FolderMedium):
             if is_swapped or (before and before.commit == commit):
                 return
 
-    def _settled(self) -> tuple[State | None, str | None]:
+    def _settled(self) -> tuple[FolderState | None, str | None]:
         """The state and its version, once nothing of it is pending."""
         while found := self._bucket.get(self._state):
             content, version = found
             try:
-                state = decode(content, SCHEME + self._state, State)
+                state = decode(content, SCHEME + self._state, FolderState)
             except RunError:
                 if not self._afresh:
                     raise
@@ -113,7 +115,7 @@ class BucketFolder(FolderMedium):
         return None, None
 
     def _copy(self, pending: Pending) -> bool:
-        """False if a staged file is gone, as it is once another run has finished the commit."""
+        """Copy the staged files in. False if one is gone, as it is once another run has finished the commit."""
 
         def arrives(names: tuple[str, str]) -> bool:
             source, path = (f"{self._table}/{name}" for name in names)
@@ -130,7 +132,7 @@ class BucketFolder(FolderMedium):
         else:
             self._bucket.swap(self._state, encode(pending.before), version)
 
-    def _clear(self, state: State, pending: Pending) -> None:
+    def _clear(self, state: FolderState, pending: Pending) -> None:
         old = pending.before and pending.before.checkpoint
         ledgers = [ledger_name(old.ledger)] if old and old != state.checkpoint else []
         self._bucket.delete(f"{self._table}/{name}" for name in (*pending.staged, *pending.intent.remove, *ledgers))
