@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from types import NoneType
 from typing import Literal, TypeVar
@@ -14,13 +15,11 @@ import pyarrow as pa
 from headrace.arguments import public
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
-from headrace.run import load as loading
-from headrace.run import looking, marks, replay, verify
+from headrace.run.commands import compile, explain, preview, replay, run, state, verify
 from headrace.run.control import Control, Progress
-from headrace.run.incremental.cursor import Replay
+from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.results import Compilation, Explanation, Preview, Result, RunReport, States, Verification
 from headrace.run.session import Session
-from headrace.run.sinks import Orders
 from headrace.spec import load_pipeline
 from headrace.spec.copying import Copy, copy_pipeline
 from headrace.spec.joints.convert import convert
@@ -82,7 +81,7 @@ def copy(
 
 
 class Project:
-    """`names` are joints, dataflows or stages; none means all.
+    """A loaded project. The `names` of its methods are joints, dataflows or stages; none means all.
 
     An invalid project raises ProjectError, before anything is written. Other failures raise RunError.
     """
@@ -94,11 +93,11 @@ class Project:
     @public
     def compile(self) -> Compilation:
         """Returns the diagnostics instead of raising them: see `ok`."""
-        return self._do(looking.compile_project)
+        return self._do(compile.compile_all)
 
     @public
     def explain(self, *names: str, pushdown: bool = True) -> Explanation:
-        return self._do(lambda session: looking.explain(session, names, pushdown))
+        return self._do(lambda session: explain.explain(session, names, pushdown))
 
     @public
     def run(
@@ -110,9 +109,11 @@ class Project:
         allow_duplicates: bool = False,
         memory_limit: str | None = None,
         progress: Progress | None = None,
+        jobs: int | None = None,
     ) -> RunReport:
-        orders = Orders(pushdown, full_refresh, allow_duplicates)
-        return _succeeded(self._do(lambda session: loading.run(session, names, orders), progress, engine, memory_limit))
+        """Load the sinks, up to `jobs` at once. The default is the number of cores, up to 8."""
+        command = partial(run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
+        return _succeeded(self._do(command, progress, engine, memory_limit, jobs))
 
     @public
     def replay(
@@ -128,20 +129,15 @@ class Project:
         memory_limit: str | None = None,
         progress: Progress | None = None,
     ) -> RunReport:
-        """`start` and `end` are values of the first watermark column, or their text."""
-        whole, orders = Replay(_text(start), _text(end), missing), Orders(pushdown, allow_duplicates=allow_duplicates)
-        return _succeeded(
-            self._do(
-                lambda session: replay.replay(session, names, whole, _text(chunk), orders),
-                progress,
-                engine,
-                memory_limit,
-            )
-        )
+        """Load a range again. `start` and `end` are values of the first watermark column, or their text."""
+        whole = ReplayRange(_text(start), _text(end), missing)
+        options = RunOptions(pushdown, allow_duplicates=allow_duplicates)
+        command = partial(replay.replay, names=names, whole=whole, chunk=_text(chunk), options=options)
+        return _succeeded(self._do(command, progress, engine, memory_limit))
 
     @public
     def state(self, *names: str) -> States:
-        return self._do(lambda session: marks.show(session, names))
+        return self._do(lambda session: state.show(session, names))
 
     @public
     def set_state(self, name: str | None, watermark: object) -> States:
@@ -151,11 +147,11 @@ class Project:
             hint = "Give a number, a date, a time or text; or a mapping of column names to such values."
             raise ProjectError(Code.USAGE, "'watermark' is not a value of a watermark column.", hint)
         values = {column: str(value) for column, value in given.items()}
-        return self._do(lambda session: marks.set_marks(session, [name] if name else [], values))
+        return self._do(lambda session: state.set_marks(session, [name] if name else [], values))
 
     @public
     def reset_state(self, *names: str) -> States:
-        return self._do(lambda session: marks.reset(session, names))
+        return self._do(lambda session: state.reset(session, names))
 
     @public
     def verify(self, *names: str, progress: Progress | None = None) -> Verification:
@@ -166,13 +162,7 @@ class Project:
     def preview(self, name: str, rows: int = 20, *, pushdown: bool = True) -> Preview:
         if not 0 <= rows <= _MOST_ROWS:
             raise ProjectError(Code.USAGE, f"'rows' must be from 0 to {_MOST_ROWS}.", "Give a number such as 20.")
-
-        def first_rows(session: Session) -> Preview:
-            with looking.reading(session, name, int(rows), pushdown) as reader:
-                table = reader.read_all()
-            return Preview(diagnostics=tuple(session.warnings()), table=table)
-
-        return self._do(first_rows)
+        return self._do(lambda session: preview.preview(session, name, int(rows), pushdown))
 
     @public
     def read(self, name: str, *, pushdown: bool = True) -> pa.RecordBatchReader:
@@ -180,7 +170,7 @@ class Project:
         with ExitStack() as stack:
             stack.enter_context(command_settings())
             session = stack.enter_context(Session(self.pipeline, Control()))
-            reader = stack.enter_context(looking.reading(session, name, None, pushdown))
+            reader = stack.enter_context(preview.reading(session, name, None, pushdown, []))
             held = stack.pop_all()
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -196,7 +186,7 @@ class Project:
     def convert(self, name: str, to: Literal["sql", "yaml"]) -> str:
         """A source joint, written in the form `to`."""
         with command_settings(), Session(self.pipeline, Control()) as session:
-            joints = [self.pipeline.joints[found] for found in session.named([name])]
+            joints = [self.pipeline.joints[found] for found in session.targets.named([name])]
             if not joints:
                 session.diagnostics.raise_errors()
         if len(joints) != 1 or not isinstance(joints[0], SourceJoint):
@@ -216,11 +206,15 @@ class Project:
         progress: Progress | None = None,
         engine: str | None = None,
         memory_limit: str | None = None,
+        jobs: int | None = None,
     ) -> T:
         control = Control(progress)
 
         def work() -> T:
-            with command_settings(), Session(self.pipeline, control, engine, memory_limit) as session:
+            with (
+                command_settings(),
+                Session(self.pipeline, control, engine, memory_limit, jobs and int(jobs)) as session,
+            ):
                 return command(session)
 
         return control.run(work)

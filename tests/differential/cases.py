@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 import headrace
 from headrace.errors import Code
+from headrace.run.compiling import compile_project
 from headrace.run.control import Control
 from headrace.run.session import Session
 from tests.differential.awkward import AwkwardGenerator
@@ -78,7 +79,7 @@ def _forbid_clocks(plain: duckdb.DuckDBPyConnection) -> None:
 def _refused_by_spark(project: ProjectFiles) -> set[int]:
     """Takes those cases out of the project."""
     with Session(project.load().pipeline, Control(), "spark") as session:
-        problems = session.compile(session.pipeline.joints, sample=True).diagnostics
+        problems = compile_project(session, session.pipeline.joints, sample=True).diagnostics
     refused = {int(re.search(r"case(\d+)_", found.file)[1]) for found in problems if found.code == Code.SPARK_REFUSED}
     for path in (path for number in refused for path in project.root.glob(f"*/case{number}_*.*")):
         path.unlink()

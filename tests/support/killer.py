@@ -17,7 +17,7 @@ from pathlib import Path
 
 C_STEPS = {"execute", "executemany", "rename", "replace", "link", "unlink", "mkdir", "fsync"}
 STEPS = {"Connection.execute", "DuckDBTarget.execute", "BaseClient._make_api_call", "SqlCatalog.commit_table"}
-STEPS |= {"DeltaTable.create_write_transaction", "DeltaTable.create", "ParquetWriter.close", "Books.commit"}
+STEPS |= {"DeltaTable.create_write_transaction", "DeltaTable.create", "ParquetWriter.close", "CheckpointStore.commit"}
 """Calls that can change what is stored."""
 
 
@@ -51,7 +51,7 @@ def _die_at(step: int) -> None:
 
     def watch(frame, event, called):
         code = frame.f_code
-        if event == "call" and code.co_qualname == "SinkLoad.commit":
+        if event == "call" and code.co_qualname == "commit" and frame.f_globals["__name__"] == "headrace.run.job":
             committing.append(True)
         in_c = (
             event == "c_return" and called.__name__ in C_STEPS and not isinstance(called.__self__, str | bytes | date)

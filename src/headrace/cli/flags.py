@@ -35,6 +35,7 @@ NO_PUSHDOWN = Option(
     help="Read every row and column, and filter locally.",
 )
 FULL_REFRESH = Option(["--full-refresh"], is_flag=True, help="Rebuild each sink, and its mark.")
+JOBS = Option(["--jobs"], type=click.IntRange(1), help="Load this many sinks at once. Default: the cores, up to 8.")
 HTML = Option(["--html"], type=PATH, metavar="FILE", help="Also write a page that draws it all.")
 RUNNING = (
     Option(["--engine"], help="An engine of the profile, or a type of engine."),

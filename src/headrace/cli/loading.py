@@ -6,7 +6,7 @@ from click import Argument, Option
 
 import headrace
 from headrace.cli.calls import Call, command
-from headrace.cli.flags import FULL_REFRESH, NAMES, RUNNING
+from headrace.cli.flags import FULL_REFRESH, JOBS, NAMES, RUNNING
 from headrace.cli.progress import showing_progress
 from headrace.run.results import Result
 
@@ -24,7 +24,7 @@ _OF_A_COPY = (
 )
 
 
-@command(NAMES, FULL_REFRESH, *RUNNING)
+@command(NAMES, FULL_REFRESH, JOBS, *RUNNING)
 def run(call: Call, names: tuple[str, ...], **flags: Any) -> Result:
     """Read the sources and write the sinks."""
     with showing_progress() as progress:
@@ -45,7 +45,7 @@ def replay(call: Call, names: tuple[str, ...], **flags: Any) -> Result:
         return call.load().replay(*names, progress=progress, **flags)
 
 
-@command(*_OF_A_COPY, FULL_REFRESH, *RUNNING)
+@command(*_OF_A_COPY, FULL_REFRESH, JOBS, *RUNNING)
 def copy(call: Call, **flags: Any) -> Result:
     """Copy tables from one place to another, with no project.
 

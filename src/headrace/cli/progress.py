@@ -1,4 +1,4 @@
-"""Shows the rows read so far on standard error: live bars on a terminal, and now and then a plain line elsewhere."""
+"""Shows the progress of each job on standard error: live lines on a terminal, and elsewhere a plain one at times."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rich import progress as bars
+
     from headrace.run.control import Progress
 
 _SECONDS_BETWEEN_LINES = 10
@@ -26,32 +28,44 @@ def showing_progress() -> Iterator[Progress]:
         bars.SpinnerColumn(),
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.TextColumn("{task.completed:,.0f} rows, {task.fields[rate]:,.0f}/s"),
+        bars.TextColumn("{task.fields[status]}"),
         bars.TimeRemainingColumn(),
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as display:
-        tasks: dict[str, bars.Task] = {}
+        yield _LiveLines(display)
 
-        def update(source: str, rows: int, expected: int | None, is_over: bool) -> None:
-            if source not in tasks:
-                display.add_task(source, total=expected, rate=0)
-                tasks[source] = display.tasks[-1]
-            task = tasks[source]
-            display.update(task.id, completed=rows, total=expected, rate=task.speed or 0, visible=not is_over)
 
-        yield update
+class _LiveLines:
+    """A line for each job that is running, with its step, and one for each source that is being read."""
+
+    def __init__(self, display: bars.Progress) -> None:
+        self._display = display
+        self._tasks: dict[str, bars.Task] = {}
+
+    def __call__(self, source: str, rows: int, expected: int | None, is_over: bool) -> None:
+        task = self._task(f"read {source}", f"{rows:,} rows")
+        status = f"{rows:,} rows, {task.speed or 0:,.0f}/s"
+        self._display.update(task.id, completed=rows, total=expected, status=status, visible=not is_over)
+
+    def step(self, job: str, step: str | None) -> None:
+        self._display.update(self._task(f"load {job}", step).id, status=step, visible=step is not None)
+
+    def _task(self, title: str, status: str | None) -> bars.Task:
+        if title not in self._tasks:
+            self._display.add_task(title, total=None, status=status)
+            self._tasks[title] = self._display.tasks[-1]
+        return self._tasks[title]
 
 
 def _plain_lines() -> Progress:
     started: dict[str, float] = {}
-    last_line = time.monotonic()
+    last_lines: dict[str, float] = {}
 
     def update(source: str, rows: int, expected: int | None, is_over: bool) -> None:
-        nonlocal last_line
         now = time.monotonic()
         elapsed = now - started.setdefault(source, now)
-        if now - last_line >= _SECONDS_BETWEEN_LINES and elapsed and rows and not is_over:
-            last_line = now
+        if now - last_lines.get(source, started[source]) >= _SECONDS_BETWEEN_LINES and rows and not is_over:
+            last_lines[source] = now
             left = f", {(expected - rows) * elapsed / rows:.0f} s left" if expected and expected > rows else ""
             print(f"reading {source}: {rows:,} rows, {rows / elapsed:,.0f}/s{left}", file=sys.stderr, flush=True)
 

@@ -16,7 +16,7 @@ from headrace.sql.column_refs import ColumnRef, Subject, closure
 from headrace.sql.native import embeddable_filter, one_line, rows_digest, tables_in
 from headrace.sql.quoting import fold
 from headrace.state.checkpoint import Filters
-from headrace.state.history import Overlap
+from headrace.state.transitions import Overlap
 
 REPLACING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
 

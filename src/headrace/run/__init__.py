@@ -1,1 +1,1 @@
-"""The order of work: scans, windows, commits and comparisons."""
+"""Runs a project: a scheduler starts jobs, and each job loads the sinks that share a source."""

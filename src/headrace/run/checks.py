@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from headrace.engines.duckdb.types import duckdb_name
-from headrace.errors import Code, Diagnostic, ProjectError, located
+from headrace.errors import Code, Diagnostic, ProjectError, located, warning
 from headrace.run.execution import Execution
-from headrace.run.rows import ROWS
+from headrace.run.stream import ROWS
 from headrace.spec.model import CheckJoint
 from headrace.sql.quoting import fold, quote_name
 
@@ -16,8 +16,8 @@ _LONGEST_VALUE = 60
 _WHAT_FAILS = {"unique": "repeated key", "row_count": None, "freshness": None, "schema": "column"}
 
 
-def failures(execution: Execution, names: Iterable[str]) -> list[Diagnostic]:
-    """One for each check that fails, with the check's severity."""
+def failed_checks(execution: Execution, names: Iterable[str]) -> list[Diagnostic]:
+    """Run checks. Returns a diagnostic for each that fails, with the check's severity."""
     found = []
     for name in names:
         check = execution.plan.compiled.joints[name].joint
@@ -26,16 +26,11 @@ def failures(execution: Execution, names: Iterable[str]) -> list[Diagnostic]:
             count, sample = (_wrong_columns if check.kind == "schema" else _failing_rows)(execution, check)
         if count:
             noun = _WHAT_FAILS.get(check.kind, "row")
-            extent = f" for {count:,} {noun}{'s' * (count > 1)}" if noun else ""
-            message = f"The check {check.title} fails on '{check.subject}'{extent}:" + "".join(
-                f"\n    {s}" for s in sample
-            )
+            extent = f" for {count:,} {noun}{'s' if count > 1 else ''}" if noun else ""
+            message = "\n    ".join([f"The check {check.title} fails on '{check.subject}'{extent}:", *sample])
             hint = "Correct the rows or the check. With severity: warning, the run would go on."
-            found.append(
-                Diagnostic(
-                    Code.CHECK_FAILED, message, hint * (check.severity == "error") or None, check.place, check.severity
-                )
-            )
+            failure = Diagnostic(Code.CHECK_FAILED, message, hint, check.place)
+            found.append(failure if check.severity == "error" else warning(failure.code, message, None, check.place))
     return found
 
 

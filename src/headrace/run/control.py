@@ -1,7 +1,8 @@
-"""Progress out of a run, and Ctrl-C into it."""
+"""Carries progress out of a run, and Ctrl-C into it."""
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeVar
@@ -22,25 +23,45 @@ class Cancelled(BaseException):
 
 
 class Control:
+    """Connects the threads of a command to the caller's thread, which gets their progress and may cancel them."""
+
     def __init__(self, progress: Progress | None = None) -> None:
-        self.progress = progress
-        self.committed: list[SinkReport] = []
-        """The sinks that have committed so far. A KeyboardInterrupt carries them as its `sinks`."""
+        self._progress = progress
+        self._progress_lock = threading.Lock()
+        self.committed: defaultdict[int, list[SinkReport]] = defaultdict(list)
+        """The sinks that have committed so far, by job. A KeyboardInterrupt carries them as its `sinks`."""
         self._cancelled = threading.Event()
         self._stoppers: list[Callable[[], None]] = []
         self._lock = threading.Lock()
 
+    def report_rows(self, source: str, rows: int, expected: int | None, *, is_over: bool = False) -> None:
+        """Pass the progress of a read on, one call at a time."""
+        if self._progress:
+            with self._progress_lock:
+                self._progress(source, rows, expected, is_over)
+
+    def report_step(self, job: str, step: str | None) -> None:
+        """Pass a job's next step on, or None at its end, if the callback has a method `step`."""
+        if show := getattr(self._progress, "step", None):
+            with self._progress_lock:
+                show(job, step)
+
+    def sinks(self) -> tuple[SinkReport, ...]:
+        """Return the sinks that have committed so far, in the order of their jobs."""
+        return tuple(sink for job in sorted(self.committed) for sink in self.committed[job])
+
     def check(self) -> None:
+        """Raise Cancelled if the run has been cancelled."""
         if self._cancelled.is_set():
             raise Cancelled
 
     def connecting(self) -> AbstractContextManager[None]:
-        """Connections that this thread opens in the block stop waiting for their server when the run is cancelled."""
+        """Make the connections that this thread opens in the block stop waiting when the run is cancelled."""
         return cancelled_by(self._cancelled)
 
     @contextmanager
     def stopping(self, stop: Callable[[], None]) -> Iterator[None]:
-        """While in the block, Ctrl-C calls `stop`, from another thread."""
+        """Have Ctrl-C call `stop`, from another thread, for the length of the block."""
         with self._lock:
             self._stoppers.append(stop)
         try:
@@ -70,15 +91,17 @@ class Control:
             while not done.wait(0.1):
                 pass
         except KeyboardInterrupt as interrupt:
-            vars(interrupt)["sinks"] = self.committed
-            self._cancel(done)
+            try:
+                self._cancel(done)
+            finally:
+                vars(interrupt)["sinks"] = list(self.sinks())
             raise
         if failures:
             raise failures[0]
         return results[0]
 
     def _cancel(self, done: threading.Event) -> None:
-        """Gives the worker some seconds to clean up. Whatever it leaves then, the next run treats as after a kill."""
+        """Stop the work, and wait some seconds for it to clean up. The next run treats the rest as after a kill."""
         self._cancelled.set()
         deadline = time.monotonic() + _SECONDS_TO_CLEAN_UP
         calls: dict[Callable[[], None], threading.Thread] = {}
@@ -94,6 +117,6 @@ class Control:
 
 
 def _try(stop: Callable[[], None]) -> None:
-    """What is to be stopped may have ended and closed meanwhile."""
+    """Call `stop`. What it stops may have ended and closed meanwhile."""
     with suppress(Exception):
         stop()

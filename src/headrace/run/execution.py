@@ -1,30 +1,29 @@
 """What an engine does with a plan: it sets each joint up when it is first needed, and gives out its rows."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
-from typing import ClassVar, Self
+from pkgutil import resolve_name
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.contract import ScanPlan, Snapshot
+from headrace.connectors import missing_extra
+from headrace.contract import Snapshot
 from headrace.contract.engine import Column
-from headrace.errors import UNREAD_COLUMN, Diagnostic, HeadraceError, located
+from headrace.errors import UNREAD_COLUMN, HeadraceError, located
 from headrace.filters import TRUE
 from headrace.filters.duckdb_sql import to_sql
 from headrace.plan.binding import JoinKeys
-from headrace.plan.compile import CompiledJoint
+from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.scans import PlannedScan
 from headrace.plan.source_sql import source_sql
 from headrace.plan.sources import ResolvedSource
-from headrace.run.feed import Feed
+from headrace.run.engines import EXECUTIONS, LOCAL
 from headrace.run.planning import Plan
-from headrace.run.results import ScanReport
-from headrace.run.rows import EVERYTHING, ROWS, Rows
+from headrace.run.scan import Scan
 from headrace.run.session import Session
+from headrace.run.stream import EVERYTHING, ROWS, Rows
 from headrace.sql.column_refs import Origin
 from headrace.sql.quoting import quote_name, typed_error
 
@@ -32,55 +31,62 @@ MOST_KEYS = 200_000
 """More join keys than this are sent as a range."""
 
 
-class Execution(ABC):
-    is_local: ClassVar[bool]
+class Execution(ExitStack, ABC):
+    """One plan, running in one engine. Closing it ends every read."""
 
     def __init__(self, session: Session, plan: Plan) -> None:
+        super().__init__()
         self.session = session
         self.plan = plan
-        self.stack = ExitStack()
-        self.feeds: dict[str, Feed] = {}
-        self.asked: dict[str, PlannedScan] = {}
         self.supplied: Mapping[str, Rows] = {}
+        self._scans: dict[str, Scan] = {}
         self._ready: set[str] = set()
         self._failed: dict[str, HeadraceError] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stack.close()
+    @staticmethod
+    def check(session: Session, compiled: Compiled) -> None:
+        """Add to the diagnostics what this engine cannot run."""
 
     @abstractmethod
     def define(self, joint: CompiledJoint) -> None:
-        """Those that it reads are defined."""
+        """Create the view or table for a joint. Those of its upstream must exist."""
 
     @abstractmethod
     def select(self, name: str, sql: str) -> Rows:
-        """`sql` over each part of a defined joint's rows, which it calls ROWS."""
+        """Apply `sql` to each part of a defined joint's rows, which it calls ROWS."""
 
     @abstractmethod
-    def columns(self, name: str) -> list[Column]: ...
+    def columns(self, name: str) -> list[Column]:
+        """Return the columns of a joint."""
 
     @abstractmethod
-    def scanned(self, feed: Feed, snapshot: Snapshot, plan: ScanPlan) -> Rows: ...
+    def scanned(self, scan: Scan, snapshot: Snapshot, planned: PlannedScan) -> Rows:
+        """Return the rows of a read, which happens where this engine works."""
 
-    def end_reads(self, *, only_supplied: bool = False) -> None:  # noqa: B027
-        """Stop the reads that the SQL did not take to their end."""
+    def release_supplied(self) -> None:
+        """Stop taking rows from what `supply` gave, so that its owner can read on."""
 
-    def feed(self, name: str) -> Feed:
-        joint = self.plan.planners[name].source.joint
-        self.feeds[name] = Feed(joint, self.session.storage.sources[name], self.session.control)
-        return self.feeds[name]
+    def scan(self, name: str, planned: PlannedScan | None = None) -> Scan:
+        """Return the scan of a source. `planned` is what it is about to ask, for the report."""
+        scan = self._scans.setdefault(name, Scan(self.session, name))
+        if planned:
+            scan.explained = self.plan.explained(name, planned)
+        return scan
+
+    def scans(self) -> list[Scan]:
+        """Return the scans that were begun, in the order of the graph. Their figures are final after `close`."""
+        return [self._scans[name] for name in self.plan.planners if name in self._scans]
 
     def supply(self, rows: Mapping[str, Rows]) -> None:
-        """From now on these sources have these rows, which have passed their filters. What reads them is made anew."""
-        for name in self.plan.compiled.graph.descendants({*rows, *self.supplied}) if rows else ():
-            self._ready.discard(name)
-            self._failed.pop(name, None)
-        self.supplied = {**self.supplied, **rows}
+        """Use these rows, which have passed their filters, for these sources. What reads them is defined anew."""
+        if rows:
+            for name in self.plan.compiled.graph.descendants({*rows, *self.supplied}):
+                self._ready.discard(name)
+                self._failed.pop(name, None)
+            self.supplied = {**self.supplied, **rows}
 
     def prepare(self, name: str) -> None:
+        """Define a joint and all that it reads. One that failed before fails again, without a second try."""
         for other in self.plan.compiled.graph.ancestry([name]):
             if other in self._failed:
                 raise self._failed[other]
@@ -95,7 +101,7 @@ class Execution(ABC):
                 self._ready.add(other)
 
     def rows(self, name: str, sql: str = EVERYTHING) -> Rows:
-        """As `select`. A column that arrives unchanged keeps its source's metadata."""
+        """Prepare a joint, and `select` from it. A column that arrives unchanged keeps its source's metadata."""
         self.prepare(name)
         rows, compiled = self.select(name, sql), self.plan.compiled
         origins = {column: ref.base for column, _, ref in compiled.joints[name].query.result.columns}
@@ -107,21 +113,13 @@ class Execution(ABC):
         )
         return rows.through(iter, schema)
 
-    def scans(self) -> tuple[ScanReport, ...]:
-        self.end_reads()
-        return tuple(self.feeds[name].report() for name in self.plan.planners if name in self.feeds)
-
-    def warnings(self) -> list[Diagnostic]:
-        return [found for feed in self.feeds.values() for found in feed.warnings]
-
-    def scan_of(self, name: str) -> PlannedScan:
-        """Reads the sources whose join keys it waits for."""
+    def plan_scan(self, name: str) -> PlannedScan:
+        """Settle what a source is asked. This reads the sources whose join keys it waits for."""
         keys = {origin: found for origin in self.plan.suppliers.get(name, ()) if (found := self._keys(origin))}
-        self.asked[name] = self.plan.planners[name].plan(keys)
-        return self.asked[name]
+        return self.plan.planners[name].plan(keys)
 
     def _keys(self, origin: Origin) -> JoinKeys | None:
-        """None if their source failed: the join fails with it, and this source may have other consumers."""
+        """Return a column's values. None if its source failed: the join fails with it, and other joints go on."""
         column = quote_name(origin.column)
         try:
             self.prepare(origin.source)
@@ -136,14 +134,25 @@ class Execution(ABC):
         return JoinKeys(ordered.take([0, len(ordered) - 1]), is_range=True)
 
 
+def execution_class(session: Session) -> type[Execution]:
+    """Import the execution of the session's engine."""
+    kind = session.chosen_engine.type
+    try:
+        found: type[Execution] = resolve_name(EXECUTIONS.get(kind, EXECUTIONS[LOCAL]))
+    except ModuleNotFoundError as error:
+        raise missing_extra(f"The {kind.title()} engine", kind, error) from error
+    return found
+
+
 def scanned_sql(source: ResolvedSource, scan: PlannedScan | None, present: Collection[str], table: str) -> str:
-    """The SQL of a source over what was read of its table. Without a `scan`, the rows were supplied."""
+    """Return the SQL of a source over what was read of its table. Without a `scan`, the rows were supplied."""
     limit = None if scan is None and source.watermarks else source.joint.selection.limit
     where = f" WHERE {to_sql(scan.implied)}" if scan and scan.implied != TRUE else ""
     return source_sql(source, f"({base_sql(source, present, table)}{where})", scan.local if scan else (), limit)
 
 
 def base_sql(source: ResolvedSource, present: Collection[str], table: str, *more: str) -> str:
+    """Select all columns of a source's table, and `more`, from what was read of it."""
     columns = [*(Column(ref.name, ref.type) for ref in source.base), *(Column(name, None) for name in more)]
     return padded(table, columns, {*present, *more})
 
@@ -160,4 +169,5 @@ def padded(table: str, columns: Iterable[Column], present: Collection[str]) -> s
 
 
 def unread(column: Column) -> str:
+    """Return the message of the error that stands in for a column."""
     return f"{UNREAD_COLUMN} '{column.name}', and the SQL uses it."

@@ -4,37 +4,39 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from headrace.contract import ScanPlan, Snapshot
+from headrace.contract import Snapshot
 from headrace.contract.engine import Column
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.filters import TRUE
 from headrace.plan.compile import CompiledJoint
 from headrace.plan.materialization import stored_for_unread_columns
+from headrace.plan.scans import PlannedScan
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import Execution, padded, scanned_sql
-from headrace.run.feed import Feed, scan_schema
 from headrace.run.planning import Plan
-from headrace.run.python import call
-from headrace.run.rows import EVERYTHING, ROWS, Batches, LocalRows, Rows
+from headrace.run.python_joints import call
+from headrace.run.scan import Scan, scan_schema
 from headrace.run.session import Session
+from headrace.run.stream import EVERYTHING, ROWS, Batches, LocalRows, Rows
 from headrace.spec.model import PythonJoint
 from headrace.sql.quoting import quote_name, quote_names
 from headrace.sql.relations import Read, TableScan, Where
 
 
 class LocalExecution(Execution):
-    is_local = True
+    """Runs a plan in DuckDB. Rows that no step changes go from source to sink without passing through it."""
 
     def __init__(self, session: Session, plan: Plan) -> None:
         super().__init__(session, plan)
-        self.engine = self.stack.enter_context(session.engine())
-        self.stack.enter_context(session.control.stopping(self.engine.interrupt))
+        self.engine = self.enter_context(session.engine())
+        self.enter_context(session.control.stopping(self.engine.interrupt))
         self._stored = set(plan.stored)
         if plan.pushed:
             self._stored |= stored_for_unread_columns(plan.compiled, session.binder, plan.pushed.outputs, plan.stored)
-        self._supplied_streams: list[str] = []
+        self._streams: dict[str, str] = {}
+        """By source, the engine's name for what is read."""
         self._settled: dict[str, Rows | None] = {}
-        """What was read of each source, if its filter has nothing left to do."""
+        """By source, what is read, if its filter has nothing left to do."""
 
     def define(self, joint: CompiledJoint) -> None:
         name = joint.joint.name
@@ -45,35 +47,40 @@ class LocalExecution(Execution):
         else:
             sql = self._source_sql(joint.source) if joint.source else f"SELECT * FROM ({joint.sql}\n)"
         if name in self._stored:
-            if (live := self.plan.live_columns(name)) is None:
-                sql = f"SELECT * FROM {self.engine.store(sql)}"
-            else:
-                table = self.engine.store(f"SELECT {quote_names(live) or 'true'} FROM ({sql})")
-                sql = padded(table, joint.columns or (), live)
+            try:
+                sql = self._store(joint, sql)
+            finally:
+                # A limit or an error leaves a read unfinished, and its connection may be needed for the next.
+                self.engine.end_streams([self._streams[name]] if name in self._streams else [])
         self.engine.define(name, sql)
 
+    def _store(self, joint: CompiledJoint, sql: str) -> str:
+        """Compute the columns of a joint that are used. Returns the SQL for its view."""
+        if (live := self.plan.live_columns(joint.joint.name)) is None:
+            return f"SELECT * FROM {self.engine.store(sql)}"
+        return padded(
+            self.engine.store(f"SELECT {quote_names(live) or 'true'} FROM ({sql})"), joint.columns or (), live
+        )
+
     def _source_sql(self, source: ResolvedSource) -> str:
-        name, scan = source.joint.name, None
+        name, planned = source.joint.name, None
         if rows := self.supplied.get(name):
             schema, batches = rows.schema, rows.batches()
         else:
-            scan = self.scan_of(name)
-            schema, batches = (
-                scan_schema(self.plan.compiled.schemas[name], scan.plan),
-                self.feed(name).batches(scan.plan),
-            )
-        table = self.table_of(schema, batches)
-        self._supplied_streams += [table] if rows else []
-        is_settled = scan is None or not (scan.local or scan.implied != TRUE)
+            planned = self.plan_scan(name)
+            schema = scan_schema(self.plan.compiled.schemas[name], planned.plan)
+            batches = self.scan(name, planned).read(planned.plan)
+        self._streams[name] = table = self.table_of(schema, batches)
+        is_settled = planned is None or not (planned.local or planned.implied != TRUE)
         self._settled[name] = LocalRows(schema, lambda: batches) if is_settled else None
-        return scanned_sql(source, scan, schema.names, table)
+        return scanned_sql(source, planned, schema.names, table)
 
     def table_of(self, schema: pa.Schema, batches: Batches) -> str:
         """Return the name of a table with what is read of a source."""
         return self.engine.stream_in(schema, batches)
 
     def _untouched(self, name: str) -> Rows | None:
-        """The rows of a joint that only picks columns of what was read. They need not pass through the engine."""
+        """Return the rows of a joint that only picks columns of what was read; None for any other joint."""
         compiled = self.plan.compiled
         joints = [compiled.joints[other] for other in compiled.graph.ancestry([name])]
         if sum(bool(joint.source) for joint in joints) != 1 or not (read := self._settled.get(joints[0].joint.name)):
@@ -95,7 +102,7 @@ class LocalExecution(Execution):
         return LocalRows(schema, lambda: (batch.select(picked) for batch in read.batches()))
 
     def select(self, name: str, sql: str) -> Rows:
-        """Take the rows before the next call: the engine runs one query at a time."""
+        """Start a query. Take its rows before the next call: the engine runs one at a time."""
         if sql == EVERYTHING and (rows := self._untouched(name)):
             return rows
         reader = self.engine.stream_out(f"WITH {ROWS} AS NOT MATERIALIZED (FROM {quote_name(name)}) {sql}")
@@ -111,10 +118,9 @@ class LocalExecution(Execution):
         self.prepare(name)
         return self.engine.describe(f"SELECT * FROM {quote_name(name)}")
 
-    def scanned(self, feed: Feed, snapshot: Snapshot, plan: ScanPlan) -> Rows:
-        return LocalRows(
-            scan_schema(self.plan.compiled.schemas[feed.joint.name], plan), lambda: feed.read(snapshot, plan)
-        )
+    def scanned(self, scan: Scan, snapshot: Snapshot, planned: PlannedScan) -> Rows:
+        schema = scan_schema(self.plan.compiled.schemas[scan.name], planned.plan)
+        return LocalRows(schema, lambda: scan.read(planned.plan, snapshot))
 
-    def end_reads(self, *, only_supplied: bool = False) -> None:
-        self.engine.end_streams(self._supplied_streams if only_supplied else None)
+    def release_supplied(self) -> None:
+        self.engine.end_streams(self._streams[name] for name in self.supplied if name in self._streams)

@@ -1,33 +1,56 @@
-"""The plan for a set of targets that share their sources: what each is asked, and who waits for whose keys."""
-
-from __future__ import annotations
+"""Plans the reads for targets that share their sources: what each source is asked, and who waits for whose keys."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from headrace.contract import Source
+from headrace.contract import Pushdown, Source, is_hidden
 from headrace.errors import located
 from headrace.plan.compile import Compiled
 from headrace.plan.materialization import stored_joints
 from headrace.plan.order import Size, key_suppliers
 from headrace.plan.pushdown import PushdownResult, push_down
 from headrace.plan.requirements import ScanRequirements
-from headrace.plan.scans import IncrementalScan, ScanPlanner
+from headrace.plan.scans import IncrementalScan, PlannedScan, ScanPlanner
+from headrace.run.results import ExplainedFilter, ExplainedScan
 from headrace.run.session import Session
 from headrace.sql.column_refs import Origin
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that an engine needs to compute some targets."""
+
     compiled: Compiled
+    targets: tuple[str, ...]
     pushed: PushdownResult | None
+    """None if pushdown is off."""
     planners: Mapping[str, ScanPlanner]
+    """By source, in the order of the graph."""
     suppliers: Mapping[str, list[Origin]]
+    """By source, the columns of other sources whose values filter it."""
     stored: set[str]
+    """The joints that the engine computes once and keeps. It streams the others."""
+    over_limit: set[str]
+    """The sources and sinks that cannot keep a connection, as their catalog has too few."""
 
     def live_columns(self, name: str) -> list[str] | None:
-        """The outputs of a joint that something uses; None if that cannot be told."""
+        """Return the outputs of a joint that something uses; None if that cannot be told."""
         return self.pushed.outputs[name] if self.pushed else None
+
+    def explained(self, name: str, scan: PlannedScan) -> ExplainedScan:
+        """Return a read of a source in the words of `explain`."""
+        planner = self.planners[name]
+        filters = [
+            ExplainedFilter(clause.sql, str(clause.place), verdict.pushdown.value, verdict.reason)
+            for clause, verdict in scan.verdicts.items()
+        ]
+        if native := planner.source.joint.native_filter:
+            reason = "it is in the database's own dialect, and is sent as written"
+            filters.insert(0, ExplainedFilter(native.sql.strip(), str(native.place), Pushdown.EXACT.value, reason))
+        total = sum(not is_hidden(field) for field in planner.schema)
+        keys = tuple(f"{origin.source}.{origin.column}" for origin in self.suppliers.get(name, ()))
+        label, sent = planner.source.joint.label, scan.plan
+        return ExplainedScan(label, sent.request.columns, sent.limit, sent.text, tuple(filters), total, keys)
 
 
 def make_plan(
@@ -35,17 +58,17 @@ def make_plan(
     compiled: Compiled,
     targets: Mapping[str, ScanRequirements],
     pushdown: bool = True,
-    terms: Mapping[str, IncrementalScan] | None = None,
+    incremental: Mapping[str, IncrementalScan] | None = None,
 ) -> Plan:
-    """`terms` has the incremental sources. Each of several targets gets its own rows of those."""
-    terms = terms or {}
-    varying = set(compiled.graph.descendants(terms)) if terms and len(targets) > 1 else set()
-    pushed = push_down(compiled, session.binder, targets) if pushdown else None
-    sources = session.storage.sources
+    """Plan the reads for `targets`. Each of several targets gets its own rows of the `incremental` sources."""
+    incremental, names, sources = incremental or {}, compiled.graph.ancestry(targets), session.storage.sources
+    varying = set(compiled.graph.descendants(incremental)) if incremental and len(targets) > 1 else set()
+    binder = session.binder
+    pushed = push_down(compiled, binder, targets) if pushdown else None
     planners = {
-        name: ScanPlanner(source, compiled.schemas[name], sources[name].plan, session.binder, pushed, terms.get(name))
-        for name in compiled.graph.ancestry(targets)
-        if (source := compiled.joints[name].source) and name not in session.obstacles
+        name: ScanPlanner(source, compiled.schemas[name], sources[name].plan, binder, pushed, incremental.get(name))
+        for name in names
+        if (source := compiled.joints[name].source) and name in compiled.schemas and not compiled.joints[name].obstacles
     }
     wanted = {
         name: origins
@@ -55,9 +78,11 @@ def make_plan(
     }
     involved = dict.fromkeys([*wanted, *(origin.source for origins in wanted.values() for origin in origins)])
     suppliers = key_suppliers(wanted, {name: _size(sources[name], planners[name]) for name in involved})
+    over_limit = session.storage.over_limit(names)
     stored = stored_joints(compiled, targets) | {origin.source for found in suppliers.values() for origin in found}
     stored |= {other for name in varying for other in compiled.graph.upstream[name] if other not in varying}
-    return Plan(compiled, pushed, planners, suppliers, stored)
+    stored |= over_limit & planners.keys() - incremental.keys()
+    return Plan(compiled, tuple(targets), pushed, planners, suppliers, stored, over_limit)
 
 
 def _size(source: Source, planner: ScanPlanner) -> Size:
@@ -68,27 +93,3 @@ def _size(source: Source, planner: ScanPlanner) -> Size:
     limit = planner.source.joint.selection.limit
     filtered = 0 if filtered is None and planner.terms and planner.terms.window else filtered
     return Size(min(filtered, limit) if limit and filtered is not None else limit or filtered, total)
-
-
-def independent_groups(session: Session, targets: list[str]) -> list[list[str]]:
-    """Targets that share a joint run together. So does a sink with whatever reads its table, which is read first."""
-    locations = session.storage.locations
-    leaders: dict[str, str] = {}
-
-    def leader(name: str) -> str:
-        while leaders.setdefault(name, name) != name:
-            leaders[name] = name = leaders[leaders[name]]
-        return name
-
-    needed = session.graph.ancestry(targets)
-    writers = [name for name in targets if name not in session.storage.sources and name in locations]
-    for name in needed:
-        overwriters = (
-            [sink for sink in writers if locations[sink] == locations[name]] if name in session.storage.sources else []
-        )
-        for other in (*session.graph.upstream[name], *overwriters):
-            leaders[leader(other)] = leader(name)
-    groups: dict[str, list[str]] = {}
-    for name in targets:
-        groups.setdefault(leader(name), []).append(name)
-    return list(groups.values())

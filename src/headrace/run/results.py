@@ -114,9 +114,9 @@ def added_up(report: RunReport) -> RunReport:
     return replace(report, scans=tuple(scans.values()), sinks=tuple(sinks.values()))
 
 
-def marks_of(tracks: Iterable[StreamState]) -> dict[str, object]:
+def marks_of(states: Iterable[StreamState]) -> dict[str, object]:
     """Where two sources have a column of one name, each is named with its source."""
-    marks = [(track.source, column, mark) for track in tracks for column, mark in track.marks.items()]
+    marks = [(state.source, column, mark) for state in states for column, mark in state.marks.items()]
     columns = [column for _, column, _ in marks]
     return {
         column if columns.count(column) == 1 else f"{source}.{column}": mark.plain for source, column, mark in marks

@@ -1,34 +1,64 @@
 """Connects the joints of a pipeline to their connectors. Nothing here touches a storage."""
 
-from __future__ import annotations
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-
-from headrace.connectors import connector_class
-from headrace.contract import Connector, Sink, Source, Write
+from headrace.connectors import BUILT_IN, connector_class
+from headrace.contract import Connector, PoolsConnections, Sink, Source, Write
 from headrace.errors import Code, Diagnostics, ProjectError, located, suggest
 from headrace.spec.documents import Entries
 from headrace.spec.model import Catalog, Engine, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.native import embeddable_filter, embeddable_query
 
-ENGINE_TYPES = ("duckdb", "spark", "pyspark")
-
 
 @dataclass
 class Storage:
+    """The connector of each catalog, and the table of each source and sink."""
+
     connectors: dict[str, Connector] = field(default_factory=dict)
+    connection_limits: dict[str, int] = field(default_factory=dict)
+    """By catalog. An installed connector that states no limit may not be thread-safe, so it gets 1."""
     sources: dict[str, Source] = field(default_factory=dict)
-    locations: dict[str, str] = field(default_factory=dict)
-    """Of each source and sink."""
-    ignored_by_sinks: dict[str, Mapping[str, str]] = field(default_factory=dict)
+    sinks: dict[str, Sink] = field(default_factory=dict)
+    """Closed sinks, which tell their location and options. `sink` makes one to use."""
+    catalogs: dict[str, str] = field(default_factory=dict)
+    """By source and sink."""
 
     def sink(self, joint: SinkJoint, write: Write | None = None) -> Sink:
         with located(joint.place):
             return self.connectors[joint.catalog].sink(joint.table, write or joint.write)
 
+    def location(self, name: str) -> str | None:
+        """Return where a source or sink is; None for another joint."""
+        table = self.sources.get(name) or self.sinks.get(name)
+        return table.location if table else None
+
+    def connections_for(self, joints: Iterable[str]) -> dict[str, int]:
+        """Return the connections that these joints hold together, by catalog: one each, up to its limit."""
+        counts = Counter(self.catalogs[name] for name in joints if name in self.catalogs)
+        return {name: min(count, self.connection_limits.get(name, count)) for name, count in counts.items()}
+
+    def over_limit(self, joints: Iterable[str]) -> set[str]:
+        """Return the joints whose rows must wait on disk, as there is no connection for each of them.
+
+        Those are all sources of such a catalog, which are then read one by one, and its sinks past the limit.
+        """
+        by_catalog: dict[str, list[str]] = {}
+        for name in filter(self.catalogs.__contains__, joints):
+            by_catalog.setdefault(self.catalogs[name], []).append(name)
+        found: set[str] = set()
+        for catalog, names in by_catalog.items():
+            connector = self.connectors[catalog]
+            if isinstance(connector, PoolsConnections) and len(names) > connector.max_connections:
+                sinks = [name for name in names if name in self.sinks]
+                # One connection stays free for the calls that hold none.
+                found |= set(names) - set(sinks[: connector.max_connections - 1])
+        return found
+
 
 def connect_storage(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -> Storage:
+    """Make the connectors, sources and sinks of a pipeline. What is wrong with them goes to `problems`."""
     storage = Storage()
     joints = [joint for joint in pipeline.joints.values() if isinstance(joint, SourceJoint | SinkJoint)]
     used = {joint.catalog for joint in joints}
@@ -36,7 +66,11 @@ def connect_storage(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -
         found = Diagnostics(catalog.unset)
         if not found:
             with found.collect(catalog.place):
-                storage.connectors[catalog.name] = _connector(catalog, pipeline)
+                storage.connectors[catalog.name] = connector = _connector(catalog, pipeline)
+                if isinstance(connector, PoolsConnections):
+                    storage.connection_limits[catalog.name] = connector.max_connections
+                elif catalog.type not in BUILT_IN:
+                    storage.connection_limits[catalog.name] = 1
         # What this machine lacks is no obstacle while no joint needs it.
         lacking = (Code.MISSING_VARIABLE, Code.MISSING_EXTRA)
         found[:] = (d.as_warning() if d.code in lacking and catalog.name not in used else d for d in found)
@@ -57,11 +91,10 @@ def connect_storage(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -
                 continue
             if isinstance(joint, SinkJoint):
                 with storage.sink(joint) as sink:
-                    storage.locations[joint.name] = sink.location
-                    storage.ignored_by_sinks[joint.name] = sink.ignored_options()
+                    storage.sinks[joint.name] = sink
             else:
                 storage.sources[joint.name] = _source(joint, storage.connectors[joint.catalog])
-                storage.locations[joint.name] = storage.sources[joint.name].location
+            storage.catalogs[joint.name] = joint.catalog
     return storage
 
 
@@ -89,29 +122,3 @@ def _source(joint: SourceJoint, connector: Connector) -> Source:
         with located(native.place):
             embeddable_filter(native.sql, source.dialect)
     return source
-
-
-def choose_engine(pipeline: Pipeline, wanted: str | None, problems: Diagnostics) -> Engine:
-    """`wanted` is the name of an engine of the profile, or a type."""
-    engines = [*pipeline.engines, *(Engine(kind, kind) for kind in ENGINE_TYPES)]
-    own = (e for e in pipeline.engines if wanted in (None, e.name) or _kind(wanted) == _kind(e.type))
-    matches = sorted(own, key=lambda e: wanted not in (None, e.name)) or [e for e in engines if wanted == e.name]
-    if not matches:
-        hint = suggest(wanted or "", (engine.name for engine in engines))
-        raise ProjectError(Code.UNKNOWN_NAME, f"There is no engine '{wanted}'.", hint)
-    engine = matches[0]
-    if engine.type not in ENGINE_TYPES:
-        message = f"Engines of the type '{engine.type}' are not supported."
-        problems.error(Code.UNSUPPORTED, message, suggest(engine.type, ENGINE_TYPES), engine.place)
-    for key in engine.options.keys() - {"memory_limit"} if engine.type == "duckdb" else ():
-        problems.error(Code.UNKNOWN_KEY, f"'{key}' is not a key of a duckdb engine.", "Remove it.", engine.place)
-    engine = replace(engine, type=_kind(engine.type) or "")
-    for joint in pipeline.joints.values():
-        if joint.engine not in (None, engine.name) and _kind(joint.engine) != engine.type:
-            message = f"'{joint.name}' asks for the engine '{joint.engine}', but the run's engine is '{engine.name}'."
-            problems.error(Code.BAD_SETTING, message, "Remove 'engine', or run with --engine.", joint.where("engine"))
-    return engine
-
-
-def _kind(name: str | None) -> str | None:
-    return "spark" if name == "pyspark" else name

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from headrace.connectors.datafiles.types import plain_type
 from headrace.contract import Mode
-from headrace.errors import Code, Diagnostic, RunError, located
+from headrace.errors import Code, Diagnostic
 from headrace.plan.compile import Compiled
 from headrace.plan.operands import operands, origins_of, spelled_in
 from headrace.plan.sinks import SinkPlan
+from headrace.run.compiling import CompiledProject, with_schemas
 from headrace.run.session import Session
-from headrace.run.sinks import Orders
+from headrace.run.strategies.protocol import OpenSink
+from headrace.run.workspace import Workspace
 from headrace.sql.column_refs import Origin
 from headrace.sql.quoting import fold
 from headrace.sql.relations import OpaqueNode
@@ -56,40 +57,22 @@ class _Arrival:
         return is_lossy and (self.stored is None or pa.types.is_integer(self.stored))
 
 
-@contextmanager
-def verbatim_text(session: Session, compiled: Compiled, targets: Sequence[str], orders: Orders) -> Iterator[Compiled]:
-    """Make sources give as text the columns that the sinks among `targets` want so, and compile the joints for that.
+def with_verbatim_text(work: Workspace, sinks: Sequence[OpenSink], checks: Sequence[str]) -> CompiledProject:
+    """Have sources give as text the columns that the sinks want so, until the job ends. Returns the project for that.
 
-    A column keeps its type if something else needs that. Then a text column gets a warning, and a key an obstacle.
+    A column keeps its type if something else needs that. Then a text column gets a warning, and a key fails its sink.
     """
-    targets = [name for name in targets if not session.obstacles_to([name, *session.checks_on([name])])]
-    names = session.graph.ancestry([*targets, *session.checks_on(targets)])
-    texts = _text_columns(session, compiled, targets, names, orders)
-    with ExitStack() as stack:
-        schemas = dict(compiled.schemas)
-        for name, columns in texts.items():
-            source = session.storage.sources[name]
-            stack.callback(source.keep_text, ())
-            schemas[name] = source.keep_text(columns)
-        if texts:
-            compiled = session.compile_with(names, schemas)
-            compiled.diagnostics.raise_errors()
-        yield compiled
-
-
-def _text_columns(
-    session: Session, compiled: Compiled, targets: Sequence[str], names: Sequence[str], orders: Orders
-) -> dict[str, list[str]]:
-    """Return the columns to read as text, by source."""
+    session, project = work.session, work.project
     by_origin: dict[Origin, list[_Arrival]] = {}
-    for name in (name for name in targets if name in session.deliveries):
-        try:
-            for arrival in _arrivals(session, compiled, session.deliveries[name], orders):
+    for sink in sinks:
+        with work.attempt(sink.name):
+            for arrival in _arrivals(session, project, sink):
                 by_origin.setdefault(arrival.origin, []).append(arrival)
-        except RunError as error:
-            session.control.check()
-            session.obstacles[name] = error.diagnostics
-    computed_with = operands(compiled, names) if by_origin else set()
+    if not by_origin:
+        return project
+    names = [sink.name for sink in sinks]
+    names = session.graph.ancestry([*names, *session.targets.checks_on(names), *checks])
+    computed_with = operands(project, names)
     texts: dict[str, list[str]] = {}
     for origin, arrivals in by_origin.items():
         needs_type = origin in computed_with or any(arrival.wants_type for arrival in arrivals)
@@ -98,46 +81,50 @@ def _text_columns(
             continue
         for arrival in arrivals:
             if arrival.may_change_keys:
-                session.obstacles[arrival.sink] = (_not_as_typed(session, arrival),)
+                work.fail([arrival.sink], [_not_as_typed(session, arrival)])
             elif arrival.stored == pa.string():
-                session.diagnostics.append(_not_as_typed(session, arrival).as_warning())
-    return texts
+                work.diagnostics.append(_not_as_typed(session, arrival).as_warning())
+    schemas = {}
+    for name, columns in texts.items():
+        work.callback(session.storage.sources[name].keep_text, ())
+        schemas[name] = session.storage.sources[name].keep_text(columns)
+    retyped = with_schemas(session, project, schemas, names)
+    work.diagnostics += retyped.diagnostics[len(project.diagnostics) :]
+    return retyped
 
 
-def _arrivals(session: Session, compiled: Compiled, delivery: SinkPlan, orders: Orders) -> Iterator[_Arrival]:
-    name, sources = delivery.joint.name, session.storage.sources
+def _arrivals(session: Session, project: CompiledProject, sink: OpenSink) -> Iterator[_Arrival]:
+    name, plan, sources = sink.name, project.sinks[sink.name], session.storage.sources
     inferred = {other: sources[other].inferred() for other in session.graph.ancestry([name]) if other in sources}
     if not any(inferred.values()):
         return
     reaching = [
-        (pa.field(column, _type_of(compiled, origin)), origin)
-        for column, origin in (*_passed_on(compiled, delivery), *_fractions_in_keys(compiled, delivery))
+        (pa.field(column, _type_of(project, origin)), origin)
+        for column, origin in (*_passed_on(project, plan), *_fractions_in_keys(project, plan))
         if origin.column in inferred[origin.source]
     ]
-    stored = _stored_types(session, delivery, orders, pa.schema(field for field, _ in reaching)) if reaching else {}
+    stored = _stored_types(sink, pa.schema(field for field, _ in reaching)) if reaching else {}
     for field, origin in reaching:
-        is_standard, is_key = inferred[origin.source][origin.column], field.name in delivery.write.keys
+        is_standard, is_key = inferred[origin.source][origin.column], field.name in plan.write.keys
         yield _Arrival(origin, field.type, is_standard, name, field.name, is_key, stored.get(fold(field.name)))
 
 
-def _stored_types(session: Session, delivery: SinkPlan, orders: Orders, rows: pa.Schema) -> dict[str, pa.DataType]:
+def _stored_types(sink: OpenSink, rows: pa.Schema) -> dict[str, pa.DataType]:
     """Return the types that the sink's table has and will keep, by folded name.
 
     `replace` gives a table the types of the rows. Only text that was declared, such as a primary key, stays.
     """
-    joint = delivery.joint
-    with located(joint.place), session.storage.sink(joint) as sink, session.control.stopping(sink.cancel):
-        if orders.write_for(delivery).mode == Mode.REPLACE:
-            fields = [field for field in sink.declared_columns() if field.type == pa.string()]
-        else:
-            fields = list(sink.columns(rows) or ())
+    if sink.write.mode == Mode.REPLACE or sink.options.after_rebuild:
+        fields = [field for field in sink.sink.declared_columns() if field.type == pa.string()]
+    else:
+        fields = list(sink.sink.columns(rows) or ())
     return {fold(field.name): plain_type(field.type) for field in fields}
 
 
-def _fractions_in_keys(compiled: Compiled, delivery: SinkPlan) -> Iterator[tuple[str, Origin]]:
+def _fractions_in_keys(compiled: Compiled, sink: SinkPlan) -> Iterator[tuple[str, Origin]]:
     """Yield each computed key with each column of fractions that it spells out: 1.1 and 1.10 would give one key."""
-    for column, _, ref in compiled.joints[delivery.joint.name].query.result.columns:
-        if column in delivery.write.keys:
+    for column, _, ref in compiled.joints[sink.joint.name].query.result.columns:
+        if column in sink.write.keys:
             spelled = spelled_in(ref) - origins_of(ref)
             yield from ((column, origin) for origin in spelled if _has_fraction(_type_of(compiled, origin)))
 
@@ -150,13 +137,13 @@ def _has_fraction(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _passed_on(compiled: Compiled, delivery: SinkPlan) -> Iterator[tuple[str, Origin]]:
+def _passed_on(compiled: Compiled, sink: SinkPlan) -> Iterator[tuple[str, Origin]]:
     """Yield each column of a sink with each source column that it holds unchanged.
 
     Behind Python, or SQL that the planner cannot see through, a key is taken to be the source column of its name.
     """
-    names = compiled.graph.ancestry([delivery.joint.name])
-    outputs = compiled.joints[delivery.joint.name].query.result.columns
+    names = compiled.graph.ancestry([sink.joint.name])
+    outputs = compiled.joints[sink.joint.name].query.result.columns
     origins = {column: origins_of(ref) for column, _, ref in outputs}
     if any(isinstance(step, OpaqueNode) for name in names for step in compiled.joints[name].query.steps()):
         read = [
@@ -165,7 +152,7 @@ def _passed_on(compiled: Compiled, delivery: SinkPlan) -> Iterator[tuple[str, Or
             if name in compiled.schemas
             for column in compiled.schemas[name].names
         ]
-        for key in (key for key in delivery.write.keys if not origins.get(key)):
+        for key in (key for key in sink.write.keys if not origins.get(key)):
             origins[key] = {origin for origin in read if fold(origin.column) == fold(key)}
     yield from ((column, origin) for column, found in origins.items() for origin in found)
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from headrace.errors import Code, located, warning
+from headrace.errors import Code, Diagnostics, located, warning
 from headrace.plan.compile import Compiled
 from headrace.plan.operands import mixed_columns
 from headrace.plan.sources import ResolvedSource
+from headrace.run.compiling import CompiledProject, with_schemas
 from headrace.run.planning import Plan
 from headrace.run.session import Session
 from headrace.spec.model import SinkJoint, SqlJoint
@@ -21,57 +22,54 @@ from headrace.sql.relations import Read
 _MOST_DIGITS = 38
 
 
-def widened(session: Session, plan: Plan, targets: list[str]) -> Compiled | None:
-    """The joints compiled with types that hold the values which `plan` reads. None if no type has changed."""
-    return with_schemas(session, plan.compiled, wider_schemas(session, plan, targets))
-
-
-def wider_schemas(session: Session, plan: Plan, targets: list[str]) -> dict[str, pa.Schema]:
-    """Have each source look at the values that `plan` reads. Returns the schemas that have changed, by source."""
-    compiled = plan.compiled
+def widened(session: Session, project: CompiledProject, plan: Plan) -> CompiledProject | None:
+    """Have each source look at the values that `plan` reads. Returns `project` with types that hold them, if others."""
+    compiled, warnings = plan.compiled, []
     schemas: dict[str, pa.Schema] = {}
     for name in plan.planners:
-        schemas |= _widen(session, plan, targets, name, {})
-    mixed = mixed_columns(compiled, compiled.graph.ancestry(targets)) if schemas else []
-    while wider := _matched(session, plan, targets, _rounding(compiled, schemas, mixed)):
+        schemas |= _widen(session, plan, name, {})
+    if not schemas:
+        return None
+    mixed = mixed_columns(compiled, compiled.graph.ancestry(plan.targets))
+    while wider := _matched(session, plan, _rounding(compiled, schemas, mixed)):
         schemas |= wider
     for origin, scale in _rounding(compiled, schemas, mixed).items():
         message = f"The column '{origin.column}' has no room for the {scale} decimals of one that it is mixed with."
         hint = "The result may be rounded. Cast both to the type that you want."
-        session.diagnostics.append(warning(Code.BAD_VALUE, message, hint, compiled.joints[origin.source].joint.place))
+        warnings.append(warning(Code.BAD_VALUE, message, hint, compiled.joints[origin.source].joint.place))
     for name, schema in schemas.items():
         for old, new in zip(compiled.schemas[name], schema, strict=True):
             if new.type != old.type and new.type == pa.string():
                 message = f"The column '{new.name}' has a value that no DECIMAL holds, so it is read as text."
                 hint = f"To compute on it, give the source `options: {{types: {{{new.name}: DOUBLE}}}}`, which rounds."
-                session.diagnostics.append(warning(Code.BAD_VALUE, message, hint, compiled.joints[name].joint.place))
-    return schemas
+                warnings.append(warning(Code.BAD_VALUE, message, hint, compiled.joints[name].joint.place))
+    project = replace(project, diagnostics=Diagnostics([*project.diagnostics, *warnings]))
+    readers = [name for name in project.graph.descendants(schemas) if name in project.joints]
+    return with_schemas(session, project, schemas, readers)
 
 
-def _widen(
-    session: Session, plan: Plan, targets: list[str], name: str, scales: Mapping[str, int]
-) -> dict[str, pa.Schema]:
+def _widen(session: Session, plan: Plan, name: str, scales: Mapping[str, int]) -> dict[str, pa.Schema]:
     planner = plan.planners[name]
     request = planner.plan().plan.request
     with located(planner.source.joint.place):
-        copied = _copied_columns(session, plan.compiled, planner.source, targets)
+        copied = _copied_columns(plan.compiled, planner.source, plan.targets)
         # An incremental read may go past its limit, for the rows that tie with the last.
         request = replace(request, limit=None) if planner.terms else request
         schema = session.storage.sources[name].widen(request, copied, scales)
     return {} if schema is None else {name: schema}
 
 
-def _matched(session: Session, plan: Plan, targets: list[str], scales: Mapping[Origin, int]) -> dict[str, pa.Schema]:
+def _matched(session: Session, plan: Plan, scales: Mapping[Origin, int]) -> dict[str, pa.Schema]:
     """Ask the sources for these numbers of decimals. Returns the schemas that have changed."""
     schemas: dict[str, pa.Schema] = {}
     for name in plan.planners:
         if own := {origin.column: scale for origin, scale in scales.items() if origin.source == name}:
-            schemas |= _widen(session, plan, targets, name, own)
+            schemas |= _widen(session, plan, name, own)
     return schemas
 
 
 def _rounding(compiled: Compiled, schemas: Mapping[str, pa.Schema], mixed: list[set[Origin]]) -> dict[Origin, int]:
-    """Where a widened column is mixed with others: those that lack room for the greatest scale, each with it.
+    """Return the columns that are mixed with a widened one and lack room for the greatest scale, each with that scale.
 
     Where no decimal holds two types, DuckDB keeps the digits before the point and rounds those after it.
     """
@@ -88,18 +86,8 @@ def _rounding(compiled: Compiled, schemas: Mapping[str, pa.Schema], mixed: list[
     return found
 
 
-def with_schemas(session: Session, compiled: Compiled, schemas: Mapping[str, pa.Schema]) -> Compiled | None:
-    """The joints compiled again with these schemas for their sources. None if they have them already."""
-    merged = {name: schemas.get(name, schema) for name, schema in compiled.schemas.items()}
-    if merged == compiled.schemas:
-        return None
-    again = session.compile_with(list(compiled.joints), merged)
-    again.diagnostics.raise_errors()
-    return again
-
-
-def _copied_columns(session: Session, compiled: Compiled, source: ResolvedSource, targets: list[str]) -> set[str]:
-    """The columns that nothing compares, orders or computes on, so that text would serve as well as a number."""
+def _copied_columns(compiled: Compiled, source: ResolvedSource, targets: tuple[str, ...]) -> set[str]:
+    """Return the columns that nothing compares, orders or computes on, so that text would serve as well as a number."""
     if source.joint.selection.distinct:
         return set()
     used = closure([*source.declared, *source.watermarks, *(key.ref for key in source.order)])

@@ -1,4 +1,4 @@
-"""Each joint is a lane. Sources and row-wise joints run in DuckDB on each part; other joints are Spark SQL."""
+"""Runs a plan on Spark. Sources and row-wise joints run in DuckDB on each part; other joints are Spark SQL."""
 
 from __future__ import annotations
 
@@ -6,26 +6,26 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 from uuid import uuid4
 
 import pyarrow as pa
 
-from headrace.contract import ScanPlan, Snapshot
+from headrace.contract import Snapshot
 from headrace.contract.engine import Column
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.plan.compile import CompiledJoint
+from headrace.plan.scans import PlannedScan
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import Execution, padded, scanned_sql, unread
-from headrace.run.feed import Feed, scan_schema
 from headrace.run.planning import Plan
-from headrace.run.rows import EVERYTHING, ROW, ROWS, Batches, Rows
+from headrace.run.scan import Scan, scan_schema
 from headrace.run.session import Session
-from headrace.spark.placement import is_row_wise, spark_options, spark_sql
+from headrace.run.stream import EVERYTHING, ROW, ROWS, Batches, Rows
+from headrace.spark.placement import check_for_spark, is_row_wise, spark_options, spark_sql
 from headrace.spark.session import Spark, explained
 from headrace.spark.sql import carrier
-from headrace.spark.stream import Report, SparkStream
+from headrace.spark.stream import SparkStream, TaskReport
 from headrace.sql.quoting import quote_name, quote_names
 
 _MOST_READERS = 1_000
@@ -33,13 +33,15 @@ _MOST_READERS = 1_000
 
 
 class SparkExecution(Execution):
-    is_local = False
+    """Holds a stream of rows on the executors for each joint."""
+
+    check = staticmethod(check_for_spark)
 
     def __init__(self, session: Session, plan: Plan) -> None:
         super().__init__(session, plan)
-        self._spark = self.stack.enter_context(Spark(spark_options(session)))
-        self.stack.enter_context(session.control.stopping(self._spark.interrupt))
-        self._snapshots = self.stack.enter_context(ExitStack())
+        self._spark = self.enter_context(Spark(spark_options(session)))
+        self.enter_context(session.control.stopping(self._spark.interrupt))
+        self._snapshots: dict[str, ExitStack] = {}
         self._streams: dict[str, SparkStream] = {}
         self._views: dict[str, str] = {}
 
@@ -58,24 +60,27 @@ class SparkExecution(Execution):
             if name not in self.plan.stored:
                 self._views[name] = self._padded_view(name, stream.frame)
         self._streams[name] = self._kept(name, stream) if name in self.plan.stored else stream
+        if name in self.plan.over_limit and name in self._snapshots:
+            self._snapshots[name].close()
 
     def _source(self, source: ResolvedSource) -> SparkStream:
         name, selection, scan = source.joint.name, source.joint.selection, None
         if (rows := self.supplied.get(name)) is None:
-            scan, feed = self.scan_of(name), self.feed(name)
-            rows = self.scanned(feed, self._snapshots.enter_context(feed.snapshot()), scan.plan)
+            scan = self.plan_scan(name)
+            self._snapshots[name] = held = self.enter_context(ExitStack())
+            rows = self.scanned(self.scan(name, scan), held.enter_context(self.scan(name).snapshot()), scan)
         stream = cast("SparkStream", rows)
         is_limited = bool(selection.limit and not (scan is None and source.watermarks))
         stream = stream.in_one_part() if is_limited else stream
         sql = scanned_sql(source, scan, rows.schema.names, ROWS)
         if not selection.distinct or is_limited:
             return self._narrowed(name, stream, sql)
-        whole = self._query(self._query(stream, sql).kept(Path()), f"SELECT * EXCLUDE ({ROW}) FROM {ROWS}")
+        whole = self._query(self._query(stream, sql).spilled(), f"SELECT * EXCLUDE ({ROW}) FROM {ROWS}")
         view = self._named(self._into_spark(whole, dict(enumerate(self.columns(name)))))
         return self._from_spark(name, f"SELECT DISTINCT * FROM {view}")
 
     def _live(self, name: str) -> dict[int, Column]:
-        """Return the outputs of a joint that something uses, by position. Its lane holds just these."""
+        """Return the outputs of a joint that something uses, by position. Its stream holds just these."""
         live = self.plan.live_columns(name)
         return {i: column for i, column in enumerate(self.columns(name)) if live is None or column.name in live}
 
@@ -90,10 +95,10 @@ class SparkExecution(Execution):
         return cast("SparkStream", stream.query(sql, self.session.now))
 
     def _kept(self, name: str, stream: SparkStream) -> SparkStream:
-        return self._narrowed(name, stream.kept(Path()), EVERYTHING)
+        return self._narrowed(name, stream.spilled(), EVERYTHING)
 
     def _view(self, name: str) -> str:
-        """Spark may scan a view several times, and tells nothing of its tasks: so what reads a source is kept first."""
+        """Name a view of a joint. Spark may scan it several times, unreported, so a source's rows are spilled first."""
         if name not in self._views:
             stream = self._streams[name]
             stream = stream if stream.hear is None else self._kept(name, stream)
@@ -144,26 +149,22 @@ class SparkExecution(Execution):
     def columns(self, name: str) -> list[Column]:
         return list(self.plan.compiled.joints[name].columns or ())
 
-    def scanned(self, feed: Feed, snapshot: Snapshot, plan: ScanPlan) -> Rows:
-        def hear(report: Report) -> None:
-            feed.count(report.rows_read)
-            feed.add(replace(report.meter, files_read=None, files_skipped=None))
-            feed.warnings += (found.at(feed.joint.place) for found in report.warnings)
+    def scanned(self, scan: Scan, snapshot: Snapshot, planned: PlannedScan) -> Rows:
+        def hear(report: TaskReport) -> None:
+            scan.count(report.rows_read)
+            scan.add(replace(report.meter, files_read=None, files_skipped=None))
+            scan.warnings += (found.at(scan.joint.place) for found in report.warnings)
 
-        schema = scan_schema(self.plan.compiled.schemas[feed.joint.name], plan)
-        splits = feed.splits(snapshot, plan, _MOST_READERS)
+        schema = scan_schema(self.plan.compiled.schemas[scan.name], planned.plan)
+        splits = scan.splits(snapshot, planned.plan, _MOST_READERS)
         # Tasks that share a file would each count it.
         snapshot.meter.files_read = snapshot.meter.files_skipped = None
-        return SparkStream.reading(self._spark, feed.source, splits, schema, hear)
-
-    def end_reads(self, *, only_supplied: bool = False) -> None:
-        if not only_supplied:
-            self._snapshots.close()
+        return SparkStream.reading(self._spark, scan.source, splits, schema, hear)
 
 
-def _as_they_are(batches: Batches, _: Report) -> Batches:
+def _as_they_are(batches: Batches, _: TaskReport) -> Batches:
     return batches
 
 
-def _cast_to(schema: pa.Schema, batches: Batches, _: Report) -> Batches:
+def _cast_to(schema: pa.Schema, batches: Batches, _: TaskReport) -> Batches:
     return (batch.rename_columns(schema.names).cast(schema) for batch in batches)

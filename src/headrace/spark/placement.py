@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from importlib.util import find_spec
 
-from headrace.connectors import missing_extra
 from headrace.contract import parse_options
 from headrace.contract.engine import BindError
 from headrace.errors import Code, ProjectError
@@ -37,7 +35,7 @@ def is_row_wise(joint: CompiledJoint) -> bool:
 
 
 def spark_sql(session: Session, compiled: Compiled, joint: CompiledJoint, views: Mapping[str, str]) -> str:
-    """`views` has Spark's name for each input."""
+    """Translate a joint's query. `views` has Spark's name for each input."""
     assert isinstance(joint.joint, SqlJoint) and joint.sql is not None
     binder = session.binder
 
@@ -69,13 +67,13 @@ def spark_sql(session: Session, compiled: Compiled, joint: CompiledJoint, views:
 
 
 def check_for_spark(session: Session, compiled: Compiled) -> None:
+    """Add to the diagnostics each path that the executors lack, and each joint that Spark cannot run."""
     problems = compiled.diagnostics
     with problems.collect(session.chosen_engine.place):
         options = spark_options(session)
-        if find_spec("pyspark") is None:
-            raise missing_extra("The Spark engine", "spark", ModuleNotFoundError(name="pyspark"))
-        for name in compiled.joints if not (options.is_on_this_machine or options.shared_paths) else ():
-            if _LOCAL_PATH.search(location := session.storage.locations.get(name, "")):
+        for name in compiled.joints:
+            location = session.storage.location(name) or ""
+            if _LOCAL_PATH.search(location) and not (options.is_on_this_machine or options.shared_paths):
                 declared = compiled.joints[name].joint
                 message = f"'{declared.label}' is at the local path {location}, but Spark runs at {options.url}."
                 hint = "Use s3:// or a server. If every executor has this path, give the engine shared_paths: true."

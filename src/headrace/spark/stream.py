@@ -7,17 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from headrace.contract import Meter, Sink, Source
 from headrace.errors import Code, Diagnostic, RunError
-from headrace.run.feed import read_splits
-from headrace.run.rows import Batches, Rows, Step, numbered, numbered_schema, staged
+from headrace.run.scan import read_splits
+from headrace.run.stream import Batches, BatchStep, Rows, numbered_schema, stage_batches, with_row_numbers
 from headrace.spark.session import Spark, carrying, explained
+from headrace.spill import serialize
 
 _PACKETS = "is_report boolean, data binary"
 _ROWS_A_PART = 2**40
@@ -25,7 +24,7 @@ _ROWS_A_PART = 2**40
 
 
 @dataclass
-class Report:
+class TaskReport:
     """What one task tells the driver. Spark keeps the output of one attempt a task, so a retry is counted once."""
 
     rows_read: int = 0
@@ -35,39 +34,46 @@ class Report:
     rows_staged: int = 0
 
 
-Start = Callable[[Batches, Report], Batches]
+Start = Callable[[Batches, TaskReport], Batches]
 """Turns the Arrow batches of a DataFrame's partition into rows."""
 
 
 @dataclass(frozen=True)
 class SparkStream(Rows):
+    """Rows in the partitions of a DataFrame, and the steps that are still to be applied to each."""
+
     spark: Spark
     frame: Any
     start: Start
     schema: pa.Schema
-    steps: tuple[Step, ...] = ()
-    hear: Callable[[Report], None] | None = None
+    steps: tuple[BatchStep, ...] = ()
+    hear: Callable[[TaskReport], None] | None = None
     """Takes the report of each task that read a source."""
 
     @classmethod
     def reading(
-        cls, spark: Spark, source: Source, splits: Sequence[object], schema: pa.Schema, hear: Callable[[Report], None]
+        cls,
+        spark: Spark,
+        source: Source,
+        splits: Sequence[object],
+        schema: pa.Schema,
+        hear: Callable[[TaskReport], None],
     ) -> SparkStream:
-        """A task for each split, whose number is the one row of its partition."""
+        """Read a source with a task for each split, whose number is the one row of its partition."""
         with explained():
             frame = spark.session.range(0, len(splits), 1, max(len(splits), 1))
         return cls(
             spark, frame, partial(_read, pickle.dumps(source), list(map(pickle.dumps, splits))), schema, (), hear
         )
 
-    def through(self, step: Step, schema: pa.Schema | None = None) -> SparkStream:
+    def through(self, step: BatchStep, schema: pa.Schema | None = None) -> SparkStream:
         return replace(self, steps=(*self.steps, step), schema=schema or self.schema)
 
     def in_one_part(self) -> SparkStream:
         return replace(self, frame=self.frame.coalesce(1))
 
-    def mapped(self, end: Callable[[Batches, Report], Batches], columns: str) -> Any:
-        """A DataFrame of what `end` makes of the rows."""
+    def mapped(self, end: Callable[[Batches, TaskReport], Batches], columns: str) -> Any:
+        """Return a DataFrame of what `end` makes of the rows."""
         with explained():
             return self.frame.mapInArrow(partial(_task, self.start, self.steps, end), columns)
 
@@ -79,8 +85,8 @@ class SparkStream(Rows):
                 else:
                     yield from pa.ipc.open_stream(data)
 
-    def kept(self, folder: Path) -> SparkStream:
-        """Cuts the lineage: were a lost partition read again, the source might give other rows than were counted."""
+    def spilled(self) -> SparkStream:
+        """Checkpoint the rows: were a lost partition read again, the source might give other rows than were counted."""
         from pyspark import StorageLevel
 
         schema = numbered_schema(self.schema)
@@ -92,27 +98,28 @@ class SparkStream(Rows):
                 self._heard(data)
             return SparkStream(self.spark, packets.where("NOT is_report"), _unpacked, schema)
 
-    def stage(self, sink: Sink) -> tuple[list[object], int]:
+    def stage(self, sink: Sink, *, even_if_empty: bool) -> tuple[list[object], int]:
         if not sink.stages_anywhere:
-            return super().stage(sink)
+            return super().stage(sink, even_if_empty=even_if_empty)
         with explained():
             packets = self.mapped(partial(_stage, pickle.dumps(sink), self.schema), _PACKETS).collect()
         reports = [self._heard(data) for _, data in packets]
-        tokens = [token for report in reports for token in report.tokens]
-        return (
-            (tokens, sum(report.rows_staged for report in reports)) if tokens else staged(sink, self.schema, iter(()))
-        )
+        if tokens := [token for report in reports for token in report.tokens]:
+            return tokens, sum(report.rows_staged for report in reports)
+        return stage_batches(sink, self.schema, iter(()), even_if_empty=even_if_empty)
 
-    def _heard(self, data: bytes) -> Report:
-        report: Report = pickle.loads(data)
+    def _heard(self, data: bytes) -> TaskReport:
+        report: TaskReport = pickle.loads(data)
         if self.hear:
             self.hear(report)
         return report
 
 
-def _task(start: Start, steps: Sequence[Step], end: Callable[[Batches, Report], Batches], given: Batches) -> Batches:
+def _task(
+    start: Start, steps: Sequence[BatchStep], end: Callable[[Batches, TaskReport], Batches], given: Batches
+) -> Batches:
     with carrying():
-        report = Report()
+        report = TaskReport()
         with closing(first := (batch for batch in start(given, report))):
             batches: Batches = first
             for step in steps:
@@ -120,7 +127,7 @@ def _task(start: Start, steps: Sequence[Step], end: Callable[[Batches, Report], 
             yield from end(batches, report)
 
 
-def _read(source: bytes, splits: Sequence[bytes], given: Batches, report: Report) -> Batches:
+def _read(source: bytes, splits: Sequence[bytes], given: Batches, report: TaskReport) -> Batches:
     own = [pickle.loads(splits[number]) for batch in given for number in batch[0].to_pylist()]
     if not own:
         return
@@ -134,12 +141,9 @@ def _read(source: bytes, splits: Sequence[bytes], given: Batches, report: Report
             yield batch
 
 
-def _packed(batches: Batches, report: Report) -> Batches:
-    for batch in (batch for batch in batches if batch.num_rows):
-        data = pa.BufferOutputStream()
-        with pa.ipc.new_stream(data, batch.schema) as stream:
-            stream.write_batch(batch)
-        yield _packet(False, data.getvalue().to_pybytes())
+def _packed(batches: Batches, report: TaskReport) -> Batches:
+    for batch in filter(len, batches):
+        yield _packet(False, serialize(batch).to_pybytes())
     yield _packet(True, pickle.dumps(report))
 
 
@@ -147,7 +151,7 @@ def _packet(is_report: bool, data: bytes) -> pa.RecordBatch:
     return pa.record_batch({"is_report": [is_report], "data": pa.array([data], pa.binary())})
 
 
-def _unpacked(given: Batches, _: Report) -> Batches:
+def _unpacked(given: Batches, _: TaskReport) -> Batches:
     for packets in given:
         for data in packets.column("data"):
             yield from pa.ipc.open_stream(data.as_buffer())
@@ -158,15 +162,13 @@ def _numbered(schema: pa.Schema, batches: Batches) -> Batches:
 
     context = TaskContext.get()
     assert context is not None
-    first = context.partitionId() * _ROWS_A_PART
-    for batch in batches:
-        yield numbered(batch, first, schema)
-        first += batch.num_rows
+    return with_row_numbers(batches, context.partitionId() * _ROWS_A_PART, schema)
 
 
-def _stage(pickled: bytes, schema: pa.Schema, batches: Batches, report: Report) -> Batches:
-    """The copy is not closed: that would discard its rows. Those of an attempt that Spark drops are never committed."""
-    first = next((batch for batch in batches if batch.num_rows), None)
-    if first is not None:
-        report.tokens, report.rows_staged = staged(pickle.loads(pickled), schema, chain([first], batches))
+def _stage(pickled: bytes, schema: pa.Schema, batches: Batches, report: TaskReport) -> Batches:
+    """Stage a partition in a copy of the sink. Closing the copy would discard its rows.
+
+    Those of an attempt that Spark drops are never committed.
+    """
+    report.tokens, report.rows_staged = stage_batches(pickle.loads(pickled), schema, batches, even_if_empty=False)
     yield _packet(True, pickle.dumps(report))

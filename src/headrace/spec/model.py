@@ -11,7 +11,7 @@ from headrace.contract import TableRef, Write
 from headrace.errors import NOWHERE, Diagnostic, Place
 from headrace.spec.documents import Entries
 from headrace.sql.selection import Selection
-from headrace.state.history import Overlap
+from headrace.state.transitions import Overlap
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from headrace.errors import Code, Place, ProjectError
 from headrace.spec.documents import Entries, as_mapping, listed
 from headrace.spec.model import Watermark
 from headrace.sql.quoting import fold
-from headrace.state.history import Overlap
 from headrace.state.marks import Span
+from headrace.state.transitions import Overlap
 
 
 class WatermarkKeys(Options, frozen=True, kw_only=True):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from base64 import b64decode, b64encode
+from typing import Annotated, TypeAlias
 
 import msgspec
+import pyarrow as pa
 
 from headrace.errors import Code, RunError
+from headrace.state import migrations
 from headrace.state.marks import Kind, Mark
-
-FORMAT = 1
 
 
 class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -17,6 +18,8 @@ class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, for
 
 
 class LowerBound(msgspec.Struct, frozen=True, array_like=True):
+    """The least value of a watermark column that a run reads."""
+
     mark: Mark
     inclusive: bool
 
@@ -54,6 +57,8 @@ class Filters(_Stored, frozen=True, kw_only=True):
     """What keeps them from being evaluated again. `downstream` is then only their text."""
 
     def same_as(self, other: Filters) -> bool:
+        """Whether both have the same conditions, in any order."""
+
         def essence(filters: Filters) -> object:
             return filters.query, filters.native, set(filters.source), set(filters.downstream)
 
@@ -61,7 +66,7 @@ class Filters(_Stored, frozen=True, kw_only=True):
 
 
 class ProcessedInterval(_Stored, frozen=True, kw_only=True):
-    """The rows of a region went through one set of filters, in consecutive runs or in a replay."""
+    """A region whose rows went through one set of filters, in consecutive runs or in a replay."""
 
     filters: int
     region: Region
@@ -113,21 +118,33 @@ class _Document(_Stored, frozen=True, kw_only=True):
 
 
 class _Header(msgspec.Struct):
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=1)]
 
 
-def encode(tracks: tuple[StreamState, ...]) -> str:
-    return msgspec.json.encode(_Document(format=FORMAT, tracks=tracks)).decode()
+def encode(states: tuple[StreamState, ...]) -> str:
+    """Return the checkpoint document for these states, in the newest format."""
+    return msgspec.json.encode(_Document(format=migrations.newest_format(), tracks=states)).decode()
 
 
 def decode(document: str | None, sink: str) -> tuple[StreamState, ...]:
+    """Return the states in a checkpoint document of any released format. `sink` is for messages."""
     if document is None:
         return ()
     try:
-        if (found := msgspec.json.decode(document, type=_Header).format) > FORMAT:
-            message = f"The checkpoint of '{sink}' has format {found}, from a newer Headrace; this one reads {FORMAT}."
+        found, newest = msgspec.json.decode(document, type=_Header).format, migrations.newest_format()
+        if found > newest:
+            message = f"The checkpoint of '{sink}' has format {found}, from a newer Headrace; this one reads {newest}."
             raise RunError(Code.BAD_CHECKPOINT, message, "Upgrade Headrace.")
-        return msgspec.json.decode(document, type=_Document).tracks
+        return msgspec.convert(migrations.upgraded(msgspec.json.decode(document)), _Document).tracks
     except (msgspec.DecodeError, RecursionError) as error:
         hint = "Restore it; or rebuild the sink with --full-refresh; or use 'headrace state reset', then 'state set'."
         raise RunError(Code.BAD_CHECKPOINT, f"The checkpoint of '{sink}' is damaged: {error}.", hint) from error
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    """Return a schema as `StreamState.schema` holds it."""
+    return b64encode(schema.serialize().to_pybytes()).decode()
+
+
+def decode_schema(state: StreamState) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(b64decode(state.schema))) if state.schema else pa.schema([])

@@ -29,6 +29,7 @@ _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 
 def kind_of(column_type: pa.DataType) -> Kind | None:
+    """Return the kind of mark that a column of this type has; None if it cannot be a watermark."""
     types = pa.types
     if types.is_integer(column_type) or types.is_decimal128(column_type) or types.is_floating(column_type):
         return "number"
@@ -38,12 +39,12 @@ def kind_of(column_type: pa.DataType) -> Kind | None:
 
 
 def tick(column_type: pa.DataType) -> int:
-    """The nanoseconds between two neighbouring values of a date or timestamp type."""
+    """Return the nanoseconds between two neighbouring values of a date or timestamp type."""
     return DAY if pa.types.is_date32(column_type) else NANOSECONDS[column_type.unit]
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True):
-    """Raises ValueError unless `text` spells a value of that kind. A time without a zone is in UTC."""
+    """A value of a watermark column, as text. Raises ValueError if that is not of its kind. No zone means UTC."""
 
     kind: Kind
     text: str
@@ -64,7 +65,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
             if abs(value.value) >= 2**63 - 1:
                 raise ValueError("it is infinite")
             is_date, zone = pa.types.is_date32(value.type), getattr(value.type, "tz", None)
-            return cls(kind, _spelled(value.value * tick(value.type), is_date, "+00:00" * bool(zone)))
+            return cls(kind, _spelled(value.value * tick(value.type), is_date, "+00:00" if zone else ""))
         plain = value.as_py()
         return cls(kind, format(plain, "f") if isinstance(plain, Decimal) else str(plain))
 
@@ -75,14 +76,14 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def plain(self) -> int | str:
-        """For JSON, where only a whole number is sure to keep its digits."""
+        """The value for JSON, where only a whole number is sure to keep its digits."""
         return int(self.text) if self.kind == "number" and self.text.lstrip("-").isdecimal() else self.text
 
     def __lt__(self, other: Mark) -> bool:
         return self.text < other.text if self.kind == "text" else self.amount < other.amount
 
     def moved(self, span: Span, times: int) -> Mark:
-        """Text moves if it spells a time, and keeps its shape, so that it still sorts among the column's values."""
+        """Add `times` spans. Text moves if it spells a time, and keeps its shape, so that it still sorts rightly."""
         if self.kind == "number":
             exact = self.amount + times * Fraction(span.number or 0)
             places = max(-int(Decimal(part).as_tuple().exponent) for part in (self.text, span.number or 0, 0))
@@ -116,7 +117,7 @@ class Span:
 
     @classmethod
     def parse(cls, text: str) -> Span:
-        """Raises ValueError."""
+        """Read a span as users write it. Raises ValueError."""
         words = text.strip().lower()
         if re.fullmatch(r"\d{1,38}(\.\d{1,38})?", words):
             return cls(text, Decimal(words))

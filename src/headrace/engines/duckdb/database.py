@@ -17,8 +17,8 @@ class Database:
         self, now: datetime, memory_limit: object = None, threads: int | None = None, *, only_prunes: bool = False
     ) -> None:
         """With `only_prunes`, the optimizer does nothing but drop unused columns."""
-        if memory_limit is not None and not re.fullmatch(r"(?i)\d{1,9}(\.\d+)?\s*[KMGT]i?B", str(memory_limit)):
-            raise ProjectError(Code.USAGE, f"'{memory_limit}' is not a memory limit.", "Write it as 2GB or 500MB.")
+        if memory_limit is not None:
+            bytes_in(memory_limit)
         self._now = now
         self.is_limited = memory_limit is not None
         self._root, folder = started(os.getpid(), memory_limit and str(memory_limit), threads, only_prunes)
@@ -30,3 +30,10 @@ class Database:
         connection.execute(f"SET enable_progress_bar = false; SET VARIABLE __now = {instant}")
         self.folder.mkdir(mode=0o700, exist_ok=True)
         return connection
+
+
+def bytes_in(memory_limit: object) -> int:
+    """Return the size that a limit such as 2GB or 512MiB stands for."""
+    if not (parts := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([KMGT])(I?)B", str(memory_limit).upper())):
+        raise ProjectError(Code.USAGE, f"'{memory_limit}' is not a memory limit.", "Write it as 2GB or 500MB.")
+    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** ("KMGT".index(parts[2]) + 1))

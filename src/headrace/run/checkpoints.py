@@ -1,0 +1,88 @@
+"""Reads the checkpoint of a sink before a load, and replaces it in the commit that writes the rows."""
+
+import secrets
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink
+from headrace.errors import Code, RunError
+from headrace.spill import SpillFile
+from headrace.state.checkpoint import StreamState, decode, encode
+
+
+@dataclass(frozen=True)
+class StateChange:
+    """The replacement of one stream's state. None stands for no state."""
+
+    old: StreamState | None
+    new: StreamState | None
+    entries: Callable[[], Iterator[pa.RecordBatch]] | None = None
+    """Yields its new ledger. None keeps the stored one."""
+
+
+class CheckpointStore:
+    """The stream states that one sink's table holds, for all the sinks and sources that load it.
+
+    With `afresh`, what is stored counts for nothing, and the commit discards it. With `after_rebuild`, an earlier sink
+    of this run does that.
+    """
+
+    def __init__(self, sink: Sink, name: str, *, afresh: bool = False, after_rebuild: bool = False) -> None:
+        self.sink = sink
+        self.name = name
+        self.afresh = afresh
+        self.stored = sink.checkpoint()
+        self.states = () if afresh or after_rebuild else decode(self.stored.document, name)
+
+    def entries(self, state: StreamState) -> Iterator[pa.RecordBatch]:
+        """Yield the ledger of one stream."""
+        return self._entries(self.stored.version, [state])
+
+    def unclaimed(self, labels: Collection[str]) -> list[StreamState]:
+        """Return the states whose sink or source is not among the project's `labels`."""
+        return [s for s in self.states if s.sink not in labels or (s.source and s.source not in labels)]
+
+    def conflict(self) -> RunError:
+        message = f"Another run changed '{self.name}' while this one was reading, so this one wrote nothing there."
+        return RunError(Code.CONFLICT, message, "Run again; it goes on from what the other run loaded.")
+
+    def commit(self, tokens: Sequence[object], changes: Sequence[StateChange], *, empties: bool = False) -> int:
+        """Commit staged rows and `changes` together, if those streams are as they were read. Returns the rows written.
+
+        The table's other streams may have moved since, and are carried over, unless the write `empties` the table.
+        """
+        stored = self.sink.checkpoint()
+        states = () if self.afresh else decode(stored.document, self.name)
+        for change in changes:
+            names = {(state.sink, state.source) for state in (change.old, change.new) if state}
+            if [state for state in states if (state.sink, state.source) in names] != list(filter(None, [change.old])):
+                raise self.conflict()
+        others = [] if empties else [state for state in states if all(state != change.old for change in changes)]
+        version = secrets.token_hex(8)
+        ours = [replace(change.new, revision=version) for change in changes if change.new]
+        unchanged = [*others, *(change.new for change in changes if change.new and not change.entries)]
+        # A sink has one connection, so it cannot read the old ledger while it writes the new one.
+        with SpillFile() as carried_over:
+            for batch in self._entries(stored.version, unchanged):
+                carried_over.append_batch(batch)
+
+            def entries() -> Iterator[pa.RecordBatch]:
+                yield from carried_over.batches()
+                for change in changes:
+                    if change.entries:
+                        yield from change.entries()
+
+            document = encode((*others, *ours)) if others or ours else None
+            checkpoint = NewCheckpoint(
+                stored.version, version, document, lambda: pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, entries())
+            )
+            return self.sink.commit(tokens, checkpoint)
+
+    def _entries(self, version: str | None, states: Sequence[StreamState]) -> Iterator[pa.RecordBatch]:
+        if version and (ids := [state.id for state in states if state.bases]):
+            for batch in self.sink.ledger(version):
+                yield batch.filter(pc.is_in(batch.column("source"), pa.array(ids))).cast(LEDGER_SCHEMA)

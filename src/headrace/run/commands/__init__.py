@@ -1,0 +1,1 @@
+"""One file for each command. Each is a function from a session to a result."""

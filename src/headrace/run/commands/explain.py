@@ -1,0 +1,76 @@
+"""The `explain` command: plan the next run, and read no row."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from headrace.contract import Pushdown
+from headrace.errors import RunError, located
+from headrace.plan.binding import JoinKeys
+from headrace.plan.requirements import ScanRequirements
+from headrace.plan.scans import IncrementalScan
+from headrace.plan.sources import ResolvedSource
+from headrace.run.checkpoints import CheckpointStore
+from headrace.run.compiling import compile_project, with_unknown_types
+from headrace.run.job_graph import Job, independent_groups
+from headrace.run.options import RunOptions
+from headrace.run.planning import Plan, make_plan
+from headrace.run.results import ExplainedFilter, ExplainedScan, Explanation
+from headrace.run.session import Session
+from headrace.run.strategies import strategy_for
+from headrace.run.strategies.protocol import OpenSink, Strategy
+from headrace.run.workspace import Workspace
+
+_DRY_RUN = RunOptions(dry_run=True)
+
+
+def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanation:
+    targets = session.targets.ends(names)
+    targets += session.targets.checks_on(targets if names else session.pipeline.joints)
+    project = compile_project(session, targets if names else session.pipeline.joints, sample=True)
+    project.diagnostics.raise_errors()
+    diagnostics, scans = with_unknown_types(session, project), []
+    for group in independent_groups(session, targets):
+        with Workspace(session, project, Job(tuple(name for name in group if name in project.sinks))) as work:
+            incremental = _next_scans(work, group)
+        diagnostics += work.diagnostics
+        plan = make_plan(session, project, dict.fromkeys(group, ScanRequirements()), pushdown, incremental)
+        for name in session.graph.ancestry(group):
+            if source := project.joints[name].source:
+                with located(source.joint.place):
+                    scans.append(_explained(plan, name) if name in plan.planners else _unplanned(source))
+    return Explanation(diagnostics=tuple(diagnostics), scans=tuple(scans))
+
+
+def _next_scans(work: Workspace, targets: Sequence[str]) -> dict[str, IncrementalScan]:
+    """Ask the strategies what they would read. A sink whose state cannot be used is shown as on a first run."""
+    project = work.project
+    strategies: dict[type[Strategy], Strategy] = {}
+    for name in work.job.sinks:
+        plan = project.sinks[name]
+        if plan.write.incremental and not project.obstacles_to([name]):
+            kind = strategy_for(plan, _DRY_RUN)
+            strategy = strategies.setdefault(kind, kind(work, project))
+            with located(plan.joint.place), work.session.storage.sink(plan.joint) as sink:
+                first_run = OpenSink(name, sink, plan.write, _DRY_RUN, None)
+                try:
+                    strategy.resume(replace(first_run, store=CheckpointStore(sink, plan.joint.label)))
+                except RunError as error:
+                    work.diagnostics += (found.at(plan.joint.place).as_warning() for found in error.diagnostics)
+                    strategy.resume(first_run)
+    return {source: scan for strategy in strategies.values() for source, scan in strategy.scans(targets).items()}
+
+
+def _explained(plan: Plan, name: str) -> ExplainedScan:
+    planner, suppliers = plan.planners[name], plan.suppliers.get(name, [])
+    scan = planner.plan()
+    if suppliers:
+        scan = replace(scan, verdicts=planner.plan(dict.fromkeys(suppliers, JoinKeys(pa.nulls(0)))).verdicts)
+    return plan.explained(name, scan)
+
+
+def _unplanned(source: ResolvedSource) -> ExplainedScan:
+    reason = "what can be pushed depends on the types of the table's columns, which are not known"
+    filters = (ExplainedFilter(c.sql, str(c.place), Pushdown.RESIDUAL.value, reason) for c in source.clauses)
+    return ExplainedScan(source.joint.label, tuple(ref.name for ref in source.base), None, None, tuple(filters))

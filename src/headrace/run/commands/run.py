@@ -1,0 +1,91 @@
+"""The `run` command: compile the project, divide it into jobs, and have the scheduler run them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from headrace.errors import Code, Diagnostics, ProjectError, RunError, warning
+from headrace.run.compiling import CompiledProject, compile_project
+from headrace.run.job import run_job
+from headrace.run.job_graph import Job, find_chains, plan_jobs
+from headrace.run.options import RunOptions
+from headrace.run.rebuilds import check_rebuilt_together
+from headrace.run.results import RunReport
+from headrace.run.scheduler import Task
+from headrace.run.schema_inference import expect_windows, unneeded_sources
+from headrace.run.session import Session
+from headrace.run.workspace import Workspace
+
+
+def run(session: Session, names: Sequence[str], options: RunOptions) -> RunReport:
+    """Load the sinks that `names` lead to. Raises only before anything is written; later failures are reported."""
+    targets, everything, problems = session.targets, session.pipeline.joints, Diagnostics()
+    sinks = targets.sinks(names)
+    checks = targets.checks_on([*sinks, *targets.named(names)] if names else everything)
+    if options.full_refresh:
+        check_rebuilt_together(session, sinks, problems)
+    chains = find_chains(session, sinks, problems)
+    inferred_from = expect_windows(session, [*sinks, *checks], options)
+    unread = {*chains, *unneeded_sources(session, [*sinks, *checks])}
+    project = compile_project(session, [*sinks, *checks] if names else everything, unread=unread)
+    project = replace(project, diagnostics=Diagnostics([*project.diagnostics, *problems]), inferred_from=inferred_from)
+    project.diagnostics.raise_errors()
+    if not (sinks or checks):
+        hint = "Add a sink, or make a dataflow active; or look at a joint's rows with 'headrace preview NAME'."
+        if targets.named(names):
+            raise ProjectError(Code.USAGE, f"No sink reads {', '.join(names)}, so there is nothing to write.", hint)
+        project.diagnostics.append(warning(Code.USAGE, "There is no active sink, so nothing was written.", hint))
+    jobs = plan_jobs(session, sinks, checks, chains)
+    peers = min(session.scheduler.workers, len(jobs))
+    tasks = [
+        Task(partial(load, session, project, options, job, peers), connections_of(session, job), job.after)
+        for job in jobs
+    ]
+    return report(session, project, session.scheduler.run(tasks))
+
+
+def connections_of(session: Session, job: Job) -> dict[str, int]:
+    """Return the connections that a job may hold, by catalog."""
+    return session.connections_for([*job.sinks, *job.checks, *session.targets.checks_on(job.sinks)])
+
+
+def load(
+    session: Session, project: CompiledProject, options: RunOptions, job: Job, peers: int, earlier: list[Workspace]
+) -> Workspace:
+    """Run one job, and again for as long as it finds wider types. Returns its outcome."""
+    while True:
+        wider = None
+        with Workspace(session, project, job, earlier, peers) as work, work.attempt(*job.sinks, *job.checks):
+            if job.writers:
+                work.project = _compiled_now(work)
+            wider = run_job(work, options)
+        if wider is None:
+            return work
+        project, job = wider, replace(job, writers=frozenset())
+
+
+def _compiled_now(work: Workspace) -> CompiledProject:
+    """Compile a chained dataflow, whose sources the earlier jobs may have created or changed."""
+    session, [name] = work.session, work.job.sinks
+    if failed := sorted(work.job.writers - work.committed):
+        message = f"'{session.pipeline.joints[name].label}' was not run: it reads what '{failed[0]}' failed to write."
+        raise RunError(Code.READ_FAILED, message, "Mend that, and run again.")
+    project = compile_project(session, work.inputs(name))
+    project.diagnostics.raise_errors()
+    return replace(project, inferred_from=work.project.inferred_from)
+
+
+def report(session: Session, project: CompiledProject, outcomes: Sequence[Workspace]) -> RunReport:
+    """Gather the outcomes of jobs, in their order."""
+    diagnostics = project.warnings()
+    for work in outcomes:
+        if work.project is not project:
+            diagnostics += work.project.warnings()
+        diagnostics += work.diagnostics
+    scans = [scan for work in outcomes for scan in work.scans]
+    return RunReport(
+        diagnostics=tuple(dict.fromkeys(diagnostics)),
+        scans=tuple(scan.report for scan in scans),
+        sinks=session.control.sinks(),
+        explained=tuple({scan.name: scan.explained for scan in scans if scan.explained}.values()),
+    )

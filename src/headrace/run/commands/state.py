@@ -1,0 +1,137 @@
+"""The `state` commands: show, set and reset the marks that sinks hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from msgspec import structs
+
+from headrace.contract import Sink
+from headrace.errors import Code, ProjectError, RunError, located, suggest
+from headrace.run.checkpoints import CheckpointStore, StateChange
+from headrace.run.compiling import compile_to_read
+from headrace.run.results import FilterRange, SinkState, States, marks_of
+from headrace.run.session import Session
+from headrace.run.watermarks.cursor import WatermarkCursor
+from headrace.run.watermarks.position import find_positions
+from headrace.spec.model import SinkJoint, SourceJoint
+from headrace.sql.quoting import fold
+from headrace.state import transitions
+from headrace.state.checkpoint import Marks, Region, StreamState
+
+
+def show(session: Session, names: Sequence[str]) -> States:
+    """Return each mark, and the filters that were in force over each range."""
+    shown = []
+    for name in session.targets.incremental_sinks(names):
+        with _opened(session, name) as (joint, sink):
+            states = _chosen(session, names, joint, CheckpointStore(sink, joint.label))
+            shown += [_shown(state) for state in states] or [SinkState(joint.label)]
+    return States(diagnostics=tuple(session.diagnostics), states=tuple(shown))
+
+
+def reset(session: Session, names: Sequence[str]) -> States:
+    """Forget the marks, and keep the rows. A checkpoint that cannot be read goes as a whole."""
+    for name in session.targets.incremental_sinks(names):
+        with _opened(session, name) as (joint, sink):
+            sink.recover()
+            try:
+                store = CheckpointStore(sink, joint.label)
+            except RunError as error:
+                if error.diagnostics[0].code != Code.BAD_CHECKPOINT:
+                    raise
+                CheckpointStore(sink, joint.label, afresh=True).commit([], [])
+                continue
+            # While other streams stay, an empty state has to say that the table holds rows of this source too.
+            states = _chosen(session, names, joint, store)
+            is_last = all(state in states or state.floors is None for state in store.states)
+            if states:
+                store.commit([], [StateChange(s, None if is_last else _emptied(s)) for s in states], empties=is_last)
+    return show(session, names)
+
+
+def set_marks(session: Session, names: Sequence[str], values: Mapping[str | None, str]) -> States:
+    """Make the next run go on after `values`. They are by column; under None stands a value for the only column."""
+    sinks = session.targets.incremental_sinks(names)
+    project = compile_to_read(session, sinks)
+    sources = _named_sources(session, names)
+    for name in sinks:
+        with _opened(session, name) as (joint, sink):
+            sink.recover()
+            store = CheckpointStore(sink, joint.label)
+            chosen = [
+                p for p in find_positions(session, project, name, store) if p.input.name in sources or not sources
+            ]
+            if len(chosen) > 1 or (len(sinks) > 1 and not names):
+                choices = ", ".join([p.input.name or joint.label for p in chosen] if len(chosen) > 1 else sinks)
+                raise ProjectError(Code.USAGE, "There are several marks to set.", f"Name one of: {choices}.")
+            if not chosen:
+                message = f"The type of the watermark of '{joint.label}' is not known before a run."
+                raise ProjectError(Code.UNSUPPORTED, message, "Give its source 'watermark_columns' instead.")
+            [position] = chosen
+            cursor = WatermarkCursor(position if position.can_go_on else replace(position, stored=None))
+            state = transitions.set_by_hand(cursor.state, _marks(cursor, values), cursor.interval(Region(), None))
+            if position.can_go_on:
+                store.commit([], [StateChange(position.stored, state)])
+            else:
+                state = structs.replace(state, barren=not store.stored.has_rows)
+                store.commit([], [StateChange(position.stored, state, lambda: iter(()))])
+    return replace(show(session, names), diagnostics=tuple(project.diagnostics))
+
+
+def _marks(cursor: WatermarkCursor, values: Mapping[str | None, str]) -> Marks:
+    kinds = cursor.state.columns
+    marks: Marks = {}
+    for given, text in values.items():
+        columns = [name for name in kinds if given is None or fold(name) == fold(given)]
+        if not columns:
+            raise ProjectError(Code.USAGE, f"'{given}' is not a watermark column.", suggest(given or "", kinds))
+        marks |= {column: cursor.parse_mark(column, text) for column in columns}
+    if not marks or (not cursor.has_mark and len(marks) < len(kinds)):
+        wanted = " ".join(f"{column}=VALUE" for column in kinds)
+        raise ProjectError(Code.USAGE, f"There is no value for '{min(kinds.keys() - marks)}'.", f"Give {wanted}.")
+    return marks
+
+
+@contextmanager
+def _opened(session: Session, name: str) -> Iterator[tuple[SinkJoint, Sink]]:
+    joint = session.targets.sink_joints[name]
+    with located(joint.place), session.storage.sink(joint) as sink:
+        yield joint, sink
+
+
+def _named_sources(session: Session, names: Sequence[str]) -> set[str]:
+    joints = (session.pipeline.joints[name] for name in session.targets.named(names))
+    return {joint.label for joint in joints if isinstance(joint, SourceJoint) and joint.watermark}
+
+
+def _chosen(session: Session, names: Sequence[str], joint: SinkJoint, store: CheckpointStore) -> list[StreamState]:
+    """Return the states of the sink, and those that no sink of the project claims."""
+    sources = _named_sources(session, names)
+    states = (state for state in store.states if state.sink == joint.label or state.sink not in session.labels)
+    return [state for state in states if not sources or state.source in sources]
+
+
+def _emptied(state: StreamState) -> StreamState:
+    return StreamState(id=state.id, sink=state.sink, source=state.source, table=state.table, columns=state.columns)
+
+
+def _shown(state: StreamState) -> SinkState:
+    def plain(marks: Marks | None) -> dict[str, object]:
+        return {column: mark.plain for column, mark in (marks or {}).items()}
+
+    def floors(region: Region) -> Marks:
+        start = {next(iter(state.columns)): region.start} if region.start else {}
+        return start or {column: floor.mark for column, floor in (region.floors or {}).items()}
+
+    ranges = []
+    for found in state.passes:
+        filters, region = state.filters[found.filters], found.region
+        texts = (*filter(None, [filters.native]), *filters.source, *filters.downstream)
+        end = {next(iter(state.columns)): region.end} if region.end else region.ceiling
+        shown = tuple(text.replace("__self.", "") for text in texts)
+        ranges.append(FilterRange(plain(floors(region)), plain(end), shown, found.is_replay))
+    start = plain(floors(Region(floors=state.floors)))
+    return SinkState(state.sink, state.source or None, marks_of([state]), start, tuple(ranges))

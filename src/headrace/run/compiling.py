@@ -1,0 +1,129 @@
+"""Compiles joints against the schemas that their sources have now."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import pyarrow as pa
+
+from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, RunError, located, warning
+from headrace.plan.compile import Compiled, compile_joints
+from headrace.plan.sinks import SinkPlan, plan_sinks
+from headrace.plan.sources import ResolvedSource
+from headrace.run.execution import execution_class
+from headrace.run.ignored_options import ignored_options
+from headrace.run.scheduler import Task
+from headrace.run.session import Session
+from headrace.sql.selection import SELF
+
+
+@dataclass(frozen=True)
+class CompiledProject(Compiled):
+    """Compiled joints, with the plan of each sink."""
+
+    sinks: Mapping[str, SinkPlan] = field(default_factory=dict)
+    obstacles: Mapping[str, tuple[Diagnostic, ...]] = field(default_factory=dict)
+    """By joint, the errors that keep it from running, such as a server that is down. The project is still valid."""
+    inferred_from: Mapping[str, str] = field(default_factory=dict)
+    """The revision of each stream state, by its id, from whose mark a source was read to infer its schema."""
+
+    def obstacles_to(self, targets: Iterable[str]) -> list[Diagnostic]:
+        return [found for name in self.graph.ancestry(targets) for found in self.obstacles.get(name, ())]
+
+    def warnings(self) -> list[Diagnostic]:
+        """Return the diagnostics, less the warnings that a run repeats as errors."""
+        errors = {found for obstacles in self.obstacles.values() for found in obstacles}
+        return [found for found in self.diagnostics if found.as_error() not in errors]
+
+
+def compile_project(
+    session: Session, targets: Iterable[str], *, sample: bool = False, unread: Collection[str] = ()
+) -> CompiledProject:
+    """Compile `targets` and all that they read. The sources in `unread` are not looked at, and have unknown types."""
+    names, storage = session.graph.ancestry(targets), session.storage
+    sources = [name for name in names if name in storage.sources and name not in unread]
+    tasks = [Task(partial(_schema, session, name, sample), {storage.catalogs[name]: 1}) for name in sources]
+    schemas, obstacles, problems = {}, {}, Diagnostics(session.diagnostics)
+    for name, answer in zip(sources, session.scheduler.run(tasks), strict=True):
+        if isinstance(answer, ProjectError):
+            problems += answer.diagnostics
+        elif isinstance(answer, HeadraceError):
+            obstacles[name] = answer.diagnostics
+        else:
+            schemas[name] = answer
+    project = _compile(session, names, schemas)
+    problems += (*ignored_options(session.pipeline, storage), *project.diagnostics)
+    return replace(
+        project, diagnostics=Diagnostics(dict.fromkeys(problems)), obstacles=obstacles | {**project.obstacles}
+    )
+
+
+def compile_to_read(session: Session, targets: Sequence[str]) -> CompiledProject:
+    """Compile for a command that reads every target or none."""
+    project = compile_project(session, targets)
+    project.diagnostics.raise_errors()
+    if obstacles := project.obstacles_to(targets):
+        raise RunError.of([*project.warnings(), *obstacles])
+    return project
+
+
+def with_schemas(
+    session: Session, project: CompiledProject, schemas: Mapping[str, pa.Schema], targets: Iterable[str]
+) -> CompiledProject:
+    """Compile `targets` again, with other schemas for some sources. New diagnostics follow the old ones."""
+    if not schemas:
+        return project
+    again = _compile(session, project.graph.ancestry(targets), {**project.schemas, **schemas})
+    again.diagnostics.raise_errors()
+    news = (found for found in again.diagnostics if found not in project.diagnostics)
+    return replace(
+        project,
+        joints=project.joints | again.joints,
+        schemas=again.schemas,
+        sinks={**project.sinks, **again.sinks},
+        diagnostics=Diagnostics([*project.diagnostics, *news]),
+    )
+
+
+def with_unknown_types(session: Session, project: CompiledProject) -> list[Diagnostic]:
+    """Return the diagnostics for a command that reads no row, to which an obstacle is only a warning."""
+    found = list(project.diagnostics)
+    for name, obstacles in project.obstacles.items():
+        for obstacle in obstacles:
+            if obstacle.as_warning() not in found:
+                message = f"The types of '{session.pipeline.joints[name].label}' are unknown: {obstacle.message}"
+                found.append(warning(Code.UNKNOWN_TYPES, message, obstacle.hint, obstacle.place))
+    return found
+
+
+def _schema(session: Session, name: str, sample: bool, _: object) -> pa.Schema | HeadraceError:
+    session.control.check()
+    try:
+        with located(session.pipeline.joints[name].place):
+            return session.storage.sources[name].schema(sample=sample)
+    except (ProjectError, RunError) as error:
+        return error
+
+
+def _compile(session: Session, names: list[str], schemas: Mapping[str, pa.Schema]) -> CompiledProject:
+    sources = session.storage.sources
+    dialects = {name: source.dialect for name, source in sources.items()}
+    compiled = compile_joints(session.pipeline, session.graph, names, schemas, dialects, session.binder)
+    sinks = plan_sinks(compiled, dialects)
+    with compiled.diagnostics.collect(session.chosen_engine.place):
+        execution_class(session).check(session, compiled)
+    obstacles = {}
+    for name, joint in compiled.joints.items():
+        if joint.source and name in schemas and sources[name].reads_ahead:
+            compiled.diagnostics.extend(_clocks_that_are_fields(joint.source))
+        if joint.obstacles:
+            obstacles[name] = tuple(found.as_error() for found in joint.obstacles)
+    return CompiledProject(compiled.graph, compiled.joints, schemas, compiled.diagnostics, sinks, obstacles)
+
+
+def _clocks_that_are_fields(source: ResolvedSource) -> Iterator[Diagnostic]:
+    """Refuse `current_date` as a field: a source with no schema was asked for rows with that word as the clock."""
+    for word, place in source.columns_named_as_functions():
+        message = f"In the filter of '{source.joint.label}', {word} may mean the clock, or the field of that name."
+        hint = f"Write {SELF}.{word} for the field, and today() or now() for the clock."
+        yield Diagnostic(Code.SOURCE_BAD_FILTER, message, hint).at(place)

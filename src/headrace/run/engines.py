@@ -1,0 +1,38 @@
+"""The types of engine, and the choice of one for a command."""
+
+from dataclasses import replace
+
+from headrace.errors import Code, Diagnostics, ProjectError, suggest
+from headrace.spec.model import Engine, Pipeline
+
+LOCAL = "duckdb"
+EXECUTIONS = {LOCAL: "headrace.run.local:LocalExecution", "spark": "headrace.spark.execution:SparkExecution"}
+"""The subclass of `Execution` for each type. It is imported when it is used, and the type names its extra."""
+_ALIASES = {"pyspark": "spark"}
+
+
+def choose_engine(pipeline: Pipeline, wanted: str | None, problems: Diagnostics) -> Engine:
+    """Return the engine that `wanted` names, by its name in the profile or by its type."""
+    types = [*EXECUTIONS, *_ALIASES]
+    matches = [engine for engine in pipeline.engines if wanted in (None, engine.name)]
+    matches += (engine for engine in pipeline.engines if _type(engine.type) == _type(wanted or ""))
+    matches += (Engine(name, name) for name in types if name == wanted)
+    if not matches:
+        hint = suggest(wanted or "", [*(engine.name for engine in pipeline.engines), *types])
+        raise ProjectError(Code.UNKNOWN_NAME, f"There is no engine '{wanted}'.", hint)
+    engine = replace(matches[0], type=_type(matches[0].type))
+    if engine.type not in EXECUTIONS:
+        message = f"Engines of the type '{engine.type}' are not supported."
+        problems.error(Code.UNSUPPORTED, message, suggest(engine.type, types), engine.place)
+    if engine.type == LOCAL:
+        for key in engine.options.keys() - {"memory_limit"}:
+            problems.error(Code.UNKNOWN_KEY, f"'{key}' is not a key of a duckdb engine.", "Remove it.", engine.place)
+    for joint in pipeline.joints.values():
+        if joint.engine and joint.engine != engine.name and _type(joint.engine) != engine.type:
+            message = f"'{joint.name}' asks for the engine '{joint.engine}', but the run's engine is '{engine.name}'."
+            problems.error(Code.BAD_SETTING, message, "Remove 'engine', or run with --engine.", joint.where("engine"))
+    return engine
+
+
+def _type(name: str) -> str:
+    return _ALIASES.get(name, name)

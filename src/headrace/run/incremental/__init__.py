@@ -1,1 +1,0 @@
-"""Reading a source in increments, and remembering with each sink how far it has come."""

@@ -1,0 +1,35 @@
+"""What the user asked of a run."""
+
+from dataclasses import dataclass, replace
+
+from headrace.contract import Mode, Write
+from headrace.plan.sinks import REPLACING
+
+
+@dataclass(frozen=True)
+class ReplayRange:
+    """The range [start, end) of a replay. Each input reads the bounds in the type of its first watermark column."""
+
+    start: str | None = None
+    end: str | None = None
+    missing: bool = False
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The flags that decide which rows a sink gets."""
+
+    pushdown: bool = True
+    full_refresh: bool = False
+    allow_duplicates: bool = False
+    replay: ReplayRange | None = None
+    after_rebuild: bool = False
+    """Whether an earlier sink of this run rebuilds the same table, so that this one adds to it."""
+    dry_run: bool = False
+    """Whether the reads are only planned, for `explain`."""
+
+    def write_for(self, declared: Write) -> Write:
+        """Return how a sink is written under these options."""
+        if self.full_refresh and declared.mode not in REPLACING:
+            declared = Write(Mode.REPLACE, (), declared.partition_by, None, declared.incremental)
+        return replace(declared, afresh=self.full_refresh or self.after_rebuild)

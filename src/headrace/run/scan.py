@@ -1,0 +1,136 @@
+"""The one way to read a source: open a snapshot, ask it for splits, and count their batches."""
+
+import os
+import threading
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+import pyarrow as pa
+
+from headrace.contract import Meter, Pushdown, ScanPlan, Snapshot
+from headrace.errors import Diagnostic, located
+from headrace.run.results import ExplainedScan, ScanReport
+from headrace.run.session import Session
+from headrace.run.stream import closed_after
+from headrace.run.threads import side_by_side
+
+_PLACEHOLDER = "__hr_count"
+"""The engine needs a column to count rows by, when none was asked for."""
+
+
+class Scan:
+    """The reads of one source in one job, with their figures and warnings."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self.name = name
+        self.joint = session.pipeline.joints[name]
+        self.source = session.storage.sources[name]
+        self.explained: ExplainedScan | None = None
+        self.warnings: list[Diagnostic] = []
+        self._session = session
+        self._rows = 0
+        self._seconds = 0.0
+        self._meter = Meter()
+        self._lock = threading.Lock()
+        self._plan: ScanPlan | None = None
+
+    @contextmanager
+    def snapshot(self, *, track_commits: bool = False) -> Iterator[Snapshot]:
+        """Open the source. Ctrl-C cancels it, and its errors get the place of the source's file."""
+        started, control = time.monotonic(), self._session.control
+        with located(self.joint.place), ExitStack() as stack:
+            with control.connecting():
+                snapshot = stack.enter_context(self.source.open(track_commits=track_commits))
+            stack.enter_context(control.stopping(snapshot.cancel))
+            try:
+                yield snapshot
+            finally:
+                self._seconds += time.monotonic() - started
+                self._meter += snapshot.meter
+                self.warnings += (found.at(self.joint.place) for found in snapshot.warnings)
+                control.report_rows(self.joint.label, self._rows, self._rows, is_over=True)
+
+    def splits(self, snapshot: Snapshot, plan: ScanPlan, readers: int) -> Sequence[object]:
+        """Divide a read among up to `readers`."""
+        self._plan, snapshot.readers = plan, readers
+        return snapshot.splits(plan)
+
+    def read(self, plan: ScanPlan, snapshot: Snapshot | None = None) -> Generator[pa.RecordBatch, None, None]:
+        """Stream the plan's rows to this process. Without a snapshot, one is opened at the first pull."""
+        with ExitStack() as stack:
+            snapshot = snapshot or stack.enter_context(self.snapshot())
+            # A reader keeps one core busy here, and its database another.
+            readers = max((os.cpu_count() or 1) // 2, 1) if snapshot.reads_side_by_side else 1
+            is_whole = not (plan.request.filters or plan.request.window or plan.request.native_filter)
+            for batch in stack.enter_context(closing(self._read_all(snapshot, self.splits(snapshot, plan, readers)))):
+                whole = snapshot.meter.rows_total or snapshot.meter.rows_estimated
+                self.count(batch.num_rows, plan.limit or (whole if is_whole else None))
+                yield batch
+
+    def _read_all(self, snapshot: Snapshot, splits: Sequence[object]) -> Generator[pa.RecordBatch, None, None]:
+        if snapshot.reads_side_by_side and len(splits) > 1:
+            declined: list[object] = []
+            yield from side_by_side(partial(self._read_apart, declined), splits)
+            splits = declined
+        yield from read_splits(snapshot, splits)
+
+    def _read_apart(self, declined: list[object], split: object) -> Generator[pa.RecordBatch, None, None]:
+        """Read a split on a connection of its own. If none is to be had, add the split to `declined`."""
+        control, catalog = self._session.control, self._session.storage.catalogs[self.name]
+        with self._session.scheduler.borrowing({catalog: 1}) as is_free:
+            with control.connecting():
+                snapshot = self.source.open_split(split) if is_free else None
+            if snapshot is None:
+                declined.append(split)
+                return
+            with snapshot, control.stopping(snapshot.cancel):
+                try:
+                    yield from read_splits(snapshot, [split])
+                finally:
+                    self.add(snapshot.meter)
+
+    def count(self, rows: int, expected: int | None = None) -> None:
+        """Count rows that were read, and show the progress."""
+        self._session.control.check()
+        self._rows += rows
+        self._session.control.report_rows(self.joint.label, self._rows, expected)
+
+    def add(self, meter: Meter) -> None:
+        """Add what another snapshot read of the splits."""
+        with self._lock:
+            self._meter = meter + self._meter
+
+    @property
+    def report(self) -> ScanReport:
+        meter = self._meter
+        return ScanReport(
+            self.joint.label,
+            self._rows,
+            meter.bytes_read,
+            meter.files_read,
+            meter.files_skipped,
+            meter.requests,
+            round(self._seconds, 3),
+            meter.rows_total,
+            meter.bytes_total,
+            sum(verdict.pushdown != Pushdown.RESIDUAL for verdict in self._plan.verdicts) if self._plan else 0,
+            self._plan.limit if self._plan else None,
+            meter.rows_estimated,
+        )
+
+
+def read_splits(snapshot: Snapshot, splits: Iterable[object]) -> Generator[pa.RecordBatch, None, None]:
+    """Stream the rows of the splits, one split after the other."""
+    for split in splits:
+        with closed_after(snapshot.read(split)) as batches:
+            for batch in batches:
+                yield batch if batch.num_columns else pa.record_batch({_PLACEHOLDER: pa.nulls(len(batch), pa.bool_())})
+
+
+def scan_schema(schema: pa.Schema, plan: ScanPlan) -> pa.Schema:
+    """Return the schema of a read's batches. `schema` is that of the source."""
+    fields = [pa.field(name, schema.field(name).type) for name in plan.request.columns]
+    fields += [pa.field(name, pa.bool_()) for name, _ in plan.request.probes]
+    return pa.schema(fields or [pa.field(_PLACEHOLDER, pa.bool_())])

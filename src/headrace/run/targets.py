@@ -1,0 +1,66 @@
+"""Turns the NAME arguments of a command into joints."""
+
+from collections.abc import Iterable, Sequence
+
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
+from headrace.plan.graph import Graph
+from headrace.spec.model import CheckJoint, Pipeline, SinkJoint
+from headrace.sql.quoting import fold
+
+
+class Targets:
+    """Finds the sinks and checks that a command works on. No name at all means the whole project."""
+
+    def __init__(self, pipeline: Pipeline, graph: Graph, diagnostics: Diagnostics) -> None:
+        self._pipeline = pipeline
+        self._graph = graph
+        self._diagnostics = diagnostics
+        self._checks = [joint for joint in pipeline.joints.values() if isinstance(joint, CheckJoint)]
+        self.sink_joints = {name: joint for name, joint in pipeline.joints.items() if isinstance(joint, SinkJoint)}
+
+    def named(self, names: Sequence[str]) -> list[str]:
+        """Return the joints that the names stand for."""
+        pipeline = self._pipeline
+        known = {name: (name,) for name in pipeline.names} | dict(pipeline.groups)
+        found: list[str] = []
+        for name in names:
+            matches = known.get(name) or next((to for key, to in known.items() if fold(key) == fold(name)), None)
+            if matches is None and name not in pipeline.broken:
+                message = f"There is no joint, dataflow or stage '{name}'."
+                unknown = Diagnostic(Code.UNKNOWN_NAME, message, suggest(name, known))
+                raise ProjectError.of([*self._diagnostics, unknown])
+            found += matches or ()
+        return list(dict.fromkeys(found))
+
+    def sinks(self, names: Sequence[str]) -> list[str]:
+        """Return the sinks that the names lead to, in project order."""
+        if not names:
+            return list(self.sink_joints)
+        chosen = self.named(names)
+        reached = {*chosen, *self._graph.descendants(name for name in chosen if name not in self.sink_joints)}
+        return [name for name in self.sink_joints if name in reached]
+
+    def incremental_sinks(self, names: Sequence[str]) -> list[str]:
+        """Return those of `sinks` that store a checkpoint. Raises if the project is invalid."""
+        sinks = [name for name in self.sinks(names) if self.sink_joints[name].write.incremental]
+        self._diagnostics.raise_errors()
+        if names and not sinks:
+            message = f"{', '.join(names)} leads to no sink with an incremental input."
+            raise ProjectError(Code.USAGE, message, "Give the source 'watermark_columns'.")
+        return sinks
+
+    def checks_on(self, joints: Iterable[str]) -> list[str]:
+        """Return the checks of these joints, and of all that they read."""
+        subjects = set(self._graph.ancestry(joints)) if self._checks else ()
+        return [check.name for check in self._checks if check.subject in subjects]
+
+    def ends(self, names: Sequence[str]) -> list[str]:
+        """Return the sinks that the names lead to, and then the joints that lead to no sink."""
+        graph, sinks = self._graph, self.sinks(names)
+        served = set(graph.ancestry(sinks))
+        if names:
+            return sinks + [name for name in self.named(names) if name not in served]
+        checks = {check.name for check in self._checks}
+        read = {other for name, upstream in graph.upstream.items() if name not in checks for other in upstream}
+        loose = (name for name in graph.upstream if name not in read and name not in checks)
+        return sinks + [name for name in loose if served.isdisjoint(graph.ancestry([name]))]

@@ -1,0 +1,1 @@
+"""The parts that the watermark and replay strategies are made of."""

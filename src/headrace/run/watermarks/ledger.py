@@ -1,0 +1,195 @@
+"""The record of rows in the overlap, which lets an appending sink tell a late row from one that it has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from headrace.contract import LEDGER_SCHEMA
+from headrace.engines.duckdb.engine import DuckDBEngine
+from headrace.errors import Code, RunError
+from headrace.filters import Filter
+from headrace.filters.duckdb_sql import to_sql
+from headrace.run.numbered_rows import NumberedRows, RowFilter
+from headrace.run.stream import ROW
+from headrace.run.watermarks.schema_change import SchemaChange
+from headrace.sql.quoting import quote_name, quote_names, quote_text
+from headrace.state.checkpoint import StreamState
+from headrace.state.marks import kind_of
+
+
+def canonical(field: pa.Field, value: str | None = None) -> str:
+    """Return SQL for a value as text that stays the same when the column's type widens: 2, 2.0 and 2.00 are `2`.
+
+    `value` is SQL of the field's type, to use in place of the column.
+    """
+    text = f"CAST({value or quote_name(field.name)} AS VARCHAR)"
+    kind = kind_of(field.type)
+    if kind == "number" and not pa.types.is_integer(field.type):
+        return rf"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0*$', '\1')"
+    if kind == "time" and not pa.types.is_date(field.type):
+        return rf"regexp_replace({text}, '( 00:00:00)?(\+00)?$', '')"
+    return text
+
+
+def fingerprint(fields: Sequence[pa.Field], values: Mapping[str, str] | None = None) -> str:
+    """Return SQL for the MD5 of a JSON array of the canonical values. Unlike `hash()`, no DuckDB changes it."""
+    return f"md5({_array(fields, values)})"
+
+
+def _array(fields: Sequence[pa.Field], values: Mapping[str, str] | None = None) -> str:
+    texts = (canonical(field, (values or {}).get(field.name)) for field in fields)
+    return f"CAST(to_json([{', '.join(texts)}]) AS VARCHAR)"
+
+
+class Ledger:
+    """The fingerprints of the rows in the overlap. Each row has an entry, with the intervals that saw it."""
+
+    def __init__(self, engine: DuckDBEngine, marks: pa.Schema, entries: Iterator[pa.RecordBatch]) -> None:
+        self._engine = engine
+        self._marks = marks
+        columns = engine.describe(f"FROM {engine.stream_in(marks, iter(()))}")
+        typed = (f"TRY_CAST(marks ->> {i} AS {c.type}) AS {quote_name(c.name)}" for i, c in enumerate(columns))
+        self._old = engine.store(
+            "SELECT row_number() OVER () AS __hr_entry, basis AS __hr_basis, fingerprint AS __hr_fingerprint, "
+            f"marks AS __hr_marks, status AS __hr_status, {', '.join(typed)} "
+            f"FROM {engine.stream_in(LEDGER_SCHEMA, entries)}"
+        )
+        self._pairs = engine.store(f"SELECT 0::BIGINT AS {ROW}, 0::BIGINT AS __hr_entry WHERE false")
+        self._seen = ""
+        self._basis = 0
+
+    def bases(self, rows: Filter) -> list[int]:
+        """Return the numbers of the column lists that the entries for `rows` were made from."""
+        found = self._engine.execute(
+            f"SELECT DISTINCT __hr_basis FROM {self._old} WHERE {to_sql(rows)} ORDER BY 1 DESC"
+        )
+        return [basis for (basis,) in found]
+
+    def match(
+        self,
+        numbered: NumberedRows,
+        rows: Filter,
+        state: StreamState,
+        basis: int,
+        others: Sequence[int],
+        change: SchemaChange,
+    ) -> None:
+        """Pair `rows` with entries. Where a column is gone or has changed, only marks may be left to compare."""
+        prints = {
+            f"__hr_print{number}": (
+                number,
+                fingerprint([numbered.schema.field(column) for column in state.bases[number]]),
+            )
+            for number in dict.fromkeys([basis, *others])
+            if set(state.bases[number]) <= set(numbered.schema.names)
+        }
+        prints |= {
+            f"__hr_earlier{number}": (number, self._as_before(numbered.schema, state.bases[number], change.numbers))
+            for number, _ in prints.values()
+            if change.numbers.keys() & state.bases[number]
+        }
+        last = change.last_of([name for name in state.bases[basis] if name not in self._marks.names])
+        outputs = "".join(f"{sql} AS {name}, " for name, (_, sql) in prints.items())
+        outputs += f"{f'{quote_name(last)} IS NULL' if last else 'false'} AS __hr_blank, "
+        outputs += f"{_array(list(self._marks))} AS __hr_marks, {quote_names(self._marks.names)}"
+        self._basis = basis
+        self._seen = self._engine.store(f"FROM {numbered.select(outputs, RowFilter(rows))}")
+        for name, (number, _) in prints.items():
+            if number in others:
+                self._pair(name, "__hr_fingerprint", self._left(number))
+        respelled = change.respelled
+        if last and others and not change.was_blank and self._went_blank():
+            respelled.add(last)
+        for number in others:
+            gone = {name for name in state.bases[number] if name not in numbered.schema.names}
+            if changed := gone or respelled.intersection(state.bases[number]):
+                left = self._engine.store(f"FROM {self._left(number)}")
+                self._pair("__hr_marks", "__hr_marks", left)
+                doubtful = f"SELECT __hr_marks FROM {self._unpaired} SEMI JOIN {left} USING (__hr_marks) LIMIT 1"
+                if found := self._engine.execute(doubtful):
+                    raise _cannot_tell(state, changed, found[0][0])
+
+    def is_blank(self, rows: Filter) -> bool:
+        """Whether the last column is NULL in each of `rows`."""
+        return bool(self._engine.execute(f"SELECT bool_and(__hr_blank) FROM {self._seen} WHERE {to_sql(rows)}")[0][0])
+
+    def _went_blank(self) -> bool:
+        """Whether the last column was made anew: no known row has a value, and a NULL stands for each changed one."""
+        left = f"{self._old} ANTI JOIN {self._pairs} USING (__hr_entry)"
+        [(is_so,)] = self._engine.execute(
+            f"SELECT bool_and(blanks >= entries) AND NOT EXISTS "
+            f"(FROM {self._seen} SEMI JOIN {self._pairs} USING ({ROW}) WHERE NOT __hr_blank) "
+            f"FROM (SELECT __hr_marks, count(*) AS entries FROM {left} GROUP BY 1) "
+            f"JOIN (SELECT __hr_marks, count_if(__hr_blank) AS blanks FROM {self._unpaired} GROUP BY 1) "
+            "USING (__hr_marks)"
+        )
+        return bool(is_so)
+
+    def _as_before(self, schema: pa.Schema, basis: Sequence[str], earlier: Mapping[str, pa.Field]) -> str:
+        """Return SQL for a row's fingerprint, with some columns cast back to their earlier types."""
+        columns = self._engine.describe(f"FROM {self._engine.stream_in(pa.schema(earlier.values()), iter(()))}")
+        casts = {column.name: f"TRY_CAST({quote_name(column.name)} AS {column.type})" for column in columns}
+        return fingerprint([earlier.get(name) or schema.field(name) for name in basis], casts)
+
+    def _left(self, basis: int) -> str:
+        """Return SQL for the entries on `basis` that have no row yet."""
+        return f"{self._old} ANTI JOIN {self._pairs} USING (__hr_entry) WHERE __hr_basis = {basis}"
+
+    def _pair(self, ours: str, theirs: str, entries: str) -> None:
+        self._engine.execute(
+            f"INSERT INTO {self._pairs} SELECT {ROW}, __hr_entry FROM ({_copies(ROW, ours, self._unpaired)}) "
+            f"JOIN ({_copies('__hr_entry', theirs, entries)}) USING (key, copy)"
+        )
+
+    @property
+    def _unpaired(self) -> str:
+        return f"{self._seen} ANTI JOIN {self._pairs} USING ({ROW})"
+
+    @property
+    def known(self) -> str:
+        """SQL for the number and the status of each paired row."""
+        return f"SELECT {ROW}, __hr_status FROM {self._pairs} JOIN {self._old} USING (__hr_entry)"
+
+    @property
+    def has_news(self) -> bool:
+        """Whether some row has no entry yet, or one on an old basis."""
+        current = f"{self._pairs} JOIN {self._old} USING (__hr_entry) WHERE __hr_basis = {self._basis}"
+        return bool(
+            self._engine.execute(f"SELECT 1 FROM {self._seen} ANTI JOIN (FROM {current}) USING ({ROW}) LIMIT 1")
+        )
+
+    def updated(self, state: StreamState, kept: Filter, interval: int) -> Iterator[pa.RecordBatch]:
+        """Yield the entries to store: those for `kept`. Only a replay adds its interval to a row that is known."""
+        number, names, status = quote_text(str(interval)), quote_names(self._marks.names), "__hr_status"
+        if state.passes[interval].is_replay:
+            status = f"if({number} IN string_split({status}, ','), {status}, {status} || ',' || {number})"
+        read = (
+            f"SELECT {self._basis}, __hr_print{self._basis}, __hr_marks, coalesce({status}, {number}), {names} "
+            f"FROM {self._seen} LEFT JOIN ({self.known}) USING ({ROW})"
+        )
+        unread = (
+            f"SELECT __hr_basis, __hr_fingerprint, __hr_marks, __hr_status, {names} "
+            f"FROM {self._old} ANTI JOIN {self._pairs} USING (__hr_entry)"
+        )
+        for batch in self._engine.stream_out(
+            f"SELECT {quote_text(state.id)} AS source, __hr_basis AS basis, __hr_fingerprint AS fingerprint, "
+            f"__hr_marks AS marks, __hr_status AS status FROM ({unread} UNION ALL {read}) WHERE {to_sql(kept)}"
+        ):
+            yield batch.cast(LEDGER_SCHEMA)
+
+
+def _copies(number: str, key: str, rows: str) -> str:
+    return (
+        f"SELECT {number}, {key} AS key, row_number() OVER (PARTITION BY {key} ORDER BY {number}) AS copy FROM {rows}"
+    )
+
+
+def _cannot_tell(state: StreamState, changed: set[str], marks: str) -> RunError:
+    return RunError(
+        Code.AMBIGUOUS,
+        f"A row at the watermark {marks} is new for '{state.sink}', but which one cannot be told: the rows that it has "
+        f"were recorded with the column '{min(changed)}', which is gone or has changed.",
+        f"Go on after the mark with 'headrace state set {state.sink} VALUE', or rebuild with --full-refresh.",
+    )

@@ -1,0 +1,52 @@
+"""Applies to an incremental read what its storage did not: the window, and the source's own filter."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+
+import pyarrow as pa
+
+from headrace.engines.duckdb.database import Database
+from headrace.engines.duckdb.engine import DuckDBEngine
+from headrace.filters import TRUE, Filter
+from headrace.filters.evaluate import mask_of
+from headrace.plan.scans import PlannedScan
+from headrace.plan.source_sql import passing_sql
+from headrace.plan.sources import ResolvedSource
+from headrace.run.execution import base_sql
+from headrace.run.stream import ROW, ROWS, Batches, closed_after, numbered_schema, with_row_numbers
+
+
+@dataclass(frozen=True)
+class ResidualFilter:
+    """A step that keeps the rows which pass. DuckDB only says which, so each column keeps the type of its marks."""
+
+    schema: pa.Schema
+    window: Filter
+    passing: str | None
+    now: datetime
+
+    @classmethod
+    def of(cls, source: ResolvedSource, scan: PlannedScan, schema: pa.Schema, now: datetime) -> ResidualFilter:
+        window, rows = scan.plan.request.window, f"({base_sql(source, schema.names, ROWS, ROW)})"
+        passing = f"{passing_sql(source, rows, scan.local, ROW)} ORDER BY 1" if scan.local else None
+        return cls(schema, window.filter if window else TRUE, passing, now)
+
+    def __call__(self, batches: Batches) -> Batches:
+        in_window = None if self.window == TRUE else mask_of(self.window)
+        with ExitStack() as stack:
+            stack.enter_context(closed_after(batches))
+            engine = stack.enter_context(DuckDBEngine(Database(self.now))) if self.passing else None
+            for batch in batches:
+                batch = pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
+                if in_window and (mask := in_window(batch)).true_count < batch.num_rows:
+                    batch = batch.filter(mask)
+                if engine and batch.num_rows:
+                    [numbered] = with_row_numbers(iter([batch]), 0, numbered_schema(self.schema))
+                    with engine.lending(numbered) as table:
+                        passed = engine.fetch(f"WITH {ROWS} AS (FROM {table}) {self.passing}")
+                    batch = batch.take(passed[0].combine_chunks())
+                if batch.num_rows:
+                    yield batch

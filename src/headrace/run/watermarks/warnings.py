@@ -1,0 +1,70 @@
+"""The warnings of a run by watermark."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+
+from headrace.errors import Code, Diagnostic, warning
+from headrace.run.watermarks.cursor import Advance, WatermarkCursor
+from headrace.run.watermarks.filter_history import obstacle_to_missing
+from headrace.spec.model import SinkJoint
+from headrace.state.marks import Mark
+
+
+def emptied(sink: SinkJoint, invocation: str | None) -> Diagnostic:
+    """Return the warning for a sink that has a mark and has lost its rows."""
+    message = f"'{sink.label}' was emptied and its mark stayed, so the rows below the mark are not loaded again."
+    way = "copy again with --full-refresh."
+    if invocation is not None:
+        way = f"run: headrace run {sink.label} --full-refresh{invocation}"
+    return warning(Code.EMPTIED_SINK, message, f"To reload them, {way}", sink.place)
+
+
+def after_run(cursor: WatermarkCursor, advance: Advance) -> Iterator[Diagnostic]:
+    """Yield the warnings about one input of a sink that has committed."""
+    name, stats, stored, session = (
+        cursor.sink.joint.label,
+        advance.stats,
+        cursor.position.stored,
+        cursor.position.session,
+    )
+    invocation = session.pipeline.invocation
+    if cursor.has_mark and stored and stored.current != cursor.state.current:
+        way = f"run: headrace replay {name} --missing{invocation}"
+        if invocation is None:
+            way = "copy again with --full-refresh."
+        elif obstacle_to_missing(cursor):
+            way = f"run: headrace run {name} --full-refresh{invocation}"
+        message = (
+            f"The filters of '{name}' have changed. Rows up to the mark keep the fate that the old ones gave them."
+        )
+        yield warning(Code.FILTER_CHANGED, message, f"To load what the old filters dropped, {way}")
+    if stats.unmarked and not cursor.has_mark:
+        message = f"Rows for '{name}' have NULL in {', '.join(cursor.columns.names)}: {stats.unmarked:,} of them."
+        hint = "Such rows arrive on the first run only. Fill the column, or add a second watermark column."
+        yield warning(Code.NULL_WATERMARK, message, hint)
+    if stats.horizon and stats.horizon_holder and _holds_back(cursor, advance, stats.horizon):
+        since = f"{stats.horizon.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        message = f"Each run of '{name}' reads every row since {since}, as {stats.horizon_holder} is still open."
+        yield warning(Code.OLD_TRANSACTION, message, "No row is lost. Ask its owner to commit it or roll it back.")
+    tomorrow = Mark.of(pa.scalar(session.now + timedelta(days=1)))
+    for column, mark in advance.state.marks.items():
+        if mark.kind == "time" and tomorrow < mark:
+            message = f"The mark of '{name}' is in the future: {column} = {mark.text}. Earlier rows will not be read."
+            hint = f"Correct the row, then set the mark back: headrace state set {name} {column}=VALUE{invocation}"
+            if invocation is None:
+                hint = "Correct the row, then copy again with --full-refresh."
+            yield warning(Code.FUTURE_MARK, message, hint)
+    for column, floor in (cursor.state.floors or {}).items():
+        if floor.inclusive and cursor.input.overlap.floor(cursor.state.marks[column]).mark < floor.mark:
+            message = f"The look-back of '{name}' reaches only to {floor.mark.text}: older rows were not recorded."
+            hint = "It lengthens as the mark moves on. For older late rows, replay their range, or use --full-refresh."
+            yield warning(Code.SHORT_LOOKBACK, message, hint)
+
+
+def _holds_back(cursor: WatermarkCursor, advance: Advance, horizon: datetime) -> bool:
+    """Whether the transaction that began at `horizon` is over an hour old, or keeps a lower bound for a second run."""
+    unmoved = (advance.state.floors or {}).items() & (cursor.state.floors or {}).items()
+    is_kept = any(floor.mark == Mark.of(pa.scalar(horizon)) for _, floor in unmoved)
+    return is_kept or (advance.stats.clock or cursor.position.session.now) - horizon > timedelta(hours=1)

@@ -1,0 +1,82 @@
+"""The part of a job that changes: what it holds open, and what has happened so far."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+
+from headrace.engines.duckdb.database import Database
+from headrace.engines.duckdb.engine import DuckDBEngine
+from headrace.errors import Diagnostic, HeadraceError, located
+from headrace.run.compiling import CompiledProject
+from headrace.run.job_graph import Job
+from headrace.run.results import SinkReport
+from headrace.run.scan import Scan
+from headrace.run.session import Session
+
+_SCRATCH_MEGABYTES = 200
+
+
+class Workspace(ExitStack):
+    """Closes a job's sinks, reads and engines at its end, and records which sinks fail and which commit."""
+
+    def __init__(
+        self, session: Session, project: CompiledProject, job: Job, earlier: Iterable["Workspace"] = (), peers: int = 1
+    ) -> None:
+        """`earlier` are those of the jobs that it waited for. `peers` jobs may run at once, this one included."""
+        super().__init__()
+        self.session = session
+        self.project = project
+        self.job = job
+        self.diagnostics: list[Diagnostic] = []
+        self.scans: list[Scan] = []
+        self.failed: set[str] = set()
+        self.committed: set[str] = set()
+        for other in earlier:
+            self.failed |= other.failed
+            self.committed |= other.committed
+        self.memory_limit = session.memory_limit and session.memory_limit // peers
+        """This job's share of the run's limit, in bytes."""
+        self._peers = peers
+        self._title = ", ".join(dict.fromkeys(session.pipeline.joints[name].label for name in job.sinks or job.checks))
+        self.callback(session.control.report_step, self._title, None)
+
+    def begin(self, step: str) -> Session:
+        """Show that the job has reached a step. Raises if the run was cancelled."""
+        self.session.control.check()
+        self.session.control.report_step(self._title, step)
+        return self.session
+
+    @contextmanager
+    def attempt(self, *targets: str) -> Iterator[None]:
+        """Record a failure in the block as that of `targets`. It fails the run, and other targets still finish."""
+        try:
+            with located(self.session.pipeline.joints[targets[0]].place):
+                yield
+        except HeadraceError as error:
+            self.session.control.check()
+            self.fail(targets, error.diagnostics)
+
+    def fail(self, targets: Iterable[str], errors: Iterable[Diagnostic]) -> None:
+        self.failed.update(targets)
+        self.diagnostics += errors
+
+    def alive(self, targets: Iterable[str]) -> list[str]:
+        """Return the targets that have not failed."""
+        return [name for name in targets if name not in self.failed]
+
+    def inputs(self, target: str) -> list[str]:
+        """Return a sink or check, and all that it needs: the joints that it reads, and for a sink their checks."""
+        checks = self.session.targets.checks_on([target]) if target in self.job.sinks else []
+        return self.session.graph.ancestry([target, *checks])
+
+    def record_commit(self, sink: str, report: SinkReport) -> None:
+        self.committed.add(sink)
+        self.session.control.committed[self.job.number].append(report)
+
+    @cached_property
+    def scratch(self) -> DuckDBEngine:
+        """An engine for bookkeeping. It spills early, so that a million ties take no more memory than ten."""
+        database = Database(self.session.now, f"{_SCRATCH_MEGABYTES * self._peers}MB", threads=1)
+        engine = self.enter_context(DuckDBEngine(database))
+        self.enter_context(self.session.control.stopping(engine.interrupt))
+        return engine

@@ -1,0 +1,113 @@
+"""How the state of a stream changes: by a run, a replay, a change of filters, or by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from headrace.state.checkpoint import Filters, LowerBound, LowerBounds, Marks, ProcessedInterval, Region, StreamState
+from headrace.state.marks import Mark, Span
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How far below its mark the next run starts."""
+
+    lookback: Span | None = None
+    strict: bool = False
+
+    def floor(self, mark: Mark, horizon: Mark | None = None) -> LowerBound:
+        """Return where the next run starts. Raises ValueError if text is to be looked back on, and is not a time."""
+        if self.lookback and self.lookback.fits(mark.kind):
+            mark = mark.moved(self.lookback, -1)
+        bound = LowerBound(mark, not self.strict)
+        return min(bound, LowerBound(horizon, True)) if horizon else bound
+
+
+def highest(candidates: Iterable[Marks]) -> Marks:
+    """Return the greatest mark of each column."""
+    found: Marks = {}
+    for marks in candidates:
+        found |= {column: mark for column, mark in marks.items() if column not in found or found[column] < mark}
+    return found
+
+
+def ceiling(state: StreamState) -> Marks:
+    """Return the bound of all rows delivered. It is above the mark after a replay ahead of it, or a mark set back."""
+    return highest([state.marks, *(found.region.ceiling or {} for found in state.passes)])
+
+
+def overlap_of(state: StreamState) -> Region:
+    """Return the rows that the next run reads again."""
+    return Region(floors=state.floors, ceiling=ceiling(state))
+
+
+def resumed(state: StreamState, overlap: Overlap, basis: tuple[str, ...] | None) -> StreamState:
+    """Return the state as today's settings read it. `basis` is None for a sink that keeps no ledger.
+
+    An appending sink cannot start below what its ledger covers, so a longer look-back takes effect as the mark moves.
+    """
+    floors = state.floors
+    if basis is None:
+        if floors is not None and overlap.lookback:
+            floors = {column: min(floor, overlap.floor(state.marks[column])) for column, floor in floors.items()}
+        return replace(state, floors=floors, bases=())
+    if floors is not None and not state.bases:
+        state = replace(state, floors=_after(state.marks), disputed=())
+    return state if basis in state.bases else replace(state, bases=(*state.bases, basis))
+
+
+def under(state: StreamState, filters: Filters) -> StreamState:
+    """Return the state with `filters` in force from now on."""
+    number = next((i for i, old in enumerate(state.filters) if old.same_as(filters)), len(state.filters))
+    if number == len(state.filters):
+        state = replace(state, filters=(*state.filters, filters))
+    return state if number == state.current else replace(_disputing(state), current=number)
+
+
+def advanced(state: StreamState, seen: Marks, overlap: Overlap, horizons: Mapping[str, Mark]) -> StreamState:
+    """Move the mark, after a run whose greatest values were `seen`."""
+    marks, before = highest([state.marks, seen]), state.floors or {}
+    floors = {column: overlap.floor(mark, horizons.get(column)) for column, mark in marks.items()}
+    return replace(state, marks=marks, floors={c: max(floor, before.get(c, floor)) for c, floor in floors.items()})
+
+
+def with_interval(state: StreamState, new: ProcessedInterval) -> tuple[StreamState, int]:
+    """Record an interval, and return its number too. One that only goes on from the last of its kind extends that."""
+    passes = list(state.passes)
+    number = max((i for i, old in enumerate(passes) if old.is_replay == new.is_replay), default=None)
+    if number is not None and replace(old := passes[number], region=new.region) == new:
+        region, top = old.region, highest([old.region.ceiling or {}, new.region.ceiling or {}])
+        if not new.is_replay:
+            passes[number] = replace(old, region=replace(region, ceiling=top))
+        elif region.end is not None and region.end == new.region.start and region.ceiling == new.region.ceiling:
+            passes[number] = replace(old, region=replace(region, end=new.region.end))
+        elif region != new.region:
+            number = None
+        if number is not None:
+            return replace(state, passes=tuple(passes)), number
+    return replace(state, passes=(*passes, new)), len(passes)
+
+
+def replayed(state: StreamState, new: ProcessedInterval) -> tuple[StreamState, int]:
+    """Record the interval of a replay, as `with_interval` does."""
+    state, number = with_interval(state, new)
+    return _disputing(state), number
+
+
+def set_by_hand(state: StreamState, marks: Marks, clocks: ProcessedInterval) -> StreamState:
+    """Make the next run go on after `marks`. What lies below them counts as loaded under the filters in force."""
+    state, _ = with_interval(state, replace(clocks, region=Region(floors=state.floors, ceiling=state.marks | marks)))
+    return replace(state, marks=state.marks | marks, floors=(state.floors or {}) | _after(marks))
+
+
+def _after(marks: Marks) -> LowerBounds:
+    return {column: LowerBound(mark, False) for column, mark in marks.items()}
+
+
+def _disputing(state: StreamState) -> StreamState:
+    if state.floors is None or overlap_of(state) in state.disputed:
+        return state
+    return replace(state, disputed=(*state.disputed, overlap_of(state)))
