@@ -91,7 +91,7 @@ class IncrementalReader:
                     if cursor.appends:
                         overlap.add(batch.filter(mask_of(cursor.recorded(cursor.moved(stats)))(batch)))
                     yield batch
-                self._advances[sink] = cursor.advance(self._numbered(overlap.rows), stats)
+                self._advances[sink] = cursor.advance(self._numbered(overlap.numbered), stats)
         except HeadraceError as error:
             self._failure = error
             raise
