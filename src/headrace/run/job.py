@@ -136,7 +136,7 @@ def plan(work: Workspace, opened: Opened) -> Planned:
 
 
 def extract(work: Workspace, planned: Planned) -> Extracted:
-    """Start the engine, and read the sources. One that is used once is not read yet: it streams to its sink."""
+    """Start the engine, and read the sources. One that streams, or waits for join keys, is read as its sink stages."""
     session, rows = work.begin("extract"), {}
     execution = work.enter_context(execution_class(session)(session, planned.plan))
     inputs = {name: work.inputs(name) for name in (*planned.strategies, *planned.opened.checks)}
@@ -145,7 +145,7 @@ def extract(work: Workspace, planned: Planned) -> Extracted:
             with work.attempt(*users):
                 if strategy := planned.readers.get(source):
                     rows[source] = strategy.extract(execution, source)
-                elif source in planned.plan.stored:
+                elif source in planned.plan.stored and not planned.plan.suppliers.get(source):
                     execution.prepare(source)
     return Extracted(planned, execution, rows)
 
