@@ -19,6 +19,7 @@ from headrace.connectors.duckdb.file import Connection, create_file, explain, fi
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import native_type
+from headrace.engines.duckdb.session import limit_memory
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
@@ -159,6 +160,8 @@ class DuckDBSink(EmbeddedSink[Column]):
         with self.taking_turns(), self._errors(), disk_errors(self.name):
             create_file(self.file.path)
             with open_file(self.file, read_only=False, locked=Code.WRITE_FAILED) as connection:
+                if self.write.memory_limit:
+                    limit_memory(connection, self.write.memory_limit)
                 target = DuckDBTarget(connection, self.name)
                 target.create_schema()
                 yield target

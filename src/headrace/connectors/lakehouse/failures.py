@@ -22,9 +22,10 @@ def reported(code: Code, location: str) -> Iterator[None]:
         raise
     except Exception as error:
         verb, hint = _WORDS[code]
-        raise RunError(
-            code, f"{location} could not be {verb}: {one_line(error)}", timeout_hint(error) or hint
-        ) from error
+        if "Out of Memory" in str(error):
+            hint = "Raise --memory-limit, or make room in the folder that TMPDIR names."
+        message = f"{location} could not be {verb}: {one_line(error)}"
+        raise RunError(code, message, timeout_hint(error) or hint) from error
 
 
 def one_line(error: Exception) -> str:

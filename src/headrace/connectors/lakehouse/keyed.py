@@ -22,6 +22,9 @@ from headrace.connectors.lakehouse.writing import Writer
 from headrace.connectors.lossless import cast_exactly
 from headrace.contract import Mode, Versions, Write
 
+_WORKER_MEMORY = 512 << 20
+"""How much of a memory limit it takes for one more file to be rewritten at the same time."""
+
 
 @dataclass
 class Outcome:
@@ -58,7 +61,8 @@ class KeyedWrite:
         whole = self._mode != Mode.DELETE_INSERT
         held = self._fields if whole else self._keys
         total = Outcome()
-        with matching(plain_schema(held), [key.name for key in self._keys], _rows(staged, held)) as matches:
+        limit = self._writer.memory_limit
+        with matching(plain_schema(held), [key.name for key in self._keys], _rows(staged, held), limit) as matches:
             files = files_for(head, matches.key_filter())
             counts = matches.join(self._keys_of(files), with_rows=whole)
 
@@ -67,7 +71,8 @@ class KeyedWrite:
                     return Outcome(removed=[files[number]])
                 return self._revise(files[number], number * ROWS_A_FILE, matches)
 
-            with closing(map_ahead(revise, sorted(counts))) as outcomes:
+            workers = limit and max(1, min(limit // _WORKER_MEMORY, pa.cpu_count()))
+            with closing(map_ahead(revise, sorted(counts), workers)) as outcomes:
                 for outcome in outcomes:
                     total.added += outcome.added
                     total.removed += outcome.removed
@@ -138,7 +143,7 @@ class KeyedWrite:
         return pa.RecordBatch.from_arrays([changes.get(n, old[n]) for n in old.schema.names], schema=old.schema)
 
     def _unsettled(self, staged: Sequence[NewFile], settled: pa.ChunkedArray) -> Iterator[pa.RecordBatch]:
-        numbers = pc.unique(settled).sort()
+        numbers = pc.run_end_encode(settled.combine_chunks().sort()).values
         if len(numbers) == row_count(staged):
             return
         start = 0

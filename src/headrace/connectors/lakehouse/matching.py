@@ -10,23 +10,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.types import conform
-from headrace.engines.duckdb.session import connect
-from headrace.filters import Compare, Filter, In, IsNull, all_of, any_of
+from headrace.engines.duckdb.session import connect, limit_memory
+from headrace.filters import FALSE, Compare, Filter, In, IsNull, all_of, any_of
 from headrace.sql.quoting import quote_text
 
 ROWS_A_FILE = 1 << 40
 """The address of a row of the table is its file's number times this, plus its position."""
 
-_MEMORY = "1GB"
+_DEFAULT_MEMORY = 10**9
 _LONGEST_LIST = 100_000
 
 
 @contextmanager
-def matching(schema: pa.Schema, keys: Sequence[str], staged: Iterable[pa.RecordBatch]) -> Iterator["Matches"]:
-    """`staged` has the columns of `schema`, with `keys` among them. Its rows are numbered from 0."""
+def matching(
+    schema: pa.Schema, keys: Sequence[str], staged: Iterable[pa.RecordBatch], memory_limit: int | None
+) -> Iterator["Matches"]:
+    """Load `staged`, which has the columns of `schema` with `keys` among them. Its rows are numbered from 0."""
+    # The other half is for the files that are read and written meanwhile.
+    memory = memory_limit // 2 if memory_limit else _DEFAULT_MEMORY
     with TemporaryDirectory(prefix="headrace-") as folder, connect() as connection:
+        limit_memory(connection, memory)
         connection.execute(
-            f"SET temp_directory = {quote_text(str(Path(folder, 'spill')))}; SET memory_limit = '{_MEMORY}';"
+            f"SET temp_directory = {quote_text(str(Path(folder, 'spill')))};"
             # DuckDB takes a stream for small, so it would hash the table. It would also hand filters to Arrow.
             "SET disabled_optimizers = 'join_order,build_side_probe_side,join_filter_pushdown,statistics_propagation'"
         )
@@ -92,14 +97,14 @@ class Matches:
         def fetch(sql: str) -> pa.Array:
             return self._connection.sql(sql).to_arrow_table().column(0).combine_chunks().cast(field.type)
 
-        values = fetch(f"SELECT DISTINCT {name} FROM staged LIMIT {_LONGEST_LIST + 1}")
+        values = fetch(f"SELECT DISTINCT {name} FROM staged WHERE {name} IS NOT NULL LIMIT {_LONGEST_LIST + 1}")
         if len(values) <= _LONGEST_LIST:
-            listed = [In(field.name, values.drop_null())] * (len(values) > values.null_count)
-            return any_of([*listed, *[IsNull(field.name)] * values.null_count])
-        low, high = fetch(f"SELECT unnest([min({name}), max({name})]) FROM staged")
-        has_null = len(fetch(f"SELECT {name} FROM staged WHERE {name} IS NULL LIMIT 1"))
-        within = all_of([Compare(field.name, ">=", low), Compare(field.name, "<=", high)])
-        return any_of([within, *[IsNull(field.name)] * has_null])
+            within = In(field.name, values) if len(values) else FALSE
+        else:
+            low, high = fetch(f"SELECT unnest([min({name}), max({name})]) FROM staged")
+            within = all_of([Compare(field.name, ">=", low), Compare(field.name, "<=", high)])
+        has_null = fetch(f"SELECT {name} FROM staged WHERE {name} IS NULL LIMIT 1").null_count
+        return any_of([within, IsNull(field.name)]) if has_null else within
 
     def _run(self, sql: str, batches: Iterable[pa.RecordBatch], columns: dict[str, pa.Field]) -> None:
         """Run `sql` over the stream `given`. DuckDB would keep only the text of an error in it."""

@@ -93,7 +93,9 @@ class LakehouseSink(Sink):
         head = self._table.head_to_write()
         rows = stored_schema(head, batches.schema)
         layout = layout_after(head, rows, self._write)
-        files = Writer(head, layout, self._claims_in(head)).write(fitted(batches, rows, layout))
+        files = Writer(head, layout, self._claims_in(head), self._write.memory_limit).write(
+            fitted(batches, rows, layout)
+        )
         return _Staged(rows, layout, head.folder, tuple(files))
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
@@ -153,7 +155,7 @@ class LakehouseSink(Sink):
             head.create_in(staged[0].folder)
         rows = pa.schema(by_name(field for token in staged for field in token.rows))
         layout = layout_after(head, rows, self._write)
-        writer = Writer(head, layout, self._claims_in(head))
+        writer = Writer(head, layout, self._claims_in(head), self._write.memory_limit)
         files = [file for token in staged for file in token.files]
         self._check_staged(head, layout, staged)
         outcome = Outcome(files, rows=row_count(files))

@@ -42,6 +42,7 @@ class Writer:
     head: Head
     layout: Layout
     claims: Claims
+    memory_limit: int | None
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> list[NewFile]:
         """`batches` have the layout's columns in plain types. Their errors pass unchanged. No rows make no file."""
@@ -60,10 +61,11 @@ class Writer:
     def _groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         waiting: list[pa.RecordBatch] = []
         fullness = 0.0
+        most = min(_GROUP_BYTES, self.memory_limit // 16) if self.memory_limit else _GROUP_BYTES
         for batch in filter(len, batches):
             waiting.append(batch)
             # Partitions share a group out, so theirs is as large as memory allows.
-            fullness += max(batch.nbytes / _GROUP_BYTES, 0 if self.layout.partitions else len(batch) / _GROUP_ROWS)
+            fullness += max(batch.nbytes / most, 0 if self.layout.partitions else len(batch) / _GROUP_ROWS)
             if fullness >= 1:
                 yield pa.Table.from_batches(waiting)
                 waiting, fullness = [], 0.0
