@@ -34,7 +34,8 @@ def commit(
     old: Layout | None,
     change: Change,
     location: str,
-) -> None:
+) -> TableMetadata:
+    """Return the table's new metadata."""
     name = ".".join(identifier)
     requirements: tuple[update.TableRequirement, ...]
     try:
@@ -46,7 +47,7 @@ def commit(
             metadata, requirements = update.update_table_metadata(table.metadata, updates), _unchanged(table.metadata)
         snapshot = NextSnapshot(metadata, table.io, location).write(change)
         updates += (update.AddSnapshotUpdate(snapshot=snapshot), _move_main(metadata, snapshot.snapshot_id))
-        _send(catalog, table, requirements, (*updates, *_pointer(metadata, change.state)))
+        return _send(catalog, table, requirements, (*updates, *_pointer(metadata, change.state)))
     except (CommitFailedException, TableAlreadyExistsError, NoSuchTableError) as error:
         raise Overtaken from error
 
@@ -56,9 +57,9 @@ def _send(
     table: Table,
     requirements: tuple[update.TableRequirement, ...],
     updates: tuple[update.TableUpdate, ...],
-) -> None:
+) -> TableMetadata:
     try:
-        catalog.write(lambda client: client.commit_table(table, requirements, updates))
+        return catalog.write(lambda client: client.commit_table(table, requirements, updates)).metadata
     except (CommitStateUnknownException, OSError, DBAPIError) as error:
         if isinstance(error, DBAPIError) and not error.connection_invalidated:
             raise

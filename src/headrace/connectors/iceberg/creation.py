@@ -10,6 +10,7 @@ from pyiceberg.table import Table, update
 from sqlalchemy.exc import IntegrityError
 
 from headrace.connectors.iceberg.evolution import partition_fields
+from headrace.connectors.iceberg.retention import NEW_TABLE_PROPERTIES
 from headrace.connectors.iceberg.schema import to_iceberg, with_new_ids
 from headrace.connectors.lakehouse.table import PLACEHOLDER, Layout
 from headrace.errors import Code, RunError
@@ -27,11 +28,11 @@ def planned_table(catalog: Catalog, identifier: tuple[str, ...]) -> Table:
     schema = with_new_ids(list(PLACEHOLDER), 0)
     try:
         try:
-            return catalog.create_table_transaction(identifier, schema)._table
+            return catalog.create_table_transaction(identifier, schema, properties=NEW_TABLE_PROPERTIES)._table
         except (NotImplementedError, RESTError, ValueError):
             # REST catalogs refuse with 400, 406 or 501, and Glue may know no location before the table exists.
             # Any other cause stops this request too.
-            return catalog.create_table(identifier, schema)
+            return catalog.create_table(identifier, schema, properties=NEW_TABLE_PROPERTIES)
     except TableAlreadyExistsError:
         return catalog.load_table(identifier)
 
@@ -42,7 +43,7 @@ def staged_creation(
     """The table as it will be, and the updates that create it."""
     schema = Schema(*map(to_iceberg, layout.schema))
     spec = PartitionSpec(*partition_fields(layout, PARTITION_FIELD_ID_START))
-    transaction = catalog.create_table_transaction(identifier, schema, location, spec)
+    transaction = catalog.create_table_transaction(identifier, schema, location, spec, properties=NEW_TABLE_PROPERTIES)
     if transaction.table_metadata.schema().as_struct() != schema.as_struct():
         message = f"The catalog numbers the columns of {'.'.join(identifier)} in a way of its own."
         raise RunError(Code.WRITE_FAILED, message, "Create the table with another tool, and run again.")

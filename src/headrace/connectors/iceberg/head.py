@@ -1,7 +1,9 @@
 """One version of an Iceberg table: its metadata and its current snapshot."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
+from uuid import uuid4
 
 import pyarrow as pa
 from pyiceberg import manifest
@@ -15,10 +17,12 @@ from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.commit import commit
 from headrace.connectors.iceberg.creation import planned_table
 from headrace.connectors.iceberg.evolution import Evolution
+from headrace.connectors.iceberg.retention import clean_up
 from headrace.connectors.iceberg.schema import to_arrow, to_iceberg, with_new_ids
 from headrace.connectors.lakehouse.bookkeeping import NO_STATE
+from headrace.connectors.lakehouse.claims import Claims
 from headrace.connectors.lakehouse.columns import field_id
-from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse.failures import one_line, reported
 from headrace.connectors.lakehouse.folder import Folder
 from headrace.connectors.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
 from headrace.contract import Write
@@ -26,6 +30,7 @@ from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
 from headrace.sql.quoting import fold
 
+_LOG = logging.getLogger("headrace")
 _NEAREST = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.time64("ns"): pa.time64("us")}
 _WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
 
@@ -65,6 +70,16 @@ class IcebergHead(Head):
     def files(self) -> Sequence[TableFile]:
         return [file for file, _ in self._listing]
 
+    def has_rows(self) -> bool:
+        """The manifest list tells, unless rows were deleted. That saves reading a record of every file."""
+        if self._table and (snapshot := self._table.current_snapshot()):
+            with reported(Code.READ_FAILED, self._name):
+                listed = snapshot.manifests(self._table.io)
+            only_data = all(own.content == manifest.ManifestContent.DATA for own in listed)
+            if only_data and any(own.added_rows_count or own.existing_rows_count for own in listed):
+                return True
+        return super().has_rows()
+
     def statistics(self, file: int, column: pa.Field) -> Statistics:
         assert self._table is not None
         record = self._listing[file][1]
@@ -100,7 +115,14 @@ class IcebergHead(Head):
         return parse_transform(partition.transform).pyarrow_transform(kind)(values)
 
     def publish(self, change: Change) -> None:
-        commit(self._catalog, self._identifier, self._table, self.layout, change, self.folder.location)
+        metadata = commit(self._catalog, self._identifier, self._table, self.layout, change, self.folder.location)
+        if self._table is None:
+            return
+        try:
+            clean_up(self._catalog, self._table, metadata, Claims(self.folder, self.bookkeeping, uuid4().hex))
+        except Exception as error:
+            # The commit stands, and the next one tries again.
+            _LOG.warning("old snapshots of %s were not removed: %s", self._name, one_line(error))
 
     def _widened(self, field: pa.Field, new: pa.Field) -> pa.Field:
         """A column keeps its id if Iceberg allows the change of its type."""

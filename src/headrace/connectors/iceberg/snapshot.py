@@ -1,6 +1,7 @@
 """Writes the manifests of the snapshot that follows a table's current one."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from uuid import uuid4
 
 import pyarrow as pa
@@ -20,14 +21,19 @@ from pyiceberg.manifest import (
 )
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
+from pyiceberg.table import TableProperties
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 from pyiceberg.typedef import Record
 from pyiceberg.types import PrimitiveType
+from pyiceberg.utils.properties import property_as_bool
 
 from headrace.connectors.iceberg.schema import recorded
 from headrace.connectors.lakehouse.table import Change, NewFile
+
+_MERGE_COUNT = TableProperties.MANIFEST_MIN_MERGE_COUNT_DEFAULT
+_MANIFEST_BYTES = TableProperties.MANIFEST_TARGET_SIZE_BYTES_DEFAULT
 
 
 class NextSnapshot:
@@ -48,7 +54,7 @@ class NextSnapshot:
         removed = {file.data.label for file in change.removed}
         before = list(filter(_is_live, parent.manifests(self._io))) if parent else []
         after = [self._without(own, None if change.empties else removed) for own in before]
-        manifests = [*self._with(change.added), *after]
+        manifests = [*self._with(change.added), *self._merged(after)]
         sequence, parent_id = metadata.next_sequence_number(), parent.snapshot_id if parent else None
         location = self._places.new_metadata_location(f"snap-{self._id}-0-{uuid4()}.avro")
         output = self._io.new_output(location)
@@ -87,6 +93,30 @@ class NextSnapshot:
                 else:
                     writer.existing(entry)
         return writer.to_manifest_file()
+
+    def _merged(self, manifests: Sequence[ManifestFile]) -> Iterator[ManifestFile]:
+        """Merge small manifests with others of their order of magnitude, so that a record is seldom written again."""
+        properties = self._metadata.properties
+        is_enabled = property_as_bool(properties, TableProperties.MANIFEST_MERGE_ENABLED, True)
+        least = max(2, int(properties.get(TableProperties.MANIFEST_MIN_MERGE_COUNT, _MERGE_COUNT)))
+        target = int(properties.get(TableProperties.MANIFEST_TARGET_SIZE_BYTES, _MANIFEST_BYTES))
+        tiers: dict[tuple[int, int], list[ManifestFile]] = {}
+        for own in manifests:
+            is_settled = own.content == ManifestContent.DATA and own.added_snapshot_id != self._id
+            if is_enabled and is_settled and own.manifest_length * least <= target:
+                digits = len(str((own.added_files_count or 0) + (own.existing_files_count or 0)))
+                tiers.setdefault((own.partition_spec_id, digits), []).append(own)
+            else:
+                yield own
+        for (spec_id, _), tier in tiers.items():
+            if len(tier) < least:
+                yield from tier
+                continue
+            spec = self._metadata.specs()[spec_id]
+            with self._writer(spec, self._schema_for(spec), ManifestContent.DATA) as writer:
+                for entry in chain.from_iterable(own.fetch_manifest_entry(self._io) for own in tier):
+                    writer.existing(entry)
+            yield writer.to_manifest_file()
 
     def _schema_for(self, spec: PartitionSpec) -> Schema:
         """The latest schema that has the columns of `spec`, which may have been dropped since."""

@@ -67,10 +67,9 @@ class LakehouseSink(Sink):
 
     def checkpoint(self) -> Stored:
         head, state = self._latest()
-        has_rows = any(
-            file.rows is None or file.rows > len(file.deleted() if file.deleted else ()) for file in head.files
-        )
-        return Stored(head.exists, has_rows, *((state.version, state.document) if state else ()))
+        if state is None:
+            return Stored(head.exists, head.has_rows())
+        return Stored(head.exists, head.has_rows(), state.version, state.document)
 
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
         head = self._table.head()

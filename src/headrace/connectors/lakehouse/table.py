@@ -100,6 +100,9 @@ class Head(ABC):
     @abstractmethod
     def files(self) -> Sequence[TableFile]: ...
 
+    def has_rows(self) -> bool:
+        return any(file.rows is None or file.rows > len(file.deleted() if file.deleted else ()) for file in self.files)
+
     @abstractmethod
     def statistics(self, file: int, column: pa.Field) -> Statistics:
         """What the table's own records prove about a column that is not nested, in the file at this place."""
