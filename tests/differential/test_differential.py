@@ -38,13 +38,13 @@ def test_lateral_joins_on_which_duckdbs_projection_pullup_fails(stores, tmp_path
 BROKEN_RULES = {
     "an outer join taken for an inner one": (
         Join,
-        lambda step, demand, stops: through_join(replace(step, kind="inner"), demand, stops),
+        lambda step, required, blocked: through_join(replace(step, kind="inner"), required, blocked),
     ),
     "any filter passes a window or a grouping": (
         Gate,
-        lambda step, demand, stops: [ScanRequirements(demand.conditions)],
+        lambda step, required, blocked: [ScanRequirements(required.conditions)],
     ),
-    "a filter passes a limit": (Limit, lambda step, demand, stops: [ScanRequirements(demand.conditions)]),
+    "a filter passes a limit": (Limit, lambda step, required, blocked: [ScanRequirements(required.conditions)]),
 }
 
 

@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pytest
 
+from headrace.plan.graph import Graph
 from tests.support.projects import multiset, oracle
 from tests.support.stores import ParquetStore
 
@@ -30,3 +31,22 @@ def test_chain_of_thirty_diamonds(project, tmp_path, right):
         plain.sql("FROM d30 WHERE k < 50 AND x < 50").to_arrow_table()
     )
     assert scan.rows_read <= 50
+
+
+def test_a_walk_of_the_graph_visits_only_what_it_reaches():
+    class Counting(dict):
+        visits = 0
+
+        def __getitem__(self, name):
+            self.visits += 1
+            return super().__getitem__(name)
+
+        def __iter__(self):
+            self.visits += len(self)
+            return super().__iter__()
+
+    upstream = Counting({f"in{n}": () for n in range(100)} | {f"out{n}": (f"in{n}",) for n in range(100)})
+    graph = Graph(upstream, {}, ())
+    for n in range(100):
+        assert graph.ancestry([f"out{n}"]) == graph.descendants([f"in{n}"]) == [f"in{n}", f"out{n}"]
+    assert upstream.visits <= 5 * len(upstream)

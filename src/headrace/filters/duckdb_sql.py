@@ -12,7 +12,7 @@ def to_sql(tree: Filter) -> str:
 
 
 def leaf_sql(leaf: Leaf, subject: str | None = None) -> str:
-    """`subject` is the SQL that stands for the column, when that is more than its name."""
+    """Spell one leaf. `subject` is the SQL that stands for the column, when that is more than its name."""
     subject = subject or quote_name(leaf.column)
     match leaf:
         case Compare(_, operator, value):
@@ -20,15 +20,15 @@ def leaf_sql(leaf: Leaf, subject: str | None = None) -> str:
         case CompareColumns(_, operator, other):
             return f"{subject} {operator} {quote_name(other)}"
         case In(_, values, negated):
-            return f"{subject} {'NOT ' * negated}IN ({', '.join(literals(values))})"
+            return f"{subject} {'NOT ' if negated else ''}IN ({', '.join(literals(values))})"
         case IsNull(_, negated):
-            return f"{subject} IS {'NOT ' * negated}NULL"
+            return f"{subject} IS {'NOT ' if negated else ''}NULL"
         case Like(_, pattern, negated):
-            return f"{subject} {'NOT ' * negated}LIKE {quote_text(pattern)}"
+            return f"{subject} {'NOT ' if negated else ''}LIKE {quote_text(pattern)}"
 
 
 def literals(values: pa.Array) -> list[str]:
-    """Quoted text takes the type of the column that it is compared with, so no cast is needed to keep it exact."""
+    """Spell constants. Quoted text takes the type of the column that it meets, so it needs no cast."""
     texts: list[str] = values.cast(pa.string()).to_pylist()
     if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
         return texts

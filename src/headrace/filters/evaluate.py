@@ -45,9 +45,8 @@ def like(pattern: str) -> _Test:
     """The test of text against a LIKE pattern that has no escape character."""
     core = pattern.strip("%")
     if core and not {"%", "_"} & set(core) and core != pattern:
-        kernel = (
-            pc.match_substring if pattern[0] == pattern[-1] else pc.ends_with if pattern[0] == "%" else pc.starts_with
-        )
+        at_one_end = pc.ends_with if pattern[0] == "%" else pc.starts_with
+        kernel = pc.match_substring if pattern[0] == pattern[-1] else at_one_end
         return lambda values: kernel(values, core)
     regex = "".join({"%": ".*", "_": "."}.get(char, rf"\x{{{ord(char):x}}}") for char in pattern)
     return lambda values: pc.match_substring_regex(values, rf"(?s)\A{regex}\z")
@@ -98,7 +97,7 @@ def _membership(members: pa.Array) -> _Test:
 
 
 def _searchable(values: pa.Array) -> pa.Array:
-    """Arrow does not search decimals, but it does search their bytes."""
+    """Return the values in a form that Arrow can search: decimals as their bytes."""
     if pa.types.is_decimal(values.type):
         return values.view(pa.binary(values.type.byte_width)).cast(pa.binary())
     return values

@@ -156,7 +156,7 @@ def _key(value: pa.Scalar | None) -> Any:
 
 
 def _keys(values: pa.Array) -> list[Any]:
-    """Python's dates hold neither nanoseconds nor distant years, so times are compared as their numbers."""
+    """Return sortable Python values. Times are numbers, as Python's hold no nanoseconds or distant years."""
     if pa.types.is_temporal(values.type):
         values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
     elif pa.types.is_string(values.type):

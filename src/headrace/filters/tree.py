@@ -7,8 +7,6 @@ floating-point, text, date, time and timestamp columns are compared; `IsNull` ma
 Text compares by its UTF-8 bytes. A NaN in a column is greater than every number, and -0.0 equals 0.0.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -21,6 +19,8 @@ Operator: TypeAlias = Literal["=", "<>", "<", "<=", ">", ">="]
 
 @dataclass(frozen=True)
 class Compare(Tree["Leaf"]):
+    """A comparison of a column with a constant."""
+
     column: str
     operator: Operator
     value: pa.Scalar
@@ -28,7 +28,7 @@ class Compare(Tree["Leaf"]):
 
 @dataclass(frozen=True)
 class CompareColumns(Tree["Leaf"]):
-    """Two columns of one row. They have the same Arrow type, which is not a floating-point one."""
+    """A comparison of two columns. They have the same Arrow type, which is not a floating-point one."""
 
     column: str
     operator: Operator
@@ -37,7 +37,7 @@ class CompareColumns(Tree["Leaf"]):
 
 @dataclass(frozen=True)
 class In(Tree["Leaf"]):
-    """`values` has at least one element, and may have hundreds of thousands. Never on a floating-point column."""
+    """`IN` a list of one to hundreds of thousands of values. Never on a floating-point column."""
 
     column: str
     values: pa.Array
@@ -49,13 +49,15 @@ class In(Tree["Leaf"]):
 
 @dataclass(frozen=True)
 class IsNull(Tree["Leaf"]):
+    """`IS NULL`, or `IS NOT NULL` when negated."""
+
     column: str
     negated: bool = False
 
 
 @dataclass(frozen=True)
 class Like(Tree["Leaf"]):
-    """Case-sensitive. `%` is any text, `_` is one character, and nothing escapes them: a backslash is a backslash."""
+    """Case-sensitive `LIKE`. `%` is any text, `_` is one character, and a backslash escapes nothing."""
 
     column: str
     pattern: str

@@ -1,7 +1,5 @@
 """Turns a predicate on the columns of a table into the typed filter that connectors see."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
@@ -29,9 +27,10 @@ class JoinKeys:
 
 @dataclass(frozen=True)
 class Bound:
+    """A predicate as a typed filter. `loss` says why it lets more rows through, if it does."""
+
     filter: Filter
     loss: str | None
-    """Why the filter lets more rows through than the predicate, if it does."""
 
 
 def bind(predicate: Predicate, schema: pa.Schema, binder: Binder, keys: Mapping[Origin, JoinKeys]) -> Bound:
@@ -65,7 +64,7 @@ class _Binding:
                     raise Untranslatable("it compares two columns of different or floating-point types")
                 return CompareColumns(left.name, cast("Operator", operator), right.name)
             case DynamicFilter(ref, origin):
-                return self._among(ref.name, origin)
+                return self._dynamic_filter(ref.name, origin)
             case Test(subject) if subject.period:
                 return self._period(atom)
             case Test(subject, "null", _, negated):
@@ -79,7 +78,7 @@ class _Binding:
             raise Untranslatable(f"values of the type {kind} are compared only by the engine")
         return kind
 
-    def _among(self, column: str, origin: Origin) -> Filter:
+    def _dynamic_filter(self, column: str, origin: Origin) -> Filter:
         kind = self._comparable(column)
         if origin not in self.keys or pa.types.is_floating(kind):
             raise Untranslatable(f"'{origin.source}' is not read first, so its keys are not known")

@@ -21,7 +21,7 @@ _FLOAT32_MAX = 3.4028234663852886e38
 
 
 class Untranslatable(Exception):
-    """The message is the reason, for `explain`."""
+    """A test cannot be restated as a filter. The message is the reason, for `explain`."""
 
 
 def is_comparable(kind: pa.DataType) -> bool:
@@ -31,12 +31,12 @@ def is_comparable(kind: pa.DataType) -> bool:
 
 
 def compare(column: str, kind: pa.DataType, operator: Operator, value: pa.Scalar) -> Filter:
-    """`value` has the type in which DuckDB compares."""
+    """Return the filter that compares `column` with `value`, which has the type in which DuckDB compares."""
     return beside(column, operator, *nearest_value(kind, value)) if value.is_valid else FALSE
 
 
 def beside(column: str, operator: Operator, nearest: pa.Scalar, side: int) -> Filter:
-    """A comparison with a value that the column's type may lack, given the nearest that it has."""
+    """Return a comparison with a value that the column's type may lack, given the nearest that it has."""
     if side == 0:
         return Compare(column, operator, nearest)
     if operator in ("=", "<>"):
@@ -47,11 +47,12 @@ def beside(column: str, operator: Operator, nearest: pa.Scalar, side: int) -> Fi
 
 
 def members(kind: pa.DataType, values: pa.Array) -> pa.Array:
-    """Those of `values` that a column of type `kind` can equal, in that type."""
+    """Return those of `values` that a column of type `kind` can equal, in that type."""
     values = values.drop_null()
     if _is_same(kind, values.type):
-        for extreme in pc.min_max(values).values() if _is_instant(kind) and len(values) else ():
-            _require_usual(extreme)
+        if _is_instant(kind) and len(values):
+            for extreme in pc.min_max(values).values():
+                _require_usual(extreme)
         if pa.types.is_string(kind) and pc.any(pc.match_substring(values, "\0")).as_py():
             raise Untranslatable("the text holds a NUL character")
         return pc.unique(values.cast(kind))
@@ -60,7 +61,7 @@ def members(kind: pa.DataType, values: pa.Array) -> pa.Array:
 
 
 def nearest_value(kind: pa.DataType, value: pa.Scalar) -> tuple[pa.Scalar, int]:
-    """A value of type `kind` with no other between it and `value`, and whether it is below (-1), equal or above (1)."""
+    """Return a value of type `kind` next to `value`, and whether it is below (-1), equal (0) or above (1)."""
     _require_usual(value)
     if _is_same(kind, value.type):
         return value.cast(kind), 0
@@ -76,14 +77,13 @@ def nearest_value(kind: pa.DataType, value: pa.Scalar) -> tuple[pa.Scalar, int]:
 
 
 def nearest_mark(kind: pa.DataType, mark: Mark) -> tuple[pa.Scalar, int]:
-    """As `nearest_value`."""
+    """Return a value of type `kind` next to `mark`, and its side, as `nearest_value` does."""
     if mark.kind == "text":
         return pa.scalar(mark.text, kind), 0
     if pa.types.is_floating(kind):
         return nearest_value(kind, pa.scalar(float(mark.text)))
-    return _on_grid(
-        kind, mark.amount / tick(kind) if mark.kind == "time" else mark.amount * 10 ** getattr(kind, "scale", 0)
-    )
+    ticks = mark.amount / tick(kind) if mark.kind == "time" else mark.amount * 10 ** getattr(kind, "scale", 0)
+    return _on_grid(kind, ticks)
 
 
 def _widens_exactly(kind: pa.DataType, value: pa.Scalar) -> bool:

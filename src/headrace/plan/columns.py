@@ -4,16 +4,14 @@ For each SQL joint DuckDB itself says which columns of its inputs it computes wi
 fails: a column that is not read raises an error when it is used.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from headrace.contract.engine import Binder
 from headrace.plan.compile import Compiled, CompiledJoint
+from headrace.plan.sources import ResolvedSource
 from headrace.spec.model import CheckJoint
 from headrace.sql.column_refs import ColumnRef, Origin, closure
 from headrace.sql.quoting import quote_names
-from headrace.sql.relations import Read
 
 
 def live_outputs(
@@ -29,7 +27,8 @@ def live_outputs(
     live: dict[str, list[str] | None] = {}
     for name in reversed(names):
         joint = compiled.joints[name]
-        is_whole = name in targets and not _shows_input(joint)
+        # A check that shows its failing rows shows just the columns that are read anyway.
+        is_whole = name in targets and not (isinstance(joint.joint, CheckJoint) and joint.joint.shows_input)
         outputs = [column.name for column in joint.columns or () if is_whole or (name, column.name) in used]
         live[name] = None if joint.columns is None else outputs
         used |= _inputs_used(compiled, binder, joint, outputs)
@@ -37,11 +36,6 @@ def live_outputs(
         if isinstance(check := compiled.joints[name].joint, CheckJoint) and check.shows_input:
             live[name] = live[check.subject]
     return live
-
-
-def _shows_input(joint: CompiledJoint) -> bool:
-    """Whether it is a check that shows its failing rows, with just the columns that are read anyway."""
-    return isinstance(joint.joint, CheckJoint) and joint.joint.shows_input
 
 
 def _inputs_used(compiled: Compiled, binder: Binder, joint: CompiledJoint, outputs: list[str]) -> set[tuple[str, str]]:
@@ -75,17 +69,15 @@ def tables_read(compiled: Compiled, joint: CompiledJoint, views: Sequence[str]) 
 
 def _plainly_uses_all(joint: CompiledJoint, outputs: list[str], input_count: int) -> bool:
     """Whether the formulas of the outputs name every input column, so that asking DuckDB would gain nothing."""
-    read = {ref: ref.needs[0] for step in joint.query.steps() if isinstance(step, Read) for ref in step.columns}
+    read = {ref: ref.needs[0] for step in joint.query.reads() for ref in step.columns}
     wanted = set(outputs)
     roots = (ref for name, _, ref in joint.query.result.columns if name in wanted)
     parts = closure(roots, stop=lambda ref: ref in read or ref.formula is None)
     return len(joint.query.relations) == 1 and len({read[ref] for ref in parts if ref in read}) == input_count
 
 
-def live_refs(joint: CompiledJoint, outputs: list[str] | None) -> set[ColumnRef]:
+def live_refs(source: ResolvedSource, outputs: list[str] | None) -> set[ColumnRef]:
     """Return what a source needs for these outputs, apart from its filter, which the storage may take."""
-    source = joint.source
-    assert source is not None
     is_whole = outputs is None or source.joint.selection.distinct
     refs = [ref for name, ref in source.outputs if is_whole or name in (outputs or ())]
     return closure([*refs, *(key.ref for key in source.order)])

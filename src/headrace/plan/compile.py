@@ -1,7 +1,5 @@
 """Gives every joint its SQL, its output names and types, and its steps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -13,26 +11,27 @@ from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, 
 from headrace.plan.early_filters import check_filter_columns
 from headrace.plan.graph import Graph
 from headrace.plan.source_sql import source_sql, spell
-from headrace.plan.sources import ResolvedSource, resolve_source
+from headrace.plan.sources import ResolvedSource, SourceResolver, unknown_column
 from headrace.spec.model import CheckJoint, Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
 from headrace.sql.column_refs import ColumnRef
 from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold, split_name, tidy_name, typed_null
 from headrace.sql.reader import read_query
-from headrace.sql.relations import OpaqueNode, Query, Read, Relation
-from headrace.sql.scopes import CannotSee
+from headrace.sql.relations import OpaqueNode, QueryPlan, Read, Relation
+from headrace.sql.scopes import OpaqueQuery
 from headrace.sql.selection import SELF
 from headrace.sql.syntax import Syntax
 
 
 @dataclass(frozen=True)
 class CompiledJoint:
+    """A joint with its SQL, outputs and plan. `columns` is None when not even their names are known."""
+
     joint: Joint
     sql: str | None
     upstream: tuple[str, ...]
     columns: tuple[Column, ...] | None
-    """None when not even the names are known."""
-    query: Query
+    query: QueryPlan
     source: ResolvedSource | None = None
     collates: bool = False
     """Whether its text may compare by other rules than bytes, which no type shows."""
@@ -42,15 +41,18 @@ class CompiledJoint:
 
 @dataclass(frozen=True)
 class Compiled:
+    """The compiled joints, each after those that it reads, and the schemas of the tables behind sources."""
+
     graph: Graph
     joints: dict[str, CompiledJoint] = field(default_factory=dict)
-    """Each after those that it reads."""
     schemas: Mapping[str, pa.Schema] = field(default_factory=dict)
-    """Of the tables behind sources."""
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
+    def ancestry(self, names: Iterable[str]) -> list[CompiledJoint]:
+        return [self.joints[name] for name in self.graph.ancestry(names)]
+
     def knows_sources_of(self, name: str) -> bool:
-        return all(other in self.schemas for other in self.graph.ancestry([name]) if self.joints[other].source)
+        return all(other.joint.name in self.schemas for other in self.ancestry([name]) if other.source)
 
 
 def compile_joints(
@@ -61,24 +63,23 @@ def compile_joints(
     dialects: Mapping[str, str | None],
     binder: Binder,
 ) -> Compiled:
-    """`names` are in the graph's order. A source that `schemas` lacks is compiled with unknown types."""
+    """Compile `names`, which are in the graph's order. A source that `schemas` lacks has unknown types."""
     compiled = Compiled(graph, schemas=schemas)
     for name in names:
         joint = pipeline.joints[name]
+        upstream = [compiled.joints[other] for other in graph.upstream[name] if other in compiled.joints]
+        is_ready = len(upstream) == len(graph.upstream[name])
         with compiled.diagnostics.collect(joint.place):
             if isinstance(joint, SourceJoint):
                 result = _source(joint, schemas.get(name), dialects.get(name), binder, compiled.diagnostics)
-            elif isinstance(joint, PythonJoint):
-                if not all(other in compiled.joints for other in graph.upstream[name]):
-                    continue
-                query = _unseen([compiled.joints[other] for other in graph.upstream[name]], [], f"'{name}' is Python")
+            elif isinstance(joint, PythonJoint) and is_ready:
+                query = _opaque(upstream, [], f"'{name}' is Python")
                 result = CompiledJoint(joint, None, graph.upstream[name], None, query)
-            elif name in graph.syntax:
-                upstream = [compiled.joints.get(other) for other in graph.upstream[name]]
-                if not all(upstream):
+            elif isinstance(joint, SqlJoint) and name in graph.syntax:
+                if not is_ready:
                     _bind(joint, graph.syntax[name], [], binder, is_typed=False, has_names=False)
                     continue
-                result = _sql(joint, graph.syntax[name], list(filter(None, upstream)), binder, compiled.diagnostics)
+                result = _sql(joint, graph.syntax[name], upstream, binder, compiled.diagnostics)
             else:
                 continue
             if result.columns is not None:
@@ -104,7 +105,7 @@ def _source(
 ) -> CompiledJoint:
     found = Diagnostics()
     base = None if schema is None else _base_columns(schema, binder)
-    source = resolve_source(joint, base, {f.name for f in schema or () if is_hidden(f)}, found)
+    source = SourceResolver(joint, base, {f.name for f in schema or () if is_hidden(f)}, found).resolve()
     if base is not None:
         check_filter_columns(source, dialect, found)
     is_too_early = any(problem.code == Code.FILTER_TOO_EARLY for problem in found)
@@ -121,16 +122,10 @@ def _source(
         except BindError as error:
             raise ProjectError(Code.BAD_SQL, f"DuckDB refuses this source: {error}", "Correct it.") from error
     problems += found
-    return CompiledJoint(
-        joint,
-        source_sql(source, _full_name(joint), source.clauses, joint.selection.limit),
-        (),
-        None if source.unexpanded else columns,
-        source.query(),
-        source,
-        any(declared.expression.syntax.has_collation for declared in source.declared.values()),
-        obstacles,
-    )
+    sql = source_sql(source, _full_name(joint), source.clauses, joint.selection.limit)
+    collates = any(declared.expression.syntax.has_collation for declared in source.declared.values())
+    outputs = None if source.unexpanded else columns
+    return CompiledJoint(joint, sql, (), outputs, source.query(), source, collates, obstacles)
 
 
 def _base_columns(schema: pa.Schema, binder: Binder) -> list[Column]:
@@ -146,7 +141,7 @@ def _base_columns(schema: pa.Schema, binder: Binder) -> list[Column]:
 def _expression_types(
     source: ResolvedSource, binder: Binder, problems: Diagnostics, *, is_known: bool
 ) -> dict[ColumnRef, str | None]:
-    """Checks each expression alone, so that each problem has its own line."""
+    """Return the type of each expression. Each is checked alone, so that each problem has its own line."""
     types: dict[ColumnRef, str | None] = {ref: ref.type for ref in source.base}
     for ref, declared in source.declared.items():
         types[ref] = None
@@ -156,26 +151,17 @@ def _expression_types(
         needs = {need: f"__{i}" for i, need in enumerate(dict.fromkeys(ref.needs))}
         inputs = ", ".join(f"{typed_null(types[need])} AS {name}" for need, name in needs.items()) or "1"
         sql = spell(ref, needs.__getitem__)
-        query = (
-            f"SELECT 1 FROM (SELECT {inputs}) WHERE {sql}"
-            if declared.is_filter
-            else f"SELECT {sql} FROM (SELECT {inputs})"
-        )
+        table = f"(SELECT {inputs})"
+        query = f"SELECT 1 FROM {table} WHERE {sql}" if declared.is_filter else f"SELECT {sql} FROM {table}"
         try:
             [described] = binder.describe(query) or [Column("", None)]
             types[ref] = described.type if is_typed or declared.expression.is_cast else None
         except BindError as error:
             if declared.unknown and not error.is_syntax:
+                earlier = (name for name, output in source.outputs if output in types and output is not ref)
+                known = [*(base.name for base in source.base), *earlier]
                 for name in dict.fromkeys(declared.unknown):
-                    hint = suggest(
-                        name,
-                        [
-                            *(base.name for base in source.base),
-                            *(n for n, s in source.outputs if s in types and s is not ref),
-                        ],
-                    )
-                    message = f"The table of '{source.joint.label}' has no column '{name}'."
-                    problems.append(warning(Code.UNKNOWN_COLUMN, message, hint, declared.place))
+                    problems.append(unknown_column(source.joint, name, known, declared.place))
             elif is_typed or error.is_syntax:
                 code = Code.SOURCE_BAD_FILTER if declared.is_filter else Code.SOURCE_BAD_COLUMN
                 message = f"DuckDB refuses {declared.expression.text[:200]}: {error}"
@@ -212,30 +198,28 @@ def _sql(
 
     try:
         if collates or not has_names or (is_typed and columns is None):
-            raise CannotSee("COLLATE, or reads a joint that does" if collates else "columns that only a run can tell")
+            raise OpaqueQuery("COLLATE, or reads a joint that does" if collates else "columns that only a run can tell")
         relations = {fold(other.joint.name): other.query.result for other in upstream}
         query = read_query(syntax, joint.query.place, relations, types_of)
         if columns is not None and not _agree(query.result, columns, is_typed):
-            raise CannotSee("SQL whose columns the planner cannot trace")
-    except (CannotSee, Unparsable) as error:
-        what = str(error) if isinstance(error, CannotSee) else "SQL of which DuckDB gives no syntax tree"
-        query = _unseen(upstream, columns or [], f"'{joint.label}' uses {what}")
+            raise OpaqueQuery("SQL whose columns the planner cannot trace")
+    except (OpaqueQuery, Unparsable) as error:
+        what = str(error) if isinstance(error, OpaqueQuery) else "SQL of which DuckDB gives no syntax tree"
+        query = _opaque(upstream, columns or [], f"'{joint.label}' uses {what}")
     if not is_typed:
         traced = [Column(name, kind) for name, kind, _ in query.result.columns]
         if columns is not None:
             columns = [replace(column, type=known.type) for column, known in zip(columns, traced, strict=True)]
         elif traced and all(column.name for column in traced) and len({fold(c.name) for c in traced}) == len(traced):
             columns = traced
-    names = tuple(other.joint.name for other in upstream)
-    return CompiledJoint(
-        joint, syntax.body(), names, None if columns is None else tuple(columns), query, None, collates
-    )
+    names, outputs = tuple(other.joint.name for other in upstream), None if columns is None else tuple(columns)
+    return CompiledJoint(joint, syntax.body(), names, outputs, query, collates=collates)
 
 
 def _bind(
     joint: SqlJoint, syntax: Syntax, upstream: list[CompiledJoint], binder: Binder, *, is_typed: bool, has_names: bool
 ) -> list[Column] | None:
-    """Where types are unknown, only wrong syntax and wrong names are sure to be errors."""
+    """Return DuckDB's columns for a joint. Where types are unknown, only wrong syntax and names are errors."""
     try:
         if has_names:
             return binder.describe(syntax.body())
@@ -265,7 +249,7 @@ def _invalid(joint: SqlJoint, problem: str, upstream: list[CompiledJoint], place
 
 
 def _agree(relation: Relation, columns: list[Column], is_typed: bool) -> bool:
-    """A check on the planner's reading of the SQL: it must find the columns that the engine finds."""
+    """Whether the planner found the columns that the engine finds, which checks its reading of the SQL."""
     if len(relation.columns) != len(columns):
         return False
     return all(
@@ -274,8 +258,8 @@ def _agree(relation: Relation, columns: list[Column], is_typed: bool) -> bool:
     )
 
 
-def _unseen(upstream: list[CompiledJoint], columns: list[Column], reason: str) -> Query:
+def _opaque(upstream: list[CompiledJoint], columns: list[Column], reason: str) -> QueryPlan:
     reads = tuple(Read.of(other.query.result) for other in upstream)
     everything = ColumnRef.made_from("", (ref for read in reads for ref in read.columns))
     refs = tuple(ColumnRef.made_from(column.name, [everything]) for column in columns)
-    return Query([Relation(OpaqueNode(refs, reads, reason), [(ref.name, None, ref) for ref in refs])])
+    return QueryPlan([Relation(OpaqueNode(refs, reads, reason), [(ref.name, None, ref) for ref in refs])])

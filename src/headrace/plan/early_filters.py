@@ -1,4 +1,4 @@
-"""A source's filter sees the reader's columns. One that names a column from before or after that is refused."""
+"""Refuses a source's filter that names a column from before or after the read."""
 
 from headrace.errors import Code, Diagnostics, Place
 from headrace.plan.sources import ResolvedSource
@@ -9,7 +9,7 @@ _NOT_COLUMNS = ("current_role", "current_schema", "session_user", "system_user",
 
 
 def check_filter_columns(source: ResolvedSource, dialect: str | None, problems: Diagnostics) -> None:
-    """For a source whose columns are known. A table has system columns too, so there the database judges."""
+    """Check a source whose columns are known. A table has system columns too, so there the database judges."""
     joint = source.joint
     named: list[tuple[str, Place]] = [
         (name, found.place) for found in source.declared.values() if found.is_filter for name in found.unknown

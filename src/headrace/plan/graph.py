@@ -1,9 +1,8 @@
 """Which joint reads which."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from headrace.errors import Code, Diagnostic, Diagnostics, suggest
@@ -15,27 +14,37 @@ from headrace.sql.tables import table_names
 
 @dataclass(frozen=True)
 class Graph:
+    """The joints in topological order with their inputs, and the SQL of those whose names all resolve."""
+
     upstream: Mapping[str, tuple[str, ...]]
-    """Every joint, after those that it reads."""
     syntax: Mapping[str, Syntax]
-    """Of each SQL joint whose names all resolve."""
     diagnostics: tuple[Diagnostic, ...]
 
     def ancestry(self, names: Iterable[str]) -> list[str]:
-        """`names` and all that they read, in order."""
-        wanted = set(names)
-        for name in reversed(list(self.upstream)):
-            if name in wanted:
-                wanted.update(self.upstream[name])
-        return [name for name in self.upstream if name in wanted]
+        """Return `names` and all that they read, in order."""
+        return self._reachable(names, self.upstream)
 
     def descendants(self, names: Iterable[str]) -> list[str]:
-        """`names` and all that reads them, in order."""
-        reached = set(names)
+        """Return `names` and all that reads them, in order."""
+        return self._reachable(names, self._downstream)
+
+    def _reachable(self, names: Iterable[str], edges: Mapping[str, Collection[str]]) -> list[str]:
+        found = frontier = {name for name in names if name in self.upstream}
+        while frontier := {other for name in frontier for other in edges[name] if other not in found}:
+            found |= frontier
+        return sorted(found, key=self._positions.__getitem__)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.upstream)}
+
+    @cached_property
+    def _downstream(self) -> dict[str, list[str]]:
+        readers: dict[str, list[str]] = {name: [] for name in self.upstream}
         for name, upstream in self.upstream.items():
-            if reached.intersection(upstream):
-                reached.add(name)
-        return [name for name in self.upstream if name in reached]
+            for other in upstream:
+                readers[other].append(name)
+        return readers
 
 
 def link(pipeline: Pipeline) -> Graph:

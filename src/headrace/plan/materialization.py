@@ -6,23 +6,21 @@ from collections.abc import Collection, Iterable, Mapping
 from headrace.contract.engine import Binder
 from headrace.plan.columns import columns_used, tables_read
 from headrace.plan.compile import Compiled, CompiledJoint
-from headrace.sql.relations import Gate, Join, OpaqueNode, Read
+from headrace.sql.relations import Gate, Join, OpaqueNode
 
 _DEEPEST_VIEW = 24
 """Each joint is a view over the last, and DuckDB limits how deep those go."""
 
 
 def stored_joints(compiled: Compiled, targets: Iterable[str]) -> set[str]:
-    """A joint that is read twice is stored, so that both readers see the same rows and its work is done once.
+    """Return the joints to store. One that is read twice is, so both readers get the same rows, computed once.
 
     A source that feeds a join or a subquery is stored too: the engine may scan it again, and needs its size.
     """
-    joints = [compiled.joints[name] for name in compiled.graph.ancestry(targets)]
+    joints = compiled.ancestry(targets)
     names = {joint.query.result: joint.joint.name for joint in joints}
     reads = Counter(list(targets))
-    for joint in joints:
-        found = (step.target for step in joint.query.steps() if isinstance(step, Read))
-        reads.update(names[target] for target in found if target in names)
+    reads.update(names[read.target] for joint in joints for read in joint.query.reads() if read.target in names)
     stored = {name for name, count in reads.items() if count > 1}
     depths: dict[str, int] = {}
     for joint in joints:
@@ -77,9 +75,8 @@ def _statements(compiled: Compiled, names: Iterable[str], stored: Collection[str
 
 
 def _scans_once(joint: CompiledJoint) -> bool:
-    steps = joint.query.steps()
-    reads = Counter(step.target for step in steps if isinstance(step, Read))
+    reads = Counter(read.target for read in joint.query.reads())
     return all(reads[relation] == 1 for relation in joint.query.relations[:-1]) and not any(
         isinstance(step, Join | OpaqueNode) or (isinstance(step, Gate) and step.kind in ("window", "deduplication"))
-        for step in steps
+        for step in joint.query.steps()
     )

@@ -5,29 +5,15 @@ SELECT id, v FROM t ORDER BY v LIMIT 3           id is open; v is settled
 SELECT id FROM t WHERE random() < 0.5            all is open, even the number of rows
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
 from headrace.plan.compile import Compiled, CompiledJoint
+from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, closure
-from headrace.sql.relations import (
-    Clause,
-    Combine,
-    Distinct,
-    Gate,
-    Join,
-    Limit,
-    OpaqueNode,
-    Read,
-    Relation,
-    Sort,
-    Step,
-    Where,
-)
+from headrace.sql.relations import Clause, Distinct, Gate, Join, Limit, PlanStep, Read, Relation, Sort, Where
 from headrace.sql.vocabulary import ORDER_DEPENDENT, VOLATILE
 
 _ANY_ROWS = "a limit without a total order means any N rows"
@@ -44,6 +30,8 @@ class Freedom(IntEnum):
 
 
 class Cause(NamedTuple):
+    """How a value may vary, and why."""
+
     freedom: Freedom
     reason: str
 
@@ -65,7 +53,7 @@ class _State:
 
     known: Mapping[ColumnRef, Cause | None] = field(default_factory=dict)
     others: Cause | None = None
-    """Opens every slot that is not `known`, after a step that chose among rows."""
+    """Opens every column that is not `known`, after a step that chose among rows."""
     count: Cause | None = None
 
     @property
@@ -76,8 +64,8 @@ class _State:
 def nondeterminism(compiled: Compiled, name: str) -> Nondeterminism | None:
     """Return what is open in a joint; None if it has one right answer."""
     states: dict[Relation, _State] = {}
-    for other in compiled.graph.ancestry([name]):
-        _Analysis(compiled, compiled.joints[other], states).add_relations()
+    for joint in compiled.ancestry([name]):
+        _Analysis(compiled, joint, states).add_relations()
     result = compiled.joints[name].query.result
     state = states[result]
     if (cause := state.worst) is None:
@@ -93,7 +81,7 @@ class _Analysis:
     states: dict[Relation, _State]
 
     def add_relations(self) -> None:
-        read = {step.target for step in self.joint.query.steps() if isinstance(step, Read)}
+        read = {step.target for step in self.joint.query.reads()}
         of_subqueries = None
         for relation in self.joint.query.relations:
             state = self._after(relation.step)
@@ -104,7 +92,7 @@ class _Analysis:
             if relation not in read:
                 of_subqueries = _worst([of_subqueries, self.states[relation].worst])
 
-    def _after(self, step: Step) -> _State:
+    def _after(self, step: PlanStep) -> _State:
         inputs = [self._after(below) for below in step.inputs]
         known = {ref: cause for state in inputs for ref, cause in state.known.items()}
         state = _State(known, _worst(s.others for s in inputs), _worst(s.count for s in inputs))
@@ -112,12 +100,12 @@ class _Analysis:
             case Read(columns, target):
                 read = self.states[target]
                 return replace(read, known={ref: read.known[ref.needs[0]] for ref in columns})
-            case Combine(columns, branches, union_all):
+            case relations.SetOperation(columns, branches, union_all):
                 pairs = [(given, found) for (_, given), found in zip(branches, inputs, strict=True)]
                 known = {c: _worst(self._cause(given[c], s) for given, s in pairs if c in given) for c in columns}
                 state = _State(known, None, state.count)
                 return state if union_all else _decided_by(state, state.worst)
-            case OpaqueNode():
+            case relations.OpaqueNode():
                 return _decided_by(state, _worst([state.worst, *self._causes_in_text()]))
             case Where(_, clauses) | Join(_, _, _, clauses):
                 for clause in clauses:
@@ -137,8 +125,8 @@ class _Analysis:
                 return self._chosen(state, Cause(Freedom.ANY_ROWS, _ANY_ROWS), [])
         return state
 
-    def _filtered(self, state: _State, step: Step, clause: Clause) -> _State:
-        """A test of nothing but a `row_number` chooses among ties, and leaves the keys of its window settled."""
+    def _filtered(self, state: _State, step: PlanStep, clause: Clause) -> _State:
+        """Return the state after a filter. A test of a `row_number` alone chooses among ties, and settles its keys."""
         cause = self._cause(clause.value, state)
         tested = [clause.value, *clause.value.needs[:1]] if len(set(clause.value.needs)) == 1 else [clause.value]
         keys = next((s.numbered_by for ref in tested for s in _copies(ref) if s.numbered_by is not None), None)
@@ -168,7 +156,7 @@ class _Analysis:
         return None
 
     def _causes_in_text(self) -> Iterator[Cause | None]:
-        """Without the steps of a joint, only its words tell. Python is taken to give one answer."""
+        """Yield what the words of a joint without steps leave open. Python is taken to give one answer."""
         if (syntax := self.compiled.graph.syntax.get(self.joint.joint.name)) is None:
             return
         yield self._of_calls(syntax.calls())
@@ -187,10 +175,10 @@ def _decided_by(state: _State, cause: Cause | None) -> _State:
 
 
 def _copies(ref: ColumnRef) -> Iterator[ColumnRef]:
-    """Yield `slot`, and the slots of earlier joints and CTEs whose values it holds."""
+    """Yield `ref`, and the columns of earlier joints and CTEs whose values it holds."""
     yield ref
-    while not ref.computed and ref.formula:
-        yield (ref := ref.needs[0])
+    while ref.original:
+        yield (ref := ref.original)
 
 
 def _worst(causes: Iterable[Cause | None]) -> Cause | None:

@@ -3,8 +3,6 @@
 SELECT code, price * 2 FROM t WHERE note IS NULL        price is an operand; code and note may have any type
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
@@ -14,7 +12,7 @@ from headrace.spec.model import CheckJoint, SinkJoint
 from headrace.sql.column_refs import ColumnRef, Origin, closure
 from headrace.sql.predicates import Test
 from headrace.sql.quoting import fold
-from headrace.sql.relations import Clause, Combine, Gate, Join, Leaf, OpaqueNode, Read, Sort, Step, Where
+from headrace.sql.relations import Clause, Gate, Join, OpaqueNode, PlanStep, Producer, SetOperation, Sort, Where
 
 _CHECKS_OF_ANY_TYPE = ("not_null", "unique", "row_count")
 _TEXT_CASTS = {"::varchar", "::text", "::string"}
@@ -23,14 +21,14 @@ _MIXING = {"greatest", "least", "if", "list_value", "ARRAY_CONSTRUCTOR", "CASE_E
 
 
 def origins_of(ref: ColumnRef) -> set[Origin]:
-    """Return the source columns whose values `slot` holds unchanged. After a union there are several."""
+    """Return the source columns whose values `ref` holds unchanged. After a union there are several."""
     if ref.computed:
         return set()
     return {ref.base} if ref.base else {origin for need in ref.needs for origin in origins_of(need)}
 
 
 def spelled_in(ref: ColumnRef) -> set[Origin]:
-    """Return the source columns whose text is part of `slot`, as in `CAST(code AS VARCHAR)` or `region || code`."""
+    """Return the source columns whose text is part of `ref`, as in `CAST(code AS VARCHAR)` or `region || code`."""
     refs = closure([ref], stop=lambda part: not part.calls | part.operators <= _SPELLING)
     return {part.base for part in refs if part.base}
 
@@ -56,19 +54,18 @@ def _operands_of_joint(compiled: Compiled, joint: CompiledJoint) -> Iterator[Col
     if isinstance(joint.joint, CheckJoint) and joint.joint.kind in _CHECKS_OF_ANY_TYPE:
         return
     yield from _ordering_columns(joint)
-    steps = joint.query.steps()
     values = [ref for relation in joint.query.relations for _, _, ref in relation.columns]
-    for step in steps:
+    for step in joint.query.steps():
         compared = list(_compared_in(compiled, step))
         yield from compared
         values += compared
-        if isinstance(step, Leaf):
+        if isinstance(step, Producer):
             values += step.columns
         elif isinstance(step, Gate):
             values += (key.ref for key in step.keys or ())
         elif isinstance(step, Where):
             values += (need for clause in step.clauses for need in clause.value.needs)
-    inputs = {ref for step in steps if isinstance(step, Read) for ref in step.columns}
+    inputs = {ref for read in joint.query.reads() for ref in read.columns}
     for ref in closure(values, stop=inputs.__contains__):
         if ref.computed:
             yield from ref.needs
@@ -85,7 +82,7 @@ def _ordering_columns(joint: CompiledJoint) -> Iterator[ColumnRef]:
         yield from (ref for name, _, ref in joint.query.result.columns if fold(name) in names)
 
 
-def _compared_in(compiled: Compiled, step: Step) -> Iterator[ColumnRef]:
+def _compared_in(compiled: Compiled, step: PlanStep) -> Iterator[ColumnRef]:
     match step:
         case Where(Gate(_, keys, "deduplication"), [clause]) if clause.value.numbered_by is not None:
             # QUALIFY row_number() OVER (PARTITION BY ...) = 1 only groups by its keys.
@@ -97,7 +94,7 @@ def _compared_in(compiled: Compiled, step: Step) -> Iterator[ColumnRef]:
             yield from (key.ref for key in keys or () if key.period)
         case Sort(_, order):
             yield from (key.ref for key in order)
-        case Combine(columns, _, union_all=False):
+        case SetOperation(columns, _, union_all=False):
             yield from columns
         case OpaqueNode(_, reads):
             yield from (ref for read in reads for ref in read.columns)

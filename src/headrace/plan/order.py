@@ -8,7 +8,7 @@ from headrace.sql.column_refs import Origin
 
 @dataclass(frozen=True)
 class Size:
-    """Estimated rows. None where the storage cannot tell."""
+    """The estimated rows of a source, with its filters and without. None where the storage cannot tell."""
 
     filtered: int | None
     total: int | None
@@ -20,7 +20,8 @@ def key_suppliers(wanted: Mapping[str, list[Origin]], sizes: Mapping[str, Size])
     Any order gives the right rows: each filter is implied by the SQL whatever the other reads returned. The smallest
     read goes first, and is assumed to thin out its partners as much as it was thinned out itself.
     """
-    rows = {name: float(size.filtered or 0) for name, size in sizes.items()}
+    involved = {*wanted, *(origin.source for origins in wanted.values() for origin in origins)}
+    rows = {name: float(size.filtered or 0) for name, size in sizes.items() if name in involved}
     rows |= {name: float("inf") for name in wanted if sizes[name].filtered is None}
     suppliers: dict[str, list[Origin]] = {name: [] for name in wanted}
     while rows:

@@ -24,7 +24,7 @@ def period_type(period: str, column_type: str) -> str:
 
 
 def as_range(leaf: Leaf, subject: Subject) -> Predicate:
-    """`leaf` tests the period. The result tests the slot."""
+    """Return the test of the column itself that equals `leaf`, a test of its period."""
     plain = Subject(subject.ref)
     if isinstance(leaf, In):
         parts = [as_range(Compare("", "<>" if leaf.negated else "=", value), subject) for value in leaf.values]

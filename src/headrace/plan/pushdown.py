@@ -1,6 +1,4 @@
-"""Carries what the targets need up through the joints, to a demand on the table of each source."""
-
-from __future__ import annotations
+"""Pushes what the targets need down through the joints, to the table of each source."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -14,8 +12,7 @@ from headrace.plan.rules import RULES
 from headrace.plan.rules.sharing import merged
 from headrace.spec.model import CheckJoint
 from headrace.sql.column_refs import ColumnRef
-from headrace.sql.logic import leaves
-from headrace.sql.predicates import DynamicFilter, Opaque
+from headrace.sql.predicates import Opaque
 from headrace.sql.relations import Read, Relation, TableScan
 
 MOST_CONDITIONS = 100
@@ -24,54 +21,56 @@ MOST_CONDITIONS = 100
 
 @dataclass(frozen=True)
 class PushdownResult:
-    demands: Mapping[str, ScanRequirements]
-    """By source."""
+    """What pushdown found: the requirements on each source, the columns in use, and the filters left behind."""
+
+    requirements: Mapping[str, ScanRequirements]
     outputs: Mapping[str, list[str] | None]
     """By joint, the outputs that something uses; None where their names are not known."""
-    live: set[ColumnRef]
-    """The slots of sources whose values matter, not counting those that only a source's own filter needs."""
-    stops: BlockedFilters
+    live: Mapping[str, set[ColumnRef]]
+    """By source, the columns whose values matter, not counting those that only its own filter needs."""
+    blocked: BlockedFilters
 
 
 def push_down(compiled: Compiled, binder: Binder, targets: Mapping[str, ScanRequirements]) -> PushdownResult:
-    joints = [compiled.joints[name] for name in compiled.graph.ancestry(targets)]
-    stops = BlockedFilters()
-    demands: dict[str, ScanRequirements] = {}
+    joints = compiled.ancestry(targets)
+    blocked = BlockedFilters()
+    requirements: dict[str, ScanRequirements] = {}
     asked: dict[Relation, list[ScanRequirements]] = defaultdict(list)
-    for name, demand in targets.items():
-        asked[compiled.joints[name].query.result].append(demand)
-    for check in (joint for joint in joints if isinstance(joint.joint, CheckJoint)):
-        for read in (step for step in check.query.steps() if isinstance(step, Read)):
-            asked[read.target].append(ScanRequirements())
+    for name, required in targets.items():
+        asked[compiled.joints[name].query.result].append(required)
+    relations: list[Relation] = []
+    for joint in joints:
+        if isinstance(joint.joint, CheckJoint):
+            for read in joint.query.reads():
+                asked[read.target].append(ScanRequirements())
+        else:
+            relations += joint.query.relations
 
-    relations = [r for joint in joints if not isinstance(joint.joint, CheckJoint) for r in joint.query.relations]
     for relation in reversed(relations):
-        pending = [(relation.step, merged(asked[relation], stops))]
+        pending = [(relation.step, merged(asked[relation], blocked))]
         while pending:
-            step, demand = pending.pop()
+            step, required = pending.pop()
             if isinstance(step, TableScan):
-                demands[step.source] = carried(demand, lambda ref: ref, stops)
+                requirements[step.source] = carried(required, lambda ref: ref, blocked)
             elif isinstance(step, Read):
-                asked[step.target].append(_handed_over(step, demand, stops))
+                asked[step.target].append(_through_read(step, required, blocked))
             elif rule := RULES.get(type(step)):
-                pending += zip(step.inputs, rule(step, demand, stops), strict=True)
+                pending += zip(step.inputs, rule(step, required, blocked), strict=True)
 
-    atoms = (atom for demand in demands.values() for found in demand.conditions for atom in leaves(found.predicate))
-    outputs = live_outputs(compiled, binder, targets, (atom.keys for atom in atoms if isinstance(atom, DynamicFilter)))
-    live = {ref for joint in joints if joint.source for ref in live_refs(joint, outputs[joint.joint.name])}
-    return PushdownResult(demands, outputs, live, stops)
+    conditions = (condition for found in requirements.values() for condition in found.conditions)
+    outputs = live_outputs(compiled, binder, targets, (atom.keys for c in conditions for atom in c.dynamic_filters))
+    live = {name: live_refs(source, outputs[name]) for name in outputs if (source := compiled.joints[name].source)}
+    return PushdownResult(requirements, outputs, live, blocked)
 
 
-def _handed_over(read: Read, demand: ScanRequirements, stops: BlockedFilters) -> ScanRequirements:
-    if len(demand.conditions) > MOST_CONDITIONS:
-        stops.stop_all(
-            ScanRequirements(demand.conditions[MOST_CONDITIONS:]), f"{MOST_CONDITIONS} other filters are nearer"
-        )
-        demand = ScanRequirements(demand.conditions[:MOST_CONDITIONS], demand.distinct)
+def _through_read(read: Read, required: ScanRequirements, blocked: BlockedFilters) -> ScanRequirements:
+    if len(required.conditions) > MOST_CONDITIONS:
+        blocked.note_all(required.conditions[MOST_CONDITIONS:], f"{MOST_CONDITIONS} other filters are nearer")
+        required = ScanRequirements(required.conditions[:MOST_CONDITIONS], required.distinct)
 
     def theirs(ref: ColumnRef) -> ColumnRef | Opaque:
         if ref in read.refs:
             return ref.needs[0]
         return ref if ref.computed else Opaque("it also tests a column of another table")
 
-    return carried(demand, theirs, stops)
+    return carried(required, theirs, blocked)

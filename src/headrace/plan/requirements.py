@@ -1,4 +1,4 @@
-"""What the consumers of a step need from it. Any rows that meet the demand give them the same answer."""
+"""What the consumers of a step need from it. Any rows that meet the requirements give them the same answer."""
 
 from __future__ import annotations
 
@@ -8,16 +8,15 @@ from dataclasses import dataclass, replace
 from headrace.sql.column_refs import ColumnRef, Subject
 from headrace.sql.logic import TRUE, leaves, map_leaves
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test, refs_of
-from headrace.sql.relations import Clause, Key
+from headrace.sql.relations import Clause, OrderKey
 
 
 @dataclass(frozen=True)
 class Condition:
-    """Rows for which `predicate` is not true are of no use."""
+    """A predicate that each useful row meets, and the clauses that it was derived from."""
 
     predicate: Predicate
     clauses: tuple[Clause, ...]
-    """What it was derived from."""
     loss: str | None = None
     """Why it lets more rows through than they do, if it does."""
 
@@ -26,35 +25,41 @@ class Condition:
         return {ref for atom in leaves(self.predicate) for ref in refs_of(atom)}
 
     @property
+    def dynamic_filters(self) -> list[DynamicFilter]:
+        return [atom for atom in leaves(self.predicate) if isinstance(atom, DynamicFilter)]
+
+    @property
     def is_join_keys(self) -> bool:
         return all(isinstance(atom, DynamicFilter) for atom in leaves(self.predicate))
 
 
 @dataclass(frozen=True)
 class ScanRequirements:
+    """The rows that consumers need: those that meet the conditions, perhaps distinct, limited and ordered."""
+
     conditions: tuple[Condition, ...] = ()
     distinct: frozenset[ColumnRef] | None = None
-    """Set when repeats of a row are of no use. `limit` then counts the combinations of these slots."""
+    """Set when repeats of a row are of no use. `limit` then counts the combinations of these columns."""
     limit: int | None = None
     """This many rows that meet the conditions are enough: the first by `order`, or any."""
-    order: tuple[Key, ...] = ()
+    order: tuple[OrderKey, ...] = ()
 
     def unlimited(self) -> ScanRequirements:
         return replace(self, limit=None, order=())
 
 
-class BlockedFilters(dict[tuple[str, Clause], str]):
-    """Why a clause did not reach a source, for `explain`."""
+class BlockedFilters(dict[str, dict[Clause, str]]):
+    """By source, the clauses that did not reach it and why, for `explain`."""
 
     def note(self, condition: Condition, reason: str, refs: Iterable[ColumnRef] | None = None) -> None:
         if not condition.is_join_keys:
             for ref in condition.refs if refs is None else refs:
                 for source in ref.sources:
                     for clause in condition.clauses:
-                        self.setdefault((source, clause), reason)
+                        self.setdefault(source, {}).setdefault(clause, reason)
 
-    def stop_all(self, demand: ScanRequirements, reason: str) -> None:
-        for condition in demand.conditions:
+    def note_all(self, conditions: Iterable[Condition], reason: str) -> None:
+        for condition in conditions:
             self.note(condition, reason)
 
     def weaken(
@@ -65,7 +70,7 @@ class BlockedFilters(dict[tuple[str, Clause], str]):
     ) -> tuple[Condition, ...]:
         """Apply `change` to each atom. One that it makes Opaque becomes TRUE, which is sound as no NOT is above it.
 
-        A condition of which nothing is left is noted, for the sources of its slots that are `among` those given.
+        A condition of which nothing is left is noted, for the sources of its columns that are `among` those given.
         """
         kept = []
         for condition in conditions:
@@ -86,7 +91,7 @@ class BlockedFilters(dict[tuple[str, Clause], str]):
 
 
 def moved(atom: Atom, move: Callable[[ColumnRef], ColumnRef | Opaque]) -> Predicate:
-    """`atom` on other slots that hold the same values. It cannot follow into a computed one, a period apart."""
+    """Return `atom` on other columns that hold the same values. The only computed one it can follow is a period."""
     targets = []
     for ref in refs_of(atom):
         if isinstance(target := move(ref), Opaque):
@@ -106,18 +111,17 @@ def moved(atom: Atom, move: Callable[[ColumnRef], ColumnRef | Opaque]) -> Predic
 
 
 def carried(
-    demand: ScanRequirements, move: Callable[[ColumnRef], ColumnRef | Opaque], stops: BlockedFilters
+    required: ScanRequirements, move: Callable[[ColumnRef], ColumnRef | Opaque], blocked: BlockedFilters
 ) -> ScanRequirements:
-    """`demand` in terms of other slots. The limit survives only if all that decides its rows does."""
-    conditions = stops.weaken(demand.conditions, lambda atom: moved(atom, move))
-    deciding = {ref: move(ref) for ref in (*(key.ref for key in demand.order), *(demand.distinct or ()))}
+    """Return `required` in terms of other columns. The limit survives only if all that decides its rows does."""
+    conditions = blocked.weaken(required.conditions, lambda atom: moved(atom, move))
+    deciding = {ref: move(ref) for ref in (*(key.ref for key in required.order), *(required.distinct or ()))}
     plain = {ref: to for ref, to in deciding.items() if isinstance(to, ColumnRef) and not to.computed}
-    distinct = None if demand.distinct is None else frozenset(plain[s] for s in demand.distinct if s in plain)
-    if len(plain) < len(deciding) or not is_whole(conditions, len(demand.conditions)):
+    distinct = None if required.distinct is None else frozenset(plain[r] for r in required.distinct if r in plain)
+    if len(plain) < len(deciding) or not is_whole(conditions, len(required.conditions)):
         return ScanRequirements(conditions, distinct)
-    return ScanRequirements(
-        conditions, distinct, demand.limit, tuple(replace(k, ref=plain[k.ref]) for k in demand.order)
-    )
+    order = tuple(replace(key, ref=plain[key.ref]) for key in required.order)
+    return ScanRequirements(conditions, distinct, required.limit, order)
 
 
 def is_whole(conditions: tuple[Condition, ...], expected: int) -> bool:

@@ -1,7 +1,5 @@
 """Settles, with its connector, what one source is asked for and what is left to the engine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -16,8 +14,6 @@ from headrace.plan.pushdown import PushdownResult
 from headrace.plan.requirements import Condition, ScanRequirements
 from headrace.plan.sources import ResolvedSource
 from headrace.sql.column_refs import Origin, closure
-from headrace.sql.logic import leaves
-from headrace.sql.predicates import DynamicFilter
 from headrace.sql.relations import Clause
 
 _OFF = Verdict(Pushdown.RESIDUAL, "pushdown is turned off")
@@ -42,6 +38,8 @@ class IncrementalScan:
 
 @dataclass(frozen=True)
 class PlannedScan:
+    """A connector's plan for one read, and what it leaves to the engine."""
+
     plan: ScanPlan
     verdicts: Mapping[Clause, Verdict]
     """For each clause, of the source or downstream, that concerns this source."""
@@ -53,47 +51,42 @@ class PlannedScan:
 
 @dataclass(frozen=True)
 class ScanPlanner:
+    """Plans the read of one source, by asking its connector. A `pushed` of None turns pushdown off."""
+
     source: ResolvedSource
     schema: pa.Schema
     ask: Callable[[ScanRequest], ScanPlan]
     binder: Binder
     pushed: PushdownResult | None
-    """None turns pushdown off."""
     terms: IncrementalScan | None = None
     _verdicts: dict[Filter, Verdict] = field(default_factory=dict)
 
     @property
-    def demand(self) -> ScanRequirements:
-        demand = (
-            self.pushed.demands.get(self.source.joint.name, ScanRequirements(limit=0))
-            if self.pushed
-            else ScanRequirements()
-        )
-        return ScanRequirements(tuple(c for c in demand.conditions if not c.is_join_keys)) if self.terms else demand
+    def _required(self) -> ScanRequirements:
+        if self.pushed is None:
+            return ScanRequirements()
+        found = self.pushed.requirements.get(self.source.joint.name, ScanRequirements(limit=0))
+        return ScanRequirements(tuple(c for c in found.conditions if not c.is_join_keys)) if self.terms else found
 
     def key_origins(self) -> list[Origin]:
         """The columns of other sources whose values would filter this read."""
-        atoms = (atom for condition in self.demand.conditions for atom in leaves(condition.predicate))
-        among = (atom for atom in atoms if isinstance(atom, DynamicFilter))
-        found = dict.fromkeys(atom.keys for atom in among if is_comparable(self.schema.field(atom.ref.name).type))
+        atoms = (atom for condition in self._required.conditions for atom in condition.dynamic_filters)
+        found = dict.fromkeys(atom.keys for atom in atoms if is_comparable(self.schema.field(atom.ref.name).type))
         return [origin for origin in found if origin.source != self.source.joint.name and not self.terms]
 
     def plan(self, keys: Mapping[Origin, JoinKeys] | None = None) -> PlannedScan:
-        source, demand = self.source, self.demand
-        native = source.joint.native_filter
+        source, required = self.source, self._required
+        native = source.joint.native_filter.sql if source.joint.native_filter else None
         terms = self.terms or IncrementalScan(always=FALSE)
-        request = ScanRequest(
-            (), native_filter=native.sql if native else None, window=terms.window, probes=terms.probes
-        )
+        request = ScanRequest((), native_filter=native, window=terms.window, probes=terms.probes)
         extra = {ref for ref in source.base if ref.name in terms.columns}
         if self.pushed is None:
             named = closure([*(ref for _, ref in source.outputs), *source.declared, *extra])
             columns = tuple(s.name for s in source.base if s in named or not is_hidden(self.schema.field(s.name)))
-            return PlannedScan(
-                self.ask(replace(request, columns=columns)), dict.fromkeys(source.clauses, _OFF), source.clauses
-            )
+            plan = self.ask(replace(request, columns=columns))
+            return PlannedScan(plan, dict.fromkeys(source.clauses, _OFF), source.clauses)
 
-        bound = [(c, bind(c.predicate, self.schema, self.binder, keys or {})) for c in demand.conditions]
+        bound = [(c, bind(c.predicate, self.schema, self.binder, keys or {})) for c in required.conditions]
         bound = [(c, b if self._is_own(c) else replace(b, filter=any_of([b.filter, terms.always]))) for c, b in bound]
         filters = tuple(f for f in dict.fromkeys([*(found.filter for _, found in bound), terms.narrowing]) if f != TRUE)
         if fresh := tuple(found for found in filters if found not in self._verdicts):
@@ -102,15 +95,15 @@ class ScanPlanner:
         verdicts = self._by_clause(answers)
 
         local = tuple(clause for clause in source.clauses if verdicts[clause].pushdown != Pushdown.EXACT)
-        live = self.pushed.live | extra | closure(clause.value for clause in local)
+        live = self.pushed.live.get(source.joint.name, set()) | extra | closure(clause.value for clause in local)
         needed = [ref for ref in source.base if ref in live]
         request = replace(request, columns=tuple(ref.name for ref in needed), filters=filters)
         is_settled = not local and all(verdict.pushdown == Pushdown.EXACT for _, verdict in answers)
-        if demand.distinct is not None and needed:
+        if required.distinct is not None and needed:
             request = replace(request, distinct=True)
-        if demand.limit is not None and is_settled and demand.distinct in (None, frozenset(needed)):
-            order = tuple(SortKey(key.ref.name, key.descending, key.nulls_first) for key in demand.order)
-            request = replace(request, limit=demand.limit, order=order)
+        if required.limit is not None and is_settled and required.distinct in (None, frozenset(needed)):
+            order = tuple(SortKey(key.ref.name, key.descending, key.nulls_first) for key in required.order)
+            request = replace(request, limit=required.limit, order=order)
         implied = all_of(
             found.filter
             for condition, found in bound
@@ -133,9 +126,7 @@ class ScanPlanner:
             return Verdict(Pushdown.RESIDUAL, loss or "every row passes it")
         verdict = self._verdicts[found.filter]
         if verdict.pushdown != Pushdown.RESIDUAL and condition.is_join_keys:
-            names = " and ".join(
-                sorted({f"'{a.keys.source}'" for a in leaves(condition.predicate) if isinstance(a, DynamicFilter)})
-            )
+            names = " and ".join(sorted({f"'{atom.keys.source}'" for atom in condition.dynamic_filters}))
             return Verdict(Pushdown.SUPERSET, f"{names} is read first, and its keys filter this read")
         if verdict.pushdown != Pushdown.RESIDUAL and is_held_back:
             return _BESIDE_THE_MARK
@@ -144,7 +135,7 @@ class ScanPlanner:
         return verdict
 
     def _by_clause(self, answers: list[tuple[Condition, Verdict]]) -> dict[Clause, Verdict]:
-        """A clause that arrived in several forms is reported by the one that does the most."""
+        """Return the verdict on each clause. One that arrived in several forms gets that of the best."""
         assert self.pushed is not None
         ranks = list(Pushdown)
         arrived: dict[Clause, Verdict] = {}
@@ -153,11 +144,8 @@ class ScanPlanner:
                 for clause in condition.clauses:
                     best = arrived.setdefault(clause, verdict)
                     arrived[clause] = min(best, verdict, key=lambda found: ranks.index(found.pushdown))
-        stopped = {
-            clause: Verdict(Pushdown.RESIDUAL, reason)
-            for (source, clause), reason in self.pushed.stops.items()
-            if source == self.source.joint.name
-        }
+        reasons = self.pushed.blocked.get(self.source.joint.name, {})
+        stopped = {clause: Verdict(Pushdown.RESIDUAL, reason) for clause, reason in reasons.items()}
         own = dict.fromkeys(self.source.clauses, Verdict(Pushdown.RESIDUAL, "it names no column of the table"))
         found = own | stopped | arrived
         order = sorted(found, key=lambda c: (c not in own, c.place.file or "", c.place.line or 0))

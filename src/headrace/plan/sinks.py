@@ -1,12 +1,10 @@
 """What each sink is to get: its write mode, checked against its columns, and the inputs that come in increments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
 
 from headrace.contract import Mode, Write
-from headrace.errors import Code, Diagnostic, Place, ProjectError, suggest, warning
+from headrace.errors import Code, Diagnostic, ProjectError, suggest, warning
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
 from headrace.plan.sources import ResolvedSource, check_watermark_types
@@ -19,6 +17,7 @@ from headrace.state.checkpoint import Filters
 from headrace.state.transitions import Overlap
 
 REPLACING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
+_LOAD_FIRST = "Load the rows into a table first, and read that; or, if this is meant, give the sink per_batch: true."
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,9 @@ class Key:
 
 @dataclass(frozen=True)
 class IncrementalInput:
+    """An input that a sink gets in increments. `source` is None when the marks come from the sink's own rows."""
+
     source: ResolvedSource | None
-    """None when the marks are taken from the sink's own rows."""
     table: str
     """Tells this input from another under the same name."""
     columns: tuple[str, ...]
@@ -42,7 +42,7 @@ class IncrementalInput:
     filters: Filters
     dialect: str | None = None
     keys: tuple[Key, ...] | None = None
-    """None unless all can be traced."""
+    """The sink's keys over the source. None unless all can be traced."""
 
     @property
     def name(self) -> str:
@@ -55,6 +55,8 @@ class IncrementalInput:
 
 @dataclass(frozen=True)
 class SinkPlan:
+    """How a sink is written, and which of its inputs are incremental."""
+
     joint: SinkJoint
     write: Write
     increments: tuple[IncrementalInput, ...] = ()
@@ -68,21 +70,25 @@ class SinkPlan:
 
 
 def plan_sinks(compiled: Compiled, dialects: Mapping[str, str | None]) -> dict[str, SinkPlan]:
-    """`dialects` has that of each source. Problems go to `compiled.diagnostics`."""
-    deliveries = {}
+    """Plan each sink. `dialects` has that of each source. Problems go to `compiled.diagnostics`."""
+    plans = {}
     for name, sink in compiled.joints.items():
         if isinstance(sink.joint, SinkJoint):
             with compiled.diagnostics.collect(sink.joint.place):
-                deliveries[name] = _Planner(compiled, sink, sink.joint, dialects).plan()
-    compiled.diagnostics.extend(_overwritten([delivery.joint for delivery in deliveries.values()]))
-    return deliveries
+                plans[name] = _Planner(compiled, sink, sink.joint, dialects).plan()
+    compiled.diagnostics.extend(_overwritten([plan.joint for plan in plans.values()]))
+    return plans
 
 
 def _overwritten(sinks: list[SinkJoint]) -> Iterator[Diagnostic]:
-    """A sink that replaces a table removes what another one wrote there."""
-    tables = [(sink.storage_name or sink.catalog, sink.table, sink.settings.get("configure")) for sink in sinks]
-    for sink, table in zip(sinks, tables, strict=True):
-        rivals = (other for other, theirs in zip(sinks, tables, strict=True) if theirs == table and other is not sink)
+    """Warn of each sink that replaces a table which another one writes."""
+    writers: dict[object, list[SinkJoint]] = {}
+    for sink in sinks:
+        writers.setdefault((sink.storage_name or sink.catalog, sink.table.table), []).append(sink)
+    for sink in sinks:
+        table, configure = sink.table, sink.settings.get("configure")
+        others = (other for other in writers[sink.storage_name or sink.catalog, table.table] if other is not sink)
+        rivals = (other for other in others if (other.table, other.settings.get("configure")) == (table, configure))
         if sink.write.mode in REPLACING and (rival := next(rivals, None)):
             message = f"'{sink.label}' replaces a table that '{rival.label}' writes too, and removes those rows."
             hint = "Give each its own table, or let both append or merge."
@@ -100,30 +106,30 @@ class _Planner:
 
     def plan(self) -> SinkPlan:
         joint = self.joint
-        write = replace(
-            joint.write, keys=self._named(joint.write.keys), partition_by=self._named(joint.write.partition_by)
-        )
-        [effective] = self._named([joint.effective_column]) if joint.effective_column else [None]
-        for name in astuple(write.versions) if write.versions else ():
-            if fold(name) in self.outputs and not (write.versions and name == write.versions.valid_from == effective):
-                message = f"The rows have a column '{name}', which scd2 keeps for itself."
-                raise ProjectError(Code.DUPLICATE_COLUMN, message, "Rename or drop it.", self.place)
+        keys, partition_by = self._named(joint.write.keys), self._named(joint.write.partition_by)
+        write = replace(joint.write, keys=keys, partition_by=partition_by)
+        effective = self._named([joint.effective_column])[0] if joint.effective_column else None
+        if write.versions:
+            for name in astuple(write.versions):
+                if fold(name) in self.outputs and not name == write.versions.valid_from == effective:
+                    message = f"The rows have a column '{name}', which scd2 keeps for itself."
+                    raise ProjectError(Code.DUPLICATE_COLUMN, message, "Rename or drop it.", self.place)
         sources = {
             name: (source, tuple(ref.name for ref in source.watermarks), watermark.overlap)
-            for name in (self.compiled.graph.ancestry([joint.name]) if write.incremental else ())
-            if (source := self.compiled.joints[name].source) and (watermark := source.joint.watermark)
+            for name in self.compiled.graph.ancestry([joint.name])
+            if write.incremental
+            and (source := self.compiled.joints[name].source)
+            and (watermark := source.joint.watermark)
         }
-        increments: list[IncrementalInput] = []
-        if joint.watermark:
-            increments += self._own(joint.watermark, sources)
-        routes = LineageTracer(self.compiled, joint.name, sources) if sources else None
+        increments = self._own(joint.watermark, sources) if joint.watermark else []
+        tracer = LineageTracer(self.compiled, joint.name, sources) if sources else None
         carried: list[tuple[str, ...]] = []
         for name, (source, columns, overlap) in sources.items():
-            assert routes is not None
-            route = routes.of(name)
-            self._check_route(route, source.joint)
-            increments.insert(len(carried), self._increment(source, columns, overlap, route, write))
-            carried.append(self._carrying(route, columns))
+            assert tracer is not None
+            lineage = tracer.of(name)
+            self._require_row_wise(lineage, source.joint)
+            increments.insert(len(carried), self._increment(source, columns, overlap, lineage, write))
+            carried.append(self._carrying(lineage, columns))
         if increments and write.mode in REPLACING:
             message = (
                 f"'{joint.label}' is replaced by each run, but its input is incremental: it will hold one run's rows."
@@ -136,16 +142,16 @@ class _Planner:
     def _named(self, names: Iterable[str]) -> tuple[str, ...]:
         if self.sink.columns is None:
             return tuple(names)
-        for name in (name for name in names if fold(name) not in self.outputs):
-            hint = suggest(name, (column.name for column in self.sink.columns))
-            message = f"The rows of '{self.joint.label}' have no column '{name}'."
+        if unknown := [name for name in names if fold(name) not in self.outputs]:
+            hint = suggest(unknown[0], (column.name for column in self.sink.columns))
+            message = f"The rows of '{self.joint.label}' have no column '{unknown[0]}'."
             raise ProjectError(Code.UNKNOWN_COLUMN, message, hint, self.place)
         return tuple(dict.fromkeys(self.outputs[fold(name)][0] for name in names))
 
     def _own(
         self, watermark: Watermark, sources: dict[str, tuple[ResolvedSource, tuple[str, ...], Overlap]]
     ) -> list[IncrementalInput]:
-        """`incremental_append` tracks the source of its column if rows come from it one by one; else its own rows."""
+        """Plan `incremental_append`: it tracks its column's source if rows come one by one, or else its own rows."""
         [column] = self._named(watermark.columns)
         if self.sink.columns is None:
             return [IncrementalInput(None, "", (column,), watermark.overlap, (), Filters(opaque="Python"))]
@@ -157,71 +163,63 @@ class _Planner:
             if name in sources and sources[name][1] == base:
                 sources[name] = source, base, sources[name][2] if watermark.overlap == Overlap() else watermark.overlap
                 return []
-            route = LineageTracer(self.compiled, self.joint.name, [name, *sources]).of(name)
-            is_plain = route.opaque in (None, "a join") and not route.needs_all_rows
+            lineage = LineageTracer(self.compiled, self.joint.name, [name, *sources]).of(name)
+            is_plain = lineage.opaque in (None, "a join") and not lineage.needs_all_rows
             if is_plain and not (name in sources or source.joint.selection.limit):
                 sources[name] = source, base, watermark.overlap
                 return []
         basis = tuple(name for name, ref in self.outputs.values() if name == column or _is_steady(ref))
-        steps = (
-            s
-            for name in self.compiled.graph.ancestry([self.joint.name])
-            for s in self.compiled.joints[name].query.steps()
-        )
+        steps = (step for joint in self.compiled.ancestry([self.joint.name]) for step in joint.query.steps())
         texts = tuple(clause.sql for step in steps for clause in getattr(step, "clauses", ()))
         filters = Filters(downstream=texts, opaque="a watermark column that is not a plain column of one source")
         return [IncrementalInput(None, "", (column,), watermark.overlap, basis, filters)]
 
-    def _check_route(self, route: Lineage, source: SourceJoint) -> None:
-        if route.needs_all_rows and not self.joint.per_batch:
-            step, joint = route.needs_all_rows
+    def _require_row_wise(self, lineage: Lineage, source: SourceJoint) -> None:
+        if lineage.needs_all_rows and not self.joint.per_batch:
+            step, joint = lineage.needs_all_rows
             message = (
                 f"'{joint.joint.label}' has {step}, which would see only one run's rows of the incremental source "
                 f"'{source.label}'."
             )
-            hint = (
-                "Load the rows into a table first, and read that; or, if this is meant, give the sink per_batch: true."
-            )
-            raise ProjectError(Code.NEEDS_ALL_ROWS, message, hint, joint.joint.place)
+            raise ProjectError(Code.NEEDS_ALL_ROWS, message, _LOAD_FIRST, joint.joint.place)
 
     def _increment(
-        self, source: ResolvedSource, columns: tuple[str, ...], overlap: Overlap, route: Lineage, write: Write
+        self, source: ResolvedSource, columns: tuple[str, ...], overlap: Overlap, lineage: Lineage, write: Write
     ) -> IncrementalInput:
         dialect = self.dialects.get(source.joint.name)
         declared = closure(ref for _, ref in source.outputs)
         basis = tuple(sorted(ref.name for ref in source.base if ref in declared or ref.name in columns))
         try:
             refs = [self.outputs[fold(name)][1] for name in write.keys if fold(name) in self.outputs]
-            keys = tuple(Key(route.formula(ref), route.subject(ref)) for ref in refs)
+            keys = tuple(Key(lineage.formula(ref), lineage.subject(ref)) for ref in refs)
             if len(refs) < len(write.keys):
-                raise Untraceable(route.opaque or "SQL whose columns depend on its rows")
-            if route.is_united or not all(map(_is_steady, refs)):
-                raise Untraceable("a union" if route.is_united else "now()")
+                raise Untraceable(lineage.opaque or "SQL whose columns depend on its rows")
+            if lineage.is_united or not all(map(_is_steady, refs)):
+                raise Untraceable("a union" if lineage.is_united else "now()")
         except Untraceable as error:
             if write.mode == Mode.DELETE_INSERT and self.compiled.knows_sources_of(self.joint.name):
-                raise _untraceable_partitions(source.joint, str(error), self.place) from None
+                message = (
+                    f"delete_insert must read whole partitions from the incremental source '{source.joint.label}', "
+                    f"but its columns cannot be traced there through {error}."
+                )
+                hint = "Partition by columns of that source, or by expressions over them; or use merge."
+                raise ProjectError(Code.NEEDS_ALL_ROWS, message, hint, self.place) from None
             keys = None
-        filters = _filters(source, route, dialect)
-        return IncrementalInput(
-            source, _identity(source.joint, dialect), columns, overlap, basis, filters, dialect, keys
-        )
+        filters, table = _filters(source, lineage, dialect), _identity(source.joint, dialect)
+        return IncrementalInput(source, table, columns, overlap, basis, filters, dialect, keys)
 
-    def _carrying(self, route: Lineage, columns: tuple[str, ...]) -> tuple[str, ...]:
+    def _carrying(self, lineage: Lineage, columns: tuple[str, ...]) -> tuple[str, ...]:
         """The sink's columns that hold the watermarks; none unless all are there."""
         if self.sink.columns is None:
             # After Python only the rows tell, and a column of the watermark's name is taken to be it.
             return columns if len(columns) == 1 else ()
         holders = {}
         for name, ref in self.outputs.values():
-            while not ref.base and (inner := route.branches.get(ref) or _copied(ref)):
+            while not ref.base and (inner := lineage.branches.get(ref) or ref.original):
                 ref = inner
-            if ref.base and ref.base.source == route.source:
+            if ref.base and ref.base.source == lineage.source:
                 holders[ref.base.column] = name
         return tuple(holders[column] for column in columns) if holders.keys() >= set(columns) else ()
-
-
-def _copied(ref: ColumnRef) -> ColumnRef | None:
-    return ref.needs[0] if ref.formula and not ref.computed else None
 
 
 def _is_steady(ref: ColumnRef) -> bool:
@@ -232,19 +230,19 @@ def _is_steady(ref: ColumnRef) -> bool:
     )
 
 
-def _filters(source: ResolvedSource, route: Lineage, dialect: str | None) -> Filters:
-    joint, opaque = source.joint, route.opaque
+def _filters(source: ResolvedSource, lineage: Lineage, dialect: str | None) -> Filters:
+    joint, opaque = source.joint, lineage.opaque
     parts: list[tuple[str, ...]] = []
-    for clauses in (source.clauses, route.clauses):
+    for clauses in (source.clauses, lineage.clauses):
         formulas = []
         for clause in clauses:
             try:
-                formulas.append(route.formula(clause.value))
+                formulas.append(lineage.formula(clause.value))
             except Untraceable as error:
                 formulas.append(clause.sql)
                 opaque = opaque or str(error)
         parts.append(tuple(formulas))
-    used = closure(clause.value for clause in (*source.clauses, *route.clauses))
+    used = closure(clause.value for clause in (*source.clauses, *lineage.clauses))
     native = joint.native_filter
     return Filters(
         query=rows_digest(joint.table.query, dialect) if joint.table.query and dialect else None,
@@ -257,18 +255,8 @@ def _filters(source: ResolvedSource, route: Lineage, dialect: str | None) -> Fil
 
 
 def _identity(joint: SourceJoint, dialect: str | None) -> str:
-    """Leaves out hosts and paths, which differ between checkouts of one project."""
+    """Name a source's table without hosts and paths, which differ between checkouts of one project."""
     table = joint.table
     named = [table.namespace, table.table, table.function, *(table.options.get(key) for key in ("endpoint", "sheet"))]
     parts = tables_in(table.query, dialect) if table.query and dialect else [".".join(str(p) for p in named if p)]
     return f"{joint.storage_name or joint.catalog}: {', '.join(parts)}"
-
-
-def _untraceable_partitions(source: SourceJoint, step: str, place: Place) -> ProjectError:
-    return ProjectError(
-        Code.NEEDS_ALL_ROWS,
-        f"delete_insert must read whole partitions from the incremental source '{source.label}', but its columns "
-        f"cannot be traced there through {step}.",
-        "Partition by columns of that source, or by expressions over them; or use merge.",
-        place,
-    )

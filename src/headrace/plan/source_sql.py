@@ -1,5 +1,6 @@
 """The SQL of a source joint: one SELECT where DuckDB's rules for names agree with a source's, else nested ones."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ _LONGEST_FLAT_CHAIN = 4
 
 
 def source_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], limit: int | None) -> str:
-    """`clauses` are the parts of the filter to apply here."""
+    """Return the SELECT of a source over `table`. `clauses` are the parts of its filter to apply here."""
     reused, depths = _reused(source, clauses), _depths(source)
     if _fits_one_select(source, reused, depths):
         select = _select(source, _named, lambda ref: _flat_key(source, ref), table, clauses)
@@ -24,7 +25,7 @@ def source_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], li
 
 
 def passing_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], column: str) -> str:
-    """One column of `table`, in the rows that pass `clauses`."""
+    """Return the SELECT of one column of `table`, in the rows that pass `clauses`."""
     joint = replace(source.joint, selection=Selection(()))
     bare = replace(source, joint=joint, outputs=((column, ColumnRef(column)),), order=())
     return _nested(bare, table, clauses, _reused(bare, clauses), _depths(bare))
@@ -43,7 +44,7 @@ def _depths(source: ResolvedSource) -> dict[ColumnRef, int]:
 
 
 def spell(ref: ColumnRef, name_of: Callable[[ColumnRef], str]) -> str:
-    """The SQL that computes `slot` from the slots that it needs."""
+    """Return the SQL that computes `ref` from the columns that it needs."""
     if ref.formula is None:
         return name_of(ref)
     return "".join(piece if isinstance(piece, str) else name_of(piece) for piece in ref.formula)
@@ -60,8 +61,12 @@ def _fits_one_select(source: ResolvedSource, reused: set[ColumnRef], depths: dic
     plain_keys = all(
         key.ref in outputs.values() or not (key.ref.computed or fold(key.ref.name) in outputs) for key in source.order
     )
-    is_repeated = len({ref for ref in outputs.values() if ref.computed}) < sum(s.computed for s in outputs.values())
-    return plain_keys and not (shadowed or is_repeated) and max(depths.values(), default=0) <= _LONGEST_FLAT_CHAIN
+    is_shallow = max(depths.values(), default=0) <= _LONGEST_FLAT_CHAIN
+    return plain_keys and is_shallow and not (shadowed or _repeated(source))
+
+
+def _repeated(source: ResolvedSource) -> set[ColumnRef]:
+    return {ref for ref, count in Counter(ref for _, ref in source.outputs).items() if ref.computed and count > 1}
 
 
 def _flat_key(source: ResolvedSource, ref: ColumnRef) -> str:
@@ -81,10 +86,9 @@ def _select(
         sql = name_of(ref) if ref in ready else spell(ref, name_of)
         items.append(sql if sql == tidy_name(name) else f"{sql} AS {tidy_name(name)}")
     keys = ", ".join(key_of(key.ref) + direction(key.descending, key.nulls_first) for key in source.order)
-    distinct = "DISTINCT " * source.joint.selection.distinct
-    return (
-        f"SELECT {distinct}{', '.join(items)} FROM {table}{_where(clauses, name_of)}{f' ORDER BY {keys}' * bool(keys)}"
-    )
+    distinct = "DISTINCT " if source.joint.selection.distinct else ""
+    select = f"SELECT {distinct}{', '.join(items)} FROM {table}{_where(clauses, name_of)}"
+    return f"{select} ORDER BY {keys}" if keys else select
 
 
 def _where(clauses: Sequence[Clause], name_of: Callable[[ColumnRef], str]) -> str:
@@ -95,11 +99,9 @@ def _where(clauses: Sequence[Clause], name_of: Callable[[ColumnRef], str]) -> st
 def _nested(
     source: ResolvedSource, table: str, clauses: Sequence[Clause], reused: set[ColumnRef], depths: dict[ColumnRef, int]
 ) -> str:
-    """Each layer adds columns under names that hide nothing. The filter comes as early as it can."""
+    """Return nested SELECTs, each adding columns under names that hide nothing. The filter comes early."""
     kept = reused | {key.ref for key in source.order if key.ref.computed}
-    kept |= {
-        ref for i, (_, ref) in enumerate(source.outputs) if ref.computed and ref in dict(source.outputs[:i]).values()
-    }
+    kept |= _repeated(source)
     labels = {ref: f"__{i + 1}_{ref.name}" for i, ref in enumerate(source.declared)}
 
     def name_of(ref: ColumnRef) -> str:

@@ -1,22 +1,21 @@
-"""Resolves the names in a source joint, by the rules of a source, into slots and steps."""
-
-from __future__ import annotations
+"""Resolves the names in a source joint, by the rules of a source, into columns and steps."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from headrace.contract.engine import Column
-from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest, warning
+from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
 from headrace.spec.model import SourceJoint, Watermark
+from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, Origin
 from headrace.sql.expression import Expression, Name
 from headrace.sql.nodes import whole_number
-from headrace.sql.predicates import read_predicate, read_subject
+from headrace.sql.predicates import read_predicate
 from headrace.sql.quoting import fold, quote_name
-from headrace.sql.relations import Clause, Distinct, Gate, Key, Limit, Query, Relation, Sort, Step, TableScan, Where
+from headrace.sql.relations import Clause, Gate, OrderKey, PlanStep, QueryPlan, Relation, TableScan, Where
 from headrace.sql.selection import SELF, Item, Ordering, Star
-from headrace.sql.selects import formula_of, with_fields
+from headrace.sql.selects import describe, formula_of, with_fields
 from headrace.sql.vocabulary import BARE_FUNCTIONS, CLOCKS
 from headrace.state.marks import Kind
 
@@ -39,38 +38,41 @@ class Declared:
 
 @dataclass(frozen=True)
 class ResolvedSource:
+    """A source joint with its names resolved to columns."""
+
     joint: SourceJoint
     base: tuple[ColumnRef, ...]
     """The table's columns; when those are unknown, the ones that the source names."""
     outputs: tuple[tuple[str, ColumnRef], ...]
     clauses: tuple[Clause, ...]
-    order: tuple[Key, ...]
+    order: tuple[OrderKey, ...]
     """Under an `unexpanded` star, `ORDER BY ALL` lacks that star's keys."""
     declared: dict[ColumnRef, Declared]
-    """Each computed slot and each clause, in the order written."""
+    """Each computed column and each clause, in the order written."""
     unexpanded: Star | None
     """A star over a table whose columns are unknown."""
     watermarks: tuple[ColumnRef, ...] = ()
 
     def columns_named_as_functions(self) -> Iterator[tuple[str, Place]]:
         """Yield each word of the filter, such as `current_date`, that names a column only because the table has it."""
+        clocks = CLOCKS.keys() & BARE_FUNCTIONS.keys()
         for declared in self.declared.values():
-            for name in declared.expression.names if declared.is_filter else ():
-                if len(name.parts) == 1 and fold(name.parts[0]) in CLOCKS.keys() & BARE_FUNCTIONS.keys():
+            for name in declared.expression.names:
+                if declared.is_filter and len(name.parts) == 1 and fold(name.parts[0]) in clocks:
                     yield name.parts[0], declared.place
 
-    def query(self) -> Query:
+    def query(self) -> QueryPlan:
         selection = self.joint.selection
-        step: Step = Where(TableScan(self.base, self.joint.name), self.clauses)
+        step: PlanStep = Where(TableScan(self.base, self.joint.name), self.clauses)
         if any(ref.volatile for ref in self.declared):
             step = Gate(step, frozenset(), "volatile expression")
         if selection.distinct:
-            step = Distinct(step, frozenset(ref for _, ref in self.outputs))
+            step = relations.Distinct(step, frozenset(ref for _, ref in self.outputs))
         if self.order:
-            step = Sort(step, self.order)
+            step = relations.Sort(step, self.order)
         if selection.limit:
-            step = Limit(step, selection.limit)
-        return Query([Relation(step, [(name, ref.type, ref) for name, ref in self.outputs], self.joint.name)])
+            step = relations.Limit(step, selection.limit)
+        return QueryPlan([Relation(step, [(name, ref.type, ref) for name, ref in self.outputs], self.joint.name)])
 
 
 def check_watermark_types(watermark: Watermark, types: Mapping[str, str | None]) -> None:
@@ -89,13 +91,14 @@ def check_watermark_types(watermark: Watermark, types: Mapping[str, str | None])
         raise ProjectError(Code.BAD_WATERMARK, message, hint, watermark.place)
 
 
-def resolve_source(
-    joint: SourceJoint, columns: list[Column] | None, hidden: set[str], problems: Diagnostics
-) -> ResolvedSource:
-    return _Resolver(joint, columns, hidden, problems).resolve()
+def unknown_column(joint: SourceJoint, name: str, known: Iterable[str], place: Place) -> Diagnostic:
+    message = f"The table of '{joint.label}' has no column '{name}'."
+    return warning(Code.UNKNOWN_COLUMN, message, suggest(name, known), place)
 
 
-class _Resolver:
+class SourceResolver:
+    """Resolves the names of one source. `columns` is None when those of its table are unknown."""
+
     def __init__(self, joint: SourceJoint, columns: list[Column] | None, hidden: set[str], problems: Diagnostics):
         self.joint = joint
         self.is_known = columns is not None
@@ -125,7 +128,7 @@ class _Resolver:
             value = self._computed("", expression, conjunct.place, in_filter=True)
             predicate = read_predicate(expression, lambda name: self._ref(name, in_filter=True))
             clauses.append(Clause(expression.text, conjunct.place, predicate, value))
-        order = tuple(Key(ref, key.descending, key.nulls_first) for key in selection.order for ref in self._keys(key))
+        order = tuple(OrderKey(ref, by.descending, by.nulls_first) for by in selection.order for ref in self._keys(by))
         star = next((item for item in selection.items if isinstance(item, Star) and not self.is_known), None)
         outputs = tuple(self.outputs.values())
         watermarks: tuple[ColumnRef, ...] = ()
@@ -134,8 +137,8 @@ class _Resolver:
         base = tuple(self.base.values())
         return ResolvedSource(self.joint, base, outputs, tuple(clauses), order, self.declared, star, watermarks)
 
-    def _watermarks(self, watermark: Watermark, order: tuple[Key, ...]) -> tuple[ColumnRef, ...]:
-        """As in the filter, a name means the table's column first."""
+    def _watermarks(self, watermark: Watermark, order: tuple[OrderKey, ...]) -> tuple[ColumnRef, ...]:
+        """Resolve the watermark columns. As in the filter, a name means the table's column first."""
         refs = []
         for name in watermark.columns:
             ref = self._ref(Name((name,), name), in_filter=True)
@@ -147,7 +150,7 @@ class _Resolver:
                 raise ProjectError(Code.BAD_WATERMARK, message, f"{hint} Or return it from a query.", watermark.place)
             refs.append(ref)
         check_watermark_types(watermark, {ref.name: ref.type for ref in refs})
-        if self.joint.selection.limit and (len(refs) > 1 or order[:1] not in ((), (Key(refs[0]),))):
+        if self.joint.selection.limit and (len(refs) > 1 or order[:1] not in ((), (OrderKey(refs[0]),))):
             message = "A limit on an incremental source means its oldest new rows, by one watermark column."
             hint = "Keep a single watermark column and no ORDER BY, or remove the limit."
             raise ProjectError(Code.BAD_WATERMARK, message, hint, watermark.place)
@@ -158,8 +161,7 @@ class _Resolver:
             return []
         for name in (*star.exclude, *star.replace, *star.rename):
             if fold(name) not in self.base:
-                hint = suggest(name, (ref.name for ref in self.base.values()))
-                self.problems.append(warning(Code.UNKNOWN_COLUMN, self._lacks(name), hint, star.place))
+                self.problems.append(unknown_column(self.joint, name, (r.name for r in self.base.values()), star.place))
         excluded = {*map(fold, star.exclude), *map(fold, self.hidden)}
         replaced = {fold(name): Item(name, expression, star.place) for name, expression in star.replace.items()}
         renamed = {fold(old): new for old, new in star.rename.items()}
@@ -168,9 +170,6 @@ class _Resolver:
             for key, ref in self.base.items()
             if key not in excluded
         ]
-
-    def _lacks(self, name: str) -> str:
-        return f"The table of '{self.joint.label}' has no column '{name}'."
 
     def _may_name(self, word: str) -> bool:
         """Whether a word such as `current_date` names a column. In an unknown table, only `user` is taken to."""
@@ -211,16 +210,13 @@ class _Resolver:
                 found[name] = self._copy(meant[0], place), meant[1]
         formula = formula_of(expression, lambda name: with_fields(*at) if (at := found[name]) else [name.text])
         ref = ColumnRef.made_from(label, (at[0] for at in found.values() if at), formula)
-        subject = read_subject(expression, lambda name: self._ref(name, in_filter))
-        ref.subject = subject if subject and subject.period else None
-        ref.volatile = expression.is_volatile
-        ref.calls, ref.operators = frozenset(expression.calls), frozenset(expression.operators)
+        describe(ref, expression, lambda name: self._ref(name, in_filter))
         unknown = tuple(self._unqualified(name)[0] for name, at in found.items() if at is None)
         self.declared[ref] = Declared(expression, place, in_filter, unknown)
         return ref
 
     def _copy(self, column: ColumnRef, place: Place) -> ColumnRef:
-        """For a lambda whose variable has the column's name. The SQL gives the copy a name that nothing hides."""
+        """Copy a column under a name that nothing hides, for a lambda whose variable has its name."""
         ref = ColumnRef.made_from(column.name, [column], (column,))
         self.declared[ref] = Declared(Expression.parse(quote_name(column.name)), place, False, ())
         return ref
@@ -233,7 +229,7 @@ class _Resolver:
         return found[0] if found and not found[1] else None
 
     def _find(self, name: Name, in_filter: bool) -> tuple[ColumnRef, tuple[str, ...]] | None:
-        """In a filter the table's column comes first; elsewhere the latest output does."""
+        """Return the column and fields that a name means. Outputs hide the table's columns, except in a filter."""
         parts = self._unqualified(name)
         key = fold(parts[0])
         output = self.outputs[key][1] if key in self.outputs and parts is name.parts else None

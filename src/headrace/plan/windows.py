@@ -33,7 +33,7 @@ def unmarked(columns: pa.Schema) -> Filter:
 
 
 def window_of(regions: list[tuple[Region, pa.Schema]]) -> Window | None:
-    """What covers them all. None is the whole source."""
+    """Return the window that covers all the regions. None is the whole source."""
     either = any_of(within(region, columns) for region, columns in regions)
     if either == TRUE:
         return None
@@ -47,9 +47,8 @@ def window_of(regions: list[tuple[Region, pa.Schema]]) -> Window | None:
         if all(lows):
             start[field.name] = nearest_mark(field.type, min(filter(None, lows)))[0]
     ends = [region.end for region, _ in regions]
-    return Window(
-        either, start, {first.name: nearest_mark(first.type, max(filter(None, ends)))[0]} if all(ends) else {}
-    )
+    end = {first.name: nearest_mark(first.type, max(filter(None, ends)))[0]} if all(ends) else {}
+    return Window(either, start, end)
 
 
 def _floor(region: Region, field: pa.Field) -> Mark | None:
@@ -64,7 +63,7 @@ def _past(field: pa.Field, floor: LowerBound | None) -> Filter:
 
 
 def _up_to(field: pa.Field, mark: Mark | None) -> Filter:
-    return any_of([*([_compared(field, "<=", mark)] if mark else []), IsNull(field.name)])
+    return any_of([_compared(field, "<=", mark), IsNull(field.name)]) if mark else IsNull(field.name)
 
 
 def _compared(field: pa.Field, operator: Operator, mark: Mark) -> Filter:

@@ -1,7 +1,5 @@
 """Where Spark is. Nothing here imports PySpark."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -16,6 +14,8 @@ _PORTS = {"spark": 7077, "sc": 15002}
 
 
 class SparkOptions(Options, frozen=True, kw_only=True):
+    """The settings of a Spark engine in a profile."""
+
     master: str | None = None
     remote: str | None = None
     conf: dict[str, str | int | float | bool] = {}  # noqa: RUF012
@@ -28,13 +28,14 @@ class SparkOptions(Options, frozen=True, kw_only=True):
 
     @property
     def url(self) -> str:
-        """Without its parameters, which may hold a token."""
+        """The address without its parameters, which may hold a token."""
         return (self.master or self.remote or "local").partition("/;")[0]
 
     def addresses(self) -> list[tuple[str, int]]:
-        found = _ADDRESS.match(self.url)
-        hosts = (re.fullmatch(r"\[?(.*?)\]?(?::(\d{1,5}))?", part) for part in found[2].split(",")) if found else ()
-        return [(host[1], int(host[2] or _PORTS[found[1]])) for host in hosts if host and found]
+        if not (found := _ADDRESS.match(self.url)):
+            return []
+        hosts = (re.fullmatch(r"\[?(.*?)\]?(?::(\d{1,5}))?", part) for part in found[2].split(","))
+        return [(host[1], int(host[2] or _PORTS[found[1]])) for host in hosts if host]
 
     @property
     def is_on_this_machine(self) -> bool:
@@ -43,7 +44,7 @@ class SparkOptions(Options, frozen=True, kw_only=True):
         return self.url.startswith("local") or (bool(hosts) and all(h in own or h.startswith("127.") for h in hosts))
 
     def check_reachable(self) -> None:
-        """Spark itself would retry for minutes."""
+        """Fail at once if no address answers. Spark itself would retry for minutes."""
         problem = None
         for address in self.addresses():
             try:

@@ -1,7 +1,5 @@
 """A Spark session with the settings that DuckDB's meaning needs, for the length of one execution."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,1 +1,1 @@
-"""All that knows sqlglot: parsing, quoting and resolving names."""
+"""Reads SQL: DuckDB's own syntax tree into plan steps, and other databases' dialects as tokens."""

@@ -28,7 +28,7 @@ _TEXTS = {
 
 
 def pinned(sql: str, dialect: str, now: datetime) -> str:
-    """`now` is in UTC."""
+    """Return `sql` with `now`, which is in UTC, in place of each way to ask the time."""
     from sqlglot import TokenType
 
     tokens = load_dialect(dialect).tokenize(sql)

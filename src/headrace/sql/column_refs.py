@@ -1,9 +1,9 @@
-"""A slot is one column at one place in a pipeline. It knows where its values come from."""
+"""Column references: each is one column at one place in a pipeline, and knows where its values come from."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -16,21 +16,21 @@ class Origin:
 
 @dataclass(eq=False, repr=False)
 class ColumnRef:
-    """Renaming a column keeps its slot; computing one, or reading another joint, makes a new slot."""
+    """A column at one place in a plan. Renaming keeps it; computing, or reading another joint, makes a new one."""
 
     name: str
     type: str | None = None
     needs: tuple[ColumnRef, ...] = ()
-    """The slots that its values are made from."""
+    """The columns that its values are made from."""
     formula: tuple[str | ColumnRef, ...] | None = None
-    """Its SQL over other slots, when it depends on one row alone."""
+    """Its SQL over other columns, when it depends on one row alone."""
     subject: Subject | None = None
-    """Set when it is a calendar period of another slot, so that filters on it can be restated."""
+    """Set when it is a calendar period of another column, so that filters on it can be restated."""
     base: Origin | None = None
     """The table column whose values it holds unchanged."""
     output: Origin | None = None
     """The output of a source joint whose values it holds unchanged."""
-    sources: frozenset[str] = field(default_factory=frozenset)
+    sources: frozenset[str] = frozenset()
     """Every source that it is made from."""
     computed: bool = False
     volatile: bool = False
@@ -44,7 +44,7 @@ class ColumnRef:
     """It has its name from a field, as `city` for `address.city`. In ORDER BY, a column of that name comes first."""
 
     def __repr__(self) -> str:
-        return f"Slot({self.name})"
+        return f"ColumnRef({self.name})"
 
     @classmethod
     def made_from(
@@ -54,14 +54,19 @@ class ColumnRef:
         sources = frozenset[str]().union(*(ref.sources for ref in needs))
         return cls(name, None, needs, formula, sources=sources, computed=True)
 
+    @property
+    def original(self) -> ColumnRef | None:
+        """The column of an earlier joint or CTE that this one is a copy of."""
+        return self.needs[0] if self.formula and not self.computed else None
+
     def copy(self, name: str, type: str | None) -> ColumnRef:
-        """The same values, as a consumer sees them."""
+        """Return a reference to the same values, as a consumer sees them."""
         return ColumnRef(name, type or self.type, (self,), (self,), None, self.base, self.output, self.sources)
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What a filter tests: a slot, or the calendar period that it falls in.
+    """What a filter tests: a column, or the calendar period that it falls in.
 
     `period` is `year` (its number), `date`, or `start of` and a unit, as `date_trunc` gives.
     """
@@ -75,7 +80,7 @@ class Subject:
 
 
 def closure(roots: Iterable[ColumnRef], stop: Callable[[ColumnRef], bool] = lambda _: False) -> set[ColumnRef]:
-    """`roots` and all that they are made from, but not what a slot that meets `stop` is made from."""
+    """Return `roots` and all that they are made from. The search ends at a column that meets `stop`."""
     found = set(roots)
     pending = list(found)
     while pending:
@@ -86,10 +91,7 @@ def closure(roots: Iterable[ColumnRef], stop: Callable[[ColumnRef], bool] = lamb
     return found
 
 
-_INTEGERS = frozenset(f"{sign}{size}INT" for sign in ("", "U") for size in ("TINY", "SMALL", "BIG")) | {
-    "INTEGER",
-    "UINTEGER",
-}
+_INTEGERS = {sign + name for sign in ("", "U") for name in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")}
 
 
 def keeps_values(first: str | None, second: str | None) -> bool:

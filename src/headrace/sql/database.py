@@ -32,7 +32,7 @@ def cursor() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def started(process: int, memory_limit: str | None, threads: int | None, only_prunes: bool) -> _Started:
+def started(process: int, memory_limit: object, threads: int | None, only_prunes: bool) -> _Started:
     """Return the database with these limits, and its folder for temporary files.
 
     Starting one takes longer than a small run, so a process keeps it. A forked process starts its own.
@@ -42,7 +42,7 @@ def started(process: int, memory_limit: str | None, threads: int | None, only_pr
     return _STARTED.get(key) or _STARTED.setdefault(key, _start(memory_limit, threads, only_prunes))
 
 
-def _start(memory_limit: str | None, threads: int | None, only_prunes: bool) -> _Started:
+def _start(memory_limit: object, threads: int | None, only_prunes: bool) -> _Started:
     folder, root = tempfile.TemporaryDirectory(prefix="headrace-"), duckdb.connect(config=SETTINGS)
     now = "CAST(getvariable('__now') AS TIMESTAMPTZ)"
     statements = [
@@ -54,7 +54,7 @@ def _start(memory_limit: str | None, threads: int | None, only_prunes: bool) -> 
         "SET enable_external_access = false",
     ]
     if memory_limit:
-        statements.append(f"SET memory_limit = {quote_text(memory_limit)}")
+        statements.append(f"SET memory_limit = {quote_text(str(memory_limit))}")
     if threads:
         statements.append(f"SET threads = {threads}")
     if only_prunes:

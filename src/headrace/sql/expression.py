@@ -57,7 +57,7 @@ class Expression:
 
     @cached_property
     def text(self) -> str:
-        """Empty for a node that the parser made up."""
+        """Its SQL, cut from the user's text. Empty for a node that the parser made up."""
         return self.syntax.cut(self._span.start, self._span.stop)
 
     @property
@@ -98,7 +98,7 @@ class Expression:
 
     @property
     def variables(self) -> set[str]:
-        """Those of its lambdas and list comprehensions, folded."""
+        """The folded variables of its lambdas and list comprehensions."""
         return {name for node in self.nodes if nodes.is_lambda(node) for name in nodes.lambda_variables(node)}
 
     @property

@@ -4,8 +4,6 @@ There is no NOT: negation lives in the leaves. Replacing any leaf by TRUE theref
 and a leaf that is NULL for a row counts as false.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
@@ -21,11 +19,15 @@ class Tree(Generic[L_co]):
 
 @dataclass(frozen=True)
 class And(Tree[L_co]):
+    """A conjunction. With no parts it is TRUE."""
+
     parts: tuple[Tree[L_co], ...]
 
 
 @dataclass(frozen=True)
 class Or(Tree[L_co]):
+    """A disjunction. With no parts it is FALSE."""
+
     parts: tuple[Tree[L_co], ...]
 
 

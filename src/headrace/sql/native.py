@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sqlglot import Dialect, exp
     from sqlglot.tokenizer_core import Token
 
+_DEPTHS = {"L_PAREN": 1, "R_PAREN": -1}
 _LOADING = threading.Lock()
 
 
@@ -31,7 +32,7 @@ def load_dialect(name: str) -> Dialect:
 
 
 def embeddable_query(query: str, dialect: str) -> str:
-    """`query` without a trailing `;` or comment, so that it can stand in parentheses."""
+    """Return `query` without a trailing `;` or comment, so that it can stand in parentheses."""
     tokens = _tokens(query, dialect, Code.BAD_SQL, "query")
     while tokens and tokens[-1].token_type.name == "SEMICOLON":
         tokens.pop()
@@ -39,25 +40,26 @@ def embeddable_query(query: str, dialect: str) -> str:
 
 
 def embeddable_filter(expression: str, dialect: str) -> str:
-    """`expression` without a trailing comment, so that it can stand in parentheses and cannot leave them."""
+    """Return `expression` without a trailing comment. It can stand in parentheses, and cannot leave them."""
     tokens = _tokens(expression, dialect, Code.SOURCE_BAD_FILTER, "filter")
     return _embeddable(expression, tokens, Code.SOURCE_BAD_FILTER, "filter")
 
 
 def one_line(text: str, dialect: str) -> str:
-    """`text` without its comments and line breaks, which make no other filter of it."""
-    parts, position = [], None
+    """Return `text` without its comments and line breaks, which do not change its meaning."""
+    parts: list[str] = []
+    position = 0
     for token in _tokens(text, dialect, Code.BAD_SQL, "SQL"):
-        parts += [" " * (position is not None and token.start > position), text[token.start : token.end + 1]]
+        parts += [" " if parts and token.start > position else "", text[token.start : token.end + 1]]
         position = token.end + 1
     return "".join(parts)
 
 
 def rows_digest(query: str, dialect: str) -> str:
-    """Changes with anything in `query` but its layout and the list of columns that it returns."""
+    """Return a hash of all of `query` but its layout and the list of columns that it returns."""
     kept, depth, is_listing = [], 0, False
     for token in _tokens(embeddable_query(query, dialect), dialect, Code.BAD_SQL, "query"):
-        depth += (token.token_type.name == "L_PAREN") - (token.token_type.name == "R_PAREN")
+        depth += _DEPTHS.get(token.token_type.name, 0)
         if not depth and token.token_type.name in ("SELECT", "FROM"):
             is_listing = token.token_type.name == "SELECT"
         if not is_listing:
@@ -106,7 +108,7 @@ def _embeddable(text: str, tokens: list[Token], code: Code, what: str) -> str:
         raise ProjectError(code, f"The {what} is empty.", f"Write the {what}, or remove its key.")
     depth = 0
     for token in tokens:
-        depth += (token.token_type.name == "L_PAREN") - (token.token_type.name == "R_PAREN")
+        depth += _DEPTHS.get(token.token_type.name, 0)
         if depth < 0:
             break
         if token.token_type.name == "SEMICOLON":

@@ -4,8 +4,6 @@ An expression has a `class` and a `type`; a query or an entry of FROM has only a
 out the short forms: `a IS TRUE`, `INTERVAL 1 DAY` and `[x FOR x IN l]` are casts, calls and lambdas here.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -38,7 +36,7 @@ def _nodes_among(values: Iterable[object]) -> list[Node]:
 
 
 def own_children(node: Node) -> list[Node]:
-    """As `children`, without the query of a subquery, whose names belong to another scope."""
+    """Return the children of `node` but the query of a subquery, whose names belong to another scope."""
     if node.get("class") != "SUBQUERY":
         return children(node)
     return [child for child in (node.get("child"), _quantified_list(node)) if child]

@@ -1,7 +1,5 @@
 """Reads a boolean expression as AND and OR over simple tests. Constants stay SQL until a column's type is known."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -15,9 +13,9 @@ from headrace.sql.quoting import fold
 
 @dataclass(frozen=True)
 class Test(Tree["Atom"]):
-    """`operator` is a comparison, or one of: in, between, like, starts_with, ends_with, contains, null, true, same.
+    """A test of one column against constants.
 
-    `same` is IS NOT DISTINCT FROM.
+    `operator` is a comparison, in, between, like, starts_with, ends_with, contains, null, true or same (NOT DISTINCT).
     """
 
     subject: Subject
@@ -28,6 +26,8 @@ class Test(Tree["Atom"]):
 
 @dataclass(frozen=True)
 class Pair(Tree["Atom"]):
+    """A comparison of two columns."""
+
     left: ColumnRef
     operator: str
     right: ColumnRef
@@ -35,7 +35,7 @@ class Pair(Tree["Atom"]):
 
 @dataclass(frozen=True)
 class DynamicFilter(Tree["Atom"]):
-    """The slot's value is one that a source joint returns in some row: all that a join tells before it runs."""
+    """A test that a column's value is among those of a source's output, which a join implies."""
 
     ref: ColumnRef
     keys: Origin
@@ -43,6 +43,8 @@ class DynamicFilter(Tree["Atom"]):
 
 @dataclass(frozen=True)
 class Opaque(Tree["Atom"]):
+    """A test that the planner cannot push down, and why."""
+
     reason: str
 
 

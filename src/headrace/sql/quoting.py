@@ -32,13 +32,13 @@ def split_name(dotted: str) -> tuple[str, ...]:
 
 
 def tidy_name(name: str) -> str:
-    """`name` for people to read: in quotes only where DuckDB needs them."""
+    """Return `name` for people to read: in quotes only where DuckDB needs them."""
     return name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and fold(name) not in RESERVED else quote_name(name)
 
 
 def direction(descending: bool, nulls_first: bool) -> str:
     """What follows a key of ORDER BY in DuckDB, where NULLs come last unless told otherwise."""
-    return " DESC" * descending + " NULLS FIRST" * nulls_first
+    return (" DESC" if descending else "") + (" NULLS FIRST" if nulls_first else "")
 
 
 def typed_error(kind: str | None, message: str) -> str:

@@ -1,7 +1,5 @@
 """Reads the SQL of a joint into relations: queries, CTEs, set operations and FROM. selects.py reads the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,9 +10,9 @@ from headrace.sql.nodes import Node, arguments, call_name, ctes
 from headrace.sql.parser import parse, sql_of
 from headrace.sql.predicates import Opaque, Pair
 from headrace.sql.quoting import fold
-from headrace.sql.relations import Clause, Combine, Generated, Join, JoinKind, Query, Read, Relation, Step
-from headrace.sql.scopes import Binding, CannotSee, Scope, named
-from headrace.sql.selects import Block, Rows, only_known_keys
+from headrace.sql.relations import Clause, Generated, Join, JoinKind, PlanStep, QueryPlan, Read, Relation, SetOperation
+from headrace.sql.scopes import OpaqueQuery, Scope, TableBinding, named
+from headrace.sql.selects import Projection, SelectReader, only_known_keys
 from headrace.sql.syntax import Syntax
 
 TypesOf = Callable[[str], list[str] | None]
@@ -32,15 +30,15 @@ _UNREAD = {"RECURSIVE_CTE_NODE": "a recursive CTE", "SHOW_REF": "DESCRIBE or SUM
 
 @dataclass(frozen=True)
 class _Context:
+    """The CTEs in sight: by folded name, and as entries of WITH, outermost first, to have a subquery typed."""
+
     relations: Mapping[str, Relation]
-    """The CTEs in sight, by folded name."""
     clauses: tuple[Node, ...] = ()
-    """Their entries in WITH, outermost first, to have a part of the query typed."""
 
 
-def read_query(syntax: Syntax, place: Place, joints: Mapping[str, Relation], types_of: TypesOf) -> Query:
-    """`joints` is keyed by folded name. `types_of` asks the engine about a query. Raises CannotSee or Unparsable."""
-    tree = syntax.statement()
+def read_query(syntax: Syntax, place: Place, joints: Mapping[str, Relation], types_of: TypesOf) -> QueryPlan:
+    """Read a query over `joints`, which is keyed by folded name. Raises OpaqueQuery or Unparsable."""
+    tree = syntax.tree
     reader = _Reader(Expression(syntax, tree), place, joints, types_of)
     rows = reader.rows(tree, _Context({}), None)
     reader.query.relations.append(rows.relation())
@@ -53,27 +51,27 @@ class _Reader:
         self.place = place
         self.joints = joints
         self.types_of = types_of
-        self.query = Query([])
+        self.query = QueryPlan([])
 
-    def block(self, context: _Context) -> Block:
-        return Block(self.whole, self.place, self.query, lambda node, scope: self.rows(node, context, scope))
+    def block(self, context: _Context) -> SelectReader:
+        return SelectReader(self.whole, self.place, self.query, lambda node, scope: self.rows(node, context, scope))
 
-    def rows(self, node: Node, around: _Context, outer: Scope | None) -> Rows:
+    def rows(self, node: Node, around: _Context, outer: Scope | None) -> Projection:
         context = self._with_ctes(node, around, outer)
         if node["type"] == "SELECT_NODE":
             return self.block(context).select(node, *self._table(node["from_table"], context, outer))
         if node["type"] == "SET_OPERATION_NODE":
             only_known_keys(node, "children", "setop_type", "setop_all", "cte_map", "modifiers")
-            rows = self._combine(node, context, outer, lambda: self._types(node, around))
+            rows = self._set_operation(node, context, outer, lambda: self._types(node, around))
             return self.block(context).tail(node, rows, outer)
-        raise _cannot_see(node)
+        raise _opaque(node)
 
     def _with_ctes(self, node: Node, context: _Context, outer: Scope | None) -> _Context:
         for name, cte in ctes(node):
             rows = self.rows(cte["query_node"], context, outer).as_table(cte.get("aliases", []))
             only_known_keys(cte, "query_node", "aliases", "materialized")
             if rows.is_open:
-                raise CannotSee("a CTE with a column that has no name")
+                raise OpaqueQuery("a CTE with a column that has no name")
             relation = rows.relation()
             self.query.relations.append(relation)
             entry = {"key": name, "value": cte}
@@ -88,15 +86,15 @@ class _Reader:
             node = around
         return self.types_of(sql_of(node))
 
-    def _combine(
+    def _set_operation(
         self, node: Node, context: _Context, outer: Scope | None, types: Callable[[], list[str] | None]
-    ) -> Rows:
+    ) -> Projection:
         branches = [self.rows(child, context, outer) for child in node["children"]]
         by_name = node["setop_type"] == "UNION_BY_NAME"
         if by_name and any(branch.as_table([]).is_open for branch in branches):
-            raise CannotSee("UNION BY NAME over a column that has no name")
+            raise OpaqueQuery("UNION BY NAME over a column that has no name")
         if not by_name and len({len(branch.columns) for branch in branches}) > 1:
-            raise CannotSee("a set operation whose columns the planner cannot trace")
+            raise OpaqueQuery("a set operation whose columns the planner cannot trace")
         columns: dict[str | int, tuple[str, dict[int, ColumnRef]]] = {}
         for number, branch in enumerate(branches):
             for position, (name, ref) in enumerate(branch.columns):
@@ -113,16 +111,16 @@ class _Reader:
         ]
         # The tree leaves out what is the default, and that is ALL.
         union_all = node["setop_type"].startswith("UNION") and node.get("setop_all", True)
-        step = Combine(tuple(refs), tuple(zip((b.step for b in branches), mappings, strict=True)), union_all)
-        return Rows(step, [(ref.name, ref) for ref in refs])
+        step = SetOperation(tuple(refs), tuple(zip((b.step for b in branches), mappings, strict=True)), union_all)
+        return Projection(step, [(ref.name, ref) for ref in refs])
 
-    def _generated(self, values: list[Node], names: list[str], context: _Context, outer: Scope | None) -> Rows:
+    def _generated(self, values: list[Node], names: list[str], context: _Context, outer: Scope | None) -> Projection:
         needs = [self.block(context).value(self.whole.part(value), Scope(parent=outer)) for value in values]
         made = ColumnRef.made_from("", needs)
         refs = tuple(ColumnRef(name, needs=(made,), computed=True) for name in names)
-        return Rows(Generated(refs), [(ref.name, ref) for ref in refs])
+        return Projection(Generated(refs), [(ref.name, ref) for ref in refs])
 
-    def _join(self, join: Node, context: _Context, outer: Scope | None) -> tuple[Step, Scope]:
+    def _join(self, join: Node, context: _Context, outer: Scope | None) -> tuple[PlanStep, Scope]:
         kind = _join_kind(join)
         only_known_keys(join, "left", "right", "condition", "using_columns", "join_type", "ref_type", "is_implicit")
         left, seen = self._table(join["left"], context, outer)
@@ -131,7 +129,7 @@ class _Reader:
         for name in join.get("using_columns", ()):
             ours, theirs = named(star, name), named(rest, name)
             if len(ours) != 1 or len(theirs) != 1 or (kind == "asof" and join["join_type"] not in ("INNER", "LEFT")):
-                raise CannotSee("USING with a column that is not plainly on both sides")
+                raise OpaqueQuery("USING with a column that is not plainly on both sides")
             value = ColumnRef.made_from(name, (ours[0], theirs[0]))
             merged = {"right": theirs[0], "full": value}.get(kind, ours[0])
             star = [(label, merged if fold(label) == fold(name) else ref) for label, ref in star]
@@ -143,7 +141,7 @@ class _Reader:
             clauses += self.block(context).clauses(condition, both)
         return Join(left, right, kind, tuple(clauses)), seen if kind in ("semi", "anti") else both
 
-    def _table(self, node: Node, context: _Context, outer: Scope | None) -> tuple[Step, Scope]:
+    def _table(self, node: Node, context: _Context, outer: Scope | None) -> tuple[PlanStep, Scope]:
         """Read FROM, or one entry of it."""
         kind, name, labels = node["type"], node.get("alias", ""), node.get("column_name_alias", [])
         if kind == "JOIN":
@@ -154,9 +152,10 @@ class _Reader:
             only_known_keys(node, "table_name", "qualified_name", "alias", "column_name_alias")
             target = context.relations.get(fold(node["table_name"])) or self.joints.get(fold(node["table_name"]))
             if target is None:
-                raise CannotSee(f"the table {node['table_name']}")
+                raise OpaqueQuery(f"the table {node['table_name']}")
             read = Read.of(target)
-            name, rows = name or node["table_name"], Rows(read, [(s.name, s) for s in read.columns]).as_table(labels)
+            name = name or node["table_name"]
+            rows = Projection(read, [(ref.name, ref) for ref in read.columns]).as_table(labels)
         elif kind == "SUBQUERY":
             only_known_keys(node, "subquery", "alias", "column_name_alias")
             rows = self.rows(node["subquery"]["node"], context, outer).as_table(labels)
@@ -169,22 +168,22 @@ class _Reader:
             name = name or node["function"]["function_name"]
             rows = replace(self._generated(arguments(node["function"]), labels, context, outer), is_open=True)
         else:
-            raise _cannot_see(node)
+            raise _opaque(node)
         if fold(name) == "alias":
-            raise CannotSee("a table named alias, the word by which DuckDB also refers to outputs")
+            raise OpaqueQuery("a table named alias, the word by which DuckDB also refers to outputs")
         columns = tuple(rows.columns)
-        return rows.step, Scope((Binding(name, columns, rows.is_open),), columns, outer)
+        return rows.step, Scope((TableBinding(name, columns, rows.is_open),), columns, outer)
 
 
 def _join_kind(join: Node) -> JoinKind:
     method, kind = join["ref_type"], _JOIN_KINDS.get(join["join_type"])
     if method not in ("REGULAR", "CROSS", "ASOF"):
-        raise CannotSee(f"a {method} JOIN")
+        raise OpaqueQuery(f"a {method} JOIN")
     if kind is None or (method == "ASOF" and kind in ("semi", "anti")):
-        raise CannotSee(f"a JOIN of the kind {method} {join['join_type']}")
+        raise OpaqueQuery(f"a JOIN of the kind {method} {join['join_type']}")
     return "asof" if method == "ASOF" else kind
 
 
-def _cannot_see(node: Node) -> CannotSee:
+def _opaque(node: Node) -> OpaqueQuery:
     kind = node["type"]
-    return CannotSee("a table function" if kind == "TABLE_FUNCTION" else _UNREAD.get(kind, kind))
+    return OpaqueQuery("a table function" if kind == "TABLE_FUNCTION" else _UNREAD.get(kind, kind))

@@ -16,36 +16,41 @@ GateKind = Literal["aggregate", "window", "deduplication", "volatile expression"
 
 @dataclass(frozen=True, eq=False)
 class Clause:
-    """One part of a WHERE, ON, HAVING or QUALIFY, between its top-level ANDs."""
+    """One conjunct of a WHERE, ON, HAVING or QUALIFY. `value` is the same as a computed column."""
 
     sql: str
     place: Place
     predicate: Predicate
     value: ColumnRef
-    """The clause as a computed column: what it needs, and its formula."""
 
 
 @dataclass(frozen=True)
-class Key:
+class OrderKey:
+    """A key of ORDER BY."""
+
     ref: ColumnRef
     descending: bool = False
     nulls_first: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class PlanStep:
+    """One relational operator of a query."""
+
     @property
-    def inputs(self) -> tuple[Step, ...]:
+    def inputs(self) -> tuple[PlanStep, ...]:
         return ()
 
     @cached_property
     def refs(self) -> frozenset[ColumnRef]:
-        """The slots that its rows bring along, not counting computed ones."""
+        """The columns that its rows carry, not counting computed ones."""
         return frozenset[ColumnRef]().union(*(step.refs for step in self.inputs))
 
 
 @dataclass(frozen=True, eq=False)
-class Leaf(Step):
+class Producer(PlanStep):
+    """A step whose columns are its own, and not those of its inputs."""
+
     columns: tuple[ColumnRef, ...]
 
     @cached_property
@@ -54,14 +59,14 @@ class Leaf(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class TableScan(Leaf):
-    """The storage behind a source."""
+class TableScan(Producer):
+    """A read of the table behind a source."""
 
     source: str
 
 
 @dataclass(frozen=True, eq=False)
-class Read(Leaf):
+class Read(Producer):
     """One use of a joint or a CTE. `columns` are copies of the target's, in the same order."""
 
     target: Relation
@@ -76,57 +81,63 @@ class Read(Leaf):
 
 
 @dataclass(frozen=True, eq=False)
-class Generated(Leaf):
+class Generated(Producer):
     """Rows that come from no joint: VALUES, a table function, a SELECT without FROM."""
 
 
 @dataclass(frozen=True, eq=False)
-class Combine(Leaf):
-    """A set operation. Each branch says which of its slots gives each column."""
+class SetOperation(Producer):
+    """A set operation. Each branch says which of its columns gives each column."""
 
-    branches: tuple[tuple[Step, dict[ColumnRef, ColumnRef]], ...]
+    branches: tuple[tuple[PlanStep, dict[ColumnRef, ColumnRef]], ...]
     union_all: bool
 
     @property
-    def inputs(self) -> tuple[Step, ...]:
+    def inputs(self) -> tuple[PlanStep, ...]:
         return tuple(step for step, _ in self.branches)
 
 
 @dataclass(frozen=True, eq=False)
-class OpaqueNode(Leaf):
+class OpaqueNode(Producer):
     """A whole joint that the planner cannot see through."""
 
     reads: tuple[Read, ...]
     reason: str
 
     @property
-    def inputs(self) -> tuple[Step, ...]:
+    def inputs(self) -> tuple[PlanStep, ...]:
         return self.reads
 
 
 @dataclass(frozen=True, eq=False)
-class Join(Step):
-    left: Step
-    right: Step
+class Join(PlanStep):
+    """A join of two inputs, with the clauses of its ON or USING."""
+
+    left: PlanStep
+    right: PlanStep
     kind: JoinKind
     on: tuple[Clause, ...] = ()
 
     @property
-    def inputs(self) -> tuple[Step, ...]:
+    def inputs(self) -> tuple[PlanStep, ...]:
         return (self.left, self.right)
 
 
 @dataclass(frozen=True, eq=False)
-class Unary(Step):
-    input: Step
+class Unary(PlanStep):
+    """A step with one input, whose columns it passes on."""
+
+    input: PlanStep
 
     @property
-    def inputs(self) -> tuple[Step, ...]:
+    def inputs(self) -> tuple[PlanStep, ...]:
         return (self.input,)
 
 
 @dataclass(frozen=True, eq=False)
 class Where(Unary):
+    """A filter: WHERE, HAVING or QUALIFY."""
+
     clauses: tuple[Clause, ...]
 
 
@@ -142,34 +153,38 @@ class Gate(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Distinct(Unary):
+    """SELECT DISTINCT over `columns`."""
+
     columns: frozenset[ColumnRef]
 
 
 @dataclass(frozen=True, eq=False)
 class Sort(Unary):
-    keys: tuple[Key, ...]
+    """ORDER BY."""
+
+    keys: tuple[OrderKey, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Limit(Unary):
+    """LIMIT and OFFSET. `count` is None when it is not a plain number."""
+
     count: int | None
-    """None when it is not a plain number."""
     offset: int = 0
 
 
 @dataclass(eq=False)
 class Relation:
-    """A joint, a CTE, or a subquery in an expression."""
+    """A joint, a CTE, or a subquery in an expression. `source` is its name, if it is a source joint."""
 
-    step: Step
+    step: PlanStep
     columns: list[tuple[str, str | None, ColumnRef]]
-    """Name, type and slot of each output."""
+    """The name, type and reference of each output."""
     source: str | None = None
-    """Its name, if it is a source joint."""
 
 
 @dataclass(eq=False)
-class Query:
+class QueryPlan:
     """A joint's relations, each after those that it reads. The last is the joint itself."""
 
     relations: list[Relation]
@@ -178,8 +193,11 @@ class Query:
     def result(self) -> Relation:
         return self.relations[-1]
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[PlanStep]:
         found = [relation.step for relation in self.relations]
         for step in found:
             found += step.inputs
         return found
+
+    def reads(self) -> list[Read]:
+        return [step for step in self.steps() if isinstance(step, Read)]

@@ -1,7 +1,8 @@
-"""Finds the slot that a name means, by DuckDB's rules. In doubt a name means no slot for sure, and may use several."""
+"""Resolves names to columns by DuckDB's rules. In doubt a name means no column for sure, and may use several."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from headrace.sql.column_refs import ColumnRef
@@ -12,35 +13,33 @@ from headrace.sql.vocabulary import BARE_FUNCTIONS
 Named = tuple[str, ColumnRef]
 
 
-class CannotSee(Exception):
+class OpaqueQuery(Exception):
     """The query does something that the planner does not model. The message completes "the joint uses ..."."""
 
 
 @dataclass(frozen=True)
-class Binding:
-    """One entry of FROM."""
+class TableBinding:
+    """One entry of FROM. It is open if it has further columns, whose names are not known."""
 
     name: str
     columns: tuple[Named, ...]
     is_open: bool = False
-    """It has further columns, whose names are not known."""
 
 
 @dataclass(frozen=True)
-class Meaning:
+class Resolution:
+    """The columns that a name may use. `ref` is set when it surely means that column, or `fields` of it."""
+
     uses: tuple[ColumnRef, ...]
     ref: ColumnRef | None = None
-    """Set when the name surely means this slot or a field of it."""
     fields: tuple[str, ...] = ()
-
-    @classmethod
-    def surely(cls, ref: ColumnRef, fields: tuple[str, ...]) -> Meaning:
-        return cls((ref,), ref, fields)
 
 
 @dataclass(frozen=True)
 class Scope:
-    bindings: tuple[Binding, ...] = ()
+    """The tables, columns and aliases that are in sight at one place in a query."""
+
+    bindings: tuple[TableBinding, ...] = ()
     star: tuple[Named, ...] = ()
     """What `*` gives and bare names can mean: a column of USING is there once."""
     parent: Scope | None = None
@@ -70,43 +69,45 @@ class Scope:
         return is_here or (self.parent is not None and self.parent.may_name(word))
 
     def ref(self, name: Name) -> ColumnRef | None:
-        meaning = self.resolve(name.parts)
-        return None if meaning.fields else meaning.ref
+        resolved = self.resolve(name.parts)
+        return None if resolved.fields else resolved.ref
 
-    def resolve(self, parts: tuple[str, ...]) -> Meaning:
-        meaning = self._resolve(parts)
+    def resolve(self, parts: tuple[str, ...]) -> Resolution:
+        resolved = self._resolve(parts)
         last = fold(parts[-1])
         if len(parts) == 2 and fold(parts[0]) == "alias":
-            return Meaning((*meaning.uses, *filter(None, [self.aliases.get(last)])))
+            return Resolution((*resolved.uses, *filter(None, [self.aliases.get(last)])))
         # `current_date` and its kin call their function rather than mean an outer column, or an alias in HAVING.
         if len(parts) == 1 and last in BARE_FUNCTIONS and (self.aliases_compete or not named(self.star, last)):
-            return Meaning(meaning.uses)
-        return meaning
+            return Resolution(resolved.uses)
+        return resolved
 
-    def _resolve(self, parts: tuple[str, ...]) -> Meaning:
+    def _resolve(self, parts: tuple[str, ...]) -> Resolution:
         first = fold(parts[0])
         tables = [binding for binding in self.bindings if fold(binding.name) == first]
         if len(parts) > 1 and (qualified := [ref for table in tables for ref in named(table.columns, parts[1])]):
-            return Meaning.surely(qualified[0], parts[2:]) if len(qualified) == 1 else Meaning(tuple(qualified))
+            return _one_of(qualified, parts[2:])
         columns = named(self.star, first)
         alias = self.aliases.get(first)
         if columns:
-            rivals = {*columns, alias} if alias and self.aliases_compete else set(columns)
-            return Meaning.surely(columns[0], parts[1:]) if len(rivals) == 1 else Meaning(tuple(rivals))
-        outer = self.parent.resolve(parts) if self.parent else Meaning(())
+            return _one_of({*columns, alias} if alias and self.aliases_compete else set(columns), parts[1:])
+        outer = self.parent.resolve(parts) if self.parent else Resolution(())
         if alias and not (self.is_open or tables or outer.ref):
-            return Meaning.surely(alias, parts[1:])
+            return _one_of([alias], parts[1:])
         if outer.ref and not (self.is_open or alias or (tables and len(parts) == 1)):
             return outer
         # A whole row, a column of an open binding, or a name that DuckDB made up.
         is_bare = self.is_open and not tables and len(parts) == 1 and not first.startswith("unnamed_subquery")
-        local = named(self.star, "") if is_bare else self._all_slots(tables)
-        return Meaning((*local, *outer.uses, *filter(None, [alias])))
-
-    def _all_slots(self, tables: list[Binding]) -> list[ColumnRef]:
-        return [ref for binding in tables or self.bindings for _, ref in binding.columns]
+        everything = [ref for table in tables or self.bindings for _, ref in table.columns]
+        local = named(self.star, "") if is_bare else everything
+        return Resolution((*local, *outer.uses, *filter(None, [alias])))
 
 
-def named(columns: tuple[Named, ...] | list[Named], name: str) -> list[ColumnRef]:
+def _one_of(candidates: Iterable[ColumnRef], fields: tuple[str, ...]) -> Resolution:
+    refs = tuple(candidates)
+    return Resolution(refs, refs[0], fields) if len(refs) == 1 else Resolution(refs)
+
+
+def named(columns: Iterable[Named], name: str) -> list[ColumnRef]:
     key = fold(name)
     return [ref for candidate, ref in columns if fold(candidate) == key]

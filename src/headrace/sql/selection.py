@@ -1,23 +1,13 @@
 """What a source joint declares, whichever form it was written in: columns, filter, DISTINCT, ORDER BY and limit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from headrace.errors import Code, Diagnostics, Place, ProjectError
+from headrace.sql import nodes
 from headrace.sql.expression import Expression
-from headrace.sql.nodes import (
-    GROUPING_KEYS,
-    Node,
-    ctes,
-    has_group_by,
-    is_order_by_all,
-    other_keys,
-    sort_direction,
-    whole_number,
-)
+from headrace.sql.nodes import Node, other_keys
 from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold, tidy_name
 from headrace.sql.syntax import Syntax
@@ -34,6 +24,8 @@ _CLAUSE_CODES = {"having": Code.SOURCE_AGGREGATE, "qualify": Code.SOURCE_WINDOW}
 
 @dataclass(frozen=True)
 class Item:
+    """A named output of a source."""
+
     name: str
     expression: Expression
     place: Place
@@ -60,14 +52,17 @@ class Star:
 
 @dataclass(frozen=True)
 class Conjunct:
+    """One part of a source's filter, between its top-level ANDs."""
+
     expression: Expression
     place: Place
 
 
 @dataclass(frozen=True)
 class Ordering:
+    """A key of a source's ORDER BY. `expression` is None for ALL."""
+
     expression: Expression | None
-    """None for ALL."""
     descending: bool
     nulls_first: bool
     place: Place
@@ -75,13 +70,14 @@ class Ordering:
 
 @dataclass(frozen=True)
 class Selection:
+    """The SELECT that a source declares. `table` is what its FROM names."""
+
     items: tuple[Item | Star, ...]
     filter: tuple[Conjunct, ...] = ()
     distinct: bool = False
     order: tuple[Ordering, ...] = ()
     limit: int | None = None
     table: tuple[str, ...] = (SELF,)
-    """What FROM names."""
     alias: str | None = None
 
 
@@ -96,7 +92,7 @@ def read_filter(sql: str, place: Place) -> tuple[Conjunct, ...]:
 
 
 def read_column(name: str | None, sql: str, place: Place) -> Item | Star:
-    """One entry of `columns`. Without a name, `sql` is a column's own name, or anything that SELECT can list."""
+    """Read one entry of `columns`. Without a name, `sql` is a column's name, or anything that SELECT can list."""
     try:
         if name is not None:
             return _item(name, _parsed(Expression.parse, sql), place)
@@ -115,7 +111,7 @@ def read_limit(value: object, place: Place) -> int:
 
 
 def read_select(sql: str, place: Place) -> Selection:
-    """A source in SQL form. `place` is that of the text's first line."""
+    """Read a source in SQL form. `place` is that of the text's first line."""
     try:
         whole = _parsed(_parse_statement, sql)
     except Unparsable as error:
@@ -155,7 +151,7 @@ def read_select(sql: str, place: Place) -> Selection:
 
 
 def _parsed(parse: Callable[[str], T], sql: str) -> T:
-    """A source's names are the storage's, so `end` or `group` need no quotes where they can only be names."""
+    """Parse `sql`. A source's names are the storage's, so `end` needs no quotes where it can only be a name."""
     try:
         return parse(sql)
     except Unparsable:
@@ -164,7 +160,7 @@ def _parsed(parse: Callable[[str], T], sql: str) -> T:
 
 def _parse_statement(sql: str) -> Expression:
     syntax = Syntax(sql)
-    return Expression(syntax, syntax.statement())
+    return Expression(syntax, syntax.tree)
 
 
 def _parse_select_item(sql: str) -> Expression:
@@ -173,11 +169,11 @@ def _parse_select_item(sql: str) -> Expression:
 
 
 def _ordering(whole: Expression, order: Node, place: Place) -> Ordering:
-    if is_order_by_all(order["expression"]):
-        return Ordering(None, *sort_direction(order), place)
+    if nodes.is_order_by_all(order["expression"]):
+        return Ordering(None, *nodes.sort_direction(order), place)
     key = whole.part(order["expression"])
     _check(key, Code.SOURCE_BAD_COLUMN, place)
-    return Ordering(key, *sort_direction(order), place)
+    return Ordering(key, *nodes.sort_direction(order), place)
 
 
 def _limit(whole: Expression, clause: Node, place: Place) -> int:
@@ -186,12 +182,12 @@ def _limit(whole: Expression, clause: Node, place: Place) -> int:
         raise ProjectError(Code.SOURCE_SUBQUERY, "A source cannot have a subquery.", _USE_SQL_JOINT, place)
     if clause.get("limit_type") == "PERCENTAGE":
         return read_limit(f"{count.text}%", place)
-    return read_limit(whole_number(count.node) or count.text or "ALL", place)
+    return read_limit(nodes.whole_number(count.node) or count.text or "ALL", place)
 
 
 def _refusals(tree: Node) -> list[tuple[Code, str, Node]]:
     found: list[tuple[Code, str, Node]] = []
-    if ctes(tree):
+    if nodes.ctes(tree):
         found.append((Code.SOURCE_WITH, "a WITH clause", tree["cte_map"]))
     if tree["type"] != "SELECT_NODE":
         return [*found, (Code.SOURCE_MANY_TABLES, "a set operation", tree["children"][1])]
@@ -210,9 +206,9 @@ def _refusals(tree: Node) -> list[tuple[Code, str, Node]]:
     for modifier in tree.get("modifiers", ()):
         for key in other_keys(modifier, "orders", "limit", "limit_type"):
             found.append((Code.SOURCE_CLAUSE, "OFFSET" if key == "offset" else "DISTINCT ON", modifier))
-    if has_group_by(tree):
+    if nodes.has_group_by(tree):
         found.append((Code.SOURCE_AGGREGATE, "GROUP BY", tree.get("group_expressions", [tree])[0]))
-    for key in other_keys(tree, *_CLAUSES, *GROUPING_KEYS):
+    for key in other_keys(tree, *_CLAUSES, *nodes.GROUPING_KEYS):
         found.append((_CLAUSE_CODES.get(key, Code.SOURCE_CLAUSE), key.upper(), tree[key]))
     return found
 

@@ -3,28 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from headrace.errors import Place
+from headrace.sql import nodes, relations
 from headrace.sql.column_refs import ColumnRef, Subject, keeps_values
 from headrace.sql.expression import Expression, Name
 from headrace.sql.logic import all_of, conjuncts
-from headrace.sql.nodes import (
-    GROUPING_KEYS,
-    Node,
-    call_name,
-    has_group_by,
-    is_order_by_all,
-    other_keys,
-    plain_call,
-    sort_direction,
-    whole_number,
-)
-from headrace.sql.predicates import DynamicFilter, Pair, Predicate, read_predicate, read_subject
+from headrace.sql.nodes import Node, call_name, other_keys, whole_number
+from headrace.sql.predicates import DynamicFilter, Pair, Predicate, Resolve, read_predicate, read_subject
 from headrace.sql.quoting import fold, quote_name
-from headrace.sql.relations import Clause, Distinct, Gate, GateKind, Key, Limit, Query, Relation, Sort, Step, Where
-from headrace.sql.scopes import CannotSee, Named, Scope, named
+from headrace.sql.relations import Clause, Gate, Limit, OrderKey, PlanStep, QueryPlan, Relation, Where
+from headrace.sql.scopes import Named, OpaqueQuery, Scope, named
 from headrace.sql.selection import is_plain_star, read_star
 
 _CLAUSES = ("select_list", "from_table", "where_clause", "having", "qualify", "modifiers", "cte_map")
@@ -32,30 +23,30 @@ _LIST_MAKERS = ("string_split", "str_split", "split", "string_to_array", "range"
 
 
 @dataclass(frozen=True)
-class Rows:
+class Projection:
     """A step and its outputs. An output with no name of the user's has the name ""."""
 
-    step: Step
+    step: PlanStep
     columns: list[Named]
     is_open: bool = False
 
     def relation(self) -> Relation:
         return Relation(self.step, [(name, ref.type, ref) for name, ref in self.columns])
 
-    def as_table(self, labels: list[str]) -> Rows:
+    def as_table(self, labels: list[str]) -> Projection:
         columns = [(labels[i] if i < len(labels) else name, ref) for i, (name, ref) in enumerate(self.columns)]
         names = [fold(name) for name, _ in columns if name]
         has_unnamed = len(names) < len(columns)
         # DuckDB names such an output after its SQL, and the first of two equal names wins.
         may_clash = has_unnamed and not all(re.fullmatch(r"(?!(null|true|false)$)[^\W\d][\w ]*", n) for n in names)
         if may_clash or len(set(names)) < len(names):
-            raise CannotSee("a subquery in which two columns may have one name")
-        return Rows(self.step, columns, has_unnamed)
+            raise OpaqueQuery("a subquery in which two columns may have one name")
+        return Projection(self.step, columns, has_unnamed)
 
 
 def only_known_keys(node: Node, *known: str) -> None:
-    for key in other_keys(node, *known):
-        raise CannotSee(key.upper().replace("_", " "))
+    if keys := other_keys(node, *known):
+        raise OpaqueQuery(keys[0].upper().replace("_", " "))
 
 
 def formula_of(
@@ -64,14 +55,24 @@ def formula_of(
     return tuple(part for piece in expression.pieces for part in ([piece] if isinstance(piece, str) else spell(piece)))
 
 
+def describe(ref: ColumnRef, expression: Expression, resolve: Resolve) -> None:
+    """Note on a computed column what its expression does."""
+    subject = read_subject(expression, resolve)
+    ref.subject = subject if subject and subject.period else None
+    ref.volatile = expression.is_volatile
+    ref.calls, ref.operators = frozenset(expression.calls), frozenset(expression.operators)
+
+
 def with_fields(ref: ColumnRef, fields: tuple[str, ...]) -> list[str | ColumnRef]:
     return [ref, *(f".{quote_name(field)}" for field in fields)]
 
 
-class Block:
+class SelectReader:
     """Reads the expressions and clauses of one query. `read` reads a subquery within a scope."""
 
-    def __init__(self, whole: Expression, place: Place, query: Query, read: Callable[[Node, Scope], Rows]) -> None:
+    def __init__(
+        self, whole: Expression, place: Place, query: QueryPlan, read: Callable[[Node, Scope], Projection]
+    ) -> None:
         self.whole = whole
         self.place = place
         self.query = query
@@ -79,30 +80,29 @@ class Block:
         self.subqueries: dict[int, Relation] = {}
 
     def value(self, expression: Expression, scope: Scope, name: str = "") -> ColumnRef:
-        """Make a new slot for an expression."""
+        """Return a new column that an expression computes."""
         if expression.has_wildcard:
-            raise CannotSee("COLUMNS, a column's position, or a star inside an expression")
+            raise OpaqueQuery("COLUMNS, a column's position, or a star inside an expression")
         expression = expression.where(scope.may_name)
-        meanings = {name: scope.resolve(name.parts) for name in expression.names}
-        needs = [ref for meaning in meanings.values() for ref in meaning.uses]
+        resolutions = {name: scope.resolve(name.parts) for name in expression.names}
+        needs = [ref for resolved in resolutions.values() for ref in resolved.uses]
         for node in expression.subqueries:
             relation = self.subqueries[id(node)] = self.read(node["subquery"]["node"], scope).relation()
             self.query.relations.append(relation)
             if node["subquery_type"] != "EXISTS":
                 needs += [ref for _, _, ref in relation.columns]
-        sure = {name: with_fields(meaning.ref, meaning.fields) for name, meaning in meanings.items() if meaning.ref}
+        sure = {
+            name: with_fields(resolved.ref, resolved.fields) for name, resolved in resolutions.items() if resolved.ref
+        }
         is_traceable = (
             expression.is_row_wise
-            and len(sure) == len(meanings)
+            and len(sure) == len(resolutions)
             and not any(map(scope.has_table, expression.variables))
         )
         ref = ColumnRef.made_from(name, needs, formula_of(expression, sure.__getitem__) if is_traceable else None)
-        subject = read_subject(expression, scope.ref)
-        ref.subject = subject if subject and subject.period else None
-        ref.volatile = expression.is_volatile
-        ref.calls, ref.operators = frozenset(expression.calls), frozenset(expression.operators)
-        for window in expression.windows:
-            ref.calls |= {"rows between"} if "ROWS" in window["start"] + window["end"] else set()
+        describe(ref, expression, scope.ref)
+        if any("ROWS" in window["start"] + window["end"] for window in expression.windows):
+            ref.calls |= {"rows between"}
         if [window["type"] for window in expression.windows] == ["WINDOW_ROW_NUMBER"]:
             ref.numbered_by = self._window_keys(expression.windows[0], scope)
         return ref
@@ -117,34 +117,33 @@ class Block:
         return tuple(found)
 
     def _semi_join(self, part: Expression, clause: Clause, scope: Scope) -> list[Predicate]:
-        """`x IN (SELECT y ...)` and `EXISTS (... WHERE y = x)` hold only where x is among the values of y."""
+        """Return the dynamic filters of `x IN (SELECT y ...)` or `EXISTS (... WHERE y = x)`: x is among the y."""
         node, pairs = part.node, []
         if (inner := self.subqueries.get(id(node))) is None:
             return []
         if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
             if outer := self._plain(node["child"], scope):
                 pairs.append((outer, inner.columns[0][2]))
-                keys = tuple(replace(clause, predicate=among) for among in _among(inner.columns[0][2], outer))
+                keys = tuple(replace(clause, predicate=found) for found in _dynamic_filters(inner.columns[0][2], outer))
                 inner.step = Where(inner.step, keys)
-        elif node["subquery_type"] == "EXISTS":
-            for test in inner.step.clauses if isinstance(inner.step, Where) else ():
+        elif node["subquery_type"] == "EXISTS" and isinstance(inner.step, Where):
+            for test in inner.step.clauses:
                 for pair in conjuncts(test.predicate):
                     if isinstance(pair, Pair) and pair.operator == "=":
                         sides = [(pair.left, pair.right), (pair.right, pair.left)]
                         pairs += [(a, b) for a, b in sides if b in inner.step.refs and a not in inner.step.refs]
-        return [among for ref, other in pairs for among in _among(ref, other)]
+        return [found for ref, other in pairs for found in _dynamic_filters(ref, other)]
 
-    def select(self, node: Node, step: Step, scope: Scope) -> Rows:
-        only_known_keys(node, *_CLAUSES, *GROUPING_KEYS)
+    def select(self, node: Node, step: PlanStep, scope: Scope) -> Projection:
+        only_known_keys(node, *_CLAUSES, *nodes.GROUPING_KEYS)
         outputs, computed = self._outputs(node, scope)
         plain, late = scope.with_aliases(outputs), scope.with_aliases(outputs, compete=True)
         having, qualify, modifiers = node.get("having"), node.get("qualify"), node.get("modifiers", [])
-        keys = [key for modifier in modifiers for key in _keys_of(modifier)]
-        expressions = [*computed.values(), *(self.whole.part(part) for part in (having, qualify, *keys) if part)]
+        expressions = [*computed.values(), *map(self.whole.part, filter(None, (having, qualify, *_keys_of(modifiers))))]
 
         if where := node.get("where_clause"):
             step = Where(step, self.clauses(where, plain))
-        if has_group_by(node) or having or any(expression.has_aggregate for expression in expressions):
+        if nodes.has_group_by(node) or having or any(expression.has_aggregate for expression in expressions):
             step = Gate(step, self._group_keys(node, outputs, computed, plain), "aggregate")
         if having:
             step = Where(step, self.clauses(having, late))
@@ -158,17 +157,18 @@ class Block:
             step = Gate(step, None, "unnest")
         if any(expression.subqueries for expression in expressions):
             step = Gate(step, None, "subquery")
-        return self._modified(modifiers, Rows(step, outputs), late)
+        return self._modified(modifiers, Projection(step, outputs), late)
 
-    def tail(self, node: Node, rows: Rows, outer: Scope | None) -> Rows:
+    def tail(self, node: Node, rows: Projection, outer: Scope | None) -> Projection:
         """Read ORDER BY and LIMIT after a set operation, where a name may be one from inside a branch."""
         modifiers = node.get("modifiers", [])
-        for key in (key for modifier in modifiers for key in _keys_of(modifier)):
-            if not (_is_output(self.whole.part(key).name, rows.columns) or _position(key) or is_order_by_all(key)):
-                raise CannotSee("ORDER BY on an expression after a set operation")
+        for key in _keys_of(modifiers):
+            name = self.whole.part(key).name
+            if not (_is_output(name, rows.columns) or _position(key) or nodes.is_order_by_all(key)):
+                raise OpaqueQuery("ORDER BY on an expression after a set operation")
         return self._modified(modifiers, rows, Scope(parent=outer))
 
-    def _modified(self, modifiers: list[Node], rows: Rows, scope: Scope) -> Rows:
+    def _modified(self, modifiers: list[Node], rows: Projection, scope: Scope) -> Projection:
         """Read DISTINCT, ORDER BY and LIMIT, in the order in which they apply."""
         step = rows.step
         orders = {id(modifier): self._order(modifier, rows.columns, scope) for modifier in modifiers}
@@ -179,26 +179,26 @@ class Block:
                 first = next(filter(None, orders.values()), ())
                 step = Gate(step, keys, "deduplication", tuple(key.ref for key in first))
             elif modifier["type"] == "DISTINCT_MODIFIER":
-                step = Distinct(step, frozenset(ref for _, ref in rows.columns))
+                step = relations.Distinct(step, frozenset(ref for _, ref in rows.columns))
             elif modifier["type"] == "ORDER_MODIFIER":
-                step = Sort(step, orders[id(modifier)])
+                step = relations.Sort(step, orders[id(modifier)])
             elif modifier["type"] == "LIMIT_MODIFIER":
                 step = self._limited(step, modifier, scope)
             else:
-                raise CannotSee(modifier["type"])
-        return Rows(step, rows.columns)
+                raise OpaqueQuery(modifier["type"])
+        return Projection(step, rows.columns)
 
-    def _order(self, modifier: Node, outputs: list[Named], scope: Scope) -> tuple[Key, ...]:
+    def _order(self, modifier: Node, outputs: list[Named], scope: Scope) -> tuple[OrderKey, ...]:
         keys = []
         for order in modifier.get("orders", ()):
-            if is_order_by_all(order["expression"]):
+            if nodes.is_order_by_all(order["expression"]):
                 refs = [ref for _, ref in outputs]
             else:
                 refs = [self._output_or_value(order["expression"], outputs, scope)]
-            keys += [Key(ref, *sort_direction(order)) for ref in refs]
+            keys += [OrderKey(ref, *nodes.sort_direction(order)) for ref in refs]
         return tuple(keys)
 
-    def _limited(self, step: Step, modifier: Node, scope: Scope) -> Limit:
+    def _limited(self, step: PlanStep, modifier: Node, scope: Scope) -> Limit:
         limit, offset = modifier.get("limit"), modifier.get("offset")
         for node in filter(None, (limit, offset)):
             # A subquery in it reads joints too.
@@ -216,7 +216,7 @@ class Block:
             unaliased = not name
             name = name or (expression.name.parts[-1] if expression.name else "")
             ref = self._plain(expression.node, scope)
-            # A column of an outer query gets a slot of its own: an outer join may make it NULL here and not there.
+            # A column of an outer query gets a new reference: an outer join may make it NULL here and not there.
             if ref is None or ref not in local:
                 self._refuse_spreading(expression, scope)
                 ref = self.value(expression, scope.with_aliases(outputs), name)
@@ -241,18 +241,18 @@ class Block:
         return outputs, computed
 
     def _plain(self, node: Node, scope: Scope) -> ColumnRef | None:
-        """Return the slot that `node` surely means, if it is just a name."""
+        """Return the column that `node` surely means, if it is just a name."""
         name = self.whole.part(node).name
         return scope.ref(name) if name else None
 
     def _refuse_spreading(self, expression: Expression, scope: Scope) -> None:
-        """`unnest` of a struct gives several columns."""
+        """Give up on an `unnest` that may be of a struct, which gives several columns."""
         if call_name(expression.node) in ("unnest", "unlist"):
-            _, arguments = plain_call(expression.node)
+            _, arguments = nodes.plain_call(expression.node)
             ref = self._plain(arguments[0], scope) if arguments else None
             is_list = ref and ref.type and ref.type.endswith("]")
             if len(arguments) != 1 or not (is_list or call_name(arguments[0]) in _LIST_MAKERS):
-                raise CannotSee("unnest of something that may not be a list")
+                raise OpaqueQuery("unnest of something that may not be a list")
 
     def _output_or_value(self, node: Node, outputs: list[Named], scope: Scope) -> ColumnRef:
         """Read a key of ORDER BY or DISTINCT ON, where a bare name means an output first."""
@@ -278,12 +278,12 @@ class Block:
                 keys.append(self._plain(key, scope) or self.value(self.whole.part(key), scope))
         return frozenset(map(Subject.of, keys)) if len(node.get("group_sets", ())) < 2 else frozenset()
 
-    def _windowed(self, step: Step, windows: list[Node], qualify: Node | None, scope: Scope) -> Gate:
+    def _windowed(self, step: PlanStep, windows: list[Node], qualify: Node | None, scope: Scope) -> Gate:
         partitions = (
             frozenset(filter(None, (read_subject(self.whole.part(key), scope.ref) for key in w.get("partitions", ()))))
             for w in windows
         )
-        kind: GateKind = "deduplication" if _deduplicates(windows, qualify) else "window"
+        kind: relations.GateKind = "deduplication" if _deduplicates(windows, qualify) else "window"
         order = self._window_keys(windows[0], scope) if kind == "deduplication" else ()
         return Gate(step, frozenset.intersection(*partitions), kind, order)
 
@@ -298,22 +298,24 @@ def _star_columns(star: Node, scope: Scope) -> tuple[Named, ...]:
     columns = scope.star if table is None else tuple(column for binding in bindings for column in binding.columns)
     is_ambiguous = other_keys(star, "relation_name") and len({fold(name) for name, _ in columns}) < len(columns)
     if not bindings or is_ambiguous:
-        raise CannotSee("a star over a struct, or with modifiers that may mean several columns")
+        raise OpaqueQuery("a star over a struct, or with modifiers that may mean several columns")
     if any(binding.is_open for binding in bindings):
-        raise CannotSee("a star over columns that have no name")
+        raise OpaqueQuery("a star over columns that have no name")
     return columns
 
 
-def _keys_of(modifier: Node) -> list[Node]:
-    return [*modifier.get("distinct_on_targets", ()), *(order["expression"] for order in modifier.get("orders", ()))]
+def _keys_of(modifiers: list[Node]) -> Iterator[Node]:
+    for modifier in modifiers:
+        yield from modifier.get("distinct_on_targets", ())
+        yield from (order["expression"] for order in modifier.get("orders", ()))
 
 
 def _position(key: Node) -> int | None:
-    """In ORDER BY and DISTINCT ON, both `2` and `#2` mean the second output."""
+    """Return the position that a key of ORDER BY or DISTINCT ON gives, as `2` or as `#2`."""
     return int(key["index"]) if key["class"] == "POSITIONAL_REFERENCE" else whole_number(key)
 
 
-def _among(ref: ColumnRef, other: ColumnRef) -> list[Predicate]:
+def _dynamic_filters(ref: ColumnRef, other: ColumnRef) -> list[Predicate]:
     return [DynamicFilter(ref, other.output)] if other.output and keeps_values(ref.type, other.type) else []
 
 

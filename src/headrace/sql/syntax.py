@@ -3,8 +3,6 @@
 Whatever runs is cut from the user's text, so this also finds the text of an expression in the tree.
 """
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from functools import cached_property
@@ -20,7 +18,7 @@ _BETWEEN_CHAINS = frozenset((",", "and", "or", "when", "select"))
 
 
 class Syntax:
-    """A statement. Raises ProjectError past a stated limit."""
+    """The text, tokens and tree of one statement. Raises ProjectError past a stated limit."""
 
     def __init__(self, sql: str) -> None:
         if len(sql) > MAX_LENGTH:
@@ -32,23 +30,16 @@ class Syntax:
         _check_limits(self.tokens)
 
     @cached_property
-    def _tree(self) -> Node | Unparsable:
-        try:
-            return parse(self.sql)
-        except Unparsable as error:
-            return error
-
-    def statement(self) -> Node:
-        """Return the tree of the text as one query, with or without a closing `;`. Raises Unparsable."""
-        if isinstance(tree := self._tree, Unparsable):
-            raise tree
+    def tree(self) -> Node:
+        """The tree of the text as one query, with or without a closing `;`. Raises Unparsable."""
+        tree = parse(self.sql)
         if len(self.tokens) > MAX_CHAIN and _depth(tree) > MAX_CHAIN:
             raise over_limit(f"chains more than {MAX_CHAIN} operators")
         return tree
 
     def only_clause(self, key: str) -> Node:
         """Return the tree of a SELECT that was put around a user's text, which must not reach beyond one clause."""
-        tree = self.statement()
+        tree = self.tree
         has_more = other_keys(tree, key, "select_list", "from_table", "aggregate_handling")
         if has_more or tree["from_table"]["type"] != "EMPTY" or len(tree["select_list"]) != 1:
             raise Unparsable("there is more after it")
@@ -86,7 +77,7 @@ class Syntax:
 
     def cut(self, first: int, stop: int) -> str:
         """Return the text of some tokens on one line, without comments."""
-        return "".join(self.gap(i) * (i > first) + self.tokens[i].text for i in range(first, stop))
+        return "".join((self.gap(i) if i > first else "") + self.tokens[i].text for i in range(first, stop))
 
     def gap(self, index: int) -> str:
         """Return what stands for the spaces and comments before a token."""
@@ -123,7 +114,7 @@ class Syntax:
 
 
 def _parts_in_place(node: Node) -> list[Node]:
-    """The parts of a window may stand in the WINDOW clause, far from its call."""
+    """Return the children that stand within a node's own text. A window's may be in the WINDOW clause."""
     return [] if node.get("class") == "WINDOW" else own_children(node)
 
 

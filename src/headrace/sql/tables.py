@@ -24,7 +24,7 @@ def table_names(syntax: Syntax, known: Iterable[str]) -> dict[str, int]:
     found: dict[str, int] = {}
     words: set[str] = set()
     try:
-        for node, hidden in _with_ctes_in_sight(syntax.statement()):
+        for node, hidden in _with_ctes_in_sight(syntax.tree):
             if node.get("type") == "BASE_TABLE":
                 if fold(name := ".".join(node["qualified_name"]["path"])) not in hidden:
                     found.setdefault(name, syntax.lines_down(node))
@@ -41,7 +41,7 @@ def with_self_as(syntax: Syntax, table: str) -> str:
 
 
 def _with_ctes_in_sight(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
-    """A CTE sees those before it, and itself only where it recurs: in `WITH a AS (FROM a)`, the inner a is a joint."""
+    """Yield each node with the CTEs that it sees. In `WITH a AS (FROM a)`, the inner a is a joint or recursion."""
     pending: list[tuple[Node, frozenset[str]]] = [(tree, frozenset())]
     while pending:
         node, hidden = pending.pop()

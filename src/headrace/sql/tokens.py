@@ -1,7 +1,5 @@
 """Splits DuckDB SQL into tokens with DuckDB's own tokenizer."""
 
-from __future__ import annotations
-
 import re
 from itertools import pairwise
 from typing import Literal, NamedTuple

@@ -1,6 +1,6 @@
-"""The pushdown rules: one for each kind of step, which turns the demand on it into a demand on each input.
+"""The pushdown rules: one for each kind of step, which turns the requirements on it into those on each input.
 
-No rule changes any SQL, so a rule that passes on an empty demand is always right.
+No rule changes any SQL, so a rule that passes on empty requirements is always right.
 """
 
 from collections.abc import Callable
@@ -11,18 +11,18 @@ from headrace.plan.rules.groups import through_distinct, through_gate
 from headrace.plan.rules.joins import through_join
 from headrace.plan.rules.limits import through_limit, through_sort
 from headrace.plan.rules.opaque import through_opaque
-from headrace.plan.rules.unions import through_combine
+from headrace.plan.rules.unions import through_union
 from headrace.plan.rules.where import through_where
-from headrace.sql.relations import Combine, Distinct, Gate, Join, Limit, OpaqueNode, Sort, Step, Where
+from headrace.sql.relations import Distinct, Gate, Join, Limit, OpaqueNode, PlanStep, SetOperation, Sort, Where
 
-RULES: dict[type[Step], Callable[[Any, ScanRequirements, BlockedFilters], list[ScanRequirements]]] = {
+RULES: dict[type[PlanStep], Callable[[Any, ScanRequirements, BlockedFilters], list[ScanRequirements]]] = {
     Limit: through_limit,
     Sort: through_sort,
     Distinct: through_distinct,
     Gate: through_gate,
     Where: through_where,
     Join: through_join,
-    Combine: through_combine,
+    SetOperation: through_union,
     OpaqueNode: through_opaque,
 }
-"""In the order in which a demand meets them on its way down through one SELECT."""
+"""In the order in which requirements meet them on their way down through one SELECT."""

@@ -1,10 +1,10 @@
-"""What conditions say about some of their slots, for joins and correlated subqueries.
+"""What conditions say about some of their columns, for joins and correlated subqueries.
 
 Law: where `a = b` holds, a test on b holds for a, and a is among the values that b's source returns.
 Not so when the comparison changes a value's type: 7 joins '07', but '07' is not '7'.
 
-    a.k = b.k AND b.k = 7 AND (a.x = 1 AND b.y = 2 OR a.x = 3)
-    a: k = 7, x = 1 OR x = 3, k among the keys of b
+    before: a.k = b.k AND b.k = 7 AND (a.x = 1 AND b.y = 2 OR a.x = 3)
+    after:  a is read with k = 7, x = 1 OR x = 3, k among the keys of b
 """
 
 from collections.abc import Sequence
@@ -16,18 +16,15 @@ from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate
 
 
 def narrowed(
-    conditions: Sequence[Condition], owned: frozenset[ColumnRef], stops: BlockedFilters
+    conditions: Sequence[Condition], owned: frozenset[ColumnRef], blocked: BlockedFilters
 ) -> tuple[Condition, ...]:
-    """The conditions on `owned` slots alone that follow from `conditions`."""
+    """Return the conditions on `owned` columns alone that follow from `conditions`."""
     groups: dict[ColumnRef, dict[ColumnRef, Condition]] = {}
     for condition in conditions:
         for part in conjuncts(condition.predicate):
             if isinstance(part, Pair) and part.operator == "=" and keeps_values(part.left.type, part.right.type):
-                group = (
-                    {part.left: condition, part.right: condition}
-                    | groups.get(part.left, {})
-                    | groups.get(part.right, {})
-                )
+                group = {part.left: condition, part.right: condition}
+                group |= groups.get(part.left, {}) | groups.get(part.right, {})
                 groups |= dict.fromkeys(group, group)
 
     def stand_in(ref: ColumnRef) -> ColumnRef | Opaque:
@@ -39,7 +36,7 @@ def narrowed(
         is_spent = isinstance(changed, Pair) and changed.operator == "=" and changed.left is changed.right
         return TRUE if is_spent and changed != atom else changed
 
-    found = list(stops.weaken(conditions, change, owned))
+    found = list(blocked.weaken(conditions, change, owned))
     for ref, group in groups.items():
         if ref not in owned and ref.output and isinstance(ours := stand_in(ref), ColumnRef):
             found.append(Condition(DynamicFilter(ours, ref.output), group[ref].clauses))

@@ -4,7 +4,8 @@ Law: a filter on the keys of the groups removes whole groups, so it may come bef
 Not so on any other column: the latest row of a key is chosen first, and only then filtered. ROLLUP has no key, as
 its totals span the groups; nor has anything volatile.
 
-    (SELECT k, sum(v) AS s FROM t GROUP BY k) WHERE k = 1 AND s > 9    t: k = 1
+    before: (SELECT k, sum(v) AS s FROM t GROUP BY k) WHERE k = 1 AND s > 9
+    after:  t is read with k = 1
 """
 
 from dataclasses import replace
@@ -15,7 +16,7 @@ from headrace.sql.predicates import Atom, Opaque, Predicate, Test, refs_of
 from headrace.sql.relations import Distinct, Gate
 
 
-def through_gate(step: Gate, demand: ScanRequirements, stops: BlockedFilters) -> list[ScanRequirements]:
+def through_gate(step: Gate, required: ScanRequirements, blocked: BlockedFilters) -> list[ScanRequirements]:
     def on_keys(atom: Atom) -> Predicate:
         if step.keys is None or (isinstance(atom, Test) and atom.subject in step.keys):
             return atom
@@ -26,11 +27,11 @@ def through_gate(step: Gate, demand: ScanRequirements, stops: BlockedFilters) ->
                 return Opaque(f"the {step.kind} comes first, and '{ref.name}' is not one of its keys")
         return atom
 
-    if step.kind == "volatile expression" and not demand.conditions and demand.distinct is None:
-        return [demand]
-    return [ScanRequirements(stops.weaken(demand.conditions, on_keys))]
+    if step.kind == "volatile expression" and not required.conditions and required.distinct is None:
+        return [required]
+    return [ScanRequirements(blocked.weaken(required.conditions, on_keys))]
 
 
-def through_distinct(step: Distinct, demand: ScanRequirements, stops: BlockedFilters) -> list[ScanRequirements]:
-    counts_these_rows = demand.distinct in (None, step.columns)
-    return [replace(demand if counts_these_rows else demand.unlimited(), distinct=step.columns)]
+def through_distinct(step: Distinct, required: ScanRequirements, blocked: BlockedFilters) -> list[ScanRequirements]:
+    counts_these_rows = required.distinct in (None, step.columns)
+    return [replace(required if counts_these_rows else required.unlimited(), distinct=step.columns)]

@@ -2,7 +2,6 @@
 
 from headrace.spark.sql.kinds import carrier
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.settings import SETTINGS
-from headrace.spark.sql.translation import translate
+from headrace.spark.sql.translation import SETTINGS, translate
 
 __all__ = ["SETTINGS", "Refused", "carrier", "translate"]

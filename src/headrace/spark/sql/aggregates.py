@@ -3,26 +3,28 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from headrace.spark.sql.calls import Call
+from headrace.spark.sql.calls import Invocation
 from headrace.spark.sql.casts import convert, fitted, require_comparable
 from headrace.spark.sql.comparisons import member
 from headrace.spark.sql.kinds import FLOATS, INTEGERS, NULL, TEXT, exact_digits, is_number
 from headrace.spark.sql.literals import string
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.values import SortKey
+from headrace.spark.sql.values import SparkSortKey
 
 
 @dataclass(frozen=True)
-class Aggregate(Call):
+class Aggregate(Invocation):
+    """One call of an aggregate or window function, with its DISTINCT, ORDER BY, FILTER and OVER."""
+
     is_distinct: bool = False
-    order: Sequence[SortKey] = ()
+    order: Sequence[SparkSortKey] = ()
     condition: str = ""
     over: str = ""
 
     def spark(self, function: str, *args: str) -> str:
-        """The first argument is NULL in the rows that FILTER leaves out, since Spark has no FILTER on a window."""
+        """Spell the call for Spark. It has no FILTER on a window, so the first argument is NULL in rows left out."""
         listed = ", ".join([self.kept(args[0]), *args[1:]])
-        return f"{function}({'DISTINCT ' * self.is_distinct}{listed}){self.over}"
+        return f"{function}({'DISTINCT ' if self.is_distinct else ''}{listed}){self.over}"
 
     def kept(self, sql: str) -> str:
         return f"IF({self.condition}, {sql}, NULL)" if self.condition else sql
@@ -88,7 +90,7 @@ def _at_extreme(function: str) -> Callable[[Aggregate], str]:
 
 
 def _pick(call: Aggregate) -> str:
-    """Without ORDER BY any row will do, but `first` and `last` over a window follow the window's order."""
+    """Translate `first` and its kin. Without ORDER BY any row will do, but over a window its order counts."""
     value, skips_nulls = call.arg(0, call.kind), call.name == "any_value"
     if call.over:
         call.require(skips_nulls or not call.condition)
@@ -121,9 +123,8 @@ RULES: dict[str, Callable[[Aggregate], str]] = {
     **dict.fromkeys(("first", "last", "arbitrary", "any_value"), _pick),
     **dict.fromkeys(("string_agg", "group_concat", "listagg"), _string_agg),
     **{name: _of(name, "BOOLEAN") for name in ("bool_and", "bool_or")},
-    **{
-        name: _of(name, "DOUBLE") for name in ("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop")
-    },
+    **{name: _of(name, "DOUBLE") for name in ("stddev", "stddev_samp", "stddev_pop")},
+    **{name: _of(name, "DOUBLE") for name in ("variance", "var_samp", "var_pop")},
     "sum": lambda call: fitted(_total(call)[1], call.kind),
     "median": _median,
 }

@@ -11,12 +11,13 @@ from headrace.spark.sql.values import Value
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
+    """A function or operator with its translated arguments. `kind` is the type of the result."""
+
     oracle: Oracle
     name: str
     args: Sequence[Value]
     kind: str
-    """The type of the result."""
 
     @property
     def title(self) -> str:
@@ -50,4 +51,4 @@ class Call:
         return self.oracle.whole(self.args[index], f"{self.title} with an argument")
 
 
-Rule = Callable[[Call], str]
+Rule = Callable[[Invocation], str]

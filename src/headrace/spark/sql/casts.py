@@ -1,19 +1,7 @@
 """Every conversion, implicit or written, with DuckDB's rounding and range."""
 
-from headrace.spark.sql.kinds import (
-    FLOATS,
-    INSTANT,
-    INTEGERS,
-    MOMENTS,
-    NULL,
-    TEXT,
-    UNSIGNED,
-    digits,
-    exact_digits,
-    is_comparable,
-    is_number,
-    spark_type,
-)
+from headrace.spark.sql import kinds
+from headrace.spark.sql.kinds import DATETIMES, FLOATS, INSTANT, INTEGERS, NULL, TEXT, UNSIGNED, spark_type
 from headrace.spark.sql.literals import failure, infinity, literal, null, string
 from headrace.spark.sql.oracle import Oracle
 from headrace.spark.sql.refusal import Refused
@@ -40,7 +28,7 @@ def comparable(oracle: Oracle, value: Value, what: str, kind: str | None = None)
 
 
 def require_comparable(kind: str, what: str) -> None:
-    if not is_comparable(kind):
+    if not kinds.is_comparable(kind):
         raise Refused(f"{what} on {kind}")
 
 
@@ -54,26 +42,25 @@ def convert(sql: str, source: str, kind: str) -> str:
         return text
     if source == TEXT and (parsed := _from_text(sql, kind)):
         return parsed
-    if source in MOMENTS and kind in MOMENTS:
+    if source in DATETIMES and kind in DATETIMES:
+        plain = f"CAST({sql} AS {target})"
         if "DATE" not in (source, kind):
-            return f"CAST({sql} AS {target})"
+            return plain
         ends = " ".join(f"WHEN {infinity(source, sign)} THEN {infinity(kind, sign)}" for sign in ("", "-"))
         # Spark would move a bare cast to the other side of a comparison, where an infinite date overflows.
-        finite = (
-            f"date_from_unix_date(unix_date(CAST({sql} AS DATE)))" if kind == "DATE" else f"CAST({sql} AS {target})"
-        )
+        finite = f"date_from_unix_date(unix_date({plain}))" if kind == "DATE" else plain
         return f"CASE {sql} {ends} ELSE {finite} END"
-    if is_number(source) and kind == "BOOLEAN":
+    if kinds.is_number(source) and kind == "BOOLEAN":
         return f"({sql} <> 0)"
-    if source == "BOOLEAN" and is_number(kind):
+    if source == "BOOLEAN" and kinds.is_number(kind):
         return f"CAST(CAST({sql} AS INT) AS {target})"
-    if is_number(source) and is_number(kind) and (number := _number(sql, source, kind)):
+    if kinds.is_number(source) and kinds.is_number(kind) and (number := _number(sql, source, kind)):
         return number
     raise Refused(f"a cast from {source} to {kind}")
 
 
 def fitted(sql: str, kind: str) -> str:
-    """A whole or exactly scaled number in the carrier of `kind`, which for an unsigned type is too wide."""
+    """Cast a whole or exactly scaled number to the carrier of `kind`, and check the range of an unsigned type."""
     if kind in UNSIGNED:
         outside = f"{sql} NOT BETWEEN 0 AND {2 ** UNSIGNED[kind] - 1}"
         sql = f"IF({outside}, {failure(f'A value is out of range for {kind}')}, {sql})"
@@ -90,7 +77,7 @@ def unscaled(sql: str, scale: int) -> str:
 def _number(sql: str, source: str, kind: str) -> str | None:
     if source in FLOATS:
         return _from_float(sql, source, kind)
-    precision, scale = exact_digits(source) or (0, 0)
+    precision, scale = kinds.exact_digits(source) or (0, 0)
     if kind in INTEGERS:
         return fitted(f"round({sql}, 0)" if scale else sql, kind)
     plain = f"CAST({sql} AS {spark_type(kind)})"
@@ -112,34 +99,34 @@ def _from_float(sql: str, source: str, kind: str) -> str | None:
         return f"IF({overflows}, {too_large}, CAST({sql} AS FLOAT))"
     if kind in INTEGERS and not spark_type(kind).startswith("DECIMAL"):
         return fitted(f"IF({sql} >= {2**63}D, {too_large}, rint({sql}))", kind)
-    if source == "DOUBLE" and (size := digits(kind)) and size[0] <= 18:
+    if source == "DOUBLE" and (size := kinds.digits(kind)) and size[0] <= 18:
         return f"CAST(CAST(round({sql} * 1e{size[1]}D, 0) AS BIGINT) * 1e-{size[1]}BD AS {kind})"
     return None
 
 
 def _to_text(sql: str, source: str) -> str | None:
-    text, size = f"CAST({sql} AS STRING)", exact_digits(source)
+    text, size = f"CAST({sql} AS STRING)", kinds.exact_digits(source)
     if spark_type(source) == "STRING":
         return sql
     if size and size[0] == size[1]:
         return f"replace({text}, '0.', '.')"
     if size or source == "BOOLEAN":
         return text
-    if source in MOMENTS:
+    if source in DATETIMES:
         return with_plain_year(sql, source, f"({text} || '+00')" if source == INSTANT else text)
     return None
 
 
 def with_plain_year(sql: str, kind: str, text: str) -> str:
-    """`text` spells a moment. The engines spell years before 1 and after 9999 differently."""
+    """Guard `text`, which spells a date or timestamp: the engines differ on years before 1 and after 9999."""
     odd = failure("Spark cannot spell a year outside 1 to 9999 as DuckDB does")
     ends = " ".join(f"WHEN {sql} = {infinity(kind, sign)} THEN '{sign}infinity'" for sign in ("", "-"))
     return f"CASE {ends} WHEN year({sql}) NOT BETWEEN 1 AND 9999 THEN {odd} ELSE {text} END"
 
 
 def _from_text(sql: str, kind: str) -> str | None:
-    """Each engine reads spellings that the other does not, so any but the plain ones stop the run."""
-    if exact_digits(kind):
+    """Parse text. Each engine reads spellings that the other does not, so any but the plain ones stop the run."""
+    if kinds.exact_digits(kind):
         pattern, parsed = _PLAIN_NUMBER, convert(f"CAST({sql} AS DECIMAL(38,17))", "DECIMAL(38,17)", kind)
     elif kind in _PLAIN_TEXTS:
         pattern, parsed = _PLAIN_TEXTS[kind], f"CAST({sql} AS {spark_type(kind)})"

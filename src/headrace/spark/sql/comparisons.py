@@ -1,15 +1,18 @@
-"""The one type in which DuckDB compares several values."""
+"""Comparing and sorting, in the one type in which DuckDB compares several values."""
 
 from collections.abc import Sequence
+
+from sqlglot import exp
 
 from headrace.spark.sql.casts import comparable
 from headrace.spark.sql.kinds import FLOATS, NULL, TEXT, digits, exact_digits
 from headrace.spark.sql.oracle import Oracle
-from headrace.spark.sql.values import Value
+from headrace.spark.sql.parsing import only
+from headrace.spark.sql.values import SparkSortKey, Value
 
 
 def common_kind(oracle: Oracle, values: Sequence[Value]) -> str:
-    """Text takes the type of the others."""
+    """Return the type in which DuckDB compares `values`. Text takes the type of the others."""
     others = [value for value in values if value.kind not in (TEXT, NULL)]
     kinds = list(dict.fromkeys(value.kind for value in others))
     if len(kinds) < 2:
@@ -29,9 +32,15 @@ def aligned(oracle: Oracle, values: Sequence[Value]) -> list[str]:
 
 
 def member(sql: str, kind: str) -> str:
-    """For IN and DISTINCT, where Spark may tell -0.0 from 0.0: adding zero leaves only the latter."""
+    """Turn -0.0 into 0.0 by adding zero, for IN and DISTINCT, where Spark may tell them apart."""
     return f"({sql} + CAST(0 AS {kind}))" if kind in FLOATS else sql
 
 
 def equal(oracle: Oracle, left: Value, right: Value) -> str:
     return "({} = {})".format(*aligned(oracle, [left, right]))
+
+
+def sort_key(oracle: Oracle, node: exp.Expr, key: Value) -> SparkSortKey:
+    only(node, "this", "desc", "nulls_first")
+    sql = comparable(oracle, key, "ORDER BY")
+    return SparkSortKey(sql, key.kind, bool(node.args.get("desc")), bool(node.args.get("nulls_first")))

@@ -4,9 +4,9 @@ import re
 from collections.abc import Container
 from dataclasses import replace
 
-from headrace.spark.sql.calls import Call, Rule
+from headrace.spark.sql.calls import Invocation, Rule
 from headrace.spark.sql.casts import convert, with_plain_year
-from headrace.spark.sql.kinds import MOMENTS, SIGNED, spark_type
+from headrace.spark.sql.kinds import DATETIMES, SIGNED, spark_type
 from headrace.spark.sql.literals import infinity, string
 from headrace.spark.sql.oracle import Oracle
 from headrace.spark.sql.refusal import Refused
@@ -32,60 +32,59 @@ _COUNTS = {
 _FORMATS = {"%Y": "yyyy", "%m": "MM", "%d": "dd", "%H": "HH", "%M": "mm", "%S": "ss", "%f": "SSSSSS"}
 
 
-def _moment(call: Call, index: int) -> tuple[str, str]:
+def _datetime(call: Invocation, index: int) -> tuple[str, str]:
     """The argument, and the test that it is finite."""
     kind = call.args[index].kind
-    call.require(kind in MOMENTS)
+    call.require(kind in DATETIMES)
     sql = call.arg(index)
     return sql, f"{sql} NOT IN ({infinity(kind)}, {infinity(kind, '-')})"
 
 
-def _unit(call: Call, known: Container[str]) -> str:
+def _unit(call: Invocation, known: Container[str]) -> str:
     unit = call.known(0).lower().removesuffix("s")
     if unit not in known:
         raise Refused(f"{call.title} with the part '{call.known(0)}'")
     return unit
 
 
-def _part(call: Call) -> str:
+def _part(call: Invocation) -> str:
     unit = call.name if call.name in _PARTS else _unit(call, _PARTS)
-    call.require(len(call.args) == 1 + (call.name not in _PARTS))
-    sql, is_finite = _moment(call, -1)
+    call.require(len(call.args) == (1 if call.name in _PARTS else 2))
+    sql, is_finite = _datetime(call, -1)
     return f"IF({is_finite}, CAST({_PARTS[unit].format(sql)} AS {spark_type(call.kind)}), NULL)"
 
 
-def _keeping_infinity(call: Call, index: int, result: str) -> str:
-    sql, is_finite = _moment(call, index)
-    call.require(call.kind in MOMENTS)
+def _keeping_infinity(call: Invocation, index: int, result: str) -> str:
+    sql, is_finite = _datetime(call, index)
+    call.require(call.kind in DATETIMES)
     endless = convert(sql, call.args[index].kind, call.kind)
     return f"IF({is_finite}, CAST({result} AS {spark_type(call.kind)}), {endless})"
 
 
-def _truncate(call: Call) -> str:
+def _truncate(call: Invocation) -> str:
     unit = _unit(call, ("year", "quarter", "month", "week", *_LENGTHS))
     return _keeping_infinity(call, 1, f"date_trunc('{unit}', CAST({call.arg(1)} AS TIMESTAMP_LTZ))")
 
 
-def _difference(call: Call) -> str:
+def _difference(call: Invocation) -> str:
     count = _COUNTS[_unit(call, _COUNTS)]
-    (start, start_is_finite), (end, end_is_finite) = _moment(call, 1), _moment(call, 2)
-    return (
-        f"IF({start_is_finite} AND {end_is_finite}, CAST({count.format(end)} - {count.format(start)} AS BIGINT), NULL)"
-    )
+    (start, start_is_finite), (end, end_is_finite) = _datetime(call, 1), _datetime(call, 2)
+    difference = f"CAST({count.format(end)} - {count.format(start)} AS BIGINT)"
+    return f"IF({start_is_finite} AND {end_is_finite}, {difference}, NULL)"
 
 
-def _last_day(call: Call) -> str:
-    sql, is_finite = _moment(call, 0)
+def _last_day(call: Invocation) -> str:
+    sql, is_finite = _datetime(call, 0)
     return f"IF({is_finite}, last_day(CAST({sql} AS DATE)), NULL)"
 
 
-def _make_date(call: Call) -> str:
+def _make_date(call: Invocation) -> str:
     call.require(len(call.args) == 3)
     return f"make_date({', '.join(f'CAST({call.integer(i)} AS INT)' for i in range(3))})"
 
 
-def _strftime(call: Call) -> str:
-    sql, parts = _moment(call, 0)[0], ["''"]
+def _strftime(call: Invocation) -> str:
+    sql, parts = _datetime(call, 0)[0], ["''"]
     for part in re.findall(r"%.?|[^%]+", call.known(1), re.DOTALL):
         if part.startswith("%") and part not in _FORMATS:
             raise Refused(f"{call.title} with {part}")
@@ -104,11 +103,11 @@ def span(oracle: Oracle, interval: Value) -> tuple[int, int]:
     return months, rest
 
 
-def arithmetic(call: Call) -> str:
+def arithmetic(call: Invocation) -> str:
     call.require(len(call.args) == 2)
-    if call.name == "+" and call.args[1].kind in MOMENTS:
+    if call.name == "+" and call.args[1].kind in DATETIMES:
         call = replace(call, args=call.args[::-1])
-    sql, step, sign = _moment(call, 0)[0], call.args[1], 1 if call.name == "+" else -1
+    sql, step, sign = _datetime(call, 0)[0], call.args[1], 1 if call.name == "+" else -1
     if call.args[0].kind == step.kind == "DATE":
         return f"(CAST(unix_date({sql}) AS BIGINT) - unix_date({call.arg(1)}))"
     if call.kind == "DATE" and step.kind in SIGNED:

@@ -24,7 +24,7 @@ def disambiguated(sql: str, columns: Collection[str]) -> str:
     """Return the same query, line for line. `columns` are the folded names of the columns of its tables."""
     syntax = Syntax(sql)
     try:
-        tree = syntax.statement()
+        tree = syntax.tree
         texts = [token.text for token in syntax.tokens]
         everything = list(nodes.walk(tree))
         _quote_names(syntax, everything, {*columns, *_declared_names(everything)}, texts)
@@ -48,7 +48,7 @@ def _declared_names(everything: list[Node]) -> Iterator[str]:
 
 
 def _quote_names(syntax: Syntax, everything: list[Node], names: set[str], texts: list[str]) -> None:
-    """A word such as `current_date` calls its function unless something has that name, whatever its quotes."""
+    """Quote each name. A word such as `current_date` stays a call unless something has that name."""
     for node in everything:
         parts = node.get("column_names") if node.get("class") == "COLUMN_REF" else None
         if not parts or not (place := nodes.location(node)):
@@ -60,7 +60,7 @@ def _quote_names(syntax: Syntax, everything: list[Node], names: set[str], texts:
 
 
 def _fold_signs(syntax: Syntax, everything: list[Node], texts: list[str]) -> None:
-    """In ORDER BY and GROUP BY, `-(-1)` is the position 1."""
+    """Drop the signs that DuckDB folds into a number: in ORDER BY and GROUP BY, `-(-1)` is the position 1."""
     for node in everything:
         if nodes.whole_number(node) is not None:
             for index in syntax.span(node):

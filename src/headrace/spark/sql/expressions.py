@@ -1,7 +1,5 @@
 """Translates an expression, node by node."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from sqlglot import exp
@@ -12,7 +10,7 @@ from headrace.spark.sql.functions import call_function, operate
 from headrace.spark.sql.kinds import NULL, TEXT
 from headrace.spark.sql.parsing import Plus, described, is_query, only, operands, own_nodes, unwrap
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Scope
+from headrace.spark.sql.scope import SparkScope
 from headrace.spark.sql.values import Value
 from headrace.sql.quoting import fold, quote_text
 from headrace.sql.vocabulary import BARE_FUNCTIONS
@@ -42,7 +40,7 @@ _BINARY: dict[type[exp.Expr], str] = {
 }
 
 
-def value(node: exp.Expr, scope: Scope) -> Value:
+def value(node: exp.Expr, scope: SparkScope) -> Value:
     try:
         found = _key(node, scope) or _translate(unwrap(node), scope)
         if len(found.sql) > MAX_LENGTH:
@@ -53,20 +51,21 @@ def value(node: exp.Expr, scope: Scope) -> Value:
     return found
 
 
-def condition(node: exp.Expr, scope: Scope) -> str:
-    """For a clause that keeps rows, where NULL counts as false."""
+def condition(node: exp.Expr, scope: SparkScope) -> str:
+    """Translate a clause that keeps rows, where NULL counts as false."""
     parts = []
     for part in map(unwrap, operands(node, exp.And)):
         is_negated = isinstance(part, exp.Not)
         test = unwrap(part.this) if is_negated else part
         if isinstance(test, exp.In) and test.args.get("query"):
-            parts.append("NOT " * is_negated + subqueries.membership(value(test.this, scope), test, scope))
+            sql = subqueries.membership(value(test.this, scope), test, scope)
+            parts.append(f"NOT {sql}" if is_negated else sql)
         else:
             parts.append(cast(scope.oracle, value(part, scope), "BOOLEAN"))
     return " AND ".join(parts)
 
 
-def _key(node: exp.Expr, scope: Scope) -> Value | None:
+def _key(node: exp.Expr, scope: SparkScope) -> Value | None:
     if not scope.groups or not scope.groups.keys.names or isinstance(unwrap(node), exp.Column):
         return None
     if summaries.summarises(node, scope) or any(map(is_query, own_nodes(node))):
@@ -74,7 +73,7 @@ def _key(node: exp.Expr, scope: Scope) -> Value | None:
     return scope.key(value(node, replace(scope, groups=None)))
 
 
-def _translate(node: exp.Expr, scope: Scope) -> Value:
+def _translate(node: exp.Expr, scope: SparkScope) -> Value:
     if summaries.is_summary(node):
         return summaries.summary(node, scope, value)
     match node:
@@ -103,7 +102,7 @@ def _translate(node: exp.Expr, scope: Scope) -> Value:
     return operate(scope.oracle, "NOT", "NOT {}", [result]) if test.args.get("negate") else result
 
 
-def _column(node: exp.Column, scope: Scope) -> Value:
+def _column(node: exp.Column, scope: SparkScope) -> Value:
     if node.is_star or node.args.get("db"):
         raise Refused("a star inside an expression" if node.is_star else f"the field {node.name}")
     table, name = fold(node.table), fold(node.name)
@@ -120,7 +119,7 @@ def _column(node: exp.Column, scope: Scope) -> Value:
     return value(alias, replace(scope, aliases=others, aliases_first=False))
 
 
-def _constant(node: exp.Expr, scope: Scope) -> Value:
+def _constant(node: exp.Expr, scope: SparkScope) -> Value:
     if node.is_string:
         return Value(TEXT, constant=quote_text(node.name), text=node.name)
     if isinstance(node, exp.Null):
@@ -139,7 +138,7 @@ def _constant(node: exp.Expr, scope: Scope) -> Value:
     return Value(scope.oracle.kind(written, f"the constant {written}"), constant=f"({written})")
 
 
-def _cast(node: exp.Cast, scope: Scope) -> Value:
+def _cast(node: exp.Cast, scope: SparkScope) -> Value:
     only(node, "this", "to", "safe")
     word, operand = "TRY_CAST" if isinstance(node, exp.TryCast) else "CAST", value(node.this, scope)
     spelling = node.to.meta.get("written", "").replace("{", "{{").replace("}", "}}")

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from headrace.spark.sql import datetimes, numbers, texts
-from headrace.spark.sql.calls import Call, Rule
+from headrace.spark.sql.calls import Invocation, Rule
 from headrace.spark.sql.casts import require_comparable
 from headrace.spark.sql.comparisons import aligned, common_kind, equal, member
-from headrace.spark.sql.kinds import MOMENTS, NULL
+from headrace.spark.sql.kinds import DATETIMES, NULL
 from headrace.spark.sql.literals import null
 from headrace.spark.sql.oracle import Oracle
 from headrace.spark.sql.refusal import Refused
@@ -14,31 +14,31 @@ from headrace.spark.sql.values import Value
 from headrace.sql.vocabulary import SET_RETURNING, VOLATILE
 
 
-def _add_or_subtract(call: Call) -> str:
-    return datetimes.arithmetic(call) if any(arg.kind in MOMENTS for arg in call.args) else numbers.arithmetic(call)
+def _add_or_subtract(call: Invocation) -> str:
+    return datetimes.arithmetic(call) if any(arg.kind in DATETIMES for arg in call.args) else numbers.arithmetic(call)
 
 
 def _comparison(template: str) -> Rule:
     return lambda call: template.format(*aligned(call.oracle, call.args))
 
 
-def _in(call: Call) -> str:
+def _in(call: Invocation) -> str:
     kind = common_kind(call.oracle, call.args)
     tested, *members = (member(sql, kind) for sql in aligned(call.oracle, call.args))
     return f"({tested} IN ({', '.join(members)}))"
 
 
-def _connective(call: Call) -> str:
+def _connective(call: Invocation) -> str:
     return "(" + f" {call.name} ".join(call.each("BOOLEAN")) + ")"
 
 
-def _case(call: Call) -> str:
+def _case(call: Invocation) -> str:
     pairs = range(0, len(call.args) - 1, 2)
     branches = (f"WHEN {call.arg(i, 'BOOLEAN')} THEN {call.arg(i + 1, call.kind)}" for i in pairs)
     return f"CASE {' '.join(branches)} ELSE {call.arg(-1, call.kind)} END"
 
 
-def _extreme(call: Call) -> str:
+def _extreme(call: Invocation) -> str:
     require_comparable(call.kind, call.title)
     return f"{call.name}({', '.join(call.each(call.kind))}, {null(call.kind)})"
 
@@ -66,8 +66,8 @@ _RULES: dict[str, Rule] = {
 
 
 def operate(oracle: Oracle, name: str, template: str, args: Sequence[Value]) -> Value:
-    """`template` spells the operation in DuckDB. Over constants it may be any that has one answer."""
-    title = Call(oracle, name, args, NULL).title
+    """Translate an operation, which `template` spells in DuckDB. Over constants, any with one answer will do."""
+    title = Invocation(oracle, name, args, NULL).title
     if name in VOLATILE or name in SET_RETURNING or not (name in _RULES or all(arg.constant for arg in args)):
         raise Refused(title)
     result = oracle.apply(template, args, title)
@@ -75,7 +75,7 @@ def operate(oracle: Oracle, name: str, template: str, args: Sequence[Value]) -> 
         return result
     if result.kind == NULL:
         return Value(NULL, null(NULL))
-    return Value(result.kind, _RULES[name](Call(oracle, name, args, result.kind)))
+    return Value(result.kind, _RULES[name](Invocation(oracle, name, args, result.kind)))
 
 
 def call_function(oracle: Oracle, name: str, args: Sequence[Value]) -> Value:

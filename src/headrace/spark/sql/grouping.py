@@ -7,17 +7,19 @@ from sqlglot import exp
 from headrace.spark.sql.casts import comparable
 from headrace.spark.sql.expressions import value
 from headrace.spark.sql.literals import null
-from headrace.spark.sql.outputs import Output
+from headrace.spark.sql.outputs import SelectItem
 from headrace.spark.sql.parsing import only, unwrap
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Groups, Scope
+from headrace.spark.sql.scope import Groups, SparkScope
 from headrace.spark.sql.summaries import summarises
 
 Keys = tuple[str, ...]
 
 
 class Grouping:
-    def __init__(self, node: exp.Expr | None, outputs: list[Output], scope: Scope) -> None:
+    """The GROUP BY of one SELECT: its keys and grouping sets."""
+
+    def __init__(self, node: exp.Expr | None, outputs: list[SelectItem], scope: SparkScope) -> None:
         self.groups, self._outputs, self._scope = Groups(), outputs, scope
         self._kinds: dict[str, str] = {}
         uses = scope.outer_uses
@@ -56,14 +58,13 @@ class Grouping:
 
     def _key(self, node: exp.Expr) -> str:
         key = value(node, self._scope)
-        name = self.groups.keys.add(
-            self._scope.translation, comparable(self._scope.oracle, key, "GROUP BY"), key.kind
-        ).sql
+        sql = comparable(self._scope.oracle, key, "GROUP BY")
+        name = self.groups.keys.add(self._scope.translation, sql, key.kind).sql
         self._kinds[name] = key.kind
         return name
 
     def step(self, rows: str) -> str:
-        """`rows` is a FROM clause with its WHERE."""
+        """Return the SELECT that groups `rows`, a FROM clause with its WHERE."""
         groups, keys = self.groups, list(self._kinds)
         calls = groups.aggregates.names
         if sum("(DISTINCT " in sql for sql in calls) > 1 and any(" WITHIN GROUP " in sql for sql in calls):

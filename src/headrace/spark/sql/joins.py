@@ -11,37 +11,39 @@ from headrace.spark.sql.expressions import condition, value
 from headrace.spark.sql.functions import call_function
 from headrace.spark.sql.parsing import described, is_call, is_query, only
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Column, Link, Scope
-from headrace.spark.sql.values import Relation, Value
+from headrace.spark.sql.scope import BoundColumn, Correlation, SparkScope
+from headrace.spark.sql.values import SparkQuery, Value
 from headrace.sql.quoting import fold
 
 
 @dataclass(frozen=True)
-class Source:
+class FromClause:
+    """A translated FROM, or a part of one, with the columns that it brings into sight."""
+
     sql: str = ""
-    columns: tuple[Column, ...] = ()
-    star: tuple[Column, ...] = ()
+    columns: tuple[BoundColumn, ...] = ()
+    star: tuple[BoundColumn, ...] = ()
     is_sorted: bool = False
 
-    def seen_from(self, scope: Scope) -> Scope:
+    def seen_from(self, scope: SparkScope) -> SparkScope:
         return replace(scope, columns=self.columns, star=self.star, is_sorted=self.is_sorted)
 
-    def beside(self, other: Source, sql: str) -> Source:
-        return Source(sql, self.columns + other.columns, self.star + other.star, self.is_sorted or other.is_sorted)
+    def beside(self, other: FromClause, sql: str) -> FromClause:
+        return FromClause(sql, self.columns + other.columns, self.star + other.star, self.is_sorted or other.is_sorted)
 
 
-def source(first: exp.Expr, joins: list[exp.Expr], scope: Scope) -> Source:
-    """A comma binds more loosely than JOIN."""
+def source(first: exp.Expr, joins: list[exp.Expr], scope: SparkScope) -> FromClause:
+    """Translate FROM and its joins. A comma binds more loosely than JOIN."""
     chains: list[tuple[exp.Expr, list[exp.Expr]]] = [(first, [])]
     for join in joins:
         if any(part for key, part in join.args.items() if key != "this"):
             chains[-1][1].append(join)
         else:
             chains.append((join.this, []))
-    whole = Source()
+    whole = FromClause()
     for head, rest in chains:
         is_apart = bool(whole.sql) and any(join.text("side").upper() in ("RIGHT", "FULL") for join in rest)
-        chain = _entry(head, whole, scope, "a lateral subquery before a RIGHT or FULL join" * is_apart)
+        chain = _entry(head, whole, scope, "a lateral subquery before a RIGHT or FULL join" if is_apart else "")
         for join in rest:
             chain = _join(whole, chain, join, scope)
         sql = f"({chain.sql})" if is_apart else chain.sql
@@ -49,9 +51,9 @@ def source(first: exp.Expr, joins: list[exp.Expr], scope: Scope) -> Source:
     return whole
 
 
-def renamed(relation: Relation, alias: exp.Expr | None) -> Relation:
-    """With the names that an alias lists, and DuckDB's suffix on a repeated one."""
-    given = [fold(name.name) for name in (alias.args.get("columns") or () if alias else ())]
+def renamed(relation: SparkQuery, alias: exp.Expr | None) -> SparkQuery:
+    """Give a query the names that an alias lists, with DuckDB's suffix on a repeated one."""
+    given = [fold(name.name) for name in alias.args.get("columns") or ()] if alias else []
     columns: list[tuple[str, str]] = []
     taken: set[str] = set()
     for number, (name, kind) in enumerate(relation.columns):
@@ -65,20 +67,20 @@ def renamed(relation: Relation, alias: exp.Expr | None) -> Relation:
     return replace(relation, columns=tuple(columns))
 
 
-def bound(relation: Relation, table: str, scope: Scope) -> Source:
+def bound(relation: SparkQuery, table: str, scope: SparkScope) -> FromClause:
     fresh = scope.translation.fresh
-    columns = tuple(Column(table, name, Value(kind, fresh())) for name, kind in relation.columns)
+    columns = tuple(BoundColumn(table, name, Value(kind, fresh())) for name, kind in relation.columns)
     sql = f"({relation.sql}) AS {fresh('t')}({', '.join(column.value.sql for column in columns)})"
-    return Source(sql, columns, columns, relation.is_sorted)
+    return FromClause(sql, columns, columns, relation.is_sorted)
 
 
-def _entry(node: exp.Expr, before: Source, scope: Scope, no_lateral: str = "") -> Source:
+def _entry(node: exp.Expr, before: FromClause, scope: SparkScope, no_lateral: str = "") -> FromClause:
     alias, prefix = node.args.get("alias"), ""
     if isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table) and not alias:
         only(node, "this")
         first = node.this.copy()
         joins = first.args.pop("joins", None) or []
-        link = Link(before.seen_from(scope), refusal="a lateral column in a join in parentheses")
+        link = Correlation(before.seen_from(scope), refusal="a lateral column in a join in parentheses")
         nested = source(first, joins, scope.inside(link))
         return replace(nested, sql=f"({nested.sql})" if joins else nested.sql)
     if isinstance(node, exp.Table):
@@ -87,28 +89,27 @@ def _entry(node: exp.Expr, before: Source, scope: Scope, no_lateral: str = "") -
     elif isinstance(node, exp.Lateral | exp.Subquery | exp.Values):
         only(node, "this", "alias", "expressions")
         # In DuckDB any subquery may read the tables to its left, with or without LATERAL.
-        link = Link(before.seen_from(scope), refusal=no_lateral)
+        link = Correlation(before.seen_from(scope), refusal=no_lateral)
         query = node if isinstance(node, exp.Values) else node.this
         relation = scope.translation.query(query, scope.inside(link) if before.sql else scope)
-        prefix = "LATERAL " * bool(link.uses)
+        prefix = "LATERAL " if link.uses else ""
     else:
         raise Refused(f"{described(node)} in FROM")
-    entry = bound(
-        renamed(relation, alias), fold(node.alias or (node.name if isinstance(node, exp.Table) else "")), scope
-    )
+    name = node.alias or (node.name if isinstance(node, exp.Table) else "")
+    entry = bound(renamed(relation, alias), fold(name), scope)
     return replace(entry, sql=prefix + entry.sql)
 
 
-def _table(node: exp.Expr, scope: Scope) -> Relation:
+def _table(node: exp.Expr, scope: SparkScope) -> SparkQuery:
     if isinstance(node, exp.Identifier) and fold(node.name) in scope.relations:
         return scope.relations[fold(node.name)]
     if is_call(node, "range"):
         bounds = (str(scope.oracle.whole(value(arg, scope), "range with a bound")) for arg in node.expressions)
-        return Relation(f"SELECT id FROM range({', '.join(bounds)})", (("range", "BIGINT"),))
+        return SparkQuery(f"SELECT id FROM range({', '.join(bounds)})", (("range", "BIGINT"),))
     raise Refused(f"the table {node.name}" if isinstance(node, exp.Identifier) else f"{described(node)} in FROM")
 
 
-def _join(earlier: Source, left: Source, join: exp.Expr, scope: Scope) -> Source:
+def _join(earlier: FromClause, left: FromClause, join: exp.Expr, scope: SparkScope) -> FromClause:
     only(join, "this", "on", "using", "side", "kind", "method")
     side, kind, method = (join.text(key).upper() for key in ("side", "kind", "method"))
     if method not in ("", "NATURAL") or kind not in ("", "INNER", "OUTER", "CROSS", "SEMI", "ANTI"):
@@ -136,12 +137,13 @@ def _join(earlier: Source, left: Source, join: exp.Expr, scope: Scope) -> Source
         tests.append(condition(on, both.seen_from(scope)))
     if scope.outer_uses > uses and word != "INNER":
         raise Refused(f"a column of an outer query in a {side or kind} join")
-    return replace(
-        left if filters else both, sql=f"{left.sql} {word} JOIN {right.sql} ON {' AND '.join(tests) or 'true'}"
-    )
+    sql = f"{left.sql} {word} JOIN {right.sql} ON {' AND '.join(tests) or 'true'}"
+    return replace(left if filters else both, sql=sql)
 
 
-def _using(name: str, left: Source, right: Source, both: Source, side: str, scope: Scope) -> tuple[Source, str]:
+def _using(
+    name: str, left: FromClause, right: FromClause, both: FromClause, side: str, scope: SparkScope
+) -> tuple[FromClause, str]:
     found = [[column for column in part.star if column.name == name] for part in (left, right)]
     if not name or any(len(columns) != 1 for columns in found):
         raise Refused(f"USING on the ambiguous name {name}")

@@ -2,7 +2,7 @@
 
 import re
 
-from headrace.spark.sql.kinds import FLOATS, INSTANT, MOMENTS, NULL, TEXT, spark_type
+from headrace.spark.sql.kinds import DATETIMES, FLOATS, INSTANT, NULL, TEXT, spark_type
 from headrace.spark.sql.oracle import Oracle
 from headrace.spark.sql.refusal import Refused
 from headrace.spark.sql.values import Value
@@ -12,7 +12,7 @@ _SPECIAL = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN", "-nan": "NaN"}
 
 
 def string(text: str) -> str:
-    """`$` is escaped since Spark may substitute `${...}` before it parses."""
+    """Spell text as a literal. `$` is escaped, since Spark may substitute `${...}` before it parses."""
     return "'" + re.sub(r"['\\$\x00-\x1f]", lambda found: f"\\u{ord(found[0]):04x}", text) + "'"
 
 
@@ -25,7 +25,7 @@ def failure(problem: str) -> str:
 
 
 def infinity(kind: str, sign: str = "") -> str:
-    """Arrow carries DuckDB's infinite dates and timestamps as the largest numbers."""
+    """Spell an infinite date or timestamp, which Arrow carries as the largest number."""
     if kind == "DATE":
         return f"date_from_unix_date({sign}{2**31 - 1})"
     return f"CAST(timestamp_micros({sign}{2**63 - 1}L) AS {spark_type(kind)})"
@@ -54,12 +54,12 @@ def literal(oracle: Oracle, value: Value, kind: str) -> str:
         return string(text)
     if target in _SUFFIXES:
         return f"({text}{_SUFFIXES[target]})"
-    if kind in MOMENTS:
-        return _moment(text.removesuffix("+00") if kind == INSTANT else text, kind)
+    if kind in DATETIMES:
+        return _datetime(text.removesuffix("+00") if kind == INSTANT else text, kind)
     return f"CAST('{_SPECIAL.get(text, text) if kind in FLOATS else text}' AS {target})"
 
 
-def _moment(text: str, kind: str) -> str:
+def _datetime(text: str, kind: str) -> str:
     if text.endswith("infinity"):
         return infinity(kind, text.removesuffix("infinity"))
     if not re.fullmatch(r"\d{4}-\d\d-\d\d( [\d:.]+)?", text):

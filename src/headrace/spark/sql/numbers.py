@@ -1,15 +1,15 @@
 """Arithmetic and the functions of numbers."""
 
-from headrace.spark.sql.calls import Call, Rule
+from headrace.spark.sql.calls import Invocation, Rule
 from headrace.spark.sql.casts import fitted
 from headrace.spark.sql.kinds import FLOATS, INTEGERS, NULL, SIGNED, digits, exact_digits, is_number
 
 
-def _numeric(call: Call) -> None:
+def _numeric(call: Invocation) -> None:
     call.require(is_number(call.kind) and all(is_number(arg.kind) or arg.kind == NULL for arg in call.args))
 
 
-def arithmetic(call: Call) -> str:
+def arithmetic(call: Invocation) -> str:
     _numeric(call)
     operator, kind = call.name, call.kind
     if len(call.args) == 1:
@@ -35,19 +35,17 @@ def arithmetic(call: Call) -> str:
     return fitted(f"({left} {operator[0]} {right})", kind)
 
 
-def _abs(call: Call) -> str:
+def _abs(call: Invocation) -> str:
     _numeric(call)
     return f"abs({call.arg(0, call.kind)})"
 
 
-def _sign(call: Call) -> str:
+def _sign(call: Invocation) -> str:
     _numeric(call)
-    number = call.arg(0)
-    signum = f"nanvl(signum({number}), 0)"
-    return fitted(signum, call.kind)
+    return fitted(f"nanvl(signum({call.arg(0)}), 0)", call.kind)
 
 
-def _floor_or_ceil(call: Call) -> str:
+def _floor_or_ceil(call: Invocation) -> str:
     _numeric(call)
     is_floor = call.name == "floor"
     if call.kind not in FLOATS:
@@ -60,7 +58,7 @@ def _floor_or_ceil(call: Call) -> str:
     return fitted(f"IF({near} < {number}, -(-{near} - 1), {near})", call.kind)
 
 
-def _round(call: Call) -> str:
+def _round(call: Invocation) -> str:
     _numeric(call)
     places = call.whole(1) if len(call.args) > 1 else 0
     call.require(abs(places) <= 18)
@@ -74,7 +72,7 @@ def _round(call: Call) -> str:
 
 
 def _of_double(template: str) -> Rule:
-    def rule(call: Call) -> str:
+    def rule(call: Invocation) -> str:
         call.require(len(call.args) == 1 and is_number(call.args[0].kind))
         return template.format(call.arg(0, "DOUBLE"))
 
@@ -82,12 +80,11 @@ def _of_double(template: str) -> Rule:
 
 
 def _logarithm(name: str) -> Rule:
-    return _of_double(
-        f"CASE WHEN {{0}} = 0 THEN double('-inf') WHEN {{0}} < 0 THEN double('nan') ELSE {name}({{0}}) END"
-    )
+    undefined = "WHEN {0} = 0 THEN double('-inf') WHEN {0} < 0 THEN double('nan')"
+    return _of_double(f"CASE {undefined} ELSE {name}({{0}}) END")
 
 
-def _power(call: Call) -> str:
+def _power(call: Invocation) -> str:
     _numeric(call)
     base, exponent = call.each("DOUBLE")
     # C gives 1 in these two cases, and Java NaN.

@@ -8,6 +8,8 @@ from headrace.spark.sql.values import Value
 
 
 class Oracle:
+    """DuckDB's answers about types and constants, cached. Where it has none, the query is refused."""
+
     def __init__(self, types_of: Callable[[str], list[str] | None], value_of: Callable[[str], str | None]) -> None:
         self._types_of, self._value_of = cache(types_of), cache(value_of)
 
@@ -27,7 +29,7 @@ class Oracle:
         return Value(self.kind(expression, what), constant=expression if is_constant else None)
 
     def text(self, constant: str) -> str | None:
-        """The prefix tells a NULL from a failure."""
+        """Return DuckDB's text for a constant, or None for NULL. A prefix tells NULL from a failure."""
         found = self._value_of(f"coalesce('=' || CAST({constant} AS VARCHAR), 'NULL')")
         if found is None:
             raise Refused(f"the failing constant {constant[:80]}")

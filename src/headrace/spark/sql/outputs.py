@@ -6,18 +6,20 @@ from sqlglot import exp
 
 from headrace.spark.sql.parsing import is_call, only, unwrap
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Column, Scope, resolved
+from headrace.spark.sql.scope import BoundColumn, SparkScope, resolved
 from headrace.sql.quoting import fold, quote_text
 
 
 @dataclass(frozen=True)
-class Output:
+class SelectItem:
+    """One output of a SELECT, not yet translated."""
+
     name: str
     node: exp.Expr
     is_alias: bool = False
 
 
-def outputs(items: list[exp.Expr], scope: Scope) -> list[Output]:
+def outputs(items: list[exp.Expr], scope: SparkScope) -> list[SelectItem]:
     found = []
     for item in items:
         if isinstance(item, exp.Star):
@@ -28,30 +30,28 @@ def outputs(items: list[exp.Expr], scope: Scope) -> list[Output]:
         elif is_call(item, "columns") and item.expressions[0].is_string:
             found += _matching(item.expressions[0].name, scope)
         elif isinstance(item, exp.Alias):
-            found.append(Output(fold(item.alias), item.this, is_alias=True))
+            found.append(SelectItem(fold(item.alias), item.this, is_alias=True))
         else:
-            found.append(Output(fold(item.unnest().name) if isinstance(unwrap(item), exp.Column) else "", item))
+            found.append(SelectItem(fold(item.unnest().name) if isinstance(unwrap(item), exp.Column) else "", item))
     return found
 
 
-def _matching(pattern: str, scope: Scope) -> list[Output]:
-    """Names are folded here, so the pattern is tried on each as it is spelled."""
+def _matching(pattern: str, scope: SparkScope) -> list[SelectItem]:
+    """Expand `COLUMNS(pattern)`. Names are folded here, so the pattern is tried on each of their spellings."""
     if any(column.name not in scope.translation.spellings for column in scope.star):
         raise Refused("COLUMNS over a column with no name of its own")
     found = []
     for column in scope.star:
-        tests = (
-            f"regexp_matches({quote_text(name)}, {quote_text(pattern)})"
-            for name in scope.translation.spellings[column.name]
-        )
-        answers = set(map(scope.oracle.text, tests))
+        names = map(quote_text, scope.translation.spellings[column.name])
+        answers = {scope.oracle.text(f"regexp_matches({name}, {quote_text(pattern)})") for name in names}
         if len(answers) > 1:
             raise Refused("COLUMNS over names that differ only in case")
-        found += [Output(column.name, resolved(column))] * (answers == {"true"})
+        if answers == {"true"}:
+            found.append(SelectItem(column.name, resolved(column)))
     return found
 
 
-def _star(star: exp.Expr, table: str, scope: Scope) -> list[Output]:
+def _star(star: exp.Expr, table: str, scope: SparkScope) -> list[SelectItem]:
     only(star, "except_", "replace", "rename")
     columns = [column for column in scope.columns if column.table == table] if table else list(scope.star)
     if not columns:
@@ -69,9 +69,9 @@ def _star(star: exp.Expr, table: str, scope: Scope) -> list[Output]:
         if column.name in replaced and sum(other.name == column.name for other in columns) > 1:
             raise Refused(f"REPLACE of the ambiguous name {column.name}")
         node = replaced.get(column.name) or resolved(column)
-        found.append(Output(name, node, is_alias=column.name in replaced or name != column.name))
+        found.append(SelectItem(name, node, is_alias=column.name in replaced or name != column.name))
     return found
 
 
-def _means(node: exp.Expr, column: Column) -> bool:
+def _means(node: exp.Expr, column: BoundColumn) -> bool:
     return fold(node.name) == column.name and fold(node.text("table")) in ("", column.table)

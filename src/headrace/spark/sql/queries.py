@@ -1,6 +1,7 @@
 """Whole queries: WITH, set operations and VALUES."""
 
 from dataclasses import replace
+from functools import partial
 
 from sqlglot import exp
 
@@ -9,16 +10,16 @@ from headrace.spark.sql.comparisons import member
 from headrace.spark.sql.expressions import value
 from headrace.spark.sql.joins import bound, renamed
 from headrace.spark.sql.literals import null
-from headrace.spark.sql.outputs import Output
+from headrace.spark.sql.outputs import SelectItem
 from headrace.spark.sql.parsing import described, only
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Link, Scope, resolved
-from headrace.spark.sql.selects import MODIFIERS, over, select
-from headrace.spark.sql.values import Relation
+from headrace.spark.sql.scope import Correlation, SparkScope, resolved
+from headrace.spark.sql.selects import MODIFIERS, over, select, select_list
+from headrace.spark.sql.values import SparkQuery
 from headrace.sql.quoting import fold, typed_null
 
 
-def query(node: exp.Expr, scope: Scope) -> Relation:
+def query(node: exp.Expr, scope: SparkScope) -> SparkQuery:
     if clause := node.args.get("with_"):
         scope = _with(clause, scope)
     if isinstance(node, exp.Select):
@@ -36,15 +37,16 @@ def query(node: exp.Expr, scope: Scope) -> Relation:
         return relation
     rows = bound(relation, "", scope)
     clauses = exp.Select(**{key: node.args.get(key) for key in ("order", "limit", "offset")})
-    return over(clauses, rows, [Output(column.name, resolved(column)) for column in rows.star], rows.seen_from(scope))
+    items = [SelectItem(column.name, resolved(column)) for column in rows.star]
+    return over(clauses, rows, items, rows.seen_from(scope))
 
 
-def _with(clause: exp.Expr, scope: Scope) -> Scope:
-    """Every CTE moves to the top of the query, under a name of its own."""
+def _with(clause: exp.Expr, scope: SparkScope) -> SparkScope:
+    """Translate WITH. Every CTE moves to the top of the query, under a name of its own."""
     only(clause, "expressions")
     for cte in clause.expressions:
         only(cte, "this", "alias", "materialized")
-        link = scope.outer and Link(scope.outer.scope, refusal="a column of an outer query in WITH")
+        link = scope.outer and Correlation(scope.outer.scope, refusal="a column of an outer query in WITH")
         relation = renamed(query(cte.this, replace(scope, outer=link)), cte.args["alias"])
         name = scope.translation.fresh("with")
         scope.translation.ctes.append(f"{name} AS ({relation.sql})")
@@ -54,11 +56,12 @@ def _with(clause: exp.Expr, scope: Scope) -> Scope:
 
 
 def _operator(node: exp.Expr) -> str:
-    return node.key.upper() + " ALL" * (not node.args.get("distinct")) + " BY NAME" * bool(node.args.get("by_name"))
+    operator = node.key.upper() if node.args.get("distinct") else f"{node.key.upper()} ALL"
+    return f"{operator} BY NAME" if node.args.get("by_name") else operator
 
 
 def _branches(node: exp.Expr) -> list[exp.Expr]:
-    """DuckDB casts a run of like unions to their common type at once."""
+    """Return the branches of a run of like unions, which DuckDB casts to their common type at once."""
     operator, found = _operator(node), []
     while True:
         only(node, "this", "expression", "distinct", "by_name", *MODIFIERS)
@@ -68,7 +71,7 @@ def _branches(node: exp.Expr) -> list[exp.Expr]:
             return [node, *reversed(found)]
 
 
-def _set_operation(node: exp.Expr, scope: Scope) -> Relation:
+def _set_operation(node: exp.Expr, scope: SparkScope) -> SparkQuery:
     operator, by_name, uses = _operator(node).removesuffix(" BY NAME"), node.args.get("by_name"), scope.outer_uses
     parts = [query(branch, scope) for branch in _branches(node)]
     if scope.outer_uses > uses:
@@ -87,29 +90,25 @@ def _set_operation(node: exp.Expr, scope: Scope) -> Relation:
     kinds = scope.oracle.kinds(" UNION ALL ".join(nulls), operator)
     selects = []
     for row, part in zip(rows, sources, strict=True):
-        listed = [
-            convert(found.sql, found.kind, kind) if found else null(kind)
-            for found, kind in zip(row, kinds, strict=True)
-        ]
+        pairs = zip(row, kinds, strict=True)
+        listed = [convert(found.sql, found.kind, kind) if found else null(kind) for found, kind in pairs]
         if operator != "UNION ALL":
             for kind in kinds:
                 require_comparable(kind, operator)
             listed = list(map(member, listed, kinds))
-        selects.append(f"SELECT {', '.join(f'{sql} AS c{i}' for i, sql in enumerate(listed))} FROM {part.sql}")
+        selects.append(f"{select_list(listed)} FROM {part.sql}")
     is_sorted = operator == "UNION ALL" and any(part.is_sorted for part in parts)
-    return Relation(f" {operator} ".join(selects), tuple(zip(names, kinds, strict=True)), is_sorted)
+    return SparkQuery(f" {operator} ".join(selects), tuple(zip(names, kinds, strict=True)), is_sorted)
 
 
-def _values(node: exp.Expr, scope: Scope) -> Relation:
+def _values(node: exp.Expr, scope: SparkScope) -> SparkQuery:
     only(node, "expressions", "alias", *MODIFIERS)
     rows = [[value(part, scope) for part in row.expressions] for row in node.expressions]
     if not all(found.constant for row in rows for found in row):
         raise Refused("VALUES that are not constants")
     written = ", ".join(f"({', '.join(found.stand_in for found in row)})" for row in rows)
     kinds = scope.oracle.kinds(f"SELECT * FROM (VALUES {written})", "these VALUES")
-    listed = (
-        ", ".join(cast(scope.oracle, found, kind) for found, kind in zip(row, kinds, strict=True)) for row in rows
-    )
+    listed = (", ".join(map(partial(cast, scope.oracle), row, kinds)) for row in rows)
     names = ", ".join(f"c{i}" for i in range(len(kinds)))
     sql = f"SELECT * FROM VALUES {', '.join(f'({row})' for row in listed)} AS listed({names})"
-    return Relation(sql, tuple((f"col{i}", kind) for i, kind in enumerate(kinds)))
+    return SparkQuery(sql, tuple((f"col{i}", kind) for i, kind in enumerate(kinds)))

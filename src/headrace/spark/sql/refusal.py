@@ -2,7 +2,7 @@
 
 
 class Refused(Exception):
-    """The message completes "Spark cannot run ... with DuckDB's meaning"."""
+    """SQL is not translated. The message completes "Spark cannot run ... with DuckDB's meaning"."""
 
     def __init__(self, construct: str, lines_down: int = 0) -> None:
         super().__init__(construct)

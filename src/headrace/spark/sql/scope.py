@@ -10,11 +10,13 @@ from sqlglot import exp
 
 from headrace.spark.sql.oracle import Oracle
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.values import Relation, Value
+from headrace.spark.sql.values import SparkQuery, Value
 
 
 @dataclass(frozen=True)
-class Column:
+class BoundColumn:
+    """A column of FROM: its table and name in DuckDB, and its value in Spark."""
+
     table: str
     name: str
     value: Value
@@ -25,14 +27,14 @@ class Translation:
     """What all parts of one query share."""
 
     oracle: Oracle
-    query: Callable[[exp.Expr, Scope], Relation]
+    query: Callable[[exp.Expr, SparkScope], SparkQuery]
     spellings: Mapping[str, set[str]]
     """Each folded name, and the ways in which the query and its tables write it."""
     ctes: list[str] = field(default_factory=list)
     _numbers: Iterator[int] = field(default_factory=count)
 
     def fresh(self, prefix: str = "v") -> str:
-        """No two columns share a name, so Spark's rules for names never come into play."""
+        """Return a new name. No two columns share one, so Spark's rules for names never come into play."""
         return f"{prefix}{next(self._numbers)}"
 
 
@@ -53,30 +55,32 @@ class Layer:
 
 @dataclass
 class Groups:
+    """What a GROUP BY computes. `flags` are the calls of `grouping`, each for one key."""
+
     keys: Layer = field(default_factory=Layer)
     aggregates: Layer = field(default_factory=Layer)
     flags: Layer = field(default_factory=Layer)
-    """The calls of `grouping`, each for one key."""
 
 
 @dataclass
-class Link:
-    """The way from a subquery to the query around it."""
+class Correlation:
+    """The link from a subquery to the query around it. `refusal` is set where Spark cannot follow it."""
 
-    scope: Scope
+    scope: SparkScope
     uses: int = 0
     refusal: str = ""
-    """Set where Spark cannot follow it."""
 
 
 @dataclass(frozen=True)
-class Scope:
+class SparkScope:
+    """The tables, columns and aliases that are in sight at one place in a query that is being translated."""
+
     translation: Translation
-    relations: Mapping[str, Relation]
-    outer: Link | None = None
-    columns: tuple[Column, ...] = ()
+    relations: Mapping[str, SparkQuery]
+    outer: Correlation | None = None
+    columns: tuple[BoundColumn, ...] = ()
     """What a name with a table can mean."""
-    star: tuple[Column, ...] = ()
+    star: tuple[BoundColumn, ...] = ()
     """What `*` gives and bare names can mean: a column of USING is there once."""
     aliases: Mapping[str, exp.Expr] = field(default_factory=dict)
     aliases_first: bool = False
@@ -124,15 +128,15 @@ class Scope:
             raise Refused(f"the column {name} outside GROUP BY")
         return found
 
-    def inside(self, link: Link) -> Scope:
-        return Scope(self.translation, self.relations, link)
+    def inside(self, link: Correlation) -> SparkScope:
+        return SparkScope(self.translation, self.relations, link)
 
     def require_unsorted(self, what: str) -> None:
         if self.is_sorted:
             raise Refused(f"{what} that takes its order from a subquery")
 
 
-def resolved(column: Column) -> exp.Expr:
+def resolved(column: BoundColumn) -> exp.Expr:
     """A node for a column that is already found, such as one of `*`."""
     node = exp.Placeholder()
     node.meta["column"] = column

@@ -5,41 +5,38 @@ from dataclasses import replace
 from sqlglot import exp
 
 from headrace.spark.sql.casts import cast, comparable, require_comparable
+from headrace.spark.sql.comparisons import sort_key
 from headrace.spark.sql.expressions import condition, value
 from headrace.spark.sql.grouping import Grouping
-from headrace.spark.sql.joins import Source, source
-from headrace.spark.sql.outputs import Output, outputs
+from headrace.spark.sql.joins import FromClause, source
+from headrace.spark.sql.outputs import SelectItem, outputs
 from headrace.spark.sql.parsing import bare_name, only, position, unwrap
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Layer, Scope
-from headrace.spark.sql.sorting import sort_key
+from headrace.spark.sql.scope import Layer, SparkScope
 from headrace.spark.sql.summaries import has_aggregate
-from headrace.spark.sql.values import Relation, SortKey, Value
+from headrace.spark.sql.values import SparkQuery, SparkSortKey, Value
 from headrace.sql.quoting import fold
 
 MODIFIERS = ("with_", "order", "limit", "offset")
 _CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "windows", "qualify", "distinct")
 
 
-def select(node: exp.Expr, scope: Scope) -> Relation:
+def select(node: exp.Expr, scope: SparkScope) -> SparkQuery:
     only(node, *_CLAUSES, *MODIFIERS)
     first = node.args.get("from_")
-    rows = source(first.this, node.args.get("joins") or [], scope) if first else Source("(SELECT 1)")
+    rows = source(first.this, node.args.get("joins") or [], scope) if first else FromClause("(SELECT 1)")
     scope = rows.seen_from(scope)
     return over(node, rows, outputs(node.expressions, scope), scope)
 
 
-def over(node: exp.Expr, rows: Source, items: list[Output], scope: Scope) -> Relation:
-    """The clauses of `node` after FROM."""
+def over(node: exp.Expr, rows: FromClause, items: list[SelectItem], scope: SparkScope) -> SparkQuery:
+    """Translate the clauses of `node` after FROM."""
     args, uses, windows = node.args, scope.outer_uses, Layer()
     named = {fold(window.name): window for window in args.get("windows") or ()}
     scope = replace(scope, aliases={item.name: item.node for item in items if item.is_alias}, named_windows=named)
     sql = f"FROM {rows.sql}" + _where(args.get("where"), scope)
-    later = [
-        *(item.node for item in items),
-        *named.values(),
-        *filter(None, map(args.get, ("order", "qualify", "distinct"))),
-    ]
+    clauses = filter(None, map(args.get, ("order", "qualify", "distinct")))
+    later = [*(item.node for item in items), *named.values(), *clauses]
     grouping = None
     if args.get("group") or args.get("having") or any(map(has_aggregate, later)):
         grouping = Grouping(args.get("group"), items, scope)
@@ -48,12 +45,10 @@ def over(node: exp.Expr, rows: Source, items: list[Output], scope: Scope) -> Rel
     scope = replace(scope, windows=windows)
     values = _values(items, scope)
     qualify = _where(args.get("qualify"), scope)
-    order = _order(args.get("order"), items, values, scope)
+    order = _order(args["order"], items, values, scope) if args.get("order") else []
     distinct = args.get("distinct")
-    firsts = [
-        _term(key, items, values, scope)
-        for key in (distinct.args["on"].expressions if distinct and distinct.args.get("on") else ())
-    ]
+    on = distinct and distinct.args.get("on")
+    firsts = [_term(key, items, values, scope) for key in on.expressions] if on else []
     if grouping:
         sql = f"FROM ({grouping.step(sql)}){having}"
     if windows.names:
@@ -67,24 +62,25 @@ def over(node: exp.Expr, rows: Source, items: list[Output], scope: Scope) -> Rel
         scope.require_unsorted("DISTINCT ON" if firsts else "LIMIT")
     sql = _finish(sql + qualify, values, order, firsts, bool(distinct), scope) + limit
     columns = tuple((item.name, found.kind) for item, found in zip(items, values, strict=True))
-    return Relation(sql, columns, bool(order) or (rows.is_sorted and not grouping))
+    return SparkQuery(sql, columns, bool(order) or (rows.is_sorted and not grouping))
 
 
-def _where(clause: exp.Expr | None, scope: Scope) -> str:
+def _where(clause: exp.Expr | None, scope: SparkScope) -> str:
     return f" WHERE {condition(clause.this, scope)}" if clause else ""
 
 
-def _values(items: list[Output], scope: Scope) -> list[Value]:
-    """An output sees the aliases before it."""
+def _values(items: list[SelectItem], scope: SparkScope) -> list[Value]:
+    """Translate the outputs. Each sees the aliases before it."""
     values = []
     aliases: dict[str, exp.Expr] = {}
     for item in items:
         values.append(value(item.node, replace(scope, aliases=dict(aliases))))
-        aliases |= {item.name: item.node} if item.is_alias else {}
+        if item.is_alias:
+            aliases[item.name] = item.node
     return values
 
 
-def _term(node: exp.Expr, items: list[Output], values: list[Value], scope: Scope) -> Value:
+def _term(node: exp.Expr, items: list[SelectItem], values: list[Value], scope: SparkScope) -> Value:
     """A key of ORDER BY or DISTINCT ON. Only a bare name means an output before it means a column."""
     node = unwrap(node)
     if (index := position(node)) is not None:
@@ -97,9 +93,9 @@ def _term(node: exp.Expr, items: list[Output], values: list[Value], scope: Scope
     return value(node, scope)
 
 
-def _order(clause: exp.Expr | None, items: list[Output], values: list[Value], scope: Scope) -> list[SortKey]:
+def _order(clause: exp.Expr, items: list[SelectItem], values: list[Value], scope: SparkScope) -> list[SparkSortKey]:
     keys = []
-    for key in clause.expressions if clause else ():
+    for key in clause.expressions:
         is_all = isinstance(key.this, exp.Var) and key.this.name.upper() == "ALL"
         terms = values if is_all else [_term(key.this, items, values, scope)]
         keys += [sort_key(scope.oracle, key, term) for term in terms]
@@ -107,11 +103,11 @@ def _order(clause: exp.Expr | None, items: list[Output], values: list[Value], sc
 
 
 def _finish(
-    rows: str, values: list[Value], order: list[SortKey], firsts: list[Value], is_distinct: bool, scope: Scope
+    rows: str, values: list[Value], order: list[SparkSortKey], firsts: list[Value], is_distinct: bool, scope: SparkScope
 ) -> str:
     listed = [cast(scope.oracle, found) for found in values]
     if not order and not is_distinct:
-        return f"SELECT {', '.join(f'{sql} AS c{i}' for i, sql in enumerate(listed))} {rows}"
+        return f"{select_list(listed)} {rows}"
     layer, translation = Layer(), scope.translation
     names = [layer.add(translation, sql, "").sql for sql in listed]
     if is_distinct and not firsts:
@@ -121,16 +117,18 @@ def _finish(
             raise Refused("DISTINCT with ORDER BY on what it does not select")
     keys = ", ".join(str(replace(key, sql=layer.add(translation, key.sql, key.kind).sql)) for key in order)
     parts = [layer.add(translation, comparable(scope.oracle, key, "DISTINCT ON"), key.kind).sql for key in firsts]
-    rows = f"FROM (SELECT {'DISTINCT ' * (is_distinct and not firsts)}{', '.join(layer.items())} {rows})"
+    rows = f"FROM (SELECT {'DISTINCT ' if is_distinct and not firsts else ''}{', '.join(layer.items())} {rows})"
     if firsts:
         rank = f"row_number() OVER (PARTITION BY {', '.join(parts)} ORDER BY {keys or 'true'})"
         rows = f"FROM (SELECT *, {rank} AS place {rows}) WHERE place = 1"
-    return (
-        f"SELECT {', '.join(f'{name} AS c{i}' for i, name in enumerate(names))} {rows}{' ORDER BY ' * bool(keys)}{keys}"
-    )
+    return f"{select_list(names)} {rows}" + (f" ORDER BY {keys}" if keys else "")
 
 
-def _limit(node: exp.Expr, scope: Scope) -> str:
+def select_list(columns: list[str]) -> str:
+    return "SELECT " + ", ".join(f"{sql} AS c{i}" for i, sql in enumerate(columns))
+
+
+def _limit(node: exp.Expr, scope: SparkScope) -> str:
     counts = {}
     for word in ("LIMIT", "OFFSET"):
         if clause := node.args.get(word.lower()):

@@ -6,25 +6,25 @@ from headrace.spark.sql.casts import comparable
 from headrace.spark.sql.comparisons import common_kind, member
 from headrace.spark.sql.parsing import only
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Link, Scope
-from headrace.spark.sql.values import Relation, Value
+from headrace.spark.sql.scope import Correlation, SparkScope
+from headrace.spark.sql.values import SparkQuery, Value
 
 
-def _relation(node: exp.Expr, scope: Scope) -> Relation:
-    return scope.translation.query(node, scope.inside(Link(scope)))
+def _relation(node: exp.Expr, scope: SparkScope) -> SparkQuery:
+    return scope.translation.query(node, scope.inside(Correlation(scope)))
 
 
-def exists(node: exp.Expr, scope: Scope) -> Value:
+def exists(node: exp.Expr, scope: SparkScope) -> Value:
     return Value("BOOLEAN", f"(EXISTS ({_relation(node, scope).sql}))")
 
 
-def scalar(node: exp.Expr, scope: Scope) -> Value:
+def scalar(node: exp.Expr, scope: SparkScope) -> Value:
     relation = _relation(node, scope)
     return Value(relation.columns[0][1], f"({relation.sql})")
 
 
-def membership(tested: Value, node: exp.In, scope: Scope) -> str:
-    """Spark tells where this is true, and where its negation is. It does not tell NULL from false."""
+def membership(tested: Value, node: exp.In, scope: SparkScope) -> str:
+    """Translate IN over a subquery. Spark tells where it or its negation is true, but not NULL from false."""
     only(node, "this", "query")
     relation, name = _relation(node.args["query"], scope), scope.translation.fresh()
     if len(relation.columns) > 1:

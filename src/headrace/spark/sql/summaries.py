@@ -7,15 +7,15 @@ from sqlglot import exp
 
 from headrace.spark.sql import aggregates, windows
 from headrace.spark.sql.casts import cast, comparable
+from headrace.spark.sql.comparisons import sort_key
 from headrace.spark.sql.parsing import bare_name, described, is_call, only, own_nodes
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Scope
-from headrace.spark.sql.sorting import sort_key
+from headrace.spark.sql.scope import SparkScope
 from headrace.spark.sql.values import Value
 from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import AGGREGATES, ORDER_DEPENDENT
 
-Translate = Callable[[exp.Expr, Scope], Value]
+Translate = Callable[[exp.Expr, SparkScope], Value]
 
 
 def is_summary(node: exp.Expr) -> bool:
@@ -33,7 +33,7 @@ def has_aggregate(node: exp.Expr) -> bool:
     return any(map(_is_aggregate, own_nodes(node)))
 
 
-def summarises(node: exp.Expr, scope: Scope) -> bool:
+def summarises(node: exp.Expr, scope: SparkScope) -> bool:
     """Whether it holds an aggregate or a window, itself or through an alias."""
     for part in own_nodes(node):
         name = bare_name(part)
@@ -46,7 +46,7 @@ def summarises(node: exp.Expr, scope: Scope) -> bool:
     return False
 
 
-def summary(node: exp.Expr, scope: Scope, value: Translate) -> Value:
+def summary(node: exp.Expr, scope: SparkScope, value: Translate) -> Value:
     uses, window = scope.outer_uses, node if isinstance(node, exp.Window) else None
     node = node.this if window else node
     if is_call(node, "grouping", "grouping_id"):
@@ -68,7 +68,7 @@ def summary(node: exp.Expr, scope: Scope, value: Translate) -> Value:
     return layer.add(scope.translation, sql, call.kind)
 
 
-def _read(node: exp.Expr, scope: Scope, value: Translate) -> tuple[aggregates.Aggregate, bool]:
+def _read(node: exp.Expr, scope: SparkScope, value: Translate) -> tuple[aggregates.Aggregate, bool]:
     oracle, condition, order, is_distinct, skips_nulls = scope.oracle, "", [], False, False
     if isinstance(node, exp.Filter):
         node, condition = node.this, cast(oracle, value(node.expression.this, scope), "BOOLEAN")
@@ -84,12 +84,12 @@ def _read(node: exp.Expr, scope: Scope, value: Translate) -> tuple[aggregates.Ag
         if isinstance(last, exp.Order):
             order = [sort_key(oracle, key, value(key.this, scope)) for key in last.expressions]
     args = [value(part, scope) for part in parts if not (isinstance(part, exp.Star) and name == "count")]
-    spelled = f"{name}({', '.join(arg.stand_in for arg in args)}){' OVER ()' * (name in windows.RULES)}"
+    spelled = f"{name}({', '.join(arg.stand_in for arg in args)}){' OVER ()' if name in windows.RULES else ''}"
     kind = oracle.kind(spelled, described(node))
     return aggregates.Aggregate(oracle, name, args, kind, is_distinct, order, condition), skips_nulls
 
 
-def _grouping(node: exp.Expr, scope: Scope, value: Translate) -> Value:
+def _grouping(node: exp.Expr, scope: SparkScope, value: Translate) -> Value:
     bits = "0L"
     for part in node.expressions:
         key = comparable(scope.oracle, value(part, scope), "GROUP BY")

@@ -1,4 +1,4 @@
-"""The way in: one query's text to Spark's."""
+"""Translates the text of one query from DuckDB's SQL to Spark's."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,10 +12,23 @@ from headrace.spark.sql.oracle import Oracle
 from headrace.spark.sql.parsing import parse
 from headrace.spark.sql.queries import query
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Scope, Translation
-from headrace.spark.sql.values import Relation
+from headrace.spark.sql.scope import SparkScope, Translation
+from headrace.spark.sql.values import SparkQuery
 from headrace.sql.clocks import pinned
 from headrace.sql.quoting import fold
+
+SETTINGS = {
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.decimalOperations.allowPrecisionLoss": "false",
+    "spark.sql.parser.escapedStringLiterals": "false",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.crossJoin.enabled": "true",
+    "spark.sql.groupByOrdinal": "true",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+}
+"""The Spark SQL settings that translated SQL relies on."""
 
 
 def translate(
@@ -39,12 +52,12 @@ def translate(
     for name in [*names, *(identifier.name for identifier in tree.find_all(exp.Identifier))]:
         spellings[fold(name)].add(name)
     relations = {
-        joint: Relation(f"SELECT * FROM {view}", tuple((fold(name), kind) for name, kind in columns))
+        joint: SparkQuery(f"SELECT * FROM {view}", tuple((fold(name), kind) for name, kind in columns))
         for joint, (view, columns) in tables.items()
     }
     translation = Translation(Oracle(types_of, value_of), query, dict(spellings))
     try:
-        relation = query(tree, Scope(translation, relations))
+        relation = query(tree, SparkScope(translation, relations))
     except RecursionError:
         raise Refused("a query that is nested this deeply") from None
     _check([kind for _, kind in relation.columns], types_of(sql))
@@ -52,7 +65,7 @@ def translate(
 
 
 def _check(ours: list[str], theirs: list[str] | None) -> None:
-    """A type that differs shows that DuckDB read the query another way."""
+    """Refuse a translation whose types differ from DuckDB's, which shows that it read the query another way."""
     if theirs is None:
         return
     if len(ours) != len(theirs):

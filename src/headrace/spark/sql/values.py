@@ -1,17 +1,15 @@
 """A translated expression, and a translated query."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from headrace.spark.sql.kinds import TEXT
 from headrace.sql.quoting import typed_null
 
 
 @dataclass(frozen=True)
 class Value:
+    """A translated expression. `kind` is its type in DuckDB."""
+
     kind: str
-    """Its type in DuckDB."""
     sql: str = ""
     """Spark SQL of the carrier type, safe to use as an operand. A constant has none until its type is settled."""
     constant: str | None = None
@@ -24,13 +22,11 @@ class Value:
         """DuckDB SQL that binds as this does. A bare NULL would be folded, and lose its type."""
         return self.constant or f"(SELECT {typed_null(self.kind)})"
 
-    @property
-    def is_text(self) -> bool:
-        return self.kind == TEXT
-
 
 @dataclass(frozen=True)
-class Relation:
+class SparkQuery:
+    """A translated query."""
+
     sql: str
     columns: tuple[tuple[str, str], ...]
     """Names and types in DuckDB. An expression without an alias has the empty name."""
@@ -39,7 +35,9 @@ class Relation:
 
 
 @dataclass(frozen=True)
-class SortKey:
+class SparkSortKey:
+    """A translated key of ORDER BY, with the place of its NULLs spelled out."""
+
     sql: str
     kind: str
     descending: bool = False

@@ -8,13 +8,13 @@ from sqlglot import exp
 
 from headrace.spark.sql.aggregates import Aggregate, aggregate
 from headrace.spark.sql.casts import comparable, convert
+from headrace.spark.sql.comparisons import sort_key
 from headrace.spark.sql.datetimes import span
-from headrace.spark.sql.kinds import MOMENTS, SIGNED
+from headrace.spark.sql.kinds import DATETIMES, SIGNED
 from headrace.spark.sql.parsing import only
 from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import Scope
-from headrace.spark.sql.sorting import sort_key
-from headrace.spark.sql.values import SortKey, Value
+from headrace.spark.sql.scope import SparkScope
+from headrace.spark.sql.values import SparkSortKey, Value
 from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import ORDER_DEPENDENT
 
@@ -25,10 +25,10 @@ _NEIGHBOURS = ("lag", "lead")
 RULES = (*_RANKS, *_NEIGHBOURS, "first_value", "last_value", "nth_value")
 
 
-def windowed(call: Aggregate, skips_nulls: bool, node: exp.Expr, scope: Scope, value: Translate) -> str:
+def windowed(call: Aggregate, skips_nulls: bool, node: exp.Expr, scope: SparkScope, value: Translate) -> str:
     parts, oracle = _definition(node, scope), scope.oracle
     keys = [comparable(oracle, value(key), "PARTITION BY") for key in parts.get("partition_by", ())]
-    order = [sort_key(oracle, key, value(key.this)) for key in (parts["order"].expressions if "order" in parts else ())]
+    order = [sort_key(oracle, key, value(key.this)) for key in parts["order"].expressions] if "order" in parts else []
     frame = ""
     if "spec" in parts and call.name not in (*_RANKS, *_NEIGHBOURS):
         frame, order = _frame(parts["spec"], order, scope, value)
@@ -36,8 +36,8 @@ def windowed(call: Aggregate, skips_nulls: bool, node: exp.Expr, scope: Scope, v
         scope.require_unsorted("a window")
     # Spark wants an order for most of these. Under a constant all rows are peers, as they are under none.
     ordering = ", ".join(map(str, order)) or ("true" if frame or call.name in RULES else "")
-    clauses = [keys and f"PARTITION BY {', '.join(keys)}", ordering and f"ORDER BY {ordering}", frame]
-    over = f" OVER ({' '.join(clause for clause in clauses if isinstance(clause, str) and clause)})"
+    clauses = [f"PARTITION BY {', '.join(keys)}" if keys else "", f"ORDER BY {ordering}" if ordering else "", frame]
+    over = f" OVER ({' '.join(filter(None, clauses))})"
     if call.name not in RULES:
         call.require(not skips_nulls)
         return aggregate(replace(call, over=over))
@@ -48,19 +48,23 @@ def windowed(call: Aggregate, skips_nulls: bool, node: exp.Expr, scope: Scope, v
     call.require(all(abs(count) < 2**31 and (count > 0 or not skips_nulls) for count in counts))
     if call.name in _RANKS:
         return f"CAST({call.name}({', '.join(map(str, counts))}){over} AS {call.kind})"
-    args = [call.arg(0, call.kind), *map(str, counts), *([call.arg(2, call.kind)] if len(call.args) > 2 else [])]
-    if len(call.args) > 2 and not call.args[2].constant:
-        raise Refused(f"{call.title} with a default that is not a constant")
-    return f"{call.name}({', '.join(args)}){' IGNORE NULLS' * skips_nulls}{over}"
+    args = [call.arg(0, call.kind), *map(str, counts)]
+    if len(call.args) > 2:
+        args.append(call.arg(2, call.kind))
+        if not call.args[2].constant:
+            raise Refused(f"{call.title} with a default that is not a constant")
+    return f"{call.name}({', '.join(args)}){' IGNORE NULLS' if skips_nulls else ''}{over}"
 
 
-def _definition(node: exp.Expr, scope: Scope) -> dict[str, Any]:
+def _definition(node: exp.Expr, scope: SparkScope) -> dict[str, Any]:
     only(node, "this", "partition_by", "order", "spec", "alias", "over")
     base = _definition(scope.named_windows[fold(node.alias)], scope) if node.alias else {}
     return base | {key: node.args[key] for key in ("partition_by", "order", "spec") if node.args.get(key)}
 
 
-def _frame(spec: exp.Expr, order: list[SortKey], scope: Scope, value: Translate) -> tuple[str, list[SortKey]]:
+def _frame(
+    spec: exp.Expr, order: list[SparkSortKey], scope: SparkScope, value: Translate
+) -> tuple[str, list[SparkSortKey]]:
     only(spec, "kind", "start", "start_side", "end", "end_side")
     unit, edges, places = spec.text("kind").upper(), [], []
     if unit not in ("ROWS", "RANGE"):
@@ -81,14 +85,14 @@ def _frame(spec: exp.Expr, order: list[SortKey], scope: Scope, value: Translate)
     return f"{unit} BETWEEN {edges[0]} AND {edges[1]}", measured
 
 
-def _distance(size: Value, unit: str, order: list[SortKey], scope: Scope) -> tuple[int, list[SortKey]]:
+def _distance(size: Value, unit: str, order: list[SparkSortKey], scope: SparkScope) -> tuple[int, list[SparkSortKey]]:
     """The size of a frame's edge, and the order in which it is measured."""
     if unit == "ROWS":
         return min(scope.oracle.whole(size, "a frame"), 2**30), order
     [key] = order
     if key.kind in SIGNED:
         return scope.oracle.whole(size, "a frame"), [replace(key, sql=convert(key.sql, key.kind, "BIGINT"))]
-    if key.kind in MOMENTS and size.kind == "INTERVAL":
+    if key.kind in DATETIMES and size.kind == "INTERVAL":
         months, micros = span(scope.oracle, size)
         if not months:
             return micros, [replace(key, sql=f"unix_micros(CAST({key.sql} AS TIMESTAMP_LTZ))")]
