@@ -15,7 +15,7 @@ from benchmarks.jobs import JOBS
 from benchmarks.oracle import Oracle
 from benchmarks.pushdown import measure_pushdown
 from benchmarks.race import Race
-from benchmarks.report import write_report
+from benchmarks.report import all_tables, write_report
 from benchmarks.results import Results
 
 PUSHDOWN = "pushdown"
@@ -27,14 +27,15 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Headrace beside its floors and its peers.")
     add = parser.add_argument
     add("--only", nargs="+", choices=names, default=names, metavar="JOB", help=f"of: {', '.join(names)}")
-    add("--without-peers", nargs="*", choices=peers, metavar="PEER", help=f"all, or some of: {'; '.join(peers)}")
+    left_out = f"all, or some of: {'; '.join(peers)}. Their earlier figures at the same scale stay"
+    add("--without-peers", nargs="*", choices=peers, metavar="PEER", help=left_out)
     add("--scale", type=float, default=1, help="the TPC-H scale factor (default: 1)")
     add("--pushdown-scale", type=float, help="that of the job pushdown (default: 0.1, or --scale if smaller)")
-    add("--runs", type=int, default=3, help="rounds of each job (default: 3)")
-    add("--timeout", type=float, default=90, help="seconds for one run of one contender (default: 90)")
+    add("--runs", type=int, default=3, help="rounds of each job; studies but compile have one (default: 3)")
+    add("--timeout", type=float, default=90, help="seconds for one run, more for a larger table (default: 90)")
     add("--results", type=Path, default=CACHE / "results.json", help="the file that collects the results")
     add("--generate", action="store_true", help="run nothing; make the input files of the jobs")
-    add("--report", action="store_true", help="run nothing; write the results into docs/performance.md and .svg")
+    add("--report", action="store_true", help="run nothing; print every table, and update docs/performance.md and .svg")
     options = parser.parse_args()
     if min(options.scale, options.runs, options.timeout) <= 0:
         parser.error("--scale, --runs and --timeout must be positive")
@@ -84,6 +85,7 @@ def main() -> int:
     results = Results.load(options.results)
     if options.report:
         write_report(results, JOBS, ROOT / "docs" / "performance.md")
+        print(all_tables(results, JOBS))
         return 0
     if options.generate:
         generate(options)

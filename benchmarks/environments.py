@@ -1,4 +1,4 @@
-"""A virtual environment for each peer, and bytecode for everybody."""
+"""A virtual environment for each peer, the source of an earlier commit, and bytecode for everybody."""
 
 import shutil
 import subprocess
@@ -9,6 +9,9 @@ from pathlib import Path
 
 from benchmarks import CACHE, ROOT
 from benchmarks.measure import Failed
+
+BASELINE = "93124f2"
+"""A release that loaded sinks one after another."""
 
 
 @cache
@@ -30,6 +33,22 @@ def environment(name: str, requirements: tuple[str, ...]) -> Path:
     _compile(folder / "lib")
     record.write_text(wanted)
     return folder
+
+
+def source_of(commit: str) -> Path:
+    """Return a copy of a commit's `src`, made once. It runs with the libraries of this environment."""
+    git = ["git", "-C", ROOT]
+    name = subprocess.check_output([*git, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}"], text=True)
+    folder = CACHE / "commits" / name.strip()
+    if not folder.exists():
+        unfinished = folder.with_suffix(".new")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        archive = subprocess.check_output([*git, "archive", folder.name, "src"])
+        subprocess.run(["tar", "-xf", "-", "-C", unfinished], input=archive, check=True)
+        unfinished.rename(folder)
+    _compile(folder / "src")
+    return folder / "src"
 
 
 def compile_headrace() -> None:

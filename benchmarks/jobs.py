@@ -177,6 +177,7 @@ JOBS = (
         is_study=True,
         most_runs=1,
     ),
+    # The table has 100,000 or 1,000,000 rows at scale 1.
     Job(
         "ties",
         "Incremental runs in which every row shares the mark",
@@ -185,6 +186,7 @@ JOBS = (
         is_study=True,
         most_runs=1,
     ),
+    # Chains of joints, start-up included.
     Job(
         "compile",
         "Compiling large projects",

@@ -15,9 +15,8 @@ def write_report(results: Results, jobs: Sequence[Job], page: Path) -> None:
     image = page.with_suffix(".svg")
     parts = {
         "summary": f"{tables.summary(races)}\n\n![Time and memory in each job]({image.name})" if races else "",
-        "jobs": "\n\n".join(tables.details(job, result) for job, result in races),
-        "studies": "\n\n".join(tables.details(job, result) for job, result in measured if job.is_study),
-        "pushdown": tables.pushdown(results.pushdown) if results.pushdown else "",
+        "studies": tables.study_summary([(job, result) for job, result in measured if job.is_study]),
+        "pushdown": tables.pushdown_summary(results.pushdown) if results.pushdown else "",
     }
     text = page.read_text("utf-8")
     # A part with no results stays as it is, so a fresh checkout that ran one study does not blank the rest.
@@ -27,6 +26,14 @@ def write_report(results: Results, jobs: Sequence[Job], page: Path) -> None:
     page.write_text(text, "utf-8")
     if races:
         image.write_text(chart(races), "utf-8")
+
+
+def all_tables(results: Results, jobs: Sequence[Job]) -> str:
+    """Every figure, of which the page has only the summaries."""
+    parts = [tables.details(job, results.jobs[job.name]) for job in jobs if job.name in results.jobs]
+    if results.pushdown:
+        parts.append(tables.pushdown(results.pushdown))
+    return "\n\n".join(parts)
 
 
 def _fill(text: str, name: str, part: str) -> str:

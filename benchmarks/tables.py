@@ -24,7 +24,30 @@ def summary(measured: Measured) -> str:
         cost = f"{ours.seconds:.2f} s, {ours.megabytes:,.0f} MB" if ours.status == "ok" else PROBLEMS[ours.status]
         rows.append([job.title, cost, "; ".join(floor), "; ".join(peer)])
     settings = dict.fromkeys(f"TPC-H scale {result.scale:g} on {result.machine}." for _, result in measured)
-    return f"{' '.join(settings)}\n\n{_table(['Job', HEADRACE, 'Against the floor', 'Against the fastest peer'], rows)}"
+    problems = [
+        f"- {name} in `{job.name}`, **{PROBLEMS[outcome.status]}**: {_cell(outcome.note.partition(', with exit')[0])}"
+        for job, result in measured
+        for name, outcome in result.outcomes.items()
+        if outcome.status in ("failed", "wrong")
+    ]
+    header = ["Job", HEADRACE, "Against the floor", "Against the fastest peer"]
+    return "\n\n".join(filter(None, [" ".join(settings), table(header, rows), "\n".join(problems)]))
+
+
+def study_summary(measured: Measured) -> str:
+    """A line for each target of the studies."""
+    verdicts = ((job, judge(job, result, target)) for job, result in measured for target in job.targets)
+    return "\n".join(f"- `{job.name}`, {verdict.target.subject}: {_verdict(verdict)}" for job, verdict in verdicts)
+
+
+def pushdown_summary(result: PushdownResult) -> str:
+    """A line for each storage: the share of bytes that the median query reads, and the selective ones."""
+    lines = []
+    for storage, readings in result.storages.items():
+        middle, most = median(each.share for each in readings.values()), max(readings[q].share for q in _SELECTIVE)
+        line = f"- {storage}, scale {result.scale:g}: median {middle:.2%}; queries 6, 12, 14 and 19 at most {most:.2%}"
+        lines.append(line if all(each.is_right for each in readings.values()) else f"{line}; **wrong result**")
+    return "\n".join(lines)
 
 
 def details(job: Job, result: JobResult) -> str:
@@ -33,9 +56,9 @@ def details(job: Job, result: JobResult) -> str:
     header = ["", "Seconds", "Range", "Peak MB", "Traffic MB", "Rows", "Note"]
     rows = [[name, *_figures(outcome), _note(outcome, latest)] for name, outcome in outcomes.items()]
     used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    table = _table([header[column] for column in used], [[row[column] for column in used] for row in rows])
+    figures = table([header[column] for column in used], [[row[column] for column in used] for row in rows])
     verdicts = [f"- {target.subject}: {_verdict(judge(job, result, target))}" for target in job.targets]
-    parts = [f"### {job.title}", f"`--only {job.name} --scale {result.scale:g}`", table, "\n".join(verdicts)]
+    parts = [f"### {job.title}", f"`--only {job.name} --scale {result.scale:g}`", figures, "\n".join(verdicts)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -51,7 +74,7 @@ def pushdown(result: PushdownResult) -> str:
             for name, (share, limit) in shares.items()
         ]
         rows = [_reading(name, reading) for name, reading in readings.items()]
-        parts += [f"### {storage}", "\n".join(lines), _table(header, rows)]
+        parts += [f"### {storage}", "\n".join(lines), table(header, rows)]
     return "\n\n".join(parts)
 
 
@@ -99,7 +122,7 @@ def _note(outcome: Outcome, latest: str) -> str:
     return "; ".join(filter(None, [outcome.note, "measured earlier" if outcome.measured_at < latest else ""]))
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(_cell(text) for text in line) + " |" for line in lines)
 

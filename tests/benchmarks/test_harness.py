@@ -5,11 +5,16 @@ import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import psycopg
+import pytest
+
 from benchmarks import ROOT
 from benchmarks.contenders.floors import duckdb_script
 from benchmarks.data import Data
 from benchmarks.job import FASTEST_PEER, HEADRACE, Contender, Job, Target
-from benchmarks.oracle import Oracle
+from benchmarks.latency import Bench, Version
+from benchmarks.oracle import Oracle, Wrong
+from benchmarks.proxy import LatencyProxy
 from benchmarks.race import Race
 from benchmarks.report import write_report
 from benchmarks.results import Results
@@ -72,3 +77,24 @@ def test_wrong_outputs_are_found_and_reported(tmp_path):
 
     write_report(Results.load(tmp_path / "results.json"), [JOB], page)
     assert page.read_text("utf-8") == text
+
+
+def test_the_proxy_counts_round_trips_and_connections(pg):
+    with LatencyProxy(pg.server.port, 0.001) as proxy:
+        url = pg.url.replace(f":{pg.server.port}/", f":{proxy.port}/")
+        with psycopg.connect(url, autocommit=True) as first, psycopg.connect(url):
+            assert proxy.peak_connections == 2
+            proxy.reset()
+            assert [first.execute(f"SELECT {n}").fetchone() for n in range(3)] == [(0,), (1,), (2,)]
+            assert proxy.round_trips == 3
+
+
+def test_the_latency_benchmark_finds_a_version_that_loads_nothing(tmp_path):
+    (tmp_path / "headrace").mkdir()
+    (tmp_path / "headrace" / "__init__.py").write_text("raise SystemExit")
+    with Data(tmp_path) as data:
+        bench = Bench(data, count=2, rows=3, latency=0, timeout=60)
+        first, second = bench.load(Version("working tree", ROOT / "src"), "postgres")
+        assert min(*first.round_trips, *second.round_trips, *first.connections) > 0
+        with pytest.raises(Wrong):
+            bench.load(Version("idle", tmp_path), "duckdb")
