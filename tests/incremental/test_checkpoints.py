@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import headrace
-from headrace.run.watermarks.ledger import fingerprint
+from headrace.run.fingerprints import fingerprint
 from tests.incremental.shop import Shop, at, codes, refused
 from tests.support.projects import oracle
 from tests.support.stores import PostgresStore

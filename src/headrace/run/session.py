@@ -58,7 +58,7 @@ class Session:
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
-        for connector in self.storage.connectors.values():
+        for connector in map(self.storage.connectors.get, self.storage.connection_limits):
             if isinstance(connector, PoolsConnections):
                 self._resources.enter_context(connector.pooled())
         return self

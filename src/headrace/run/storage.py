@@ -23,7 +23,7 @@ class Storage:
     sinks: dict[str, Sink] = field(default_factory=dict)
     """Closed sinks, which tell their location and options. `sink` makes one to use."""
     catalogs: dict[str, str] = field(default_factory=dict)
-    """By source and sink."""
+    """By source and sink, the catalog whose limit it counts against."""
 
     def sink(self, joint: SinkJoint, write: Write | None = None) -> Sink:
         with located(joint.place):
@@ -62,15 +62,23 @@ def connect_storage(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -
     storage = Storage()
     joints = [joint for joint in pipeline.joints.values() if isinstance(joint, SourceJoint | SinkJoint)]
     used = {joint.catalog for joint in joints}
+    pools: dict[str, str] = {}
+    owners: dict[str, str] = {}
     for catalog in pipeline.catalogs.values():
         found = Diagnostics(catalog.unset)
         if not found:
             with found.collect(catalog.place):
-                storage.connectors[catalog.name] = connector = _connector(catalog, pipeline)
+                connector = _connector(catalog, pipeline)
                 if isinstance(connector, PoolsConnections):
-                    storage.connection_limits[catalog.name] = connector.max_connections
+                    # Each dataflow has its own copy of a connection. Equal ones share their connections and limit.
+                    owners[catalog.name] = owner = pools.setdefault(
+                        f"{catalog.type} {dict(catalog.options)}", catalog.name
+                    )
+                    storage.connection_limits[owner] = connector.max_connections
+                    connector = storage.connectors.get(owner, connector)
                 elif catalog.type not in BUILT_IN:
                     storage.connection_limits[catalog.name] = 1
+                storage.connectors[catalog.name] = connector
         # What this machine lacks is no obstacle while no joint needs it.
         lacking = (Code.MISSING_VARIABLE, Code.MISSING_EXTRA)
         found[:] = (d.as_warning() if d.code in lacking and catalog.name not in used else d for d in found)
@@ -94,7 +102,7 @@ def connect_storage(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -
                     storage.sinks[joint.name] = sink
             else:
                 storage.sources[joint.name] = _source(joint, storage.connectors[joint.catalog])
-            storage.catalogs[joint.name] = joint.catalog
+            storage.catalogs[joint.name] = owners.get(joint.catalog, joint.catalog)
     return storage
 
 

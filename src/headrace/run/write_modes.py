@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from headrace.errors import Code, RunError, suggest
 from headrace.plan.sinks import SinkPlan
+from headrace.run.fingerprints import fingerprint
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.stream import EVERYTHING, ROW, ROWS, Rows
-from headrace.run.watermarks.ledger import fingerprint
 from headrace.run.workspace import Workspace
 from headrace.sql.quoting import fold, quote_name, quote_names, quote_text
 

@@ -1,5 +1,6 @@
 """Fixes the present in a piece of SQL, so that a filter can be evaluated later as it once was."""
 
+import re
 from datetime import datetime
 
 from headrace.sql.native import load_dialect
@@ -56,3 +57,25 @@ def pinned(sql: str, dialect: str, now: datetime) -> str:
 
 def uses_clock(sql: str, dialect: str) -> bool:
     return pinned(sql, dialect, datetime.max) != sql
+
+
+def is_monotonic(sql: str, dialect: str) -> bool:
+    """Whether a condition, on any one row, changes its answer at most once as time passes.
+
+    That is sure if it names the clock once, and only shifts or truncates it before an inequality.
+    """
+    from sqlglot import ParseError, exp, parse_one
+
+    try:
+        tree = parse_one(pinned(sql, dialect, datetime(2999, 11, 27)), dialect=dialect)
+    except ParseError:
+        return False
+    clocks = [literal for literal in tree.find_all(exp.Literal) if literal.name.startswith("2999-11-27")]
+    steps = (exp.Paren, exp.And, exp.Or, exp.Not, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Add, exp.Sub)
+    shifts = (exp.DateAdd, exp.DateSub, exp.DateTrunc, exp.TimestampTrunc)
+    node = clocks[0].parent if len(clocks) == 1 else tree
+    while isinstance(node, (*steps, *shifts)) or (
+        isinstance(node, exp.Cast) and re.match("DATE|TIMESTAMP", node.to.sql())
+    ):
+        node = node.parent
+    return len(clocks) == 1 and node is None

@@ -74,6 +74,9 @@ class ProcessedInterval(_Stored, frozen=True, kw_only=True):
     clock: str | None = None
     native_clock: str | None = None
     """What `now()` was, in the engine and in the database, where the filters ask."""
+    last_clock: str | None = None
+    last_native_clock: str | None = None
+    """What it was in the last run, if the interval stands for several runs with different clocks."""
 
 
 class StreamState(_Stored, frozen=True, kw_only=True):

@@ -10,6 +10,9 @@ from msgspec.structs import replace
 from headrace.state.checkpoint import Filters, LowerBound, LowerBounds, Marks, ProcessedInterval, Region, StreamState
 from headrace.state.marks import Mark, Span
 
+MOST_CLOCKS = 5
+"""Filters that use `now()` get an interval for each of this many runs. Later runs share the last, so it stays small."""
+
 
 @dataclass(frozen=True)
 class Overlap:
@@ -77,18 +80,28 @@ def advanced(state: StreamState, seen: Marks, overlap: Overlap, horizons: Mappin
 def with_interval(state: StreamState, new: ProcessedInterval) -> tuple[StreamState, int]:
     """Record an interval, and return its number too. One that only goes on from the last of its kind extends that."""
     passes = list(state.passes)
-    number = max((i for i, old in enumerate(passes) if old.is_replay == new.is_replay), default=None)
-    if number is not None and replace(old := passes[number], region=new.region) == new:
-        region, top = old.region, highest([old.region.ceiling or {}, new.region.ceiling or {}])
-        if not new.is_replay:
-            passes[number] = replace(old, region=replace(region, ceiling=top))
-        elif region.end is not None and region.end == new.region.start and region.ceiling == new.region.ceiling:
-            passes[number] = replace(old, region=replace(region, end=new.region.end))
-        elif region != new.region:
-            number = None
-        if number is not None:
-            return replace(state, passes=tuple(passes)), number
+    alike = [number for number, old in enumerate(passes) if old.is_replay == new.is_replay]
+    if alike and (extended := _extended(passes[alike[-1]], new, [passes[number].filters for number in alike])):
+        passes[alike[-1]] = extended
+        return replace(state, passes=tuple(passes)), alike[-1]
     return replace(state, passes=(*passes, new)), len(passes)
+
+
+def _extended(old: ProcessedInterval, new: ProcessedInterval, filters: list[int]) -> ProcessedInterval | None:
+    """Return one interval for both, if there is one. `filters` are those of each interval of this kind."""
+    region, is_same = old.region, replace(old, region=new.region) == new
+    if new.is_replay:
+        if (
+            is_same
+            and region.end is not None
+            and (region.end, region.ceiling) == (new.region.start, new.region.ceiling)
+        ):
+            return replace(old, region=replace(region, end=new.region.end))
+        return old if old == new else None
+    old = replace(old, region=replace(region, ceiling=highest([region.ceiling or {}, new.region.ceiling or {}])))
+    if filters[-MOST_CLOCKS:] == [new.filters] * MOST_CLOCKS:
+        return replace(old, last_clock=new.clock, last_native_clock=new.native_clock)
+    return old if is_same else None
 
 
 def replayed(state: StreamState, new: ProcessedInterval) -> tuple[StreamState, int]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 import httpx
@@ -30,6 +30,9 @@ TIMEOUTS_PER_RESPONSE = 10
 
 _TRANSIENT = (408, 425, 429, 500, 502, 503, 504)
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "headrace"}
+_RATE_LOCK = Lock()
+_DUE: dict[str, float] = {}
+"""When each API's next request is due. Endpoints that are read at once share their API's rate."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,6 @@ class Transport:
         self._api = api
         self._fetch = fetch
         self._client = httpx.Client(timeout=api.timeout, headers=_HEADERS, verify=_trust())
-        self._due = 0.0
         fetch.meter.requests = fetch.meter.requests or 0
         fetch.meter.bytes_read = fetch.meter.bytes_read or 0
 
@@ -158,8 +160,10 @@ class Transport:
         self._fetch.check()
         if rate := self._api.rate_limit:
             interval = 1 / rate.requests_per_second
-            self._pause(self._due - (rate.burst - 1) * interval - time.monotonic())
-            self._due = max(self._due, time.monotonic()) + interval
+            with _RATE_LOCK:
+                due = max(_DUE.get(self._api.base_url, 0), time.monotonic())
+                _DUE[self._api.base_url] = due + interval
+            self._pause(due - (rate.burst - 1) * interval - time.monotonic())
 
     def _pause(self, seconds: float) -> None:
         end = time.monotonic() + seconds

@@ -1,12 +1,14 @@
 """Evaluates the filters of past runs again, to tell which rows a sink was given."""
 
-from datetime import datetime
+import re
+from datetime import datetime, timedelta
 
+from headrace.errors import Code, RunError
 from headrace.filters.duckdb_sql import to_sql
 from headrace.run.numbered_rows import NumberedRows, RowFilter, in_turn
 from headrace.run.stream import ROW
 from headrace.run.watermarks.cursor import WatermarkCursor
-from headrace.sql.clocks import pinned
+from headrace.sql.clocks import is_monotonic, pinned, uses_clock
 from headrace.state.checkpoint import ProcessedInterval, Region
 from headrace.state.transitions import overlap_of
 
@@ -17,39 +19,49 @@ class FilterHistory:
     def __init__(self, cursor: WatermarkCursor) -> None:
         self._cursor = cursor
         self._intervals = _intervals_over(cursor)
-        self._filters = {number: cursor.state.filters[old.filters] for number, old in self._intervals.items()}
-        natives = {
-            number: _as_it_was(native, cursor.input.dialect or "", old.native_clock)
-            for number, old in self._intervals.items()
-            if (native := self._filters[number].native)
-        }
-        names = {native: f"__hr_probe{number}" for number, native in natives.items()}
-        self._probes = {number: names[native] for number, native in natives.items()}
-        self.probes = tuple((name, native) for native, name in names.items())
+        self.columns = {name for old in self._intervals.values() for name in cursor.state.filters[old.filters].columns}
+        self._probes: dict[str, str] = {}
+        self._verdicts = dict.fromkeys(self._verdict_sql(in_doubt) for in_doubt in (True, False))
+        self.probes = tuple((name, native) for native, name in self._probes.items())
         """Old native filters, for the database to evaluate."""
-        self.columns = {column for filters in self._filters.values() for column in filters.columns}
 
     def undelivered(self, numbered: NumberedRows, offered: RowFilter) -> RowFilter:
-        """Pick those of the `offered` rows that the sink never got.
+        """Pick those of the `offered` rows that the sink never got. Raises if that depends on a clock that is unknown.
 
         A disputed row was delivered if an interval that saw it, by the ledger, accepts it.
         """
-        ledger = self._cursor.ledger
-        known = ledger.known if ledger else f"SELECT 0 AS {ROW}, NULL::VARCHAR AS __hr_status WHERE false"
-        judged = f"{numbered.select(self._verdicts(), offered)} LEFT JOIN ({known}) USING ({ROW})"
+        cursor, answers = self._cursor, []
+        known = cursor.ledger.known if cursor.ledger else f"SELECT 0 AS {ROW}, NULL::VARCHAR AS __hr_status WHERE false"
         delivered = "__hr_settled OR list_has_any(__hr_accepting, string_split(__hr_status, ',')) IS TRUE"
-        return RowFilter(only=numbered.numbers(f"SELECT {ROW} FROM {judged} WHERE NOT ({delivered})"))
+        for verdicts in self._verdicts:
+            judged = f"{numbered.select(verdicts, offered)} LEFT JOIN ({known}) USING ({ROW})"
+            answers.append(numbered.numbers(f"SELECT {ROW} FROM {judged} WHERE NOT ({delivered})"))
+        if answers[0] != answers[-1]:
+            message = (
+                f"The rows that '{cursor.sink.joint.label}' lacks cannot be told from those that it has: "
+                "an old filter with now() passed some rows in one run, and would have dropped them in another."
+            )
+            hint = (
+                "Name a range without such rows with --start and --end, or rebuild with 'headrace run --full-refresh'."
+            )
+            raise RunError(Code.CANNOT_REPLAY, message, hint)
+        return RowFilter(only=answers[0])
 
-    def _verdicts(self) -> str:
+    def _verdict_sql(self, in_doubt: bool) -> str:
         """Return SQL for the intervals that accept a disputed row, and for whether any other row was delivered."""
         cursor = self._cursor
         by_ledger, by_runs, by_replays = ["''"], ["WHEN false THEN false"], []
         for number, old in self._intervals.items():
-            filters = self._filters[number]
-            own = [_as_it_was(sql, "duckdb", old.clock) for sql in filters.source]
-            probe = [self._probes[number]] if number in self._probes else []
-            was_read = in_turn([to_sql(cursor.rows(old.region)), *probe, *own])
-            was_kept = in_turn(_as_it_was(sql, "duckdb", old.clock) for sql in filters.downstream)
+            filters, read = cursor.state.filters[old.filters], [to_sql(cursor.rows(old.region))]
+            if filters.native:
+                dialect = cursor.input.dialect or ""
+                native = _as_it_was(filters.native, dialect, old.native_clock, old.last_native_clock, in_doubt)
+                read.append(self._probes.setdefault(native, f"__hr_probe{len(self._probes)}"))
+            read += (_as_it_was(sql, "duckdb", old.clock, old.last_clock, in_doubt) for sql in filters.source)
+            was_read = in_turn(read)
+            was_kept = in_turn(
+                _as_it_was(sql, "duckdb", old.clock, old.last_clock, in_doubt) for sql in filters.downstream
+            )
             # A row on which a filter fails was not seen by its run, which would have failed too.
             by_ledger.append(f"CASE WHEN TRY({was_kept}) THEN '{number}' ELSE '' END")
             if old.is_replay:
@@ -92,5 +104,15 @@ def _intervals_over(cursor: WatermarkCursor) -> dict[int, ProcessedInterval]:
     return {number: old for number, old in enumerate(cursor.state.passes) if not is_apart(old.region)}
 
 
-def _as_it_was(sql: str, dialect: str, clock: str | None) -> str:
-    return pinned(sql, dialect, datetime.fromisoformat(clock)) if clock else sql
+def _as_it_was(sql: str, dialect: str, clock: str | None, last_clock: str | None, in_doubt: bool) -> str:
+    """Return a condition with its clock fixed. Where its answer depends on the run, it is `in_doubt`."""
+    if not (clock and uses_clock(sql, dialect)):
+        return sql
+    if last_clock is None:
+        return pinned(sql, dialect, datetime.fromisoformat(clock))
+    if not is_monotonic(sql, dialect):
+        return "1 = 1" if in_doubt else "1 = 0"
+    # A month before the 30th at night is later than a month before the 31st at dawn.
+    margin = timedelta(days=4 if re.search("mon|quarter|year", sql, re.IGNORECASE) else 0)
+    ends = datetime.fromisoformat(clock) - margin, datetime.fromisoformat(last_clock) + margin
+    return (" OR " if in_doubt else " AND ").join(f"({pinned(sql, dialect, end)})" for end in ends)

@@ -11,36 +11,12 @@ from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, RunError
 from headrace.filters import Filter
 from headrace.filters.duckdb_sql import to_sql
+from headrace.run.fingerprints import canonical_array, fingerprint
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.stream import ROW
 from headrace.run.watermarks.schema_change import SchemaChange
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 from headrace.state.checkpoint import StreamState
-from headrace.state.marks import kind_of
-
-
-def canonical(field: pa.Field, value: str | None = None) -> str:
-    """Return SQL for a value as text that stays the same when the column's type widens: 2, 2.0 and 2.00 are `2`.
-
-    `value` is SQL of the field's type, to use in place of the column.
-    """
-    text = f"CAST({value or quote_name(field.name)} AS VARCHAR)"
-    kind = kind_of(field.type)
-    if kind == "number" and not pa.types.is_integer(field.type):
-        return rf"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0*$', '\1')"
-    if kind == "time" and not pa.types.is_date(field.type):
-        return rf"regexp_replace({text}, '( 00:00:00)?(\+00)?$', '')"
-    return text
-
-
-def fingerprint(fields: Sequence[pa.Field], values: Mapping[str, str] | None = None) -> str:
-    """Return SQL for the MD5 of a JSON array of the canonical values. Unlike `hash()`, no DuckDB changes it."""
-    return f"md5({_array(fields, values)})"
-
-
-def _array(fields: Sequence[pa.Field], values: Mapping[str, str] | None = None) -> str:
-    texts = (canonical(field, (values or {}).get(field.name)) for field in fields)
-    return f"CAST(to_json([{', '.join(texts)}]) AS VARCHAR)"
 
 
 class Ledger:
@@ -93,7 +69,7 @@ class Ledger:
         last = change.last_of([name for name in state.bases[basis] if name not in self._marks.names])
         outputs = "".join(f"{sql} AS {name}, " for name, (_, sql) in prints.items())
         outputs += f"{f'{quote_name(last)} IS NULL' if last else 'false'} AS __hr_blank, "
-        outputs += f"{_array(list(self._marks))} AS __hr_marks, {quote_names(self._marks.names)}"
+        outputs += f"{canonical_array(list(self._marks))} AS __hr_marks, {quote_names(self._marks.names)}"
         self._basis = basis
         self._seen = self._engine.store(f"FROM {numbered.select(outputs, RowFilter(rows))}")
         for name, (number, _) in prints.items():
