@@ -9,7 +9,7 @@ import pytest
 
 import headrace
 from tests.support.api import ApiServer
-from tests.support.servers import free_port
+from tests.support.spark import free_port
 
 
 @pytest.fixture
