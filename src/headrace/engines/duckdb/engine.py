@@ -6,7 +6,7 @@ import re
 import tempfile
 import threading
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -33,6 +33,7 @@ class DuckDBEngine:
         self.folder = Path(self._folder.name)
         self._inputs: dict[str, _Input] = {}
         self._failure: BaseException | None = None
+        self._result: pa.RecordBatchReader | None = None
 
     def fresh_name(self) -> str:
         return f"__headrace_{next(_NUMBERS)}"
@@ -41,7 +42,7 @@ class DuckDBEngine:
         """Returns the name of a table that can be scanned once. Nothing is pulled from `batches` before that."""
         name = self.fresh_name()
         self._inputs[name] = _Input(self, batches)
-        with self._translated():
+        with self._statement():
             self._connection.register(name, pa.RecordBatchReader.from_batches(schema, self._inputs[name]))
         return name
 
@@ -63,7 +64,7 @@ class DuckDBEngine:
         return name
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
-        with self._translated():
+        with self._statement():
             return self._connection.execute(sql).fetchall()
 
     def describe(self, sql: str) -> list[Column]:
@@ -76,17 +77,23 @@ class DuckDBEngine:
         """The rows of `sql`, in types that Arrow holds exactly. Read it to its end before the next call."""
         # DuckDB sizes a batch in rows, outside its memory limit. Under a limit, take one vector at a time.
         rows, least = (_VECTOR_ROWS, BATCH_BYTES // 8) if self._is_limited else (BATCH_ROWS, 0)
-        with self._translated():
+        with self._statement():
             relation = self._connection.sql(sql)
             columns = zip(relation.columns, relation.types, strict=True)
             outputs = ", ".join(f"{exported(name, kind)} AS {quote_name(name)}" for name, kind in columns)
-            reader = self._connection.sql(f"SELECT {outputs} FROM ({sql})").to_arrow_reader(rows)
+            self._result = reader = self._connection.sql(f"SELECT {outputs} FROM ({sql})").to_arrow_reader(rows)
 
         def batches() -> Generator[pa.RecordBatch, None, None]:
             with self._translated(), reader:
                 yield from reader
 
         return pa.RecordBatchReader.from_batches(reader.schema, evened(batches(), least))
+
+    def _statement(self) -> AbstractContextManager[None]:
+        """Begin a statement. A result that a failed reader left unfinished is closed, and raises if it is read on."""
+        if self._result is not None:
+            self._result.close()
+        return self._translated()
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
