@@ -11,7 +11,7 @@ from pyiceberg.catalog.rest import RestCatalog
 from headrace.errors import Code
 from headrace.testing import SinkConformance, SourceConformance
 from tests.connectors.database.stores import checkpoint, fails, ledger
-from tests.connectors.lakehouse.support import Lake, as_tuples, stream
+from tests.connectors.lakehouse.support import Lake, as_tuples, load_side_by_side, stream
 from tests.support.lakehouse import IcebergStore
 from tests.support.s3 import S3Server
 from tests.support.s3_servers import REGION
@@ -133,3 +133,15 @@ def test_a_commit_whose_answer_is_lost_is_not_called_a_failure(seaweedfs, lake):
         with fails(Code.UNKNOWN_OUTCOME, "may have been written"):
             unlucky.write({"id": [2]})
     assert lake.rows() == [(1,), (2,)]
+
+
+def test_tables_are_created_and_merged_side_by_side(lake):
+    for table in load_side_by_side(lake):
+        assert as_tuples(lake.store.get(table)) == [(1, table), (2, table)]
+
+
+def test_old_snapshots_expire(lake):
+    for number in range(30):
+        lake.write({"id": [number]})
+    assert len(lake.store.table("t").snapshots()) == 20
+    assert len(lake.rows()) == 30

@@ -1,14 +1,16 @@
 """A lakehouse behind one face: its maker's library in `store`, and Headrace through the contract."""
 
 import re
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
+from threading import Barrier, BrokenBarrierError
 
 import pyarrow as pa
 
 from headrace.connectors import connector_class
 from headrace.contract import Meter, Mode, ScanRequest, Sink, Source, TableRef, Write
 from headrace.filters import Compare
-from tests.connectors.database.stores import ordered
+from tests.connectors.database.stores import checkpoint, ordered
 from tests.support.lakehouse import LAKEHOUSES
 
 
@@ -63,3 +65,26 @@ def as_tuples(rows: pa.Table) -> list[tuple]:
 
 def where(column: str, operator: str, value, kind: pa.DataType | None = None) -> Compare:
     return Compare(column, operator, pa.scalar(value, kind))
+
+
+def load_side_by_side(lake: Lake) -> list[str]:
+    """Create tables in a new catalog and then merge into them, each step on all threads at once. Returns the names."""
+    tables = [f"t{number}" for number in range(6)]
+    barrier = Barrier(len(tables), timeout=60)
+
+    def load(table: str) -> None:
+        for rows, version in (({"id": [1], "v": ["old"]}, None), ({"id": [1, 2], "v": [table] * 2}, "v1")):
+            with lake.sink("merge", table=table, keys=("id",)) as sink:
+                barrier.wait()
+                sink.recover()
+                token = sink.stage(stream(rows))
+                barrier.wait()
+                sink.commit([token], checkpoint(version, "v2" if version else "v1"))
+
+    with ThreadPoolExecutor(len(tables)) as pool:
+        results = [pool.submit(load, table) for table in tables]
+        wait(results, return_when=FIRST_EXCEPTION)
+        barrier.abort()
+        for result in sorted(results, key=lambda result: isinstance(result.exception(), BrokenBarrierError)):
+            result.result()
+    return tables

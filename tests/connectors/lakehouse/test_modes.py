@@ -6,6 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from headrace.connectors.lakehouse.matching import Matches
 from headrace.contract import Versions
 from headrace.errors import Code
 from headrace.testing.oracle import answer, cast_like, multiset
@@ -210,3 +211,26 @@ def test_a_column_that_takes_no_null(lake):
             lake.write(rows)
     assert lake.write({"k": [1, 2], "l": [[3], None]}, "merge", keys=("k",)) == 2
     assert lake.rows() == [(1, [3]), (2, None)]
+
+
+@pytest.mark.parametrize("mode", ["merge", "delete_insert"])
+def test_columns_may_have_the_names_that_a_merge_uses_itself(lake, mode):
+    names = ["n", "address", "row", "row_list", "0", "c1", "__row"]
+    write = {"keys": ("n", "address"), "partition_by": ("row", "0")}
+    lake.write({name: [1, 2] for name in names}, mode, **write)
+    lake.write({name: [2, 3] if name in write["keys"] else [7, 8] for name in names}, mode, **write)
+    assert lake.rows() == [(1,) * 7, (2, 2, *[7] * 5), (3, 3, *[8] * 5)]
+
+
+@pytest.mark.parametrize("mode", ["merge", "delete_insert"])
+def test_the_join_of_a_merge_keeps_to_its_half_of_the_memory_limit(lake, mode, monkeypatch):
+    settings, join = [], Matches.join
+
+    def spy(self, *arguments, **options):
+        settings.extend(self._connection.sql("SELECT current_setting('memory_limit')").fetchall()[0])
+        return join(self, *arguments, **options)
+
+    monkeypatch.setattr(Matches, "join", spy)
+    lake.write({"id": [1, 2], "v": [0, 0]})
+    lake.write({"id": [2, 3], "v": [1, 1]}, mode, keys=("id",), memory_limit=256 << 20)
+    assert (settings, lake.rows()) == (["128.0 MiB"], [(1, 0), (2, 1), (3, 1)])

@@ -1,0 +1,105 @@
+"""Sinks that a released version wrote go on loading. That version's own code writes them, taken from the history."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.projects import ProjectFiles
+from tests.support.stores import open_store
+
+RELEASE = "93124f2"
+APPENDING = ("postgres", "sqlite", "duckdb", "parquet", "s3", "delta", "iceberg")
+MERGING = ("postgres", "sqlite", "duckdb", "delta", "iceberg")
+CASES = [(kind, "append") for kind in APPENDING] + [(kind, "merge") for kind in MERGING]
+SINGLE_FILE = ("single", "append")
+
+# Three rows tie at the mark, and two of them are equal: only the ledger tells them from rows that come later.
+FIRST = [(1, 1, "a"), (2, 2, "b"), (3, 2, "c"), (3, 2, "c")]
+LATER = [(4, 2, "late"), (3, 2, "c"), (1, 3, "changed"), (5, 3, "new")]
+
+RUN_ALL = """
+import sys, headrace
+assert headrace.__file__.startswith(sys.argv[1]), headrace.__file__
+for root in sys.argv[2:]:
+    headrace.load(root).run()
+"""
+
+
+class Load:
+    """A project with one source in SQLite, and one sink."""
+
+    def __init__(self, kind: str, mode: str, folder: Path, server) -> None:
+        self.project, self.mode = ProjectFiles(folder), mode
+        self.store = open_store("parquet" if kind == "single" else kind, folder, server)
+        self.table = "copy.parquet" if kind == "single" else "copy"
+        self.execute("CREATE TABLE events (id INTEGER, at INTEGER, note TEXT)")
+        self.add(FIRST)
+        self.project.catalog(shop={"type": "sqlite", "path": "shop.db"}, target=self.store.catalog)
+        self.project.source("events", "shop", **({} if kind == "single" else {"watermark_columns": ["at"]}))
+        strategy = {"mode": mode, "key_columns": ["id"]} if mode == "merge" else mode
+        self.project.sink("copy", "events", "target", table=self.table, write_strategy=strategy)
+
+    def execute(self, sql: str, values=()) -> list[tuple]:
+        with closing(sqlite3.connect(self.project.root / "shop.db")) as connection, connection:
+            return connection.execute(sql, values).fetchall()
+
+    def add(self, rows: list[tuple]) -> None:
+        """For a merge, a row takes the place of the one with its key."""
+        for row in rows:
+            if self.mode == "merge":
+                self.execute("DELETE FROM events WHERE id = ?", row[:1])
+            self.execute("INSERT INTO events VALUES (?, ?, ?)", row)
+
+    def check(self) -> None:
+        rows = pq.read_table(self.store.folder / self.table) if "." in self.table else self.store.get(self.table)
+        columns = (rows[name].cast(pa.string()).to_pylist() for name in ("id", "at", "note"))
+        expected = self.execute("SELECT CAST(id AS TEXT), CAST(at AS TEXT), note FROM events")
+        assert sorted(zip(*columns, strict=True)) == sorted(expected)
+
+
+@pytest.fixture(scope="module")
+def loads(tmp_path_factory, postgres_server, s3_server) -> dict[tuple[str, str], Load]:
+    """Each of the cases, after its first run by the released code."""
+    old = tmp_path_factory.mktemp("released")
+    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.fail(f"This test needs commit {RELEASE}: run `git fetch --unshallow`. {archive.stderr.decode()}")
+    subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
+    servers = {"postgres_server": postgres_server, "s3_server": s3_server}
+    loads = {case: Load(*case, tmp_path_factory.mktemp("-".join(case)), servers.get) for case in (*CASES, SINGLE_FILE)}
+    command = [sys.executable, "-c", RUN_ALL, old, *(load.project.root for load in loads.values())]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(old / "src")}, check=True, timeout=300)
+    return loads
+
+
+@pytest.mark.xdist_group("released")
+@pytest.mark.parametrize(("kind", "mode"), CASES)
+def test_a_sink_of_the_release_goes_on_loading(loads, kind, mode):
+    load = loads[kind, mode]
+    load.check()
+    # A run that ignored the stored mark would bring this row.
+    load.execute("INSERT INTO events VALUES (9, 0, 'below the mark')")
+    load.add(LATER)
+    assert not load.project.load().run().diagnostics
+    load.execute("DELETE FROM events WHERE id = 9")
+    load.check()
+    load.add([(6, 3, "ties again")])
+    load.project.load().run()
+    load.check()
+
+
+@pytest.mark.xdist_group("released")
+def test_a_single_file_of_the_release_is_appended_to(loads):
+    """One file cannot be an incremental sink, so each run adds all of the source."""
+    load = loads[SINGLE_FILE]
+    load.add(LATER)
+    load.project.load().run()
+    load.add(FIRST)
+    load.check()
