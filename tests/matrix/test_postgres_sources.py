@@ -10,7 +10,7 @@ import pytest
 
 from headrace.connectors.postgres import PostgresConnector
 from headrace.connectors.postgres.activity import activity
-from headrace.connectors.postgres.server import Server
+from headrace.connectors.postgres.server import PostgresServer as Server
 from headrace.contract import SortKey, TableRef
 from headrace.errors import Code
 from headrace.filters import IsNull

@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 
 C_STEPS = {"execute", "executemany", "rename", "replace", "link", "unlink", "mkdir", "fsync"}
-STEPS = {"Connection.execute", "DuckDBTarget.execute", "BaseClient._make_api_call", "SqlCatalog.commit_table"}
+STEPS = {"Connection.execute", "DuckDBSinkTable.execute", "BaseClient._make_api_call", "SqlCatalog.commit_table"}
 STEPS |= {"DeltaTable.create_write_transaction", "DeltaTable.create", "ParquetWriter.close", "CheckpointStore.commit"}
 """Calls that can change what is stored."""
 

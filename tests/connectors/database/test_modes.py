@@ -3,6 +3,7 @@
 from datetime import date
 
 import pyarrow as pa
+import pytest
 
 from headrace.contract import Versions
 from tests.connectors.database.stores import in_duckdb, ordered
@@ -14,6 +15,13 @@ def test_merge_updates_inserts_and_leaves_unchanged_rows_alone(store):
     assert store.write(rows, "merge", keys=("a", "b")) == 5
     assert store.rows() == ordered(zip(*rows.values(), strict=True))
     assert store.write(rows, "merge", keys=("A", "b")) == 0
+
+
+@pytest.mark.parametrize("names", [("_rowid_",), ("_ROWID_", "rowid", "oid"), ("t", "s", "__row", "version")])
+def test_merge_takes_columns_named_like_its_own(store, names):
+    store.write({"k": [1]} | dict.fromkeys(names, (7,)), "merge", keys=("k",))
+    assert store.write({"k": [1, 2]} | dict.fromkeys(names, (7, 7)), "merge", keys=("k",)) == 1
+    assert [row[0] for row in store.rows()] == [1, 2]
 
 
 def test_merge_of_keys_alone_inserts_what_is_missing(store):

@@ -141,3 +141,11 @@ def test_bad_settings_are_refused_without_touching_the_storage(kind, options):
     for ref in (TableRef(), TableRef("a.b.c"), TableRef("t", query="SELECT 1")):
         with fails(Code.BAD_SETTING):
             connector(options, Path()).source(ref)
+
+
+def test_the_greatest_of_the_first_rows_is_not_misled_by_the_names_of_columns(store):
+    store.write({"v1": [1, 2, 3], "v0": [30, 20, 10]})
+    source = store.source()
+    plan = source.plan(ScanRequest(("v1", "v0"), order=(SortKey("v1", descending=False, nulls_first=False),), limit=1))
+    with source.open() as snapshot:
+        assert snapshot.greatest(plan).to_pylist() == [{"v1": 1, "v0": 30}]

@@ -1,1 +1,1 @@
-"""Parts that the SQL databases share. A database supplies a `Dialect` to be read, and a `Target` to be written."""
+"""Parts that the SQL databases share. Each supplies a `SqlDialect` to be read, and a `SinkTable` to be written."""

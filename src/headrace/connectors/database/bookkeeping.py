@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import conflict
-from headrace.connectors.database.target import R, Target
+from headrace.connectors.database.target import R, SinkTable
 from headrace.contract import LEDGER_SCHEMA, Stored
 from headrace.sql.quoting import quote_names, quote_text
 
@@ -18,10 +18,10 @@ LEDGER_DEFINITIONS = "table_name text, source text, basis integer, fingerprint t
 _LEDGER_COLUMNS = quote_names(LEDGER_SCHEMA.names)
 
 
-class Bookkeeping(Generic[C, R]):
+class CheckpointTables(Generic[C, R]):
     """The checkpoint and ledger of one table. `suffix` ends the names of the two tables that hold them."""
 
-    def __init__(self, target: Target[C, R], suffix: str = "") -> None:
+    def __init__(self, target: SinkTable[C, R], suffix: str = "") -> None:
         self._target = target
         self._checkpoints_name, self._ledger_name = CHECKPOINTS + suffix, LEDGER + suffix
         self._checkpoints = target.beside(self._checkpoints_name)

@@ -10,8 +10,8 @@ ITSELF = "{}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Column:
-    """`fetched`, `equated`, `ordered` and `identity` are SQL templates, in which `{}` stands for the column."""
+class SqlColumn:
+    """A column of a table. `fetched`, `equated`, `ordered` and `identity` are SQL in which `{}` stands for it."""
 
     field: pa.Field
     declared: str
@@ -52,5 +52,5 @@ def is_exact_number(kind: pa.DataType) -> bool:
 
 
 def converted(name: str) -> str:
-    """The obstacle of a column whose type comes from the source's `types` option."""
+    """Return the obstacle of a column whose type comes from the source's `types` option."""
     return f"'{name}' gets its type from the 'types' option after it is read; a native_filter can test it as stored"

@@ -6,14 +6,14 @@ from typing import Generic, TypeVar
 
 import pyarrow as pa
 
-from headrace.connectors.database.columns import Column
+from headrace.connectors.database.columns import SqlColumn
 from headrace.contract import EXACT, Pushdown, SortKey, Verdict
 from headrace.filters import TRUE, And, Compare, CompareColumns, Filter, In, IsNull, Leaf, Like, Or, map_leaves
 from headrace.filters.duckdb_sql import literals
 from headrace.sql.logic import Tree, spell
 from headrace.sql.quoting import quote_text
 
-C = TypeVar("C", bound=Column)
+C = TypeVar("C", bound=SqlColumn)
 
 EQUALITIES = ("=", "<>")
 LONG_LIST = 100
@@ -34,8 +34,8 @@ def sql_of(tree: Tree[Sql]) -> str:
 
 
 @dataclass(frozen=True)
-class Condition:
-    """True for every row that passes a filter; for other rows too if there is a `doubt`, which says why."""
+class SqlFilter:
+    """A filter in SQL. It is true for every row that passes; for others too if there is a `doubt`, which says why."""
 
     tree: Tree[Sql]
     doubt: str | None = None
@@ -47,21 +47,21 @@ class Condition:
         return Verdict(Pushdown.RESIDUAL if self.tree == TRUE else Pushdown.SUPERSET, self.doubt)
 
 
-def exactly(sql: str) -> Condition:
-    return Condition(Sql(sql))
+def exactly(sql: str) -> SqlFilter:
+    return SqlFilter(Sql(sql))
 
 
-def unsaid(reason: str) -> Condition:
-    return Condition(TRUE, reason)
+def unsaid(reason: str) -> SqlFilter:
+    return SqlFilter(TRUE, reason)
 
 
-class Dialect(Generic[C]):
+class SqlDialect(Generic[C]):
     """Standard SQL over the columns of one table. A database overrides what it spells or means differently."""
 
     def __init__(self, columns: Iterable[C]) -> None:
         self.columns = {column.name: column for column in columns}
 
-    def condition(self, tree: Filter) -> Condition:
+    def condition(self, tree: Filter) -> SqlFilter:
         if _depth(tree) > _DEEPEST:
             return unsaid(f"it nests AND and OR more than {_DEEPEST} deep, which a database may refuse to parse")
         doubts: list[str] = []
@@ -73,11 +73,11 @@ class Dialect(Generic[C]):
             return condition.tree
 
         sql = map_leaves(tree, said)
-        return Condition(sql, "; ".join(dict.fromkeys(doubts)) or None)
+        return SqlFilter(sql, "; ".join(dict.fromkeys(doubts)) or None)
 
-    def leaf(self, leaf: Leaf, column: C) -> Condition:
+    def leaf(self, leaf: Leaf, column: C) -> SqlFilter:
         if isinstance(leaf, IsNull):
-            return exactly(f"{column.sql()} IS {'NOT ' * leaf.negated}NULL")
+            return exactly(f"{column.sql()} IS {'NOT ' if leaf.negated else ''}NULL")
         if isinstance(leaf, CompareColumns):
             return self._between_columns(column, leaf.operator, self.columns[leaf.other])
         template = column.ordered if isinstance(leaf, Compare) and leaf.operator not in EQUALITIES else column.equated
@@ -98,18 +98,18 @@ class Dialect(Generic[C]):
         return literals(values)
 
     def member(self, subject: str, values: pa.Array, negated: bool) -> str:
-        return f"{subject} {'NOT ' * negated}IN ({', '.join(self.literals(values))})"
+        return f"{subject} {'NOT ' if negated else ''}IN ({', '.join(self.literals(values))})"
 
     def like(self, subject: str, pattern: str, negated: bool) -> str:
-        return f"{subject} {'NOT ' * negated}LIKE {quote_text(pattern)}"
+        return f"{subject} {'NOT ' if negated else ''}LIKE {quote_text(pattern)}"
 
     def sort_key(self, subject: str, key: SortKey, column: C) -> str:
         # An index serves only its own placement of NULLs, so none is asked for where it cannot matter.
         nulls = "" if column.required else f" NULLS {'FIRST' if key.nulls_first else 'LAST'}"
-        return f"{subject}{' DESC' * key.descending}{nulls}"
+        return f"{subject}{' DESC' if key.descending else ''}{nulls}"
 
-    def _between_columns(self, left: C, operator: str, right: C) -> Condition:
-        """Two columns may each have a collation of their own, so even equality takes the ordered form."""
+    def _between_columns(self, left: C, operator: str, right: C) -> SqlFilter:
+        """Compare two columns. Each may have its own collation, so even equality takes the ordered form."""
         if left.ordered is None or right.ordered is None:
             return unsaid(left.obstacle or right.obstacle)
         return exactly(f"{left.sql(left.ordered)} {operator} {right.sql(right.ordered)}")

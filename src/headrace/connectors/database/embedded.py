@@ -12,8 +12,9 @@ from typing import TypeVar
 import pyarrow as pa
 
 from headrace.connectors.database.dialect import C
-from headrace.connectors.database.names import TableName
+from headrace.connectors.database.names import SourceQuery, TableName
 from headrace.connectors.database.sink import DatabaseSink, plain_type
+from headrace.connectors.database.source import DatabaseSource
 from headrace.connectors.waiting import LockTimeout, Patience
 from headrace.contract import Options, Write, cancellation, parse_options
 from headrace.errors import Code, ProjectError, RunError
@@ -26,6 +27,8 @@ _TURNS: dict[Path, Lock] = {}
 
 
 class FileOptions(Options, frozen=True, kw_only=True):
+    """The options of a DuckDB or SQLite catalog."""
+
     path: str | None = None
     database: str | None = None
     schema: str | None = None
@@ -34,6 +37,8 @@ class FileOptions(Options, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class DatabaseFile:
+    """A DuckDB or SQLite file, and how long to wait for its lock."""
+
     path: Path
     namespace: str | None
     lock_timeout: float
@@ -81,6 +86,8 @@ class DatabaseFile:
 
 
 class EmbeddedConnector:
+    """The base of a connector for a database file."""
+
     kind: str
 
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
@@ -90,6 +97,17 @@ class EmbeddedConnector:
 
     def file(self, joint_options: Mapping[str, object]) -> DatabaseFile:
         return DatabaseFile.of(self.kind, {**self._options, **joint_options}, self._root)
+
+
+class EmbeddedSource(DatabaseSource[C]):
+    """A table, view or query of a database file. Reading it locks the file's sinks out."""
+
+    default_namespace = "main"
+
+    def __init__(self, file: DatabaseFile, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
+        super().__init__(str(file), subject, types)
+        self.file = file
+        self.whole_database = str(file)
 
 
 @dataclass(frozen=True)

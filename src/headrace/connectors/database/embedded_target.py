@@ -7,18 +7,18 @@ from dataclasses import replace
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.embedded import SpilledRows
 from headrace.connectors.database.names import pick
-from headrace.connectors.database.target import Target, definitions, scratch_name
+from headrace.connectors.database.target import SinkTable, definitions, scratch_name
 
 
-class EmbeddedTarget(Target[C, SpilledRows]):
-    """The rows are outside the database. Views find their tables by name, so a table can be made again under them."""
+class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
+    """A sink's table in a database file. Views find it by name, so it can be made again under them."""
 
     @abstractmethod
     def is_bare(self, columns: Sequence[C]) -> bool:
         """Whether the table is only the names and types of `columns`, so that making it again loses nothing."""
 
     def holds(self, existing: C, wanted: C) -> bool:
-        """For two columns that are read as one type: whether the first takes every value of the second."""
+        """Return whether `existing` takes every value of `wanted`. Both are read as one type."""
         return existing.declared == wanted.declared
 
     def retype(self, existing: C, wanted: C, rows: SpilledRows) -> None:
@@ -38,8 +38,9 @@ class EmbeddedTarget(Target[C, SpilledRows]):
                 self.execute(f"ALTER TABLE {self.table} ADD COLUMN {definitions([column])}")
             elif not (old := lacking.pop(name)).generated and not self._is_same(old, column):
                 self.retype(old, column, rows)
-        for column in (column for column in lacking.values() if not column.has_default):
-            self.execute(f"ALTER TABLE {self.table} DROP COLUMN {column.sql()}")
+        for column in lacking.values():
+            if not column.has_default:
+                self.execute(f"ALTER TABLE {self.table} DROP COLUMN {column.sql()}")
 
     def relation(self, rows: SpilledRows, columns: Sequence[C], keys: Sequence[C]) -> str:
         name = scratch_name()

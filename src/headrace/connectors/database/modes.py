@@ -6,7 +6,7 @@ from typing import Generic
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.database.names import pick
-from headrace.connectors.database.target import R, Target, definitions
+from headrace.connectors.database.target import R, SinkTable, definitions
 from headrace.contract import Mode, Versions, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import quote_names
@@ -14,8 +14,8 @@ from headrace.sql.quoting import quote_names
 EMPTYING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
 
 
-def write_rows(target: Target[C, R], rows: R, write: Write) -> int:
-    """Returns the number of rows added or changed."""
+def write_rows(target: SinkTable[C, R], rows: R, write: Write) -> int:
+    """Write staged rows in the sink's mode, and return the number of rows added or changed."""
     existing = target.describe()
     if existing is None:
         return target.create(rows)
@@ -37,8 +37,8 @@ def write_rows(target: Target[C, R], rows: R, write: Write) -> int:
         return keyed.delete_insert()
 
 
-def _receiving_columns(target: Target[C, R], existing: Sequence[C], rows: R) -> list[C]:
-    """The table's column for each column of the rows. Those that it lacks are added."""
+def _receiving_columns(target: SinkTable[C, R], existing: Sequence[C], rows: R) -> list[C]:
+    """Return the table's column for each column of the rows. Those that it lacks are added."""
     known = {column.name: column for column in existing}
     columns = []
     for wanted in target.columns_for(rows):
@@ -62,7 +62,7 @@ def _named(names: Iterable[str], columns: Sequence[C]) -> list[C]:
 class _Keyed(Generic[C, R]):
     """Joins the table, as `t`, with the staged rows, as `s`."""
 
-    def __init__(self, target: Target[C, R], rows: R, columns: Sequence[C], keys: Sequence[C]) -> None:
+    def __init__(self, target: SinkTable[C, R], rows: R, columns: Sequence[C], keys: Sequence[C]) -> None:
         self._target = target
         self._rows = rows
         self._columns = [column for column in columns if not column.generated]
@@ -71,9 +71,10 @@ class _Keyed(Generic[C, R]):
         self._match = target.same_key(keys, rows)
 
     def merge(self, lacking: Sequence[C]) -> int:
-        """`lacking` are columns of the table alone, which become NULL in the rows that match."""
-        for column in (column for column in self._values if column.insert_only):
-            self._require_unchanged(column)
+        """Update and insert by key. `lacking` are columns of the table alone, which become NULL in matching rows."""
+        for column in self._values:
+            if column.insert_only:
+                self._require_unchanged(column)
         values = [column for column in self._values if not column.insert_only]
         changes = [f"{column.sql()} = {column.sql(table='s')}" for column in values]
         changes += [f"{column.sql()} = NULL" for column in lacking]

@@ -11,7 +11,7 @@ from headrace.sql.quoting import fold, quote_name, split_name
 
 @dataclass(frozen=True)
 class TableName:
-    """As the user wrote it. Without a namespace, the database's default applies."""
+    """A table's name as the user wrote it. Without a namespace, the database's default applies."""
 
     namespace: str | None
     table: str
@@ -21,7 +21,9 @@ class TableName:
 
 
 @dataclass(frozen=True)
-class Query:
+class SourceQuery:
+    """The `query` that a source reads in place of a table."""
+
     text: str
 
     def __str__(self) -> str:
@@ -32,16 +34,16 @@ class Query:
         return f"({self.text}) AS q"
 
 
-def source_subject(ref: TableRef, dialect: str, namespace: str | None) -> TableName | Query:
+def source_subject(ref: TableRef, dialect: str, namespace: str | None) -> TableName | SourceQuery:
     if ref.query is None:
         return table_name(ref, namespace)
     if ref.table is not None or ref.function is not None:
         raise ProjectError(Code.BAD_SETTING, "A source with a 'query' names nothing else to read.", "Keep one of them.")
-    return Query(embeddable_query(ref.query, dialect))
+    return SourceQuery(embeddable_query(ref.query, dialect))
 
 
 def table_name(ref: TableRef, namespace: str | None) -> TableName:
-    """`namespace` is the catalog's, for a table that names none."""
+    """Return the table that a joint names. `namespace` is the catalog's, for a table that names none."""
     if not ref.table or ref.query is not None or ref.function is not None:
         hint = "Set 'table'. A source may have a 'query' instead."
         raise ProjectError(Code.BAD_SETTING, "A joint of a database catalog must name one table.", hint)
@@ -52,8 +54,8 @@ def table_name(ref: TableRef, namespace: str | None) -> TableName:
     return TableName(parts[0] if len(parts) == 2 else namespace, parts[-1])
 
 
-def location(database: str, subject: TableName | Query, default_namespace: str) -> str:
-    if isinstance(subject, Query):
+def location(database: str, subject: TableName | SourceQuery, default_namespace: str) -> str:
+    if isinstance(subject, SourceQuery):
         return f"{database} (query)"
     return f"{database}/{fold(subject.namespace or default_namespace)}.{fold(subject.table)}"
 
@@ -63,7 +65,7 @@ def qualified(*parts: str) -> str:
 
 
 def pick(wanted: str, names: Iterable[str]) -> str | None:
-    """The name itself, or else the only one that differs from it in case alone."""
+    """Return the name itself, or else the only one that differs from it in case alone."""
     alike = sorted({name for name in names if fold(name) == fold(wanted)})
     if wanted in alike:
         return wanted
@@ -74,7 +76,7 @@ def pick(wanted: str, names: Iterable[str]) -> str | None:
 
 
 def no_table(wanted: TableName, database: str, known: Iterable[TableName]) -> RunError:
-    """`known` are the tables that there are, with a namespace where it has to be written."""
+    """Make the error for a missing table. The `known` tables have a namespace where it has to be written."""
     names = sorted(known, key=str)
     elsewhere = [str(name) for name in names if fold(name.table) == fold(wanted.table)]
     hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere else suggest(str(wanted), map(str, names))

@@ -18,7 +18,7 @@ class _Types(Options, frozen=True, kw_only=True):
 
 
 def split_types(options: Mapping[str, object]) -> tuple[dict[str, pa.DataType], dict[str, object]]:
-    """A source's `types` as Arrow types, and its other options."""
+    """Return a source's `types` as Arrow types, and its other options."""
     others = {key: value for key, value in options.items() if key != "types"}
     if "types" not in options:
         return {}, others
@@ -27,7 +27,7 @@ def split_types(options: Mapping[str, object]) -> tuple[dict[str, pa.DataType], 
 
 
 def by_column(types: Mapping[str, pa.DataType], columns: Iterable[str]) -> dict[str, pa.DataType]:
-    """`types` under the names that the columns really have."""
+    """Return `types` under the names that the columns really have."""
     names = list(columns)
     found = {}
     for wanted, kind in types.items():

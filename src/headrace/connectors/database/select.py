@@ -5,8 +5,8 @@ from typing import Generic
 
 import pyarrow as pa
 
-from headrace.connectors.database.columns import Column
-from headrace.connectors.database.dialect import C, Dialect, Sql, sql_of
+from headrace.connectors.database.columns import SqlColumn
+from headrace.connectors.database.dialect import C, Sql, SqlDialect, sql_of
 from headrace.contract import ScanPlan, ScanRequest
 from headrace.filters import TRUE, And
 from headrace.sql.logic import Tree
@@ -18,7 +18,7 @@ class Statement:
     """A query, and what each column of its result is read as."""
 
     sql: str
-    columns: tuple[Column, ...]
+    columns: tuple[SqlColumn, ...]
 
     @property
     def schema(self) -> pa.Schema:
@@ -26,9 +26,9 @@ class Statement:
 
 
 class Select(Generic[C]):
-    """`relation` is what follows FROM. `language` is sqlglot's name for the dialect of native filters."""
+    """Builds a request's SQL. `relation` follows FROM, and `language` is sqlglot's dialect for native filters."""
 
-    def __init__(self, request: ScanRequest, relation: str, dialect: Dialect[C], language: str) -> None:
+    def __init__(self, request: ScanRequest, relation: str, dialect: SqlDialect[C], language: str) -> None:
         self._request = request
         self._dialect = dialect
         self._language = language
@@ -49,7 +49,7 @@ class Select(Generic[C]):
         return ScanPlan(self._request, verdicts, self.statement().sql, self._limit)
 
     def statement(self) -> Statement:
-        """For a request without columns, the statement has none either, and its SQL counts the rows."""
+        """Return the statement that reads the rows. For a request without columns, it counts them."""
         if self._columns or self._request.probes:
             probes = [_probe(name) for name, _ in self._request.probes]
             return Statement(self.rows(), (*self._columns, *probes))
@@ -59,19 +59,21 @@ class Select(Generic[C]):
     def rows(self) -> str:
         outputs = [column.sql(self._output(column)) for column in self._columns]
         outputs += [f"({embeddable_filter(test, self._language)}) IS TRUE" for _, test in self._request.probes]
-        return f"SELECT {'DISTINCT ' * self._distinct}{', '.join(outputs) or '1'} {self._rows}{self._ending()}"
+        return f"SELECT {'DISTINCT ' if self._distinct else ''}{', '.join(outputs) or '1'} {self._rows}{self._ending()}"
 
     def greatest(self) -> Statement | None:
-        """None unless the database finds just the request's rows, and orders each column as DuckDB does."""
+        """Return a statement for each column's maximum, or None if its rows or order might not be DuckDB's."""
         request = self._request
         values = [c.sql(c.ordered) for c in self._columns if c.ordered and c.type != pa.bool_()]
         if not self._exact or request.limit != self._limit or not values or len(values) < len(self._columns):
             return None
         rows = self._rows
         if self._limit is not None:
-            outputs = ", ".join(f"{value} AS v{number}" for number, value in enumerate(values))
+            # ORDER BY would take an output for the table's column of the same name.
+            aliases = [f"_headrace_value_{number}" for number in range(len(values))]
+            outputs = ", ".join(f"{value} AS {alias}" for value, alias in zip(values, aliases, strict=True))
             rows = f"FROM (SELECT {outputs} {rows}{self._ending()}) AS oldest"
-            values = [f"v{number}" for number in range(len(values))]
+            values = aliases
         return Statement(f"SELECT {', '.join(f'max({value})' for value in values)} {rows}", tuple(self._columns))
 
     def _ending(self) -> str:
@@ -96,7 +98,7 @@ class Select(Generic[C]):
         return keys
 
     def _output(self, column: C) -> str:
-        """DISTINCT compares the outputs, and lets ORDER BY name nothing else."""
+        """Return a column's output template. DISTINCT compares the outputs, and lets ORDER BY name nothing else."""
         if not self._distinct:
             return column.fetched
         sorted_by = any(key.column == column.name for key in self._request.order)
@@ -108,5 +110,5 @@ def _where(parts: list[Tree[Sql]]) -> str:
     return f" WHERE {sql_of(And(enclosed))}" if enclosed else ""
 
 
-def _probe(name: str) -> Column:
-    return Column(field=pa.field(name, pa.bool_()), declared="boolean")
+def _probe(name: str) -> SqlColumn:
+    return SqlColumn(field=pa.field(name, pa.bool_()), declared="boolean")

@@ -8,18 +8,18 @@ from typing import Generic, cast
 
 import pyarrow as pa
 
-from headrace.connectors.database.bookkeeping import Bookkeeping
+from headrace.connectors.database.bookkeeping import CheckpointTables
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import conflict
 from headrace.connectors.database.modes import EMPTYING, write_rows
 from headrace.connectors.database.names import TableName, location
-from headrace.connectors.database.target import R, Target
+from headrace.connectors.database.target import R, SinkTable
 from headrace.contract import NewCheckpoint, Sink, Stored, Write
 from headrace.spill import SpillFile
 
 
 class DatabaseSink(Sink, Generic[C, R]):
-    """Staged rows die with the process, so there is nothing to recover, and a token is good for this sink alone."""
+    """A table of a SQL database as a sink. Staged rows die with the process, so there is nothing to recover."""
 
     database: str
     default_namespace: str
@@ -32,12 +32,12 @@ class DatabaseSink(Sink, Generic[C, R]):
         self.staged: list[R] = []
 
     @abstractmethod
-    def looking(self) -> AbstractContextManager[Target[C, R] | None]:
+    def looking(self) -> AbstractContextManager[SinkTable[C, R] | None]:
         """Look at the table, and keep no lock afterwards. Yields None if there is no database yet."""
 
     @abstractmethod
-    def writing(self) -> AbstractContextManager[Target[C, R]]:
-        """A transaction that excludes other writers of the table, and commits if the block ends well."""
+    def writing(self) -> AbstractContextManager[SinkTable[C, R]]:
+        """Open a transaction that excludes other writers of the table, and commit it if the block ends well."""
 
     @abstractmethod
     def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> R:
@@ -45,10 +45,10 @@ class DatabaseSink(Sink, Generic[C, R]):
 
     @abstractmethod
     def combine(self, parts: Sequence[R]) -> R:
-        """Several held sets of rows as one. Called inside `writing`."""
+        """Join several held sets of rows into one. Called inside `writing`."""
 
-    def bookkeeping(self, target: Target[C, R]) -> Bookkeeping[C, R]:
-        return Bookkeeping(target)
+    def bookkeeping(self, target: SinkTable[C, R]) -> CheckpointTables[C, R]:
+        return CheckpointTables(target)
 
     def checkpoint(self) -> Stored:
         with self.looking() as target:
@@ -128,7 +128,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _schema_of(columns: Sequence[C]) -> pa.Schema:
-    """A number with more digits than a decimal has is read as text, and is a number all the same."""
+    """Return the columns' schema. A number counts as one even if it has so many digits that it is read as text."""
     return pa.schema(
         (column.name, pa.float64() if column.declared.lower().startswith(("numeric", "decimal")) else column.type)
         for column in columns

@@ -10,47 +10,52 @@ from typing import Generic
 import pyarrow as pa
 
 from headrace.batches import BATCH_ROWS, bounded
-from headrace.connectors.database.columns import Column
-from headrace.connectors.database.dialect import C, Dialect
-from headrace.connectors.database.names import Query, TableName
+from headrace.connectors.database.columns import SqlColumn
+from headrace.connectors.database.dialect import C, SqlDialect
+from headrace.connectors.database.names import SourceQuery, TableName, location
 from headrace.connectors.database.select import Select, Statement
 from headrace.contract import ScanPlan, ScanRequest, Snapshot, Source, rows_only
 from headrace.errors import Code, RunError
 
 Batches = Generator[pa.RecordBatch, None, None]
 
-_COUNT = Column(field=pa.field("count", pa.int64()), declared="bigint")
+_COUNT = SqlColumn(field=pa.field("count", pa.int64()), declared="bigint")
 
 
 @dataclass(frozen=True)
-class Relation(Generic[C]):
+class FromClause(Generic[C]):
+    """What a source selects from, and its columns."""
+
     sql: str
     """What follows FROM."""
     columns: tuple[C, ...]
 
 
 class DatabaseSource(Source, Generic[C]):
+    """A table, view or query of a SQL database as a source."""
+
     dialect: str
+    default_namespace: str
     takes_join_keys = True
     is_altered_in_place = True
-    speaks: type[Dialect[C]]
+    speaks: type[SqlDialect[C]]
 
-    def __init__(self, location: str, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
-        self.location = location
+    def __init__(self, database: str, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
+        self.location = location(database, subject, self.default_namespace)
         self.subject = subject
         self.types = types
-        self._relation: Relation[C] | None = None
+        self._relation: FromClause[C] | None = None
 
     @abstractmethod
-    def describe(self, *, sample: bool) -> Relation[C]:
-        """Ask the database, on a connection of its own."""
+    def describe(self, *, sample: bool) -> FromClause[C]:
+        """Ask the database for the source's columns."""
 
     def schema(self, *, sample: bool = False) -> pa.Schema:
         self._relation = self.describe(sample=sample)
         return pa.schema([column.field for column in self._relation.columns])
 
     @property
-    def relation(self) -> Relation[C]:
+    def relation(self) -> FromClause[C]:
         if self._relation is None:
             self._relation = self.describe(sample=False)
         return self._relation
@@ -62,7 +67,7 @@ class DatabaseSource(Source, Generic[C]):
         return self.select(request).plan()
 
     def check_unchanged(self, declared_now: Mapping[str, str], nullable_now: Collection[str] = ()) -> None:
-        """Filters and parsers were chosen for the types of `schema`; under others they could give wrong rows."""
+        """Raise if a column has changed since `schema`, as its filters and parser could then give wrong rows."""
         for column in self.relation.columns:
             if (now := declared_now.get(column.name)) != column.declared:
                 change = "was dropped" if now is None else f"changed from {column.declared} to {now}"
@@ -83,7 +88,7 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
         self.cancelled = Event()
 
     @abstractmethod
-    def fetch(self, statement: Statement) -> Batches:
+    def run(self, statement: Statement) -> Batches:
         """Run the statement, and stream its rows in its schema."""
 
     @abstractmethod
@@ -91,7 +96,16 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
         """Make the statement that is running fail."""
 
     def before_reading(self, request: ScanRequest) -> None:
-        """A chance to refuse a request whose rows could be wrong."""
+        """Raise if the rows of the request could be wrong."""
+
+    def fetch(self, statement: Statement) -> Batches:
+        """Run the statement, and report a cancellation as such. A killed statement may also end with no error."""
+        try:
+            yield from self.run(statement)
+        except RunError:
+            self.raise_if_cancelled()
+            raise
+        self.raise_if_cancelled()
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
         return [plan.request]

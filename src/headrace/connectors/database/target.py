@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from headrace.connectors.database.columns import Column, is_exact_number
+from headrace.connectors.database.columns import SqlColumn, is_exact_number
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.names import TableName
 from headrace.contract import Mode
@@ -17,7 +17,7 @@ from headrace.sql.quoting import quote_name, quote_names
 R = TypeVar("R")
 
 
-class Target(ABC, Generic[C, R]):
+class SinkTable(ABC, Generic[C, R]):
     """A sink's table, which may not exist yet, inside one transaction. `R` is rows that the sink has staged.
 
     Where a method takes `rows` and `columns`, they are the columns that the rows go into, in the rows' order.
@@ -36,7 +36,7 @@ class Target(ABC, Generic[C, R]):
 
     @abstractmethod
     def beside(self, name: str) -> str:
-        """SQL for the table `name` of the same schema."""
+        """Return SQL for the table `name` of the same schema."""
 
     @abstractmethod
     def exists(self, name: str) -> bool:
@@ -52,7 +52,7 @@ class Target(ABC, Generic[C, R]):
 
     @abstractmethod
     def execute(self, sql: str) -> int:
-        """Returns the number of rows changed."""
+        """Run a statement, and return the number of rows changed."""
 
     @abstractmethod
     def query(self, sql: str) -> list[tuple[Any, ...]]: ...
@@ -126,7 +126,7 @@ class Target(ABC, Generic[C, R]):
         return f"{column.sql(column.identity, 't')} {self.same} {column.sql(column.identity, 's')}"
 
     def same_key(self, keys: Sequence[C], rows: R) -> str:
-        """The same for several columns, in a form that the database can join on."""
+        """Return `same_value` for several columns, in a form that the database can join on."""
         return " AND ".join(map(self.same_value, keys))
 
     def unmatched(self, staged: str, match: str) -> str:
@@ -134,7 +134,7 @@ class Target(ABC, Generic[C, R]):
         return f"NOT EXISTS (SELECT 1 FROM {self.table} AS t WHERE {match})"
 
 
-def definitions(columns: Sequence[Column]) -> str:
+def definitions(columns: Sequence[SqlColumn]) -> str:
     return ", ".join(f"{quote_name(column.name)} {column.declared}" for column in columns)
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.database.columns import Column
+from headrace.connectors.database.columns import SqlColumn
 from headrace.errors import Code, RunError
 
 V = TypeVar("V", bound=pa.Array)
@@ -20,7 +20,7 @@ _FALSE = ["f", "false", "0"]
 
 
 def parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Raises ValueError for text that is not a value of `kind`. Only a floating-point type rounds."""
+    """Read texts as values of `kind`, or raise ValueError. Only a floating-point type rounds."""
     if pa.types.is_decimal(kind):
         return _decimals(texts, kind)
     if pa.types.is_integer(kind):
@@ -44,11 +44,11 @@ def parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def joined(*parts: pa.Array | str) -> pa.Array:
-    """The parts end to end, row by row; NULL where one is."""
+    """Concatenate the parts row by row. The result is NULL where a part is."""
     return pc.binary_join_element_wise(*parts, "")
 
 
-def convert(column: Column, values: V, change: Callable[[V], pa.Array]) -> pa.Array:
+def convert(column: SqlColumn, values: V, change: Callable[[V], pa.Array]) -> pa.Array:
     """Apply `change`, and turn its ValueError into an error that shows the first value at fault."""
     try:
         return change(values)
@@ -64,7 +64,7 @@ def convert(column: Column, values: V, change: Callable[[V], pa.Array]) -> pa.Ar
         raise bad_value(column, values[0].as_py()) from error
 
 
-def bad_value(column: Column, value: object) -> RunError:
+def bad_value(column: SqlColumn, value: object) -> RunError:
     shown = repr(value) if len(repr(value)) <= 80 else f"{repr(value)[:80]}..."
     ways = "VARCHAR"
     if pa.types.is_decimal(column.type) or pa.types.is_integer(column.type):
@@ -89,7 +89,7 @@ def _without_trailing_zeros(texts: pa.Array) -> pa.Array:
 
 
 def _decimals(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Arrow's own cast wraps around on too many digits, so they are counted first."""
+    """Parse decimals. Arrow's own cast wraps around on too many digits, so they are counted first."""
     scientific = pc.match_substring_regex(texts, r"^[+-]?\d+(\.\d*)?[eE][+-]?\d{1,3}$").fill_null(False)
     if scientific.true_count:
         plain = [format(Decimal(text), "f") for text in texts.filter(scientific).to_pylist()]
@@ -102,7 +102,7 @@ def _decimals(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _timestamps(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """ISO 8601, with a space or a T. A value with a zone is moved to UTC, and one without is taken to be in UTC."""
+    """Parse ISO 8601, with a space or a T. A value with a zone is moved to UTC; one without is taken as UTC."""
     _require(texts, f"{_DAY}([ T]{_CLOCK}{_ZONE}?)?")
     if kind.unit != "us" or pc.match_substring_regex(texts, r"\.\d{7}").true_count:
         texts = pc.replace_substring_regex(_without_trailing_zeros(texts), r"\.0($|[Z+-])", r"\1")

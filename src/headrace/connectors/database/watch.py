@@ -38,7 +38,7 @@ class Activity:
 
 
 class WaitEndedError(Exception):
-    """The connection should wait no longer, and be closed. The message says why."""
+    """Raised when a connection should wait no longer, and be closed. The message says why."""
 
 
 class _Silence:
@@ -79,12 +79,12 @@ class Watch:
         self._interrupted.set()
 
     def reset(self) -> None:
-        """Call when a statement is sent, and when the server sends or accepts data."""
+        """End the silence. Call when a statement is sent, and when the server sends or accepts data."""
         if self._silence:
             self._lock, self._silence = self._silence.lock, None
 
     def tick(self) -> None:
-        """Call several times a second while the server is silent. Raises `WaitEndedError` if it is time to give up."""
+        """Raise `WaitEndedError` if it is time to give up. Call several times a second while the server is silent."""
         limit = self._limits.network_timeout
         if self._silence is None:
             self._silence = _Silence(min(_FIRST_CHECK, limit / 4, max(self._limits.lock_timeout / 4, 0.1)))
@@ -109,7 +109,7 @@ class Watch:
             silence.check.start()
 
     def lock_failure(self) -> str:
-        """What to say when the server reports that `lock_timeout` has passed."""
+        """Return the message for when the server reports that `lock_timeout` has passed."""
         self.reset()
         return (
             f"waited {self._limits.lock_timeout:g} seconds for {self._lock or 'a lock that another session holds'}. "

@@ -9,6 +9,8 @@ from headrace.contract import Sink, Source, TableRef, Write
 
 
 class DuckDBConnector(EmbeddedConnector):
+    """Makes the sources and sinks of a DuckDB file."""
+
     kind = "duckdb"
 
     def source(self, ref: TableRef) -> Source:

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
 from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.embedded import DatabaseFile
@@ -14,8 +15,6 @@ from headrace.connectors.database.names import TableName, qualified
 from headrace.engines.duckdb.session import connect
 from headrace.errors import Code
 from headrace.sql.quoting import fold
-
-Connection = duckdb.DuckDBPyConnection
 
 _IN_USE = ("Could not set lock", "different configuration", "already attached", "used by another process")
 
@@ -29,7 +28,9 @@ FROM duckdb_views() WHERE database_name = current_database() AND NOT internal
 
 
 @dataclass(frozen=True)
-class Table:
+class DuckDBTable:
+    """What DuckDB's catalog says of a table or view."""
+
     database: str
     namespace: str
     name: str
@@ -40,12 +41,12 @@ class Table:
 
     @property
     def sql(self) -> str:
-        """With the database, since a schema may have the name of the file."""
+        """The table's name in SQL. It includes the database, since a schema may have the name of the file."""
         return qualified(self.database, self.namespace, self.name)
 
 
-def open_file(file: DatabaseFile, *, read_only: bool, locked: Code) -> Connection:
-    """In a transaction. DuckDB does not wait for a file that is in use, so this does; `locked` is for giving up."""
+def open_file(file: DatabaseFile, *, read_only: bool, locked: Code) -> DuckDBPyConnection:
+    """Open the file in a transaction, and wait if it is in use. `locked` is the error's code for giving up."""
     return file.when_free(lambda: connect(str(file), read_only=read_only).begin(), _is_locked, locked)
 
 
@@ -54,7 +55,7 @@ def _is_locked(error: Exception) -> bool:
 
 
 def create_file(path: Path) -> None:
-    """Whole or not at all: DuckDB cannot open a file whose creation was cut short, or is still under way."""
+    """Create a missing file atomically, as DuckDB cannot open one whose creation was cut short or is under way."""
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,16 +70,16 @@ def create_file(path: Path) -> None:
                 empty.rename(path)
 
 
-def stream(connection: Connection, sql: str, batch_rows: int = BATCH_ROWS) -> pa.RecordBatchReader:
+def stream(connection: DuckDBPyConnection, sql: str, batch_rows: int = BATCH_ROWS) -> pa.RecordBatchReader:
     return connection.sql(sql).to_arrow_reader(batch_rows)
 
 
-def tables(connection: Connection) -> list[Table]:
-    return [Table(*row) for row in connection.execute(_TABLES).fetchall()]
+def tables(connection: DuckDBPyConnection) -> list[DuckDBTable]:
+    return [DuckDBTable(*row) for row in connection.execute(_TABLES).fetchall()]
 
 
-def find_table(connection: Connection, wanted: TableName) -> Table | None:
-    """DuckDB allows no two names that differ only in case."""
+def find_table(connection: DuckDBPyConnection, wanted: TableName) -> DuckDBTable | None:
+    """Look a table up in any case. DuckDB allows no two names that differ only in case."""
     key = (fold(wanted.namespace or "main"), fold(wanted.table))
     return next((table for table in tables(connection) if (fold(table.namespace), fold(table.name)) == key), None)
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
 from headrace.batches import in_groups
-from headrace.connectors.database.columns import Column
+from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
-from headrace.connectors.database.embedded_target import EmbeddedTarget, written
+from headrace.connectors.database.embedded_target import EmbeddedSinkTable, written
 from headrace.connectors.database.failures import cannot_hold, disk_errors, write_failed
 from headrace.connectors.database.names import TableName, qualified
 from headrace.connectors.database.target import are_alike, definitions, scratch_name
-from headrace.connectors.duckdb.file import Connection, create_file, explain, find_table, open_file, stream
+from headrace.connectors.duckdb.file import create_file, explain, find_table, open_file, stream
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import native_type
@@ -27,10 +28,12 @@ _MARKER = "[loaded by Headrace]"
 _BYTES_AT_ONCE = 64 * 1024 * 1024
 
 
-class DuckDBTarget(EmbeddedTarget[Column]):
+class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
+    """A sink's table in a DuckDB file."""
+
     indexes_ledger = False
 
-    def __init__(self, connection: Connection, wanted: TableName) -> None:
+    def __init__(self, connection: DuckDBPyConnection, wanted: TableName) -> None:
         self._connection = connection
         found = find_table(connection, wanted)
         self._database = self.query("SELECT current_database()")[0][0]
@@ -38,7 +41,7 @@ class DuckDBTarget(EmbeddedTarget[Column]):
         self.name = found.name if found else wanted.table
 
     def references(self) -> list[tuple[TableName, TableName]]:
-        """DuckDB has foreign keys only within a schema."""
+        """List the foreign keys. DuckDB has them only within a schema."""
         found = self.query(
             "SELECT schema_name, table_name, referenced_table FROM duckdb_constraints() "
             "WHERE constraint_type = 'FOREIGN KEY' AND database_name = current_database()"
@@ -54,7 +57,7 @@ class DuckDBTarget(EmbeddedTarget[Column]):
     def exists(self, name: str) -> bool:
         return find_table(self._connection, TableName(self._namespace, name)) is not None
 
-    def describe(self) -> Sequence[Column] | None:
+    def describe(self) -> Sequence[SqlColumn] | None:
         if (table := find_table(self._connection, TableName(self._namespace, self.name))) is None:
             return None
         facts = self.query(
@@ -78,11 +81,11 @@ class DuckDBTarget(EmbeddedTarget[Column]):
         with closing(stream(self._connection, sql)) as reader:
             yield from (batch.cast(schema) for batch in reader)
 
-    def columns_for(self, rows: SpilledRows) -> Sequence[Column]:
+    def columns_for(self, rows: SpilledRows) -> Sequence[SqlColumn]:
         nulls = ", ".join(f"CAST(NULL AS {self._declared(field)}) AS {quote_name(field.name)}" for field in rows.schema)
         return columns_of(self._connection, f"(SELECT {nulls})", {}, bytewise=True)
 
-    def insert(self, table: str, rows: SpilledRows, columns: Sequence[Column]) -> int:
+    def insert(self, table: str, rows: SpilledRows, columns: Sequence[SqlColumn]) -> int:
         positions = written(columns)
         schema = pa.schema([columns[position].field for position in positions])
         sql = f"INSERT INTO {table} ({quote_names(schema.names)}) SELECT * FROM _headrace_rows"
@@ -93,8 +96,8 @@ class DuckDBTarget(EmbeddedTarget[Column]):
             self._connection.unregister("_headrace_rows")
         return count
 
-    def is_bare(self, columns: Sequence[Column]) -> bool:
-        """DuckDB spells a table's definition itself, so that of a bare table can be compared with it."""
+    def is_bare(self, columns: Sequence[SqlColumn]) -> bool:
+        """Compare the table's definition with that of a bare one. DuckDB spells both itself."""
         bare = scratch_name()
         self.execute(f"CREATE TEMPORARY TABLE {bare} ({definitions(columns)})")
         ((spelled,),) = self.query(f"SELECT sql FROM duckdb_tables() WHERE table_name = {quote_text(bare)}")
@@ -107,7 +110,7 @@ class DuckDBTarget(EmbeddedTarget[Column]):
             )
         )
 
-    def retype(self, existing: Column, wanted: Column, rows: SpilledRows) -> None:
+    def retype(self, existing: SqlColumn, wanted: SqlColumn, rows: SpilledRows) -> None:
         if are_alike(existing.type, wanted.type):
             with suppress(RunError):
                 for batch in rows.batches():
@@ -116,7 +119,7 @@ class DuckDBTarget(EmbeddedTarget[Column]):
         self.execute(f"ALTER TABLE {self.table} ALTER COLUMN {existing.sql()} TYPE {wanted.declared} USING NULL")
 
     def mark(self) -> str:
-        """The end of the table's comment, which goes when the table is dropped."""
+        """Put a marker at the end of the table's comment, which goes when the table is dropped."""
         comment = self.query(self._comment())[0][0] or ""
         if _MARKER not in comment:
             self.execute(f"COMMENT ON TABLE {self.table} IS {quote_text(f'{comment} {_MARKER}'.lstrip())}")
@@ -142,9 +145,11 @@ class DuckDBTarget(EmbeddedTarget[Column]):
             raise cannot_hold(field.name, f"DuckDB has no type for {field.type}") from error
 
 
-class DuckDBSink(EmbeddedSink[Column]):
+class DuckDBSink(EmbeddedSink[SqlColumn]):
+    """A table of a DuckDB file as a sink."""
+
     @contextmanager
-    def looking(self) -> Iterator[DuckDBTarget | None]:
+    def looking(self) -> Iterator[DuckDBSinkTable | None]:
         if not self.file.path.exists():
             yield None
             return
@@ -153,16 +158,16 @@ class DuckDBSink(EmbeddedSink[Column]):
             self._errors(),
             open_file(self.file, read_only=True, locked=Code.WRITE_FAILED) as connection,
         ):
-            yield DuckDBTarget(connection, self.name)
+            yield DuckDBSinkTable(connection, self.name)
 
     @contextmanager
-    def writing(self) -> Iterator[DuckDBTarget]:
+    def writing(self) -> Iterator[DuckDBSinkTable]:
         with self.taking_turns(), self._errors(), disk_errors(self.name):
             create_file(self.file.path)
             with open_file(self.file, read_only=False, locked=Code.WRITE_FAILED) as connection:
                 if self.write.memory_limit:
                     limit_memory(connection, self.write.memory_limit)
-                target = DuckDBTarget(connection, self.name)
+                target = DuckDBSinkTable(connection, self.name)
                 target.create_schema()
                 yield target
                 connection.commit()

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 from duckdb.sqltypes import DuckDBPyType
 
-from headrace.connectors.database.columns import ITSELF, Column, converted, is_exact_number
+from headrace.connectors.database.columns import ITSELF, SqlColumn, converted, is_exact_number
 from headrace.connectors.database.overrides import by_column, in_utc
-from headrace.connectors.duckdb.file import Connection
 from headrace.contract import with_native_type
 from headrace.engines.duckdb.export import plain_type
 
@@ -21,9 +21,9 @@ _BYTEWISE = ' COLLATE "binary"'
 
 
 def columns_of(
-    connection: Connection, sql: str, overrides: Mapping[str, pa.DataType], *, bytewise: bool
-) -> list[Column]:
-    """`sql` is what follows FROM. It is bound, and not run."""
+    connection: DuckDBPyConnection, sql: str, overrides: Mapping[str, pa.DataType], *, bytewise: bool
+) -> list[SqlColumn]:
+    """Describe the columns of `sql`, which is what follows FROM. It is bound, and not run."""
     relation = connection.sql(f"SELECT * FROM {sql}")
     nulls = ", ".join(f"CAST(NULL AS {plain_type(kind)})" for kind in relation.types)
     exported = connection.sql(f"SELECT {nulls}").to_arrow_table().schema.types
@@ -34,12 +34,12 @@ def columns_of(
     ]
 
 
-def _natural(field: pa.Field, kind: DuckDBPyType, bytewise: bool) -> Column:
+def _natural(field: pa.Field, kind: DuckDBPyType, bytewise: bool) -> SqlColumn:
     declared, plain = str(kind), plain_type(kind)
     read = ITSELF if plain == declared else f"CAST({{}} AS {plain})"
     if declared in KEPT_TYPES:
         field = with_native_type(field, STORAGE, declared)
-    column = Column(field=field, declared=declared, fetched=read, equated=read, ordered=read)
+    column = SqlColumn(field=field, declared=declared, fetched=read, equated=read, ordered=read)
     if field.type == pa.string():
         text = _AS_TEXT.replace(ITSELF, read) if plain == "JSON" else read
         text += "" if bytewise else _BYTEWISE
@@ -51,8 +51,8 @@ def _natural(field: pa.Field, kind: DuckDBPyType, bytewise: bool) -> Column:
     return column
 
 
-def _overridden(column: Column, kind: pa.DataType | None) -> Column:
-    """Casts that cannot fail are left to DuckDB. Its others round, so those values are read as text and parsed."""
+def _overridden(column: SqlColumn, kind: pa.DataType | None) -> SqlColumn:
+    """Apply the user's type. DuckDB does the casts that cannot fail; its others round, so text is parsed instead."""
     if kind is None or kind == column.type:
         return column
     field = pa.field(column.name, kind)

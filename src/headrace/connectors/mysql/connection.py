@@ -15,7 +15,7 @@ _TICK = 0.1
 """Seconds between two looks at whether to go on waiting."""
 
 
-class Connection:
+class MySQLConnection:
     """One use of a connection. Values arrive as the bytes of their text, with no conversion by the driver."""
 
     watch: Watch
@@ -26,7 +26,7 @@ class Connection:
         self.driver = driver
 
     def wait_under(self, watch: Watch, kill: Callable[[], None]) -> None:
-        """From now on `watch` decides how long to wait. When it gives up, `kill` ends the statement on the server."""
+        """Let `watch` decide how long to wait. When it gives up, `kill` ends the statement on the server."""
         self.watch = watch
         # The driver has no public way to change its time-out, or to go on reading after one.
         self.driver._rfile.close()
@@ -43,7 +43,7 @@ class Connection:
         self.rows(f"SET SESSION {', '.join(f'{name} = {value}' for name, value in variables.items())}")
 
     def fields(self, columns: str, relation: str) -> list[Any]:
-        """The server's own descriptions: those of the cursor leave out the sign and the character set."""
+        """Return the server's descriptions of columns. The cursor's leave out the sign and the character set."""
         self.rows(f"SELECT {columns} FROM {relation} LIMIT 0")
         return list(self.driver._result.fields)
 

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from headrace.batches import in_columns
-from headrace.connectors.database.columns import Column
+from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.text import convert, parse
 
@@ -16,7 +16,7 @@ def decode(rows: Iterable[tuple[bytes | None, ...]], statement: Statement) -> It
         yield pa.RecordBatch.from_arrays(list(map(_array, statement.columns, columns)), schema=statement.schema)
 
 
-def _array(column: Column, values: Sequence[bytes | None]) -> pa.Array:
+def _array(column: SqlColumn, values: Sequence[bytes | None]) -> pa.Array:
     raw = pa.array(values, pa.binary())
     if column.type == pa.binary():
         return raw

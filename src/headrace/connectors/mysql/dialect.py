@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from headrace.connectors.database.dialect import Condition, Dialect, Sql, constants, exactly
+from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, constants, exactly
 from headrace.connectors.mysql.types import AS_UTF8, MySQLColumn
 from headrace.contract import SortKey
 from headrace.filters import Compare, In, IsNull, Leaf, Like, all_of, map_leaves
@@ -15,8 +15,10 @@ from headrace.sql.quoting import quote_text
 _PRINTABLE_ASCII = re.compile(r"[ -~]*")
 
 
-class MySQLDialect(Dialect[MySQLColumn]):
-    def leaf(self, leaf: Leaf, column: MySQLColumn) -> Condition:
+class MySQLDialect(SqlDialect[MySQLColumn]):
+    """Writes filters and sort keys in MySQL's SQL."""
+
+    def leaf(self, leaf: Leaf, column: MySQLColumn) -> SqlFilter:
         if isinstance(leaf, IsNull) and not leaf.negated:
             # IS NULL is also true for 0000-00-00 in a NOT NULL column.
             return exactly(f"{column.sql()} <=> NULL")
@@ -27,10 +29,10 @@ class MySQLDialect(Dialect[MySQLColumn]):
                 # MySQL compares the times of a list as text, so both sides need the same number of digits.
                 column = replace(column, equated=f"CAST({column.equated} AS TIME(6))")
             said = partial(super().leaf, column=column)
-            return Condition(map_leaves(precision.restated(leaf), lambda part: said(part).tree))
+            return SqlFilter(map_leaves(precision.restated(leaf), lambda part: said(part).tree))
         exact = super().leaf(leaf, column)
         if isinstance(leaf, Compare | In) and column.is_text and column.equated and _serves_an_index(leaf):
-            return Condition(all_of([Sql(self.test(leaf, column.sql())), exact.tree]))
+            return SqlFilter(all_of([Sql(self.test(leaf, column.sql())), exact.tree]))
         return exact
 
     def literals(self, values: pa.Array) -> list[str]:
@@ -40,29 +42,30 @@ class MySQLDialect(Dialect[MySQLColumn]):
         if pa.types.is_decimal(kind):
             return [format(value, "f") for value in values.to_pylist()]
         if pa.types.is_floating(kind):
-            return [repr(value) + "e0" * ("e" not in repr(value)) for value in values.to_pylist()]
+            return [text if "e" in text else f"{text}e0" for text in map(repr, values.to_pylist())]
         if pa.types.is_temporal(kind):
             word = "DATE" if pa.types.is_date(kind) else "TIME" if pa.types.is_time(kind) else "TIMESTAMP"
             return [f"{word} '{text.removesuffix('Z')}'" for text in values.cast(pa.string()).to_pylist()]
         return super().literals(values)
 
     def like(self, subject: str, pattern: str, negated: bool) -> str:
-        return f"{subject} {'NOT ' * negated}LIKE {text_literal(pattern.replace('!', '!!'))} ESCAPE '!'"
+        operator = "NOT LIKE" if negated else "LIKE"
+        return f"{subject} {operator} {text_literal(pattern.replace('!', '!!'))} ESCAPE '!'"
 
     def sort_key(self, subject: str, key: SortKey, column: MySQLColumn) -> str:
-        """MySQL has no NULLS FIRST: NULL is its least value."""
-        ordering = f"{subject}{' DESC' * key.descending}"
+        """Spell a sort key without NULLS FIRST, which MySQL lacks: NULL is its least value."""
+        ordering = f"{subject}{' DESC' if key.descending else ''}"
         if column.required or key.nulls_first != key.descending:
             return ordering
-        return f"{subject} IS NULL{' DESC' * key.nulls_first}, {ordering}"
+        return f"{subject} IS NULL{' DESC' if key.nulls_first else ''}, {ordering}"
 
 
 def text_literal(text: str) -> str:
-    """What a backslash means depends on the sql_mode, so text that has one is spelled in hex."""
+    """Quote text. What a backslash means depends on the sql_mode, so text that has one is spelled in hex."""
     return quote_text(text) if text.isprintable() and "\\" not in text else f"_utf8mb4 X'{text.encode().hex()}'"
 
 
 def _serves_an_index(leaf: Compare | In) -> bool:
-    """The column's own equality finds at least the rows, unless its character set lacks a character: an error."""
+    """Return whether the column's own equality may be added. A character outside its set would be an error."""
     is_equality = leaf.operator == "=" if isinstance(leaf, Compare) else not leaf.negated
     return is_equality and all(_PRINTABLE_ASCII.fullmatch(text) for text in constants(leaf).to_pylist())

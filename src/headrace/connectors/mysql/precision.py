@@ -18,7 +18,7 @@ _DIGITS = 140
 
 @dataclass(frozen=True)
 class Precision:
-    """A column holds the multiples of `step` from `least` to `greatest`. Times count in microseconds."""
+    """The values that a column holds: multiples of `step` from `least` to `greatest`. Times are microseconds."""
 
     step: Number
     least: Number = -(2**63)

@@ -19,7 +19,7 @@ from pymysql.constants import ER
 from headrace import secrets
 from headrace.connectors.database.pool import ConnectionPool
 from headrace.connectors.database.watch import Activity, ServerOptions, Watch
-from headrace.connectors.mysql.connection import Connection, close_driver
+from headrace.connectors.mysql.connection import MySQLConnection, close_driver
 from headrace.contract import parse_options
 from headrace.errors import Code, ProjectError, RunError
 
@@ -48,6 +48,8 @@ _PASSWORD = re.compile(r"://[^:/@]*:(.*)@")
 
 
 class MySQLOptions(ServerOptions, frozen=True, kw_only=True):
+    """The options of a MySQL catalog."""
+
     url: str | None = None
     host: str | None = None
     port: Annotated[int, msgspec.Meta(ge=1, le=65_535)] = 3306
@@ -61,13 +63,15 @@ class MySQLOptions(ServerOptions, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Server:
+class MySQLServer:
+    """One database on one MySQL or MariaDB server."""
+
     options: MySQLOptions = field(repr=False)
     root: Path
     pool: ConnectionPool[Any]
 
     @classmethod
-    def of(cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[Any] | None = None) -> "Server":
+    def of(cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[Any] | None = None) -> "MySQLServer":
         url = given.get("url")
         options = parse_options(
             MySQLOptions, {**(_url_options(url) if isinstance(url, str) else {}), **given}, "a mysql catalog"
@@ -80,13 +84,13 @@ class Server:
 
     @property
     def namespace(self) -> str | None:
-        """To MySQL a schema and a database are the same thing."""
+        """The default database. To MySQL a schema and a database are the same thing."""
         return self.options.schema or self.options.database
 
     def __str__(self) -> str:
         return f"mysql://{self.options.host or 'localhost'}:{self.options.port}/{self.options.database or ''}"
 
-    def connect(self) -> Connection:
+    def connect(self) -> MySQLConnection:
         """Take a read-only connection from the pool, or open one. Closing it gives it back."""
         idle = self.pool.take(self.options)
         try:
@@ -97,7 +101,7 @@ class Server:
         connection.give_back = partial(self.pool.give_back, self.options)
         return connection
 
-    def _open(self) -> Connection:
+    def _open(self) -> MySQLConnection:
         try:
             connection = self._watched(self._log_in())
             connection.set(_SESSION)
@@ -108,9 +112,9 @@ class Server:
             raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
         return connection
 
-    def _resume(self, idle: Any) -> Connection | None:
+    def _resume(self, idle: Any) -> MySQLConnection | None:
         """Let the clock of an idle connection run again. Returns None if the server has closed it."""
-        connection = self._watched(Connection(idle))
+        connection = self._watched(MySQLConnection(idle))
         try:
             connection.rows("SET timestamp = DEFAULT")
         except _CONNECTION_ERRORS:
@@ -118,12 +122,12 @@ class Server:
             return None
         return connection
 
-    def _watched(self, connection: Connection) -> Connection:
+    def _watched(self, connection: MySQLConnection) -> MySQLConnection:
         ask = partial(self._activity, connection.driver.thread_id())
         connection.wait_under(Watch(str(self), self.options, ask, self.pool.has_room), partial(self.kill, connection))
         return connection
 
-    def kill(self, connection: Connection) -> None:
+    def kill(self, connection: MySQLConnection) -> None:
         """End the statement of a connection. If the server cannot be told, it stops when it finds that one closed."""
         thread, connection.is_reusable = connection.driver.thread_id(), False
 
@@ -136,7 +140,7 @@ class Server:
         # On a connection that stays in use, a late KILL would end the next statement.
         teller.join(_SECONDS_TO_KILL if connection.watch.is_cancelled else None)
 
-    def _log_in(self) -> Connection:
+    def _log_in(self) -> MySQLConnection:
         options = self.options
         secrets.remember(options.password)
         driver = pymysql.connect(
@@ -154,9 +158,9 @@ class Server:
             write_timeout=options.network_timeout,
             **self._encryption(),
         )
-        return Connection(driver)
+        return MySQLConnection(driver)
 
-    def _settings(self, connection: Connection) -> dict[str, object]:
+    def _settings(self, connection: MySQLConnection) -> dict[str, object]:
         """The `sql_mode`, and the catalog's time limits in place of the server's. MySQL and MariaDB each have some."""
         seconds = self.options.statement_timeout or 0
         limits = {"max_execution_time": math.ceil(seconds * 1000), "max_statement_time": seconds}

@@ -10,14 +10,14 @@ import pymysql
 from pymysql.constants import ER
 from pymysql.cursors import SSCursor
 
-from headrace.connectors.database.names import Query, TableName, location, no_table, pick
+from headrace.connectors.database.names import SourceQuery, TableName, no_table, pick
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
-from headrace.connectors.mysql.connection import Connection
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, FromClause
+from headrace.connectors.mysql.connection import MySQLConnection
 from headrace.connectors.mysql.decode import decode
 from headrace.connectors.mysql.dialect import MySQLDialect
-from headrace.connectors.mysql.server import Server, explain
+from headrace.connectors.mysql.server import MySQLServer, explain
 from headrace.connectors.mysql.types import MySQLColumn, column_of, quoted
 from headrace.contract import ScanPlan, Snapshot
 from headrace.errors import Code, ProjectError, RunError
@@ -34,26 +34,29 @@ _TABLES = (
 
 
 class MySQLSource(DatabaseSource[MySQLColumn]):
+    """A table, view or query of MySQL as a source."""
+
     dialect = "mysql"
+    default_namespace = ""
     speaks = MySQLDialect
 
-    def __init__(self, server: Server, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
+    def __init__(self, server: MySQLServer, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
         if isinstance(subject, TableName) and subject.namespace is None:
             message = f"Neither the catalog nor the source says which database '{subject}' is in."
             raise ProjectError(Code.BAD_SETTING, message, "Set the catalog's 'database', or write DATABASE.TABLE.")
-        super().__init__(location(str(server), subject, ""), subject, types)
+        super().__init__(str(server), subject, types)
         self.server = server
 
-    def describe(self, *, sample: bool) -> Relation[MySQLColumn]:
+    def describe(self, *, sample: bool) -> FromClause[MySQLColumn]:
         with closing(self.server.connect()) as connection, self.errors(connection):
             sql, fields = self._find(connection)
             self.whole_database = None if _is_table(connection, self.subject, fields) else str(self.server)
         types = by_column(self.types, (field.name for field in fields))
-        return Relation(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
+        return FromClause(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
 
     def estimate(self, plan: ScanPlan) -> int | None:
-        """Only for a table or view: explaining a query can run its derived tables."""
-        if isinstance(self.subject, Query):
+        """Ask the planner about a table or view. Explaining a query could run its derived tables."""
+        if isinstance(self.subject, SourceQuery):
             return None
         with closing(self.server.connect()) as connection, self.errors(connection):
             try:
@@ -73,7 +76,7 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
         return MySQLSnapshot(self)
 
     @contextmanager
-    def errors(self, connection: Connection) -> Iterator[None]:
+    def errors(self, connection: MySQLConnection) -> Iterator[None]:
         try:
             yield
         except pymysql.MySQLError as error:
@@ -91,10 +94,10 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
             hint = "A 'query' and a native filter are in MySQL's own SQL, and can only read."
             raise RunError(Code.QUERY_FAILED, message, hint) from error
 
-    def _find(self, connection: Connection) -> tuple[str, list[Any]]:
+    def _find(self, connection: MySQLConnection) -> tuple[str, list[Any]]:
         """What follows FROM, and its columns."""
         subject = self.subject
-        if isinstance(subject, Query):
+        if isinstance(subject, SourceQuery):
             return subject.derived_table, connection.fields("*", subject.derived_table)
         try:
             return _sql(subject), _table_fields(connection, _sql(subject))
@@ -108,6 +111,8 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
 
 
 class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
+    """A transaction with a consistent snapshot, and a clock that stands still."""
+
     source: MySQLSource
 
     def __init__(self, source: MySQLSource) -> None:
@@ -123,7 +128,7 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
             self._connection.close()
             raise
 
-    def fetch(self, statement: Statement) -> Batches:
+    def run(self, statement: Statement) -> Batches:
         self._stop()
         if "@" in statement.sql:
             # A user variable that it sets would reach the next table's query.
@@ -135,13 +140,8 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
                 self._execute(cursor, statement.sql)
                 yield from decode(cursor.fetchall_unbuffered(), statement)
             self._cursor = None
-        except RunError:
-            self.raise_if_cancelled()
-            raise
         finally:
             self._stop()
-        # A killed statement may end with no error, as if it had found no more rows.
-        self.raise_if_cancelled()
 
     def interrupt(self) -> None:
         self._connection.watch.interrupt()
@@ -153,7 +153,7 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
     def _begin(self, sql: str) -> None:
         connection, source = self._connection, self.source
         connection.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT")
-        is_query = isinstance(source.subject, Query)
+        is_query = isinstance(source.subject, SourceQuery)
         fields = connection.fields("*", sql) if is_query else _table_fields(connection, sql)
         columns = [column_of(field) for field in fields]
         source.check_unchanged({c.name: c.declared for c in columns}, [c.name for c in columns if not c.required])
@@ -167,7 +167,7 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
                 raise
 
     def _execute(self, cursor: Any, sql: str) -> None:
-        """MySQL sorts whole rows, and fails before it sends any if its buffer is too small for the largest."""
+        """Run a statement, with a larger sort buffer if MySQL finds it too small. That fails before any row is sent."""
         while True:
             try:
                 cursor.execute(sql)
@@ -195,17 +195,17 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         self._cursor.connection = self._cursor = None
 
 
-def _is_table(connection: Connection, subject: TableName | Query, fields: list[Any]) -> bool:
+def _is_table(connection: MySQLConnection, subject: TableName | SourceQuery, fields: list[Any]) -> bool:
     """Return whether the subject is a table, and no view or query. The `fields` of a table have its exact name."""
-    if isinstance(subject, Query):
+    if isinstance(subject, SourceQuery):
         return False
     schema, table = fields[0].db.hex(), fields[0].table_name.encode().hex()
     names = f"table_schema = _utf8mb4 x'{schema}' AND table_name = _utf8mb4 x'{table}'"
     return bool(connection.rows(f"SELECT 1 FROM information_schema.tables WHERE {names} AND table_type <> 'VIEW'"))
 
 
-def _table_fields(connection: Connection, table: str) -> list[Any]:
-    """For a user with grants on only some columns, the table has just those."""
+def _table_fields(connection: MySQLConnection, table: str) -> list[Any]:
+    """Describe a table's columns. For a user with grants on only some of them, the table has just those."""
     try:
         return connection.fields("*", table)
     except pymysql.MySQLError as error:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from headrace.connectors.database.columns import ITSELF, Column, converted, is_exact_number
+from headrace.connectors.database.columns import ITSELF, SqlColumn, converted, is_exact_number
 from headrace.connectors.mysql.precision import Precision
 from headrace.contract import with_variant
 
@@ -48,7 +48,9 @@ def quoted(name: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MySQLColumn(Column):
+class MySQLColumn(SqlColumn):
+    """A column of MySQL, whose name is quoted with backticks."""
+
     is_text: bool = False
     """Whether it is stored as text, so that its own equality holds wherever that of its bytes does."""
     precision: Precision | None = None
@@ -59,7 +61,7 @@ class MySQLColumn(Column):
 
 
 def column_of(field: Any, override: pa.DataType | None = None) -> MySQLColumn:
-    """`field` is the driver's description of a column of a result."""
+    """Map a column to Arrow. `field` is the driver's description of it in a result."""
     natural = _natural(field)
     if override is None or override == natural.type:
         return natural
@@ -74,13 +76,14 @@ def _natural(field: Any) -> MySQLColumn:
     is_computed = not field.db
     sign = " unsigned" if is_unsigned else ""
     if code in _INTEGERS:
-        kind = _INTEGERS[code][is_unsigned]
+        signed, unsigned = _INTEGERS[code]
+        kind = unsigned if is_unsigned else signed
         bits = 24 if code == FIELD_TYPE.INT24 else kind.bit_width
         least = 0 if is_unsigned else -(2 ** (bits - 1))
         return _bounded(field, kind, f"int{bits}{sign}", Precision(1, least, least + 2**bits - 1))
     if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
         # The length counts the point and the sign.
-        precision = max(field.length - (field.scale > 0) - (not is_unsigned), field.scale, 1)
+        precision = max(field.length - (1 if field.scale else 0) - (0 if is_unsigned else 1), field.scale, 1)
         kind = pa.decimal128(precision, field.scale) if precision <= 38 else pa.decimal128(38, min(field.scale, 18))
         step, greatest = Decimal(f"1e-{field.scale}"), Decimal(f"{'9' * precision}e-{field.scale}")
         held = Precision(step, 0 if is_unsigned else greatest.copy_negate(), greatest)
@@ -108,7 +111,7 @@ def _bounded(field: Any, kind: pa.DataType, declared: str, precision: Precision)
 
 
 def _as_shown(column: MySQLColumn, kind: str) -> MySQLColumn:
-    """MySQL 8 compares the result of an expression, such as 1 / 3, with more digits than it sends."""
+    """Compare a column as it is sent. MySQL 8 keeps more digits of an expression, such as 1 / 3, than it sends."""
     shown = f"CAST(CAST({{}} AS CHAR) AS {kind})"
     return replace(column, equated=shown, ordered=shown)
 

@@ -29,6 +29,6 @@ def activity(connection: psycopg.Connection[Row], backend: Backend) -> Activity:
 
 
 def session(process: int, role: str | None, application: str | None, state: str | None) -> str:
-    """A session in words. Its statement is left out, as that may hold a secret."""
+    """Describe a session in words. Its statement is left out, as that may hold a secret."""
     facts = [role and f"role {role}", application and f"application {application}", state]
     return f"process {process} ({', '.join(filter(None, facts)) or 'no role'})"

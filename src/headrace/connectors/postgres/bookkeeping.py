@@ -1,9 +1,9 @@
 """Checkpoints and ledgers in PostgreSQL, where several roles load one schema and tables may be published."""
 
-from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER, LEDGER_DEFINITIONS, Bookkeeping
+from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER, LEDGER_DEFINITIONS, CheckpointTables
 from headrace.connectors.database.failures import write_failed
-from headrace.connectors.postgres.staging import Staged
-from headrace.connectors.postgres.target import PostgresTarget
+from headrace.connectors.postgres.staging import StagingTable
+from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
 from headrace.contract import Stored
 from headrace.sql.quoting import quote_name, quote_text
@@ -21,12 +21,12 @@ ORDER BY c.relname
 """
 
 
-class PostgresBookkeeping(Bookkeeping[PostgresColumn, Staged]):
-    """A role without access to the schema's two tables gets two of its own, so that no grant has to change."""
+class PostgresCheckpointTables(CheckpointTables[PostgresColumn, StagingTable]):
+    """The checkpoint tables of a schema. A role without access gets two of its own, so no grant has to change."""
 
-    _target: PostgresTarget
+    _target: PostgresSinkTable
 
-    def __init__(self, target: PostgresTarget) -> None:
+    def __init__(self, target: PostgresSinkTable) -> None:
         self._unseen: list[str] = []
         """The suffixes of tables that this role cannot read, and that may hold a checkpoint of the sink's table."""
         if all(is_usable and name in (CHECKPOINTS, LEDGER) for name, is_usable in target.bookkeeping_tables.items()):

@@ -7,9 +7,9 @@ from typing import Any
 import psycopg
 from psycopg import generators, pq
 
-from headrace.connectors.database.names import Query, TableName, pick, qualified
-from headrace.connectors.postgres.connection import Connection, Reply
-from headrace.connectors.postgres.types import Attribute, Collation, Type
+from headrace.connectors.database.names import SourceQuery, TableName, pick, qualified
+from headrace.connectors.postgres.connection import PostgresConnection, Reply
+from headrace.connectors.postgres.types import Attribute, BaseType, Collation
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
@@ -80,7 +80,7 @@ NAMED = """lower(c.relname::text COLLATE "C") = %(table)s
 
 
 @dataclass(frozen=True)
-class Table:
+class CatalogTable:
     """What the catalog says of a table, view or foreign table."""
 
     oid: int
@@ -100,12 +100,12 @@ class Table:
         return qualified(self.namespace, self.name)
 
 
-def ask_tables(connection: Connection, wanted: TableName) -> Iterator[Table]:
+def ask_tables(connection: PostgresConnection, wanted: TableName) -> Iterator[CatalogTable]:
     """Defer a query for the tables with a name, in any case. One without a schema is looked up on the search path."""
     return _tables(connection, connection.ask(f"{_TABLES} AND {NAMED}", folded(wanted)))
 
 
-def ask_table(connection: Connection, sql: str) -> Iterator[Table]:
+def ask_table(connection: PostgresConnection, sql: str) -> Iterator[CatalogTable]:
     """Defer a query for the one table that `sql` names. The query fails if there is none."""
     return _tables(connection, connection.ask(f"{_TABLES} AND c.oid = %s::regclass", [sql]))
 
@@ -115,7 +115,9 @@ def folded(name: TableName) -> dict[str, str | None]:
     return {"table": fold(name.table), "namespace": fold(name.namespace) if name.namespace else None}
 
 
-def choose_table(connection: Connection, wanted: TableName, candidates: Iterable[Table]) -> Table | None:
+def choose_table(
+    connection: PostgresConnection, wanted: TableName, candidates: Iterable[CatalogTable]
+) -> CatalogTable | None:
     """Return the one that `wanted` means, among those from `ask_tables`."""
     tables = list(candidates)
     if wanted.namespace and any(table.namespace != wanted.namespace for table in tables):
@@ -125,19 +127,19 @@ def choose_table(connection: Connection, wanted: TableName, candidates: Iterable
     return next((table for table in tables if table.name == name), None)
 
 
-def all_tables(connection: Connection) -> list[TableName]:
+def all_tables(connection: PostgresConnection) -> list[TableName]:
     return [TableName(*row) for row in connection.execute(_ALL)]
 
 
-def parse(connection: Connection, relation: str) -> None:
+def parse(connection: PostgresConnection, relation: str) -> None:
     """Make a SELECT from `relation` the unnamed statement. That locks what it reads, and needs no privilege on it."""
     connection.flush()
     connection.pgconn.send_prepare(b"", f"SELECT * FROM {relation}".encode())
     _answer(connection)
 
 
-def query_attributes(connection: Connection, query: Query) -> list[Attribute]:
-    """The query is parsed and described, and not run. A pooler keeps the statement only inside a transaction."""
+def query_attributes(connection: PostgresConnection, query: SourceQuery) -> list[Attribute]:
+    """Describe a query's columns without running it. A pooler keeps the statement only inside a transaction."""
     parse(connection, query.derived_table)
     connection.pgconn.send_describe_prepared(b"")
     shape = _answer(connection)
@@ -150,7 +152,7 @@ def query_attributes(connection: Connection, query: Query) -> list[Attribute]:
     return [_attribute(connection, name, parts, "unknown") for name, (parts,) in zip(names, types, strict=True)]
 
 
-def _answer(connection: Connection) -> pq.abc.PGresult:
+def _answer(connection: PostgresConnection) -> pq.abc.PGresult:
     with connection.explaining_locks():
         result: pq.abc.PGresult = connection.wait(generators.execute(connection.pgconn))[0]
         if result.status != pq.ExecStatus.COMMAND_OK:
@@ -158,16 +160,19 @@ def _answer(connection: Connection) -> pq.abc.PGresult:
     return result
 
 
-def _tables(connection: Connection, reply: Reply) -> Iterator[Table]:
-    for *facts, columns in reply:
-        yield Table(*facts, attributes=[_attribute(connection, *column) for column in columns or ()])  # type: ignore[misc]
+def _tables(connection: PostgresConnection, reply: Reply) -> Iterator[CatalogTable]:
+    for oid, namespace, name, is_table, is_readable, has_row_security, nullable, columns in reply:
+        attributes = [_attribute(connection, *column) for column in columns or ()]
+        yield CatalogTable(oid, namespace, name, is_table, is_readable, has_row_security, nullable, attributes)
 
 
-def _attribute(connection: Connection, name: str, parts: list[Any], collation: Collation, *facts: Any) -> Attribute:
+def _attribute(
+    connection: PostgresConnection, name: str, parts: list[Any], collation: Collation, *facts: Any
+) -> Attribute:
     """Make a column from a result of `_TYPE`, in which an element comes before its array."""
     kind = None
     for _, _, type_name, output, labels, composite in parts:
-        kind = Type(type_name, kind, output, None if labels is None else frozenset(labels), composite)
+        kind = BaseType(type_name, kind, output, None if labels is None else frozenset(labels), composite)
     assert kind is not None
     declared, modifier = parts[-1][0], max(part[1] for part in parts)
     utf8 = connection.info.parameter_status("server_encoding") == "UTF8"

@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 
 import psycopg
 
-from headrace.connectors.postgres.connection import AS_TEXT, Connection, Reply
-from headrace.connectors.postgres.server import Server, explain
+from headrace.connectors.postgres.connection import AS_TEXT, PostgresConnection, Reply
+from headrace.connectors.postgres.server import PostgresServer, explain
 from headrace.errors import Code, RunError
 
 _PATIENCE = 10
@@ -22,12 +22,12 @@ WHERE backend_xid::text = mod(%s::bigint, 4294967296)::text AND usename = sessio
 """
 
 
-def ask_transaction(connection: Connection) -> Reply:
+def ask_transaction(connection: PostgresConnection) -> Reply:
     """Defer a query for what `commit` knows the transaction by."""
     return connection.ask(f"SELECT {_STARTED}, txid_current()")
 
 
-def commit(connection: Connection, server: Server, table: object, identity: Reply) -> None:
+def commit(connection: PostgresConnection, server: PostgresServer, table: object, identity: Reply) -> None:
     """Commit, and raise psycopg's error if the transaction was not committed. `identity` is from `ask_transaction`."""
     ((started, transaction),) = identity
     try:
@@ -47,8 +47,8 @@ def commit(connection: Connection, server: Server, table: object, identity: Repl
             ) from error
 
 
-def _status(server: Server, started: str, transaction: int, seconds: float) -> str | None:
-    """`committed` or `aborted`; None if that cannot be known."""
+def _status(server: PostgresServer, started: str, transaction: int, seconds: float) -> str | None:
+    """Ask the server about a transaction. Returns `committed`, `aborted`, or None if that cannot be known."""
     deadline = time.monotonic() + seconds
     while True:
         with suppress(RunError, psycopg.Error), closing(server.connect()) as connection:

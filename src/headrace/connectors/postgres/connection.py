@@ -38,7 +38,7 @@ OWN_TRANSACTIONS: dict[Backend, str | None] = {}
 class Reply:
     """The rows of a deferred query. Reading them sends all that is deferred."""
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: "PostgresConnection") -> None:
         self._connection = connection
         self.rows: list[Row] | None = None
 
@@ -49,7 +49,7 @@ class Reply:
         return iter(self.rows)
 
 
-class Connection(psycopg.Connection[Row]):
+class PostgresConnection(psycopg.Connection[Row]):
     """One use of a connection. Only `begin` applies the settings that values are read and written under."""
 
     settings: str

@@ -11,8 +11,8 @@ from threading import Event, Thread
 import psycopg
 from psycopg import generators, pq
 
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.decode import LEAD
-from headrace.connectors.postgres.server import Connection
 
 _FIRST_CHUNK = 64 * 1024
 _LARGEST_CHUNK = 4 * 1024 * 1024
@@ -26,7 +26,7 @@ _CANCELLATIONS = 10
 class CopyOut:
     """The rows of a query, in chunks for `decode`. The connection is busy until they end or `stop` returns."""
 
-    def __init__(self, connection: Connection, query: str) -> None:
+    def __init__(self, connection: PostgresConnection, query: str) -> None:
         connection.flush()
         self._connection = connection
         self._command = f"COPY ({query}) TO STDOUT (FORMAT csv)".encode()
@@ -81,7 +81,7 @@ class CopyOut:
             raise failure
 
     def _pump(self, pgconn: pq.abc.PGconn) -> None:
-        """libpq gives one row a call, so the inner loop is the cost of a large read: keep it bare."""
+        """Gather rows into chunks. libpq gives one row a call, so keep the inner loop bare."""
         next_row = pgconn.get_copy_data
         chunk, size = bytearray(LEAD), _FIRST_CHUNK
         while True:
@@ -119,7 +119,7 @@ class CopyOut:
                 return self._chunks.put(chunk, timeout=_TICK)
 
 
-def copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> int:
+def copy_in(connection: PostgresConnection, table: str, chunks: Iterable[bytes]) -> int:
     """Load CSV into `table`, and return the number of rows. One chunk is sent while the next is being made."""
     connection.flush()
     cursor = connection.cursor()
@@ -141,5 +141,5 @@ def copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> int:
     return cursor.rowcount
 
 
-def _flush(connection: Connection) -> None:
+def _flush(connection: PostgresConnection) -> None:
     connection.wait(generators.send(connection.pgconn))

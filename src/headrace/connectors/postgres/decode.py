@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 
-from headrace.connectors.database.columns import Column
+from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.text import convert, joined, parse
 from headrace.connectors.postgres.types import INTERVAL, PostgresColumn
@@ -24,7 +24,7 @@ _ISO_INTERVAL = (
 
 
 def decode(chunk: bytearray, statement: Statement) -> pa.RecordBatch:
-    """`chunk` is `LEAD` and then whole rows."""
+    """Parse a chunk, which is `LEAD` and then whole rows."""
     columns = statement.columns
     try:
         arrays = _read_csv(chunk, [column.type if _verbatim(column) else pa.string() for column in columns])
@@ -38,7 +38,7 @@ def decode(chunk: bytearray, statement: Statement) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(typed, schema=statement.schema)
 
 
-def _verbatim(column: Column) -> bool:
+def _verbatim(column: SqlColumn) -> bool:
     return not isinstance(column, PostgresColumn) or column.verbatim
 
 
@@ -72,7 +72,7 @@ def _from_text(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _lists(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Each text is a JSON array of the elements' texts."""
+    """Parse lists. Each text is a JSON array of the elements' texts."""
     lines = joined('{"items":', texts.fill_null("null"), "}\n")
     document = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
     table = pyarrow.json.read_json(

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from headrace.connectors.postgres.server import Connection
+from headrace.connectors.postgres.connection import PostgresConnection
 
 _VIEWS = """
 WITH RECURSIVE reads(reader, oid, position) AS NOT MATERIALIZED (
@@ -54,25 +54,25 @@ class View:
     """They make it again, without its grants."""
 
 
-def views_on(connection: Connection, tables: list[int], columns: Collection[str]) -> list[View]:
-    """Those that read the columns, directly or not, each after the views that it reads."""
+def views_on(connection: PostgresConnection, tables: list[int], columns: Collection[str]) -> list[View]:
+    """Return the views that read the columns, directly or not, each after the views that it reads."""
     return [View(*row) for row in connection.execute(_VIEWS, [tables, list(columns)])]
 
 
 @contextmanager
-def set_aside(connection: Connection, views: list[View]) -> Iterator[None]:
+def set_aside(connection: PostgresConnection, views: list[View]) -> Iterator[None]:
     """Drop plain views for the block."""
     grants = [connection.execute(_GRANTS, [view.name]).fetchall() for view in views]
     for view in reversed(views):
-        connection.execute(f"DROP VIEW {view.name}".encode())
+        connection.execute(f"DROP VIEW {view.name}")
     yield
     for view, earlier in zip(views, grants, strict=True):
         for statement in view.statements:
-            connection.execute(statement.encode())
+            connection.execute(statement)
         # Default privileges may have brought back a grant that was revoked.
         if (given := connection.execute(_GRANTS, [view.name]).fetchall()) != earlier:
             for role in {role for role, _, _ in given}:
-                connection.execute(f"REVOKE ALL ON {view.name} FROM {role}".encode())
+                connection.execute(f"REVOKE ALL ON {view.name} FROM {role}")
             for role, privilege, is_grantable in earlier:
                 option = " WITH GRANT OPTION" if is_grantable else ""
-                connection.execute(f"GRANT {privilege} ON {view.name} TO {role}{option}".encode())
+                connection.execute(f"GRANT {privilege} ON {view.name} TO {role}{option}")

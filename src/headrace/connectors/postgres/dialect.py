@@ -7,9 +7,9 @@ from headrace.connectors.database.columns import ITSELF
 from headrace.connectors.database.dialect import (
     EQUALITIES,
     LONG_LIST,
-    Condition,
-    Dialect,
     Sql,
+    SqlDialect,
+    SqlFilter,
     constants,
     exactly,
     unsaid,
@@ -22,14 +22,14 @@ from headrace.sql.quoting import quote_text
 _UUID = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 
 
-class PostgresDialect(Dialect[PostgresColumn]):
-    def leaf(self, leaf: Leaf, column: PostgresColumn) -> Condition:
+class PostgresDialect(SqlDialect[PostgresColumn]):
+    def leaf(self, leaf: Leaf, column: PostgresColumn) -> SqlFilter:
         if isinstance(leaf, IsNull) and column.attribute.type.composite:
             # IS NULL would look at the fields of the value, not at the value.
             return exactly(f"{column.sql()} IS {'' if leaf.negated else 'NOT '}DISTINCT FROM NULL")
         if isinstance(leaf, IsNull) and column.attribute.required and not column.required:
             # The planner may answer IS NULL from a NOT NULL that nothing enforces.
-            return exactly(f"num_nulls({column.sql()}) = {int(not leaf.negated)}")
+            return exactly(f"num_nulls({column.sql()}) = {0 if leaf.negated else 1}")
         if isinstance(leaf, IsNull | CompareColumns) or column.type != pa.string() or column.equated is None:
             return super().leaf(leaf, column)
         if not column.attribute.utf8 and not _same_in_any_encoding(leaf):
@@ -55,22 +55,22 @@ class PostgresDialect(Dialect[PostgresColumn]):
     def like(self, subject: str, pattern: str, negated: bool) -> str:
         return super().like(subject, pattern.replace("\\", "\\\\"), negated)
 
-    def _with_own_equality(self, leaf: Compare | In, column: PostgresColumn) -> Condition:
+    def _with_own_equality(self, leaf: Compare | In, column: PostgresColumn) -> SqlFilter:
         """A column that is compared as text has its indexes on its own type's equality. Use that where it is safe."""
         as_text = super().leaf(leaf, column)
         if isinstance(leaf, Compare) and leaf.operator not in EQUALITIES:
             return as_text
         own = Sql(self.test(leaf, column.sql()))
         if _spelled_as_read(constants(leaf), column):
-            return Condition(own)
+            return SqlFilter(own)
         attribute = column.attribute
         lenient = attribute.type.name in ("bpchar", "citext") or attribute.collation == "nondeterministic"
         positive = leaf.operator == "=" if isinstance(leaf, Compare) else not leaf.negated
         if lenient and positive and attribute.type.name in ("bpchar", "citext", *TEXTS):
-            return Condition(all_of([own, as_text.tree]))
+            return SqlFilter(all_of([own, as_text.tree]))
         return as_text
 
-    def _as_utf8_bytes(self, leaf: Compare | In | Like, text: str) -> Condition:
+    def _as_utf8_bytes(self, leaf: Compare | In | Like, text: str) -> SqlFilter:
         """Bytes need no place in the database's encoding, and their order is DuckDB's."""
         subject = f"convert_to({text}, 'UTF8')"
         values = constants(leaf).cast(pa.binary())

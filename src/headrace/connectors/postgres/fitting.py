@@ -8,8 +8,8 @@ import pyarrow as pa
 from headrace.connectors.database.columns import ITSELF
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.database.target import are_alike
-from headrace.connectors.postgres.server import Connection
-from headrace.connectors.postgres.staging import Staged
+from headrace.connectors.postgres.connection import PostgresConnection
+from headrace.connectors.postgres.staging import StagingTable
 from headrace.connectors.postgres.types import TEXTS, PostgresColumn
 from headrace.errors import RunError
 
@@ -26,11 +26,15 @@ def converted(column: PostgresColumn, staged: PostgresColumn) -> str:
     return staged.sql(f"{{}}{'::text' if _is_spelled(column, staged) else ''}::{column.staged_as}")
 
 
-def require_fit(connection: Connection, rows: Staged, pairs: Sequence[tuple[PostgresColumn, PostgresColumn]]) -> None:
-    """Raise if a column would round or cut a value. Each pair is a column of the table, and the staged one for it."""
+def require_fit(
+    connection: PostgresConnection, rows: StagingTable, pairs: Sequence[tuple[PostgresColumn, PostgresColumn]]
+) -> None:
+    """Raise if a column would round or cut a value. Each pair is a table's column and the staged one for it."""
     tests = [(column, staged, test) for column, staged in pairs if (test := _changes(column, staged))]
+    if not tests:
+        return
     shown = ", ".join(f"min(CASE WHEN {test} THEN {staged.sql()}::text END)" for _, staged, test in tests)
-    for statement in rows.statements(f"SELECT {shown} FROM {rows.sql}") if tests else ():
+    for statement in rows.statements(f"SELECT {shown} FROM {rows.sql}"):
         (values,) = connection.execute(statement)
         for (column, _, _), value in zip(tests, values, strict=True):
             if value is not None:
@@ -39,7 +43,7 @@ def require_fit(connection: Connection, rows: Staged, pairs: Sequence[tuple[Post
                 raise cannot_hold(column.name, detail, hint)
 
 
-def fits(connection: Connection, rows: Staged, column: PostgresColumn, staged: PostgresColumn) -> bool:
+def fits(connection: PostgresConnection, rows: StagingTable, column: PostgresColumn, staged: PostgresColumn) -> bool:
     """Whether `column` takes every value of `staged`. A column of another kind takes only NULLs."""
     try:
         with connection.savepoint():

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import psycopg
 
 from headrace.connectors.database.failures import still_referenced, write_failed
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.relatives import Relatives, changes_in
-from headrace.connectors.postgres.server import Connection, explain
+from headrace.connectors.postgres.server import explain
 from headrace.contract import Mode
 from headrace.errors import RunError
 
@@ -33,13 +34,13 @@ HAVING bool_or(polpermissive AND test = 'true') IS NOT TRUE OR bool_or(NOT polpe
 """
 
 
-def hiding_policies(connection: Connection, table: int, commands: list[str]) -> str | None:
+def hiding_policies(connection: PostgresConnection, table: int, commands: list[str]) -> str | None:
     """The names of the policies that may keep rows from `commands`; empty if none applies, which hides every row."""
     found = connection.execute(_HIDING, {"table": table, "commands": commands}).fetchone()
     return found[0] if found else None
 
 
-def require_all_rows(connection: Connection, name: str, relatives: Relatives, mode: Mode) -> None:
+def require_all_rows(connection: PostgresConnection, name: str, relatives: Relatives, mode: Mode) -> None:
     """Raise if row-level security may hide rows that `mode` has to replace or match."""
     if relatives.is_view:
         # The policies are those of the tables under it. With this, the server refuses where one would apply.
@@ -53,7 +54,7 @@ def require_all_rows(connection: Connection, name: str, relatives: Relatives, mo
         )
 
 
-def confined(connection: Connection, name: str, relatives: Relatives, statement: Callable[[], int]) -> int:
+def confined(connection: PostgresConnection, name: str, relatives: Relatives, statement: Callable[[], int]) -> int:
     """Run an UPDATE or DELETE, and raise if it changed more than its own rows. The transaction must then be undone."""
     refers_to_itself = not {*relatives.own}.isdisjoint(relatives.followers)
     watched = [*relatives.others, *(relatives.own if refers_to_itself else ())]
@@ -64,8 +65,10 @@ def confined(connection: Connection, name: str, relatives: Relatives, statement:
         if error.diag.table_name == name:
             raise
         raise still_referenced(name, explain(error)) from error
+    if not count:
+        return 0
     own = 0
-    for found in changes_in(connection, watched) if count else ():
+    for found in changes_in(connection, watched):
         earlier = before[found.oid]
         if found.rows is None or earlier is None:
             cause = f"the write might change rows of {found.name}, and the server does not count the changes there."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from headrace.connectors.postgres.activity import session
-from headrace.connectors.postgres.connection import AS_TEXT, OWN_TRANSACTIONS, Connection, Reply
+from headrace.connectors.postgres.connection import AS_TEXT, OWN_TRANSACTIONS, PostgresConnection, Reply
 from headrace.errors import Code, Diagnostic, warning
 from headrace.sql.quoting import fold, quote_name, quote_text
 
@@ -36,7 +36,7 @@ _RISK = "so a row that one of them commits late could be missed"
 _LOOK_BACK = "set a look-back that is longer than any transaction"
 
 
-def ask_horizon(connection: Connection, table: str | None) -> Reply:
+def ask_horizon(connection: PostgresConnection, table: str | None) -> Reply:
     """Defer a query for the oldest transaction that may write `table`, or any table if that is None.
 
     Ask before the snapshot: a transaction that commits in between is then either seen here, or visible there.
@@ -57,7 +57,7 @@ def read_horizon(oldest: Reply) -> tuple[datetime, str | None]:
     return began, None if prepared is None else f"the prepared transaction {quote_text(prepared)}"
 
 
-def blind_spots(connection: Connection, server: str) -> Iterator[Diagnostic]:
+def blind_spots(connection: PostgresConnection, server: str) -> Iterator[Diagnostic]:
     """Defer the queries that warn of transactions which the horizon leaves out. The source's locks must be held."""
     return _warnings(connection.ask(_SIGHT), connection.ask(_COPIES), server)
 

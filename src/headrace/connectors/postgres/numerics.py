@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from headrace.connectors.postgres.server import Connection
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.types import STORAGE, PostgresColumn
 from headrace.contract import native_type
 
@@ -31,11 +31,11 @@ class Digits:
         return Digits(max(self.whole, other.whole), max(self.fraction, other.fraction))
 
     def padded_to(self, fraction: int) -> "Digits":
-        """With at least `fraction` digits after the point, if a decimal has room for them."""
+        """Return these with at least `fraction` digits after the point, if a decimal has room for them."""
         return self | Digits(0, fraction) if self.whole + fraction <= _MOST_DIGITS else self
 
     def decimal(self, usual: pa.DataType) -> pa.DataType | None:
-        """`usual` if that holds the values, or else a decimal that does. None if none does."""
+        """Return `usual` if that holds the values, or else a decimal that does, or else None."""
         room = _MOST_DIGITS - self.whole
         if self.fraction > room:
             return None
@@ -48,10 +48,10 @@ def is_open(column: PostgresColumn) -> bool:
     return native_type(column.field, STORAGE) in ("numeric", "numeric[]") and column.type != pa.string()
 
 
-def measure(connection: Connection, rows: str, columns: Sequence[PostgresColumn]) -> list[Digits]:
-    """`rows` is a SELECT of the columns, as they are stored."""
+def measure(connection: PostgresConnection, rows: str, columns: Sequence[PostgresColumn]) -> list[Digits]:
+    """Count the digits of each column. `rows` is a SELECT of the columns, as they are stored."""
     figures = [_figure(column, template) for column in columns for template in _MEASURES]
-    (found,) = connection.execute(f"SELECT {', '.join(figures)} FROM ({rows}) AS measured".encode())
+    (found,) = connection.execute(f"SELECT {', '.join(figures)} FROM ({rows}) AS measured")
     return [Digits(whole or 0, fraction or 0) for whole, fraction in zip(found[::2], found[1::2], strict=True)]
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 
-from headrace.connectors.postgres.server import Connection
+from headrace.connectors.postgres.connection import PostgresConnection
 
 _PREFIX = "_headrace_part_"
 _PARTS = f"""
@@ -12,8 +12,8 @@ WHERE relkind = 'r' AND starts_with(relname, '{_PREFIX}') AND pg_has_role(relown
 _LOCK = "pg_try_advisory_xact_lock(hashtext('headrace part'), hashtext(%s))"
 
 
-def claim(connection: Connection) -> str:
-    """The name of a new load, which lives until the connection's transaction ends."""
+def claim(connection: PostgresConnection) -> str:
+    """Name a new load, which lives until the connection's transaction ends."""
     while not connection.execute(f"SELECT {_LOCK}", [load := secrets.token_hex(8)]).fetchall()[0][0]:
         pass
     return load
@@ -23,8 +23,8 @@ def part_name(load: str) -> str:
     return f"{_PREFIX}{load}_{secrets.token_hex(8)}"
 
 
-def drop_abandoned(connection: Connection, ended: str | None = None) -> None:
-    """The lock of `ended` may not have been released yet."""
+def drop_abandoned(connection: PostgresConnection, ended: str | None = None) -> None:
+    """Drop the tables of loads that are over. `ended` is one of those, whose lock may not be released yet."""
     for table, load in connection.execute(_PARTS).fetchall():
         connection.begin("")
         if load == ended or connection.execute(f"SELECT {_LOCK}", [load]).fetchall()[0][0]:

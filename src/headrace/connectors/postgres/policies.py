@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from headrace.connectors.postgres.connection import Connection, Reply
+from headrace.connectors.postgres.connection import PostgresConnection, Reply
 from headrace.errors import Code, Diagnostic, warning
 
 # A transaction keeps a lock on each table that it has used, also through a view or a function. A table under a view is
@@ -31,7 +31,7 @@ ORDER BY 1, 2
 """
 
 
-def hidden_rows(connection: Connection) -> Iterator[Diagnostic]:
+def hidden_rows(connection: PostgresConnection) -> Iterator[Diagnostic]:
     """Defer a query for the tables that this transaction has used and may see only some rows of. Warn of each."""
     return _warnings(connection.ask(_POLICIES))
 

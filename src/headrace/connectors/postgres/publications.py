@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from headrace.connectors.postgres.server import Connection
+from headrace.connectors.postgres.connection import PostgresConnection
 
 _SCHEMA_PUBLICATIONS_SINCE = 150_000
 _ALL_TABLES = "SELECT 1 FROM pg_publication WHERE puballtables"
@@ -21,26 +21,26 @@ WHERE c.oid = ANY(%s::oid[]) AND relkind = 'r' AND relreplident = 'd' AND pg_has
 """
 
 
-def publishes_new_tables(connection: Connection, namespace: str) -> bool:
+def publishes_new_tables(connection: PostgresConnection, namespace: str) -> bool:
     if connection.execute(_ALL_TABLES).fetchone():
         return True
     has_schemas = connection.info.server_version >= _SCHEMA_PUBLICATIONS_SINCE
     return has_schemas and connection.execute(_IN_SCHEMA, [namespace]).fetchone() is not None
 
 
-def identify_rows(connection: Connection, tables: Sequence[int]) -> list[str]:
+def identify_rows(connection: PostgresConnection, tables: Sequence[int]) -> list[str]:
     """Make the whole row the replica identity of those `tables` that are published without one. Returns their names."""
     names = [name for (name,) in connection.execute(_UNIDENTIFIED, [tables])] if tables else []
     for name in names:
-        connection.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL".encode())
+        connection.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
     return names
 
 
 @contextmanager
-def identifying_rows(connection: Connection, tables: Sequence[int]) -> Iterator[None]:
+def identifying_rows(connection: PostgresConnection, tables: Sequence[int]) -> Iterator[None]:
     """As `identify_rows`, for the block alone. If it fails, the end of the transaction undoes the change."""
     names = identify_rows(connection, tables)
     yield
     for name in names:
         # A table cannot be altered while a deferred constraint has yet to check it.
-        connection.execute(f"SET CONSTRAINTS ALL IMMEDIATE; ALTER TABLE {name} REPLICA IDENTITY DEFAULT".encode())
+        connection.execute(f"SET CONSTRAINTS ALL IMMEDIATE; ALTER TABLE {name} REPLICA IDENTITY DEFAULT")

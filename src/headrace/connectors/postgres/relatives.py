@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from headrace.connectors.database.failures import conflict
 from headrace.connectors.database.names import TableName
 from headrace.connectors.postgres.catalog import NAMED, folded
-from headrace.connectors.postgres.connection import Connection, Reply
+from headrace.connectors.postgres.connection import PostgresConnection, Reply
 
 _RELATIVES = r"""
 WITH RECURSIVE part(whole, part) AS NOT MATERIALIZED (
@@ -80,7 +80,7 @@ class Relatives:
     """Whether a rule or trigger puts inserted rows into other tables."""
 
     @classmethod
-    def of(cls, connection: Connection, table: int, name: str) -> "Relatives":
+    def of(cls, connection: PostgresConnection, table: int, name: str) -> "Relatives":
         if (facts := connection.execute(_RELATIVES, {"table": table}).fetchone()) is None:
             raise conflict(f"'{name}'")
         return cls(table, *facts)
@@ -97,7 +97,7 @@ class Relatives:
 
 
 @dataclass(frozen=True)
-class Changes:
+class ChangeCount:
     """The server's count of updated and deleted rows in a table. It needs no privilege, and no policy hides a row."""
 
     oid: int
@@ -106,16 +106,16 @@ class Changes:
     """None if the server does not count. Only the difference of two counts in one transaction means anything."""
 
 
-def ask_reaches_further(connection: Connection, table: TableName) -> Reply:
+def ask_reaches_further(connection: PostgresConnection, table: TableName) -> Reply:
     """Defer a query for whether a committed write to the table may add or change rows of another."""
     return connection.ask(_REACHES_FURTHER, folded(table))
 
 
-def changes_in(connection: Connection, tables: Sequence[int]) -> list[Changes]:
-    return [Changes(*row) for row in connection.execute(_CHANGES, [tables])] if tables else []
+def changes_in(connection: PostgresConnection, tables: Sequence[int]) -> list[ChangeCount]:
+    return [ChangeCount(*row) for row in connection.execute(_CHANGES, [tables])] if tables else []
 
 
-def rows_written(connection: Connection) -> int:
+def rows_written(connection: PostgresConnection) -> int:
     """The server's count of inserted and updated rows in all tables, to compare with another of this transaction."""
     ((count,),) = connection.execute(_WRITES)
     return int(count)

@@ -8,11 +8,11 @@ import psycopg
 from headrace.connectors.database.failures import write_failed
 from headrace.connectors.database.names import pick
 from headrace.connectors.database.target import definitions
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.dependents import set_aside, views_on
 from headrace.connectors.postgres.fitting import fits, same_base
 from headrace.connectors.postgres.relatives import Relatives
-from headrace.connectors.postgres.server import Connection
-from headrace.connectors.postgres.staging import Staged
+from headrace.connectors.postgres.staging import StagingTable
 from headrace.connectors.postgres.types import TEXTS, PostgresColumn
 from headrace.errors import RunError
 
@@ -49,9 +49,9 @@ class _Attached:
 
 
 class Reshaping:
-    """A bare column takes the type and the place that it has in the rows. Any other changes only if it has to."""
+    """Alters a table to fit new rows. A bare column takes their type and order; others change only if they must."""
 
-    def __init__(self, connection: Connection, name: str, table: str, relatives: Relatives) -> None:
+    def __init__(self, connection: PostgresConnection, name: str, table: str, relatives: Relatives) -> None:
         self._connection = connection
         self._name = name
         self._table = table
@@ -63,7 +63,7 @@ class Reshaping:
             attached.objects += objects
             attached.has_settings |= bool(has_settings)
 
-    def apply(self, existing: Sequence[PostgresColumn], rows: Staged) -> None:
+    def apply(self, existing: Sequence[PostgresColumn], rows: StagingTable) -> None:
         known = {column.name: column for column in existing}
         pairs = [(known.get(pick(new.name, known) or ""), new) for new in rows.columns]
         taken = [old for old, _ in pairs if old]
@@ -108,7 +108,7 @@ class Reshaping:
         are_bare = all(self._attached[name].is_bare for name in names)
         return are_bare and all(view.is_plain for view in views_on(self._connection, relatives.family, names))
 
-    def _stays(self, old: PostgresColumn, new: PostgresColumn, rows: Staged) -> bool:
+    def _stays(self, old: PostgresColumn, new: PostgresColumn, rows: StagingTable) -> bool:
         if old.generated or old.declared == new.declared:
             return True
         is_same = same_base(old, new) and old.type == new.type
@@ -120,13 +120,13 @@ class Reshaping:
         return f"ALTER COLUMN {old.sql()} TYPE {new.declared}{kept} USING NULL"
 
     def _alter(self, changes: Sequence[str], read: Sequence[PostgresColumn]) -> None:
-        """`read` are the changed columns that views may go on reading."""
+        """Apply the changes, with views set aside. `read` are the changed columns that views may go on reading."""
         views = views_on(self._connection, self._relatives.family, [column.name for column in read])
         if kept := [view.name for view in views if not view.is_plain]:
             raise self._refusal(changes, f"{kept[0]} depends on the column, and could not be made again as it is")
         try:
             with set_aside(self._connection, views):
-                self._connection.execute(f"ALTER TABLE {self._table} {', '.join(changes)}".encode())
+                self._connection.execute(f"ALTER TABLE {self._table} {', '.join(changes)}")
         except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.InternalError) as error:
             # The server's own hint is to drop what is in the way.
             cause = ": ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))

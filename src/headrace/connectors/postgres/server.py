@@ -20,11 +20,9 @@ from headrace import secrets
 from headrace.connectors.database.pool import ConnectionPool
 from headrace.connectors.database.watch import Activity, ServerOptions, Watch
 from headrace.connectors.postgres.activity import activity
-from headrace.connectors.postgres.connection import Connection
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.contract import parse_options
 from headrace.errors import Code, ProjectError, RunError
-
-__all__ = ["Connection", "Server", "explain"]
 
 _SETTINGS = {
     "TimeZone": "UTC",
@@ -51,6 +49,8 @@ _PASSWORD = re.compile(r"://[^:/@]*:(.*)@")
 
 
 class PostgresOptions(ServerOptions, frozen=True, kw_only=True):
+    """The options of a PostgreSQL catalog."""
+
     url: str | None = None
     host: str | None = None
     port: Annotated[int, msgspec.Meta(ge=1, le=65_535)] | None = None
@@ -68,7 +68,7 @@ class PostgresOptions(ServerOptions, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Server:
+class PostgresServer:
     """One database on one server."""
 
     parameters: Mapping[str, str] = field(repr=False)
@@ -79,7 +79,9 @@ class Server:
     pool: ConnectionPool[PGconn]
 
     @classmethod
-    def of(cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[PGconn] | None = None) -> "Server":
+    def of(
+        cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[PGconn] | None = None
+    ) -> "PostgresServer":
         options = parse_options(PostgresOptions, given, "a postgres catalog")
         stated = {key: getattr(options, key) for key in ("host", "port", "user", "password", "sslmode")}
         stated |= {"dbname": options.database, "connect_timeout": options.connect_timeout}
@@ -102,11 +104,11 @@ class Server:
         get = self.parameters.get
         return f"postgresql://{get('host', 'localhost')}:{get('port', '5432')}/{get('dbname', get('user', ''))}"
 
-    def connect(self) -> Connection:
+    def connect(self) -> PostgresConnection:
         """Take a connection from the pool, or open one. Closing it gives it back."""
         idle = self.pool.take(self.parameters)
         try:
-            connection = Connection(idle or self._log_in())
+            connection = PostgresConnection(idle or self._log_in())
         except BaseException:
             self.pool.give_back(self.parameters, None)
             raise
@@ -126,13 +128,13 @@ class Server:
         secrets.remember(self.parameters.get("password"))
         parameters: dict[str, Any] = {**_DEFAULTS, **self.parameters, "client_encoding": "UTF8"}
         try:
-            return Connection.connect(**parameters).detach()
+            return PostgresConnection.connect(**parameters).detach()
         except psycopg.Error as error:
             hint = "Check that the server is running, and the catalog's host, port, database, user and password."
             raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
 
     def _timeouts(self, info: psycopg.ConnectionInfo) -> dict[str, object]:
-        """In milliseconds. Those of the role and the server are lifted; those in libpq's `options` stay."""
+        """Return the time limits in milliseconds. Those of role and server are lifted; those in `options` stay."""
         lifted = ["statement_timeout", "idle_in_transaction_session_timeout"]
         if info.server_version >= _TRANSACTION_TIMEOUT_SINCE:
             lifted.append("transaction_timeout")
@@ -143,7 +145,7 @@ class Server:
             kept["statement_timeout"] = max(round(seconds * 1000), 1)
         return kept
 
-    def _activity(self, waiting: Connection) -> Activity:
+    def _activity(self, waiting: PostgresConnection) -> Activity:
         """Ask what a connection is doing. A server that cannot be asked gives no sign of life, unless it is full."""
         if (backend := waiting.backend) is None:
             return Activity(is_working=False)
@@ -155,7 +157,7 @@ class Server:
 
 
 def _from_environment(stated: Mapping[str, str]) -> dict[str, str]:
-    """libpq reads these variables itself, but messages and a table's location need them too."""
+    """Read libpq's variables. It does so itself, but messages and a table's location need them too."""
     secrets.remember(os.environ.get("PGPASSWORD"))
     found = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
     # The settings of a service go over the variables.

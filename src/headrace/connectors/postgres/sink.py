@@ -10,16 +10,16 @@ import pyarrow as pa
 from headrace.connectors.database.failures import conflict, write_failed
 from headrace.connectors.database.names import TableName
 from headrace.connectors.database.sink import DatabaseSink
-from headrace.connectors.database.target import Target, scratch_name
-from headrace.connectors.postgres.bookkeeping import PostgresBookkeeping
+from headrace.connectors.database.target import SinkTable, scratch_name
+from headrace.connectors.postgres.bookkeeping import PostgresCheckpointTables
 from headrace.connectors.postgres.commit import ask_transaction, commit
-from headrace.connectors.postgres.connection import OWN_TRANSACTIONS
+from headrace.connectors.postgres.connection import OWN_TRANSACTIONS, PostgresConnection
+from headrace.connectors.postgres.inline_rows import InlineRows, spill
 from headrace.connectors.postgres.parts import claim, drop_abandoned, part_name
 from headrace.connectors.postgres.relatives import ask_reaches_further
-from headrace.connectors.postgres.server import Connection, Server, explain
-from headrace.connectors.postgres.spool import Spooled, spool
-from headrace.connectors.postgres.staging import TEMPORARY, Staged, slots_for, stage
-from headrace.connectors.postgres.target import PostgresTarget
+from headrace.connectors.postgres.server import PostgresServer, explain
+from headrace.connectors.postgres.staging import TEMPORARY, StagingTable, slots_for, stage
+from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
 from headrace.contract import Mode, NewCheckpoint, Write
 from headrace.errors import Code, RunError
@@ -29,17 +29,17 @@ from headrace.sql.quoting import fold
 _READ_COMMITTED = "ISOLATION LEVEL READ COMMITTED"
 
 
-class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
+class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
     """A table in PostgreSQL. From its first staged row on, it does everything on one connection."""
 
     stages_anywhere = True
     default_namespace = "public"
 
-    def __init__(self, server: Server, name: TableName, write: Write) -> None:
+    def __init__(self, server: PostgresServer, name: TableName, write: Write) -> None:
         super().__init__(str(server), name, write)
         self._server = server
-        self._connection: Connection | None = None
-        self._target: PostgresTarget | None = None
+        self._connection: PostgresConnection | None = None
+        self._target: PostgresSinkTable | None = None
         """The table as it was when the transaction began."""
         self._is_copying = False
         self._load: str | None = None
@@ -47,7 +47,7 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
         self._files = ExitStack()
 
     def __getstate__(self) -> dict[str, object]:
-        """A copy commits its rows to a table of their own, which lasts as long as this sink's transaction does."""
+        """Pickle a copy, which stages in a table of its own. That lasts as long as this sink's transaction."""
         if self._load is None:
             with self._errors():
                 with closing(self._server.connect()) as connection:
@@ -70,26 +70,26 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
         return rows
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
-        if parts := [token for token in tokens if isinstance(token, Staged)]:
+        if parts := [token for token in tokens if isinstance(token, StagingTable)]:
             self.staged, tokens = parts, range(len(parts))
         return super().commit(tokens, checkpoint)
 
-    def bookkeeping(self, target: Target[PostgresColumn, Staged]) -> PostgresBookkeeping:
-        assert isinstance(target, PostgresTarget)
-        return PostgresBookkeeping(target)
+    def bookkeeping(self, target: SinkTable[PostgresColumn, StagingTable]) -> PostgresCheckpointTables:
+        assert isinstance(target, PostgresSinkTable)
+        return PostgresCheckpointTables(target)
 
     @contextmanager
-    def looking(self) -> Iterator[PostgresTarget]:
+    def looking(self) -> Iterator[PostgresSinkTable]:
         if self._connection and not self._is_copying:
             with self._errors(), self._connection.savepoint():
-                yield PostgresTarget(self._connection, self.name)
+                yield PostgresSinkTable(self._connection, self.name)
             return
         with closing(self._server.connect()) as connection, self._errors():
             connection.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            yield PostgresTarget(connection, self.name)
+            yield PostgresSinkTable(connection, self.name)
 
     @contextmanager
-    def writing(self) -> Iterator[PostgresTarget]:
+    def writing(self) -> Iterator[PostgresSinkTable]:
         try:
             with self._errors():
                 earlier = self._transaction()
@@ -97,15 +97,15 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
                 earlier.lock(fold(earlier.table))
                 identity = ask_transaction(connection)
                 # Looked up again: the table may have been created or changed before this had the lock.
-                yield PostgresTarget(connection, self.name)
+                yield PostgresSinkTable(connection, self.name)
                 for rows in self.staged:
-                    if not isinstance(rows, Spooled):
+                    if not isinstance(rows, InlineRows):
                         connection.defer(f"DROP TABLE IF EXISTS {rows.sql}")
                 commit(connection, self._server, self.name, identity)
         finally:
             self.close()
 
-    def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> Staged:
+    def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> StagingTable:
         """Stage rows that will become the table in its schema, to be renamed, and others in a temporary table."""
         with self._errors(), self._copying():
             target = self._transaction()
@@ -120,14 +120,14 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
                 return stage(connection, target.namespace, name, slots, batches, is_permanent=becomes_table)
             if target.may_use_temp:
                 return stage(connection, TEMPORARY, scratch_name(), slots, batches)
-            return spool(connection, self._files.enter_context(SpillFile()), slots, batches)
+            return spill(connection, self._files.enter_context(SpillFile()), slots, batches)
 
-    def combine(self, parts: Sequence[Staged]) -> Staged:
+    def combine(self, parts: Sequence[StagingTable]) -> StagingTable:
         first, count = parts[0], sum(part.count for part in parts)
         if any(part.columns != first.columns or type(part) is not type(first) for part in parts):
             raise conflict(f"the columns of '{self.name}'")
-        if isinstance(first, Spooled):
-            files = tuple(file for part in parts if isinstance(part, Spooled) for file in part.files)
+        if isinstance(first, InlineRows):
+            files = tuple(file for part in parts if isinstance(part, InlineRows) for file in part.files)
             return replace(first, count=count, files=files)
         for part in parts[1:]:
             self._transaction().execute(f"INSERT INTO {first.sql} TABLE {part.sql}")
@@ -147,13 +147,13 @@ class PostgresSink(DatabaseSink[PostgresColumn, Staged]):
                 with suppress(RunError, psycopg.Error), closing(self._server.connect()) as connection:
                     drop_abandoned(connection, self._load)
 
-    def _transaction(self) -> PostgresTarget:
+    def _transaction(self) -> PostgresSinkTable:
         """Begin the sink's transaction unless it is open, and create a missing schema before it."""
         if self._target is None:
             connection = self._connection = self._connection or self._server.connect()
             connection.begin(_READ_COMMITTED)
             reaches_further = ask_reaches_further(connection, self.name)
-            target = PostgresTarget(connection, self.name)
+            target = PostgresSinkTable(connection, self.name)
             if not target.has_schema:
                 target.create_schema()
                 connection.begin(_READ_COMMITTED)

@@ -10,18 +10,19 @@ from psycopg import pq
 
 from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.columns import ITSELF
-from headrace.connectors.database.names import Query, TableName, location, no_table
+from headrace.connectors.database.names import SourceQuery, TableName, no_table
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Select, Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, FromClause
 from headrace.connectors.postgres import catalog, numerics
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import LEAD, decode
 from headrace.connectors.postgres.dialect import PostgresDialect
 from headrace.connectors.postgres.horizon import ask_horizon, blind_spots, read_horizon
 from headrace.connectors.postgres.policies import hidden_rows
-from headrace.connectors.postgres.server import Connection, Server, explain
-from headrace.connectors.postgres.splits import MOST_CONNECTIONS, Split, page_ranges
+from headrace.connectors.postgres.server import PostgresServer, explain
+from headrace.connectors.postgres.splits import MOST_CONNECTIONS, PageRange, page_ranges
 from headrace.connectors.postgres.types import PostgresColumn, column_of, numeric_type
 from headrace.contract import ScanPlan, ScanRequest, Snapshot, with_variant
 from headrace.errors import Code, Diagnostic, RunError
@@ -32,20 +33,25 @@ _START = "SELECT now(), (SELECT reltuples::bigint FROM pg_class WHERE oid = %s::
 
 
 class PostgresSource(DatabaseSource[PostgresColumn]):
+    """A table, view or query of PostgreSQL as a source."""
+
     dialect = "postgres"
+    default_namespace = "public"
     speaks = PostgresDialect
 
-    def __init__(self, server: Server, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
-        super().__init__(location(str(server), subject, "public"), subject, types)
+    def __init__(
+        self, server: PostgresServer, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]
+    ) -> None:
+        super().__init__(str(server), subject, types)
         self.server = server
-        self.table: catalog.Table | None = None
+        self.table: catalog.CatalogTable | None = None
         """The table as it was last described; None for a query."""
         self._digits: dict[str, numerics.Digits] = {}
         self._widened: dict[str, pa.DataType] = {}
 
-    def describe(self, *, sample: bool) -> Relation[PostgresColumn]:
+    def describe(self, *, sample: bool) -> FromClause[PostgresColumn]:
         with self._looking() as connection:
-            if isinstance(self.subject, Query):
+            if isinstance(self.subject, SourceQuery):
                 sql, attributes = self.subject.derived_table, catalog.query_attributes(connection, self.subject)
             else:
                 self.table = self._find(connection, self.subject)
@@ -58,7 +64,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             column = column_of(attribute, types.get(attribute.name), self._widened.get(attribute.name))
             column = replace(column, required=column.required and column.name not in nullable)
             columns.append(_with_variant(column, place))
-        return Relation(sql, tuple(columns))
+        return FromClause(sql, tuple(columns))
 
     def widen(self, request: ScanRequest, copied: Collection[str], scales: Mapping[str, int]) -> pa.Schema | None:
         wanted = {*request.columns} - {*by_column(self.types, (column.name for column in self.relation.columns))}
@@ -106,8 +112,8 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
         return snapshot
 
     def open_split(self, split: object) -> Snapshot | None:
-        """None if there is no further connection or lock to be had. A lasting fault fails the first connection too."""
-        if not isinstance(split, Split):
+        """Join a split's snapshot; None if no connection or lock is to be had. A lasting fault fails the first too."""
+        if not isinstance(split, PageRange):
             return self.open()
         if not self.server.pool.has_room():
             return None
@@ -119,7 +125,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             return snapshot
         return None
 
-    def _find(self, connection: Connection, wanted: TableName) -> catalog.Table:
+    def _find(self, connection: PostgresConnection, wanted: TableName) -> catalog.CatalogTable:
         candidates = catalog.ask_tables(connection, wanted)
         connection.rollback()
         if table := catalog.choose_table(connection, wanted, candidates):
@@ -127,7 +133,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
         raise no_table(wanted, str(self.server), catalog.all_tables(connection))
 
     @contextmanager
-    def _looking(self) -> Iterator[Connection]:
+    def _looking(self) -> Iterator[PostgresConnection]:
         with closing(self.server.connect()) as connection, self.errors():
             connection.begin("READ ONLY")
             yield connection
@@ -147,6 +153,8 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
 
 
 class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
+    """A REPEATABLE READ transaction, which further connections can join."""
+
     source: PostgresSource
     reads_side_by_side = True
 
@@ -155,7 +163,6 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         self.meter.bytes_read = 0
         self._connection = source.server.connect()
         self._copy: CopyOut | None = None
-        self._table: catalog.Table | None = None
         self._shared: str | None = None
 
     def begin(self, track_commits: bool) -> None:
@@ -172,7 +179,9 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             connection.defer(f"LOCK TABLE {table.sql} IN ACCESS SHARE MODE")
         elif table:
             catalog.parse(connection, table.sql)
-        attributes = catalog.query_attributes(connection, source.subject) if isinstance(source.subject, Query) else []
+        attributes = (
+            catalog.query_attributes(connection, source.subject) if isinstance(source.subject, SourceQuery) else []
+        )
         start = connection.ask(_START, [table and table.sql])
         described = catalog.ask_table(connection, table.sql) if table else iter(())
         hidden = hidden_rows(connection)
@@ -181,12 +190,12 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         ((self.clock, self.meter.rows_estimated),) = start
         if oldest:
             self.horizon, self.horizon_holder = read_horizon(oldest)
-        self._table = now = next(described, None)
+        now = next(described, None)
         declared = {attribute.name: attribute.declared for attribute in (now.attributes if now else attributes)}
         source.check_unchanged(declared, now.nullable if now else ())
         self._warn([*hidden, *blind])
 
-    def begin_beside(self, split: Split) -> None:
+    def begin_beside(self, split: PageRange) -> None:
         """Join the snapshot of `split`, and take the locks of its read without waiting for any.
 
         A lock request that has queued since waits for the first connection, which in turn waits for this one.
@@ -194,10 +203,10 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         self._join(split)
         # Unlike LOCK TABLE NOWAIT, planning also covers indexes and views, and works with grants on columns.
         planning = f"EXPLAIN {self.source.select(split.request).rows()}"
-        self._connection.execute(f"SET LOCAL lock_timeout = 1; {planning}; {self._connection.settings}".encode())
+        self._connection.execute(f"SET LOCAL lock_timeout = 1; {planning}; {self._connection.settings}")
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
-        """Ranges of a table's pages, all read in this snapshot, which has to stay open for that."""
+        """Cut a table into ranges of pages. All are read in this snapshot, which has to stay open for that."""
         server = self.source.server
         if self.readers == 1 and (server.connections or 1) == 1:
             return [plan.request]
@@ -211,16 +220,16 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
                 ((self._shared,),) = exported
             sql = self.source.select(plan.request).rows()
             most = server.connections or min(self.readers, MOST_CONNECTIONS)
-            ranges = page_ranges(self._connection, self._table, plan.request, sql, most, server.split_rows)
-        return [Split.of(plan.request, str(self._shared), self.clock, pages) for pages in ranges]
+            ranges = page_ranges(self._connection, self.source.table, plan.request, sql, most, server.split_rows)
+        return [PageRange.of(plan.request, str(self._shared), self.clock, pages) for pages in ranges]
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
-        if isinstance(split, Split) and split.snapshot != self._shared:
+        if isinstance(split, PageRange) and split.snapshot != self._shared:
             with self.source.errors():
                 self._idle()
                 self._connection.rollback()
                 self._join(split)
-        request = split.request if isinstance(split, Split) else split
+        request = split.request if isinstance(split, PageRange) else split
         assert isinstance(request, ScanRequest)
         yield from super().read(request)
         if self.source.whole_database or request.native_filter or request.probes:
@@ -228,21 +237,17 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             with self.source.errors():
                 self._warn(hidden_rows(self._connection))
 
-    def fetch(self, statement: Statement) -> Batches:
-        try:
-            with self.source.errors():
-                copy = self._start(statement.sql)
-                try:
-                    for chunk in copy:
-                        self.meter.bytes_read = (self.meter.bytes_read or 0) + len(chunk) - len(LEAD)
-                        batch = decode(chunk, statement)
-                        for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
-                            yield batch.slice(start, 2 * BATCH_ROWS)
-                finally:
-                    copy.stop()
-        except RunError:
-            self.raise_if_cancelled()
-            raise
+    def run(self, statement: Statement) -> Batches:
+        with self.source.errors():
+            copy = self._start(statement.sql)
+            try:
+                for chunk in copy:
+                    self.meter.bytes_read = (self.meter.bytes_read or 0) + len(chunk) - len(LEAD)
+                    batch = decode(chunk, statement)
+                    for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
+                        yield batch.slice(start, 2 * BATCH_ROWS)
+            finally:
+                copy.stop()
 
     def interrupt(self) -> None:
         self._connection.watch.interrupt()
@@ -271,10 +276,10 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
             self._copy.stop()
         return self._copy
 
-    def _join(self, split: Split) -> None:
+    def _join(self, split: PageRange) -> None:
         """Begin a transaction in the snapshot of `split`."""
         self._connection.begin(_REPEATABLE)
-        self._connection.execute(f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading".encode())
+        self._connection.execute(f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading")
         self._shared = split.snapshot
 
     def _warn(self, found: Iterable[Diagnostic]) -> None:
@@ -282,7 +287,7 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
 
 
 def _with_variant(column: PostgresColumn, position: int) -> PostgresColumn:
-    """A column that is added again gets a new number, and char(n) pads the text that it is read as."""
+    """Mark a column that was added again, which has a new number, or is char(n), which pads its text."""
     attribute = column.attribute
     if attribute.number in (0, position) and attribute.type.name != "bpchar":
         return column

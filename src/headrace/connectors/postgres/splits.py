@@ -1,13 +1,12 @@
 """Cuts the read of a large table into ranges of its pages, for several connections that share one snapshot."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
+from typing import Self
 
-from headrace.connectors.postgres.catalog import Table
-from headrace.connectors.postgres.server import Connection
+from headrace.connectors.postgres.catalog import CatalogTable
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.contract import ScanRequest
 from headrace.sql.clocks import pinned
 from headrace.sql.native import embeddable_filter
@@ -24,20 +23,27 @@ _ROWS_A_PAGE = 50
 
 
 @dataclass(frozen=True)
-class Split:
+class PageRange:
+    """A request for some pages of a table, and the exported snapshot to read them in."""
+
     request: ScanRequest
     snapshot: str
 
     @classmethod
-    def of(cls, request: ScanRequest, snapshot: str, clock: datetime, pages: list[str]) -> Split:
-        """Each transaction has a `now()` of its own, so the filter is given that of the first."""
+    def of(cls, request: ScanRequest, snapshot: str, clock: datetime, pages: list[str]) -> Self:
+        """Make a range. Each transaction has a `now()` of its own, so the filter is given that of the first."""
         native = request.native_filter
         own = [f"({pinned(embeddable_filter(native, 'postgres'), 'postgres', clock)})"] if native else []
         return cls(replace(request, native_filter=" AND ".join([*own, *pages]) or None), snapshot)
 
 
 def page_ranges(
-    connection: Connection, table: Table | None, request: ScanRequest, sql: str, most: int, split_rows: int
+    connection: PostgresConnection,
+    table: CatalogTable | None,
+    request: ScanRequest,
+    sql: str,
+    most: int,
+    split_rows: int,
 ) -> list[list[str]]:
     """The conditions of each split. Only a read that would scan the whole table anyway is cut."""
     if (
@@ -49,7 +55,8 @@ def page_ranges(
         return [[]]
     pages, rows = connection.execute(_SIZE, [table.oid]).fetchone() or (0, 0)
     count = int(min(most, pages, (rows if rows > 0 else pages * _ROWS_A_PAGE) // split_rows))
-    if count < 2 or "Seq Scan" not in str(connection.execute(f"EXPLAIN {sql}".encode()).fetchall()):
+    if count < 2 or "Seq Scan" not in str(connection.execute(f"EXPLAIN {sql}").fetchall()):
         return [[]]
-    cuts = [None, *(f"'({pages * number // count},0)'" for number in range(1, count)), None]
-    return [[f"ctid >= {low}"] * bool(low) + [f"ctid < {high}"] * bool(high) for low, high in pairwise(cuts)]
+    cuts = [f"'({pages * number // count},0)'" for number in range(1, count)]
+    between = [[f"ctid >= {low}", f"ctid < {high}"] for low, high in pairwise(cuts)]
+    return [[f"ctid < {cuts[0]}"], *between, [f"ctid >= {cuts[-1]}"]]

@@ -11,9 +11,9 @@ from headrace.connectors.database.names import pick, qualified
 from headrace.connectors.database.sink import plain_type
 from headrace.connectors.lossless import cast_exactly
 from headrace.connectors.postgres import catalog
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import copy_in
 from headrace.connectors.postgres.encode import as_json, encode, without_padding
-from headrace.connectors.postgres.server import Connection
 from headrace.connectors.postgres.types import STORAGE, TEXTS, PostgresColumn, column_of, declaration, storable
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
@@ -27,7 +27,7 @@ _SPELLINGS = "SELECT name, format_type(to_regtype(name), -1) FROM unnest(%s::tex
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagingTable:
     """A table that holds rows until the commit."""
 
     sql: str
@@ -37,7 +37,7 @@ class Staged:
     """Whether it is an ordinary table in the sink's schema, which can be renamed to be the sink's."""
 
     def statements(self, sql: str) -> Iterator[bytes]:
-        """What to run for a statement that reads the rows. Each row is read by one of these."""
+        """Yield what to run for a statement that reads the rows. Each row is read by one of these."""
         yield sql.encode()
 
 
@@ -51,8 +51,10 @@ class StagingColumn:
     """Whether numbers lose the zeros that they gained when a `numeric` was read with a fixed scale."""
 
 
-def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[PostgresColumn]) -> list[StagingColumn]:
-    """Columns that the table has are staged in its types, and the others in the types that they would get."""
+def slots_for(
+    connection: PostgresConnection, schema: pa.Schema, existing: Sequence[PostgresColumn]
+) -> list[StagingColumn]:
+    """Choose staging columns: in the table's types where it has the column, else in the types that it would get."""
     known = {column.name: column for column in existing}
     natives = [native_type(field, STORAGE) for field in schema if pick(field.name, known) is None]
     spellings: dict[str | None, str | None] = dict(connection.ask(_SPELLINGS, [natives])) if any(natives) else {}
@@ -66,14 +68,14 @@ def slots_for(connection: Connection, schema: pa.Schema, existing: Sequence[Post
 
 
 def stage(
-    connection: Connection,
+    connection: PostgresConnection,
     namespace: str,
     name: str,
     slots: Sequence[StagingColumn],
     batches: pa.RecordBatchReader,
     *,
     is_permanent: bool = False,
-) -> Staged:
+) -> StagingTable:
     table = qualified(namespace, name)
     columns = ", ".join(f"{quote_name(checked_name(slot.field.name))} {slot.declared}" for slot in slots)
     if namespace == TEMPORARY:
@@ -83,7 +85,7 @@ def stage(
         connection.defer(f"CREATE {'' if is_permanent else 'UNLOGGED '}TABLE {table} ({columns})")
     (created,) = catalog.ask_table(connection, table)
     count = copy_in(connection, table, map(encode, fitted(batches, slots)))
-    return Staged(table, tuple(map(column_of, created.attributes)), count, is_permanent)
+    return StagingTable(table, tuple(map(column_of, created.attributes)), count, is_permanent)
 
 
 def fitted(batches: pa.RecordBatchReader, slots: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:

@@ -9,20 +9,20 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER
-from headrace.connectors.database.columns import Column
+from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.failures import conflict
 from headrace.connectors.database.names import TableName, pick, qualified
 from headrace.connectors.database.select import Statement
-from headrace.connectors.database.target import Target
+from headrace.connectors.database.target import SinkTable
 from headrace.connectors.postgres import catalog, guards, publications
+from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import decode
 from headrace.connectors.postgres.fitting import converted, require_fit, same_base
+from headrace.connectors.postgres.inline_rows import InlineRows
 from headrace.connectors.postgres.relatives import Relatives, rows_written
 from headrace.connectors.postgres.reshape import Reshaping
-from headrace.connectors.postgres.server import Connection
-from headrace.connectors.postgres.spool import Spooled
-from headrace.connectors.postgres.staging import Staged, checked_name
+from headrace.connectors.postgres.staging import StagingTable, checked_name
 from headrace.connectors.postgres.types import PostgresColumn, column_of
 from headrace.contract import Mode
 from headrace.sql.quoting import quote_name, quote_names, quote_text
@@ -53,12 +53,12 @@ FROM pg_constraint JOIN named a ON a.oid = conrelid JOIN named b ON b.oid = conf
 """
 
 
-class PostgresTarget(Target[PostgresColumn, Staged]):
-    """A sink's table, and what surrounds it. One message looks all of it up, after the statements that are deferred."""
+class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
+    """A sink's table and what surrounds it, looked up in one message after the deferred statements."""
 
     marker_type = "regclass"
 
-    def __init__(self, connection: Connection, wanted: TableName) -> None:
+    def __init__(self, connection: PostgresConnection, wanted: TableName) -> None:
         self.connection = connection
         candidates = catalog.ask_tables(connection, wanted)
         ((current, namespaces, self.may_use_temp, self._has_publications, tables),) = connection.execute(
@@ -111,21 +111,21 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
         return self.connection.execute(sql).rowcount
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
-        return self.connection.execute(sql.encode()).fetchall()
+        return self.connection.execute(sql).fetchall()
 
     def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        statement = Statement(sql, tuple(Column(field=field, declared="") for field in schema))
+        statement = Statement(sql, tuple(SqlColumn(field=field, declared="") for field in schema))
         copy = CopyOut(self.connection, sql)
         try:
             yield from (decode(chunk, statement) for chunk in copy)
         finally:
             copy.stop()
 
-    def columns_for(self, rows: Staged) -> Sequence[PostgresColumn]:
+    def columns_for(self, rows: StagingTable) -> Sequence[PostgresColumn]:
         return rows.columns
 
     def has_rows(self) -> str:
-        """Where policies may hide rows, only a table without pages is known to have none."""
+        """Return SQL for whether there may be a row. Where policies may hide rows, any page counts as one."""
         table = self._described()
         if not table.has_row_security or guards.hiding_policies(self.connection, table.oid, [guards.SELECT]) is None:
             return super().has_rows()
@@ -133,7 +133,7 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
         return f"EXISTS (SELECT FROM unnest(ARRAY[{family}]::oid[]) AS member WHERE pg_relation_size(member) > 0)"
 
     @contextmanager
-    def guarding(self, mode: Mode, rows: Staged) -> Iterator[None]:
+    def guarding(self, mode: Mode, rows: StagingTable) -> Iterator[None]:
         if self._relatives.is_view or self._described().has_row_security:
             guards.require_all_rows(self.connection, self.name, self._relatives, mode)
         yield
@@ -144,7 +144,7 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
             ((oid,),) = self.connection.execute("SELECT %s::regclass::oid", [self.beside(name)])
             publications.identify_rows(self.connection, [oid])
 
-    def create(self, rows: Staged) -> int:
+    def create(self, rows: StagingTable) -> int:
         self._exists = True
         if rows.is_permanent:
             self.defer(f"ALTER TABLE {rows.sql} RENAME TO {quote_name(self.name)}")
@@ -153,7 +153,7 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
         self.identify_rows(self.name)
         return count
 
-    def reshape(self, existing: Sequence[PostgresColumn], rows: Staged) -> None:
+    def reshape(self, existing: Sequence[PostgresColumn], rows: StagingTable) -> None:
         if [(old.name, old.declared) for old in existing] != [(new.name, new.declared) for new in rows.columns]:
             Reshaping(self.connection, self.name, self.table, self._relatives).apply(existing, rows)
         # It is described again, now that its lock is held.
@@ -165,17 +165,17 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
         else:
             self._confined([f"DELETE FROM {self.table}".encode()])
 
-    def change(self, sql: str, rows: Staged) -> int:
+    def change(self, sql: str, rows: StagingTable) -> int:
         return self._confined(rows.statements(sql))
 
-    def insert(self, table: str, rows: Staged, columns: Sequence[PostgresColumn]) -> int:
+    def insert(self, table: str, rows: StagingTable, columns: Sequence[PostgresColumn]) -> int:
         pairs = [pair for pair in zip(columns, rows.columns, strict=True) if not pair[0].generated]
         require_fit(self.connection, rows, pairs)
         select = f"SELECT {', '.join(converted(*pair) for pair in pairs)} FROM {rows.sql}"
         return self.insert_from(table, [column.name for column, _ in pairs], select, rows)
 
-    def insert_from(self, table: str, names: Sequence[str], select: str, rows: Staged) -> int:
-        """The server's count leaves out the rows that a trigger or rule put elsewhere."""
+    def insert_from(self, table: str, names: Sequence[str], select: str, rows: StagingTable) -> int:
+        """Insert rows, and count also those that a trigger or rule put elsewhere, which the server leaves out."""
         insert = rows.statements(f"INSERT INTO {table} ({quote_names(names)}) OVERRIDING SYSTEM VALUE {select}")
         if table != self.table or not self._relatives.routes:
             return self._execute_all(insert)
@@ -185,20 +185,20 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
         count = self._execute_all(insert)
         return max(count, min(offered, rows_written(self.connection) - before))
 
-    def finds(self, select: str, rows: Staged) -> bool:
+    def finds(self, select: str, rows: StagingTable) -> bool:
         return any(self.connection.execute(sql).fetchone() for sql in rows.statements(f"{select} LIMIT 1"))
 
-    def relation(self, rows: Staged, columns: Sequence[PostgresColumn], keys: Sequence[PostgresColumn]) -> str:
+    def relation(self, rows: StagingTable, columns: Sequence[PostgresColumn], keys: Sequence[PostgresColumn]) -> str:
         pairs = list(zip(columns, rows.columns, strict=True))
         if not all(column.name == staged.name and same_base(column, staged) for column, staged in pairs):
             raise conflict(f"the columns of '{self.name}'")
         require_fit(self.connection, rows, pairs)
-        if keys and not isinstance(rows, Spooled):
+        if keys and not isinstance(rows, InlineRows):
             self.defer(f"ANALYZE {rows.sql} ({quote_names(dict.fromkeys(key.name for key in keys))})")
         return rows.sql
 
-    def same_key(self, keys: Sequence[PostgresColumn], rows: Staged) -> str:
-        """IS NOT DISTINCT FROM joins by nested loops. Arrays hash, and count their NULLs as equal."""
+    def same_key(self, keys: Sequence[PostgresColumn], rows: StagingTable) -> str:
+        """Match keys with NULLs as arrays, which hash. IS NOT DISTINCT FROM would join by nested loops."""
         parts = []
         for key in keys:
             template = key.identity
@@ -211,13 +211,13 @@ class PostgresTarget(Target[PostgresColumn, Staged]):
         return " AND ".join(parts)
 
     def mark(self) -> str:
-        """A regclass is the table's identity, and is dumped by name, so it also survives a restore."""
+        """Return the table's regclass. That is dumped by name, so it also survives a restore."""
         return f"{quote_text(self.table)}::regclass"
 
     def marked(self, marker: str) -> str:
         return f"{marker} = {self.mark()}"
 
-    def _described(self) -> catalog.Table:
+    def _described(self) -> catalog.CatalogTable:
         if self._found is None:
             (self._found,) = catalog.ask_table(self.connection, self.table)
         return self._found

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from headrace.connectors.database.columns import ITSELF, Column, converted, is_exact_number
+from headrace.connectors.database.columns import ITSELF, SqlColumn, converted, is_exact_number
 from headrace.contract import with_native_type
 
 STORAGE = "postgres"
@@ -37,12 +37,12 @@ Collation = Literal["bytewise", "deterministic", "nondeterministic", "unknown"]
 
 
 @dataclass(frozen=True)
-class Type:
+class BaseType:
     """A type that is not a domain."""
 
     name: str
     """Without a length or precision."""
-    element: Type | None = None
+    element: BaseType | None = None
     output: str | None = None
     """The function that spells a value, where a cast to text spells it differently."""
     labels: frozenset[str] | None = None
@@ -54,7 +54,7 @@ class Attribute:
     """What the catalog says of a column."""
 
     name: str
-    type: Type
+    type: BaseType
     declared: str
     modifier: int
     collation: Collation
@@ -69,7 +69,9 @@ class Attribute:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PostgresColumn(Column):
+class PostgresColumn(SqlColumn):
+    """A column of PostgreSQL, with what the catalog says of it."""
+
     attribute: Attribute
     verbatim: bool = False
     """Whether Arrow's CSV reader can be trusted with every value: it reads it exactly, or fails."""
@@ -83,7 +85,7 @@ class PostgresColumn(Column):
 def column_of(
     attribute: Attribute, override: pa.DataType | None = None, numbers: pa.DataType | None = None
 ) -> PostgresColumn:
-    """`override` is the user's type for the column. `numbers` is the one that its `numeric` values need."""
+    """Map a column to Arrow. `override` is the user's type, and `numbers` the one that its `numeric` values need."""
     natural = _natural(attribute)
     if numbers == pa.string():
         natural = _as_text(attribute)
@@ -145,7 +147,7 @@ def _decimal(modifier: int) -> tuple[pa.DataType, bool]:
     return pa.decimal128(precision, scale), True
 
 
-def _as_list(attribute: Attribute, element: Type) -> PostgresColumn:
+def _as_list(attribute: Attribute, element: BaseType) -> PostgresColumn:
     item = _natural(replace(attribute, type=element))
     spelled_by_cast = element.output is None or item.type != pa.string()
     through = "::numeric[]" if element.name == "money" else ""

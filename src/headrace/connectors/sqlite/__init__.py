@@ -1,7 +1,7 @@
 """SQLite files: tables, views and queries as sources, and tables as sinks."""
 
 from headrace.connectors.database.embedded import EmbeddedConnector
-from headrace.connectors.database.names import Query, TableName, source_subject, table_name
+from headrace.connectors.database.names import SourceQuery, TableName, source_subject, table_name
 from headrace.connectors.database.overrides import split_types
 from headrace.connectors.sqlite.sink import SQLiteSink
 from headrace.connectors.sqlite.source import SQLiteSource
@@ -10,13 +10,15 @@ from headrace.sql.quoting import fold
 
 
 class SQLiteConnector(EmbeddedConnector):
+    """Makes the sources and sinks of a SQLite file."""
+
     kind = "sqlite"
 
     def source(self, ref: TableRef) -> Source:
         types, options = split_types(ref.options)
         file = self.file(options)
         subject = source_subject(ref, SQLiteSource.dialect, file.namespace)
-        return SQLiteSource(file, subject if isinstance(subject, Query) else _flat(subject), types)
+        return SQLiteSource(file, subject if isinstance(subject, SourceQuery) else _flat(subject), types)
 
     def sink(self, ref: TableRef, write: Write) -> Sink:
         file = self.file(ref.options)
@@ -24,5 +26,5 @@ class SQLiteConnector(EmbeddedConnector):
 
 
 def _flat(name: TableName) -> TableName:
-    """A SQLite file has the one schema `main`. Any other is taken as part of the table's name."""
+    """Make any schema but `main`, which is a SQLite file's only one, part of the table's name."""
     return TableName(None, name.table if fold(name.namespace or "main") == "main" else str(name))

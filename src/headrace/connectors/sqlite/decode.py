@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.batches import in_columns
-from headrace.connectors.database.columns import Column
+from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.source import Batches
 from headrace.connectors.database.text import bad_value, convert, parse
@@ -23,7 +23,7 @@ def batches(cursor: sqlite3.Cursor, statement: Statement) -> Batches:
         yield pa.RecordBatch.from_arrays(list(map(_array, statement.columns, columns)), schema=statement.schema)
 
 
-def _array(column: Column, values: Sequence[object]) -> pa.Array:
+def _array(column: SqlColumn, values: Sequence[object]) -> pa.Array:
     kinds = set(map(type, values)) - {NoneType}
     if not kinds:
         return pa.nulls(len(values), column.type)
@@ -37,7 +37,7 @@ def _array(column: Column, values: Sequence[object]) -> pa.Array:
     return result
 
 
-def _of_one_kind(column: Column, stored: pa.Array) -> pa.Array:
+def _of_one_kind(column: SqlColumn, stored: pa.Array) -> pa.Array:
     if stored.type == column.type:
         return stored
     lenient = isinstance(column, SQLiteColumn) and column.lenient
@@ -50,7 +50,7 @@ def _of_one_kind(column: Column, stored: pa.Array) -> pa.Array:
 
 
 def _belongs(stored: pa.Array, kind: pa.DataType) -> bool:
-    """Only such values are read as SQLite compares them, which is what makes a pushed filter exact."""
+    """Return whether values are read as SQLite compares them, which is what makes a pushed filter exact."""
     if stored.type == pa.string():
         if kind == pa.float64():
             # SQLite has no NaN. The text sorts above every number, as NaN does in DuckDB.
@@ -68,5 +68,5 @@ def _widened(integers: pa.Array) -> pa.Array:
 
 
 def _through_text(stored: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Arrow spells a REAL with the fewest digits that identify it, so 0.1 is the decimal 0.1."""
+    """Convert by way of text. Arrow spells a REAL with the fewest digits, so 0.1 becomes the decimal 0.1."""
     return parse(stored.cast(pa.string()), kind)

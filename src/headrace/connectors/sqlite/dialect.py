@@ -9,7 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.database.dialect import Condition, Dialect, Sql, constants, exactly, unsaid
+from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, constants, exactly, unsaid
 from headrace.connectors.sqlite.types import SQLiteColumn
 from headrace.filters import Compare, In, Leaf, Like, all_of
 from headrace.sql.logic import Tree
@@ -21,8 +21,10 @@ _SLACK = 3e-8
 """In days: SQLite's date functions round to a millisecond, and this is more than two."""
 
 
-class SQLiteDialect(Dialect[SQLiteColumn]):
-    def leaf(self, leaf: Leaf, column: SQLiteColumn) -> Condition:
+class SQLiteDialect(SqlDialect[SQLiteColumn]):
+    """Writes filters in SQLite's SQL."""
+
+    def leaf(self, leaf: Leaf, column: SQLiteColumn) -> SqlFilter:
         if isinstance(leaf, Like) and len(leaf.pattern) > _LONGEST_PATTERN:
             return unsaid("the pattern is longer than SQLite takes")
         if isinstance(leaf, Compare | In) and pa.types.is_timestamp(column.type):
@@ -43,8 +45,8 @@ class SQLiteDialect(Dialect[SQLiteColumn]):
         return super().literals(values)
 
     def like(self, subject: str, pattern: str, negated: bool) -> str:
-        """SQLite's LIKE ignores case, and its GLOB does not."""
-        return f"{subject} {'NOT ' * negated}GLOB {quote_text(pattern.translate(_GLOB))}"
+        """Spell LIKE as GLOB, since SQLite's LIKE ignores case."""
+        return f"{subject} {'NOT ' if negated else ''}GLOB {quote_text(pattern.translate(_GLOB))}"
 
 
 def _is_real(value: Decimal) -> bool:
@@ -52,7 +54,7 @@ def _is_real(value: Decimal) -> bool:
 
 
 def _real(value: float, parser: sqlite3.Connection) -> str:
-    """SQLite may read digits as the neighbouring double. Those numbers are spelled with exact arithmetic instead."""
+    """Spell a double. Where SQLite would read its digits as the neighbouring one, use exact arithmetic."""
     if parser.execute("SELECT CAST(? AS REAL)", (repr(value),)).fetchone()[0] == value:
         return repr(value)
     fraction, exponent = math.frexp(value)
@@ -61,16 +63,16 @@ def _real(value: float, parser: sqlite3.Connection) -> str:
     return f"(CAST({int(fraction * 2**53)} AS REAL){steps})"
 
 
-def _on_day(leaf: Compare, subject: str) -> Condition:
-    """A stored date may go on with a time of midnight. Ranges of text cover that, and an index serves them."""
+def _on_day(leaf: Compare, subject: str) -> SqlFilter:
+    """Compare a date by ranges of text, which cover a stored time of midnight, and which an index serves."""
     first, beyond = f"'{leaf.value}'", f"'{leaf.value}~'"
     if leaf.operator == "=":
-        return Condition(all_of([Sql(f"{subject} >= {first}"), Sql(f"{subject} < {beyond}")]))
+        return SqlFilter(all_of([Sql(f"{subject} >= {first}"), Sql(f"{subject} < {beyond}")]))
     return exactly(f"{subject} {leaf.operator} {first if leaf.operator in ('>=', '<') else beyond}")
 
 
-def _around(leaf: Compare | In, column: SQLiteColumn) -> Condition:
-    """Whole days as text, for an index, with room for any zone; then the instant, to within SQLite's precision."""
+def _around(leaf: Compare | In, column: SQLiteColumn) -> SqlFilter:
+    """Bound a timestamp by whole days in any zone, for an index, and then to within SQLite's precision."""
     doubt = f"SQLite keeps '{column.name}' as text in any of several spellings, and compares it only to a millisecond"
     operator = leaf.operator if isinstance(leaf, Compare) else "<>" if leaf.negated else "="
     if operator == "<>":
@@ -87,4 +89,4 @@ def _around(leaf: Compare | In, column: SQLiteColumn) -> Condition:
             bound = f"julianday('{moment}') {'+' if side > 0 else '-'} {_SLACK}"
             parts.append(Sql(f"{subject} {sign}= '{date.fromordinal(day)}'"))
             parts.append(Sql(f"(julianday({subject}) {sign} {bound}) IS NOT 0"))
-    return Condition(all_of(parts), doubt)
+    return SqlFilter(all_of(parts), doubt)

@@ -46,7 +46,7 @@ def _decimals(values: pa.Array, column: SQLiteColumn) -> pa.Array:
 
 
 def _temporal(values: pa.Array, column: SQLiteColumn) -> pa.Array:
-    """As Python's own driver spells them: a space, a fraction only where there is one, and +00:00 for UTC."""
+    """Spell times as Python's driver does: a space, a fraction only where there is one, and +00:00 for UTC."""
     zoned = pa.types.is_timestamp(values.type) and values.type.tz is not None
     texts = (values.cast(pa.timestamp(values.type.unit)) if zoned else values).cast(pa.string())
     texts = pc.replace_substring_regex(texts, r"\.0+$", "")

@@ -12,6 +12,8 @@ from headrace.errors import Code
 
 @dataclass(frozen=True)
 class Declaration:
+    """A column as its table declares it."""
+
     name: str
     declared: str
     required: bool
@@ -19,7 +21,9 @@ class Declaration:
 
 
 @dataclass(frozen=True)
-class Table:
+class SQLiteTable:
+    """What SQLite's catalog says of a table or view."""
+
     name: str
     is_view: bool
     bytewise: bool
@@ -39,7 +43,7 @@ def open_for_reading(file: DatabaseFile, locked: Code) -> sqlite3.Connection:
 
 @contextmanager
 def write_transaction(file: DatabaseFile) -> Iterator[sqlite3.Connection]:
-    """A transaction that commits if the block ends well. Its start waits for other writers, and its end for readers."""
+    """Open a transaction, and commit it if the block ends well. Its start waits for writers, its end for readers."""
     file.path.parent.mkdir(parents=True, exist_ok=True)
     connection = file.when_free(lambda: _connect(file, "rwc", "BEGIN IMMEDIATE"), _is_locked, Code.WRITE_FAILED)
     with closing(connection), connection:
@@ -48,7 +52,7 @@ def write_transaction(file: DatabaseFile) -> Iterator[sqlite3.Connection]:
 
 
 def _connect(file: DatabaseFile, mode: str, *statements: str) -> sqlite3.Connection:
-    """SQLite is told not to wait for locks, as nothing can interrupt its wait."""
+    """Open the file and run statements. SQLite is told not to wait for locks, as nothing can interrupt its wait."""
     uri = f"{file.path.as_uri()}?mode={mode}"
     connection = sqlite3.connect(uri, timeout=0, uri=True, isolation_level=None, check_same_thread=False)
     try:
@@ -64,12 +68,14 @@ def _is_locked(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
 
-def tables(connection: sqlite3.Connection) -> dict[str, Table]:
+def tables(connection: sqlite3.Connection) -> dict[str, SQLiteTable]:
     sql = """
         SELECT name, type = 'view', type = 'table' AND sql NOT LIKE '%collate%' AND sql NOT LIKE 'create virtual%'
         FROM sqlite_master WHERE type IN ('table', 'view')
     """
-    return {name: Table(name, bool(is_view), bool(bytewise)) for name, is_view, bytewise in connection.execute(sql)}
+    return {
+        name: SQLiteTable(name, bool(is_view), bool(bytewise)) for name, is_view, bytewise in connection.execute(sql)
+    }
 
 
 def table_columns(connection: sqlite3.Connection, table: str, schema: str = "main") -> list[Declaration]:
@@ -82,7 +88,7 @@ def table_columns(connection: sqlite3.Connection, table: str, schema: str = "mai
 
 
 def query_columns(connection: sqlite3.Connection, query: str) -> list[Declaration]:
-    """The driver does not tell the declared types of a result, but those of a temporary view can be asked for."""
+    """Describe a query's columns through a temporary view, as the driver does not tell a result's declared types."""
     connection.execute("PRAGMA query_only = OFF")
     connection.execute(f"CREATE TEMPORARY VIEW _headrace_query AS SELECT * FROM ({query})")
     columns = table_columns(connection, "_headrace_query", "temp")

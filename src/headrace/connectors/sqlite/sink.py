@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.database.columns import Column
+from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
-from headrace.connectors.database.embedded_target import EmbeddedTarget, written
+from headrace.connectors.database.embedded_target import EmbeddedSinkTable, written
 from headrace.connectors.database.failures import disk_errors, write_failed
 from headrace.connectors.database.names import TableName, pick
 from headrace.connectors.database.select import Statement
@@ -23,12 +23,14 @@ from headrace.connectors.sqlite.references import keeping_references
 from headrace.connectors.sqlite.types import SQLiteColumn, affinity, column_of, declared_type, new_column
 from headrace.contract import Mode
 from headrace.errors import Code
-from headrace.sql.quoting import quote_name, quote_names, quote_text
+from headrace.sql.quoting import fold, quote_name, quote_names, quote_text
 
 _ROWS_AT_ONCE = 8192
 
 
-class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
+class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
+    """A sink's table in a SQLite file."""
+
     same = "IS"
 
     def __init__(self, connection: sqlite3.Connection, wanted: str) -> None:
@@ -40,7 +42,7 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
         return quote_name(name)
 
     def declared_columns(self) -> Sequence[SQLiteColumn]:
-        """Here a primary key need not be NOT NULL."""
+        """Return the NOT NULL columns and the primary key, which here need not be NOT NULL."""
         sql = f"SELECT name FROM pragma_table_xinfo({quote_text(self.name)}, 'main') WHERE pk"
         keys = {column for (column,) in self.query(sql)}
         return [column for column in self.describe() or () if column.required or column.name in keys]
@@ -68,7 +70,7 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
         return self._connection.execute(sql).fetchall()
 
     def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        statement = Statement(sql, tuple(Column(field=field, declared="") for field in schema))
+        statement = Statement(sql, tuple(SqlColumn(field=field, declared="") for field in schema))
         with closing(self._connection.execute(sql)) as cursor:
             yield from decode.batches(cursor, statement)
 
@@ -91,7 +93,7 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
         return count
 
     def is_bare(self, columns: Sequence[SQLiteColumn]) -> bool:
-        """SQLite keeps the text of a definition as it was typed. That of a bare table has no other words."""
+        """Compare the words of the table's definition, which SQLite keeps as typed, with those of a bare one."""
         objects = f"tbl_name = {quote_text(self.name)} COLLATE NOCASE AND name <> {quote_text(self._marker)}"
         bare = f"CREATE TABLE {self.table} ({definitions(columns)})"
         return [_words(sql or "") for (sql,) in self.query(f"SELECT sql FROM sqlite_master WHERE {objects}")] == [
@@ -102,18 +104,22 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
         return keeping_references(self._connection, self.name, mode, rows.schema.names)
 
     def relation(self, rows: SpilledRows, columns: Sequence[SQLiteColumn], keys: Sequence[SQLiteColumn]) -> str:
-        """SQLite joins by nested loops. With this index, each row of the table costs one look-up."""
+        """Put the rows in a temporary table with an index on the keys, as SQLite joins by nested loops."""
         name = super().relation(rows, columns, keys)
         if keys:
             self.execute(f"CREATE INDEX {name}_keys ON {name} ({', '.join(key.sql(key.identity) for key in keys)})")
         return name
 
     def unmatched(self, staged: str, match: str) -> str:
-        """As a join, which can start from either side: the table may have no index on the keys."""
-        return f"s._rowid_ NOT IN (SELECT s._rowid_ FROM {self.table} AS t JOIN {staged} AS s ON {match})"
+        """Spell the test as a join, which can start from either side: the table may have no index on the keys."""
+        taken = {fold(column.name) for column in table_columns(self._connection, staged, "temp")}
+        for rowid in ("_rowid_", "rowid", "oid"):
+            if rowid not in taken:
+                return f"s.{rowid} NOT IN (SELECT s.{rowid} FROM {self.table} AS t JOIN {staged} AS s ON {match})"
+        return super().unmatched(staged, match)
 
     def mark(self) -> str:
-        """An index of no rows costs nothing, and goes when its table is dropped."""
+        """Mark the table with an index of no rows, which costs nothing and goes when the table is dropped."""
         if not self.query(f"SELECT 1 WHERE {self.marked(quote_text(self._marker))}"):
             self.execute(f"DROP INDEX IF EXISTS {quote_name(self._marker)}")
             self.execute(f"CREATE INDEX {quote_name(self._marker)} ON {self.table} (0) WHERE 0")
@@ -126,18 +132,20 @@ class SQLiteTarget(EmbeddedTarget[SQLiteColumn]):
 
 
 class SQLiteSink(EmbeddedSink[SQLiteColumn]):
+    """A table of a SQLite file as a sink."""
+
     @contextmanager
-    def looking(self) -> Iterator[SQLiteTarget | None]:
+    def looking(self) -> Iterator[SQLiteSinkTable | None]:
         if not self.file.path.exists():
             yield None
             return
         with self.taking_turns(), self._errors(), closing(open_for_reading(self.file, Code.WRITE_FAILED)) as connection:
-            yield SQLiteTarget(connection, self.name.table)
+            yield SQLiteSinkTable(connection, self.name.table)
 
     @contextmanager
-    def writing(self) -> Iterator[SQLiteTarget]:
+    def writing(self) -> Iterator[SQLiteSinkTable]:
         with self.taking_turns(), self._errors(), disk_errors(self.name), write_transaction(self.file) as connection:
-            yield SQLiteTarget(connection, self.name.table)
+            yield SQLiteSinkTable(connection, self.name.table)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -1,21 +1,28 @@
 """Reads from a SQLite file."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
-from headrace.connectors.database.embedded import DatabaseFile
-from headrace.connectors.database.names import Query, TableName, location, no_table, pick
+from headrace.connectors.database.embedded import EmbeddedSource
+from headrace.connectors.database.names import SourceQuery, TableName, no_table, pick
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, Relation
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, FromClause
 from headrace.connectors.sqlite import decode
 from headrace.connectors.sqlite.dialect import SQLiteDialect
-from headrace.connectors.sqlite.file import Declaration, Table, open_for_reading, query_columns, table_columns, tables
+from headrace.connectors.sqlite.file import (
+    Declaration,
+    SQLiteTable,
+    open_for_reading,
+    query_columns,
+    table_columns,
+    tables,
+)
 from headrace.connectors.sqlite.types import SQLiteColumn, column_of, converted_column, declared_type, inferred_column
 from headrace.contract import ScanPlan, ScanRequest, Snapshot
 from headrace.errors import Code, RunError
@@ -26,16 +33,13 @@ _SAMPLE_ROWS = 1000
 _COUNTED_ROWS = 1_000_000
 
 
-class SQLiteSource(DatabaseSource[SQLiteColumn]):
+class SQLiteSource(EmbeddedSource[SQLiteColumn]):
+    """A table, view or query of a SQLite file as a source."""
+
     dialect = "sqlite"
     speaks = SQLiteDialect
 
-    def __init__(self, file: DatabaseFile, subject: TableName | Query, types: Mapping[str, pa.DataType]) -> None:
-        super().__init__(location(str(file), subject, "main"), subject, types)
-        self.file = file
-        self.whole_database = str(file)
-
-    def describe(self, *, sample: bool) -> Relation[SQLiteColumn]:
+    def describe(self, *, sample: bool) -> FromClause[SQLiteColumn]:
         with self.errors(), closing(self.connect()) as connection:
             sql, table, declarations = self.find(connection)
             utf8 = connection.execute("PRAGMA encoding").fetchone()[0] == "UTF-8"
@@ -51,7 +55,7 @@ class SQLiteSource(DatabaseSource[SQLiteColumn]):
                 return inferred_column(found, stored[found.name], utf8=utf8)
             return column_of(found, types[found.name], bytewise=bool(table and table.bytewise), utf8=utf8)
 
-        return Relation(sql, tuple(map(column, declarations)))
+        return FromClause(sql, tuple(map(column, declarations)))
 
     def estimate(self, plan: ScanPlan) -> int | None:
         """The rows of a table, whatever the filters, and counted only as far as it could matter."""
@@ -63,23 +67,20 @@ class SQLiteSource(DatabaseSource[SQLiteColumn]):
             return int(connection.execute(f"SELECT count(*) FROM (SELECT 1 FROM {sql} LIMIT {most})").fetchone()[0])
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
-        with self.errors():
-            connection = self.connect()
-            try:
-                self.check_unchanged({found.name: found.declared for found in self.find(connection)[2]})
-            except BaseException:
-                connection.close()
-                raise
+        with self.errors(), ExitStack() as stack:
+            connection = stack.enter_context(closing(self.connect()))
+            self.check_unchanged({found.name: found.declared for found in self.find(connection)[2]})
+            stack.pop_all()
         return SQLiteSnapshot(self, connection)
 
     def connect(self) -> sqlite3.Connection:
         self.file.require()
         return open_for_reading(self.file, Code.UNREACHABLE)
 
-    def find(self, connection: sqlite3.Connection) -> tuple[str, Table | None, list[Declaration]]:
+    def find(self, connection: sqlite3.Connection) -> tuple[str, SQLiteTable | None, list[Declaration]]:
         """What follows FROM, the table or view if it is one, and the columns."""
         known = tables(connection)
-        if isinstance(self.subject, Query):
+        if isinstance(self.subject, SourceQuery):
             return self.subject.derived_table, None, query_columns(connection, self.subject.text)
         if (name := pick(self.subject.table, known)) is None:
             raise no_table(self.subject, str(self.file), (TableName(None, name) for name in known))
@@ -101,6 +102,8 @@ class SQLiteSource(DatabaseSource[SQLiteColumn]):
 
 
 class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
+    """A read-only transaction on a SQLite file."""
+
     source: SQLiteSource
 
     def __init__(self, source: SQLiteSource, connection: sqlite3.Connection) -> None:
@@ -109,17 +112,13 @@ class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
         self._connection = connection
         self._cursors: list[sqlite3.Cursor] = []
 
-    def fetch(self, statement: Statement) -> Batches:
-        try:
-            with self.source.errors():
-                self._cursors.append(cursor := self._connection.execute(statement.sql))
-                yield from decode.batches(cursor, statement)
-        except RunError:
-            self.raise_if_cancelled()
-            raise
+    def run(self, statement: Statement) -> Batches:
+        with self.source.errors():
+            self._cursors.append(cursor := self._connection.execute(statement.sql))
+            yield from decode.batches(cursor, statement)
 
     def before_reading(self, request: ScanRequest) -> None:
-        """SQLite's verdict on a value of the wrong kind means nothing, so such values must not decide unseen.
+        """Raise if a tested column has values of the wrong kind, on which SQLite's verdict means nothing.
 
         A column that is full of them shows in its first rows. A stray one is an error if it lets its row through.
         """
@@ -149,8 +148,8 @@ class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
         self._connection.close()
 
 
-def _promised_type(declaration: Declaration, table: Table | None) -> pa.DataType | None:
-    """In a view or a query, SQLite reports BLOB for a column that has no type at all."""
+def _promised_type(declaration: Declaration, table: SQLiteTable | None) -> pa.DataType | None:
+    """Return the declared type, if any. In a view or a query, SQLite reports BLOB for a column that has none."""
     if declaration.declared == "BLOB" and (table is None or table.is_view):
         return None
     return declared_type(declaration.declared)

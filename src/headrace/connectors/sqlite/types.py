@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from headrace.connectors.database.columns import ITSELF, Column, converted
+from headrace.connectors.database.columns import ITSELF, SqlColumn, converted
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.sqlite.file import Declaration
 
@@ -46,7 +46,9 @@ _TIME_OF_DAY = "coalesce(time(substr({}, 1, 8)) || rtrim(rtrim(substr({}, 9), '0
 
 
 @dataclass(frozen=True, kw_only=True)
-class SQLiteColumn(Column):
+class SQLiteColumn(SqlColumn):
+    """A column of SQLite, which may hold a value of any kind."""
+
     lenient: bool = False
     """Whether a value is converted from whatever it is stored as. Otherwise a value of the wrong kind is an error."""
 
@@ -57,7 +59,7 @@ def affinity(declared: str) -> str:
 
 
 def declared_type(declared: str) -> pa.DataType | None:
-    """None if the declaration says too little."""
+    """Return the type that a declaration is read as, or None if it says too little."""
     name = " ".join(declared.upper().split())
     if decimal := _DECIMAL.fullmatch(name):
         precision, scale = int(decimal[1]), int(decimal[2] or 0)
@@ -69,7 +71,7 @@ def declared_type(declared: str) -> pa.DataType | None:
 
 
 def inferred_column(declaration: Declaration, stored: Collection[str], *, utf8: bool) -> SQLiteColumn:
-    """`stored` are the results of `typeof` among the column's values that are not NULL."""
+    """Type a column by `stored`, the results of `typeof` among its values that are not NULL."""
     for kinds, name in (
         ({"text"}, "TEXT"),
         ({"integer"}, "INTEGER"),
