@@ -21,18 +21,20 @@ FROM {_RELATIONS} AND n.nspname !~ '^(pg_|information_schema$)'
 """
 
 # Follows the type of the column `a` down to what it is made of: a domain to its base, and an array to its element.
+# OFFSET 0 keeps the planner from scanning all of pg_type for each column.
 _TYPE = """
-WITH RECURSIVE part(depth, oid, modifier) AS (
+WITH RECURSIVE part(depth, id, modifier) AS (
   SELECT 0, a.atttypid, a.atttypmod
   UNION ALL
   SELECT depth + 1, CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod)
-  FROM part JOIN pg_type USING (oid) WHERE typtype = 'd' OR typinput = 'array_in'::regproc AND typlen = -1
+  FROM part, LATERAL (SELECT * FROM pg_type WHERE oid = part.id OFFSET 0) AS t
+  WHERE typtype = 'd' OR typinput = 'array_in'::regproc AND typlen = -1
 )
 SELECT json_agg(json_build_array(format_type(oid, modifier), modifier, format_type(oid, -1),
   (SELECT typoutput::text FROM pg_cast WHERE castsource = t.oid AND casttarget = 'text'::regtype AND castmethod = 'f'),
   CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid) END,
   typtype = 'c' OR oid = 'record'::regtype) ORDER BY depth DESC)
-FROM part JOIN pg_type t USING (oid) WHERE typtype <> 'd'
+FROM part, LATERAL (SELECT * FROM pg_type WHERE oid = part.id OFFSET 0) AS t WHERE typtype <> 'd'
 """
 
 _TYPES = f"""
