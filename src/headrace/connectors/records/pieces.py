@@ -47,6 +47,7 @@ class UntypedRows:
         self._inference = RecordInference(iso_dates=iso_dates, earlier=earlier)
         self._unseen: list[Mapping[str, Any]] = []
         self._unseen_bytes = 0
+        self._seen = pa.schema([])
         self._fields: list[pa.Field] = []
         self._file = SpillFile(Code.READ_FAILED)
 
@@ -88,5 +89,5 @@ class UntypedRows:
     def _inferred(self) -> pa.Schema:
         if self._unseen:
             self._inference.add(self._unseen)
-            self._unseen, self._unseen_bytes = [], 0
-        return self._inference.schema()
+            self._seen, self._unseen, self._unseen_bytes = self._inference.schema(), [], 0
+        return self._seen
