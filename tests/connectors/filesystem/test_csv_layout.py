@@ -124,6 +124,14 @@ def test_errors_name_the_line(tmp_path, content, code, message):
         rows_of(tmp_path, content)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf_16_may_start_with_any_letter(project, encoding):
+    project.write("out/t.csv", "")
+    (project.root / "out/t.csv").write_bytes("имя,city\nЯ,Köln\n".encode(encoding))
+    project.source("t", "out", "t.csv")
+    assert project.load().preview("t").table.to_pylist() == [{"имя": "Я", "city": "Köln"}]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
 @pytest.mark.parametrize("word", ["™", "½ ½ ½", "ÿ £", "“q”", "é"])
 def test_a_few_symbols_tell_the_encoding(tmp_path, word, encoding):

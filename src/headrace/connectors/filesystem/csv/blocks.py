@@ -32,24 +32,24 @@ class TextFile:
     def __init__(self, file: DataFile, encoding: str | None, count_bytes: Callable[[int], None] = lambda _: None):
         self.file = file
         self.encoding = encoding and codecs.lookup(encoding).name
-        self._is_guessed = False
+        self._is_unnamed, self._is_guessed = encoding is None, False
         self._count_bytes = count_bytes
 
     def blocks(self) -> Generator[bytes, None, None]:
         with closing(self._raw()) as raw:
             first = next(raw, b"")
-            # This reads a byte-order mark, or else the zero bytes of UTF-16 or UTF-32, in any text.
-            marked = json.detect_encoding(first)
-            if marked in ("utf-8-sig", "utf-16", "utf-32") or (marked != "utf-8" and self.encoding in (None, "utf-16")):
+            if (marked := json.detect_encoding(first)) in ("utf-8-sig", "utf-16", "utf-32"):
                 self.encoding = marked.removesuffix("-sig")
+            elif self.encoding in (None, "utf-16") and b"\0" in first[:512]:
+                self.encoding = _encoding_of(first[:512], "utf_16_le", "utf_16_be")
             decoder: codecs.IncrementalDecoder | None = None
             position = 0
             for block in chain(filter(None, [first.removeprefix(codecs.BOM_UTF8)]), raw, [b""]):
                 is_inside_letter = decoder and decoder.getstate()[0]
                 if is_inside_letter or self.encoding not in (None, "utf-8") or not block.isascii():
                     if self.encoding is None:
-                        self.encoding = _encoding_of(block)
-                        self._is_guessed = self.encoding != "utf-8"
+                        self.encoding = _encoding_of(block[:-3] + _CUT_LETTER.sub(b"", block[-3:]))
+                    self._is_guessed = self._is_unnamed and self.encoding == "cp1252"
                     decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
                     block = self._decode(decoder, block, position)
                 position += len(block)
@@ -101,13 +101,14 @@ class TextFile:
             ) from error
 
 
-def _encoding_of(block: bytes) -> str:
-    """Choose between UTF-8 and Windows-1252. The library's own ranking takes some valid UTF-8 for the other."""
+def _encoding_of(sample: bytes, *wide: str) -> str:
+    """Choose the encoding of a text with no mark: one of `wide`, UTF-8 or Windows-1252."""
     from charset_normalizer import from_bytes
 
-    sample = block[:-3] + _CUT_LETTER.sub(b"", block[-3:])
-    found = from_bytes(sample, cp_isolation=["utf_8", "cp1252"], threshold=math.inf, preemptive_behaviour=False)
-    return "cp1252" if [match.encoding for match in found] == ["cp1252"] else "utf-8"
+    found = from_bytes(sample, cp_isolation=[*wide, "utf_8", "cp1252"], threshold=math.inf, preemptive_behaviour=False)
+    ranked = [codecs.lookup(match.encoding).name for match in found] or ["utf-8"]
+    # The library ranks Windows-1252 above valid UTF-8 in some texts with many symbols.
+    return "utf-8" if ranked[0] == "cp1252" and "utf-8" in ranked else ranked[0]
 
 
 def count_lines(data: bytes) -> int:
