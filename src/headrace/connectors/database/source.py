@@ -23,7 +23,7 @@ _COUNT = SqlColumn(field=pa.field("count", pa.int64()), declared="bigint")
 
 
 @dataclass(frozen=True)
-class FromClause(Generic[C]):
+class SourceRelation(Generic[C]):
     """What a source selects from, and its columns."""
 
     sql: str
@@ -44,10 +44,10 @@ class DatabaseSource(Source, Generic[C]):
         self.location = location(database, subject, self.default_namespace)
         self.subject = subject
         self.types = types
-        self._relation: FromClause[C] | None = None
+        self._relation: SourceRelation[C] | None = None
 
     @abstractmethod
-    def describe(self, *, sample: bool) -> FromClause[C]:
+    def describe(self, *, sample: bool) -> SourceRelation[C]:
         """Ask the database for the source's columns."""
 
     def schema(self, *, sample: bool = False) -> pa.Schema:
@@ -55,7 +55,7 @@ class DatabaseSource(Source, Generic[C]):
         return pa.schema([column.field for column in self._relation.columns])
 
     @property
-    def relation(self) -> FromClause[C]:
+    def relation(self) -> SourceRelation[C]:
         if self._relation is None:
             self._relation = self.describe(sample=False)
         return self._relation

@@ -15,7 +15,7 @@ from headrace.connectors.database.dialect import LONG_LIST, Sql, SqlDialect, Sql
 from headrace.connectors.database.embedded import EmbeddedSource
 from headrace.connectors.database.names import SourceQuery, TableName, no_table
 from headrace.connectors.database.select import Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, FromClause
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, SourceRelation
 from headrace.connectors.database.text import convert, parse
 from headrace.connectors.duckdb.file import explain, find_table, open_file, stream, tables
 from headrace.connectors.duckdb.types import columns_of
@@ -56,7 +56,7 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
     dialect = "duckdb"
     speaks = DuckDBDialect
 
-    def describe(self, *, sample: bool) -> FromClause[SqlColumn]:
+    def describe(self, *, sample: bool) -> SourceRelation[SqlColumn]:
         with self.errors(), self._connect() as connection:
             return self._find(connection)
 
@@ -96,7 +96,7 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
         self.file.require()
         return open_file(self.file, read_only=True, locked=Code.UNREACHABLE)
 
-    def _find(self, connection: DuckDBPyConnection) -> FromClause[SqlColumn]:
+    def _find(self, connection: DuckDBPyConnection) -> SourceRelation[SqlColumn]:
         if isinstance(self.subject, SourceQuery):
             sql, bytewise = self.subject.derived_table, False
         elif table := find_table(connection, self.subject):
@@ -104,7 +104,7 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
         else:
             known = [TableName(None if t.namespace == "main" else t.namespace, t.name) for t in tables(connection)]
             raise no_table(self.subject, str(self.file), known)
-        return FromClause(sql, tuple(columns_of(connection, sql, self.types, bytewise=bytewise)))
+        return SourceRelation(sql, tuple(columns_of(connection, sql, self.types, bytewise=bytewise)))
 
 
 class DuckDBSnapshot(DatabaseSnapshot[SqlColumn]):

@@ -13,7 +13,7 @@ from pymysql.cursors import SSCursor
 from headrace.connectors.database.names import SourceQuery, TableName, no_table, pick
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, FromClause
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, SourceRelation
 from headrace.connectors.mysql.connection import MySQLConnection
 from headrace.connectors.mysql.decode import decode
 from headrace.connectors.mysql.dialect import MySQLDialect
@@ -47,12 +47,12 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
         super().__init__(str(server), subject, types)
         self.server = server
 
-    def describe(self, *, sample: bool) -> FromClause[MySQLColumn]:
+    def describe(self, *, sample: bool) -> SourceRelation[MySQLColumn]:
         with closing(self.server.connect()) as connection, self.errors(connection):
             sql, fields = self._find(connection)
             self.whole_database = None if _is_table(connection, self.subject, fields) else str(self.server)
         types = by_column(self.types, (field.name for field in fields))
-        return FromClause(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
+        return SourceRelation(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
 
     def estimate(self, plan: ScanPlan) -> int | None:
         """Ask the planner about a table or view. Explaining a query could run its derived tables."""

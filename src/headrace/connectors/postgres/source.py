@@ -13,7 +13,7 @@ from headrace.connectors.database.columns import ITSELF
 from headrace.connectors.database.names import SourceQuery, TableName, no_table
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Select, Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, FromClause
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, SourceRelation
 from headrace.connectors.postgres import catalog, numerics
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import CopyOut
@@ -49,7 +49,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
         self._digits: dict[str, numerics.Digits] = {}
         self._widened: dict[str, pa.DataType] = {}
 
-    def describe(self, *, sample: bool) -> FromClause[PostgresColumn]:
+    def describe(self, *, sample: bool) -> SourceRelation[PostgresColumn]:
         with self._looking() as connection:
             if isinstance(self.subject, SourceQuery):
                 sql, attributes = self.subject.derived_table, catalog.query_attributes(connection, self.subject)
@@ -64,7 +64,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             column = column_of(attribute, types.get(attribute.name), self._widened.get(attribute.name))
             column = replace(column, required=column.required and column.name not in nullable)
             columns.append(_with_variant(column, place))
-        return FromClause(sql, tuple(columns))
+        return SourceRelation(sql, tuple(columns))
 
     def widen(self, request: ScanRequest, copied: Collection[str], scales: Mapping[str, int]) -> pa.Schema | None:
         wanted = {*request.columns} - {*by_column(self.types, (column.name for column in self.relation.columns))}

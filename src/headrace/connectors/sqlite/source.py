@@ -12,7 +12,7 @@ from headrace.connectors.database.embedded import EmbeddedSource
 from headrace.connectors.database.names import SourceQuery, TableName, no_table, pick
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, FromClause
+from headrace.connectors.database.source import Batches, DatabaseSnapshot, SourceRelation
 from headrace.connectors.sqlite import decode
 from headrace.connectors.sqlite.dialect import SQLiteDialect
 from headrace.connectors.sqlite.file import (
@@ -39,7 +39,7 @@ class SQLiteSource(EmbeddedSource[SQLiteColumn]):
     dialect = "sqlite"
     speaks = SQLiteDialect
 
-    def describe(self, *, sample: bool) -> FromClause[SQLiteColumn]:
+    def describe(self, *, sample: bool) -> SourceRelation[SQLiteColumn]:
         with self.errors(), closing(self.connect()) as connection:
             sql, table, declarations = self.find(connection)
             utf8 = connection.execute("PRAGMA encoding").fetchone()[0] == "UTF-8"
@@ -55,7 +55,7 @@ class SQLiteSource(EmbeddedSource[SQLiteColumn]):
                 return inferred_column(found, stored[found.name], utf8=utf8)
             return column_of(found, types[found.name], bytewise=bool(table and table.bytewise), utf8=utf8)
 
-        return FromClause(sql, tuple(map(column, declarations)))
+        return SourceRelation(sql, tuple(map(column, declarations)))
 
     def estimate(self, plan: ScanPlan) -> int | None:
         """The rows of a table, whatever the filters, and counted only as far as it could matter."""
