@@ -15,7 +15,7 @@ import pyarrow as pa
 from headrace.arguments import public
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
-from headrace.run.commands import compile, explain, preview, replay, run, state, verify
+from headrace.run.commands import explain, preview, replay, run, state, verify
 from headrace.run.control import Control, Progress
 from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.results import Compilation, Explanation, Preview, Result, RunReport, States, Verification
@@ -93,7 +93,7 @@ class Project:
     @public
     def compile(self) -> Compilation:
         """Returns the diagnostics instead of raising them: see `ok`."""
-        return self._do(compile.compile_all)
+        return self._do(explain.compile_all)
 
     @public
     def explain(self, *names: str, pushdown: bool = True) -> Explanation:

@@ -1,7 +1,5 @@
 """Runs the checks of a joint on its rows, before anything is committed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from headrace.engines.duckdb.types import duckdb_name

@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, RunError, located, warning
+from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, RunError, located
 from headrace.plan.compile import Compiled, compile_joints
 from headrace.plan.sinks import SinkPlan, plan_sinks
 from headrace.plan.sources import ResolvedSource
@@ -83,17 +83,6 @@ def with_schemas(
         sinks={**project.sinks, **again.sinks},
         diagnostics=Diagnostics([*project.diagnostics, *news]),
     )
-
-
-def with_unknown_types(session: Session, project: CompiledProject) -> list[Diagnostic]:
-    """Return the diagnostics for a command that reads no row, to which an obstacle is only a warning."""
-    found = list(project.diagnostics)
-    for name, obstacles in project.obstacles.items():
-        for obstacle in obstacles:
-            if obstacle.as_warning() not in found:
-                message = f"The types of '{session.pipeline.joints[name].label}' are unknown: {obstacle.message}"
-                found.append(warning(Code.UNKNOWN_TYPES, message, obstacle.hint, obstacle.place))
-    return found
 
 
 def _schema(session: Session, name: str, sample: bool, _: object) -> pa.Schema | HeadraceError:

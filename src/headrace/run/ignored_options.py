@@ -1,7 +1,5 @@
 """Warns of options that have no effect."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from headrace.errors import Code, Diagnostic, Place, warning

@@ -14,9 +14,7 @@ from headrace.run.checkpoints import CheckpointStore
 from headrace.run.checks import failed_checks
 from headrace.run.compiling import CompiledProject
 from headrace.run.execution import Execution, execution_class
-from headrace.run.options import RunOptions
 from headrace.run.planning import Plan, make_plan
-from headrace.run.rebuilds import check_rebuild
 from headrace.run.results import SinkReport
 from headrace.run.strategies import strategy_for
 from headrace.run.strategies.protocol import NextState, OpenSink, Strategy
@@ -31,7 +29,6 @@ from headrace.run.write_modes import one_row_a_key, rows_sql
 class Opened:
     """The sinks that could be opened, and the checks that stand before no sink."""
 
-    options: RunOptions
     sinks: list[OpenSink]
     checks: list[str]
 
@@ -71,23 +68,23 @@ class Staged:
     warnings: list[Diagnostic]
 
 
-def run_job(work: Workspace, options: RunOptions) -> CompiledProject | None:
+def run_job(work: Workspace) -> CompiledProject | None:
     """Load the sinks of `work.job`, and leave the outcome in `work`.
 
     If a source had guessed too narrow a type, nothing is committed, and this returns the project to start again with.
     """
-    opened = open_sinks(work, options)
+    opened = open_sinks(work)
     planned = plan(work, opened)
     extracted = extract(work, planned)
     staged = stage(work, extracted)
     if wider := _widened(work, planned):
         return wider
-    committed = commit(work, staged, options)
+    committed = commit(work, staged)
     acknowledge(work, committed)
     return None
 
 
-def open_sinks(work: Workspace, options: RunOptions) -> Opened:
+def open_sinks(work: Workspace) -> Opened:
     """Open each sink, clear away what a killed run left there, and read its checkpoint."""
     session, project, sinks = work.begin("open"), work.project, []
     for name in (*work.job.sinks, *work.job.checks):
@@ -95,10 +92,10 @@ def open_sinks(work: Workspace, options: RunOptions) -> Opened:
             work.fail([name], obstacles)
     for name in work.alive(work.job.sinks):
         with work.attempt(name):
-            check_rebuild(work, name, options)
-            own, declared = options, project.sinks[name]
-            if options.full_refresh and name in work.job.adding:
-                own = replace(options, full_refresh=False, after_rebuild=True)
+            work.check_rebuild(name)
+            own, declared = work.options, project.sinks[name]
+            if own.full_refresh and name in work.job.adding:
+                own = replace(own, full_refresh=False, after_rebuild=True)
             write = replace(own.write_for(declared.write), memory_limit=work.memory_limit)
             sink, store = work.enter_context(session.storage.sink(declared.joint, write)), None
             work.enter_context(session.control.stopping(sink.cancel))
@@ -107,7 +104,7 @@ def open_sinks(work: Workspace, options: RunOptions) -> Opened:
                 label = declared.joint.label
                 store = CheckpointStore(sink, label, afresh=own.full_refresh, after_rebuild=own.after_rebuild)
             sinks.append(OpenSink(name, sink, write, own, store))
-    return Opened(options, sinks, work.alive(work.job.checks))
+    return Opened(sinks, work.alive(work.job.checks))
 
 
 def plan(work: Workspace, opened: Opened) -> Planned:
@@ -130,9 +127,8 @@ def plan(work: Workspace, opened: Opened) -> Planned:
     for strategy in instances.values():
         for source, scan in strategy.scans(targets).items():
             scans[source], readers[source] = scan, strategy
-    return Planned(
-        opened, project, make_plan(session, project, targets, opened.options.pushdown, scans), strategies, readers
-    )
+    pushed_down = make_plan(session, project, targets, work.options.pushdown, scans)
+    return Planned(opened, project, pushed_down, strategies, readers)
 
 
 def extract(work: Workspace, planned: Planned) -> Extracted:
@@ -168,14 +164,14 @@ def stage(work: Workspace, extracted: Extracted) -> list[Staged]:
     return staged
 
 
-def commit(work: Workspace, staged: list[Staged], options: RunOptions) -> list[Staged]:
+def commit(work: Workspace, staged: list[Staged]) -> list[Staged]:
     """Commit each sink's rows together with its next state. Returns the sinks that committed."""
     session, committed = work.begin("commit"), []
     for each in staged:
         session.control.check()
         sink, state, written = each.sink, each.state, 0
         with work.attempt(sink.name), sink.sink:
-            check_rebuild(work, sink.name, options)
+            work.check_rebuild(sink.name)
             tokens = _send(each.rows, sink)[0] if isinstance(each.rows, Rows) else each.rows
             if sink.store and state.changes and (tokens or state.has_news):
                 written = sink.store.commit(tokens, state.changes, empties=sink.write.mode in REPLACING)

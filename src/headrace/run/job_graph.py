@@ -1,7 +1,7 @@
 """Divides the sinks of a run into jobs, and finds which jobs must wait for which."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 
@@ -25,7 +25,7 @@ class Job:
     """The numbers of the jobs that must end first, well or not."""
     writers: frozenset[str] = frozenset()
     """The sinks of earlier jobs whose tables it reads. They must have committed, and only then is it compiled."""
-    adding: frozenset[str] = field(default_factory=frozenset)
+    adding: frozenset[str] = frozenset()
     """Those of `sinks` whose table an earlier sink writes too."""
 
 

@@ -1,7 +1,5 @@
 """Runs a plan in DuckDB, in this process: each joint is a view, or a table if it is stored."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 
 from headrace.contract import Snapshot

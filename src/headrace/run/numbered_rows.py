@@ -1,7 +1,5 @@
 """Spilled rows, among which the bookkeeping picks by their numbers. It sees only the columns that it needs."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass

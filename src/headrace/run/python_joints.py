@@ -1,7 +1,5 @@
 """Calls a Python joint with the rows of its upstream."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -34,6 +34,10 @@ class Storage:
         table = self.sources.get(name) or self.sinks.get(name)
         return table.location if table else None
 
+    def writers_beside(self, name: str) -> list[str]:
+        """Return the other sinks that write the table of a sink."""
+        return [other for other, sink in self.sinks.items() if sink.location == self.location(name) and other != name]
+
     def connections_for(self, joints: Iterable[str]) -> dict[str, int]:
         """Return the connections that these joints hold together, by catalog: one each, up to its limit."""
         counts = Counter(self.catalogs[name] for name in joints if name in self.catalogs)

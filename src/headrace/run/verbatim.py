@@ -1,7 +1,5 @@
 """Lets a cell reach a key or a text column as it was typed, where its reader would make a number or a date of it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

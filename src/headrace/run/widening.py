@@ -1,7 +1,5 @@
 """Plans again with wider types, for sources whose declared types do not say how many digits their values have."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

@@ -6,9 +6,10 @@ from functools import cached_property
 
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
-from headrace.errors import Diagnostic, HeadraceError, located
+from headrace.errors import Code, Diagnostic, HeadraceError, RunError, located
 from headrace.run.compiling import CompiledProject
 from headrace.run.job_graph import Job
+from headrace.run.options import RunOptions
 from headrace.run.results import SinkReport
 from headrace.run.scan import Scan
 from headrace.run.session import Session
@@ -20,12 +21,19 @@ class Workspace(ExitStack):
     """Closes a job's sinks, reads and engines at its end, and records which sinks fail and which commit."""
 
     def __init__(
-        self, session: Session, project: CompiledProject, job: Job, earlier: Iterable["Workspace"] = (), peers: int = 1
+        self,
+        session: Session,
+        project: CompiledProject,
+        options: RunOptions,
+        job: Job,
+        earlier: Iterable["Workspace"] = (),
+        peers: int = 1,
     ) -> None:
         """`earlier` are those of the jobs that it waited for. `peers` jobs may run at once, this one included."""
         super().__init__()
         self.session = session
         self.project = project
+        self.options = options
         self.job = job
         self.diagnostics: list[Diagnostic] = []
         self.scans: list[Scan] = []
@@ -68,6 +76,14 @@ class Workspace(ExitStack):
         """Return a sink or check, and all that it needs: the joints that it reads, and for a sink their checks."""
         checks = self.session.targets.checks_on([target]) if target in self.job.sinks else []
         return self.session.graph.ancestry([target, *checks])
+
+    def check_rebuild(self, name: str) -> None:
+        """Raise if the table of a sink is to be rebuilt, is still as it was, and another of its sinks has failed."""
+        writers = self.session.storage.writers_beside(name) if self.options.full_refresh else []
+        culprit = next((other for other in writers if other in self.failed), None)
+        if culprit and self.committed.isdisjoint(writers):
+            message = f"'{name}' was not rebuilt, as '{culprit}' failed and writes the same table, which is as it was."
+            raise RunError(Code.SHARED_TABLE, message, f"Mend '{culprit}', and run again.")
 
     def record_commit(self, sink: str, report: SinkReport) -> None:
         self.committed.add(sink)

@@ -1,7 +1,5 @@
 """Runs a plan on Spark. Sources and row-wise joints run in DuckDB on each part; other joints are Spark SQL."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Decides, when a project is compiled, what runs in DuckDB on the executors, what Spark runs, and what is refused."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """How the state of a stream changes: by a run, a replay, a change of filters, or by hand."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import re
-import tempfile
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import count
-from pathlib import Path
 from typing import Any, Self
 
 import duckdb
@@ -29,8 +27,6 @@ class DuckDBEngine:
     def __init__(self, database: Database) -> None:
         self._connection = database.connection()
         self._is_limited = database.is_limited
-        self._folder = tempfile.TemporaryDirectory(dir=database.folder)
-        self.folder = Path(self._folder.name)
         self._inputs: dict[str, _Input] = {}
         self._failure: BaseException | None = None
         self._result: pa.RecordBatchReader | None = None
@@ -116,7 +112,6 @@ class DuckDBEngine:
     def close(self) -> None:
         self.end_streams()
         self._connection.close()
-        self._folder.cleanup()
 
     def __enter__(self) -> Self:
         return self

@@ -1,1 +1,1 @@
-"""One file for each command. Each is a function from a session to a result."""
+"""The commands. Each is a function from a session to a result."""

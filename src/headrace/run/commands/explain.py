@@ -1,4 +1,4 @@
-"""The `explain` command: plan the next run, and read no row."""
+"""The `compile` and `explain` commands, which plan a run and read no row."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,33 +6,47 @@ from dataclasses import replace
 import pyarrow as pa
 
 from headrace.contract import Pushdown
-from headrace.errors import RunError, located
+from headrace.errors import Code, Diagnostic, Diagnostics, RunError, located, warning
 from headrace.plan.binding import JoinKeys
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sources import ResolvedSource
 from headrace.run.checkpoints import CheckpointStore
-from headrace.run.compiling import compile_project, with_unknown_types
-from headrace.run.job_graph import Job, independent_groups
+from headrace.run.compiling import CompiledProject, compile_project
+from headrace.run.job_graph import Job, find_chains, independent_groups
 from headrace.run.options import RunOptions
 from headrace.run.planning import Plan, make_plan
-from headrace.run.results import ExplainedFilter, ExplainedScan, Explanation
+from headrace.run.results import Compilation, ExplainedFilter, ExplainedScan, Explanation, JointSummary
 from headrace.run.session import Session
 from headrace.run.strategies import strategy_for
 from headrace.run.strategies.protocol import OpenSink, Strategy
 from headrace.run.workspace import Workspace
+from headrace.spec.model import CheckJoint
 
 _DRY_RUN = RunOptions(dry_run=True)
 
 
+def compile_all(session: Session) -> Compilation:
+    """Check the project, and tell the columns of each joint."""
+    find_chains(session, session.targets.sinks(()), cycles := Diagnostics())
+    project = compile_project(session, session.pipeline.joints, sample=True)
+    joints = {
+        name: JointSummary(joint.joint.type, joint.sql, joint.upstream, joint.columns or ())
+        for name, joint in project.joints.items()
+        if not isinstance(joint.joint, CheckJoint)
+    }
+    return Compilation(diagnostics=(*cycles, *_with_unknown_types(session, project)), joints=joints)
+
+
 def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanation:
+    """Tell what the next run would ask of each source."""
     targets = session.targets.ends(names)
     targets += session.targets.checks_on(targets if names else session.pipeline.joints)
     project = compile_project(session, targets if names else session.pipeline.joints, sample=True)
     project.diagnostics.raise_errors()
-    diagnostics, scans = with_unknown_types(session, project), []
+    diagnostics, scans = _with_unknown_types(session, project), []
     for group in independent_groups(session, targets):
-        with Workspace(session, project, Job(tuple(name for name in group if name in project.sinks))) as work:
+        with Workspace(session, project, _DRY_RUN, Job(tuple(name for name in group if name in project.sinks))) as work:
             incremental = _next_scans(work, group)
         diagnostics += work.diagnostics
         plan = make_plan(session, project, dict.fromkeys(group, ScanRequirements()), pushdown, incremental)
@@ -41,6 +55,17 @@ def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanati
                 with located(source.joint.place):
                     scans.append(_explained(plan, name) if name in plan.planners else _unplanned(source))
     return Explanation(diagnostics=tuple(diagnostics), scans=tuple(scans))
+
+
+def _with_unknown_types(session: Session, project: CompiledProject) -> list[Diagnostic]:
+    """Return the diagnostics for a command that reads no row, to which an obstacle is only a warning."""
+    found = list(project.diagnostics)
+    for name, obstacles in project.obstacles.items():
+        for obstacle in obstacles:
+            if obstacle.as_warning() not in found:
+                message = f"The types of '{session.pipeline.joints[name].label}' are unknown: {obstacle.message}"
+                found.append(warning(Code.UNKNOWN_TYPES, message, obstacle.hint, obstacle.place))
+    return found
 
 
 def _next_scans(work: Workspace, targets: Sequence[str]) -> dict[str, IncrementalScan]:

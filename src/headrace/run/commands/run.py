@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from headrace.errors import Code, Diagnostics, ProjectError, RunError, warning
+from headrace.plan.sinks import REPLACING
 from headrace.run.compiling import CompiledProject, compile_project
 from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
 from headrace.run.options import RunOptions
-from headrace.run.rebuilds import check_rebuilt_together
 from headrace.run.results import RunReport
 from headrace.run.scheduler import Task
 from headrace.run.schema_inference import expect_windows, unneeded_sources
@@ -23,7 +23,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     sinks = targets.sinks(names)
     checks = targets.checks_on([*sinks, *targets.named(names)] if names else everything)
     if options.full_refresh:
-        check_rebuilt_together(session, sinks, problems)
+        _check_rebuilt_together(session, sinks, problems)
     chains = find_chains(session, sinks, problems)
     inferred_from = expect_windows(session, [*sinks, *checks], options)
     unread = {*chains, *unneeded_sources(session, [*sinks, *checks])}
@@ -54,14 +54,25 @@ def load(
 ) -> Workspace:
     """Run one job, and again for as long as it finds wider types. Returns its outcome."""
     while True:
-        wider = None
-        with Workspace(session, project, job, earlier, peers) as work, work.attempt(*job.sinks, *job.checks):
+        work, wider = Workspace(session, project, options, job, earlier, peers), None
+        with work.attempt(*job.sinks, *job.checks), work:
             if job.writers:
                 work.project = _compiled_now(work)
-            wider = run_job(work, options)
+            wider = run_job(work)
         if wider is None:
             return work
         project, job = wider, replace(job, writers=frozenset())
+
+
+def _check_rebuilt_together(session: Session, sinks: Sequence[str], problems: Diagnostics) -> None:
+    """Add an error for each of `sinks` whose rebuilding would remove the rows of a sink that is not among them."""
+    for name in sinks:
+        joint, writers = session.targets.sink_joints[name], session.storage.writers_beside(name)
+        if joint.write.mode not in REPLACING and (left_out := [other for other in writers if other not in sinks]):
+            others = ", ".join(f"'{other}'" for other in left_out)
+            message = f"Rebuilding '{name}' would remove the rows that {others} wrote to the same table."
+            command = f"headrace run {' '.join([name, *writers])} --full-refresh{session.pipeline.invocation}"
+            problems.error(Code.SHARED_TABLE, message, f"Rebuild them together: {command}", joint.place)
 
 
 def _compiled_now(work: Workspace) -> CompiledProject:

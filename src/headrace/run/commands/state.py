@@ -1,7 +1,5 @@
 """The `state` commands: show, set and reset the marks that sinks hold."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace

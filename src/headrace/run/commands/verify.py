@@ -1,7 +1,5 @@
 """The `verify` command: run with and without pushdown, write nothing, and compare the rows as multisets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -40,14 +40,12 @@ class WatermarkStrategy(Strategy):
         self._read_whole: set[str] = set()
         self._readers: dict[str, IncrementalReader] = {}
         self._advances: dict[WatermarkCursor, Advance] = {}
-        self._is_dry_run = False
 
     @staticmethod
     def accepts(sink: SinkPlan, options: RunOptions) -> bool:
         return bool(sink.increments)
 
     def resume(self, sink: OpenSink) -> ScanRequirements:
-        self._is_dry_run = sink.options.dry_run
         positions = find_positions(self.work.session, self.project, sink.name, sink.store)
         self._cursors[sink.name] = cursors = {found.source: self._resume(sink, found) for found in positions}
         window = cursors[None].rows(cursors[None].region) if None in cursors else None
@@ -85,7 +83,7 @@ class WatermarkStrategy(Strategy):
         for source in {source for cursors in self._cursors.values() for source in cursors if source}:
             cursors = list(self._cursors_over(source).values())
             scans[source] = scan = scan_for(cursors, source in self._read_whole)
-            if self._is_dry_run and may_push_filters(cursors) and session.storage.sources[source].dialect:
+            if self.work.options.dry_run and may_push_filters(cursors) and session.storage.sources[source].dialect:
                 scans[source] = replace(scan, always=FALSE)
         return scans
 

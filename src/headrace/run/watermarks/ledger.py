@@ -1,7 +1,5 @@
 """The record of rows in the overlap, which lets an appending sink tell a late row from one that it has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa

@@ -1,7 +1,5 @@
 """Finds the partitions that new rows touch. `delete_insert` replaces those whole, so it needs all their rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from headrace.filters import Filter

@@ -1,7 +1,5 @@
 """How a source's columns have changed since the ledger recorded its rows, whose fingerprints may then differ."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
