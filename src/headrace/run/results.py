@@ -1,5 +1,7 @@
 """What each command returns. The fields are those of its JSON."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
