@@ -1,8 +1,10 @@
 """One job, in six steps: open, plan, extract, stage, commit, acknowledge.
 
-Each step takes one frozen value and returns the next. A sink that fails in a step is left out of the later ones.
+Each step takes the frozen value of the one before, and returns the next. The workspace holds what is open, and records
+the sinks that fail, which later steps leave out.
 """
 
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -42,8 +44,8 @@ class Planned:
     """As `work.project`, with text for the cells that must reach a sink as they were typed."""
     plan: Plan
     strategies: Mapping[str, Strategy]
-    readers: Mapping[str, Strategy]
-    """By source, the strategy that reads it. The engine reads the other sources."""
+    readers: Mapping[str, list[Strategy]]
+    """By source, the strategies that read it. The engine reads the other sources."""
 
 
 @dataclass(frozen=True)
@@ -71,14 +73,14 @@ class Staged:
 def run_job(work: Workspace) -> CompiledProject | None:
     """Load the sinks of `work.job`, and leave the outcome in `work`.
 
-    If a source had guessed too narrow a type, nothing is committed, and this returns the project to start again with.
+    If a source had guessed too narrow a type for its values, this returns the project to start again with.
     """
     opened = open_sinks(work)
     planned = plan(work, opened)
     extracted = extract(work, planned)
     staged = stage(work, extracted)
     if wider := _widened(work, planned):
-        return wider
+        return wider  # Nothing is committed yet, so the job can start again.
     committed = commit(work, staged)
     acknowledge(work, committed)
     return None
@@ -96,11 +98,12 @@ def open_sinks(work: Workspace) -> Opened:
             own, declared = work.options, project.sinks[name]
             if own.full_refresh and name in work.job.adding:
                 own = replace(own, full_refresh=False, after_rebuild=True)
-            write = replace(own.write_for(declared.write), memory_limit=work.memory_limit)
+            keeps_state = strategy_for(declared, own).keeps_state
+            write = replace(own.write_for(declared.write), incremental=keeps_state, memory_limit=work.memory_limit)
             sink, store = work.enter_context(session.storage.sink(declared.joint, write)), None
             work.enter_context(session.control.stopping(sink.cancel))
             sink.recover()
-            if write.incremental:
+            if keeps_state:
                 label = declared.joint.label
                 store = CheckpointStore(sink, label, afresh=own.full_refresh, after_rebuild=own.after_rebuild)
             sinks.append(OpenSink(name, sink, write, own, store))
@@ -123,10 +126,11 @@ def plan(work: Workspace, opened: Opened) -> Planned:
                 strategies[sink.name] = strategy
     targets |= dict.fromkeys([*opened.checks, *session.targets.checks_on(targets)], ScanRequirements())
     scans: dict[str, IncrementalScan] = {}
-    readers: dict[str, Strategy] = {}
+    readers: dict[str, list[Strategy]] = {}
     for strategy in instances.values():
         for source, scan in strategy.scans(targets).items():
-            scans[source], readers[source] = scan, strategy
+            scans.setdefault(source, scan)
+            readers.setdefault(source, []).append(strategy)
     pushed_down = make_plan(session, project, targets, work.options.pushdown, scans)
     return Planned(opened, project, pushed_down, strategies, readers)
 
@@ -139,8 +143,8 @@ def extract(work: Workspace, planned: Planned) -> Extracted:
     for source in planned.plan.planners:
         if users := work.alive(name for name in inputs if source in inputs[name]):
             with work.attempt(*users):
-                if strategy := planned.readers.get(source):
-                    rows[source] = strategy.extract(execution, source)
+                if readers := planned.readers.get(source):
+                    rows[source] = ChainMap(*(dict(reader.extract(execution, source)) for reader in readers))
                 elif source in planned.plan.stored and not planned.plan.suppliers.get(source):
                     execution.prepare(source)
     return Extracted(planned, execution, rows)
@@ -169,16 +173,10 @@ def commit(work: Workspace, staged: list[Staged]) -> list[Staged]:
     session, committed = work.begin("commit"), []
     for each in staged:
         session.control.check()
-        sink, state, written = each.sink, each.state, 0
-        with work.attempt(sink.name), sink.sink:
-            work.check_rebuild(sink.name)
-            tokens = _send(each.rows, sink)[0] if isinstance(each.rows, Rows) else each.rows
-            if sink.store and state.changes and (tokens or state.has_news):
-                written = sink.store.commit(tokens, state.changes, empties=sink.write.mode in REPLACING)
-            elif tokens:
-                written = sink.sink.commit(tokens, None)
-            label = session.pipeline.joints[sink.name].label
-            work.record_commit(sink.name, SinkReport(label, written, dict(state.watermark)))
+        with work.attempt(each.sink.name), each.sink.sink:
+            work.check_rebuild(each.sink.name)
+            label = session.pipeline.joints[each.sink.name].label
+            work.record_commit(each.sink.name, SinkReport(label, _commit_sink(each), dict(each.state.watermark)))
             committed.append(each)
     return committed
 
@@ -210,6 +208,18 @@ def _stage_sink(work: Workspace, extracted: Extracted, sink: OpenSink) -> Staged
     return Staged(sink, strategy, held, strategy.next_state(sink, count), failures)
 
 
+def _commit_sink(staged: Staged) -> int:
+    """Return the number of rows written. With no row and no news, nothing is committed."""
+    sink, state = staged.sink, staged.state
+    tokens = _send(staged.rows, sink)[0] if isinstance(staged.rows, Rows) else staged.rows
+    if not (tokens or state.has_news):
+        return 0
+    if not state.changes:
+        return sink.sink.commit(tokens, None)
+    assert sink.store is not None, "a strategy that returns state sets `keeps_state`"
+    return sink.store.commit(tokens, state.changes, empties=sink.write.mode in REPLACING)
+
+
 def _supply(work: Workspace, extracted: Extracted, target: str) -> None:
     """Give the engine this target's rows of each source that a strategy has read."""
     read = {source: extracted.rows[source] for source in work.inputs(target) if source in extracted.rows}
@@ -223,6 +233,7 @@ def _send(rows: Rows, sink: OpenSink) -> tuple[list[object], int]:
 
 
 def _widened(work: Workspace, planned: Planned) -> CompiledProject | None:
+    """Return the project with wider types, if a value did not fit and its source can widen them."""
     if any(found.code == Code.BAD_VALUE for found in work.diagnostics):
         with work.attempt(*work.job.sinks, *work.job.checks):
             return widened(work.session, work.project, planned.plan)

@@ -74,8 +74,7 @@ def _next_scans(work: Workspace, targets: Sequence[str]) -> dict[str, Incrementa
     strategies: dict[type[Strategy], Strategy] = {}
     for name in work.job.sinks:
         plan = project.sinks[name]
-        if plan.write.incremental and not project.obstacles_to([name]):
-            kind = strategy_for(plan, _DRY_RUN)
+        if (kind := strategy_for(plan, _DRY_RUN)).keeps_state and not project.obstacles_to([name]):
             strategy = strategies.setdefault(kind, kind(work, project))
             with located(plan.joint.place), work.session.storage.sink(plan.joint) as sink:
                 first_run = OpenSink(name, sink, plan.write, _DRY_RUN, None)

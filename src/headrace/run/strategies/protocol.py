@@ -46,6 +46,9 @@ class Strategy(ABC):
     The methods are in the order in which the job's steps call them. The defaults read everything and keep no state.
     """
 
+    keeps_state = False
+    """Whether its sinks store a checkpoint. They then have a `store`."""
+
     def __init__(self, work: Workspace, project: CompiledProject) -> None:
         self.work = work
         self.project = project
@@ -76,5 +79,5 @@ class Strategy(ABC):
         return NextState()
 
     def acknowledge(self, sink: OpenSink, state: NextState) -> Iterable[Diagnostic]:
-        """Acknowledge: act on a commit that has succeeded, as by releasing a source's log. Returns warnings."""
+        """Acknowledge: act on one sink's commit, and return warnings. Other sinks of its source may have failed."""
         return ()

@@ -33,6 +33,8 @@ from headrace.sql.relations import Clause
 class WatermarkStrategy(Strategy):
     """Keeps a cursor for each incremental input of each sink. A source is read once for all of its cursors."""
 
+    keeps_state = True
+
     def __init__(self, work: Workspace, project: CompiledProject) -> None:
         super().__init__(work, project)
         self._cursors: dict[str, dict[str | None, WatermarkCursor]] = {}
