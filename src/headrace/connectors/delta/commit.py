@@ -18,14 +18,18 @@ from headrace.connectors.delta.schema import has_local_timestamps, with_notes
 from headrace.connectors.lakehouse.failures import one_line
 from headrace.connectors.lakehouse.folder import Folder
 from headrace.connectors.lakehouse.reading import read_file
-from headrace.connectors.lakehouse.table import Change, Layout, Overtaken, TableFile
+from headrace.connectors.lakehouse.table import LiveFile, Overtaken, TableChange, TableLayout
 
 APPLICATION = "headrace"
 """The id of the application transaction whose version is the number of the checkpoint."""
 
 
 def commit(
-    table: DeltaTable | None, old: Layout | None, change: Change, folder: Folder, storage_options: dict[str, str] | None
+    table: DeltaTable | None,
+    old: TableLayout | None,
+    change: TableChange,
+    folder: Folder,
+    storage_options: dict[str, str] | None,
 ) -> None:
     pointer = None if change.state is None else [Transaction(APPLICATION, int(change.state or 0))]
     properties = CommitProperties(max_commit_retries=0, app_transactions=pointer)
@@ -65,7 +69,7 @@ def _is_lost_race(error: CommitFailedError) -> bool:
 
 
 def _create(
-    change: Change, folder: Folder, storage_options: dict[str, str] | None, properties: CommitProperties
+    change: TableChange, folder: Folder, storage_options: dict[str, str] | None, properties: CommitProperties
 ) -> None:
     try:
         create_table_with_add_actions(
@@ -82,7 +86,7 @@ def _create(
         raise
 
 
-def _redeclared(table: DeltaTable, layout: Layout) -> Schema:
+def _redeclared(table: DeltaTable, layout: TableLayout) -> Schema:
     new, old = (json.loads(schema.to_json()) for schema in (Schema.from_arrow(layout.schema), table.schema()))
     return Schema.from_json(json.dumps(with_notes(new, old)))
 
@@ -111,7 +115,7 @@ def _preliminary(table: DeltaTable) -> Iterator[CommitProperties]:
         raise Overtaken
 
 
-def _repartition(table: DeltaTable, change: Change, folder: Folder, properties: CommitProperties) -> None:
+def _repartition(table: DeltaTable, change: TableChange, folder: Folder, properties: CommitProperties) -> None:
     """Only the library's writer changes partitions, so it writes the rows again."""
     fields, schema = list(change.layout.schema), pa.schema(_redeclared(table, change.layout).to_arrow())
     batches = (batch.cast(schema) for new in change.added for batch in read_file(new.file, fields))
@@ -129,14 +133,14 @@ def _repartition(table: DeltaTable, change: Change, folder: Folder, properties: 
             folder.remove(new.name)
 
 
-def _partition_columns(change: Change) -> list[str]:
+def _partition_columns(change: TableChange) -> list[str]:
     return [partition.column for partition in change.layout.partitions]
 
 
-def _additions(change: Change) -> list[AddAction]:
+def _additions(change: TableChange) -> list[AddAction]:
     return [add_action(new, change.layout.partitions) for new in change.added]
 
 
-def _removal(file: TableFile, folder: Folder) -> RemoveAction:
+def _removal(file: LiveFile, folder: Folder) -> RemoveAction:
     values = {column: partition_text(value) for column, value in file.constants.items()}
     return RemoveAction(file.data.path.removeprefix(f"{folder.root}/"), True, now_ms(), file.data.size, values)

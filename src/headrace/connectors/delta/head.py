@@ -17,7 +17,7 @@ from headrace.connectors.delta.schema import DeltaSchema
 from headrace.connectors.lakehouse.bookkeeping import NO_STATE
 from headrace.connectors.lakehouse.failures import reported
 from headrace.connectors.lakehouse.folder import Folder
-from headrace.connectors.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
+from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion, unsupported
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -26,7 +26,7 @@ _UNESCAPED = "!$&'()+,/:;=@"
 """What the library leaves as it is when it spells a path for the log."""
 
 
-class DeltaHead(Head):
+class DeltaVersion(TableVersion):
     stores_partition_columns = False
 
     def __init__(self, table: DeltaTable | None, folder: Folder, storage_options: dict[str, str] | None) -> None:
@@ -40,7 +40,7 @@ class DeltaHead(Head):
             metadata = table.metadata()
             declared = json.loads(table.schema().to_json())
             self._schema = DeltaSchema(declared, mapping_mode(metadata.configuration), folder.location)
-            self.layout = Layout(self._schema.arrow, tuple(Partition(n, n) for n in metadata.partition_columns))
+            self.layout = TableLayout(self._schema.arrow, tuple(Partition(n, n) for n in metadata.partition_columns))
             self.state = str(table.transaction_version(APPLICATION) or NO_STATE)
 
     @property
@@ -48,7 +48,7 @@ class DeltaHead(Head):
         return self._folder
 
     @cached_property
-    def files(self) -> Sequence[TableFile]:
+    def files(self) -> Sequence[LiveFile]:
         if self._table is None:
             return []
         with reported(Code.READ_FAILED, self._folder.location):
@@ -63,7 +63,7 @@ class DeltaHead(Head):
     def stored_type(self, kind: pa.DataType) -> pa.DataType:
         return pa.string() if pa.types.is_time(kind) else kind
 
-    def check_write(self, write: Write, layout: Layout) -> None:
+    def check_write(self, write: Write, layout: TableLayout) -> None:
         if table := self._table:
             settings = table.metadata().configuration
             check_writable(self._folder.location, table.protocol(), settings, self._schema.notes, write)
@@ -78,7 +78,7 @@ class DeltaHead(Head):
         check_partition_values(partition.column, values)
         return values
 
-    def check_removal(self, file: TableFile) -> None:
+    def check_removal(self, file: LiveFile) -> None:
         """The log knows a file by its path as spelled, and by its deletion vector. The library can give neither."""
         name = file.data.path.removeprefix(f"{self._folder.root}/")
         if file.deleted is not None:
@@ -88,7 +88,7 @@ class DeltaHead(Head):
             hint = "Write the table again with `replace`, or rebuild the sink with --full-refresh."
             raise unsupported(file.data.label, "an unusual spelling of its path and has rows to change", hint)
 
-    def publish(self, change: Change) -> None:
+    def publish(self, change: TableChange) -> None:
         commit(self._table, self.layout, change, self._folder, self._storage_options)
 
     @cached_property
@@ -120,12 +120,12 @@ class DeltaHead(Head):
             )
         return self._columns[part, name]
 
-    def _file(self, place: int, spelled: str, size: int, rows: int | None) -> TableFile:
+    def _file(self, place: int, spelled: str, size: int, rows: int | None) -> LiveFile:
         assert self.layout is not None
         name, folder = unquote(spelled), self._folder
         if spelled.startswith("/") or (urlsplit(spelled).scheme and ":/" in spelled):
             data = DataFile(folder.storage, name, name, size)
-            return TableFile(data, rows, obstacle="a path outside the table, as a shallow clone does")
+            return LiveFile(data, rows, obstacle="a path outside the table, as a shallow clone does")
         constants = {}
         for partition in self.layout.partitions:
             values = self._logged("partition", partition.column)
@@ -136,7 +136,7 @@ class DeltaHead(Head):
         )
         deleted = partial(_positions, self._vectors[name]) if has_vector else None
         data = DataFile(folder.storage, folder.path(name), f"{folder.location}/{name}", size)
-        return TableFile(data, rows, constants, deleted)
+        return LiveFile(data, rows, constants, deleted)
 
 
 def _positions(kept: pa.Array) -> pa.Array:

@@ -7,19 +7,19 @@ from deltalake.exceptions import TableNotFoundError
 from pyarrow.fs import LocalFileSystem
 
 from headrace.connectors.datafiles.s3 import ATTEMPTS, SCHEME, S3Options, announced
-from headrace.connectors.delta.head import DeltaHead
+from headrace.connectors.delta.head import DeltaVersion
 from headrace.connectors.lakehouse.failures import reported
 from headrace.connectors.lakehouse.folder import Folder
-from headrace.connectors.lakehouse.table import Head, Table
+from headrace.connectors.lakehouse.table import LakehouseTable, TableVersion
 from headrace.errors import Code, RunError, suggest
 
 
-class DeltaLocation(Table):
+class DeltaLocation(LakehouseTable):
     def __init__(self, location: str, s3: S3Options) -> None:
         self.location = location
         self._s3 = s3 if location.startswith(SCHEME) else None
 
-    def head(self) -> Head:
+    def head(self) -> TableVersion:
         with reported(Code.READ_FAILED, self.location), announced(self._s3, self.location):
             storage = self._s3.filesystem() if self._s3 else LocalFileSystem()
             folder = Folder(storage, self.location.removeprefix(SCHEME), self.location)
@@ -30,7 +30,7 @@ class DeltaLocation(Table):
                 # The library says the same of a log that it may not read; listing it tells the two apart.
                 folder.entries("_delta_log")
                 table = None
-            return DeltaHead(table, folder, options)
+            return DeltaVersion(table, folder, options)
 
     def missing(self) -> RunError:
         place = Path(self.location)

@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from headrace.connectors.lakehouse.bookkeeping import Bookkeeping
+from headrace.connectors.lakehouse.bookkeeping import BookkeepingNames
 from headrace.errors import Code, RunError
 
 POINTER = "headrace.checkpoint"
@@ -12,7 +12,7 @@ POINTER = "headrace.checkpoint"
 _STATE = re.compile(r"([0-9a-f]{16})_\d+")
 
 
-class IcebergBookkeeping(Bookkeeping):
+class IcebergNames(BookkeepingNames):
     """Some catalogs take files only in `data/` and `metadata/`, and no extension but those of Iceberg's own files.
 
     A renamed table keeps its location, and shares it with a new table of the old name. So a checkpoint is called
@@ -31,7 +31,7 @@ class IcebergBookkeeping(Bookkeeping):
     def state_file(self, state: str, kind: str) -> str:
         if state.isdecimal():
             # As release 0.1 stored it.
-            return Bookkeeping().state_file(state, kind)
+            return BookkeepingNames().state_file(state, kind)
         if _series(state) is None:
             message = f"The property {POINTER} of {self._table} is damaged."
             raise RunError(Code.BAD_CHECKPOINT, message, "Restore it, or replace the table's rows with --full-refresh.")

@@ -24,15 +24,15 @@ from headrace.connectors.iceberg.evolution import Evolution
 from headrace.connectors.iceberg.snapshot import NextSnapshot
 from headrace.connectors.lakehouse.bookkeeping import NO_STATE
 from headrace.connectors.lakehouse.failures import one_line
-from headrace.connectors.lakehouse.table import Change, Layout, Overtaken
+from headrace.connectors.lakehouse.table import Overtaken, TableChange, TableLayout
 
 
 def commit(
     catalog: CatalogSettings,
     identifier: tuple[str, ...],
     table: Table | None,
-    old: Layout | None,
-    change: Change,
+    old: TableLayout | None,
+    change: TableChange,
     location: str,
 ) -> TableMetadata:
     """Return the table's new metadata."""

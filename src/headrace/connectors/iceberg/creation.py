@@ -12,7 +12,7 @@ from sqlalchemy.exc import IntegrityError
 from headrace.connectors.iceberg.evolution import partition_fields
 from headrace.connectors.iceberg.retention import NEW_TABLE_PROPERTIES
 from headrace.connectors.iceberg.schema import to_iceberg, with_new_ids
-from headrace.connectors.lakehouse.table import PLACEHOLDER, Layout
+from headrace.connectors.lakehouse.table import PLACEHOLDER, TableLayout
 from headrace.errors import Code, RunError
 
 
@@ -38,7 +38,7 @@ def planned_table(catalog: Catalog, identifier: tuple[str, ...]) -> Table:
 
 
 def staged_creation(
-    catalog: Catalog, identifier: tuple[str, ...], layout: Layout, location: str
+    catalog: Catalog, identifier: tuple[str, ...], layout: TableLayout, location: str
 ) -> tuple[Table, tuple[update.TableUpdate, ...]]:
     """The table as it will be, and the updates that create it."""
     schema = Schema(*map(to_iceberg, layout.schema))

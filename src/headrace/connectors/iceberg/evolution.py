@@ -13,14 +13,14 @@ from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructT
 
 from headrace.connectors.iceberg.schema import to_iceberg
 from headrace.connectors.lakehouse.columns import field_id
-from headrace.connectors.lakehouse.table import Layout, unsupported
+from headrace.connectors.lakehouse.table import TableLayout, unsupported
 from headrace.sql.quoting import fold
 
 
 class Evolution:
     """A column that changes its type may get a new id. Keys, sort order and partitions then follow it by its name."""
 
-    def __init__(self, metadata: TableMetadata, old: Layout, new: Layout, name: str) -> None:
+    def __init__(self, metadata: TableMetadata, old: TableLayout, new: TableLayout, name: str) -> None:
         self._metadata, self._old, self._new, self._name = metadata, old, new, name
         self._current = metadata.schema()
         self._schema = Schema(*map(self._column, new.schema))
@@ -112,7 +112,7 @@ class Evolution:
         yield update.SetDefaultSpecUpdate.model_validate({"spec-id": -1 if number is None else number})
 
 
-def partition_fields(layout: Layout, first_id: int) -> tuple[PartitionField, ...]:
+def partition_fields(layout: TableLayout, first_id: int) -> tuple[PartitionField, ...]:
     return tuple(
         PartitionField(field_id(layout.schema.field(own.column)), number, parse_transform(own.transform), own.name)
         for number, own in enumerate(layout.partitions, first_id)

@@ -12,7 +12,7 @@ from pyiceberg.table import Table
 from pyiceberg.transforms import parse_transform
 
 from headrace.connectors.iceberg import manifests
-from headrace.connectors.iceberg.bookkeeping import POINTER, IcebergBookkeeping
+from headrace.connectors.iceberg.bookkeeping import POINTER, IcebergNames
 from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.commit import commit
 from headrace.connectors.iceberg.creation import planned_table
@@ -24,7 +24,7 @@ from headrace.connectors.lakehouse.claims import Claims
 from headrace.connectors.lakehouse.columns import field_id
 from headrace.connectors.lakehouse.failures import one_line, reported
 from headrace.connectors.lakehouse.folder import Folder
-from headrace.connectors.lakehouse.table import Change, Head, Layout, Partition, TableFile, unsupported
+from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion, unsupported
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -35,7 +35,7 @@ _NEAREST = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.time64("ns"): pa.t
 _WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
 
 
-class IcebergHead(Head):
+class IcebergVersion(TableVersion):
     data_folder = "data/"
 
     def __init__(self, table: Table | None, catalog: CatalogSettings, identifier: tuple[str, ...], name: str) -> None:
@@ -43,12 +43,12 @@ class IcebergHead(Head):
         self._catalog = catalog
         self._identifier = identifier
         self._name = name
-        self.bookkeeping = IcebergBookkeeping(name)
+        self.bookkeeping = IcebergNames(name)
         self.layout, self.state = None, NO_STATE
         if table is not None:
             mapping = table.name_mapping()
             schema = to_arrow(table.schema(), mapping.root if mapping else [], name)
-            self.layout = Layout(schema, _partitions(table))
+            self.layout = TableLayout(schema, _partitions(table))
             self.state = table.properties.get(POINTER, NO_STATE)
 
     @cached_property
@@ -67,7 +67,7 @@ class IcebergHead(Head):
         self.folder = folder
 
     @cached_property
-    def files(self) -> Sequence[TableFile]:
+    def files(self) -> Sequence[LiveFile]:
         return [file for file, _ in self._listing]
 
     def has_rows(self) -> bool:
@@ -90,7 +90,7 @@ class IcebergHead(Head):
     def stored_type(self, kind: pa.DataType) -> pa.DataType:
         return _NEAREST.get(kind, kind)
 
-    def check_write(self, write: Write, layout: Layout) -> None:
+    def check_write(self, write: Write, layout: TableLayout) -> None:
         if self._table is None or self.layout is None:
             return
         version, hint = self._table.format_version, "Write to another table."
@@ -114,7 +114,7 @@ class IcebergHead(Head):
         kind = to_iceberg(pa.field(partition.column, values.type)).field_type
         return parse_transform(partition.transform).pyarrow_transform(kind)(values)
 
-    def publish(self, change: Change) -> None:
+    def publish(self, change: TableChange) -> None:
         metadata = commit(self._catalog, self._identifier, self._table, self.layout, change, self.folder.location)
         if self._table is None:
             return
@@ -136,7 +136,7 @@ class IcebergHead(Head):
         return new
 
     @cached_property
-    def _listing(self) -> list[tuple[TableFile, manifest.DataFile]]:
+    def _listing(self) -> list[tuple[LiveFile, manifest.DataFile]]:
         table = self._table
         if table is None or self.layout is None or (snapshot := table.current_snapshot()) is None:
             return []

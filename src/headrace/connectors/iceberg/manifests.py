@@ -19,7 +19,7 @@ from pyiceberg.types import IcebergType, PrimitiveType
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import plain_type
 from headrace.connectors.lakehouse.columns import field_id
-from headrace.connectors.lakehouse.table import TableFile
+from headrace.connectors.lakehouse.table import LiveFile
 from headrace.filters.prune import Statistics
 
 _MICROSECONDS_A_DAY = 86_400 * 10**6
@@ -27,7 +27,7 @@ _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 def table_files(
     entries: Sequence[ManifestEntry], specs: Mapping[int, PartitionSpec], schema: pa.Schema, io: PyArrowFileIO
-) -> list[tuple[TableFile, manifest.DataFile]]:
+) -> list[tuple[LiveFile, manifest.DataFile]]:
     """`entries` are the live ones of all manifests, those of delete files too."""
     deletes = DeleteFileIndex()
     for entry in entries:
@@ -37,7 +37,7 @@ def table_files(
     last_by_value = max(by_value, default=0)
     columns = {field_id(field): field for field in schema}
 
-    def table_file(record: manifest.DataFile, sequence: int) -> TableFile:
+    def table_file(record: manifest.DataFile, sequence: int) -> LiveFile:
         own = deletes.for_data_file(sequence, record, record.partition)
         obstacles = {
             f"the {record.file_format.name} format": record.file_format != FileFormat.PARQUET,
@@ -54,7 +54,7 @@ def table_files(
         lists = [_located(found, io) for found in own]
         deleted = partial(_deleted_positions, record.file_path, lists) if lists else None
         obstacle = next((feature for feature, is_used in obstacles.items() if is_used), None)
-        return TableFile(_located(record, io), record.record_count, constants, deleted, obstacle)
+        return LiveFile(_located(record, io), record.record_count, constants, deleted, obstacle)
 
     data = (entry for entry in entries if entry.data_file.content == DataFileContent.DATA)
     return [(table_file(entry.data_file, entry.sequence_number or 0), entry.data_file) for entry in data]

@@ -30,7 +30,7 @@ from pyiceberg.types import PrimitiveType
 from pyiceberg.utils.properties import property_as_bool
 
 from headrace.connectors.iceberg.schema import recorded
-from headrace.connectors.lakehouse.table import Change, NewFile
+from headrace.connectors.lakehouse.table import NewFile, TableChange
 
 _MERGE_COUNT = TableProperties.MANIFEST_MIN_MERGE_COUNT_DEFAULT
 _MANIFEST_BYTES = TableProperties.MANIFEST_TARGET_SIZE_BYTES_DEFAULT
@@ -49,7 +49,7 @@ class NextSnapshot:
         self._tally = SnapshotSummaryCollector()
         self._columns = {field.name: field for field in metadata.schema().fields}
 
-    def write(self, change: Change) -> Snapshot:
+    def write(self, change: TableChange) -> Snapshot:
         metadata, parent = self._metadata, self._metadata.current_snapshot()
         removed = {file.data.label for file in change.removed}
         before = list(filter(_is_live, parent.manifests(self._io))) if parent else []

@@ -5,27 +5,27 @@ from collections.abc import Mapping
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 
 from headrace.connectors.iceberg.catalog import CatalogSettings
-from headrace.connectors.iceberg.head import IcebergHead
+from headrace.connectors.iceberg.head import IcebergVersion
 from headrace.connectors.lakehouse.failures import reported
-from headrace.connectors.lakehouse.table import Head, Table
+from headrace.connectors.lakehouse.table import LakehouseTable, TableVersion
 from headrace.errors import Code, RunError, suggest
 
 
-class IcebergTable(Table):
+class IcebergTable(LakehouseTable):
     def __init__(self, catalog: CatalogSettings, identifier: tuple[str, ...]) -> None:
         self.location = f"{'.'.join(identifier)} in {catalog}"
         self._catalog = catalog
         self._identifier = identifier
 
-    def head(self) -> Head:
+    def head(self) -> TableVersion:
         with reported(Code.READ_FAILED, self.location):
             try:
                 table = self._catalog.read(lambda client: client.load_table(self._identifier))
             except (NoSuchTableError, NoSuchNamespaceError):
                 table = None
-            return IcebergHead(table, self._catalog, self._identifier, self.location)
+            return IcebergVersion(table, self._catalog, self._identifier, self.location)
 
-    def head_to_write(self) -> Head:
+    def head_to_write(self) -> TableVersion:
         head = self.head()
         if head.layout is None:
             # To be asked for a place, some catalogs have to create the table.

@@ -5,7 +5,7 @@ import secrets
 NO_STATE = ""
 
 
-class Bookkeeping:
+class BookkeepingNames:
     """The names in a folder that belongs to one table, and takes any file."""
 
     folder = "_headrace"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from pyarrow.fs import FileInfo
 
-from headrace.connectors.lakehouse.bookkeeping import Bookkeeping
+from headrace.connectors.lakehouse.bookkeeping import BookkeepingNames
 from headrace.connectors.lakehouse.folder import Folder
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -21,7 +21,7 @@ ABANDONED_AFTER_SECONDS = 24 * 3600
 @dataclass(frozen=True)
 class Claims:
     folder: Folder
-    names: Bookkeeping
+    names: BookkeepingNames
     load: str
 
     def claim(self, names: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 """Finds a table's columns in a data file, which may be older than their names.
 
-The fields of a `Layout`, nested ones too, say how: by a field id where the file has ids, and else by name.
+The fields of a `TableLayout`, nested ones too, say how: by a field id where the file has ids, and else by name.
 """
 
 import json

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.types import conform, map_type, plain_type, settled_type
 from headrace.connectors.lakehouse.columns import plain_schema
-from headrace.connectors.lakehouse.table import Head, Layout, Partition
+from headrace.connectors.lakehouse.table import Partition, TableLayout, TableVersion
 from headrace.connectors.lossless import fit, fitted_schema
 from headrace.contract import Mode, Write
 from headrace.errors import Code, RunError, suggest
@@ -23,7 +23,7 @@ _NEAREST = {
 }
 
 
-def stored_schema(head: Head, incoming: pa.Schema) -> pa.Schema:
+def stored_schema(head: TableVersion, incoming: pa.Schema) -> pa.Schema:
     """The incoming columns, in the nearest types that the format has."""
 
     def nearest(kind: pa.DataType) -> pa.DataType:
@@ -40,7 +40,7 @@ def stored_schema(head: Head, incoming: pa.Schema) -> pa.Schema:
     return pa.schema((field.name, map_type(settled_type(plain_type(field.type)), nearest)) for field in incoming)
 
 
-def layout_after(head: Head, rows: pa.Schema, write: Write) -> Layout:
+def layout_after(head: TableVersion, rows: pa.Schema, write: Write) -> TableLayout:
     """`rows` is a `stored_schema`."""
     old = head.layout if head.layout and head.exists else None
     if old is None or write.mode == Mode.REPLACE:
@@ -49,7 +49,7 @@ def layout_after(head: Head, rows: pa.Schema, write: Write) -> Layout:
         added = [field for field in fitted_schema(rows, old.schema) if field.name not in old.schema.names]
         schema = pa.schema([*old.schema, *head.identify(added)])
     wanted = tuple(_partition(field) for field in named(write.partition_by, schema))
-    layout = Layout(schema, _partitions_of(_remaining(old, schema), wanted, write) if old else wanted)
+    layout = TableLayout(schema, _partitions_of(_remaining(old, schema), wanted, write) if old else wanted)
     head.check_write(write, layout)
     return layout
 
@@ -63,7 +63,7 @@ def named(names: Iterable[str], fields: Iterable[pa.Field]) -> list[pa.Field]:
     return [known[key] for key in dict.fromkeys(map(fold, names))]
 
 
-def fitted(batches: Iterable[pa.RecordBatch], rows: pa.Schema, layout: Layout) -> Iterator[pa.RecordBatch]:
+def fitted(batches: Iterable[pa.RecordBatch], rows: pa.Schema, layout: TableLayout) -> Iterator[pa.RecordBatch]:
     """Batches whose `stored_schema` is `rows`, with all the columns of `layout`, in plain types."""
     whole = plain_schema(layout.schema)
     target = fitted_schema(rows, whole)
@@ -73,7 +73,7 @@ def fitted(batches: Iterable[pa.RecordBatch], rows: pa.Schema, layout: Layout) -
         yield pa.RecordBatch.from_arrays(columns, schema=whole)
 
 
-def _replacing(head: Head, rows: pa.Schema, old: Iterable[pa.Field]) -> pa.Schema:
+def _replacing(head: TableVersion, rows: pa.Schema, old: Iterable[pa.Field]) -> pa.Schema:
     """The columns of `rows`. Each is the table's own if it has that type, and otherwise keeps the table's NOT NULL."""
     known = {fold(field.name): field for field in old}
     same = {
@@ -108,7 +108,7 @@ def _partition(field: pa.Field) -> Partition:
     return Partition(field.name, field.name)
 
 
-def _remaining(old: Layout, schema: pa.Schema) -> tuple[Partition, ...]:
+def _remaining(old: TableLayout, schema: pa.Schema) -> tuple[Partition, ...]:
     """The table's partitions, but for those whose column is dropped."""
     fields = {fold(field.name): field for field in schema}
     remaining = []

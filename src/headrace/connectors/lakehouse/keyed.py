@@ -17,8 +17,8 @@ from headrace.connectors.lakehouse.columns import plain_schema
 from headrace.connectors.lakehouse.fitting import named
 from headrace.connectors.lakehouse.matching import ROWS_A_FILE, Matches, matching, numbered
 from headrace.connectors.lakehouse.reading import files_for, read_file
-from headrace.connectors.lakehouse.table import NewFile, TableFile
-from headrace.connectors.lakehouse.writing import Writer
+from headrace.connectors.lakehouse.table import LiveFile, NewFile
+from headrace.connectors.lakehouse.writing import DataFileWriter
 from headrace.connectors.lossless import cast_exactly
 from headrace.contract import Mode, Versions, Write
 
@@ -27,9 +27,9 @@ _WORKER_MEMORY = 512 << 20
 
 
 @dataclass
-class Outcome:
+class MergeResult:
     added: list[NewFile] = field(default_factory=list)
-    removed: list[TableFile] = field(default_factory=list)
+    removed: list[LiveFile] = field(default_factory=list)
     rows: int = 0
     """Added or changed."""
     settled: list[pa.Array] = field(default_factory=list)
@@ -41,7 +41,7 @@ def row_count(files: Iterable[NewFile]) -> int:
 
 
 class KeyedWrite:
-    def __init__(self, writer: Writer, write: Write, given: Sequence[str]) -> None:
+    def __init__(self, writer: DataFileWriter, write: Write, given: Sequence[str]) -> None:
         """`given` names the columns that the staged rows came with."""
         self._writer = writer
         self._mode = write.mode
@@ -55,20 +55,20 @@ class KeyedWrite:
         compared = own if self._versions else self._fields
         self._compared = [field.name for field in compared if field not in [*self._keys, *self._versions]]
 
-    def apply(self, staged: Sequence[NewFile]) -> Outcome:
+    def apply(self, staged: Sequence[NewFile]) -> MergeResult:
         """The staged files become the table's as they are, unless some of their rows are not to be added."""
         head = self._writer.head
         whole = self._mode != Mode.DELETE_INSERT
         held = self._fields if whole else self._keys
-        total = Outcome()
+        total = MergeResult()
         limit = self._writer.memory_limit
         with matching(plain_schema(held), [key.name for key in self._keys], _rows(staged, held), limit) as matches:
             files = files_for(head, matches.key_filter())
             counts = matches.join(self._keys_of(files), with_rows=whole)
 
-            def revise(number: int) -> Outcome:
+            def revise(number: int) -> MergeResult:
                 if not whole and counts[number] == files[number].rows:
-                    return Outcome(removed=[files[number]])
+                    return MergeResult(removed=[files[number]])
                 return self._revise(files[number], number * ROWS_A_FILE, matches)
 
             workers = limit and max(1, min(limit // _WORKER_MEMORY, pa.cpu_count()))
@@ -80,9 +80,9 @@ class KeyedWrite:
                     total.settled += outcome.settled
         settled = pa.chunked_array(total.settled, pa.int64())
         fresh = self._writer.write(self._unsettled(staged, settled)) if len(settled) else staged
-        return Outcome([*total.added, *fresh], total.removed, total.rows + row_count(fresh))
+        return MergeResult([*total.added, *fresh], total.removed, total.rows + row_count(fresh))
 
-    def _keys_of(self, files: Sequence[TableFile]) -> Iterator[pa.RecordBatch]:
+    def _keys_of(self, files: Sequence[LiveFile]) -> Iterator[pa.RecordBatch]:
         """Of `scd2`, only current versions can match."""
         current = self._versions[2:]
         for number, file in enumerate(files):
@@ -92,9 +92,9 @@ class KeyedWrite:
                     batch = batch.filter(flags).remove_column(len(self._keys))
                 yield batch
 
-    def _revise(self, file: TableFile, start: int, matches: Matches) -> Outcome:
+    def _revise(self, file: LiveFile, start: int, matches: Matches) -> MergeResult:
         """Nothing is written until a row changes; the batches before that one are then read again."""
-        outcome = Outcome()
+        outcome = MergeResult()
 
         def revised(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[bool, list[pa.RecordBatch]]]:
             address = start
@@ -114,7 +114,7 @@ class KeyedWrite:
         return outcome
 
     def _changed(
-        self, batch: pa.RecordBatch, address: int, matches: Matches, outcome: Outcome
+        self, batch: pa.RecordBatch, address: int, matches: Matches, outcome: MergeResult
     ) -> list[pa.RecordBatch] | None:
         """What takes the place of `batch`; None if it stays."""
         found = matches.between(address, address + batch.num_rows)

@@ -11,21 +11,21 @@ from headrace.connectors.datafiles.contents import Piece, Reading
 from headrace.connectors.datafiles.parquet import ParquetContents
 from headrace.connectors.datafiles.types import plain_type
 from headrace.connectors.lakehouse.columns import can_be_found, find, in_file_terms, in_table_terms, plain_schema
-from headrace.connectors.lakehouse.table import Head, TableFile, unsupported
+from headrace.connectors.lakehouse.table import LiveFile, TableVersion, unsupported
 from headrace.contract import rows_only
 from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter, columns_of
 from headrace.filters.prune import Statistics, pruner_of
 
 
-def files_for(head: Head, tree: Filter) -> list[TableFile]:
+def files_for(head: TableVersion, tree: Filter) -> list[LiveFile]:
     """The files in which a row may pass, by the table's records alone."""
     assert head.layout is not None
     names = columns_of(tree)
     columns = [field for field in head.layout.schema if field.name in names and not pa.types.is_nested(field.type)]
     may_match = pruner_of(tree)
 
-    def known(place: int, file: TableFile) -> dict[str, Statistics]:
+    def known(place: int, file: LiveFile) -> dict[str, Statistics]:
         return {
             field.name: Statistics.constant(file.constants[field.name])
             if field.name in file.constants
@@ -37,7 +37,7 @@ def files_for(head: Head, tree: Filter) -> list[TableFile]:
 
 
 def read_file(
-    file: TableFile,
+    file: LiveFile,
     fields: Sequence[pa.Field],
     tree: Filter = TRUE,
     count_bytes: Callable[[int], None] = lambda _: None,
@@ -73,7 +73,7 @@ def read_file(
                 yield pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(count)
 
 
-def _open(file: TableFile) -> ParquetContents:
+def _open(file: LiveFile) -> ParquetContents:
     data = file.data
     if file.obstacle:
         raise unsupported(data.label, file.obstacle, "Rewrite the table's data files with the engine that wrote them.")

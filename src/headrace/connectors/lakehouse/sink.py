@@ -15,17 +15,17 @@ from headrace.connectors.lakehouse.columns import identity
 from headrace.connectors.lakehouse.failures import reported
 from headrace.connectors.lakehouse.fitting import EMPTYING, fitted, layout_after, stored_schema
 from headrace.connectors.lakehouse.folder import Folder
-from headrace.connectors.lakehouse.keyed import KeyedWrite, Outcome, row_count
+from headrace.connectors.lakehouse.keyed import KeyedWrite, MergeResult, row_count
 from headrace.connectors.lakehouse.table import (
     PLACEHOLDER,
-    Change,
-    Head,
-    Layout,
+    LakehouseTable,
     NewFile,
     Overtaken,
-    Table,
+    TableChange,
+    TableLayout,
+    TableVersion,
 )
-from headrace.connectors.lakehouse.writing import Writer
+from headrace.connectors.lakehouse.writing import DataFileWriter
 from headrace.contract import Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
@@ -36,7 +36,7 @@ _MOST_ATTEMPTS = 30
 @dataclass(frozen=True)
 class _Staged:
     rows: pa.Schema
-    layout: Layout
+    layout: TableLayout
     folder: Folder
     files: tuple[NewFile, ...]
 
@@ -44,7 +44,7 @@ class _Staged:
 class LakehouseSink(Sink):
     stages_anywhere = True
 
-    def __init__(self, table: Table, write: Write) -> None:
+    def __init__(self, table: LakehouseTable, write: Write) -> None:
         self.location = table.location
         self._table = table
         self._write = write
@@ -92,7 +92,7 @@ class LakehouseSink(Sink):
         head = self._table.head_to_write()
         rows = stored_schema(head, batches.schema)
         layout = layout_after(head, rows, self._write)
-        files = Writer(head, layout, self._claims_in(head), self._write.memory_limit).write(
+        files = DataFileWriter(head, layout, self._claims_in(head), self._write.memory_limit).write(
             fitted(batches, rows, layout)
         )
         return _Staged(rows, layout, head.folder, tuple(files))
@@ -120,11 +120,11 @@ class LakehouseSink(Sink):
             with suppress(OSError):
                 claims.discard()
 
-    def _claims_in(self, head: Head) -> Claims:
+    def _claims_in(self, head: TableVersion) -> Claims:
         self._claims = Claims(head.folder, head.bookkeeping, self._load)
         return self._claims
 
-    def _latest(self) -> tuple[Head, states.State | None]:
+    def _latest(self) -> tuple[TableVersion, states.StoredCheckpoint | None]:
         head = self._table.head()
         while head.state != NO_STATE:
             try:
@@ -139,35 +139,35 @@ class LakehouseSink(Sink):
                 break
         return head, None
 
-    def _expecting(self, version: str | None) -> Head:
+    def _expecting(self, version: str | None) -> TableVersion:
         head, state = self._latest()
         if (state.version if state else None) != version:
             raise self._conflict("was loaded by another run since this one began")
         return head
 
-    def _change(self, head: Head, staged: Sequence[_Staged]) -> tuple[Change, int]:
+    def _change(self, head: TableVersion, staged: Sequence[_Staged]) -> tuple[TableChange, int]:
         if not staged:
-            layout = head.layout or Layout(pa.schema(head.identify(list(PLACEHOLDER))))
+            layout = head.layout or TableLayout(pa.schema(head.identify(list(PLACEHOLDER))))
             head.check_write(Write(incremental=True), layout)
-            return Change(layout), 0
+            return TableChange(layout), 0
         if head.layout is None:
             head.create_in(staged[0].folder)
         rows = pa.schema(by_name(field for token in staged for field in token.rows))
         layout = layout_after(head, rows, self._write)
-        writer = Writer(head, layout, self._claims_in(head), self._write.memory_limit)
+        writer = DataFileWriter(head, layout, self._claims_in(head), self._write.memory_limit)
         files = [file for token in staged for file in token.files]
         self._check_staged(head, layout, staged)
-        outcome = Outcome(files, rows=row_count(files))
+        outcome = MergeResult(files, rows=row_count(files))
         if self._write.mode in EMPTYING:
-            return Change(layout, files, empties=True, state=NO_STATE), outcome.rows
+            return TableChange(layout, files, empties=True, state=NO_STATE), outcome.rows
         if self._write.mode != Mode.APPEND:
             keyed = KeyedWrite(writer, self._write, rows.names)
             outcome = keyed.apply(files) if files and head.files else outcome
         for file in outcome.removed:
             head.check_removal(file)
-        return Change(layout, outcome.added, outcome.removed, empties=not head.exists), outcome.rows
+        return TableChange(layout, outcome.added, outcome.removed, empties=not head.exists), outcome.rows
 
-    def _check_staged(self, head: Head, layout: Layout, staged: Sequence[_Staged]) -> None:
+    def _check_staged(self, head: TableVersion, layout: TableLayout, staged: Sequence[_Staged]) -> None:
         columns = set(map(identity, layout.schema))
         required = {identity(field) for field in layout.schema if not field.nullable}
         for token in staged:
@@ -180,7 +180,7 @@ class LakehouseSink(Sink):
             if token.files and token.folder.location != head.folder.location:
                 raise self._conflict("moved to another folder during this run")
 
-    def _publish(self, head: Head, change: Change, checkpoint: NewCheckpoint | None) -> bool:
+    def _publish(self, head: TableVersion, change: TableChange, checkpoint: NewCheckpoint | None) -> bool:
         """False if another commit came first. After any other failure, it is unknown whether this one is in."""
         claims = self._claims_in(head)
         folder, names = claims.folder, [new.name for new in change.added]
@@ -203,7 +203,7 @@ class LakehouseSink(Sink):
                 states.remove_state(head, head.state)
         return True
 
-    def _has_landed(self, change: Change) -> bool:
+    def _has_landed(self, change: TableChange) -> bool:
         """A client that lost the answer to its commit sends it again, and is then overtaken by itself."""
         head = self._table.head()
         added = {new.file.data.path for new in change.added}
@@ -213,7 +213,7 @@ class LakehouseSink(Sink):
         return RunError(Code.CONFLICT, f"{self.location} {what}.", "Nothing was written. Run again.")
 
 
-def _changes_nothing(head: Head, change: Change, *, creates: bool) -> bool:
+def _changes_nothing(head: TableVersion, change: TableChange, *, creates: bool) -> bool:
     if change.state not in (None, head.state):
         return False
     if head.layout is None:

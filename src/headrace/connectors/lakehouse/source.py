@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from headrace.connectors.lakehouse.columns import plain_schema
 from headrace.connectors.lakehouse.reading import files_for, read_file
-from headrace.connectors.lakehouse.table import Head, Table, TableFile
+from headrace.connectors.lakehouse.table import LakehouseTable, LiveFile, TableVersion
 from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
 from headrace.errors import Code, ProjectError, RunError
 from headrace.filters import TRUE, Filter, all_of, columns_of
@@ -21,7 +21,7 @@ _NAMED_FILES = 3
 
 @dataclass(frozen=True)
 class _Split:
-    files: tuple[TableFile, ...]
+    files: tuple[LiveFile, ...]
     columns: tuple[str, ...]
     fields: tuple[pa.Field, ...]
     """Of `columns`, and of those that only the filter needs."""
@@ -33,11 +33,11 @@ class LakehouseSource(Source):
     takes_join_keys = True
     is_altered_in_place = True
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: LakehouseTable) -> None:
         self.location = table.location
         self._table = table
         self._schema: pa.Schema | None = None
-        self._seen: Head | None = None
+        self._seen: TableVersion | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_seen": None}
@@ -68,10 +68,10 @@ class LakehouseSource(Source):
     def open(self, *, track_commits: bool = False) -> Snapshot:
         return _Snapshot(self._refreshed())
 
-    def _known(self) -> Head:
+    def _known(self) -> TableVersion:
         return self._seen or self._refreshed()
 
-    def _refreshed(self) -> Head:
+    def _refreshed(self) -> TableVersion:
         """The latest version, if it still has the columns that were promised."""
         head, schema = self._latest()
         if self._schema is not None and not set(self._schema) <= set(schema):
@@ -79,7 +79,7 @@ class LakehouseSource(Source):
         self._seen = head
         return head
 
-    def _latest(self) -> tuple[Head, pa.Schema]:
+    def _latest(self) -> tuple[TableVersion, pa.Schema]:
         head = self._table.head()
         if head.layout is None or not head.exists:
             raise self._table.missing()
@@ -87,7 +87,7 @@ class LakehouseSource(Source):
 
 
 class _Snapshot(Snapshot):
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: TableVersion) -> None:
         super().__init__()
         self.meter = Meter(bytes_read=0, files_read=0)
         self._head = head
@@ -127,7 +127,7 @@ class _Snapshot(Snapshot):
     def cancel(self) -> None:
         self._stop.set()
 
-    def _rows_of(self, file: TableFile, split: _Split) -> Generator[pa.RecordBatch, None, None]:
+    def _rows_of(self, file: LiveFile, split: _Split) -> Generator[pa.RecordBatch, None, None]:
         self._opened.add(file.data.path)
         self._count_files()
         test = mask_of(split.filter)
@@ -152,6 +152,6 @@ def _condition(request: ScanRequest) -> Filter:
     return all_of([request.window.filter if request.window else TRUE, *request.filters])
 
 
-def _row_count(files: Sequence[TableFile]) -> int | None:
+def _row_count(files: Sequence[LiveFile]) -> int | None:
     counts = [file.rows for file in files]
     return None if None in counts else sum(filter(None, counts))

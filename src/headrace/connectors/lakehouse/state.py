@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from headrace.connectors.lakehouse.bookkeeping import NO_STATE
 from headrace.connectors.lakehouse.claims import is_abandoned
-from headrace.connectors.lakehouse.table import Head
+from headrace.connectors.lakehouse.table import TableVersion
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint
 from headrace.errors import Code, RunError
 
@@ -23,12 +23,12 @@ class _Header(msgspec.Struct, frozen=True):
     layout: int
 
 
-class State(_Header, frozen=True):
+class StoredCheckpoint(_Header, frozen=True):
     version: str
     document: str
 
 
-def write_state(head: Head, name: str, checkpoint: NewCheckpoint) -> None:
+def write_state(head: TableVersion, name: str, checkpoint: NewCheckpoint) -> None:
     assert checkpoint.document is not None
     with (
         head.folder.create(head.bookkeeping.state_file(name, "ledger")) as stream,
@@ -36,23 +36,23 @@ def write_state(head: Head, name: str, checkpoint: NewCheckpoint) -> None:
     ):
         for batch in checkpoint.ledger():
             writer.write_batch(batch.cast(LEDGER_SCHEMA))
-    state = State(_LAYOUT, checkpoint.version, checkpoint.document)
+    state = StoredCheckpoint(_LAYOUT, checkpoint.version, checkpoint.document)
     head.folder.write(head.bookkeeping.state_file(name, "checkpoint"), msgspec.json.encode(state))
 
 
-def read_state(head: Head) -> State:
+def read_state(head: TableVersion) -> StoredCheckpoint:
     """Raises FileNotFoundError if a later commit has removed it."""
     content = head.folder.read(head.bookkeeping.state_file(head.state, "checkpoint"))
     try:
         if msgspec.json.decode(content, type=_Header).layout > _LAYOUT:
             message = f"The checkpoint of {head.folder.location} was written by a newer Headrace."
             raise RunError(Code.BAD_CHECKPOINT, message, "Upgrade Headrace.")
-        return msgspec.json.decode(content, type=State)
+        return msgspec.json.decode(content, type=StoredCheckpoint)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise damaged(head, "checkpoint") from error
 
 
-def read_ledger(head: Head) -> Iterator[pa.RecordBatch]:
+def read_ledger(head: TableVersion) -> Iterator[pa.RecordBatch]:
     """Raises FileNotFoundError, as `read_state` does."""
     path = head.folder.path(head.bookkeeping.state_file(head.state, "ledger"))
     with head.folder.storage.open_input_file(path) as stream:
@@ -64,12 +64,12 @@ def read_ledger(head: Head) -> Iterator[pa.RecordBatch]:
             raise damaged(head, "ledger") from error
 
 
-def remove_state(head: Head, state: str) -> None:
+def remove_state(head: TableVersion, state: str) -> None:
     for kind in _KINDS if state != NO_STATE else ():
         head.folder.remove(head.bookkeeping.state_file(state, kind))
 
 
-def remove_abandoned_states(head: Head) -> None:
+def remove_abandoned_states(head: TableVersion) -> None:
     """Those that killed runs wrote for this table, or did not live to remove."""
     names = head.bookkeeping
     old = (
@@ -80,7 +80,7 @@ def remove_abandoned_states(head: Head) -> None:
             remove_state(head, state)
 
 
-def damaged(head: Head, kind: str) -> RunError:
+def damaged(head: TableVersion, kind: str) -> RunError:
     return RunError(
         Code.BAD_CHECKPOINT,
         f"{head.folder.location}/{head.bookkeeping.state_file(head.state, kind)} is missing or damaged.",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import DataFile
-from headrace.connectors.lakehouse.bookkeeping import Bookkeeping
+from headrace.connectors.lakehouse.bookkeeping import BookkeepingNames
 from headrace.connectors.lakehouse.folder import Folder
 from headrace.contract import Write
 from headrace.errors import Code, RunError
@@ -18,7 +18,7 @@ PLACEHOLDER = pa.schema([("_headrace_no_columns_yet", pa.bool_())])
 
 
 @dataclass(frozen=True)
-class TableFile:
+class LiveFile:
     """A data file, with all that it takes to read it. Picklable."""
 
     data: DataFile
@@ -40,7 +40,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """The columns as data files store them (see `columns`), and how rows are shared out among files."""
 
     schema: pa.Schema
@@ -49,7 +49,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class NewFile:
-    file: TableFile
+    file: LiveFile
     name: str
     """Its path within the table's folder."""
     partition: tuple[pa.Scalar, ...]
@@ -59,10 +59,10 @@ class NewFile:
 
 
 @dataclass(frozen=True)
-class Change:
-    layout: Layout
+class TableChange:
+    layout: TableLayout
     added: Sequence[NewFile] = ()
-    removed: Sequence[TableFile] = ()
+    removed: Sequence[LiveFile] = ()
     empties: bool = False
     """Whether every file that the table has is removed, whatever `removed` says."""
     state: str | None = None
@@ -73,13 +73,13 @@ class Overtaken(Exception):
     """Another commit came first."""
 
 
-class Head(ABC):
+class TableVersion(ABC):
     """One version of a table, or the fact that there is none."""
 
-    layout: Layout | None
+    layout: TableLayout | None
     state: str
     """The name of the checkpoint that belongs to this version, or `NO_STATE`."""
-    bookkeeping = Bookkeeping()
+    bookkeeping = BookkeepingNames()
     data_folder = ""
     """Where new data files go within `folder`, with a closing slash."""
     stores_partition_columns = True
@@ -98,7 +98,7 @@ class Head(ABC):
 
     @property
     @abstractmethod
-    def files(self) -> Sequence[TableFile]: ...
+    def files(self) -> Sequence[LiveFile]: ...
 
     def has_rows(self) -> bool:
         return any(file.rows is None or file.rows > len(file.deleted() if file.deleted else ()) for file in self.files)
@@ -112,7 +112,7 @@ class Head(ABC):
         """The nearest type that the format has, for a plain type that it shares no rule for with the other formats."""
 
     @abstractmethod
-    def check_write(self, write: Write, layout: Layout) -> None:
+    def check_write(self, write: Write, layout: TableLayout) -> None:
         """Refuse a write that would break a rule of the table, or that the format cannot record."""
 
     def identify(self, fields: Sequence[pa.Field]) -> list[pa.Field]:
@@ -123,24 +123,24 @@ class Head(ABC):
     def partition_values(self, partition: Partition, values: pa.Array) -> pa.Array:
         """The partition of each value of its column."""
 
-    def check_removal(self, file: TableFile) -> None:  # noqa: B027
+    def check_removal(self, file: LiveFile) -> None:  # noqa: B027
         """Refuse if this file cannot be taken out of the table on its own."""
 
     @abstractmethod
-    def publish(self, change: Change) -> None:
+    def publish(self, change: TableChange) -> None:
         """Commit the version that directly follows this one, or raise Overtaken."""
 
 
-class Table(ABC):
+class LakehouseTable(ABC):
     """Where a table is. Picklable."""
 
     location: str
 
     @abstractmethod
-    def head(self) -> Head:
+    def head(self) -> TableVersion:
         """The latest version. Creates nothing."""
 
-    def head_to_write(self) -> Head:
+    def head_to_write(self) -> TableVersion:
         """The latest version, after whatever it takes for a missing table to have a `folder`."""
         return self.head()
 

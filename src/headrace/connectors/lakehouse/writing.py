@@ -20,7 +20,7 @@ from headrace.connectors.lakehouse.bounds import combined
 from headrace.connectors.lakehouse.claims import Claims
 from headrace.connectors.lakehouse.columns import plain_schema
 from headrace.connectors.lakehouse.failures import reported
-from headrace.connectors.lakehouse.table import Head, Layout, NewFile, TableFile
+from headrace.connectors.lakehouse.table import LiveFile, NewFile, TableLayout, TableVersion
 from headrace.errors import Code, RunError
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -38,9 +38,9 @@ _Key = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
-class Writer:
-    head: Head
-    layout: Layout
+class DataFileWriter:
+    head: TableVersion
+    layout: TableLayout
     claims: Claims
     memory_limit: int | None
 
@@ -105,7 +105,7 @@ class Writer:
 
 
 class _OpenFile:
-    def __init__(self, writer: Writer, key: _Key, values: tuple[pa.Scalar, ...]) -> None:
+    def __init__(self, writer: DataFileWriter, key: _Key, values: tuple[pa.Scalar, ...]) -> None:
         partitions = writer.layout.partitions
         levels = "".join(f"{_folder_name(own.name, text)}/" for own, text in zip(partitions, key, strict=True))
         self._name = f"{writer.head.data_folder}{levels}part-{uuid4().hex}.parquet"
@@ -149,7 +149,7 @@ class _OpenFile:
         pieces = ParquetContents(data).pieces(flat)
         rows = sum(piece.rows for piece in pieces)
         statistics = {f.name: combined([piece.statistics[f.name] for piece in pieces], f.type, rows) for f in flat}
-        return NewFile(TableFile(data, rows, self._constants), self._name, self._values, statistics, dict(self._nans))
+        return NewFile(LiveFile(data, rows, self._constants), self._name, self._values, statistics, dict(self._nans))
 
 
 def _as_stored(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
