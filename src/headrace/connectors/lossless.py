@@ -22,7 +22,7 @@ def fit(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def cast_exactly(values: pa.Array, field: pa.Field) -> pa.Array:
-    """A cast is exact when casting back gives the same values."""
+    """Cast, or raise LOSSY_WRITE unless casting back gives the same values."""
     if values.type == field.type:
         return values
     if values.null_count == len(values):

@@ -30,7 +30,7 @@ class DataFile:
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """Errors name the file. It is an error, too, if the file changes before or while it is read."""
+        """Open the file. Errors name it, and a change before or during the read is one."""
         # On S3 each look is a request, and the one at the end finds the same change.
         if not is_s3(self.storage):
             self.check_unchanged()

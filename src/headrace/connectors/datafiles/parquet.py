@@ -26,6 +26,8 @@ _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
 class ParquetContents(Contents):
+    """A Parquet file whose footer has been read."""
+
     def __init__(self, file: DataFile, *, sample: bool = False) -> None:
         """Reads the footer. Without `sample` it reads INT96 columns too, as the footer does not tell their unit."""
         self.file = file
@@ -101,7 +103,7 @@ class ParquetContents(Contents):
         return bool(kind == pa.binary(12) and column.converted_type == "INTERVAL")
 
     def _needs_nanoseconds(self, stream: pa.NativeFile) -> bool:
-        """INT96 has nanoseconds and any year. Arrow keeps one or the other, and loses the rest without a word."""
+        """Whether INT96 values have nanoseconds. Arrow keeps those or distant years, and silently loses the rest."""
         leaves = [leaf for leaf, column in enumerate(self._footer.schema) if column.physical_type == "INT96"]
         if not leaves:
             return False

@@ -18,7 +18,7 @@ ATTEMPTS = 3
 
 
 class S3Options(Options, frozen=True, kw_only=True):
-    """Picklable, and a base for a catalog's options. What is not given is looked for as the AWS tools do."""
+    """The S3 options of a catalog. What is not given is looked for as the AWS tools do. Picklable."""
 
     endpoint_url: str | None = None
     region: str | None = None
@@ -38,7 +38,7 @@ class S3Options(Options, frozen=True, kw_only=True):
             raise ProjectError(Code.BAD_SETTING, message, "Give a scheme and a host, such as http://localhost:9000.")
 
     def filesystem(self) -> FileSystem:
-        """Picklable too. Its paths are `bucket/key`, without the scheme."""
+        """Return a picklable file system. Its paths are `bucket/key`, without the scheme."""
         from pyarrow.fs import S3FileSystem
 
         endpoint = urlsplit(self.endpoint_url or "")

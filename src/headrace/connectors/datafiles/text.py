@@ -38,7 +38,7 @@ def through_duckdb(expression: str, **columns: pa.Array) -> pa.Array:
 
 
 def _arrow_spells(values: pa.Array) -> bool:
-    """Arrow writes small decimals with an exponent, and has no spelling for infinite dates or for 24:00:00."""
+    """Whether Arrow spells these as DuckDB does. It fails on small decimals, infinite dates and 24:00:00."""
     kind = values.type
     if pa.types.is_decimal(kind):
         return bool(kind.scale <= 6 or kind.precision > 38)

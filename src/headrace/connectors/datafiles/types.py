@@ -123,7 +123,7 @@ def _wider_number(*both: pa.DataType) -> pa.DataType:
     if all(map(types.is_unsigned_integer, both)):
         return max(both, key=lambda kind: kind.bit_width)
     if all(map(types.is_integer, both)):
-        bits = max(kind.bit_width * (1 + types.is_unsigned_integer(kind)) for kind in both)
+        bits = max(kind.bit_width * (2 if types.is_unsigned_integer(kind) else 1) for kind in both)
         if bits <= 64:
             return pa.type_for_alias(f"int{bits}")
     whole = (

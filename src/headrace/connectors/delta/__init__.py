@@ -17,10 +17,14 @@ __all__ = ["DeltaConnector"]
 
 
 class DeltaOptions(S3Options, frozen=True, kw_only=True):
+    """The options of a `delta` catalog."""
+
     path: str
 
 
 class DeltaConnector:
+    """The connector of `delta` catalogs."""
+
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
         self._options = parse_options(DeltaOptions, options, "a delta catalog")
         self._root = root

@@ -42,12 +42,13 @@ def partition_text(value: pa.Scalar) -> str | None:
         return None
     if pa.types.is_timestamp(value.type):
         # Without a zone, other engines would read an instant in their own.
-        return _moment(value.value).isoformat("T" if value.type.tz else " ", "microseconds") + "Z" * bool(value.type.tz)
+        text = _moment(value.value).isoformat(timespec="microseconds")
+        return f"{text}Z" if value.type.tz else text.replace("T", " ")
     return str(as_text(pa.repeat(value, 1))[0].as_py())
 
 
 def check_partition_values(column: str, values: pa.Array) -> None:
-    """The log holds partition values as text, which not every value survives."""
+    """Refuse partition values that would not survive as the text that the log holds."""
     if values.type == pa.string():
         bad, reason = pc.is_in(values, pa.array(["", NULL_PARTITION])), "Delta reads it as NULL"
     elif pa.types.is_temporal(values.type):
@@ -64,7 +65,7 @@ def check_partition_values(column: str, values: pa.Array) -> None:
 
 
 def proven(low: pa.Scalar | None, high: pa.Scalar | None, nulls: int | None, rows: int | None) -> Statistics:
-    """Writers cut text and timestamps in their statistics, and some pass decimals through a double."""
+    """Return what logged statistics prove. Writers cut text and timestamps, and some round decimals."""
     return Statistics(_widened(low, -1), _widened(high, 1), nulls, rows, truncated=True)
 
 
@@ -85,13 +86,13 @@ def _moment(microseconds: int) -> datetime:
 
 
 def _bound(bound: pa.Scalar | None, *, round_up: bool) -> object:
-    """As JSON has it, or None if it has no spelling there."""
+    """Return a bound as a JSON value, or None if it has no spelling there."""
     if bound is None:
         return None
     try:
         if pa.types.is_timestamp(bound.type):
             ticks = bound.value + (-bound.value % 1000 if round_up else 0)
-            return _moment(ticks).isoformat(timespec="milliseconds") + "Z" * bool(bound.type.tz)
+            return _moment(ticks).isoformat(timespec="milliseconds") + ("Z" if bound.type.tz else "")
         value = bound.as_py()
     except OverflowError:
         return None

@@ -14,7 +14,7 @@ from deltalake.transaction import AddAction, RemoveAction, create_table_with_add
 
 from headrace.connectors.datafiles.commits import unknown_outcome
 from headrace.connectors.delta.actions import add_action, now_ms, partition_text
-from headrace.connectors.delta.schema import has_local_timestamps, with_notes
+from headrace.connectors.delta.schema import all_types, with_notes
 from headrace.connectors.lakehouse.failures import one_line
 from headrace.connectors.lakehouse.folder import Folder
 from headrace.connectors.lakehouse.reading import read_file
@@ -64,7 +64,7 @@ def commit(
 
 
 def _is_lost_race(error: CommitFailedError) -> bool:
-    """The library reports that it has used up its retries by their number alone."""
+    """Whether another commit came first. The library reports used-up retries by their number alone."""
     return str(error).endswith("transaction: 0") or "already exists" in str(error)
 
 
@@ -92,9 +92,8 @@ def _redeclared(table: DeltaTable, layout: TableLayout) -> Schema:
 
 
 def _allow_types(table: DeltaTable, schema: Schema) -> None:
-    if has_local_timestamps(json.loads(schema.to_json())) and "timestampNtz" not in (
-        table.protocol().reader_features or ()
-    ):
+    features = table.protocol().reader_features or ()
+    if "timestamp_ntz" in all_types(json.loads(schema.to_json())) and "timestampNtz" not in features:
         with _preliminary(table) as properties:
             feature = TableFeatures.TimestampWithoutTimezone
             table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=properties)
@@ -116,7 +115,7 @@ def _preliminary(table: DeltaTable) -> Iterator[CommitProperties]:
 
 
 def _repartition(table: DeltaTable, change: TableChange, folder: Folder, properties: CommitProperties) -> None:
-    """Only the library's writer changes partitions, so it writes the rows again."""
+    """Write the rows again with the library's writer, which alone can change partitions."""
     fields, schema = list(change.layout.schema), pa.schema(_redeclared(table, change.layout).to_arrow())
     batches = (batch.cast(schema) for new in change.added for batch in read_file(new.file, fields))
     write_deltalake(

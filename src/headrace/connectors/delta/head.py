@@ -27,6 +27,8 @@ _UNESCAPED = "!$&'()+,/:;=@"
 
 
 class DeltaVersion(TableVersion):
+    """One version of a Delta table."""
+
     stores_partition_columns = False
 
     def __init__(self, table: DeltaTable | None, folder: Folder, storage_options: dict[str, str] | None) -> None:
@@ -79,7 +81,7 @@ class DeltaVersion(TableVersion):
         return values
 
     def check_removal(self, file: LiveFile) -> None:
-        """The log knows a file by its path as spelled, and by its deletion vector. The library can give neither."""
+        """Refuse a file that the library cannot name in a removal: one with a deletion vector, or oddly spelled."""
         name = file.data.path.removeprefix(f"{self._folder.root}/")
         if file.deleted is not None:
             hint = "Run REORG TABLE ... APPLY (PURGE) on it first."

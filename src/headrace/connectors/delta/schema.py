@@ -32,14 +32,16 @@ _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 
 class DeltaSchema:
+    """The columns that a Delta log declares."""
+
     def __init__(self, declared: Json, mapping: str, location: str) -> None:
         """`mapping` is the table's column mapping mode."""
         self._mapping = mapping
         self._location = location
-        self.notes = {key for field in _all_fields(declared) for key in field["metadata"]}
-        self.has_typed_notes = any(
-            not isinstance(note, str) for field in _all_fields(declared) for note in field["metadata"].values()
-        )
+        structs = [kind for kind in all_types(declared) if not isinstance(kind, str) and "fields" in kind]
+        notes = [note for kind in structs for field in kind["fields"] for note in field["metadata"].items()]
+        self.notes = {key for key, _ in notes}
+        self.has_typed_notes = any(not isinstance(value, str) for _, value in notes)
         """Whether some column metadata is not text, and would not come back from Arrow as it is."""
         self.arrow = pa.schema(map(self._field, declared["fields"]))
         self.logged_names = {field["name"]: self._physical_name(field) for field in declared["fields"]}
@@ -85,18 +87,9 @@ def with_notes(kind: Any, old: Any) -> Any:
     return kind | inner
 
 
-def has_local_timestamps(kind: str | Json) -> bool:
-    if isinstance(kind, str):
-        return kind == "timestamp_ntz"
-    inner = [*(field["type"] for field in kind.get("fields", ())), *(kind[part] for part in _PARTS if part in kind)]
-    return any(map(has_local_timestamps, inner))
-
-
-def _all_fields(kind: str | Json) -> Iterator[Json]:
-    if isinstance(kind, str):
-        return
-    for field in kind.get("fields", ()):
-        yield field
-        yield from _all_fields(field["type"])
-    for part in _PARTS:
-        yield from _all_fields(kind.get(part, ""))
+def all_types(kind: Any) -> Iterator[Any]:
+    """Yield a type as the log declares it, and those inside it."""
+    yield kind
+    if not isinstance(kind, str):
+        for inner in [*(field["type"] for field in kind.get("fields", ())), *filter(None, map(kind.get, _PARTS))]:
+            yield from all_types(inner)

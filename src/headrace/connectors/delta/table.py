@@ -15,6 +15,8 @@ from headrace.errors import Code, RunError, suggest
 
 
 class DeltaLocation(LakehouseTable):
+    """The folder of a Delta table, which may not exist yet."""
+
     def __init__(self, location: str, s3: S3Options) -> None:
         self.location = location
         self._s3 = s3 if location.startswith(SCHEME) else None

@@ -18,6 +18,8 @@ _DEFAULT_NAMESPACE = "default"
 
 
 class IcebergConnector:
+    """The connector of `iceberg` catalogs."""
+
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
         self._catalog = CatalogSettings.of(options, root)
 

@@ -13,13 +13,14 @@ _STATE = re.compile(r"([0-9a-f]{16})_\d+")
 
 
 class IcebergNames(BookkeepingNames):
-    """Some catalogs take files only in `data/` and `metadata/`, and no extension but those of Iceberg's own files.
+    """Names checkpoint files in `data/` and without an extension, as some catalogs take no others.
 
     A renamed table keeps its location, and shares it with a new table of the old name. So a checkpoint is called
     SERIES_NUMBER, and each of a table's checkpoints has the series of the one before.
     """
 
     folder = "data/_headrace"
+    claims = f"{folder}/claims"
     separator = "-"
 
     def __init__(self, table: str) -> None:

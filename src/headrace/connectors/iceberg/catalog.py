@@ -40,6 +40,8 @@ class _OwnOptions(Options, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class CatalogSettings:
+    """Reaches an Iceberg catalog. Threads may share it."""
+
     name: str
     properties: Mapping[str, Any] = field(repr=False)
     database: Path | None
@@ -90,7 +92,7 @@ class CatalogSettings:
         return f"{place}" if self.name == "default" else f"{place} ({self.name})"
 
     def read(self, request: Callable[[Catalog], T]) -> T | None:
-        """None for a catalog in a database that nobody has set up. Creates nothing."""
+        """Make a request that creates nothing. Returns None for a catalog that nobody has set up."""
 
         def ask() -> T | None:
             with self._client as catalog:
@@ -110,7 +112,7 @@ class CatalogSettings:
         return self._in_time(ask)
 
     def _in_time(self, request: Callable[[], T]) -> T:
-        """SQLite limits its own wait for a lock. PyIceberg gives the clients of other catalogs no limit."""
+        """Make a request within the timeout. SQLite limits its own wait; PyIceberg limits no other client's."""
         if self.database is None:
             return Patience(f"an answer from {self}", self.timeout, "network_timeout").call(request)
         with Patience(f"a lock on {self.database}", self.timeout, "lock_timeout").announced():
@@ -118,7 +120,7 @@ class CatalogSettings:
 
     @cached_property
     def _client(self) -> Catalog:
-        """Leaving a `with` block closes its connections. It keeps its tokens and compiled statements for the next."""
+        """The catalog's client. Leaving a `with` block closes its idle connections, and keeps its tokens."""
         return load_catalog(self.name, **{**self.properties, "init_catalog_tables": "false"})
 
 
@@ -139,7 +141,7 @@ def _set_up(catalog: SqlCatalog) -> None:
 
 
 def _properties(given: Mapping[str, object]) -> dict[str, Any]:
-    """PyIceberg takes text, and mappings of it for `auth`."""
+    """Convert options to text, or to mappings of it for `auth`, and remember their secrets."""
     found: dict[str, Any] = {}
     for key, value in given.items():
         if isinstance(value, Mapping):
@@ -174,5 +176,5 @@ def _local(path: str, root: Path) -> Path:
 
 
 def _file_location(path: Path) -> str:
-    """PyIceberg cuts a URL at these characters, and decodes no escapes. A bare path it takes as it is."""
+    """Spell a path as a URL, or bare if it has a character at which PyIceberg would cut a URL."""
     return str(path) if {"?", "#", ";"} & set(str(path)) else f"file://{path}"

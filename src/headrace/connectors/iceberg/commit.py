@@ -47,23 +47,15 @@ def commit(
             metadata, requirements = update.update_table_metadata(table.metadata, updates), _unchanged(table.metadata)
         snapshot = NextSnapshot(metadata, table.io, location).write(change)
         updates += (update.AddSnapshotUpdate(snapshot=snapshot), _move_main(metadata, snapshot.snapshot_id))
-        return _send(catalog, table, requirements, (*updates, *_pointer(metadata, change.state)))
+        updates += tuple(_pointer(metadata, change.state))
+        try:
+            return catalog.write(lambda client: client.commit_table(table, requirements, updates)).metadata
+        except (CommitStateUnknownException, OSError, DBAPIError) as error:
+            if isinstance(error, DBAPIError) and not error.connection_invalidated:
+                raise
+            raise unknown_outcome(f"{name} in {catalog}", one_line(error)) from error
     except (CommitFailedException, TableAlreadyExistsError, NoSuchTableError) as error:
         raise Overtaken from error
-
-
-def _send(
-    catalog: CatalogSettings,
-    table: Table,
-    requirements: tuple[update.TableRequirement, ...],
-    updates: tuple[update.TableUpdate, ...],
-) -> TableMetadata:
-    try:
-        return catalog.write(lambda client: client.commit_table(table, requirements, updates)).metadata
-    except (CommitStateUnknownException, OSError, DBAPIError) as error:
-        if isinstance(error, DBAPIError) and not error.connection_invalidated:
-            raise
-        raise unknown_outcome(f"{'.'.join(table.name())} in {catalog}", one_line(error)) from error
 
 
 def _unchanged(metadata: TableMetadata) -> tuple[update.TableRequirement, ...]:
@@ -78,7 +70,7 @@ def _unchanged(metadata: TableMetadata) -> tuple[update.TableRequirement, ...]:
 
 
 def _move_main(metadata: TableMetadata, snapshot_id: int) -> update.TableUpdate:
-    """The branch keeps its retention settings."""
+    """Point the main branch at a snapshot, keeping its retention settings."""
     main = metadata.refs.get(MAIN_BRANCH)
     settings = main.model_dump() if main else {"type": SnapshotRefType.BRANCH}
     return update.SetSnapshotRefUpdate.model_validate(settings | {"ref-name": MAIN_BRANCH, "snapshot-id": snapshot_id})

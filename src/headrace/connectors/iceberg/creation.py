@@ -17,7 +17,7 @@ from headrace.errors import Code, RunError
 
 
 def planned_table(catalog: Catalog, identifier: tuple[str, ...]) -> Table:
-    """The catalog tells where it would put a table only for one that is about to be created.
+    """Start to create a table, which is the only way to learn where the catalog would put it.
 
     Where it cannot stage a creation, the table is created now, with the columns that count as missing.
     """

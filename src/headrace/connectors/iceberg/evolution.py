@@ -18,7 +18,7 @@ from headrace.sql.quoting import fold
 
 
 class Evolution:
-    """A column that changes its type may get a new id. Keys, sort order and partitions then follow it by its name."""
+    """Plans a change of layout. Keys, sort order and partitions follow by name a column that gets a new id."""
 
     def __init__(self, metadata: TableMetadata, old: TableLayout, new: TableLayout, name: str) -> None:
         self._metadata, self._old, self._new, self._name = metadata, old, new, name
@@ -78,12 +78,12 @@ class Evolution:
         return next((own for own in self._ids if fold(self._schema.find_column_name(own) or "") == name), None)
 
     def _keys(self) -> list[int]:
-        """Part of a key is no key."""
+        """Return the ids of the identifier's columns, or none if one of them is dropped."""
         keys = [self._successor(number) for number in self._current.identifier_field_ids]
         return [] if None in keys else list(filter(None, keys))
 
     def _order(self) -> SortOrder:
-        """Up to the first column that is dropped."""
+        """Return the sort order, up to the first column that is dropped."""
         fields = []
         for part in self._metadata.sort_order().fields:
             if (number := self._successor(part.source_id)) is None:
@@ -97,7 +97,7 @@ class Evolution:
         return self._new.partitions != self._old.partitions or not self._ids.issuperset(sources)
 
     def _repartition(self) -> Iterator[update.TableUpdate]:
-        """A partition field keeps its id in every spec that has it."""
+        """Yield the updates for the new spec. A partition field keeps its id in every spec that has it."""
 
         def meaning(part: PartitionField) -> tuple[object, ...]:
             return part.source_id, part.name, str(part.transform)

@@ -36,6 +36,8 @@ _WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
 
 
 class IcebergVersion(TableVersion):
+    """One version of an Iceberg table."""
+
     data_folder = "data/"
 
     def __init__(self, table: Table | None, catalog: CatalogSettings, identifier: tuple[str, ...], name: str) -> None:
@@ -71,7 +73,7 @@ class IcebergVersion(TableVersion):
         return [file for file, _ in self._listing]
 
     def has_rows(self) -> bool:
-        """The manifest list tells, unless rows were deleted. That saves reading a record of every file."""
+        """Tell from the manifest list alone, unless the table has delete files."""
         if self._table and (snapshot := self._table.current_snapshot()):
             with reported(Code.READ_FAILED, self._name):
                 listed = snapshot.manifests(self._table.io)
@@ -125,8 +127,10 @@ class IcebergVersion(TableVersion):
             _LOG.warning("old snapshots of %s were not removed: %s", self._name, one_line(error))
 
     def _widened(self, field: pa.Field, new: pa.Field) -> pa.Field:
-        """A column keeps its id if Iceberg allows the change of its type."""
-        for own in self.layout.schema if self.layout else ():
+        """Return `new`, with the id of the table's column if Iceberg allows the change of its type."""
+        if self.layout is None:
+            return new
+        for own in self.layout.schema:
             is_decimal = pa.types.is_decimal(own.type) and pa.types.is_decimal(field.type)
             gains_digits = (
                 is_decimal and own.type.scale == field.type.scale and own.type.precision < field.type.precision

@@ -28,7 +28,7 @@ _MICROSECONDS_A_DAY = 86_400 * 10**6
 def table_files(
     entries: Sequence[ManifestEntry], specs: Mapping[int, PartitionSpec], schema: pa.Schema, io: PyArrowFileIO
 ) -> list[tuple[LiveFile, manifest.DataFile]]:
-    """`entries` are the live ones of all manifests, those of delete files too."""
+    """Return each data file with its record. `entries` are the live ones, those of delete files too."""
     deletes = DeleteFileIndex()
     for entry in entries:
         if entry.data_file.content == DataFileContent.POSITION_DELETES:
@@ -61,7 +61,7 @@ def table_files(
 
 
 def statistics(record: manifest.DataFile, spec: PartitionSpec, column: pa.Field, kind: IcebergType) -> Statistics:
-    """Iceberg's bounds are true ones, even where they are cut, and leave NaN out."""
+    """Return what a record proves of a column. Its bounds hold even where they are cut, and leave NaN out."""
     number = field_id(column)
     assert number is not None
     low, high = (
@@ -110,7 +110,7 @@ def _period(record: manifest.DataFile, spec: PartitionSpec, column: pa.Field) ->
 
 
 def _start(unit: str, number: int) -> int | None:
-    """In microseconds from 1970."""
+    """Return the start of a period, in microseconds from 1970."""
     if unit in ("day", "hour"):
         return number * _MICROSECONDS_A_DAY // (24 if unit == "hour" else 1)
     years, months = divmod(number, 12) if unit == "month" else (number, 0)

@@ -31,7 +31,7 @@ _TYPES: dict[iceberg.IcebergType, pa.DataType] = {
 
 
 def to_arrow(schema: Schema, mapping: Sequence[MappedField], location: str) -> pa.Schema:
-    """`mapping` names the columns in files that have no field ids."""
+    """Convert a schema. `mapping` names the columns in files that have no field ids."""
     names: dict[int | None, list[str]] = {}
     waiting = list(mapping)
     while waiting:
@@ -44,7 +44,7 @@ def to_arrow(schema: Schema, mapping: Sequence[MappedField], location: str) -> p
             raise unsupported(location, f"a default value for '{field.name}'", "Read a copy of the table without it.")
         own = pa.field(field.name, arrow_type(field), not field.required)
         # No name is empty: a column that the mapping leaves out is in no such file.
-        return stored_as(own, number=field.field_id, names=names.get(field.field_id) or [""] * bool(mapping))
+        return stored_as(own, number=field.field_id, names=(names.get(field.field_id) or [""]) if mapping else ())
 
     def arrow_type(field: iceberg.NestedField) -> pa.DataType:
         match kind := field.field_type:
@@ -66,12 +66,12 @@ def to_arrow(schema: Schema, mapping: Sequence[MappedField], location: str) -> p
 
 
 def to_iceberg(field: pa.Field) -> iceberg.NestedField:
-    """Ids that `field` lacks are 0."""
+    """Convert a field. Ids that it lacks are 0."""
     return iceberg.NestedField(field_id(field) or 0, field.name, _iceberg_type(field.type), not field.nullable)
 
 
 def with_new_ids(fields: Sequence[pa.Field], last_id: int) -> Schema:
-    """In the order in which a catalog numbers the columns of a new table."""
+    """Number the fields after `last_id`, in the order in which a catalog numbers those of a new table."""
     struct = assign_fresh_schema_ids(_iceberg_type(pa.struct(fields)), count(last_id + 1).__next__)
     return Schema(*struct.fields)
 
@@ -91,5 +91,5 @@ def _iceberg_type(kind: pa.DataType) -> iceberg.IcebergType:
 
 
 def recorded(value: pa.Scalar) -> Any:
-    """Dates and times are numbers there, so every year has a form."""
+    """Return a value as a manifest holds it. Dates and times are numbers, so every year has a form."""
     return value.value if pa.types.is_temporal(value.type) else value.as_py()

@@ -37,7 +37,7 @@ _MANIFEST_BYTES = TableProperties.MANIFEST_TARGET_SIZE_BYTES_DEFAULT
 
 
 class NextSnapshot:
-    """PyIceberg's own producers retry on top of other commits, and those may have moved the checkpoint."""
+    """Builds a snapshot. PyIceberg's producers would retry on top of commits that may have moved the checkpoint."""
 
     def __init__(self, metadata: TableMetadata, io: FileIO, location: str) -> None:
         """`metadata` has the new columns and partitions already. `location` is where the new files are."""
@@ -77,7 +77,7 @@ class NextSnapshot:
         yield writer.to_manifest_file()
 
     def _without(self, manifest: ManifestFile, removed: set[str] | None) -> ManifestFile:
-        """`removed` are data files. None stands for every file, delete files too."""
+        """Rewrite a manifest without the `removed` data files. None stands for every file, delete files too."""
         may_change = removed is None or (removed and manifest.content == ManifestContent.DATA)
         entries = manifest.fetch_manifest_entry(self._io) if may_change else []
         goes = [removed is None or entry.data_file.file_path in removed for entry in entries]
@@ -155,7 +155,7 @@ class NextSnapshot:
 
 
 class _DeleteManifestWriter(ManifestWriterV2):
-    """PyIceberg writes only the manifests of data files."""
+    """Writes a manifest of delete files, which PyIceberg does not."""
 
     def content(self) -> ManifestContent:
         return ManifestContent.DELETES

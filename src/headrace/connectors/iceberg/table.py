@@ -12,6 +12,8 @@ from headrace.errors import Code, RunError, suggest
 
 
 class IcebergTable(LakehouseTable):
+    """The name of a table in an Iceberg catalog, which may not exist yet."""
+
     def __init__(self, catalog: CatalogSettings, identifier: tuple[str, ...]) -> None:
         self.location = f"{'.'.join(identifier)} in {catalog}"
         self._catalog = catalog

@@ -6,9 +6,10 @@ NO_STATE = ""
 
 
 class BookkeepingNames:
-    """The names in a folder that belongs to one table, and takes any file."""
+    """Names the checkpoint files in a folder that belongs to one table, and takes any file."""
 
     folder = "_headrace"
+    claims = f"{folder}/claims"
     separator = "."
     """Stands between the two parts of a file's name."""
 

@@ -2,7 +2,7 @@
 
 Before a load writes a file, it claims it: a file in `claims/`, named after the load and the file, holds its path.
 A claim is given up just before the commit, so a claimed file is never part of the table.
-That is all that removing one relies on.
+That is all that removing one relies on. The files of expired snapshots are claimed too, to be removed a day later.
 """
 
 import time
@@ -20,6 +20,8 @@ ABANDONED_AFTER_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class Claims:
+    """The data files that one load has written and not yet committed."""
+
     folder: Folder
     names: BookkeepingNames
     load: str
@@ -42,22 +44,18 @@ class Claims:
             if all(map(is_abandoned, claims)):
                 self._remove(claims)
 
-    @property
-    def _claims(self) -> str:
-        return f"{self.names.folder}/claims"
-
     def _claim_of(self, name: str) -> str:
-        return f"{self._claims}/{self.load}{self.names.separator}{_stem(name)}"
+        return f"{self.names.claims}/{self.load}{self.names.separator}{_stem(name)}"
 
     def _by_load(self) -> dict[str, list[FileInfo]]:
         loads: dict[str, list[FileInfo]] = {}
-        for claim in self.folder.entries(self._claims):
+        for claim in self.folder.entries(self.names.claims):
             loads.setdefault(claim.base_name.partition(self.names.separator)[0], []).append(claim)
         return loads
 
     def _remove(self, claims: Iterable[FileInfo]) -> None:
         for claim in claims:
-            own, stem = f"{self._claims}/{claim.base_name}", claim.base_name.partition(self.names.separator)[2]
+            own, stem = f"{self.names.claims}/{claim.base_name}", claim.base_name.partition(self.names.separator)[2]
             try:
                 name = self.folder.read(own).decode(errors="replace")
             except FileNotFoundError:

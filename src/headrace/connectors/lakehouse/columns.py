@@ -27,12 +27,8 @@ def field_id(field: pa.Field) -> int | None:
     return None if number is None else int(number)
 
 
-def plain_field(field: pa.Field) -> pa.Field:
-    return pa.field(field.name, plain_type(field.type))
-
-
 def plain_schema(fields: Iterable[pa.Field]) -> pa.Schema:
-    return pa.schema(map(plain_field, fields))
+    return pa.schema((field.name, plain_type(field.type)) for field in fields)
 
 
 def identity(field: pa.Field) -> tuple[object, ...]:

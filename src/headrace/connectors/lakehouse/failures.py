@@ -15,7 +15,7 @@ _WORDS = {
 
 @contextmanager
 def reported(code: Code, location: str) -> Iterator[None]:
-    """The libraries' errors have no common base: they come from Rust, SQLAlchemy, HTTP clients and parsers."""
+    """Turn any error into a RunError. Those of Rust, SQLAlchemy, HTTP clients and parsers have no common base."""
     try:
         yield
     except HeadraceError:

@@ -41,7 +41,7 @@ def stored_schema(head: TableVersion, incoming: pa.Schema) -> pa.Schema:
 
 
 def layout_after(head: TableVersion, rows: pa.Schema, write: Write) -> TableLayout:
-    """`rows` is a `stored_schema`."""
+    """Return the table's layout after a write of `rows`, which is a `stored_schema`."""
     old = head.layout if head.layout and head.exists else None
     if old is None or write.mode == Mode.REPLACE:
         schema = _replacing(head, rows, old.schema if old else ())
@@ -123,7 +123,7 @@ def _remaining(old: TableLayout, schema: pa.Schema) -> tuple[Partition, ...]:
 
 
 def _partitions_of(old: tuple[Partition, ...], wanted: tuple[Partition, ...], write: Write) -> tuple[Partition, ...]:
-    """A table keeps its partitions, unless a write that empties it names others."""
+    """Return the table's partitions, or the wanted ones if the write empties it."""
     present, asked = ([partition.column for partition in some] for some in (old, wanted))
     if not wanted or sorted(present) == sorted(asked):
         return old

@@ -9,7 +9,7 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem
 
 @dataclass(frozen=True)
 class Folder:
-    """Names are paths within it."""
+    """A table's folder. Its methods take paths within it."""
 
     storage: FileSystem
     root: str

@@ -28,6 +28,8 @@ _WORKER_MEMORY = 512 << 20
 
 @dataclass
 class MergeResult:
+    """The files that a keyed write adds and removes."""
+
     added: list[NewFile] = field(default_factory=list)
     removed: list[LiveFile] = field(default_factory=list)
     rows: int = 0
@@ -41,6 +43,8 @@ def row_count(files: Iterable[NewFile]) -> int:
 
 
 class KeyedWrite:
+    """Works out a `merge`, `delete_insert` or `scd2` against one version of a table."""
+
     def __init__(self, writer: DataFileWriter, write: Write, given: Sequence[str]) -> None:
         """`given` names the columns that the staged rows came with."""
         self._writer = writer
@@ -56,13 +60,14 @@ class KeyedWrite:
         self._compared = [field.name for field in compared if field not in [*self._keys, *self._versions]]
 
     def apply(self, staged: Sequence[NewFile]) -> MergeResult:
-        """The staged files become the table's as they are, unless some of their rows are not to be added."""
+        """Rewrite the files that have a match. Staged files are added as they are, if all their rows are new."""
         head = self._writer.head
         whole = self._mode != Mode.DELETE_INSERT
         held = self._fields if whole else self._keys
         total = MergeResult()
         limit = self._writer.memory_limit
-        with matching(plain_schema(held), [key.name for key in self._keys], _rows(staged, held), limit) as matches:
+        with matching(plain_schema(held), [key.name for key in self._keys], limit) as matches:
+            matches.load(_rows(staged, held))
             files = files_for(head, matches.key_filter())
             counts = matches.join(self._keys_of(files), with_rows=whole)
 
@@ -83,7 +88,7 @@ class KeyedWrite:
         return MergeResult([*total.added, *fresh], total.removed, total.rows + row_count(fresh))
 
     def _keys_of(self, files: Sequence[LiveFile]) -> Iterator[pa.RecordBatch]:
-        """Of `scd2`, only current versions can match."""
+        """Yield the keys of the files' rows, with their addresses. For `scd2`, only those of current versions."""
         current = self._versions[2:]
         for number, file in enumerate(files):
             for batch in numbered(read_file(file, [*self._keys, *current]), number * ROWS_A_FILE):
@@ -93,7 +98,7 @@ class KeyedWrite:
                 yield batch
 
     def _revise(self, file: LiveFile, start: int, matches: Matches) -> MergeResult:
-        """Nothing is written until a row changes; the batches before that one are then read again."""
+        """Rewrite a file if a row of it changes. The batches before the first change are read again."""
         outcome = MergeResult()
 
         def revised(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[bool, list[pa.RecordBatch]]]:

@@ -22,10 +22,8 @@ _LONGEST_LIST = 100_000
 
 
 @contextmanager
-def matching(
-    schema: pa.Schema, keys: Sequence[str], staged: Iterable[pa.RecordBatch], memory_limit: int | None
-) -> Iterator["Matches"]:
-    """Load `staged`, which has the columns of `schema` with `keys` among them. Its rows are numbered from 0."""
+def matching(schema: pa.Schema, keys: Sequence[str], memory_limit: int | None) -> Iterator["Matches"]:
+    """Start a database for rows of `schema`, which has `keys` among its columns."""
     # The other half is for the files that are read and written meanwhile.
     memory = memory_limit // 2 if memory_limit else _DEFAULT_MEMORY
     with TemporaryDirectory(prefix="headrace-") as folder, connect() as connection:
@@ -35,31 +33,28 @@ def matching(
             # DuckDB takes a stream for small, so it would hash the table. It would also hand filters to Arrow.
             "SET disabled_optimizers = 'join_order,build_side_probe_side,join_filter_pushdown,statistics_propagation'"
         )
-        yield Matches(connection, schema, keys, staged)
+        yield Matches(connection, schema, keys)
 
 
 class Matches:
-    """Columns go by position in SQL: `c0`, `c1` and so on."""
+    """The staged rows and their matches, as DuckDB tables. Columns go by position: `c0`, `c1` and so on."""
 
-    def __init__(
-        self,
-        connection: duckdb.DuckDBPyConnection,
-        schema: pa.Schema,
-        keys: Sequence[str],
-        staged: Iterable[pa.RecordBatch],
-    ) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, schema: pa.Schema, keys: Sequence[str]) -> None:
         self._connection = connection
         self._schema = schema
         self._keys = {f"c{schema.names.index(name)}": schema.field(name) for name in keys}
-        names = [f"c{place}" for place in range(len(schema))]
-        self._run("CREATE TABLE staged AS FROM given", numbered(staged, 0), dict(zip(names, schema, strict=True)))
+
+    def load(self, staged: Iterable[pa.RecordBatch]) -> None:
+        """Take in the staged rows, numbered from 0."""
+        columns = {f"c{place}": field for place, field in enumerate(self._schema)}
+        self._run("CREATE TABLE staged AS FROM given", numbered(staged, 0), columns)
 
     def key_filter(self) -> Filter:
-        """Holds for every row of the table that has a match. It only serves to skip files."""
+        """Return a filter that every row with a match passes. It only serves to skip files."""
         return all_of(self._values_filter(name, field) for name, field in self._keys.items() if _is_ordered(field.type))
 
     def join(self, keys: Iterable[pa.RecordBatch], *, with_rows: bool) -> dict[int, int]:
-        """`keys` are `numbered` with addresses. Returns how many rows match, by the number of each file with some.
+        """Join the table's `numbered` keys. Returns how many rows match, by the number of each file with some.
 
         With `with_rows`, a key is staged only once, and `between` gives the staged rows too.
         """
@@ -78,12 +73,12 @@ class Matches:
             return cursor.sql(f"FROM matches WHERE address >= {start} AND address < {end}").to_arrow_table()
 
     def staged_rows(self, found: pa.Table) -> pa.RecordBatch:
-        """Those in a result of `between`."""
+        """Return the staged rows in a result of `between`."""
         columns = [conform(found[f"c{place}"].combine_chunks(), f, "the rows") for place, f in enumerate(self._schema)]
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
     def differ(self, one: pa.Array, other: pa.Array) -> pa.Array:
-        """IS DISTINCT FROM."""
+        """Compare two arrays as IS DISTINCT FROM does."""
         if pa.types.is_nested(one.type):
             with self._connection.cursor() as cursor:
                 pairs = cursor.from_arrow(pa.table({"a": one, "b": other}))
@@ -125,7 +120,7 @@ class Matches:
 
 
 def numbered(batches: Iterable[pa.RecordBatch], start: int) -> Iterator[pa.RecordBatch]:
-    """With one more column at the end, which counts from `start`."""
+    """Add a last column that counts from `start`."""
     for batch in batches:
         yield batch.append_column("n", pa.arange(start, start + batch.num_rows))
         start += batch.num_rows

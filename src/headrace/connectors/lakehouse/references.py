@@ -7,7 +7,7 @@ from headrace.errors import Code, ProjectError
 
 
 def check_reference(ref: TableRef, parts: Sequence[str], subject: str) -> None:
-    """Each of `parts` becomes a folder, which has to be inside the catalog and outside any other table's records."""
+    """Refuse a query, options, and name `parts` that as folders would leave the catalog or enter a table's log."""
     if ref.query is not None or ref.function is not None:
         hint = "Name the table in `table`, and put the query in a SQL joint."
         raise ProjectError(Code.UNSUPPORTED, f"A joint on {subject} takes no `query` or `function`.", hint)

@@ -42,6 +42,8 @@ class _Staged:
 
 
 class LakehouseSink(Sink):
+    """A Delta or Iceberg table as a sink."""
+
     stages_anywhere = True
 
     def __init__(self, table: LakehouseTable, write: Write) -> None:
@@ -57,7 +59,7 @@ class LakehouseSink(Sink):
         return self.__dict__ | {"_is_copy": True}
 
     def recover(self) -> None:
-        """A commit is never half done, so there are only files to remove."""
+        """Remove the files that killed runs left. A commit is never half done."""
         head = self._table.head()
         if head.layout is None:
             return
@@ -181,7 +183,7 @@ class LakehouseSink(Sink):
                 raise self._conflict("moved to another folder during this run")
 
     def _publish(self, head: TableVersion, change: TableChange, checkpoint: NewCheckpoint | None) -> bool:
-        """False if another commit came first. After any other failure, it is unknown whether this one is in."""
+        """Commit, or return False if another commit came first. After an error, the outcome may be unknown."""
         claims = self._claims_in(head)
         folder, names = claims.folder, [new.name for new in change.added]
         if checkpoint and change.state:
@@ -204,7 +206,7 @@ class LakehouseSink(Sink):
         return True
 
     def _has_landed(self, change: TableChange) -> bool:
-        """A client that lost the answer to its commit sends it again, and is then overtaken by itself."""
+        """Whether the table has this change: a client that sends a commit twice is overtaken by itself."""
         head = self._table.head()
         added = {new.file.data.path for new in change.added}
         return bool(change.state and head.state == change.state) or any(f.data.path in added for f in head.files)

@@ -30,6 +30,8 @@ class _Split:
 
 
 class LakehouseSource(Source):
+    """A Delta or Iceberg table as a source."""
+
     takes_join_keys = True
     is_altered_in_place = True
 
@@ -56,8 +58,9 @@ class LakehouseSource(Source):
         head = self._known()
         files = files_for(head, _condition(request))
         names = [file.data.label.removeprefix(f"{head.folder.location}/") for file in files[:_NAMED_FILES]]
-        names += ["..."] * (len(files) > _NAMED_FILES)
-        text = f"{len(files):,} of {len(head.files):,} files{': ' * bool(names)}{', '.join(names)}"
+        text = f"{len(files):,} of {len(head.files):,} files"
+        if names:
+            text += f": {', '.join(names)}{', ...' if len(files) > _NAMED_FILES else ''}"
         limit = None if request.order or request.distinct else request.limit
         return ScanPlan(request, (_APPLIED,) * len(request.filters), text, limit)
 

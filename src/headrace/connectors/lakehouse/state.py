@@ -24,6 +24,8 @@ class _Header(msgspec.Struct, frozen=True):
 
 
 class StoredCheckpoint(_Header, frozen=True):
+    """The content of a checkpoint file."""
+
     version: str
     document: str
 
@@ -41,7 +43,7 @@ def write_state(head: TableVersion, name: str, checkpoint: NewCheckpoint) -> Non
 
 
 def read_state(head: TableVersion) -> StoredCheckpoint:
-    """Raises FileNotFoundError if a later commit has removed it."""
+    """Read the checkpoint of a version. Raises FileNotFoundError if a later commit has removed it."""
     content = head.folder.read(head.bookkeeping.state_file(head.state, "checkpoint"))
     try:
         if msgspec.json.decode(content, type=_Header).layout > _LAYOUT:
@@ -53,7 +55,7 @@ def read_state(head: TableVersion) -> StoredCheckpoint:
 
 
 def read_ledger(head: TableVersion) -> Iterator[pa.RecordBatch]:
-    """Raises FileNotFoundError, as `read_state` does."""
+    """Read the ledger of a version. Raises FileNotFoundError, as `read_state` does."""
     path = head.folder.path(head.bookkeeping.state_file(head.state, "ledger"))
     with head.folder.storage.open_input_file(path) as stream:
         try:
@@ -65,12 +67,13 @@ def read_ledger(head: TableVersion) -> Iterator[pa.RecordBatch]:
 
 
 def remove_state(head: TableVersion, state: str) -> None:
-    for kind in _KINDS if state != NO_STATE else ():
-        head.folder.remove(head.bookkeeping.state_file(state, kind))
+    if state != NO_STATE:
+        for kind in _KINDS:
+            head.folder.remove(head.bookkeeping.state_file(state, kind))
 
 
 def remove_abandoned_states(head: TableVersion) -> None:
-    """Those that killed runs wrote for this table, or did not live to remove."""
+    """Remove the checkpoints that killed runs wrote for this table, or did not live to remove."""
     names = head.bookkeeping
     old = (
         file.base_name.partition(names.separator) for file in head.folder.entries(names.folder) if is_abandoned(file)

@@ -34,6 +34,8 @@ class LiveFile:
 
 @dataclass(frozen=True)
 class Partition:
+    """A partition field: a column, and the transform of its values."""
+
     name: str
     column: str
     transform: str = "identity"
@@ -49,6 +51,8 @@ class TableLayout:
 
 @dataclass(frozen=True)
 class NewFile:
+    """A data file that this load wrote, with what the table will record about it."""
+
     file: LiveFile
     name: str
     """Its path within the table's folder."""
@@ -60,6 +64,8 @@ class NewFile:
 
 @dataclass(frozen=True)
 class TableChange:
+    """What one commit does to a table."""
+
     layout: TableLayout
     added: Sequence[NewFile] = ()
     removed: Sequence[LiveFile] = ()
@@ -91,7 +97,7 @@ class TableVersion(ABC):
     @property
     @abstractmethod
     def folder(self) -> Folder:
-        """For a missing table, this may ask the catalog for a place: only a write does so."""
+        """The table's folder. For a missing table this may ask the catalog, which only a write may do."""
 
     def create_in(self, folder: Folder) -> None:  # noqa: B027
         """Put this missing table where its rows were staged: a catalog may propose another place each time."""
@@ -109,7 +115,7 @@ class TableVersion(ABC):
 
     @abstractmethod
     def stored_type(self, kind: pa.DataType) -> pa.DataType:
-        """The nearest type that the format has, for a plain type that it shares no rule for with the other formats."""
+        """Return the format's nearest type to a plain one, after the rules that all formats share."""
 
     @abstractmethod
     def check_write(self, write: Write, layout: TableLayout) -> None:
@@ -132,7 +138,7 @@ class TableVersion(ABC):
 
 
 class LakehouseTable(ABC):
-    """Where a table is. Picklable."""
+    """The place of a Delta or Iceberg table. Picklable."""
 
     location: str
 

@@ -39,13 +39,15 @@ _Key = tuple[str | None, ...]
 
 @dataclass(frozen=True)
 class DataFileWriter:
+    """Writes rows as Parquet files, shared out among the table's partitions."""
+
     head: TableVersion
     layout: TableLayout
     claims: Claims
     memory_limit: int | None
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> list[NewFile]:
-        """`batches` have the layout's columns in plain types. Their errors pass unchanged. No rows make no file."""
+        """Write batches of the layout's columns in plain types. Their errors pass unchanged; no rows, no file."""
         opened: dict[_Key, _OpenFile] = {}
         try:
             with closing(map_ahead(lambda rows: self._add(rows, opened), self._groups(batches), workers=1)) as results:
@@ -130,7 +132,7 @@ class _OpenFile:
         )
 
     def add(self, rows: pa.Table) -> int:
-        """Returns the size of the file so far."""
+        """Write a row group, and return the size of the file so far."""
         self._parquet.write_table(rows.select(self._schema.names))
         for field in self._schema:
             if pa.types.is_floating(field.type):
@@ -153,7 +155,7 @@ class _OpenFile:
 
 
 def _as_stored(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
-    """A table may be stricter than a plain type: it can forbid NULL, at any depth, or fix a length."""
+    """Cast to the table's type, which may forbid NULL at any depth, or fix a length."""
     try:
         stored = values.cast(field.type)
         if not any(_has_forbidden_null(chunk, field) for chunk in stored.chunks):
@@ -176,7 +178,7 @@ def _has_forbidden_null(values: pa.Array, field: pa.Field) -> bool:
 
 
 def _folder_name(partition: str, text: str | None) -> str:
-    """Only for people, as the table's records hold the values. Some catalogs take only IDENTIFIER=SOMETHING."""
+    """Name a partition's folder. No reader parses it, but some catalogs take only IDENTIFIER=SOMETHING."""
     name = re.sub(r"^(?=\d)|\W", "_", partition, flags=re.ASCII)[: _LONGEST_FOLDER_NAME // 2]
     value = NULL_PARTITION if text is None else quote(text, safe="") or "_"
     return f"{name}={value}"[:_LONGEST_FOLDER_NAME]

@@ -54,7 +54,7 @@ class DuckDBBinder:
     def columns_used(
         self, sql: str, tables: Mapping[str, Sequence[Column]], views: Sequence[tuple[str, str]] = ()
     ) -> set[tuple[str, str]] | None:
-        """The calls of `error()` that are left in DuckDB's optimized plan of a query are the columns that it uses.
+        """Return the columns that a query uses: those whose calls of `error()` are left in its optimized plan.
 
         A run puts the same call in place of a column that was not read, and has the same optimizer, so it meets none.
         """

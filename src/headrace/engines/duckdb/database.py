@@ -13,6 +13,8 @@ from headrace.sql.quoting import quote_text
 
 
 class Database:
+    """The DuckDB database of one command, with its clock and limits."""
+
     def __init__(
         self, now: datetime, memory_limit: object = None, threads: int | None = None, *, only_prunes: bool = False
     ) -> None:

@@ -24,6 +24,8 @@ _NUMBERS = count()
 
 
 class DuckDBEngine:
+    """Runs one query at a time, on a connection with tables of its own."""
+
     def __init__(self, database: Database) -> None:
         self._connection = database.connection()
         self._is_limited = database.is_limited
@@ -35,7 +37,7 @@ class DuckDBEngine:
         return f"__headrace_{next(_NUMBERS)}"
 
     def stream_in(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> str:
-        """Returns the name of a table that can be scanned once. Nothing is pulled from `batches` before that."""
+        """Make a table that can be scanned once, and return its name. Nothing is pulled before the scan."""
         name = self.fresh_name()
         self._inputs[name] = _Input(self, batches)
         with self._statement():
@@ -121,7 +123,7 @@ class DuckDBEngine:
 
 
 class _Input:
-    """DuckDB pulls from its own threads, and turns an exception into text: this keeps the original."""
+    """A stream that DuckDB's threads pull from. It keeps the exception that DuckDB turns into text."""
 
     def __init__(self, engine: DuckDBEngine, batches: Iterator[pa.RecordBatch]) -> None:
         self._engine = engine

@@ -14,7 +14,7 @@ _ARROW_NAMES = {"utf8": "VARCHAR", "large_utf8": "VARCHAR", "float32": "FLOAT", 
 
 
 def duckdb_name(spelling: str) -> str | None:
-    """None if there is no such type."""
+    """Return DuckDB's name for a type, or None if there is no such type."""
     with cursor() as connection:
         try:
             return str(connection.sqltype(_ARROW_NAMES.get(spelling.lower(), spelling)))
