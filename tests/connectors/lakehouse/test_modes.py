@@ -234,3 +234,11 @@ def test_the_join_of_a_merge_keeps_to_its_half_of_the_memory_limit(lake, mode, m
     lake.write({"id": [1, 2], "v": [0, 0]})
     lake.write({"id": [2, 3], "v": [1, 1]}, mode, keys=("id",), memory_limit=256 << 20)
     assert (settings, lake.rows()) == (["128.0 MiB"], [(1, 0), (2, 1), (3, 1)])
+
+
+def test_rows_too_wide_for_the_memory_limit_are_merged_all_the_same(delta, caplog):
+    delta.write({"id": range(120), "body": ["a"] * 120})
+    rows = pa.table({"id": range(120), "body": [f"{number:1000000}" for number in range(120)]})
+    assert delta.write(rows, "merge", keys=("id",), memory_limit=1 << 20) == 120
+    assert delta.store.get("t").sort_by("id").equals(rows)
+    assert "too wide" in caplog.text

@@ -20,7 +20,6 @@ from headrace.connectors.duckdb.file import create_file, explain, find_table, op
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import native_type
-from headrace.engines.duckdb.session import limit_memory
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
@@ -165,8 +164,6 @@ class DuckDBSink(EmbeddedSink[SqlColumn]):
         with self.taking_turns(), self._errors(), disk_errors(self.name):
             create_file(self.file.path)
             with open_file(self.file, read_only=False, locked=Code.WRITE_FAILED) as connection:
-                if self.write.memory_limit:
-                    limit_memory(connection, self.write.memory_limit)
                 target = DuckDBSinkTable(connection, self.name)
                 target.create_schema()
                 yield target

@@ -67,9 +67,9 @@ class KeyedWrite:
         total = MergeResult()
         limit = self._writer.memory_limit
         with matching(plain_schema(held), [key.name for key in self._keys], limit) as matches:
-            matches.load(_rows(staged, held))
+            matches.load(lambda: _rows(staged, held))
             files = files_for(head, matches.key_filter())
-            counts = matches.join(self._keys_of(files), with_rows=whole)
+            counts = matches.join(lambda: self._keys_of(files), with_rows=whole)
 
             def revise(number: int) -> MergeResult:
                 if not whole and counts[number] == files[number].rows:

@@ -1,6 +1,7 @@
 """Joins staged rows with the rows of a table by key, in a DuckDB database that spills to disk."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.types import conform
-from headrace.engines.duckdb.session import connect, limit_memory
+from headrace.engines.duckdb.session import connect
 from headrace.filters import FALSE, Compare, Filter, In, IsNull, all_of, any_of
 from headrace.sql.quoting import quote_text
 
@@ -18,42 +19,50 @@ ROWS_A_FILE = 1 << 40
 """The address of a row of the table is its file's number times this, plus its position."""
 
 _DEFAULT_MEMORY = 10**9
+_THREAD_MEMORY = 96 << 20
+"""What each of DuckDB's threads needs to join and sort through the disk."""
 _LONGEST_LIST = 100_000
+_LOG = logging.getLogger("headrace")
+
+_Stream = Callable[[], Iterable[pa.RecordBatch]]
 
 
 @contextmanager
 def matching(schema: pa.Schema, keys: Sequence[str], memory_limit: int | None) -> Iterator["Matches"]:
     """Start a database for rows of `schema`, which has `keys` among its columns."""
     # The other half is for the files that are read and written meanwhile.
-    memory = memory_limit // 2 if memory_limit else _DEFAULT_MEMORY
+    memory = max(memory_limit // 2, _THREAD_MEMORY) if memory_limit else _DEFAULT_MEMORY
     with TemporaryDirectory(prefix="headrace-") as folder, connect() as connection:
-        limit_memory(connection, memory)
         connection.execute(
-            f"SET temp_directory = {quote_text(str(Path(folder, 'spill')))};"
+            f"SET temp_directory = {quote_text(str(Path(folder, 'spill')))}; SET memory_limit = '{memory}B';"
+            f"SET threads = least(current_setting('threads'), {memory // _THREAD_MEMORY});"
             # DuckDB takes a stream for small, so it would hash the table. It would also hand filters to Arrow.
             "SET disabled_optimizers = 'join_order,build_side_probe_side,join_filter_pushdown,statistics_propagation'"
         )
-        yield Matches(connection, schema, keys)
+        yield Matches(connection, schema, keys, memory)
 
 
 class Matches:
     """The staged rows and their matches, as DuckDB tables. Columns go by position: `c0`, `c1` and so on."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, schema: pa.Schema, keys: Sequence[str]) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, schema: pa.Schema, keys: Sequence[str], memory: int
+    ) -> None:
+        self._memory = memory
         self._connection = connection
         self._schema = schema
         self._keys = {f"c{schema.names.index(name)}": schema.field(name) for name in keys}
 
-    def load(self, staged: Iterable[pa.RecordBatch]) -> None:
+    def load(self, staged: _Stream) -> None:
         """Take in the staged rows, numbered from 0."""
         columns = {f"c{place}": field for place, field in enumerate(self._schema)}
-        self._run("CREATE TABLE staged AS FROM given", numbered(staged, 0), columns)
+        self._run("CREATE TABLE staged AS FROM given", lambda: numbered(staged(), 0), columns)
 
     def key_filter(self) -> Filter:
         """Return a filter that every row with a match passes. It only serves to skip files."""
         return all_of(self._values_filter(name, field) for name, field in self._keys.items() if _is_ordered(field.type))
 
-    def join(self, keys: Iterable[pa.RecordBatch], *, with_rows: bool) -> dict[int, int]:
+    def join(self, keys: _Stream, *, with_rows: bool) -> dict[int, int]:
         """Join the table's `numbered` keys. Returns how many rows match, by the number of each file with some.
 
         With `with_rows`, a key is staged only once, and `between` gives the staged rows too.
@@ -94,26 +103,36 @@ class Matches:
 
         values = fetch(f"SELECT DISTINCT {name} FROM staged WHERE {name} IS NOT NULL LIMIT {_LONGEST_LIST + 1}")
         if len(values) <= _LONGEST_LIST:
-            within = In(field.name, values) if len(values) else FALSE
+            within: Filter = In(field.name, values) if len(values) else FALSE
         else:
             low, high = fetch(f"SELECT unnest([min({name}), max({name})]) FROM staged")
             within = all_of([Compare(field.name, ">=", low), Compare(field.name, "<=", high)])
         has_null = fetch(f"SELECT {name} FROM staged WHERE {name} IS NULL LIMIT 1").null_count
         return any_of([within, IsNull(field.name)]) if has_null else within
 
-    def _run(self, sql: str, batches: Iterable[pa.RecordBatch], columns: dict[str, pa.Field]) -> None:
+    def _run(self, sql: str, batches: _Stream, columns: dict[str, pa.Field]) -> None:
         """Run `sql` over the stream `given`. DuckDB would keep only the text of an error in it."""
         schema = pa.schema([*(field.with_name(name) for name, field in columns.items()), ("n", pa.int64())])
         errors: list[Exception] = []
 
         def renamed() -> Iterator[pa.RecordBatch]:
             try:
-                yield from (batch.rename_columns(schema.names) for batch in batches)
+                yield from (batch.rename_columns(schema.names) for batch in batches())
             except Exception as error:
                 errors.append(error)
 
-        self._connection.register("given", pa.RecordBatchReader.from_batches(schema, renamed()))
-        self._connection.execute(sql)
+        while True:
+            self._connection.register("given", pa.RecordBatchReader.from_batches(schema, renamed()))
+            try:
+                self._connection.execute(sql)
+                break
+            except duckdb.OutOfMemoryException:
+                # DuckDB holds thousands of rows at a time, however wide they are.
+                if errors or self._memory >= _DEFAULT_MEMORY:
+                    raise
+            self._memory *= 2
+            _LOG.warning("these rows are too wide to merge within --memory-limit: taking %d MB", self._memory // 10**6)
+            self._connection.execute(f"SET memory_limit = '{self._memory}B'")
         self._connection.unregister("given")
         if errors:
             raise errors[0]
