@@ -31,9 +31,10 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
             except TypeError as error:
                 raise ProjectError(Code.USAGE, f"{name}() cannot be called so: {error}.", usage) from None
             for key, annotation in get_type_hints(function).items():
-                is_many = key in given and signature.parameters[key].kind == inspect.Parameter.VAR_POSITIONAL
-                for value in given[key] if is_many else [given[key]] if key in given else ():
-                    _check(f"'{key}' of {name}()", value, annotation)
+                if key in given:
+                    is_many = signature.parameters[key].kind == inspect.Parameter.VAR_POSITIONAL
+                    for value in given[key] if is_many else [given[key]]:
+                        _check(f"'{key}' of {name}()", value, annotation)
             return function(*arguments, **keywords)
 
     return guarded

@@ -1,35 +1,66 @@
-"""The list of commands."""
+"""The commands, with their arguments and flags. The flags of those that load are the keywords of the Python API."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
 
 import click
+from click import Argument, Choice, IntRange, Option
+from click.shell_completion import get_completion_class
 
-from headrace.cli import authoring, inspecting, loading, state
+import headrace
+from headrace.cli.invocation import PATH, Invocation, command
+from headrace.cli.progress import showing_progress
+from headrace.cli.starter import write_starter
+from headrace.errors import Code, HeadraceError, ProjectError
+from headrace.run.results import Result, Written
 
-_COMMANDS = (
-    authoring.init,
-    inspecting.compile_,
-    inspecting.explain,
-    loading.run,
-    loading.copy,
-    inspecting.preview,
-    inspecting.verify,
-    loading.replay,
-    click.Group(
-        "state",
-        [state.show, state.set_, state.reset],
-        help="Show, set or reset the marks of incremental sinks.",
-        no_args_is_help=False,
-    ),
-    authoring.convert,
-    authoring.schema,
-    authoring.completion,
+
+def _known_names(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
+    """Complete the name of a joint, a dataflow or a stage. It reads the project's files and touches no storage."""
+    from headrace.spec import load_pipeline
+
+    try:
+        pipeline = load_pipeline(Path(context.params.get("project") or "."), context.params.get("profile"))
+    except HeadraceError:
+        return []
+    return sorted(name for name in {*pipeline.names, *pipeline.groups} if name.startswith(begun))
+
+
+_HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+NAMES = Argument(["names"], metavar="[NAME]...", nargs=-1, shell_complete=_known_names)
+NAME = Argument(["name"], shell_complete=_known_names)
+NO_PUSHDOWN = Option(
+    ["--no-pushdown", "pushdown"],
+    is_flag=True,
+    callback=lambda context, flag, is_given: not is_given,
+    help="Read every row and column, and filter locally.",
+)
+FULL_REFRESH = Option(["--full-refresh"], is_flag=True, help="Rebuild each sink, and its mark.")
+JOBS = Option(["--jobs"], type=IntRange(1), help="Load this many sinks at once. Default: the cores, up to 8.")
+HTML = Option(["--html"], type=PATH, metavar="FILE", help="Also write a page that draws it all.")
+RUNNING = (
+    Option(["--engine"], help="An engine of the profile, or a type of engine."),
+    NO_PUSHDOWN,
+    Option(["--allow-duplicates"], is_flag=True, help="Append rows that the sink may have."),
+    Option(["--memory-limit"], help="Past this, such as 2GB, the engine spills to disk."),
+    HTML,
+)
+_OF_A_COPY = (
+    Argument(["source"], metavar="FROM"),
+    Argument(["target"], metavar="TO"),
+    Option(["--table"], multiple=True, help="A table in FROM. Repeat it."),
+    Option(["--column", "columns"], multiple=True, help="A name, or 'name: expression'. Repeat it."),
+    Option(["--filter"], multiple=True, help="A condition, in DuckDB SQL. Several are joined by AND."),
+    Option(["--limit"], type=int, help="At most this many rows."),
+    Option(["--watermark", "watermarks"], multiple=True, help="Copy only what is new by this column."),
+    Option(["--to-table"], help="The table in TO. Default: as in FROM."),
+    Option(["--mode"], help="A write mode. Default: append, or merge with --key."),
+    Option(["--key", "keys"], multiple=True, help="A column of the key. Repeat it."),
 )
 
 
-@click.group(
-    commands=_COMMANDS,
-    invoke_without_command=True,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-)
+@click.group(invoke_without_command=True, context_settings=_HELP)
 @click.version_option(package_name="headrace", message="headrace %(version)s", help="Print the version.")
 @click.pass_context
 def app(context: click.Context) -> None:
@@ -39,3 +70,132 @@ def app(context: click.Context) -> None:
     """
     if context.invoked_subcommand is None:
         print(context.get_help())
+
+
+@command(app)
+def compile_(call: Invocation) -> Result:
+    """Check the project, and show the columns of each joint."""
+    return call.load().compile()
+
+
+@command(app, NAMES, NO_PUSHDOWN, HTML)
+def explain(call: Invocation, names: tuple[str, ...], pushdown: bool) -> Result:
+    """Show what each source will be asked. Each filter gets a verdict and its reason."""
+    return call.load().explain(*names, pushdown=pushdown)
+
+
+@command(
+    app,
+    NAME,
+    Option(["--rows", "-n"], type=IntRange(0, 2**60), default=20, help="How many. Default: 20."),
+    Option(["--format", "row_format"], type=Choice(["table", "csv", "jsonl"]), default="table"),
+    NO_PUSHDOWN,
+)
+def preview(call: Invocation, name: str, rows: int, row_format: str, pushdown: bool) -> Result:
+    """Print the first rows of a joint. Writes nothing."""
+    from headrace.report.rows import csv_lines, json_rows
+
+    found = call.load().preview(name, rows, pushdown=pushdown)
+    if call.as_json or row_format == "table":
+        return found
+    lines = csv_lines(found.table) if row_format == "csv" else json_rows(found.table)
+    return Written(diagnostics=found.diagnostics, text="".join(f"{line}\n" for line in lines))
+
+
+@command(app, NAMES)
+def verify(call: Invocation, names: tuple[str, ...]) -> Result:
+    """Compare the rows with and without pushdown. Shows what was saved, and writes nothing."""
+    with showing_progress() as progress:
+        return call.load().verify(*names, progress=progress)
+
+
+@command(app, NAMES, FULL_REFRESH, JOBS, *RUNNING)
+def run(call: Invocation, names: tuple[str, ...], **flags: Any) -> Result:
+    """Read the sources and write the sinks."""
+    with showing_progress() as progress:
+        return call.load().run(*names, progress=progress, **flags)
+
+
+@command(
+    app,
+    NAMES,
+    Option(["--start"], help="The first value of the watermark to process."),
+    Option(["--end"], help="The first value not to process."),
+    Option(["--chunk"], help='Commit in steps of this length, such as "1 month".'),
+    Option(["--missing"], is_flag=True, help="Only the rows that old filters dropped."),
+    *RUNNING,
+)
+def replay(call: Invocation, names: tuple[str, ...], **flags: Any) -> Result:
+    """Process a range of an incremental source again. The mark stays."""
+    with showing_progress() as progress:
+        return call.load().replay(*names, progress=progress, **flags)
+
+
+@command(app, *_OF_A_COPY, FULL_REFRESH, JOBS, *RUNNING)
+def copy(call: Invocation, **flags: Any) -> Result:
+    """Copy tables from one place to another, with no project.
+
+    FROM and TO are paths or URLs. Relative paths start at --project.
+    """
+    wanted = {name: flags.pop(name) for name in (str(parameter.name) for parameter in _OF_A_COPY)}
+    with showing_progress() as progress:
+        return call.using(headrace.copy(**wanted, root=call.project)).run(progress=progress, **flags)
+
+
+@command(app, Argument(["folder"], metavar="[DIR]", type=PATH, required=False))
+def init(call: Invocation, folder: Path | None) -> Result:
+    """Write a small project that runs as it is."""
+    return write_starter(folder or call.project, call.profile or "default")
+
+
+@command(app, NAME, Option(["--to"], type=Choice(["sql", "yaml"]), required=True, help="The form."))
+def convert(call: Invocation, name: str, to: Literal["sql", "yaml"]) -> Result:
+    """Print a source joint in the other form."""
+    return Written(text=call.load().convert(name, to))
+
+
+@command(app, Argument(["kind"], type=Choice(["joint", "profiles", "dataflows"])))
+def schema(call: Invocation, kind: Literal["joint", "profiles", "dataflows"]) -> Result:
+    """Print a JSON Schema of a project file, for editors."""
+    from headrace.report.editors import json_schema
+
+    return Written(text=json.dumps(json_schema(kind), indent=2) + "\n")
+
+
+@command(app, Argument(["shell"], type=Choice(["bash", "zsh", "fish"])))
+def completion(call: Invocation, shell: str) -> Result:
+    """Print a shell's completion script."""
+    completer = get_completion_class(shell)
+    assert completer is not None
+    return Written(text=completer(app, {}, "headrace", "_HEADRACE_COMPLETE").source())
+
+
+@app.group(no_args_is_help=False)
+def state() -> None:
+    """Show, set or reset the marks of incremental sinks."""
+
+
+@command(state, NAMES)
+def show(call: Invocation, names: tuple[str, ...]) -> Result:
+    """Show each mark, and which filters were in force over which range."""
+    return call.load().state(*names)
+
+
+@command(state, Argument(["arguments"], metavar="[NAME] [COLUMN=]VALUE...", nargs=-1, required=True))
+def set_(call: Invocation, arguments: tuple[str, ...]) -> Result:
+    """Make the next run go on after a value."""
+    project = call.load()
+    known = (*project.pipeline.joints, *project.pipeline.groups)
+    is_named = arguments[0] in known or (len(arguments) > 1 and "=" not in arguments[0])
+    name, given = (arguments[0], arguments[1:]) if is_named else (None, arguments)
+    values = (argument.partition("=") for argument in given)
+    watermark = {column if equals else None: value if equals else column for column, equals, value in values}
+    if len(watermark) < len(given):
+        raise ProjectError(Code.USAGE, "A column is given several values.", "Give COLUMN=VALUE once for each column.")
+    return project.set_state(name, watermark)
+
+
+@command(state, NAMES)
+def reset(call: Invocation, names: tuple[str, ...]) -> Result:
+    """Forget the marks. The rows stay."""
+    return call.load().reset_state(*names)

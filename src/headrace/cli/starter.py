@@ -56,9 +56,8 @@ def write_starter(folder: Path, profile: str) -> Written:
             key = profile if profile.isidentifier() else json.dumps(profile)
             (folder / name).write_text(text.replace("PROFILE", key), encoding="utf-8")
     except OSError as error:
-        raise ProjectError(
-            Code.USAGE, f"Cannot write to {folder}: {error.strerror}.", "Choose another folder."
-        ) from error
+        message = f"Cannot write to {folder}: {error.strerror}."
+        raise ProjectError(Code.USAGE, message, "Choose another folder.") from error
     where = "" if folder == Path() else f" -p {shlex.quote(str(folder))}"
     steps = "".join(f"  headrace {command}{where}\n" for command in ("explain", "run", "preview revenue"))
     return Written(text=f"Wrote a project with {len(_FILES)} files. Try:\n{steps}", files=tuple(_FILES))

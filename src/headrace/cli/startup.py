@@ -24,7 +24,7 @@ def resume_collector() -> None:
 
 
 def spare_pandas(pipeline: Pipeline) -> None:
-    """Where pandas is installed, PyArrow imports it before its first array, to recognise its objects. It tries once.
+    """Keep PyArrow from importing pandas, which it tries once, before its first array, to recognise its objects.
 
     That is a fifth of a small run, and only a project with Python of its own can have such objects.
     """
@@ -34,9 +34,8 @@ def spare_pandas(pipeline: Pipeline) -> None:
     from headrace.spec.model import PythonJoint
 
     kinds = {catalog.type for catalog in pipeline.catalogs.values()}
-    if kinds <= BUILT_IN.keys() - {"function"} and not any(
-        isinstance(j, PythonJoint) for j in pipeline.joints.values()
-    ):
+    has_python = any(isinstance(joint, PythonJoint) for joint in pipeline.joints.values())
+    if kinds <= BUILT_IN.keys() - {"function"} and not has_python:
         sys.meta_path.insert(0, finder := _WithoutPandas())
         try:
             pa.array([])

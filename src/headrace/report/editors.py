@@ -1,12 +1,29 @@
-"""The JSON Schemas that `headrace schema` prints, with the options of the connectors that are installed."""
+"""The JSON Schemas that `headrace schema` prints, made from the models that the loaders check the files with."""
 
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pkgutil import resolve_name
+from typing import Any
+
+import msgspec
 
 from headrace.connectors import BUILT_IN
+from headrace.contract import Options
 from headrace.spark.options import SparkOptions
-from headrace.spec.schemas import Schema, dataflows_schema, joint_schema, object_schema, profiles_schema
+from headrace.spec.dataflows import FileKeys, flows
+from headrace.spec.dataflows.connections import ConnectionKeys
+from headrace.spec.dataflows.hints import HintKeys
+from headrace.spec.dataflows.transforms import ColumnKeys, TransformKeys
+from headrace.spec.joints import checks, declarations
+from headrace.spec.joints.profiles import EngineKeys, ProfileKeys
+from headrace.spec.watermarks import WatermarkKeys
 
+Schema = dict[str, Any]
+
+_TEXT: Schema = {"type": "string"}
+_VARIABLE: Schema = {"type": "string", "pattern": r"\$\{"}
+_ALSO = {"string": "number", "integer": "string", "number": "string", "boolean": "string"}
+"""The loaders take `table: 2025` as text, and `port: "${PORT}"` as a number."""
 _CATALOG_OPTIONS = {
     "delta": "delta:DeltaOptions",
     "duckdb": "database.embedded:FileOptions",
@@ -20,17 +37,107 @@ _CATALOG_OPTIONS = {
 
 
 def json_schema(kind: str) -> Schema:
-    build = {"joint": joint_schema, "dataflows": dataflows_schema, "profiles": _profiles}[kind]
+    build = {"joint": _joint, "dataflows": _dataflows, "profiles": _profiles}[kind]
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": f"Headrace {kind}", **build()}
+
+
+def _object(model: type[Options], **refined: Schema) -> Schema:
+    """The schema of `model`. `refined` has the keys that the model leaves to a later step."""
+    whole = msgspec.json.schema(model)
+    schema: Schema = _loosened(whole, whole.pop("$defs"))
+    assert refined.keys() <= schema["properties"].keys()
+    for key, value in refined.items():
+        schema["properties"][key] = value if key in schema["required"] else _either(value, {"type": "null"})
+    return schema
+
+
+def _joint() -> Schema:
+    watermark = _object(WatermarkKeys)
+    assertions = _list(_either(_TEXT, _object(checks.CheckKeys, type=_one_of(checks.KEYS))))
+    quality = _either(_object(checks.QualityKeys, assertions=assertions), assertions)
+    mode = _one_of(declarations.MODE_KEYS)
+    strategy = _either(mode, _object(declarations.StrategyKeys, mode=mode, watermark=watermark))
+    column = {"type": ["string", "number", "boolean", "object"], "minProperties": 1, "maxProperties": 1}
+    limit = {"type": "integer", "minimum": 1}
+
+    def joint(kind: str, model: type[Options], **refined: Schema) -> Schema:
+        return _object(model, type={"const": kind}, quality=quality, **refined)
+
+    return _either(
+        joint("source", declarations.SourceKeys, columns=_list(column), limit=limit, watermark=watermark),
+        joint("sql", declarations.SqlKeys),
+        joint("python", declarations.PythonKeys),
+        joint("sink", declarations.SinkKeys, write_strategy=strategy),
+    )
 
 
 def _profiles() -> Schema:
     catalogs: dict[str, Schema | None] = dict.fromkeys(BUILT_IN)
     for kind, model in _CATALOG_OPTIONS.items():
         with suppress(ModuleNotFoundError):
-            catalogs[kind] = object_schema(resolve_name(f"headrace.connectors.{model}"))
+            catalogs[kind] = _object(resolve_name(f"headrace.connectors.{model}"))
     if api := catalogs["rest_api"]:
-        endpoint = object_schema(resolve_name("headrace.connectors.rest_api.options:Endpoint"))
+        endpoint = _object(resolve_name("headrace.connectors.rest_api.options:Endpoint"))
         api["properties"]["endpoints"] = {"type": "object", "additionalProperties": endpoint}
-    spark = object_schema(SparkOptions)
-    return profiles_schema(catalogs, {"duckdb": None, "spark": spark, "pyspark": spark})
+    spark = _object(SparkOptions)
+    engines = {"duckdb": None, "spark": spark, "pyspark": spark}
+    definitions = {"catalog": _typed({"properties": {"name": _TEXT}, "required": ["type"]}, catalogs)}
+    catalog = {"$ref": "#/definitions/catalog"}
+    profile = _object(
+        ProfileKeys,
+        catalogs=_either({"type": "object", "additionalProperties": catalog}, _list(catalog)),
+        engines=_list(_typed(_object(EngineKeys), engines)),
+    )
+    return {"type": "object", "additionalProperties": profile, "definitions": definitions}
+
+
+def _dataflows() -> Schema:
+    column = _object(ColumnKeys)
+    flow = _object(
+        flows.FlowKeys,
+        source=_object(flows.SourceKeys, watermark=_object(WatermarkKeys)),
+        transform=_object(TransformKeys, schema_hints=_list(_object(HintKeys)), additional_columns=_list(column)),
+        destination=_object(
+            flows.DestinationKeys, load_type=_one_of(flows.MODES), partition_columns=_list(_either(column, _TEXT))
+        ),
+    )
+    return _object(FileKeys, connections=_list(_object(ConnectionKeys)), dataflows=_list(flow))
+
+
+def _typed(own: Schema, options: Mapping[str, Schema | None]) -> Schema:
+    """A mapping whose `type` decides on its options (None takes any), which stand beside that or under `options`."""
+    keys = own["properties"] | {"type": _TEXT | {"examples": list(options)}}
+    cases = []
+    for kind, found in options.items():
+        if found:
+            nested: Schema = found | {"required": []}
+            flat = nested | {"properties": found["properties"] | keys | {"options": nested}}
+            cases.append({"if": {"properties": {"type": {"const": kind}}, "required": ["type"]}, "then": flat})
+    return {"type": "object", "properties": keys, "required": own["required"], "allOf": cases}
+
+
+def _loosened(schema: Any, definitions: Schema) -> Any:
+    """`schema` with its references written out, and with the spellings that the loaders accept too."""
+    if isinstance(schema, list):
+        return [_loosened(part, definitions) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if "$ref" in schema:
+        model = definitions[schema["$ref"].rpartition("/")[2]]
+        return _loosened({key: model[key] for key in model if key not in ("title", "description")}, definitions)
+    found = {key: _loosened(value, definitions) for key, value in schema.items()}
+    if isinstance(kind := found.get("type"), str) and kind in _ALSO:
+        found["type"] = [kind, _ALSO[kind]]
+    return _either(found, _VARIABLE) if "enum" in found else found
+
+
+def _list(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def _either(*choices: Schema) -> Schema:
+    return {"anyOf": list(choices)}
+
+
+def _one_of(names: Iterable[str]) -> Schema:
+    return {"enum": list(map(str, names))}

@@ -8,17 +8,7 @@ from rich.text import Text
 
 from headrace.errors import Diagnostic
 from headrace.report.words import amount, count, shortened, size
-from headrace.run.results import (
-    Compilation,
-    ExplainedScan,
-    Explanation,
-    Preview,
-    Result,
-    RunReport,
-    SinkState,
-    States,
-    Verification,
-)
+from headrace.run import results
 
 _COLOURS = {"exact": "green", "superset": "yellow", "residual": "red", "error": "red", "warning": "yellow"}
 _COLOURS |= {"same": "green", "open": "yellow", "different": "red"}
@@ -30,24 +20,25 @@ def diagnostic_text(found: Diagnostic) -> Text:
     return text
 
 
-def render(result: Result) -> Iterator[RenderableType]:
+def render(result: results.Result) -> Iterator[RenderableType]:
     match result:
-        case Compilation():
+        case results.Compilation():
             yield from _compilation(result)
-        case Explanation():
+        case results.Explanation():
             for number, scan in enumerate(result.scans):
-                yield from [Text()] * bool(number)
+                if number:
+                    yield Text()
                 yield from _explained(scan)
-        case RunReport():
+        case results.RunReport():
             yield from (_line("read ", scan.source, amount(scan)) for scan in result.scans)
             for sink in result.sinks:
                 marks = "".join(f", {column} up to {value}" for column, value in sink.watermark.items())
                 yield _line("wrote", sink.sink, count(sink.rows_written, "row") + marks)
-        case States():
+        case results.States():
             yield from (line for state in result.states for line in _state(state))
-        case Verification():
+        case results.Verification():
             yield from _verification(result)
-        case Preview():
+        case results.Preview():
             from headrace.report.rows import text_rows
 
             yield _table(result.table.column_names, text_rows(result.table))
@@ -57,15 +48,15 @@ def _line(verb: str, name: str, rest: str, style: str = "") -> Text:
     return Text.assemble((verb, style), " ", (name, "bold"), ": ", rest)
 
 
-def _compilation(result: Compilation) -> Iterator[Text]:
+def _compilation(result: results.Compilation) -> Iterator[Text]:
     # The steps of a dataflow have made-up names. Its own name stands for its result.
-    for name in (name for name in result.joints if result.ok and not name.startswith("__")):
-        joint = result.joints[name]
-        columns = ", ".join(f"{column.name} {column.type or '?'}" for column in joint.schema)
-        yield _line(f"{joint.type:6}", name, columns or "columns unknown")
+    for name, joint in result.joints.items():
+        if result.ok and not name.startswith("__"):
+            columns = ", ".join(f"{column.name} {column.type or '?'}" for column in joint.schema)
+            yield _line(f"{joint.type:6}", name, columns or "columns unknown")
 
 
-def _explained(scan: ExplainedScan) -> Iterator[Text]:
+def _explained(scan: results.ExplainedScan) -> Iterator[Text]:
     yield Text(scan.source, "bold")
     total = f" ({len(scan.columns)} of {scan.columns_total})" if scan.columns_total else ""
     yield Text(f"  columns   {', '.join(scan.columns) or 'none'}{total}")
@@ -80,7 +71,7 @@ def _explained(scan: ExplainedScan) -> Iterator[Text]:
     yield Text("  request   " + shortened(scan.request or "unknown", 2000).replace("\n", "\n" + " " * 12))
 
 
-def _state(state: SinkState) -> Iterator[Text]:
+def _state(state: results.SinkState) -> Iterator[Text]:
     def values(marks: dict[str, object]) -> str:
         return ", ".join(f"{column} = {value}" for column, value in marks.items())
 
@@ -94,7 +85,7 @@ def _state(state: SinkState) -> Iterator[Text]:
         yield Text(f"  {'replayed' if found.replay else 'loaded'} from {span}: {filters}", "dim")
 
 
-def _verification(result: Verification) -> Iterator[RenderableType]:
+def _verification(result: results.Verification) -> Iterator[RenderableType]:
     for found in result.comparisons:
         rows = count(found.rows, "row")
         rows += f", against {found.rows_without_pushdown:,}" if found.rows != found.rows_without_pushdown else ""

@@ -24,7 +24,7 @@ def share_of_rows(scan: ScanReport) -> str | None:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def size(length: int) -> str:
@@ -35,6 +35,6 @@ def size(length: int) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Redacts first: half of a secret would no longer be recognised."""
+    """Cut `text` to `most` characters. It is redacted first: half of a secret would no longer be recognised."""
     text = redact(text)
     return text if len(text) <= most else f"{text[:most]} ... ({len(text):,} characters)"

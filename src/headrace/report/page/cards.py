@@ -17,7 +17,7 @@ def card(node: Node, is_run: bool) -> Markup:
     where = " · ".join(filter(None, (node.storage, node.table, str(joint.place))))
     heading = tag("header", tag("span.role", node.role), tag("h3", joint.label), tag("span.where", where))
     rows = ((tag("dt", term), tag("dd", content)) for term, content in _facts(node, is_run))
-    return tag(f"article.card.{joint.type}.{'failed' * node.has_failed}", heading, tag("dl", rows), id=node.id)
+    return tag(f"article.card.{node.classes}", heading, tag("dl", rows), id=node.id)
 
 
 def _facts(node: Node, is_run: bool) -> Iterator[tuple[str, Content]]:
@@ -39,8 +39,9 @@ def _facts(node: Node, is_run: bool) -> Iterator[tuple[str, Content]]:
         if isinstance(joint, SinkJoint):
             yield from _sink(node, joint, is_run)
         sql = joint.query.sql.strip()
-        for step in (name for name in node.upstream if name.startswith("__")):
-            sql = sql.replace(quote_name(step), "previous_step")
+        for step in node.upstream:
+            if step.startswith("__"):
+                sql = sql.replace(quote_name(step), "previous_step")
         yield "SQL", tag("pre", shortened(sql, _LONGEST_TEXT))
     if node.checks:
         yield "Checks", (_judged(outcome, tag("code", check.title)) for check, outcome in node.checks)
@@ -81,8 +82,8 @@ def _share(read: ScanReport) -> Markup | None:
 
 
 def _sink(node: Node, joint: SinkJoint, is_run: bool) -> Iterator[tuple[str, Content]]:
-    keys = ", ".join(joint.write.keys)
-    yield "Mode", joint.write.mode.value + f" by {keys}" * bool(keys)
+    mode, keys = joint.write.mode.value, ", ".join(joint.write.keys)
+    yield "Mode", f"{mode} by {keys}" if keys else mode
     if is_run:
         yield "Wrote", count(node.written.rows_written, "row") if node.written else "nothing; the sink is as it was"
     if node.written and node.written.watermark:

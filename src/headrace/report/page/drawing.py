@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import cycle
 from unicodedata import east_asian_width
 
-from headrace.report.page.layout import HEIGHT, WIDTH, Layout, Point, components, lay_out
+from headrace.report.page.layout import HEIGHT, WIDTH, GraphLayout, Point, components, lay_out
 from headrace.report.page.markup import Markup, tag
 from headrace.report.page.nodes import Node
 from headrace.report.words import count, share_of_rows
@@ -36,7 +36,7 @@ def drawing(nodes: Mapping[str, Node], is_run: bool) -> Markup:
     return tag("svg", style, arrow, parts, width=width, height=top - _MARGIN, aria_label="The pipeline")
 
 
-def _frame(flow: str, layout: Layout) -> list[Markup]:
+def _frame(flow: str, layout: GraphLayout) -> list[Markup]:
     size = {"width": layout.width + 2 * _MARGIN - 2, "height": layout.height + _HEADING + 2 * _MARGIN - 2}
     return [
         tag("rect.frame", x=1 - _MARGIN, y=1 - _MARGIN - _HEADING, rx=12, **size),
@@ -58,7 +58,7 @@ def _box(node: Node, corner: Point, is_in_flow: bool, is_run: bool) -> Markup:
     joint = node.joint
     title = (node.table or node.role) if is_in_flow else joint.name
     return tag(
-        f"a.node.{joint.type}.{'failed' * node.has_failed}",
+        f"a.node.{node.classes}",
         tag("title", joint.label),
         tag("rect.box", width=WIDTH, height=HEIGHT, rx=8),
         tag("rect.stripe", x=0, y=10, width=3, height=HEIGHT - 20, rx=1.5),

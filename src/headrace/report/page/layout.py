@@ -16,7 +16,7 @@ Point = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Layout:
+class GraphLayout:
     corners: dict[str, Point]
     routes: dict[tuple[str, str], list[Point]]
     """The points of each edge. It curves from the first to the second, runs level to the third, and so on."""
@@ -36,7 +36,7 @@ def components(upstream: Mapping[str, Sequence[str]]) -> list[list[str]]:
     return list(found.values())
 
 
-def lay_out(upstream: Mapping[str, Sequence[str]]) -> Layout:
+def lay_out(upstream: Mapping[str, Sequence[str]]) -> GraphLayout:
     depth = _depths(upstream)
     paths = {
         (first, last): [*((first, layer) for layer in range(depth[first], depth[last])), (last, depth[last])]
@@ -66,7 +66,7 @@ def lay_out(upstream: Mapping[str, Sequence[str]]) -> Layout:
     # The edges of a tall graph are steep, and need room to be told apart.
     gap = min(max(height // 12, _COLUMN_GAP), 3 * _COLUMN_GAP)
     step = WIDTH + gap
-    return Layout(
+    return GraphLayout(
         {name: (layer * step, middle[name, layer] - HEIGHT / 2) for name, layer in depth.items()},
         {
             edge: [(spot[1] * step + offset, middle[spot]) for spot in path for offset in (0, WIDTH)][1:-1]

@@ -15,10 +15,11 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def tag(name: str, *content: Content, **attributes: object) -> Markup:
-    """`name` may have classes: `div.card.wide`. Attributes are the page's own values, never the user's."""
+    """An element. `name` may have classes: `div.card.wide`. Attributes are the page's own values, never the user's."""
     name, *classes = name.split(".")
     pairs = {key.replace("_", "-"): value for key, value in attributes.items()}
-    pairs |= {"class": " ".join(filter(None, classes))} if classes else {}
+    if classes:
+        pairs["class"] = " ".join(classes)
     written = "".join(f' {key}="{escape(str(value))}"' for key, value in pairs.items())
     return Markup(f"<{name}{written}>{_joined(content)}</{name}>")
 

@@ -1,7 +1,5 @@
 """What the page knows of each joint: its declaration, with what the result says of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -34,6 +32,10 @@ class Node:
         return ".".join(filter(None, (ref.namespace, ref.table))) or ref.function or (ref.query and "a query")
 
     @property
+    def classes(self) -> str:
+        return f"{self.joint.type}.failed" if self.has_failed else self.joint.type
+
+    @property
     def role(self) -> str:
         """Tells the joints of one dataflow apart."""
         is_step = self.joint.part_of and self.joint.type == "sql"
@@ -46,7 +48,7 @@ def nodes_of(pipeline: Pipeline, result: Result) -> dict[str, Node]:
     run = added_up(result) if isinstance(result, RunReport) else RunReport()
     asked = {scan.source: scan for scan in (result.scans if isinstance(result, Explanation) else run.explained)}
     read, written = {scan.source: scan for scan in run.scans}, {sink.sink: sink for sink in run.sinks}
-    nodes = {}
+    nodes: dict[str, Node] = {}
     for number, (name, upstream) in enumerate(graph.upstream.items()):
         if isinstance(joint := pipeline.joints[name], CheckJoint):
             continue
@@ -57,12 +59,13 @@ def nodes_of(pipeline: Pipeline, result: Result) -> dict[str, Node]:
         elif isinstance(joint, SinkJoint):
             node.written = written.get(joint.label)
     delivered = set(graph.ancestry(name for name, node in nodes.items() if node.written))
-    for check in (joint for joint in pipeline.joints.values() if isinstance(joint, CheckJoint)):
-        outcome = _outcome(check, result, check.subject in delivered)
-        nodes[check.subject].checks.append((check, outcome))
-        nodes[check.subject].has_failed |= outcome == "failed"
-    for problem in (found for found in result.diagnostics if found.severity == "error"):
-        if problem.code != Code.CHECK_FAILED and (culprit := _declared_at(problem, nodes)):
+    for check in pipeline.joints.values():
+        if isinstance(check, CheckJoint):
+            outcome = _outcome(check, result, check.subject in delivered)
+            nodes[check.subject].checks.append((check, outcome))
+            nodes[check.subject].has_failed |= outcome == "failed"
+    for found in result.diagnostics:
+        if found.severity == "error" and found.code != Code.CHECK_FAILED and (culprit := _declared_at(found, nodes)):
             culprit.has_failed = True
     return nodes
 
@@ -76,11 +79,6 @@ def _outcome(check: CheckJoint, result: Result, is_delivered: bool) -> Outcome:
 
 def _declared_at(problem: Diagnostic, nodes: dict[str, Node]) -> Node | None:
     """The joint that starts nearest above the problem's line."""
-    above = (
-        node
-        for node in nodes.values()
-        if problem.file
-        and node.joint.place.file == problem.file
-        and (node.joint.place.line or 1) <= (problem.line or 1)
-    )
+    in_file = [node for node in nodes.values() if problem.file and node.joint.place.file == problem.file]
+    above = [node for node in in_file if (node.joint.place.line or 1) <= (problem.line or 1)]
     return max(above, key=lambda node: node.joint.place.line or 1, default=None)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click import Option
 
 import headrace
-from headrace.cli.flags import EVERYWHERE
-from headrace.cli.output import Output
+from headrace.cli.output import outcome, show
 from headrace.cli.startup import resume_collector, spare_pandas
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result
@@ -20,10 +20,18 @@ from headrace.run.results import Explanation, Result
 if TYPE_CHECKING:
     from headrace.spec.model import Pipeline
 
+PATH = click.Path(path_type=Path, readable=False)
+_EVERYWHERE = (
+    Option(["--project", "-p"], type=PATH, default=".", help="A project's folder, or a dataflow file."),
+    Option(["--profile"], help="The entry of profiles.yaml to use."),
+    Option(["--json", "as_json"], is_flag=True, help="Print one JSON object, on failure too."),
+    Option(["--debug"], is_flag=True, help="Show the traceback of a failure."),
+)
+
 
 @dataclass
-class Call:
-    """The flags that commands have in common."""
+class Invocation:
+    """One call of a command, with the flags that all commands have."""
 
     project: Path
     profile: str | None
@@ -41,7 +49,7 @@ class Call:
         return project
 
     def finish(self, result: Result) -> Result:
-        """Writes the page of the result, whatever that is."""
+        """Write the page that --html asks for, whatever the result is."""
         if self.html is None:
             return result
         from headrace.report.page import page
@@ -64,21 +72,25 @@ class _Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
-        for flag, count in Counter(given).items() if not ctx.resilient_parsing else ():
-            if count > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag):
+        for flag, count in Counter(given).items():
+            takes_one = isinstance(flag, Option) and not (flag.multiple or flag.is_flag)
+            if count > 1 and takes_one and not ctx.resilient_parsing:
                 raise click.UsageError(f"{flag.opts[0]} takes one value, and is given {count} times.")
         return super().parse_args(ctx, args)
 
 
-def command(*parameters: click.Parameter) -> Callable[[Callable[..., Result]], click.Command]:
-    """The function gets a `Call`, and then its own parameters by name."""
+def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Callable[..., Result]], None]:
+    """Add a function to `group` as a command. It gets an `Invocation`, and then its own parameters by name."""
 
-    def make(function: Callable[..., Result]) -> click.Command:
+    def add(function: Callable[..., Result]) -> None:
         def callback(*, project: Path, profile: str | None, as_json: bool, debug: bool, **own: Any) -> int:
-            call = Call(project, profile, as_json, own.pop("html", None))
-            return Output(as_json, debug).do(lambda: function(call, **own), call.finish)
+            call = Invocation(project, profile, as_json, own.pop("html", None))
+            result, status = outcome(lambda: function(call, **own), debug)
+            result = call.finish(result)
+            show(result, as_json)
+            return status or int(not result.ok)
 
         name = function.__name__.rstrip("_")
-        return _Command(name, callback=callback, params=[*parameters, *EVERYWHERE], help=function.__doc__)
+        group.add_command(_Command(name, callback=callback, params=[*parameters, *_EVERYWHERE], help=function.__doc__))
 
-    return make
+    return add
