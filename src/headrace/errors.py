@@ -121,6 +121,8 @@ _CAUTIONS = {
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """An error or a warning, with secrets masked."""
+
     code: Code
     message: str
     hint: str | None = None

@@ -19,9 +19,9 @@ def check_filter_columns(source: ResolvedSource, dialect: str | None, problems: 
         names = columns_in(joint.native_filter.sql, dialect)
         named += [(name, joint.native_filter.place) for name in names if fold(name) not in known]
     is_native_query = joint.native_filter and joint.table.query and dialect
-    later = joint.afterwards.where_to_filter
+    later = "transform.filter_expression" if joint.part_of else "the WHERE of a SQL joint"
     for name, place in dict.fromkeys(named):
-        if fold(name) in map(fold, joint.afterwards.added_columns):
+        if fold(name) in map(fold, joint.added_columns):
             message = f"The source's filter names '{name}', which a transform adds after the read."
             problems.error(Code.FILTER_TOO_EARLY, message, f"Move the condition to {later}.", place)
         elif is_native_query and fold(name) not in _NOT_COLUMNS:

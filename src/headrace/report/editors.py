@@ -95,7 +95,7 @@ def _dataflows() -> Schema:
     column = _object(ColumnKeys)
     flow = _object(
         flows.FlowKeys,
-        source=_object(flows.SourceKeys, watermark=_object(WatermarkKeys)),
+        source=_object(flows.FlowSourceKeys, watermark=_object(WatermarkKeys)),
         transform=_object(TransformKeys, schema_hints=_list(_object(HintKeys)), additional_columns=_list(column)),
         destination=_object(
             flows.DestinationKeys, load_type=_one_of(flows.MODES), partition_columns=_list(_either(column, _TEXT))

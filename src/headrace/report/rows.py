@@ -15,13 +15,13 @@ def text_rows(table: pa.Table) -> list[tuple[str | None, ...]]:
 
 
 def json_rows(table: pa.Table) -> list[str]:
-    """NaN and infinity, which JSON lacks, are text."""
+    """Each row as a JSON object. NaN and infinity, which JSON lacks, are text."""
     rows = _query(table, "SELECT to_json(__rows) FROM __rows")
     return [_NOT_JSON.sub(lambda match: match[1] or f'"{match[0]}"', row) for (row,) in rows]
 
 
 def csv_lines(table: pa.Table) -> list[str]:
-    """NULL is nothing, and the empty string is `""`."""
+    """The header and the rows. NULL is nothing, and the empty string is `""`."""
 
     def cell(value: str | None) -> str:
         if value is None:

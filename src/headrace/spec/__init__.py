@@ -14,7 +14,7 @@ from headrace.spec.modules import forget_edited_modules
 
 
 def load_pipeline(path: Path, profile: str | None = None) -> Pipeline:
-    """Problems in the files end up in `Pipeline.diagnostics`. Raises ProjectError only when there is no project."""
+    """Load a project, with the problems of its files in `diagnostics`. Raises ProjectError only if there is none."""
     forget_edited_modules()
     # Unlike those of Path, these tests do not raise for a name that is too long or may not be looked at.
     is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
@@ -27,5 +27,7 @@ def load_pipeline(path: Path, profile: str | None = None) -> Pipeline:
         raise ProjectError(Code.USAGE, "A dataflow file has no profiles.", "Leave --profile out.")
     else:
         pipeline = load_dataflow_file(path.absolute())
-    flags = ["-p", str(path)] * (path != Path()) + (["--profile", profile] if profile else [])
+    flags = [] if path == Path() else ["-p", str(path)]
+    if profile:
+        flags += ["--profile", profile]
     return replace(pipeline, invocation=f" {shlex.join(flags)}" if flags else "")

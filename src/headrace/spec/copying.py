@@ -1,7 +1,5 @@
 """The `copy` command's arguments as a pipeline: a source and a sink for each table."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence
@@ -14,6 +12,7 @@ from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError
 from headrace.secrets import remember
 from headrace.spec.documents import Entries, Items
 from headrace.spec.joints.declarations import build_joint
+from headrace.spec.keys import entries_at
 from headrace.spec.model import Catalog, Joint, Pipeline, SourceJoint
 from headrace.spec.urls import database_options
 from headrace.spec.variables import unread_variables
@@ -28,6 +27,8 @@ _SECRET_PARAMETER = re.compile("key|token|secret|password|signature|auth", re.IG
 
 @dataclass(frozen=True)
 class Copy:
+    """The arguments of a copy."""
+
     source: str
     target: str
     tables: Sequence[str] = ()
@@ -82,7 +83,8 @@ def _joints(copy: Copy, ends: tuple[_End, _End], catalogs: Sequence[str], root: 
     stem = _stem(source)
     table = target.table or stem
     names = [stem, _stem(_End(target.type, table=table))]
-    names[0] += "_source" * (fold(names[0]) == fold(names[1]))
+    if fold(names[0]) == fold(names[1]):
+        names[0] += "_source"
     mode = copy.mode or ("merge" if copy.keys else "append")
     if (mode in ("merge", "scd2", "delete_insert")) != bool(copy.keys):
         problem = "takes no --key" if copy.keys else "needs --key"
@@ -90,7 +92,8 @@ def _joints(copy: Copy, ends: tuple[_End, _End], catalogs: Sequence[str], root: 
     if mode == "incremental_append" and not copy.watermarks:
         raise ProjectError(Code.USAGE, f"The mode {mode} needs --watermark.", "Name its column.")
     key = {"partition_by" if mode == "delete_insert" else "key_columns": list(copy.keys) or None}
-    reading = _entries(
+    reading = entries_at(
+        NOWHERE,
         catalog=catalogs[0],
         table=source.table,
         columns=_columns(copy.columns),
@@ -98,8 +101,8 @@ def _joints(copy: Copy, ends: tuple[_End, _End], catalogs: Sequence[str], root: 
         limit=copy.limit,
         watermark_columns=list(copy.watermarks) or None,
     )
-    strategy = _entries(mode=mode.removeprefix("incremental_"), **key)
-    writing = _entries(catalog=catalogs[1], table=table, upstream=[names[0]], write_strategy=strategy)
+    strategy = entries_at(NOWHERE, mode=mode.removeprefix("incremental_"), **key)
+    writing = entries_at(NOWHERE, catalog=catalogs[1], table=table, upstream=[names[0]], write_strategy=strategy)
     problems, joints = Diagnostics(), []
     for name, entries, kind in zip(names, (reading, writing), ("source", "sink"), strict=True):
         with problems.collect():
@@ -109,12 +112,12 @@ def _joints(copy: Copy, ends: tuple[_End, _End], catalogs: Sequence[str], root: 
 
 
 def _all_of(filters: Sequence[str]) -> str | None:
-    """Each is checked alone, so that no two make an expression only together."""
+    """The filters joined by AND. Each is checked alone, so that no two make an expression only together."""
     if len(filters) < 2:
         return next(iter(filters), None)
     for condition in filters:
         read_filter(condition, NOWHERE)
-    return " AND ".join(f"({condition}{chr(10) * ('--' in condition)})" for condition in filters)
+    return " AND ".join(f"({condition}\n)" if "--" in condition else f"({condition})" for condition in filters)
 
 
 def _storage_name(end: _End, root: Path) -> str:
@@ -135,14 +138,13 @@ def _end(text: str, table: str | None, root: Path) -> _End:
     if scheme == "iceberg":
         return _End("iceberg", {"path": rest}, table)
     if scheme not in ("", "file", "s3", "delta", "delta+s3"):
-        hint = (
-            "Give a path, or a URL of postgresql, mysql, sqlite, duckdb, s3, delta, delta+s3, iceberg, http or https."
-        )
+        schemes = "postgresql, mysql, sqlite, duckdb, s3, delta, delta+s3, iceberg, http or https"
+        hint = f"Give a path, or a URL of {schemes}."
         raise ProjectError(Code.USAGE, f"'{scheme}://' is no storage that Headrace knows.", hint)
     if _CREDENTIALS.search(rest):
         hint = "Write a database as postgresql://USER@HOST/DATABASE. S3 takes its keys from the AWS variables."
         raise ProjectError(Code.USAGE, "FROM or TO has a password or a key, and is no URL that takes one.", hint)
-    path, prefix = PurePosixPath(rest), "s3://" * scheme.endswith("s3")
+    path, prefix = PurePosixPath(rest), "s3://" if scheme.endswith("s3") else ""
     if not prefix and path.suffix.lower() in _EMBEDDED:
         return _End(_embedded_type(root / path), {"path": rest}, table)
     has_log = os.path.isdir(root / path / (table or "") / "_delta_log")  # noqa: PTH112
@@ -154,7 +156,7 @@ def _end(text: str, table: str | None, root: Path) -> _End:
 
 
 def _embedded_type(path: Path) -> str:
-    """`.db` serves both, so a file that is there says itself what it is."""
+    """DuckDB or SQLite. `.db` serves both, so a file that is there says itself what it is."""
     try:
         with path.expanduser().open("rb") as file:
             return "duckdb" if file.read(12)[8:] == b"DUCK" else _EMBEDDED[path.suffix.lower()]
@@ -202,9 +204,3 @@ def _columns(columns: Sequence[str]) -> Items | None:
         items.places.append(NOWHERE)
         items.spellings.append(None if named else column)
     return items or None
-
-
-def _entries(**keys: object) -> Entries:
-    entries = Entries(NOWHERE)
-    entries |= {key: value for key, value in keys.items() if value is not None}
-    return entries

@@ -1,17 +1,17 @@
 """The one model of a pipeline. Nothing that uses it knows which file format it came from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from headrace.contract import TableRef, Write
 from headrace.errors import NOWHERE, Diagnostic, Place
 from headrace.spec.documents import Entries
 from headrace.sql.selection import Selection
 from headrace.state.transitions import Overlap
+
+_Type = Literal["source", "sql", "python", "sink"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Text:
 
 @dataclass(frozen=True)
 class Catalog:
+    """A named storage: the type of its connector, and its options."""
+
     name: str
     type: str
     options: Mapping[str, object] = field(repr=False)
@@ -34,6 +36,8 @@ class Catalog:
 
 @dataclass(frozen=True)
 class Engine:
+    """A named DuckDB or Spark that runs the SQL."""
+
     name: str = "duckdb"
     type: str = "duckdb"
     options: Mapping[str, object] = field(default_factory=dict)
@@ -43,24 +47,20 @@ class Engine:
 
 @dataclass(frozen=True)
 class Watermark:
+    """The columns that tell new rows from old ones, and how far a run looks back."""
+
     columns: tuple[str, ...]
     overlap: Overlap
     place: Place
 
 
-@dataclass(frozen=True)
-class Afterwards:
-    """What follows a source, for the message about a filter that comes too early."""
-
-    where_to_filter: str = "the WHERE of a SQL joint"
-    added_columns: tuple[str, ...] = ()
-
-
 @dataclass(frozen=True, kw_only=True)
 class BaseJoint:
+    """A named step of a pipeline."""
+
+    type: ClassVar[_Type]
     name: str
     place: Place
-    engine: str | None = None
     settings: Entries = field(repr=False)
     """Its keys as they were written."""
     part_of: str | None = None
@@ -72,10 +72,8 @@ class BaseJoint:
         return self.part_of or self.name
 
     @property
-    def type(self) -> Literal["source", "sql", "python", "sink"]:
-        if isinstance(self, PythonJoint):
-            return "python"
-        return "source" if isinstance(self, SourceJoint) else "sink" if isinstance(self, SinkJoint) else "sql"
+    def engine(self) -> str | None:
+        return self.settings.get("engine")
 
     def where(self, key: str) -> Place:
         return self.settings.where(key)
@@ -83,6 +81,9 @@ class BaseJoint:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceJoint(BaseJoint):
+    """Reads a table of a catalog."""
+
+    type = "source"
     catalog: str
     storage_name: str | None = None
     """What the user calls the storage, where the catalog has a made-up name. The mark is tied to it."""
@@ -90,11 +91,15 @@ class SourceJoint(BaseJoint):
     selection: Selection
     native_filter: Text | None = None
     watermark: Watermark | None = None
-    afterwards: Afterwards = field(default_factory=Afterwards)
+    added_columns: tuple[str, ...] = ()
+    """Those that a dataflow's transforms add after the read, which its filter cannot name."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SqlJoint(BaseJoint):
+    """A query over other joints."""
+
+    type: ClassVar[_Type] = "sql"
     query: Text
     upstream: tuple[str, ...] = ()
     """As stated. The query may read more."""
@@ -104,6 +109,9 @@ class SqlJoint(BaseJoint):
 
 @dataclass(frozen=True, kw_only=True)
 class SinkJoint(SqlJoint):
+    """Writes the rows of its query to a table of a catalog."""
+
+    type = "sink"
     catalog: str
     storage_name: str | None = None
     table: TableRef
@@ -117,7 +125,7 @@ class SinkJoint(SqlJoint):
 
 @dataclass(frozen=True, kw_only=True)
 class CheckJoint(SqlJoint):
-    """Its query returns the rows of `subject` that fail, or some figure that shows the failure."""
+    """A check. Its query returns the rows of `subject` that fail, or some figure that shows the failure."""
 
     subject: str
     kind: str
@@ -133,6 +141,9 @@ class CheckJoint(SqlJoint):
 
 @dataclass(frozen=True, kw_only=True)
 class PythonJoint(BaseJoint):
+    """A function of the project over other joints."""
+
+    type = "python"
     function: str
     folder: str = "."
     """Where its module is looked for, from the project's folder."""
@@ -144,6 +155,8 @@ Joint = SourceJoint | SqlJoint | PythonJoint
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A loaded project: its catalogs, joints and engines, and the problems of its files."""
+
     root: Path
     catalogs: Mapping[str, Catalog] = field(default_factory=dict)
     joints: Mapping[str, Joint] = field(default_factory=dict)

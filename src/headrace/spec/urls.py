@@ -16,6 +16,6 @@ def database_options(url: str) -> tuple[str, dict[str, str]] | None:
     scheme, rest = parts[1].lower(), parts[2]
     if scheme in ("sqlite", "duckdb"):
         return scheme, {"path": rest.removeprefix("/")}
-    return (
-        ("postgres", {"url": f"postgresql://{rest}"}) if "postgres" in scheme else ("mysql", {"url": f"mysql://{rest}"})
-    )
+    if "postgres" in scheme:
+        return "postgres", {"url": f"postgresql://{rest}"}
+    return "mysql", {"url": f"mysql://{rest}"}

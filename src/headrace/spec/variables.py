@@ -23,7 +23,7 @@ def unread_variables(entries: Entries) -> Iterator[Diagnostic]:
 
 def _within(value: object, place: Place, key: str) -> Iterator[Diagnostic]:
     if isinstance(value, Entries):
-        for name in (name for name in value if name != "description"):
+        for name in value.without("description"):
             yield from _within(name, value.where(name), key or name)
             yield from _within(value[name], value.where(name), name)
     elif isinstance(value, list):
@@ -31,7 +31,8 @@ def _within(value: object, place: Place, key: str) -> Iterator[Diagnostic]:
         for item, where in zip(value, places, strict=True):
             yield from _within(item, where, key)
     elif isinstance(value, str):
-        for found, form in ((found, form) for pattern, form in _VARIABLES for found in pattern.finditer(value)):
-            message = f"{form.format(found[1])} in '{key}' is not replaced: the text is taken as it is."
-            where = place.down(value.count("\n", 0, found.start())) if place.file else place
-            yield warning(Code.TAKEN_LITERALLY, message, _HINT, where)
+        for pattern, form in _VARIABLES:
+            for found in pattern.finditer(value):
+                message = f"{form.format(found[1])} in '{key}' is not replaced: the text is taken as it is."
+                where = place.down(value.count("\n", 0, found.start())) if place.file else place
+                yield warning(Code.TAKEN_LITERALLY, message, _HINT, where)

@@ -17,7 +17,7 @@ class WatermarkKeys(Options, frozen=True, kw_only=True):
 
 
 def read_watermark(entries: Entries, columns_key: str, lookback: Span | None = None) -> Watermark | None:
-    """`entries` may also have the key `watermark`, whose look-back goes over `lookback`."""
+    """The watermark on the columns under `columns_key`. A look-back under the key `watermark` goes over `lookback`."""
     declared, place = entries.get(columns_key), entries.where(columns_key)
     settings = as_mapping(entries.get("watermark"), "'watermark'", entries.where("watermark"))
     settings.keep_spelling("lookback")

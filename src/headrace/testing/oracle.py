@@ -50,7 +50,7 @@ def _database() -> duckdb.DuckDBPyConnection:
 
 
 def _fill(connection: duckdb.DuckDBPyConnection, kind: str, tables: Mapping[str, pa.Table]) -> None:
-    """Filters then run on DuckDB's own storage: on Arrow data, it would hand them to Arrow."""
+    """Copy `tables` into DuckDB's own storage. On Arrow data, it would hand filters to Arrow."""
     connection.execute("SET TimeZone = 'UTC'")
     for name, rows in tables.items():
         connection.register("incoming", rows)

@@ -13,7 +13,7 @@ from headrace.testing.oracle import answer
 
 
 class ScratchProject:
-    """Always has the catalog `out`, a folder of Parquet tables."""
+    """A joint project in a folder. It always has the catalog `out`, a folder of Parquet tables."""
 
     def __init__(self, root: Path, **catalogs: Mapping[str, object]) -> None:
         self.root = root

@@ -21,6 +21,8 @@ _BOTH = pa.concat_tables([_FIRST, _SECOND])
 
 
 class SinkConformance(Conformance):
+    """The tests that every sink must pass."""
+
     def test_every_value_arrives_and_reads_back(
         self, storage: Storage, scratch: ScratchProject, type_name: str
     ) -> None:

@@ -24,6 +24,8 @@ class _Read:
 
 
 class SourceConformance(Conformance):
+    """The tests that every source must pass."""
+
     sends_limit = True
     """Whether a limit after exact filters reaches the storage."""
 

@@ -26,7 +26,7 @@ class Storage(Protocol):
 
 
 class Conformance:
-    """A subclass defines the fixture `storage`, which gives a new `Storage` for each test."""
+    """The base of both halves. A subclass defines the fixture `storage`, which gives a new `Storage` for each test."""
 
     types: Collection[str] = TYPES
     """Those of `TYPES` that the storage has."""

@@ -24,9 +24,10 @@ def page(pipeline: Pipeline, result: Result) -> str:
     state = "failed" if not result.ok else "plan" if isinstance(result, Explanation) else "done"
     name = pipeline.root.resolve().name
     style = Markup(files(__name__).joinpath("style.css").read_text("utf-8"))
+    totals = (tag("li", tag("b", figure), " ", label) for figure, label in _totals(nodes.values(), is_run))
     body = tag(
         "body",
-        tag("header", tag("h1", name), tag(f"span.verdict.{state}", state), tag("ul", _totals(nodes.values(), is_run))),
+        tag("header", tag("h1", name), tag(f"span.verdict.{state}", state), tag("ul", totals)),
         map(_problem, sorted(result.diagnostics, key=lambda found: found.severity)),
         tag("figure", drawing(nodes, is_run), tabindex=0) if nodes else None,
         (
@@ -39,19 +40,21 @@ def page(pipeline: Pipeline, result: Result) -> str:
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _totals(nodes: Collection[Node], is_run: bool) -> Iterator[Markup]:
+def _totals(nodes: Collection[Node], is_run: bool) -> Iterator[tuple[str, str]]:
     asked, read = [node.asked for node in nodes if node.asked], [node.read for node in nodes if node.read]
     pushed = [found.pushdown != "residual" for scan in asked for found in scan.filters]
     columns = [(len(scan.columns), scan.columns_total) for scan in asked if scan.columns_total]
     lengths = [scan.bytes_read for scan in read if scan.bytes_read is not None]
-    figures = {
-        "filters pushed": pushed and f"{sum(pushed)} of {len(pushed)}",
-        "columns": columns and " of ".join(str(sum(part)) for part in zip(*columns, strict=True)),
-        "rows read": is_run and f"{sum(scan.rows_read for scan in read):,}",
-        "read": lengths and size(sum(lengths)),
-        "rows written": is_run and f"{sum(node.written.rows_written for node in nodes if node.written):,}",
-    }
-    return (tag("li", tag("b", figure), " ", label) for label, figure in figures.items() if isinstance(figure, str))
+    if pushed:
+        yield f"{sum(pushed)} of {len(pushed)}", "filters pushed"
+    if columns:
+        yield f"{sum(used for used, _ in columns)} of {sum(total for _, total in columns)}", "columns"
+    if is_run:
+        yield f"{sum(scan.rows_read for scan in read):,}", "rows read"
+    if lengths:
+        yield size(sum(lengths)), "read"
+    if is_run:
+        yield f"{sum(node.written.rows_written for node in nodes if node.written):,}", "rows written"
 
 
 def _problem(found: Diagnostic) -> Markup:

@@ -96,7 +96,7 @@ def _figure(node: Node, is_run: bool) -> str:
 
 
 def _fitted(text: str, room: int) -> str:
-    """SVG does not wrap or clip text. The middle goes, as long names tend to differ at their ends."""
+    """Shorten `text`, as SVG does not wrap or clip it. The middle goes: long names tend to differ at their ends."""
     text = redact(text)
     room = room * 3 // 5 if any(east_asian_width(character) in "WF" for character in text) else room
     return text if len(text) <= room else f"{text[: room // 2]}…{text[-((room - 1) // 2) :]}"

@@ -17,6 +17,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class GraphLayout:
+    """Where the boxes and the edges of a graph lie."""
+
     corners: dict[str, Point]
     routes: dict[tuple[str, str], list[Point]]
     """The points of each edge. It curves from the first to the second, runs level to the third, and so on."""

@@ -13,6 +13,8 @@ Outcome = Literal["declared", "passed", "warned", "failed"]
 
 @dataclass
 class Node:
+    """A joint on the page."""
+
     id: str
     joint: Joint
     upstream: tuple[str, ...]

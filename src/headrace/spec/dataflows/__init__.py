@@ -5,9 +5,10 @@ from typing import Any
 
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError
-from headrace.spec.dataflows.connections import Connection, read_connection
+from headrace.spec.dataflows.connections import NamedConnection, read_connection
 from headrace.spec.dataflows.flows import FlowKeys, build_flow
-from headrace.spec.documents import Entries, Items, as_mapping, read_mapping
+from headrace.spec.documents import Entries, read_mapping
+from headrace.spec.keys import mappings
 from headrace.spec.model import Catalog, Joint, Pipeline
 from headrace.spec.variables import unread_variables
 from headrace.sql.quoting import fold
@@ -27,7 +28,7 @@ def load_dataflow_file(path: Path) -> Pipeline:
         problems += unread_variables(document)
         parse_options(FileKeys, document, "a dataflow file", document.where)
 
-    connections: dict[str, Connection | None] = {}
+    connections: dict[str, NamedConnection | None] = {}
     for name, entries in _named(document, "connections", "connection", problems):
         connections[name] = None
         with problems.collect(entries.place):
@@ -44,17 +45,18 @@ def load_dataflow_file(path: Path) -> Pipeline:
             keys = parse_options(FlowKeys, entries, "a dataflow", entries.where)
             used |= {str(end.get("connection_name")) for end in (keys.source, keys.destination)}
             for group in filter(None, (name, keys.stage)):
-                groups[group] = (*groups.get(group, ()), *[name] * keys.is_active)
+                groups[group] = groups.get(group, ()) + ((name,) if keys.is_active else ())
             flow = build_flow(name, entries, connections) if keys.is_active else None
         if flow:
-            problems += flow.warnings
-            joints |= {joint.name: joint for joint in flow.joints}
-            catalogs |= {catalog.name: catalog for catalog in flow.catalogs}
+            problems += flow.diagnostics
+            joints |= flow.joints
+            catalogs |= flow.catalogs
         elif groups.get(name) != ():
             broken.add(name)
-    for connection in (found for found in connections.values() if found and found.name not in used):
-        with problems.collect(connection.configure.place):
-            connection.check()
+    for connection in connections.values():
+        if connection and connection.name not in used:
+            with problems.collect(connection.configure.place):
+                connection.check()
     groups = {group: tuple(name for name in names if name in joints) for group, names in groups.items()}
     # A mistake in a connection is met by each dataflow that uses it.
     found = tuple(dict.fromkeys(problems))
@@ -64,11 +66,9 @@ def load_dataflow_file(path: Path) -> Pipeline:
 
 
 def _named(document: Entries, key: str, what: str, problems: Diagnostics) -> list[tuple[str, Entries]]:
-    declared = document.get(key)
     found: dict[str, tuple[str, Entries]] = {}
-    for value, place in zip(declared, declared.places, strict=True) if isinstance(declared, Items) else ():
-        with problems.collect(place):
-            entries = as_mapping(value, f"A {what}", place)
+    for entries in mappings(document.get(key), f"A {what}", problems):
+        with problems.collect(entries.place):
             entries.keep_spelling("name")
             name = entries.get("name")
             if not isinstance(name, str) or not name or name.startswith("__") or "\0" in name:

@@ -29,12 +29,8 @@ _PAGINATION = (
     *("offset_param", "limit_param", "page_param", "start_page", "has_more_field", "repeat_params"),
 )
 _TEXTS = ("username", "password", "auth_token", "api_key_value", "client_id", "client_secret", "endpoint")
-_CREDENTIALS = {
-    "bearer": ("auth_token",),
-    "basic": ("username", "password"),
-    "api_key": ("api_key_value",),
-    "oauth2": ("token_url", "client_id", "client_secret"),
-}
+_AUTH_OF = {"auth_token": "bearer", "username": "basic", "password": "basic", "api_key_value": "api_key"}
+_AUTH_OF |= dict.fromkeys(("token_url", "client_id", "client_secret"), "oauth2")
 
 
 class ApiKeys(Options, frozen=True, kw_only=True):
@@ -107,8 +103,9 @@ def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, obje
     name = keys.endpoint or "/"
 
     options = Entries(connection.place)
-    for old in (old for old in _CATALOG if old in given):
-        options.put(_CATALOG[old], given[old], merged.where(old))
+    for old, new in _CATALOG.items():
+        if old in given:
+            options.put(new, given[old], merged.where(old))
     options.put("auth", _auth(keys, merged), merged.where("auth_type"))
     if keys.rate_limit_delay:
         options.put("rate_limit", {"requests_per_second": 1 / keys.rate_limit_delay}, merged.where("rate_limit_delay"))
@@ -117,15 +114,15 @@ def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, obje
 
 
 def check_api_keys(configure: Entries, problems: Diagnostics) -> None:
-    for key in (key for key in configure if key not in ApiKeys.__struct_fields__):
+    for key in configure.without(*ApiKeys.__struct_fields__):
         message = f"'{key}' is not a key of an API's 'configure'."
         problems.error(Code.UNKNOWN_KEY, message, suggest(key, ApiKeys.__struct_fields__), configure.where(key))
 
 
 def _auth(keys: ApiKeys, configure: Entries) -> str:
-    """The connector checks the same, in the words of a catalog."""
+    """The kind of authentication, if it has its keys. The connector checks the same, in the words of a catalog."""
     auth = (keys.auth_type or "none").removesuffix("_client_credentials")
-    for kind, key in ((kind, key) for kind, needed in _CREDENTIALS.items() for key in needed):
+    for key, kind in _AUTH_OF.items():
         if kind == auth and getattr(keys, key) is None:
             message = f"'auth_type' is {keys.auth_type}, which needs '{key}'."
             raise ProjectError(Code.BAD_SETTING, message, f"Add '{key}'.", configure.where("auth_type"))

@@ -1,7 +1,5 @@
 """A connection, and the catalog and table that it gives a source or a destination."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection
@@ -14,6 +12,7 @@ from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.secrets import SECRET_KEYS, remember
 from headrace.spec.dataflows.settings import READ_OPTIONS, RENAMED, check_keys
 from headrace.spec.documents import Entries, as_mapping
+from headrace.spec.model import Catalog
 from headrace.spec.urls import database_options
 
 _FORMATS = {
@@ -38,29 +37,24 @@ class ConnectionKeys(Options, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Access:
-    """What a connection, with the settings of one source or destination over its own, comes to."""
+class NamedConnection:
+    """An entry of `connections`, with its secrets resolved."""
 
-    type: str
-    options: Any
-    table: TableRef
-
-
-@dataclass(frozen=True)
-class Connection:
     name: str
     kind: str
     format: str
     configure: Entries
+    backward_days: object
     unset: tuple[Diagnostic, ...]
     root: Path
 
-    def access(self, own: Entries, table: TableRef, *, is_source: bool) -> Access:
+    def access(self, name: str, own: Entries, table: TableRef, *, is_source: bool) -> tuple[Catalog, TableRef]:
+        """The catalog `name` and the table of a source or a destination, whose `own` settings go over these."""
         if self.kind == "api" and is_source:
             from headrace.spec.dataflows.api import api_catalog
 
             options, endpoint = api_catalog(self.configure, own)
-            return Access("rest_api", options, TableRef(endpoint))
+            return Catalog(name, "rest_api", options, self.configure.place, self.unset), TableRef(endpoint)
         problems = Diagnostics()
         connector, settings = self._settings([self.configure, own], problems)
         places = {"path", "uri", "catalog_type", "py-catalog-impl"}
@@ -72,17 +66,17 @@ class Connection:
             self._check_base(settings)
         if self.kind == "file":
             settings.put("format", self.format, settings.place)
-        return Access(connector, settings, table)
+        return Catalog(name, connector, settings, self.configure.place, self.unset), table
 
     def check(self) -> None:
-        """Its keys alone, for when no dataflow names it. One that does may add what it lacks."""
-        configure, problems = self.configure.without("backward_days"), Diagnostics()
+        """Check its keys alone, for when no dataflow names it. One that does may add what it lacks."""
+        problems = Diagnostics()
         if self.kind == "api":
             from headrace.spec.dataflows.api import check_api_keys
 
-            check_api_keys(configure, problems)
-        elif self.kind != "database" or configure.keys() & {"url", "database_type"}:
-            self._settings([configure], problems)
+            check_api_keys(self.configure, problems)
+        elif self.kind != "database" or self.configure.keys() & {"url", "database_type"}:
+            self._settings([self.configure], problems)
         problems.raise_errors()
 
     def _settings(self, configures: list[Entries], problems: Diagnostics) -> tuple[str, Entries]:
@@ -94,7 +88,7 @@ class Connection:
         for layer in configures:
             given = layer.get("read_options") if is_renamed else None
             layers.append((layer, reader := as_mapping(given, "'read_options'", layer.where("read_options"))))
-            for key in (key for key in layer if key != "read_options" or not is_renamed):
+            for key in layer.without("read_options") if is_renamed else layer:
                 settings.put(RENAMED.get(key, key) if is_renamed else key, layer[key], layer.where(key))
             if reader.keys() & {"sep", "delimiter", "separator"}:
                 settings = settings.without("delimiter", "separator")
@@ -108,10 +102,8 @@ class Connection:
     def _database(self, settings: Entries) -> str:
         stated, url = settings.pop("database_type", None), settings.pop("url", None)
         if stated is not None and not (isinstance(stated, str) and stated.lower() in _DATABASES):
-            message = f"There is no database type '{stated}'."
-            raise ProjectError(
-                Code.BAD_SETTING, message, suggest(str(stated), _DATABASES), settings.where("database_type")
-            )
+            message, place = f"There is no database type '{stated}'.", settings.where("database_type")
+            raise ProjectError(Code.BAD_SETTING, message, suggest(str(stated), _DATABASES), place)
         if url and (found := database_options(str(url))):
             for key, value in found[1].items():
                 settings.put(key, value, settings.where("url"))
@@ -135,7 +127,7 @@ class Connection:
             raise ProjectError(Code.BAD_SETTING, message, hint, settings.where("path"))
 
 
-def read_connection(entries: Entries, root: Path) -> Connection:
+def read_connection(entries: Entries, root: Path) -> NamedConnection:
     entries.keep_spelling("description")
     keys = parse_options(ConnectionKeys, entries, "a connection", entries.where)
     kind: str | None = keys.connection_type
@@ -149,15 +141,17 @@ def read_connection(entries: Entries, root: Path) -> Connection:
     unset = Diagnostics()
     for scope, fields in (keys.secrets_ref or {}).items():
         _resolve(configure, scope, fields, entries, unset)
-    return Connection(keys.name, kind, chosen, configure, tuple(unset), root)
+    days = configure.get("backward_days")
+    return NamedConnection(keys.name, kind, chosen, configure.without("backward_days"), days, tuple(unset), root)
 
 
 def configuration(owner: Entries, variables: Collection[str] = ()) -> Entries:
-    """`variables` are the keys that hold the name of a secret, and not the secret."""
+    """The `configure` of `owner`. `variables` are the keys that hold the name of a secret, and not the secret."""
     configure = as_mapping(owner.get("configure"), "'configure'", owner.where("configure"))
     configure.keep_spelling("base_path", "database", "username", *SECRET_KEYS)
-    for key in (key for key in SECRET_KEYS if key not in variables):
-        remember(configure[key] if isinstance(configure.get(key), str) else None)
+    for key in SECRET_KEYS:
+        if key not in variables and isinstance(configure.get(key), str):
+            remember(configure[key])
     return configure
 
 

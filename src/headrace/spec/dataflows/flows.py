@@ -1,26 +1,25 @@
 """One dataflow as joints: a source, one for each transform, and a sink that has the dataflow's name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
-from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
-from headrace.spec.dataflows.connections import Access, Connection, configuration
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, warning
+from headrace.spec.dataflows.connections import NamedConnection, configuration
 from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
-from headrace.spec.model import Afterwards, Catalog, Joint, SinkJoint, SourceJoint, SqlJoint, Text
+from headrace.spec.keys import check_known, check_table_or_query
+from headrace.spec.model import Catalog, Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.spec.watermarks import read_span, read_watermark
 from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection, Star, read_column, read_filter
 
 MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
 MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2}
-_NAMED_BY = {"database": ("table", "query"), "file": ("table",), "lakehouse": ("table",)}
+_NAMED_BY = {"database": ("table", "query"), "file": ("table",), "lakehouse": ("table",), "api": ("table",)}
 _DETECTED = ("csv", "json", "jsonl", "excel")
 """Formats whose reader finds the types."""
 _VERSIONS = Versions("__valid_from", "__valid_to", "__is_current")
@@ -44,7 +43,7 @@ class EndKeys(Options, frozen=True, kw_only=True):
     configure: dict[str, Any] | None = None
 
 
-class SourceKeys(EndKeys, frozen=True, kw_only=True):
+class FlowSourceKeys(EndKeys, frozen=True, kw_only=True):
     query: str | None = None
     python_function: str | None = None
     filter_expression: str | None = None
@@ -60,26 +59,19 @@ class DestinationKeys(EndKeys, frozen=True, kw_only=True):
     per_batch: bool = False
 
 
-@dataclass(frozen=True)
-class Flow:
-    joints: list[Joint]
-    catalogs: list[Catalog]
-    warnings: list[Diagnostic]
-
-
-def build_flow(name: str, entries: Entries, connections: Mapping[str, Connection | None]) -> Flow | None:
-    """None if one of its connections is broken."""
+def build_flow(name: str, entries: Entries, connections: Mapping[str, NamedConnection | None]) -> Pipeline | None:
+    """The joints, catalogs and warnings of one dataflow. None if one of its connections is broken."""
     source, transform, destination = (
         as_mapping(entries.get(key), f"'{key}'", entries.where(key)) for key in ("source", "transform", "destination")
     )
     problems = Diagnostics()
     for end in (source, destination):
         end.keep_spelling("connection_name", "schema_name", "table", "filter_expression")
-        if isinstance(used := end.get("connection_name"), str) and used not in connections:
-            message = f"There is no connection '{used}'."
-            problems.error(Code.UNKNOWN_NAME, message, suggest(used, connections), end.where("connection_name"))
+        if isinstance(used := end.get("connection_name"), str):
+            with problems.collect():
+                check_known("connection", used, connections, end.where("connection_name"), Code.UNKNOWN_NAME)
     with problems.collect():
-        reads = parse_options(SourceKeys, source, "a dataflow's source", source.where)
+        reads = parse_options(FlowSourceKeys, source, "a dataflow's source", source.where)
     with problems.collect():
         writes = parse_options(DestinationKeys, destination, "a dataflow's destination", destination.where)
     with problems.collect():
@@ -96,13 +88,13 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, Connection
 
     joints: list[Joint] = [first]
     watermarks = first.watermark.columns if first.watermark else ()
-    for number, step in enumerate(transforms.steps(watermarks, listed(writes.merge_keys))):
+    for number, step in enumerate(transforms.steps(watermarks, listed(writes.merge_keys)), 1):
+        own = f"__{name}.{number}"
         query, expand = step.over(joints[-1].name)
-        own = f"__{name}.{number + 1}"
-        joints.append(
-            SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
-        )
+        joint = SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
+        joints.append(joint)
     query, expand = transforms.projection(watermarks).over(joints[-1].name)
+    joints.append(replace(last, query=query, expand=expand))
     warnings = list(_ignored_in_source(name, source, reader))
     picks_latest = transforms.keys.latest_data_columns and not transforms.keys.deduplicate_columns
     if writes.merge_keys and not (last.write.keys or picks_latest):
@@ -110,43 +102,41 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, Connection
         message = f"'merge_keys' has no effect on '{name}': its load type is {mode}, so no row is merged."
         hint = "Set load_type: merge_upsert, or remove 'merge_keys'."
         warnings.append(warning(code, message, hint, destination.where("merge_keys")))
-    for cast in transforms.hints if reader.format not in _DETECTED else ():
-        if fold(cast.column) in map(fold, watermarks) and cast.format and not re.match(r"%Y\W?%m\W?%d", cast.format):
+    for cast in transforms.hints:
+        sorts_wrong = cast.format and not re.match(r"%Y\W?%m\W?%d", cast.format)
+        if sorts_wrong and reader.format not in _DETECTED and fold(cast.column) in map(fold, watermarks):
             message = f"The watermark '{cast.column}' is compared before its hint: as text, it would miss new rows."
             hint = "If the source holds it as text, use another column, or a 'query' that makes it a date."
             warnings.append(warning(Code.BAD_WATERMARK, message, hint, cast.place))
-    return Flow([*joints, replace(last, query=query, expand=expand)], [from_catalog, to_catalog], warnings)
+    catalogs = {catalog.name: catalog for catalog in (from_catalog, to_catalog)}
+    return Pipeline(reader.root, catalogs, {joint.name: joint for joint in joints}, diagnostics=tuple(warnings))
 
 
 def _source(
-    name: str, entries: Entries, keys: SourceKeys, connection: Connection, transforms: Transforms
+    name: str, entries: Entries, keys: FlowSourceKeys, connection: NamedConnection, transforms: Transforms
 ) -> tuple[SourceJoint, Catalog]:
-    if keys.table and keys.query:
-        message = "A source reads a 'table' or a 'query', not both."
-        raise ProjectError(Code.BAD_SETTING, message, "Remove one of them.", entries.where("query"))
+    check_table_or_query(entries)
     _check_naming(entries, connection)
     own = configuration(entries)
-    days = own.pop("backward_days", connection.configure.get("backward_days"))
-    connection = replace(connection, configure=connection.configure.without("backward_days"))
+    days = own.pop("backward_days", connection.backward_days)
     is_incremental = bool(keys.watermark_columns) or "backward_days" in own.places
     lookback = read_span(f"{days} days", own.where("backward_days")) if days is not None and is_incremental else None
     watermark = read_watermark(entries, "watermark_columns", lookback)
     watermarks = watermark.columns if watermark else ()
     table = TableRef(keys.table, keys.schema_name, keys.query, keys.python_function)
-    access = connection.access(own, table, is_source=True)
+    catalog, table = connection.access(f"{name}.source", own, table, is_source=True)
     place, text = entries.where("filter_expression"), keys.filter_expression
     is_native = connection.kind == "database"
     conjuncts = read_filter(text, place) if text and not is_native else ()
     if connection.format in _DETECTED:
         compared = {*map(fold, watermarks), *(fold(name.parts[0]) for c in conjuncts for name in c.expression.names)}
-        options = reader_options(transforms.hints, access.options, compared, has_dates=connection.format == "excel")
+        options = reader_options(transforms.hints, catalog.options, compared, has_dates=connection.format == "excel")
         # As the source's own, and not the connection's, they are checked against its columns.
         stated = (own.get("read_options") or {}).get("types")
         options["types"] |= stated if isinstance(stated, dict) else {}
-        access = replace(access, table=replace(table, options=options))
+        table = replace(table, options=options)
     hidden = transforms.hidden_columns(watermarks) if connection.kind == "file" else []
     items = (Star(entries.place), *(read_column(None, column, entries.place) for column in hidden))
-    catalog = _catalog(f"{name}.source", connection, access)
     joint = SourceJoint(
         name=f"__{name}.0",
         place=entries.place,
@@ -154,57 +144,53 @@ def _source(
         part_of=name,
         catalog=catalog.name,
         storage_name=connection.name,
-        table=access.table,
+        table=table,
         selection=Selection(items, conjuncts),
         native_filter=Text(text, place) if text and is_native else None,
         watermark=watermark,
-        afterwards=Afterwards("transform.filter_expression", transforms.added),
+        added_columns=transforms.added,
     )
     return joint, catalog
 
 
-def _ignored_in_source(name: str, source: Entries, connection: Connection) -> Iterator[Diagnostic]:
+def _ignored_in_source(name: str, source: Entries, connection: NamedConnection) -> Iterator[Diagnostic]:
     reasons = {}
     if connection.kind == "api":
         reasons = dict.fromkeys(("table", "schema_name"), "an API is read at the 'endpoint' of its 'configure'")
     elif source.get("query"):
         reasons = {"schema_name": "a 'query' names its tables itself"}
-    for key in (key for key in reasons if source.get(key)):
-        yield warning(
-            Code.NO_EFFECT, f"'{key}' has no effect on '{name}': {reasons[key]}.", "Remove it.", source.where(key)
-        )
+    for key, reason in reasons.items():
+        if source.get(key):
+            message = f"'{key}' has no effect on '{name}': {reason}."
+            yield warning(Code.NO_EFFECT, message, "Remove it.", source.where(key))
 
 
-def _check_naming(source: Entries, connection: Connection) -> None:
-    for key in (key for key in ("query", "python_function") if source.get(key) and connection.kind == "api"):
-        message = f"The connection '{connection.name}' takes no '{key}'."
-        raise ProjectError(Code.UNSUPPORTED, message, "Name its 'endpoint' in 'configure'.", source.where(key))
+def _check_naming(source: Entries, connection: NamedConnection) -> None:
     if (wanted := _NAMED_BY.get(connection.kind)) is None:
         return
-    given = [key for key in ("table", "query", "python_function") if source.get(key)]
     hint = f"A source on a {connection.kind} connection names its {' or its '.join(map(repr, wanted))}."
-    for key in (key for key in given if key not in wanted):
-        message = f"The connection '{connection.name}' takes no '{key}'."
-        raise ProjectError(Code.UNSUPPORTED, message, hint, source.where(key))
-    if not given:
+    if connection.kind == "api":
+        hint = "Name its 'endpoint' in 'configure'."
+    given = [key for key in ("table", "query", "python_function") if source.get(key)]
+    if refused := [key for key in given if key not in wanted]:
+        message = f"The connection '{connection.name}' takes no '{refused[0]}'."
+        raise ProjectError(Code.UNSUPPORTED, message, hint, source.where(refused[0]))
+    if not given and connection.kind != "api":
         raise ProjectError(Code.BAD_SETTING, "The source does not say what to read.", hint)
 
 
 def _sink(
-    name: str, entries: Entries, keys: DestinationKeys, connection: Connection, transforms: Transforms
+    name: str, entries: Entries, keys: DestinationKeys, connection: NamedConnection, transforms: Transforms
 ) -> tuple[SinkJoint, Catalog]:
-    if keys.load_type not in MODES:
-        message = f"There is no load type '{keys.load_type}'."
-        raise ProjectError(Code.BAD_SETTING, message, suggest(keys.load_type, MODES), entries.where("load_type"))
+    check_known("load type", keys.load_type, MODES, entries.where("load_type"))
     mode, own = MODES[keys.load_type], configuration(entries)
     is_keyed = mode in (Mode.MERGE, Mode.DELETE_INSERT, Mode.SCD2)
     if is_keyed and not keys.merge_keys:
         message = f"The load type {keys.load_type} needs 'merge_keys'."
         raise ProjectError(Code.BAD_SETTING, message, "List the columns of the key.", entries.where("load_type"))
     effective = own.pop("scd2_effective_column", None) if mode == Mode.SCD2 else None
-    connection = replace(connection, configure=connection.configure.without("backward_days"))
-    access = connection.access(own, TableRef(keys.table, keys.schema_name), is_source=False)
-    catalog = _catalog(f"{name}.destination", connection, access)
+    table = TableRef(keys.table, keys.schema_name)
+    catalog, _ = connection.access(f"{name}.destination", own, table, is_source=False)
     entries.places["write_strategy"] = entries.where("merge_keys" if is_keyed else "load_type")
     write = Write(
         mode,
@@ -219,13 +205,9 @@ def _sink(
         query=Text("", entries.place),
         catalog=catalog.name,
         storage_name=connection.name,
-        table=access.table,
+        table=table,
         write=write,
         effective_column=None if effective is None else transforms.final_name(str(effective)),
         per_batch=keys.per_batch,
     )
     return joint, catalog
-
-
-def _catalog(name: str, connection: Connection, access: Access) -> Catalog:
-    return Catalog(name, access.type, access.options, connection.configure.place, connection.unset)

@@ -1,7 +1,5 @@
 """A schema hint, as a cast, and what it asks of a reader that detects types."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,16 +30,14 @@ class HintKeys(Options, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Hint:
+class SchemaHint:
+    """The type that a column is cast to."""
+
     column: str
     type: str
     format: str | None
     """As `strptime` takes it."""
     place: Place
-
-    @property
-    def wants_text(self) -> bool:
-        return self.type == "VARCHAR" or self.format is not None
 
     @property
     def reader_format(self) -> str | None:
@@ -53,10 +49,8 @@ class Hint:
     def sql(self) -> str:
         value = quote_name(self.column)
         if self.format:
-            text, is_time = (
-                f"CAST({value} AS VARCHAR)",
-                f"typeof({value}) = 'DATE' OR typeof({value}) LIKE 'TIMESTAMP%'",
-            )
+            text = f"CAST({value} AS VARCHAR)"
+            is_time = f"typeof({value}) = 'DATE' OR typeof({value}) LIKE 'TIMESTAMP%'"
             parsed = f"strptime({text}, {quote_text(self.format)})"
             value = f"CASE WHEN {is_time} THEN CAST({text} AS TIMESTAMPTZ) ELSE {parsed} END"
         elif self.type == "TIMESTAMP":
@@ -65,38 +59,43 @@ class Hint:
         return f"CAST({value} AS {self.type})"
 
 
-def read_hint(entries: Entries) -> Hint:
+def read_hint(entries: Entries) -> SchemaHint:
     entries.keep_spelling("column_name")
     keys = parse_options(HintKeys, entries, "a schema hint", entries.where)
     if (kind := _TYPES.get(keys.data_type.lower())) is None:
         message = f"There is no data type '{keys.data_type}'."
         raise ProjectError(Code.BAD_SETTING, message, suggest(keys.data_type, _TYPES), entries.where("data_type"))
     unused = {"precision": kind != "DECIMAL", "scale": kind != "DECIMAL", "format": kind not in ("DATE", "TIMESTAMP")}
-    for key in (key for key, is_unused in unused.items() if is_unused and entries.get(key) is not None):
-        raise ProjectError(Code.BAD_SETTING, f"A {keys.data_type} has no '{key}'.", "Remove it.", entries.where(key))
+    if stray := [key for key, is_unused in unused.items() if is_unused and entries.get(key) is not None]:
+        message = f"A {keys.data_type} has no '{stray[0]}'."
+        raise ProjectError(Code.BAD_SETTING, message, "Remove it.", entries.where(stray[0]))
     if kind == "DECIMAL":
         if keys.precision is None and keys.scale is None:
             raise ProjectError(Code.BAD_SETTING, "A decimal needs its digits.", "Add 'precision' and 'scale'.")
         kind = f"DECIMAL({keys.precision or 38},{keys.scale or 0})"
-    return Hint(keys.column_name, kind, keys.format and _strptime(keys.format, entries.where("format")), entries.place)
+    pattern = keys.format and _strptime(keys.format, entries.where("format"))
+    return SchemaHint(keys.column_name, kind, pattern, entries.place)
 
 
 def reader_options(
-    hints: Sequence[Hint], given: Mapping[str, Any], compared: Collection[str], *, has_dates: bool
+    hints: Sequence[SchemaHint], given: Mapping[str, Any], compared: Collection[str], *, has_dates: bool
 ) -> dict[str, Any]:
     """Text that a hint will cast is left as text, unless the source itself has to compare it: then it is parsed there.
 
     `compared` are folded names. With `has_dates`, a column may hold dates already, which no format would fit as text.
     """
     date_format = given.get("date_format")
-    for hint in (hint for hint in hints if hint.reader_format and fold(hint.column) in compared):
+    parsed = [hint for hint in hints if hint.reader_format and fold(hint.column) in compared]
+    for hint in parsed:
         date_format = date_format or hint.reader_format
         if str(date_format).split(" ")[0] != str(hint.reader_format).split(" ")[0]:
             message = f"The source compares '{hint.column}', and reads its dates as {date_format}, not {hint.format}."
             advice = "A source has one date format. Test the other column in the transform's 'filter_expression'."
             raise ProjectError(Code.UNSUPPORTED, message, advice, hint.place)
     typed = {*compared, *map(fold, given["types"] if isinstance(given.get("types"), dict) else ())}
-    texts = [hint for hint in hints if hint.wants_text and fold(hint.column) not in typed]
+    texts = [
+        hint for hint in hints if (hint.type == "VARCHAR" or hint.format is not None) and fold(hint.column) not in typed
+    ]
     if has_dates:
         texts = [hint for hint in texts if date_format and hint.reader_format not in (None, date_format)]
     return {"types": {hint.column: "VARCHAR" for hint in texts}} | ({"date_format": date_format} if date_format else {})

@@ -41,13 +41,14 @@ _LOOKBACK = "Use 'backward_days', or give the source watermark: {lookback: 3 hou
 
 
 def check_keys(configure: Entries, reader: Entries, connector: str | None, owner: str, problems: Diagnostics) -> None:
-    """`reader` is its `read_options`. `connector` is None while an unset variable hides which one it is."""
+    """Report unknown keys, of `read_options` (`reader`) too. `connector` is None if an unset variable hides it."""
     known = _ICEBERG if connector == "iceberg" else OPTIONS.get(connector or "")
     spelled = {new: old for old, new in RENAMED.items() if new != "path" or connector in _FOLDERS}
     choices = [spelled.get(key, key) for key in known or () if key not in _READER or key in spelled]
-    choices += {"filesystem": ["read_options"], "delta": [], "iceberg": []}.get(
-        connector or "", ["url", "database_type"]
-    )
+    if connector == "filesystem":
+        choices.append("read_options")
+    elif connector not in _FOLDERS:
+        choices += ["url", "database_type"]
     for key in configure:
         if key in _ELSEWHERE or key.startswith("backward"):
             hint = _ELSEWHERE.get(key, _LOOKBACK)
@@ -60,8 +61,8 @@ def check_keys(configure: Entries, reader: Entries, connector: str | None, owner
         message = f"'{key}' is not a key of 'configure' for {owner}."
         problems.error(Code.UNKNOWN_KEY, message, hint, configure.where(key))
     readable = _READER if connector == "filesystem" else ()
-    for key in (key for key in reader if known and READ_OPTIONS.get(key, key) not in readable):
-        hint = suggest(key, ("inferSchema", *_READER)) if connector == "filesystem" else "Only files take them."
-        problems.error(
-            Code.UNKNOWN_KEY, f"'{key}' is not one of the 'read_options' of {owner}.", hint, reader.where(key)
-        )
+    for key in reader:
+        if known and READ_OPTIONS.get(key, key) not in readable:
+            message = f"'{key}' is not one of the 'read_options' of {owner}."
+            hint = suggest(key, ("inferSchema", *_READER)) if readable else "Only files take them."
+            problems.error(Code.UNKNOWN_KEY, message, hint, reader.where(key))

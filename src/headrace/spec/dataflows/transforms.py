@@ -1,15 +1,14 @@
 """The transforms of a dataflow, as SQL, in their fixed order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, located, suggest
-from headrace.spec.dataflows.hints import Hint, read_hint
-from headrace.spec.documents import Entries, Items, as_mapping, listed
+from headrace.spec.dataflows.hints import SchemaHint, read_hint
+from headrace.spec.documents import Entries, listed
+from headrace.spec.keys import mappings
 from headrace.spec.model import Text
 from headrace.sql.expression import Expression
 from headrace.sql.parser import Unparsable
@@ -36,7 +35,7 @@ class ColumnKeys(Options, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Step:
+class TransformStep:
     """One SELECT. `outputs` lists its columns, given the names of its input's, or None if they are unknown."""
 
     place: Place
@@ -52,26 +51,28 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Computed:
+class _Computed:
     column: str
     expression: Expression
     place: Place
 
     def outputs(self, names: Sequence[str] | None) -> str:
-        """A column of the same name is replaced where it stands."""
+        """The input's columns and this one. A column of the same name is replaced where it stands."""
         item = f"{self.expression.text} AS {quote_name(self.column)}"
         return f"* REPLACE ({item})" if fold(self.column) in map(fold, names or ()) else f"*, {item}"
 
 
 @dataclass(frozen=True)
 class Transforms:
+    """The transforms of one dataflow, and the partition columns of its destination."""
+
     entries: Entries
     keys: TransformKeys
-    hints: list[Hint]
-    additional: list[Computed]
+    hints: list[SchemaHint]
+    additional: list[_Computed]
     filter: Expression | None
     partitions: list[str]
-    partition_values: list[Computed]
+    partition_values: list[_Computed]
 
     @property
     def added(self) -> tuple[str, ...]:
@@ -79,22 +80,22 @@ class Transforms:
         return (*computed, *(self.keys.rename_columns or {}).values())
 
     def final_name(self, column: str) -> str:
-        """A destination may name a column as it is before or after `rename_columns`."""
+        """The name of a column after `rename_columns`. A destination may give it as it is before or after."""
         renames = self.keys.rename_columns or {}
         is_final = fold(column) in map(fold, renames.values())
         return column if is_final else next((new for old, new in renames.items() if fold(old) == fold(column)), column)
 
-    def steps(self, watermarks: Sequence[str], merge_keys: Sequence[str]) -> Iterator[Step]:
+    def steps(self, watermarks: Sequence[str], merge_keys: Sequence[str]) -> Iterator[TransformStep]:
         where = self.entries.where
         if self.hints:
-            yield Step(where("schema_hints"), self._casts)
+            yield TransformStep(where("schema_hints"), self._casts)
         keys, latest = listed(self.keys.deduplicate_columns), listed(self.keys.latest_data_columns)
         if latest and not (keys := keys or tuple(merge_keys)):
             message = "'latest_data_columns' needs a key to choose among the rows of."
             raise ProjectError(Code.BAD_SETTING, message, "Add 'deduplicate_columns'.", where("latest_data_columns"))
         if keys:
             order = ", ".join(f"{quote_name(column)} DESC" for column in latest or watermarks)
-            over = f"PARTITION BY {quote_names(keys)}{f' ORDER BY {order}' * bool(order)}"
+            over = f"PARTITION BY {quote_names(keys)}" + (f" ORDER BY {order}" if order else "")
 
             def outputs(names: Sequence[str] | None) -> str:
                 for setting, columns in (("deduplicate_columns", keys), ("latest_data_columns", latest)):
@@ -102,24 +103,24 @@ class Transforms:
                         _find(column, names, where(setting))
                 return "*"
 
-            yield Step(where("deduplicate_columns"), outputs, f" QUALIFY row_number() OVER ({over}) = 1")
-        yield from (Step(found.place, found.outputs) for found in self.additional)
+            yield TransformStep(where("deduplicate_columns"), outputs, f" QUALIFY row_number() OVER ({over}) = 1")
+        yield from (TransformStep(found.place, found.outputs) for found in self.additional)
         if self.filter:
-            yield Step(where("filter_expression"), ending=f" WHERE {self.filter.text}")
-        yield from (Step(found.place, found.outputs) for found in self.partition_values)
+            yield TransformStep(where("filter_expression"), ending=f" WHERE {self.filter.text}")
+        yield from (TransformStep(found.place, found.outputs) for found in self.partition_values)
 
     def _casts(self, names: Sequence[str] | None) -> str:
         for hint in self.hints:
             _find(hint.column, names, hint.place)
         return f"* REPLACE ({', '.join(f'{hint.sql} AS {quote_name(hint.column)}' for hint in self.hints)})"
 
-    def projection(self, watermarks: Sequence[str]) -> Step:
+    def projection(self, watermarks: Sequence[str]) -> TransformStep:
         keys, where = self.keys, self.entries.where
         renames = keys.rename_columns or {}
         before = {fold(new): old for old, new in renames.items()}
         partitions = [before.get(fold(name), name) for name in self.partitions]
-        for name in (name for name in keys.drop_columns or () if fold(name) in map(fold, partitions)):
-            message, hint = f"'{name}' partitions the destination.", "Take it out of 'drop_columns'."
+        if needed := [name for name in keys.drop_columns or () if fold(name) in map(fold, partitions)]:
+            message, hint = f"'{needed[0]}' partitions the destination.", "Take it out of 'drop_columns'."
             raise ProjectError(Code.BAD_SETTING, message, hint, where("drop_columns"))
 
         def outputs(names: Sequence[str] | None) -> str:
@@ -138,22 +139,17 @@ class Transforms:
             if twice := [name for name in new.values() if final.count(fold(name)) > 1]:
                 message = f"After the renames there are two columns named '{twice[0]}'."
                 raise ProjectError(Code.DUPLICATE_COLUMN, message, "Drop or rename the other.", where("rename_columns"))
-            return ", ".join(quote_name(name) + f" AS {quote_name(new.get(name, ''))}" * (name in new) for name in kept)
+            return ", ".join(quote_name(old) + (f" AS {quote_name(new[old])}" if old in new else "") for old in kept)
 
-        return Step(where("select_columns" if keys.select_columns else "drop_columns"), outputs)
+        return TransformStep(where("select_columns" if keys.select_columns else "drop_columns"), outputs)
 
     def hidden_columns(self, watermarks: Sequence[str]) -> list[str]:
-        """Those that a file source has only when they are named, and that a transform names."""
+        """The columns that a file source has only when they are named, and that a transform names."""
         keys = self.keys
         expressions = [self.filter, *(found.expression for found in (*self.additional, *self.partition_values))]
         named = {fold(name.parts[0]) for found in filter(None, expressions) for name in found.names}
         latest = listed(keys.latest_data_columns) or (watermarks if keys.deduplicate_columns else ())
-        named |= {
-            *listed(keys.deduplicate_columns),
-            *latest,
-            *(keys.select_columns or ()),
-            *(keys.rename_columns or ()),
-        }
+        named.update(listed(keys.deduplicate_columns), latest, keys.select_columns or (), keys.rename_columns or ())
         return [name for name in _HIDDEN if name in named or name in self.partitions]
 
 
@@ -166,9 +162,10 @@ def _find(name: str, names: Sequence[str] | None, place: Place) -> str:
 
 def read_transforms(entries: Entries, destination: Entries) -> Transforms:
     problems = Diagnostics()
-    for key in (key for key in _REFUSED if key in entries):
-        hint = "Write it as an expression in 'additional_columns', which may replace a column."
-        problems.error(Code.UNSUPPORTED, f"'{key}' is not supported.", hint, entries.where(key))
+    for key in _REFUSED:
+        if key in entries:
+            hint = "Write it as an expression in 'additional_columns', which may replace a column."
+            problems.error(Code.UNSUPPORTED, f"'{key}' is not supported.", hint, entries.where(key))
     entries.keep_spelling("filter_expression")
     keys, condition = TransformKeys(), None
     with problems.collect():
@@ -186,7 +183,7 @@ def read_transforms(entries: Entries, destination: Entries) -> Transforms:
     for item in _items(entries, "additional_columns", problems):
         with problems.collect(item.place):
             additional += _computed(item, "an additional column", is_needed=True)
-    for item in _items(destination, "partition_columns", problems):
+    for item in _items(destination, "partition_columns", problems, short="column"):
         with problems.collect(item.place):
             values += _computed(item, "a partition column", is_needed=False)
             partitions.append(item["column"])
@@ -194,28 +191,19 @@ def read_transforms(entries: Entries, destination: Entries) -> Transforms:
     return Transforms(entries, keys, hints, additional, condition, partitions, values)
 
 
-def _items(owner: Entries, key: str, problems: Diagnostics) -> list[Entries]:
-    declared, items = owner.get(key), []
-    for value, place in zip(declared, declared.places, strict=True) if isinstance(declared, Items) else ():
-        with problems.collect():
-            if key == "partition_columns" and isinstance(name := value, str):
-                value = Entries(place)
-                value["column"] = name
-            items.append(as_mapping(value, f"An entry of '{key}'", place))
-    return items
+def _items(owner: Entries, key: str, problems: Diagnostics, short: str | None = None) -> list[Entries]:
+    return list(mappings(owner.get(key), f"An entry of '{key}'", problems, short))
 
 
-def _computed(item: Entries, what: str, *, is_needed: bool) -> list[Computed]:
+def _computed(item: Entries, what: str, *, is_needed: bool) -> list[_Computed]:
     item.keep_spelling("column", "expression")
     keys = parse_options(ColumnKeys, item, what, item.where)
     if not keys.column or (is_needed and not keys.expression):
         raise ProjectError(Code.BAD_SETTING, f"'column' or 'expression' is missing from {what}.", "Add it.")
+    if not keys.expression:
+        return []
     place = item.where("expression")
-    return (
-        [Computed(keys.column, _expression(keys.expression, Code.SOURCE_BAD_COLUMN, place), place)]
-        if keys.expression
-        else []
-    )
+    return [_Computed(keys.column, _expression(keys.expression, Code.SOURCE_BAD_COLUMN, place), place)]
 
 
 def _expression(sql: str, code: Code, place: Place) -> Expression:

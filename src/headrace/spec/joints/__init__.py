@@ -9,7 +9,7 @@ from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import build_joint
 from headrace.spec.joints.files import read_joint_file
 from headrace.spec.joints.layout import files_under, is_read, joint_files, misnamed, place_of, read_layout
-from headrace.spec.joints.profiles import Profile, load_profile
+from headrace.spec.joints.profiles import load_profile
 from headrace.spec.model import Joint, Pipeline, PythonJoint
 from headrace.spec.variables import unread_variables
 from headrace.sql.quoting import fold
@@ -24,14 +24,12 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
         hint = "Run in a project's folder, give --project one or a dataflow file, or start one with 'headrace init'."
         problems.error(Code.NO_PROJECT, f"There is no {layout.profiles} in {root}.", hint, Place(layout.profiles))
         problems.raise_errors()
-    profile = Profile()
-    broken: set[str] = set()
-    has_profile = False
+    profile = None
     with problems.collect():
-        profile = load_profile(root / layout.profiles, place_of(root, root / layout.profiles), profile_name, problems)
-        has_profile = True
+        profile = load_profile(root, root / layout.profiles, profile_name, problems)
 
     joints: dict[str, Joint] = {}
+    broken: set[str] = set()
     places: dict[str, Place] = {}
     checks: list[tuple[str, Entries]] = []
     for path in filter(is_read, files):
@@ -42,15 +40,14 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
             name = entries.spellings.get("name") or name
             if fold(name) in places:
                 message = f"The joint '{name}' is also defined in {places[fold(name)].file}."
-                raise ProjectError(
-                    Code.DUPLICATE_NAME, message, "Give one of them another 'name'.", entries.where("name")
-                )
+                hint = "Give one of them another 'name'."
+                raise ProjectError(Code.DUPLICATE_NAME, message, hint, entries.where("name"))
             places[fold(name)] = place
             problems += unread_variables(entries.without("quality"))
             with problems.collect():
                 checks += ((name, found) for found in declared_checks(entries.get("quality"), entries.where("quality")))
             joints[name] = _joint(entries, name, files[path], path, root)
-            if not has_profile:
+            if profile is None:
                 broken.add(str(entries.get("catalog")))
         if name not in joints:
             broken.add(name)
@@ -61,10 +58,10 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
         problems += unread_variables(declared)
         with problems.collect(declared.place):
             check = build_check(declared, name, number)
-            joints |= {check.name: check} if name in joints else {}
-    return Pipeline(
-        root, profile.catalogs, joints, profile.engines, tuple(problems), frozenset(broken | profile.broken)
-    )
+            if name in joints:
+                joints[check.name] = check
+    profile = profile or Pipeline(root)
+    return replace(profile, joints=joints, diagnostics=tuple(problems), broken=profile.broken | broken)
 
 
 def _joint(entries: Entries, name: str, kind: str, path: Path, root: Path) -> Joint:

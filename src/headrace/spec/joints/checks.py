@@ -1,13 +1,12 @@
 """A check becomes a joint whose SQL returns the rows that fail it."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, Literal
 
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
 from headrace.spec.documents import Entries, Items, as_mapping, listed, parse_yaml
+from headrace.spec.keys import check_known, entries_at, placed
 from headrace.spec.model import CheckJoint, Text
 from headrace.spec.watermarks import read_span
 from headrace.sql.expression import Expression
@@ -49,15 +48,14 @@ class CheckKeys(Options, frozen=True, kw_only=True):
 
 
 def declared_checks(quality: object, place: Place) -> list[Entries]:
-    """`quality` is `{assertions: [...]}`, or just that list. Each is a mapping, or a call such as `not_null(id)`."""
+    """The checks in `{assertions: [...]}`, or in just that list: mappings, or calls such as `not_null(id)`."""
     if not isinstance(quality, Items):
         entries = as_mapping(quality, "'quality'", place)
         parse_options(QualityKeys, entries, "'quality'", entries.where)
-        quality = entries.get("assertions") or Items()
-    assert isinstance(quality, Items)
+        quality = entries.get("assertions")
     return [
         _from_call(value, where) if isinstance(value, str) else as_mapping(value, "A check", where)
-        for value, where in zip(quality, quality.places, strict=True)
+        for value, where in placed(quality)
     ]
 
 
@@ -66,18 +64,18 @@ def _from_call(text: str, place: Place) -> Entries:
     if call is None:
         raise ProjectError(Code.BAD_SYNTAX, "This is not a check.", "Write one such as not_null(id).", place)
     kind, inside = call[1], (call[2] or "").strip()
-    entries = Entries(place)
-    entries |= {"type": kind} | ({"severity": call[3]} if call[3] else {})
+    entries = entries_at(place, type=kind, severity=call[3])
     if kind in ("expression", "custom"):
         parts = re.fullmatch(r"(?s)(?:sql\s*=\s*)?(.*?)(?:,\s*severity\s*=\s*(\w+))?", inside)
         assert parts is not None
         is_quoted = re.fullmatch(r'"[^"]*\s[^"]*"' + r"|'[^']*\s[^']*'", parts[1])
-        entries |= {"sql": parts[1][1:-1] if is_quoted else parts[1]} | ({"severity": parts[2]} if parts[2] else {})
-        return entries
+        sql = parts[1][1:-1] if is_quoted else parts[1]
+        return entries_at(place, type=kind, severity=parts[2] or call[3], sql=sql)
     for argument in _ARGUMENT.findall(inside):
         if named := re.fullmatch(r"\s*(\w+)\s*=(.*)", argument, re.DOTALL):
-            entries[named[1]] = parse_yaml(named[2].strip(), place)
-            entries.spellings |= {named[1]: named[2].strip()} if isinstance(entries[named[1]], int | float) else {}
+            text = named[2].strip()
+            value = parse_yaml(text, place)
+            entries.put(named[1], value, place, text if isinstance(value, int | float) else None)
         else:
             entries["columns"] = [*entries.get("columns", ()), argument.strip().strip('"')]
     return entries
@@ -86,10 +84,7 @@ def _from_call(text: str, place: Place) -> Entries:
 def build_check(entries: Entries, joint: str, number: int) -> CheckJoint:
     entries.keep_spelling("column", "max_age")
     keys = parse_options(CheckKeys, entries, "a check", entries.where)
-    if keys.type not in KEYS:
-        raise ProjectError(
-            Code.BAD_SETTING, f"There is no check '{keys.type}'.", suggest(keys.type, KEYS), entries.place
-        )
+    check_known("check", keys.type, KEYS, entries.place)
     columns = (keys.column,) if keys.column else listed(keys.columns)
     _check_keys(entries, keys.type, columns)
     sql = _failing_rows(keys, quote_name(joint), columns, entries.place)
@@ -114,11 +109,11 @@ def _check_keys(entries: Entries, kind: str, columns: tuple[str, ...]) -> None:
     if wanted[0] in ("column", "columns") and len(given & {"column", "columns"}) == 1 and columns:
         given = given - {"column", "columns"} | {"column" if wanted[0] == "column" and len(columns) == 1 else "columns"}
     for key in given - set(wanted):
-        problems.error(
-            Code.UNKNOWN_KEY, f"The check {kind} takes no '{key}'.", suggest(key, wanted), entries.where(key)
-        )
-    for key in (key for key in wanted if key not in given and not (kind == "row_count" and given)):
-        problems.error(Code.BAD_SETTING, f"The check {kind} needs '{key}'.", "Add it.", entries.place)
+        message = f"The check {kind} takes no '{key}'."
+        problems.error(Code.UNKNOWN_KEY, message, suggest(key, wanted), entries.where(key))
+    for key in wanted:
+        if key not in given and not (kind == "row_count" and given):
+            problems.error(Code.BAD_SETTING, f"The check {kind} needs '{key}'.", "Add it.", entries.place)
     if not columns and "columns" in given:
         problems.error(Code.BAD_SETTING, f"The check {kind} names no column.", "Add one.", entries.place)
     problems.raise_errors()
@@ -146,12 +141,9 @@ def _failing_rows(keys: CheckKeys, table: str, columns: tuple[str, ...], place: 
             return f"SELECT * FROM {table} AS __own WHERE {first} IS NOT NULL AND NOT EXISTS ({partner})"
         case "freshness":
             age = read_span(keys.max_age or "", place)
-            interval = (
-                f"to_months({age.months}) + to_microseconds({int((age.number or 0) * 10**6) + age.nanoseconds // 1000})"
-            )
-            return (
-                f"SELECT max({first}) AS newest FROM {table} HAVING (max({first}) >= now() - ({interval})) IS NOT TRUE"
-            )
+            microseconds = int((age.number or 0) * 10**6) + age.nanoseconds // 1000
+            oldest = f"now() - (to_months({age.months}) + to_microseconds({microseconds}))"
+            return f"SELECT max({first}) AS newest FROM {table} HAVING (max({first}) >= {oldest}) IS NOT TRUE"
         case "schema":
             return f"SELECT 1 AS one FROM {table}"
     try:

@@ -1,6 +1,7 @@
 """Writes a source joint in either of its forms."""
 
 import json
+from contextlib import suppress
 from io import StringIO
 from typing import Any, Literal
 
@@ -43,11 +44,9 @@ def convert(joint: SourceJoint, form: Literal["sql", "yaml"]) -> str:
 
 def _one_line(value: object) -> str:
     if isinstance(value, str) and value.isprintable():
-        try:
+        with suppress(ProjectError):
             if parse_yaml(f"value: {value}", NOWHERE) == {"value": value}:
                 return value
-        except ProjectError:
-            pass
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -1,25 +1,17 @@
 """Turns the keys of a joint into the model."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
-from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
+from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.documents import Entries, Items, listed
+from headrace.spec.keys import check_known, check_table_or_query, entries_at
 from headrace.spec.model import Joint, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
 from headrace.spec.watermarks import read_watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
-from headrace.sql.selection import (
-    SELF,
-    Conjunct,
-    Item,
-    Selection,
-    Star,
-    read_column,
-    read_filter,
-    read_limit,
-    read_select,
-)
+from headrace.sql.selection import SELF, Item, Selection, Star, read_column, read_filter, read_limit, read_select
 
 
 class JointKeys(Options, frozen=True, kw_only=True):
@@ -92,9 +84,7 @@ def build_joint(entries: Entries, name: str, folder_type: str) -> Joint:
     entries.keep_spelling("name", "type", "description", "catalog", "table", "filter", "native_filter")
     builders = {"source": _source, "sql": _sql, "python": _python, "sink": _sink}
     kind = entries.get("type") or folder_type
-    if not isinstance(kind, str) or kind not in builders:
-        message = f"There is no joint type '{kind}'."
-        raise ProjectError(Code.BAD_SETTING, message, suggest(str(kind), builders), entries.where("type"))
+    check_known("joint type", kind, builders, entries.where("type"))
     if name.startswith("__"):
         message = "Names that start with two underscores are Headrace's own."
         raise ProjectError(Code.BAD_SETTING, message, "Rename the joint.", entries.where("name"))
@@ -107,16 +97,14 @@ def _source(entries: Entries, name: str) -> Joint:
         keys = parse_options(SourceKeys, entries, "a source joint", entries.where)
     with problems.collect(entries.where("sql")):
         selection = _selection(entries)
-    if entries.get("table") and entries.get("query"):
-        message = "A source reads a 'table' or a 'query', not both."
-        problems.error(Code.BAD_SETTING, message, "Remove one of them.", entries.where("query"))
+    with problems.collect():
+        check_table_or_query(entries)
     with problems.collect():
         watermark = read_watermark(entries, "watermark_columns")
     problems.raise_errors()
     return SourceJoint(
         name=name,
         place=entries.place,
-        engine=keys.engine,
         settings=entries,
         catalog=keys.catalog,
         table=TableRef(_table(keys, selection, entries), None, keys.query, keys.function, keys.options or {}),
@@ -127,7 +115,7 @@ def _source(entries: Entries, name: str) -> Joint:
 
 
 def _table(keys: SourceKeys, selection: Selection, entries: Entries) -> str | None:
-    """FROM may spell the table out in place of `__self`, as the compiled SQL does."""
+    """The source's table. FROM may spell the table out in place of `__self`, as the compiled SQL does."""
     named = [fold(part) for part in selection.table]
     if named == [SELF]:
         return keys.table
@@ -152,27 +140,25 @@ def _selection(entries: Entries) -> Selection:
         return read_select(entries["sql"], entries.where("sql"))
     problems = Diagnostics()
     items = _columns(entries, problems) if "columns" in declared else (Star(entries.place),)
-    conjuncts: tuple[Conjunct, ...] = ()
-    limit = None
+    selection = Selection(items)
     with problems.collect(entries.where("filter")):
         if isinstance(entries.get("filter"), str):
-            conjuncts = read_filter(entries["filter"], entries.where("filter"))
+            selection = Selection(items, read_filter(entries["filter"], entries.where("filter")))
         elif "filter" in entries:
             hint = "Write one expression, joining its parts with AND, or remove the key."
             raise ProjectError(Code.SOURCE_BAD_FILTER, "The filter is not exactly one valid expression.", hint)
     with problems.collect():
         limit = read_limit(entries["limit"], entries.where("limit")) if "limit" in declared else None
     problems.raise_errors()
-    return Selection(items, conjuncts, limit=limit)
+    return replace(selection, limit=limit)
 
 
 def _columns(entries: Entries, problems: Diagnostics) -> tuple[Item | Star, ...]:
     columns = entries["columns"]
     hint = "List each column as '- name' or '- name: expression'."
     if not isinstance(columns, Items) or not columns:
-        problems.error(
-            Code.SOURCE_BAD_COLUMN, "'columns' must be a list, and not empty.", hint, entries.where("columns")
-        )
+        message = "'columns' must be a list, and not empty."
+        problems.error(Code.SOURCE_BAD_COLUMN, message, hint, entries.where("columns"))
         return ()
     items = []
     for value, spelling, place in zip(columns, columns.spellings, columns.places, strict=True):
@@ -188,9 +174,8 @@ def _columns(entries: Entries, problems: Diagnostics) -> tuple[Item | Star, ...]
 
 def _bare_column(text: str, place: Place) -> Item | Star:
     """`- order`, `- Order Date` and `- 50%` are names. Quotes, a star, a call or AS make it SQL."""
-    is_sql = (
-        text.startswith(('"', "*", f"{SELF}.")) or " as " in text.lower() or ";" in text or "(" in text.split(" ")[0]
-    )
+    is_call = "(" in text.split(" ")[0]
+    is_sql = is_call or text.startswith(('"', "*", f"{SELF}.")) or " as " in text.lower() or ";" in text
     return read_column(None, text if is_sql else tidy_name(text), place)
 
 
@@ -199,14 +184,7 @@ def _sql(entries: Entries, name: str) -> Joint:
     if not keys.sql:
         raise ProjectError(Code.BAD_SQL, "The SQL joint has no query.", "Write one SELECT over other joints.")
     query = Text(keys.sql, entries.where("sql"))
-    return SqlJoint(
-        name=name,
-        place=entries.place,
-        engine=keys.engine,
-        settings=entries,
-        query=query,
-        upstream=listed(keys.upstream),
-    )
+    return SqlJoint(name=name, place=entries.place, settings=entries, query=query, upstream=listed(keys.upstream))
 
 
 def _python(entries: Entries, name: str) -> Joint:
@@ -215,14 +193,8 @@ def _python(entries: Entries, name: str) -> Joint:
         hint = "Write module:callable. The name of a module has only letters, digits and underscores."
         message = f"'{keys.function}' is not the name of a function."
         raise ProjectError(Code.BAD_SETTING, message, hint, entries.where("function"))
-    return PythonJoint(
-        name=name,
-        place=entries.place,
-        engine=keys.engine,
-        settings=entries,
-        function=keys.function,
-        upstream=listed(keys.upstream),
-    )
+    upstream = listed(keys.upstream)
+    return PythonJoint(name=name, place=entries.place, settings=entries, function=keys.function, upstream=upstream)
 
 
 def _sink(entries: Entries, name: str) -> Joint:
@@ -243,7 +215,6 @@ def _sink(entries: Entries, name: str) -> Joint:
     return SinkJoint(
         name=name,
         place=entries.place,
-        engine=keys.engine,
         settings=entries,
         query=query,
         upstream=upstream,
@@ -259,17 +230,15 @@ def _sink(entries: Entries, name: str) -> Joint:
 def _strategy(sink: Entries) -> tuple[StrategyKeys, Watermark | None]:
     declared = sink.get("write_strategy")
     if not isinstance(declared, Entries):
-        mode, declared = declared, Entries(sink.where("write_strategy"))
-        declared |= {"mode": mode} if isinstance(mode, str) else {}
+        declared = entries_at(sink.where("write_strategy"), mode=declared if isinstance(declared, str) else None)
     keys = parse_options(StrategyKeys, declared, "a write strategy", declared.where)
-    if keys.mode not in MODE_KEYS:
-        raise ProjectError(Code.BAD_SETTING, f"There is no write mode '{keys.mode}'.", suggest(keys.mode, MODE_KEYS))
+    check_known("write mode", keys.mode, MODE_KEYS)
     needed, *optional = MODE_KEYS[keys.mode]
     problems = Diagnostics()
     if needed and not declared.get(needed):
         hint = f"Write it as write_strategy: {{mode: {keys.mode}, {needed}: ...}}."
         problems.error(Code.BAD_SETTING, f"The mode {keys.mode} needs '{needed}'.", hint, declared.place)
-    for key in (key for key in declared if key not in ("mode", "per_batch", needed, *optional)):
+    for key in declared.without("mode", "per_batch", *filter(None, (needed, *optional))):
         problems.error(Code.UNKNOWN_KEY, f"The mode {keys.mode} takes no '{key}'.", "Remove it.", declared.where(key))
     problems.raise_errors()
     return keys, read_watermark(declared, "watermark_column")

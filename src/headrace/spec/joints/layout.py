@@ -22,7 +22,7 @@ _OF_A_JOINT = re.compile(
 )
 
 
-class Layout(Options, frozen=True, kw_only=True):
+class ManifestKeys(Options, frozen=True, kw_only=True):
     profiles: str = "profiles.yaml"
     sources: str = "sources"
     joints: str = "joints"
@@ -31,24 +31,24 @@ class Layout(Options, frozen=True, kw_only=True):
     tests: str = "tests"
 
 
-def read_layout(root: Path, problems: Diagnostics) -> Layout:
+def read_layout(root: Path, problems: Diagnostics) -> ManifestKeys:
     present = [name for name in MANIFESTS if (root / name).is_file()]
     if len(present) > 1:
         problems.error(Code.DUPLICATE_NAME, f"{present[0]} is there too.", "Keep one of them.", Place(present[1], 1))
     for name in present:
         with problems.collect():
             entries = read_mapping(root / name, Place(name, 1))
-            layout = parse_options(Layout, entries, name, entries.where)
+            layout = parse_options(ManifestKeys, entries, name, entries.where)
             for key in ("sources", "joints", "sinks"):
                 # A default name may stand for a folder that is empty, which version control does not keep.
                 if getattr(layout, key).strip("./") != key and not (root / getattr(layout, key)).is_dir():
                     message = f"The folder '{getattr(layout, key)}' does not exist."
                     problems.error(Code.NO_PROJECT, message, f"Create it, or correct '{key}'.", entries.where(key))
             return layout
-    return Layout()
+    return ManifestKeys()
 
 
-def joint_files(root: Path, layout: Layout) -> dict[Path, str]:
+def joint_files(root: Path, layout: ManifestKeys) -> dict[Path, str]:
     """Every file in the folders of joints, with its type. Where one folder lies inside another, the inner gives it."""
     folders = [(root / layout.joints, "sql"), (root / layout.sources, "source"), (root / layout.sinks, "sink")]
     others = [root / name for name in (*MANIFESTS, layout.profiles, layout.quality, layout.tests)]
@@ -76,15 +76,18 @@ def place_of(root: Path, path: Path) -> Place:
     return Place(path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path), 1)
 
 
-def misnamed(root: Path, layout: Layout, files: Iterable[Path]) -> Iterator[Diagnostic]:
+def misnamed(root: Path, layout: ManifestKeys, files: Iterable[Path]) -> Iterator[Diagnostic]:
     """An error for each folder or file that is not read, and was surely meant to be. `files` are in the folders."""
     meant = {path: name for path in files if not is_read(path) and (name := _as_a_joint(path))}
     folders = [root / getattr(layout, key) for key in _FOLDERS]
     taken = [*folders, root / layout.tests, root / layout.profiles]
-    for path in (path for path in _visible(root) if not any(other.is_relative_to(path) for other in taken)):
+    for path in _visible(root):
+        if any(other.is_relative_to(path) for other in taken):
+            continue
         if path.is_dir():
-            for folder in (folder for folder in folders if folder.parent == root and _is_near(path.name, folder.name)):
-                if not any(map(is_read, files_under(folder))) and any(map(_is_a_joint, files_under(path))):
+            for folder in folders:
+                is_near = folder.parent == root and _is_near(path.name, folder.name)
+                if is_near and not any(map(is_read, files_under(folder))) and any(map(_is_a_joint, files_under(path))):
                     meant[path] = folder.name
         elif path.suffix.lower() not in (".sql", ".py") and _extension_meant(path) in (".yaml", ".yml"):
             for names in (MANIFESTS, [layout.profiles]):
@@ -137,7 +140,7 @@ def _is_a_joint(path: Path) -> bool:
 
 
 def _text(path: Path) -> str:
-    """Empty for what is no project file: one that is large, or not text."""
+    """The text of a file. Empty for what is no project file: one that is large, or not text."""
     try:
         return read_text(path, Place()) if path.is_file() else ""
     except ProjectError:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,11 @@ from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
 from headrace.secrets import SECRET_KEYS, remember
 from headrace.spec.documents import Entries, Items, as_mapping, read_mapping
-from headrace.spec.model import Catalog, Engine
+from headrace.spec.joints.layout import place_of
+from headrace.spec.keys import check_known, mappings, placed
+from headrace.spec.model import Catalog, Engine, Pipeline
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-
-
-@dataclass(frozen=True)
-class Profile:
-    catalogs: dict[str, Catalog] = field(default_factory=dict)
-    engines: tuple[Engine, ...] = (Engine(),)
-    broken: frozenset[str] = frozenset()
 
 
 class ProfileKeys(Options, frozen=True, kw_only=True):
@@ -34,7 +28,9 @@ class EngineKeys(Options, frozen=True, kw_only=True):
     catalogs: tuple[str, ...] | None = None
 
 
-def load_profile(path: Path, place: Place, name: str | None, problems: Diagnostics) -> Profile:
+def load_profile(root: Path, path: Path, name: str | None, problems: Diagnostics) -> Pipeline:
+    """A pipeline that has the profile's catalogs and engines, and no joint yet."""
+    place = place_of(root, path)
     profiles = read_mapping(path, place)
     name = name or (next(iter(profiles)) if len(profiles) == 1 and "catalogs" not in profiles else "default")
     if name not in profiles:
@@ -56,14 +52,14 @@ def load_profile(path: Path, place: Place, name: str | None, problems: Diagnosti
     engines: tuple[Engine, ...] = (Engine(),)
     with problems.collect():
         engines = _engines(entries, {*catalogs, *broken})
-    return Profile(catalogs, engines, frozenset(broken))
+    return Pipeline(root, catalogs, engines=engines, broken=frozenset(broken))
 
 
 def _declared_catalogs(declared: object, problems: Diagnostics) -> list[tuple[str, object, Place]]:
     if isinstance(declared, Entries):
         return [(name, value, declared.where(name)) for name, value in declared.items()]
     found: list[tuple[str, object, Place]] = []
-    for value, place in zip(declared, declared.places, strict=True) if isinstance(declared, Items) else ():
+    for value, place in placed(declared):
         if isinstance(value, Entries) and value.spellings.get("name"):
             del value["name"]
             found.append((value.spellings["name"], value, place))
@@ -82,7 +78,7 @@ def _catalog(name: str, entries: Entries) -> Catalog:
 
 
 def _flattened(entries: Entries, own_keys: tuple[str, ...], unset: Diagnostics) -> Entries:
-    """Options may stand beside `type` or under `options`."""
+    """The options, with their variables expanded. They may stand beside `type` or under `options`."""
     options = Entries(entries.place)
     for layer in (entries, as_mapping(entries.get("options"), "'options'", entries.where("options"))):
         layer.keep_spelling("path", "database", "schema", "user", *SECRET_KEYS)
@@ -115,21 +111,17 @@ def _expand(value: object, place: Place, unset: Diagnostics) -> object:
 def _engines(profile: Entries, catalogs: set[str]) -> tuple[Engine, ...]:
     problems = Diagnostics()
     engines = []
-    declared = profile.get("engines")
-    for value, place in zip(declared, declared.places, strict=True) if isinstance(declared, Items) else ():
+    for entries in mappings(profile.get("engines"), "An engine", problems):
         with problems.collect():
-            entries = as_mapping(value, "An engine", place)
             own = {key: entries[key] for key in ("name", "type", "catalogs") if key in entries}
             keys = parse_options(EngineKeys, own, "an engine", entries.where)
-            for name in (name for name in keys.catalogs or () if name not in catalogs):
-                problems.error(Code.UNKNOWN_NAME, f"There is no catalog '{name}'.", suggest(name, catalogs), place)
-            engines.append(
-                Engine(keys.name, keys.type, _flattened(entries, tuple(own), problems), keys.catalogs, place)
-            )
+            for name in keys.catalogs or ():
+                with problems.collect():
+                    check_known("catalog", name, catalogs, entries.place, Code.UNKNOWN_NAME)
+            options = _flattened(entries, tuple(own), problems)
+            engines.append(Engine(keys.name, keys.type, options, keys.catalogs, entries.place))
     problems.raise_errors()
     engines = engines or [Engine()]
     default = profile.spellings.get("default_engine") or engines[0].name
-    if default not in (names := [engine.name for engine in engines]):
-        place = profile.where("default_engine")
-        raise ProjectError(Code.UNKNOWN_NAME, f"There is no engine '{default}'.", suggest(default, names), place)
+    check_known("engine", default, [e.name for e in engines], profile.where("default_engine"), Code.UNKNOWN_NAME)
     return tuple(sorted(engines, key=lambda engine: engine.name != default))
