@@ -9,7 +9,7 @@ from click import Argument, Choice, IntRange, Option
 from click.shell_completion import get_completion_class
 
 import headrace
-from headrace.cli.invocation import PATH, Invocation, command
+from headrace.cli.calls import PATH, CommandCall, command
 from headrace.cli.progress import showing_progress
 from headrace.cli.starter import write_starter
 from headrace.errors import Code, HeadraceError, ProjectError
@@ -73,13 +73,13 @@ def app(context: click.Context) -> None:
 
 
 @command(app)
-def compile_(call: Invocation) -> Result:
+def compile_(call: CommandCall) -> Result:
     """Check the project, and show the columns of each joint."""
     return call.load().compile()
 
 
 @command(app, NAMES, NO_PUSHDOWN, HTML)
-def explain(call: Invocation, names: tuple[str, ...], pushdown: bool) -> Result:
+def explain(call: CommandCall, names: tuple[str, ...], pushdown: bool) -> Result:
     """Show what each source will be asked. Each filter gets a verdict and its reason."""
     return call.load().explain(*names, pushdown=pushdown)
 
@@ -91,7 +91,7 @@ def explain(call: Invocation, names: tuple[str, ...], pushdown: bool) -> Result:
     Option(["--format", "row_format"], type=Choice(["table", "csv", "jsonl"]), default="table"),
     NO_PUSHDOWN,
 )
-def preview(call: Invocation, name: str, rows: int, row_format: str, pushdown: bool) -> Result:
+def preview(call: CommandCall, name: str, rows: int, row_format: str, pushdown: bool) -> Result:
     """Print the first rows of a joint. Writes nothing."""
     from headrace.report.rows import csv_lines, json_rows
 
@@ -103,14 +103,14 @@ def preview(call: Invocation, name: str, rows: int, row_format: str, pushdown: b
 
 
 @command(app, NAMES)
-def verify(call: Invocation, names: tuple[str, ...]) -> Result:
+def verify(call: CommandCall, names: tuple[str, ...]) -> Result:
     """Compare the rows with and without pushdown. Shows what was saved, and writes nothing."""
     with showing_progress() as progress:
         return call.load().verify(*names, progress=progress)
 
 
 @command(app, NAMES, FULL_REFRESH, JOBS, *RUNNING)
-def run(call: Invocation, names: tuple[str, ...], **flags: Any) -> Result:
+def run(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Read the sources and write the sinks."""
     with showing_progress() as progress:
         return call.load().run(*names, progress=progress, **flags)
@@ -125,14 +125,14 @@ def run(call: Invocation, names: tuple[str, ...], **flags: Any) -> Result:
     Option(["--missing"], is_flag=True, help="Only the rows that old filters dropped."),
     *RUNNING,
 )
-def replay(call: Invocation, names: tuple[str, ...], **flags: Any) -> Result:
+def replay(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Process a range of an incremental source again. The mark stays."""
     with showing_progress() as progress:
         return call.load().replay(*names, progress=progress, **flags)
 
 
 @command(app, *_OF_A_COPY, FULL_REFRESH, JOBS, *RUNNING)
-def copy(call: Invocation, **flags: Any) -> Result:
+def copy(call: CommandCall, **flags: Any) -> Result:
     """Copy tables from one place to another, with no project.
 
     FROM and TO are paths or URLs. Relative paths start at --project.
@@ -143,19 +143,19 @@ def copy(call: Invocation, **flags: Any) -> Result:
 
 
 @command(app, Argument(["folder"], metavar="[DIR]", type=PATH, required=False))
-def init(call: Invocation, folder: Path | None) -> Result:
+def init(call: CommandCall, folder: Path | None) -> Result:
     """Write a small project that runs as it is."""
     return write_starter(folder or call.project, call.profile or "default")
 
 
 @command(app, NAME, Option(["--to"], type=Choice(["sql", "yaml"]), required=True, help="The form."))
-def convert(call: Invocation, name: str, to: Literal["sql", "yaml"]) -> Result:
+def convert(call: CommandCall, name: str, to: Literal["sql", "yaml"]) -> Result:
     """Print a source joint in the other form."""
     return Written(text=call.load().convert(name, to))
 
 
 @command(app, Argument(["kind"], type=Choice(["joint", "profiles", "dataflows"])))
-def schema(call: Invocation, kind: Literal["joint", "profiles", "dataflows"]) -> Result:
+def schema(call: CommandCall, kind: Literal["joint", "profiles", "dataflows"]) -> Result:
     """Print a JSON Schema of a project file, for editors."""
     from headrace.report.editors import json_schema
 
@@ -163,7 +163,7 @@ def schema(call: Invocation, kind: Literal["joint", "profiles", "dataflows"]) ->
 
 
 @command(app, Argument(["shell"], type=Choice(["bash", "zsh", "fish"])))
-def completion(call: Invocation, shell: str) -> Result:
+def completion(call: CommandCall, shell: str) -> Result:
     """Print a shell's completion script."""
     completer = get_completion_class(shell)
     assert completer is not None
@@ -176,13 +176,13 @@ def state() -> None:
 
 
 @command(state, NAMES)
-def show(call: Invocation, names: tuple[str, ...]) -> Result:
+def show(call: CommandCall, names: tuple[str, ...]) -> Result:
     """Show each mark, and which filters were in force over which range."""
     return call.load().state(*names)
 
 
 @command(state, Argument(["arguments"], metavar="[NAME] [COLUMN=]VALUE...", nargs=-1, required=True))
-def set_(call: Invocation, arguments: tuple[str, ...]) -> Result:
+def set_(call: CommandCall, arguments: tuple[str, ...]) -> Result:
     """Make the next run go on after a value."""
     project = call.load()
     known = (*project.pipeline.joints, *project.pipeline.groups)
@@ -196,6 +196,6 @@ def set_(call: Invocation, arguments: tuple[str, ...]) -> Result:
 
 
 @command(state, NAMES)
-def reset(call: Invocation, names: tuple[str, ...]) -> Result:
+def reset(call: CommandCall, names: tuple[str, ...]) -> Result:
     """Forget the marks. The rows stay."""
     return call.load().reset_state(*names)

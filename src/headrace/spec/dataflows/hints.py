@@ -93,9 +93,8 @@ def reader_options(
             advice = "A source has one date format. Test the other column in the transform's 'filter_expression'."
             raise ProjectError(Code.UNSUPPORTED, message, advice, hint.place)
     typed = {*compared, *map(fold, given["types"] if isinstance(given.get("types"), dict) else ())}
-    texts = [
-        hint for hint in hints if (hint.type == "VARCHAR" or hint.format is not None) and fold(hint.column) not in typed
-    ]
+    texts = [hint for hint in hints if hint.type == "VARCHAR" or hint.format is not None]
+    texts = [hint for hint in texts if fold(hint.column) not in typed]
     if has_dates:
         texts = [hint for hint in texts if date_format and hint.reader_format not in (None, date_format)]
     return {"types": {hint.column: "VARCHAR" for hint in texts}} | ({"date_format": date_format} if date_format else {})

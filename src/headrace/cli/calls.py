@@ -30,7 +30,7 @@ _EVERYWHERE = (
 
 
 @dataclass
-class Invocation:
+class CommandCall:
     """One call of a command, with the flags that all commands have."""
 
     project: Path
@@ -80,11 +80,11 @@ class _Command(click.Command):
 
 
 def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Callable[..., Result]], None]:
-    """Add a function to `group` as a command. It gets an `Invocation`, and then its own parameters by name."""
+    """Add a function to `group` as a command. It gets a `CommandCall`, and then its own parameters by name."""
 
     def add(function: Callable[..., Result]) -> None:
         def callback(*, project: Path, profile: str | None, as_json: bool, debug: bool, **own: Any) -> int:
-            call = Invocation(project, profile, as_json, own.pop("html", None))
+            call = CommandCall(project, profile, as_json, own.pop("html", None))
             result, status = outcome(lambda: function(call, **own), debug)
             result = call.finish(result)
             show(result, as_json)
