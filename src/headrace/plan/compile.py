@@ -17,7 +17,7 @@ from headrace.sql.column_refs import ColumnRef
 from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold, split_name, tidy_name, typed_null
 from headrace.sql.reader import read_query
-from headrace.sql.relations import OpaqueNode, QueryPlan, Read, Relation
+from headrace.sql.relations import OpaqueNode, QueryPlan, Read, Subplan
 from headrace.sql.scopes import OpaqueQuery
 from headrace.sql.selection import SELF
 from headrace.sql.syntax import Syntax
@@ -248,7 +248,7 @@ def _invalid(joint: SqlJoint, problem: str, upstream: list[CompiledJoint], place
     return ProjectError(Code.BAD_SQL, f"{what} '{joint.label}' is not valid: {problem}", hint, place)
 
 
-def _agree(relation: Relation, columns: list[Column], is_typed: bool) -> bool:
+def _agree(relation: Subplan, columns: list[Column], is_typed: bool) -> bool:
     """Whether the planner found the columns that the engine finds, which checks its reading of the SQL."""
     if len(relation.columns) != len(columns):
         return False
@@ -262,4 +262,4 @@ def _opaque(upstream: list[CompiledJoint], columns: list[Column], reason: str) -
     reads = tuple(Read.of(other.query.result) for other in upstream)
     everything = ColumnRef.made_from("", (ref for read in reads for ref in read.columns))
     refs = tuple(ColumnRef.made_from(column.name, [everything]) for column in columns)
-    return QueryPlan([Relation(OpaqueNode(refs, reads, reason), [(ref.name, None, ref) for ref in refs])])
+    return QueryPlan([Subplan(OpaqueNode(refs, reads, reason), [(ref.name, None, ref) for ref in refs])])

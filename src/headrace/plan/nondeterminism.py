@@ -13,7 +13,7 @@ from typing import NamedTuple
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, closure
-from headrace.sql.relations import Clause, Distinct, Gate, Join, Limit, PlanStep, Read, Relation, Sort, Where
+from headrace.sql.relations import Clause, Distinct, Gate, Join, Limit, PlanStep, Read, Sort, Subplan, Where
 from headrace.sql.vocabulary import ORDER_DEPENDENT, VOLATILE
 
 _ANY_ROWS = "a limit without a total order means any N rows"
@@ -63,7 +63,7 @@ class _State:
 
 def nondeterminism(compiled: Compiled, name: str) -> Nondeterminism | None:
     """Return what is open in a joint; None if it has one right answer."""
-    states: dict[Relation, _State] = {}
+    states: dict[Subplan, _State] = {}
     for joint in compiled.ancestry([name]):
         _Analysis(compiled, joint, states).add_relations()
     result = compiled.joints[name].query.result
@@ -78,7 +78,7 @@ def nondeterminism(compiled: Compiled, name: str) -> Nondeterminism | None:
 class _Analysis:
     compiled: Compiled
     joint: CompiledJoint
-    states: dict[Relation, _State]
+    states: dict[Subplan, _State]
 
     def add_relations(self) -> None:
         read = {step.target for step in self.joint.query.reads()}

@@ -13,7 +13,7 @@ from headrace.plan.rules.sharing import merged
 from headrace.spec.model import CheckJoint
 from headrace.sql.column_refs import ColumnRef
 from headrace.sql.predicates import Opaque
-from headrace.sql.relations import Read, Relation, TableScan
+from headrace.sql.relations import Read, Subplan, TableScan
 
 MOST_CONDITIONS = 100
 """How many conditions travel from one joint to the next. It keeps the work linear in the length of a chain."""
@@ -35,10 +35,10 @@ def push_down(compiled: Compiled, binder: Binder, targets: Mapping[str, ScanRequ
     joints = compiled.ancestry(targets)
     blocked = BlockedFilters()
     requirements: dict[str, ScanRequirements] = {}
-    asked: dict[Relation, list[ScanRequirements]] = defaultdict(list)
+    asked: dict[Subplan, list[ScanRequirements]] = defaultdict(list)
     for name, required in targets.items():
         asked[compiled.joints[name].query.result].append(required)
-    relations: list[Relation] = []
+    relations: list[Subplan] = []
     for joint in joints:
         if isinstance(joint.joint, CheckJoint):
             for read in joint.query.reads():

@@ -13,7 +13,7 @@ from headrace.sql.expression import Expression, Name
 from headrace.sql.nodes import whole_number
 from headrace.sql.predicates import read_predicate
 from headrace.sql.quoting import fold, quote_name
-from headrace.sql.relations import Clause, Gate, OrderKey, PlanStep, QueryPlan, Relation, TableScan, Where
+from headrace.sql.relations import Clause, Gate, OrderKey, PlanStep, QueryPlan, Subplan, TableScan, Where
 from headrace.sql.selection import SELF, Item, Ordering, Star
 from headrace.sql.selects import describe, formula_of, with_fields
 from headrace.sql.vocabulary import BARE_FUNCTIONS, CLOCKS
@@ -72,7 +72,7 @@ class ResolvedSource:
             step = relations.Sort(step, self.order)
         if selection.limit:
             step = relations.Limit(step, selection.limit)
-        return QueryPlan([Relation(step, [(name, ref.type, ref) for name, ref in self.outputs], self.joint.name)])
+        return QueryPlan([Subplan(step, [(name, ref.type, ref) for name, ref in self.outputs], self.joint.name)])
 
 
 def check_watermark_types(watermark: Watermark, types: Mapping[str, str | None]) -> None:

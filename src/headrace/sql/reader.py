@@ -10,7 +10,7 @@ from headrace.sql.nodes import Node, arguments, call_name, ctes
 from headrace.sql.parser import parse, sql_of
 from headrace.sql.predicates import Opaque, Pair
 from headrace.sql.quoting import fold
-from headrace.sql.relations import Clause, Generated, Join, JoinKind, PlanStep, QueryPlan, Read, Relation, SetOperation
+from headrace.sql.relations import Clause, Generated, Join, JoinKind, PlanStep, QueryPlan, Read, SetOperation, Subplan
 from headrace.sql.scopes import OpaqueQuery, Scope, TableBinding, named
 from headrace.sql.selects import Projection, SelectReader, only_known_keys
 from headrace.sql.syntax import Syntax
@@ -32,11 +32,11 @@ _UNREAD = {"RECURSIVE_CTE_NODE": "a recursive CTE", "SHOW_REF": "DESCRIBE or SUM
 class _Context:
     """The CTEs in sight: by folded name, and as entries of WITH, outermost first, to have a subquery typed."""
 
-    relations: Mapping[str, Relation]
+    relations: Mapping[str, Subplan]
     clauses: tuple[Node, ...] = ()
 
 
-def read_query(syntax: Syntax, place: Place, joints: Mapping[str, Relation], types_of: TypesOf) -> QueryPlan:
+def read_query(syntax: Syntax, place: Place, joints: Mapping[str, Subplan], types_of: TypesOf) -> QueryPlan:
     """Read a query over `joints`, which is keyed by folded name. Raises OpaqueQuery or Unparsable."""
     tree = syntax.tree
     reader = _Reader(Expression(syntax, tree), place, joints, types_of)
@@ -46,7 +46,7 @@ def read_query(syntax: Syntax, place: Place, joints: Mapping[str, Relation], typ
 
 
 class _Reader:
-    def __init__(self, whole: Expression, place: Place, joints: Mapping[str, Relation], types_of: TypesOf) -> None:
+    def __init__(self, whole: Expression, place: Place, joints: Mapping[str, Subplan], types_of: TypesOf) -> None:
         self.whole = whole
         self.place = place
         self.joints = joints

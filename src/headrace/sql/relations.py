@@ -69,10 +69,10 @@ class TableScan(Producer):
 class Read(Producer):
     """One use of a joint or a CTE. `columns` are copies of the target's, in the same order."""
 
-    target: Relation
+    target: Subplan
 
     @classmethod
-    def of(cls, target: Relation) -> Read:
+    def of(cls, target: Subplan) -> Read:
         copies = [ref.copy(name, kind) for name, kind, ref in target.columns]
         if target.source:
             for ref in copies:
@@ -174,7 +174,7 @@ class Limit(Unary):
 
 
 @dataclass(eq=False)
-class Relation:
+class Subplan:
     """A joint, a CTE, or a subquery in an expression. `source` is its name, if it is a source joint."""
 
     step: PlanStep
@@ -187,10 +187,10 @@ class Relation:
 class QueryPlan:
     """A joint's relations, each after those that it reads. The last is the joint itself."""
 
-    relations: list[Relation]
+    relations: list[Subplan]
 
     @property
-    def result(self) -> Relation:
+    def result(self) -> Subplan:
         return self.relations[-1]
 
     def steps(self) -> list[PlanStep]:

@@ -14,7 +14,7 @@ from headrace.sql.logic import all_of, conjuncts
 from headrace.sql.nodes import Node, call_name, other_keys, whole_number
 from headrace.sql.predicates import DynamicFilter, Pair, Predicate, Resolve, read_predicate, read_subject
 from headrace.sql.quoting import fold, quote_name
-from headrace.sql.relations import Clause, Gate, Limit, OrderKey, PlanStep, QueryPlan, Relation, Where
+from headrace.sql.relations import Clause, Gate, Limit, OrderKey, PlanStep, QueryPlan, Subplan, Where
 from headrace.sql.scopes import Named, OpaqueQuery, Scope, named
 from headrace.sql.selection import is_plain_star, read_star
 
@@ -30,8 +30,8 @@ class Projection:
     columns: list[Named]
     is_open: bool = False
 
-    def relation(self) -> Relation:
-        return Relation(self.step, [(name, ref.type, ref) for name, ref in self.columns])
+    def relation(self) -> Subplan:
+        return Subplan(self.step, [(name, ref.type, ref) for name, ref in self.columns])
 
     def as_table(self, labels: list[str]) -> Projection:
         columns = [(labels[i] if i < len(labels) else name, ref) for i, (name, ref) in enumerate(self.columns)]
@@ -77,7 +77,7 @@ class SelectReader:
         self.place = place
         self.query = query
         self.read = read
-        self.subqueries: dict[int, Relation] = {}
+        self.subqueries: dict[int, Subplan] = {}
 
     def value(self, expression: Expression, scope: Scope, name: str = "") -> ColumnRef:
         """Return a new column that an expression computes."""
