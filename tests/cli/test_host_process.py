@@ -78,6 +78,17 @@ def test_first_runs_on_threads_all_work(tmp_path, request):
         project.source("t", "shop", **{key: "id > 1"})
         project.sink("copy", "t")
 
+    projects.append(project := ProjectFiles(tmp_path / "function", code={"type": "function"}))
+    project.write("feed.py", "def fetch():\n    return [{'id': 2}, {'id': 3}]")
+    project.write("sources/t.yaml", "catalog: code\nfunction: feed:fetch")
+    project.sink("copy", "t")
+
+    projects.append(project := ProjectFiles(tmp_path / "python", lake={"type": "filesystem", "path": "data"}))
+    project.write("data/t.csv", "id\n2\n3\n")
+    project.source("t", "lake", "t.csv")
+    project.write("joints/same.py", "# rivet:upstream: t\ndef transform(material):\n    return material.to_arrow()")
+    project.sink("copy", "same")
+
     in_fresh_process(FIRST_RUNS, *projects)
     assert [sorted(project.output("copy")["id"].to_pylist()) for project in projects] == [[2, 3]] * len(projects)
 

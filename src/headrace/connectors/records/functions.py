@@ -164,10 +164,11 @@ def _copied(value: Any) -> Any:
 def _stream(returned: Any) -> pa.RecordBatchReader | None:
     """Return a table or a frame as a stream, and else None. A frame's library is imported already."""
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
-    if pandas and isinstance(returned, pandas.DataFrame):
+    # Another thread may be half way through the import.
+    if isinstance(returned, getattr(pandas, "DataFrame", ())):
         is_named = any(name is not None for name in returned.index.names)
         returned = pa.Table.from_pandas(returned, preserve_index=is_named)
-    elif polars and isinstance(returned, polars.LazyFrame):
+    elif isinstance(returned, getattr(polars, "LazyFrame", ())):
         returned = returned.collect()
     if isinstance(returned, pa.RecordBatchReader):
         return returned
