@@ -8,7 +8,7 @@ import pytest
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.rules import RULES
 from headrace.plan.rules.joins import through_join
-from headrace.sql.relations import Gate, Join, Limit
+from headrace.sql.relations import Barrier, Join, Limit
 from tests.differential.cases import Difference, check_world
 from tests.differential.projects import check_damaged
 from tests.support.stores import SOURCES, open_store
@@ -41,7 +41,7 @@ BROKEN_RULES = {
         lambda step, required, blocked: through_join(replace(step, kind="inner"), required, blocked),
     ),
     "any filter passes a window or a grouping": (
-        Gate,
+        Barrier,
         lambda step, required, blocked: [ScanRequirements(required.conditions)],
     ),
     "a filter passes a limit": (Limit, lambda step, required, blocked: [ScanRequirements(required.conditions)]),

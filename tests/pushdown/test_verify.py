@@ -5,7 +5,7 @@ import pytest
 
 from headrace.plan import rules
 from headrace.plan.requirements import ScanRequirements
-from headrace.sql.relations import Gate
+from headrace.sql.relations import Barrier
 from tests.support.stores import PostgresStore
 
 
@@ -48,7 +48,7 @@ def test_what_sql_leaves_open_is_no_failure(numbers, sql, reason):
 
 @pytest.mark.parametrize("tail", ["", "ORDER BY n LIMIT 2"])
 def test_a_wrong_rule_is_caught_with_sample_rows(numbers, monkeypatch, tail):
-    monkeypatch.setitem(rules.RULES, Gate, lambda step, required, blocked: [ScanRequirements(required.conditions)])
+    monkeypatch.setitem(rules.RULES, Barrier, lambda step, required, blocked: [ScanRequirements(required.conditions)])
     numbers.joint("result", f"FROM (SELECT id, count(*) OVER () AS n FROM numbers) WHERE id < 2 {tail}")
     found = numbers.load().verify()
     [comparison] = found.comparisons
@@ -68,7 +68,7 @@ def test_a_wrong_rule_is_caught_with_sample_rows(numbers, monkeypatch, tail):
     ],
 )
 def test_what_is_open_excuses_no_other_difference(numbers, monkeypatch, sql):
-    monkeypatch.setitem(rules.RULES, Gate, lambda step, required, blocked: [ScanRequirements(required.conditions)])
+    monkeypatch.setitem(rules.RULES, Barrier, lambda step, required, blocked: [ScanRequirements(required.conditions)])
     numbers.joint("result", sql)
     found = numbers.load().verify()
     assert (found.ok, found.comparisons[0].outcome) == (False, "different")
@@ -77,5 +77,5 @@ def test_what_is_open_excuses_no_other_difference(numbers, monkeypatch, sql):
 def test_order_never_excuses_the_number_of_rows(numbers, monkeypatch):
     numbers.joint("result", "SELECT DISTINCT ON (+id) k // 100 AS id FROM numbers")
     assert [(c.outcome, c.rows) for c in numbers.load().verify().comparisons] == [("same", 200)]
-    monkeypatch.setitem(rules.RULES, Gate, lambda step, required, blocked: [ScanRequirements(limit=1)])
+    monkeypatch.setitem(rules.RULES, Barrier, lambda step, required, blocked: [ScanRequirements(limit=1)])
     assert [c.outcome for c in numbers.load().verify().comparisons] == ["different"]

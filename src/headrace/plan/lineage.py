@@ -7,7 +7,7 @@ from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, Subject
 from headrace.sql.quoting import quote_name
-from headrace.sql.relations import Clause, Distinct, Gate, Join, OpaqueNode, PlanStep, Read
+from headrace.sql.relations import Barrier, Clause, Distinct, Join, OpaqueNode, PlanStep, Read
 from headrace.sql.selection import SELF
 from headrace.sql.vocabulary import AGGREGATES
 
@@ -115,9 +115,9 @@ class LineageTracer:
                     lineage.branches |= refs
             whole = None if step.union_all else "a set operation other than UNION ALL"
             opaque = None if all(map(self._carries, step.inputs)) else "a union with an input that is not incremental"
-        elif isinstance(step, Gate) and step.kind in ("aggregate", "window"):
+        elif isinstance(step, Barrier) and step.kind in ("aggregate", "window"):
             whole = "an aggregate" if step.kind == "aggregate" else "a window"
-        elif isinstance(step, Distinct) or (isinstance(step, Gate) and step.kind == "deduplication"):
+        elif isinstance(step, Distinct) or (isinstance(step, Barrier) and step.kind == "deduplication"):
             opaque = "a deduplication"
         elif isinstance(step, relations.Limit):
             whole = "a limit"

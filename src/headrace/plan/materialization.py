@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from headrace.contract.engine import Binder
 from headrace.plan.columns import columns_used, tables_read
 from headrace.plan.compile import Compiled, CompiledJoint
-from headrace.sql.relations import Gate, Join, OpaqueNode
+from headrace.sql.relations import Barrier, Join, OpaqueNode
 
 _DEEPEST_VIEW = 24
 """Each joint is a view over the last, and DuckDB limits how deep those go."""
@@ -77,6 +77,6 @@ def _statements(compiled: Compiled, names: Iterable[str], stored: Collection[str
 def _scans_once(joint: CompiledJoint) -> bool:
     reads = Counter(read.target for read in joint.query.reads())
     return all(reads[relation] == 1 for relation in joint.query.relations[:-1]) and not any(
-        isinstance(step, Join | OpaqueNode) or (isinstance(step, Gate) and step.kind in ("window", "deduplication"))
+        isinstance(step, Join | OpaqueNode) or (isinstance(step, Barrier) and step.kind in ("window", "deduplication"))
         for step in joint.query.steps()
     )

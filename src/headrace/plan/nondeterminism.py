@@ -13,7 +13,7 @@ from typing import NamedTuple
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, closure
-from headrace.sql.relations import Clause, Distinct, Gate, Join, Limit, PlanStep, Read, Sort, Subplan, Where
+from headrace.sql.relations import Barrier, Clause, Distinct, Join, Limit, PlanStep, Read, Sort, Subplan, Where
 from headrace.sql.vocabulary import ORDER_DEPENDENT, VOLATILE
 
 _ANY_ROWS = "a limit without a total order means any N rows"
@@ -112,7 +112,7 @@ class _Analysis:
                     state = self._filtered(state, step, clause)
             case Distinct(_, columns):
                 return _decided_by(state, _worst(self._cause(ref, state) for ref in columns))
-            case Gate(_, keys, "aggregate" | "window" | "deduplication", order):
+            case Barrier(_, keys, "aggregate" | "window" | "deduplication", order):
                 refs = [key.ref for key in keys or ()]
                 if step.kind == "deduplication":
                     cause = Cause(Freedom.TIES, f"'{self.joint.joint.name}' keeps one row of a group, and they may tie")

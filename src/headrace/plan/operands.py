@@ -12,7 +12,7 @@ from headrace.spec.model import CheckJoint, SinkJoint
 from headrace.sql.column_refs import ColumnRef, Origin, closure
 from headrace.sql.predicates import Test
 from headrace.sql.quoting import fold
-from headrace.sql.relations import Clause, Gate, Join, OpaqueNode, PlanStep, Producer, SetOperation, Sort, Where
+from headrace.sql.relations import Barrier, Clause, Join, OpaqueNode, PlanStep, Producer, SetOperation, Sort, Where
 
 _CHECKS_OF_ANY_TYPE = ("not_null", "unique", "row_count")
 _TEXT_CASTS = {"::varchar", "::text", "::string"}
@@ -61,7 +61,7 @@ def _operands_of_joint(compiled: Compiled, joint: CompiledJoint) -> Iterator[Col
         values += compared
         if isinstance(step, Producer):
             values += step.columns
-        elif isinstance(step, Gate):
+        elif isinstance(step, Barrier):
             values += (key.ref for key in step.keys or ())
         elif isinstance(step, Where):
             values += (need for clause in step.clauses for need in clause.value.needs)
@@ -84,13 +84,13 @@ def _ordering_columns(joint: CompiledJoint) -> Iterator[ColumnRef]:
 
 def _compared_in(compiled: Compiled, step: PlanStep) -> Iterator[ColumnRef]:
     match step:
-        case Where(Gate(_, keys, "deduplication"), [clause]) if clause.value.numbered_by is not None:
+        case Where(Barrier(_, keys, "deduplication"), [clause]) if clause.value.numbered_by is not None:
             # QUALIFY row_number() OVER (PARTITION BY ...) = 1 only groups by its keys.
             groups = {key.ref for key in keys or () if not key.period}
             yield from (need for need in clause.value.needs if need not in groups)
         case Where(_, clauses) | Join(_, _, _, clauses):
             yield from (clause.value for clause in clauses if not _is_lookup(compiled, clause))
-        case Gate(_, keys):
+        case Barrier(_, keys):
             yield from (key.ref for key in keys or () if key.period)
         case Sort(_, order):
             yield from (key.ref for key in order)

@@ -12,7 +12,7 @@ from headrace.sql.relations import Clause, OrderKey
 
 
 @dataclass(frozen=True)
-class Condition:
+class PushedPredicate:
     """A predicate that each useful row meets, and the clauses that it was derived from."""
 
     predicate: Predicate
@@ -37,7 +37,7 @@ class Condition:
 class ScanRequirements:
     """The rows that consumers need: those that meet the conditions, perhaps distinct, limited and ordered."""
 
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[PushedPredicate, ...] = ()
     distinct: frozenset[ColumnRef] | None = None
     """Set when repeats of a row are of no use. `limit` then counts the combinations of these columns."""
     limit: int | None = None
@@ -51,23 +51,23 @@ class ScanRequirements:
 class BlockedFilters(dict[str, dict[Clause, str]]):
     """By source, the clauses that did not reach it and why, for `explain`."""
 
-    def note(self, condition: Condition, reason: str, refs: Iterable[ColumnRef] | None = None) -> None:
+    def note(self, condition: PushedPredicate, reason: str, refs: Iterable[ColumnRef] | None = None) -> None:
         if not condition.is_join_keys:
             for ref in condition.refs if refs is None else refs:
                 for source in ref.sources:
                     for clause in condition.clauses:
                         self.setdefault(source, {}).setdefault(clause, reason)
 
-    def note_all(self, conditions: Iterable[Condition], reason: str) -> None:
+    def note_all(self, conditions: Iterable[PushedPredicate], reason: str) -> None:
         for condition in conditions:
             self.note(condition, reason)
 
     def weaken(
         self,
-        conditions: Iterable[Condition],
+        conditions: Iterable[PushedPredicate],
         change: Callable[[Atom], Predicate],
         among: frozenset[ColumnRef] | None = None,
-    ) -> tuple[Condition, ...]:
+    ) -> tuple[PushedPredicate, ...]:
         """Apply `change` to each atom. One that it makes Opaque becomes TRUE, which is sound as no NOT is above it.
 
         A condition of which nothing is left is noted, for the sources of its columns that are `among` those given.
@@ -84,7 +84,7 @@ class BlockedFilters(dict[str, dict[Clause, str]]):
 
             predicate = map_leaves(condition.predicate, weakened)
             if predicate != TRUE:
-                kept.append(Condition(predicate, condition.clauses, condition.loss or next(iter(reasons), None)))
+                kept.append(PushedPredicate(predicate, condition.clauses, condition.loss or next(iter(reasons), None)))
             elif reasons:
                 self.note(condition, reasons[0], condition.refs if among is None else condition.refs & among)
         return tuple(kept)
@@ -124,5 +124,5 @@ def carried(
     return ScanRequirements(conditions, distinct, required.limit, order)
 
 
-def is_whole(conditions: tuple[Condition, ...], expected: int) -> bool:
+def is_whole(conditions: tuple[PushedPredicate, ...], expected: int) -> bool:
     return len(conditions) == expected and not any(condition.loss for condition in conditions)

@@ -11,7 +11,7 @@ from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.plan.binding import Bound, JoinKeys, bind
 from headrace.plan.coercion import is_comparable
 from headrace.plan.pushdown import PushdownResult
-from headrace.plan.requirements import Condition, ScanRequirements
+from headrace.plan.requirements import PushedPredicate, ScanRequirements
 from headrace.plan.sources import ResolvedSource
 from headrace.sql.column_refs import Origin, closure
 from headrace.sql.relations import Clause
@@ -58,7 +58,7 @@ class ScanPlanner:
     ask: Callable[[ScanRequest], ScanPlan]
     binder: Binder
     pushed: PushdownResult | None
-    terms: IncrementalScan | None = None
+    incremental: IncrementalScan | None = None
     _verdicts: dict[Filter, Verdict] = field(default_factory=dict)
 
     @property
@@ -66,20 +66,20 @@ class ScanPlanner:
         if self.pushed is None:
             return ScanRequirements()
         found = self.pushed.requirements.get(self.source.joint.name, ScanRequirements(limit=0))
-        return ScanRequirements(tuple(c for c in found.conditions if not c.is_join_keys)) if self.terms else found
+        return ScanRequirements(tuple(c for c in found.conditions if not c.is_join_keys)) if self.incremental else found
 
     def key_origins(self) -> list[Origin]:
         """The columns of other sources whose values would filter this read."""
         atoms = (atom for condition in self._required.conditions for atom in condition.dynamic_filters)
         found = dict.fromkeys(atom.keys for atom in atoms if is_comparable(self.schema.field(atom.ref.name).type))
-        return [origin for origin in found if origin.source != self.source.joint.name and not self.terms]
+        return [origin for origin in found if origin.source != self.source.joint.name and not self.incremental]
 
     def plan(self, keys: Mapping[Origin, JoinKeys] | None = None) -> PlannedScan:
         source, required = self.source, self._required
         native = source.joint.native_filter.sql if source.joint.native_filter else None
-        terms = self.terms or IncrementalScan(always=FALSE)
-        request = ScanRequest((), native_filter=native, window=terms.window, probes=terms.probes)
-        extra = {ref for ref in source.base if ref.name in terms.columns}
+        incremental = self.incremental or IncrementalScan(always=FALSE)
+        request = ScanRequest((), native_filter=native, window=incremental.window, probes=incremental.probes)
+        extra = {ref for ref in source.base if ref.name in incremental.columns}
         if self.pushed is None:
             named = closure([*(ref for _, ref in source.outputs), *source.declared, *extra])
             columns = tuple(s.name for s in source.base if s in named or not is_hidden(self.schema.field(s.name)))
@@ -87,8 +87,12 @@ class ScanPlanner:
             return PlannedScan(plan, dict.fromkeys(source.clauses, _OFF), source.clauses)
 
         bound = [(c, bind(c.predicate, self.schema, self.binder, keys or {})) for c in required.conditions]
-        bound = [(c, b if self._is_own(c) else replace(b, filter=any_of([b.filter, terms.always]))) for c, b in bound]
-        filters = tuple(f for f in dict.fromkeys([*(found.filter for _, found in bound), terms.narrowing]) if f != TRUE)
+        bound = [
+            (c, b if self._is_own(c) else replace(b, filter=any_of([b.filter, incremental.always]))) for c, b in bound
+        ]
+        filters = tuple(
+            f for f in dict.fromkeys([*(found.filter for _, found in bound), incremental.narrowing]) if f != TRUE
+        )
         if fresh := tuple(found for found in filters if found not in self._verdicts):
             self._verdicts.update(zip(fresh, self.ask(replace(request, filters=fresh)).verdicts, strict=True))
         answers = [(condition, self._verdict(condition, found)) for condition, found in bound]
@@ -114,13 +118,13 @@ class ScanPlanner:
         )
         return PlannedScan(self.ask(request), verdicts, local, implied)
 
-    def _is_own(self, condition: Condition) -> bool:
+    def _is_own(self, condition: PushedPredicate) -> bool:
         return condition.clauses[0] in self.source.clauses
 
-    def _verdict(self, condition: Condition, found: Bound) -> Verdict:
+    def _verdict(self, condition: PushedPredicate, found: Bound) -> Verdict:
         loss = found.loss or condition.loss
-        is_held_back = self.terms is not None and not self._is_own(condition)
-        if is_held_back and self.terms and self.terms.always == TRUE:
+        is_held_back = self.incremental is not None and not self._is_own(condition)
+        if is_held_back and self.incremental and self.incremental.always == TRUE:
             return _AFTER_THE_MARK
         if found.filter == TRUE:
             return Verdict(Pushdown.RESIDUAL, loss or "every row passes it")
@@ -134,7 +138,7 @@ class ScanPlanner:
             return Verdict(Pushdown.SUPERSET, f"a wider filter is sent: {loss}")
         return verdict
 
-    def _by_clause(self, answers: list[tuple[Condition, Verdict]]) -> dict[Clause, Verdict]:
+    def _by_clause(self, answers: list[tuple[PushedPredicate, Verdict]]) -> dict[Clause, Verdict]:
         """Return the verdict on each clause. One that arrived in several forms gets that of the best."""
         assert self.pushed is not None
         ranks = list(Pushdown)

@@ -21,7 +21,7 @@ _LOAD_FIRST = "Load the rows into a table first, and read that; or, if this is m
 
 
 @dataclass(frozen=True)
-class Key:
+class SinkKey:
     """A key or partition column of the sink, in terms of the source's table."""
 
     sql: str
@@ -41,7 +41,7 @@ class IncrementalInput:
     """The columns that tell one row from another. Empty while only the rows can tell which there are."""
     filters: Filters
     dialect: str | None = None
-    keys: tuple[Key, ...] | None = None
+    keys: tuple[SinkKey, ...] | None = None
     """The sink's keys over the source. None unless all can be traced."""
 
     @property
@@ -191,7 +191,7 @@ class _Planner:
         basis = tuple(sorted(ref.name for ref in source.base if ref in declared or ref.name in columns))
         try:
             refs = [self.outputs[fold(name)][1] for name in write.keys if fold(name) in self.outputs]
-            keys = tuple(Key(lineage.formula(ref), lineage.subject(ref)) for ref in refs)
+            keys = tuple(SinkKey(lineage.formula(ref), lineage.subject(ref)) for ref in refs)
             if len(refs) < len(write.keys):
                 raise Untraceable(lineage.opaque or "SQL whose columns depend on its rows")
             if lineage.is_united or not all(map(_is_steady, refs)):

@@ -13,7 +13,7 @@ from headrace.sql.expression import Expression, Name
 from headrace.sql.nodes import whole_number
 from headrace.sql.predicates import read_predicate
 from headrace.sql.quoting import fold, quote_name
-from headrace.sql.relations import Clause, Gate, OrderKey, PlanStep, QueryPlan, Subplan, TableScan, Where
+from headrace.sql.relations import Barrier, Clause, OrderKey, PlanStep, QueryPlan, Subplan, TableScan, Where
 from headrace.sql.selection import SELF, Item, Ordering, Star
 from headrace.sql.selects import describe, formula_of, with_fields
 from headrace.sql.vocabulary import BARE_FUNCTIONS, CLOCKS
@@ -65,7 +65,7 @@ class ResolvedSource:
         selection = self.joint.selection
         step: PlanStep = Where(TableScan(self.base, self.joint.name), self.clauses)
         if any(ref.volatile for ref in self.declared):
-            step = Gate(step, frozenset(), "volatile expression")
+            step = Barrier(step, frozenset(), "volatile expression")
         if selection.distinct:
             step = relations.Distinct(step, frozenset(ref for _, ref in self.outputs))
         if self.order:

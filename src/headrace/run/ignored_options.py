@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from headrace.errors import Code, Diagnostic, Place, warning
-from headrace.run.storage import Storage
+from headrace.run.storage import Catalogs
 from headrace.spec.documents import Entries
 from headrace.spec.model import Pipeline, SinkJoint, SourceJoint
 
 
-def ignored_options(pipeline: Pipeline, storage: Storage) -> Iterator[Diagnostic]:
+def ignored_options(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnostic]:
     """Yield a warning for each. An option of a catalog or a connection gets one only if all its joints ignore it."""
     shared: dict[tuple[str, Place, str], list[tuple[str, str | None]]] = {}
     for joint in pipeline.joints.values():

@@ -91,5 +91,5 @@ def _size(source: Source, planner: ScanPlanner) -> Size:
         filtered = source.estimate(plan)
         total = source.estimate(source.plan(replace(plan.request, filters=()))) if plan.request.filters else filtered
     limit = planner.source.joint.selection.limit
-    filtered = 0 if filtered is None and planner.terms and planner.terms.window else filtered
+    filtered = 0 if filtered is None and planner.incremental and planner.incremental.window else filtered
     return Size(min(filtered, limit) if limit and filtered is not None else limit or filtered, total)

@@ -17,7 +17,7 @@ from headrace.plan.graph import Graph, link
 from headrace.run.control import Control
 from headrace.run.engines import LOCAL, choose_engine
 from headrace.run.scheduler import Scheduler
-from headrace.run.storage import connect_storage
+from headrace.run.storage import connect_catalogs
 from headrace.run.targets import Targets
 from headrace.spec.model import Pipeline, SinkJoint, SourceJoint
 
@@ -49,7 +49,7 @@ class Session:
         self.labels = {joint.label for joint in pipeline.joints.values()} | pipeline.broken | pipeline.groups.keys()
         self.chosen_engine = choose_engine(pipeline, engine, self.diagnostics)
         self.is_local = self.chosen_engine.type == LOCAL
-        self.storage = connect_storage(pipeline, self.chosen_engine, self.diagnostics)
+        self.storage = connect_catalogs(pipeline, self.chosen_engine, self.diagnostics)
         limit = memory_limit or self.chosen_engine.options.get("memory_limit")
         self._database = Database(self.now, limit)
         self.memory_limit = None if limit is None else bytes_in(limit)

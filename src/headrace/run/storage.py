@@ -13,7 +13,7 @@ from headrace.sql.native import embeddable_filter, embeddable_query
 
 
 @dataclass
-class Storage:
+class Catalogs:
     """The connector of each catalog, and the table of each source and sink."""
 
     connectors: dict[str, Connector] = field(default_factory=dict)
@@ -61,9 +61,9 @@ class Storage:
         return found
 
 
-def connect_storage(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -> Storage:
+def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -> Catalogs:
     """Make the connectors, sources and sinks of a pipeline. What is wrong with them goes to `problems`."""
-    storage = Storage()
+    storage = Catalogs()
     joints = [joint for joint in pipeline.joints.values() if isinstance(joint, SourceJoint | SinkJoint)]
     used = {joint.catalog for joint in joints}
     pools: dict[str, str] = {}

@@ -52,7 +52,7 @@ def _widen(session: Session, plan: Plan, name: str, scales: Mapping[str, int]) -
     with located(planner.source.joint.place):
         copied = _copied_columns(plan.compiled, planner.source, plan.targets)
         # An incremental read may go past its limit, for the rows that tie with the last.
-        request = replace(request, limit=None) if planner.terms else request
+        request = replace(request, limit=None) if planner.incremental else request
         schema = session.storage.sources[name].widen(request, copied, scales)
     return {} if schema is None else {name: schema}
 

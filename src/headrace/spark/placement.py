@@ -12,10 +12,10 @@ from headrace.spark.options import SparkOptions
 from headrace.spark.sql import Refused, translate
 from headrace.spec.model import SqlJoint
 from headrace.sql.quoting import fold
-from headrace.sql.relations import Gate, Read, Where
+from headrace.sql.relations import Barrier, Read, Where
 
 _LOCAL_PATH = re.compile(r"(^| )(/|file:|sqlite:)")
-_ROW_WISE_GATES = ("volatile expression", "unnest")
+_ROW_WISE_BARRIERS = ("volatile expression", "unnest")
 
 
 def spark_options(session: Session) -> SparkOptions:
@@ -28,7 +28,9 @@ def is_row_wise(joint: CompiledJoint) -> bool:
     steps = joint.query.steps()
     reads = [step.target for step in steps if isinstance(step, Read)]
     is_chain = len(joint.upstream) == 1 and len(reads) == len(joint.query.relations)
-    is_plain = all(isinstance(s, Read | Where) or (isinstance(s, Gate) and s.kind in _ROW_WISE_GATES) for s in steps)
+    is_plain = all(
+        isinstance(s, Read | Where) or (isinstance(s, Barrier) and s.kind in _ROW_WISE_BARRIERS) for s in steps
+    )
     return is_chain and is_plain and all(relation in reads for relation in joint.query.relations[:-1])
 
 

@@ -142,7 +142,7 @@ class Where(Unary):
 
 
 @dataclass(frozen=True, eq=False)
-class Gate(Unary):
+class Barrier(Unary):
     """A step that treats rows in groups. Rows that agree on `keys` stand or fall together; None means row by row."""
 
     keys: frozenset[Subject] | None

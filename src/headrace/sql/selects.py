@@ -14,7 +14,7 @@ from headrace.sql.logic import all_of, conjuncts
 from headrace.sql.nodes import Node, call_name, other_keys, whole_number
 from headrace.sql.predicates import DynamicFilter, Pair, Predicate, Resolve, read_predicate, read_subject
 from headrace.sql.quoting import fold, quote_name
-from headrace.sql.relations import Clause, Gate, Limit, OrderKey, PlanStep, QueryPlan, Subplan, Where
+from headrace.sql.relations import Barrier, Clause, Limit, OrderKey, PlanStep, QueryPlan, Subplan, Where
 from headrace.sql.scopes import Named, OpaqueQuery, Scope, named
 from headrace.sql.selection import is_plain_star, read_star
 
@@ -144,19 +144,19 @@ class SelectReader:
         if where := node.get("where_clause"):
             step = Where(step, self.clauses(where, plain))
         if nodes.has_group_by(node) or having or any(expression.has_aggregate for expression in expressions):
-            step = Gate(step, self._group_keys(node, outputs, computed, plain), "aggregate")
+            step = Barrier(step, self._group_keys(node, outputs, computed, plain), "aggregate")
         if having:
             step = Where(step, self.clauses(having, late))
         if windows := [window for expression in expressions for window in expression.windows]:
             step = self._windowed(step, windows, qualify, late if qualify else plain)
         if any(expression.where(late.may_name).is_volatile for expression in expressions):
-            step = Gate(step, frozenset(), "volatile expression")
+            step = Barrier(step, frozenset(), "volatile expression")
         if qualify:
             step = Where(step, self.clauses(qualify, late))
         if any(expression.returns_rows for expression in expressions):
-            step = Gate(step, None, "unnest")
+            step = Barrier(step, None, "unnest")
         if any(expression.subqueries for expression in expressions):
-            step = Gate(step, None, "subquery")
+            step = Barrier(step, None, "subquery")
         return self._modified(modifiers, Projection(step, outputs), late)
 
     def tail(self, node: Node, rows: Projection, outer: Scope | None) -> Projection:
@@ -177,7 +177,7 @@ class SelectReader:
             if targets := modifier.get("distinct_on_targets"):
                 keys = frozenset(Subject.of(self._output_or_value(key, rows.columns, scope)) for key in targets)
                 first = next(filter(None, orders.values()), ())
-                step = Gate(step, keys, "deduplication", tuple(key.ref for key in first))
+                step = Barrier(step, keys, "deduplication", tuple(key.ref for key in first))
             elif modifier["type"] == "DISTINCT_MODIFIER":
                 step = relations.Distinct(step, frozenset(ref for _, ref in rows.columns))
             elif modifier["type"] == "ORDER_MODIFIER":
@@ -278,14 +278,14 @@ class SelectReader:
                 keys.append(self._plain(key, scope) or self.value(self.whole.part(key), scope))
         return frozenset(map(Subject.of, keys)) if len(node.get("group_sets", ())) < 2 else frozenset()
 
-    def _windowed(self, step: PlanStep, windows: list[Node], qualify: Node | None, scope: Scope) -> Gate:
+    def _windowed(self, step: PlanStep, windows: list[Node], qualify: Node | None, scope: Scope) -> Barrier:
         partitions = (
             frozenset(filter(None, (read_subject(self.whole.part(key), scope.ref) for key in w.get("partitions", ()))))
             for w in windows
         )
         kind: relations.GateKind = "deduplication" if _deduplicates(windows, qualify) else "window"
         order = self._window_keys(windows[0], scope) if kind == "deduplication" else ()
-        return Gate(step, frozenset.intersection(*partitions), kind, order)
+        return Barrier(step, frozenset.intersection(*partitions), kind, order)
 
     def _window_keys(self, window: Node, scope: Scope) -> tuple[ColumnRef, ...]:
         keys = [*window.get("partitions", ()), *(order["expression"] for order in window.get("orders", ()))]

@@ -9,17 +9,17 @@ Not so when the comparison changes a value's type: 7 joins '07', but '07' is not
 
 from collections.abc import Sequence
 
-from headrace.plan.requirements import BlockedFilters, Condition, moved
+from headrace.plan.requirements import BlockedFilters, PushedPredicate, moved
 from headrace.sql.column_refs import ColumnRef, keeps_values
 from headrace.sql.logic import TRUE, conjuncts
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate
 
 
 def narrowed(
-    conditions: Sequence[Condition], owned: frozenset[ColumnRef], blocked: BlockedFilters
-) -> tuple[Condition, ...]:
+    conditions: Sequence[PushedPredicate], owned: frozenset[ColumnRef], blocked: BlockedFilters
+) -> tuple[PushedPredicate, ...]:
     """Return the conditions on `owned` columns alone that follow from `conditions`."""
-    groups: dict[ColumnRef, dict[ColumnRef, Condition]] = {}
+    groups: dict[ColumnRef, dict[ColumnRef, PushedPredicate]] = {}
     for condition in conditions:
         for part in conjuncts(condition.predicate):
             if isinstance(part, Pair) and part.operator == "=" and keeps_values(part.left.type, part.right.type):
@@ -39,15 +39,15 @@ def narrowed(
     found = list(blocked.weaken(conditions, change, owned))
     for ref, group in groups.items():
         if ref not in owned and ref.output and isinstance(ours := stand_in(ref), ColumnRef):
-            found.append(Condition(DynamicFilter(ours, ref.output), group[ref].clauses))
+            found.append(PushedPredicate(DynamicFilter(ours, ref.output), group[ref].clauses))
     return _without_repeats(found)
 
 
-def _without_repeats(conditions: list[Condition]) -> tuple[Condition, ...]:
-    kept: dict[Predicate, Condition] = {}
+def _without_repeats(conditions: list[PushedPredicate]) -> tuple[PushedPredicate, ...]:
+    kept: dict[Predicate, PushedPredicate] = {}
     for condition in conditions:
         first = kept.setdefault(condition.predicate, condition)
         if first is not condition:
             clauses = tuple(dict.fromkeys(first.clauses + condition.clauses))
-            kept[condition.predicate] = Condition(first.predicate, clauses, first.loss or condition.loss)
+            kept[condition.predicate] = PushedPredicate(first.predicate, clauses, first.loss or condition.loss)
     return tuple(kept.values())

@@ -13,10 +13,10 @@ from dataclasses import replace
 from headrace.plan.requirements import BlockedFilters, ScanRequirements
 from headrace.sql.column_refs import Subject
 from headrace.sql.predicates import Atom, Opaque, Predicate, Test, refs_of
-from headrace.sql.relations import Distinct, Gate
+from headrace.sql.relations import Barrier, Distinct
 
 
-def through_gate(step: Gate, required: ScanRequirements, blocked: BlockedFilters) -> list[ScanRequirements]:
+def through_barrier(step: Barrier, required: ScanRequirements, blocked: BlockedFilters) -> list[ScanRequirements]:
     def on_keys(atom: Atom) -> Predicate:
         if step.keys is None or (isinstance(atom, Test) and atom.subject in step.keys):
             return atom

@@ -7,7 +7,7 @@ condition leaves none. The largest limit serves all, but only if they count the 
     after:  t is read once, with a = 1 AND (b = 2 OR c = 3)
 """
 
-from headrace.plan.requirements import BlockedFilters, Condition, ScanRequirements
+from headrace.plan.requirements import BlockedFilters, PushedPredicate, ScanRequirements
 from headrace.sql.logic import all_of, any_of, leaves
 
 MOST_ATOMS = 10_000
@@ -30,7 +30,7 @@ def merged(consumers: list[ScanRequirements], blocked: BlockedFilters) -> ScanRe
     elif sum(1 for _ in leaves(either)) > MOST_ATOMS:
         blocked.note_all(differing, "joined with the filters of the other consumers, it is too large")
     else:
-        conditions.append(Condition(either, _joined(differing).clauses, _SHARED))
+        conditions.append(PushedPredicate(either, _joined(differing).clauses, _SHARED))
 
     kinds = [consumer.distinct for consumer in consumers if consumer.distinct is not None]
     distinct = frozenset().union(*kinds) if len(kinds) == len(consumers) else None
@@ -40,6 +40,6 @@ def merged(consumers: list[ScanRequirements], blocked: BlockedFilters) -> ScanRe
     return ScanRequirements(tuple(conditions), distinct, max(limits), consumers[0].order)
 
 
-def _joined(conditions: list[Condition]) -> Condition:
+def _joined(conditions: list[PushedPredicate]) -> PushedPredicate:
     clauses = tuple(dict.fromkeys(clause for condition in conditions for clause in condition.clauses))
-    return Condition(conditions[0].predicate, clauses, next(filter(None, (c.loss for c in conditions)), None))
+    return PushedPredicate(conditions[0].predicate, clauses, next(filter(None, (c.loss for c in conditions)), None))

@@ -10,7 +10,7 @@ A limit above counts the rows that pass, so it goes on only with clauses that ar
 from collections.abc import Iterable
 from functools import partial
 
-from headrace.plan.requirements import BlockedFilters, Condition, ScanRequirements, is_whole, moved
+from headrace.plan.requirements import BlockedFilters, PushedPredicate, ScanRequirements, is_whole, moved
 from headrace.plan.rules.equalities import narrowed
 from headrace.sql.logic import leaves
 from headrace.sql.predicates import Opaque
@@ -31,11 +31,11 @@ def through_where(step: Where, required: ScanRequirements, blocked: BlockedFilte
     return [ScanRequirements(conditions, required.distinct if is_repeatable else None)]
 
 
-def conditions_of(clauses: Iterable[Clause], blocked: BlockedFilters) -> tuple[Condition, ...]:
-    found: list[Condition] = []
+def conditions_of(clauses: Iterable[Clause], blocked: BlockedFilters) -> tuple[PushedPredicate, ...]:
+    found: list[PushedPredicate] = []
     in_place = partial(moved, move=lambda ref: ref)
     for clause in clauses:
-        whole = Condition(clause.predicate, (clause,))
+        whole = PushedPredicate(clause.predicate, (clause,))
         atoms = map(in_place, leaves(clause.predicate))
         if opaque := next((atom for atom in atoms if isinstance(atom, Opaque)), None):
             blocked.note(whole, opaque.reason, [clause.value])

@@ -8,7 +8,7 @@ import pyarrow as pa
 from headrace.errors import Diagnostic
 from headrace.filters import FALSE, Compare
 from headrace.filters.duckdb_sql import literals
-from headrace.plan.requirements import Condition, ScanRequirements
+from headrace.plan.requirements import PushedPredicate, ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import REPLACING, SinkPlan
 from headrace.run.compiling import CompiledProject
@@ -58,7 +58,7 @@ class WatermarkStrategy(Strategy):
         [constant] = literals(pa.repeat(window.value, 1))
         test = Test(Subject.of(ref), window.operator, (constant,))
         clause = Clause(f"{window.column} {window.operator} {constant}", joint.joint.place, test, ref)
-        return ScanRequirements((Condition(test, (clause,)),))
+        return ScanRequirements((PushedPredicate(test, (clause,)),))
 
     def cursor(self, sink: OpenSink, position: Position) -> WatermarkCursor:
         """Make the cursor for one input."""

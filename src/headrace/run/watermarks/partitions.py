@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from headrace.filters import Filter
 from headrace.plan.binding import bind
 from headrace.plan.scans import ScanPlanner
-from headrace.plan.sinks import Key
+from headrace.plan.sinks import SinkKey
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.stream import ROW
 from headrace.sql.column_refs import Subject
@@ -21,7 +21,7 @@ _MOST_PERIODS = 200
 class TouchedPartitions:
     """The distinct keys of some rows."""
 
-    def __init__(self, keys: Sequence[Key], numbered: NumberedRows, choice: RowFilter) -> None:
+    def __init__(self, keys: Sequence[SinkKey], numbered: NumberedRows, choice: RowFilter) -> None:
         self._keys = keys
         self._engine = numbered.engine
         # A row on which a key's expression fails is either dropped before it, or fails the run there.

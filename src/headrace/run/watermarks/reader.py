@@ -114,7 +114,7 @@ class IncrementalReader:
 
     def _rows(self, snapshot: Snapshot, wanted: IncrementalScan) -> Rows:
         """Return the rows in the window that pass the source's own filter."""
-        planned = replace(self._planner, terms=wanted).plan()
+        planned = replace(self._planner, incremental=wanted).plan()
         rows = self._execution.scanned(self._execution.scan(self._scan.name, planned), snapshot, planned)
         return rows.through(ResidualFilter.of(self._planner.source, planned, rows.schema, self._work.session.now))
 
@@ -122,7 +122,7 @@ class IncrementalReader:
         self, snapshot: Snapshot, cursor: WatermarkCursor, window: Window | None, limit: int | None
     ) -> Marks | None:
         """Ask the storage for the greatest watermarks that pass the source's filter. None if it cannot tell."""
-        planned, columns = replace(self._planner, terms=IncrementalScan(window)).plan(), cursor.input.columns
+        planned, columns = replace(self._planner, incremental=IncrementalScan(window)).plan(), cursor.input.columns
         order = (SortKey(columns[0]),) if limit else ()
         request = replace(planned.plan.request, columns=columns, order=order, limit=limit)
         row = None if planned.local else snapshot.greatest(self._planner.ask(request))
@@ -135,7 +135,9 @@ class IncrementalReader:
             return TRUE
         if None not in (known := [cursor.always_needed() for cursor in cursors]):
             return any_of(found for found in known if found is not None)
-        held, free = (replace(self._planner, terms=IncrementalScan(always=rows)).plan().plan for rows in (TRUE, FALSE))
+        held, free = (
+            replace(self._planner, incremental=IncrementalScan(always=rows)).plan().plan for rows in (TRUE, FALSE)
+        )
         if _filters_sent(held) == _filters_sent(free):
             return TRUE
         parts = []
