@@ -163,12 +163,13 @@ def _copied(value: Any) -> Any:
 
 def _stream(returned: Any) -> pa.RecordBatchReader | None:
     """Return a table or a frame as a stream, and else None. A frame's library is imported already."""
-    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     # Another thread may be half way through the import.
-    if isinstance(returned, getattr(pandas, "DataFrame", ())):
+    pandas_frame: Any = getattr(sys.modules.get("pandas"), "DataFrame", ())
+    lazy_frame: Any = getattr(sys.modules.get("polars"), "LazyFrame", ())
+    if isinstance(returned, pandas_frame):
         is_named = any(name is not None for name in returned.index.names)
         returned = pa.Table.from_pandas(returned, preserve_index=is_named)
-    elif isinstance(returned, getattr(polars, "LazyFrame", ())):
+    elif isinstance(returned, lazy_frame):
         returned = returned.collect()
     if isinstance(returned, pa.RecordBatchReader):
         return returned
