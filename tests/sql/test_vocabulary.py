@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 import duckdb
 import pytest
 
-from headrace.engines.duckdb.database import Database
-from headrace.engines.duckdb.session import connect
+from headrace.engines.duckdb.database import Database, connect
 from headrace.sql import vocabulary
 from headrace.sql.expression import Expression
 from headrace.sql.quoting import tidy_name

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.engines.duckdb.session import connect
+from headrace.engines.duckdb.database import connect
 
 _NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*")|-?Infinity|NaN')
 

@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 from headrace.batches import BATCH_ROWS, evened, rows_within
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.s3 import is_s3
-from headrace.connectors.datafiles.text import through_duckdb
 from headrace.connectors.datafiles.threads import read_ahead
-from headrace.connectors.datafiles.types import conform, distinct_names, is_number, plain_type
+from headrace.connectors.datafiles.types import conform, distinct_names, is_number, plain_type, through_duckdb
 from headrace.contract import rows_only
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics

@@ -1,4 +1,4 @@
-"""How a catalog reaches S3, or a server that speaks its protocol."""
+"""How a catalog reaches S3, or a server that speaks its protocol, and the errors of a request that fails."""
 
 import os
 from contextlib import AbstractContextManager, nullcontext
@@ -92,3 +92,13 @@ def _is_endpoint(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and not parts.username
     except ValueError:
         return False
+
+
+def unknown_outcome(location: str, detail: str) -> RunError:
+    """The error for a commit to an object store or a catalog whose answer never came."""
+    return RunError(
+        Code.UNKNOWN_OUTCOME,
+        f"{location} may have been written: its commit was cut off. {detail}",
+        "Look at the table. Running again is safe, unless the sink appends without a watermark: "
+        "then it would add the rows twice.",
+    )

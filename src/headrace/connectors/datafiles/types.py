@@ -1,4 +1,4 @@
-"""The plain types that sources return, and the way from a file's own types to them without loss."""
+"""The plain types that sources return, and the way from a file's own types to them, or to text, without loss."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from headrace.connectors.datafiles.text import as_text, through_duckdb
 from headrace.connectors.lossless import cast_exactly
 from headrace.errors import Code, RunError
+from headrace.sql.database import cursor
 from headrace.sql.quoting import fold
 
 MOST_DIGITS = 38
@@ -26,6 +26,10 @@ _PLAIN = {
     pa.time32("s"): pa.time64("us"),
     pa.time32("ms"): pa.time64("us"),
 }
+_FIRST_DAY, _END_DAY = -719_162, 2_932_897
+"""The years 1 to 9999, in days from 1970."""
+
+_TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 def map_type(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -46,9 +50,8 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 def _plain_leaf(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, pa.BaseExtensionType):
-        return {"arrow.uuid": pa.string(), "arrow.bool8": pa.bool_()}.get(
-            kind.extension_name, plain_type(kind.storage_type)
-        )
+        special = {"arrow.uuid": pa.string(), "arrow.bool8": pa.bool_()}
+        return special.get(kind.extension_name, plain_type(kind.storage_type))
     if types.is_dictionary(kind):
         return plain_type(kind.value_type)
     if types.is_decimal(kind):
@@ -141,11 +144,10 @@ def conform(values: pa.Array, field: pa.Field, file: str) -> pa.Array:
     try:
         return _convert(values, field.type)
     except (pa.ArrowException, RunError) as error:
-        raise RunError(
-            Code.BAD_VALUE,
-            f"Column '{field.name}' of {file} is {values.type}, and has a value that {field.type} cannot hold exactly.",
-            f"Read it as text, with `types: {{{field.name}: VARCHAR}}` under `options`.",
-        ) from error
+        column = f"Column '{field.name}' of {file} is {values.type}"
+        hint = f"Read it as text, with `types: {{{field.name}: VARCHAR}}` under `options`."
+        message = f"{column}, and has a value that {field.type} cannot hold exactly."
+        raise RunError(Code.BAD_VALUE, message, hint) from error
 
 
 def _convert(values: pa.Array, target: pa.DataType) -> pa.Array:
@@ -163,17 +165,13 @@ def _convert(values: pa.Array, target: pa.DataType) -> pa.Array:
     if types.is_duration(kind):
         return _convert(through_duckdb("v", v=values.cast(pa.duration("us"))), target)
     plain = plain_type(kind)
+    if types.is_dictionary(kind):
+        return _convert(_convert(values.dictionary_decode(), plain), target)
     if kind != plain:
-        return _convert(
-            _convert(values.dictionary_decode(), plain) if types.is_dictionary(kind) else _cast(values, plain), target
-        )
+        return _convert(_convert_nested(values, plain) if types.is_nested(plain) else values.cast(plain), target)
     if types.is_string(target):
         return as_text(values)
     return cast_exactly(values, pa.field("", target))
-
-
-def _cast(values: pa.Array, plain: pa.DataType) -> pa.Array:
-    return _convert_nested(values, plain) if types.is_nested(plain) else values.cast(plain)
 
 
 def _convert_nested(values: pa.Array, target: pa.DataType) -> pa.Array:
@@ -189,3 +187,50 @@ def _convert_nested(values: pa.Array, target: pa.DataType) -> pa.Array:
     lengths = pc.list_value_length(values).fill_null(0).cast(pa.int32())
     offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lengths)])
     return pa.ListArray.from_arrays(offsets, _convert(values.flatten(), target.value_type), type=target, mask=nulls)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Spell values as text that DuckDB casts back to the same values. Nested values become JSON."""
+    kind = values.type
+    if types.is_floating(kind):
+        # 1.0 keeps its point, so that it is not taken for an integer.
+        text = values.cast(pa.string())
+        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+        return pc.if_else(is_whole, pc.binary_join_element_wise(text, ".0", ""), text)
+    if types.is_nested(kind):
+        return through_duckdb("CAST(to_json(v) AS VARCHAR)", v=values)
+    if not _arrow_spells(values):
+        return through_duckdb("CAST(v AS VARCHAR)", v=values)
+    if types.is_timestamp(kind) and kind.tz:
+        return pc.binary_join_element_wise(as_text(values.cast(pa.timestamp(kind.unit))), "+00", "")
+    text = values.cast(pa.string())
+    if getattr(kind, "unit", "s") != "s":
+        return pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
+    return text
+
+
+def through_duckdb(expression: str, **columns: pa.Array) -> pa.Array:
+    """Evaluate SQL over arrays, for the rare conversions that Arrow has no kernel for."""
+    with cursor() as connection:
+        result = connection.from_arrow(pa.table(columns)).select(expression).to_arrow_table()
+    return result.column(0).combine_chunks()
+
+
+def _arrow_spells(values: pa.Array) -> bool:
+    """Whether Arrow spells these as DuckDB does. It fails on small decimals, infinite dates and 24:00:00."""
+    kind = values.type
+    if types.is_decimal(kind):
+        return bool(kind.scale <= 6 or kind.precision > 38)
+    if types.is_date32(kind):
+        return _within(values.view(pa.int32()), _FIRST_DAY, _END_DAY)
+    if types.is_timestamp(kind):
+        day = _TICKS_A_DAY[kind.unit]
+        return _within(values.view(pa.int64()), max(_FIRST_DAY * day, 2 - 2**63), min(_END_DAY * day, 2**63 - 1))
+    if types.is_time64(kind):
+        return _within(values.view(pa.int64()), 0, _TICKS_A_DAY[kind.unit])
+    return any(test(kind) for test in (types.is_string, types.is_integer, types.is_boolean, types.is_null))
+
+
+def _within(numbers: pa.Array, start: int, end: int) -> bool:
+    low, high = pc.min_max(numbers).as_py().values()
+    return low is None or (start <= low and high < end)

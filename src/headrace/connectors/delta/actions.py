@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake.transaction import AddAction
 
-from headrace.connectors.datafiles.text import as_text
+from headrace.connectors.datafiles.types import as_text
 from headrace.connectors.lakehouse.table import NewFile, Partition
 from headrace.connectors.lakehouse.writing import NULL_PARTITION
 from headrace.errors import Code, RunError

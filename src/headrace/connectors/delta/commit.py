@@ -12,7 +12,7 @@ from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Trans
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-from headrace.connectors.datafiles.commits import unknown_outcome
+from headrace.connectors.datafiles.s3 import unknown_outcome
 from headrace.connectors.delta.actions import add_action, now_ms, partition_text
 from headrace.connectors.delta.schema import all_types, with_notes
 from headrace.connectors.lakehouse.failures import one_line

@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.embedded import DatabaseFile
 from headrace.connectors.database.names import TableName, qualified
-from headrace.engines.duckdb.session import connect
+from headrace.engines.duckdb.database import connect
 from headrace.errors import Code
 from headrace.sql.quoting import fold
 

@@ -20,7 +20,7 @@ from headrace.connectors.database.text import convert, parse
 from headrace.connectors.duckdb.file import explain, find_table, open_file, stream, tables
 from headrace.connectors.duckdb.types import columns_of
 from headrace.contract import ScanPlan, Snapshot
-from headrace.engines.duckdb.session import connect
+from headrace.engines.duckdb.database import connect
 from headrace.errors import Code, RunError
 from headrace.filters import And, Filter, Or
 from headrace.sql.quoting import quote_name, quote_text

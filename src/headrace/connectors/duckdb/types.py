@@ -10,7 +10,7 @@ from duckdb.sqltypes import DuckDBPyType
 from headrace.connectors.database.columns import ITSELF, SqlColumn, converted, is_exact_number
 from headrace.connectors.database.overrides import by_column, in_utc
 from headrace.contract import with_native_type
-from headrace.engines.duckdb.export import plain_type
+from headrace.engines.duckdb.types import plain_type
 
 STORAGE = "duckdb"
 KEPT_TYPES = ("UUID", "JSON")

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.datafiles.text import as_text
+from headrace.connectors.datafiles.types import as_text
 from headrace.connectors.inference.values import parse_standard
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold

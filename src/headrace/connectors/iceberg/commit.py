@@ -16,7 +16,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from sqlalchemy.exc import DBAPIError
 
-from headrace.connectors.datafiles.commits import unknown_outcome
+from headrace.connectors.datafiles.s3 import unknown_outcome
 from headrace.connectors.iceberg.bookkeeping import POINTER
 from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.creation import staged_creation

@@ -8,8 +8,7 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.datafiles.text import through_duckdb
-from headrace.connectors.datafiles.types import is_number
+from headrace.connectors.datafiles.types import is_number, through_duckdb
 from headrace.connectors.inference import datetimes
 from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, matches, noting
 from headrace.connectors.inference.numbers import COMMA, NUMBERS, POINT, integer_facts, point_facts

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from headrace.connectors.datafiles.text import as_text
-from headrace.connectors.datafiles.types import plain_type
+from headrace.connectors.datafiles.types import as_text, plain_type
 from headrace.sql.quoting import fold
 
 _ID = b"PARQUET:field_id"

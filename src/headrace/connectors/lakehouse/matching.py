@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.types import conform
-from headrace.engines.duckdb.session import connect
+from headrace.engines.duckdb.database import connect
 from headrace.filters import FALSE, Compare, Filter, In, IsNull, all_of, any_of
 from headrace.sql.quoting import quote_text
 

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.parquet import ParquetContents
-from headrace.connectors.datafiles.text import as_text
 from headrace.connectors.datafiles.threads import map_ahead
+from headrace.connectors.datafiles.types import as_text
 from headrace.connectors.lakehouse.bounds import combined
 from headrace.connectors.lakehouse.claims import Claims
 from headrace.connectors.lakehouse.columns import plain_schema

@@ -9,7 +9,7 @@ import pyarrow.csv
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.database.text import joined
 from headrace.connectors.postgres.types import INTERVAL
-from headrace.engines.duckdb.session import connect
+from headrace.engines.duckdb.database import connect
 
 _MICROSECONDS_A_MINUTE = 60_000_000
 

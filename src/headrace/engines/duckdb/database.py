@@ -1,4 +1,4 @@
-"""A command's view of an in-memory DuckDB database. Its binder and each engine is a connection with its own tables."""
+"""Opens DuckDB: the in-memory database of a command, and connections that behave the same on every machine."""
 
 import os
 import re
@@ -8,12 +8,12 @@ from pathlib import Path
 import duckdb
 
 from headrace.errors import Code, ProjectError
-from headrace.sql.database import started
+from headrace.sql.database import SETTINGS, SETUP, started
 from headrace.sql.quoting import quote_text
 
 
 class Database:
-    """The DuckDB database of one command, with its clock and limits."""
+    """The DuckDB database of one command, with its clock and limits. Its binder and engines each have a connection."""
 
     def __init__(
         self, now: datetime, memory_limit: object = None, threads: int | None = None, *, only_prunes: bool = False
@@ -39,3 +39,10 @@ def bytes_in(memory_limit: object) -> int:
     if not (parts := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([KMGT])(I?)B", str(memory_limit).upper())):
         raise ProjectError(Code.USAGE, f"'{memory_limit}' is not a memory limit.", "Write it as 2GB or 500MB.")
     return int(float(parts[1]) * (1024 if parts[3] else 1000) ** ("KMGT".index(parts[2]) + 1))
+
+
+def connect(database: str = ":memory:", *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
+    """A connection in UTC, which downloads nothing and never mistakes a Python variable for a table."""
+    connection = duckdb.connect(database, read_only=read_only, config=SETTINGS)
+    connection.execute(SETUP)
+    return connection

@@ -15,7 +15,7 @@ import pyarrow as pa
 from headrace.batches import BATCH_BYTES, BATCH_ROWS, evened
 from headrace.contract.engine import Column
 from headrace.engines.duckdb.database import Database
-from headrace.engines.duckdb.export import exported
+from headrace.engines.duckdb.types import exported
 from headrace.errors import UNREAD_COLUMN, Code, RunError
 from headrace.sql.quoting import quote_name
 

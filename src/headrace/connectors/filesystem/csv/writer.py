@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.datafiles.text import as_text
+from headrace.connectors.datafiles.types import as_text
 from headrace.connectors.filesystem.options import is_scalar
 
 

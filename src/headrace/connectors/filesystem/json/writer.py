@@ -5,8 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.datafiles.text import as_text
-from headrace.connectors.datafiles.types import is_number
+from headrace.connectors.datafiles.types import as_text, is_number
 from headrace.connectors.filesystem.csv.writer import content_of, csv_type
 from headrace.connectors.filesystem.json.cells import NOT_FINITE
 from headrace.connectors.inference.facts import joined

@@ -13,7 +13,6 @@ from typing import Any
 from pyarrow.fs import FileSystem
 
 from headrace.connectors import missing_extra
-from headrace.connectors.datafiles.commits import unknown_outcome
 from headrace.connectors.datafiles.s3 import (
     ATTEMPTS,
     SCHEME,
@@ -21,6 +20,7 @@ from headrace.connectors.datafiles.s3 import (
     announced,
     attempt_timeout,
     trusted_certificates,
+    unknown_outcome,
 )
 from headrace.connectors.datafiles.threads import map_ahead
 

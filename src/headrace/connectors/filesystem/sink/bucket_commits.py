@@ -12,8 +12,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from headrace.connectors.datafiles.commits import unknown_outcome
-from headrace.connectors.datafiles.s3 import SCHEME, S3Options
+from headrace.connectors.datafiles.s3 import SCHEME, S3Options, unknown_outcome
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.bookkeeping import (
     BOOKKEEPING,
