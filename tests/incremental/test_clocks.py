@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from headrace.sql.clocks import is_monotonic
+from headrace.sql.native import is_monotonic
 from tests.incremental.shop import refused
 from tests.incremental.test_replay import FILTERS
 

@@ -1,4 +1,7 @@
-"""Turns a predicate on the columns of a table into the typed filter that connectors see."""
+"""Turns a predicate on a table, or a region of watermark values, into the typed filter that connectors see.
+
+For a region, `columns` are the watermark columns, in their order, with today's types.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,12 +9,15 @@ from typing import cast
 
 import pyarrow as pa
 
+from headrace.contract import Window
 from headrace.contract.engine import Binder, BindError
 from headrace.filters import FALSE, TRUE, CompareColumns, Filter, In, IsNull, Like, Operator, all_of, any_of, map_leaves
-from headrace.plan.coercion import Untranslatable, compare, is_comparable, members
-from headrace.plan.periods import as_range, period_type
+from headrace.plan import coercion
+from headrace.plan.coercion import Untranslatable, beside, compare, is_comparable, members, nearest_mark
 from headrace.sql.column_refs import Origin
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test
+from headrace.state.checkpoint import LowerBound, LowerBounds, Marks, Region
+from headrace.state.marks import Mark
 
 _PATTERNS = {"starts_with": "{}%", "ends_with": "%{}", "contains": "%{}%"}
 _PERIOD_TYPES = {"BIGINT": pa.int64(), "DATE": pa.date32()}
@@ -94,10 +100,10 @@ class _Binding:
             raise Untranslatable(f"the period of a {subject.ref.type} column is not one range of it")
         if subject.period == "year" and (test.negated or test.operator not in ("=", "in", "between")):
             self.losses.append("the range also holds infinite dates, which have no year")
-        result = period_type(subject.period or "", subject.ref.type or "")
+        result = coercion.period_type(subject.period or "", subject.ref.type or "")
         on_period = IsNull("", test.negated) if test.operator == "null" else None
         bound = on_period or self._test(test, _PERIOD_TYPES.get(result, pa.timestamp("us")), result)
-        return map_leaves(map_leaves(bound, lambda leaf: as_range(leaf, subject)), self._atom)
+        return map_leaves(map_leaves(bound, lambda leaf: coercion.as_range(leaf, subject)), self._atom)
 
     def _test(self, test: Test, kind: pa.DataType, type_name: str | None) -> Filter:
         column, operator, negated = test.subject.ref.name, test.operator, test.negated
@@ -149,3 +155,64 @@ def _like(test: Test, kind: pa.DataType, value: pa.Scalar) -> Filter:
     if test.operator != "like" and ("%" in text or "_" in text):
         raise Untranslatable("the text holds % or _, which a pattern would take as wildcards")
     return Like(test.subject.ref.name, _PATTERNS.get(test.operator, "{}").format(text), test.negated)
+
+
+def within(region: Region, columns: pa.Schema) -> Filter:
+    first = columns.field(0)
+    parts = [
+        TRUE if region.floors is None else any_of(_past(field, region.floors.get(field.name)) for field in columns),
+        TRUE if region.ceiling is None else all_of(_up_to(field, region.ceiling.get(field.name)) for field in columns),
+        TRUE if region.start is None else _compared(first, ">=", region.start),
+        TRUE if region.end is None else _compared(first, "<", region.end),
+    ]
+    return all_of(parts)
+
+
+def beyond(marks: Marks, columns: pa.Schema) -> Filter:
+    return within(Region(floors={column: LowerBound(mark, False) for column, mark in marks.items()}), columns)
+
+
+def from_floors_on(floors: LowerBounds, columns: pa.Schema) -> Filter:
+    return within(Region(floors={column: LowerBound(floor.mark, True) for column, floor in floors.items()}), columns)
+
+
+def unmarked(columns: pa.Schema) -> Filter:
+    return all_of(IsNull(name) for name in columns.names)
+
+
+def window_of(regions: list[tuple[Region, pa.Schema]]) -> Window | None:
+    """Return the window that covers all the regions. None is the whole source."""
+    either = any_of(within(region, columns) for region, columns in regions)
+    if either == TRUE:
+        return None
+    columns = regions[0][1]
+    if any(other != columns for _, other in regions):
+        return Window(either)
+    first = columns.field(0)
+    start = {}
+    for field in columns:
+        lows = [region.start if region.start and field == first else _floor(region, field) for region, _ in regions]
+        if all(lows):
+            start[field.name] = nearest_mark(field.type, min(filter(None, lows)))[0]
+    ends = [region.end for region, _ in regions]
+    end = {first.name: nearest_mark(first.type, max(filter(None, ends)))[0]} if all(ends) else {}
+    return Window(either, start, end)
+
+
+def _floor(region: Region, field: pa.Field) -> Mark | None:
+    floor = (region.floors or {}).get(field.name)
+    return floor.mark if floor else None
+
+
+def _past(field: pa.Field, floor: LowerBound | None) -> Filter:
+    if floor is None:
+        return IsNull(field.name, negated=True)
+    return _compared(field, ">=" if floor.inclusive else ">", floor.mark)
+
+
+def _up_to(field: pa.Field, mark: Mark | None) -> Filter:
+    return any_of([_compared(field, "<=", mark), IsNull(field.name)]) if mark else IsNull(field.name)
+
+
+def _compared(field: pa.Field, operator: Operator, mark: Mark) -> Filter:
+    return beside(field.name, operator, *nearest_mark(field.type, mark))

@@ -8,19 +8,16 @@ import pyarrow as pa
 from headrace.contract import is_hidden
 from headrace.contract.engine import Binder, BindError, Column
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
-from headrace.plan.early_filters import check_filter_columns
 from headrace.plan.graph import Graph
 from headrace.plan.source_sql import source_sql, spell
-from headrace.plan.sources import ResolvedSource, SourceResolver, unknown_column
+from headrace.plan.sources import ResolvedSource, SourceResolver, check_filter_columns, unknown_column
 from headrace.spec.model import CheckJoint, Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
-from headrace.sql.column_refs import ColumnRef
-from headrace.sql.parser import Unparsable
+from headrace.sql.column_refs import ColumnRef, OpaqueQuery
 from headrace.sql.quoting import fold, split_name, tidy_name, typed_null
 from headrace.sql.reader import read_query
 from headrace.sql.relations import OpaqueNode, QueryPlan, Read, Subplan
-from headrace.sql.scopes import OpaqueQuery
 from headrace.sql.selection import SELF
-from headrace.sql.syntax import Syntax
+from headrace.sql.syntax import Syntax, Unparsable
 
 
 @dataclass(frozen=True)

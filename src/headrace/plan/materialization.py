@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from headrace.contract.engine import Binder
-from headrace.plan.columns import columns_used, tables_read
 from headrace.plan.compile import Compiled, CompiledJoint
+from headrace.plan.pushdown import columns_used, tables_read
 from headrace.sql.relations import Barrier, Join, OpaqueNode
 
 _DEEPEST_VIEW = 24

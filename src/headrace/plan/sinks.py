@@ -9,9 +9,8 @@ from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
 from headrace.plan.sources import ResolvedSource, check_watermark_types
 from headrace.spec.model import SinkJoint, SourceJoint, Watermark
-from headrace.sql.clocks import uses_clock
 from headrace.sql.column_refs import ColumnRef, Subject, closure
-from headrace.sql.native import embeddable_filter, one_line, rows_digest, tables_in
+from headrace.sql.native import embeddable_filter, one_line, rows_digest, tables_in, uses_clock
 from headrace.sql.quoting import fold
 from headrace.state.checkpoint import Filters
 from headrace.state.transitions import Overlap

@@ -1,4 +1,4 @@
-"""Resolves the names in a source joint, by the rules of a source, into columns and steps."""
+"""Resolves and checks the names in a source joint, by the rules of a source, giving its columns and steps."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,6 +10,7 @@ from headrace.spec.model import SourceJoint, Watermark
 from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, Origin
 from headrace.sql.expression import Expression, Name
+from headrace.sql.native import columns_in
 from headrace.sql.nodes import whole_number
 from headrace.sql.predicates import read_predicate
 from headrace.sql.quoting import fold, quote_name
@@ -24,6 +25,8 @@ _KINDS: dict[Kind, str] = {
     "time": r"DATE|TIMESTAMP[\w ]*",
     "text": "VARCHAR|UUID",
 }
+
+_NOT_COLUMNS = ("current_role", "current_schema", "session_user", "system_user", "user", "utc_date", "utc_timestamp")
 
 
 @dataclass(frozen=True)
@@ -237,3 +240,25 @@ class SourceResolver:
             self.base[key] = self._base_ref(Column(parts[0], None))
         ref = (self.base.get(key) or output) if in_filter else (output or self.base.get(key))
         return (ref, parts[1:]) if ref else None
+
+
+def check_filter_columns(source: ResolvedSource, dialect: str | None, problems: Diagnostics) -> None:
+    """Check a source whose columns are known. A table has system columns too, so there the database judges."""
+    joint = source.joint
+    named: list[tuple[str, Place]] = [
+        (name, found.place) for found in source.declared.values() if found.is_filter for name in found.unknown
+    ]
+    if joint.native_filter and dialect:
+        known = {fold(ref.name) for ref in source.base}
+        names = columns_in(joint.native_filter.sql, dialect)
+        named += [(name, joint.native_filter.place) for name in names if fold(name) not in known]
+    is_native_query = joint.native_filter and joint.table.query and dialect
+    later = "transform.filter_expression" if joint.part_of else "the WHERE of a SQL joint"
+    for name, place in dict.fromkeys(named):
+        if fold(name) in map(fold, joint.added_columns):
+            message = f"The source's filter names '{name}', which a transform adds after the read."
+            problems.error(Code.FILTER_TOO_EARLY, message, f"Move the condition to {later}.", place)
+        elif is_native_query and fold(name) not in _NOT_COLUMNS:
+            message = f"The source's filter names '{name}', which the query does not return: it is hidden inside."
+            hint = f"Return it from the query, or filter inside the query. A computed column is filtered in {later}."
+            problems.error(Code.FILTER_TOO_EARLY, message, hint, place)

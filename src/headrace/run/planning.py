@@ -7,10 +7,9 @@ from headrace.contract import Pushdown, Source, is_hidden
 from headrace.errors import located
 from headrace.plan.compile import Compiled
 from headrace.plan.materialization import stored_joints
-from headrace.plan.order import Size, key_suppliers
 from headrace.plan.pushdown import PushdownResult, push_down
 from headrace.plan.requirements import ScanRequirements
-from headrace.plan.scans import IncrementalScan, PlannedScan, ScanPlanner
+from headrace.plan.scans import IncrementalScan, PlannedScan, ScanPlanner, Size, key_suppliers
 from headrace.run.results import ExplainedFilter, ExplainedScan
 from headrace.run.session import Session
 from headrace.sql.column_refs import Origin

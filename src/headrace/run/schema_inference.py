@@ -16,10 +16,10 @@ from headrace.contract import Hint, Mode
 from headrace.contract.engine import Binder, BindError
 from headrace.errors import HeadraceError, RunError
 from headrace.filters import Compare, Operator
+from headrace.plan.binding import window_of
 from headrace.plan.compile import CompiledJoint, compile_joints
 from headrace.plan.source_sql import source_sql
 from headrace.plan.sources import ResolvedSource
-from headrace.plan.windows import window_of
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.options import RunOptions
 from headrace.run.session import Session

@@ -9,7 +9,7 @@ from headrace.connectors.datafiles.types import plain_type
 from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic
 from headrace.plan.compile import Compiled
-from headrace.plan.operands import operands, origins_of, spelled_in
+from headrace.plan.lineage import operands, origins_of, spelled_in
 from headrace.plan.sinks import SinkPlan
 from headrace.run.compiling import CompiledProject, with_schemas
 from headrace.run.session import Session

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from headrace.errors import Code, Diagnostics, located, warning
 from headrace.plan.compile import Compiled
-from headrace.plan.operands import mixed_columns
+from headrace.plan.lineage import mixed_columns
 from headrace.plan.sources import ResolvedSource
 from headrace.run.compiling import CompiledProject, with_schemas
 from headrace.run.planning import Plan

@@ -8,9 +8,8 @@ from functools import cached_property
 
 from headrace.sql import nodes
 from headrace.sql.nodes import Node, call_name, own_children, walk
-from headrace.sql.parser import Unparsable, parse
 from headrace.sql.quoting import fold
-from headrace.sql.syntax import Syntax
+from headrace.sql.syntax import Syntax, Unparsable, parse
 from headrace.sql.vocabulary import AGGREGATES, BARE_FUNCTIONS, FUNCTION_SCHEMAS, SET_RETURNING, VOLATILE
 
 

@@ -4,16 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from headrace.errors import Place
-from headrace.sql.column_refs import ColumnRef
+from headrace.sql.column_refs import ColumnRef, OpaqueQuery, Scope, TableBinding, named
 from headrace.sql.expression import Expression
 from headrace.sql.nodes import Node, arguments, call_name, ctes
-from headrace.sql.parser import parse, sql_of
 from headrace.sql.predicates import Opaque, Pair
 from headrace.sql.quoting import fold
 from headrace.sql.relations import Clause, Generated, Join, JoinKind, PlanStep, QueryPlan, Read, SetOperation, Subplan
-from headrace.sql.scopes import OpaqueQuery, Scope, TableBinding, named
 from headrace.sql.selects import Projection, SelectReader, only_known_keys
-from headrace.sql.syntax import Syntax
+from headrace.sql.syntax import Syntax, parse, sql_of
 
 TypesOf = Callable[[str], list[str] | None]
 

@@ -8,10 +8,8 @@ from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.sql import nodes
 from headrace.sql.expression import Expression
 from headrace.sql.nodes import Node, other_keys
-from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold, tidy_name
-from headrace.sql.syntax import Syntax
-from headrace.sql.tokens import with_names_quoted
+from headrace.sql.syntax import Syntax, Unparsable, with_names_quoted
 
 T = TypeVar("T")
 

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 
 from headrace.errors import Place
 from headrace.sql import nodes, relations
-from headrace.sql.column_refs import ColumnRef, Subject, keeps_values
+from headrace.sql.column_refs import ColumnRef, Named, OpaqueQuery, Scope, Subject, keeps_values, named
 from headrace.sql.expression import Expression, Name
 from headrace.sql.logic import all_of, conjuncts
 from headrace.sql.nodes import Node, call_name, other_keys, whole_number
 from headrace.sql.predicates import DynamicFilter, Pair, Predicate, Resolve, read_predicate, read_subject
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.relations import Barrier, Clause, Limit, OrderKey, PlanStep, QueryPlan, Subplan, Where
-from headrace.sql.scopes import Named, OpaqueQuery, Scope, named
 from headrace.sql.selection import is_plain_star, read_star
 
 _CLAUSES = ("select_list", "from_table", "where_clause", "having", "qualify", "modifiers", "cte_map")

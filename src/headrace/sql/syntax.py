@@ -1,20 +1,161 @@
-"""One text of DuckDB SQL, with its tokens and the tree that DuckDB's own parser makes of it.
+"""One text of DuckDB SQL, with the tokens and the tree that DuckDB's own tokenizer and parser make of it.
 
 Whatever runs is cut from the user's text, so this also finds the text of an expression in the tree.
 """
 
+import os
 import re
+import threading
 from bisect import bisect_left
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
+from typing import Literal, NamedTuple
 
+import duckdb
+import msgspec
+
+from headrace.errors import Code, ProjectError
+from headrace.sql.database import cursor
 from headrace.sql.nodes import Node, children, has_group_by, location, other_keys, own_children, walk
-from headrace.sql.parser import MAX_CHAIN, MAX_LENGTH, MAX_NESTING, Unparsable, over_limit, parse
-from headrace.sql.tokens import Token, tokenize, with_plain_spaces
+from headrace.sql.quoting import fold, quote_name, quote_text
+from headrace.sql.vocabulary import NAMES_IN_SOURCES
+
+Kind = Literal["word", "quoted", "string", "number", "operator"]
+
+_KINDS: dict[duckdb.token_type, Kind] = {
+    duckdb.token_type.identifier: "word",
+    duckdb.token_type.keyword: "word",
+    duckdb.token_type.string_const: "string",
+    duckdb.token_type.numeric_const: "number",
+    duckdb.token_type.operator: "operator",
+}
+_UNICODE_SPACE = re.compile("[\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff]")
+_BEFORE_A_VALUE = re.compile(r"select|distinct|from|where|by|and|or|not|case|when|then|else|between|i?like|[^\w)\]}.]*")
+_AFTER_A_VALUE = re.compile(
+    r"as|from|where|order|limit|asc|desc|nulls|and|or|not|is|in|when|then|else|end|between|i?like|similar|glob|"
+    r"collate|at|isnull|notnull|[^\w('\"]*"
+)
+
+MAX_NESTING = 200
+MAX_CHAIN = 900
+MAX_LENGTH = 4_000_000
 
 _DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _CHAINED = frozenset(("+", "-", "*", "/", "//", "%", "||", "::", "not"))
 _BETWEEN_CHAINS = frozenset((",", "and", "or", "when", "select"))
+
+
+class Token(NamedTuple):
+    """A word, constant or operator. Offsets count bytes of UTF-8, as DuckDB's do."""
+
+    kind: Kind
+    text: str
+    start: int
+    end: int
+
+    @property
+    def word(self) -> str:
+        """The folded text, without the quotes of a quoted name."""
+        return fold(self.text[1:-1].replace('""', '"') if self.kind == "quoted" else self.text)
+
+
+def tokenize(sql: str) -> list[Token]:
+    """Return the tokens of `sql`, without its comments."""
+    encoded, tokens = sql.encode(), []
+    for (start, kind), (following, _) in pairwise([*duckdb.tokenize(sql), (len(encoded), duckdb.token_type.comment)]):
+        if kind in _KINDS:
+            text = encoded[start:following].rstrip()
+            is_quoted = text.startswith(b'"')
+            tokens.append(Token("quoted" if is_quoted else _KINDS[kind], text.decode(), start, start + len(text)))
+    return tokens
+
+
+def replaced(sql: str, texts: dict[Token, str]) -> str:
+    """Return `sql` with other texts in place of some of its tokens, which are given in order."""
+    encoded, parts, position = sql.encode(), [], 0
+    for token, text in texts.items():
+        parts += [encoded[position : token.start].decode(), text]
+        position = token.end
+    return "".join([*parts, encoded[position:].decode()])
+
+
+def with_plain_spaces(sql: str) -> str:
+    """Replace no-break spaces and their kin outside quotes, as DuckDB's parser does before it counts positions."""
+    if not _UNICODE_SPACE.search(sql):
+        return sql
+    words = (token for token in tokenize(sql) if token.kind == "word")
+    return replaced(sql, {token: _UNICODE_SPACE.sub(" ", token.text) for token in words})
+
+
+def with_names_quoted(sql: str) -> str:
+    """Quote each reserved word that stands where only a value can: `end > 3` becomes `"end" > 3`."""
+    tokens = tokenize(sql)
+    texts = ["", *(fold(token.text) for token in tokens), ""]
+    names = {
+        token: quote_name(token.text)
+        for token, before, word, after in zip(tokens, texts, texts[1:], texts[2:], strict=False)
+        if word in NAMES_IN_SOURCES and _BEFORE_A_VALUE.fullmatch(before) and _AFTER_A_VALUE.fullmatch(after)
+    }
+    return replaced(sql, names)
+
+
+class Unparsable(Exception):
+    """The text is not what was asked for. The message completes a sentence that ends in a colon."""
+
+    def __init__(self, problem: str, lines_down: int = 0) -> None:
+        super().__init__(problem)
+        self.lines_down = lines_down
+
+
+def parse(sql: str) -> Node:
+    """Return the tree of one query. Keys whose values are empty or the default are left out."""
+    if "\0" in sql:
+        raise Unparsable("it holds a NUL character", sql.count("\n", 0, sql.index("\0")))
+    answer = msgspec.json.decode(_serialized(sql))
+    if not answer["error"]:
+        if len(answer.get("statements", ())) != 1:
+            raise Unparsable("it is not one statement")
+        tree: Node = answer["statements"][0]["node"]
+        return tree
+    message = answer["error_message"]
+    if "Max expression depth" in message:
+        raise over_limit(f"chains more than {MAX_CHAIN} operators")
+    if message.startswith("Only SELECT"):
+        raise Unparsable("it is not a plain query")
+    raise Unparsable(" ".join(message.split())[:200], sql.encode().count(b"\n", 0, int(answer.get("position", 0))))
+
+
+@lru_cache(maxsize=256)
+def _serialized(sql: str) -> str:
+    return _ask("tree_of", sql)
+
+
+def sql_of(query: Node) -> str:
+    """Return DuckDB's spelling of a query. It serves to ask for types: what runs is always the user's text."""
+    document = msgspec.json.encode({"error": False, "statements": [{"node": query}]}).decode()
+    return _ask("sql_of", document)
+
+
+def _ask(statement: str, text: str) -> str:
+    connection, lock = _connection(os.getpid())
+    with lock:
+        [(answer,)] = connection.execute(f"EXECUTE {statement}({quote_text(text)})").fetchall()
+    return str(answer)
+
+
+@cache
+def _connection(process: int) -> tuple[duckdb.DuckDBPyConnection, threading.Lock]:
+    """Return the connection that parses for this process. Prepared calls take a third of the time of others."""
+    connection = cursor()
+    options = "skip_null := true, skip_empty := true, skip_default := true"
+    connection.execute(f"PREPARE tree_of AS SELECT json_serialize_sql(CAST($1 AS VARCHAR), {options})")
+    connection.execute("PREPARE sql_of AS SELECT json_deserialize_sql(CAST($1 AS JSON))")
+    return connection, threading.Lock()
+
+
+def over_limit(problem: str) -> ProjectError:
+    hint = "Flatten or split it. A long list of values can be a source of its own, to join with."
+    return ProjectError(Code.OVER_LIMIT, f"This SQL {problem}, which is Headrace's limit.", hint)
 
 
 class Syntax:

@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from headrace.sql.nodes import Node, call_name, children, ctes, literal, walk
-from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold
 from headrace.sql.selection import SELF
-from headrace.sql.syntax import Syntax
-from headrace.sql.tokens import Token, replaced
+from headrace.sql.syntax import Syntax, Token, Unparsable, replaced
 from headrace.sql.vocabulary import TABLE_READERS
 
 _BEFORE_TABLES = ("from", "join", "table", "pivot", "pivot_wider", "unpivot", "pivot_longer")

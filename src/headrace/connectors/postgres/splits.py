@@ -8,8 +8,7 @@ from typing import Self
 from headrace.connectors.postgres.catalog import CatalogTable
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.contract import ScanRequest
-from headrace.sql.clocks import pinned
-from headrace.sql.native import embeddable_filter
+from headrace.sql.native import embeddable_filter, pinned
 
 MOST_CONNECTIONS = 4
 

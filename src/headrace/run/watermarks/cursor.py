@@ -13,7 +13,7 @@ from headrace.contract import Mode
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, ProjectError, RunError
 from headrace.filters import Filter, all_of, any_of
-from headrace.plan.windows import within
+from headrace.plan.binding import within
 from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.watermarks.ledger import Ledger
@@ -21,7 +21,7 @@ from headrace.run.watermarks.position import Position
 from headrace.run.watermarks.schema_change import SchemaChange
 from headrace.run.watermarks.stats import WatermarkStats
 from headrace.run.write_modes import latest
-from headrace.sql.clocks import uses_clock
+from headrace.sql.native import uses_clock
 from headrace.sql.quoting import quote_names
 from headrace.state import transitions
 from headrace.state.checkpoint import ProcessedInterval, Region, StreamState, decode_schema, encode_schema

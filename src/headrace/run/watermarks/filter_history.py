@@ -8,7 +8,7 @@ from headrace.filters.duckdb_sql import to_sql
 from headrace.run.numbered_rows import NumberedRows, RowFilter, in_turn
 from headrace.run.stream import ROW
 from headrace.run.watermarks.cursor import WatermarkCursor
-from headrace.sql.clocks import is_monotonic, pinned, uses_clock
+from headrace.sql.native import is_monotonic, pinned, uses_clock
 from headrace.state.checkpoint import ProcessedInterval, Region
 from headrace.state.transitions import overlap_of
 

@@ -8,8 +8,8 @@ from headrace.contract import Mode, Pushdown, ScanPlan, Snapshot, SortKey, Windo
 from headrace.errors import HeadraceError
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.filters.evaluate import mask_of
+from headrace.plan.binding import beyond, from_floors_on, unmarked, window_of
 from headrace.plan.scans import IncrementalScan
-from headrace.plan.windows import beyond, from_floors_on, unmarked, window_of
 from headrace.run.execution import Execution
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.stream import Batches, LocalRows, Rows, RowSpill, closed_after

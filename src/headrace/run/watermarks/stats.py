@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from headrace.contract import Snapshot
 from headrace.errors import Code, RunError
 from headrace.filters.evaluate import mask_of
-from headrace.plan.windows import unmarked
+from headrace.plan.binding import unmarked
 from headrace.run.stream import Batches, Rows
 from headrace.state.checkpoint import Marks
 from headrace.state.marks import Mark

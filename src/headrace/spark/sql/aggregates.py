@@ -4,12 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from headrace.spark.sql.calls import Invocation
-from headrace.spark.sql.casts import convert, fitted, require_comparable
-from headrace.spark.sql.comparisons import member
-from headrace.spark.sql.kinds import FLOATS, INTEGERS, NULL, TEXT, exact_digits, is_number
-from headrace.spark.sql.literals import string
-from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.values import SparkSortKey
+from headrace.spark.sql.casts import convert, fitted, member, require_comparable, string
+from headrace.spark.sql.values import FLOATS, INTEGERS, NULL, TEXT, Refused, SparkSortKey, exact_digits, is_number
 
 
 @dataclass(frozen=True)

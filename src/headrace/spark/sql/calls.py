@@ -4,10 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from headrace.spark.sql.casts import cast
-from headrace.spark.sql.kinds import NULL, SIGNED, TEXT
-from headrace.spark.sql.oracle import Oracle
-from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.values import Value
+from headrace.spark.sql.values import NULL, SIGNED, TEXT, Oracle, Refused, Value
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,32 @@
-"""Every conversion, implicit or written, with DuckDB's rounding and range."""
+"""Gives a constant or an expression the type that a cast or a comparison needs, with DuckDB's rounding and range."""
 
-from headrace.spark.sql import kinds
-from headrace.spark.sql.kinds import DATETIMES, FLOATS, INSTANT, INTEGERS, NULL, TEXT, UNSIGNED, spark_type
-from headrace.spark.sql.literals import failure, infinity, literal, null, string
-from headrace.spark.sql.oracle import Oracle
-from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.values import Value
+import re
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from headrace.spark.sql.parsing import only
+from headrace.spark.sql.values import (
+    DATETIMES,
+    FLOATS,
+    INSTANT,
+    INTEGERS,
+    NULL,
+    TEXT,
+    UNSIGNED,
+    Oracle,
+    Refused,
+    SparkSortKey,
+    Value,
+    digits,
+    exact_digits,
+    is_comparable,
+    is_number,
+    spark_type,
+)
+
+_SUFFIXES = {"TINYINT": "Y", "SMALLINT": "S", "INT": "", "BIGINT": "L"}
+_SPECIAL = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN", "-nan": "NaN"}
 
 _DAY = r"\d{4}-\d\d-\d\d"
 _PLAIN_NUMBER = r" *[+-]?\d{1,20}(\.\d{1,17})? *"
@@ -14,6 +35,62 @@ _PLAIN_TEXTS = {
     "DATE": _DAY,
     **dict.fromkeys(("TIMESTAMP", INSTANT), _DAY + r"([ T]\d\d:\d\d:\d\d(\.\d{1,6})?)?"),
 }
+
+
+def string(text: str) -> str:
+    """Spell text as a literal. `$` is escaped, since Spark may substitute `${...}` before it parses."""
+    return "'" + re.sub(r"['\\$\x00-\x1f]", lambda found: f"\\u{ord(found[0]):04x}", text) + "'"
+
+
+def null(kind: str) -> str:
+    return f"CAST(NULL AS {spark_type(kind)})"
+
+
+def failure(problem: str) -> str:
+    return f"raise_error({string(problem)})"
+
+
+def infinity(kind: str, sign: str = "") -> str:
+    """Spell an infinite date or timestamp, which Arrow carries as the largest number."""
+    if kind == "DATE":
+        return f"date_from_unix_date({sign}{2**31 - 1})"
+    return f"CAST(timestamp_micros({sign}{2**63 - 1}L) AS {spark_type(kind)})"
+
+
+def literal(oracle: Oracle, value: Value, kind: str) -> str:
+    target = spark_type(kind)
+    if NULL in (kind, value.kind):
+        return null(kind)
+    if value.text is not None and kind == TEXT:
+        return string(value.text)
+    cast = f"CAST({value.constant} AS {kind})"
+    if kind == "BLOB":
+        text = oracle.text(f"hex({cast})")
+    elif value.kind == "INTEGER" and target in ("INT", "BIGINT") and str(value.constant).isdecimal():
+        text = value.constant
+    else:
+        text = oracle.text(cast)
+    if text is None:
+        return null(kind)
+    if kind == "BLOB":
+        return f"X'{text}'"
+    if kind == "BOOLEAN":
+        return text
+    if target == "STRING":
+        return string(text)
+    if target in _SUFFIXES:
+        return f"({text}{_SUFFIXES[target]})"
+    if kind in DATETIMES:
+        return _datetime(text.removesuffix("+00") if kind == INSTANT else text, kind)
+    return f"CAST('{_SPECIAL.get(text, text) if kind in FLOATS else text}' AS {target})"
+
+
+def _datetime(text: str, kind: str) -> str:
+    if text.endswith("infinity"):
+        return infinity(kind, text.removesuffix("infinity"))
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d( [\d:.]+)?", text):
+        raise Refused(f"the date {text}")
+    return f"{spark_type(kind)} '{text}'"
 
 
 def cast(oracle: Oracle, value: Value, kind: str | None = None) -> str:
@@ -28,7 +105,7 @@ def comparable(oracle: Oracle, value: Value, what: str, kind: str | None = None)
 
 
 def require_comparable(kind: str, what: str) -> None:
-    if not kinds.is_comparable(kind):
+    if not is_comparable(kind):
         raise Refused(f"{what} on {kind}")
 
 
@@ -50,11 +127,11 @@ def convert(sql: str, source: str, kind: str) -> str:
         # Spark would move a bare cast to the other side of a comparison, where an infinite date overflows.
         finite = f"date_from_unix_date(unix_date({plain}))" if kind == "DATE" else plain
         return f"CASE {sql} {ends} ELSE {finite} END"
-    if kinds.is_number(source) and kind == "BOOLEAN":
+    if is_number(source) and kind == "BOOLEAN":
         return f"({sql} <> 0)"
-    if source == "BOOLEAN" and kinds.is_number(kind):
+    if source == "BOOLEAN" and is_number(kind):
         return f"CAST(CAST({sql} AS INT) AS {target})"
-    if kinds.is_number(source) and kinds.is_number(kind) and (number := _number(sql, source, kind)):
+    if is_number(source) and is_number(kind) and (number := _number(sql, source, kind)):
         return number
     raise Refused(f"a cast from {source} to {kind}")
 
@@ -77,7 +154,7 @@ def unscaled(sql: str, scale: int) -> str:
 def _number(sql: str, source: str, kind: str) -> str | None:
     if source in FLOATS:
         return _from_float(sql, source, kind)
-    precision, scale = kinds.exact_digits(source) or (0, 0)
+    precision, scale = exact_digits(source) or (0, 0)
     if kind in INTEGERS:
         return fitted(f"round({sql}, 0)" if scale else sql, kind)
     plain = f"CAST({sql} AS {spark_type(kind)})"
@@ -99,13 +176,13 @@ def _from_float(sql: str, source: str, kind: str) -> str | None:
         return f"IF({overflows}, {too_large}, CAST({sql} AS FLOAT))"
     if kind in INTEGERS and not spark_type(kind).startswith("DECIMAL"):
         return fitted(f"IF({sql} >= {2**63}D, {too_large}, rint({sql}))", kind)
-    if source == "DOUBLE" and (size := kinds.digits(kind)) and size[0] <= 18:
+    if source == "DOUBLE" and (size := digits(kind)) and size[0] <= 18:
         return f"CAST(CAST(round({sql} * 1e{size[1]}D, 0) AS BIGINT) * 1e-{size[1]}BD AS {kind})"
     return None
 
 
 def _to_text(sql: str, source: str) -> str | None:
-    text, size = f"CAST({sql} AS STRING)", kinds.exact_digits(source)
+    text, size = f"CAST({sql} AS STRING)", exact_digits(source)
     if spark_type(source) == "STRING":
         return sql
     if size and size[0] == size[1]:
@@ -126,7 +203,7 @@ def with_plain_year(sql: str, kind: str, text: str) -> str:
 
 def _from_text(sql: str, kind: str) -> str | None:
     """Parse text. Each engine reads spellings that the other does not, so any but the plain ones stop the run."""
-    if kinds.exact_digits(kind):
+    if exact_digits(kind):
         pattern, parsed = _PLAIN_NUMBER, convert(f"CAST({sql} AS DECIMAL(38,17))", "DECIMAL(38,17)", kind)
     elif kind in _PLAIN_TEXTS:
         pattern, parsed = _PLAIN_TEXTS[kind], f"CAST({sql} AS {spark_type(kind)})"
@@ -136,3 +213,38 @@ def _from_text(sql: str, kind: str) -> str | None:
     odd = f"raise_error({string('Spark cannot read the text ' + chr(39))} || {sql} || {problem})"
     whole = string(rf"\A{pattern}\z")
     return f"IF(NOT {sql} RLIKE {whole}, {odd}, {parsed})"
+
+
+def common_kind(oracle: Oracle, values: Sequence[Value]) -> str:
+    """Return the type in which DuckDB compares `values`. Text takes the type of the others."""
+    others = [value for value in values if value.kind not in (TEXT, NULL)]
+    kinds = list(dict.fromkeys(value.kind for value in others))
+    if len(kinds) < 2:
+        return kinds[0] if kinds else TEXT
+    sizes = [size for kind in kinds if (size := exact_digits(kind))]
+    if len(sizes) == len(kinds) and any(map(digits, kinds)):
+        # A list gives up scale to fit 38 digits. A comparison never does.
+        scale = max(size[1] for size in sizes)
+        return f"DECIMAL({min(38, max(size[0] - size[1] for size in sizes) + scale)},{scale})"
+    listed = ", ".join(dict.fromkeys(value.stand_in for value in others))
+    return oracle.kind(f"[{listed}]", f"a comparison of {' and '.join(kinds)}").removesuffix("[]")
+
+
+def aligned(oracle: Oracle, values: Sequence[Value]) -> list[str]:
+    kind = common_kind(oracle, values)
+    return [comparable(oracle, value, "a comparison", kind) for value in values]
+
+
+def member(sql: str, kind: str) -> str:
+    """Turn -0.0 into 0.0 by adding zero, for IN and DISTINCT, where Spark may tell them apart."""
+    return f"({sql} + CAST(0 AS {kind}))" if kind in FLOATS else sql
+
+
+def equal(oracle: Oracle, left: Value, right: Value) -> str:
+    return "({} = {})".format(*aligned(oracle, [left, right]))
+
+
+def sort_key(oracle: Oracle, node: exp.Expr, key: Value) -> SparkSortKey:
+    only(node, "this", "desc", "nulls_first")
+    sql = comparable(oracle, key, "ORDER BY")
+    return SparkSortKey(sql, key.kind, bool(node.args.get("desc")), bool(node.args.get("nulls_first")))

@@ -5,12 +5,8 @@ from collections.abc import Container
 from dataclasses import replace
 
 from headrace.spark.sql.calls import Invocation, Rule
-from headrace.spark.sql.casts import convert, with_plain_year
-from headrace.spark.sql.kinds import DATETIMES, SIGNED, spark_type
-from headrace.spark.sql.literals import infinity, string
-from headrace.spark.sql.oracle import Oracle
-from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.values import Value
+from headrace.spark.sql.casts import convert, infinity, string, with_plain_year
+from headrace.spark.sql.values import DATETIMES, SIGNED, Oracle, Refused, Value, spark_type
 
 _MICROS = "unix_micros(CAST({0} AS TIMESTAMP_LTZ))"
 _PARTS = {

@@ -4,14 +4,12 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from headrace.spark.sql import subqueries, summaries
-from headrace.spark.sql.casts import cast
+from headrace.spark.sql import summaries
+from headrace.spark.sql.casts import cast, common_kind, comparable, member
 from headrace.spark.sql.functions import call_function, operate
-from headrace.spark.sql.kinds import NULL, TEXT
 from headrace.spark.sql.parsing import Plus, described, is_query, only, operands, own_nodes, unwrap
-from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.scope import SparkScope
-from headrace.spark.sql.values import Value
+from headrace.spark.sql.scope import Correlation, SparkScope
+from headrace.spark.sql.values import NULL, TEXT, Refused, SparkQuery, Value
 from headrace.sql.quoting import fold, quote_text
 from headrace.sql.vocabulary import BARE_FUNCTIONS
 
@@ -58,7 +56,7 @@ def condition(node: exp.Expr, scope: SparkScope) -> str:
         is_negated = isinstance(part, exp.Not)
         test = unwrap(part.this) if is_negated else part
         if isinstance(test, exp.In) and test.args.get("query"):
-            sql = subqueries.membership(value(test.this, scope), test, scope)
+            sql = membership(value(test.this, scope), test, scope)
             parts.append(f"NOT {sql}" if is_negated else sql)
         else:
             parts.append(cast(scope.oracle, value(part, scope), "BOOLEAN"))
@@ -89,11 +87,11 @@ def _translate(node: exp.Expr, scope: SparkScope) -> Value:
         case exp.Cast():
             return _cast(node, scope)
         case exp.Exists():
-            return subqueries.exists(node.this, scope)
+            return exists(node.this, scope)
         case exp.In() if node.args.get("query"):
-            return subqueries.three_valued(subqueries.membership(value(node.this, scope), node, scope))
+            return three_valued(membership(value(node.this, scope), node, scope))
         case exp.Subquery() | exp.Select():
-            return subqueries.scalar(node, scope)
+            return scalar(node, scope)
     if call := _call(node):
         return call_function(scope.oracle, call[0], [value(arg, scope) for arg in call[1]])
     name, template, parts = _operation(node)
@@ -199,3 +197,32 @@ def _operation(node: exp.Expr) -> tuple[str, str, list[exp.Expr]]:
             template = "CASE" + " WHEN {} THEN {}" * len(node.args["ifs"]) + " ELSE {} END"
             return "CASE", template, [*parts, node.args.get("default") or exp.Null()]
     raise Refused(described(node))
+
+
+def _relation(node: exp.Expr, scope: SparkScope) -> SparkQuery:
+    return scope.translation.query(node, scope.inside(Correlation(scope)))
+
+
+def exists(node: exp.Expr, scope: SparkScope) -> Value:
+    return Value("BOOLEAN", f"(EXISTS ({_relation(node, scope).sql}))")
+
+
+def scalar(node: exp.Expr, scope: SparkScope) -> Value:
+    relation = _relation(node, scope)
+    return Value(relation.columns[0][1], f"({relation.sql})")
+
+
+def membership(tested: Value, node: exp.In, scope: SparkScope) -> str:
+    """Translate IN over a subquery. Spark tells where it or its negation is true, but not NULL from false."""
+    only(node, "this", "query")
+    relation, name = _relation(node.args["query"], scope), scope.translation.fresh()
+    if len(relation.columns) > 1:
+        raise Refused("IN over several columns")
+    sides = [tested, Value(relation.columns[0][1], name)]
+    kind = common_kind(scope.oracle, sides)
+    left, right = (member(comparable(scope.oracle, side, "IN", kind), kind) for side in sides)
+    return f"({left} IN (SELECT {right} FROM ({relation.sql}) AS {scope.translation.fresh('t')}({name})))"
+
+
+def three_valued(test: str) -> Value:
+    return Value("BOOLEAN", f"CASE WHEN {test} THEN true WHEN NOT {test} THEN false END")

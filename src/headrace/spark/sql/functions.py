@@ -4,13 +4,8 @@ from collections.abc import Sequence
 
 from headrace.spark.sql import datetimes, numbers, texts
 from headrace.spark.sql.calls import Invocation, Rule
-from headrace.spark.sql.casts import require_comparable
-from headrace.spark.sql.comparisons import aligned, common_kind, equal, member
-from headrace.spark.sql.kinds import DATETIMES, NULL
-from headrace.spark.sql.literals import null
-from headrace.spark.sql.oracle import Oracle
-from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.values import Value
+from headrace.spark.sql.casts import aligned, common_kind, equal, member, null, require_comparable
+from headrace.spark.sql.values import DATETIMES, NULL, Oracle, Refused, Value
 from headrace.sql.vocabulary import SET_RETURNING, VOLATILE
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from headrace.spark.sql.comparisons import equal
+from headrace.spark.sql.casts import equal
 from headrace.spark.sql.expressions import condition, value
 from headrace.spark.sql.functions import call_function
 from headrace.spark.sql.parsing import described, is_call, is_query, only
-from headrace.spark.sql.refusal import Refused
 from headrace.spark.sql.scope import BoundColumn, Correlation, SparkScope
-from headrace.spark.sql.values import SparkQuery, Value
+from headrace.spark.sql.values import Refused, SparkQuery, Value
 from headrace.sql.quoting import fold
 
 

@@ -2,7 +2,7 @@
 
 from headrace.spark.sql.calls import Invocation, Rule
 from headrace.spark.sql.casts import fitted
-from headrace.spark.sql.kinds import FLOATS, INTEGERS, NULL, SIGNED, digits, exact_digits, is_number
+from headrace.spark.sql.values import FLOATS, INTEGERS, NULL, SIGNED, digits, exact_digits, is_number
 
 
 def _numeric(call: Invocation) -> None:

@@ -8,9 +8,7 @@ from itertools import count
 
 from sqlglot import exp
 
-from headrace.spark.sql.oracle import Oracle
-from headrace.spark.sql.refusal import Refused
-from headrace.spark.sql.values import SparkQuery, Value
+from headrace.spark.sql.values import Oracle, Refused, SparkQuery, Value
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,8 @@
 import re
 
 from headrace.spark.sql.calls import Invocation, Rule
-from headrace.spark.sql.kinds import TEXT
-from headrace.spark.sql.literals import string
-from headrace.spark.sql.oracle import Oracle
+from headrace.spark.sql.casts import string
+from headrace.spark.sql.values import TEXT, Oracle
 
 _SPACES = " \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _POSITION = "CAST(IF({1} = '', length({0}) * 0 + 1, instr({0}, {1})) AS BIGINT)"

@@ -11,8 +11,8 @@ from headrace.spec.documents import Entries, listed
 from headrace.spec.keys import mappings
 from headrace.spec.model import Text
 from headrace.sql.expression import Expression
-from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import fold, quote_name, quote_names
+from headrace.sql.syntax import Unparsable
 
 _REFUSED = ("value_rules", "hash_columns", "masking_rules")
 _HIDDEN = ("__file_name", "__file_path", "__file_modification_time")

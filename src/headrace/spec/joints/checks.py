@@ -10,9 +10,8 @@ from headrace.spec.keys import check_known, entries_at, placed
 from headrace.spec.model import CheckJoint, Text
 from headrace.spec.watermarks import read_span
 from headrace.sql.expression import Expression
-from headrace.sql.parser import Unparsable
 from headrace.sql.quoting import quote_name, quote_names, quote_text
-from headrace.sql.syntax import Syntax
+from headrace.sql.syntax import Syntax, Unparsable
 from headrace.sql.tables import with_self_as
 
 KEYS = {
