@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pyarrow as pa
+import pytest
 
 from tests.support.projects import ProjectFiles
 from tests.support.stores import open_store
@@ -67,6 +68,7 @@ def test_importing_changes_nothing():
     in_fresh_process(IMPORTS)
 
 
+@pytest.mark.postgres
 def test_first_runs_on_threads_all_work(tmp_path, request):
     projects = []
     for number, kind in enumerate(["parquet", "duckdb", "delta", "iceberg", *["sqlite", "postgres"] * 2]):
