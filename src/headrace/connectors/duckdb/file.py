@@ -78,10 +78,10 @@ def tables(connection: DuckDBPyConnection) -> list[DuckDBTable]:
     return [DuckDBTable(*row) for row in connection.execute(_TABLES).fetchall()]
 
 
-def find_table(connection: DuckDBPyConnection, wanted: TableName) -> DuckDBTable | None:
+def find_table(known: list[DuckDBTable], wanted: TableName) -> DuckDBTable | None:
     """Look a table up in any case. DuckDB allows no two names that differ only in case."""
     key = (fold(wanted.namespace or "main"), fold(wanted.table))
-    return next((table for table in tables(connection) if (fold(table.namespace), fold(table.name)) == key), None)
+    return next((table for table in known if (fold(table.namespace), fold(table.name)) == key), None)
 
 
 def explain(error: Exception) -> str:

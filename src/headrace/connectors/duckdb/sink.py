@@ -16,7 +16,7 @@ from headrace.connectors.database.embedded_target import EmbeddedSinkTable, writ
 from headrace.connectors.database.failures import cannot_hold, disk_errors, write_failed
 from headrace.connectors.database.names import TableName, qualified
 from headrace.connectors.database.target import are_alike, definitions, scratch_name
-from headrace.connectors.duckdb.file import create_file, explain, find_table, open_file, stream
+from headrace.connectors.duckdb.file import DuckDBTable, create_file, explain, find_table, open_file, stream, tables
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import native_type
@@ -34,7 +34,9 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
 
     def __init__(self, connection: DuckDBPyConnection, wanted: TableName) -> None:
         self._connection = connection
-        found = find_table(connection, wanted)
+        self._tables: list[DuckDBTable] | None = None
+        """Listing them takes longer than a small write, so the list is kept until a statement changes it."""
+        found = self._find(wanted)
         self._database = self.query("SELECT current_database()")[0][0]
         self._namespace = found.namespace if found else wanted.namespace or "main"
         self.name = found.name if found else wanted.table
@@ -54,10 +56,10 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
         return qualified(self._database, self._namespace, name)
 
     def exists(self, name: str) -> bool:
-        return find_table(self._connection, TableName(self._namespace, name)) is not None
+        return self._find(TableName(self._namespace, name)) is not None
 
     def describe(self) -> Sequence[SqlColumn] | None:
-        if (table := find_table(self._connection, TableName(self._namespace, self.name))) is None:
+        if (table := self._find(TableName(self._namespace, self.name))) is None:
             return None
         facts = self.query(
             "SELECT NOT is_nullable, column_default IS NOT NULL, coalesce(is_generated, false) "
@@ -70,6 +72,8 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
         ]
 
     def execute(self, sql: str) -> int:
+        if not sql.startswith(("INSERT", "UPDATE", "DELETE", "COMMENT")):
+            self._tables = None
         counted = self.query(sql)
         return int(counted[0][0]) if counted else 0
 
@@ -126,6 +130,11 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
 
     def marked(self, marker: str) -> str:
         return f"contains(({self._comment()}), {marker})"
+
+    def _find(self, wanted: TableName) -> DuckDBTable | None:
+        if self._tables is None:
+            self._tables = tables(self._connection)
+        return find_table(self._tables, wanted)
 
     def _comment(self) -> str:
         return f"SELECT comment FROM duckdb_tables() WHERE {self._about(self.name)}"

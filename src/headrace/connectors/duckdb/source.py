@@ -65,7 +65,7 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
         if isinstance(self.subject, SourceQuery):
             return plan.limit
         with self.errors(), self._connect() as connection:
-            table = find_table(connection, self.subject)
+            table = find_table(tables(connection), self.subject)
         bounds = (table.rows if table else None, plan.limit)
         return min((rows for rows in bounds if rows is not None), default=None)
 
@@ -99,7 +99,7 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
     def _find(self, connection: DuckDBPyConnection) -> SourceRelation[SqlColumn]:
         if isinstance(self.subject, SourceQuery):
             sql, bytewise = self.subject.derived_table, False
-        elif table := find_table(connection, self.subject):
+        elif table := find_table(tables(connection), self.subject):
             sql, bytewise = table.sql, table.bytewise
         else:
             known = [TableName(None if t.namespace == "main" else t.namespace, t.name) for t in tables(connection)]
@@ -117,7 +117,7 @@ class DuckDBSnapshot(DatabaseSnapshot[SqlColumn]):
         self._connection = connection
         self._reader: pa.RecordBatchReader | None = None
         self.clock = connection.sql("SELECT now()").to_arrow_table()[0].cast(pa.timestamp("us", "UTC"))[0].as_py()
-        table = None if isinstance(source.subject, SourceQuery) else find_table(connection, source.subject)
+        table = None if isinstance(source.subject, SourceQuery) else find_table(tables(connection), source.subject)
         self._is_table = table is not None and table.rows is not None
         if table and self._is_table:
             # DuckDB counts a table from its metadata.
