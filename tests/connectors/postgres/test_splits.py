@@ -36,6 +36,14 @@ def test_splits_see_one_snapshot_and_one_now_while_rows_change(pg, tmp_path):
     assert sorted(number for part in ids for number in part) == list(range(1, 3001))
 
 
+@pytest.mark.parametrize(
+    ("stated", "limit"),
+    [({}, 8), ({"connections": 7}, 8), ({"connections": 12}, 13), ({"connections": 12, "max_connections": 8}, 8)],
+)
+def test_the_default_limit_has_room_for_the_stated_readers(stated, limit, tmp_path):
+    assert PostgresConnector({"database": "shop", **stated}, tmp_path).max_connections == limit
+
+
 def test_a_run_reads_side_by_side_within_the_cap(pg, project):
     pg.execute(ROWS)
     project.catalog(db={"type": "postgres", **pg.options, "connections": 2, "split_rows": 500})

@@ -83,6 +83,11 @@ class PostgresServer:
         cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[PGconn] | None = None
     ) -> "PostgresServer":
         options = parse_options(PostgresOptions, given, "a postgres catalog")
+        if options.connections and "max_connections" not in given:
+            # One more connection holds the snapshot.
+            options = msgspec.structs.replace(
+                options, max_connections=max(options.max_connections, options.connections + 1)
+            )
         stated = {key: getattr(options, key) for key in ("host", "port", "user", "password", "sslmode")}
         stated |= {"dbname": options.database, "connect_timeout": options.connect_timeout}
         for key in ("sslrootcert", "sslcert", "sslkey"):
