@@ -13,7 +13,7 @@ from headrace.connectors.database.sink import DatabaseSink
 from headrace.connectors.database.target import SinkTable, scratch_name
 from headrace.connectors.postgres.bookkeeping import PostgresCheckpointTables
 from headrace.connectors.postgres.commit import ask_transaction, commit
-from headrace.connectors.postgres.connection import PostgresConnection
+from headrace.connectors.postgres.connection import OWN_TRANSACTIONS, PostgresConnection
 from headrace.connectors.postgres.inline_rows import InlineRows, spill
 from headrace.connectors.postgres.parts import claim, drop_abandoned, part_name
 from headrace.connectors.postgres.relatives import ask_reaches_further
