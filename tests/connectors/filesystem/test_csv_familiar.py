@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from headrace.connectors.filesystem.csv import blocks, infer_schema
-from headrace.connectors.filesystem.csv.cells import Cells
+from headrace.connectors.filesystem.csv.reader import Cells
 from tests.connectors.filesystem.support import read, source
 
 ROWS = 6_000

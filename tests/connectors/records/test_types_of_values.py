@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from headrace.connectors.records.arrays import to_batch
-from headrace.connectors.records.infer_schema import RecordInference
-from headrace.connectors.records.values import decode_json
+from headrace.connectors.records.pieces import to_batch
+from headrace.connectors.records.values import RecordInference, decode_json
 from headrace.errors import RunError
 
 

@@ -6,15 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from headrace.connectors.datafiles.s3 import SCHEME
-from headrace.connectors.filesystem.formats import stem_of
+from headrace.connectors.filesystem.csv.blocks import compression_of
+from headrace.connectors.filesystem.formats import FORMATS, format_of, stem_of, suffix_of
 from headrace.connectors.filesystem.listing import FileTarget
 from headrace.connectors.filesystem.options import CatalogOptions, WriterOptions, reader_options
-from headrace.connectors.filesystem.sink import sink_for
+from headrace.connectors.filesystem.sink.folder import FolderSink
+from headrace.connectors.filesystem.sink.single import SingleFileSink
+from headrace.connectors.filesystem.sink.writing import FileStyle
 from headrace.connectors.filesystem.source import FileSource
-from headrace.contract import Sink, Source, TableRef, Write, parse_options
+from headrace.contract import Mode, Sink, Source, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError
 
-__all__ = ["FilesystemConnector"]
+_OTHER_SUFFIXES = (".txt", ".orc", ".arrow", ".feather", ".zip")
+"""A name that ends in one of these is surely meant as a file, unlike `sales.orders`."""
 
 
 class FilesystemConnector:
@@ -40,7 +44,31 @@ class FilesystemConnector:
         for name in (ref.namespace, ref.table):
             if name is not None:
                 _check_sink_name(name)
-        return sink_for(self._target(ref), own.over(self._options), write, self._options.lock_timeout)
+        target, options = self._target(ref), own.over(self._options)
+        name = PurePosixPath(target.name).name
+        if not name:
+            hint = "Name a file or a folder in the catalog."
+            raise ProjectError(Code.BAD_SETTING, "A file sink needs a `table`.", hint)
+        if write.mode not in (Mode.APPEND, Mode.REPLACE):
+            hint = "Use append, replace or incremental_append, or write to a database."
+            raise ProjectError(Code.UNSUPPORTED, f"Files cannot be written in the mode {write.mode}.", hint)
+        known, compression = format_of(name), compression_of(name)
+        hint = f"Write one of these formats: {', '.join(key for key, each in FORMATS.items() if each.writer)}."
+        is_unwritable = not known.writer if known else suffix_of(name) in _OTHER_SUFFIXES
+        if is_unwritable or (compression and not (known and known.is_text)):
+            raise ProjectError(Code.UNSUPPORTED, f"A file such as '{name}' cannot be written.", hint)
+        form = known.name if known else options.format or "parquet"
+        form = "tsv" if suffix_of(name) == ".tsv" else form
+        style = FileStyle(form, "\t" if form == "tsv" else options.given_delimiter or ",", compression)
+        if known is None:
+            if not style.format.writer:
+                raise ProjectError(Code.UNSUPPORTED, f"The format {options.format} cannot be written.", hint)
+            return FolderSink(target, style, write, self._options.lock_timeout)
+        if write.incremental or write.partition_by:
+            kind = "An incremental" if write.incremental else "A partitioned"
+            hint = "Leave the extension out of its name. Its files are Parquet, or what `format` says."
+            raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)
+        return SingleFileSink(target, style, write.mode, self._options.lock_timeout)
 
     def _target(self, ref: TableRef) -> FileTarget:
         if ref.query is not None or ref.function is not None:
@@ -67,11 +95,7 @@ def _bucket_path(url: str) -> PurePosixPath:
 
 
 def _check_sink_name(name: str) -> None:
-    if any(
-        not part or part.startswith(".") or part == "_headrace" or {"*", "?"} & set(part) for part in name.split("/")
-    ):
-        raise ProjectError(
-            Code.BAD_SETTING,
-            f"'{name}' cannot name a file sink.",
-            "Use a path inside the catalog, such as sales/orders, with no wildcard and no part that starts with a dot.",
-        )
+    hint = "Use a path inside the catalog, such as sales/orders, with no wildcard and no part that starts with a dot."
+    for part in name.split("/"):
+        if not part or part.startswith(".") or part == "_headrace" or {"*", "?"} & set(part):
+            raise ProjectError(Code.BAD_SETTING, f"'{name}' cannot name a file sink.", hint)

@@ -12,7 +12,6 @@ import pyarrow as pa
 from headrace.connectors import missing_extra
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.types import conform, distinct_names, plain_type
-from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.contract import rows_only
 from headrace.errors import Code, RunError
 
@@ -40,9 +39,7 @@ _NUMBER_UNIONS = {
 }
 
 
-def inspect_avro(
-    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
-) -> list[Contents]:
+def inspect_avro(files: Sequence[DataFile], *_: object) -> list[Contents]:
     return [AvroContents(file) for file in files]
 
 
@@ -59,13 +56,11 @@ class AvroContents(Contents):
             raise RunError(Code.BAD_FILE, f"The rows of {file.label} are not records.", "Write them as records.")
         named: dict[str, pa.DataType | None] = {record["name"]: None}
         names = distinct_names(field["name"] for field in record["fields"])
-        self._fields = {
-            name: (field["name"], _arrow_type(field["type"], named))
-            for name, field in zip(names, record["fields"], strict=True)
-        }
-        self.schema = pa.schema(
-            (name, pa.string() if kind is None else plain_type(kind)) for name, (_, kind) in self._fields.items()
-        )
+        self._keys = {name: field["name"] for name, field in zip(names, record["fields"], strict=True)}
+        kinds = [_arrow_type(field["type"], named) for field in record["fields"]]
+        self._kinds = dict(zip(names, kinds, strict=True))
+        stored = (pa.string() if kind is None else plain_type(kind) for kind in kinds)
+        self.schema = pa.schema(zip(names, stored, strict=True))
 
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
         return [Piece(0, 1 + self.file.size // (1 + 4 * len(self.schema)), {})]
@@ -93,7 +88,7 @@ class AvroContents(Contents):
         return pa.record_batch(columns, schema=schema) if columns else rows_only(len(records))
 
     def _column(self, records: Sequence[Mapping[str, object]], name: str) -> pa.Array:
-        key, kind = self._fields[name]
+        key, kind = self._keys[name], self._kinds[name]
         if kind is None:
             return pa.array([_as_text(record[key]) for record in records], pa.string())
         return pa.array(records, pa.struct([(key, kind)])).field(0)

@@ -4,6 +4,7 @@ The formats are described in docs/connectors/files.md.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeVar
 
@@ -19,11 +20,14 @@ STATE = "state"
 INTENT = "intent"
 LEDGER = "ledger-"
 STAGING = "staging-"
+FILE_STAGING = ".headrace-staging-"
+"""How the name of a staging folder beside a single file starts."""
 LAYOUT = 1
 """The version of both records."""
 
 _PART = re.compile(r"(?:^|/)part-\d{8}T\d{12}-[0-9a-f]{8}-\d{5,}\.\w+$")
 
+R = TypeVar("R", bound="Versioned")
 TablePath = Annotated[str, msgspec.Meta(pattern=r"\A(?:[^/\x00]*=[^/\x00]*/)*[^/\x00.][^/\x00]*\Z")]
 """A file in the table's folder or in a partition of it, and nowhere else."""
 StagedPath = Annotated[str, msgspec.Meta(pattern=r"\A_headrace/staging-[0-9a-f]+/[0-9a-f]+\.staged\Z")]
@@ -106,6 +110,19 @@ class FolderRecords:
         return self.intent.remove if self.state and self.state.commit == self.intent.commit else self.intent.add
 
 
+@dataclass(frozen=True)
+class FolderChange:
+    """One commit to a folder."""
+
+    state: FolderState
+    intent: Intent
+    staged: tuple[str, ...]
+    """The staged file for each that the intent adds."""
+    ledger: str | None
+    model: str | None
+    """A file of the table whose permissions the new ones get."""
+
+
 def is_part(path: str) -> bool:
     """Whether a sink wrote this file."""
     return _PART.search(path) is not None
@@ -148,32 +165,22 @@ def encode(record: Versioned) -> bytes:
 
 
 def damaged(path: str, detail: object) -> RunError:
-    return RunError(
-        Code.BAD_CHECKPOINT,
-        f"{path} is damaged: {detail}.",
-        "Restore it from a backup, or run the table's sink with --full-refresh.",
-    )
-
-
-R = TypeVar("R", bound=Versioned)
+    hint = "Restore it from a backup, or run the table's sink with --full-refresh."
+    return RunError(Code.BAD_CHECKPOINT, f"{path} is damaged: {detail}.", hint)
 
 
 def _is_whole(content: bytes) -> bool:
     """pyarrow cuts or pads an object that changes between its requests for the size and for the bytes."""
-    try:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
         msgspec.json.decode(content, type=Versioned)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return False
-    return True
+        return True
+    return False
 
 
 def _content(storage: FileSystem, path: str) -> bytes | None:
-    try:
-        with storage.open_input_file(path) as stream:
-            content: bytes = stream.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return content
+    with suppress(FileNotFoundError, NotADirectoryError), storage.open_input_file(path) as stream:
+        return bytes(stream.read())
+    return None
 
 
 def decode(content: bytes, path: str, model: type[R]) -> R:

@@ -40,9 +40,7 @@ class _Sheet(DataFile):
         yield pa.BufferReader(pa.input_stream(pa.py_buffer(self.packed), "zstd").read_buffer())
 
 
-def inspect_excel(
-    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
-) -> Sequence[Contents]:
+def inspect_excel(files: Sequence[DataFile], options: ReaderOptions, _: object, sample: bool) -> Sequence[Contents]:
     sheets = [_load(file, options) for file in files]
     as_saved = structs.replace(options, delimiter=",", separator=None, encoding="utf-8", quote='"', escape=None)
     contents = inspect_csv([sheet for sheet, _ in sheets], as_saved, None, sample)

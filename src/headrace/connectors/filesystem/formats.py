@@ -1,31 +1,27 @@
-"""The file formats, and how a file's name tells its format."""
+"""The file formats, the options that each takes, and how a file's name tells its format."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
-from typing import Protocol
 
 import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import Contents, DataFile
+from headrace.connectors.datafiles.parquet import ParquetContents
+from headrace.connectors.datafiles.s3 import is_s3
+from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import plain_type
+from headrace.connectors.filesystem import writers
 from headrace.connectors.filesystem.avro import inspect_avro
 from headrace.connectors.filesystem.csv.blocks import COMPRESSIONS
 from headrace.connectors.filesystem.csv.infer_schema import inspect_csv
-from headrace.connectors.filesystem.csv.writer import CsvWriter, csv_type
 from headrace.connectors.filesystem.excel import inspect_excel
 from headrace.connectors.filesystem.json.reader import inspect_json
-from headrace.connectors.filesystem.json.writer import JsonLinesWriter, json_type
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.filesystem.parquet import ParquetWriter, inspect_parquet, parquet_type
 
-
-class FormatWriter(Protocol):
-    """Writes rows to one open file."""
-
-    def write(self, rows: pa.Table) -> None: ...
-
-    def close(self) -> None: ...
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -36,27 +32,38 @@ class Format:
     suffixes: tuple[str, ...]
     inspect: Callable[[Sequence[DataFile], ReaderOptions, pa.Schema | None, bool], Sequence[Contents]]
     """Looks into the files of one table. It gets their schema if a sink wrote them all, and whether to sample."""
-    is_text: bool = False
-    """Such files may be compressed as a whole, and do not record types."""
-    writer: Callable[[pa.NativeFile, pa.Schema, str], FormatWriter] | None = None
+    writer: Callable[[pa.NativeFile, pa.Schema, str], AbstractContextManager[writers.WriteRows]] | None = None
     """Takes a stream, a schema of stored types and a delimiter. None for a format that is only read."""
     stored_type: Callable[[pa.DataType], pa.DataType | None] = plain_type
     """The type in which a plain type is written; None if it cannot be."""
+    is_text: bool = False
+    """Such files may be compressed as a whole, and do not record types."""
 
 
-PARQUET = Format(
-    "parquet", (".parquet", ".parq", ".pq"), inspect_parquet, writer=ParquetWriter, stored_type=parquet_type
-)
-CSV = Format("csv", (".csv", ".tsv"), inspect_csv, is_text=True, writer=CsvWriter, stored_type=csv_type)
+def inspect_parquet(files: Sequence[DataFile], options: object, written: object, sample: bool) -> list[Contents]:
+    look = partial(ParquetContents, sample=sample)
+    return list(map_ahead(look, files, _REQUESTS_AT_ONCE) if files and is_s3(files[0].storage) else map(look, files))
+
+
+PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), inspect_parquet, writers.parquet_writer, writers.parquet_type)
+CSV = Format("csv", (".csv", ".tsv"), inspect_csv, writers.csv_writer, writers.csv_type, is_text=True)
 JSON = Format("json", (".json",), inspect_json, is_text=True)
-JSON_LINES = Format(
-    "jsonl", (".jsonl", ".ndjson"), inspect_json, is_text=True, writer=JsonLinesWriter, stored_type=json_type
-)
+JSON_LINES = Format("jsonl", (".jsonl", ".ndjson"), inspect_json, writers.json_writer, writers.json_type, is_text=True)
 AVRO = Format("avro", (".avro",), inspect_avro)
 EXCEL = Format("excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), inspect_excel)
 
 FORMATS = {"parquet": PARQUET, "csv": CSV, "tsv": CSV, "json": JSON, "jsonl": JSON_LINES, "avro": AVRO, "excel": EXCEL}
 """By the value of the option `format`."""
+
+_INFERRING = (CSV, EXCEL, JSON, JSON_LINES)
+_TAKEN_BY = {
+    **dict.fromkeys(("delimiter", "separator", "quote", "escape"), (CSV,)),
+    **dict.fromkeys(("header", "skip", "keep_empty_rows"), (CSV, EXCEL)),
+    **dict.fromkeys(("infer_types", "decimal", "date_format", "null_values"), _INFERRING),
+    "encoding": (CSV, JSON, JSON_LINES),
+    "sheet": (EXCEL,),
+}
+_OF_S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token")
 
 
 def suffix_of(name: str) -> str:
@@ -73,3 +80,23 @@ def format_of(name: str) -> Format | None:
 def stem_of(name: str) -> str | None:
     """`orders` for `orders.csv.gz`; None for a name that is not a data file's."""
     return name[: name.lower().rindex(suffix_of(name))] if format_of(name) else None
+
+
+def ignored_in_reading(found: Format, stated: str | None, *, on_s3: bool, is_written: bool) -> dict[str, str]:
+    """Return the options that a source ignores. `stated` is its `format`; `is_written` says that a sink wrote it."""
+    ignored = _ignored(found, on_s3)
+    if is_written:
+        ignored |= dict.fromkeys(_TAKEN_BY.keys() - {"infer_types"}, "a sink wrote the table, and recorded its layout")
+    if stated and FORMATS[stated].inspect is not found.inspect:
+        ignored["format"] = f"the table's files are {found.name}"
+    return ignored
+
+
+def ignored_in_writing(written: Format, *, on_s3: bool) -> dict[str, str]:
+    of_reading = set(ReaderOptions.__struct_fields__) - {"format", "delimiter", "separator"}
+    return _ignored(written, on_s3) | dict.fromkeys(of_reading, "it applies only to reading")
+
+
+def _ignored(known: Format, on_s3: bool) -> dict[str, str]:
+    ignored = {key: f"{known.name} files do not take it" for key, formats in _TAKEN_BY.items() if known not in formats}
+    return ignored | dict.fromkeys(() if on_s3 else _OF_S3, "the path is not on S3")

@@ -86,9 +86,9 @@ def list_table(target: FileTarget, preferred: str | None) -> Listing:
     return listing
 
 
-def list_folder(target: FileTarget, folder: str, *, lenient: bool = False) -> tuple[list[DataFile], FolderState | None]:
+def list_folder(target: FileTarget, *, lenient: bool = False) -> tuple[list[DataFile], FolderState | None]:
     """The visible files at any depth, without what a commit has half published, and the state that describes them."""
-    found, records = _walk(target.storage, folder, None, lenient=lenient)
+    found, records = _walk(target.storage, target.path, None, lenient=lenient)
     files = [target.file(info) for info in found]
     state = records.state
     return files, state if state and state.describes([file.path for file in files if format_of(file.path)]) else None
@@ -107,7 +107,7 @@ def _resolve(target: FileTarget, preferred: str | None) -> Listing | None:
             raise RunError(Code.BAD_FILE, f"{target.url} is empty.", "A file needs at least its column names.")
         return _in_one_format([target.file(found)], preferred, None, named=True)
     if found.type == FileType.Directory:
-        files, state = list_folder(target, target.path)
+        files, state = list_folder(target)
         state = state or (None if files else read_records(target.storage, target.path).state)
         if listing := _in_one_format(files, preferred, state if state and state.columns else None, named=False):
             return listing
@@ -195,12 +195,10 @@ def _descend(
             if not is_s3(storage) and Path(folder).resolve().is_relative_to(Path(info.path).resolve()):
                 raise RunError(Code.READ_FAILED, f"{info.path} links to a folder above it.", "Remove the link.")
             inside = entries(info.path)
-            is_sink = any(entry.base_name == BOOKKEEPING for entry in inside)
-            found += (
-                _walk(storage, info.path, wanted)[0]
-                if is_sink
-                else _descend(storage, info.path, inside, entries, wanted)
-            )
+            if any(entry.base_name == BOOKKEEPING for entry in inside):
+                found += _walk(storage, info.path, wanted)[0]
+            else:
+                found += _descend(storage, info.path, inside, entries, wanted)
     return found
 
 
@@ -216,10 +214,9 @@ def _entries(storage: FileSystem, folder: str, *, recursive: bool = False) -> li
     if folder == ".":  # What is above a bucket.
         return []
     try:
-        entries: list[FileInfo] = storage.get_file_info(FileSelector(folder, allow_not_found=True, recursive=recursive))
+        return list(storage.get_file_info(FileSelector(folder, allow_not_found=True, recursive=recursive)))
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return entries
 
 
 def _is_hidden(info: FileInfo) -> bool:

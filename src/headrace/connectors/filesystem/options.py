@@ -16,8 +16,6 @@ from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import fold
 
-_TAB_SPELLINGS = ("\\t", "tab")
-
 
 class WriterOptions(Options, frozen=True, kw_only=True):
     """The options of a file sink."""
@@ -37,7 +35,7 @@ class WriterOptions(Options, frozen=True, kw_only=True):
     @property
     def given_delimiter(self) -> str | None:
         given = self.separator if self.delimiter is None else self.delimiter
-        return "\t" if given in _TAB_SPELLINGS else given
+        return "\t" if given in ("\\t", "tab") else given
 
     def over(self, catalog: "WriterOptions") -> Self:
         delimiter = self.given_delimiter or catalog.given_delimiter
@@ -115,9 +113,6 @@ def is_scalar(kind: pa.DataType) -> bool:
 
 def _arrow_type(column: str, name: str) -> pa.DataType:
     if (kind := arrow_type(name)) is None or not is_scalar(plain_type(kind)):
-        raise ProjectError(
-            Code.BAD_SETTING,
-            f"`types` cannot give column '{column}' the type '{name}'.",
-            "Use DuckDB's name for a text, number, boolean, date or time type, such as VARCHAR or DECIMAL(12,2).",
-        )
+        hint = "Use DuckDB's name for a text, number, boolean, date or time type, such as VARCHAR or DECIMAL(12,2)."
+        raise ProjectError(Code.BAD_SETTING, f"`types` cannot give column '{column}' the type '{name}'.", hint)
     return plain_type(kind)

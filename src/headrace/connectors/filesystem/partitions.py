@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.types import as_text
-from headrace.connectors.inference.values import parse_standard
+from headrace.connectors.inference.values import of_family, parse, spellings
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
@@ -47,7 +47,7 @@ def partition_columns(paths: Sequence[str], types: Mapping[str, pa.DataType]) ->
 def _typed(name: str, texts: pa.Array, kind: pa.DataType | None) -> pa.Array:
     if kind is not None:
         try:
-            return parse_standard(texts, kind)
+            return texts if kind == pa.string() else parse(texts, of_family(spellings().values(), kind)[0], kind)
         except pa.ArrowInvalid as error:
             message = f"A value of the partition column '{name}' is not {kind}: {error}"
             raise RunError(Code.BAD_VALUE, message, "Rename its folder, or give the column another type.") from error
@@ -60,8 +60,8 @@ def _typed(name: str, texts: pa.Array, kind: pa.DataType | None) -> pa.Array:
     return texts
 
 
-def null_folder(columns: Sequence[str]) -> str:
-    return "".join(f"{_escaped(column)}={NULL}/" for column in columns)
+def folder_of(column: str, text: str | None) -> str:
+    return f"{_escaped(column)}={NULL if text is None else _escaped(text)}/"
 
 
 def split(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
@@ -81,8 +81,7 @@ def split(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[str, pa.Tabl
 def _folders(column: str, values: pa.Array) -> pa.Array:
     encoded = values.dictionary_encode(null_encoding="encode")
     texts = as_text(encoded.dictionary).to_pylist()
-    names = [f"{_escaped(column)}={NULL if text is None else _escaped(text)}/" for text in texts]
-    return pa.array(names, pa.string()).take(encoded.indices)
+    return pa.array([folder_of(column, text) for text in texts], pa.string()).take(encoded.indices)
 
 
 def _escaped(text: str) -> str:

@@ -1,14 +1,15 @@
 """Reads a table of files: skips what it can, and applies every filter to the rest."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import accumulate, groupby
+from math import inf
 
 import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import Piece, Reading
-from headrace.connectors.filesystem.ignored import ignored_in_reading
+from headrace.connectors.filesystem.formats import ignored_in_reading
 from headrace.connectors.filesystem.listing import FileTarget, abbreviated, list_table
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.table import FileTable, TableFile, inspect_table, with_text, written_schema
@@ -64,9 +65,9 @@ class FileSource(Source):
     def ignored_options(self) -> Mapping[str, str]:
         if self._table is None:
             return {}
-        listing = self._table.listing
+        listing, on_s3 = self._table.listing, bool(self._target.s3)
         is_written = written_schema(listing) is not None
-        return ignored_in_reading(listing.format, self._options.format, self._target, is_written=is_written)
+        return ignored_in_reading(listing.format, self._options.format, on_s3=on_s3, is_written=is_written)
 
     def plan(self, request: ScanRequest) -> ScanPlan:
         if request.native_filter is not None or request.probes:
@@ -130,21 +131,9 @@ class _FileSnapshot(Snapshot):
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
         assert isinstance(split, _Split)
-        left = split.limit
+        left = inf if split.limit is None else split.limit
         if left == 0:
             return
-        with closing(self._passing(split)) as batches:
-            for batch in batches:
-                if left is not None and batch.num_rows >= left:
-                    yield batch.slice(0, left)
-                    return
-                left = None if left is None else left - batch.num_rows
-                yield batch
-
-    def cancel(self) -> None:
-        self._cancelled = True
-
-    def _passing(self, split: _Split) -> Generator[pa.RecordBatch, None, None]:
         mask = None if split.filter == TRUE else mask_of(split.filter)
         for member, pieces in split.shares:
             self._opened.add(member.contents.file.path)
@@ -160,8 +149,15 @@ class _FileSnapshot(Snapshot):
                     if mask is not None:
                         passes = mask(batch)
                         rows = rows.filter(passes) if split.returned else rows_only(passes.true_count)
+                    if rows.num_rows >= left:
+                        yield rows.slice(0, left)
+                        return
+                    left -= rows.num_rows
                     if rows.num_rows:
                         yield rows
+
+    def cancel(self) -> None:
+        self._cancelled = True
 
     def _count_bytes(self, count: int) -> None:
         self.meter.bytes_read = (self.meter.bytes_read or 0) + count

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 import pyarrow as pa
+from msgspec import structs
 
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.types import by_name, conform, settled_type
@@ -14,10 +15,13 @@ from headrace.connectors.filesystem.bookkeeping import is_part
 from headrace.connectors.filesystem.listing import Listing, abbreviated
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.partitions import partition_columns
-from headrace.contract import mark_hidden
+from headrace.contract import is_hidden, mark_hidden
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.filters.prune import Pruner, Statistics
 from headrace.sql.quoting import fold
+
+AS_TEXT = ReaderOptions(infer_types=False, header=True, keep_empty_rows=True)
+"""Every value of a text file as it is written."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,10 @@ class TableFile:
                 ]
                 yield pa.RecordBatch.from_arrays(columns, schema=reading.schema) if columns else batch
 
+    def rows(self, schema: pa.Schema) -> Generator[pa.RecordBatch, None, None]:
+        if pieces := [piece.index for piece in self.contents.pieces(pa.schema([]))]:
+            yield from self.read(Reading(schema, pieces, ahead=False))
+
     def _divide(self, schema: pa.Schema) -> tuple[pa.Schema, dict[str, pa.Scalar]]:
         own, others = [], {}
         for field in schema:
@@ -80,6 +88,10 @@ class FileTable:
     inferred: Mapping[str, bool]
     """As `Source.inferred`."""
 
+    @property
+    def columns(self) -> pa.Schema:
+        return pa.schema(field for field in self.schema if not is_hidden(field))
+
     def warnings(self) -> list[Diagnostic]:
         """Return one warning of each kind, however many files give cause for it."""
         found = [each for member in self.members for each in member.contents.warnings]
@@ -101,7 +113,7 @@ def inspect_table(listing: Listing, options: ReaderOptions, *, sample: bool) -> 
     if state and written:
         options = ReaderOptions(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
     contents = listing.format.inspect(listing.files, options, written, sample)
-    return _assembled(listing, contents, options, options.declared_types(), sample)
+    return _assembled(listing, contents, options, (), sample)
 
 
 def with_text(table: FileTable, options: ReaderOptions, columns: Collection[str]) -> FileTable:
@@ -110,8 +122,24 @@ def with_text(table: FileTable, options: ReaderOptions, columns: Collection[str]
     if not names:
         return table
     contents = [member.contents.with_text(names) for member in table.members]
-    declared = options.declared_types() | dict.fromkeys(names, pa.string())
-    return _assembled(table.listing, contents, options, declared, table.sampled)
+    return _assembled(table.listing, contents, options, names, table.sampled)
+
+
+def has_rows(listing: Listing) -> bool:
+    """Tell whether any file has a row, looking into as few as possible."""
+    options = structs.replace(AS_TEXT, delimiter=listing.state and listing.state.delimiter)
+    for file in reversed(listing.files):
+        written = listing.state.schema() if listing.state and is_part(file.path) else None
+        [contents] = listing.format.inspect([file], options if written else AS_TEXT, written, True)
+        with closing(TableFile(contents, {}).rows(pa.schema([]))) as batches:
+            if any(batch.num_rows for batch in batches):
+                return True
+    return False
+
+
+def found_columns(listing: Listing) -> pa.Schema:
+    """The columns of files that record no schema, as their first rows show them."""
+    return inspect_table(listing, ReaderOptions(header=True), sample=True).columns
 
 
 def written_schema(listing: Listing) -> pa.Schema | None:
@@ -120,13 +148,10 @@ def written_schema(listing: Listing) -> pa.Schema | None:
 
 
 def _assembled(
-    listing: Listing,
-    contents: Sequence[Contents],
-    options: ReaderOptions,
-    declared: dict[str, pa.DataType],
-    sample: bool,
+    listing: Listing, contents: Sequence[Contents], options: ReaderOptions, texts: Collection[str], sample: bool
 ) -> FileTable:
     files, state, written = listing.files, listing.state, written_schema(listing)
+    declared = options.declared_types() | dict.fromkeys(texts, pa.string())
 
     stored = list(state.schema() or ()) if state else []
     laid_out = {fold(name) for name in state.partition_by} if state else set()
@@ -139,41 +164,30 @@ def _assembled(
         stored = [field if fold(field.name) in laid_out else field.with_type(pa.null()) for field in stored]
     in_all = set.intersection(*({fold(name) for name in each.schema.names} for each in contents)) if contents else set()
     in_paths = [pa.field(name, values.type) for name, values in partitions.items() if fold(name) not in in_all]
-    fields = [
-        pa.field(field.name, declared.get(fold(field.name), settled_type(field.type)))
-        for field in by_name([*stored, *own, *in_paths])
-    ]
+    merged = by_name([*stored, *own, *in_paths])
+    fields = [pa.field(field.name, declared.get(fold(field.name), settled_type(field.type))) for field in merged]
     if not fields:
         message = f"There is no column in {abbreviated(file.label for file in files)}."
         raise RunError(Code.NO_TABLE, message, "A file needs at least its column names.")
 
-    constants = partitions | _file_columns(files)
-    taken = {fold(field.name) for field in fields}
-    fields += [
-        mark_hidden(pa.field(name, values.type))
-        for name, values in constants.items()
-        if name not in taken and name not in partitions
-    ]
-    members = (
-        TableFile(each, {fold(name): values[index] for name, values in constants.items()})
-        for index, each in enumerate(contents)
-    )
-    is_standard = {
-        fold(name): True
-        for name, values in partitions.items()
-        if pa.types.is_timestamp(values.type) and fold(name) not in {*path_types, *in_all}
-    }
+    file_columns, taken = _file_columns(files), {fold(field.name) for field in fields}
+    for name, values in file_columns.items():
+        if name not in taken and name not in partitions:
+            fields.append(mark_hidden(pa.field(name, values.type)))
+    constants = {fold(name): values for name, values in (partitions | file_columns).items()}
+    by_file = ({name: values[index] for name, values in constants.items()} for index in range(len(contents)))
+    moments = {fold(name) for name, values in partitions.items() if pa.types.is_timestamp(values.type)}
+    is_standard = dict.fromkeys(moments - {*path_types, *in_all}, True)
     for name, standard in (found for each in contents for found in each.inferred().items()):
         is_standard[fold(name)] = standard and is_standard.get(fold(name), True)
     inferred = {field.name: is_standard[fold(field.name)] for field in fields if fold(field.name) in is_standard}
-    return FileTable(listing, pa.schema(fields), tuple(members), sample, inferred)
+    return FileTable(listing, pa.schema(fields), tuple(map(TableFile, contents, by_file)), sample, inferred)
 
 
 def _file_columns(files: Sequence[DataFile]) -> dict[str, pa.Array]:
+    modified = [(file.modified_ns or 0) // 1000 for file in files]
     return {
         "__file_name": pa.array([PurePosixPath(file.path).name for file in files], pa.string()),
         "__file_path": pa.array([file.url for file in files], pa.string()),
-        "__file_modification_time": pa.array(
-            [(file.modified_ns or 0) // 1000 for file in files], pa.timestamp("us", "UTC")
-        ),
+        "__file_modification_time": pa.array(modified, pa.timestamp("us", "UTC")),
     }

@@ -1,7 +1,7 @@
 """Dates, timestamps and times of day as people spell them."""
 
 import re
-from functools import cache, partial
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,23 +43,15 @@ def format_pattern(date_format: str) -> str:
     letters = re.findall("%(.?)", date_format)
     parts = [{"y": "Y", "b": "m", "B": "m", "I": "H"}.get(letter, letter) for letter in letters if letter != "%"]
     if not set(letters) <= set(_DIRECTIVES) or not set("Ymd") <= set(parts) or len(set(parts)) < len(parts):
-        raise ProjectError(
-            Code.BAD_SETTING,
-            f"'{date_format}' is not a `date_format`.",
-            f"Give year, month and day once each, as in %d/%m/%Y, with these codes: %{' %'.join(_DIRECTIVES)}.",
-        )
+        hint = f"Give year, month and day once each, as in %d/%m/%Y, with these codes: %{' %'.join(_DIRECTIVES)}."
+        raise ProjectError(Code.BAD_SETTING, f"'{date_format}' is not a `date_format`.", hint)
     pattern = re.sub("(?s)%(.)|.", lambda part: _DIRECTIVES[part[1]] if part[1] else re.escape(part[0]), date_format)
     # With nothing between them, only their widths tell the numbers apart.
     pattern = pattern.replace(r"\d\d?)", r"\d\d)") if re.search("%[Yymd]%[Yymd]", date_format) else pattern
     return pattern + _ANY_TIME if len(parts) == 3 else pattern
 
 
-@cache
-def formatted(date_format: str) -> Spelling:
-    return _spelling("format", format_pattern(date_format))
-
-
-def _spelling(name: str, pattern: str, family: Family | None = None) -> Spelling:
+def spelling_of(name: str, pattern: str, family: Family | None = None) -> Spelling:
     return Spelling(name, family or MOMENTS, pattern, partial(_rewrite, pattern))
 
 
@@ -148,11 +140,11 @@ def _parse_time(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 MOMENTS = Family(rf"\d{{4}}-\d\d-\d\d(?:[ T]{_ISO_CLOCK}(?:Z|[-+]\d\d(?::?\d\d)?)?)?", _facts, _type_of, _parse)
 TIMES = Family(_ISO_CLOCK, _time_facts, _time_type, _parse_time)
 
-YEAR_FIRST = _spelling("year first", f"{_Y}[-/.]{_M}[-/.]{_D}{_ANY_TIME}")
-DAY_FIRST = _spelling("day first", f"{_D}[-/.] ?{_M}[-/.] ?{_Y}{_ANY_TIME}")
-MONTH_FIRST = _spelling("month first", f"{_M}[-/.] ?{_D}[-/.] ?{_Y}{_ANY_TIME}")
+YEAR_FIRST = spelling_of("year first", f"{_Y}[-/.]{_M}[-/.]{_D}{_ANY_TIME}")
+DAY_FIRST = spelling_of("day first", f"{_D}[-/.] ?{_M}[-/.] ?{_Y}{_ANY_TIME}")
+MONTH_FIRST = spelling_of("month first", f"{_M}[-/.] ?{_D}[-/.] ?{_Y}{_ANY_TIME}")
 NAMED_MONTHS = (
-    _spelling("day and name", rf"{_D}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH_NAME}\.?,?[-/ ]?{_Y}{_ANY_TIME}"),
-    _spelling("name and day", rf"{_MONTH_NAME}\.?[-/ ]{_D}(?:st|nd|rd|th)?,?[-/ ]{_Y}{_ANY_TIME}"),
+    spelling_of("day and name", rf"{_D}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH_NAME}\.?,?[-/ ]?{_Y}{_ANY_TIME}"),
+    spelling_of("name and day", rf"{_MONTH_NAME}\.?[-/ ]{_D}(?:st|nd|rd|th)?,?[-/ ]{_Y}{_ANY_TIME}"),
 )
-TIME_OF_DAY = _spelling("time", _CLOCK, TIMES)
+TIME_OF_DAY = spelling_of("time", _CLOCK, TIMES)

@@ -114,10 +114,7 @@ def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
             raise
         # A declared integer may be written +7, 7.0 or 7e3.
         return _parse_decimal(texts, pa.decimal128(MOST_DIGITS, 0)).cast(kind)
-    if (
-        pa.types.is_floating(kind)
-        and not pc.all(matches(texts.filter(pc.is_inf(values)), _NOT_FINITE), min_count=0).as_py()
-    ):
+    if pa.types.is_floating(kind) and matches(texts.filter(pc.is_inf(values)), _NOT_FINITE).false_count:
         raise pa.ArrowInvalid("the number is too large")
     return values
 

@@ -1,7 +1,5 @@
 """Infers the types of columns whose values may be lists and objects. JSON files, APIs and functions share it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -60,7 +58,7 @@ class Shape:
     kind: Holds = Holds.NOTHING
     numbers: Facts = field(default_factory=Facts)
     dates: Evidence | None = None
-    inside: dict[str, Shape] = field(default_factory=dict)
+    inside: dict[str, "Shape"] = field(default_factory=dict)
     occurrences: int = 0
     """Of its key, or of items."""
     objects: int = 0
@@ -124,7 +122,7 @@ class Shape:
             inner.keep_json()
         self.kind, self.inside = self.kind | Holds.TEXT, {}
 
-    def sparse_objects(self, rows: int) -> Iterator[tuple[Shape, int]]:
+    def sparse_objects(self, rows: int) -> Iterator[tuple["Shape", int]]:
         """Yield the outermost objects whose keys vary and whose fields are mostly rare, and how many they have."""
         keys_vary = 2 * sum(inner.occurrences for inner in self.inside.values()) < self.objects * len(self.inside)
         if keys_vary and 2 * sum(rare := list(self._rare_fields(rows))) > len(rare):

@@ -1,10 +1,12 @@
 """Learns from text which spellings a column may have, and turns text into values."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +17,7 @@ from headrace.connectors.inference.numbers import COMMA, NUMBERS, POINT, integer
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 _BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"
+MISFITS = (pa.ArrowInvalid, msgspec.DecodeError)
 SHORT_DATE = re.compile(r"\d\d?(?:/\d\d?/|-[A-Za-z]{3}-)\d\d(?: .*)?|\d\d([.-])\d\d\1\d\d(?: .*)?")
 
 
@@ -46,7 +49,7 @@ def spellings(decimal: str | None = None, date_format: str | None = None) -> dic
     """The spellings that the options leave open, by name, the preferred first."""
     numbers = {None: (POINT, COMMA), ".": (POINT,), ",": (COMMA,)}[decimal]
     orders = () if date_format else (datetimes.DAY_FIRST, datetimes.MONTH_FIRST)
-    given = (datetimes.formatted(date_format),) if date_format else ()
+    given = (datetimes.spelling_of("format", datetimes.format_pattern(date_format)),) if date_format else ()
     every = (*given, *numbers, datetimes.YEAR_FIRST, *orders, *datetimes.NAMED_MONTHS, datetimes.TIME_OF_DAY, _TRUTH)
     return {spelling.name: spelling for spelling in every}
 
@@ -91,12 +94,8 @@ def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> 
     doubt = None
     for family in dict.fromkeys(spelling.family for spelling in candidates):
         # Python's matcher rules out most spellings by one value, for less than it costs Arrow to compile a pattern.
-        own = [
-            spelling
-            for spelling in candidates
-            if spelling.family is family and re.fullmatch(f"{family.common}|{spelling.pattern}", first, re.ASCII)
-        ]
-        if own:
+        related = (spelling for spelling in candidates if spelling.family is family)
+        if own := [each for each in related if re.fullmatch(f"{family.common}|{each.pattern}", first, re.ASCII)]:
             facts_by_name, value = _observe_family(texts, own)
             found |= {name: base | facts for name, facts in facts_by_name.items()}
             doubt = doubt or (None if value is None else (position, value))
@@ -166,9 +165,17 @@ def parse(values: pa.Array, spelling: Spelling, kind: pa.DataType) -> pa.Array:
     return (parsed if rare is None else pc.coalesce(parsed, rare)).take(encoded.indices)
 
 
-def parse_standard(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """The reverse of `as_text`."""
-    return values if kind == pa.string() else parse(values, of_family(spellings().values(), kind)[0], kind)
+def first_misfit(values: pa.Array, convert: Callable[[pa.Array], object]) -> int:
+    """Return the index of the first value at which `convert` fails."""
+
+    def fails(last: int) -> bool:
+        try:
+            convert(values[: last + 1])
+        except MISFITS:
+            return True
+        return False
+
+    return bisect_left(range(len(values)), True, key=fails)
 
 
 def of_family(candidates: Iterable[Spelling], kind: pa.DataType) -> list[Spelling]:

@@ -8,15 +8,15 @@ import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
+from headrace.batches import BATCH_ROWS
 from headrace.connectors.records.pieces import RowPiece, UntypedRows
 from headrace.errors import Code, HeadraceError, ProjectError, RunError, suggest
 from headrace.spec.modules import forget_edited_modules, modules_of
 
-BATCH_ROWS = 65_536
 _MOST_DICTS = 8_192
 
 
@@ -56,8 +56,7 @@ class Function:
                 found = getattr(found, attribute)
         if not callable(found):
             raise ProjectError(Code.BAD_SETTING, f"'{self.name}' cannot be called.", "Name a function.")
-        function: Callable[..., Any] = found
-        return function
+        return cast("Callable[..., Any]", found)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -8,14 +8,13 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from threading import Event
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.inference.shapes import MOST_COLUMNS
-from headrace.connectors.records.pieces import RowPiece, UntypedRows, conformed, names_in
+from headrace.connectors.records.pieces import RowPiece, UntypedRows, conformed, declared_schema
 from headrace.contract import Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 from headrace.filters import Compare, Filter, In, columns_of
@@ -56,13 +55,12 @@ class RecordSource(Source):
     iso_dates: bool
     """Whether text in the form of a date is one."""
 
-    def __init__(self, label: str, declared: pa.Schema | None, *, ignores_undeclared: bool) -> None:
-        """`label` is what messages call it."""
+    def __init__(self, label: str, types: Mapping[str, str] | None, undeclared: str) -> None:
+        """`label` is what messages call it. The others are its options `schema` and `undeclared`."""
         self.label = label
-        self.declared = declared
-        self.ignores_undeclared = ignores_undeclared
-        self.reads_ahead = declared is None
-        self.columns = declared
+        self.declared = self.columns = declared_schema(types)
+        self.ignores_undeclared = undeclared == "ignore"
+        self.reads_ahead = self.declared is None
         self.ahead: Prefetched | None = None
         self._hint = Hint()
 
@@ -198,30 +196,30 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:10]) + (", ..." if len(names) > 10 else "")
 
 
+@dataclass
 class _KeptSplits(Sequence[object]):
     """Splits that hold their rows, each loaded when it is asked for."""
 
-    def __init__(self, kept: UntypedRows, schema: pa.Schema, limit: int | None) -> None:
-        self._kept = kept
-        self._schema = schema
-        self._limit = kept.rows if limit is None else limit
+    kept: UntypedRows
+    schema: pa.Schema
+    limit: int
 
     def __len__(self) -> int:
-        return bisect_left(self._kept.firsts, self._limit)
+        return bisect_left(self.kept.firsts, self.limit)
 
     def __getitem__(self, index: Any) -> Any:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[number] for number in chosen]
-        batch = self._kept.batch(chosen, self._schema)
-        return batch.slice(0, min(len(batch), self._limit - self._kept.firsts[chosen]))
+        batch = self.kept.batch(chosen, self.schema)
+        return batch.slice(0, min(len(batch), self.limit - self.kept.firsts[chosen]))
 
 
 class _RecordSnapshot(Snapshot):
     def __init__(self, source: RecordSource) -> None:
         super().__init__()
         self._source = source
-        self._cancelled = Event()
+        self._cancelled = False
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
         ahead = self._source.ahead
@@ -231,7 +229,9 @@ class _RecordSnapshot(Snapshot):
         self.meter, ahead.fetch.meter = self.meter + ahead.fetch.meter, Meter()
         self.warnings += ahead.fetch.warnings
         ahead.fetch.warnings.clear()
-        return _KeptSplits(ahead.kept, self._schema(plan.request), plan.limit)
+        return _KeptSplits(
+            ahead.kept, self._schema(plan.request), ahead.kept.rows if plan.limit is None else plan.limit
+        )
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
         if not isinstance(split, ScanRequest):
@@ -248,7 +248,7 @@ class _RecordSnapshot(Snapshot):
                     self._check()
                     piece = piece if left is None or left >= len(piece) else piece[:left]
                     if len(seen) < MOST_COLUMNS:
-                        seen |= names_in(piece)
+                        seen.update(piece.schema.names if isinstance(piece, pa.RecordBatch) else set().union(*piece))
                     if len(piece):
                         yield conformed(piece, schema)
                     if left is not None and not (left := left - len(piece)):
@@ -257,10 +257,10 @@ class _RecordSnapshot(Snapshot):
             self._warn_of_names(seen, split)
 
     def cancel(self) -> None:
-        self._cancelled.set()
+        self._cancelled = True
 
     def _check(self) -> None:
-        if self._cancelled.is_set():
+        if self._cancelled:
             raise RunError(Code.INTERRUPTED, f"{self._source.label} was cancelled while it was read.")
 
     def _schema(self, request: ScanRequest) -> pa.Schema:

@@ -2,15 +2,15 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote_plus
+from urllib.parse import quote, quote_plus, urlencode
 
 import httpx
 
 from headrace import secrets
 from headrace.connectors.rest_api.options import Api, Endpoint, remember_named, remember_secrets
-from headrace.connectors.rest_api.transport import Answer, Transport
-from headrace.connectors.rest_api.urls import same_origin, shown, spelled, with_missing
+from headrace.connectors.rest_api.transport import Answer, Transport, shown
 from headrace.errors import Code, RunError
 
 MOST_REDIRECTS = 10
@@ -29,9 +29,6 @@ class Client:
         self._home = httpx.URL(api.base_url)
         self._token = api.token if api.auth == "bearer" else None
 
-    def is_home(self, url: httpx.URL) -> bool:
-        return same_origin(url, self._home)
-
     def ask(self, url: httpx.URL, body: Any) -> Answer:
         """A successful answer, after any redirects."""
         method = self._endpoint.method.upper()
@@ -41,9 +38,8 @@ class Client:
             if response.is_success:
                 return answer
             if not response.has_redirect_location:
-                denied = response.status_code in (401, 403)
                 hint = "Check 'base_url' and the endpoint's path, parameters and pagination."
-                if denied:
+                if response.status_code in (401, 403):
                     hint = "Check 'auth' and its credentials. They are sent only to the origin of 'base_url'."
                 raise RunError(Code.READ_FAILED, answer.refusal(), hint)
             url = linked(url, response.headers["Location"])
@@ -52,7 +48,7 @@ class Client:
         raise RunError(Code.READ_FAILED, f"{shown(url)} redirects without end.", "Check 'base_url' and 'path'.")
 
     def _send(self, method: str, url: httpx.URL, body: Any) -> Answer:
-        if not self.is_home(url):
+        if not same_origin(url, self._home):
             # The headers and the body of an endpoint may hold credentials too.
             return self._transport.send("GET", url, {})
         api = self._api
@@ -68,7 +64,7 @@ class Client:
     def _headers(self) -> dict[str, str]:
         api = self._api
         given = api.default_headers | self._endpoint.headers
-        headers = {name.lower(): spelled(value) for name, value in given.items()}
+        headers = {name.lower(): _spelled(value) for name, value in given.items()}
         if api.auth in ("bearer", "oauth2"):
             self._token = self._new_token() if self._token is None else self._token
             headers["authorization"] = f"Bearer {self._token}".strip()
@@ -101,14 +97,30 @@ class Client:
 
 def linked(origin: httpx.URL, link: object) -> httpx.URL:
     """Where a link in the answer of `origin` leads."""
-    try:
+    with suppress(httpx.InvalidURL, ValueError):
         url = origin.join(link) if isinstance(link, str) else None
-    except (httpx.InvalidURL, ValueError):
-        url = None
-    if url is None or url.scheme not in ("http", "https") or not url.host:
-        message = f"{shown(origin)} gave a link that is not an HTTP URL."
-        raise RunError(Code.READ_FAILED, message, "Check the endpoint's pagination.")
-    return url
+        if url and url.scheme in ("http", "https") and url.host:
+            return url
+    message = f"{shown(origin)} gave a link that is not an HTTP URL."
+    raise RunError(Code.READ_FAILED, message, "Check the endpoint's pagination.")
+
+
+def with_missing(url: httpx.URL, params: Mapping[str, object]) -> httpx.URL:
+    """Adds the parameters that `url` does not have yet, and leaves its own untouched: they may be signed."""
+    listed = {name: value if isinstance(value, list) else [value] for name, value in params.items()}
+    pairs = [(name, _spelled(item)) for name, items in listed.items() if name not in url.params for item in items]
+    if not pairs:
+        return url
+    added = urlencode(pairs, quote_via=quote).encode()
+    return url.copy_with(query=url.query + b"&" + added if url.query else added)
+
+
+def _spelled(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
+    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
 
 
 def _basic(user: str | None, password: str | None) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeAlias
 
 import httpx
@@ -49,6 +50,11 @@ class Pagination(Options, frozen=True, kw_only=True):
     @property
     def size(self) -> int | None:
         return self.page_size or self.limit or (100 if self.strategy in ("offset", "page_number") else None)
+
+    @property
+    def first_params(self) -> dict[str, int]:
+        starts = {"offset": {self.offset_param: 0}, "page_number": {self.page_param: self.start_page}}
+        return starts.get(self.strategy, {})
 
 
 class Endpoint(Options, frozen=True, kw_only=True):
@@ -150,14 +156,12 @@ def remember_named(*mappings: Mapping[str, object]) -> None:
 
 def _check_url(key: str, text: str) -> None:
     """Raise unless `text` is an HTTP URL. The message leaves it out, as it may hold a password."""
-    try:
+    with suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(text)
-        is_valid = url.scheme in ("http", "https") and bool(url.host) and not url.userinfo
-    except (httpx.InvalidURL, ValueError):
-        is_valid = False
-    if not is_valid:
-        hint = "Write https://HOST/PATH. A user and password go in 'username' and 'password', with 'auth: basic'."
-        raise ProjectError(Code.BAD_SETTING, f"'{key}' is not an HTTP URL without a user in it.", hint)
+        if url.scheme in ("http", "https") and url.host and not url.userinfo:
+            return
+    hint = "Write https://HOST/PATH. A user and password go in 'username' and 'password', with 'auth: basic'."
+    raise ProjectError(Code.BAD_SETTING, f"'{key}' is not an HTTP URL without a user in it.", hint)
 
 
 def _check_headers(key: str, headers: Mapping[str, Scalar]) -> None:

@@ -1,35 +1,34 @@
 """Walks the pages of an endpoint. A short page is not the last: a server may cap a page below the size asked."""
 
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Generator, Iterator, Mapping
 from decimal import Decimal
+from functools import reduce
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeAlias
 
 import httpx
 
 from headrace.connectors.records.values import Rows
-from headrace.connectors.rest_api.client import Client, linked
-from headrace.connectors.rest_api.options import Endpoint, Pagination
-from headrace.connectors.rest_api.page import ABSENT, Page, is_set
-from headrace.connectors.rest_api.urls import shown, with_missing, without
-from headrace.errors import Code, Diagnostic, warning
+from headrace.connectors.rest_api.client import Client, linked, same_origin, with_missing
+from headrace.connectors.rest_api.options import Endpoint
+from headrace.connectors.rest_api.transport import Answer, shown
+from headrace.errors import Code, Diagnostic, RunError, warning
 
 MOST_EMPTY_PAGES = 1_000
 """In a row."""
 
+PagePosition: TypeAlias = Mapping[str, object] | httpx.URL
+"""Which page to ask for: by parameters, or by a link."""
 
-@dataclass(frozen=True)
-class PagePosition:
-    """Which page to ask for: by parameters, or by a link."""
+_ABSENT = object()
 
-    params: Mapping[str, object] = field(default_factory=dict)
-    link: httpx.URL | None = None
-
-
-def first_position(paging: Pagination) -> PagePosition:
-    starts = {"offset": {paging.offset_param: 0}, "page_number": {paging.page_param: paging.start_page}}
-    return PagePosition(starts.get(paging.strategy, {}))
+_LINK = re.compile(r'<([^>]*)>((?:"[^"]*"|[^<"])*)')
+_RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
+_LEAD = re.compile(
+    r"(?i)(^|\.)(next(_?page)?_?(cursor|url|link|offset|token|\.href)?|cursor|after|page_?token"
+    r"|continuation_?(token)?|has_?(more|next(_?page)?))$"
+)
 
 
 class Requests:
@@ -40,44 +39,84 @@ class Requests:
         self._endpoint = endpoint
         self._url = with_missing(url, endpoint.params)
         self._narrowing = dict(narrowing)
-        if paging.size and paging.limit_param and paging.strategy != "none":
-            is_stated = paging.limit_param in fixed_params(url, endpoint) and not (paging.page_size or paging.limit)
-            if not is_stated:
-                self._narrowing[paging.limit_param] = paging.size
+        is_stated = paging.limit_param in fixed_params(url, endpoint) and not (paging.page_size or paging.limit)
+        if paging.size and paging.limit_param and paging.strategy != "none" and not is_stated:
+            self._narrowing[paging.limit_param] = paging.size
 
-    def at(self, position: PagePosition, *, is_home: bool = True) -> tuple[httpx.URL, object]:
+    def at(self, position: PagePosition) -> tuple[httpx.URL, object]:
         endpoint = self._endpoint
-        params = self._narrowing | dict(position.params)
+        params = self._narrowing if isinstance(position, httpx.URL) else {**self._narrowing, **position}
         if endpoint.params_in == "body":
             url, body = self._url, {**(endpoint.body or {}), **params}
         else:
-            url, body = with_missing(without(self._url, params), params), endpoint.body
-        if position.link is None:
+            others = reduce(httpx.URL.copy_remove_param, params.keys() & self._url.params.keys(), self._url)
+            url, body = with_missing(others, params), endpoint.body
+        if not isinstance(position, httpx.URL):
             return url, body
+        is_repeating = endpoint.pagination.repeat_params and same_origin(position, url)
         repeated = {name: url.params.get_list(name) for name in url.params}
-        return with_missing(position.link, repeated if is_home and endpoint.pagination.repeat_params else {}), body
+        return with_missing(position, repeated if is_repeating else {}), body
 
 
 def fixed_params(url: httpx.URL, endpoint: Endpoint) -> dict[str, object]:
     return {**url.params, **endpoint.params, **((endpoint.body or {}) if endpoint.params_in == "body" else {})}
 
 
-def pages(
-    client: Client, requests: Requests, endpoint: Endpoint, warnings: list[Diagnostic]
-) -> Generator[Rows, None, None]:
-    """Yield the rows of each page, once it is checked and its successor is found."""
-    walk = _Walk(endpoint.pagination, warnings)
-    position: PagePosition | None = first_position(endpoint.pagination)
-    while position:
-        url, body = requests.at(position, is_home=position.link is None or client.is_home(position.link))
-        page = Page(client.ask(url, body), endpoint.response_path)
-        position = walk.after(page)
-        yield page.rows
+class Page:
+    """One answer of an endpoint, with its rows."""
+
+    def __init__(self, answer: Answer, response_path: str | None) -> None:
+        self.answer = answer
+        self.url = answer.response.url
+        self.rows: Rows = [] if answer.response.status_code == 204 else self._rows(response_path)
+
+    def at(self, path: str | None) -> Any:
+        """The value at a dotted path, or `_ABSENT`."""
+        return _at(self.answer.document, path) if path else self.answer.document
+
+    def next_in_header(self) -> str | None:
+        """Return the next link. httpx's parser cuts a URL at a `;`, and takes `rel="next last"` for one relation."""
+        for url, attributes in _LINK.findall(self.answer.response.headers.get("Link", "")):
+            relation = _RELATION.search(attributes)
+            if relation and "next" in (relation[1] or relation[2] or "").lower().split():
+                return str(url)
+        return None
+
+    def lead(self) -> str | None:
+        """What in the answer, by its usual name, tells of a next page."""
+        if self.next_in_header():
+            return "a Link header"
+        leaves = _leaves(self.answer.document, "")
+        leads = (path for path, value in leaves if isinstance(value, str | int) and _is_set(value))
+        return next((f"'{path}'" for path in leads if _LEAD.search(path)), None)
+
+    def fault(self, problem: str, hint: str) -> RunError:
+        return RunError(Code.READ_FAILED, f"{shown(self.url)} {problem}", hint)
+
+    def _rows(self, path: str | None) -> Rows:
+        document, rows = self.answer.document, self.at(path)
+        if isinstance(document, dict):
+            failed = any(document.get(key) is False for key in ("ok", "success")) or document.get("status") == "error"
+            if failed or any(document.get(key) and document[key] is not rows for key in ("error", "errors")):
+                raise self.fault(f"answered with an error: {self.answer.excerpt}", "Check the endpoint's parameters.")
+        if not isinstance(rows, list):
+            lists = [found for found, value in _leaves(document, "") if isinstance(value, list)]
+            where = f"at '{path}'" if path else "at its top"
+            choices = " or ".join(lists[:3])
+            hint = f"Set the path of the rows ('response_path', or a dataflow's 'data_path') to {choices}."
+            hint = hint if lists else "Check the endpoint's path, parameters and authentication."
+            raise self.fault(f"answered with no list of rows {where}: {self.answer.excerpt}", hint)
+        if not all(type(row) is dict for row in rows):
+            problem = f"answered with a row that is not an object: {self.answer.excerpt}"
+            raise self.fault(problem, "Check the path of the rows.")
+        return rows
 
 
-class _Walk:
-    def __init__(self, paging: Pagination, warnings: list[Diagnostic]) -> None:
-        self._paging = paging
+class Walk:
+    """One pass over the pages of an endpoint."""
+
+    def __init__(self, endpoint: Endpoint, warnings: list[Diagnostic]) -> None:
+        self._paging, self._response_path = endpoint.pagination, endpoint.response_path
         self._warnings = warnings
         self._pages = 0
         self._rows = 0
@@ -85,7 +124,15 @@ class _Walk:
         self._last: Rows = []
         self._visited: set[bytes] = set()
 
-    def after(self, page: Page) -> PagePosition | None:
+    def pages(self, client: Client, requests: Requests) -> Generator[Rows, None, None]:
+        """Yield the rows of each page, once it is checked and its successor is found."""
+        position: PagePosition | None = self._paging.first_params
+        while position is not None:
+            page = Page(client.ask(*requests.at(position)), self._response_path)
+            position = self._after(page)
+            yield page.rows
+
+    def _after(self, page: Page) -> PagePosition | None:
         paging = self._paging
         self._pages += 1
         self._rows += len(page.rows)
@@ -120,7 +167,7 @@ class _Walk:
             return
         paths = {"cursor": paging.cursor_path or paging.cursor_field, "next_link": paging.next_link_path}
         path = paths.get(paging.strategy)
-        if lead and (page.at(path) is ABSENT if path else paging.strategy == "link_header"):
+        if lead and (page.at(path) is _ABSENT if path else paging.strategy == "link_header"):
             problem = f"gave no next page {f'at {path!r}' if path else 'in a Link header'}, and tells of one in {lead}."
             # A path that the user chose may be right, and be left out of the last page.
             if paging.cursor_path is None and path in (None, "next", "next_cursor"):
@@ -130,8 +177,8 @@ class _Walk:
     def _has_more(self, page: Page) -> bool | None:
         """What the answer says itself, if the endpoint names a place for that."""
         paging = self._paging
-        if paging.has_more_field and (stated := page.at(paging.has_more_field)) is not ABSENT:
-            return is_set(stated)
+        if paging.has_more_field and (stated := page.at(paging.has_more_field)) is not _ABSENT:
+            return _is_set(stated)
         if not paging.total_path or page.answer.document is None:
             return None
         total = page.at(paging.total_path)
@@ -146,26 +193,28 @@ class _Walk:
         paging = self._paging
         match paging.strategy:
             case "offset" if page.rows:
-                return PagePosition({paging.offset_param: self._rows})
+                return {paging.offset_param: self._rows}
             case "page_number" if page.rows or (has_more and paging.has_more_field):
-                return PagePosition({paging.page_param: paging.start_page + self._pages})
+                return {paging.page_param: paging.start_page + self._pages}
             case "cursor":
                 cursor = self._pointer(page, paging.cursor_path or paging.cursor_field, "cursor_path")
-                return None if cursor is None else PagePosition({paging.cursor_param: self._fresh(page, cursor)})
+                return None if cursor is None else {paging.cursor_param: self._fresh(page, cursor)}
             case "next_link" | "link_header":
                 link = page.next_in_header()
                 if paging.strategy == "next_link":
                     link = self._pointer(page, paging.next_link_path, "next_link_path")
-                return None if link is None else PagePosition(link=linked(page.url, self._fresh(page, link)))
+                return None if link is None else linked(page.url, self._fresh(page, link))
         return None
 
     def _pointer(self, page: Page, path: str, key: str) -> Any:
         value = page.at(path)
-        if value is ABSENT and self._pages == 1 and (others := page.paths_like("next|after|continu")):
-            raise page.fault(f"gave nothing at '{path}', and has '{others[0]}'.", f"Set '{key}' to '{others[0]}'.")
+        if value is _ABSENT and self._pages == 1:
+            for other, text in _leaves(page.answer.document, ""):
+                if text and isinstance(text, str) and re.search("(?i)next|after|continu", other):
+                    raise page.fault(f"gave nothing at '{path}', and has '{other}'.", f"Set '{key}' to '{other}'.")
         if isinstance(value, dict) or value is True:
             raise page.fault(f"gave neither text nor a number at '{path}'.", f"Correct '{key}'.")
-        return None if value is ABSENT or value is False or value in (None, "", []) else value
+        return None if value is _ABSENT or value is False or value in (None, "", []) else value
 
     def _fresh(self, page: Page, pointer: object) -> object:
         digest = blake2b(ascii(pointer).encode(), digest_size=16).digest()
@@ -174,3 +223,25 @@ class _Walk:
             raise page.fault(f"repeats a cursor or link on page {self._pages}, so its pages would never end.", hint)
         self._visited.add(digest)
         return str(pointer) if isinstance(pointer, Decimal) else pointer
+
+
+def _is_set(flag: object) -> bool:
+    return bool(flag) and str(flag).lower() not in ("false", "0")
+
+
+def _at(value: Any, path: str) -> Any:
+    """Return the value at a dotted path. A key may hold dots itself, as `@odata.nextLink` does."""
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    head, dot, rest = path.partition(".")
+    if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", head) and -len(value) <= int(head) < len(value):
+        return _at(value[int(head)], rest) if dot else value[int(head)]
+    return _at(value[head], rest) if isinstance(value, dict) and head in value else _ABSENT
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict) and path.count(".") < 5:
+        for key, inner in value.items():
+            yield from _leaves(inner, f"{path}.{key}" if path else key)
+    elif path:
+        yield path, value

@@ -91,10 +91,8 @@ class Parameters:
     def _sent(self, comparison: Compare, names: Mapping[str, str]) -> Iterator[tuple[str, object]]:
         for group in _SERVED_BY.get(comparison.operator, ()):
             for operator in group:
-                if (
-                    operator in names
-                    and (value := _value(comparison, operator, self._endpoint.time_format)) is not None
-                ):
+                value = _value(comparison, operator, self._endpoint.time_format) if operator in names else None
+                if value is not None:
                     yield names[operator], value
                     if operator == "=":
                         return

@@ -1,28 +1,24 @@
 """Sends one request until it has a whole JSON answer: within the limits on time, size, rate and retries."""
 
 import logging
-import ssl
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent import futures
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
 from threading import Lock, Thread
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
 from headrace.connectors.records.source import Fetch
 from headrace.connectors.records.values import decode_json
 from headrace.connectors.rest_api.options import Api
-from headrace.connectors.rest_api.urls import shown
 from headrace.errors import Code, RunError
 from headrace.secrets import redact
-
-T = TypeVar("T")
 
 LONGEST_WAIT = 300
 """Seconds. A server that asks for more is not waited for."""
@@ -33,6 +29,8 @@ _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent
 _RATE_LOCK = Lock()
 _DUE: dict[str, float] = {}
 """When each API's next request is due. Endpoints that are read at once share their API's rate."""
+_trust = cache(httpx.create_ssl_context)
+"""The TLS context is shared, as loading the certificates takes longer than most requests."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +93,8 @@ class Transport:
         self._fetch.meter.requests = (self._fetch.meter.requests or 0) + 1
         # Cookies go by host alone, and credentials must stay with an origin.
         self._client.cookies.clear()
-
-        def exchange() -> tuple[httpx.Response, bytearray]:
-            with self._client.stream(method, url, headers=headers, **content) as response:
-                return response, self._body(response)
-
         try:
-            response, body = self._awaited(exchange)
+            response, body = self._exchange(method, url, headers=headers, **content)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise _Passing(f"Could not connect to {shown(url)}: {error}.", Code.UNREACHABLE) from None
         except httpx.TimeoutException:
@@ -123,13 +116,15 @@ class Transport:
             message = f"{shown(url)} answered with something other than JSON: {excerpt}"
             raise RunError(Code.READ_FAILED, message, "Check 'base_url', 'path' and the authentication.") from None
 
-    def _awaited(self, work: Callable[[], T]) -> T:
-        """Do `work` on another thread, so that a cancelled read ends while the server is still silent."""
-        outcome: futures.Future[T] = futures.Future()
+    def _exchange(self, method: str, url: httpx.URL, **arguments: Any) -> tuple[httpx.Response, bytearray]:
+        """Ask on another thread, so that a cancelled read ends while the server is still silent."""
+        outcome: futures.Future[tuple[httpx.Response, bytearray]] = futures.Future()
 
         def attempt() -> None:
             try:
-                outcome.set_result(work())
+                with self._client.stream(method, url, **arguments) as response:
+                    body = self._body(response)
+                outcome.set_result((response, body))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -172,6 +167,11 @@ class Transport:
             self._fetch.check()
 
 
+def shown(url: httpx.URL) -> str:
+    """Return a URL for messages: with no query, in which a server may have put a credential of its own."""
+    return redact(str(url.copy_with(query=None, fragment=None, userinfo=b"")))
+
+
 def _retry_after(response: httpx.Response) -> float | None:
     """Return the seconds that the server asks to wait. A date counts from its own clock, where it tells that."""
     stated = response.headers.get("Retry-After", "").strip()
@@ -187,12 +187,6 @@ def _date(text: str) -> datetime | None:
     except (ValueError, OverflowError):
         return None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-@cache
-def _trust() -> ssl.SSLContext:
-    """Return the shared TLS context, as loading the certificates takes longer than most requests."""
-    return httpx.create_ssl_context()
 
 
 def _mask(record: logging.LogRecord) -> bool:

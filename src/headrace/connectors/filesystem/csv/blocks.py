@@ -4,9 +4,9 @@ import codecs
 import json
 import math
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from headrace.errors import Code, Diagnostic, RunError, warning
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
 _FIRST_BLOCK_BYTES = 1 << 18
+"""Small, as a sample or a limit often needs no more."""
 _BLOCK_BYTES = 1 << 22
 _CUT_LETTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]|[\x80-\xff]{4}")
@@ -75,7 +76,7 @@ class TextFile:
             compression = compression_of(self.file.path)
             stream = pa.CompressedInputStream(stored, compression) if compression else stored
             counted = 0
-            for size in _block_sizes():
+            for size in chain([_FIRST_BLOCK_BYTES], repeat(_BLOCK_BYTES)):
                 block = stream.read(size)
                 self._count_bytes(stored.tell() - counted)
                 counted = stored.tell()
@@ -94,11 +95,9 @@ class TextFile:
             decoder.errors = "replace"
             before = decoder.decode(block[: error.start]).encode() if isinstance(error, UnicodeDecodeError) else b""
             expected = "utf-8 or Windows-1252" if self._is_guessed else self.encoding
-            raise RunError(
-                Code.BAD_FILE,
-                f"{self.file.label}, line {self.line_at(position) + count_lines(before)}: the text is not {expected}.",
-                "Set `encoding`, such as windows-1251 or shift_jis, or save the file as UTF-8.",
-            ) from error
+            place = f"{self.file.label}, line {self.line_at(position) + count_lines(before)}"
+            hint = "Set `encoding`, such as windows-1251 or shift_jis, or save the file as UTF-8."
+            raise RunError(Code.BAD_FILE, f"{place}: the text is not {expected}.", hint) from error
 
 
 def _encoding_of(sample: bytes, *wide: str) -> str:
@@ -113,10 +112,3 @@ def _encoding_of(sample: bytes, *wide: str) -> str:
 
 def count_lines(data: bytes) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
-
-
-def _block_sizes() -> Iterator[int]:
-    """Yield the size of each read. The first is small, as a sample or a limit often needs no more."""
-    yield _FIRST_BLOCK_BYTES
-    while True:
-        yield _BLOCK_BYTES

@@ -1,9 +1,9 @@
 """Goes through the CSV files of a table, and settles the type and the spelling of every column."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
 from operator import or_
@@ -14,10 +14,9 @@ from msgspec import structs
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
 from headrace.connectors.filesystem.csv.familiar import FamiliarRows
 from headrace.connectors.filesystem.csv.layout import CsvLayout, detect_layout, written_layout
-from headrace.connectors.filesystem.csv.reader import CsvColumn, CsvContents
+from headrace.connectors.filesystem.csv.reader import Cells, Chunk, CsvColumn, CsvContents, without_empty_rows
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.datetimes import DAY_FIRST, MONTH_FIRST
 from headrace.connectors.inference.facts import Facts, Seen, Spelling
@@ -31,20 +30,15 @@ _RIVALS = ({POINT.name, COMMA.name}, {DAY_FIRST.name, MONTH_FIRST.name})
 _TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|totale|totaal|sum|summe|gesamt):?\s*")
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Findings:
     """What one file holds."""
 
-    file: DataFile
-    layout: CsvLayout
+    contents: CsvContents
+    """With no columns yet."""
     evidence: dict[str, Evidence]
-    complete: bool
-    rows: int = 0
-    empty_rows: int = 0
-    last_row: Sequence[str | None] = ()
-    cuts: list[int] = field(default_factory=list)
-    used: set[str] = field(default_factory=set)
-    warnings: list[Diagnostic] = field(default_factory=list)
+    unused: set[str]
+    """The columns that have neither a name nor a value."""
 
 
 @dataclass(frozen=True)
@@ -67,55 +61,41 @@ def inspect_csv(
     for file in files:
         layout = written_layout(file, options.given_delimiter or ",") if written else detect_layout(file, options)
         findings.append(_examine(file, layout, options, declared, sample=sample))
-    columns = _settle(findings, options, declared)
-    return [_contents(found, options, columns[found.file.path]) for found in findings]
+    columns = _settle(findings, options, declared, complete=not sample)
+    return [replace(found.contents, columns=own) for found, own in zip(findings, columns, strict=True)]
 
 
 def _settle(
-    findings: Sequence[_Findings], options: ReaderOptions, declared: Mapping[str, pa.DataType]
-) -> dict[str, dict[str, CsvColumn]]:
-    """The columns of each file, by its path. One that has neither a name nor a value is left out."""
-    by_column: dict[str, list[tuple[_Findings, str]]] = {}
-    for found in findings:
-        for name in found.layout.names:
-            by_column.setdefault(fold(name), []).append((found, name))
-    shown = {found.file.path: _shown(list(found.evidence.values())) for found in findings}
-    columns: dict[str, dict[str, CsvColumn]] = {found.file.path: {} for found in findings}
+    findings: Sequence[_Findings], options: ReaderOptions, declared: Mapping[str, pa.DataType], *, complete: bool
+) -> list[dict[str, CsvColumn]]:
+    """Return the columns of each file. One that is unused is left out."""
+    by_column: dict[str, list[tuple[int, str]]] = {}
+    for index, found in enumerate(findings):
+        for name in found.evidence:
+            by_column.setdefault(fold(name), []).append((index, name))
+    shown = [_shown(found.evidence.values()) for found in findings]
+    columns: dict[tuple[int, str], CsvColumn] = {}
     for key, places in by_column.items():
-        elsewhere = _shown([found.evidence[name] for found, name in places])
-        choices = [
-            _choose(found, name, [shown[found.file.path], elsewhere], options, declared.get(key))
-            for found, name in places
-        ]
-        kind = declared.get(key) or _type_of(choices)
-        for (found, name), choice in zip(places, choices, strict=True):
-            if name in found.used or name not in found.layout.unnamed or key in declared:
-                columns[found.file.path][name] = _column(kind, choice, found.complete, is_declared=key in declared)
-    return columns
-
-
-def _contents(found: _Findings, options: ReaderOptions, columns: Mapping[str, CsvColumn]) -> CsvContents:
-    return CsvContents(
-        found.file,
-        found.layout,
-        options,
-        {name: columns[name] for name in found.layout.names if name in columns},
-        found.rows if found.complete else None,
-        cuts=found.cuts if found.complete else (),
-        may_have_empty_rows=not options.keep_empty_rows and (found.empty_rows > 0 or not found.complete),
-        warnings=found.warnings,
-    )
+        elsewhere, given = _shown(findings[index].evidence[name] for index, name in places), declared.get(key)
+        choices = [_choose(findings[index], name, [shown[index], elsewhere], options, given) for index, name in places]
+        kind = given or _type_of(choices)
+        for place, choice in zip(places, choices, strict=True):
+            columns[place] = _column(kind, choice, complete, is_declared=key in declared)
+    return [
+        {name: columns[index, name] for name in found.evidence if name not in found.unused}
+        for index, found in enumerate(findings)
+    ]
 
 
 def _examine(
     file: DataFile, layout: CsvLayout, options: ReaderOptions, declared: Mapping[str, pa.DataType], *, sample: bool
 ) -> _Findings:
     known = spellings(options.decimal, options.date_format)
-    found = _Findings(file, layout, {}, complete=not sample)
+    evidence: dict[str, Evidence] = {}
     for name in layout.names:
         kind = declared.get(fold(name), None if options.infer_types else pa.string())
         open_ones = known.values() if kind is None else [] if kind == pa.string() else of_family(known.values(), kind)
-        found.evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
+        evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
     cells = Cells(TextFile(file, options.encoding), layout, options)
 
     familiar = FamiliarRows(layout.dialect, known)
@@ -126,55 +106,58 @@ def _examine(
             return chunk, None, 0, {}
         parsed = cells.parse(chunk, layout.names)
         batch = parsed if options.keep_empty_rows else without_empty_rows(parsed)
-        evidence = {
-            name: observe(values, [known[each] for each in found.evidence[name].facts], chunk.position)
+        shown = {
+            name: observe(values, [known[each] for each in evidence[name].facts], chunk.position)
             for name, values in zip(layout.names, batch.columns, strict=True)
         }
-        return chunk, batch, parsed.num_rows - batch.num_rows, evidence
+        return chunk, batch, parsed.num_rows - batch.num_rows, shown
 
+    rows, empty_rows, cuts = 0, 0, []
+    unused = {name for name in layout.unnamed if fold(name) not in declared}
     last: Chunk | pa.RecordBatch | None = None
     with closing(cells.chunks(familiar=familiar)) as chunks:
         wanted = islice(chunks, 0 if not layout.names else 1 if sample else None)
-        for chunk, batch, empty_rows, evidence in map_ahead(look, wanted):
-            found.cuts.append(chunk.end)
+        for chunk, batch, left_out, shown in map_ahead(look, wanted):
+            cuts.append(chunk.position + len(chunk.data))
             if batch is None:
-                found.rows, last = found.rows + (chunk.familiar_rows or 0), chunk
+                rows, last = rows + (chunk.familiar_rows or 0), chunk
                 continue
-            found.rows, last = found.rows + batch.num_rows, batch if batch.num_rows else last
-            found.empty_rows += empty_rows
-            found.used.update(name for name in layout.unnamed if any(batch.column(name).unique().to_pylist()))
-            found.evidence = {name: earlier & evidence[name] for name, earlier in found.evidence.items()}
+            rows, last = rows + batch.num_rows, batch if batch.num_rows else last
+            empty_rows += left_out
+            unused = {name for name in unused if not any(batch.column(name).unique().to_pylist())}
+            evidence = {name: earlier & shown[name] for name, earlier in evidence.items()}
             if is_skimmed:
-                familiar.learn(list(found.evidence.values()))
-    if last is not None:
-        rows = cells.parse(last, layout.names) if isinstance(last, Chunk) else last
-        found.last_row = [values[-1].as_py() for values in rows.columns]
-    found.warnings = [*layout.warnings, *cells.text.warnings(), *_warnings(found)]
-    return found
+                familiar.learn(list(evidence.values()))
+    last = cells.parse(last, layout.names) if isinstance(last, Chunk) else last
+    last_row = [] if sample or last is None else [values[-1].as_py() for values in last.columns]
+    warnings = [*layout.warnings, *cells.text.warnings(), *_warnings(file.label, evidence, empty_rows, last_row)]
+    may_have_empty_rows = not options.keep_empty_rows and (empty_rows > 0 or sample)
+    counted, cuts = (None, []) if sample else (rows, cuts)
+    contents = CsvContents(file, layout, options, {}, counted, cuts, may_have_empty_rows, warnings)
+    return _Findings(contents, evidence, unused)
 
 
-def _warnings(found: _Findings) -> list[Diagnostic]:
-    label, notes = found.file.label, []
-    if found.empty_rows:
-        message = f"{label}: left out {found.empty_rows:,} row(s) with no value in any column."
-        notes.append((message, "To read them as NULLs, set `keep_empty_rows: true`."))
-    first = next(filter(None, found.last_row), "")
-    if found.complete and len(found.last_row) > 1 and _TOTAL.fullmatch(first):
+def _warnings(label: str, columns: Mapping[str, Evidence], empty_rows: int, last: list[str]) -> Iterator[Diagnostic]:
+    if empty_rows:
+        message = f"{label}: left out {empty_rows:,} row(s) with no value in any column."
+        yield warning(Code.FILE_DETECTED, message, "To read them as NULLs, set `keep_empty_rows: true`.")
+    first = next(filter(None, last), "")
+    if len(last) > 1 and _TOTAL.fullmatch(first):
         message = f"{label}: the last row starts with '{first}', and was read as a row like the others."
-        notes.append((message, "If it holds totals, leave it out with a `filter`."))
-    for name, evidence in found.evidence.items():
+        yield warning(Code.FILE_DETECTED, message, "If it holds totals, leave it out with a `filter`.")
+    for name, evidence in columns.items():
         if evidence.stray is None:
             continue
         if SHORT_DATE.fullmatch(evidence.stray):
             message = f"{label}: column '{name}' is text, as '{evidence.stray}' does not tell its century."
-            notes.append((message, "If it holds dates, set `date_format`, such as %d/%m/%y."))
+            yield warning(Code.FILE_DETECTED, message, "If it holds dates, set `date_format`, such as %d/%m/%y.")
         else:
             message = f"{label}: column '{name}' is text, as it holds '{evidence.stray[:60]}'."
-            notes.append((message, "If that stands for no value, list it in `null_values`; else set `types`."))
-    return [warning(Code.FILE_DETECTED, message, hint) for message, hint in notes]
+            hint = "If that stands for no value, list it in `null_values`; else set `types`."
+            yield warning(Code.FILE_DETECTED, message, hint)
 
 
-def _shown(columns: Sequence[Evidence]) -> set[str]:
+def _shown(columns: Iterable[Evidence]) -> set[str]:
     """The spellings that some of these columns prove, as their rivals are ruled out there."""
     proven = set()
     for evidence in columns:
@@ -200,7 +183,9 @@ def _choose(
     if rivals and evidence.doubt:
         settled = next((names & rivals for names in shown if names & rivals), set())
         # Between commas, the point of 1.234 is a decimal point, unless the table has decimal commas too.
-        is_usual = found.layout.dialect.delimiter == "," and Seen.DOUBTFUL in facts.get(COMMA.name, Facts()).seen
+        is_usual = (
+            found.contents.layout.dialect.delimiter == "," and Seen.DOUBTFUL in facts.get(COMMA.name, Facts()).seen
+        )
         if is_usual:
             doubt = evidence.doubt if COMMA.name in settled else None
         elif len(settled) == 1:

@@ -87,11 +87,9 @@ def written_layout(file: DataFile, delimiter: str) -> CsvLayout:
 
 
 def malformed(file: DataFile, line: int) -> RunError:
-    return RunError(
-        Code.BAD_FILE,
-        f"{file.label}, line {line}: a quoted value is not closed, or text follows its closing quote.",
-        "The file may be cut short. If its quotes are plain text, set `quote: ''`; if they follow \\, `escape: \\`.",
-    )
+    message = f"{file.label}, line {line}: a quoted value is not closed, or text follows its closing quote."
+    hint = "The file may be cut short. If its quotes are plain text, set `quote: ''`; if they follow \\, `escape: \\`."
+    return RunError(Code.BAD_FILE, message, hint)
 
 
 def _head(text: TextFile, skipped: int) -> bytes:
@@ -165,9 +163,8 @@ def _value_columns(rows: list[CsvRow]) -> list[bool]:
 
 
 def _has_header(file: DataFile, rows: list[CsvRow], line: int) -> bool:
-    kinds = (
-        _value_columns(rows) if any(row.filled for row in rows[1:]) else [all(map(_VALUE.fullmatch, rows[0].filled))]
-    )
+    has_more_rows = any(row.filled for row in rows[1:])
+    kinds = _value_columns(rows) if has_more_rows else [all(map(_VALUE.fullmatch, rows[0].filled))]
     if not kinds or not all(kinds):
         return True
     values = [cell for cell in rows[0].filled if _VALUE.fullmatch(cell)]
@@ -189,11 +186,7 @@ def _layout(file: DataFile, found: _Candidate, start: int, line: int, options: R
     if options.header is None and not has_header:
         message = f"{file.label} seems to have no header, so its columns are named column0, column1 and so on."
         notes.append(warning(Code.FILE_DETECTED, message, "To say whether it has one, set `header`."))
-    return CsvLayout(
-        found.dialect,
-        start + (first.end if has_header else first.start),
-        tuple(names),
-        tuple(name for name, cell in zip(names, given, strict=True) if has_header and not cell),
-        max(1, (found.rows[-1].end - first.start) // len(found.rows)),
-        tuple(notes),
-    )
+    start += first.end if has_header else first.start
+    unnamed = tuple(name for name, cell in zip(names, given, strict=True) if has_header and not cell)
+    row_bytes = max(1, (found.rows[-1].end - first.start) // len(found.rows))
+    return CsvLayout(found.dialect, start, tuple(names), unnamed, row_bytes, tuple(notes))

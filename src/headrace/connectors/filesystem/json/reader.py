@@ -1,13 +1,13 @@
 """Settles the types of a table of JSON files from all their values, and reads them."""
 
-from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
-from copy import copy, deepcopy
+from contextlib import closing, suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,19 +15,68 @@ from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Re
 from headrace.connectors.datafiles.threads import read_ahead
 from headrace.connectors.datafiles.types import conform, distinct_names, is_number
 from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.json.cells import Objects, lists_of, objects_of, unquoted, without_words
-from headrace.connectors.filesystem.json.chunks import read_objects
-from headrace.connectors.filesystem.json.infer_schema import JsonInference
+from headrace.connectors.filesystem.json import parsing
+from headrace.connectors.filesystem.json.parsing import Objects, lists_of, objects_of, unquoted, without_words
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.inference.facts import Seen
-from headrace.connectors.inference.numbers import NUMBERS
-from headrace.connectors.inference.shapes import MOST_COLUMNS, Holds, Shape
-from headrace.connectors.inference.values import of_family, parse, spellings
+from headrace.connectors.inference.facts import Facts, Seen
+from headrace.connectors.inference.numbers import NUMBERS, integer_facts
+from headrace.connectors.inference.shapes import MOST_COLUMNS, Holds, Members, Shape, ShapeInference
+from headrace.connectors.inference.values import MISFITS, first_misfit, observe, of_family, parse, spellings
 from headrace.contract import rows_only
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.sql.quoting import fold
 
-_UNFIT = (pa.ArrowInvalid, msgspec.DecodeError)
+_OPENINGS = {b"{": Holds.OBJECT, b"[": Holds.LIST, b"t": Holds.TRUTH, b"f": Holds.TRUTH}
+
+
+class JsonInference(ShapeInference):
+    """Infers types from cells. A string may be a date in any spelling that CSV takes."""
+
+    most_keys = 200
+
+    def __init__(self, options: ReaderOptions) -> None:
+        super().__init__()
+        self._options = options
+
+    def inspect(self, values: pa.Array, shape: Shape) -> Members | None:
+        cells = without_words(values, self._options.null_words).drop_null()
+        starts = pc.binary_slice(cells.view(pa.binary()), 0, 1)
+        found = set(starts.unique().to_pylist())
+        for start in found & _OPENINGS.keys():
+            shape.kind |= _OPENINGS[start]
+        if b'"' in found:
+            self._add_strings(cells if len(found) == 1 else cells.filter(pc.equal(starts, b'"')), shape)
+        if digits := found - {b'"', *_OPENINGS}:
+            numbers = cells if digits == found else cells.filter(pc.is_in(starts, pa.array(digits)))
+            if pc.ascii_is_decimal(numbers).false_count:
+                shape.add_numbers(numbers.unique())
+            else:
+                shape.kind |= Holds.NUMBER
+                shape.numbers |= integer_facts(numbers)
+        if shape.kind == Holds.LIST:
+            items = lists_of(cells).values
+            return {"": len(items)}, lambda _: items
+        if shape.kind == Holds.OBJECT:
+            objects = objects_of(cells)
+            shape.objects += len(cells)
+            return Counter(chain.from_iterable(objects.values)), objects.member
+        return None
+
+    def _add_strings(self, cells: pa.Array, shape: Shape) -> None:
+        if Holds.TEXT in shape.kind:
+            return
+        if not pc.is_in(cells, pa.array(parsing.NOT_FINITE)).false_count:
+            shape.kind |= Holds.NOT_FINITE
+            shape.numbers |= Facts(Seen.NOT_FINITE | Seen.FRACTION)
+            return
+        candidates = of_family(spellings(None, self._options.date_format).values(), pa.date32())
+        # The first value rules out most columns. Blank strings would be taken for NULL.
+        for texts in map(unquoted, (cells[:1], cells)):
+            dates = observe(texts, candidates, 0)
+            if not dates.facts or pc.equal(pc.utf8_trim_whitespace(texts), "").true_count:
+                shape.kind |= Holds.TEXT
+                return
+        shape.add_dates(dates)
 
 
 def inspect_json(
@@ -36,20 +85,11 @@ def inspect_json(
     given = {fold(each.name): each.type for each in written or () if options.infer_types} | options.declared_types()
     inference = JsonInference(options)
     # A sink writes every key in every row.
-    findings = [_examine(file, options, given, inference, sample=sample or bool(written)) for file in files]
-    if not any(found.keys for found in findings):
-        findings = [replace(found, keys=_by_name(options.types), warnings=()) for found in findings]
+    found = [_examine(file, options, given, inference, sample=sample or bool(written)) for file in files]
+    if not any(each.keys for each in found):
+        found = [replace(each, keys=_by_name(options.types), warnings=()) for each in found]
     types = {name: shape.type() for name, shape in inference.columns.items()} | given
-    return [JsonContents(found, options, types, inference) for found in findings]
-
-
-@dataclass(frozen=True)
-class _Findings:
-    file: DataFile
-    keys: Mapping[str, str]
-    """By column name."""
-    rows: int | None
-    warnings: Sequence[Diagnostic]
+    return [replace(each, types=types, warnings=[*each.warnings, *each.why_text()]) for each in found]
 
 
 def _by_name(keys: Collection[str]) -> dict[str, str]:
@@ -58,10 +98,10 @@ def _by_name(keys: Collection[str]) -> dict[str, str]:
 
 def _examine(
     file: DataFile, options: ReaderOptions, given: Collection[str], inference: JsonInference, *, sample: bool
-) -> _Findings:
+) -> "JsonContents":
     text, rows = TextFile(file, options.encoding), 0
     keys: dict[str, None] = {}
-    with closing(read_objects(text)) as chunks:
+    with closing(parsing.read_objects(text)) as chunks:
         for objects in islice(chunks, 1 if sample else None):
             keys |= (present := dict.fromkeys(objects.keys()))
             if len(keys) > MOST_COLUMNS:
@@ -72,25 +112,32 @@ def _examine(
                 columns = ((name, objects.member(key)) for name, key in named if name not in given)
                 inference.add_columns(len(objects.values), columns)
             rows += len(objects.values)
-    return _Findings(file, _by_name(keys), None if sample and rows else rows, text.warnings())
+    counted = None if sample and rows else rows
+    return JsonContents(file, counted, _by_name(keys), options, inference, inference.columns, {}, text.warnings())
 
 
+@dataclass(eq=False)
 class JsonContents(Contents):
     """One JSON file, in the types of its table."""
 
-    def __init__(
-        self, found: _Findings, options: ReaderOptions, types: Mapping[str, pa.DataType], inference: JsonInference
-    ) -> None:
-        self.file, self.rows = found.file, found.rows
-        self._options, self._keys, self._inference, self._inferred = options, found.keys, inference, inference.columns
-        self.warnings = [*found.warnings, *self._why_text()]
-        self.schema = pa.schema((name, types.get(fold(name), pa.string())) for name in self._keys)
+    file: DataFile
+    rows: int | None
+    keys: Mapping[str, str]
+    """By column name."""
+    options: ReaderOptions
+    inference: JsonInference
+    shapes: Mapping[str, Shape]
+    types: Mapping[str, pa.DataType]
+    warnings: Sequence[Diagnostic] = ()
+
+    def __post_init__(self) -> None:
+        self.schema = pa.schema((name, self.types.get(fold(name), pa.string())) for name in self.keys)
 
     def inferred(self) -> Mapping[str, bool]:
         """As `Source.inferred`. JSON tells numbers and truth values, so only a date can be in an unusual form."""
         found = {}
         for field in self.schema:
-            shape = self._inferred.get(fold(field.name), Shape())
+            shape = self.shapes.get(fold(field.name), Shape())
             if shape.dates and shape.spelling and pa.types.is_temporal(field.type):
                 found[field.name] = Seen.REWRITTEN not in shape.dates.facts[shape.spelling].seen
             elif shape.kind and (field.type == pa.bool_() or (is_number(field.type) and field.type != pa.int64())):
@@ -98,10 +145,8 @@ class JsonContents(Contents):
         return found
 
     def with_text(self, names: Collection[str]) -> "JsonContents":
-        changed = copy(self)
-        changed._inferred = {name: shape for name, shape in self._inferred.items() if name not in names}
-        changed.schema = pa.schema(f.with_type(pa.string()) if fold(f.name) in names else f for f in self.schema)
-        return changed
+        shapes = {name: shape for name, shape in self.shapes.items() if name not in names}
+        return replace(self, shapes=shapes, types={**self.types, **dict.fromkeys(names, pa.string())})
 
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
         rows = 1 + self.file.size // (20 * len(self.schema) + 3) if self.rows is None else self.rows
@@ -111,8 +156,8 @@ class JsonContents(Contents):
         return read_ahead(self._batches(reading)) if reading.ahead else self._batches(reading)
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        before, inference = 0, deepcopy(self._inference) if self.rows is None else None
-        with closing(read_objects(TextFile(self.file, self._options.encoding, reading.count_bytes))) as chunks:
+        before, inference = 0, deepcopy(self.inference) if self.rows is None else None
+        with closing(parsing.read_objects(TextFile(self.file, self.options.encoding, reading.count_bytes))) as chunks:
             for objects in chunks:
                 if inference:
                     self._check_sample(objects, reading.schema.names, inference)
@@ -121,28 +166,18 @@ class JsonContents(Contents):
                 yield pa.record_batch(columns, schema=reading.schema) if columns else rows_only(len(objects.values))
 
     def _column(self, objects: Objects, field: pa.Field, before: int) -> pa.Array:
-        cells, kind = objects.member(self._keys[field.name]), self.schema.field(field.name).type
-        shape = self._inferred.get(fold(field.name))
+        cells, kind = objects.member(self.keys[field.name]), self.schema.field(field.name).type
+        convert = partial(_typed, kind=kind, shape=self.shapes.get(fold(field.name)), options=self.options)
+        with suppress(*MISFITS):
+            return conform(convert(cells), field, self.file.label)
+        index = first_misfit(cells, convert)
+        place, value = f"{self.file.label}, row {before + index + 1}", cells[index].as_py()[:80]
+        hint = "Correct the value, list it in `null_values`, or set `types` or `date_format`."
+        raise RunError(Code.BAD_VALUE, f"{place}: {value} in column '{field.name}' is not {kind}.", hint)
 
-        def attempt(count: int) -> pa.Array | None:
-            try:
-                return _typed(cells[:count], kind, shape, self._options)
-            except _UNFIT:
-                return None
-
-        if (values := attempt(len(cells))) is not None:
-            return conform(values, field, self.file.label)
-        index = bisect_left(range(len(cells)), True, key=lambda last: attempt(last + 1) is None)
-        raise RunError(
-            Code.BAD_VALUE,
-            f"{self.file.label}, row {before + index + 1}: {cells[index].as_py()[:80]} in column '{field.name}' "
-            f"is not {kind}.",
-            "Correct the value, list it in `null_values`, or set `types` or `date_format`.",
-        )
-
-    def _why_text(self) -> Iterator[Diagnostic]:
-        for name in self._keys:
-            shape = self._inferred.get(fold(name), Shape())
+    def why_text(self) -> Iterator[Diagnostic]:
+        for name in self.keys:
+            shape = self.shapes.get(fold(name), Shape())
             start = f"{self.file.label}: column '{name}' is text, as"
             if Holds.NUMBER in shape.kind and shape.kind & ~(Holds.NUMBER | Holds.NOT_FINITE):
                 hint = "If some stand for no value, list them in `null_values`; else set `types`."
@@ -153,10 +188,10 @@ class JsonContents(Contents):
 
     def _check_sample(self, objects: Objects, names: Sequence[str], inference: JsonInference) -> None:
         """Raise if these rows have a key that the sample lacked, or would give a column another type."""
-        names = [name for name in names if fold(name) in self._inferred]
-        inference.add_columns(len(objects.values), ((fold(name), objects.member(self._keys[name])) for name in names))
+        names = [name for name in names if fold(name) in self.shapes]
+        inference.add_columns(len(objects.values), ((fold(name), objects.member(self.keys[name])) for name in names))
         changed = [name for name in names if inference.columns[fold(name)].type() != self.schema.field(name).type]
-        if unlike := sorted(set(objects.keys()) - set(self._keys.values())) or changed:
+        if unlike := sorted(set(objects.keys()) - set(self.keys.values())) or changed:
             message = f"{self.file.label}: column '{unlike[0]}' is not as the first rows showed it."
             raise RunError(Code.BAD_VALUE, message, "Give its type in `types`.")
 

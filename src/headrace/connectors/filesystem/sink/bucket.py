@@ -13,15 +13,8 @@ from typing import Any
 from pyarrow.fs import FileSystem
 
 from headrace.connectors import missing_extra
-from headrace.connectors.datafiles.s3 import (
-    ATTEMPTS,
-    SCHEME,
-    S3Options,
-    announced,
-    attempt_timeout,
-    trusted_certificates,
-    unknown_outcome,
-)
+from headrace.connectors.datafiles import s3
+from headrace.connectors.datafiles.s3 import SCHEME, S3Options, unknown_outcome
 from headrace.connectors.datafiles.threads import map_ahead
 
 _ABANDONED_AFTER = timedelta(days=7)
@@ -44,11 +37,7 @@ class Bucket:
             import boto3  # noqa: F401
         except ModuleNotFoundError as error:
             raise missing_extra("Writing to S3", "s3", error) from error
-        self._options, self._name = options, path.partition("/")[0]
-
-    @cached_property
-    def storage(self) -> FileSystem:
-        return self._options.filesystem()
+        self.options, self._name = options, path.partition("/")[0]
 
     def get(self, path: str) -> tuple[bytes, str] | None:
         """An object's content and its version."""
@@ -71,44 +60,38 @@ class Bucket:
 
     def swap_with(self, path: str, source: str, version: str | None) -> bool:
         """As `swap`, with the content of another object. Few servers take a condition on a plain copy."""
-        with self._asking() as client:
-            size = client.head_object(**self._at(source))["ContentLength"]
+        size = self._ask("head_object", source)["ContentLength"]
         if size > _LARGEST_REQUEST:
-            return self._copy_in_parts(
-                source, path, size, partial(self._commit, "complete_multipart_upload", path, version)
-            )
+            complete = partial(self._commit, "complete_multipart_upload", path, version)
+            return self._copy_in_parts(source, path, size, complete)
         with tempfile.TemporaryFile() as content:
             with self._asking() as client:
                 shutil.copyfileobj(client.get_object(**self._at(source))["Body"], content)
             content.seek(0)
             return self._commit("put_object", path, version, Body=content)
 
-    def _copy_in_parts(self, source: str, path: str, size: int, complete: Callable[..., bool]) -> bool:
+    def _copy_in_parts(self, source: str, path: str, size: int, complete: Callable[..., object]) -> bool:
         """Copy an object into the parts of an upload. `complete` gets its arguments, and tells whether it completed it.
 
         boto3's own copy makes each part conditional on the source's ETag, which SeaweedFS refuses.
         """
         step = max(_PART_BYTES, -(-size // _MOST_PARTS))
-        with self._asking() as client:
-            upload_id = client.create_multipart_upload(**self._at(path))["UploadId"]
-        upload = self._at(path) | {"UploadId": upload_id}
+        upload = self._ask("create_multipart_upload", path)["UploadId"]
+        copy_part = partial(self._ask, "upload_part_copy", path, UploadId=upload, CopySource=self._at(source))
 
         def copied(start: int) -> dict[str, object]:
             number, span = 1 + start // step, f"bytes={start}-{min(start + step, size) - 1}"
-            with self._asking() as client:
-                part = client.upload_part_copy(
-                    **upload, PartNumber=number, CopySource=self._at(source), CopySourceRange=span
-                )
+            part = copy_part(PartNumber=number, CopySourceRange=span)
             return {"PartNumber": number, "ETag": part["CopyPartResult"]["ETag"]}
 
         is_complete = False
         try:
             parts = list(map_ahead(copied, range(0, size, step), COPIES_AT_ONCE))
-            is_complete = complete(UploadId=upload_id, MultipartUpload={"Parts": parts})
+            is_complete = bool(complete(UploadId=upload, MultipartUpload={"Parts": parts}))
         finally:
             if not is_complete:
-                with suppress(OSError), self._asking() as client:
-                    client.abort_multipart_upload(**upload)
+                with suppress(OSError):
+                    self._ask("abort_multipart_upload", path, UploadId=upload)
         return is_complete
 
     def _commit(self, operation: str, path: str, version: str | None, **arguments: object) -> bool:
@@ -134,19 +117,12 @@ class Bucket:
 
     def copy(self, source: str, path: str) -> bool:
         """Copy an object. False if the source is gone."""
-
-        def complete(**arguments: object) -> bool:
-            with self._asking() as client:
-                client.complete_multipart_upload(**self._at(path), **arguments)
-            return True
-
         try:
-            with self._asking() as client:
-                size = client.head_object(**self._at(source))["ContentLength"]
-                if size <= _PART_BYTES:
-                    client.copy_object(**self._at(path), CopySource=self._at(source))
-                    return True
-            return self._copy_in_parts(source, path, size, complete)
+            size = self._ask("head_object", source)["ContentLength"]
+            if size <= _PART_BYTES:
+                self._ask("copy_object", path, CopySource=self._at(source))
+                return True
+            return self._copy_in_parts(source, path, size, partial(self._ask, "complete_multipart_upload", path))
         except OSError:
             if self.version(source) is None:
                 return False
@@ -161,12 +137,15 @@ class Bucket:
     def delete(self, paths: Iterable[str]) -> None:
         keys = [{"Key": self._at(path)["Key"]} for path in paths]
         for start in range(0, len(keys), _MOST_DELETED):
+            some = keys[start : start + _MOST_DELETED]
             with self._asking() as client:
-                answer = client.delete_objects(
-                    Bucket=self._name, Delete={"Objects": keys[start : start + _MOST_DELETED]}
-                )
+                answer = client.delete_objects(Bucket=self._name, Delete={"Objects": some})
             for refusal in answer.get("Errors", ()):
                 raise OSError(f"{refusal['Key']} cannot be deleted ({refusal['Message']})")
+
+    def _ask(self, operation: str, path: str, **arguments: object) -> Any:
+        with self._asking() as client:
+            return getattr(client, operation)(**self._at(path), **arguments)
 
     def _at(self, path: str) -> dict[str, str]:
         return {"Bucket": self._name, "Key": path.partition("/")[2]}
@@ -177,8 +156,8 @@ class Bucket:
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
-            with announced(self._options, SCHEME + self._name):
-                yield _client(self._options, os.environ.get("AWS_CA_BUNDLE") or trusted_certificates())
+            with s3.announced(self.options, SCHEME + self._name):
+                yield _client(self.options, os.environ.get("AWS_CA_BUNDLE") or s3.trusted_certificates())
         except ClientError as error:
             if error.response.get("Error", {}).get("Code") not in expected:
                 raise OSError(str(error)) from error
@@ -204,9 +183,9 @@ def _client(options: S3Options, certificates: str | None) -> Any:
         aws_session_token=options.session_token or None,
         verify=certificates,
         config=Config(
-            connect_timeout=attempt_timeout(options.network_timeout),
-            read_timeout=attempt_timeout(options.network_timeout),
-            retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
+            connect_timeout=s3.attempt_timeout(options.network_timeout),
+            read_timeout=s3.attempt_timeout(options.network_timeout),
+            retries={"mode": "standard", "total_max_attempts": s3.ATTEMPTS},
         ),
     )
 
@@ -225,9 +204,9 @@ class BucketStaging:
         self._is_used = True
         return vars(self) | {"is_owned": False}
 
-    @property
+    @cached_property
     def storage(self) -> FileSystem:
-        return self._bucket.storage
+        return self._bucket.options.filesystem()
 
     def new_path(self) -> str:
         self._is_used = True

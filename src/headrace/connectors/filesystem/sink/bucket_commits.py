@@ -14,21 +14,9 @@ from msgspec.structs import replace
 
 from headrace.connectors.datafiles.s3 import SCHEME, S3Options, unknown_outcome
 from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.filesystem.bookkeeping import (
-    BOOKKEEPING,
-    LAYOUT,
-    STAGING,
-    STATE,
-    FolderState,
-    Intent,
-    Pending,
-    damaged,
-    decode,
-    encode,
-    ledger_name,
-)
+from headrace.connectors.filesystem import bookkeeping
+from headrace.connectors.filesystem.bookkeeping import FolderChange, FolderState, Pending, encode, ledger_name
 from headrace.connectors.filesystem.sink.bucket import COPIES_AT_ONCE, Bucket, BucketStaging
-from headrace.connectors.filesystem.sink.medium import FILE_STAGING, FolderChange
 from headrace.errors import Code, RunError
 
 
@@ -37,10 +25,7 @@ class BucketFile:
 
     def __init__(self, options: S3Options, path: str, *, reads_old_file: bool) -> None:
         self._bucket, self._path, self._reads_old_file = Bucket(options, path), path, reads_old_file
-        self.staging = BucketStaging(self._bucket, f"{path.rpartition('/')[0]}/{FILE_STAGING}")
-
-    def recover(self) -> None:
-        self.staging.sweep()
+        self.staging = BucketStaging(self._bucket, f"{path.rpartition('/')[0]}/{bookkeeping.FILE_STAGING}")
 
     def replace(self, prepare: Callable[[], str | None]) -> None:
         """Put a staged file in the place of the one that `prepare` saw."""
@@ -61,8 +46,8 @@ class BucketFolder:
 
     def __init__(self, options: S3Options, table: str, *, afresh: bool) -> None:
         self._bucket, self._table, self._afresh = Bucket(options, table), table, afresh
-        self._state = f"{table}/{BOOKKEEPING}/{STATE}"
-        self.staging = BucketStaging(self._bucket, f"{table}/{BOOKKEEPING}/{STAGING}")
+        self._state = f"{table}/{bookkeeping.BOOKKEEPING}/{bookkeeping.STATE}"
+        self.staging = BucketStaging(self._bucket, f"{table}/{bookkeeping.BOOKKEEPING}/{bookkeeping.STAGING}")
 
     def recover(self) -> None:
         self._settled()
@@ -72,12 +57,10 @@ class BucketFolder:
         """Apply a change to the table just as `prepare` saw it, which is called again if another run came first."""
         before, version = self._settled()
         while change := prepare():
-            staged = [*change.add.values(), *filter(None, [change.ledger])]
+            staged = [*change.staged, *filter(None, [change.ledger])]
             self.staging.check(staged)
-            commit = change.state.commit
-            intent = Intent(layout=LAYOUT, commit=commit, add=tuple(change.add), remove=tuple(change.remove))
             sources = tuple(path.removeprefix(f"{self._table}/") for path in staged)
-            state = replace(change.state, pending=Pending(intent=intent, staged=sources, before=before))
+            state = replace(change.state, pending=Pending(intent=change.intent, staged=sources, before=before))
             self.staging.is_owned = False
             try:
                 is_swapped = self._bucket.swap(self._state, encode(state), version)
@@ -86,7 +69,7 @@ class BucketFolder:
                 raise unknown_outcome(SCHEME + self._table, str(error)) from error
             self.staging.is_owned = True
             # A request that was repeated is refused because of its own success.
-            if is_swapped or (before and before.commit == commit):
+            if is_swapped or (before and before.commit == state.commit):
                 return
 
     def _settled(self) -> tuple[FolderState | None, str | None]:
@@ -94,7 +77,7 @@ class BucketFolder:
         while found := self._bucket.get(self._state):
             content, version = found
             try:
-                state = decode(content, SCHEME + self._state, FolderState)
+                state = bookkeeping.decode(content, SCHEME + self._state, FolderState)
             except RunError:
                 if not self._afresh:
                     raise
@@ -109,7 +92,7 @@ class BucketFolder:
                 self._bucket.swap(self._state, encode(copied), version)
             elif self._bucket.version(self._state) == version:
                 if not self._afresh:
-                    raise damaged(SCHEME + self._state, "a staged file of its commit is gone")
+                    raise bookkeeping.damaged(SCHEME + self._state, "a staged file of its commit is gone")
                 self._undo(state.pending, version)
         return None, None
 

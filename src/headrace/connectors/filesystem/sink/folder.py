@@ -13,26 +13,16 @@ from pyarrow.fs import FileType
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import announced, failure_of
-from headrace.connectors.filesystem.bookkeeping import (
-    BOOKKEEPING,
-    LAYOUT,
-    Checkpoint,
-    FolderState,
-    damaged,
-    is_part,
-    ledger_name,
-)
-from headrace.connectors.filesystem.formats import JSON_LINES, format_of
-from headrace.connectors.filesystem.ignored import ignored_in_writing
+from headrace.connectors.filesystem import bookkeeping
+from headrace.connectors.filesystem.bookkeeping import LAYOUT, Checkpoint, FolderChange, FolderState, is_part
+from headrace.connectors.filesystem.formats import JSON_LINES, Format, format_of, ignored_in_writing
 from headrace.connectors.filesystem.listing import FileTarget, Listing, abbreviated, list_folder
 from headrace.connectors.filesystem.options import is_scalar
-from headrace.connectors.filesystem.partitions import null_folder, partitions_of
+from headrace.connectors.filesystem.partitions import folder_of, partitions_of
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFolder
 from headrace.connectors.filesystem.sink.disk_commits import DiskFolder
-from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, found_columns, has_rows
-from headrace.connectors.filesystem.sink.medium import FolderChange, reporting
-from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, fitted
-from headrace.connectors.filesystem.table import inspect_table
+from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, reporting
+from headrace.connectors.filesystem.table import AS_TEXT, found_columns, has_rows, inspect_table
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
@@ -52,6 +42,9 @@ class _Folder:
     def checkpoint(self) -> Checkpoint | None:
         return self.state.checkpoint if self.state else None
 
+    def in_format(self, known: Format) -> dict[str, DataFile]:
+        return {name: file for name, file in self.files.items() if format_of(name) is known}
+
 
 class FolderSink(Sink):
     """A table that is a folder of part files, as a sink."""
@@ -63,11 +56,10 @@ class FolderSink(Sink):
         self._target = target.resolved()
         self._table = self._target.path
         self._style, self._write = style, write
-        self._medium: BucketFolder | DiskFolder = (
-            BucketFolder(target.s3, self._table, afresh=write.afresh)
-            if target.s3
-            else DiskFolder(Path(self._table), lock_timeout, afresh=write.afresh)
-        )
+        if target.s3:
+            self._medium: BucketFolder | DiskFolder = BucketFolder(target.s3, self._table, afresh=write.afresh)
+        else:
+            self._medium = DiskFolder(Path(self._table), lock_timeout, afresh=write.afresh)
 
     def recover(self) -> None:
         with reporting(self.location):
@@ -76,13 +68,9 @@ class FolderSink(Sink):
     def checkpoint(self) -> Stored:
         folder = self._look()
         formats = {known for name in folder.files if (known := format_of(name))}
-        listings = (
-            Listing(known, tuple(file for file in folder.files.values() if format_of(file.path) is known), folder.state)
-            for known in formats
-        )
-        stored = Stored(
-            exists=bool(folder.files or (folder.state and folder.state.columns)), has_rows=any(map(has_rows, listings))
-        )
+        listings = (Listing(known, tuple(folder.in_format(known).values()), folder.state) for known in formats)
+        exists = bool(folder.files or (folder.state and folder.state.columns))
+        stored = Stored(exists=exists, has_rows=any(map(has_rows, listings)))
         found = folder.checkpoint
         return replace(stored, version=found.version, document=found.document) if found else stored
 
@@ -90,14 +78,14 @@ class FolderSink(Sink):
         folder = self._look()
         if folder.state and folder.state.columns:
             return folder.state.schema()
-        own = tuple(file for name, file in folder.files.items() if format_of(name) is self._style.format)
+        own = tuple(folder.in_format(self._style.format).values())
         return found_columns(Listing(self._style.format, own)) if own else None
 
     def ignored_options(self) -> Mapping[str, str]:
-        return ignored_in_writing(self._style.format, self._target)
+        return ignored_in_writing(self._style.format, on_s3=bool(self._target.s3))
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
-        name = ledger_name(self._expect(self._look(), version).ledger)
+        name = bookkeeping.ledger_name(self._expect(self._look(), version).ledger)
         try:
             with self._target.storage.open_input_file(f"{self._table}/{name}") as stream:
                 stored = pq.ParquetFile(stream, pre_buffer=bool(self._target.s3), page_checksum_verification=True)
@@ -105,7 +93,7 @@ class FolderSink(Sink):
                     yield from stored.iter_batches(row_groups=[index])
         except (OSError, pa.ArrowException) as error:
             self._expect(self._look(), version)
-            raise failure_of(error, self.location) or damaged(f"{self.location}/{name}", error) from error
+            raise failure_of(error, self.location) or bookkeeping.damaged(f"{self.location}/{name}", error) from error
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         folder = self._look()
@@ -116,16 +104,16 @@ class FolderSink(Sink):
             # Text files of another program have no types to fit to.
             schema = style.stored_schema(batches.schema)
         output = StagingWriter(self.location, self._medium.staging, style, schema, self._partition_columns(schema))
-        return output.write_all(fitted(batches, schema, style))
+        return output.write_all(style.fitted(batches, schema))
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
-        staged = cast("Sequence[StagedRows]", tokens)
+        staged = cast("list[StagedRows]", list(tokens))
         if not staged and checkpoint is None:
             return 0
         ledger = None
         if checkpoint is not None and checkpoint.document is not None:
             output = StagingWriter(self.location, self._medium.staging, FileStyle("parquet", ""), LEDGER_SCHEMA)
-            ledger = output.write_all((batch.cast(LEDGER_SCHEMA) for batch in checkpoint.ledger()), "").files[0].path
+            ledger = output.write_all((batch.cast(LEDGER_SCHEMA) for batch in checkpoint.ledger()), "").path
         with reporting(self.location):
             self._medium.commit(lambda: self._change(staged, checkpoint, ledger))
         return sum(each.rows for each in staged)
@@ -133,19 +121,17 @@ class FolderSink(Sink):
     def close(self) -> None:
         self._medium.staging.discard()
 
-    def _change(
-        self, staged: Sequence[StagedRows], new: NewCheckpoint | None, ledger: str | None
-    ) -> FolderChange | None:
+    def _change(self, staged: list[StagedRows], new: NewCheckpoint | None, ledger: str | None) -> FolderChange | None:
         folder = self._look()
         commit = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}"
         checkpoint = folder.checkpoint if self._write.mode is Mode.APPEND else None
         if new is not None:
             if new.expected_version != (folder.checkpoint and folder.checkpoint.version):
                 raise self._conflict()
-            checkpoint = (
-                None if new.document is None else Checkpoint(version=new.version, document=new.document, ledger=commit)
-            )
-        add: dict[str, str] = {}
+            checkpoint = None
+            if new.document is not None:
+                checkpoint = Checkpoint(version=new.version, document=new.document, ledger=commit)
+        files: list[tuple[str, str]] = []
         remove: list[str] = []
         if staged:
             remove = self._removed(folder)
@@ -155,8 +141,7 @@ class FolderSink(Sink):
             # JSON Lines has no header, so only the state tells the columns of a table with no rows.
             if not files and style.format is not JSON_LINES and (self._write.mode is Mode.REPLACE or not folder.files):
                 output = StagingWriter(self.location, self._medium.staging, style, schema, partition_by)
-                files += output.write_all([], null_folder(partition_by)).files
-            add = {f"{file.folder}part-{commit}-{index:05}.{style.name}": file.path for index, file in enumerate(files)}
+                files += output.write_all([], "".join(folder_of(name, None) for name in partition_by)).files
             columns = schema.serialize().to_pybytes()
         elif folder.state:
             style = FileStyle(folder.state.format, folder.state.delimiter)
@@ -165,6 +150,7 @@ class FolderSink(Sink):
             style, partition_by, columns = self._style, (), None
         else:
             return None
+        add = {f"{inner}part-{commit}-{index:05}.{style.name}": path for index, (path, inner) in enumerate(files)}
         left = (folder.files.keys() - remove) | add.keys()
         state = FolderState(
             layout=LAYOUT,
@@ -176,13 +162,13 @@ class FolderSink(Sink):
             columns=columns,
             checkpoint=checkpoint,
         )
-        own = (name for name in folder.files if format_of(name) is style.format)
-        model = max(own, key=lambda name: folder.files[name].modified_ns or 0, default=None)
-        return FolderChange(state, add, remove, ledger, model)
+        model = max(folder.in_format(style.format), key=lambda name: folder.files[name].modified_ns or 0, default=None)
+        intent = bookkeeping.Intent(layout=LAYOUT, commit=commit, add=tuple(add), remove=tuple(remove))
+        return FolderChange(state, intent, tuple(add.values()), ledger, model)
 
     def _look(self) -> _Folder:
         with reporting(self.location), announced(self._target.s3, self.location):
-            files, state = list_folder(self._target, self._table, lenient=self._write.afresh)
+            files, state = list_folder(self._target, lenient=self._write.afresh)
         prefix = f"{self._table}/"
         return _Folder({file.path.removeprefix(prefix): file for file in files if format_of(file.path)}, state)
 
@@ -190,7 +176,7 @@ class FolderSink(Sink):
         """The style and the columns that added rows must keep to."""
         if self._write.mode is Mode.REPLACE or not folder.files:
             return self._style, None
-        own = {name: file for name, file in folder.files.items() if format_of(name) is self._style.format}
+        own = folder.in_format(self._style.format)
         state = folder.state if folder.state and folder.state.columns else None
         if not own or (state and FileStyle(state.format, "").format is not self._style.format):
             message = f"{self.location} is a table in another format than {self._style.name}."
@@ -203,7 +189,7 @@ class FolderSink(Sink):
         if state:
             return FileStyle(state.format, state.delimiter), state.schema()
         table = inspect_table(Listing(self._style.format, tuple(own.values())), AS_TEXT, sample=True)
-        return self._style, self._style.stored_schema(columns_of(table))
+        return self._style, self._style.stored_schema(table.columns)
 
     def _agreed(self, folder: _Folder, staged: Sequence[StagedRows]) -> tuple[FileStyle, pa.Schema]:
         """The table's columns with the staged ones. Another run may have changed them since the rows were fitted."""
@@ -212,9 +198,8 @@ class FolderSink(Sink):
         for each in staged:
             schema = extended(schema, each.schema)
             types = {fold(field.name): field.type for field in schema}
-            if each.style != style or (
-                has_types and any(types[fold(field.name)] != field.type for field in each.schema)
-            ):
+            is_changed = has_types and any(types[fold(field.name)] != field.type for field in each.schema)
+            if each.style != style or is_changed:
                 raise self._conflict()
         return style, schema
 
@@ -235,15 +220,16 @@ class FolderSink(Sink):
         if "=" not in inner.name or (not self._target.s3 and path.is_symlink()):
             return True
         with reporting(self.location):
-            return bool(self._target.storage.get_file_info(f"{path}/{BOOKKEEPING}").type != FileType.NotFound)
+            return bool(
+                self._target.storage.get_file_info(f"{path}/{bookkeeping.BOOKKEEPING}").type != FileType.NotFound
+            )
 
     def _partition_columns(self, schema: pa.Schema) -> tuple[str, ...]:
         fields = {fold(field.name): field for field in schema}
         for name in self._write.partition_by:
             if fold(name) not in fields:
-                raise RunError(
-                    Code.UNKNOWN_COLUMN, f"There is no column '{name}' to partition by.", suggest(name, schema.names)
-                )
+                message = f"There is no column '{name}' to partition by."
+                raise RunError(Code.UNKNOWN_COLUMN, message, suggest(name, schema.names))
             if not is_scalar(kind := fields[fold(name)].type):
                 message = f"Column '{name}' is {kind}, which a folder's name cannot hold."
                 raise RunError(Code.LOSSY_WRITE, message, "Partition by text, a number, a date or a truth value.")

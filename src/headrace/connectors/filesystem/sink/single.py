@@ -13,16 +13,13 @@ from pyarrow.fs import FileType
 
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.reader import CsvContents
-from headrace.connectors.filesystem.formats import JSON_LINES
-from headrace.connectors.filesystem.ignored import ignored_in_writing
-from headrace.connectors.filesystem.json.chunks import check_lines
+from headrace.connectors.filesystem.formats import JSON_LINES, ignored_in_writing
+from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFile
 from headrace.connectors.filesystem.sink.disk_commits import DiskFile
-from headrace.connectors.filesystem.sink.existing import AS_TEXT, columns_of, found_columns, has_rows, rows_of
-from headrace.connectors.filesystem.sink.medium import reporting
-from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, fitted
-from headrace.connectors.filesystem.table import FileTable, inspect_table
+from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, reporting
+from headrace.connectors.filesystem.table import AS_TEXT, FileTable, found_columns, has_rows, inspect_table
 from headrace.contract import Mode, NewCheckpoint, Sink, Stored
 from headrace.errors import Code, RunError
 
@@ -34,28 +31,25 @@ class SingleFileSink(Sink):
         self.location = target.location
         self._target, self._style, self._mode = target, style, mode
         self._path = target.resolved().path
-        self._medium: BucketFile | DiskFile = (
-            BucketFile(target.s3, self._path, reads_old_file=mode is Mode.APPEND)
-            if target.s3
-            else DiskFile(Path(self._path), lock_timeout)
-        )
+        if target.s3:
+            self._medium: BucketFile | DiskFile = BucketFile(target.s3, self._path, reads_old_file=mode is Mode.APPEND)
+        else:
+            self._medium = DiskFile(Path(self._path), lock_timeout)
 
     def recover(self) -> None:
         with reporting(self.location):
-            self._medium.recover()
+            self._medium.staging.sweep()
 
     def checkpoint(self) -> Stored:
-        with reporting(self.location):
-            listing = self._listing(self._path)
+        listing = self._listing(self._path)
         return Stored(exists=listing is not None, has_rows=listing is not None and has_rows(listing))
 
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
-        with reporting(self.location):
-            listing = self._listing(self._path)
+        listing = self._listing(self._path)
         return found_columns(listing) if listing and has_rows(listing) else None
 
     def ignored_options(self) -> Mapping[str, str]:
-        return ignored_in_writing(self._style.format, self._target)
+        return ignored_in_writing(self._style.format, on_s3=bool(self._target.s3))
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         raise self._no_checkpoint(Code.CONFLICT)
@@ -64,9 +58,8 @@ class SingleFileSink(Sink):
         # Staged files may be read again, so they are not compressed.
         style = replace(self._style, compression=None)
         schema = style.stored_schema(batches.schema)
-        return StagingWriter(self.location, self._medium.staging, style, schema).write_all(
-            fitted(batches, schema, style), ""
-        )
+        output = StagingWriter(self.location, self._medium.staging, style, schema)
+        return output.write_all(style.fitted(batches, schema), "")
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         staged = cast("Sequence[StagedRows]", tokens)
@@ -82,7 +75,8 @@ class SingleFileSink(Sink):
         self._medium.staging.discard()
 
     def _listing(self, path: str) -> Listing | None:
-        found = self._target.storage.get_file_info(path)
+        with reporting(self.location):
+            found = self._target.storage.get_file_info(path)
         if found.type == FileType.Directory:
             message = f"{self.location} is a folder, and a table with an extension is one file."
             raise RunError(Code.WRITE_FAILED, message, "Give the sink another name, or move the folder away.")
@@ -107,8 +101,8 @@ class SingleFileSink(Sink):
         found = self._listing(self._path)
         old = found if self._mode is Mode.APPEND else None
         if old is None and len(staged) == 1 and staged[0].style == self._style:
-            return staged[0].files[0].path
-        new = [listing for each in staged if (listing := self._listing(each.files[0].path))]
+            return staged[0].path
+        new = [listing for each in staged if (listing := self._listing(each.path))]
         if self._style.format is JSON_LINES:
             return None if old and not new else self._joined(old, new)
         return self._merged(self._old_rows(old) if old else None, new, staged)
@@ -116,7 +110,9 @@ class SingleFileSink(Sink):
     def _joined(self, old: Listing | None, new: Sequence[Listing]) -> str:
         """Stage the old lines followed by the new. Lines need no common columns, so the old stay as they are."""
         if old:
-            check_lines(TextFile(old.files[0], None))
+            # This raises unless more objects can follow those of the file.
+            for _ in read_objects(TextFile(old.files[0], None), in_array=False):
+                pass
         staging = self._medium.staging
         path = staging.new_path()
         with staging.storage.open_output_stream(path, self._style.compression) as stream:
@@ -132,13 +128,12 @@ class SingleFileSink(Sink):
     def _merged(self, old: FileTable | None, new: Sequence[Listing], staged: Sequence[StagedRows]) -> str | None:
         tables = [self._read(listing, delimiter=self._style.delimiter) for listing in new]
         tables = [old, *tables] if old else tables
-        schema = reduce(extended, (self._style.stored_schema(columns_of(table)) for table in tables))
-        if old and len(schema) == len(columns_of(old)) and not any(each.rows for each in staged):
+        schema = reduce(extended, (self._style.stored_schema(table.columns) for table in tables))
+        if old and len(schema) == len(old.columns) and not any(each.rows for each in staged):
             return None
-        rows = chain.from_iterable(
-            fitted(rows_of(table.members, columns_of(table)), schema, self._style) for table in tables
-        )
-        return StagingWriter(self.location, self._medium.staging, self._style, schema).write_all(rows, "").files[0].path
+        reads = (member.rows(table.columns) for table in tables for member in table.members)
+        rows = chain.from_iterable(self._style.fitted(batches, schema) for batches in reads)
+        return StagingWriter(self.location, self._medium.staging, self._style, schema).write_all(rows, "").path
 
     def _no_checkpoint(self, code: Code) -> RunError:
         return RunError(code, f"{self.location} is one file, and keeps no checkpoint.", "Write to a folder.")

@@ -1,25 +1,54 @@
 """Streams rows into staged files, encoding on one thread while the caller makes the next rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+import errno
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Self
+from math import inf
+from typing import Protocol
 
 import pyarrow as pa
+from pyarrow.fs import FileSystem
 
+from headrace.batches import in_groups
+from headrace.connectors.datafiles.s3 import ACCESS_HINT, SCHEME
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, plain_type, settled_type
 from headrace.connectors.filesystem.formats import FORMATS, Format
-from headrace.connectors.filesystem.options import WriterOptions
 from headrace.connectors.filesystem.partitions import split
-from headrace.connectors.filesystem.sink.medium import Staging, reporting
+from headrace.connectors.filesystem.writers import WriteRows
 from headrace.connectors.lossless import fit, fitted_schema
+from headrace.connectors.waiting import timeout_hint
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
 _GROUP_ROWS = 1 << 17
 _GROUP_BYTES = 32 << 20
 _MOST_OPEN_FILES = 64
+
+
+@contextmanager
+def reporting(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        problem = "there is no room left for it on the disk" if is_full else str(error)
+        hint = ACCESS_HINT if location.startswith(SCHEME) else "Check the path and its permissions."
+        hint = "Free some space, and run again." if is_full else timeout_hint(error) or hint
+        raise RunError(Code.WRITE_FAILED, f"{location} cannot be written: {problem}.", hint) from error
+
+
+class Staging(Protocol):
+    """A run's own folder, which no reader looks into. A pickled copy writes there too, and never removes it."""
+
+    @property
+    def storage(self) -> FileSystem: ...
+
+    def new_path(self) -> str: ...
+
+    def keep(self, path: str) -> None:
+        """Make a file that was written outlast a power cut."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +58,6 @@ class FileStyle:
     name: str
     delimiter: str
     compression: str | None = None
-
-    @classmethod
-    def of(cls, name: str, options: WriterOptions, compression: str | None = None) -> Self:
-        return cls(name, "\t" if name == "tsv" else options.given_delimiter or ",", compression)
 
     @property
     def format(self) -> Format:
@@ -44,20 +69,33 @@ class FileStyle:
         for field in incoming:
             kind = self.format.stored_type(settled_type(plain_type(field.type)))
             if kind is None:
-                raise _unwritable(field, self)
+                raise self._unwritable(field)
             if fold(field.name) in fields:
                 raise RunError(Code.DUPLICATE_COLUMN, f"Two columns are named '{field.name}'.", "Rename one.")
             fields[fold(field.name)] = pa.field(field.name, kind)
         return pa.schema(fields.values())
 
+    def fitted(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """The batches with all of `schema`, which has every column of theirs."""
+        stored = target = None
+        for batch in batches:
+            stored = stored or self.stored_schema(batch.schema)
+            target = target or fitted_schema(stored, schema)
+            columns = [self._stored(values, field) for values, field in zip(batch.columns, stored, strict=True)]
+            converted = fit(pa.RecordBatch.from_arrays(columns, schema=stored), target)
+            own = dict(zip(target.names, converted.columns, strict=True))
+            filled = [own[field.name] if field.name in own else pa.nulls(len(batch), field.type) for field in schema]
+            yield pa.RecordBatch.from_arrays(filled, schema=schema)
 
-@dataclass(frozen=True)
-class StagedFile:
-    """A data file that waits for its commit."""
+    def _stored(self, values: pa.Array, field: pa.Field) -> pa.Array:
+        try:
+            return conform(values, field, "the rows")
+        except RunError as error:
+            raise self._unwritable(field.with_type(values.type)) from error
 
-    path: str
-    folder: str
-    """Its partition, such as `a=1/b=2/`, or nothing."""
+    def _unwritable(self, field: pa.Field) -> RunError:
+        message = f"Column '{field.name}' is {field.type}, which cannot be written to {self.name} as it is."
+        return RunError(Code.LOSSY_WRITE, message, "Cast it in the pipeline, for instance to VARCHAR.")
 
 
 @dataclass(frozen=True)
@@ -65,41 +103,21 @@ class StagedRows:
     """The files of one `stage` call: the token that both sinks commit."""
 
     schema: pa.Schema
-    files: tuple[StagedFile, ...]
+    files: list[tuple[str, str]]
+    """The path of each, and its partition, such as `a=1/b=2/`, or nothing."""
     rows: int
     style: FileStyle
+
+    @property
+    def path(self) -> str:
+        """That of the only file, where there are no partitions."""
+        return self.files[0][0]
 
 
 def extended(existing: pa.Schema | None, incoming: pa.Schema) -> pa.Schema:
     """The table's columns as they are, and then the new ones."""
     known = set(map(fold, existing.names)) if existing else set()
     return pa.schema([*(existing or ()), *(field for field in incoming if fold(field.name) not in known)])
-
-
-def fitted(batches: Iterable[pa.RecordBatch], schema: pa.Schema, style: FileStyle) -> Iterator[pa.RecordBatch]:
-    """The batches with all of `schema`, which has every column of theirs."""
-    stored = target = None
-    for batch in batches:
-        stored = stored or style.stored_schema(batch.schema)
-        target = target or fitted_schema(stored, schema)
-        columns = [_stored(values, field, style) for values, field in zip(batch.columns, stored, strict=True)]
-        own = dict(
-            zip(target.names, fit(pa.RecordBatch.from_arrays(columns, schema=stored), target).columns, strict=True)
-        )
-        filled = [own[field.name] if field.name in own else pa.nulls(batch.num_rows, field.type) for field in schema]
-        yield pa.RecordBatch.from_arrays(filled, schema=schema)
-
-
-def _stored(values: pa.Array, field: pa.Field, style: FileStyle) -> pa.Array:
-    try:
-        return conform(values, field, "the rows")
-    except RunError as error:
-        raise _unwritable(field.with_type(values.type), style) from error
-
-
-def _unwritable(field: pa.Field, style: FileStyle) -> RunError:
-    message = f"Column '{field.name}' is {field.type}, which cannot be written to {style.name} as it is."
-    return RunError(Code.LOSSY_WRITE, message, "Cast it in the pipeline, for instance to VARCHAR.")
 
 
 class StagingWriter:
@@ -110,40 +128,29 @@ class StagingWriter:
     ) -> None:
         self._location, self._staging, self._style = location, staging, style
         self._schema, self._partition_by = schema, partition_by
-        self._files: list[StagedFile] = []
-        self._open: dict[str, tuple[Callable[[pa.Table], None], ExitStack]] = {}
+        self._files: dict[str, str] = {}
+        self._open: dict[str, tuple[WriteRows, ExitStack]] = {}
 
     def write_all(self, batches: Iterable[pa.RecordBatch], empty_in: str | None = None) -> StagedRows:
         """Stage the batches, whose errors pass unchanged. The folder `empty_in` gets a file even with no rows."""
+        # Rows for one row group; or, as partitions share them out, as many as memory allows.
+        groups = in_groups(filter(len, batches), _GROUP_BYTES, inf if self._partition_by else _GROUP_ROWS)
         try:
-            with closing(map_ahead(self._write, self._groups(batches), workers=1)) as counts:
+            with closing(map_ahead(self._write, map(pa.Table.from_batches, groups), workers=1)) as counts:
                 rows = sum(counts)
             with reporting(self._location):
                 if not rows and empty_in is not None:
                     self._writer(empty_in)
                 while self._open:
                     self._close_oldest()
-                for file in self._files:
-                    self._staging.keep(file.path)
+                for path in self._files:
+                    self._staging.keep(path)
         finally:
             while self._open:
                 # Only after an error, which is the one to report.
                 with suppress(OSError, pa.ArrowException):
                     self._close_oldest()
-        return StagedRows(self._schema, tuple(self._files), rows, self._style)
-
-    def _groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-        """Rows for one row group; or, as partitions share them out, as many as memory allows."""
-        group: list[pa.RecordBatch] = []
-        rows = size = 0
-        for batch in batches:
-            group.append(batch)
-            rows, size = rows + batch.num_rows, size + batch.nbytes
-            if size >= _GROUP_BYTES or (rows >= _GROUP_ROWS and not self._partition_by):
-                yield pa.Table.from_batches(group)
-                group, rows, size = [], 0, 0
-        if rows:
-            yield pa.Table.from_batches(group)
+        return StagedRows(self._schema, list(self._files.items()), rows, self._style)
 
     def _write(self, rows: pa.Table) -> int:
         with reporting(self._location):
@@ -151,18 +158,18 @@ class StagingWriter:
                 self._writer(folder)(share)
         return int(rows.num_rows)
 
-    def _writer(self, folder: str) -> Callable[[pa.Table], None]:
+    def _writer(self, folder: str) -> WriteRows:
         if folder not in self._open:
             if len(self._open) == _MOST_OPEN_FILES:
                 self._close_oldest()
-            self._files.append(StagedFile(self._staging.new_path(), folder))
+            path = self._staging.new_path()
+            self._files[path] = folder
             schema = pa.schema(field for field in self._schema if field.name not in self._partition_by)
             assert self._style.format.writer
             with ExitStack() as stack:
-                stream = self._staging.storage.open_output_stream(self._files[-1].path, self._style.compression)
-                writer = self._style.format.writer(stack.enter_context(stream), schema, self._style.delimiter)
-                stack.callback(writer.close)
-                self._open[folder] = writer.write, stack.pop_all()
+                stream = stack.enter_context(self._staging.storage.open_output_stream(path, self._style.compression))
+                write = stack.enter_context(self._style.format.writer(stream, schema, self._style.delimiter))
+                self._open[folder] = write, stack.pop_all()
         self._open[folder] = self._open.pop(folder)
         return self._open[folder][0]
 

@@ -1,0 +1,138 @@
+"""Writes rows to one open file, as Parquet, CSV or JSON Lines."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from headrace.connectors.datafiles.types import as_text, is_number, map_type
+from headrace.connectors.filesystem.json.parsing import NOT_FINITE
+from headrace.connectors.filesystem.options import is_scalar
+from headrace.connectors.inference.facts import joined
+
+WriteRows = Callable[[pa.Table], None]
+
+_ESCAPES = {character: json.dumps(character)[1:-1] for character in ("\\", '"', *map(chr, range(32)))}
+_DICTIONARY_BYTES = 1 << 16
+"""A column with more distinct values than fit here is written plainly, which is faster and hardly larger."""
+
+
+def parquet_type(kind: pa.DataType) -> pa.DataType | None:
+    """Return the type to write. Intervals become text, as Parquet's own has no sign and no microseconds."""
+    if pa.types.is_union(kind):
+        return None
+    return map_type(kind, lambda leaf: pa.string() if pa.types.is_interval(leaf) else leaf)
+
+
+@contextmanager
+def parquet_writer(stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> Iterator[WriteRows]:
+    with pq.ParquetWriter(
+        stream,
+        schema,
+        dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        store_decimal_as_integer=True,
+        write_page_checksum=True,
+    ) as writer:
+        yield writer.write_table
+
+
+def csv_type(kind: pa.DataType) -> pa.DataType:
+    """Return the type to write. Binary, interval and nested values become text, and are read back as text."""
+    return kind if is_scalar(kind) else pa.string()
+
+
+@contextmanager
+def csv_writer(stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> Iterator[WriteRows]:
+    """Write UTF-8 with a header, NULL as nothing and the empty string as two quotes."""
+    # Other delimiters are quoted where a reader could take one for the real one.
+    any_delimiter = f"{delimiter},;|\t"
+    to_quote = delimiter if len(schema) > 1 else any_delimiter
+
+    def write(rows: pa.Table) -> None:
+        for batch in rows.to_batches():
+            stream.write(_lines([_quoted(as_text(values), to_quote) for values in batch.columns], delimiter))
+
+    stream.write(_lines([_quoted(pa.array([name]), any_delimiter) for name in schema.names], delimiter))
+    yield write
+
+
+def _lines(cells: Sequence[pa.Array], delimiter: str) -> pa.Buffer:
+    last = pc.binary_join_element_wise(cells[-1], "\n", "", null_handling="replace")
+    return _content_of(pc.binary_join_element_wise(*cells[:-1], last, delimiter, null_handling="replace"))
+
+
+def _quoted(texts: pa.Array, delimiters: str) -> pa.Array:
+    """Quote the values that need it. Most columns have none, which a search of their bytes tells at once."""
+    content = _content_of(texts).to_pybytes()
+    needs_quotes = pc.equal(pc.binary_length(texts), 0)
+    for special in f'{delimiters}"\r\n':
+        if special.encode() in content:
+            needs_quotes = pc.or_(needs_quotes, pc.match_substring(texts, special))
+    if not needs_quotes.true_count:
+        return texts
+    doubled = pc.replace_substring(texts, '"', '""') if b'"' in content else texts
+    return pc.if_else(needs_quotes, pc.binary_join_element_wise('"', doubled, '"', ""), texts)
+
+
+def _content_of(texts: pa.Array) -> pa.Buffer:
+    """The bytes of all values, with nothing between them."""
+    _, offsets, content = texts.buffers()
+    if not len(texts) or content is None:
+        return pa.py_buffer(b"")
+    edges = pa.Array.from_buffers(pa.int32(), len(texts) + 1, [None, offsets], offset=texts.offset)
+    return content[edges[0].as_py() : edges[-1].as_py()]
+
+
+def json_type(kind: pa.DataType) -> pa.DataType:
+    """Return the type to write. Lists and structs stay as they are, and what JSON lacks is text, as in CSV."""
+    if pa.types.is_list(kind):
+        return pa.list_(json_type(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, json_type(field.type)) for field in kind])
+    return csv_type(kind)
+
+
+@contextmanager
+def json_writer(stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> Iterator[WriteRows]:
+    """Write JSON Lines: every key in every row, and numbers with all their digits."""
+
+    def write(rows: pa.Table) -> None:
+        for batch in rows.to_batches():
+            stream.write(_content_of(_objects(batch.schema.names, batch.columns, "}\n")))
+
+    yield write
+
+
+def _objects(names: list[str], columns: list[pa.Array], closing: str) -> pa.Array:
+    keys = (("," if index else "{") + json.dumps(name, ensure_ascii=False) + ":" for index, name in enumerate(names))
+    return joined(*(part for pair in zip(keys, map(_cells, columns), strict=True) for part in pair), closing)
+
+
+def _cells(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if pa.types.is_struct(kind):
+        cells = pc.if_else(values.is_valid(), _objects(kind.names, values.flatten(), "}"), None)
+    elif pa.types.is_list(kind):
+        offsets = pc.subtract(values.offsets, values.offsets[0])
+        items = values.values[values.offsets[0].as_py() : values.offsets[-1].as_py()]
+        inside = pc.binary_join(pa.ListArray.from_arrays(offsets, _cells(items)), ",")
+        cells = pc.if_else(values.is_valid(), joined("[", inside, "]"), None)
+    elif pa.types.is_floating(kind):
+        cases = pc.make_struct(pc.is_nan(values), *(pc.equal(values, float(word)) for word in ("inf", "-inf")))
+        cells = pc.case_when(cases, *NOT_FINITE, as_text(values))
+    elif is_number(kind) or kind == pa.bool_():
+        cells = as_text(values)
+    else:
+        cells = joined('"', _escaped(as_text(values)), '"')
+    return cells.fill_null("null")
+
+
+def _escaped(texts: pa.Array) -> pa.Array:
+    content = _content_of(texts).to_pybytes()
+    for character, escape in _ESCAPES.items():
+        if character.encode() in content:
+            texts = pc.replace_substring(texts, character, escape)
+    return texts
