@@ -30,8 +30,12 @@ def mask_of(tree: Filter) -> Mask:
             return _joined(_with_lists(parts), pc.or_kleene, when_empty=False)
         case CompareColumns(column, operator, other):
             return lambda batch: pc.call_function(_KERNELS[operator], [batch.column(column), batch.column(other)])
-        case Compare(column):
-            return _on(column, _comparison(tree))
+        case Compare(column, ">" | ">=" as operator, value) if pa.types.is_floating(value.type):
+            # NaN is above every number, and Arrow's comparisons are false for it.
+            opposite = pc.less_equal if operator == ">" else pc.less
+            return _on(column, lambda values: opposite(values, value), negated=True)
+        case Compare(column, operator, value):
+            return _on(column, lambda values: pc.call_function(_KERNELS[operator], [values, value]))
         case In(column, values, negated):
             return _on(column, _membership(values), negated)
         case IsNull(column, negated):
@@ -73,14 +77,6 @@ def _with_lists(alternatives: Iterable[Filter]) -> list[Filter]:
         else:
             others.append(part)
     return [*(In(column, pa.array(values, values[0].type)) for column, values in lists.items()), *others]
-
-
-def _comparison(leaf: Compare) -> _Test:
-    if pa.types.is_floating(leaf.value.type) and leaf.operator in (">", ">="):
-        # NaN is above every number, and Arrow's comparisons are false for it.
-        opposite = pc.less_equal if leaf.operator == ">" else pc.less
-        return lambda values: pc.invert(opposite(values, leaf.value))
-    return lambda values: pc.call_function(_KERNELS[leaf.operator], [values, leaf.value])
 
 
 def _membership(members: pa.Array) -> _Test:

@@ -115,9 +115,8 @@ def _may_hold(low: Any, high: Any, operator: Operator, other_low: Any, other_hig
         case ">" | ">=":
             return _may_hold(other_low, other_high, "<" if operator == ">" else "<=", low, high)
         case "=":
-            return _may_hold(low, high, "<=", other_low, other_high) and _may_hold(
-                other_low, other_high, "<=", low, high
-            )
+            starts_in_time = _may_hold(low, high, "<=", other_low, other_high)
+            return starts_in_time and _may_hold(other_low, other_high, "<=", low, high)
         case "<>":
             return low is None or not low == high == other_low == other_high
 

@@ -69,9 +69,5 @@ Filter: TypeAlias = Tree[Leaf]
 
 
 def columns_of(tree: Filter) -> set[str]:
-    found: set[str] = set()
-    for leaf in leaves(tree):
-        found.add(leaf.column)
-        if isinstance(leaf, CompareColumns):
-            found.add(leaf.other)
-    return found
+    pairs = (leaf for leaf in leaves(tree) if isinstance(leaf, CompareColumns))
+    return {leaf.column for leaf in leaves(tree)} | {pair.other for pair in pairs}

@@ -12,15 +12,14 @@ import pyarrow as pa
 from headrace.contract import Window
 from headrace.contract.engine import Binder, BindError
 from headrace.filters import FALSE, TRUE, CompareColumns, Filter, In, IsNull, Like, Operator, all_of, any_of, map_leaves
-from headrace.plan import coercion
-from headrace.plan.coercion import Untranslatable, beside, compare, is_comparable, members, nearest_mark
+from headrace.plan.coercion import Untranslatable, as_range, beside, compare, is_comparable, members, nearest_mark
 from headrace.sql.column_refs import Origin
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test
 from headrace.state.checkpoint import LowerBound, LowerBounds, Marks, Region
 from headrace.state.marks import Mark
 
 _PATTERNS = {"starts_with": "{}%", "ends_with": "%{}", "contains": "%{}%"}
-_PERIOD_TYPES = {"BIGINT": pa.int64(), "DATE": pa.date32()}
+_PERIOD_TYPES = {"year": (pa.int64(), "BIGINT"), "date": (pa.date32(), "DATE")}
 
 
 @dataclass(frozen=True)
@@ -40,16 +39,16 @@ class Bound:
 
 
 def bind(predicate: Predicate, schema: pa.Schema, binder: Binder, keys: Mapping[Origin, JoinKeys]) -> Bound:
-    binding = _Binding(schema, binder, keys)
+    binding = _Binding(schema, binder, keys, losses=[])
     return Bound(map_leaves(predicate, binding.weakest), next(iter(binding.losses), None))
 
 
+@dataclass(frozen=True)
 class _Binding:
-    def __init__(self, schema: pa.Schema, binder: Binder, keys: Mapping[Origin, JoinKeys]) -> None:
-        self.schema = schema
-        self.binder = binder
-        self.keys = keys
-        self.losses: list[str] = []
+    schema: pa.Schema
+    binder: Binder
+    keys: Mapping[Origin, JoinKeys]
+    losses: list[str]
 
     def weakest(self, atom: Atom) -> Filter:
         try:
@@ -100,10 +99,11 @@ class _Binding:
             raise Untranslatable(f"the period of a {subject.ref.type} column is not one range of it")
         if subject.period == "year" and (test.negated or test.operator not in ("=", "in", "between")):
             self.losses.append("the range also holds infinite dates, which have no year")
-        result = coercion.period_type(subject.period or "", subject.ref.type or "")
+        start_type = subject.ref.type if "ZONE" in (subject.ref.type or "") else "TIMESTAMP"
+        result_types = _PERIOD_TYPES.get(subject.period or "", (pa.timestamp("us"), start_type))
         on_period = IsNull("", test.negated) if test.operator == "null" else None
-        bound = on_period or self._test(test, _PERIOD_TYPES.get(result, pa.timestamp("us")), result)
-        return map_leaves(map_leaves(bound, lambda leaf: coercion.as_range(leaf, subject)), self._atom)
+        bound = on_period or self._test(test, *result_types)
+        return map_leaves(map_leaves(bound, lambda leaf: as_range(leaf, subject)), self._atom)
 
     def _test(self, test: Test, kind: pa.DataType, type_name: str | None) -> Filter:
         column, operator, negated = test.subject.ref.name, test.operator, test.negated

@@ -26,7 +26,6 @@ from headrace.state.marks import DAY, NANOSECONDS, Mark, tick
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31
 _FLOAT32_MAX = 3.4028234663852886e38
-
 _MONTHS = {"year": 12, "quarter": 3, "month": 1}
 
 
@@ -140,12 +139,6 @@ def _is_exact_number(kind: pa.DataType) -> bool:
 
 def _is_instant(kind: pa.DataType) -> bool:
     return bool(pa.types.is_date32(kind) or pa.types.is_timestamp(kind))
-
-
-def period_type(period: str, column_type: str) -> str:
-    if period in ("year", "date"):
-        return "BIGINT" if period == "year" else "DATE"
-    return column_type if "ZONE" in column_type else "TIMESTAMP"
 
 
 def as_range(leaf: Leaf, subject: Subject) -> Predicate:

@@ -89,6 +89,14 @@ def compile_joints(
     return compiled
 
 
+def types_of(binder: Binder, sql: str) -> list[str] | None:
+    """Return DuckDB's types of a query; None if it refuses the query."""
+    try:
+        return [str(column.type) for column in binder.describe(sql) or ()]
+    except BindError:
+        return None
+
+
 def _define(joint: Joint, columns: tuple[Column, ...], binder: Binder) -> None:
     try:
         binder.define(joint.name, columns)
@@ -187,17 +195,13 @@ def _sql(
         problems.append(warning(Code.UNKNOWN_TYPES, message, "List the values: ON x IN (...).", joint.query.place))
     collates = syntax.has_collation or any(other.collates for other in upstream)
 
-    def types_of(sql: str) -> list[str] | None:
-        try:
-            return [str(column.type) for column in binder.describe(sql) or ()] if is_typed else None
-        except BindError:
-            return None
-
     try:
         if collates or not has_names or (is_typed and columns is None):
             raise OpaqueQuery("COLLATE, or reads a joint that does" if collates else "columns that only a run can tell")
         relations = {fold(other.joint.name): other.query.result for other in upstream}
-        query = read_query(syntax, joint.query.place, relations, types_of)
+        query = read_query(
+            syntax, joint.query.place, relations, lambda sql: types_of(binder, sql) if is_typed else None
+        )
         if columns is not None and not _agree(query.result, columns, is_typed):
             raise OpaqueQuery("SQL whose columns the planner cannot trace")
     except (OpaqueQuery, Unparsable) as error:
@@ -247,9 +251,7 @@ def _invalid(joint: SqlJoint, problem: str, upstream: list[CompiledJoint], place
 
 def _agree(relation: Subplan, columns: list[Column], is_typed: bool) -> bool:
     """Whether the planner found the columns that the engine finds, which checks its reading of the SQL."""
-    if len(relation.columns) != len(columns):
-        return False
-    return all(
+    return len(relation.columns) == len(columns) and all(
         fold(column.name).startswith(fold(name)) and (not is_typed or kind in (None, column.type))
         for (name, kind, _), column in zip(relation.columns, columns, strict=True)
     )

@@ -98,19 +98,14 @@ def live_outputs(
         is_whole = name in targets and not (isinstance(joint.joint, CheckJoint) and joint.joint.shows_input)
         outputs = [column.name for column in joint.columns or () if is_whole or (name, column.name) in used]
         live[name] = None if joint.columns is None else outputs
-        used |= _inputs_used(compiled, binder, joint, outputs)
+        inputs = {(other, column.name) for other in joint.upstream for column in compiled.joints[other].columns or ()}
+        is_plain = not inputs or _plainly_uses_all(joint, outputs, len(inputs))
+        found = None if is_plain else columns_used(compiled, binder, joint, outputs)
+        used |= inputs if found is None else found
     for name in names:
         if isinstance(check := compiled.joints[name].joint, CheckJoint) and check.shows_input:
             live[name] = live[check.subject]
     return live
-
-
-def _inputs_used(compiled: Compiled, binder: Binder, joint: CompiledJoint, outputs: list[str]) -> set[tuple[str, str]]:
-    everything = {(name, column.name) for name in joint.upstream for column in compiled.joints[name].columns or ()}
-    if not everything or _plainly_uses_all(joint, outputs, len(everything)):
-        return everything
-    found = columns_used(compiled, binder, joint, outputs)
-    return everything if found is None else found
 
 
 def columns_used(

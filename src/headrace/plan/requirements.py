@@ -124,5 +124,11 @@ def carried(
     return ScanRequirements(conditions, distinct, required.limit, order)
 
 
+def joined(conditions: list[PushedPredicate]) -> PushedPredicate:
+    """Return the first condition, with the clauses of all."""
+    clauses = tuple(dict.fromkeys(clause for condition in conditions for clause in condition.clauses))
+    return PushedPredicate(conditions[0].predicate, clauses, next(filter(None, (c.loss for c in conditions)), None))
+
+
 def is_whole(conditions: tuple[PushedPredicate, ...], expected: int) -> bool:
     return len(conditions) == expected and not any(condition.loss for condition in conditions)

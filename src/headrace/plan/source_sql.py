@@ -18,7 +18,8 @@ def source_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], li
     """Return the SELECT of a source over `table`. `clauses` are the parts of its filter to apply here."""
     reused, depths = _reused(source, clauses), _depths(source)
     if _fits_one_select(source, reused, depths):
-        select = _select(source, _named, lambda ref: _flat_key(source, ref), table, clauses)
+        names = {ref: name for name, ref in reversed(source.outputs)}
+        select = _select(source, _named, lambda ref: tidy_name(names.get(ref, ref.name)), table, clauses)
     else:
         select = _nested(source, table, clauses, reused, depths)
     return f"{select} LIMIT {limit}" if limit else select
@@ -69,10 +70,6 @@ def _repeated(source: ResolvedSource) -> set[ColumnRef]:
     return {ref for ref, count in Counter(ref for _, ref in source.outputs).items() if ref.computed and count > 1}
 
 
-def _flat_key(source: ResolvedSource, ref: ColumnRef) -> str:
-    return next((tidy_name(name) for name, output in source.outputs if output is ref), _named(ref))
-
-
 def _select(
     source: ResolvedSource,
     name_of: Callable[[ColumnRef], str],
@@ -100,8 +97,7 @@ def _nested(
     source: ResolvedSource, table: str, clauses: Sequence[Clause], reused: set[ColumnRef], depths: dict[ColumnRef, int]
 ) -> str:
     """Return nested SELECTs, each adding columns under names that hide nothing. The filter comes early."""
-    kept = reused | {key.ref for key in source.order if key.ref.computed}
-    kept |= _repeated(source)
+    kept = reused | {key.ref for key in source.order if key.ref.computed} | _repeated(source)
     labels = {ref: f"__{i + 1}_{ref.name}" for i, ref in enumerate(source.declared)}
 
     def name_of(ref: ColumnRef) -> str:

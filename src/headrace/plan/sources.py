@@ -25,7 +25,6 @@ _KINDS: dict[Kind, str] = {
     "time": r"DATE|TIMESTAMP[\w ]*",
     "text": "VARCHAR|UUID",
 }
-
 _NOT_COLUMNS = ("current_role", "current_schema", "session_user", "system_user", "user", "utc_date", "utc_timestamp")
 
 
@@ -245,9 +244,7 @@ class SourceResolver:
 def check_filter_columns(source: ResolvedSource, dialect: str | None, problems: Diagnostics) -> None:
     """Check a source whose columns are known. A table has system columns too, so there the database judges."""
     joint = source.joint
-    named: list[tuple[str, Place]] = [
-        (name, found.place) for found in source.declared.values() if found.is_filter for name in found.unknown
-    ]
+    named = [(name, found.place) for found in source.declared.values() if found.is_filter for name in found.unknown]
     if joint.native_filter and dialect:
         known = {fold(ref.name) for ref in source.base}
         names = columns_in(joint.native_filter.sql, dialect)

@@ -8,6 +8,7 @@ from typing import Any, cast
 from uuid import uuid4
 
 import pyarrow as pa
+from pyspark.sql import functions
 
 from headrace.contract import Snapshot
 from headrace.contract.engine import Column
@@ -50,7 +51,8 @@ class SparkExecution(Execution):
             stream = self._source(joint.source)
         elif is_row_wise(joint):
             [other] = joint.upstream
-            sql = f"WITH {quote_name(other)} AS NOT MATERIALIZED ({self._padded(other)}) FROM ({joint.sql}\n)"
+            rows = padded(ROWS, self.columns(other), [column.name for column in self._live(other).values()])
+            sql = f"WITH {quote_name(other)} AS NOT MATERIALIZED ({rows}) FROM ({joint.sql}\n)"
             stream = self._narrowed(name, self._streams[other], sql)
         else:
             views = {other: self._view(other) for other in joint.upstream}
@@ -86,9 +88,6 @@ class SparkExecution(Execution):
         names = quote_names(column.name for column in self._live(name).values())
         return self._query(stream, f"SELECT {names or 'true'} FROM ({sql})")
 
-    def _padded(self, name: str) -> str:
-        return padded(ROWS, self.columns(name), [column.name for column in self._live(name).values()])
-
     def _query(self, stream: SparkStream, sql: str) -> SparkStream:
         return cast("SparkStream", stream.query(sql, self.session.now))
 
@@ -107,14 +106,11 @@ class SparkExecution(Execution):
         carriers = {number: carrier(str(column.type)) for number, column in columns.items()}
         casts = ", ".join(f"CAST({quote_name(c.name)} AS {carriers[i][0]}) AS c{i}" for i, c in columns.items())
         declared = ", ".join(f"c{number} {kind}" for number, (_, kind) in carriers.items())
-        return self._query(stream, f"SELECT {casts or 'true AS c'} FROM {ROWS}").mapped(
-            _as_they_are, declared or "c BOOLEAN"
-        )
+        carried = self._query(stream, f"SELECT {casts or 'true AS c'} FROM {ROWS}")
+        return carried.mapped(_as_they_are, declared or "c BOOLEAN")
 
     def _padded_view(self, name: str, frame: Any) -> str:
         """Name a view with all outputs of a joint. As in DuckDB, one that `frame` lacks fails if it is used."""
-        from pyspark.sql import functions
-
         live = self._live(name)
         outputs = [
             functions.col(f"c{number}")

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 from headrace.contract import parse_options
 from headrace.contract.engine import BindError
 from headrace.errors import Code, ProjectError
-from headrace.plan.compile import Compiled, CompiledJoint
+from headrace.plan.compile import Compiled, CompiledJoint, types_of
 from headrace.run.session import Session
 from headrace.spark.options import SparkOptions
 from headrace.spark.sql import Refused, translate
@@ -39,12 +40,6 @@ def spark_sql(session: Session, compiled: Compiled, joint: CompiledJoint, views:
     assert isinstance(joint.joint, SqlJoint) and joint.sql is not None
     binder = session.binder
 
-    def types_of(sql: str) -> list[str] | None:
-        try:
-            return [str(column.type) for column in binder.describe(sql) or ()]
-        except BindError:
-            return None
-
     def value_of(sql: str) -> str | None:
         try:
             value: str | None = binder.coerce("VARCHAR", [f"CAST(({sql}) AS VARCHAR)"])[0].as_py()
@@ -59,7 +54,7 @@ def spark_sql(session: Session, compiled: Compiled, joint: CompiledJoint, views:
     try:
         if joint.columns is None:
             raise Refused("a query whose columns depend on its rows")
-        return translate(joint.sql, tables, types_of, session.now, value_of=value_of)
+        return translate(joint.sql, tables, partial(types_of, binder), session.now, value_of=value_of)
     except Refused as error:
         message = f"Spark cannot run {error} with DuckDB's meaning, in '{joint.joint.label}'."
         hint = "Compute it in a source, or in a joint that works row by row: those run in DuckDB on the executors."

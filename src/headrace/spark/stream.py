@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+from pyspark import StorageLevel, TaskContext
 
 from headrace.contract import Meter, Sink, Source
 from headrace.errors import Code, Diagnostic, RunError
@@ -34,8 +35,9 @@ class TaskReport:
     rows_staged: int = 0
 
 
-Start = Callable[[Batches, TaskReport], Batches]
-"""Turns the Arrow batches of a DataFrame's partition into rows."""
+Hear = Callable[[TaskReport], None]
+TaskStep = Callable[[Batches, TaskReport], Batches]
+"""The start of a task, which turns the Arrow batches of a DataFrame's partition into rows, or its end."""
 
 
 @dataclass(frozen=True)
@@ -44,27 +46,21 @@ class SparkStream(Rows):
 
     spark: Spark
     frame: Any
-    start: Start
+    start: TaskStep
     schema: pa.Schema
     steps: tuple[BatchStep, ...] = ()
-    hear: Callable[[TaskReport], None] | None = None
+    hear: Hear | None = None
     """Takes the report of each task that read a source."""
 
     @classmethod
     def reading(
-        cls,
-        spark: Spark,
-        source: Source,
-        splits: Sequence[object],
-        schema: pa.Schema,
-        hear: Callable[[TaskReport], None],
+        cls, spark: Spark, source: Source, splits: Sequence[object], schema: pa.Schema, hear: Hear
     ) -> SparkStream:
         """Read a source with a task for each split, whose number is the one row of its partition."""
         with explained():
             frame = spark.session.range(0, len(splits), 1, max(len(splits), 1))
-        return cls(
-            spark, frame, partial(_read, pickle.dumps(source), list(map(pickle.dumps, splits))), schema, (), hear
-        )
+        start = partial(_read, pickle.dumps(source), list(map(pickle.dumps, splits)))
+        return cls(spark, frame, start, schema, hear=hear)
 
     def through(self, step: BatchStep, schema: pa.Schema | None = None) -> SparkStream:
         return replace(self, steps=(*self.steps, step), schema=schema or self.schema)
@@ -72,7 +68,7 @@ class SparkStream(Rows):
     def in_one_part(self) -> SparkStream:
         return replace(self, frame=self.frame.coalesce(1))
 
-    def mapped(self, end: Callable[[Batches, TaskReport], Batches], columns: str) -> Any:
+    def mapped(self, end: TaskStep, columns: str) -> Any:
         """Return a DataFrame of what `end` makes of the rows."""
         with explained():
             return self.frame.mapInArrow(partial(_task, self.start, self.steps, end), columns)
@@ -87,8 +83,6 @@ class SparkStream(Rows):
 
     def spilled(self) -> SparkStream:
         """Checkpoint the rows: were a lost partition read again, the source might give other rows than were counted."""
-        from pyspark import StorageLevel
-
         schema = numbered_schema(self.schema)
         level = StorageLevel.DISK_ONLY_2 if self.spark.is_cluster else StorageLevel.DISK_ONLY
         with explained():
@@ -115,9 +109,7 @@ class SparkStream(Rows):
         return report
 
 
-def _task(
-    start: Start, steps: Sequence[BatchStep], end: Callable[[Batches, TaskReport], Batches], given: Batches
-) -> Batches:
+def _task(start: TaskStep, steps: Sequence[BatchStep], end: TaskStep, given: Batches) -> Batches:
     with carrying():
         report = TaskReport()
         with closing(first := (batch for batch in start(given, report))):
@@ -158,8 +150,6 @@ def _unpacked(given: Batches, _: TaskReport) -> Batches:
 
 
 def _numbered(schema: pa.Schema, batches: Batches) -> Batches:
-    from pyspark import TaskContext
-
     context = TaskContext.get()
     assert context is not None
     return with_row_numbers(batches, context.partitionId() * _ROWS_A_PART, schema)

@@ -123,11 +123,11 @@ def _read_test(leaf: Expression, resolve: Resolve, negated: bool) -> Predicate |
 
     if kind in _COMPARISONS:
         operator = _OPPOSITE[_COMPARISONS[kind]] if negated else _COMPARISONS[kind]
-        return (
-            test(node["left"], operator, node["right"], negated=False)
-            or test(node["right"], _MIRRORED[operator], node["left"], negated=False)
-            or _pair(leaf.part(node["left"]), operator, leaf.part(node["right"]), resolve)
-        )
+        left, right = node["left"], node["right"]
+        if found := test(left, operator, right, negated=False) or test(right, _MIRRORED[operator], left, negated=False):
+            return found
+        first, second = (resolve(name) if (name := leaf.part(side).name) else None for side in (left, right))
+        return Pair(first, operator, second) if first and second else None
     if kind == "COMPARE_IN":
         return test(node["children"][0], "in", *node["children"][1:])
     if kind == "COMPARE_BETWEEN":
@@ -147,11 +147,6 @@ def _read_test(leaf: Expression, resolve: Resolve, negated: bool) -> Predicate |
     if call in _TEXT_TESTS and len(arguments) == 2:
         return test(arguments[0], _TEXT_TESTS[call], arguments[1], negated=negated != (call == "!~~"))
     return test(node, "true") if kind == "COLUMN_REF" else None
-
-
-def _pair(left: Expression, operator: str, right: Expression, resolve: Resolve) -> Pair | None:
-    first, second = (resolve(side.name) if side.name else None for side in (left, right))
-    return Pair(first, operator, second) if first and second else None
 
 
 def _why_opaque(leaf: Expression) -> str:

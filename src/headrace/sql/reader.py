@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 from headrace.errors import Place
 from headrace.sql.column_refs import ColumnRef, OpaqueQuery, Scope, TableBinding, named
@@ -15,79 +16,66 @@ from headrace.sql.syntax import Syntax, parse, sql_of
 
 TypesOf = Callable[[str], list[str] | None]
 
-_JOIN_KINDS: dict[str, JoinKind] = {
-    "INNER": "inner",
-    "LEFT": "left",
-    "RIGHT": "right",
-    "FULL": "full",
-    "SEMI": "semi",
-    "ANTI": "anti",
+_JOIN_KINDS = ("INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI")
+_UNREAD = {
+    "RECURSIVE_CTE_NODE": "a recursive CTE",
+    "SHOW_REF": "DESCRIBE or SUMMARIZE",
+    "TABLE_FUNCTION": "a table function",
 }
-_UNREAD = {"RECURSIVE_CTE_NODE": "a recursive CTE", "SHOW_REF": "DESCRIBE or SUMMARIZE"}
-
-
-@dataclass(frozen=True)
-class _Context:
-    """The CTEs in sight: by folded name, and as entries of WITH, outermost first, to have a subquery typed."""
-
-    relations: Mapping[str, Subplan]
-    clauses: tuple[Node, ...] = ()
 
 
 def read_query(syntax: Syntax, place: Place, joints: Mapping[str, Subplan], types_of: TypesOf) -> QueryPlan:
     """Read a query over `joints`, which is keyed by folded name. Raises OpaqueQuery or Unparsable."""
-    tree = syntax.tree
-    reader = _Reader(Expression(syntax, tree), place, joints, types_of)
-    rows = reader.rows(tree, _Context({}), None)
-    reader.query.relations.append(rows.relation())
-    return reader.query
+    query = QueryPlan([])
+    rows = _Reader(Expression(syntax, syntax.tree), place, types_of, query, joints).rows(syntax.tree, None)
+    query.relations.append(rows.relation())
+    return query
 
 
+@dataclass(frozen=True)
 class _Reader:
-    def __init__(self, whole: Expression, place: Place, joints: Mapping[str, Subplan], types_of: TypesOf) -> None:
-        self.whole = whole
-        self.place = place
-        self.joints = joints
-        self.types_of = types_of
-        self.query = QueryPlan([])
+    whole: Expression
+    place: Place
+    types_of: TypesOf
+    query: QueryPlan
+    tables: Mapping[str, Subplan]
+    """The joints and CTEs in sight, by folded name."""
+    entries: tuple[Node, ...] = ()
+    """Those CTEs as entries of WITH, outermost first, to have a subquery typed."""
 
-    def block(self, context: _Context) -> SelectReader:
-        return SelectReader(self.whole, self.place, self.query, lambda node, scope: self.rows(node, context, scope))
+    def block(self) -> SelectReader:
+        return SelectReader(self.whole, self.place, self.query, self.rows)
 
-    def rows(self, node: Node, around: _Context, outer: Scope | None) -> Projection:
-        context = self._with_ctes(node, around, outer)
+    def rows(self, node: Node, outer: Scope | None) -> Projection:
+        inner = self
+        for name, cte in ctes(node):
+            inner = inner._with_cte(name, cte, outer)
         if node["type"] == "SELECT_NODE":
-            return self.block(context).select(node, *self._table(node["from_table"], context, outer))
+            return inner.block().select(node, *inner._table(node["from_table"], outer))
         if node["type"] == "SET_OPERATION_NODE":
             only_known_keys(node, "children", "setop_type", "setop_all", "cte_map", "modifiers")
-            rows = self._set_operation(node, context, outer, lambda: self._types(node, around))
-            return self.block(context).tail(node, rows, outer)
-        raise _opaque(node)
+            rows = self._set_operation(node, [inner.rows(child, outer) for child in node["children"]])
+            return inner.block().tail(node, rows, outer)
+        raise OpaqueQuery(_UNREAD.get(node["type"], node["type"]))
 
-    def _with_ctes(self, node: Node, context: _Context, outer: Scope | None) -> _Context:
-        for name, cte in ctes(node):
-            rows = self.rows(cte["query_node"], context, outer).as_table(cte.get("aliases", []))
-            only_known_keys(cte, "query_node", "aliases", "materialized")
-            if rows.is_open:
-                raise OpaqueQuery("a CTE with a column that has no name")
-            relation = rows.relation()
-            self.query.relations.append(relation)
-            entry = {"key": name, "value": cte}
-            context = _Context({**context.relations, fold(name): relation}, (*context.clauses, entry))
-        return context
+    def _with_cte(self, name: str, cte: Node, outer: Scope | None) -> "_Reader":
+        rows = self.rows(cte["query_node"], outer).as_table(cte.get("aliases", []))
+        only_known_keys(cte, "query_node", "aliases", "materialized")
+        if rows.is_open:
+            raise OpaqueQuery("a CTE with a column that has no name")
+        self.query.relations.append(relation := rows.relation())
+        entry = {"key": name, "value": cte}
+        return replace(self, tables={**self.tables, fold(name): relation}, entries=(*self.entries, entry))
 
-    def _types(self, node: Node, context: _Context) -> list[str] | None:
+    def _types(self, node: Node) -> list[str] | None:
         """Ask the engine for the types of a part of the query, with the CTEs that it sees around it."""
-        for entry in reversed(context.clauses):
+        for entry in reversed(self.entries):
             around = parse("FROM (SELECT 1)")
             around["cte_map"], around["from_table"]["subquery"]["node"] = {"map": [entry]}, node
             node = around
         return self.types_of(sql_of(node))
 
-    def _set_operation(
-        self, node: Node, context: _Context, outer: Scope | None, types: Callable[[], list[str] | None]
-    ) -> Projection:
-        branches = [self.rows(child, context, outer) for child in node["children"]]
+    def _set_operation(self, node: Node, branches: list[Projection]) -> Projection:
         by_name = node["setop_type"] == "UNION_BY_NAME"
         if by_name and any(branch.as_table([]).is_open for branch in branches):
             raise OpaqueQuery("UNION BY NAME over a column that has no name")
@@ -100,7 +88,7 @@ class _Reader:
         refs = [ColumnRef.made_from(name, given.values()) for name, given in columns.values()]
         given_types = [{ref.type for ref in column.needs} for column in refs]
         is_plain = all(len(kinds) == 1 and None not in kinds for kinds in given_types)
-        kinds = [kinds.pop() for kinds in given_types] if is_plain else types() or []
+        kinds = [kinds.pop() for kinds in given_types] if is_plain else self._types(node) or []
         for position, ref in enumerate(refs):
             ref.type, ref.computed = kinds[position] if len(kinds) == len(refs) else None, False
         mappings = [
@@ -112,17 +100,17 @@ class _Reader:
         step = SetOperation(tuple(refs), tuple(zip((b.step for b in branches), mappings, strict=True)), union_all)
         return Projection(step, [(ref.name, ref) for ref in refs])
 
-    def _generated(self, values: list[Node], names: list[str], context: _Context, outer: Scope | None) -> Projection:
-        needs = [self.block(context).value(self.whole.part(value), Scope(parent=outer)) for value in values]
+    def _generated(self, values: list[Node], names: list[str], outer: Scope | None) -> Projection:
+        needs = [self.block().value(self.whole.part(value), Scope(parent=outer)) for value in values]
         made = ColumnRef.made_from("", needs)
         refs = tuple(ColumnRef(name, needs=(made,), computed=True) for name in names)
         return Projection(Generated(refs), [(ref.name, ref) for ref in refs])
 
-    def _join(self, join: Node, context: _Context, outer: Scope | None) -> tuple[PlanStep, Scope]:
+    def _join(self, join: Node, outer: Scope | None) -> tuple[PlanStep, Scope]:
         kind = _join_kind(join)
         only_known_keys(join, "left", "right", "condition", "using_columns", "join_type", "ref_type", "is_implicit")
-        left, seen = self._table(join["left"], context, outer)
-        right, added = self._table(join["right"], context, seen)
+        left, seen = self._table(join["left"], outer)
+        right, added = self._table(join["right"], seen)
         star, rest, clauses = list(seen.star), list(added.star), []
         for name in join.get("using_columns", ()):
             ours, theirs = named(star, name), named(rest, name)
@@ -136,19 +124,19 @@ class _Reader:
             clauses.append(Clause(f"USING ({name})", self.place, predicate, value))
         both = Scope(seen.bindings + added.bindings, (*star, *rest), outer)
         if condition := join.get("condition"):
-            clauses += self.block(context).clauses(condition, both)
+            clauses += self.block().clauses(condition, both)
         return Join(left, right, kind, tuple(clauses)), seen if kind in ("semi", "anti") else both
 
-    def _table(self, node: Node, context: _Context, outer: Scope | None) -> tuple[PlanStep, Scope]:
+    def _table(self, node: Node, outer: Scope | None) -> tuple[PlanStep, Scope]:
         """Read FROM, or one entry of it."""
         kind, name, labels = node["type"], node.get("alias", ""), node.get("column_name_alias", [])
         if kind == "JOIN":
-            return self._join(node, context, outer)
+            return self._join(node, outer)
         if kind == "EMPTY":
             return Generated(()), Scope(parent=outer)
         if kind == "BASE_TABLE":
             only_known_keys(node, "table_name", "qualified_name", "alias", "column_name_alias")
-            target = context.relations.get(fold(node["table_name"])) or self.joints.get(fold(node["table_name"]))
+            target = self.tables.get(fold(node["table_name"]))
             if target is None:
                 raise OpaqueQuery(f"the table {node['table_name']}")
             read = Read.of(target)
@@ -156,17 +144,17 @@ class _Reader:
             rows = Projection(read, [(ref.name, ref) for ref in read.columns]).as_table(labels)
         elif kind == "SUBQUERY":
             only_known_keys(node, "subquery", "alias", "column_name_alias")
-            rows = self.rows(node["subquery"]["node"], context, outer).as_table(labels)
+            rows = self.rows(node["subquery"]["node"], outer).as_table(labels)
         elif kind == "EXPRESSION_LIST":
             only_known_keys(node, "values", "alias")
             names = [f"col{number}" for number in range(len(node["values"][0]))]
-            rows = self._generated([value for row in node["values"] for value in row], names, context, outer)
+            rows = self._generated([value for row in node["values"] for value in row], names, outer)
         elif kind == "TABLE_FUNCTION" and call_name(node["function"]) in ("unnest", "range", "generate_series"):
             only_known_keys(node, "function", "alias", "column_name_alias", "with_ordinality")
             name = name or node["function"]["function_name"]
-            rows = replace(self._generated(arguments(node["function"]), labels, context, outer), is_open=True)
+            rows = replace(self._generated(arguments(node["function"]), labels, outer), is_open=True)
         else:
-            raise _opaque(node)
+            raise OpaqueQuery(_UNREAD.get(kind, kind))
         if fold(name) == "alias":
             raise OpaqueQuery("a table named alias, the word by which DuckDB also refers to outputs")
         columns = tuple(rows.columns)
@@ -174,14 +162,9 @@ class _Reader:
 
 
 def _join_kind(join: Node) -> JoinKind:
-    method, kind = join["ref_type"], _JOIN_KINDS.get(join["join_type"])
+    method, kind = join["ref_type"], join["join_type"]
     if method not in ("REGULAR", "CROSS", "ASOF"):
         raise OpaqueQuery(f"a {method} JOIN")
-    if kind is None or (method == "ASOF" and kind in ("semi", "anti")):
-        raise OpaqueQuery(f"a JOIN of the kind {method} {join['join_type']}")
-    return "asof" if method == "ASOF" else kind
-
-
-def _opaque(node: Node) -> OpaqueQuery:
-    kind = node["type"]
-    return OpaqueQuery("a table function" if kind == "TABLE_FUNCTION" else _UNREAD.get(kind, kind))
+    if kind not in _JOIN_KINDS or (method == "ASOF" and kind in ("SEMI", "ANTI")):
+        raise OpaqueQuery(f"a JOIN of the kind {method} {kind}")
+    return "asof" if method == "ASOF" else cast("JoinKind", kind.lower())

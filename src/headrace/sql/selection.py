@@ -9,7 +9,7 @@ from headrace.sql import nodes
 from headrace.sql.expression import Expression
 from headrace.sql.nodes import Node, other_keys
 from headrace.sql.quoting import fold, tidy_name
-from headrace.sql.syntax import Syntax, Unparsable, with_names_quoted
+from headrace.sql.syntax import Syntax, Unparsable, replaced, with_names_quoted
 
 T = TypeVar("T")
 
@@ -146,6 +146,11 @@ def read_select(sql: str, place: Place) -> Selection:
     problems.raise_errors()
     parts, is_distinct = tuple(table["qualified_name"]["path"]), "DISTINCT_MODIFIER" in modifiers
     return Selection(tuple(items), conjuncts, is_distinct, tuple(order), limit, parts, table.get("alias"))
+
+
+def with_self_as(syntax: Syntax, table: str) -> str:
+    """Return the query with `table` wherever it says `__self`."""
+    return replaced(syntax.sql, {token: table for token in syntax.tokens if token.word == SELF})
 
 
 def _parsed(parse: Callable[[str], T], sql: str) -> T:

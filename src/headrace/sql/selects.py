@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from headrace.errors import Place
 from headrace.sql import nodes, relations
@@ -63,20 +63,18 @@ def describe(ref: ColumnRef, expression: Expression, resolve: Resolve) -> None:
 
 
 def with_fields(ref: ColumnRef, fields: tuple[str, ...]) -> list[str | ColumnRef]:
-    return [ref, *(f".{quote_name(field)}" for field in fields)]
+    return [ref, *(f".{quote_name(name)}" for name in fields)]
 
 
+@dataclass(frozen=True)
 class SelectReader:
     """Reads the expressions and clauses of one query. `read` reads a subquery within a scope."""
 
-    def __init__(
-        self, whole: Expression, place: Place, query: QueryPlan, read: Callable[[Node, Scope], Projection]
-    ) -> None:
-        self.whole = whole
-        self.place = place
-        self.query = query
-        self.read = read
-        self.subqueries: dict[int, Subplan] = {}
+    whole: Expression
+    place: Place
+    query: QueryPlan
+    read: Callable[[Node, Scope], Projection]
+    subqueries: dict[int, Subplan] = field(default_factory=dict)
 
     def value(self, expression: Expression, scope: Scope, name: str = "") -> ColumnRef:
         """Return a new column that an expression computes."""

@@ -35,7 +35,6 @@ _AFTER_A_VALUE = re.compile(
     r"as|from|where|order|limit|asc|desc|nulls|and|or|not|is|in|when|then|else|end|between|i?like|similar|glob|"
     r"collate|at|isnull|notnull|[^\w('\"]*"
 )
-
 MAX_NESTING = 200
 MAX_CHAIN = 900
 MAX_LENGTH = 4_000_000
@@ -111,7 +110,7 @@ def parse(sql: str) -> Node:
     """Return the tree of one query. Keys whose values are empty or the default are left out."""
     if "\0" in sql:
         raise Unparsable("it holds a NUL character", sql.count("\n", 0, sql.index("\0")))
-    answer = msgspec.json.decode(_serialized(sql))
+    answer = msgspec.json.decode(_ask("tree_of", sql))
     if not answer["error"]:
         if len(answer.get("statements", ())) != 1:
             raise Unparsable("it is not one statement")
@@ -119,15 +118,10 @@ def parse(sql: str) -> Node:
         return tree
     message = answer["error_message"]
     if "Max expression depth" in message:
-        raise over_limit(f"chains more than {MAX_CHAIN} operators")
+        raise _over_limit(f"chains more than {MAX_CHAIN} operators")
     if message.startswith("Only SELECT"):
         raise Unparsable("it is not a plain query")
     raise Unparsable(" ".join(message.split())[:200], sql.encode().count(b"\n", 0, int(answer.get("position", 0))))
-
-
-@lru_cache(maxsize=256)
-def _serialized(sql: str) -> str:
-    return _ask("tree_of", sql)
 
 
 def sql_of(query: Node) -> str:
@@ -136,6 +130,7 @@ def sql_of(query: Node) -> str:
     return _ask("sql_of", document)
 
 
+@lru_cache(maxsize=256)
 def _ask(statement: str, text: str) -> str:
     connection, lock = _connection(os.getpid())
     with lock:
@@ -153,7 +148,7 @@ def _connection(process: int) -> tuple[duckdb.DuckDBPyConnection, threading.Lock
     return connection, threading.Lock()
 
 
-def over_limit(problem: str) -> ProjectError:
+def _over_limit(problem: str) -> ProjectError:
     hint = "Flatten or split it. A long list of values can be a source of its own, to join with."
     return ProjectError(Code.OVER_LIMIT, f"This SQL {problem}, which is Headrace's limit.", hint)
 
@@ -163,7 +158,7 @@ class Syntax:
 
     def __init__(self, sql: str) -> None:
         if len(sql) > MAX_LENGTH:
-            raise over_limit(f"is longer than {MAX_LENGTH:,} characters")
+            raise _over_limit(f"is longer than {MAX_LENGTH:,} characters")
         self.sql = with_plain_spaces(sql)
         self.tokens = tokenize(self.sql)
         self._encoded = self.sql.encode()
@@ -175,7 +170,7 @@ class Syntax:
         """The tree of the text as one query, with or without a closing `;`. Raises Unparsable."""
         tree = parse(self.sql)
         if len(self.tokens) > MAX_CHAIN and _depth(tree) > MAX_CHAIN:
-            raise over_limit(f"chains more than {MAX_CHAIN} operators")
+            raise _over_limit(f"chains more than {MAX_CHAIN} operators")
         return tree
 
     def only_clause(self, key: str) -> Node:
@@ -273,9 +268,9 @@ def _check_limits(tokens: list[Token]) -> None:
         elif text in _CHAINED:
             operators[-1] += 1
         if len(operators) > MAX_NESTING + 1:
-            raise over_limit(f"nests deeper than {MAX_NESTING} levels")
+            raise _over_limit(f"nests deeper than {MAX_NESTING} levels")
         if operators[-1] > 20 * MAX_CHAIN:
-            raise over_limit(f"chains more than {MAX_CHAIN} operators")
+            raise _over_limit(f"chains more than {MAX_CHAIN} operators")
 
 
 def _depth(tree: Node) -> int:

@@ -9,7 +9,7 @@ Not so when the comparison changes a value's type: 7 joins '07', but '07' is not
 
 from collections.abc import Sequence
 
-from headrace.plan.requirements import BlockedFilters, PushedPredicate, moved
+from headrace.plan.requirements import BlockedFilters, PushedPredicate, joined, moved
 from headrace.sql.column_refs import ColumnRef, keeps_values
 from headrace.sql.logic import TRUE, conjuncts
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate
@@ -40,14 +40,7 @@ def narrowed(
     for ref, group in groups.items():
         if ref not in owned and ref.output and isinstance(ours := stand_in(ref), ColumnRef):
             found.append(PushedPredicate(DynamicFilter(ours, ref.output), group[ref].clauses))
-    return _without_repeats(found)
-
-
-def _without_repeats(conditions: list[PushedPredicate]) -> tuple[PushedPredicate, ...]:
-    kept: dict[Predicate, PushedPredicate] = {}
-    for condition in conditions:
-        first = kept.setdefault(condition.predicate, condition)
-        if first is not condition:
-            clauses = tuple(dict.fromkeys(first.clauses + condition.clauses))
-            kept[condition.predicate] = PushedPredicate(first.predicate, clauses, first.loss or condition.loss)
-    return tuple(kept.values())
+    alike: dict[Predicate, list[PushedPredicate]] = {}
+    for condition in found:
+        alike.setdefault(condition.predicate, []).append(condition)
+    return tuple(map(joined, alike.values()))

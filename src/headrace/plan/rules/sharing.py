@@ -7,7 +7,7 @@ condition leaves none. The largest limit serves all, but only if they count the 
     after:  t is read once, with a = 1 AND (b = 2 OR c = 3)
 """
 
-from headrace.plan.requirements import BlockedFilters, PushedPredicate, ScanRequirements
+from headrace.plan.requirements import BlockedFilters, PushedPredicate, ScanRequirements, joined
 from headrace.sql.logic import all_of, any_of, leaves
 
 MOST_ATOMS = 10_000
@@ -21,7 +21,7 @@ def merged(consumers: list[ScanRequirements], blocked: BlockedFilters) -> ScanRe
         return consumers[0] if consumers else ScanRequirements()
     held = [{condition.predicate: condition for condition in consumer.conditions} for consumer in consumers]
     common = [predicate for predicate in held[0] if all(predicate in other for other in held)]
-    conditions = [_joined([other[predicate] for other in held]) for predicate in common]
+    conditions = [joined([other[predicate] for other in held]) for predicate in common]
     rests = [[c for predicate, c in other.items() if predicate not in common] for other in held]
     differing = [condition for rest in rests for condition in rest]
     either = any_of(all_of(condition.predicate for condition in rest) for rest in rests)
@@ -30,7 +30,7 @@ def merged(consumers: list[ScanRequirements], blocked: BlockedFilters) -> ScanRe
     elif sum(1 for _ in leaves(either)) > MOST_ATOMS:
         blocked.note_all(differing, "joined with the filters of the other consumers, it is too large")
     else:
-        conditions.append(PushedPredicate(either, _joined(differing).clauses, _SHARED))
+        conditions.append(PushedPredicate(either, joined(differing).clauses, _SHARED))
 
     kinds = [consumer.distinct for consumer in consumers if consumer.distinct is not None]
     distinct = frozenset().union(*kinds) if len(kinds) == len(consumers) else None
@@ -38,8 +38,3 @@ def merged(consumers: list[ScanRequirements], blocked: BlockedFilters) -> ScanRe
     if differing or len(limits) < len(consumers) or len({(c.order, c.distinct) for c in consumers}) > 1:
         return ScanRequirements(tuple(conditions), distinct)
     return ScanRequirements(tuple(conditions), distinct, max(limits), consumers[0].order)
-
-
-def _joined(conditions: list[PushedPredicate]) -> PushedPredicate:
-    clauses = tuple(dict.fromkeys(clause for condition in conditions for clause in condition.clauses))
-    return PushedPredicate(conditions[0].predicate, clauses, next(filter(None, (c.loss for c in conditions)), None))

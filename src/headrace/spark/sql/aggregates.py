@@ -57,12 +57,9 @@ def _extreme(call: Aggregate) -> str:
     return call.spark(call.name, call.arg(0, call.kind))
 
 
-def _of(function: str, kind: str) -> Callable[[Aggregate], str]:
-    def rule(call: Aggregate) -> str:
-        call.require(call.kind == kind)
-        return call.spark(function, call.arg(0, kind))
-
-    return rule
+def _as_it_is(call: Aggregate) -> str:
+    call.require(call.kind == ("BOOLEAN" if call.name.startswith("bool_") else "DOUBLE"))
+    return call.spark(call.name, call.arg(0, call.kind))
 
 
 def _count_if(call: Aggregate) -> str:
@@ -75,14 +72,11 @@ def _median(call: Aggregate) -> str:
     return call.spark("percentile", call.arg(0, "DOUBLE"), "0.5D")
 
 
-def _at_extreme(function: str) -> Callable[[Aggregate], str]:
-    def rule(call: Aggregate) -> str:
-        call.require(len(call.args) == 2 and not call.order)
-        require_comparable(call.args[1].kind, call.title)
-        value = call.arg(0, call.kind)
-        return f"{function}({value}, {call.kept(f'IF({value} IS NULL, NULL, {call.arg(1)})')}){call.over}"
-
-    return rule
+def _at_extreme(call: Aggregate) -> str:
+    call.require(len(call.args) == 2 and not call.order)
+    require_comparable(call.args[1].kind, call.title)
+    function, value = "max_by" if "max" in call.name else "min_by", call.arg(0, call.kind)
+    return f"{function}({value}, {call.kept(f'IF({value} IS NULL, NULL, {call.arg(1)})')}){call.over}"
 
 
 def _pick(call: Aggregate) -> str:
@@ -114,13 +108,11 @@ RULES: dict[str, Callable[[Aggregate], str]] = {
     **dict.fromkeys(("count_if", "countif"), _count_if),
     **dict.fromkeys(("avg", "mean"), _average),
     **dict.fromkeys(("min", "max"), _extreme),
-    **dict.fromkeys(("arg_max", "argmax", "max_by"), _at_extreme("max_by")),
-    **dict.fromkeys(("arg_min", "argmin", "min_by"), _at_extreme("min_by")),
+    **dict.fromkeys(("arg_max", "argmax", "max_by", "arg_min", "argmin", "min_by"), _at_extreme),
     **dict.fromkeys(("first", "last", "arbitrary", "any_value"), _pick),
     **dict.fromkeys(("string_agg", "group_concat", "listagg"), _string_agg),
-    **{name: _of(name, "BOOLEAN") for name in ("bool_and", "bool_or")},
-    **{name: _of(name, "DOUBLE") for name in ("stddev", "stddev_samp", "stddev_pop")},
-    **{name: _of(name, "DOUBLE") for name in ("variance", "var_samp", "var_pop")},
+    **dict.fromkeys(("bool_and", "bool_or"), _as_it_is),
+    **dict.fromkeys(("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop"), _as_it_is),
     "sum": lambda call: fitted(_total(call)[1], call.kind),
     "median": _median,
 }

@@ -20,12 +20,9 @@ class Invocation:
     def title(self) -> str:
         return f"the {'function' if self.name[0].islower() else 'operator'} {self.name}"
 
-    def refusal(self) -> Refused:
-        return Refused(f"{self.title} on {', '.join(arg.kind for arg in self.args)}")
-
     def require(self, condition: object) -> None:
         if not condition:
-            raise self.refusal()
+            raise Refused(f"{self.title} on {', '.join(arg.kind for arg in self.args)}")
 
     def arg(self, index: int, kind: str | None = None) -> str:
         return cast(self.oracle, self.args[index], kind)

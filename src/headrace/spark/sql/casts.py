@@ -5,25 +5,9 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
+from headrace.spark.sql import values
 from headrace.spark.sql.parsing import only
-from headrace.spark.sql.values import (
-    DATETIMES,
-    FLOATS,
-    INSTANT,
-    INTEGERS,
-    NULL,
-    TEXT,
-    UNSIGNED,
-    Oracle,
-    Refused,
-    SparkSortKey,
-    Value,
-    digits,
-    exact_digits,
-    is_comparable,
-    is_number,
-    spark_type,
-)
+from headrace.spark.sql.values import DATETIMES, FLOATS, INSTANT, NULL, TEXT, Oracle, Refused, Value, spark_type
 
 _SUFFIXES = {"TINYINT": "Y", "SMALLINT": "S", "INT": "", "BIGINT": "L"}
 _SPECIAL = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN", "-nan": "NaN"}
@@ -46,10 +30,6 @@ def null(kind: str) -> str:
     return f"CAST(NULL AS {spark_type(kind)})"
 
 
-def failure(problem: str) -> str:
-    return f"raise_error({string(problem)})"
-
-
 def infinity(kind: str, sign: str = "") -> str:
     """Spell an infinite date or timestamp, which Arrow carries as the largest number."""
     if kind == "DATE":
@@ -64,12 +44,10 @@ def literal(oracle: Oracle, value: Value, kind: str) -> str:
     if value.text is not None and kind == TEXT:
         return string(value.text)
     cast = f"CAST({value.constant} AS {kind})"
-    if kind == "BLOB":
-        text = oracle.text(f"hex({cast})")
-    elif value.kind == "INTEGER" and target in ("INT", "BIGINT") and str(value.constant).isdecimal():
+    if value.kind == "INTEGER" and target in ("INT", "BIGINT") and str(value.constant).isdecimal():
         text = value.constant
     else:
-        text = oracle.text(cast)
+        text = oracle.text(f"hex({cast})" if kind == "BLOB" else cast)
     if text is None:
         return null(kind)
     if kind == "BLOB":
@@ -105,7 +83,7 @@ def comparable(oracle: Oracle, value: Value, what: str, kind: str | None = None)
 
 
 def require_comparable(kind: str, what: str) -> None:
-    if not is_comparable(kind):
+    if not values.is_comparable(kind):
         raise Refused(f"{what} on {kind}")
 
 
@@ -127,35 +105,32 @@ def convert(sql: str, source: str, kind: str) -> str:
         # Spark would move a bare cast to the other side of a comparison, where an infinite date overflows.
         finite = f"date_from_unix_date(unix_date({plain}))" if kind == "DATE" else plain
         return f"CASE {sql} {ends} ELSE {finite} END"
-    if is_number(source) and kind == "BOOLEAN":
+    if values.is_number(source) and kind == "BOOLEAN":
         return f"({sql} <> 0)"
-    if source == "BOOLEAN" and is_number(kind):
+    if source == "BOOLEAN" and values.is_number(kind):
         return f"CAST(CAST({sql} AS INT) AS {target})"
-    if is_number(source) and is_number(kind) and (number := _number(sql, source, kind)):
+    if values.is_number(source) and values.is_number(kind) and (number := _number(sql, source, kind)):
         return number
     raise Refused(f"a cast from {source} to {kind}")
 
 
 def fitted(sql: str, kind: str) -> str:
     """Cast a whole or exactly scaled number to the carrier of `kind`, and check the range of an unsigned type."""
-    if kind in UNSIGNED:
-        outside = f"{sql} NOT BETWEEN 0 AND {2 ** UNSIGNED[kind] - 1}"
-        sql = f"IF({outside}, {failure(f'A value is out of range for {kind}')}, {sql})"
+    if kind in values.UNSIGNED:
+        outside = f"{sql} NOT BETWEEN 0 AND {2 ** values.UNSIGNED[kind] - 1}"
+        sql = f"IF({outside}, {_out_of_range(kind)}, {sql})"
     return f"CAST({sql} AS {spark_type(kind)})"
 
 
-def unscaled(sql: str, scale: int) -> str:
-    """The digits of a decimal as one whole number, in a DOUBLE."""
-    if not scale:
-        return f"CAST({sql} AS DOUBLE)"
-    return f"CAST(replace(CAST({sql} AS STRING), '.', '') AS DOUBLE)"
+def _out_of_range(kind: str) -> str:
+    return f"raise_error({string(f'A value is out of range for {kind}')})"
 
 
 def _number(sql: str, source: str, kind: str) -> str | None:
     if source in FLOATS:
         return _from_float(sql, source, kind)
-    precision, scale = exact_digits(source) or (0, 0)
-    if kind in INTEGERS:
+    precision, scale = values.exact_digits(source) or (0, 0)
+    if kind in values.INTEGERS:
         return fitted(f"round({sql}, 0)" if scale else sql, kind)
     plain = f"CAST({sql} AS {spark_type(kind)})"
     bits, safe_digits = (24, 7) if kind == "FLOAT" else (53, 15)
@@ -163,26 +138,26 @@ def _number(sql: str, source: str, kind: str) -> str | None:
         return plain
     # Past the mantissa DuckDB converts the whole part and the fraction apart, and so rounds twice.
     fraction = f"({sql} % 1)"
-    part = f"CAST(CAST({unscaled(fraction, scale)} AS {kind}) / CAST(1e{scale}D AS {kind}) AS {kind})"
+    unscaled = f"CAST(replace(CAST({fraction} AS STRING), '.', '') AS DOUBLE)"
+    part = f"CAST(CAST({unscaled} AS {kind}) / CAST(1e{scale}D AS {kind}) AS {kind})"
     return f"IF(abs({sql}) <= {2**bits}e-{scale}BD, {plain}, CAST({sql} - {fraction} AS {kind}) + {part})"
 
 
 def _from_float(sql: str, source: str, kind: str) -> str | None:
-    too_large = failure(f"A value is out of range for {kind}")
     if kind == "DOUBLE":
         return f"CAST({sql} AS DOUBLE)"
     if kind == "FLOAT":
         overflows = f"abs(CAST({sql} AS FLOAT)) = float('inf') AND abs({sql}) < double('inf')"
-        return f"IF({overflows}, {too_large}, CAST({sql} AS FLOAT))"
-    if kind in INTEGERS and not spark_type(kind).startswith("DECIMAL"):
-        return fitted(f"IF({sql} >= {2**63}D, {too_large}, rint({sql}))", kind)
-    if source == "DOUBLE" and (size := digits(kind)) and size[0] <= 18:
+        return f"IF({overflows}, {_out_of_range(kind)}, CAST({sql} AS FLOAT))"
+    if kind in values.INTEGERS and not spark_type(kind).startswith("DECIMAL"):
+        return fitted(f"IF({sql} >= {2**63}D, {_out_of_range(kind)}, rint({sql}))", kind)
+    if source == "DOUBLE" and (size := values.digits(kind)) and size[0] <= 18:
         return f"CAST(CAST(round({sql} * 1e{size[1]}D, 0) AS BIGINT) * 1e-{size[1]}BD AS {kind})"
     return None
 
 
 def _to_text(sql: str, source: str) -> str | None:
-    text, size = f"CAST({sql} AS STRING)", exact_digits(source)
+    text, size = f"CAST({sql} AS STRING)", values.exact_digits(source)
     if spark_type(source) == "STRING":
         return sql
     if size and size[0] == size[1]:
@@ -196,14 +171,14 @@ def _to_text(sql: str, source: str) -> str | None:
 
 def with_plain_year(sql: str, kind: str, text: str) -> str:
     """Guard `text`, which spells a date or timestamp: the engines differ on years before 1 and after 9999."""
-    odd = failure("Spark cannot spell a year outside 1 to 9999 as DuckDB does")
+    odd = "raise_error('Spark cannot spell a year outside 1 to 9999 as DuckDB does')"
     ends = " ".join(f"WHEN {sql} = {infinity(kind, sign)} THEN '{sign}infinity'" for sign in ("", "-"))
     return f"CASE {ends} WHEN year({sql}) NOT BETWEEN 1 AND 9999 THEN {odd} ELSE {text} END"
 
 
 def _from_text(sql: str, kind: str) -> str | None:
     """Parse text. Each engine reads spellings that the other does not, so any but the plain ones stop the run."""
-    if exact_digits(kind):
+    if values.exact_digits(kind):
         pattern, parsed = _PLAIN_NUMBER, convert(f"CAST({sql} AS DECIMAL(38,17))", "DECIMAL(38,17)", kind)
     elif kind in _PLAIN_TEXTS:
         pattern, parsed = _PLAIN_TEXTS[kind], f"CAST({sql} AS {spark_type(kind)})"
@@ -215,14 +190,14 @@ def _from_text(sql: str, kind: str) -> str | None:
     return f"IF(NOT {sql} RLIKE {whole}, {odd}, {parsed})"
 
 
-def common_kind(oracle: Oracle, values: Sequence[Value]) -> str:
-    """Return the type in which DuckDB compares `values`. Text takes the type of the others."""
-    others = [value for value in values if value.kind not in (TEXT, NULL)]
+def common_kind(oracle: Oracle, operands: Sequence[Value]) -> str:
+    """Return the type in which DuckDB compares `operands`. Text takes the type of the others."""
+    others = [value for value in operands if value.kind not in (TEXT, NULL)]
     kinds = list(dict.fromkeys(value.kind for value in others))
     if len(kinds) < 2:
         return kinds[0] if kinds else TEXT
-    sizes = [size for kind in kinds if (size := exact_digits(kind))]
-    if len(sizes) == len(kinds) and any(map(digits, kinds)):
+    sizes = [size for kind in kinds if (size := values.exact_digits(kind))]
+    if len(sizes) == len(kinds) and any(map(values.digits, kinds)):
         # A list gives up scale to fit 38 digits. A comparison never does.
         scale = max(size[1] for size in sizes)
         return f"DECIMAL({min(38, max(size[0] - size[1] for size in sizes) + scale)},{scale})"
@@ -230,9 +205,9 @@ def common_kind(oracle: Oracle, values: Sequence[Value]) -> str:
     return oracle.kind(f"[{listed}]", f"a comparison of {' and '.join(kinds)}").removesuffix("[]")
 
 
-def aligned(oracle: Oracle, values: Sequence[Value]) -> list[str]:
-    kind = common_kind(oracle, values)
-    return [comparable(oracle, value, "a comparison", kind) for value in values]
+def aligned(oracle: Oracle, operands: Sequence[Value]) -> list[str]:
+    kind = common_kind(oracle, operands)
+    return [comparable(oracle, value, "a comparison", kind) for value in operands]
 
 
 def member(sql: str, kind: str) -> str:
@@ -244,7 +219,7 @@ def equal(oracle: Oracle, left: Value, right: Value) -> str:
     return "({} = {})".format(*aligned(oracle, [left, right]))
 
 
-def sort_key(oracle: Oracle, node: exp.Expr, key: Value) -> SparkSortKey:
+def sort_key(oracle: Oracle, node: exp.Expr, key: Value) -> values.SparkSortKey:
     only(node, "this", "desc", "nulls_first")
     sql = comparable(oracle, key, "ORDER BY")
-    return SparkSortKey(sql, key.kind, bool(node.args.get("desc")), bool(node.args.get("nulls_first")))
+    return values.SparkSortKey(sql, key.kind, bool(node.args.get("desc")), bool(node.args.get("nulls_first")))

@@ -8,7 +8,6 @@ from headrace.spark.sql.calls import Invocation, Rule
 from headrace.spark.sql.casts import convert, infinity, string, with_plain_year
 from headrace.spark.sql.values import DATETIMES, SIGNED, Oracle, Refused, Value, spark_type
 
-_MICROS = "unix_micros(CAST({0} AS TIMESTAMP_LTZ))"
 _PARTS = {
     **{name: name + "({0})" for name in ("year", "quarter", "month", "day", "hour", "minute", "second")},
     **dict.fromkeys(("dow", "dayofweek"), "dayofweek({0}) - 1"),
@@ -17,14 +16,10 @@ _PARTS = {
     "dayofmonth": "day({0})",
     "isodow": "weekday({0}) + 1",
     "isoyear": "extract(YEAROFWEEK FROM {0})",
-    "epoch": f"CAST({_MICROS} AS DOUBLE) / 1e6D",
+    "epoch": "CAST(unix_micros(CAST({0} AS TIMESTAMP_LTZ)) AS DOUBLE) / 1e6D",
 }
 _LENGTHS = {"second": 10**6, "minute": 60 * 10**6, "hour": 3600 * 10**6, "day": 86400 * 10**6}
-_COUNTS = {
-    "year": "year({0})",
-    "month": "(year({0}) * 12 + month({0}))",
-    "day": "unix_date(CAST({0} AS DATE))",
-}
+_COUNTS = {"year": "year({0})", "month": "(year({0}) * 12 + month({0}))", "day": "unix_date(CAST({0} AS DATE))"}
 _FORMATS = {"%Y": "yyyy", "%m": "MM", "%d": "dd", "%H": "HH", "%M": "mm", "%S": "ss", "%f": "SSSSSS"}
 
 

@@ -1,5 +1,6 @@
 """Translates an expression, node by node."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sqlglot import exp
@@ -16,6 +17,7 @@ from headrace.sql.vocabulary import BARE_FUNCTIONS
 MAX_LENGTH = 2_000_000
 """A translation may repeat its operand, so nesting multiplies its length."""
 
+_UNARY: dict[type[exp.Expr], str] = {exp.Not: "NOT", exp.Neg: "-", Plus: "+"}
 _BINARY: dict[type[exp.Expr], str] = {
     exp.Add: "+",
     exp.Sub: "-",
@@ -56,7 +58,7 @@ def condition(node: exp.Expr, scope: SparkScope) -> str:
         is_negated = isinstance(part, exp.Not)
         test = unwrap(part.this) if is_negated else part
         if isinstance(test, exp.In) and test.args.get("query"):
-            sql = membership(value(test.this, scope), test, scope)
+            sql = _membership(test, scope)
             parts.append(f"NOT {sql}" if is_negated else sql)
         else:
             parts.append(cast(scope.oracle, value(part, scope), "BOOLEAN"))
@@ -87,17 +89,31 @@ def _translate(node: exp.Expr, scope: SparkScope) -> Value:
         case exp.Cast():
             return _cast(node, scope)
         case exp.Exists():
-            return exists(node.this, scope)
+            return Value("BOOLEAN", f"(EXISTS ({_relation(node.this, scope).sql}))")
         case exp.In() if node.args.get("query"):
-            return three_valued(membership(value(node.this, scope), node, scope))
+            is_in = _membership(node, scope)
+            return Value("BOOLEAN", f"CASE WHEN {is_in} THEN true WHEN NOT {is_in} THEN false END")
         case exp.Subquery() | exp.Select():
-            return scalar(node, scope)
-    if call := _call(node):
-        return call_function(scope.oracle, call[0], [value(arg, scope) for arg in call[1]])
+            relation = _relation(node, scope)
+            return Value(relation.columns[0][1], f"({relation.sql})")
+        case exp.Anonymous():
+            return _call(fold(node.name), node.expressions, scope)
+        case exp.Extract():
+            return _call("date_part", [exp.Literal.string(node.this.name), node.expression], scope)
+        case exp.Substring():
+            only(node, "this", "start", "length")
+            return _call("substring", filter(None, map(node.args.get, ("this", "start", "length"))), scope)
+        case exp.StrPosition():
+            only(node, "this", "substr")
+            return _call("strpos", [node.this, node.args["substr"]], scope)
     name, template, parts = _operation(node)
     result = operate(scope.oracle, name, template, [value(part, scope) for part in parts])
     test = node.this if isinstance(node, exp.Escape) else node
     return operate(scope.oracle, "NOT", "NOT {}", [result]) if test.args.get("negate") else result
+
+
+def _call(name: str, args: Iterable[exp.Expr], scope: SparkScope) -> Value:
+    return call_function(scope.oracle, name, [value(arg, scope) for arg in args])
 
 
 def _column(node: exp.Column, scope: SparkScope) -> Value:
@@ -148,35 +164,16 @@ def _cast(node: exp.Cast, scope: SparkScope) -> Value:
     return Value(result.kind, cast(scope.oracle, operand, result.kind))
 
 
-def _call(node: exp.Expr) -> tuple[str, list[exp.Expr]] | None:
-    match node:
-        case exp.Anonymous():
-            return fold(node.name), node.expressions
-        case exp.Extract():
-            return "date_part", [exp.Literal.string(node.this.name), node.expression]
-        case exp.Substring():
-            only(node, "this", "start", "length")
-            return "substring", [node.args[key] for key in ("this", "start", "length") if node.args.get(key)]
-        case exp.StrPosition():
-            only(node, "this", "substr")
-            return "strpos", [node.this, node.args["substr"]]
-    return None
-
-
 def _operation(node: exp.Expr) -> tuple[str, str, list[exp.Expr]]:
     """An operator's name, its spelling in DuckDB, and its operands."""
     if name := _BINARY.get(type(node)):
         return name, f"{{}} {name} {{}}", [node.this, node.expression]
+    if name := _UNARY.get(type(node)):
+        return name, f"{name} {{}}", [node.this]
     match node:
         case exp.And() | exp.Or():
             name, parts = node.key.upper(), operands(node, type(node))
             return name, f" {name} ".join(["{}"] * len(parts)), parts
-        case exp.Not():
-            return "NOT", "NOT {}", [node.this]
-        case exp.Neg():
-            return "-", "- {}", [node.this]
-        case Plus():
-            return "+", "+ {}", [node.this]
         case exp.Is() if isinstance(node.expression, exp.Null | exp.Boolean):
             name = "IS NULL" if isinstance(node.expression, exp.Null) else f"IS {node.expression.this}".upper()
             return name, f"{{}} {name}", [node.this]
@@ -203,17 +200,9 @@ def _relation(node: exp.Expr, scope: SparkScope) -> SparkQuery:
     return scope.translation.query(node, scope.inside(Correlation(scope)))
 
 
-def exists(node: exp.Expr, scope: SparkScope) -> Value:
-    return Value("BOOLEAN", f"(EXISTS ({_relation(node, scope).sql}))")
-
-
-def scalar(node: exp.Expr, scope: SparkScope) -> Value:
-    relation = _relation(node, scope)
-    return Value(relation.columns[0][1], f"({relation.sql})")
-
-
-def membership(tested: Value, node: exp.In, scope: SparkScope) -> str:
+def _membership(node: exp.In, scope: SparkScope) -> str:
     """Translate IN over a subquery. Spark tells where it or its negation is true, but not NULL from false."""
+    tested = value(node.this, scope)
     only(node, "this", "query")
     relation, name = _relation(node.args["query"], scope), scope.translation.fresh()
     if len(relation.columns) > 1:
@@ -222,7 +211,3 @@ def membership(tested: Value, node: exp.In, scope: SparkScope) -> str:
     kind = common_kind(scope.oracle, sides)
     left, right = (member(comparable(scope.oracle, side, "IN", kind), kind) for side in sides)
     return f"({left} IN (SELECT {right} FROM ({relation.sql}) AS {scope.translation.fresh('t')}({name})))"
-
-
-def three_valued(test: str) -> Value:
-    return Value("BOOLEAN", f"CASE WHEN {test} THEN true WHEN NOT {test} THEN false END")

@@ -23,10 +23,6 @@ def _in(call: Invocation) -> str:
     return f"({tested} IN ({', '.join(members)}))"
 
 
-def _connective(call: Invocation) -> str:
-    return "(" + f" {call.name} ".join(call.each("BOOLEAN")) + ")"
-
-
 def _case(call: Invocation) -> str:
     pairs = range(0, len(call.args) - 1, 2)
     branches = (f"WHEN {call.arg(i, 'BOOLEAN')} THEN {call.arg(i + 1, call.kind)}" for i in pairs)
@@ -44,7 +40,7 @@ _RULES: dict[str, Rule] = {
     **datetimes.RULES,
     **{operator: _comparison(f"({{}} {operator} {{}})") for operator in ("=", "<>", "<", "<=", ">", ">=")},
     **dict.fromkeys(("+", "-"), _add_or_subtract),
-    **dict.fromkeys(("AND", "OR"), _connective),
+    **dict.fromkeys(("AND", "OR"), lambda call: "(" + f" {call.name} ".join(call.each("BOOLEAN")) + ")"),
     **dict.fromkeys(("CASE", "if"), _case),
     **dict.fromkeys(("greatest", "least"), _extreme),
     **dict.fromkeys(("coalesce", "ifnull"), lambda call: f"coalesce({', '.join(call.each(call.kind))})"),

@@ -4,6 +4,17 @@ from headrace.spark.sql.calls import Invocation, Rule
 from headrace.spark.sql.casts import fitted
 from headrace.spark.sql.values import FLOATS, INTEGERS, NULL, SIGNED, digits, exact_digits, is_number
 
+_NO_LOGARITHM = "WHEN {0} = 0 THEN double('-inf') WHEN {0} < 0 THEN double('nan')"
+_OF_DOUBLE = {
+    "sqrt": "sqrt({0})",
+    "exp": "exp({0})",
+    "ln": f"CASE {_NO_LOGARITHM} ELSE ln({{0}}) END",
+    **dict.fromkeys(("log", "log10"), f"CASE {_NO_LOGARITHM} ELSE log10({{0}}) END"),
+    "isnan": "({0} = double('nan'))",
+    "isinf": "(abs({0}) = double('inf'))",
+    "isfinite": "(abs({0}) < double('inf'))",
+}
+
 
 def _numeric(call: Invocation) -> None:
     call.require(is_number(call.kind) and all(is_number(arg.kind) or arg.kind == NULL for arg in call.args))
@@ -71,17 +82,9 @@ def _round(call: Invocation) -> str:
     return fitted(f"IF(abs({scaled}) < double('inf'), {rounded} / 1e{places}D, {number})", call.kind)
 
 
-def _of_double(template: str) -> Rule:
-    def rule(call: Invocation) -> str:
-        call.require(len(call.args) == 1 and is_number(call.args[0].kind))
-        return template.format(call.arg(0, "DOUBLE"))
-
-    return rule
-
-
-def _logarithm(name: str) -> Rule:
-    undefined = "WHEN {0} = 0 THEN double('-inf') WHEN {0} < 0 THEN double('nan')"
-    return _of_double(f"CASE {undefined} ELSE {name}({{0}}) END")
+def _of_double(call: Invocation) -> str:
+    call.require(len(call.args) == 1 and is_number(call.args[0].kind))
+    return _OF_DOUBLE[call.name].format(call.arg(0, "DOUBLE"))
 
 
 def _power(call: Invocation) -> str:
@@ -96,15 +99,8 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("*", "/", "//", "%"), arithmetic),
     **dict.fromkeys(("floor", "ceil", "ceiling"), _floor_or_ceil),
     **dict.fromkeys(("^", "pow", "power"), _power),
+    **dict.fromkeys(_OF_DOUBLE, _of_double),
     "abs": _abs,
     "sign": _sign,
     "round": _round,
-    "sqrt": _of_double("sqrt({0})"),
-    "exp": _of_double("exp({0})"),
-    "ln": _logarithm("ln"),
-    "log": _logarithm("log10"),
-    "log10": _logarithm("log10"),
-    "isnan": _of_double("({0} = double('nan'))"),
-    "isinf": _of_double("(abs({0}) = double('inf'))"),
-    "isfinite": _of_double("(abs({0}) < double('inf'))"),
 }

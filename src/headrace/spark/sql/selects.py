@@ -15,7 +15,6 @@ from headrace.spark.sql.values import Refused, SparkQuery, SparkSortKey, Value
 from headrace.sql.quoting import fold, quote_text
 
 Keys = tuple[str, ...]
-
 MODIFIERS = ("with_", "order", "limit", "offset")
 _CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "windows", "qualify", "distinct")
 
@@ -97,10 +96,7 @@ class Grouping:
         self._sets: list[Keys] = self._read(node) if node else [()]
         if scope.outer_uses > uses:
             raise Refused("GROUP BY a column of an outer query")
-
-    @property
-    def has_sets(self) -> bool:
-        return len(self._sets) > 1
+        self.has_sets = len(self._sets) > 1
 
     def _read(self, node: exp.Expr) -> list[Keys]:
         only(node, "expressions", "all")

@@ -16,7 +16,6 @@ from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import AGGREGATES, ORDER_DEPENDENT
 
 Translate = Callable[[exp.Expr, SparkScope], Value]
-
 _TranslateHere = Callable[[exp.Expr], Value]
 
 _RANKS = ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile")
@@ -29,14 +28,13 @@ def is_summary(node: exp.Expr) -> bool:
     return is_aggregate or isinstance(node, exp.Window | exp.Filter)
 
 
-def _is_aggregate(node: exp.Expr) -> bool:
-    call = node.parent if isinstance(node.parent, exp.Filter) else node
-    is_windowed = isinstance(call.parent, exp.Window) and call.arg_key == "this"
-    return isinstance(node, exp.Anonymous) and is_summary(node) and not is_windowed
-
-
-def has_aggregate(node: exp.Expr) -> bool:
-    return any(map(_is_aggregate, own_nodes(node)))
+def has_aggregate(root: exp.Expr) -> bool:
+    for node in own_nodes(root):
+        call = node.parent if isinstance(node.parent, exp.Filter) else node
+        is_windowed = isinstance(call.parent, exp.Window) and call.arg_key == "this"
+        if isinstance(node, exp.Anonymous) and is_summary(node) and not is_windowed:
+            return True
+    return False
 
 
 def summarises(node: exp.Expr, scope: SparkScope) -> bool:

@@ -1,6 +1,7 @@
 """The functions of text, and LIKE."""
 
 import re
+from functools import partial
 
 from headrace.spark.sql.calls import Invocation, Rule
 from headrace.spark.sql.casts import string
@@ -22,16 +23,9 @@ def _recased(oracle: Oracle, name: str, text: str) -> str:
     return f"IF(octet_length({text}) = length({text}), {name}({text}), {mapped})"
 
 
-def _case(name: str) -> Rule:
-    return lambda call: _recased(call.oracle, name, call.text(0))
-
-
-def _of_texts(template: str, count: int) -> Rule:
-    def rule(call: Invocation) -> str:
-        call.require(len(call.args) == count)
-        return template.format(*map(call.text, range(count)))
-
-    return rule
+def _of_texts(template: str, count: int, call: Invocation) -> str:
+    call.require(len(call.args) == count)
+    return template.format(*map(call.text, range(count)))
 
 
 def _like(call: Invocation) -> str:
@@ -82,8 +76,9 @@ def _side(call: Invocation) -> str:
     return f"{call.name}({text}, CAST(IF({count} < 0, length({text}) + {count}, {count}) AS INT))"
 
 
-def _trim(side: str) -> Rule:
-    return lambda call: f"trim({side} {call.text(1) if len(call.args) > 1 else string(_SPACES)} FROM {call.text(0)})"
+def _trim(call: Invocation) -> str:
+    side = {"trim": "BOTH", "ltrim": "LEADING", "rtrim": "TRAILING"}[call.name]
+    return f"trim({side} {call.text(1) if len(call.args) > 1 else string(_SPACES)} FROM {call.text(0)})"
 
 
 def _pad(call: Invocation) -> str:
@@ -99,22 +94,20 @@ def _split_part(call: Invocation) -> str:
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("LIKE", "ILIKE"), _like),
     **dict.fromkeys(("||", "concat", "concat_ws"), _joined),
-    **dict.fromkeys(("upper", "ucase"), _case("upper")),
-    **dict.fromkeys(("lower", "lcase"), _case("lower")),
-    **dict.fromkeys(("length", "len", "char_length"), _of_texts("CAST(length({}) AS BIGINT)", 1)),
-    **dict.fromkeys(("starts_with", "prefix"), _of_texts("startswith({}, {})", 2)),
-    **dict.fromkeys(("ends_with", "suffix"), _of_texts("endswith({}, {})", 2)),
-    **dict.fromkeys(("strpos", "instr"), _of_texts(_POSITION, 2)),
+    **dict.fromkeys(("upper", "ucase"), lambda call: _recased(call.oracle, "upper", call.text(0))),
+    **dict.fromkeys(("lower", "lcase"), lambda call: _recased(call.oracle, "lower", call.text(0))),
+    **dict.fromkeys(("length", "len", "char_length"), partial(_of_texts, "CAST(length({}) AS BIGINT)", 1)),
+    **dict.fromkeys(("starts_with", "prefix"), partial(_of_texts, "startswith({}, {})", 2)),
+    **dict.fromkeys(("ends_with", "suffix"), partial(_of_texts, "endswith({}, {})", 2)),
+    **dict.fromkeys(("strpos", "instr"), partial(_of_texts, _POSITION, 2)),
     **dict.fromkeys(("substring", "substr"), _substring),
     **dict.fromkeys(("left", "right"), _side),
     **dict.fromkeys(("lpad", "rpad"), _pad),
-    "strlen": _of_texts("CAST(octet_length({}) AS BIGINT)", 1),
-    "contains": _of_texts("contains({}, {})", 2),
-    "replace": _of_texts("replace({}, {}, {})", 3),
-    "md5": _of_texts("md5({})", 1),
-    "sha256": _of_texts("sha2({}, 256)", 1),
-    "trim": _trim("BOTH"),
-    "ltrim": _trim("LEADING"),
-    "rtrim": _trim("TRAILING"),
+    **dict.fromkeys(("trim", "ltrim", "rtrim"), _trim),
+    "strlen": partial(_of_texts, "CAST(octet_length({}) AS BIGINT)", 1),
+    "contains": partial(_of_texts, "contains({}, {})", 2),
+    "replace": partial(_of_texts, "replace({}, {}, {})", 3),
+    "md5": partial(_of_texts, "md5({})", 1),
+    "sha256": partial(_of_texts, "sha2({}, 256)", 1),
     "split_part": _split_part,
 }

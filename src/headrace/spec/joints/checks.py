@@ -11,8 +11,8 @@ from headrace.spec.model import CheckJoint, Text
 from headrace.spec.watermarks import read_span
 from headrace.sql.expression import Expression
 from headrace.sql.quoting import quote_name, quote_names, quote_text
+from headrace.sql.selection import with_self_as
 from headrace.sql.syntax import Syntax, Unparsable
-from headrace.sql.tables import with_self_as
 
 KEYS = {
     "not_null": ("columns",),
