@@ -160,7 +160,8 @@ def _expression_types(
         query = f"SELECT 1 FROM {table} WHERE {sql}" if declared.is_filter else f"SELECT {sql} FROM {table}"
         try:
             [described] = binder.describe(query) or [Column("", None)]
-            types[ref] = described.type if is_typed or declared.expression.is_cast else None
+            is_stated = declared.expression.node["class"] == "CAST"
+            types[ref] = described.type if is_typed or is_stated else None
         except BindError as error:
             if declared.unknown and not error.is_syntax:
                 earlier = (name for name, output in source.outputs if output in types and output is not ref)

@@ -1,7 +1,5 @@
 """What the consumers of a step need from it. Any rows that meet the requirements give them the same answer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -33,19 +31,20 @@ class PushedPredicate:
         return all(isinstance(atom, DynamicFilter) for atom in leaves(self.predicate))
 
 
+Conditions = tuple[PushedPredicate, ...]
+Move = Callable[[ColumnRef], ColumnRef | Opaque]
+
+
 @dataclass(frozen=True)
 class ScanRequirements:
     """The rows that consumers need: those that meet the conditions, perhaps distinct, limited and ordered."""
 
-    conditions: tuple[PushedPredicate, ...] = ()
+    conditions: Conditions = ()
     distinct: frozenset[ColumnRef] | None = None
     """Set when repeats of a row are of no use. `limit` then counts the combinations of these columns."""
     limit: int | None = None
     """This many rows that meet the conditions are enough: the first by `order`, or any."""
     order: tuple[OrderKey, ...] = ()
-
-    def unlimited(self) -> ScanRequirements:
-        return replace(self, limit=None, order=())
 
 
 class BlockedFilters(dict[str, dict[Clause, str]]):
@@ -63,11 +62,8 @@ class BlockedFilters(dict[str, dict[Clause, str]]):
             self.note(condition, reason)
 
     def weaken(
-        self,
-        conditions: Iterable[PushedPredicate],
-        change: Callable[[Atom], Predicate],
-        among: frozenset[ColumnRef] | None = None,
-    ) -> tuple[PushedPredicate, ...]:
+        self, conditions: Conditions, change: Callable[[Atom], Predicate], among: frozenset[ColumnRef] | None = None
+    ) -> Conditions:
         """Apply `change` to each atom. One that it makes Opaque becomes TRUE, which is sound as no NOT is above it.
 
         A condition of which nothing is left is noted, for the sources of its columns that are `among` those given.
@@ -90,7 +86,7 @@ class BlockedFilters(dict[str, dict[Clause, str]]):
         return tuple(kept)
 
 
-def moved(atom: Atom, move: Callable[[ColumnRef], ColumnRef | Opaque]) -> Predicate:
+def moved(atom: Atom, move: Move) -> Predicate:
     """Return `atom` on other columns that hold the same values. The only computed one it can follow is a period."""
     targets = []
     for ref in refs_of(atom):
@@ -110,9 +106,7 @@ def moved(atom: Atom, move: Callable[[ColumnRef], ColumnRef | Opaque]) -> Predic
     return atom
 
 
-def carried(
-    required: ScanRequirements, move: Callable[[ColumnRef], ColumnRef | Opaque], blocked: BlockedFilters
-) -> ScanRequirements:
+def carried(required: ScanRequirements, move: Move, blocked: BlockedFilters) -> ScanRequirements:
     """Return `required` in terms of other columns. The limit survives only if all that decides its rows does."""
     conditions = blocked.weaken(required.conditions, lambda atom: moved(atom, move))
     deciding = {ref: move(ref) for ref in (*(key.ref for key in required.order), *(required.distinct or ()))}
@@ -130,5 +124,5 @@ def joined(conditions: list[PushedPredicate]) -> PushedPredicate:
     return PushedPredicate(conditions[0].predicate, clauses, next(filter(None, (c.loss for c in conditions)), None))
 
 
-def is_whole(conditions: tuple[PushedPredicate, ...], expected: int) -> bool:
+def is_whole(conditions: Conditions, expected: int) -> bool:
     return len(conditions) == expected and not any(condition.loss for condition in conditions)

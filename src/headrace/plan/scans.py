@@ -90,9 +90,8 @@ class ScanPlanner:
         bound = [
             (c, b if self._is_own(c) else replace(b, filter=any_of([b.filter, incremental.always]))) for c, b in bound
         ]
-        filters = tuple(
-            f for f in dict.fromkeys([*(found.filter for _, found in bound), incremental.narrowing]) if f != TRUE
-        )
+        offered = dict.fromkeys([*(found.filter for _, found in bound), incremental.narrowing])
+        filters = tuple(found for found in offered if found != TRUE)
         if fresh := tuple(found for found in filters if found not in self._verdicts):
             self._verdicts.update(zip(fresh, self.ask(replace(request, filters=fresh)).verdicts, strict=True))
         answers = [(condition, self._verdict(condition, found)) for condition, found in bound]

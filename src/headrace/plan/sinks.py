@@ -231,23 +231,20 @@ def _is_steady(ref: ColumnRef) -> bool:
 
 def _filters(source: ResolvedSource, lineage: Lineage, dialect: str | None) -> Filters:
     joint, opaque = source.joint, lineage.opaque
-    parts: list[tuple[str, ...]] = []
-    for clauses in (source.clauses, lineage.clauses):
-        formulas = []
-        for clause in clauses:
-            try:
-                formulas.append(lineage.formula(clause.value))
-            except Untraceable as error:
-                formulas.append(clause.sql)
-                opaque = opaque or str(error)
-        parts.append(tuple(formulas))
-    used = closure(clause.value for clause in (*source.clauses, *lineage.clauses))
+    formulas = []
+    for clause in (clauses := (*source.clauses, *lineage.clauses)):
+        try:
+            formulas.append(lineage.formula(clause.value))
+        except Untraceable as error:
+            formulas.append(clause.sql)
+            opaque = opaque or str(error)
+    used = closure(clause.value for clause in clauses)
     native = joint.native_filter
     return Filters(
         query=rows_digest(joint.table.query, dialect) if joint.table.query and dialect else None,
         native=one_line(embeddable_filter(native.sql, dialect), dialect) if native and dialect else None,
-        source=parts[0],
-        downstream=parts[1],
+        source=tuple(formulas[: len(source.clauses)]),
+        downstream=tuple(formulas[len(source.clauses) :]),
         columns=tuple(ref.name for ref in source.base if ref in used),
         opaque=opaque,
     )

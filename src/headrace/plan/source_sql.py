@@ -10,18 +10,21 @@ from headrace.sql.quoting import direction, fold, tidy_name
 from headrace.sql.relations import Clause
 from headrace.sql.selection import Selection
 
+NameOf = Callable[[ColumnRef], str]
+
 _LONGEST_FLAT_CHAIN = 4
 """DuckDB copies an alias's expression into each use, which is exponential in a long chain."""
 
 
 def source_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], limit: int | None) -> str:
     """Return the SELECT of a source over `table`. `clauses` are the parts of its filter to apply here."""
-    reused, depths = _reused(source, clauses), _depths(source)
-    if _fits_one_select(source, reused, depths):
+    reused = _reused(source, clauses)
+    if _fits_one_select(source, reused):
         names = {ref: name for name, ref in reversed(source.outputs)}
-        select = _select(source, _named, lambda ref: tidy_name(names.get(ref, ref.name)), table, clauses)
+        rows = table + _where(clauses, _named)
+        select = _select(source, _named, lambda ref: tidy_name(names.get(ref, ref.name)), rows)
     else:
-        select = _nested(source, table, clauses, reused, depths)
+        select = _nested(source, table, clauses, reused)
     return f"{select} LIMIT {limit}" if limit else select
 
 
@@ -29,7 +32,7 @@ def passing_sql(source: ResolvedSource, table: str, clauses: Sequence[Clause], c
     """Return the SELECT of one column of `table`, in the rows that pass `clauses`."""
     joint = replace(source.joint, selection=Selection(()))
     bare = replace(source, joint=joint, outputs=((column, ColumnRef(column)),), order=())
-    return _nested(bare, table, clauses, _reused(bare, clauses), _depths(bare))
+    return _nested(bare, table, clauses, _reused(bare, clauses))
 
 
 def _reused(source: ResolvedSource, clauses: Sequence[Clause]) -> set[ColumnRef]:
@@ -44,7 +47,7 @@ def _depths(source: ResolvedSource) -> dict[ColumnRef, int]:
     return depths
 
 
-def spell(ref: ColumnRef, name_of: Callable[[ColumnRef], str]) -> str:
+def spell(ref: ColumnRef, name_of: NameOf) -> str:
     """Return the SQL that computes `ref` from the columns that it needs."""
     if ref.formula is None:
         return name_of(ref)
@@ -55,14 +58,14 @@ def _named(ref: ColumnRef) -> str:
     return tidy_name(ref.name)
 
 
-def _fits_one_select(source: ResolvedSource, reused: set[ColumnRef], depths: dict[ColumnRef, int]) -> bool:
+def _fits_one_select(source: ResolvedSource, reused: set[ColumnRef]) -> bool:
     base = {fold(ref.name) for ref in source.base}
     outputs = {fold(name): ref for name, ref in source.outputs}
     shadowed = any(fold(ref.name) in base or ref.volatile for ref in reused)
     plain_keys = all(
         key.ref in outputs.values() or not (key.ref.computed or fold(key.ref.name) in outputs) for key in source.order
     )
-    is_shallow = max(depths.values(), default=0) <= _LONGEST_FLAT_CHAIN
+    is_shallow = max(_depths(source).values(), default=0) <= _LONGEST_FLAT_CHAIN
     return plain_keys and is_shallow and not (shadowed or _repeated(source))
 
 
@@ -70,34 +73,26 @@ def _repeated(source: ResolvedSource) -> set[ColumnRef]:
     return {ref for ref, count in Counter(ref for _, ref in source.outputs).items() if ref.computed and count > 1}
 
 
-def _select(
-    source: ResolvedSource,
-    name_of: Callable[[ColumnRef], str],
-    key_of: Callable[[ColumnRef], str],
-    table: str,
-    clauses: Sequence[Clause],
-    ready: Iterable[ColumnRef] = (),
-) -> str:
+def _select(source: ResolvedSource, name_of: NameOf, key_of: NameOf, rows: str, ready: Iterable[ColumnRef] = ()) -> str:
     items = [source.unexpanded.text] if source.unexpanded else []
     for name, ref in source.outputs:
         sql = name_of(ref) if ref in ready else spell(ref, name_of)
         items.append(sql if sql == tidy_name(name) else f"{sql} AS {tidy_name(name)}")
     keys = ", ".join(key_of(key.ref) + direction(key.descending, key.nulls_first) for key in source.order)
     distinct = "DISTINCT " if source.joint.selection.distinct else ""
-    select = f"SELECT {distinct}{', '.join(items)} FROM {table}{_where(clauses, name_of)}"
+    select = f"SELECT {distinct}{', '.join(items)} FROM {rows}"
     return f"{select} ORDER BY {keys}" if keys else select
 
 
-def _where(clauses: Sequence[Clause], name_of: Callable[[ColumnRef], str]) -> str:
+def _where(clauses: Sequence[Clause], name_of: NameOf) -> str:
     # A clause that is an OR had parentheses of its own if it stood beside another.
     return " WHERE " + " AND ".join(spell(clause.value, name_of) for clause in clauses) if clauses else ""
 
 
-def _nested(
-    source: ResolvedSource, table: str, clauses: Sequence[Clause], reused: set[ColumnRef], depths: dict[ColumnRef, int]
-) -> str:
+def _nested(source: ResolvedSource, table: str, clauses: Sequence[Clause], reused: set[ColumnRef]) -> str:
     """Return nested SELECTs, each adding columns under names that hide nothing. The filter comes early."""
     kept = reused | {key.ref for key in source.order if key.ref.computed} | _repeated(source)
+    depths = _depths(source)
     labels = {ref: f"__{i + 1}_{ref.name}" for i, ref in enumerate(source.declared)}
 
     def name_of(ref: ColumnRef) -> str:
@@ -112,4 +107,5 @@ def _nested(
             added = ", ".join(f"{spell(ref, name_of)} AS {name_of(ref)}" for ref in layer)
             table, pending = f"(SELECT *, {added} FROM {table}{_where(pending, name_of)})", ()
         pending = [*pending, *then]
-    return _select(source, name_of, lambda ref: f"__rows.{name_of(ref)}", f"{table} AS __rows", pending, kept)
+    rows = f"{table} AS __rows{_where(pending, name_of)}"
+    return _select(source, name_of, lambda ref: f"__rows.{name_of(ref)}", rows, kept)

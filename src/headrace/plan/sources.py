@@ -210,7 +210,7 @@ class SourceResolver:
         for name, meant in found.items():
             if meant and not meant[0].computed and fold(meant[0].name) in variables:
                 found[name] = self._copy(meant[0], place), meant[1]
-        formula = formula_of(expression, lambda name: with_fields(*at) if (at := found[name]) else [name.text])
+        formula = formula_of(expression, lambda name: with_fields(*at) if (at := found[name]) else (name.text,))
         ref = ColumnRef.made_from(label, (at[0] for at in found.values() if at), formula)
         describe(ref, expression, lambda name: self._ref(name, in_filter))
         unknown = tuple(self._unqualified(name)[0] for name, at in found.items() if at is None)

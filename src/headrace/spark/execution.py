@@ -1,5 +1,9 @@
-"""Runs a plan on Spark. Sources and row-wise joints run in DuckDB on each part; other joints are Spark SQL."""
+"""Runs a plan on Spark. Sources and row-wise joints run in DuckDB on each part; other joints are Spark SQL.
 
+What runs where, and what is refused, is decided when the project is compiled.
+"""
+
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,10 +14,11 @@ from uuid import uuid4
 import pyarrow as pa
 from pyspark.sql import functions
 
-from headrace.contract import Snapshot
-from headrace.contract.engine import Column
+from headrace.contract import Snapshot, parse_options
+from headrace.contract.engine import BindError, Column
 from headrace.engines.duckdb.types import arrow_schema
-from headrace.plan.compile import CompiledJoint
+from headrace.errors import Code, ProjectError
+from headrace.plan.compile import Compiled, CompiledJoint, types_of
 from headrace.plan.scans import PlannedScan
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import Execution, padded, scanned_sql, unread
@@ -21,42 +26,69 @@ from headrace.run.planning import Plan
 from headrace.run.scan import Scan, scan_schema
 from headrace.run.session import Session
 from headrace.run.stream import EVERYTHING, ROW, ROWS, Batches, Rows
-from headrace.spark.placement import check_for_spark, is_row_wise, spark_options, spark_sql
+from headrace.spark.options import SparkOptions
 from headrace.spark.session import Spark, explained
-from headrace.spark.sql import carrier
+from headrace.spark.sql import Refused, carrier, translate
 from headrace.spark.stream import SparkStream, TaskReport
-from headrace.sql.quoting import quote_name, quote_names
+from headrace.spec.model import SqlJoint
+from headrace.sql.quoting import fold, quote_name, quote_names
+from headrace.sql.relations import Barrier, Read, Where
 
 _MOST_READERS = 1_000
 """The cluster's size may change, so each connector's own cap decides."""
+_LOCAL_PATH = re.compile(r"(^| )(/|file:|sqlite:)")
+_ROW_WISE_BARRIERS = ("volatile expression", "unnest")
 
 
 class SparkExecution(Execution):
     """Holds a stream of rows on the executors for each joint."""
 
-    check = staticmethod(check_for_spark)
-
     def __init__(self, session: Session, plan: Plan) -> None:
         super().__init__(session, plan)
-        self._spark = self.enter_context(Spark(spark_options(session)))
+        self._spark = self.enter_context(Spark(_options(session)))
         self.enter_context(session.control.stopping(self._spark.interrupt))
         self._snapshots: dict[str, ExitStack] = {}
         self._streams: dict[str, SparkStream] = {}
         self._views: dict[str, str] = {}
+
+    @staticmethod
+    def check(session: Session, compiled: Compiled) -> None:
+        """Add to the diagnostics each path that the executors lack, and each joint that Spark cannot run."""
+        problems = compiled.diagnostics
+        with problems.collect(session.chosen_engine.place):
+            options = _options(session)
+            for name in compiled.joints:
+                location = session.storage.location(name) or ""
+                if _LOCAL_PATH.search(location) and not (options.is_on_this_machine or options.shared_paths):
+                    declared = compiled.joints[name].joint
+                    message = f"'{declared.label}' is at the local path {location}, but Spark runs at {options.url}."
+                    hint = "Use s3:// or a server. If every executor has this path, give the engine shared_paths: true."
+                    problems.error(Code.SPARK_REFUSED, message, hint, declared.place)
+        for name, joint in compiled.joints.items():
+            with problems.collect(joint.joint.place):
+                if joint.sql is None:
+                    message = f"The Python joint '{name}' needs all its rows in one process."
+                    raise ProjectError(Code.SPARK_REFUSED, message, "Run it with the DuckDB engine.")
+                is_typed = all(
+                    column.type for other in joint.upstream for column in compiled.joints[other].columns or ()
+                )
+                is_known = is_typed and all(compiled.joints[other].columns is not None for other in joint.upstream)
+                if is_known and not joint.source and not _is_row_wise(joint):
+                    _spark_sql(session, compiled, joint, dict.fromkeys(joint.upstream, "t"))
 
     def define(self, joint: CompiledJoint) -> None:
         name = joint.joint.name
         self._views.pop(name, None)
         if joint.source:
             stream = self._source(joint.source)
-        elif is_row_wise(joint):
+        elif _is_row_wise(joint):
             [other] = joint.upstream
             rows = padded(ROWS, self.columns(other), [column.name for column in self._live(other).values()])
             sql = f"WITH {quote_name(other)} AS NOT MATERIALIZED ({rows}) FROM ({joint.sql}\n)"
             stream = self._narrowed(name, self._streams[other], sql)
         else:
             views = {other: self._view(other) for other in joint.upstream}
-            stream = self._from_spark(name, spark_sql(self.session, self.plan.compiled, joint, views))
+            stream = self._from_spark(name, _spark_sql(self.session, self.plan.compiled, joint, views))
             if name not in self.plan.stored:
                 self._views[name] = self._padded_view(name, stream.frame)
         self._streams[name] = self._kept(name, stream) if name in self.plan.stored else stream
@@ -162,3 +194,45 @@ def _as_they_are(batches: Batches, _: TaskReport) -> Batches:
 
 def _cast_to(schema: pa.Schema, batches: Batches, _: TaskReport) -> Batches:
     return (batch.rename_columns(schema.names).cast(schema) for batch in batches)
+
+
+def _options(session: Session) -> SparkOptions:
+    engine = session.chosen_engine
+    return parse_options(SparkOptions, engine.options, "a spark engine", lambda _: engine.place)
+
+
+def _is_row_wise(joint: CompiledJoint) -> bool:
+    """Whether it gives the same rows when it is run on each part of its one input."""
+    steps = joint.query.steps()
+    reads = [step.target for step in steps if isinstance(step, Read)]
+    is_chain = len(joint.upstream) == 1 and len(reads) == len(joint.query.relations)
+    is_plain = all(
+        isinstance(s, Read | Where) or (isinstance(s, Barrier) and s.kind in _ROW_WISE_BARRIERS) for s in steps
+    )
+    return is_chain and is_plain and all(relation in reads for relation in joint.query.relations[:-1])
+
+
+def _spark_sql(session: Session, compiled: Compiled, joint: CompiledJoint, views: Mapping[str, str]) -> str:
+    """Translate a joint's query. `views` has Spark's name for each input."""
+    assert isinstance(joint.joint, SqlJoint) and joint.sql is not None
+    binder = session.binder
+
+    def value_of(sql: str) -> str | None:
+        try:
+            value: str | None = binder.coerce("VARCHAR", [f"CAST(({sql}) AS VARCHAR)"])[0].as_py()
+        except BindError:
+            return None
+        return value
+
+    tables = {
+        fold(name): (views[name], [(column.name, str(column.type)) for column in compiled.joints[name].columns or ()])
+        for name in joint.upstream
+    }
+    try:
+        if joint.columns is None:
+            raise Refused("a query whose columns depend on its rows")
+        return translate(joint.sql, tables, partial(types_of, binder), session.now, value_of=value_of)
+    except Refused as error:
+        message = f"Spark cannot run {error} with DuckDB's meaning, in '{joint.joint.label}'."
+        hint = "Compute it in a source, or in a joint that works row by row: those run in DuckDB on the executors."
+        raise ProjectError(Code.SPARK_REFUSED, message, hint, joint.joint.query.place.down(error.lines_down)) from error

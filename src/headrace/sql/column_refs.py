@@ -12,6 +12,7 @@ from headrace.sql.expression import Name
 from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import BARE_FUNCTIONS
 
+Formula = tuple["str | ColumnRef", ...]
 Named = tuple[str, "ColumnRef"]
 
 
@@ -31,7 +32,7 @@ class ColumnRef:
     type: str | None = None
     needs: tuple[ColumnRef, ...] = ()
     """The columns that its values are made from."""
-    formula: tuple[str | ColumnRef, ...] | None = None
+    formula: Formula | None = None
     """Its SQL over other columns, when it depends on one row alone."""
     subject: Subject | None = None
     """Set when it is a calendar period of another column, so that filters on it can be restated."""
@@ -56,9 +57,7 @@ class ColumnRef:
         return f"ColumnRef({self.name})"
 
     @classmethod
-    def made_from(
-        cls, name: str, needs: Iterable[ColumnRef], formula: tuple[str | ColumnRef, ...] | None = None
-    ) -> ColumnRef:
+    def made_from(cls, name: str, needs: Iterable[ColumnRef], formula: Formula | None = None) -> ColumnRef:
         needs = tuple(needs)
         sources = frozenset[str]().union(*(ref.sources for ref in needs))
         return cls(name, None, needs, formula, sources=sources, computed=True)

@@ -141,7 +141,7 @@ class Expression:
 
     @property
     def subqueries(self) -> list[Node]:
-        return [node for node in self.nodes if nodes.is_subquery(node)]
+        return [node for node in self._of_class("SUBQUERY") if not nodes.quantified_list(node)]
 
     @property
     def windows(self) -> list[Node]:
@@ -180,11 +180,6 @@ class Expression:
         if self.node["class"] != "CONSTANT" and (self.names or not self.is_row_wise):
             return False
         return not (self._of_class("COLLATE") or self.variables) and self.is_faithful
-
-    @property
-    def is_cast(self) -> bool:
-        """Whether its type is stated, and so is known even when the types of its names are not."""
-        return bool(self.node["class"] == "CAST")
 
 
 def _free_references(root: Node) -> Iterator[tuple[Node, tuple[str, ...]]]:

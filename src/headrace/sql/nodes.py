@@ -39,7 +39,7 @@ def own_children(node: Node) -> list[Node]:
     """Return the children of `node` but the query of a subquery, whose names belong to another scope."""
     if node.get("class") != "SUBQUERY":
         return children(node)
-    return [child for child in (node.get("child"), _quantified_list(node)) if child]
+    return [child for child in (node.get("child"), quantified_list(node)) if child]
 
 
 def walk(root: Node, below: Callable[[Node], list[Node]] = children) -> Iterator[Node]:
@@ -67,11 +67,7 @@ def other_keys(node: Node, *known: str) -> list[str]:
     return [key for key, value in node.items() if value and key not in known and key not in common]
 
 
-def is_subquery(node: Node) -> bool:
-    return node.get("class") == "SUBQUERY" and not _quantified_list(node)
-
-
-def _quantified_list(node: Node) -> Node | None:
+def quantified_list(node: Node) -> Node | None:
     """Return the list in `x = ANY(list)`, which the parser turns into a subquery that unnests it."""
     first = node["subquery"]["node"].get("select_list", [{}])[0]
     return arguments(first)[0] if call_name(first) == "unnest" and not location(first) else None

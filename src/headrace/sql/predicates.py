@@ -75,8 +75,7 @@ def refs_of(atom: Atom) -> tuple[ColumnRef, ...]:
             return (atom.left, atom.right)
         case DynamicFilter():
             return (atom.ref,)
-        case Opaque():
-            return ()
+    return ()
 
 
 def read_predicate(expression: Expression, resolve: Resolve, negated: bool = False) -> Predicate:

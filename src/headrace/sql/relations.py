@@ -80,7 +80,6 @@ class Read(Producer):
         return cls(tuple(copies), target)
 
 
-@dataclass(frozen=True, eq=False)
 class Generated(Producer):
     """Rows that come from no joint: VALUES, a table function, a SELECT without FROM."""
 

@@ -172,10 +172,9 @@ def _parse_select_item(sql: str) -> Expression:
 
 
 def _ordering(whole: Expression, order: Node, place: Place) -> Ordering:
-    if nodes.is_order_by_all(order["expression"]):
-        return Ordering(None, *nodes.sort_direction(order), place)
-    key = whole.part(order["expression"])
-    _check(key, Code.SOURCE_BAD_COLUMN, place)
+    key = None if nodes.is_order_by_all(order["expression"]) else whole.part(order["expression"])
+    if key:
+        _check(key, Code.SOURCE_BAD_COLUMN, place)
     return Ordering(key, *nodes.sort_direction(order), place)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from headrace.errors import Place
 from headrace.sql import nodes, relations
-from headrace.sql.column_refs import ColumnRef, Named, OpaqueQuery, Scope, Subject, keeps_values, named
+from headrace.sql.column_refs import ColumnRef, Formula, Named, OpaqueQuery, Scope, Subject, keeps_values, named
 from headrace.sql.expression import Expression, Name
 from headrace.sql.logic import all_of, conjuncts
 from headrace.sql.nodes import Node, call_name, other_keys, whole_number
@@ -48,9 +48,7 @@ def only_known_keys(node: Node, *known: str) -> None:
         raise OpaqueQuery(keys[0].upper().replace("_", " "))
 
 
-def formula_of(
-    expression: Expression, spell: Callable[[Name], Iterable[str | ColumnRef]]
-) -> tuple[str | ColumnRef, ...]:
+def formula_of(expression: Expression, spell: Callable[[Name], Formula]) -> Formula:
     return tuple(part for piece in expression.pieces for part in ([piece] if isinstance(piece, str) else spell(piece)))
 
 
@@ -62,8 +60,8 @@ def describe(ref: ColumnRef, expression: Expression, resolve: Resolve) -> None:
     ref.calls, ref.operators = frozenset(expression.calls), frozenset(expression.operators)
 
 
-def with_fields(ref: ColumnRef, fields: tuple[str, ...]) -> list[str | ColumnRef]:
-    return [ref, *(f".{quote_name(name)}" for name in fields)]
+def with_fields(ref: ColumnRef, fields: tuple[str, ...]) -> Formula:
+    return (ref, *(f".{quote_name(name)}" for name in fields))
 
 
 @dataclass(frozen=True)
@@ -88,14 +86,9 @@ class SelectReader:
             self.query.relations.append(relation)
             if node["subquery_type"] != "EXISTS":
                 needs += [ref for _, _, ref in relation.columns]
-        sure = {
-            name: with_fields(resolved.ref, resolved.fields) for name, resolved in resolutions.items() if resolved.ref
-        }
-        is_traceable = (
-            expression.is_row_wise
-            and len(sure) == len(resolutions)
-            and not any(map(scope.has_table, expression.variables))
-        )
+        sure = {name: with_fields(found.ref, found.fields) for name, found in resolutions.items() if found.ref}
+        is_sure = len(sure) == len(resolutions) and not any(map(scope.has_table, expression.variables))
+        is_traceable = is_sure and expression.is_row_wise
         ref = ColumnRef.made_from(name, needs, formula_of(expression, sure.__getitem__) if is_traceable else None)
         describe(ref, expression, scope.ref)
         if any("ROWS" in window["start"] + window["end"] for window in expression.windows):

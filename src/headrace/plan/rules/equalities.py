@@ -7,17 +7,13 @@ Not so when the comparison changes a value's type: 7 joins '07', but '07' is not
     after:  a is read with k = 7, x = 1 OR x = 3, k among the keys of b
 """
 
-from collections.abc import Sequence
-
-from headrace.plan.requirements import BlockedFilters, PushedPredicate, joined, moved
+from headrace.plan.requirements import BlockedFilters, Conditions, PushedPredicate, joined, moved
 from headrace.sql.column_refs import ColumnRef, keeps_values
 from headrace.sql.logic import TRUE, conjuncts
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate
 
 
-def narrowed(
-    conditions: Sequence[PushedPredicate], owned: frozenset[ColumnRef], blocked: BlockedFilters
-) -> tuple[PushedPredicate, ...]:
+def narrowed(conditions: Conditions, owned: frozenset[ColumnRef], blocked: BlockedFilters) -> Conditions:
     """Return the conditions on `owned` columns alone that follow from `conditions`."""
     groups: dict[ColumnRef, dict[ColumnRef, PushedPredicate]] = {}
     for condition in conditions:

@@ -34,4 +34,4 @@ def through_barrier(step: Barrier, required: ScanRequirements, blocked: BlockedF
 
 def through_distinct(step: Distinct, required: ScanRequirements, blocked: BlockedFilters) -> list[ScanRequirements]:
     counts_these_rows = required.distinct in (None, step.columns)
-    return [replace(required if counts_these_rows else required.unlimited(), distinct=step.columns)]
+    return [replace(required if counts_these_rows else ScanRequirements(required.conditions), distinct=step.columns)]

@@ -9,7 +9,7 @@ inside ON leaves its rows in the result.
     after:  a is read with k = 7; b with k = 7, y = 2, k among the keys of a
 """
 
-from headrace.plan.requirements import BlockedFilters, PushedPredicate, ScanRequirements
+from headrace.plan.requirements import BlockedFilters, Conditions, ScanRequirements
 from headrace.plan.rules.equalities import narrowed
 from headrace.plan.rules.where import conditions_of
 from headrace.sql.relations import Join, PlanStep
@@ -35,9 +35,9 @@ def through_join(step: Join, required: ScanRequirements, blocked: BlockedFilters
     return sides[::-1] if step.kind == "right" else sides
 
 
-def _known(step: PlanStep) -> tuple[PushedPredicate, ...]:
+def _known(step: PlanStep) -> Conditions:
     """What holds of every row of `step` because of the joins that made it."""
-    found: tuple[PushedPredicate, ...] = ()
+    found: Conditions = ()
     while isinstance(step, Join) and step.kind not in ("right", "full", "asof"):
         if step.kind == "inner":
             found += conditions_of(step.on, BlockedFilters())

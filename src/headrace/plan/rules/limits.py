@@ -29,5 +29,5 @@ def through_sort(step: Sort, required: ScanRequirements, blocked: BlockedFilters
     if required.limit is None:
         return [required]
     if required.distinct is not None:
-        return [required.unlimited()]
+        return [ScanRequirements(required.conditions, required.distinct)]
     return [required if required.order else replace(required, order=step.keys)]

@@ -39,5 +39,5 @@ def conditions_of(clauses: Iterable[Clause], blocked: BlockedFilters) -> tuple[P
         atoms = map(in_place, leaves(clause.predicate))
         if opaque := next((atom for atom in atoms if isinstance(atom, Opaque)), None):
             blocked.note(whole, opaque.reason, [clause.value])
-        found += blocked.weaken([whole], in_place)
+        found += blocked.weaken((whole,), in_place)
     return tuple(found)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from headrace.spark.sql.calls import Invocation
-from headrace.spark.sql.casts import convert, fitted, member, require_comparable, string
-from headrace.spark.sql.values import FLOATS, INTEGERS, NULL, TEXT, Refused, SparkSortKey, exact_digits, is_number
+from headrace.spark.sql import values
+from headrace.spark.sql.casts import Invocation, convert, fitted, member, string
+from headrace.spark.sql.values import FLOATS, INTEGERS, NULL, TEXT, Refused, SparkSortKey, require_comparable
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ def _total(call: Aggregate) -> tuple[str, str, int]:
     if kind in FLOATS:
         number, scale = member(call.arg(0, "DOUBLE"), "DOUBLE"), 0
     else:
-        call.require(is_number(kind) or kind in ("BOOLEAN", NULL))
-        precision, scale = exact_digits(kind) or (1, 0)
+        call.require(values.is_number(kind) or kind in ("BOOLEAN", NULL))
+        precision, scale = values.exact_digits(kind) or (1, 0)
         number = call.arg(0, f"DECIMAL({min(38, max(precision + 4, 19))},{scale})")
     return number, call.spark("sum", number), scale
 

@@ -1,7 +1,8 @@
-"""Gives a constant or an expression the type that a cast or a comparison needs, with DuckDB's rounding and range."""
+"""Gives each value the type that a cast, a comparison or a call needs, with DuckDB's rounding and range."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from sqlglot import exp
 
@@ -9,9 +10,10 @@ from headrace.spark.sql import values
 from headrace.spark.sql.parsing import only
 from headrace.spark.sql.values import DATETIMES, FLOATS, INSTANT, NULL, TEXT, Oracle, Refused, Value, spark_type
 
+Rule = Callable[["Invocation"], str]
+
 _SUFFIXES = {"TINYINT": "Y", "SMALLINT": "S", "INT": "", "BIGINT": "L"}
 _SPECIAL = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN", "-nan": "NaN"}
-
 _DAY = r"\d{4}-\d\d-\d\d"
 _PLAIN_NUMBER = r" *[+-]?\d{1,20}(\.\d{1,17})? *"
 _PLAIN_TEXTS = {
@@ -78,13 +80,8 @@ def cast(oracle: Oracle, value: Value, kind: str | None = None) -> str:
 
 
 def comparable(oracle: Oracle, value: Value, what: str, kind: str | None = None) -> str:
-    require_comparable(kind or value.kind, what)
+    values.require_comparable(kind or value.kind, what)
     return cast(oracle, value, kind)
-
-
-def require_comparable(kind: str, what: str) -> None:
-    if not values.is_comparable(kind):
-        raise Refused(f"{what} on {kind}")
 
 
 def convert(sql: str, source: str, kind: str) -> str:
@@ -223,3 +220,41 @@ def sort_key(oracle: Oracle, node: exp.Expr, key: Value) -> values.SparkSortKey:
     only(node, "this", "desc", "nulls_first")
     sql = comparable(oracle, key, "ORDER BY")
     return values.SparkSortKey(sql, key.kind, bool(node.args.get("desc")), bool(node.args.get("nulls_first")))
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A function or operator with its translated arguments. `kind` is the type of the result."""
+
+    oracle: Oracle
+    name: str
+    args: Sequence[Value]
+    kind: str
+
+    @property
+    def title(self) -> str:
+        return f"the {'function' if self.name[0].islower() else 'operator'} {self.name}"
+
+    def require(self, condition: object) -> None:
+        if not condition:
+            raise Refused(f"{self.title} on {', '.join(arg.kind for arg in self.args)}")
+
+    def arg(self, index: int, kind: str | None = None) -> str:
+        return cast(self.oracle, self.args[index], kind)
+
+    def each(self, kind: str) -> list[str]:
+        return [cast(self.oracle, arg, kind) for arg in self.args]
+
+    def text(self, index: int) -> str:
+        self.require(self.args[index].kind in (TEXT, NULL))
+        return self.arg(index, TEXT)
+
+    def integer(self, index: int) -> str:
+        self.require(self.args[index].kind in (*values.SIGNED, NULL))
+        return self.arg(index, "BIGINT")
+
+    def known(self, index: int) -> str:
+        return self.oracle.known(self.args[index], f"{self.title} with an argument")
+
+    def whole(self, index: int) -> int:
+        return self.oracle.whole(self.args[index], f"{self.title} with an argument")

@@ -4,8 +4,7 @@ import re
 from collections.abc import Container
 from dataclasses import replace
 
-from headrace.spark.sql.calls import Invocation, Rule
-from headrace.spark.sql.casts import convert, infinity, string, with_plain_year
+from headrace.spark.sql.casts import Invocation, Rule, convert, infinity, string, with_plain_year
 from headrace.spark.sql.values import DATETIMES, SIGNED, Oracle, Refused, Value, spark_type
 
 _PARTS = {

@@ -31,7 +31,6 @@ _NAMES: dict[type[exp.Expr], str] = {
     exp.Table: "a table",
     exp.Tuple: "a row value",
 }
-
 _OPERATIONS = ("BETWEEN", "CAST", "COLLATE", "COMPARISON", "CONJUNCTION", "OPERATOR", "SUBQUERY")
 _CHAINS = ("+", "-", "*", "/", "||")
 """Both parsers group a run of one of these from the left. Parentheses would only nest it deeply."""
@@ -145,7 +144,7 @@ def disambiguated(sql: str, columns: Collection[str]) -> str:
         tree = syntax.tree
         texts = [token.text for token in syntax.tokens]
         everything = list(nodes.walk(tree))
-        _quote_names(syntax, everything, {*columns, *_declared_names(everything)}, texts)
+        _quote_names(syntax, everything, columns, texts)
         _fold_signs(syntax, everything, texts)
         for operand in (operand for node in everything for operand in _operands(node)):
             if len(span := syntax.span(operand)) > 1:
@@ -159,14 +158,11 @@ def disambiguated(sql: str, columns: Collection[str]) -> str:
     return result
 
 
-def _declared_names(everything: list[Node]) -> Iterator[str]:
-    for node in everything:
-        names = (node.get("alias", ""), *node.get("column_name_alias", ()), *node.get("aliases", ()))
-        yield from map(fold, names)
-
-
-def _quote_names(syntax: Syntax, everything: list[Node], names: set[str], texts: list[str]) -> None:
+def _quote_names(syntax: Syntax, everything: list[Node], columns: Collection[str], texts: list[str]) -> None:
     """Quote each name. A word such as `current_date` stays a call unless something has that name."""
+    names = set(columns)
+    for node in everything:
+        names.update(map(fold, (node.get("alias", ""), *node.get("column_name_alias", ()), *node.get("aliases", ()))))
     for node in everything:
         parts = node.get("column_names") if node.get("class") == "COLUMN_REF" else None
         if not parts or not (place := nodes.location(node)):

@@ -8,13 +8,13 @@ from functools import partial
 
 from sqlglot import exp
 
-from headrace.spark.sql.casts import cast, convert, member, null, require_comparable
+from headrace.spark.sql.casts import cast, convert, member, null
 from headrace.spark.sql.expressions import value
 from headrace.spark.sql.joins import bound, renamed
 from headrace.spark.sql.parsing import described, disambiguated, only, parse
 from headrace.spark.sql.scope import Correlation, SparkScope, Translation, resolved
 from headrace.spark.sql.selects import MODIFIERS, SelectItem, over, select, select_list
-from headrace.spark.sql.values import NULL, Oracle, Refused, SparkQuery
+from headrace.spark.sql.values import NULL, Oracle, Refused, SparkQuery, require_comparable
 from headrace.sql.native import pinned
 from headrace.sql.quoting import fold, typed_null
 
@@ -61,14 +61,13 @@ def translate(
         relation = query(tree, SparkScope(translation, relations))
     except RecursionError:
         raise Refused("a query that is nested this deeply") from None
-    _check([kind for _, kind in relation.columns], types_of(sql))
+    if (theirs := types_of(sql)) is not None:
+        _check([kind for _, kind in relation.columns], theirs)
     return f"WITH {', '.join(translation.ctes)} {relation.sql}" if translation.ctes else relation.sql
 
 
-def _check(ours: list[str], theirs: list[str] | None) -> None:
+def _check(ours: list[str], theirs: list[str]) -> None:
     """Refuse a translation whose types differ from DuckDB's, which shows that it read the query another way."""
-    if theirs is None:
-        return
     if len(ours) != len(theirs):
         raise Refused("this list of columns")
     for number, pair in enumerate(zip(ours, theirs, strict=True), 1):

@@ -5,13 +5,13 @@ from itertools import combinations, product
 
 from sqlglot import exp
 
-from headrace.spark.sql.casts import cast, comparable, null, require_comparable, sort_key
+from headrace.spark.sql.casts import cast, comparable, null, sort_key
 from headrace.spark.sql.expressions import condition, value
 from headrace.spark.sql.joins import FromClause, source
 from headrace.spark.sql.parsing import bare_name, is_call, only, position, unwrap
 from headrace.spark.sql.scope import BoundColumn, Groups, Layer, SparkScope, resolved
 from headrace.spark.sql.summaries import has_aggregate, summarises
-from headrace.spark.sql.values import Refused, SparkQuery, SparkSortKey, Value
+from headrace.spark.sql.values import Refused, SparkQuery, SparkSortKey, Value, require_comparable
 from headrace.sql.quoting import fold, quote_text
 
 Keys = tuple[str, ...]

@@ -16,6 +16,7 @@ from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import AGGREGATES, ORDER_DEPENDENT
 
 Translate = Callable[[exp.Expr, SparkScope], Value]
+_Order = list[SparkSortKey]
 _TranslateHere = Callable[[exp.Expr], Value]
 
 _RANKS = ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile")
@@ -140,9 +141,7 @@ def _definition(node: exp.Expr, scope: SparkScope) -> dict[str, Any]:
     return base | {key: node.args[key] for key in ("partition_by", "order", "spec") if node.args.get(key)}
 
 
-def _frame(
-    spec: exp.Expr, order: list[SparkSortKey], scope: SparkScope, value: _TranslateHere
-) -> tuple[str, list[SparkSortKey]]:
+def _frame(spec: exp.Expr, order: _Order, scope: SparkScope, value: _TranslateHere) -> tuple[str, _Order]:
     only(spec, "kind", "start", "start_side", "end", "end_side")
     unit, edges, places = spec.text("kind").upper(), [], []
     if unit not in ("ROWS", "RANGE"):
@@ -163,7 +162,7 @@ def _frame(
     return f"{unit} BETWEEN {edges[0]} AND {edges[1]}", measured
 
 
-def _distance(size: Value, unit: str, order: list[SparkSortKey], scope: SparkScope) -> tuple[int, list[SparkSortKey]]:
+def _distance(size: Value, unit: str, order: _Order, scope: SparkScope) -> tuple[int, _Order]:
     """The size of a frame's edge, and the order in which it is measured."""
     if unit == "ROWS":
         return min(scope.oracle.whole(size, "a frame"), 2**30), order

@@ -67,9 +67,10 @@ def is_number(kind: str) -> bool:
     return kind in FLOATS or exact_digits(kind) is not None
 
 
-def is_comparable(kind: str) -> bool:
-    """Whether Spark's equality and order on the carrier are DuckDB's on the type."""
-    return kind in _CARRIERS or kind in _SORTED_AS_TEXT or digits(kind) is not None
+def require_comparable(kind: str, what: str) -> None:
+    """Refuse a type unless Spark's equality and order on its carrier are DuckDB's on the type."""
+    if not (kind in _CARRIERS or kind in _SORTED_AS_TEXT or digits(kind)):
+        raise Refused(f"{what} on {kind}")
 
 
 @dataclass(frozen=True)
