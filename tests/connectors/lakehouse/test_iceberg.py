@@ -27,7 +27,8 @@ from pyiceberg.transforms import BucketTransform, IdentityTransform, MonthTransf
 from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, StringType
 
-from headrace.connectors.iceberg import IcebergConnector, properties
+from headrace.connectors.iceberg import IcebergConnector
+from headrace.connectors.iceberg.catalog import KNOWN
 from headrace.contract import TableRef
 from headrace.errors import Code
 from headrace.filters import IsNull
@@ -212,7 +213,7 @@ def test_the_known_properties_are_those_in_the_source_of_pyiceberg():
     files = [file for part in ("io", "catalog") for file in Path(pyiceberg.__file__).parent.glob(f"{part}/**/*.py")]
     texts = set(re.findall(r'"([\w./-]+)"', "".join(file.read_text("utf-8") for file in files)))
     prefixed = {text for text in texts if re.match(r"(s3|client|rest|glue|dynamodb|hive|gcp|gcs|adls)\.", text)}
-    assert prefixed <= properties.KNOWN <= texts
+    assert prefixed <= KNOWN <= texts
 
 
 def test_a_table_of_format_version_1(iceberg):

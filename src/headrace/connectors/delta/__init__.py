@@ -5,13 +5,19 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from headrace.connectors.datafiles.s3 import SCHEME, S3Options
-from headrace.connectors.delta.table import DeltaLocation
-from headrace.connectors.lakehouse.references import check_reference
+from deltalake import DeltaTable
+from deltalake.exceptions import TableNotFoundError
+from pyarrow.fs import LocalFileSystem
+
+from headrace.connectors.datafiles.s3 import ATTEMPTS, SCHEME, S3Options, announced
+from headrace.connectors.delta.head import DeltaVersion
+from headrace.connectors.lakehouse.failures import check_reference, reported
+from headrace.connectors.lakehouse.folder import Folder
 from headrace.connectors.lakehouse.sink import LakehouseSink
 from headrace.connectors.lakehouse.source import LakehouseSource
+from headrace.connectors.lakehouse.table import LakehouseTable, TableVersion
 from headrace.contract import Sink, Source, TableRef, Write, parse_options
-from headrace.errors import Code, ProjectError
+from headrace.errors import Code, ProjectError, RunError, suggest
 
 __all__ = ["DeltaConnector"]
 
@@ -39,7 +45,7 @@ class DeltaConnector:
     def sink(self, ref: TableRef, write: Write) -> Sink:
         return LakehouseSink(self._table(ref), write)
 
-    def _table(self, ref: TableRef) -> DeltaLocation:
+    def _table(self, ref: TableRef) -> "DeltaLocation":
         """With no table, the catalog's path is the table."""
         parts = [part for name in (ref.namespace, ref.table) if name is not None for part in name.split("/")]
         check_reference(ref, parts, "a Delta table")
@@ -52,3 +58,48 @@ class DeltaConnector:
             message = f"The deltalake library takes the {escape[0]} in {location} for a URL escape."
             raise ProjectError(Code.BAD_SETTING, message, "Use a path without it.")
         return DeltaLocation(location, self._options)
+
+
+class DeltaLocation(LakehouseTable):
+    """The folder of a Delta table, which may not exist yet."""
+
+    def __init__(self, location: str, s3: S3Options) -> None:
+        self.location = location
+        self._s3 = s3 if location.startswith(SCHEME) else None
+
+    def head(self) -> TableVersion:
+        with reported(Code.READ_FAILED, self.location), announced(self._s3, self.location):
+            storage = self._s3.filesystem() if self._s3 else LocalFileSystem()
+            folder = Folder(storage, self.location.removeprefix(SCHEME), self.location)
+            options = _storage_options(self._s3) if self._s3 else None
+            try:
+                table = DeltaTable(self.location, storage_options=options)
+            except TableNotFoundError:
+                # The library says the same of a log that it may not read; listing it tells the two apart.
+                folder.entries("_delta_log")
+                table = None
+            return DeltaVersion(table, folder, options)
+
+    def missing(self) -> RunError:
+        place = Path(self.location)
+        near = [] if self._s3 else sorted(log.parent.name for log in place.parent.glob("*/_delta_log"))
+        others = [name for name in near if name != place.name]
+        hint = suggest(place.name, others) if others else "A table is the folder that holds _delta_log. Check `path`."
+        return RunError(Code.NO_TABLE, f"There is no Delta table at {self.location}.", hint)
+
+
+def _storage_options(s3: S3Options) -> dict[str, str]:
+    given = {
+        "AWS_ENDPOINT_URL": s3.endpoint_url,
+        "AWS_ALLOW_HTTP": "true" if (s3.endpoint_url or "").startswith("http://") else None,
+        # Other servers seldom have regions, but a request has to be signed for one.
+        "AWS_REGION": s3.region or (s3.endpoint_url and "us-east-1"),
+        "AWS_ACCESS_KEY_ID": s3.access_key_id,
+        "AWS_SECRET_ACCESS_KEY": s3.secret_access_key,
+        "AWS_SESSION_TOKEN": s3.session_token,
+        "conditional_put": "etag",
+        "max_retries": str(ATTEMPTS - 1),
+        # The library limits a whole request, and not a silence in it. So the first attempt may take all the time.
+        **dict.fromkeys(("connect_timeout", "timeout", "retry_timeout"), f"{round(s3.network_timeout * 1000)}ms"),
+    }
+    return {key: value for key, value in given.items() if value}

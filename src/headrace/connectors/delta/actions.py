@@ -1,4 +1,4 @@
-"""New files as the log records them, and what the log's records prove."""
+"""Files as the log records them, and what the log's records prove."""
 
 import time
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ from math import isfinite
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake.transaction import AddAction
+from deltalake.transaction import AddAction, RemoveAction
 
 from headrace.connectors.datafiles.types import as_text
-from headrace.connectors.lakehouse.table import NewFile, Partition
+from headrace.connectors.lakehouse.table import LiveFile, NewFile, Partition
 from headrace.connectors.lakehouse.writing import NULL_PARTITION
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -21,7 +21,7 @@ _EPOCH = datetime(1970, 1, 1)
 _DIGITS_OF_A_DOUBLE = 15
 
 
-def now_ms() -> int:
+def _now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
@@ -33,11 +33,16 @@ def add_action(new: NewFile, partitions: Sequence[Partition]) -> AddAction:
         "maxValues": _present({name: _bound(own.maximum, round_up=True) for name, own in known.items()}),
         "nullCount": _present({name: own.null_count for name, own in new.statistics.items()}),
     }
-    values = {own.column: partition_text(value) for own, value in zip(partitions, new.partition, strict=True)}
-    return AddAction(new.name, new.file.data.size, values, now_ms(), True, msgspec.json.encode(statistics).decode())
+    values = {own.column: _partition_text(value) for own, value in zip(partitions, new.partition, strict=True)}
+    return AddAction(new.name, new.file.data.size, values, _now_ms(), True, msgspec.json.encode(statistics).decode())
 
 
-def partition_text(value: pa.Scalar) -> str | None:
+def remove_action(file: LiveFile, root: str) -> RemoveAction:
+    values = {column: _partition_text(value) for column, value in file.constants.items()}
+    return RemoveAction(file.data.path.removeprefix(f"{root}/"), True, _now_ms(), file.data.size, values)
+
+
+def _partition_text(value: pa.Scalar) -> str | None:
     if not value.is_valid:
         return None
     if pa.types.is_timestamp(value.type):
@@ -59,9 +64,8 @@ def check_partition_values(column: str, values: pa.Array) -> None:
         return
     if bad.true_count:
         message = f"The partition column '{column}' cannot hold '{values.filter(bad)[0]}': {reason}."
-        raise RunError(
-            Code.LOSSY_WRITE, message, "Replace such values in the pipeline, or partition by another column."
-        )
+        hint = "Replace such values in the pipeline, or partition by another column."
+        raise RunError(Code.LOSSY_WRITE, message, hint)
 
 
 def proven(low: pa.Scalar | None, high: pa.Scalar | None, nulls: int | None, rows: int | None) -> Statistics:

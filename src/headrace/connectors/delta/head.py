@@ -1,29 +1,40 @@
-"""One version of a Delta table, as its log has it."""
+"""One version of a Delta table, as its log has it, and the commit of the version that directly follows it.
+
+The library's own retries are off: it would pass commits that it takes for unrelated, and they may move the checkpoint.
+"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from urllib.parse import quote, unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake import DeltaTable
+from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction, write_deltalake
+from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.transaction import create_table_with_add_actions
 
 from headrace.connectors.datafiles.contents import DataFile
-from headrace.connectors.delta.actions import check_partition_values, proven
-from headrace.connectors.delta.commit import APPLICATION, commit
-from headrace.connectors.delta.features import check_readable, check_writable, mapping_mode
-from headrace.connectors.delta.schema import DeltaSchema
-from headrace.connectors.lakehouse.bookkeeping import NO_STATE
-from headrace.connectors.lakehouse.failures import reported
-from headrace.connectors.lakehouse.folder import Folder
-from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion, unsupported
+from headrace.connectors.datafiles.s3 import unknown_outcome
+from headrace.connectors.delta.actions import add_action, check_partition_values, proven, remove_action
+from headrace.connectors.delta.metadata import (
+    DeltaMetadata,
+    all_types,
+    redeclared,
+)
+from headrace.connectors.lakehouse.failures import one_line, reported, unsupported
+from headrace.connectors.lakehouse.folder import NO_STATE, Folder
+from headrace.connectors.lakehouse.reading import read_file
+from headrace.connectors.lakehouse.table import LiveFile, Overtaken, Partition, TableChange, TableLayout, TableVersion
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
 
 _UNESCAPED = "!$&'()+,/:;=@"
 """What the library leaves as it is when it spells a path for the log."""
+_APPLICATION = "headrace"
+"""The id of the application transaction whose version is the number of the checkpoint."""
 
 
 class DeltaVersion(TableVersion):
@@ -33,32 +44,26 @@ class DeltaVersion(TableVersion):
 
     def __init__(self, table: DeltaTable | None, folder: Folder, storage_options: dict[str, str] | None) -> None:
         self._table = table
-        self._folder = folder
+        self.folder = folder
         self._storage_options = storage_options
         self._columns: dict[tuple[str, str], pa.Array | None] = {}
         self.layout, self.state = None, NO_STATE
         if table is not None:
-            check_readable(folder.location, table.protocol())
-            metadata = table.metadata()
-            declared = json.loads(table.schema().to_json())
-            self._schema = DeltaSchema(declared, mapping_mode(metadata.configuration), folder.location)
-            self.layout = TableLayout(self._schema.arrow, tuple(Partition(n, n) for n in metadata.partition_columns))
-            self.state = str(table.transaction_version(APPLICATION) or NO_STATE)
-
-    @property
-    def folder(self) -> Folder:
-        return self._folder
+            self._metadata = DeltaMetadata(table, folder.location)
+            self.layout = self._metadata.layout
+            self.state = str(table.transaction_version(_APPLICATION) or NO_STATE)
 
     @cached_property
     def files(self) -> Sequence[LiveFile]:
         if self._table is None:
             return []
-        with reported(Code.READ_FAILED, self._folder.location):
+        with reported(Code.READ_FAILED, self.folder.location):
             listed = (self._actions[name].to_pylist() for name in ("path", "size_bytes", "num_records"))
             return [self._file(place, *facts) for place, facts in enumerate(zip(*listed, strict=True))]
 
     def statistics(self, file: int, column: pa.Field) -> Statistics:
-        recorded = (self._logged(part, self._schema.logged_names[column.name]) for part in ("min", "max", "null_count"))
+        name = self._metadata.logged_names[column.name]
+        recorded = (self._logged(part, name) for part in ("min", "max", "null_count"))
         low, high, nulls = (None if values is None else values[file] for values in recorded)
         return proven(low, high, None if nulls is None else nulls.as_py(), self.files[file].rows)
 
@@ -66,12 +71,8 @@ class DeltaVersion(TableVersion):
         return pa.string() if pa.types.is_time(kind) else kind
 
     def check_write(self, write: Write, layout: TableLayout) -> None:
-        if table := self._table:
-            settings = table.metadata().configuration
-            check_writable(self._folder.location, table.protocol(), settings, self._schema.notes, write)
-            if self.layout and layout.partitions != self.layout.partitions and self._schema.has_typed_notes:
-                feature = "column metadata that is not text, and is to get other partitions"
-                raise unsupported(self._folder.location, feature, "Keep its partitions, or write to another table.")
+        if self._table:
+            self._metadata.check_writable(write, layout)
         if len(layout.partitions) == len(layout.schema):
             message = "A Delta table needs a column that is not a partition column."
             raise RunError(Code.UNSUPPORTED, message, "Partition by fewer columns.")
@@ -82,7 +83,7 @@ class DeltaVersion(TableVersion):
 
     def check_removal(self, file: LiveFile) -> None:
         """Refuse a file that the library cannot name in a removal: one with a deletion vector, or oddly spelled."""
-        name = file.data.path.removeprefix(f"{self._folder.root}/")
+        name = file.data.path.removeprefix(f"{self.folder.root}/")
         if file.deleted is not None:
             hint = "Run REORG TABLE ... APPLY (PURGE) on it first."
             raise unsupported(file.data.label, "a deletion vector and has rows to change", hint)
@@ -91,7 +92,66 @@ class DeltaVersion(TableVersion):
             raise unsupported(file.data.label, "an unusual spelling of its path and has rows to change", hint)
 
     def publish(self, change: TableChange) -> None:
-        commit(self._table, self.layout, change, self._folder, self._storage_options)
+        entry = self.folder.path(f"_delta_log/{0 if self._table is None else self._table.version() + 1:020}.json")
+        try:
+            self._commit(change)
+        except CommitFailedError as error:
+            # The library reports used-up retries by their number alone.
+            if str(error).endswith("transaction: 0") or "already exists" in str(error):
+                raise Overtaken from error
+            raise
+        except DeltaError as error:
+            if self._table is None and "already exists" in str(error):
+                raise Overtaken from error
+            raise
+        except OSError as error:
+            # A request to S3 may still arrive. On a disk, what fails after the commit is the log's checkpoint.
+            if self._storage_options is None and not self.folder.storage.get_file_info(entry).is_file:
+                raise
+            raise unknown_outcome(self.folder.location, one_line(error)) from error
+
+    def _commit(self, change: TableChange) -> None:
+        table, layout = self._table, change.layout
+        pointer = None if change.state is None else [Transaction(_APPLICATION, int(change.state or 0))]
+        final = CommitProperties(max_commit_retries=0, app_transactions=pointer)
+        columns = [partition.column for partition in layout.partitions]
+        added = [add_action(new, layout.partitions) for new in change.added]
+        if table is None or self.layout is None:
+            create_table_with_add_actions(
+                self.folder.location,
+                Schema.from_arrow(layout.schema),
+                added,
+                partition_by=columns,
+                storage_options=self._storage_options,
+                commit_properties=final,
+            )
+        elif layout.partitions != self.layout.partitions:
+            # The rows are written again with the library's writer, which alone can change partitions.
+            arrow = pa.schema(redeclared(table, layout).to_arrow())
+            batches = (batch.cast(arrow) for new in change.added for batch in read_file(new.file, list(layout.schema)))
+            rows = pa.RecordBatchReader.from_batches(arrow, batches)
+            write_deltalake(
+                table, rows, mode="overwrite", schema_mode="overwrite", partition_by=columns, commit_properties=final
+            )
+            # The commit stands, and a vacuum removes what is left.
+            with suppress(OSError):
+                for new in change.added:
+                    self.folder.remove(new.name)
+        elif change.empties:
+            schema, features = redeclared(table, layout), table.protocol().reader_features or ()
+            if "timestamp_ntz" in all_types(json.loads(schema.to_json())) and "timestampNtz" not in features:
+                with _preliminary(table) as alone:
+                    feature = TableFeatures.TimestampWithoutTimezone
+                    table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=alone)
+            table.create_write_transaction([*added], "overwrite", schema, columns, commit_properties=final)
+        else:
+            if fields := list(layout.schema)[len(self.layout.schema) :]:
+                with _preliminary(table) as alone:
+                    table.alter.add_columns(Schema.from_arrow(pa.schema(fields)).fields, commit_properties=alone)
+            removed = [remove_action(file, self.folder.root) for file in change.removed]
+            table.create_write_transaction(
+                [*removed, *added], "append", table.schema(), columns, commit_properties=final
+            )
 
     @cached_property
     def _actions(self) -> pa.Table:
@@ -117,29 +177,35 @@ class DeltaVersion(TableVersion):
         """One member of a struct in the add actions, for every file."""
         if (part, name) not in self._columns:
             has_it = part in self._actions.column_names and name in self._actions[part].type.names
-            self._columns[part, name] = (
-                pc.struct_field(self._actions[part], [name]).combine_chunks() if has_it else None
-            )
+            member = pc.struct_field(self._actions[part], [name]).combine_chunks() if has_it else None
+            self._columns[part, name] = member
         return self._columns[part, name]
 
     def _file(self, place: int, spelled: str, size: int, rows: int | None) -> LiveFile:
         assert self.layout is not None
-        name, folder = unquote(spelled), self._folder
+        name = unquote(spelled)
         if spelled.startswith("/") or (urlsplit(spelled).scheme and ":/" in spelled):
-            data = DataFile(folder.storage, name, name, size)
+            data = DataFile(self.folder.storage, name, name, size)
             return LiveFile(data, rows, obstacle="a path outside the table, as a shallow clone does")
         constants = {}
         for partition in self.layout.partitions:
             values = self._logged("partition", partition.column)
             assert values is not None
             constants[partition.column] = values[place].cast(self.layout.schema.field(partition.column).type)
-        has_vector = (
-            "deletion_vector" in self._actions.column_names and self._actions["deletion_vector"][place].is_valid
-        )
-        deleted = partial(_positions, self._vectors[name]) if has_vector else None
-        data = DataFile(folder.storage, folder.path(name), f"{folder.location}/{name}", size)
-        return LiveFile(data, rows, constants, deleted)
+        deleted = None
+        if "deletion_vector" in self._actions.column_names and self._actions["deletion_vector"][place].is_valid:
+            deleted = partial(_positions, self._vectors[name])
+        return LiveFile(self.folder.data_file(name, size), rows, constants, deleted)
 
 
 def _positions(kept: pa.Array) -> pa.Array:
     return pc.indices_nonzero(pc.invert(kept)).cast(pa.int64())
+
+
+@contextmanager
+def _preliminary(table: DeltaTable) -> Iterator[CommitProperties]:
+    """A commit of its own, for what the library cannot do together with adding files. It changes no row."""
+    expected = table.version() + 1
+    yield CommitProperties(max_commit_retries=0)
+    if table.version() != expected:
+        raise Overtaken

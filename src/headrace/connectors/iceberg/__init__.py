@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+
 from headrace.connectors.iceberg.catalog import CatalogSettings
-from headrace.connectors.iceberg.table import IcebergTable
-from headrace.connectors.lakehouse.references import check_reference
+from headrace.connectors.iceberg.head import IcebergVersion
+from headrace.connectors.lakehouse.failures import check_reference, reported
 from headrace.connectors.lakehouse.sink import LakehouseSink
 from headrace.connectors.lakehouse.source import LakehouseSource
+from headrace.connectors.lakehouse.table import LakehouseTable, TableVersion
 from headrace.contract import Sink, Source, TableRef, Write
-from headrace.errors import Code, ProjectError
+from headrace.errors import Code, ProjectError, RunError, suggest
 from headrace.sql.quoting import split_name
 
 __all__ = ["IcebergConnector"]
@@ -29,10 +32,48 @@ class IcebergConnector:
     def sink(self, ref: TableRef, write: Write) -> Sink:
         return LakehouseSink(self._table(ref), write)
 
-    def _table(self, ref: TableRef) -> IcebergTable:
+    def _table(self, ref: TableRef) -> "IcebergTable":
         parts = (ref.namespace, ref.table or "") if ref.namespace else split_name(ref.table or "")
         check_reference(ref, parts, "an Iceberg table")
         if not parts:
             hint = "Set `table`, such as sales.orders."
             raise ProjectError(Code.BAD_SETTING, "A joint of an iceberg catalog must name a table.", hint)
         return IcebergTable(self._catalog, parts if len(parts) > 1 else (_DEFAULT_NAMESPACE, *parts))
+
+
+class IcebergTable(LakehouseTable):
+    """The name of a table in an Iceberg catalog, which may not exist yet."""
+
+    def __init__(self, catalog: CatalogSettings, identifier: tuple[str, ...]) -> None:
+        self.location = f"{'.'.join(identifier)} in {catalog}"
+        self.ignored_options = catalog.ignored
+        self._catalog = catalog
+        self._identifier = identifier
+
+    def head(self) -> TableVersion:
+        with reported(Code.READ_FAILED, self.location):
+            try:
+                table = self._catalog.read(lambda client: client.load_table(self._identifier))
+            except (NoSuchTableError, NoSuchNamespaceError):
+                table = None
+            return IcebergVersion(table, self._catalog, self._identifier, self.location)
+
+    def head_to_write(self) -> TableVersion:
+        head = self.head()
+        if head.layout is None:
+            # To be asked for a place, some catalogs have to create the table.
+            folder, head = head.folder, self.head()
+            if head.layout is None:
+                head.folder = folder
+        return head
+
+    def missing(self) -> RunError:
+        namespace = self._identifier[:-1]
+        with reported(Code.READ_FAILED, self.location):
+            known = self._catalog.read(
+                lambda client: client.namespace_exists(namespace) and client.list_tables(namespace)
+            )
+        others = [name[-1] for name in known or () if name[-1] != self._identifier[-1]]
+        hint = "Check the namespace, `uri`, and `catalog_name`: a SQL catalog keeps tables under the name it was given."
+        hint = suggest(self._identifier[-1], others) if others else hint
+        return RunError(Code.NO_TABLE, f"There is no Iceberg table {self.location}.", hint)

@@ -4,17 +4,18 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from pyiceberg import io
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from sqlalchemy import URL, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from headrace.connectors.datafiles.s3 import attempt_timeout
-from headrace.connectors.iceberg.properties import unread_properties
 from headrace.connectors.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout, Patience
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, ProjectError
@@ -24,6 +25,23 @@ T = TypeVar("T")
 
 _SECRET = re.compile(r"(secret|password|token|credential|(account|access|api|sse)[-_.]key|authorization)$", re.I)
 _SQL_TABLES = ("iceberg_tables", "iceberg_namespace_properties")
+_OF_STORAGE = {value for name, value in vars(io).items() if name.isupper() and isinstance(value, str)}
+# Not taken from the modules of the catalogs, most of which cannot be imported without an extra.
+_OF_AWS = "profile-name region access-key-id secret-access-key session-token"
+_OF_CATALOGS = {
+    "": "type py-catalog-impl DEFAULT_SCHEME DEFAULT_NETLOC "
+    "echo pool_pre_ping schema_version init_catalog_tables "
+    "prefix token credential scope audience resource oauth2-server-uri auth ssl snapshot-loading-mode "
+    "scan-planning-mode view-endpoints-supported rest-page-size namespace-separator "
+    "ugi lock-check-min-wait-time lock-check-max-wait-time lock-check-retries table-name",
+    "rest.": "sigv4-enabled signing-region signing-name sigv4.max-retries",
+    "hive.": "hive2-compatible kerberos-authentication kerberos-service-name",
+    "glue.": f"id skip-archive endpoint max-retries retry-mode {_OF_AWS}",
+    "dynamodb.": _OF_AWS,
+    "gcp.bigquery.": "project-id location credential-file credentials-info",
+}
+KNOWN = _OF_STORAGE | {prefix + name for prefix, names in _OF_CATALOGS.items() for name in names.split()}
+"""The catalog properties that PyIceberg reads."""
 
 
 class _OwnOptions(Options, frozen=True, kw_only=True):
@@ -70,19 +88,19 @@ class CatalogSettings:
             uri, database = _database(uri, root, own.lock_timeout)
             # In other kinds of catalog, a warehouse may be just a name.
             if warehouse and (warehouse.startswith("file://") or "://" not in warehouse):
-                warehouse = _file_location(_local(warehouse.removeprefix("file://"), root))
+                folder = str(_local(warehouse.removeprefix("file://"), root))
+                # PyIceberg would cut a URL at these characters.
+                warehouse = folder if {"?", "#", ";"} & set(folder) else f"file://{folder}"
         given = {"uri": uri, "warehouse": warehouse, "type": own.catalog_type}
-        defaults = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
-        defaults |= dict.fromkeys(
-            ("s3.connect-timeout", "s3.request-timeout"), str(attempt_timeout(own.network_timeout))
-        )
+        attempt = str(attempt_timeout(own.network_timeout))
+        defaults = {"s3.connect-timeout": attempt, "s3.request-timeout": attempt}
+        defaults["py-io-impl"] = "pyiceberg.io.pyarrow.PyArrowFileIO"
         if "s3.endpoint" in others and "client.region" not in others:
             # Otherwise PyIceberg asks AWS for the region of a bucket that is not there.
             defaults["s3.region"] = "us-east-1"
         properties = defaults | others | {key: value for key, value in given.items() if value}
         timeout = own.lock_timeout if database else own.network_timeout
-        ignored = unread_properties(others, _OwnOptions.__struct_fields__)
-        return cls(own.catalog_name, properties, database, timeout, ignored)
+        return cls(own.catalog_name, properties, database, timeout, _unread_properties(others))
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in self.__dict__.items() if key != "_client"}
@@ -175,6 +193,16 @@ def _local(path: str, root: Path) -> Path:
     return Path(os.path.realpath(root / os.path.expanduser(path)))  # noqa: PTH111
 
 
-def _file_location(path: Path) -> str:
-    """Spell a path as a URL, or bare if it has a character at which PyIceberg would cut a URL."""
-    return str(path) if {"?", "#", ";"} & set(str(path)) else f"file://{path}"
+def _unread_properties(given: dict[str, object]) -> dict[str, str]:
+    """Return the properties that PyIceberg would ignore without a word, each with the reason."""
+    classes = [str(given[key]) for key in ("py-catalog-impl", "py-io-impl") if key in given]
+    # A class from outside PyIceberg may read any property.
+    if any(not name.startswith("pyiceberg.") for name in classes):
+        return {}
+    unread = {}
+    for key in given:
+        if key not in KNOWN and not key.startswith("header."):
+            unread[key] = "PyIceberg has no such property"
+            if nearest := get_close_matches(key, [*KNOWN, *_OwnOptions.__struct_fields__], n=1):
+                unread[key] += f", and the nearest name is '{nearest[0]}'"
+    return unread

@@ -12,8 +12,8 @@ from pyiceberg.transforms import parse_transform
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
 from headrace.connectors.iceberg.schema import to_iceberg
-from headrace.connectors.lakehouse.columns import field_id
-from headrace.connectors.lakehouse.table import TableLayout, unsupported
+from headrace.connectors.lakehouse.failures import unsupported
+from headrace.connectors.lakehouse.table import TableLayout, field_id
 from headrace.sql.quoting import fold
 
 
@@ -39,9 +39,8 @@ class Evolution:
         for number in self._keys():
             field = self._schema.find_field(number)
             if not field.field_type.is_primitive or str(field.field_type) in ("float", "double"):
-                raise unsupported(
-                    self._name, f"'{field.name}' as an identifier, and it is to be {field.field_type}", hint
-                )
+                feature = f"'{field.name}' as an identifier, and it is to be {field.field_type}"
+                raise unsupported(self._name, feature, hint)
         parts: list[SortField | PartitionField] = [*self._order().fields, *partition_fields(self._new, 0)]
         for part in parts:
             field = self._schema.find_field(part.source_id)

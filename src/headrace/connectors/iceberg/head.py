@@ -12,19 +12,15 @@ from pyiceberg.table import Table
 from pyiceberg.transforms import parse_transform
 
 from headrace.connectors.iceberg import manifests
-from headrace.connectors.iceberg.bookkeeping import POINTER, IcebergNames
 from headrace.connectors.iceberg.catalog import CatalogSettings
-from headrace.connectors.iceberg.commit import commit
-from headrace.connectors.iceberg.creation import planned_table
+from headrace.connectors.iceberg.commit import POINTER, IcebergNames, commit, planned_table
 from headrace.connectors.iceberg.evolution import Evolution
-from headrace.connectors.iceberg.retention import clean_up
 from headrace.connectors.iceberg.schema import to_arrow, to_iceberg, with_new_ids
-from headrace.connectors.lakehouse.bookkeeping import NO_STATE
-from headrace.connectors.lakehouse.claims import Claims
-from headrace.connectors.lakehouse.columns import field_id
-from headrace.connectors.lakehouse.failures import one_line, reported
-from headrace.connectors.lakehouse.folder import Folder
-from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion, unsupported
+from headrace.connectors.iceberg.snapshots import clean_up
+from headrace.connectors.lakehouse.bookkeeping import Claims
+from headrace.connectors.lakehouse.failures import one_line, reported, unsupported
+from headrace.connectors.lakehouse.folder import NO_STATE, Folder
+from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion, field_id
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -64,9 +60,6 @@ class IcebergVersion(TableVersion):
                 message = f"PyIceberg takes the ? or # in {location} for the end of the path."
                 raise RunError(Code.BAD_SETTING, message, "Use a name without it.")
             return Folder(io.fs_by_scheme(scheme, host), root, location)
-
-    def create_in(self, folder: Folder) -> None:
-        self.folder = folder
 
     @cached_property
     def files(self) -> Sequence[LiveFile]:
@@ -132,9 +125,8 @@ class IcebergVersion(TableVersion):
             return new
         for own in self.layout.schema:
             is_decimal = pa.types.is_decimal(own.type) and pa.types.is_decimal(field.type)
-            gains_digits = (
-                is_decimal and own.type.scale == field.type.scale and own.type.precision < field.type.precision
-            )
+            keeps_scale = is_decimal and own.type.scale == field.type.scale
+            gains_digits = keeps_scale and own.type.precision < field.type.precision
             if fold(own.name) == fold(field.name) and (gains_digits or _WIDER.get(own.type) == field.type):
                 return new.with_metadata(own.metadata)
         return new

@@ -18,8 +18,7 @@ from pyiceberg.types import IcebergType, PrimitiveType
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import plain_type
-from headrace.connectors.lakehouse.columns import field_id
-from headrace.connectors.lakehouse.table import LiveFile
+from headrace.connectors.lakehouse.table import LiveFile, field_id
 from headrace.filters.prune import Statistics
 
 _MICROSECONDS_A_DAY = 86_400 * 10**6
@@ -39,12 +38,11 @@ def table_files(
 
     def table_file(record: manifest.DataFile, sequence: int) -> LiveFile:
         own = deletes.for_data_file(sequence, record, record.partition)
+        formats = {found.file_format for found in own}
         obstacles = {
             f"the {record.file_format.name} format": record.file_format != FileFormat.PARQUET,
             "equality delete files": sequence < last_by_value,
-            "deletion vectors, or delete files that are not Parquet": any(
-                d.file_format != FileFormat.PARQUET for d in own
-            ),
+            "deletion vectors, or delete files that are not Parquet": not formats <= {FileFormat.PARQUET},
         }
         constants = {
             columns[part.source_id].name: _constant(record.partition[place], columns[part.source_id].type)
@@ -101,11 +99,9 @@ def _period(record: manifest.DataFile, spec: PartitionSpec, column: pa.Field) ->
         # Early writers were off by one before 1970.
         if part.source_id == field_id(column) and unit in ("year", "month", "day", "hour") and (number or 0) > 0:
             start, end = _start(unit, number), _start(unit, number + 1)
-            if start is not None and end is not None:
-                tick = _MICROSECONDS_A_DAY if column.type == pa.date32() else 1
-                kind = column.type if tick > 1 or column.type.unit == "us" else None
-                if kind is not None:
-                    return pa.scalar(start // tick, kind), pa.scalar(end // tick - 1, kind)
+            tick = _MICROSECONDS_A_DAY if column.type == pa.date32() else 1
+            if start is not None and end is not None and (tick > 1 or column.type.unit == "us"):
+                return pa.scalar(start // tick, column.type), pa.scalar(end // tick - 1, column.type)
     return None, None
 
 

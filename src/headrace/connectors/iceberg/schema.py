@@ -9,8 +9,8 @@ from pyiceberg import types as iceberg
 from pyiceberg.schema import Schema, assign_fresh_schema_ids
 from pyiceberg.table.name_mapping import MappedField
 
-from headrace.connectors.lakehouse.columns import field_id, stored_as
-from headrace.connectors.lakehouse.table import unsupported
+from headrace.connectors.lakehouse.failures import unsupported
+from headrace.connectors.lakehouse.table import field_id, stored_as
 
 _TYPES: dict[iceberg.IcebergType, pa.DataType] = {
     iceberg.BooleanType(): pa.bool_(),

@@ -1,11 +1,12 @@
-"""Turns what a library or a storage raises into an error with a hint."""
+"""The errors of lakehouse tables: what Headrace refuses, and what a library or a storage raises, with a hint."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from headrace.connectors.waiting import timeout_hint
-from headrace.errors import Code, HeadraceError, RunError
+from headrace.contract import Options, TableRef, parse_options
+from headrace.errors import Code, HeadraceError, ProjectError, RunError
 
 _WORDS = {
     Code.READ_FAILED: ("read", "Check the catalog's options, the permissions, and that the table is not damaged."),
@@ -31,3 +32,19 @@ def reported(code: Code, location: str) -> Iterator[None]:
 def one_line(error: Exception) -> str:
     """The error's message in one short line, without the colour codes that deltalake puts into it."""
     return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:600] or type(error).__name__
+
+
+def check_reference(ref: TableRef, parts: Sequence[str], subject: str) -> None:
+    """Refuse a query, options, and name `parts` that as folders would leave the catalog or enter a table's log."""
+    if ref.query is not None or ref.function is not None:
+        hint = "Name the table in `table`, and put the query in a SQL joint."
+        raise ProjectError(Code.UNSUPPORTED, f"A joint on {subject} takes no `query` or `function`.", hint)
+    parse_options(Options, ref.options, f"a joint on {subject}")
+    for part in parts:
+        if part in ("", ".", "..", "_delta_log", "_headrace") or {"/", "\0"} & set(part):
+            hint = "Use plain names, which stay inside the catalog when they become folders."
+            raise ProjectError(Code.BAD_SETTING, f"'{part}' cannot be part of the name of {subject}.", hint)
+
+
+def unsupported(location: str, feature: str, hint: str) -> RunError:
+    return RunError(Code.UNSUPPORTED, f"{location} uses {feature}, which Headrace does not support here.", hint)

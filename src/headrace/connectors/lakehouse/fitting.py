@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from headrace.connectors.datafiles.types import conform, map_type, plain_type, settled_type
-from headrace.connectors.lakehouse.columns import plain_schema
-from headrace.connectors.lakehouse.table import Partition, TableLayout, TableVersion
+from headrace.connectors.lakehouse.table import Partition, TableLayout, TableVersion, plain_schema
 from headrace.connectors.lossless import fit, fitted_schema
 from headrace.contract import Mode, Write
 from headrace.errors import Code, RunError, suggest
@@ -101,8 +100,12 @@ def _as_strict(field: pa.Field, old: pa.Field | None) -> pa.Field:
     return pa.field(field.name, kind, old.nullable)
 
 
+def is_ordered(kind: pa.DataType) -> bool:
+    return not (pa.types.is_nested(kind) or pa.types.is_floating(kind) or pa.types.is_binary(kind))
+
+
 def _partition(field: pa.Field) -> Partition:
-    if pa.types.is_nested(field.type) or pa.types.is_floating(field.type) or pa.types.is_binary(field.type):
+    if not is_ordered(field.type):
         message = f"The column '{field.name}' is {field.type}, which cannot partition a table."
         raise RunError(Code.UNSUPPORTED, message, "Partition by text, a whole number, a decimal, a date or a time.")
     return Partition(field.name, field.name)

@@ -1,10 +1,15 @@
-"""The folder of a table, on any storage."""
+"""The folder of a table, on any storage, and the names of the files that Headrace keeps in it."""
 
+import secrets
 from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
 from pyarrow.fs import FileInfo, FileSelector, FileSystem
+
+from headrace.connectors.datafiles.contents import DataFile
+
+NO_STATE = ""
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,9 @@ class Folder:
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
+
+    def data_file(self, name: str, size: int) -> DataFile:
+        return DataFile(self.storage, self.path(name), f"{self.location}/{name}", size)
 
     def create(self, name: str) -> pa.NativeFile:
         if self.storage.type_name == "local":
@@ -38,3 +46,23 @@ class Folder:
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self.storage.delete_file(self.path(name))
+
+
+class BookkeepingNames:
+    """Names the checkpoint files in a folder that belongs to one table, and takes any file."""
+
+    folder = "_headrace"
+    claims = f"{folder}/claims"
+    separator = "."
+    """Stands between the two parts of a file's name."""
+
+    def new_state(self, current: str) -> str:
+        """The name of the checkpoint that follows `current`. Random, so that racing runs never write the same files."""
+        return str(1 + secrets.randbits(62))
+
+    def state_file(self, state: str, kind: str) -> str:
+        return f"{self.folder}/{state}{self.separator}{kind}"
+
+    def is_own(self, state: str, current: str) -> bool:
+        """Whether the checkpoint `state` was written for the table whose checkpoint is `current`."""
+        return state.isdecimal()

@@ -13,11 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.lakehouse.columns import plain_schema
 from headrace.connectors.lakehouse.fitting import named
 from headrace.connectors.lakehouse.matching import ROWS_A_FILE, Matches, matching, numbered
 from headrace.connectors.lakehouse.reading import files_for, read_file
-from headrace.connectors.lakehouse.table import LiveFile, NewFile
+from headrace.connectors.lakehouse.table import LiveFile, NewFile, plain_schema
 from headrace.connectors.lakehouse.writing import DataFileWriter
 from headrace.connectors.lossless import cast_exactly
 from headrace.contract import Mode, Versions, Write

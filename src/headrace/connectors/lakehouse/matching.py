@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
+from duckdb import DuckDBPyConnection, OutOfMemoryException
 
 from headrace.connectors.datafiles.types import conform
+from headrace.connectors.lakehouse.fitting import is_ordered
 from headrace.engines.duckdb.database import connect
 from headrace.filters import FALSE, Compare, Filter, In, IsNull, all_of, any_of
 from headrace.sql.quoting import quote_text
@@ -45,9 +46,7 @@ def matching(schema: pa.Schema, keys: Sequence[str], memory_limit: int | None) -
 class Matches:
     """The staged rows and their matches, as DuckDB tables. Columns go by position: `c0`, `c1` and so on."""
 
-    def __init__(
-        self, connection: duckdb.DuckDBPyConnection, schema: pa.Schema, keys: Sequence[str], memory: int
-    ) -> None:
+    def __init__(self, connection: DuckDBPyConnection, schema: pa.Schema, keys: Sequence[str], memory: int) -> None:
         self._memory = memory
         self._connection = connection
         self._schema = schema
@@ -60,7 +59,7 @@ class Matches:
 
     def key_filter(self) -> Filter:
         """Return a filter that every row with a match passes. It only serves to skip files."""
-        return all_of(self._values_filter(name, field) for name, field in self._keys.items() if _is_ordered(field.type))
+        return all_of(self._values_filter(name, field) for name, field in self._keys.items() if is_ordered(field.type))
 
     def join(self, keys: _Stream, *, with_rows: bool) -> dict[int, int]:
         """Join the table's `numbered` keys. Returns how many rows match, by the number of each file with some.
@@ -72,9 +71,8 @@ class Matches:
         if not with_rows:
             joined = f" FROM given JOIN (SELECT DISTINCT {', '.join(self._keys)} FROM staged) AS staged ON {same}"
         self._run(f"CREATE TABLE matches AS SELECT given.n AS address{joined} ORDER BY address", keys, self._keys)
-        return dict(
-            self._connection.execute(f"SELECT address // {ROWS_A_FILE}, count(*) FROM matches GROUP BY 1").fetchall()
-        )
+        counts = self._connection.execute(f"SELECT address // {ROWS_A_FILE}, count(*) FROM matches GROUP BY 1")
+        return dict(counts.fetchall())
 
     def between(self, start: int, end: int) -> pa.Table:
         """The matches in a range of addresses: `address`, and with rows, the staged row and its number, `n`."""
@@ -126,7 +124,7 @@ class Matches:
             try:
                 self._connection.execute(sql)
                 break
-            except duckdb.OutOfMemoryException:
+            except OutOfMemoryException:
                 # DuckDB holds thousands of rows at a time, however wide they are.
                 if errors or self._memory >= _DEFAULT_MEMORY:
                     raise
@@ -143,7 +141,3 @@ def numbered(batches: Iterable[pa.RecordBatch], start: int) -> Iterator[pa.Recor
     for batch in batches:
         yield batch.append_column("n", pa.arange(start, start + batch.num_rows))
         start += batch.num_rows
-
-
-def _is_ordered(kind: pa.DataType) -> bool:
-    return not (pa.types.is_nested(kind) or pa.types.is_floating(kind) or pa.types.is_binary(kind))

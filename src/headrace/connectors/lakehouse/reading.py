@@ -1,5 +1,9 @@
-"""Chooses the files of a table that a filter needs, and reads one of them as rows of the table."""
+"""Chooses the files of a table that a filter needs, and reads one of them as rows of the table.
 
+A file may be older than the names of the columns: they are found by field id where it has ids, and else by name.
+"""
+
+import json
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from itertools import accumulate
@@ -9,13 +13,14 @@ import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.contents import Piece, Reading
 from headrace.connectors.datafiles.parquet import ParquetContents
-from headrace.connectors.datafiles.types import plain_type
-from headrace.connectors.lakehouse.columns import can_be_found, find, in_file_terms, in_table_terms, plain_schema
-from headrace.connectors.lakehouse.table import LiveFile, TableVersion, unsupported
+from headrace.connectors.datafiles.types import as_text, plain_type
+from headrace.connectors.lakehouse.failures import unsupported
+from headrace.connectors.lakehouse.table import STORED_NAMES, LiveFile, TableVersion, field_id, plain_schema
 from headrace.contract import rows_only
 from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter, columns_of
 from headrace.filters.prune import Statistics, pruner_of
+from headrace.sql.quoting import fold
 
 
 def files_for(head: TableVersion, tree: Filter) -> list[LiveFile]:
@@ -64,7 +69,7 @@ def read_file(
                 mask, done = kept.slice(done, count), done + count
                 batch, count = batch.filter(mask), mask.true_count
             columns = [
-                in_table_terms(batch[stored[field.name].name], field.type)
+                _in_table_terms(batch[stored[field.name].name], field.type)
                 if field.name in stored
                 else pa.repeat(constants[field.name], count)
                 for field in fields
@@ -90,13 +95,14 @@ def _open(file: LiveFile) -> ParquetContents:
 def _stored_fields(contents: ParquetContents, fields: Sequence[pa.Field]) -> dict[str, pa.Field]:
     """What to ask of the file for each column that it has."""
     own = list(contents.stored_schema)
+    has_ids = any(field_id(field) is not None for field in own)
     found = {}
     for field in fields:
-        if not can_be_found(field, contents.stored_schema):
+        if not has_ids and field_id(field) is not None and STORED_NAMES not in field.metadata:
             message = f"{contents.file.label} has no field ids, and the table no name mapping for '{field.name}'."
             raise RunError(Code.BAD_FILE, message, "Set the table property schema.name-mapping.default.")
-        if (place := find(field, own)) is not None:
-            found[field.name] = pa.field(contents.schema.field(place).name, in_file_terms(field.type, own[place].type))
+        if (place := _find(field, own)) is not None:
+            found[field.name] = pa.field(contents.schema.field(place).name, _in_file_terms(field.type, own[place].type))
     return found
 
 
@@ -120,3 +126,51 @@ def _kept(contents: ParquetContents, deleted: pa.Array, chosen: Sequence[Piece])
     starts = dict(zip((p.index for p in pieces), accumulate((p.rows for p in pieces), initial=0), strict=False))
     positions = (pa.arange(starts[piece.index], starts[piece.index] + piece.rows) for piece in chosen)
     return pa.chunked_array([pc.invert(pc.is_in(own, deleted)) for own in positions], pa.bool_()).combine_chunks()
+
+
+def _find(field: pa.Field, stored: Sequence[pa.Field]) -> int | None:
+    """The place of `field` among a file's fields."""
+    numbers = [field_id(own) for own in stored]
+    if (number := field_id(field)) is not None and any(own is not None for own in numbers):
+        return numbers.index(number) if number in numbers else None
+    noted = (field.metadata or {}).get(STORED_NAMES)
+    names = set(map(fold, json.loads(noted) if noted else [field.name]))
+    return next((place for place, own in enumerate(stored) if fold(own.name) in names), None)
+
+
+def _in_file_terms(kind: pa.DataType, stored: pa.DataType) -> pa.DataType:
+    """The plain form of `kind`, with the members of its structs named as the file names them."""
+    if pa.types.is_struct(kind) and pa.types.is_struct(stored):
+        members = []
+        for member in kind:
+            if (place := _find(member, list(stored))) is None:
+                # The file may have the same name for a member that was dropped.
+                members.append((f"\n{member.name}", plain_type(member.type)))
+            else:
+                members.append((stored[place].name, _in_file_terms(member.type, stored[place].type)))
+        return pa.struct(members)
+    if pa.types.is_map(kind) and pa.types.is_map(stored):
+        return pa.map_(_in_file_terms(kind.key_type, stored.key_type), _in_file_terms(kind.item_type, stored.item_type))
+    if pa.types.is_list(kind) and hasattr(stored, "value_field"):
+        return pa.list_(_in_file_terms(kind.value_type, stored.value_type))
+    if kind == pa.uuid() and stored == pa.binary(16):
+        return pa.binary()
+    return plain_type(kind)
+
+
+def _in_table_terms(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Values that were read as `_in_file_terms` of `kind`, in its plain form."""
+    plain = plain_type(kind)
+    if values.type == plain:
+        return values
+    nulls = values.is_null() if values.null_count else None
+    if pa.types.is_struct(kind):
+        members = [_in_table_terms(own, member.type) for own, member in zip(values.flatten(), kind, strict=True)]
+        return pa.StructArray.from_arrays(members, fields=list(plain), mask=nulls)
+    if kind == pa.uuid():
+        return as_text(pa.ExtensionArray.from_storage(kind, values.cast(kind.storage_type)))
+    whole = pa.concat_arrays([values])
+    if pa.types.is_map(kind):
+        keys, items = _in_table_terms(whole.keys, kind.key_type), _in_table_terms(whole.items, kind.item_type)
+        return pa.MapArray.from_arrays(whole.offsets, keys, items, type=plain, mask=nulls)
+    return pa.ListArray.from_arrays(whole.offsets, _in_table_terms(whole.values, kind.value_type), plain, mask=nulls)

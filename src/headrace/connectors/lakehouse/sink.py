@@ -8,19 +8,15 @@ from uuid import uuid4
 import pyarrow as pa
 
 from headrace.connectors.datafiles.types import by_name
-from headrace.connectors.lakehouse import state as states
-from headrace.connectors.lakehouse.bookkeeping import NO_STATE
-from headrace.connectors.lakehouse.claims import Claims
-from headrace.connectors.lakehouse.columns import identity
+from headrace.connectors.lakehouse import bookkeeping, table
+from headrace.connectors.lakehouse.bookkeeping import Claims
 from headrace.connectors.lakehouse.failures import reported
 from headrace.connectors.lakehouse.fitting import EMPTYING, fitted, layout_after, stored_schema
-from headrace.connectors.lakehouse.folder import Folder
+from headrace.connectors.lakehouse.folder import NO_STATE, Folder
 from headrace.connectors.lakehouse.keyed import KeyedWrite, MergeResult, row_count
 from headrace.connectors.lakehouse.table import (
-    PLACEHOLDER,
     LakehouseTable,
     NewFile,
-    Overtaken,
     TableChange,
     TableLayout,
     TableVersion,
@@ -38,7 +34,7 @@ class _Staged:
     rows: pa.Schema
     layout: TableLayout
     folder: Folder
-    files: tuple[NewFile, ...]
+    files: Sequence[NewFile]
 
 
 class LakehouseSink(Sink):
@@ -46,9 +42,9 @@ class LakehouseSink(Sink):
 
     stages_anywhere = True
 
-    def __init__(self, table: LakehouseTable, write: Write) -> None:
-        self.location = table.location
-        self._table = table
+    def __init__(self, place: LakehouseTable, write: Write) -> None:
+        self.location = place.location
+        self._table = place
         self._write = write
         self._load = uuid4().hex
         self._claims: Claims | None = None
@@ -61,11 +57,10 @@ class LakehouseSink(Sink):
     def recover(self) -> None:
         """Remove the files that killed runs left. A commit is never half done."""
         head = self._table.head()
-        if head.layout is None:
-            return
-        with reported(Code.WRITE_FAILED, self.location):
-            self._claims_in(head).discard_abandoned()
-            states.remove_abandoned_states(head)
+        if head.layout is not None:
+            with reported(Code.WRITE_FAILED, self.location):
+                self._claims_in(head).discard_abandoned()
+                bookkeeping.remove_abandoned_states(head)
 
     def checkpoint(self) -> Stored:
         head, state = self._latest()
@@ -79,25 +74,23 @@ class LakehouseSink(Sink):
         return head.layout and pa.schema(as_text.get(fold(field.name), field) for field in head.layout.schema)
 
     def ignored_options(self) -> Mapping[str, str]:
-        return self._table.ignored_options()
+        return self._table.ignored_options
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         head = self._expecting(version)
         with reported(Code.READ_FAILED, self.location):
             try:
-                yield from states.read_ledger(head)
+                yield from bookkeeping.read_ledger(head)
             except FileNotFoundError as error:
                 self._expecting(version)
-                raise states.damaged(head, "ledger") from error
+                raise bookkeeping.damaged(head, "ledger") from error
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         head = self._table.head_to_write()
         rows = stored_schema(head, batches.schema)
         layout = layout_after(head, rows, self._write)
-        files = DataFileWriter(head, layout, self._claims_in(head), self._write.memory_limit).write(
-            fitted(batches, rows, layout)
-        )
-        return _Staged(rows, layout, head.folder, tuple(files))
+        writer = DataFileWriter(head, layout, self._claims_in(head), self._write.memory_limit)
+        return _Staged(rows, layout, head.folder, writer.write(fitted(batches, rows, layout)))
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         staged = [token for token in tokens if isinstance(token, _Staged)]
@@ -126,15 +119,15 @@ class LakehouseSink(Sink):
         self._claims = Claims(head.folder, head.bookkeeping, self._load)
         return self._claims
 
-    def _latest(self) -> tuple[TableVersion, states.StoredCheckpoint | None]:
+    def _latest(self) -> tuple[TableVersion, bookkeeping.StoredCheckpoint | None]:
         head = self._table.head()
         while head.state != NO_STATE:
             try:
                 with reported(Code.READ_FAILED, self.location), suppress(FileNotFoundError):
-                    return head, states.read_state(head)
+                    return head, bookkeeping.read_state(head)
                 gone, head = head.state, self._table.head()
                 if head.state == gone:
-                    raise states.damaged(head, "checkpoint")
+                    raise bookkeeping.damaged(head, "checkpoint")
             except RunError as error:
                 if not (self._write.afresh and error.diagnostics[0].code == Code.BAD_CHECKPOINT):
                     raise
@@ -149,19 +142,20 @@ class LakehouseSink(Sink):
 
     def _change(self, head: TableVersion, staged: Sequence[_Staged]) -> tuple[TableChange, int]:
         if not staged:
-            layout = head.layout or TableLayout(pa.schema(head.identify(list(PLACEHOLDER))))
+            layout = head.layout or TableLayout(pa.schema(head.identify(list(table.PLACEHOLDER))))
             head.check_write(Write(incremental=True), layout)
             return TableChange(layout), 0
         if head.layout is None:
-            head.create_in(staged[0].folder)
+            # A catalog may propose another place each time.
+            head.folder = staged[0].folder
         rows = pa.schema(by_name(field for token in staged for field in token.rows))
         layout = layout_after(head, rows, self._write)
         writer = DataFileWriter(head, layout, self._claims_in(head), self._write.memory_limit)
         files = [file for token in staged for file in token.files]
         self._check_staged(head, layout, staged)
-        outcome = MergeResult(files, rows=row_count(files))
         if self._write.mode in EMPTYING:
-            return TableChange(layout, files, empties=True, state=NO_STATE), outcome.rows
+            return TableChange(layout, files, empties=True, state=NO_STATE), row_count(files)
+        outcome = MergeResult(files, rows=row_count(files))
         if self._write.mode != Mode.APPEND:
             keyed = KeyedWrite(writer, self._write, rows.names)
             outcome = keyed.apply(files) if files and head.files else outcome
@@ -170,16 +164,16 @@ class LakehouseSink(Sink):
         return TableChange(layout, outcome.added, outcome.removed, empties=not head.exists), outcome.rows
 
     def _check_staged(self, head: TableVersion, layout: TableLayout, staged: Sequence[_Staged]) -> None:
-        columns = set(map(identity, layout.schema))
-        required = {identity(field) for field in layout.schema if not field.nullable}
+        columns = set(map(table.identity, layout.schema))
+        required = {table.identity(field) for field in layout.schema if not field.nullable}
         for token in staged:
-            own = set(map(identity, token.layout.schema))
-            checked = {identity(field) for field in token.layout.schema if not field.nullable}
-            if token.files and not (
-                own <= columns and required <= checked and token.layout.partitions == layout.partitions
-            ):
+            if not token.files:
+                continue
+            own = set(map(table.identity, token.layout.schema))
+            checked = {table.identity(field) for field in token.layout.schema if not field.nullable}
+            if not (own <= columns and required <= checked and token.layout.partitions == layout.partitions):
                 raise self._conflict("got other columns or partitions during this run")
-            if token.files and token.folder.location != head.folder.location:
+            if token.folder.location != head.folder.location:
                 raise self._conflict("moved to another folder during this run")
 
     def _publish(self, head: TableVersion, change: TableChange, checkpoint: NewCheckpoint | None) -> bool:
@@ -187,22 +181,22 @@ class LakehouseSink(Sink):
         claims = self._claims_in(head)
         folder, names = claims.folder, [new.name for new in change.added]
         if checkpoint and change.state:
-            states.write_state(head, change.state, checkpoint)
+            bookkeeping.write_state(head, change.state, checkpoint)
         claims.give_up(names)
         if not all(found.is_file for found in folder.storage.get_file_info(list(map(folder.path, names)))):
             claims.claim(names)
             raise self._conflict("was dropped or vacuumed during this run, and the staged files with it")
         try:
             head.publish(change)
-        except Overtaken:
+        except table.Overtaken:
             if not self._has_landed(change):
                 claims.claim(names)
-                states.remove_state(head, change.state or NO_STATE)
+                bookkeeping.remove_state(head, change.state or NO_STATE)
                 return False
         if change.state is not None:
             # The commit stands, and `recover` tries again. A name that is damaged has no files.
             with suppress(OSError, RunError):
-                states.remove_state(head, head.state)
+                bookkeeping.remove_state(head, head.state)
         return True
 
     def _has_landed(self, change: TableChange) -> bool:

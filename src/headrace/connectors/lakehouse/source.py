@@ -1,15 +1,14 @@
 """Reads one version of a table: skips what its records rule out, and applies every filter to the rest."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from threading import Event
 
 import pyarrow as pa
 
-from headrace.connectors.lakehouse.columns import plain_schema
 from headrace.connectors.lakehouse.reading import files_for, read_file
-from headrace.connectors.lakehouse.table import LakehouseTable, LiveFile, TableVersion
+from headrace.connectors.lakehouse.table import LakehouseTable, LiveFile, TableVersion, plain_schema
 from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
 from headrace.errors import Code, ProjectError, RunError
 from headrace.filters import TRUE, Filter, all_of, columns_of
@@ -49,13 +48,13 @@ class LakehouseSource(Source):
         return self._schema
 
     def ignored_options(self) -> Mapping[str, str]:
-        return self._table.ignored_options()
+        return self._table.ignored_options
 
     def plan(self, request: ScanRequest) -> ScanPlan:
         if request.native_filter is not None or request.probes:
             message = "Delta and Iceberg tables take no `native_filter`."
             raise ProjectError(Code.UNSUPPORTED, message, "Write it as `filter`.")
-        head = self._known()
+        head = self._seen or self._refreshed()
         files = files_for(head, _condition(request))
         names = [file.data.label.removeprefix(f"{head.folder.location}/") for file in files[:_NAMED_FILES]]
         text = f"{len(files):,} of {len(head.files):,} files"
@@ -65,14 +64,11 @@ class LakehouseSource(Source):
         return ScanPlan(request, (_APPLIED,) * len(request.filters), text, limit)
 
     def estimate(self, plan: ScanPlan) -> int | None:
-        rows = _row_count(files_for(self._known(), _condition(plan.request)))
+        rows = _row_count(files_for(self._seen or self._refreshed(), _condition(plan.request)))
         return min((bound for bound in (rows, plan.limit) if bound is not None), default=None)
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
         return _Snapshot(self._refreshed())
-
-    def _known(self) -> TableVersion:
-        return self._seen or self._refreshed()
 
     def _refreshed(self) -> TableVersion:
         """The latest version, if it still has the columns that were promised."""
@@ -114,34 +110,31 @@ class _Snapshot(Snapshot):
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
         assert isinstance(split, _Split)
-        wanted = split.limit
+        wanted, test = split.limit, mask_of(split.filter)
         for file in split.files:
             if wanted == 0:
                 return
-            with closing(self._rows_of(file, split)) as batches:
-                for batch in batches:
+            self._opened.add(file.data.path)
+            self._count_files()
+            with closing(read_file(file, split.fields, split.filter, self._count_bytes, ahead=wanted is None)) as read:
+                for batch in read:
+                    if self._stop.is_set():
+                        raise RunError(Code.INTERRUPTED, "The read was cancelled.")
+                    passes = test(batch)
+                    if not passes.true_count:
+                        continue
+                    rows = batch.select(split.columns) if split.columns else rows_only(passes.true_count)
+                    if passes.true_count != rows.num_rows:
+                        rows = rows.filter(passes)
                     if wanted is not None:
-                        batch = batch.slice(0, min(wanted, batch.num_rows))
-                        wanted -= batch.num_rows
-                    yield batch
+                        rows = rows.slice(0, min(wanted, rows.num_rows))
+                        wanted -= rows.num_rows
+                    yield rows
                     if wanted == 0:
-                        break
+                        return
 
     def cancel(self) -> None:
         self._stop.set()
-
-    def _rows_of(self, file: LiveFile, split: _Split) -> Generator[pa.RecordBatch, None, None]:
-        self._opened.add(file.data.path)
-        self._count_files()
-        test = mask_of(split.filter)
-        with closing(read_file(file, split.fields, split.filter, self._count_bytes, ahead=split.limit is None)) as read:
-            for batch in read:
-                if self._stop.is_set():
-                    raise RunError(Code.INTERRUPTED, "The read was cancelled.")
-                passes = test(batch)
-                rows = batch.select(split.columns) if split.columns else rows_only(passes.true_count)
-                if passes.true_count:
-                    yield rows if passes.true_count == rows.num_rows else rows.filter(passes)
 
     def _count_files(self) -> None:
         self.meter.files_read = len(self._opened)

@@ -1,20 +1,24 @@
-"""What a table format implements."""
+"""The parts of a table, as all formats have them, and what a format implements."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import DataFile
-from headrace.connectors.lakehouse.bookkeeping import BookkeepingNames
-from headrace.connectors.lakehouse.folder import Folder
+from headrace.connectors.datafiles.types import plain_type
+from headrace.connectors.lakehouse.folder import BookkeepingNames, Folder
 from headrace.contract import Write
-from headrace.errors import Code, RunError
+from headrace.errors import RunError
 from headrace.filters.prune import Statistics
 
 PLACEHOLDER = pa.schema([("_headrace_no_columns_yet", pa.bool_())])
 """The columns of a table that was created only to hold a checkpoint. It counts as missing."""
+
+STORED_NAMES = b"headrace.stored_names"
+_ID = b"PARQUET:field_id"
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class TableLayout:
-    """The columns as data files store them (see `columns`), and how rows are shared out among files."""
+    """The columns as data files store them (see `stored_as`), and how rows are shared out among files."""
 
     schema: pa.Schema
     partitions: tuple[Partition, ...] = ()
@@ -83,6 +87,9 @@ class TableVersion(ABC):
     """One version of a table, or the fact that there is none."""
 
     layout: TableLayout | None
+    files: Sequence[LiveFile]
+    folder: Folder
+    """For a missing table, getting it may ask the catalog, which only a write may do."""
     state: str
     """The name of the checkpoint that belongs to this version, or `NO_STATE`."""
     bookkeeping = BookkeepingNames()
@@ -93,18 +100,6 @@ class TableVersion(ABC):
     @property
     def exists(self) -> bool:
         return self.layout is not None and self.layout.schema.names != PLACEHOLDER.names
-
-    @property
-    @abstractmethod
-    def folder(self) -> Folder:
-        """The table's folder. For a missing table this may ask the catalog, which only a write may do."""
-
-    def create_in(self, folder: Folder) -> None:  # noqa: B027
-        """Put this missing table where its rows were staged: a catalog may propose another place each time."""
-
-    @property
-    @abstractmethod
-    def files(self) -> Sequence[LiveFile]: ...
 
     def has_rows(self) -> bool:
         return any(file.rows is None or file.rows > len(file.deleted() if file.deleted else ()) for file in self.files)
@@ -141,6 +136,8 @@ class LakehouseTable(ABC):
     """The place of a Delta or Iceberg table. Picklable."""
 
     location: str
+    ignored_options: Mapping[str, str] = {}
+    """The options of the catalog that have no effect, each with the reason."""
 
     @abstractmethod
     def head(self) -> TableVersion:
@@ -150,14 +147,27 @@ class LakehouseTable(ABC):
         """The latest version, after whatever it takes for a missing table to have a `folder`."""
         return self.head()
 
-    def ignored_options(self) -> Mapping[str, str]:
-        """The options of the catalog that have no effect, each with the reason."""
-        return {}
-
     @abstractmethod
     def missing(self) -> RunError:
         """The error for a source whose table does not exist."""
 
 
-def unsupported(location: str, feature: str, hint: str) -> RunError:
-    return RunError(Code.UNSUPPORTED, f"{location} uses {feature}, which Headrace does not support here.", hint)
+def stored_as(field: pa.Field, *, number: int | None = None, names: Sequence[str] = ()) -> pa.Field:
+    """`field`, which files hold under the id `number`, or under one of `names`."""
+    notes = {} if number is None else {_ID: str(number)}
+    return field.with_metadata(notes | ({STORED_NAMES: json.dumps(list(names))} if names else {}))
+
+
+def field_id(field: pa.Field) -> int | None:
+    number = (field.metadata or {}).get(_ID)
+    return None if number is None else int(number)
+
+
+def plain_schema(fields: Iterable[pa.Field]) -> pa.Schema:
+    return pa.schema((field.name, plain_type(field.type)) for field in fields)
+
+
+def identity(field: pa.Field) -> tuple[object, ...]:
+    """Equal for two fields if a file written for one serves the other."""
+    inner = (identity(field.type.field(index))[2:] for index in range(field.type.num_fields))
+    return field.name, field.type, field_id(field), *inner

@@ -1,10 +1,12 @@
 """Streams rows into new data files in the table's folder. No reader sees them until a commit names them."""
 
 import re
+import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from math import inf
 from urllib.parse import quote
 from uuid import uuid4
 
@@ -12,16 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from headrace.connectors.datafiles.contents import DataFile
+from headrace.batches import in_groups
 from headrace.connectors.datafiles.parquet import ParquetContents
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import as_text
-from headrace.connectors.lakehouse.bounds import combined
-from headrace.connectors.lakehouse.claims import Claims
-from headrace.connectors.lakehouse.columns import plain_schema
+from headrace.connectors.lakehouse.bookkeeping import Claims
 from headrace.connectors.lakehouse.failures import reported
-from headrace.connectors.lakehouse.table import LiveFile, NewFile, TableLayout, TableVersion
+from headrace.connectors.lakehouse.table import LiveFile, NewFile, TableLayout, TableVersion, plain_schema
 from headrace.errors import Code, RunError
+from headrace.filters.prune import Statistics
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -35,6 +36,8 @@ _LONGEST_FOLDER_NAME = 200
 
 _Key = tuple[str | None, ...]
 """The values of a partition as text."""
+_LONGEST_TEXT = 64
+_SURROGATES = range(0xD800, 0xE000)
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,11 @@ class DataFileWriter:
     def write(self, batches: Iterable[pa.RecordBatch]) -> list[NewFile]:
         """Write batches of the layout's columns in plain types. Their errors pass unchanged; no rows, no file."""
         opened: dict[_Key, _OpenFile] = {}
+        most = min(_GROUP_BYTES, self.memory_limit // 16) if self.memory_limit else _GROUP_BYTES
+        # Partitions share a group out, so theirs is as large as memory allows.
+        groups = in_groups(filter(len, batches), most, inf if self.layout.partitions else _GROUP_ROWS)
         try:
-            with closing(map_ahead(lambda rows: self._add(rows, opened), self._groups(batches), workers=1)) as results:
+            with closing(map_ahead(lambda group: self._add(group, opened), groups, workers=1)) as results:
                 files = [file for finished in results for file in finished]
             with reported(Code.WRITE_FAILED, self.claims.folder.location):
                 return files + [opened.pop(key).finish() for key in list(opened)]
@@ -60,22 +66,8 @@ class DataFileWriter:
                 with suppress(OSError, pa.ArrowException):
                     file.close()
 
-    def _groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-        waiting: list[pa.RecordBatch] = []
-        fullness = 0.0
-        most = min(_GROUP_BYTES, self.memory_limit // 16) if self.memory_limit else _GROUP_BYTES
-        for batch in filter(len, batches):
-            waiting.append(batch)
-            # Partitions share a group out, so theirs is as large as memory allows.
-            fullness += max(batch.nbytes / most, 0 if self.layout.partitions else len(batch) / _GROUP_ROWS)
-            if fullness >= 1:
-                yield pa.Table.from_batches(waiting)
-                waiting, fullness = [], 0.0
-        if waiting:
-            yield pa.Table.from_batches(waiting)
-
-    def _add(self, rows: pa.Table, opened: dict[_Key, "_OpenFile"]) -> list[NewFile]:
-        finished = []
+    def _add(self, group: list[pa.RecordBatch], opened: dict[_Key, "_OpenFile"]) -> list[NewFile]:
+        rows, finished = pa.Table.from_batches(group), []
         stored = pa.table(list(map(_as_stored, rows.columns, self.layout.schema)), schema=self.layout.schema)
         with reported(Code.WRITE_FAILED, self.claims.folder.location):
             for key, values, share in self._shares(stored):
@@ -113,11 +105,8 @@ class _OpenFile:
         self._name = f"{writer.head.data_folder}{levels}part-{uuid4().hex}.parquet"
         self._folder = writer.claims.folder
         self._values = values
-        self._constants = (
-            {}
-            if writer.head.stores_partition_columns
-            else {p.column: v for p, v in zip(partitions, values, strict=True)}
-        )
+        constants = {own.column: value for own, value in zip(partitions, values, strict=True)}
+        self._constants = {} if writer.head.stores_partition_columns else constants
         self._schema = pa.schema(field for field in writer.layout.schema if field.name not in self._constants)
         self._nans: Counter[str] = Counter()
         writer.claims.claim([self._name])
@@ -145,12 +134,11 @@ class _OpenFile:
             return int(self._stream.tell())
 
     def finish(self) -> NewFile:
-        folder = self._folder
-        data = DataFile(folder.storage, folder.path(self._name), f"{folder.location}/{self._name}", self.close())
+        data = self._folder.data_file(self._name, self.close())
         flat = plain_schema(field for field in self._schema if not pa.types.is_nested(field.type))
         pieces = ParquetContents(data).pieces(flat)
         rows = sum(piece.rows for piece in pieces)
-        statistics = {f.name: combined([piece.statistics[f.name] for piece in pieces], f.type, rows) for f in flat}
+        statistics = {f.name: _combined([piece.statistics[f.name] for piece in pieces], f.type, rows) for f in flat}
         return NewFile(LiveFile(data, rows, self._constants), self._name, self._values, statistics, dict(self._nans))
 
 
@@ -182,3 +170,28 @@ def _folder_name(partition: str, text: str | None) -> str:
     name = re.sub(r"^(?=\d)|\W", "_", partition, flags=re.ASCII)[: _LONGEST_FOLDER_NAME // 2]
     value = NULL_PARTITION if text is None else quote(text, safe="") or "_"
     return f"{name}={value}"[:_LONGEST_FOLDER_NAME]
+
+
+def _combined(groups: Sequence[Statistics], kind: pa.DataType, rows: int) -> Statistics:
+    """The statistics of a whole file, from those of its row groups, as a table records them."""
+    counts = [group.null_count for group in groups]
+    nulls = None if None in counts else sum(filter(None, counts))
+    ends = [end for group in groups if not group.only_nulls for end in (group.minimum, group.maximum)]
+    if not ends or any(end is None for end in ends):
+        return Statistics(None, None, nulls, rows)
+    low, high = pc.min_max(pa.array(ends)).values()
+    if kind == pa.string():
+        low, high = pa.scalar(low.as_py().decode()[:_LONGEST_TEXT]), _short_upper_bound(high.as_py().decode())
+    elif pa.types.is_floating(kind):
+        # Some readers put -0.0 below 0.0.
+        low, high = pa.scalar(low.as_py() or -0.0, kind), pa.scalar(high.as_py() or 0.0, kind)
+    return Statistics(low, high, nulls, rows)
+
+
+def _short_upper_bound(text: str) -> pa.Scalar | None:
+    if len(text) <= _LONGEST_TEXT:
+        return pa.scalar(text)
+    following = ord(text[_LONGEST_TEXT - 1]) + 1
+    if following > sys.maxunicode or following in _SURROGATES:
+        return None
+    return pa.scalar(text[: _LONGEST_TEXT - 1] + chr(following))

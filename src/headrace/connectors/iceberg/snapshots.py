@@ -1,39 +1,44 @@
-"""Writes the manifests of the snapshot that follows a table's current one."""
+"""Writes the snapshot that follows a table's current one, and expires old ones as the table's properties ask."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, pairwise, takewhile
 from uuid import uuid4
 
 import pyarrow as pa
+from pyiceberg import manifest as avro
+from pyiceberg.catalog import Catalog, delete_files
 from pyiceberg.conversions import to_bytes
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import (
-    DataFile,
-    DataFileContent,
-    FileFormat,
-    ManifestContent,
-    ManifestEntry,
-    ManifestFile,
-    ManifestWriter,
-    ManifestWriterV2,
-    write_manifest,
-    write_manifest_list,
-)
+from pyiceberg.manifest import DataFile, ManifestContent, ManifestEntry, ManifestFile
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
-from pyiceberg.table import TableProperties
+from pyiceberg.table import Table, TableProperties, update
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 from pyiceberg.typedef import Record
 from pyiceberg.types import PrimitiveType
 from pyiceberg.utils.properties import property_as_bool
 
+from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.schema import recorded
+from headrace.connectors.lakehouse.bookkeeping import Claims
 from headrace.connectors.lakehouse.table import NewFile, TableChange
 
 _MERGE_COUNT = TableProperties.MANIFEST_MIN_MERGE_COUNT_DEFAULT
 _MANIFEST_BYTES = TableProperties.MANIFEST_TARGET_SIZE_BYTES_DEFAULT
+NEW_TABLE_PROPERTIES = {
+    TableProperties.MAX_SNAPSHOT_AGE_MS: "0",
+    TableProperties.MIN_SNAPSHOTS_TO_KEEP: "20",
+    TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED: "true",
+    TableProperties.METADATA_PREVIOUS_VERSIONS_MAX: "10",
+    TableProperties.MANIFEST_MIN_MERGE_COUNT: "10",
+}
+
+_EXPIRED_AT_ONCE = 10
+"""Expiry is a commit of its own, so it waits until it is worth one."""
 
 
 class NextSnapshot:
@@ -52,14 +57,15 @@ class NextSnapshot:
     def write(self, change: TableChange) -> Snapshot:
         metadata, parent = self._metadata, self._metadata.current_snapshot()
         removed = {file.data.label for file in change.removed}
-        before = list(filter(_is_live, parent.manifests(self._io))) if parent else []
-        after = [self._without(own, None if change.empties else removed) for own in before]
+        listed = parent.manifests(self._io) if parent else []
+        live = [own for own in listed if own.has_added_files() or own.has_existing_files()]
+        after = [self._without(own, None if change.empties else removed) for own in live]
         manifests = [*self._with(change.added), *self._merged(after)]
         sequence, parent_id = metadata.next_sequence_number(), parent.snapshot_id if parent else None
         location = self._places.new_metadata_location(f"snap-{self._id}-0-{uuid4()}.avro")
         output = self._io.new_output(location)
-        with write_manifest_list(metadata.format_version, output, self._id, parent_id, sequence, "deflate") as writer:
-            writer.add_manifests(manifests)
+        with avro.write_manifest_list(metadata.format_version, output, self._id, parent_id, sequence, "deflate") as out:
+            out.add_manifests(manifests)
         operation = Operation.OVERWRITE if removed or (change.empties and parent) else Operation.APPEND
         totals = parent.summary if parent else None
         summary = update_snapshot_summaries(Summary(operation, **self._tally.build()), totals)
@@ -129,9 +135,9 @@ class NextSnapshot:
 
         known = new.statistics.items()
         return DataFile.from_args(
-            content=DataFileContent.DATA,
+            content=avro.DataFileContent.DATA,
             file_path=f"{self._location}/{new.name}",
-            file_format=FileFormat.PARQUET,
+            file_format=avro.FileFormat.PARQUET,
             partition=Record(*map(recorded, new.partition)),
             record_count=new.file.rows,
             file_size_in_bytes=new.file.data.size,
@@ -147,14 +153,14 @@ class NextSnapshot:
         assert isinstance(kind, PrimitiveType)
         return None if bound is None else to_bytes(kind, recorded(bound))
 
-    def _writer(self, spec: PartitionSpec, schema: Schema, content: ManifestContent) -> ManifestWriter:
+    def _writer(self, spec: PartitionSpec, schema: Schema, content: ManifestContent) -> avro.ManifestWriter:
         output = self._io.new_output(self._places.new_metadata_location(f"{uuid4()}-m0.avro"))
         if content == ManifestContent.DELETES:
             return _DeleteManifestWriter(spec, schema, output, self._id, "deflate")
-        return write_manifest(self._metadata.format_version, spec, schema, output, self._id, "deflate")
+        return avro.write_manifest(self._metadata.format_version, spec, schema, output, self._id, "deflate")
 
 
-class _DeleteManifestWriter(ManifestWriterV2):
+class _DeleteManifestWriter(avro.ManifestWriterV2):
     """Writes a manifest of delete files, which PyIceberg does not."""
 
     def content(self) -> ManifestContent:
@@ -165,5 +171,48 @@ class _DeleteManifestWriter(ManifestWriterV2):
         return super()._meta | {"content": "deletes"}
 
 
-def _is_live(manifest: ManifestFile) -> bool:
-    return manifest.has_added_files() or manifest.has_existing_files()
+def clean_up(catalog: CatalogSettings, table: Table, metadata: TableMetadata, claims: Claims) -> None:
+    """Remove what `table` need not keep, now that a commit has given it `metadata`.
+
+    Data files are only claimed, and so removed a day later: a reader may still be at work on them.
+    """
+    io = table.io
+    Catalog._delete_old_metadata(io, table.metadata, metadata)
+    expired = _expired(metadata)
+    if len(expired) < _EXPIRED_AT_ONCE:
+        return
+    unchanged = main_is_at(metadata.current_snapshot_id)
+    removal = update.RemoveSnapshotsUpdate.model_validate({"snapshot-ids": [own.snapshot_id for own in expired]})
+    after = catalog.write(lambda client: client.commit_table(table, (unchanged,), (removal,))).metadata
+    Catalog._delete_old_metadata(io, metadata, after)
+    kept = _manifests(after.snapshots, io)
+    dead = _manifests(expired, io) - kept
+    if any(not own.summary or own.summary.operation != Operation.APPEND for own in metadata.snapshots):
+        folder = f"{claims.folder.location}/"
+        files = _files(dead, io) - _files(kept, io)
+        claims.claim(file.removeprefix(folder) for file in files if file.startswith(folder))
+    delete_files(io, {own.manifest_path for own in dead} | {own.manifest_list for own in expired}, "metadata")
+
+
+def main_is_at(snapshot_id: int | None) -> update.TableRequirement:
+    return update.AssertRefSnapshotId.model_validate({"ref": MAIN_BRANCH, "snapshot-id": snapshot_id})
+
+
+def _expired(metadata: TableMetadata) -> list[Snapshot]:
+    """Return the oldest snapshots that the table does not keep. Tags, branches and rollbacks are left to its owner."""
+    main, properties = metadata.refs[MAIN_BRANCH], metadata.properties
+    age = main.max_snapshot_age_ms or properties.get(TableProperties.MAX_SNAPSHOT_AGE_MS)
+    history = sorted(metadata.snapshots, key=lambda own: (own.sequence_number, own.timestamp_ms))
+    is_linear = len(metadata.refs) == 1 and all(b.parent_snapshot_id == a.snapshot_id for a, b in pairwise(history))
+    if age is None or not is_linear or not property_as_bool(properties, "gc.enabled", True):
+        return []
+    count = max(1, int(main.min_snapshots_to_keep or properties.get(TableProperties.MIN_SNAPSHOTS_TO_KEEP, 1)))
+    return list(takewhile(lambda own: own.timestamp_ms < time.time() * 1000 - int(age), history[:-count]))
+
+
+def _manifests(snapshots: Iterable[Snapshot], io: FileIO) -> set[ManifestFile]:
+    return {manifest for snapshot in snapshots for manifest in snapshot.manifests(io)}
+
+
+def _files(manifests: Iterable[ManifestFile], io: FileIO) -> set[str]:
+    return {entry.data_file.file_path for manifest in manifests for entry in manifest.fetch_manifest_entry(io)}
