@@ -57,8 +57,6 @@ def _changed(before: pa.Array, after: pa.Array) -> pa.Array:
 
 
 def _lossy(values: pa.Array, field: pa.Field, detail: str) -> RunError:
-    return RunError(
-        Code.LOSSY_WRITE,
-        f"The sink's column '{field.name}' is {field.type}, and cannot hold these {values.type} values: {detail}.",
-        "Cast the column in the pipeline, widen it in the sink, or rebuild the sink with --full-refresh.",
-    )
+    message = f"The sink's column '{field.name}' is {field.type}, and cannot hold these {values.type} values: {detail}."
+    hint = "Cast the column in the pipeline, widen it in the sink, or rebuild the sink with --full-refresh."
+    return RunError(Code.LOSSY_WRITE, message, hint)

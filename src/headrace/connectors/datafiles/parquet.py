@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -40,13 +41,11 @@ class ParquetContents(Contents):
         names = distinct_names(stored.names)
         edges = accumulate((_leaf_count(kind) for kind in stored.types), initial=0)
         self._leaves = {name: range(*span) for name, span in zip(names, pairwise(edges), strict=True)}
-        self._intervals = {
-            name for name, kind in zip(names, stored.types, strict=True) if self._is_interval(name, kind)
-        }
-        self.schema = pa.schema(
-            (name, pa.month_day_nano_interval() if name in self._intervals else plain_type(kind))
-            for name, kind in zip(names, stored.types, strict=True)
-        )
+        kinds = dict(zip(names, stored.types, strict=True))
+        marks = {name: self._footer.schema.column(self._leaves[name][0]).converted_type for name in names}
+        self._intervals = {name for name in names if kinds[name] == pa.binary(12) and marks[name] == "INTERVAL"}
+        kinds |= dict.fromkeys(self._intervals, pa.month_day_nano_interval())
+        self.schema = pa.schema((name, plain_type(kind)) for name, kind in kinds.items())
         self.rows = self._footer.num_rows
 
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
@@ -97,10 +96,6 @@ class ParquetContents(Contents):
     def _plain(self, values: pa.Array, field: pa.Field) -> pa.Array:
         return conform(_interval(values) if field.name in self._intervals else values, field, self.file.label)
 
-    def _is_interval(self, name: str, kind: pa.DataType) -> bool:
-        column = self._footer.schema.column(self._leaves[name][0])
-        return bool(kind == pa.binary(12) and column.converted_type == "INTERVAL")
-
     def _needs_nanoseconds(self, stream: pa.NativeFile) -> bool:
         """Whether INT96 values have nanoseconds. Arrow keeps those or distant years, and silently loses the rest."""
         leaves = [leaf for leaf, column in enumerate(self._footer.schema) if column.physical_type == "INT96"]
@@ -142,11 +137,9 @@ def _bounds(stored: pq.Statistics, own: pa.DataType, wanted: pa.DataType) -> tup
         fits = factor >= 1 and all(abs(ticks * factor) < 2**63 for ticks in raw)
         return tuple(pa.array([ticks * factor for ticks in raw], wanted)) if fits else (None, None)
     if (is_number(own) and is_number(wanted)) or own == wanted == pa.bool_():
-        try:
+        # A bound that does not fit the type tells nothing; the rows themselves decide.
+        with suppress(RunError, pa.ArrowException):
             return tuple(conform(pa.array([stored.min, stored.max], own), pa.field("", wanted), ""))
-        except (RunError, pa.ArrowException):
-            # A bound that does not fit the type tells nothing; the rows themselves decide.
-            return None, None
     return None, None
 
 
@@ -169,8 +162,6 @@ def _ticks(columns: list[pa.Array]) -> Iterator[pa.Array]:
 
 def _interval(values: pa.Array) -> pa.Array:
     """Parquet's interval is three 32-bit counts, which Arrow leaves as bytes."""
-    months, days, milliseconds = (
-        pc.binary_slice(values, start, start + 4).view(pa.int32()) for start in range(0, 12, 4)
-    )
+    months, days, milliseconds = (pc.binary_slice(values, start, start + 4).view(pa.int32()) for start in (0, 4, 8))
     expression = "to_months(m) + to_days(d) + to_microseconds(1000 * CAST(ms AS BIGINT))"
     return through_duckdb(expression, m=months, d=days, ms=milliseconds.view(pa.uint32()))

@@ -17,12 +17,7 @@ from deltalake.transaction import create_table_with_add_actions
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import unknown_outcome
-from headrace.connectors.delta.actions import add_action, check_partition_values, proven, remove_action
-from headrace.connectors.delta.metadata import (
-    DeltaMetadata,
-    all_types,
-    redeclared,
-)
+from headrace.connectors.delta import log
 from headrace.connectors.lakehouse.failures import one_line, reported, unsupported
 from headrace.connectors.lakehouse.folder import NO_STATE, Folder
 from headrace.connectors.lakehouse.reading import read_file
@@ -41,6 +36,7 @@ class DeltaVersion(TableVersion):
     """One version of a Delta table."""
 
     stores_partition_columns = False
+    nearest_types = dict.fromkeys([pa.time32("s"), pa.time32("ms"), pa.time64("us"), pa.time64("ns")], pa.string())
 
     def __init__(self, table: DeltaTable | None, folder: Folder, storage_options: dict[str, str] | None) -> None:
         self._table = table
@@ -49,7 +45,7 @@ class DeltaVersion(TableVersion):
         self._columns: dict[tuple[str, str], pa.Array | None] = {}
         self.layout, self.state = None, NO_STATE
         if table is not None:
-            self._metadata = DeltaMetadata(table, folder.location)
+            self._metadata = log.DeltaMetadata(table, folder.location)
             self.layout = self._metadata.layout
             self.state = str(table.transaction_version(_APPLICATION) or NO_STATE)
 
@@ -65,10 +61,7 @@ class DeltaVersion(TableVersion):
         name = self._metadata.logged_names[column.name]
         recorded = (self._logged(part, name) for part in ("min", "max", "null_count"))
         low, high, nulls = (None if values is None else values[file] for values in recorded)
-        return proven(low, high, None if nulls is None else nulls.as_py(), self.files[file].rows)
-
-    def stored_type(self, kind: pa.DataType) -> pa.DataType:
-        return pa.string() if pa.types.is_time(kind) else kind
+        return log.proven(low, high, None if nulls is None else nulls.as_py(), self.files[file].rows)
 
     def check_write(self, write: Write, layout: TableLayout) -> None:
         if self._table:
@@ -78,7 +71,7 @@ class DeltaVersion(TableVersion):
             raise RunError(Code.UNSUPPORTED, message, "Partition by fewer columns.")
 
     def partition_values(self, partition: Partition, values: pa.Array) -> pa.Array:
-        check_partition_values(partition.column, values)
+        log.check_partition_values(partition.column, values)
         return values
 
     def check_removal(self, file: LiveFile) -> None:
@@ -115,7 +108,7 @@ class DeltaVersion(TableVersion):
         pointer = None if change.state is None else [Transaction(_APPLICATION, int(change.state or 0))]
         final = CommitProperties(max_commit_retries=0, app_transactions=pointer)
         columns = [partition.column for partition in layout.partitions]
-        added = [add_action(new, layout.partitions) for new in change.added]
+        added = [log.add_action(new, layout.partitions) for new in change.added]
         if table is None or self.layout is None:
             create_table_with_add_actions(
                 self.folder.location,
@@ -127,7 +120,7 @@ class DeltaVersion(TableVersion):
             )
         elif layout.partitions != self.layout.partitions:
             # The rows are written again with the library's writer, which alone can change partitions.
-            arrow = pa.schema(redeclared(table, layout).to_arrow())
+            arrow = pa.schema(log.redeclared(table, layout).to_arrow())
             batches = (batch.cast(arrow) for new in change.added for batch in read_file(new.file, list(layout.schema)))
             rows = pa.RecordBatchReader.from_batches(arrow, batches)
             write_deltalake(
@@ -138,8 +131,8 @@ class DeltaVersion(TableVersion):
                 for new in change.added:
                     self.folder.remove(new.name)
         elif change.empties:
-            schema, features = redeclared(table, layout), table.protocol().reader_features or ()
-            if "timestamp_ntz" in all_types(json.loads(schema.to_json())) and "timestampNtz" not in features:
+            schema, features = log.redeclared(table, layout), table.protocol().reader_features or ()
+            if "timestamp_ntz" in log.all_types(json.loads(schema.to_json())) and "timestampNtz" not in features:
                 with _preliminary(table) as alone:
                     feature = TableFeatures.TimestampWithoutTimezone
                     table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=alone)
@@ -148,7 +141,7 @@ class DeltaVersion(TableVersion):
             if fields := list(layout.schema)[len(self.layout.schema) :]:
                 with _preliminary(table) as alone:
                     table.alter.add_columns(Schema.from_arrow(pa.schema(fields)).fields, commit_properties=alone)
-            removed = [remove_action(file, self.folder.root) for file in change.removed]
+            removed = [log.remove_action(file, self.folder.root) for file in change.removed]
             table.create_write_transaction(
                 [*removed, *added], "append", table.schema(), columns, commit_properties=final
             )

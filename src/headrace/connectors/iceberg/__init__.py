@@ -70,9 +70,7 @@ class IcebergTable(LakehouseTable):
     def missing(self) -> RunError:
         namespace = self._identifier[:-1]
         with reported(Code.READ_FAILED, self.location):
-            known = self._catalog.read(
-                lambda client: client.namespace_exists(namespace) and client.list_tables(namespace)
-            )
+            known = self._catalog.read(lambda own: own.namespace_exists(namespace) and own.list_tables(namespace))
         others = [name[-1] for name in known or () if name[-1] != self._identifier[-1]]
         hint = "Check the namespace, `uri`, and `catalog_name`: a SQL catalog keeps tables under the name it was given."
         hint = suggest(self._identifier[-1], others) if others else hint

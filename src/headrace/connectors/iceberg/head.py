@@ -1,56 +1,78 @@
-"""One version of an Iceberg table: its metadata and its current snapshot."""
+"""One version of an Iceberg table, and the commit of the next: columns, partitions, snapshot and checkpoint at once.
+
+A commit requires the table to be as it was read. A catalog cannot compare a property, so every commit adds a
+snapshot, even an empty one, and expects its parent.
+"""
 
 import logging
+import re
+import secrets
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from uuid import uuid4
 
 import pyarrow as pa
-from pyiceberg import manifest
+from pyiceberg import exceptions, manifest
 from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.table import Table
+from pyiceberg.table import Table, update
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.transforms import parse_transform
+from sqlalchemy.exc import DBAPIError
 
-from headrace.connectors.iceberg import manifests
+from headrace.connectors.datafiles.s3 import unknown_outcome
 from headrace.connectors.iceberg.catalog import CatalogSettings
-from headrace.connectors.iceberg.commit import POINTER, IcebergNames, commit, planned_table
-from headrace.connectors.iceberg.evolution import Evolution
-from headrace.connectors.iceberg.schema import to_arrow, to_iceberg, with_new_ids
-from headrace.connectors.iceberg.snapshots import clean_up
+from headrace.connectors.iceberg.evolution import Evolution, planned_table, staged_creation
+from headrace.connectors.iceberg.metadata import file_statistics, table_files, to_arrow, to_iceberg, with_new_ids
+from headrace.connectors.iceberg.snapshots import NextSnapshot, clean_up, main_is_at
 from headrace.connectors.lakehouse.bookkeeping import Claims
 from headrace.connectors.lakehouse.failures import one_line, reported, unsupported
-from headrace.connectors.lakehouse.folder import NO_STATE, Folder
-from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion, field_id
+from headrace.connectors.lakehouse.folder import NO_STATE, BookkeepingNames, Folder
+from headrace.connectors.lakehouse.table import (
+    LiveFile,
+    Overtaken,
+    Partition,
+    TableChange,
+    TableLayout,
+    TableVersion,
+    field_id,
+)
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
 from headrace.sql.quoting import fold
 
 _LOG = logging.getLogger("headrace")
+_LOST_RACE = (exceptions.CommitFailedException, exceptions.TableAlreadyExistsError, exceptions.NoSuchTableError)
 _NEAREST = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.time64("ns"): pa.time64("us")}
 _WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
+_POINTER = "headrace.checkpoint"
+"""The table property that holds the name of the checkpoint."""
+
+_STATE = re.compile(r"([0-9a-f]{16})_\d+")
 
 
 class IcebergVersion(TableVersion):
     """One version of an Iceberg table."""
 
     data_folder = "data/"
+    nearest_types = _NEAREST
 
     def __init__(self, table: Table | None, catalog: CatalogSettings, identifier: tuple[str, ...], name: str) -> None:
         self._table = table
         self._catalog = catalog
         self._identifier = identifier
         self._name = name
-        self.bookkeeping = IcebergNames(name)
+        self.bookkeeping = _Names(name)
         self.layout, self.state = None, NO_STATE
         if table is not None:
             mapping = table.name_mapping()
             schema = to_arrow(table.schema(), mapping.root if mapping else [], name)
             self.layout = TableLayout(schema, _partitions(table))
-            self.state = table.properties.get(POINTER, NO_STATE)
+            self.state = table.properties.get(_POINTER, NO_STATE)
 
     @cached_property
-    def folder(self) -> Folder:
+    def folder(self) -> Folder:  # type: ignore[override]
         with reported(Code.WRITE_FAILED, self._name):
             table = self._table or self._catalog.write(lambda client: planned_table(client, self._identifier))
             io = PyArrowFileIO(table.io.properties)
@@ -80,10 +102,7 @@ class IcebergVersion(TableVersion):
         record = self._listing[file][1]
         with reported(Code.READ_FAILED, self._name):
             kind = self._table.schema().find_type(field_id(column) or 0)
-            return manifests.statistics(record, self._table.specs()[record.spec_id], column, kind)
-
-    def stored_type(self, kind: pa.DataType) -> pa.DataType:
-        return _NEAREST.get(kind, kind)
+            return file_statistics(record, self._table.specs()[record.spec_id], column, kind)
 
     def check_write(self, write: Write, layout: TableLayout) -> None:
         if self._table is None or self.layout is None:
@@ -110,7 +129,10 @@ class IcebergVersion(TableVersion):
         return parse_transform(partition.transform).pyarrow_transform(kind)(values)
 
     def publish(self, change: TableChange) -> None:
-        metadata = commit(self._catalog, self._identifier, self._table, self.layout, change, self.folder.location)
+        try:
+            metadata = self._commit(change)
+        except _LOST_RACE as error:
+            raise Overtaken from error
         if self._table is None:
             return
         try:
@@ -118,6 +140,28 @@ class IcebergVersion(TableVersion):
         except Exception as error:
             # The commit stands, and the next one tries again.
             _LOG.warning("old snapshots of %s were not removed: %s", self._name, one_line(error))
+
+    def _commit(self, change: TableChange) -> TableMetadata:
+        table, name, location = self._table, ".".join(self._identifier), self.folder.location
+        requirements: tuple[update.TableRequirement, ...]
+        if table is None or self.layout is None:
+            create = partial(staged_creation, identifier=self._identifier, layout=change.layout, location=location)
+            table, updates = self._catalog.write(create)
+            metadata, requirements = table.metadata, (update.AssertCreate(),)
+        else:
+            updates = tuple(Evolution(table.metadata, self.layout, change.layout, name).updates())
+            metadata, requirements = update.update_table_metadata(table.metadata, updates), _unchanged(table.metadata)
+        updates += NextSnapshot(metadata, table.io, location).updates(change)
+        if change.state == NO_STATE and _POINTER in metadata.properties:
+            updates += (update.RemovePropertiesUpdate(removals=[_POINTER]),)
+        elif change.state:
+            updates += (update.SetPropertiesUpdate(updates={_POINTER: change.state}),)
+        try:
+            return self._catalog.write(lambda client: client.commit_table(table, requirements, updates)).metadata
+        except (exceptions.CommitStateUnknownException, OSError, DBAPIError) as error:
+            if isinstance(error, DBAPIError) and not error.connection_invalidated:
+                raise
+            raise unknown_outcome(self._name, one_line(error)) from error
 
     def _widened(self, field: pa.Field, new: pa.Field) -> pa.Field:
         """Return `new`, with the id of the table's column if Iceberg allows the change of its type."""
@@ -138,7 +182,7 @@ class IcebergVersion(TableVersion):
             return []
         with reported(Code.READ_FAILED, self._name):
             entries = [entry for own in snapshot.manifests(table.io) for entry in own.fetch_manifest_entry(table.io)]
-            return manifests.table_files(entries, table.specs(), self.layout.schema, PyArrowFileIO(table.io.properties))
+            return table_files(entries, table.specs(), self.layout.schema, PyArrowFileIO(table.io.properties))
 
 
 def _partitions(table: Table) -> tuple[Partition, ...]:
@@ -148,3 +192,49 @@ def _partitions(table: Table) -> tuple[Partition, ...]:
         Partition(part.name, schema.find_column_name(part.source_id) or schema.fields[0].name, str(part.transform))
         for part in table.spec().fields
     )
+
+
+def _unchanged(metadata: TableMetadata) -> tuple[update.TableRequirement, ...]:
+    main = metadata.refs.get(MAIN_BRANCH)
+    return (
+        update.AssertTableUUID(uuid=metadata.table_uuid),
+        main_is_at(main.snapshot_id if main else None),
+        update.AssertCurrentSchemaId.model_validate({"current-schema-id": metadata.current_schema_id}),
+        update.AssertLastAssignedFieldId.model_validate({"last-assigned-field-id": metadata.last_column_id}),
+        update.AssertDefaultSpecId.model_validate({"default-spec-id": metadata.default_spec_id}),
+    )
+
+
+class _Names(BookkeepingNames):
+    """Names checkpoint files in `data/` and without an extension, as some catalogs take no others.
+
+    A renamed table keeps its location, and shares it with a new table of the old name. So a checkpoint is called
+    SERIES_NUMBER, and each of a table's checkpoints has the series of the one before.
+    """
+
+    folder = "data/_headrace"
+    claims = f"{folder}/claims"
+    separator = "-"
+
+    def __init__(self, table: str) -> None:
+        self._table = table
+
+    def new_state(self, current: str) -> str:
+        return f"{_series(current) or secrets.token_hex(8)}_{super().new_state(current)}"
+
+    def state_file(self, state: str, kind: str) -> str:
+        if state.isdecimal():
+            # As release 0.1 stored it.
+            return BookkeepingNames().state_file(state, kind)
+        if _series(state) is None:
+            message = f"The property {_POINTER} of {self._table} is damaged."
+            raise RunError(Code.BAD_CHECKPOINT, message, "Restore it, or replace the table's rows with --full-refresh.")
+        return super().state_file(state, kind)
+
+    def is_own(self, state: str, current: str) -> bool:
+        return _series(state) is not None and _series(state) == _series(current)
+
+
+def _series(state: str) -> str | None:
+    found = _STATE.fullmatch(state)
+    return found[1] if found else None

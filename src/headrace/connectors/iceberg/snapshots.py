@@ -16,14 +16,14 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import Table, TableProperties, update
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.refs import MAIN_BRANCH
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 from pyiceberg.typedef import Record
 from pyiceberg.types import PrimitiveType
 from pyiceberg.utils.properties import property_as_bool
 
 from headrace.connectors.iceberg.catalog import CatalogSettings
-from headrace.connectors.iceberg.schema import recorded
+from headrace.connectors.iceberg.metadata import recorded
 from headrace.connectors.lakehouse.bookkeeping import Claims
 from headrace.connectors.lakehouse.table import NewFile, TableChange
 
@@ -54,7 +54,8 @@ class NextSnapshot:
         self._tally = SnapshotSummaryCollector()
         self._columns = {field.name: field for field in metadata.schema().fields}
 
-    def write(self, change: TableChange) -> Snapshot:
+    def updates(self, change: TableChange) -> tuple[update.TableUpdate, ...]:
+        """Write the manifests. Returns the updates that add the snapshot, and point the main branch at it."""
         metadata, parent = self._metadata, self._metadata.current_snapshot()
         removed = {file.data.label for file in change.removed}
         listed = parent.manifests(self._io) if parent else []
@@ -71,7 +72,12 @@ class NextSnapshot:
         summary = update_snapshot_summaries(Summary(operation, **self._tally.build()), totals)
         facts = {"snapshot-id": self._id, "parent-snapshot-id": parent_id, "sequence-number": sequence}
         facts_by_name = {"manifest-list": location, "summary": summary, "schema-id": metadata.current_schema_id}
-        return Snapshot.model_validate(facts | facts_by_name)
+        addition = update.AddSnapshotUpdate(snapshot=Snapshot.model_validate(facts | facts_by_name))
+        main = metadata.refs.get(MAIN_BRANCH)
+        # The branch keeps its retention settings.
+        branch = main.model_dump() if main else {"type": SnapshotRefType.BRANCH}
+        branch |= {"ref-name": MAIN_BRANCH, "snapshot-id": self._id}
+        return addition, update.SetSnapshotRefUpdate.model_validate(branch)
 
     def _with(self, files: Sequence[NewFile]) -> Iterator[ManifestFile]:
         if not files:

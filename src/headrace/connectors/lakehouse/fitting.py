@@ -28,7 +28,8 @@ def stored_schema(head: TableVersion, incoming: pa.Schema) -> pa.Schema:
     def nearest(kind: pa.DataType) -> pa.DataType:
         if pa.types.is_timestamp(kind):
             return pa.timestamp("us", kind.tz)
-        return head.stored_type(_NEAREST.get(kind, kind))
+        kind = _NEAREST.get(kind, kind)
+        return head.nearest_types.get(kind, kind)
 
     names = [fold(name) for name in incoming.names]
     for field in incoming:

@@ -63,7 +63,6 @@ class KeyedWrite:
         head = self._writer.head
         whole = self._mode != Mode.DELETE_INSERT
         held = self._fields if whole else self._keys
-        total = MergeResult()
         limit = self._writer.memory_limit
         with matching(plain_schema(held), [key.name for key in self._keys], limit) as matches:
             matches.load(lambda: _rows(staged, held))
@@ -76,15 +75,12 @@ class KeyedWrite:
                 return self._revise(files[number], number * ROWS_A_FILE, matches)
 
             workers = limit and max(1, min(limit // _WORKER_MEMORY, pa.cpu_count()))
-            with closing(map_ahead(revise, sorted(counts), workers)) as outcomes:
-                for outcome in outcomes:
-                    total.added += outcome.added
-                    total.removed += outcome.removed
-                    total.rows += outcome.rows
-                    total.settled += outcome.settled
-        settled = pa.chunked_array(total.settled, pa.int64())
+            outcomes = list(map_ahead(revise, sorted(counts), workers))
+        settled = pa.chunked_array([numbers for own in outcomes for numbers in own.settled], pa.int64())
         fresh = self._writer.write(self._unsettled(staged, settled)) if len(settled) else staged
-        return MergeResult([*total.added, *fresh], total.removed, total.rows + row_count(fresh))
+        added = [file for own in outcomes for file in own.added]
+        removed = [file for own in outcomes for file in own.removed]
+        return MergeResult([*added, *fresh], removed, sum(own.rows for own in outcomes) + row_count(fresh))
 
     def _keys_of(self, files: Sequence[LiveFile]) -> Iterator[pa.RecordBatch]:
         """Yield the keys of the files' rows, with their addresses. For `scd2`, only those of current versions."""

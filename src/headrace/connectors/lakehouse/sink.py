@@ -14,13 +14,7 @@ from headrace.connectors.lakehouse.failures import reported
 from headrace.connectors.lakehouse.fitting import EMPTYING, fitted, layout_after, stored_schema
 from headrace.connectors.lakehouse.folder import NO_STATE, Folder
 from headrace.connectors.lakehouse.keyed import KeyedWrite, MergeResult, row_count
-from headrace.connectors.lakehouse.table import (
-    LakehouseTable,
-    NewFile,
-    TableChange,
-    TableLayout,
-    TableVersion,
-)
+from headrace.connectors.lakehouse.table import LakehouseTable, NewFile, TableChange, TableLayout, TableVersion
 from headrace.connectors.lakehouse.writing import DataFileWriter
 from headrace.contract import Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError
@@ -70,7 +64,7 @@ class LakehouseSink(Sink):
 
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
         head = self._table.head()
-        as_text = {fold(field.name): field for field in rows if head.stored_type(field.type) == pa.string()}
+        as_text = {fold(own.name): own for own in rows if head.nearest_types.get(own.type, own.type) == pa.string()}
         return head.layout and pa.schema(as_text.get(fold(field.name), field) for field in head.layout.schema)
 
     def ignored_options(self) -> Mapping[str, str]:

@@ -87,11 +87,12 @@ class TableVersion(ABC):
     """One version of a table, or the fact that there is none."""
 
     layout: TableLayout | None
-    files: Sequence[LiveFile]
     folder: Folder
     """For a missing table, getting it may ask the catalog, which only a write may do."""
     state: str
     """The name of the checkpoint that belongs to this version, or `NO_STATE`."""
+    nearest_types: Mapping[pa.DataType, pa.DataType]
+    """What the format stores in place of the types that it lacks, after the rules that all formats share."""
     bookkeeping = BookkeepingNames()
     data_folder = ""
     """Where new data files go within `folder`, with a closing slash."""
@@ -101,16 +102,16 @@ class TableVersion(ABC):
     def exists(self) -> bool:
         return self.layout is not None and self.layout.schema.names != PLACEHOLDER.names
 
+    @property
+    @abstractmethod
+    def files(self) -> Sequence[LiveFile]: ...
+
     def has_rows(self) -> bool:
         return any(file.rows is None or file.rows > len(file.deleted() if file.deleted else ()) for file in self.files)
 
     @abstractmethod
     def statistics(self, file: int, column: pa.Field) -> Statistics:
         """What the table's own records prove about a column that is not nested, in the file at this place."""
-
-    @abstractmethod
-    def stored_type(self, kind: pa.DataType) -> pa.DataType:
-        """Return the format's nearest type to a plain one, after the rules that all formats share."""
 
     @abstractmethod
     def check_write(self, write: Write, layout: TableLayout) -> None:

@@ -1,7 +1,5 @@
 """Runs SQL over Arrow streams. Tables spill to disk past the memory limit, and go when the engine is closed."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections.abc import Generator, Iterable, Iterator
