@@ -29,7 +29,13 @@ def cast_exactly(values: pa.Array, field: pa.Field) -> pa.Array:
         return pa.nulls(len(values), field.type)
     try:
         cast = _cast(values, field.type)
-        changed = _changed(values, _cast(cast, values.type))
+        back = _cast(cast, values.type)
+        if pa.types.is_nested(values.type):
+            changed = values[:0] if values.equals(back) else values
+        else:
+            differs = pc.not_equal(values, back)
+            is_float = pa.types.is_floating(values.type)
+            changed = values.filter(pc.and_not(differs, pc.is_nan(values)) if is_float else differs)
     except _CAST_ERRORS as error:
         raise _lossy(values, field, str(error)) from error
     if len(changed):
@@ -45,15 +51,6 @@ def _cast(values: pa.Array, target: pa.DataType) -> pa.Array:
         # Through text, 0.1 stays 0.1, and an integer needs room only for its own digits.
         return values.cast(pa.string()).cast(target)
     return values.cast(target)
-
-
-def _changed(before: pa.Array, after: pa.Array) -> pa.Array:
-    if pa.types.is_nested(before.type):
-        return before[:0] if before.equals(after) else before
-    differs = pc.not_equal(before, after)
-    if pa.types.is_floating(before.type):
-        differs = pc.and_not(differs, pc.is_nan(before))
-    return before.filter(differs)
 
 
 def _lossy(values: pa.Array, field: pa.Field, detail: str) -> RunError:

@@ -129,9 +129,7 @@ def _wider_number(*both: pa.DataType) -> pa.DataType:
         bits = max(kind.bit_width * (2 if types.is_unsigned_integer(kind) else 1) for kind in both)
         if bits <= 64:
             return pa.type_for_alias(f"int{bits}")
-    whole = (
-        kind.precision - kind.scale if types.is_decimal(kind) else _INTEGER_DIGITS[kind.bit_width] for kind in both
-    )
+    whole = (own.precision - own.scale if types.is_decimal(own) else _INTEGER_DIGITS[own.bit_width] for own in both)
     return _decimal(max(whole), max(getattr(kind, "scale", 0) for kind in both))
 
 

@@ -12,14 +12,12 @@ from pyarrow.fs import LocalFileSystem
 from headrace.connectors.datafiles.s3 import ATTEMPTS, SCHEME, S3Options, announced
 from headrace.connectors.delta.head import DeltaVersion
 from headrace.connectors.lakehouse.failures import check_reference, reported
-from headrace.connectors.lakehouse.folder import Folder
+from headrace.connectors.lakehouse.folder import BookkeepingNames, Folder
 from headrace.connectors.lakehouse.sink import LakehouseSink
 from headrace.connectors.lakehouse.source import LakehouseSource
 from headrace.connectors.lakehouse.table import LakehouseTable, TableVersion
 from headrace.contract import Sink, Source, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError, RunError, suggest
-
-__all__ = ["DeltaConnector"]
 
 
 class DeltaOptions(S3Options, frozen=True, kw_only=True):
@@ -70,7 +68,7 @@ class DeltaLocation(LakehouseTable):
     def head(self) -> TableVersion:
         with reported(Code.READ_FAILED, self.location), announced(self._s3, self.location):
             storage = self._s3.filesystem() if self._s3 else LocalFileSystem()
-            folder = Folder(storage, self.location.removeprefix(SCHEME), self.location)
+            folder = Folder(storage, self.location.removeprefix(SCHEME), self.location, BookkeepingNames())
             options = _storage_options(self._s3) if self._s3 else None
             try:
                 table = DeltaTable(self.location, storage_options=options)

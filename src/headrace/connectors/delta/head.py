@@ -18,10 +18,10 @@ from deltalake.transaction import create_table_with_add_actions
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import unknown_outcome
 from headrace.connectors.delta import log
-from headrace.connectors.lakehouse.failures import one_line, reported, unsupported
+from headrace.connectors.lakehouse.failures import Overtaken, one_line, reported, unsupported
 from headrace.connectors.lakehouse.folder import NO_STATE, Folder
 from headrace.connectors.lakehouse.reading import read_file
-from headrace.connectors.lakehouse.table import LiveFile, Overtaken, Partition, TableChange, TableLayout, TableVersion
+from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -61,7 +61,9 @@ class DeltaVersion(TableVersion):
         name = self._metadata.logged_names[column.name]
         recorded = (self._logged(part, name) for part in ("min", "max", "null_count"))
         low, high, nulls = (None if values is None else values[file] for values in recorded)
-        return log.proven(low, high, None if nulls is None else nulls.as_py(), self.files[file].rows)
+        count, rows = None if nulls is None else nulls.as_py(), self.files[file].rows
+        # Writers cut text and timestamps.
+        return Statistics(log.widened(low, -1), log.widened(high, 1), count, rows, truncated=True)
 
     def check_write(self, write: Write, layout: TableLayout) -> None:
         if self._table:

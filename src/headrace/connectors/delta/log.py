@@ -21,7 +21,6 @@ from headrace.connectors.lakehouse.table import LiveFile, NewFile, Partition, Ta
 from headrace.connectors.lakehouse.writing import NULL_PARTITION
 from headrace.contract import Mode, Write
 from headrace.errors import Code, RunError
-from headrace.filters.prune import Statistics
 from headrace.sql.quoting import fold
 
 Json = Mapping[str, Any]
@@ -206,12 +205,8 @@ def check_partition_values(column: str, values: pa.Array) -> None:
         raise RunError(Code.LOSSY_WRITE, message, hint)
 
 
-def proven(low: pa.Scalar | None, high: pa.Scalar | None, nulls: int | None, rows: int | None) -> Statistics:
-    """Return what logged statistics prove. Writers cut text and timestamps, and some round decimals."""
-    return Statistics(_widened(low, -1), _widened(high, 1), nulls, rows, truncated=True)
-
-
-def _widened(bound: pa.Scalar | None, direction: int) -> pa.Scalar | None:
+def widened(bound: pa.Scalar | None, direction: int) -> pa.Scalar | None:
+    """Move a logged bound outwards, as some writers round decimals."""
     if bound is None or not bound.is_valid or not pa.types.is_decimal(bound.type):
         return bound
     value, scale = bound.as_py(), bound.type.scale

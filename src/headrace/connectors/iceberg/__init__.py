@@ -15,8 +15,6 @@ from headrace.contract import Sink, Source, TableRef, Write
 from headrace.errors import Code, ProjectError, RunError, suggest
 from headrace.sql.quoting import split_name
 
-__all__ = ["IcebergConnector"]
-
 _DEFAULT_NAMESPACE = "default"
 
 

@@ -25,18 +25,9 @@ from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.evolution import Evolution, planned_table, staged_creation
 from headrace.connectors.iceberg.metadata import file_statistics, table_files, to_arrow, to_iceberg, with_new_ids
 from headrace.connectors.iceberg.snapshots import NextSnapshot, clean_up, main_is_at
-from headrace.connectors.lakehouse.bookkeeping import Claims
-from headrace.connectors.lakehouse.failures import one_line, reported, unsupported
-from headrace.connectors.lakehouse.folder import NO_STATE, BookkeepingNames, Folder
-from headrace.connectors.lakehouse.table import (
-    LiveFile,
-    Overtaken,
-    Partition,
-    TableChange,
-    TableLayout,
-    TableVersion,
-    field_id,
-)
+from headrace.connectors.lakehouse.failures import Overtaken, one_line, reported, unsupported
+from headrace.connectors.lakehouse.folder import NO_STATE, BookkeepingNames, Claims, Folder
+from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion, field_id
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -44,7 +35,6 @@ from headrace.sql.quoting import fold
 
 _LOG = logging.getLogger("headrace")
 _LOST_RACE = (exceptions.CommitFailedException, exceptions.TableAlreadyExistsError, exceptions.NoSuchTableError)
-_NEAREST = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.time64("ns"): pa.time64("us")}
 _WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
 _POINTER = "headrace.checkpoint"
 """The table property that holds the name of the checkpoint."""
@@ -56,19 +46,22 @@ class IcebergVersion(TableVersion):
     """One version of an Iceberg table."""
 
     data_folder = "data/"
-    nearest_types = _NEAREST
+    nearest_types = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.time64("ns"): pa.time64("us")}  # noqa: RUF012
 
     def __init__(self, table: Table | None, catalog: CatalogSettings, identifier: tuple[str, ...], name: str) -> None:
         self._table = table
         self._catalog = catalog
         self._identifier = identifier
         self._name = name
-        self.bookkeeping = _Names(name)
         self.layout, self.state = None, NO_STATE
         if table is not None:
-            mapping = table.name_mapping()
-            schema = to_arrow(table.schema(), mapping.root if mapping else [], name)
-            self.layout = TableLayout(schema, _partitions(table))
+            schema, mapping = table.schema(), table.name_mapping()
+            # A void field may outlive its column, and needs none.
+            partitions = tuple(
+                Partition(own.name, schema.find_column_name(own.source_id) or schema.fields[0].name, str(own.transform))
+                for own in table.spec().fields
+            )
+            self.layout = TableLayout(to_arrow(schema, mapping.root if mapping else [], name), partitions)
             self.state = table.properties.get(_POINTER, NO_STATE)
 
     @cached_property
@@ -81,7 +74,7 @@ class IcebergVersion(TableVersion):
             if not io.parse_location(f"{location}/data", io.properties)[2].endswith("/data"):
                 message = f"PyIceberg takes the ? or # in {location} for the end of the path."
                 raise RunError(Code.BAD_SETTING, message, "Use a name without it.")
-            return Folder(io.fs_by_scheme(scheme, host), root, location)
+            return Folder(io.fs_by_scheme(scheme, host), root, location, _Names(self._name))
 
     @cached_property
     def files(self) -> Sequence[LiveFile]:
@@ -136,7 +129,7 @@ class IcebergVersion(TableVersion):
         if self._table is None:
             return
         try:
-            clean_up(self._catalog, self._table, metadata, Claims(self.folder, self.bookkeeping, uuid4().hex))
+            clean_up(self._catalog, self._table, metadata, Claims(self.folder, uuid4().hex))
         except Exception as error:
             # The commit stands, and the next one tries again.
             _LOG.warning("old snapshots of %s were not removed: %s", self._name, one_line(error))
@@ -183,15 +176,6 @@ class IcebergVersion(TableVersion):
         with reported(Code.READ_FAILED, self._name):
             entries = [entry for own in snapshot.manifests(table.io) for entry in own.fetch_manifest_entry(table.io)]
             return table_files(entries, table.specs(), self.layout.schema, PyArrowFileIO(table.io.properties))
-
-
-def _partitions(table: Table) -> tuple[Partition, ...]:
-    schema = table.schema()
-    return tuple(
-        # A void field may outlive its column, and needs none.
-        Partition(part.name, schema.find_column_name(part.source_id) or schema.fields[0].name, str(part.transform))
-        for part in table.spec().fields
-    )
 
 
 def _unchanged(metadata: TableMetadata) -> tuple[update.TableRequirement, ...]:

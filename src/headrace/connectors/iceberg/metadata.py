@@ -123,6 +123,10 @@ def table_files(
     last_by_value = max(by_value, default=0)
     columns = {field_id(field): field for field in schema}
 
+    def located(record: manifest.DataFile) -> DataFile:
+        scheme, host, path = io.parse_location(record.file_path, io.properties)
+        return DataFile(io.fs_by_scheme(scheme, host), path, record.file_path, record.file_size_in_bytes)
+
     def table_file(record: manifest.DataFile, sequence: int) -> LiveFile:
         own = deletes.for_data_file(sequence, record, record.partition)
         formats = {found.file_format for found in own}
@@ -136,10 +140,9 @@ def table_files(
             for place, part in enumerate(specs[record.spec_id].fields)
             if str(part.transform) == "identity" and part.source_id in columns
         }
-        lists = [_located(found, io) for found in own]
-        deleted = partial(_deleted_positions, record.file_path, lists) if lists else None
+        deleted = partial(_deleted_positions, record.file_path, list(map(located, own))) if own else None
         obstacle = next((feature for feature, is_used in obstacles.items() if is_used), None)
-        return LiveFile(_located(record, io), record.record_count, constants, deleted, obstacle)
+        return LiveFile(located(record), record.record_count, constants, deleted, obstacle)
 
     data = (entry for entry in entries if entry.data_file.content == DataFileContent.DATA)
     return [(table_file(entry.data_file, entry.sequence_number or 0), entry.data_file) for entry in data]
@@ -155,11 +158,6 @@ def file_statistics(record: manifest.DataFile, spec: PartitionSpec, column: pa.F
         low, high = _period(record, spec, column)
     nulls, nans = ((counts or {}).get(number) for counts in (record.null_value_counts, record.nan_value_counts))
     return Statistics(low, high, nulls, record.record_count, may_have_nan=nans != 0)
-
-
-def _located(record: manifest.DataFile, io: PyArrowFileIO) -> DataFile:
-    scheme, host, path = io.parse_location(record.file_path, io.properties)
-    return DataFile(io.fs_by_scheme(scheme, host), path, record.file_path, record.file_size_in_bytes)
 
 
 def _constant(value: object, kind: pa.DataType) -> pa.Scalar:

@@ -24,7 +24,7 @@ from pyiceberg.utils.properties import property_as_bool
 
 from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.metadata import recorded
-from headrace.connectors.lakehouse.bookkeeping import Claims
+from headrace.connectors.lakehouse.folder import Claims
 from headrace.connectors.lakehouse.table import NewFile, TableChange
 
 _MERGE_COUNT = TableProperties.MANIFEST_MIN_MERGE_COUNT_DEFAULT
@@ -139,6 +139,11 @@ class NextSnapshot:
         def by_id(values: Mapping[str, object]) -> dict[int, object]:
             return {self._columns[name].field_id: value for name, value in values.items() if value is not None}
 
+        def as_bytes(column: str, bound: pa.Scalar | None) -> bytes | None:
+            kind = self._columns[column].field_type
+            assert isinstance(kind, PrimitiveType)
+            return None if bound is None else to_bytes(kind, recorded(bound))
+
         known = new.statistics.items()
         return DataFile.from_args(
             content=avro.DataFileContent.DATA,
@@ -150,14 +155,9 @@ class NextSnapshot:
             value_counts=by_id(dict.fromkeys(new.statistics, new.file.rows)),
             null_value_counts=by_id({name: own.null_count for name, own in known}),
             nan_value_counts=by_id(new.nans),
-            lower_bounds=by_id({name: self._bytes(name, own.minimum) for name, own in known}),
-            upper_bounds=by_id({name: self._bytes(name, own.maximum) for name, own in known}),
+            lower_bounds=by_id({name: as_bytes(name, own.minimum) for name, own in known}),
+            upper_bounds=by_id({name: as_bytes(name, own.maximum) for name, own in known}),
         )
-
-    def _bytes(self, column: str, bound: pa.Scalar | None) -> bytes | None:
-        kind = self._columns[column].field_type
-        assert isinstance(kind, PrimitiveType)
-        return None if bound is None else to_bytes(kind, recorded(bound))
 
     def _writer(self, spec: PartitionSpec, schema: Schema, content: ManifestContent) -> avro.ManifestWriter:
         output = self._io.new_output(self._places.new_metadata_location(f"{uuid4()}-m0.avro"))

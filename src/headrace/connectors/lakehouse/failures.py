@@ -48,3 +48,7 @@ def check_reference(ref: TableRef, parts: Sequence[str], subject: str) -> None:
 
 def unsupported(location: str, feature: str, hint: str) -> RunError:
     return RunError(Code.UNSUPPORTED, f"{location} uses {feature}, which Headrace does not support here.", hint)
+
+
+class Overtaken(Exception):
+    """Another commit came first."""

@@ -153,10 +153,10 @@ class KeyedWrite:
             start += batch.num_rows
 
 
+def _without(batch: pa.RecordBatch, places: pa.Array) -> pa.RecordBatch:
+    return batch.filter(pc.invert(pc.is_in(pa.arange(0, batch.num_rows), places)))
+
+
 def _rows(files: Iterable[NewFile], fields: Sequence[pa.Field]) -> Iterator[pa.RecordBatch]:
     for new in files:
         yield from read_file(new.file, fields)
-
-
-def _without(batch: pa.RecordBatch, places: pa.Array) -> pa.RecordBatch:
-    return batch.filter(pc.invert(pc.is_in(pa.arange(0, batch.num_rows), places)))

@@ -8,11 +8,10 @@ from uuid import uuid4
 import pyarrow as pa
 
 from headrace.connectors.datafiles.types import by_name
-from headrace.connectors.lakehouse import bookkeeping, table
-from headrace.connectors.lakehouse.bookkeeping import Claims
-from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse import table
+from headrace.connectors.lakehouse.failures import Overtaken, reported
 from headrace.connectors.lakehouse.fitting import EMPTYING, fitted, layout_after, stored_schema
-from headrace.connectors.lakehouse.folder import NO_STATE, Folder
+from headrace.connectors.lakehouse.folder import NO_STATE, Claims, Folder, StoredCheckpoint
 from headrace.connectors.lakehouse.keyed import KeyedWrite, MergeResult, row_count
 from headrace.connectors.lakehouse.table import LakehouseTable, NewFile, TableChange, TableLayout, TableVersion
 from headrace.connectors.lakehouse.writing import DataFileWriter
@@ -54,7 +53,7 @@ class LakehouseSink(Sink):
         if head.layout is not None:
             with reported(Code.WRITE_FAILED, self.location):
                 self._claims_in(head).discard_abandoned()
-                bookkeeping.remove_abandoned_states(head)
+                head.folder.remove_abandoned_states(head.state)
 
     def checkpoint(self) -> Stored:
         head, state = self._latest()
@@ -74,10 +73,10 @@ class LakehouseSink(Sink):
         head = self._expecting(version)
         with reported(Code.READ_FAILED, self.location):
             try:
-                yield from bookkeeping.read_ledger(head)
+                yield from head.folder.read_ledger(head.state)
             except FileNotFoundError as error:
                 self._expecting(version)
-                raise bookkeeping.damaged(head, "ledger") from error
+                raise head.folder.damaged(head.state, "ledger") from error
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         head = self._table.head_to_write()
@@ -96,7 +95,7 @@ class LakehouseSink(Sink):
             with reported(Code.WRITE_FAILED, self.location):
                 change, rows = self._change(head, staged)
                 if checkpoint is not None:
-                    state = NO_STATE if checkpoint.document is None else head.bookkeeping.new_state(head.state)
+                    state = NO_STATE if checkpoint.document is None else head.folder.names.new_state(head.state)
                     change = replace(change, state=state)
                 if _changes_nothing(head, change, creates=bool(staged)) or self._publish(head, change, checkpoint):
                     return rows
@@ -110,18 +109,18 @@ class LakehouseSink(Sink):
                 claims.discard()
 
     def _claims_in(self, head: TableVersion) -> Claims:
-        self._claims = Claims(head.folder, head.bookkeeping, self._load)
+        self._claims = Claims(head.folder, self._load)
         return self._claims
 
-    def _latest(self) -> tuple[TableVersion, bookkeeping.StoredCheckpoint | None]:
+    def _latest(self) -> tuple[TableVersion, StoredCheckpoint | None]:
         head = self._table.head()
         while head.state != NO_STATE:
             try:
                 with reported(Code.READ_FAILED, self.location), suppress(FileNotFoundError):
-                    return head, bookkeeping.read_state(head)
+                    return head, head.folder.read_state(head.state)
                 gone, head = head.state, self._table.head()
                 if head.state == gone:
-                    raise bookkeeping.damaged(head, "checkpoint")
+                    raise head.folder.damaged(head.state, "checkpoint")
             except RunError as error:
                 if not (self._write.afresh and error.diagnostics[0].code == Code.BAD_CHECKPOINT):
                     raise
@@ -175,22 +174,22 @@ class LakehouseSink(Sink):
         claims = self._claims_in(head)
         folder, names = claims.folder, [new.name for new in change.added]
         if checkpoint and change.state:
-            bookkeeping.write_state(head, change.state, checkpoint)
+            folder.write_state(change.state, checkpoint)
         claims.give_up(names)
         if not all(found.is_file for found in folder.storage.get_file_info(list(map(folder.path, names)))):
             claims.claim(names)
             raise self._conflict("was dropped or vacuumed during this run, and the staged files with it")
         try:
             head.publish(change)
-        except table.Overtaken:
+        except Overtaken:
             if not self._has_landed(change):
                 claims.claim(names)
-                bookkeeping.remove_state(head, change.state or NO_STATE)
+                folder.remove_state(change.state or NO_STATE)
                 return False
         if change.state is not None:
             # The commit stands, and `recover` tries again. A name that is damaged has no files.
             with suppress(OSError, RunError):
-                bookkeeping.remove_state(head, head.state)
+                folder.remove_state(head.state)
         return True
 
     def _has_landed(self, change: TableChange) -> bool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import plain_type
-from headrace.connectors.lakehouse.folder import BookkeepingNames, Folder
+from headrace.connectors.lakehouse.folder import Folder
 from headrace.contract import Write
 from headrace.errors import RunError
 from headrace.filters.prune import Statistics
@@ -79,10 +79,6 @@ class TableChange:
     """The name of the new checkpoint, `NO_STATE` to remove the stored one, or None to leave it."""
 
 
-class Overtaken(Exception):
-    """Another commit came first."""
-
-
 class TableVersion(ABC):
     """One version of a table, or the fact that there is none."""
 
@@ -93,7 +89,6 @@ class TableVersion(ABC):
     """The name of the checkpoint that belongs to this version, or `NO_STATE`."""
     nearest_types: Mapping[pa.DataType, pa.DataType]
     """What the format stores in place of the types that it lacks, after the rules that all formats share."""
-    bookkeeping = BookkeepingNames()
     data_folder = ""
     """Where new data files go within `folder`, with a closing slash."""
     stores_partition_columns = True

@@ -18,8 +18,8 @@ from headrace.batches import in_groups
 from headrace.connectors.datafiles.parquet import ParquetContents
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import as_text
-from headrace.connectors.lakehouse.bookkeeping import Claims
 from headrace.connectors.lakehouse.failures import reported
+from headrace.connectors.lakehouse.folder import Claims
 from headrace.connectors.lakehouse.table import LiveFile, NewFile, TableLayout, TableVersion, plain_schema
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -181,17 +181,13 @@ def _combined(groups: Sequence[Statistics], kind: pa.DataType, rows: int) -> Sta
         return Statistics(None, None, nulls, rows)
     low, high = pc.min_max(pa.array(ends)).values()
     if kind == pa.string():
-        low, high = pa.scalar(low.as_py().decode()[:_LONGEST_TEXT]), _short_upper_bound(high.as_py().decode())
+        low, text = pa.scalar(low.as_py().decode()[:_LONGEST_TEXT]), high.as_py().decode()
+        high = pa.scalar(text)
+        if len(text) > _LONGEST_TEXT:
+            following = ord(text[_LONGEST_TEXT - 1]) + 1
+            is_character = following <= sys.maxunicode and following not in _SURROGATES
+            high = pa.scalar(text[: _LONGEST_TEXT - 1] + chr(following)) if is_character else None
     elif pa.types.is_floating(kind):
         # Some readers put -0.0 below 0.0.
         low, high = pa.scalar(low.as_py() or -0.0, kind), pa.scalar(high.as_py() or 0.0, kind)
     return Statistics(low, high, nulls, rows)
-
-
-def _short_upper_bound(text: str) -> pa.Scalar | None:
-    if len(text) <= _LONGEST_TEXT:
-        return pa.scalar(text)
-    following = ord(text[_LONGEST_TEXT - 1]) + 1
-    if following > sys.maxunicode or following in _SURROGATES:
-        return None
-    return pa.scalar(text[: _LONGEST_TEXT - 1] + chr(following))

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import count
-from typing import Any, Self
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -18,10 +18,10 @@ from headrace.errors import UNREAD_COLUMN, Code, RunError
 from headrace.sql.quoting import quote_name
 
 _VECTOR_ROWS = 2048
-_NUMBERS = count()
+_NAMES = map("__headrace_{}".format, count())
 
 
-class DuckDBEngine:
+class DuckDBEngine(AbstractContextManager["DuckDBEngine"]):
     """Runs one query at a time, on a connection with tables of its own."""
 
     def __init__(self, database: Database) -> None:
@@ -31,12 +31,9 @@ class DuckDBEngine:
         self._failure: BaseException | None = None
         self._result: pa.RecordBatchReader | None = None
 
-    def fresh_name(self) -> str:
-        return f"__headrace_{next(_NUMBERS)}"
-
     def stream_in(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> str:
         """Make a table that can be scanned once, and return its name. Nothing is pulled before the scan."""
-        name = self.fresh_name()
+        name = next(_NAMES)
         self._inputs[name] = _Input(self, batches)
         with self._statement():
             self._connection.register(name, pa.RecordBatchReader.from_batches(schema, self._inputs[name]))
@@ -55,7 +52,7 @@ class DuckDBEngine:
 
     def store(self, sql: str) -> str:
         """Run `sql` now, and return the name of a table with its rows."""
-        name = self.fresh_name()
+        name = next(_NAMES)
         self.execute(f"CREATE TEMP TABLE {name} AS {sql}")
         return name
 
@@ -113,23 +110,17 @@ class DuckDBEngine:
         self.end_streams()
         self._connection.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
 
-class _Input:
+class _Input(Iterator[pa.RecordBatch]):
     """A stream that DuckDB's threads pull from. It keeps the exception that DuckDB turns into text."""
 
     def __init__(self, engine: DuckDBEngine, batches: Iterator[pa.RecordBatch]) -> None:
         self._engine = engine
         self._batches = batches
         self._lock = threading.Lock()
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> pa.RecordBatch:
         with self._lock:
