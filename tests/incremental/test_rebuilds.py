@@ -61,3 +61,11 @@ def test_a_sink_that_never_had_a_row_is_not_taken_for_an_emptied_one(shop, is_se
     for hour in range(3):
         shop.add((hour, hour))
         assert codes(shop.run()) == []
+
+
+def test_when_a_later_sink_of_a_rebuild_cannot_read_the_table_stays(shared):
+    shared.project.source("gone", "shop", watermark_columns="at")
+    shared.sink("FROM gone", "second", table="copy")
+    with pytest.raises(headrace.RunFailed) as failed:
+        shared.run(full_refresh=True)
+    assert (codes(failed.value), shared.ids()) == (["HR-302", "HR-514"], [1, 2, 3])

@@ -76,18 +76,19 @@ def test_commands_that_only_read_keep_to_the_limit(project, pg, limited):
     assert project.load().read("t0").read_all().num_rows == 100_000
 
 
-def test_dataflows_share_the_limit_of_their_connection(tmp_path, pg, limited):
+@pytest.mark.parametrize("is_chained", [False, True])
+def test_dataflows_share_the_limit_of_their_connection(tmp_path, pg, limited, is_chained):
     names, options = tables(pg, 6), limited(2)
     url = f"postgresql://{options['user']}:few@{options['host']}:{options['port']}/{options['database']}"
     connections = [{"name": "db", "connection_type": "database", "configure": {"url": url, "max_connections": 2}}]
     flows = [
         {
             "name": name,
-            "source": {"connection_name": "db", "table": name},
+            "source": {"connection_name": "db", "table": "t0_copy" if is_chained and name != "t0" else name},
             "destination": {"connection_name": "db", "table": f"{name}_copy", "load_type": "append"},
         }
         for name in names
     ]
     (tmp_path / "flows.json").write_text(json.dumps({"connections": connections, "dataflows": flows}))
     headrace.load(tmp_path / "flows.json").run(jobs=6)
-    assert [pg.execute(f"TABLE {name}_copy") for name in names] == [[(n,)] for n in range(6)]
+    assert [pg.execute(f"TABLE {name}_copy") for name in names] == [[(0 if is_chained else n,)] for n in range(6)]

@@ -115,15 +115,60 @@ def test_tables_that_a_foreign_key_links_load_in_project_order(project, pg):
     assert pg.execute("TABLE b_child") == [(1,)]
 
 
-def test_a_view_over_an_earlier_sink_is_read_after_that_is_written(project, pg):
-    pg.execute("CREATE TABLE a_table (id int); CREATE VIEW seen AS TABLE a_table")
+@pytest.mark.parametrize(
+    ("setup", "keys"),
+    [
+        ("CREATE TABLE a_table (id int); CREATE VIEW seen AS TABLE a_table", {}),
+        ("CREATE TABLE seen (id int) PARTITION BY LIST (id); CREATE TABLE a_table PARTITION OF seen DEFAULT", {}),
+        (
+            "CREATE TABLE a_table (id int); CREATE TABLE seen AS SELECT 1 AS id",
+            {"native_filter": "id IN (SELECT id FROM a_table)"},
+        ),
+    ],
+    ids=["view", "partition", "native filter"],
+)
+def test_a_read_that_sees_an_earlier_sink_waits_for_it(project, pg, postgres_server, setup, keys):
+    pg.execute(setup)
     project.catalog(db={"type": "postgres", **pg.options})
-    project.source("slow", "db", query="SELECT 1 AS id FROM pg_sleep(0.5)")
-    project.source("seen", "db")
+    project.catalog(other={"type": "postgres", **postgres_server.create_database().options})
+    project.source("slow", "other", query="SELECT 1 AS id FROM pg_sleep(0.5)")
+    project.source("seen", "db", **keys)
     project.sink("a_table", "slow", "db")
     project.sink("b_copy", "seen")
     project.load().run(jobs=2)
     assert project.output("b_copy")["id"].to_pylist() == [1]
+
+
+def test_a_pattern_waits_for_the_sink_of_one_of_its_files(project, api):
+    api.routes["/slow"] = lambda _: time.sleep(0.5) or [{"id": 2}]
+    endpoints(project, api, ["slow"])
+    project.write("out/day_1.csv", "id\n1\n")
+    project.sink("to_slow", "slow", table="day_1.csv", write_strategy="replace")
+    project.source("days", "out", "day_*.csv")
+    project.sink("z_copy", "days")
+    project.load().run(jobs=2)
+    assert project.output("z_copy")["id"].to_pylist() == [2]
+
+
+def test_tables_under_one_view_change_their_types_in_one_run(project, pg):
+    pg.execute("; ".join(f"CREATE TABLE t{n} (id int); CREATE VIEW v{n} AS TABLE t{n}" for n in range(4)))
+    pg.execute(f"CREATE VIEW every AS {' UNION ALL '.join(f'TABLE v{n}' for n in range(4))}")
+    project.catalog(db={"type": "postgres", **pg.options})
+    for n in range(4):
+        project.sink(f"t{n}", catalog="db", sql=f"SELECT {2**40 + n} AS id", write_strategy="replace")
+    project.load().run(jobs=4)
+    assert pg.execute("TABLE every ORDER BY 1") == [(2**40 + n,) for n in range(4)]
+
+
+def test_the_users_python_stays_on_one_thread(project):
+    code = "import sqlite3\ndb = sqlite3.connect(':memory:')\n"
+    code += "rows = lambda: [{'id': db.execute('SELECT 1').fetchone()[0]}]"
+    project.write("shared.py", code)
+    project.catalog(code={"type": "function"})
+    for n in range(6):
+        project.source(f"s{n}", "code", function="shared:rows")
+        project.sink(f"t{n}", f"s{n}")
+    assert [sink.rows_written for sink in project.load().run(jobs=4).sinks] == [1] * 6
 
 
 @pytest.mark.parametrize("kind", ["duckdb", "sqlite"])

@@ -116,8 +116,8 @@ class Sink(ABC):
         """Those of `columns` whose types the table's owner has surely chosen: the keys and other NOT NULL columns."""
         return pa.schema([])
 
-    def foreign_keys(self) -> Collection[tuple[str, str]]:
-        """Return the pairs of locations in `database` that a foreign key links. A run loads those in project order."""
+    def linked_tables(self) -> Collection[tuple[str, str]]:
+        """Return pairs of locations in `database` that a foreign key or a view links. They load in project order."""
         return ()
 
     def ignored_options(self) -> Mapping[str, str]:

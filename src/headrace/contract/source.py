@@ -93,11 +93,11 @@ class Source(ABC):
     location: str
     """Equal to the `location` of a sink that writes here. Holds no secret."""
 
-    whole_database: str | None = None
-    """The `database` whose sinks must not load beside this read, as it locks them out or may see any of their tables.
+    database: str | None = None
+    """The database that holds the table, if any, as a sink of it would say."""
 
-    Set for a database file, a query and a view. Known after `schema()`.
-    """
+    uses_whole_database: bool = True
+    """Whether the read may see or lock other tables of `database`, as a view does. No sink of it loads meanwhile."""
 
     dialect: str | None = None
     """sqlglot's name for the SQL that a native filter is written in; None if the storage takes no SQL."""

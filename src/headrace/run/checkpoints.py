@@ -38,6 +38,11 @@ class CheckpointStore:
         self.stored = sink.checkpoint()
         self.states = () if afresh or after_rebuild else decode(self.stored.document, name)
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether the table exists, and this sink has a mark in it."""
+        return self.stored.exists and any(s.sink == self.name and s.floors is not None for s in self.states)
+
     def entries(self, state: StreamState) -> Iterator[pa.RecordBatch]:
         """Yield the ledger of one stream."""
         return self._entries(self.stored.version, [state])

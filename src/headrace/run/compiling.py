@@ -12,7 +12,7 @@ from headrace.plan.sinks import SinkPlan, plan_sinks
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import execution_class
 from headrace.run.ignored_options import ignored_options
-from headrace.run.scheduler import Task
+from headrace.run.scheduler import Scheduler
 from headrace.run.session import Session
 from headrace.sql.selection import SELF
 
@@ -37,14 +37,19 @@ class CompiledProject(Compiled):
 
 
 def compile_project(
-    session: Session, targets: Iterable[str], *, sample: bool = False, unread: Collection[str] = ()
+    session: Session,
+    targets: Iterable[str],
+    *,
+    sample: bool = False,
+    unread: Collection[str] = (),
+    scheduler: Scheduler | None = None,
 ) -> CompiledProject:
     """Compile `targets` and all that they read. The sources in `unread` are not looked at, and have unknown types."""
     names, storage = session.graph.ancestry(targets), session.storage
     sources = [name for name in names if name in storage.sources and name not in unread]
-    tasks = [Task(partial(_schema, session, name, sample), {storage.catalogs[name]: 1}) for name in sources]
+    tasks = [session.task(partial(_schema, session, name, sample), [name]) for name in sources]
     schemas, obstacles, problems = {}, {}, Diagnostics(session.diagnostics)
-    for name, answer in zip(sources, session.scheduler.run(tasks), strict=True):
+    for name, answer in zip(sources, (scheduler or session.scheduler).run(tasks), strict=True):
         if isinstance(answer, ProjectError):
             problems += answer.diagnostics
         elif isinstance(answer, HeadraceError):

@@ -227,8 +227,8 @@ def _supply(work: Workspace, extracted: Extracted, target: str) -> None:
 
 
 def _send(rows: Rows, sink: OpenSink) -> tuple[list[object], int]:
-    """Stage rows in a sink. An incremental load that has none leaves an existing table alone."""
-    only_adds = sink.store and sink.store.stored.exists and sink.write.mode not in REPLACING
+    """Stage rows in a sink. A load that goes on from a mark, and has none, leaves the table alone."""
+    only_adds = sink.store and sink.store.goes_on and sink.write.mode not in REPLACING
     return rows.stage(sink.sink, even_if_empty=not only_adds)
 
 

@@ -1,9 +1,12 @@
 """Divides the sinks of a run into jobs, and finds which jobs must wait for which."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
+from typing import ClassVar
 
 from headrace.contract import TableRef
 from headrace.errors import Code, Diagnostics, RunError
@@ -30,40 +33,40 @@ class Job:
 
 
 def plan_jobs(
-    session: Session, sinks: Sequence[str], checks: Sequence[str], chains: Mapping[str, set[str]]
+    session: Session, sinks: Sequence[str], checks: Sequence[str], chains: Mapping[str, set[str]], rebuilds: bool
 ) -> list[Job]:
     """Return the jobs in project order, with the chained dataflows last. `chains` comes from `find_chains`."""
-    graph, storage = session.graph, session.storage
-    writers = {sink: _writers(chains, graph.ancestry([sink])) for sink in sinks}
-    chained = {sink: found for sink, found in writers.items() if found}
-    guards = session.targets.checks_on(sinks)
+    storage, checks_on = session.storage, session.targets.checks_on
+    chained = {sink: found for sink in sinks if (found := _writers(chains, session.graph.ancestry([sink])))}
     free = [sink for sink in sinks if sink not in chained]
-    unguarded = [name for name in checks if name not in guards]
-    groups = independent_groups(session, [*free, *unguarded, *session.targets.checks_on(free)])
+    unguarded = set(checks).difference(checks_on(sinks))
+    groups = independent_groups(session, [*free, *filter(unguarded.__contains__, checks), *checks_on(free)], rebuilds)
     groups += ([sink] for sink in TopologicalSorter(chained).static_order() if sink in chained)
-
-    references = _foreign_keys(session, groups)
-    jobs: list[Job] = []
-    footprints: list[_Footprint] = []
-    written: set[str] = set()
+    links, order, jobs = _linked_tables(session, groups), _Order(), []
+    first_writers: dict[str, str] = {}
     for number, group in enumerate(groups):
-        own = tuple(name for name in group if name in storage.sinks)
-        adding = set()
-        for name in own:
-            if storage.sinks[name].location in written:
-                adding.add(name)
-            written.add(storage.sinks[name].location)
-        reads = frozenset(chained.get(group[0], ()))
-        footprint = _Footprint.of(session, group, references)
-        after = (job.number for job in jobs if footprint.meets(footprints[job.number]) or reads & {*job.sinks})
-        own_checks = tuple(name for name in group if name in unguarded)
-        jobs.append(Job(own, own_checks, number, tuple(after), reads, frozenset(adding)))
-        footprints.append(footprint)
+        own = tuple(filter(storage.sinks.__contains__, group))
+        adding = {name for name in own if first_writers.setdefault(storage.sinks[name].location, name) != name}
+        writers = chained.get(group[0], set())
+        written = {storage.sinks[name].location for name in own}
+        read = {storage.sinks[name].location for name in writers}
+        read.update(*(links.get(key, ()) for key in (*written, *(storage.sinks[name].database or "" for name in own))))
+        for name in filter(storage.sources.__contains__, session.graph.ancestry([*group, *checks_on(group)])):
+            # A job may retype its sources, so it has them to itself.
+            written.add(f"source {name}")
+            read.add(_extent(session, name))
+        own_checks = tuple(filter(unguarded.__contains__, group))
+        jobs.append(
+            Job(own, own_checks, number, order.add(number, read, written), frozenset(writers), frozenset(adding))
+        )
     return jobs
 
 
-def independent_groups(session: Session, targets: Sequence[str]) -> list[list[str]]:
-    """Group the targets that share a joint. A sink also joins whatever reads its table, which is read first."""
+def independent_groups(session: Session, targets: Sequence[str], rebuilds: bool = False) -> list[list[str]]:
+    """Group the targets that share a joint. A sink also joins whatever reads its table, which is read first.
+
+    If the run `rebuilds` tables, the sinks of one table join too, so that none commits unless all have their rows.
+    """
     storage = session.storage
     leaders: dict[str, str] = {}
 
@@ -76,7 +79,7 @@ def independent_groups(session: Session, targets: Sequence[str]) -> list[list[st
     for name in filter(storage.sinks.__contains__, targets):
         writers.setdefault(storage.sinks[name].location, []).append(name)
     for name in session.graph.ancestry(targets):
-        overwriters = writers.get(storage.sources[name].location, []) if name in storage.sources else []
+        overwriters = writers.get(storage.location(name) or "", []) if rebuilds or name in storage.sources else []
         for other in (*session.graph.upstream[name], *overwriters):
             leaders[leader(other)] = leader(name)
     groups: dict[str, list[str]] = {}
@@ -90,12 +93,18 @@ def find_chains(session: Session, sinks: Sequence[str], problems: Diagnostics) -
     if not session.pipeline.chains:
         return {}
     storage = session.storage
-    written = {name: storage.sinks[name].location for name in sinks if name in storage.sinks}
+    at: dict[str, set[str]] = {}
+    inside: dict[str, set[str]] = {}
+    for sink in filter(storage.sinks.__contains__, sinks):
+        at.setdefault(storage.sinks[sink].location, set()).add(sink)
+        for parent in _parents(storage.sinks[sink].location):
+            inside.setdefault(parent, set()).add(sink)
     chains: dict[str, set[str]] = {}
     for sink in sinks:
         for name in filter(storage.sources.__contains__, session.graph.ancestry([sink])):
             read = _locations_read(session, name)
-            if writers := {other for other in written if other != sink and _overlap([written[other]], read)}:
+            around = [*read, *(parent for location in read for parent in _parents(location))]
+            if writers := (_writers(inside, read) | _writers(at, around)) - {sink}:
                 chains[name] = writers
     try:
         TopologicalSorter({sink: _writers(chains, session.graph.ancestry([sink])) for sink in sinks}).prepare()
@@ -106,8 +115,8 @@ def find_chains(session: Session, sinks: Sequence[str], problems: Diagnostics) -
     return chains
 
 
-def _writers(chains: Mapping[str, set[str]], sources: Iterable[str]) -> set[str]:
-    return {writer for source in sources for writer in chains.get(source, ())}
+def _writers(by_key: Mapping[str, set[str]], keys: Iterable[str]) -> set[str]:
+    return {writer for key in keys for writer in by_key.get(key, ())}
 
 
 def _locations_read(session: Session, name: str) -> list[str]:
@@ -119,43 +128,45 @@ def _locations_read(session: Session, name: str) -> list[str]:
     return [session.storage.connectors[joint.catalog].source(TableRef(table)).location for table in tables]
 
 
-def _overlap(some: Collection[str], others: Collection[str]) -> bool:
-    """Whether one of `some` is, holds or lies in one of `others`."""
-    return not (_with_parents(some).isdisjoint(others) and _with_parents(others).isdisjoint(some))
+def _extent(session: Session, name: str) -> str:
+    """Return the table, folder or database that holds all that a source may read."""
+    joint, source = session.pipeline.joints[name], session.storage.sources[name]
+    if source.database and (source.uses_whole_database or (isinstance(joint, SourceJoint) and joint.native_filter)):
+        return source.database
+    return re.sub(r"/[^/]*[*?[{].*", "", source.location)
 
 
-def _with_parents(locations: Iterable[str]) -> set[str]:
-    """Add each folder or database that holds one of the locations."""
-    return {parent for found in locations for parent in accumulate(found.split("/"), lambda a, b: f"{a}/{b}")}
+def _parents(location: str) -> list[str]:
+    """Return the folders or the database that hold a location."""
+    return list(accumulate(location.split("/")[:-1], lambda parent, name: f"{parent}/{name}"))
 
 
-@dataclass(frozen=True)
-class _Footprint:
-    """The locations that a job writes, and those that it reads or writes: each alone, and with their parents."""
+class _Order:
+    """Finds the earlier jobs that write what a job uses, or use what it writes, as a lock manager would."""
 
-    written: set[str]
-    around_written: set[str]
-    used: set[str]
-    around_used: set[str]
+    _CONFLICTS: ClassVar = {
+        "writes": ("writes", "reads", "writes inside", "reads inside"),
+        "reads": ("writes", "writes inside"),
+        "writes inside": ("writes", "reads"),
+        "reads inside": ("writes",),
+    }
 
-    @classmethod
-    def of(cls, session: Session, group: Sequence[str], references: Mapping[str, set[str]]) -> "_Footprint":
-        sinks = [session.storage.sinks[name] for name in group if name in session.storage.sinks]
-        names = session.graph.ancestry([*group, *session.targets.checks_on(group)])
-        sources = {name: session.storage.sources[name] for name in names if name in session.storage.sources}
-        # A job may retype its sources, so it has them to itself.
-        written = {*(sink.location for sink in sinks), *(f"source {name}" for name in sources)}
-        used = written | {source.whole_database or source.location for source in sources.values()}
-        used.update(*(references.get(key or "", ()) for sink in sinks for key in (sink.location, sink.database)))
-        return cls(written, _with_parents(written), used, _with_parents(used))
+    def __init__(self) -> None:
+        self._users: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
 
-    def meets(self, other: "_Footprint") -> bool:
-        """Whether one job writes what the other uses, so that their order matters."""
-        return any(a.written & b.around_used or a.around_written & b.used for a, b in ((self, other), (other, self)))
+    def add(self, job: int, read: Collection[str], written: Collection[str]) -> tuple[int, ...]:
+        """Record a job's locations. Returns the jobs to wait for, less some that those wait for themselves."""
+        uses = {*((location, "reads") for location in read), *((location, "writes") for location in written)}
+        uses |= {(parent, f"{use} inside") for location, use in uses for parent in _parents(location)}
+        after = set[int]().union(*(self._users[at, other] for at, use in uses for other in self._CONFLICTS[use]))
+        for use in uses:
+            self._users[use] -= after
+            self._users[use].add(job)
+        return tuple(sorted(after))
 
 
-def _foreign_keys(session: Session, groups: Sequence[Sequence[str]]) -> dict[str, set[str]]:
-    """Return, by location, the tables that a foreign key links to it. If a database cannot say, all are linked."""
+def _linked_tables(session: Session, groups: Sequence[Sequence[str]]) -> dict[str, set[str]]:
+    """Return, by location, the tables that are linked to it. If a database cannot say, all of its tables are."""
     writers: dict[str, dict[int, str]] = {}
     for number, group in enumerate(groups):
         for name in group:
@@ -166,7 +177,7 @@ def _foreign_keys(session: Session, groups: Sequence[Sequence[str]]) -> dict[str
         if len(names) > 1 and session.scheduler.workers > 1:
             try:
                 with session.storage.sink(session.targets.sink_joints[names.popitem()[1]]) as sink:
-                    pairs = sink.foreign_keys()
+                    pairs = sink.linked_tables()
             except RunError:
                 pairs = [(database, database)]
             for first, second in pairs:

@@ -21,6 +21,8 @@ class Task(Generic[T]):
     """By catalog. A task gets them all before it starts and never waits for more, so tasks cannot deadlock."""
     after: Collection[int] = ()
     """The positions of earlier tasks that must end first."""
+    is_pinned: bool = False
+    """Whether it must run on the calling thread, as it calls code that may not expect another."""
 
 
 class Scheduler:
@@ -38,17 +40,19 @@ class Scheduler:
         results: dict[int, T] = {}
         failures: list[BaseException] = []
 
-        def next_task() -> tuple[int, Task[T]] | None:
+        def next_task(is_caller: bool) -> tuple[int, Task[T]] | None:
             with self._changed:
                 while waiting and not failures:
                     for number, task in waiting.items():
-                        if all(other in results for other in task.after) and self._take(task.connections):
+                        is_ready = (is_caller or not task.is_pinned) and all(other in results for other in task.after)
+                        if is_ready and self._take(task.connections):
+                            self._changed.notify_all()
                             return number, waiting.pop(number)
                     self._changed.wait()
             return None
 
-        def work() -> None:
-            for number, task in iter(next_task, None):
+        def work(is_caller: bool) -> None:
+            for number, task in iter(lambda: next_task(is_caller), None):
                 try:
                     results[number] = task.work([results[other] for other in task.after])
                 except BaseException as error:
@@ -58,12 +62,12 @@ class Scheduler:
 
         # Not a ThreadPoolExecutor: after Ctrl-C, a thread that is stuck in the user's code must not hold the exit up.
         helpers = [
-            Thread(target=copy_context().run, args=(work,), name="headrace-job", daemon=True)
+            Thread(target=copy_context().run, args=(work, False), name="headrace-job", daemon=True)
             for _ in range(min(self.workers, len(tasks)) - 1)
         ]
         for helper in helpers:
             helper.start()
-        work()
+        work(is_caller=True)
         for helper in helpers:
             helper.join()
         if failures:

@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Collection
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Self
+from typing import Self, TypeVar
 
 from headrace.contract import PoolsConnections
 from headrace.engines.duckdb.binder import DuckDBBinder
@@ -16,10 +16,12 @@ from headrace.errors import Code, Diagnostics, ProjectError
 from headrace.plan.graph import Graph, link
 from headrace.run.control import Control
 from headrace.run.engines import LOCAL, choose_engine
-from headrace.run.scheduler import Scheduler
+from headrace.run.scheduler import Scheduler, Task
 from headrace.run.storage import connect_catalogs
 from headrace.run.targets import Targets
-from headrace.spec.model import Pipeline, SinkJoint, SourceJoint
+from headrace.spec.model import Pipeline, PythonJoint, SinkJoint, SourceJoint
+
+T = TypeVar("T")
 
 _MOST_DEFAULT_JOBS = 8
 _BYTES_A_JOB = 250_000_000
@@ -79,9 +81,16 @@ class Session:
             self._binders[thread] = self._resources.enter_context(closing(DuckDBBinder(database)))
         return self._binders[thread]
 
-    def connections_for(self, targets: Collection[str]) -> dict[str, int]:
-        """Return how many connections of each catalog a read of these joints may hold."""
-        return self.storage.connections_for(self.graph.ancestry(targets))
+    def task(self, work: Callable[[list[T]], T], targets: Collection[str], after: Collection[int] = ()) -> Task[T]:
+        """Make a task that reads these joints, and writes the sinks among them."""
+        names = self.graph.ancestry(targets)
+        connections = self.storage.connections_for(names)
+        has_python = any(isinstance(self.pipeline.joints[name], PythonJoint) for name in names)
+        return Task(work, connections, after, has_python or not self.storage.foreign_code.isdisjoint(connections))
+
+    def connections_for(self, targets: Collection[str]) -> AbstractContextManager[bool]:
+        """Count the connections for these joints as used, in a command that runs no task meanwhile."""
+        return self.scheduler.borrowing(self.storage.connections_for(self.graph.ancestry(targets)))
 
     def _workers(self, jobs: int | None) -> int:
         if not self.is_local:

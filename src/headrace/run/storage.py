@@ -18,7 +18,8 @@ class Catalogs:
 
     connectors: dict[str, Connector] = field(default_factory=dict)
     connection_limits: dict[str, int] = field(default_factory=dict)
-    """By catalog. An installed connector that states no limit may not be thread-safe, so it gets 1."""
+    foreign_code: set[str] = field(default_factory=set)
+    """The catalogs that run the user's code, or an installed connector that does not say that it is thread-safe."""
     sources: dict[str, Source] = field(default_factory=dict)
     sinks: dict[str, Sink] = field(default_factory=dict)
     """Closed sinks, which tell their location and options. `sink` makes one to use."""
@@ -53,11 +54,10 @@ class Catalogs:
             by_catalog.setdefault(self.catalogs[name], []).append(name)
         found: set[str] = set()
         for catalog, names in by_catalog.items():
-            connector = self.connectors[catalog]
-            if isinstance(connector, PoolsConnections) and len(names) > connector.max_connections:
+            if len(names) > (limit := self.connection_limits.get(catalog, len(names))):
                 sinks = [name for name in names if name in self.sinks]
                 # One connection stays free for the calls that hold none.
-                found |= set(names) - set(sinks[: connector.max_connections - 1])
+                found |= set(names) - set(sinks[: limit - 1])
         return found
 
 
@@ -80,8 +80,8 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
                     )
                     storage.connection_limits[owner] = connector.max_connections
                     connector = storage.connectors.get(owner, connector)
-                elif catalog.type not in BUILT_IN:
-                    storage.connection_limits[catalog.name] = 1
+                elif catalog.type == "function" or catalog.type not in BUILT_IN:
+                    storage.foreign_code.add(catalog.name)
                 storage.connectors[catalog.name] = connector
         # What this machine lacks is no obstacle while no joint needs it.
         lacking = (Code.MISSING_VARIABLE, Code.MISSING_EXTRA)

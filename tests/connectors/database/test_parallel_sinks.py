@@ -52,11 +52,11 @@ def test_a_wait_for_another_sink_of_the_file_can_be_cancelled(kind, tmp_path):
 
 
 def test_foreign_keys_link_the_locations_of_sinks(store):
-    assert not store.sink().foreign_keys()
+    assert not store.sink().linked_tables()
     store.sql(
         "CREATE TABLE t (id int PRIMARY KEY)", "CREATE TABLE U (id int REFERENCES T (id))", "CREATE TABLE v (i int)"
     )
-    assert {*store.sink(table="v").foreign_keys()} == {(store.sink(table="u").location, store.sink().location)}
+    assert {*store.sink(table="v").linked_tables()} == {(store.sink(table="u").location, store.sink().location)}
 
 
 def test_a_source_says_when_it_may_see_or_lock_any_table(store):
@@ -66,7 +66,7 @@ def test_a_source_says_when_it_may_see_or_lock_any_table(store):
         source.schema()
     database = store.sink().database
     assert database
-    assert [each.whole_database for each in sources] == [
+    assert [each.database if each.uses_whole_database else None for each in sources] == [
         None if store.kind == "postgres" else database,
         *[database] * 2,
     ]

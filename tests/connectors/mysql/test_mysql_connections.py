@@ -108,4 +108,4 @@ def test_a_user_variable_does_not_reach_the_next_query(db, tmp_path):
 def test_a_view_or_query_may_see_the_whole_database(db, tmp_path):
     db.execute("CREATE VIEW v AS SELECT id FROM t")
     sources = [source_of(db, tmp_path, **ref)[0] for ref in ({"table": "T"}, {"table": "v"}, {"query": "SELECT 1"})]
-    assert [source.whole_database is not None for source in sources] == [False, True, True]
+    assert [source.uses_whole_database for source in sources] == [False, True, True]

@@ -107,7 +107,6 @@ class EmbeddedSource(DatabaseSource[C]):
     def __init__(self, file: DatabaseFile, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
         super().__init__(str(file), subject, types)
         self.file = file
-        self.whole_database = str(file)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class DatabaseSink(Sink, Generic[C, R]):
         with self.looking() as target:
             return _schema_of(target.declared_columns() if target else ())
 
-    def foreign_keys(self) -> Collection[tuple[str, str]]:
+    def linked_tables(self) -> Collection[tuple[str, str]]:
         with self.looking() as target:
             pairs = target.references() if target else []
         places = {name: location(self.database, name, self.default_namespace) for name in chain(*pairs)}

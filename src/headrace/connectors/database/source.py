@@ -42,6 +42,7 @@ class DatabaseSource(Source, Generic[C]):
 
     def __init__(self, database: str, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
         self.location = location(database, subject, self.default_namespace)
+        self.database = database
         self.subject = subject
         self.types = types
         self._relation: SourceRelation[C] | None = None

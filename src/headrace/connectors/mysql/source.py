@@ -50,7 +50,7 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
     def describe(self, *, sample: bool) -> SourceRelation[MySQLColumn]:
         with closing(self.server.connect()) as connection, self.errors(connection):
             sql, fields = self._find(connection)
-            self.whole_database = None if _is_table(connection, self.subject, fields) else str(self.server)
+            self.uses_whole_database = not _is_table(connection, self.subject, fields)
         types = by_column(self.types, (field.name for field in fields))
         return SourceRelation(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
 

@@ -73,6 +73,8 @@ SELECT DISTINCT unnest(ARRAY(
 
 _TABLES = f"""
 SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p'), has_table_privilege(c.oid, 'SELECT'),
+  c.relkind = 'r' AND NOT row_security_active(c.oid)
+    AND NOT EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)),
   row_security_active(c.oid), ARRAY({_MAY_BE_NULL}), ({_COLUMNS})
 FROM {_RELATIONS}
 """
@@ -92,6 +94,8 @@ class CatalogTable:
     """Whether it is an ordinary or a partitioned table."""
     is_readable: bool
     """Whether this role may read every column."""
+    stands_alone: bool
+    """Whether its rows depend on no other table, as a parent, a child or through a policy."""
     has_row_security: bool
     nullable: list[str]
     """The columns in which a read may find NULL, whatever they are declared as."""
@@ -163,9 +167,9 @@ def _answer(connection: PostgresConnection) -> pq.abc.PGresult:
 
 
 def _tables(connection: PostgresConnection, reply: Reply) -> Iterator[CatalogTable]:
-    for oid, namespace, name, is_table, is_readable, has_row_security, nullable, columns in reply:
-        attributes = [_attribute(connection, *column) for column in columns or ()]
-        yield CatalogTable(oid, namespace, name, is_table, is_readable, has_row_security, nullable, attributes)
+    for *facts, columns in reply:
+        facts.append([_attribute(connection, *column) for column in columns or ()])
+        yield CatalogTable(*facts)
 
 
 def _attribute(

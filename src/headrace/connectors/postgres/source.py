@@ -56,7 +56,7 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             else:
                 self.table = self._find(connection, self.subject)
                 sql, attributes = self.table.sql, self.table.attributes
-        self.whole_database = None if self.table and self.table.is_table else str(self.server)
+        self.uses_whole_database = not (self.table and self.table.stands_alone)
         nullable = self.table.nullable if self.table else ()
         types = by_column(self.types, (attribute.name for attribute in attributes))
         columns = []
@@ -232,7 +232,7 @@ class PostgresSnapshot(DatabaseSnapshot[PostgresColumn]):
         request = split.request if isinstance(split, PageRange) else split
         assert isinstance(request, ScanRequest)
         yield from super().read(request)
-        if self.source.whole_database or request.native_filter or request.probes:
+        if self.source.uses_whole_database or request.native_filter or request.probes:
             # Only now are the tables known that a function or a native filter reads.
             with self.source.errors():
                 self._warn(hidden_rows(self._connection))

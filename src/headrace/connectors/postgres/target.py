@@ -43,13 +43,23 @@ SELECT current_schema(), ARRAY(SELECT nspname FROM candidate), has_database_priv
 """
 
 # A table on the search path is listed without its schema too, as a sink may name it so.
+# A change of type drops and creates the views over a table, which locks their other tables too.
 _REFERENCES = """
-WITH named AS NOT MATERIALIZED (
+WITH RECURSIVE under_view(view, base) AS (
+  SELECT ev_class, refobjid FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+  WHERE refclassid = 'pg_class'::regclass AND refobjid <> ev_class AND ev_class >= 16384
+  UNION
+  SELECT ev_class, base FROM under_view JOIN pg_depend ON refobjid = view AND refclassid = 'pg_class'::regclass
+  JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+), links(one, other) AS (
+  SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f'
+  UNION SELECT a.base, b.base FROM under_view a JOIN under_view b USING (view) WHERE a.base < b.base
+), named AS NOT MATERIALIZED (
   SELECT c.oid, namespace, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
     LATERAL (SELECT nspname UNION SELECT NULL WHERE pg_table_is_visible(c.oid)) AS spellings(namespace)
 )
 SELECT a.namespace, a.relname, b.namespace, b.relname
-FROM pg_constraint JOIN named a ON a.oid = conrelid JOIN named b ON b.oid = confrelid WHERE contype = 'f'
+FROM links JOIN named a ON a.oid = one JOIN named b ON b.oid = other
 """
 
 

@@ -42,7 +42,7 @@ def reading(
         project, plan = wider, make_plan(session, wider, targets, pushdown)
     with (
         located(project.joints[names[0]].joint.place),
-        session.scheduler.borrowing(session.connections_for(names)),
+        session.connections_for(names),
         LocalExecution(session, plan) as execution,
     ):
         limit = "" if rows is None else f" LIMIT {rows}"

@@ -9,7 +9,7 @@ from headrace.contract import Mode
 from headrace.errors import NOWHERE, Code, ProjectError, RunError, has_errors, located
 from headrace.plan.sinks import REPLACING
 from headrace.run.checkpoints import CheckpointStore
-from headrace.run.commands.run import connections_of, load, report
+from headrace.run.commands.run import load, report
 from headrace.run.compiling import CompiledProject, compile_to_read
 from headrace.run.job_graph import Job
 from headrace.run.options import ReplayRange, RunOptions
@@ -44,7 +44,7 @@ def replay(
     for name, pending in chunks.items():
         job, project = Job((name,)), replace(project, inferred_from=inferred_from)
         for part in pending:
-            with session.scheduler.borrowing(connections_of(session, job)):
+            with session.connections_for([name, *session.targets.checks_on([name])]):
                 outcomes.append(work := load(session, project, replace(options, replay=part), job, 1, []))
             # The chunk may have widened a type, and has changed the revision itself.
             project = replace(work.project, inferred_from={})

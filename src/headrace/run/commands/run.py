@@ -11,7 +11,7 @@ from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
 from headrace.run.options import RunOptions
 from headrace.run.results import RunReport
-from headrace.run.scheduler import Task
+from headrace.run.scheduler import Scheduler
 from headrace.run.schema_inference import expect_windows, unneeded_sources
 from headrace.run.session import Session
 from headrace.run.workspace import Workspace
@@ -35,18 +35,13 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         if targets.named(names):
             raise ProjectError(Code.USAGE, f"No sink reads {', '.join(names)}, so there is nothing to write.", hint)
         project.diagnostics.append(warning(Code.USAGE, "There is no active sink, so nothing was written.", hint))
-    jobs = plan_jobs(session, sinks, checks, chains)
+    jobs = plan_jobs(session, sinks, checks, chains, options.full_refresh)
     peers = min(session.scheduler.workers, len(jobs))
-    tasks = [
-        Task(partial(load, session, project, options, job, peers), connections_of(session, job), job.after)
-        for job in jobs
-    ]
+    tasks = []
+    for job in jobs:
+        joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
+        tasks.append(session.task(partial(load, session, project, options, job, peers), joints, job.after))
     return report(session, project, session.scheduler.run(tasks))
-
-
-def connections_of(session: Session, job: Job) -> dict[str, int]:
-    """Return the connections that a job may hold, by catalog."""
-    return session.connections_for([*job.sinks, *job.checks, *session.targets.checks_on(job.sinks)])
 
 
 def load(
@@ -81,7 +76,8 @@ def _compiled_now(work: Workspace) -> CompiledProject:
     if failed := sorted(work.job.writers - work.committed):
         message = f"'{session.pipeline.joints[name].label}' was not run: it reads what '{failed[0]}' failed to write."
         raise RunError(Code.READ_FAILED, message, "Mend that, and run again.")
-    project = compile_project(session, work.inputs(name))
+    # The job has its connections already, and must not wait for more.
+    project = compile_project(session, work.inputs(name), scheduler=Scheduler(1, {}))
     project.diagnostics.raise_errors()
     return replace(project, inferred_from=work.project.inferred_from)
 

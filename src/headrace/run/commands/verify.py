@@ -35,8 +35,7 @@ def verify(session: Session, names: Sequence[str]) -> Verification:
     scans: tuple[list[ScanReport], list[ScanReport]] = ([], [])
     problems = compiled.warnings()
     for group in independent_groups(session, targets):
-        connections = session.scheduler.borrowing(session.connections_for(group))
-        with session.engine() as judge, session.control.stopping(judge.interrupt), connections:
+        with session.engine() as judge, session.control.stopping(judge.interrupt), session.connections_for(group):
             tables: dict[str, list[str]] = {name: [] for name in group}
             for pushdown, reports in zip((True, False), scans, strict=True):
                 plan = make_plan(session, compiled, dict.fromkeys(group, ScanRequirements()), pushdown)
