@@ -100,7 +100,7 @@ def test_a_role_that_may_create_nothing_writes_every_type(store):
 
 
 def test_a_role_without_temp_matches_keys_across_pieces(store, monkeypatch):
-    monkeypatch.setattr("headrace.connectors.postgres.inline_rows._BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("headrace.connectors.postgres.staging._BYTES_AT_ONCE", 1)
     store.sql("CREATE TABLE t (k bigint, v varchar(1)); INSERT INTO t VALUES (0, 'x'), (NULL, 'x'), (-1, 'x')")
     role = without_temp(store, GRANT)
     rows = in_duckdb("SELECT nullif(i, 39999) AS k, 'y' AS v FROM range(40000) r(i)")

@@ -1,14 +1,15 @@
 """Checkpoints and ledgers, in two tables that the sinks of one schema share."""
 
-from collections.abc import Generator
+from contextlib import closing
 from typing import Generic
 
-import pyarrow as pa
-
+from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import conflict
+from headrace.connectors.database.select import Statement
 from headrace.connectors.database.target import R, SinkTable
 from headrace.contract import LEDGER_SCHEMA, Stored
+from headrace.spill import SpillFile
 from headrace.sql.quoting import quote_names, quote_text
 
 CHECKPOINTS = "_headrace_checkpoints"
@@ -46,12 +47,14 @@ class CheckpointTables(Generic[C, R]):
         if (found[0][0] if found else None) != version:
             raise conflict(f"'{self._target.name}'")
 
-    def ledger(self, version: str) -> Generator[pa.RecordBatch, None, None]:
-        """Stream the ledger of `version`. That is checked last, as a commit may come between two statements."""
+    def copy_ledger(self, version: str, spill: SpillFile) -> None:
+        """Copy the ledger of `version`. That is checked last, as a commit may come between two statements."""
         if not self._target.exists(self._ledger_name):
             raise conflict(f"'{self._target.name}'")
         sql = f"SELECT {_LEDGER_COLUMNS} FROM {self._ledger} WHERE table_name = {self._owner}"
-        yield from self._target.stream(sql, LEDGER_SCHEMA)
+        with closing(self._target.stream(Statement(sql, tuple(SqlColumn(field=f) for f in LEDGER_SCHEMA)))) as batches:
+            for batch in batches:
+                spill.append_batch(batch)
         self.expect(version)
 
     def remove(self) -> None:

@@ -14,7 +14,7 @@ class SqlColumn:
     """A column of a table. `fetched`, `equated`, `ordered` and `identity` are SQL in which `{}` stands for it."""
 
     field: pa.Field
-    declared: str
+    declared: str = ""
     """The database's name for the type."""
     fetched: str = ITSELF
     equated: str | None = ITSELF

@@ -15,10 +15,6 @@ from headrace.sql.quoting import quote_text
 
 C = TypeVar("C", bound=SqlColumn)
 
-EQUALITIES = ("=", "<>")
-LONG_LIST = 100
-"""From this length on, a list of constants is worth a form that the database parses or searches faster."""
-
 _DEEPEST = 20
 
 
@@ -58,6 +54,9 @@ def unsaid(reason: str) -> SqlFilter:
 class SqlDialect(Generic[C]):
     """Standard SQL over the columns of one table. A database overrides what it spells or means differently."""
 
+    long_list = 100
+    """From this length on, a list of constants is worth a form that the database parses or searches faster."""
+
     def __init__(self, columns: Iterable[C]) -> None:
         self.columns = {column.name: column for column in columns}
 
@@ -79,8 +78,12 @@ class SqlDialect(Generic[C]):
         if isinstance(leaf, IsNull):
             return exactly(f"{column.sql()} IS {'NOT ' if leaf.negated else ''}NULL")
         if isinstance(leaf, CompareColumns):
-            return self._between_columns(column, leaf.operator, self.columns[leaf.other])
-        template = column.ordered if isinstance(leaf, Compare) and leaf.operator not in EQUALITIES else column.equated
+            # Each column may have its own collation, so even equality takes the ordered form.
+            other = self.columns[leaf.other]
+            if column.ordered is None or other.ordered is None:
+                return unsaid(column.obstacle or other.obstacle)
+            return exactly(f"{column.sql(column.ordered)} {leaf.operator} {other.sql(other.ordered)}")
+        template = column.equated if operator_of(leaf) in ("=", "<>") else column.ordered
         if template is None:
             return unsaid(column.obstacle)
         return exactly(self.test(leaf, column.sql(template)))
@@ -108,17 +111,16 @@ class SqlDialect(Generic[C]):
         nulls = "" if column.required else f" NULLS {'FIRST' if key.nulls_first else 'LAST'}"
         return f"{subject}{' DESC' if key.descending else ''}{nulls}"
 
-    def _between_columns(self, left: C, operator: str, right: C) -> SqlFilter:
-        """Compare two columns. Each may have its own collation, so even equality takes the ordered form."""
-        if left.ordered is None or right.ordered is None:
-            return unsaid(left.obstacle or right.obstacle)
-        return exactly(f"{left.sql(left.ordered)} {operator} {right.sql(right.ordered)}")
-
 
 def constants(leaf: Compare | In | Like) -> pa.Array:
     if isinstance(leaf, Like):
         return pa.array([leaf.pattern])
     return leaf.values if isinstance(leaf, In) else pa.repeat(leaf.value, 1)
+
+
+def operator_of(leaf: Compare | In | Like) -> str:
+    """Return the operator of a comparison. A list or a pattern counts as `=`, or as `<>` if it is negated."""
+    return leaf.operator if isinstance(leaf, Compare) else "<>" if leaf.negated else "="
 
 
 def _depth(tree: Filter) -> int:

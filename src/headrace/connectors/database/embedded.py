@@ -2,19 +2,23 @@
 
 import random
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event, Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from headrace.connectors.database.connector import DatabaseConnector
 from headrace.connectors.database.dialect import C
-from headrace.connectors.database.names import SourceQuery, TableName
+from headrace.connectors.database.failures import write_failed
+from headrace.connectors.database.names import TableName
 from headrace.connectors.database.sink import DatabaseSink, plain_type
 from headrace.connectors.database.source import DatabaseSource
+from headrace.connectors.database.target import SinkTable
 from headrace.connectors.waiting import LockTimeout, Patience
 from headrace.contract import Options, Write, cancellation, parse_options
 from headrace.errors import Code, ProjectError, RunError
@@ -36,31 +40,29 @@ class FileOptions(Options, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class DatabaseFile:
+class DatabaseFile(ABC):
     """A DuckDB or SQLite file, and how long to wait for its lock."""
 
     path: Path
     namespace: str | None
     lock_timeout: float
+    default_namespace = "main"
 
-    @classmethod
-    def of(cls, kind: str, given: Mapping[str, object], root: Path) -> "DatabaseFile":
-        options = parse_options(FileOptions, given, f"a {kind} catalog")
-        paths = [path for path in (options.path, options.database) if path]
-        if len(paths) != 1 or paths[0] == ":memory:" or "\0" in paths[0]:
-            message = f"A {kind} catalog must name one database file."
-            raise ProjectError(Code.BAD_SETTING, message, "Set 'path' to the file; 'database' means the same.")
-        return cls((root / Path(paths[0]).expanduser()).resolve(), options.schema, options.lock_timeout)
+    @abstractmethod
+    def reading(self, locked: Code) -> Any:
+        """Connect in a transaction that can change nothing. `locked` is the error's code for giving up on a lock."""
+
+    @abstractmethod
+    def writing(self, table: TableName) -> AbstractContextManager[Any]:
+        """Connect in a transaction, and commit it if the block ends well. A missing file or schema is created."""
+
+    @abstractmethod
+    def is_locked(self, error: Exception) -> bool: ...
 
     def __str__(self) -> str:
         return str(self.path)
 
-    def require(self) -> None:
-        if not self.path.is_file():
-            hint = "Correct the path. A relative one starts at the project."
-            raise RunError(Code.UNREACHABLE, f"There is no database file {self}.", hint)
-
-    def when_free(self, attempt: Callable[[], T], is_locked: Callable[[Exception], bool], code: Code) -> T:
+    def when_free(self, attempt: Callable[[], T], code: Code) -> T:
         """Repeat `attempt` for as long as it fails on another program's lock. `code` is for giving up."""
         results: list[T] = []
 
@@ -68,7 +70,7 @@ class DatabaseFile:
             try:
                 results.append(attempt())
             except Exception as error:
-                if not is_locked(error):
+                if not self.is_locked(error):
                     raise
                 # Two runs that waited in step would keep meeting.
                 time.sleep(random.uniform(pause / 2, pause * 2))
@@ -85,28 +87,30 @@ class DatabaseFile:
         return results[0]
 
 
-class EmbeddedConnector:
-    """The base of a connector for a database file."""
+class EmbeddedConnector(DatabaseConnector):
+    """The connector of a database file."""
 
-    kind: str
+    file_class: type[DatabaseFile]
 
-    def __init__(self, options: Mapping[str, object], root: Path) -> None:
-        self._options = options
-        self._root = root
-        self.file({})
-
-    def file(self, joint_options: Mapping[str, object]) -> DatabaseFile:
-        return DatabaseFile.of(self.kind, {**self._options, **joint_options}, self._root)
+    def store(self, options: Mapping[str, object]) -> DatabaseFile:
+        kind = self.source_class.dialect
+        given = parse_options(FileOptions, options, f"a {kind} catalog")
+        paths = [path for path in (given.path, given.database) if path]
+        if len(paths) != 1 or paths[0] == ":memory:" or "\0" in paths[0]:
+            message = f"A {kind} catalog must name one database file."
+            raise ProjectError(Code.BAD_SETTING, message, "Set 'path' to the file; 'database' means the same.")
+        return self.file_class((self.root / Path(paths[0]).expanduser()).resolve(), given.schema, given.lock_timeout)
 
 
 class EmbeddedSource(DatabaseSource[C]):
     """A table, view or query of a database file. Reading it locks the file's sinks out."""
 
-    default_namespace = "main"
-
-    def __init__(self, file: DatabaseFile, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
-        super().__init__(str(file), subject, types)
-        self.file = file
+    def connect(self) -> Any:
+        if not self.store.path.is_file():
+            hint = "Correct the path. A relative one starts at the project."
+            raise RunError(Code.UNREACHABLE, f"There is no database file {self.store}.", hint)
+        with self.errors():
+            return self.store.reading(Code.UNREACHABLE)
 
 
 @dataclass(frozen=True)
@@ -124,21 +128,35 @@ class SpilledRows:
 class EmbeddedSink(DatabaseSink[C, SpilledRows]):
     """A table in a database file. Rows are staged outside it: until the commit, others may be using the file."""
 
-    default_namespace = "main"
+    table_class: Callable[[Any, TableName], SinkTable[C, SpilledRows]]
 
     def __init__(self, file: DatabaseFile, name: TableName, write: Write) -> None:
-        super().__init__(str(file), name, write)
-        self.file = file
-        self._files = ExitStack()
+        super().__init__(file, name, write)
         self._cancelled = Event()
 
     @contextmanager
-    def taking_turns(self) -> Iterator[None]:
+    def looking(self) -> Iterator[SinkTable[C, SpilledRows] | None]:
+        if not self.store.path.exists():
+            yield None
+            return
+        with self._taking_turns(), self.errors(), closing(self.store.reading(Code.WRITE_FAILED)) as connection:
+            yield self.table_class(connection, self.name)
+
+    @contextmanager
+    def writing(self) -> Iterator[SinkTable[C, SpilledRows]]:
+        try:
+            with self._taking_turns(), self.errors(), self.store.writing(self.name) as connection:
+                yield self.table_class(connection, self.name)
+        except OSError as error:
+            raise write_failed(self.name, error) from error
+
+    @contextmanager
+    def _taking_turns(self) -> Iterator[None]:
         """Keep this process's other sinks out of the file. The wait for them has no limit, but can be cancelled."""
-        turn = _TURNS.setdefault(self.file.path, Lock())
+        turn = _TURNS.setdefault(self.store.path, Lock())
         while not turn.acquire(timeout=0.05):
             if self._cancelled.is_set() or cancellation().is_set():
-                raise RunError(Code.INTERRUPTED, f"The wait for another sink of {self.file} was cancelled.")
+                raise RunError(Code.INTERRUPTED, f"The wait for another sink of {self.store} was cancelled.")
         try:
             yield
         finally:

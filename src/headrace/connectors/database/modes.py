@@ -5,10 +5,9 @@ from typing import Generic
 
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import cannot_hold
-from headrace.connectors.database.names import pick
+from headrace.connectors.database.names import pick, require_column
 from headrace.connectors.database.target import R, SinkTable, definitions
 from headrace.contract import Mode, Versions, Write
-from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import quote_names
 
 EMPTYING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
@@ -51,12 +50,7 @@ def _receiving_columns(target: SinkTable[C, R], existing: Sequence[C], rows: R) 
 
 def _named(names: Iterable[str], columns: Sequence[C]) -> list[C]:
     known = {column.name: column for column in columns}
-    found = []
-    for wanted in names:
-        if (name := pick(wanted, known)) is None:
-            raise RunError(Code.UNKNOWN_COLUMN, f"The rows have no column '{wanted}'.", suggest(wanted, known))
-        found.append(known[name])
-    return found
+    return [known[require_column(name, known, f"The rows have no column '{name}'.")] for name in names]
 
 
 class _Keyed(Generic[C, R]):
@@ -72,9 +66,12 @@ class _Keyed(Generic[C, R]):
 
     def merge(self, lacking: Sequence[C]) -> int:
         """Update and insert by key. `lacking` are columns of the table alone, which become NULL in matching rows."""
+        target = self._target
+        pairs = f"SELECT 1 FROM {target.table} AS t JOIN {self._staged} AS s ON {self._match}"
         for column in self._values:
-            if column.insert_only:
-                self._require_unchanged(column)
+            if column.insert_only and target.finds(f"{pairs} WHERE NOT ({target.same_value(column)})", self._rows):
+                detail = "it is an identity that cannot be updated, and a row has another value than the stored one"
+                raise cannot_hold(column.name, detail, "Leave the column out, or merge by it.")
         values = [column for column in self._values if not column.insert_only]
         changes = [f"{column.sql()} = {column.sql(table='s')}" for column in values]
         changes += [f"{column.sql()} = NULL" for column in lacking]
@@ -93,22 +90,12 @@ class _Keyed(Generic[C, R]):
         self._target.change(f"DELETE FROM {self._target.table} AS t WHERE EXISTS ({partner})", self._rows)
         return self._insert(unless=None)
 
-    def _require_unchanged(self, column: C) -> None:
-        target = self._target
-        pairs = f"SELECT 1 FROM {target.table} AS t JOIN {self._staged} AS s ON {self._match}"
-        if target.finds(f"{pairs} WHERE NOT ({target.same_value(column)})", self._rows):
-            detail = "it is an identity that cannot be updated, and a row has another value than the stored one"
-            raise cannot_hold(column.name, detail, "Leave the column out, or merge by it.")
-
     def _update(self, changes: Sequence[str], match: str, unchanged: Sequence[str]) -> int:
         if not unchanged:
             return 0
         differs = f"CASE {' '.join(f'WHEN NOT ({same}) THEN TRUE' for same in unchanged)} ELSE FALSE END"
-        return self._target.change(
-            f"UPDATE {self._target.table} AS t SET {', '.join(changes)} "
-            f"FROM {self._staged} AS s WHERE {match} AND {differs}",
-            self._rows,
-        )
+        update = f"UPDATE {self._target.table} AS t SET {', '.join(changes)} FROM {self._staged} AS s"
+        return self._target.change(f"{update} WHERE {match} AND {differs}", self._rows)
 
     def _insert(self, *, unless: str | None) -> int:
         names = [column.name for column in self._columns]

@@ -1,12 +1,11 @@
 """Which table a joint means."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from headrace.contract import TableRef
-from headrace.errors import Code, ProjectError, RunError, suggest
-from headrace.sql.native import embeddable_query
-from headrace.sql.quoting import fold, quote_name, split_name
+from headrace.errors import Code, RunError, suggest
+from headrace.sql.quoting import fold, quote_name
 
 
 @dataclass(frozen=True)
@@ -34,30 +33,10 @@ class SourceQuery:
         return f"({self.text}) AS q"
 
 
-def source_subject(ref: TableRef, dialect: str, namespace: str | None) -> TableName | SourceQuery:
-    if ref.query is None:
-        return table_name(ref, namespace)
-    if ref.table is not None or ref.function is not None:
-        raise ProjectError(Code.BAD_SETTING, "A source with a 'query' names nothing else to read.", "Keep one of them.")
-    return SourceQuery(embeddable_query(ref.query, dialect))
-
-
-def table_name(ref: TableRef, namespace: str | None) -> TableName:
-    """Return the table that a joint names. `namespace` is the catalog's, for a table that names none."""
-    if not ref.table or ref.query is not None or ref.function is not None:
-        hint = "Set 'table'. A source may have a 'query' instead."
-        raise ProjectError(Code.BAD_SETTING, "A joint of a database catalog must name one table.", hint)
-    parts = (ref.namespace, ref.table) if ref.namespace else split_name(ref.table)
-    if len(parts) not in (1, 2) or "\0" in "".join(parts):
-        hint = "Write 'table' or 'schema.table', with double quotes around a part that holds a dot."
-        raise ProjectError(Code.BAD_SETTING, f"'{ref.table}' is not the name of a table.", hint)
-    return TableName(parts[0] if len(parts) == 2 else namespace, parts[-1])
-
-
-def location(database: str, subject: TableName | SourceQuery, default_namespace: str) -> str:
+def location(store: Any, subject: TableName | SourceQuery) -> str:
     if isinstance(subject, SourceQuery):
-        return f"{database} (query)"
-    return f"{database}/{fold(subject.namespace or default_namespace)}.{fold(subject.table)}"
+        return f"{store} (query)"
+    return f"{store}/{fold(subject.namespace or store.default_namespace)}.{fold(subject.table)}"
 
 
 def qualified(*parts: str) -> str:
@@ -73,6 +52,12 @@ def pick(wanted: str, names: Iterable[str]) -> str | None:
         choices = " or ".join(f"'{name}'" for name in alike)
         raise RunError(Code.AMBIGUOUS, f"'{wanted}' could mean {choices}.", "Write the name in its exact case.")
     return alike[0] if alike else None
+
+
+def require_column(wanted: str, names: Collection[str], message: str) -> str:
+    if (name := pick(wanted, names)) is None:
+        raise RunError(Code.UNKNOWN_COLUMN, message, suggest(wanted, names))
+    return name
 
 
 def no_table(wanted: TableName, database: str, known: Iterable[TableName]) -> RunError:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 
 from headrace.connectors.database.columns import is_exact_number
-from headrace.connectors.database.names import pick
+from headrace.connectors.database.names import require_column
 from headrace.contract import Options, parse_options
 from headrace.engines.duckdb.types import arrow_type
-from headrace.errors import Code, ProjectError, RunError, suggest
+from headrace.errors import Code, ProjectError
 
 _OTHER_TYPES = (pa.bool_(), pa.float64(), pa.string(), pa.binary(), pa.date32())
 
@@ -20,22 +20,15 @@ class _Types(Options, frozen=True, kw_only=True):
 def split_types(options: Mapping[str, object]) -> tuple[dict[str, pa.DataType], dict[str, object]]:
     """Return a source's `types` as Arrow types, and its other options."""
     others = {key: value for key, value in options.items() if key != "types"}
-    if "types" not in options:
-        return {}, others
-    names = parse_options(_Types, {"types": options["types"]}, "a database source").types
+    names = parse_options(_Types, {"types": options.get("types", {})}, "a database source").types
     return {column: _arrow_type(column, name) for column, name in names.items()}, others
 
 
 def by_column(types: Mapping[str, pa.DataType], columns: Iterable[str]) -> dict[str, pa.DataType]:
     """Return `types` under the names that the columns really have."""
     names = list(columns)
-    found = {}
-    for wanted, kind in types.items():
-        if (name := pick(wanted, names)) is None:
-            message = f"'types' names the column '{wanted}', which the source does not have."
-            raise RunError(Code.UNKNOWN_COLUMN, message, suggest(wanted, names))
-        found[name] = kind
-    return found
+    message = "'types' names the column '{}', which the source does not have."
+    return {require_column(wanted, names, message.format(wanted)): kind for wanted, kind in types.items()}
 
 
 def in_utc(kind: pa.DataType) -> pa.DataType:
@@ -52,14 +45,8 @@ def in_utc(kind: pa.DataType) -> pa.DataType:
 
 
 def _arrow_type(column: str, name: str) -> pa.DataType:
-    refusal = ProjectError(
-        Code.BAD_SETTING,
-        f"'types' cannot read the column '{column}' as {name}.",
-        "Use VARCHAR, BLOB, BOOLEAN, DOUBLE, DECIMAL(p,s), or an integer, date, time or timestamp type.",
-    )
-    if (kind := arrow_type(name)) is None:
-        raise refusal
-    kind = in_utc(kind)
-    if not (kind in _OTHER_TYPES or is_exact_number(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind)):
-        raise refusal
-    return kind
+    kind = arrow_type(name) or pa.null()
+    if kind in _OTHER_TYPES or is_exact_number(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+        return in_utc(kind)
+    hint = "Use VARCHAR, BLOB, BOOLEAN, DOUBLE, DECIMAL(p,s), or an integer, date, time or timestamp type."
+    raise ProjectError(Code.BAD_SETTING, f"'types' cannot read the column '{column}' as {name}.", hint)

@@ -15,7 +15,7 @@ class ConnectionPool(Generic[T]):
     """
 
     def __init__(self, limit: int, close: Callable[[T], object]) -> None:
-        self._limit = limit
+        self.limit = limit
         self._close = close
         self._lock = Lock()
         self._idle: list[tuple[object, T]] = []
@@ -23,7 +23,7 @@ class ConnectionPool(Generic[T]):
         self._open_blocks = 0
 
     def __reduce__(self) -> tuple[object, ...]:
-        return ConnectionPool, (self._limit, self._close)
+        return ConnectionPool, (self.limit, self._close)
 
     @contextmanager
     def pooled(self) -> Iterator[None]:
@@ -37,7 +37,7 @@ class ConnectionPool(Generic[T]):
                 self._trim()
 
     def has_room(self) -> bool:
-        return not self._open_blocks or self._in_use < self._limit
+        return not self._open_blocks or self._in_use < self.limit
 
     def take(self, key: object) -> T | None:
         """Return an idle connection, or None if the caller is to open one. Either way, `give_back` must follow."""
@@ -58,5 +58,5 @@ class ConnectionPool(Generic[T]):
             self._trim()
 
     def _trim(self) -> None:
-        while self._idle and (not self._open_blocks or self._in_use + len(self._idle) > self._limit):
+        while self._idle and (not self._open_blocks or self._in_use + len(self._idle) > self.limit):
             self._close(self._idle.pop(0)[1])

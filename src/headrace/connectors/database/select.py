@@ -1,16 +1,19 @@
 """A request as one SELECT."""
 
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
 import pyarrow as pa
 
+from headrace.batches import in_columns
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C, Sql, SqlDialect, sql_of
-from headrace.contract import ScanPlan, ScanRequest
+from headrace.contract import ScanRequest
 from headrace.filters import TRUE, And
-from headrace.sql.logic import Tree
 from headrace.sql.native import embeddable_filter
+
+Batches = Generator[pa.RecordBatch, None, None]
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class Statement:
     def schema(self) -> pa.Schema:
         return pa.schema([column.field for column in self.columns])
 
+    def batch(self, columns: Iterable[Any], to_array: Callable[[Any, Any], pa.Array]) -> pa.RecordBatch:
+        """Make a batch of the result. `to_array` takes a column and the driver's values for it."""
+        return pa.RecordBatch.from_arrays(list(map(to_array, self.columns, columns)), schema=self.schema)
+
+    def batches(self, cursor: Iterable[Any], to_array: Callable[[Any, Any], pa.Array]) -> Batches:
+        return (self.batch(columns, to_array) for columns in in_columns(cursor, self.schema))
+
 
 class Select(Generic[C]):
     """Builds a request's SQL. `relation` follows FROM, and `language` is sqlglot's dialect for native filters."""
@@ -33,59 +43,48 @@ class Select(Generic[C]):
         self._dialect = dialect
         self._language = language
         self._columns = [dialect.columns[name] for name in request.columns]
-        self._filters = [dialect.condition(part) for part in request.filters]
+        self.filters = [dialect.condition(part) for part in request.filters]
         window = [dialect.condition(request.window.filter)] if request.window else []
         native = [] if request.native_filter is None else [Sql(embeddable_filter(request.native_filter, language))]
-        parts = [*(found.tree for found in window), *native, *(found.tree for found in self._filters)]
-        self._rows = f"FROM {relation}{_where(parts)}"
-        self._exact = all(found.doubt is None for found in window + self._filters)
-        self._distinct = self._can_be_distinct()
-        self._order = self._sort_keys()
-        limited = self._exact and self._distinct == request.distinct and self._order is not None
-        self._limit = request.limit if limited else None
-
-    def plan(self) -> ScanPlan:
-        verdicts = tuple(found.verdict for found in self._filters)
-        return ScanPlan(self._request, verdicts, self.statement().sql, self._limit)
+        parts = [*(found.tree for found in window), *native, *(found.tree for found in self.filters)]
+        enclosed = tuple(Sql(f"({sql_of(part)})") for part in parts if part != TRUE)
+        self._rows = f"FROM {relation} WHERE {sql_of(And(enclosed))}" if enclosed else f"FROM {relation}"
+        self._exact = all(found.doubt is None for found in window + self.filters)
+        comparable = bool(self._columns) and all(column.equated and column.sortable for column in self._columns)
+        self._distinct = request.distinct and comparable and not request.probes
+        keys = self._sort_keys()
+        limited = self._exact and self._distinct == request.distinct and keys is not None
+        self.limit = request.limit if limited else None
+        order = f" ORDER BY {', '.join(keys)}" if keys else ""
+        self._ending = "" if self.limit is None else f"{order} LIMIT {min(self.limit, 2**62 - 1)}"
 
     def statement(self) -> Statement:
         """Return the statement that reads the rows. For a request without columns, it counts them."""
         if self._columns or self._request.probes:
-            probes = [_probe(name) for name, _ in self._request.probes]
+            probes = [SqlColumn(field=pa.field(name, pa.bool_())) for name, _ in self._request.probes]
             return Statement(self.rows(), (*self._columns, *probes))
-        rows = self._rows if self._limit is None else f"FROM ({self.rows()}) AS counted"
+        rows = self._rows if self.limit is None else f"FROM ({self.rows()}) AS counted"
         return Statement(f"SELECT count(*) {rows}", ())
 
     def rows(self) -> str:
         outputs = [column.sql(self._output(column)) for column in self._columns]
         outputs += [f"({embeddable_filter(test, self._language)}) IS TRUE" for _, test in self._request.probes]
-        return f"SELECT {'DISTINCT ' if self._distinct else ''}{', '.join(outputs) or '1'} {self._rows}{self._ending()}"
+        return f"SELECT {'DISTINCT ' if self._distinct else ''}{', '.join(outputs) or '1'} {self._rows}{self._ending}"
 
     def greatest(self) -> Statement | None:
         """Return a statement for each column's maximum, or None if its rows or order might not be DuckDB's."""
         request = self._request
         values = [c.sql(c.ordered) for c in self._columns if c.ordered and c.type != pa.bool_()]
-        if not self._exact or request.limit != self._limit or not values or len(values) < len(self._columns):
+        if not self._exact or request.limit != self.limit or not values or len(values) < len(self._columns):
             return None
         rows = self._rows
-        if self._limit is not None:
+        if self.limit is not None:
             # ORDER BY would take an output for the table's column of the same name.
             aliases = [f"_headrace_value_{number}" for number in range(len(values))]
             outputs = ", ".join(f"{value} AS {alias}" for value, alias in zip(values, aliases, strict=True))
-            rows = f"FROM (SELECT {outputs} {rows}{self._ending()}) AS oldest"
+            rows = f"FROM (SELECT {outputs} {rows}{self._ending}) AS oldest"
             values = aliases
         return Statement(f"SELECT {', '.join(f'max({value})' for value in values)} {rows}", tuple(self._columns))
-
-    def _ending(self) -> str:
-        if self._limit is None:
-            return ""
-        order = f" ORDER BY {', '.join(self._order)}" if self._order else ""
-        return f"{order} LIMIT {min(self._limit, 2**62 - 1)}"
-
-    def _can_be_distinct(self) -> bool:
-        request = self._request
-        comparable = bool(self._columns) and all(column.equated and column.sortable for column in self._columns)
-        return request.distinct and comparable and not request.probes
 
     def _sort_keys(self) -> list[str] | None:
         keys = []
@@ -103,12 +102,3 @@ class Select(Generic[C]):
             return column.fetched
         sorted_by = any(key.column == column.name for key in self._request.order)
         return (sorted_by and column.ordered) or column.equated or column.fetched
-
-
-def _where(parts: list[Tree[Sql]]) -> str:
-    enclosed = tuple(Sql(f"({sql_of(part)})") for part in parts if part != TRUE)
-    return f" WHERE {sql_of(And(enclosed))}" if enclosed else ""
-
-
-def _probe(name: str) -> SqlColumn:
-    return SqlColumn(field=pa.field(name, pa.bool_()), declared="boolean")

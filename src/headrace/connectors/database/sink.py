@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain
-from typing import Generic, cast
+from typing import Any, Generic, cast
 
 import pyarrow as pa
 
@@ -15,21 +15,25 @@ from headrace.connectors.database.modes import EMPTYING, write_rows
 from headrace.connectors.database.names import TableName, location
 from headrace.connectors.database.target import R, SinkTable
 from headrace.contract import NewCheckpoint, Sink, Stored, Write
+from headrace.errors import RunError
 from headrace.spill import SpillFile
 
 
 class DatabaseSink(Sink, Generic[C, R]):
     """A table of a SQL database as a sink. Staged rows die with the process, so there is nothing to recover."""
 
-    database: str
-    default_namespace: str
+    driver_error: type[Exception]
+    bookkeeping: type[CheckpointTables[C, R]] = CheckpointTables
 
-    def __init__(self, database: str, name: TableName, write: Write) -> None:
-        self.database = database
-        self.location = location(database, name, self.default_namespace)
+    def __init__(self, store: Any, name: TableName, write: Write) -> None:
+        self.store = store
+        """The database's file or server."""
+        self.database = str(store)
+        self.location = location(store, name)
         self.name = name
         self.write = write
         self.staged: list[R] = []
+        self._files = ExitStack()
 
     @abstractmethod
     def looking(self) -> AbstractContextManager[SinkTable[C, R] | None]:
@@ -47,8 +51,16 @@ class DatabaseSink(Sink, Generic[C, R]):
     def combine(self, parts: Sequence[R]) -> R:
         """Join several held sets of rows into one. Called inside `writing`."""
 
-    def bookkeeping(self, target: SinkTable[C, R]) -> CheckpointTables[C, R]:
-        return CheckpointTables(target)
+    @abstractmethod
+    def failure(self, error: Any) -> RunError:
+        """Return the error to raise for a `driver_error`."""
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except self.driver_error as error:
+            raise self.failure(error) from error
 
     def checkpoint(self) -> Stored:
         with self.looking() as target:
@@ -65,9 +77,8 @@ class DatabaseSink(Sink, Generic[C, R]):
 
     def linked_tables(self) -> Collection[tuple[str, str]]:
         with self.looking() as target:
-            pairs = target.references() if target else []
-        places = {name: location(self.database, name, self.default_namespace) for name in chain(*pairs)}
-        return {(places[table], places[other]) for table, other in pairs}
+            rows = target.query(target.references_sql) if target else []
+        return {(location(self.store, TableName(*row[:2])), location(self.store, TableName(*row[2:]))) for row in rows}
 
     def ignored_options(self) -> Mapping[str, str]:
         return {"partition_by": "Headrace does not partition the tables of a database"}
@@ -78,9 +89,7 @@ class DatabaseSink(Sink, Generic[C, R]):
             with self.looking() as target:
                 if target is None:
                     raise conflict(f"'{self.name}'")
-                with closing(self.bookkeeping(target).ledger(version)) as batches:
-                    for batch in batches:
-                        spill.append_batch(batch)
+                self.bookkeeping(target).copy_ledger(version, spill)
             yield from spill.batches()
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
@@ -92,7 +101,12 @@ class DatabaseSink(Sink, Generic[C, R]):
             return 0
         parts = [self.staged[cast("int", token)] for token in tokens]
         # The new ledger may be computed from the stored one, which cannot be read once the lock is taken.
-        ledger = self._hold_ledger(checkpoint.ledger()) if checkpoint and checkpoint.document is not None else None
+        ledger = None
+        if checkpoint and checkpoint.document is not None:
+            batches = filter(len, entries := checkpoint.ledger())
+            if (first := next(batches, None)) is not None:
+                entries = pa.RecordBatchReader.from_batches(entries.schema, chain([first], batches))
+                ledger = self.hold(entries, for_table=False)
         with self.writing() as target:
             bookkeeping = self.bookkeeping(target)
             if checkpoint:
@@ -103,13 +117,6 @@ class DatabaseSink(Sink, Generic[C, R]):
             elif checkpoint or self.write.mode in EMPTYING:
                 bookkeeping.remove()
         return written
-
-    def _hold_ledger(self, entries: pa.RecordBatchReader) -> R | None:
-        """Keep the new ledger until the commit. Returns None if it has no rows."""
-        batches = filter(len, entries)
-        if (first := next(batches, None)) is None:
-            return None
-        return self.hold(pa.RecordBatchReader.from_batches(entries.schema, chain([first], batches)), for_table=False)
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:

@@ -1,11 +1,12 @@
 """A table, view or query of a SQL database, as a source."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from threading import Event
-from typing import Generic
+from typing import Any, Generic
 
 import pyarrow as pa
 
@@ -13,21 +14,16 @@ from headrace.batches import BATCH_ROWS, bounded
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C, SqlDialect
 from headrace.connectors.database.names import SourceQuery, TableName, location
-from headrace.connectors.database.select import Select, Statement
+from headrace.connectors.database.select import Batches, Select, Statement
 from headrace.contract import ScanPlan, ScanRequest, Snapshot, Source, rows_only
 from headrace.errors import Code, RunError
-
-Batches = Generator[pa.RecordBatch, None, None]
-
-_COUNT = SqlColumn(field=pa.field("count", pa.int64()), declared="bigint")
 
 
 @dataclass(frozen=True)
 class SourceRelation(Generic[C]):
-    """What a source selects from, and its columns."""
+    """What follows FROM in a source's queries, and its columns."""
 
     sql: str
-    """What follows FROM."""
     columns: tuple[C, ...]
 
 
@@ -35,37 +31,66 @@ class DatabaseSource(Source, Generic[C]):
     """A table, view or query of a SQL database as a source."""
 
     dialect: str
-    default_namespace: str
     takes_join_keys = True
     is_altered_in_place = True
     speaks: type[SqlDialect[C]]
+    snapshot_class: type["DatabaseSnapshot[C]"]
+    driver_errors: tuple[type[Exception], ...]
 
-    def __init__(self, database: str, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
-        self.location = location(database, subject, self.default_namespace)
-        self.database = database
+    def __init__(self, store: Any, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
+        self.location = location(store, subject)
+        self.store = store
+        """The database's file or server."""
+        self.database = str(store)
         self.subject = subject
         self.types = types
-        self._relation: SourceRelation[C] | None = None
 
     @abstractmethod
     def describe(self, *, sample: bool) -> SourceRelation[C]:
         """Ask the database for the source's columns."""
 
-    def schema(self, *, sample: bool = False) -> pa.Schema:
-        self._relation = self.describe(sample=sample)
-        return pa.schema([column.field for column in self._relation.columns])
+    @abstractmethod
+    def diagnose(self, error: Any, connection: Any) -> tuple[Code, str, str]:
+        """Return the code, the cause and the hint for one of the `driver_errors`."""
 
-    @property
+    @contextmanager
+    def errors(self, connection: object = None) -> Iterator[None]:
+        try:
+            yield
+        except self.driver_errors as error:
+            code, cause, hint = self.diagnose(error, connection)
+            raise RunError(code, f"Could not read {self.subject} from {self.store}: {cause}", hint) from error
+
+    def connect(self) -> Any:
+        return self.store.connect()
+
+    @contextmanager
+    def looking(self) -> Iterator[Any]:
+        with closing(self.connect()) as connection, self.errors(connection):
+            yield connection
+
+    def schema(self, *, sample: bool = False) -> pa.Schema:
+        self.relation = self.describe(sample=sample)
+        return pa.schema([column.field for column in self.relation.columns])
+
+    @cached_property
     def relation(self) -> SourceRelation[C]:
-        if self._relation is None:
-            self._relation = self.describe(sample=False)
-        return self._relation
+        return self.describe(sample=False)
+
+    def open(self, *, track_commits: bool = False) -> Snapshot:
+        with ExitStack() as stack:
+            snapshot = stack.enter_context(self.snapshot_class(self))
+            with self.errors(snapshot.connection):
+                snapshot.begin(track_commits)
+            stack.pop_all()
+        return snapshot
 
     def select(self, request: ScanRequest) -> Select[C]:
         return Select(request, self.relation.sql, self.speaks(self.relation.columns), self.dialect)
 
     def plan(self, request: ScanRequest) -> ScanPlan:
-        return self.select(request).plan()
+        select = self.select(request)
+        return ScanPlan(request, tuple(found.verdict for found in select.filters), select.statement().sql, select.limit)
 
     def check_unchanged(self, declared_now: Mapping[str, str], nullable_now: Collection[str] = ()) -> None:
         """Raise if a column has changed since `schema`, as its filters and parser could then give wrong rows."""
@@ -87,14 +112,25 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
         super().__init__()
         self.source = source
         self.cancelled = Event()
+        # Describing the source may take a connection, so it comes first.
+        self.relation = source.relation
+        self.connection = source.connect()
+
+    @abstractmethod
+    def begin(self, track_commits: bool) -> None:
+        """Take the snapshot and its clock, and check that the columns are unchanged."""
 
     @abstractmethod
     def run(self, statement: Statement) -> Batches:
         """Run the statement, and stream its rows in its schema."""
 
     @abstractmethod
-    def interrupt(self) -> None:
-        """Make the statement that is running fail."""
+    def stop(self) -> None:
+        """End a statement that was not read to its end. The transaction, and so the snapshot, goes on."""
+
+    def close(self) -> None:
+        self.stop()
+        self.connection.close()
 
     def before_reading(self, request: ScanRequest) -> None:
         """Raise if the rows of the request could be wrong."""
@@ -102,7 +138,8 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
     def fetch(self, statement: Statement) -> Batches:
         """Run the statement, and report a cancellation as such. A killed statement may also end with no error."""
         try:
-            yield from self.run(statement)
+            with self.source.errors(self.connection):
+                yield from self.run(statement)
         except RunError:
             self.raise_if_cancelled()
             raise
@@ -126,15 +163,15 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
             self.meter.rows_total = rows
 
     def greatest(self, plan: ScanPlan) -> pa.RecordBatch | None:
-        statement = self.source.select(plan.request).greatest()
-        if statement is None:
+        if (statement := self.source.select(plan.request).greatest()) is None:
             return None
         self.before_reading(plan.request)
         return self._only_row(statement)
 
     def cancel(self) -> None:
         self.cancelled.set()
-        self.interrupt()
+        with suppress(*self.source.driver_errors):  # It is closed already.
+            self.connection.interrupt()
 
     def raise_if_cancelled(self) -> None:
         if self.cancelled.is_set():
@@ -145,6 +182,6 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
         return row
 
     def _counted(self, sql: str) -> Batches:
-        count = self._only_row(Statement(sql, (_COUNT,)))[0][0].as_py()
+        count = self._only_row(Statement(sql, (SqlColumn(field=pa.field("count", pa.int64())),)))[0][0].as_py()
         for start in range(0, count, BATCH_ROWS):
             yield rows_only(min(BATCH_ROWS, count - start))

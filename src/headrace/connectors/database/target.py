@@ -1,7 +1,7 @@
 """What the write modes and the bookkeeping need from a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from headrace.connectors.database.columns import SqlColumn, is_exact_number
 from headrace.connectors.database.dialect import C
-from headrace.connectors.database.names import TableName
+from headrace.connectors.database.names import qualified
+from headrace.connectors.database.select import Batches, Statement
 from headrace.contract import Mode
 from headrace.sql.quoting import quote_name, quote_names
 
@@ -23,8 +24,12 @@ class SinkTable(ABC, Generic[C, R]):
     Where a method takes `rows` and `columns`, they are the columns that the rows go into, in the rows' order.
     """
 
+    connection: Any
     name: str
     """The table's name as the database has it."""
+    qualifiers: tuple[str, ...] = ()
+    references_sql: str
+    """Lists the foreign keys of the database: a table's schema and name, and those of the table that it refers to."""
 
     same = "IS NOT DISTINCT FROM"
     marker_type = "text"
@@ -34,9 +39,9 @@ class SinkTable(ABC, Generic[C, R]):
     def table(self) -> str:
         return self.beside(self.name)
 
-    @abstractmethod
     def beside(self, name: str) -> str:
         """Return SQL for the table `name` of the same schema."""
+        return qualified(*self.qualifiers, name)
 
     @abstractmethod
     def exists(self, name: str) -> bool:
@@ -47,18 +52,7 @@ class SinkTable(ABC, Generic[C, R]):
         """Return the table's columns, or None if there is no table."""
 
     @abstractmethod
-    def references(self) -> list[tuple[TableName, TableName]]:
-        """Return each table of the database that has a foreign key, with the table that it refers to."""
-
-    @abstractmethod
-    def execute(self, sql: str) -> int:
-        """Run a statement, and return the number of rows changed."""
-
-    @abstractmethod
-    def query(self, sql: str) -> list[tuple[Any, ...]]: ...
-
-    @abstractmethod
-    def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]: ...
+    def stream(self, statement: Statement) -> Batches: ...
 
     @abstractmethod
     def columns_for(self, rows: R) -> Sequence[C]:
@@ -83,6 +77,13 @@ class SinkTable(ABC, Generic[C, R]):
     @abstractmethod
     def marked(self, marker: str) -> str:
         """A condition that `marker` is from `mark` on this table, and not on a dropped one of the same name."""
+
+    def execute(self, sql: str) -> int:
+        """Run a statement, and return the number of rows changed."""
+        return int(self.connection.execute(sql).rowcount)
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        return list(self.connection.execute(sql).fetchall())
 
     def declared_columns(self) -> Sequence[C]:
         """The table's primary key, and its other NOT NULL columns."""

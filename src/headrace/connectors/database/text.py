@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,13 +10,9 @@ import pyarrow.compute as pc
 from headrace.connectors.database.columns import SqlColumn
 from headrace.errors import Code, RunError
 
-V = TypeVar("V", bound=pa.Array)
-
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
 _ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
-_TRUE = ["t", "true", "1"]
-_FALSE = ["f", "false", "0"]
 
 
 def parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -30,8 +26,8 @@ def parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
         _require(texts.filter(pc.is_inf(numbers)), "(?i)[+-]?inf(inity)?")
         return numbers
     if pa.types.is_boolean(kind):
-        _require(texts, f"(?i){'|'.join(_TRUE + _FALSE)}")
-        return pc.match_substring_regex(texts, f"(?i)^({'|'.join(_TRUE)})$")
+        _require(texts, "(?i)t|true|1|f|false|0")
+        return pc.match_substring_regex(texts, "(?i)^(t|true|1)$")
     if pa.types.is_date(kind):
         _require(texts, rf"{_DAY}([ T]00:00(:00(\.0+)?)?(Z|\+00(:?00)?)?)?")
         return pc.utf8_slice_codeunits(texts, 0, 10).cast(kind)
@@ -48,15 +44,15 @@ def joined(*parts: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*parts, "")
 
 
-def convert(column: SqlColumn, values: V, change: Callable[[V], pa.Array]) -> pa.Array:
-    """Apply `change`, and turn its ValueError into an error that shows the first value at fault."""
+def convert(column: SqlColumn, values: pa.Array, change: Callable[[Any, Any], pa.Array] = parse) -> pa.Array:
+    """Call `change` with values and the column's type. Its ValueError becomes one that shows the first at fault."""
     try:
-        return change(values)
+        return change(values, column.type)
     except ValueError as error:
         while len(values) > 1:
             half = len(values) // 2
             try:
-                change(values[:half])
+                change(values[:half], column.type)
             except ValueError:
                 values = values[:half]
             else:
@@ -84,10 +80,6 @@ def _require(texts: pa.Array, pattern: str) -> None:
         raise ValueError(f"not of the form {pattern}")
 
 
-def _without_trailing_zeros(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(texts, r"(\.\d+?)0+($|[Z+-])", r"\1\2")
-
-
 def _decimals(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     """Parse decimals. Arrow's own cast wraps around on too many digits, so they are counted first."""
     scientific = pc.match_substring_regex(texts, r"^[+-]?\d+(\.\d*)?[eE][+-]?\d{1,3}$").fill_null(False)
@@ -105,7 +97,8 @@ def _timestamps(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     """Parse ISO 8601, with a space or a T. A value with a zone is moved to UTC; one without is taken as UTC."""
     _require(texts, f"{_DAY}([ T]{_CLOCK}{_ZONE}?)?")
     if kind.unit != "us" or pc.match_substring_regex(texts, r"\.\d{7}").true_count:
-        texts = pc.replace_substring_regex(_without_trailing_zeros(texts), r"\.0($|[Z+-])", r"\1")
+        trimmed = pc.replace_substring_regex(texts, r"(\.\d+?)0+($|[Z+-])", r"\1\2")
+        texts = pc.replace_substring_regex(trimmed, r"\.0($|[Z+-])", r"\1")
     zoned = pc.match_substring_regex(texts, f":.*{_ZONE}$")
     without_zone = pc.if_else(zoned, None, texts).cast(pa.timestamp(kind.unit))
     with_zone = pc.if_else(zoned, texts, None).cast(pa.timestamp(kind.unit, "UTC"))

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Event, Thread
 from typing import Annotated
 
@@ -51,24 +51,27 @@ class _Silence:
         self.lock: str | None = None
         self.said: set[str] = set()
 
+    def say(self, awaited: str) -> None:
+        if awaited not in self.said:
+            self.said.add(awaited)
+            _LOG.warning("waiting for %s", awaited)
 
+
+@dataclass(eq=False, repr=False)
 class Watch:
     """Tells a slow statement from a lost connection, by calling `ask` on another thread.
 
     That takes a second connection. Unless the pool `has_room`, it is put off until half of `network_timeout` is over.
     """
 
-    def __init__(
-        self, server: str, limits: ServerOptions, ask: Callable[[], Activity], has_room: Callable[[], bool]
-    ) -> None:
-        self._server = server
-        self._limits = limits
-        self._ask = ask
-        self._has_room = has_room
-        self._run_cancelled = cancellation()
-        self._interrupted = Event()
-        self._silence: _Silence | None = None
-        self._lock: str | None = None
+    server: str
+    limits: ServerOptions
+    ask: Callable[[], Activity]
+    has_room: Callable[[], bool]
+    _run_cancelled: Event = field(default_factory=cancellation)
+    _interrupted: Event = field(default_factory=Event)
+    _silence: _Silence | None = None
+    _lock: str | None = None
 
     @property
     def is_cancelled(self) -> bool:
@@ -85,23 +88,23 @@ class Watch:
 
     def tick(self) -> None:
         """Raise `WaitEndedError` if it is time to give up. Call several times a second while the server is silent."""
-        limit = self._limits.network_timeout
+        limit = self.limits.network_timeout
         if self._silence is None:
-            self._silence = _Silence(min(_FIRST_CHECK, limit / 4, max(self._limits.lock_timeout / 4, 0.1)))
+            self._silence = _Silence(min(_FIRST_CHECK, limit / 4, max(self.limits.lock_timeout / 4, 0.1)))
         silence, now = self._silence, time.monotonic()
         if self.is_cancelled and now - silence.began > _GRACE:
             raise WaitEndedError("the statement was cancelled")
-        quiet, has_room = now - silence.last_alive, self._has_room()
+        quiet, has_room = now - silence.last_alive, self.has_room()
         if quiet > limit:
             raise WaitEndedError(
                 f"the server sent nothing for {limit:g} seconds, and a second connection did not find it at work. "
                 "Check the network and any pooler, or raise the catalog's 'network_timeout'"
             )
         if quiet > limit * 0.75 or (has_room and quiet > 2 * _BETWEEN_CHECKS):
-            self._say(silence, f"an answer from {self._server}, for up to {limit:g} seconds (network_timeout)")
+            silence.say(f"an answer from {self.server}, for up to {limit:g} seconds (network_timeout)")
         if silence.lock:
-            most = self._limits.lock_timeout
-            self._say(silence, f"{silence.lock} at {self._server}, for up to {most:g} seconds (lock_timeout)")
+            most = self.limits.lock_timeout
+            silence.say(f"{silence.lock} at {self.server}, for up to {most:g} seconds (lock_timeout)")
         is_due = now >= silence.next_check and (has_room or quiet > limit / 2)
         if is_due and not (silence.check and silence.check.is_alive()):
             silence.next_check = now + min(_BETWEEN_CHECKS, limit / 4)
@@ -112,18 +115,12 @@ class Watch:
         """Return the message for when the server reports that `lock_timeout` has passed."""
         self.reset()
         return (
-            f"waited {self._limits.lock_timeout:g} seconds for {self._lock or 'a lock that another session holds'}. "
+            f"waited {self.limits.lock_timeout:g} seconds for {self._lock or 'a lock that another session holds'}. "
             "Run again when that session has ended, or raise the catalog's 'lock_timeout'"
         )
 
     def _check(self, silence: _Silence) -> None:
-        activity = self._ask()
+        activity = self.ask()
         silence.lock = activity.lock
         if activity.is_working:
             silence.last_alive = time.monotonic()
-
-    @staticmethod
-    def _say(silence: _Silence, awaited: str) -> None:
-        if awaited not in silence.said:
-            silence.said.add(awaited)
-            _LOG.warning("waiting for %s", awaited)

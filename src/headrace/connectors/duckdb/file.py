@@ -1,15 +1,14 @@
 """Opens a DuckDB file, and asks it about its tables. A file has one writer or any number of readers."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
-import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.embedded import DatabaseFile
 from headrace.connectors.database.names import TableName, qualified
 from headrace.engines.duckdb.database import connect
@@ -31,7 +30,8 @@ FROM duckdb_views() WHERE database_name = current_database() AND NOT internal
 class DuckDBTable:
     """What DuckDB's catalog says of a table or view."""
 
-    database: str
+    sql: str
+    """It includes the database, since a schema may have the name of the file."""
     namespace: str
     name: str
     rows: int | None
@@ -39,22 +39,27 @@ class DuckDBTable:
     bytewise: bool
     """Whether no column can have a collation."""
 
-    @property
-    def sql(self) -> str:
-        """The table's name in SQL. It includes the database, since a schema may have the name of the file."""
-        return qualified(self.database, self.namespace, self.name)
+
+class DuckDBFile(DatabaseFile):
+    """A DuckDB file."""
+
+    def reading(self, locked: Code) -> DuckDBPyConnection:
+        return self.when_free(lambda: connect(str(self), read_only=True).begin(), locked)
+
+    @contextmanager
+    def writing(self, table: TableName) -> Iterator[DuckDBPyConnection]:
+        _create_file(self.path)
+        with self.when_free(lambda: connect(str(self), read_only=False).begin(), Code.WRITE_FAILED) as connection:
+            ((database,),) = connection.execute("SELECT current_database()").fetchall()
+            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {qualified(database, table.namespace or 'main')}")
+            yield connection
+            connection.commit()
+
+    def is_locked(self, error: Exception) -> bool:
+        return isinstance(error, duckdb.Error) and any(sign in str(error) for sign in _IN_USE)
 
 
-def open_file(file: DatabaseFile, *, read_only: bool, locked: Code) -> DuckDBPyConnection:
-    """Open the file in a transaction, and wait if it is in use. `locked` is the error's code for giving up."""
-    return file.when_free(lambda: connect(str(file), read_only=read_only).begin(), _is_locked, locked)
-
-
-def _is_locked(error: Exception) -> bool:
-    return isinstance(error, duckdb.Error) and any(sign in str(error) for sign in _IN_USE)
-
-
-def create_file(path: Path) -> None:
+def _create_file(path: Path) -> None:
     """Create a missing file atomically, as DuckDB cannot open one whose creation was cut short or is under way."""
     if path.exists():
         return
@@ -70,12 +75,8 @@ def create_file(path: Path) -> None:
                 empty.rename(path)
 
 
-def stream(connection: DuckDBPyConnection, sql: str, batch_rows: int = BATCH_ROWS) -> pa.RecordBatchReader:
-    return connection.sql(sql).to_arrow_reader(batch_rows)
-
-
 def tables(connection: DuckDBPyConnection) -> list[DuckDBTable]:
-    return [DuckDBTable(*row) for row in connection.execute(_TABLES).fetchall()]
+    return [DuckDBTable(qualified(*row[:3]), *row[1:]) for row in connection.execute(_TABLES).fetchall()]
 
 
 def find_table(known: list[DuckDBTable], wanted: TableName) -> DuckDBTable | None:

@@ -33,6 +33,9 @@ class MySQLConnection:
         self.driver._rfile = io.BufferedReader(_WatchedStream(self.driver._sock, watch, kill), 64 * 1024)
         self.driver._read_timeout = _TICK
 
+    def interrupt(self) -> None:
+        self.watch.interrupt()
+
     def rows(self, sql: str) -> list[tuple[str, ...]]:
         with self.driver.cursor() as cursor:
             cursor.execute(sql)
@@ -90,14 +93,11 @@ class _WatchedStream(io.RawIOBase):
                 # One with a number comes from the network, and not from the tick.
                 if error.errno:
                     raise
-                self._tick()
+                try:
+                    self._watch.tick()
+                except WaitEndedError as reason:
+                    self._kill()
+                    raise pymysql.OperationalError(CR.CR_SERVER_LOST, str(reason)) from None
             else:
                 self._watch.reset()
                 return count
-
-    def _tick(self) -> None:
-        try:
-            self._watch.tick()
-        except WaitEndedError as reason:
-            self._kill()
-            raise pymysql.OperationalError(CR.CR_SERVER_LOST, str(reason)) from None

@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, constants, exactly
+from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, constants, exactly, operator_of
 from headrace.connectors.mysql.types import AS_UTF8, MySQLColumn
 from headrace.contract import SortKey
 from headrace.filters import Compare, In, IsNull, Leaf, Like, all_of, map_leaves
@@ -67,5 +67,4 @@ def text_literal(text: str) -> str:
 
 def _serves_an_index(leaf: Compare | In) -> bool:
     """Return whether the column's own equality may be added. A character outside its set would be an error."""
-    is_equality = leaf.operator == "=" if isinstance(leaf, Compare) else not leaf.negated
-    return is_equality and all(_PRINTABLE_ASCII.fullmatch(text) for text in constants(leaf).to_pylist())
+    return operator_of(leaf) == "=" and all(_PRINTABLE_ASCII.fullmatch(text) for text in constants(leaf).to_pylist())

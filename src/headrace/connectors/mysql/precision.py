@@ -8,6 +8,7 @@ from decimal import Decimal, localcontext
 
 import pyarrow as pa
 
+from headrace.connectors.database.dialect import operator_of
 from headrace.filters import FALSE, Compare, Filter, In, IsNull
 
 Number = int | Decimal
@@ -26,16 +27,17 @@ class Precision:
 
     def restated(self, leaf: Compare | In) -> Filter:
         """A filter that is true for the same rows."""
+        no_match = IsNull(leaf.column, negated=True) if operator_of(leaf) == "<>" else FALSE
         if isinstance(leaf, In):
             numbers = _numbers(leaf.values)
             fits = [number == near for number, near in zip(numbers, self._nearest(numbers), strict=True)]
-            return replace(leaf, values=leaf.values.filter(fits)) if any(fits) else _no_match(leaf.column, leaf.negated)
+            return replace(leaf, values=leaf.values.filter(fits)) if any(fits) else no_match
         [number] = _numbers(pa.repeat(leaf.value, 1))
         [near] = self._nearest([number])
         if near == number:
             return leaf
         if leaf.operator in ("=", "<>"):
-            return _no_match(leaf.column, leaf.operator == "<>")
+            return no_match
         kind = leaf.value.type
         value = pa.scalar(near if pa.types.is_decimal(kind) else int(near), kind)
         if leaf.operator in ("<", "<="):
@@ -51,7 +53,3 @@ class Precision:
 
 def _numbers(values: pa.Array) -> list[Number]:
     return list((values.cast(pa.int64()) if pa.types.is_temporal(values.type) else values).to_pylist())
-
-
-def _no_match(column: str, is_negated: bool) -> Filter:
-    return IsNull(column, negated=True) if is_negated else FALSE

@@ -17,11 +17,13 @@ import pymysql
 from pymysql.constants import ER
 
 from headrace import secrets
+from headrace.connectors.database.connector import url_password
+from headrace.connectors.database.failures import bad_url, unreachable
 from headrace.connectors.database.pool import ConnectionPool
 from headrace.connectors.database.watch import Activity, ServerOptions, Watch
 from headrace.connectors.mysql.connection import MySQLConnection, close_driver
 from headrace.contract import parse_options
-from headrace.errors import Code, ProjectError, RunError
+from headrace.errors import Code, ProjectError
 
 # A transaction waits while other sources are read, and a stream waits for its consumer.
 _SESSION = {
@@ -44,7 +46,6 @@ _UNWANTED_MODES = {
 }
 """They change the values that are read, refuse generated SQL, or stand for a set that has such a mode."""
 _SCHEME = re.compile(r"(mysql|mariadb)(\+\w+)?")
-_PASSWORD = re.compile(r"://[^:/@]*:(.*)@")
 
 
 class MySQLOptions(ServerOptions, frozen=True, kw_only=True):
@@ -69,13 +70,12 @@ class MySQLServer:
     options: MySQLOptions = field(repr=False)
     root: Path
     pool: ConnectionPool[Any]
+    default_namespace = ""
 
     @classmethod
     def of(cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[Any] | None = None) -> "MySQLServer":
-        url = given.get("url")
-        options = parse_options(
-            MySQLOptions, {**(_url_options(url) if isinstance(url, str) else {}), **given}, "a mysql catalog"
-        )
+        from_url = _url_options(url) if isinstance(url := given.get("url"), str) else {}
+        options = parse_options(MySQLOptions, {**from_url, **given}, "a mysql catalog")
         secrets.remember(options.password)
         if not options.host and not options.database:
             message = "A mysql catalog does not say which database it is."
@@ -108,13 +108,12 @@ class MySQLServer:
             connection.set(self._settings(connection))
             connection.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         except _CONNECTION_ERRORS as error:
-            hint = "Check that the server is running, and the catalog's host, port, database, user and password."
-            raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
+            raise unreachable(self, explain(error)) from None
         return connection
 
     def _resume(self, idle: Any) -> MySQLConnection | None:
         """Let the clock of an idle connection run again. Returns None if the server has closed it."""
-        connection = self._watched(MySQLConnection(idle))
+        connection = self._watched(idle)
         try:
             connection.rows("SET timestamp = DEFAULT")
         except _CONNECTION_ERRORS:
@@ -122,8 +121,8 @@ class MySQLServer:
             return None
         return connection
 
-    def _watched(self, connection: MySQLConnection) -> MySQLConnection:
-        ask = partial(self._activity, connection.driver.thread_id())
+    def _watched(self, driver: Any) -> MySQLConnection:
+        connection, ask = MySQLConnection(driver), partial(self._activity, driver.thread_id())
         connection.wait_under(Watch(str(self), self.options, ask, self.pool.has_room), partial(self.kill, connection))
         return connection
 
@@ -132,7 +131,7 @@ class MySQLServer:
         thread, connection.is_reusable = connection.driver.thread_id(), False
 
         def tell() -> None:
-            with suppress(*_CONNECTION_ERRORS), closing(self._log_in()) as other:
+            with suppress(*_CONNECTION_ERRORS), closing(MySQLConnection(self._log_in())) as other:
                 other.rows(f"KILL QUERY {thread}")
 
         teller = Thread(target=tell, name="headrace-kill", daemon=True)
@@ -140,10 +139,10 @@ class MySQLServer:
         # On a connection that stays in use, a late KILL would end the next statement.
         teller.join(_SECONDS_TO_KILL if connection.watch.is_cancelled else None)
 
-    def _log_in(self) -> MySQLConnection:
+    def _log_in(self) -> Any:
         options = self.options
         secrets.remember(options.password)
-        driver = pymysql.connect(
+        return pymysql.connect(
             charset="utf8mb4",
             use_unicode=False,
             conv={},
@@ -158,7 +157,6 @@ class MySQLServer:
             write_timeout=options.network_timeout,
             **self._encryption(),
         )
-        return MySQLConnection(driver)
 
     def _settings(self, connection: MySQLConnection) -> dict[str, object]:
         """The `sql_mode`, and the catalog's time limits in place of the server's. MySQL and MariaDB each have some."""
@@ -177,7 +175,7 @@ class MySQLServer:
         # No idle connection has this key, so one is closed if there is no room.
         self.pool.take(None)
         try:
-            with closing(self._log_in()) as other:
+            with closing(MySQLConnection(self._log_in())) as other:
                 found = other.rows(sql)
         except _CONNECTION_ERRORS as error:
             return Activity(is_working=bool(error.args) and error.args[0] in _FULL)
@@ -205,23 +203,14 @@ def explain(error: Exception) -> str:
 
 
 def _url_options(url: str) -> dict[str, object]:
-    password = _PASSWORD.search(url)
-    if password:
-        secrets.remember(password[1])
-    refusal = ProjectError(
-        Code.BAD_SETTING,
-        "'url' of a mysql catalog is not a MySQL URL.",
-        "Write mysql://USER@HOST:PORT/DATABASE. A password follows USER and a colon, with @, / and % encoded.",
-    )
-    try:
+    password = url_password(url)
+    with suppress(ValueError):
         parts = urlsplit(url)
-        port = parts.port
-    except ValueError:
-        raise refusal from None
-    if not _SCHEME.fullmatch(parts.scheme) or (password and re.search("[/?#]", password[1])):
-        raise refusal
-    texts = {"host": parts.hostname, "user": parts.username, "password": parts.password, "database": parts.path[1:]}
-    found: dict[str, object] = {key: unquote(value) for key, value in texts.items() if value}
-    # Text is always read as utf8mb4, which holds every character set.
-    found |= {key: value for key, value in parse_qsl(parts.query) if key != "charset"}
-    return found | ({"port": port} if port else {})
+        if _SCHEME.fullmatch(parts.scheme) and not re.search("[/?#]", password):
+            texts = {"host": parts.hostname, "user": parts.username, "password": parts.password}
+            texts["database"] = parts.path[1:]
+            found: dict[str, object] = {key: unquote(value) for key, value in texts.items() if value}
+            # Text is always read as utf8mb4, which holds every character set.
+            found |= {key: value for key, value in parse_qsl(parts.query) if key != "charset"}
+            return found | ({"port": parts.port} if parts.port else {})
+    raise bad_url("mysql", "MySQL")

@@ -1,7 +1,7 @@
 """Reads from MySQL and MariaDB."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,17 +10,18 @@ import pymysql
 from pymysql.constants import ER
 from pymysql.cursors import SSCursor
 
+from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.names import SourceQuery, TableName, no_table, pick
 from headrace.connectors.database.overrides import by_column
-from headrace.connectors.database.select import Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, DatabaseSource, SourceRelation
+from headrace.connectors.database.select import Batches, Statement
+from headrace.connectors.database.source import DatabaseSnapshot, DatabaseSource, SourceRelation
+from headrace.connectors.database.text import convert, parse
 from headrace.connectors.mysql.connection import MySQLConnection
-from headrace.connectors.mysql.decode import decode
 from headrace.connectors.mysql.dialect import MySQLDialect
 from headrace.connectors.mysql.server import MySQLServer, explain
 from headrace.connectors.mysql.types import MySQLColumn, column_of, quoted
-from headrace.contract import ScanPlan, Snapshot
-from headrace.errors import Code, ProjectError, RunError
+from headrace.contract import ScanPlan
+from headrace.errors import Code, ProjectError
 
 _LARGEST_SORT_BUFFER = 2**30
 _DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR)
@@ -33,125 +34,29 @@ _TABLES = (
 )
 
 
-class MySQLSource(DatabaseSource[MySQLColumn]):
-    """A table, view or query of MySQL as a source."""
-
-    dialect = "mysql"
-    default_namespace = ""
-    speaks = MySQLDialect
-
-    def __init__(self, server: MySQLServer, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
-        if isinstance(subject, TableName) and subject.namespace is None:
-            message = f"Neither the catalog nor the source says which database '{subject}' is in."
-            raise ProjectError(Code.BAD_SETTING, message, "Set the catalog's 'database', or write DATABASE.TABLE.")
-        super().__init__(str(server), subject, types)
-        self.server = server
-
-    def describe(self, *, sample: bool) -> SourceRelation[MySQLColumn]:
-        with closing(self.server.connect()) as connection, self.errors(connection):
-            sql, fields = self._find(connection)
-            self.uses_whole_database = not _is_table(connection, self.subject, fields)
-        types = by_column(self.types, (field.name for field in fields))
-        return SourceRelation(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
-
-    def estimate(self, plan: ScanPlan) -> int | None:
-        """Ask the planner about a table or view. Explaining a query could run its derived tables."""
-        if isinstance(self.subject, SourceQuery):
-            return None
-        with closing(self.server.connect()) as connection, self.errors(connection):
-            try:
-                steps = connection.rows(f"EXPLAIN FORMAT=TRADITIONAL {self.select(plan.request).rows()}")
-            except pymysql.MySQLError as error:
-                # Explaining a view takes privileges that reading it does not.
-                if _number(error) not in (ER.VIEW_NO_EXPLAIN, *_DENIED):
-                    raise
-                return None
-            names = [field.name for field in connection.driver._result.fields]
-        shown = [str(step[names.index("rows")] or 0) for step in steps] if "rows" in names else []
-        # Where one index narrows the rows of another, MariaDB says "120 (17%)".
-        counts = [int(text.split()[0]) for text in shown]
-        return max(counts, default=None)
-
-    def open(self, *, track_commits: bool = False) -> Snapshot:
-        return MySQLSnapshot(self)
-
-    @contextmanager
-    def errors(self, connection: MySQLConnection) -> Iterator[None]:
-        try:
-            yield
-        except pymysql.MySQLError as error:
-            is_locked = _number(error) == ER.LOCK_WAIT_TIMEOUT
-            cause = f"{connection.watch.lock_failure()}." if is_locked else explain(error)
-            message = f"Could not read {self.subject} from {self.server}: {cause}"
-            if is_locked:
-                raise RunError(Code.READ_FAILED, message, "SHOW PROCESSLIST lists the sessions.") from error
-            if _number(error) in _TIMED_OUT:
-                raise RunError(Code.READ_FAILED, message, "Raise the catalog's 'statement_timeout'.") from error
-            if _number(error) in _DENIED:
-                raise RunError(Code.READ_FAILED, message, "Check its name, and ask for SELECT on it.") from error
-            if _number(error) in _PASSING or 2000 <= _number(error) < 3000:
-                raise RunError(Code.READ_FAILED, message, "Check the server, and run again.") from error
-            hint = "A 'query' and a native filter are in MySQL's own SQL, and can only read."
-            raise RunError(Code.QUERY_FAILED, message, hint) from error
-
-    def _find(self, connection: MySQLConnection) -> tuple[str, list[Any]]:
-        """What follows FROM, and its columns."""
-        subject = self.subject
-        if isinstance(subject, SourceQuery):
-            return subject.derived_table, connection.fields("*", subject.derived_table)
-        try:
-            return _sql(subject), _table_fields(connection, _sql(subject))
-        except pymysql.MySQLError as error:
-            if _number(error) not in (ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR):
-                raise
-        tables = {str(name): name for name in (TableName(*row) for row in connection.rows(_TABLES))}
-        if (found := pick(str(subject), tables)) is None:
-            raise no_table(subject, str(self.server), tables.values())
-        return _sql(tables[found]), _table_fields(connection, _sql(tables[found]))
-
-
 class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
     """A transaction with a consistent snapshot, and a clock that stands still."""
 
-    source: MySQLSource
-
-    def __init__(self, source: MySQLSource) -> None:
-        super().__init__(source)
-        relation = source.relation
-        self._connection = source.server.connect()
-        self._cursor: Any = None
-        """Set while the server may still be running a statement or sending its rows."""
-        try:
-            with source.errors(self._connection):
-                self._begin(relation.sql)
-        except BaseException:
-            self._connection.close()
-            raise
+    connection: MySQLConnection
+    _cursor: Any = None
+    """Set while the server may still be running a statement or sending its rows."""
 
     def run(self, statement: Statement) -> Batches:
-        self._stop()
+        self.stop()
         if "@" in statement.sql:
             # A user variable that it sets would reach the next table's query.
-            self._connection.is_reusable = False
-        cursor = self._cursor = self._connection.driver.cursor(SSCursor)
+            self.connection.is_reusable = False
+        cursor = self._cursor = self.connection.driver.cursor(SSCursor)
         try:
-            with self.source.errors(self._connection):
-                self.raise_if_cancelled()
-                self._execute(cursor, statement.sql)
-                yield from decode(cursor.fetchall_unbuffered(), statement)
+            self.raise_if_cancelled()
+            self._execute(cursor, statement.sql)
+            yield from statement.batches(cursor.fetchall_unbuffered(), _array)
             self._cursor = None
         finally:
-            self._stop()
+            self.stop()
 
-    def interrupt(self) -> None:
-        self._connection.watch.interrupt()
-
-    def close(self) -> None:
-        self._stop()
-        self._connection.close()
-
-    def _begin(self, sql: str) -> None:
-        connection, source = self._connection, self.source
+    def begin(self, track_commits: bool) -> None:
+        connection, source, sql = self.connection, self.source, self.relation.sql
         connection.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT")
         is_query = isinstance(source.subject, SourceQuery)
         fields = connection.fields("*", sql) if is_query else _table_fields(connection, sql)
@@ -175,19 +80,18 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
             except pymysql.MySQLError as error:
                 if _number(error) != ER.OUT_OF_SORTMEMORY:
                     raise
-                [(size,)] = self._connection.rows("SELECT @@sort_buffer_size")
+                [(size,)] = self.connection.rows("SELECT @@sort_buffer_size")
                 if int(size) >= _LARGEST_SORT_BUFFER:
                     raise
-                self._connection.is_reusable = False
-                self._connection.set({"sort_buffer_size": min(16 * int(size), _LARGEST_SORT_BUFFER)})
+                self.connection.is_reusable = False
+                self.connection.set({"sort_buffer_size": min(16 * int(size), _LARGEST_SORT_BUFFER)})
 
-    def _stop(self) -> None:
-        """End a statement that was not read to its end. The transaction, and so the snapshot, goes on."""
+    def stop(self) -> None:
         if self._cursor is None:
             return
-        result = self._connection.driver._result
-        if result and result.unbuffered_active and self._connection.driver.open:
-            self.source.server.kill(self._connection)
+        result = self.connection.driver._result
+        if result and result.unbuffered_active and self.connection.driver.open:
+            self.source.store.kill(self.connection)
             with suppress(pymysql.MySQLError):
                 self._cursor.close()
         if result:
@@ -195,13 +99,75 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         self._cursor.connection = self._cursor = None
 
 
-def _is_table(connection: MySQLConnection, subject: TableName | SourceQuery, fields: list[Any]) -> bool:
-    """Return whether the subject is a table, and no view or query. The `fields` of a table have its exact name."""
-    if isinstance(subject, SourceQuery):
-        return False
-    schema, table = fields[0].db.hex(), fields[0].table_name.encode().hex()
-    names = f"table_schema = _utf8mb4 x'{schema}' AND table_name = _utf8mb4 x'{table}'"
-    return bool(connection.rows(f"SELECT 1 FROM information_schema.tables WHERE {names} AND table_type <> 'VIEW'"))
+class MySQLSource(DatabaseSource[MySQLColumn]):
+    """A table, view or query of MySQL as a source."""
+
+    dialect = "mysql"
+    speaks = MySQLDialect
+    snapshot_class = MySQLSnapshot
+    driver_errors = (pymysql.MySQLError,)
+
+    def __init__(self, server: MySQLServer, subject: TableName | SourceQuery, types: Mapping[str, pa.DataType]) -> None:
+        if isinstance(subject, TableName) and subject.namespace is None:
+            message = f"Neither the catalog nor the source says which database '{subject}' is in."
+            raise ProjectError(Code.BAD_SETTING, message, "Set the catalog's 'database', or write DATABASE.TABLE.")
+        super().__init__(server, subject, types)
+
+    def describe(self, *, sample: bool) -> SourceRelation[MySQLColumn]:
+        with self.looking() as connection:
+            sql, fields = self._find(connection)
+            if isinstance(self.subject, TableName):
+                # The fields of a table have its exact name.
+                schema, table = fields[0].db.hex(), fields[0].table_name.encode().hex()
+                names = f"table_schema = _utf8mb4 x'{schema}' AND table_name = _utf8mb4 x'{table}'"
+                is_table = f"SELECT 1 FROM information_schema.tables WHERE {names} AND table_type <> 'VIEW'"
+                self.uses_whole_database = not connection.rows(is_table)
+        types = by_column(self.types, (field.name for field in fields))
+        return SourceRelation(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
+
+    def estimate(self, plan: ScanPlan) -> int | None:
+        """Ask the planner about a table or view. Explaining a query could run its derived tables."""
+        if isinstance(self.subject, SourceQuery):
+            return None
+        with self.looking() as connection:
+            try:
+                steps = connection.rows(f"EXPLAIN FORMAT=TRADITIONAL {self.select(plan.request).rows()}")
+            except pymysql.MySQLError as error:
+                # Explaining a view takes privileges that reading it does not.
+                if _number(error) not in (ER.VIEW_NO_EXPLAIN, *_DENIED):
+                    raise
+                return None
+            names = [field.name for field in connection.driver._result.fields]
+        shown = [str(step[names.index("rows")] or 0) for step in steps] if "rows" in names else []
+        # Where one index narrows the rows of another, MariaDB says "120 (17%)".
+        return max((int(text.split()[0]) for text in shown), default=None)
+
+    def diagnose(self, error: pymysql.MySQLError, connection: MySQLConnection) -> tuple[Code, str, str]:
+        number, cause = _number(error), explain(error)
+        if number == ER.LOCK_WAIT_TIMEOUT:
+            return Code.READ_FAILED, f"{connection.watch.lock_failure()}.", "SHOW PROCESSLIST lists the sessions."
+        if number in _TIMED_OUT:
+            return Code.READ_FAILED, cause, "Raise the catalog's 'statement_timeout'."
+        if number in _DENIED:
+            return Code.READ_FAILED, cause, "Check its name, and ask for SELECT on it."
+        if number in _PASSING or 2000 <= number < 3000:
+            return Code.READ_FAILED, cause, "Check the server, and run again."
+        return Code.QUERY_FAILED, cause, "A 'query' and a native filter are in MySQL's own SQL, and can only read."
+
+    def _find(self, connection: MySQLConnection) -> tuple[str, list[Any]]:
+        """What follows FROM, and its columns."""
+        subject = self.subject
+        if isinstance(subject, SourceQuery):
+            return subject.derived_table, connection.fields("*", subject.derived_table)
+        try:
+            return _sql(subject), _table_fields(connection, _sql(subject))
+        except pymysql.MySQLError as error:
+            if _number(error) not in (ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR):
+                raise
+        tables = {str(name): name for name in (TableName(*row) for row in connection.rows(_TABLES))}
+        if (found := pick(str(subject), tables)) is None:
+            raise no_table(subject, str(self.store), tables.values())
+        return _sql(tables[found]), _table_fields(connection, _sql(tables[found]))
 
 
 def _table_fields(connection: MySQLConnection, table: str) -> list[Any]:
@@ -224,3 +190,14 @@ def _sql(name: TableName) -> str:
 
 def _number(error: pymysql.MySQLError) -> int:
     return error.args[0] if error.args and isinstance(error.args[0], int) else 0
+
+
+def _array(column: SqlColumn, values: Sequence[bytes | None]) -> pa.Array:
+    raw = pa.array(values, pa.binary())
+    if column.type == pa.binary():
+        return raw
+    texts = convert(column, raw, lambda part, _: part.cast(pa.string()))
+    if column.type == pa.float32():
+        # It is sent as the DOUBLE that equals it.
+        return convert(column, texts, lambda part, _: parse(part, pa.float64())).cast(column.type)
+    return convert(column, texts)

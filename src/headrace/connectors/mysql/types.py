@@ -80,19 +80,19 @@ def _natural(field: Any) -> MySQLColumn:
         kind = unsigned if is_unsigned else signed
         bits = 24 if code == FIELD_TYPE.INT24 else kind.bit_width
         least = 0 if is_unsigned else -(2 ** (bits - 1))
-        return _bounded(field, kind, f"int{bits}{sign}", Precision(1, least, least + 2**bits - 1))
+        return _column(field, kind, declared=f"int{bits}{sign}", precision=Precision(1, least, least + 2**bits - 1))
     if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
         # The length counts the point and the sign.
         precision = max(field.length - (1 if field.scale else 0) - (0 if is_unsigned else 1), field.scale, 1)
         kind = pa.decimal128(precision, field.scale) if precision <= 38 else pa.decimal128(38, min(field.scale, 18))
         step, greatest = Decimal(f"1e-{field.scale}"), Decimal(f"{'9' * precision}e-{field.scale}")
         held = Precision(step, 0 if is_unsigned else greatest.copy_negate(), greatest)
-        column = _bounded(field, kind, f"decimal({precision},{field.scale}){sign}", held)
+        column = _column(field, kind, declared=f"decimal({precision},{field.scale}){sign}", precision=held)
         return _as_shown(column, f"DECIMAL(65,{min(field.scale, 30)})") if is_computed else column
     if code in _TIMES:
         name, kind = _TIMES[code]
         digits = min(field.scale, 6)
-        column = _bounded(field, kind, f"{name}({digits})", Precision(10 ** (6 - digits)))
+        column = _column(field, kind, declared=f"{name}({digits})", precision=Precision(10 ** (6 - digits)))
         if is_computed and 0 < digits < 6:
             return _as_shown(column, "TIME(6)" if code == FIELD_TYPE.TIME else "DATETIME(6)")
         return column
@@ -100,14 +100,10 @@ def _natural(field: Any) -> MySQLColumn:
         return _column(field, *_OTHERS[code])
     is_short = field.length <= _LONGEST_SORTED
     if field.charsetnr == _BINARY_CHARSET and code not in (FIELD_TYPE.JSON, FIELD_TYPE.NULL):
-        return replace(_column(field, pa.binary(), ITSELF), sortable=is_short)
+        return _column(field, pa.binary(), sortable=is_short)
     text = _column(field, pa.string(), _AS_BYTES)
     text = replace(text, field=with_variant(text.field, "json")) if code == FIELD_TYPE.JSON else text
     return replace(text, fetched=ITSELF, sortable=is_short, is_text=code != FIELD_TYPE.JSON)
-
-
-def _bounded(field: Any, kind: pa.DataType, declared: str, precision: Precision) -> MySQLColumn:
-    return replace(_column(field, kind, ITSELF), declared=declared, precision=precision)
 
 
 def _as_shown(column: MySQLColumn, kind: str) -> MySQLColumn:
@@ -116,12 +112,6 @@ def _as_shown(column: MySQLColumn, kind: str) -> MySQLColumn:
     return replace(column, equated=shown, ordered=shown)
 
 
-def _column(field: Any, kind: pa.DataType, template: str) -> MySQLColumn:
-    return MySQLColumn(
-        field=pa.field(field.name, kind),
-        declared=str(kind),
-        fetched=template,
-        equated=template,
-        ordered=template,
-        required=bool(field.flags & FLAG.NOT_NULL),
-    )
+def _column(field: Any, kind: pa.DataType, template: str = ITSELF, **facts: Any) -> MySQLColumn:
+    column = MySQLColumn(field=pa.field(field.name, kind), declared=str(kind), fetched=template)
+    return replace(column, equated=template, ordered=template, required=bool(field.flags & FLAG.NOT_NULL), **facts)

@@ -51,9 +51,8 @@ class PostgresCheckpointTables(CheckpointTables[PostgresColumn, StagingTable]):
             tables = ", ".join(target.beside(name + self._unseen[0]) for name in (CHECKPOINTS, LEDGER))
             ((role,),) = target.query("SELECT current_user")
             cause = "another role may have loaded its rows, and this role may not read that role's checkpoints."
-            raise write_failed(
-                target.name, cause, f"Ask for: GRANT SELECT, INSERT, DELETE ON {tables} TO {quote_name(role)}."
-            )
+            hint = f"Ask for: GRANT SELECT, INSERT, DELETE ON {tables} TO {quote_name(role)}."
+            raise write_failed(target.name, cause, hint)
         return stored
 
     def remove(self) -> None:

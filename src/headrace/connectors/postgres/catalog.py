@@ -1,7 +1,7 @@
 """Asks the system catalog about tables, and the planner about queries. Reads no rows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import psycopg
@@ -9,13 +9,13 @@ from psycopg import generators, pq
 
 from headrace.connectors.database.names import SourceQuery, TableName, pick, qualified
 from headrace.connectors.postgres.connection import PostgresConnection, Reply
-from headrace.connectors.postgres.types import Attribute, BaseType, Collation
+from headrace.connectors.postgres.types import Attribute, BaseType
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
 _RELATIONS = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')"
 
-_ALL = f"""
+ALL_TABLES = f"""
 SELECT CASE WHEN NOT pg_table_is_visible(c.oid) THEN n.nspname END, c.relname
 FROM {_RELATIONS} AND n.nspname !~ '^(pg_|information_schema$)'
 """
@@ -99,7 +99,7 @@ class CatalogTable:
     has_row_security: bool
     nullable: list[str]
     """The columns in which a read may find NULL, whatever they are declared as."""
-    attributes: list[Attribute]
+    attributes: list[Attribute] = field(kw_only=True)
 
     @property
     def sql(self) -> str:
@@ -133,10 +133,6 @@ def choose_table(
     return next((table for table in tables if table.name == name), None)
 
 
-def all_tables(connection: PostgresConnection) -> list[TableName]:
-    return [TableName(*row) for row in connection.execute(_ALL)]
-
-
 def parse(connection: PostgresConnection, relation: str) -> None:
     """Make a SELECT from `relation` the unnamed statement. That locks what it reads, and needs no privilege on it."""
     connection.flush()
@@ -167,14 +163,11 @@ def _answer(connection: PostgresConnection) -> pq.abc.PGresult:
 
 
 def _tables(connection: PostgresConnection, reply: Reply) -> Iterator[CatalogTable]:
-    for *facts, columns in reply:
-        facts.append([_attribute(connection, *column) for column in columns or ()])
-        yield CatalogTable(*facts)
+    for row in reply:
+        yield CatalogTable(*row[:-1], attributes=[_attribute(connection, *column) for column in row[-1] or ()])
 
 
-def _attribute(
-    connection: PostgresConnection, name: str, parts: list[Any], collation: Collation, *facts: Any
-) -> Attribute:
+def _attribute(connection: PostgresConnection, name: str, parts: list[Any], *facts: Any) -> Attribute:
     """Make a column from a result of `_TYPE`, in which an element comes before its array."""
     kind = None
     for _, _, type_name, output, labels, composite in parts:
@@ -182,4 +175,4 @@ def _attribute(
     assert kind is not None
     declared, modifier = parts[-1][0], max(part[1] for part in parts)
     utf8 = connection.info.parameter_status("server_encoding") == "UTF8"
-    return Attribute(name, kind, declared, modifier, collation, utf8, *facts)
+    return Attribute(name, kind, declared, modifier, utf8, *facts)

@@ -16,19 +16,15 @@ _PAUSE = 0.2
 # Another server, or this one after a crash, may have given the number to another transaction.
 _STARTED = AS_TEXT.format("pg_postmaster_start_time()")
 _STATUS = f"SELECT CASE WHEN {_STARTED} = %s THEN txid_status(%s) END"
+TRANSACTION = f"SELECT {_STARTED}, txid_current()"
 _END = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE backend_xid::text = mod(%s::bigint, 4294967296)::text AND usename = session_user
 """
 
 
-def ask_transaction(connection: PostgresConnection) -> Reply:
-    """Defer a query for what `commit` knows the transaction by."""
-    return connection.ask(f"SELECT {_STARTED}, txid_current()")
-
-
 def commit(connection: PostgresConnection, server: PostgresServer, table: object, identity: Reply) -> None:
-    """Commit, and raise psycopg's error if the transaction was not committed. `identity` is from `ask_transaction`."""
+    """Commit, and raise psycopg's error if the transaction was not committed. `identity` answers `TRANSACTION`."""
     ((started, transaction),) = identity
     try:
         connection.execute("COMMIT")

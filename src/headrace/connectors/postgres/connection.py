@@ -1,7 +1,7 @@
 """A connection that joins statements, keeps no state between transactions, and never waits for ever."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -60,14 +60,14 @@ class PostgresConnection(psycopg.Connection[Row]):
     reconnect: Callable[[], pq.abc.PGconn] | None = None
     """Set until the first message on a connection that was idle, which the server may have closed since."""
     is_reusable = True
+    _identity: Reply | None = None
+    _only_reads = False
     _failure: psycopg.Error | None = None
 
     def __init__(self, pgconn: pq.abc.PGconn, *arguments: Any, **keywords: Any) -> None:
         super().__init__(pgconn, *arguments, **keywords)
         self._deferred: list[bytes] = []
         self._replies: list[Reply] = []
-        self._identity: Reply | None = None
-        self._only_reads = False
 
     def begin(self, mode: str) -> None:
         """Defer the start of a transaction that has no snapshot yet. `mode` is what follows BEGIN."""
@@ -99,6 +99,9 @@ class PostgresConnection(psycopg.Connection[Row]):
         """Send a statement now, after all that is deferred."""
         self._deferred.append(self._bound(query, params))
         return self._send().set_result(-1)
+
+    def execute_all(self, statements: Iterable[bytes]) -> int:
+        return sum(self.execute(statement).rowcount for statement in statements)
 
     def flush(self) -> None:
         if self._deferred:
@@ -198,12 +201,8 @@ class PostgresConnection(psycopg.Connection[Row]):
         return query if isinstance(query, bytes) else query.encode()
 
     def _send(self) -> psycopg.Cursor[Row]:
-        message, replies, identity, reconnect = (
-            b"; ".join(self._deferred),
-            self._replies,
-            self._identity,
-            self.reconnect,
-        )
+        message = b"; ".join(self._deferred)
+        replies, identity, reconnect = self._replies, self._identity, self.reconnect
         self._deferred, self._replies, self._identity, self.reconnect = [], [], None, None
         try:
             cursor = super().execute(message)

@@ -3,7 +3,7 @@
 import selectors
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, Full, Queue
 from threading import Event, Thread
@@ -24,7 +24,7 @@ _CANCELLATIONS = 10
 
 
 class CopyOut:
-    """The rows of a query, in chunks for `decode`. The connection is busy until they end or `stop` returns."""
+    """The rows of a query, in chunks for `decode`. The connection is busy until they end or `close` returns."""
 
     def __init__(self, connection: PostgresConnection, query: str) -> None:
         connection.flush()
@@ -48,7 +48,7 @@ class CopyOut:
         if self._error:
             raise self._error
 
-    def stop(self) -> None:
+    def close(self) -> None:
         """Cancel the query on the server, if it is still running."""
         self._stopping.set()
         self._thread.join()
@@ -63,7 +63,7 @@ class CopyOut:
 
     def _copy(self, pgconn: pq.abc.PGconn) -> None:
         pgconn.send_query(self._command)
-        _flush(self._connection)
+        self._connection.wait(generators.send(pgconn))
         self._selector.register(pgconn.socket, selectors.EVENT_READ)
         failure = None
         while True:
@@ -129,17 +129,11 @@ def copy_in(connection: PostgresConnection, table: str, chunks: Iterable[bytes])
             for start in range(0, len(chunk), _PIECE):
                 copy.write(memoryview(chunk)[start : start + _PIECE])
                 # Unless it is flushed, libpq buffers without limit what the server is not ready for.
-                _flush(connection)
+                connection.wait(generators.send(connection.pgconn))
 
-        sending: Future[None] | None = None
+        sending = sender.submit(send, b"")
         for chunk in chunks:
-            if sending:
-                sending.result()
-            sending = sender.submit(send, chunk)
-        if sending:
             sending.result()
+            sending = sender.submit(send, chunk)
+        sending.result()
     return cursor.rowcount
-
-
-def _flush(connection: PostgresConnection) -> None:
-    connection.wait(generators.send(connection.pgconn))

@@ -2,14 +2,12 @@
 
 import binascii
 from collections.abc import Sequence
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 
-from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.text import convert, joined, parse
 from headrace.connectors.postgres.types import INTERVAL, PostgresColumn
@@ -25,21 +23,13 @@ _ISO_INTERVAL = (
 
 def decode(chunk: bytearray, statement: Statement) -> pa.RecordBatch:
     """Parse a chunk, which is `LEAD` and then whole rows."""
-    columns = statement.columns
+    types = [c.type if not isinstance(c, PostgresColumn) or c.verbatim else pa.string() for c in statement.columns]
     try:
-        arrays = _read_csv(chunk, [column.type if _verbatim(column) else pa.string() for column in columns])
+        arrays = _read_csv(chunk, types)
     except pa.ArrowInvalid:
         # A value such as NaN or infinity. Going through text again finds its column, and shows it.
-        arrays = _read_csv(chunk, [pa.string()] * len(columns))
-    typed = [
-        array if array.type == column.type else convert(column, array, partial(_from_text, kind=column.type))
-        for column, array in zip(columns, arrays, strict=True)
-    ]
-    return pa.RecordBatch.from_arrays(typed, schema=statement.schema)
-
-
-def _verbatim(column: SqlColumn) -> bool:
-    return not isinstance(column, PostgresColumn) or column.verbatim
+        arrays = _read_csv(chunk, [pa.string()] * len(types))
+    return statement.batch(arrays, lambda c, array: array if array.type == c.type else convert(c, array, _from_text))
 
 
 def _read_csv(chunk: bytearray, types: Sequence[pa.DataType]) -> list[pa.Array]:
@@ -81,9 +71,8 @@ def _lists(texts: pa.Array, kind: pa.DataType) -> pa.Array:
         pyarrow.json.ParseOptions(explicit_schema=pa.schema([("items", pa.list_(pa.string()))])),
     )
     lists = table.column(0).combine_chunks()
-    return pa.ListArray.from_arrays(
-        lists.offsets, _from_text(lists.values, kind.value_type), kind, mask=lists.is_null()
-    )
+    items = _from_text(lists.values, kind.value_type)
+    return pa.ListArray.from_arrays(lists.offsets, items, kind, mask=lists.is_null())
 
 
 def _bytes(texts: pa.Array) -> pa.Array:

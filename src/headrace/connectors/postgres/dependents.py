@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from headrace.connectors.postgres.connection import PostgresConnection
 
@@ -43,36 +42,29 @@ FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid
 """
 
 
-@dataclass(frozen=True)
-class View:
-    """A view, or another relation with a rule."""
+def views_on(connection: PostgresConnection, tables: list[int], columns: Collection[str]) -> dict[str, list[str]]:
+    """Return the views that read the columns, directly or not, each after the views that it reads.
 
-    name: str
-    is_plain: bool
-    """Whether it is a view that this role can make again just as it is."""
-    statements: list[str]
-    """They make it again, without its grants."""
-
-
-def views_on(connection: PostgresConnection, tables: list[int], columns: Collection[str]) -> list[View]:
-    """Return the views that read the columns, directly or not, each after the views that it reads."""
-    return [View(*row) for row in connection.execute(_VIEWS, [tables, list(columns)])]
+    Each has the statements that make it again without its grants, or none if this role cannot make it just as it is.
+    """
+    found = connection.execute(_VIEWS, [tables, list(columns)])
+    return {name: statements if is_plain else [] for name, is_plain, statements in found}
 
 
 @contextmanager
-def set_aside(connection: PostgresConnection, views: list[View]) -> Iterator[None]:
-    """Drop plain views for the block."""
-    grants = [connection.execute(_GRANTS, [view.name]).fetchall() for view in views]
+def set_aside(connection: PostgresConnection, views: dict[str, list[str]]) -> Iterator[None]:
+    """Drop views for the block, and make them again after it."""
+    grants = [connection.execute(_GRANTS, [view]).fetchall() for view in views]
     for view in reversed(views):
-        connection.execute(f"DROP VIEW {view.name}")
+        connection.execute(f"DROP VIEW {view}")
     yield
     for view, earlier in zip(views, grants, strict=True):
-        for statement in view.statements:
+        for statement in views[view]:
             connection.execute(statement)
         # Default privileges may have brought back a grant that was revoked.
-        if (given := connection.execute(_GRANTS, [view.name]).fetchall()) != earlier:
+        if (given := connection.execute(_GRANTS, [view]).fetchall()) != earlier:
             for role in {role for role, _, _ in given}:
-                connection.execute(f"REVOKE ALL ON {view.name} FROM {role}")
+                connection.execute(f"REVOKE ALL ON {view} FROM {role}")
             for role, privilege, is_grantable in earlier:
                 option = " WITH GRANT OPTION" if is_grantable else ""
-                connection.execute(f"GRANT {privilege} ON {view.name} TO {role}{option}")
+                connection.execute(f"GRANT {privilege} ON {view} TO {role}{option}")

@@ -4,16 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.database.columns import ITSELF
-from headrace.connectors.database.dialect import (
-    EQUALITIES,
-    LONG_LIST,
-    Sql,
-    SqlDialect,
-    SqlFilter,
-    constants,
-    exactly,
-    unsaid,
-)
+from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, constants, exactly, operator_of, unsaid
 from headrace.connectors.postgres.encode import array_literals
 from headrace.connectors.postgres.types import TEXTS, PostgresColumn
 from headrace.filters import Compare, CompareColumns, In, IsNull, Leaf, Like, all_of
@@ -47,7 +38,7 @@ class PostgresDialect(SqlDialect[PostgresColumn]):
 
     def member(self, subject: str, values: pa.Array, negated: bool) -> str:
         """An array literal takes the column's own type, without which the server would not hash it."""
-        if len(values) < LONG_LIST:
+        if len(values) < self.long_list:
             return super().member(subject, values, negated)
         array = array_literals(pa.ListArray.from_arrays([0, len(values)], values))[0].as_py()
         return f"{subject} {'<> ALL' if negated else '= ANY'} ({quote_text(array)})"
@@ -58,15 +49,14 @@ class PostgresDialect(SqlDialect[PostgresColumn]):
     def _with_own_equality(self, leaf: Compare | In, column: PostgresColumn) -> SqlFilter:
         """A column that is compared as text has its indexes on its own type's equality. Use that where it is safe."""
         as_text = super().leaf(leaf, column)
-        if isinstance(leaf, Compare) and leaf.operator not in EQUALITIES:
+        if operator_of(leaf) not in ("=", "<>"):
             return as_text
         own = Sql(self.test(leaf, column.sql()))
         if _spelled_as_read(constants(leaf), column):
             return SqlFilter(own)
         attribute = column.attribute
         lenient = attribute.type.name in ("bpchar", "citext") or attribute.collation == "nondeterministic"
-        positive = leaf.operator == "=" if isinstance(leaf, Compare) else not leaf.negated
-        if lenient and positive and attribute.type.name in ("bpchar", "citext", *TEXTS):
+        if lenient and operator_of(leaf) == "=" and attribute.type.name in ("bpchar", "citext", *TEXTS):
             return SqlFilter(all_of([own, as_text.tree]))
         return as_text
 
@@ -82,9 +72,7 @@ class PostgresDialect(SqlDialect[PostgresColumn]):
 
 
 def _same_in_any_encoding(leaf: Compare | In | Like) -> bool:
-    if (isinstance(leaf, Compare) and leaf.operator not in EQUALITIES) or (
-        isinstance(leaf, Like) and "_" in leaf.pattern
-    ):
+    if operator_of(leaf) not in ("=", "<>") or (isinstance(leaf, Like) and "_" in leaf.pattern):
         return False
     return not pc.string_is_ascii(constants(leaf)).false_count
 

@@ -17,11 +17,11 @@ UNION ALL SELECT prepared, NULL, NULL, NULL, NULL, gid FROM pg_prepared_xacts WH
 UNION ALL SELECT now(), NULL, NULL, NULL, NULL, NULL
 ORDER BY 1 LIMIT 1
 """
-_SIGHT = "SELECT pg_has_role('pg_read_all_stats', 'USAGE'), pg_is_in_recovery(), current_user"
+SIGHT = "SELECT pg_has_role('pg_read_all_stats', 'USAGE'), pg_is_in_recovery(), current_user"
 
 # Of the relations that this transaction has locked, with their partitions and children, those that are filled from
 # elsewhere. A subscription may also fill a partition through its parent.
-_COPIES = """
+COPIES = """
 WITH RECURSIVE used(oid) AS (
   SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'
   UNION SELECT inhrelid FROM pg_inherits JOIN used ON inhparent = used.oid
@@ -57,12 +57,8 @@ def read_horizon(oldest: Reply) -> tuple[datetime, str | None]:
     return began, None if prepared is None else f"the prepared transaction {quote_text(prepared)}"
 
 
-def blind_spots(connection: PostgresConnection, server: str) -> Iterator[Diagnostic]:
-    """Defer the queries that warn of transactions which the horizon leaves out. The source's locks must be held."""
-    return _warnings(connection.ask(_SIGHT), connection.ask(_COPIES), server)
-
-
-def _warnings(sight: Reply, copies: Reply, server: str) -> Iterator[Diagnostic]:
+def blind_spots(sight: Reply, copies: Reply, server: str) -> Iterator[Diagnostic]:
+    """Warn of transactions that the horizon leaves out. Ask `SIGHT` and `COPIES` while the source is locked."""
     ((sees_all, is_standby, role),) = sight
     if is_standby:
         message = f"{server} is a standby, which cannot see the primary's open transactions, {_RISK}."

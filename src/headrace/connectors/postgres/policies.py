@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from headrace.connectors.postgres.connection import PostgresConnection, Reply
+from headrace.connectors.postgres.connection import Reply
 from headrace.errors import Code, Diagnostic, warning
 
 # A transaction keeps a lock on each table that it has used, also through a view or a function. A table under a view is
 # read as the view's owner, unless the view has security_invoker. A child is read under the policies of its parent.
-_POLICIES = """
+POLICIES = """
 WITH used AS MATERIALIZED (
   SELECT c.oid, relkind, relowner, reloptions, relrowsecurity, relforcerowsecurity FROM pg_class c
   WHERE c.oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation')
@@ -31,12 +31,8 @@ ORDER BY 1, 2
 """
 
 
-def hidden_rows(connection: PostgresConnection) -> Iterator[Diagnostic]:
-    """Defer a query for the tables that this transaction has used and may see only some rows of. Warn of each."""
-    return _warnings(connection.ask(_POLICIES))
-
-
-def _warnings(tables: Reply) -> Iterator[Diagnostic]:
+def hidden_rows(tables: Reply) -> Iterator[Diagnostic]:
+    """Warn of each table that a transaction has used and may see only some rows of. `tables` answers `POLICIES`."""
     for table, role, policies in tables:
         granting = {name: is_true for name, is_permissive, is_true in policies or () if is_permissive}
         narrowing = [name for name, is_permissive, is_true in policies or () if not is_permissive and not is_true]

@@ -1,14 +1,10 @@
 """The tables that a statement on one table reaches: its partitions, its children, and those that refer to it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headrace.connectors.database.failures import conflict
-from headrace.connectors.database.names import TableName
-from headrace.connectors.postgres.catalog import NAMED, folded
-from headrace.connectors.postgres.connection import PostgresConnection, Reply
+from headrace.connectors.postgres.catalog import NAMED
 
-_RELATIVES = r"""
+RELATIVES = r"""
 WITH RECURSIVE part(whole, part) AS NOT MATERIALIZED (
   SELECT inhparent, inhrelid FROM pg_inherits
   UNION ALL
@@ -26,7 +22,7 @@ WITH RECURSIVE part(whole, part) AS NOT MATERIALIZED (
   SELECT inhrelid FROM follower JOIN pg_inherits ON inhparent = follower.oid
   JOIN pg_class c ON c.oid = inhrelid AND relispartition
 )
-SELECT ARRAY(TABLE family), ARRAY(TABLE follower), relkind = 'v', pg_has_role(relowner, 'USAGE'),
+SELECT oid, ARRAY(TABLE family), ARRAY(TABLE follower), relkind = 'v', pg_has_role(relowner, 'USAGE'),
   relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
   relkind IN ('r', 'p') AND has_table_privilege(oid, 'TRUNCATE')
     AND NOT EXISTS (SELECT FROM reference WHERE conrelid NOT IN (TABLE family)),
@@ -39,8 +35,9 @@ SELECT ARRAY(TABLE family), ARRAY(TABLE follower), relkind = 'v', pg_has_role(re
 FROM pg_class c WHERE oid = %(table)s
 """
 
+# Whether a write to the table may add or change rows of another.
 # A trigger, a rule, or a user's function in a default or a constraint may write to any table.
-_REACHES_FURTHER = f"""
+REACHES_FURTHER = f"""
 SELECT EXISTS (SELECT FROM pg_event_trigger) OR EXISTS (
   SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE {NAMED} AND (
     relkind <> 'r' OR relhasrules OR relhassubclass OR relrowsecurity
@@ -50,15 +47,6 @@ SELECT EXISTS (SELECT FROM pg_event_trigger) OR EXISTS (
                WHERE part.refclassid = 'pg_class'::regclass AND part.refobjid = c.oid AND part.deptype = 'a'
                  AND used.refclassid = 'pg_proc'::regclass)))
 """
-
-_CHANGES = """
-SELECT oid, oid::regclass::text,
-  CASE WHEN current_setting('track_counts')::boolean AND relkind <> 'f'
-       THEN pg_stat_get_xact_tuples_updated(oid) + pg_stat_get_xact_tuples_deleted(oid) END
-FROM pg_class WHERE oid = ANY(%s::oid[]) ORDER BY 2
-"""
-
-_WRITES = "SELECT coalesce(sum(n_tup_ins + n_tup_upd), 0) FROM pg_stat_xact_user_tables"
 
 
 @dataclass(frozen=True)
@@ -79,12 +67,6 @@ class Relatives:
     routes: bool
     """Whether a rule or trigger puts inserted rows into other tables."""
 
-    @classmethod
-    def of(cls, connection: PostgresConnection, table: int, name: str) -> "Relatives":
-        if (facts := connection.execute(_RELATIVES, {"table": table}).fetchone()) is None:
-            raise conflict(f"'{name}'")
-        return cls(table, *facts)
-
     @property
     def own(self) -> list[int]:
         """The tables that hold the sink's rows. Children do so only if inserted rows are routed."""
@@ -94,28 +76,3 @@ class Relatives:
     def others(self) -> list[int]:
         """The tables that an UPDATE or DELETE could change, and must not."""
         return sorted({*self.family, *self.followers} - {*self.own})
-
-
-@dataclass(frozen=True)
-class ChangeCount:
-    """The server's count of updated and deleted rows in a table. It needs no privilege, and no policy hides a row."""
-
-    oid: int
-    name: str
-    rows: int | None
-    """None if the server does not count. Only the difference of two counts in one transaction means anything."""
-
-
-def ask_reaches_further(connection: PostgresConnection, table: TableName) -> Reply:
-    """Defer a query for whether a committed write to the table may add or change rows of another."""
-    return connection.ask(_REACHES_FURTHER, folded(table))
-
-
-def changes_in(connection: PostgresConnection, tables: Sequence[int]) -> list[ChangeCount]:
-    return [ChangeCount(*row) for row in connection.execute(_CHANGES, [tables])] if tables else []
-
-
-def rows_written(connection: PostgresConnection) -> int:
-    """The server's count of inserted and updated rows in all tables, to compare with another of this transaction."""
-    ((count,),) = connection.execute(_WRITES)
-    return int(count)

@@ -1,10 +1,11 @@
 """Gives an emptied table the columns of new rows. It is altered in place, so all that is attached to it stays."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import psycopg
 
+from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import write_failed
 from headrace.connectors.database.names import pick
 from headrace.connectors.database.target import definitions
@@ -34,20 +35,6 @@ WHERE attrelid = ANY(%(family)s::oid[]) AND attnum > 0 AND NOT attisdropped
 """
 
 
-@dataclass
-class _Attached:
-    """What a column has besides a name and a type, in the table or in a partition. Views are not counted."""
-
-    objects: list[str]
-    """Indexes, constraints, policies, comments and the like, in words."""
-    has_settings: bool = False
-    collation: str | None = None
-
-    @property
-    def is_bare(self) -> bool:
-        return not self.objects and not self.has_settings
-
-
 class Reshaping:
     """Alters a table to fit new rows. A bare column takes their type and order; others change only if they must."""
 
@@ -56,12 +43,16 @@ class Reshaping:
         self._name = name
         self._table = table
         self._relatives = relatives
-        self._attached: dict[str, _Attached] = {}
+        # What the columns have besides a name and a type, in the table or in a partition. Views are not counted.
+        self._objects: dict[str, list[str]] = defaultdict(list)
+        self._collations: dict[str, str | None] = {}
+        self._not_bare: set[str] = set()
         tables = {"table": relatives.table, "family": relatives.family}
         for column, objects, has_settings, collation in connection.execute(_COLUMNS, tables):
-            attached = self._attached.setdefault(column, _Attached([], collation=collation))
-            attached.objects += objects
-            attached.has_settings |= bool(has_settings)
+            self._objects[column] += objects
+            self._collations.setdefault(column, collation)
+            if objects or has_settings:
+                self._not_bare.add(column)
 
     def apply(self, existing: Sequence[PostgresColumn], rows: StagingTable) -> None:
         known = {column.name: column for column in existing}
@@ -70,7 +61,7 @@ class Reshaping:
         dropped = [old for old in existing if old not in taken and not old.has_default]
         for column in dropped:
             self._require_unused(column)
-        moved = self._out_of_place(existing, pairs)
+        moved = _out_of_place(existing, pairs)
         if not self._are_free(moved):
             moved = []
         retyped = [(old, new) for old, new in pairs if old and old not in moved and not self._stays(old, new, rows)]
@@ -82,31 +73,18 @@ class Reshaping:
 
     def _require_unused(self, column: PostgresColumn) -> None:
         views = views_on(self._connection, self._relatives.family, [column.name])
-        if users := [*self._attached[column.name].objects, *(view.name for view in views)]:
-            raise write_failed(
-                self._name,
-                f"the rows have no column '{column.name}', and dropping it would break or remove {users[0]}.",
-                "Give the rows that column, or use the mode 'truncate_insert', which keeps it and leaves it NULL.",
-            )
-
-    @staticmethod
-    def _out_of_place(
-        existing: Sequence[PostgresColumn], pairs: Sequence[tuple[PostgresColumn | None, PostgresColumn]]
-    ) -> list[PostgresColumn]:
-        """The columns to drop and add again at the end, for the table to have the rows' order and spelling."""
-        remaining = iter(existing)
-        for position, (old, new) in enumerate(pairs):
-            if old is None or old.name != new.name or old not in remaining:
-                return [old for old, _ in pairs[position:] if old]
-        return []
+        if users := [*self._objects[column.name], *views]:
+            cause = f"the rows have no column '{column.name}', and dropping it would break or remove {users[0]}."
+            hint = "Give the rows that column, or use the mode 'truncate_insert', which keeps it and leaves it NULL."
+            raise write_failed(self._name, cause, hint)
 
     def _are_free(self, columns: Sequence[PostgresColumn]) -> bool:
         """Whether they can be dropped and added again with no loss."""
         relatives, names = self._relatives, [column.name for column in columns]
         if not names or not relatives.is_owned or relatives.family != [relatives.table]:
             return False
-        are_bare = all(self._attached[name].is_bare for name in names)
-        return are_bare and all(view.is_plain for view in views_on(self._connection, relatives.family, names))
+        are_bare = self._not_bare.isdisjoint(names)
+        return are_bare and all(views_on(self._connection, relatives.family, names).values())
 
     def _stays(self, old: PostgresColumn, new: PostgresColumn, rows: StagingTable) -> bool:
         if old.generated or old.declared == new.declared:
@@ -115,14 +93,14 @@ class Reshaping:
         return (is_same or not self._are_free([old])) and fits(self._connection, rows, old, new)
 
     def _retyping(self, old: PostgresColumn, new: PostgresColumn) -> str:
-        collation = self._attached[old.name].collation
+        collation = self._collations[old.name]
         kept = f" COLLATE {collation}" if collation and new.staged_as in TEXTS else ""
         return f"ALTER COLUMN {old.sql()} TYPE {new.declared}{kept} USING NULL"
 
     def _alter(self, changes: Sequence[str], read: Sequence[PostgresColumn]) -> None:
         """Apply the changes, with views set aside. `read` are the changed columns that views may go on reading."""
         views = views_on(self._connection, self._relatives.family, [column.name for column in read])
-        if kept := [view.name for view in views if not view.is_plain]:
+        if kept := [view for view, statements in views.items() if not statements]:
             raise self._refusal(changes, f"{kept[0]} depends on the column, and could not be made again as it is")
         try:
             with set_aside(self._connection, views):
@@ -133,8 +111,15 @@ class Reshaping:
             raise self._refusal(changes, " ".join(cause.split())) from error
 
     def _refusal(self, changes: Sequence[str], cause: str) -> RunError:
-        return write_failed(
-            self._name,
-            f"the rows need {', '.join(changes).replace(' USING NULL', '')}, but {cause.rstrip('.')}.",
-            "Give the rows the table's columns and types, or alter the table yourself.",
-        )
+        need = f"the rows need {', '.join(changes).replace(' USING NULL', '')}, but {cause.rstrip('.')}."
+        hint = "Give the rows the table's columns and types, or alter the table yourself."
+        return write_failed(self._name, need, hint)
+
+
+def _out_of_place(existing: Sequence[C], pairs: Sequence[tuple[C | None, C]]) -> list[C]:
+    """The columns to drop and add again at the end, for the table to have the rows' order and spelling."""
+    remaining = iter(existing)
+    for position, (old, new) in enumerate(pairs):
+        if old is None or old.name != new.name or old not in remaining:
+            return [old for old, _ in pairs[position:] if old]
+    return []

@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from typing import Annotated, Any, Literal
-from urllib.parse import unquote
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import psycopg
@@ -17,6 +16,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGconn
 
 from headrace import secrets
+from headrace.connectors.database.connector import url_password
+from headrace.connectors.database.failures import bad_url, unreachable
 from headrace.connectors.database.pool import ConnectionPool
 from headrace.connectors.database.watch import Activity, ServerOptions, Watch
 from headrace.connectors.postgres.activity import activity
@@ -45,7 +46,6 @@ _VARIABLES |= {"port": "PGPORT", "user": "PGUSER", "connect_timeout": "PGCONNECT
 _VARIABLES |= {"application_name": "PGAPPNAME"}
 _SCHEME = re.compile(r"^postgres(?:ql)?(?:\+\w+)?://")
 _FULL = re.compile("too many (clients|connections)|connection slots are reserved|no more connections allowed")
-_PASSWORD = re.compile(r"://[^:/@]*:(.*)@")
 
 
 class PostgresOptions(ServerOptions, frozen=True, kw_only=True):
@@ -72,22 +72,18 @@ class PostgresServer:
     """One database on one server."""
 
     parameters: Mapping[str, str] = field(repr=False)
+    options: PostgresOptions = field(repr=False)
     namespace: str | None
-    connections: int | None
-    split_rows: int
-    limits: ServerOptions
     pool: ConnectionPool[PGconn]
+    default_namespace = "public"
 
     @classmethod
-    def of(
-        cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[PGconn] | None = None
-    ) -> "PostgresServer":
+    def of(cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[PGconn] | None = None) -> Self:
         options = parse_options(PostgresOptions, given, "a postgres catalog")
         if options.connections and "max_connections" not in given:
             # One more connection holds the snapshot.
-            options = msgspec.structs.replace(
-                options, max_connections=max(options.max_connections, options.connections + 1)
-            )
+            limit = max(options.max_connections, options.connections + 1)
+            options = msgspec.structs.replace(options, max_connections=limit)
         stated = {key: getattr(options, key) for key in ("host", "port", "user", "password", "sslmode")}
         stated |= {"dbname": options.database, "connect_timeout": options.connect_timeout}
         for key in ("sslrootcert", "sslcert", "sslkey"):
@@ -95,15 +91,18 @@ class PostgresServer:
                 stated[key] = path if path == "system" else root / Path(path).expanduser()
         parameters = _url_parameters(options.url) if options.url else {}
         parameters |= {key: str(value) for key, value in stated.items() if value is not None}
-        parameters = _from_environment(parameters) | parameters
+        # libpq reads its variables itself, but messages and a table's location need them too. A service goes over them.
+        variables = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
+        service = parameters.get("service") or variables.get("service")
+        parameters = ({"service": service} if service else variables) | parameters
+        secrets.remember(os.environ.get("PGPASSWORD"))
         secrets.remember(parameters.get("password"))
         if not parameters.keys() & {"host", "hostaddr", "dbname", "service"}:
             message = "A postgres catalog does not say which database it is."
             hint = "Set 'url', or 'host' and 'database', or the variables PGHOST and PGDATABASE."
             raise ProjectError(Code.BAD_SETTING, message, hint)
-        limits = msgspec.convert(options, ServerOptions, from_attributes=True)
-        pool = pool or ConnectionPool(limits.max_connections, methodcaller("finish"))
-        return cls(parameters, options.schema, options.connections, options.split_rows, limits, pool)
+        pool = pool or ConnectionPool(options.max_connections, methodcaller("finish"))
+        return cls(parameters, options, options.schema, pool)
 
     def __str__(self) -> str:
         get = self.parameters.get
@@ -125,7 +124,7 @@ class PostgresServer:
         info = connection.info
         address = {"host": info.host, "hostaddr": info.hostaddr, "port": str(info.port)}
         same = replace(self, parameters={**self.parameters, **address})
-        connection.watch = Watch(str(self), self.limits, partial(same._activity, connection), self.pool.has_room)
+        connection.watch = Watch(str(self), self.options, partial(same._activity, connection), self.pool.has_room)
         connection.autocommit, connection.prepare_threshold = True, None
         return connection
 
@@ -135,18 +134,17 @@ class PostgresServer:
         try:
             return PostgresConnection.connect(**parameters).detach()
         except psycopg.Error as error:
-            hint = "Check that the server is running, and the catalog's host, port, database, user and password."
-            raise RunError(Code.UNREACHABLE, f"Could not connect to {self}: {explain(error)}", hint) from None
+            raise unreachable(self, explain(error)) from None
 
     def _timeouts(self, info: psycopg.ConnectionInfo) -> dict[str, object]:
         """Return the time limits in milliseconds. Those of role and server are lifted; those in `options` stay."""
         lifted = ["statement_timeout", "idle_in_transaction_session_timeout"]
         if info.server_version >= _TRANSACTION_TIMEOUT_SINCE:
             lifted.append("transaction_timeout")
-        timeouts = dict.fromkeys(lifted, 0) | {"lock_timeout": max(round(self.limits.lock_timeout * 1000), 1)}
+        timeouts = dict.fromkeys(lifted, 0) | {"lock_timeout": max(round(self.options.lock_timeout * 1000), 1)}
         given = re.findall(r"(\w+)=", info.options.lower().replace("-c", " ").replace("--", " ").replace("-", "_"))
         kept: dict[str, object] = {name: value for name, value in timeouts.items() if name not in given}
-        if seconds := self.limits.statement_timeout:
+        if seconds := self.options.statement_timeout:
             kept["statement_timeout"] = max(round(seconds * 1000), 1)
         return kept
 
@@ -161,15 +159,6 @@ class PostgresServer:
             return Activity(is_working=bool(_FULL.search(str(error))))
 
 
-def _from_environment(stated: Mapping[str, str]) -> dict[str, str]:
-    """Read libpq's variables. It does so itself, but messages and a table's location need them too."""
-    secrets.remember(os.environ.get("PGPASSWORD"))
-    found = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
-    # The settings of a service go over the variables.
-    service = stated.get("service") or found.get("service")
-    return {"service": service} if service else found
-
-
 def explain(error: psycopg.Error) -> str:
     """The server's words, on one line and without the statement."""
     parts = [error.diag.message_primary or str(error), error.diag.message_detail, error.diag.message_hint]
@@ -177,19 +166,9 @@ def explain(error: psycopg.Error) -> str:
 
 
 def _url_parameters(url: str) -> dict[str, str]:
-    password = _PASSWORD.search(url)
-    if password:
-        secrets.remember(password[1])
-        secrets.remember(unquote(password[1]))
+    password = url_password(url)
     # libpq's own message quotes the URL, and it would take part of a password with a bare @ or / for the host.
-    refusal = ProjectError(
-        Code.BAD_SETTING,
-        "'url' of a postgres catalog is not a PostgreSQL URL.",
-        "Write postgresql://USER@HOST:PORT/DATABASE. A password follows USER and a colon, with @, / and % encoded.",
-    )
-    if not _SCHEME.match(url) or (password and "?" not in password[1] and re.search("[@/]", password[1])):
-        raise refusal
-    try:
-        return {key: str(value) for key, value in conninfo_to_dict(_SCHEME.sub("postgresql://", url)).items()}
-    except (psycopg.Error, UnicodeError):
-        raise refusal from None
+    if _SCHEME.match(url) and ("?" in password or not re.search("[@/]", password)):
+        with suppress(psycopg.Error, UnicodeError):
+            return {key: str(value) for key, value in conninfo_to_dict(_SCHEME.sub("postgresql://", url)).items()}
+    raise bad_url("postgres", "PostgreSQL")

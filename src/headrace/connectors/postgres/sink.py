@@ -8,17 +8,17 @@ import psycopg
 import pyarrow as pa
 
 from headrace.connectors.database.failures import conflict, write_failed
-from headrace.connectors.database.names import TableName
+from headrace.connectors.database.names import TableName, qualified
 from headrace.connectors.database.sink import DatabaseSink
-from headrace.connectors.database.target import SinkTable, scratch_name
+from headrace.connectors.database.target import scratch_name
 from headrace.connectors.postgres.bookkeeping import PostgresCheckpointTables
-from headrace.connectors.postgres.commit import ask_transaction, commit
+from headrace.connectors.postgres.catalog import folded
+from headrace.connectors.postgres.commit import TRANSACTION, commit
 from headrace.connectors.postgres.connection import OWN_TRANSACTIONS, PostgresConnection
-from headrace.connectors.postgres.inline_rows import InlineRows, spill
 from headrace.connectors.postgres.parts import claim, drop_abandoned, part_name
-from headrace.connectors.postgres.relatives import ask_reaches_further
+from headrace.connectors.postgres.relatives import REACHES_FURTHER
 from headrace.connectors.postgres.server import PostgresServer, explain
-from headrace.connectors.postgres.staging import TEMPORARY, StagingTable, slots_for, stage
+from headrace.connectors.postgres.staging import PERMANENT, TEMPORARY, UNLOGGED, StagingTable, slots_for, spill, stage
 from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
 from headrace.contract import Mode, NewCheckpoint, Write
@@ -33,38 +33,32 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
     """A table in PostgreSQL. From its first staged row on, it does everything on one connection."""
 
     stages_anywhere = True
-    default_namespace = "public"
+    driver_error = psycopg.Error
+    bookkeeping = PostgresCheckpointTables
 
     def __init__(self, server: PostgresServer, name: TableName, write: Write) -> None:
-        super().__init__(str(server), name, write)
-        self._server = server
+        super().__init__(server, name, write)
         self._connection: PostgresConnection | None = None
         self._target: PostgresSinkTable | None = None
         """The table as it was when the transaction began."""
         self._is_copying = False
         self._load: str | None = None
         self._is_copy = False
-        self._files = ExitStack()
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle a copy, which stages in a table of its own. That lasts as long as this sink's transaction."""
         if self._load is None:
-            with self._errors():
-                with closing(self._server.connect()) as connection:
+            with self.errors():
+                with closing(self.store.connect()) as connection:
                     drop_abandoned(connection)
                 self._load = claim(self._transaction().connection)
-        return vars(self) | {
-            "_connection": None,
-            "_target": None,
-            "staged": [],
-            "_files": ExitStack(),
-            "_is_copy": True,
-        }
+        unshared: dict[str, object] = {"_connection": None, "_target": None, "staged": [], "_files": ExitStack()}
+        return vars(self) | unshared | {"_is_copy": True}
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         if not self._is_copy:
             return super().stage(batches)
-        with self, self._errors():
+        with self, self.errors():
             rows = self.hold(batches, for_table=True)
             self._transaction().execute("COMMIT")
         return rows
@@ -74,40 +68,38 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             self.staged, tokens = parts, range(len(parts))
         return super().commit(tokens, checkpoint)
 
-    def bookkeeping(self, target: SinkTable[PostgresColumn, StagingTable]) -> PostgresCheckpointTables:
-        assert isinstance(target, PostgresSinkTable)
-        return PostgresCheckpointTables(target)
-
     @contextmanager
     def looking(self) -> Iterator[PostgresSinkTable]:
         if self._connection and not self._is_copying:
-            with self._errors(), self._connection.savepoint():
+            with self.errors(), self._connection.savepoint():
                 yield PostgresSinkTable(self._connection, self.name)
             return
-        with closing(self._server.connect()) as connection, self._errors():
+        with closing(self.store.connect()) as connection, self.errors():
             connection.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield PostgresSinkTable(connection, self.name)
 
     @contextmanager
     def writing(self) -> Iterator[PostgresSinkTable]:
         try:
-            with self._errors():
+            with self.errors():
                 earlier = self._transaction()
                 connection = earlier.connection
                 earlier.lock(fold(earlier.table))
-                identity = ask_transaction(connection)
+                identity = connection.ask(TRANSACTION)
                 # Looked up again: the table may have been created or changed before this had the lock.
                 yield PostgresSinkTable(connection, self.name)
                 for rows in self.staged:
-                    if not isinstance(rows, InlineRows):
+                    if not rows.files:
                         connection.defer(f"DROP TABLE IF EXISTS {rows.sql}")
-                commit(connection, self._server, self.name, identity)
+                commit(connection, self.store, self.name, identity)
         finally:
             self.close()
 
     def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> StagingTable:
         """Stage rows that will become the table in its schema, to be renamed, and others in a temporary table."""
-        with self._errors(), self._copying():
+        # The connection is busy. If making the rows calls back into this sink, that takes another one.
+        self._is_copying = True
+        try:
             target = self._transaction()
             connection = target.connection
             existing = target.describe() if for_table else []
@@ -117,21 +109,23 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             becomes_table = existing is None and not target.publishes_new_tables()
             if self._is_copy or becomes_table:
                 name = part_name(self._load or "") if self._is_copy else scratch_name()
-                return stage(connection, target.namespace, name, slots, batches, is_permanent=becomes_table)
+                return stage(connection, PERMANENT if becomes_table else UNLOGGED, target.beside(name), slots, batches)
             if target.may_use_temp:
-                return stage(connection, TEMPORARY, scratch_name(), slots, batches)
+                return stage(connection, TEMPORARY, qualified("pg_temp", scratch_name()), slots, batches)
             return spill(connection, self._files.enter_context(SpillFile()), slots, batches)
+        except psycopg.Error as error:
+            raise self.failure(error) from error
+        finally:
+            self._is_copying = False
 
     def combine(self, parts: Sequence[StagingTable]) -> StagingTable:
         first, count = parts[0], sum(part.count for part in parts)
-        if any(part.columns != first.columns or type(part) is not type(first) for part in parts):
+        if any(part.columns != first.columns or bool(part.files) != bool(first.files) for part in parts):
             raise conflict(f"the columns of '{self.name}'")
-        if isinstance(first, InlineRows):
-            files = tuple(file for part in parts if isinstance(part, InlineRows) for file in part.files)
-            return replace(first, count=count, files=files)
-        for part in parts[1:]:
-            self._transaction().execute(f"INSERT INTO {first.sql} TABLE {part.sql}")
-        return replace(first, count=count)
+        if not first.files:
+            for part in parts[1:]:
+                self._transaction().execute(f"INSERT INTO {first.sql} TABLE {part.sql}")
+        return replace(first, count=count, files=tuple(file for part in parts for file in part.files))
 
     def cancel(self) -> None:
         if connection := self._connection:
@@ -144,15 +138,15 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             self._connection = self._target = None
             if self._load and not self._is_copy:
                 # What is left here, the next load from several processes drops.
-                with suppress(RunError, psycopg.Error), closing(self._server.connect()) as connection:
+                with suppress(RunError, psycopg.Error), closing(self.store.connect()) as connection:
                     drop_abandoned(connection, self._load)
 
     def _transaction(self) -> PostgresSinkTable:
         """Begin the sink's transaction unless it is open, and create a missing schema before it."""
         if self._target is None:
-            connection = self._connection = self._connection or self._server.connect()
+            connection = self._connection = self._connection or self.store.connect()
             connection.begin(_READ_COMMITTED)
-            reaches_further = ask_reaches_further(connection, self.name)
+            reaches_further = connection.ask(REACHES_FURTHER, folded(self.name))
             target = PostgresSinkTable(connection, self.name)
             if not target.has_schema:
                 target.create_schema()
@@ -163,23 +157,10 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             self._target = target
         return self._target
 
-    @contextmanager
-    def _copying(self) -> Iterator[None]:
-        """Mark the connection as busy. If making the rows calls back into this sink, that takes another one."""
-        self._is_copying = True
-        try:
-            yield
-        finally:
-            self._is_copying = False
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.DataError as error:
-            _, _, where = (error.diag.context or "").partition(", column ")
-            subject = f"the column {where.splitlines()[0][:200]}" if where else "a value"
-            message = f"'{self.name}' cannot hold {subject}: {explain(error)}"
-            raise RunError(Code.LOSSY_WRITE, message, "Change the value in the pipeline, or the column.") from error
-        except psycopg.Error as error:
-            raise write_failed(self.name, explain(error)) from error
+    def failure(self, error: psycopg.Error) -> RunError:
+        if not isinstance(error, psycopg.DataError):
+            return write_failed(self.name, explain(error))
+        _, _, where = (error.diag.context or "").partition(", column ")
+        subject = f"the column {where.splitlines()[0][:200]}" if where else "a value"
+        message = f"'{self.name}' cannot hold {subject}: {explain(error)}"
+        return RunError(Code.LOSSY_WRITE, message, "Change the value in the pipeline, or the column.")

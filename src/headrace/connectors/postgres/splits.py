@@ -1,14 +1,10 @@
 """Cuts the read of a large table into ranges of its pages, for several connections that share one snapshot."""
 
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
 
-from headrace.connectors.postgres.catalog import CatalogTable
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.contract import ScanRequest
-from headrace.sql.native import embeddable_filter, pinned
 
 MOST_CONNECTIONS = 4
 
@@ -28,31 +24,12 @@ class PageRange:
     request: ScanRequest
     snapshot: str
 
-    @classmethod
-    def of(cls, request: ScanRequest, snapshot: str, clock: datetime, pages: list[str]) -> Self:
-        """Make a range. Each transaction has a `now()` of its own, so the filter is given that of the first."""
-        native = request.native_filter
-        own = [f"({pinned(embeddable_filter(native, 'postgres'), 'postgres', clock)})"] if native else []
-        return cls(replace(request, native_filter=" AND ".join([*own, *pages]) or None), snapshot)
 
-
-def page_ranges(
-    connection: PostgresConnection,
-    table: CatalogTable | None,
-    request: ScanRequest,
-    sql: str,
-    most: int,
-    split_rows: int,
-) -> list[list[str]]:
+def page_ranges(connection: PostgresConnection, table: int, sql: str, most: int, split_rows: int) -> list[list[str]]:
     """The conditions of each split. Only a read that would scan the whole table anyway is cut."""
-    if (
-        table is None
-        or request.limit is not None
-        or request.distinct
-        or connection.info.server_version < _PAGE_RANGES_SINCE
-    ):
+    if connection.info.server_version < _PAGE_RANGES_SINCE:
         return [[]]
-    pages, rows = connection.execute(_SIZE, [table.oid]).fetchone() or (0, 0)
+    pages, rows = connection.execute(_SIZE, [table]).fetchone() or (0, 0)
     count = int(min(most, pages, (rows if rows > 0 else pages * _ROWS_A_PAGE) // split_rows))
     if count < 2 or "Seq Scan" not in str(connection.execute(f"EXPLAIN {sql}").fetchall()):
         return [[]]

@@ -5,40 +5,53 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from headrace.batches import in_groups
 from headrace.connectors.database.columns import is_exact_number
 from headrace.connectors.database.failures import cannot_hold
-from headrace.connectors.database.names import pick, qualified
+from headrace.connectors.database.names import SourceQuery, pick
 from headrace.connectors.database.sink import plain_type
+from headrace.connectors.database.target import scratch_name
 from headrace.connectors.lossless import cast_exactly
 from headrace.connectors.postgres import catalog
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import copy_in
-from headrace.connectors.postgres.encode import as_json, encode, without_padding
+from headrace.connectors.postgres.encode import as_json, column_literals, encode, without_padding
 from headrace.connectors.postgres.types import STORAGE, TEXTS, PostgresColumn, column_of, declaration, storable
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
-from headrace.sql.quoting import quote_name
+from headrace.spill import SpillFile
+from headrace.sql.quoting import quote_name, quote_names, quote_text
 
-TEMPORARY = "pg_temp"
+PERMANENT = "CREATE TABLE {}"
+UNLOGGED = "CREATE UNLOGGED TABLE {}"
+# Behind a pooler, the session goes on to another client.
+TEMPORARY = "CREATE TABLE {} ON COMMIT DROP"
 
 _ROWS_AT_ONCE = 16_384
+_BYTES_AT_ONCE = 8 * 1024 * 1024
 _LONGEST_NAME = 63
 _SPELLINGS = "SELECT name, format_type(to_regtype(name), -1) FROM unnest(%s::text[]) AS name"
 
 
 @dataclass(frozen=True)
 class StagingTable:
-    """A table that holds rows until the commit."""
+    """A table that holds rows until the commit, or a common table expression that a statement reads piece by piece."""
 
     sql: str
     columns: tuple[PostgresColumn, ...]
     count: int
     is_permanent: bool = False
     """Whether it is an ordinary table in the sink's schema, which can be renamed to be the sink's."""
+    files: tuple[SpillFile, ...] = ()
+    """The pieces, if it is no table. Each block is a SELECT that returns some of the rows."""
 
     def statements(self, sql: str) -> Iterator[bytes]:
         """Yield what to run for a statement that reads the rows. Each row is read by one of these."""
-        yield sql.encode()
+        if not self.files:
+            yield sql.encode()
+        for file in self.files:
+            for number in range(len(file)):
+                yield b"WITH %b AS (%b) %b" % (self.sql.encode(), file.read(number), sql.encode())
 
 
 @dataclass(frozen=True)
@@ -68,27 +81,36 @@ def slots_for(
 
 
 def stage(
-    connection: PostgresConnection,
-    namespace: str,
-    name: str,
-    slots: Sequence[StagingColumn],
-    batches: pa.RecordBatchReader,
-    *,
-    is_permanent: bool = False,
+    connection: PostgresConnection, create: str, table: str, slots: Sequence[StagingColumn], rows: pa.RecordBatchReader
 ) -> StagingTable:
-    table = qualified(namespace, name)
+    """Copy rows into a new table. `create` is TEMPORARY, UNLOGGED or PERMANENT."""
     columns = ", ".join(f"{quote_name(checked_name(slot.field.name))} {slot.declared}" for slot in slots)
-    if namespace == TEMPORARY:
-        # Behind a pooler, the session goes on to another client.
-        connection.defer(f"CREATE TABLE {table} ({columns}) ON COMMIT DROP")
-    else:
-        connection.defer(f"CREATE {'' if is_permanent else 'UNLOGGED '}TABLE {table} ({columns})")
+    connection.defer(create.format(f"{table} ({columns})"))
     (created,) = catalog.ask_table(connection, table)
-    count = copy_in(connection, table, map(encode, fitted(batches, slots)))
-    return StagingTable(table, tuple(map(column_of, created.attributes)), count, is_permanent)
+    count = copy_in(connection, table, map(encode, _fitted_batches(rows, slots)))
+    return StagingTable(table, tuple(map(column_of, created.attributes)), count, is_permanent=create == PERMANENT)
 
 
-def fitted(batches: pa.RecordBatchReader, slots: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:
+def spill(
+    connection: PostgresConnection, file: SpillFile, slots: Sequence[StagingColumn], batches: pa.RecordBatchReader
+) -> StagingTable:
+    """Write the rows to `file` as SQL, for a role without TEMPORARY. They reach the server inside statements."""
+    names = [checked_name(slot.field.name) for slot in slots]
+    typed = ", ".join(f"{quote_name(slot.field.name)}::{slot.declared}" for slot in slots)
+
+    def select(literals: Sequence[str]) -> str:
+        arrays = ", ".join(f"{quote_text(literal)}::text[]" for literal in literals)
+        return f"SELECT {typed} FROM unnest({arrays}) AS piece({quote_names(names)})"
+
+    count = 0
+    for group in map(pa.concat_batches, in_groups(_fitted_batches(batches, slots), _BYTES_AT_ONCE)):
+        file.append(select(column_literals(group)).encode())
+        count += group.num_rows
+    attributes = catalog.query_attributes(connection, SourceQuery(select(["{}"] * len(slots))))
+    return StagingTable(scratch_name(), tuple(map(column_of, attributes)), count, files=(file,))
+
+
+def _fitted_batches(batches: pa.RecordBatchReader, slots: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:
     """The rows in the types of the slots, in batches of bounded length."""
     names = [slot.field.name for slot in slots]
     for batch in batches:

@@ -1,26 +1,20 @@
 """A sink's table in PostgreSQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import closing, contextmanager
 from functools import cached_property
-from typing import Any
-
-import pyarrow as pa
 
 from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER
-from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.failures import conflict
-from headrace.connectors.database.names import TableName, pick, qualified
-from headrace.connectors.database.select import Statement
+from headrace.connectors.database.names import TableName, pick
+from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.target import SinkTable
-from headrace.connectors.postgres import catalog, guards, publications
+from headrace.connectors.postgres import catalog, guards
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import decode
 from headrace.connectors.postgres.fitting import converted, require_fit, same_base
-from headrace.connectors.postgres.inline_rows import InlineRows
-from headrace.connectors.postgres.relatives import Relatives, rows_written
+from headrace.connectors.postgres.relatives import RELATIVES, Relatives
 from headrace.connectors.postgres.reshape import Reshaping
 from headrace.connectors.postgres.staging import StagingTable, checked_name
 from headrace.connectors.postgres.types import PostgresColumn, column_of
@@ -61,12 +55,30 @@ WITH RECURSIVE under_view(view, base) AS (
 SELECT a.namespace, a.relname, b.namespace, b.relname
 FROM links JOIN named a ON a.oid = one JOIN named b ON b.oid = other
 """
+_WRITES = "SELECT coalesce(sum(n_tup_ins + n_tup_upd), 0) FROM pg_stat_xact_user_tables"
+
+_SCHEMA_PUBLICATIONS_SINCE = 150_000
+_ALL_TABLES = "SELECT 1 FROM pg_publication WHERE puballtables"
+_IN_SCHEMA = "SELECT 1 FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid WHERE nspname = %s"
+
+# A publication may list a partition under the name of an ancestor.
+_UNIDENTIFIED = """
+SELECT c.oid::regclass::text FROM pg_class c
+WHERE c.oid = ANY(%s::oid[]) AND relkind = 'r' AND relreplident = 'd' AND pg_has_role(relowner, 'USAGE')
+  AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate)
+  AND EXISTS (
+    SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) AS listed
+    WHERE (pubupdate OR pubdelete)
+      AND (listed.relid = c.oid OR listed.relid IN (SELECT relid::oid FROM pg_partition_ancestors(c.oid))))
+"""
 
 
 class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
     """A sink's table and what surrounds it, looked up in one message after the deferred statements."""
 
+    connection: PostgresConnection
     marker_type = "regclass"
+    references_sql = _REFERENCES
 
     def __init__(self, connection: PostgresConnection, wanted: TableName) -> None:
         self.connection = connection
@@ -78,6 +90,7 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         self._exists = found is not None
         namespace = wanted.namespace or current or "public"
         self.namespace: str = found.namespace if found else pick(namespace, namespaces) or checked_name(namespace)
+        self.qualifiers = (self.namespace,)
         self.name = found.name if found else checked_name(wanted.table)
         self.has_schema = self._exists or self.namespace in namespaces
         self.bookkeeping_tables = {name: usable for schema, name, usable in tables or () if schema == self.namespace}
@@ -95,41 +108,25 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         self.execute("COMMIT")
 
     def publishes_new_tables(self) -> bool:
-        return self._has_publications and publications.publishes_new_tables(self.connection, self.namespace)
-
-    def beside(self, name: str) -> str:
-        return qualified(self.namespace, name)
+        if not self._has_publications:
+            return False
+        if self.query(_ALL_TABLES):
+            return True
+        has_schemas = self.connection.info.server_version >= _SCHEMA_PUBLICATIONS_SINCE
+        return has_schemas and self.connection.execute(_IN_SCHEMA, [self.namespace]).fetchone() is not None
 
     def exists(self, name: str) -> bool:
         return self._exists if name == self.name else name in self.bookkeeping_tables
 
     def describe(self) -> Sequence[PostgresColumn] | None:
-        if not self._exists:
-            return None
-        return [
-            replace(column_of(attribute), generated=attribute.generated, insert_only=attribute.insert_only)
-            for attribute in self._described().attributes
-        ]
-
-    def references(self) -> list[tuple[TableName, TableName]]:
-        return [(TableName(*row[:2]), TableName(*row[2:])) for row in self.query(_REFERENCES)]
+        return list(map(column_of, self._described().attributes)) if self._exists else None
 
     def defer(self, sql: str) -> None:
         self.connection.defer(sql)
 
-    def execute(self, sql: str) -> int:
-        return self.connection.execute(sql).rowcount
-
-    def query(self, sql: str) -> list[tuple[Any, ...]]:
-        return self.connection.execute(sql).fetchall()
-
-    def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        statement = Statement(sql, tuple(SqlColumn(field=field, declared="") for field in schema))
-        copy = CopyOut(self.connection, sql)
-        try:
+    def stream(self, statement: Statement) -> Batches:
+        with closing(CopyOut(self.connection, statement.sql)) as copy:
             yield from (decode(chunk, statement) for chunk in copy)
-        finally:
-            copy.stop()
 
     def columns_for(self, rows: StagingTable) -> Sequence[PostgresColumn]:
         return rows.columns
@@ -152,7 +149,7 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         """Make sure that rows can be deleted from a table of our own making, if it is published."""
         if self._has_publications and self.exists(name):
             ((oid,),) = self.connection.execute("SELECT %s::regclass::oid", [self.beside(name)])
-            publications.identify_rows(self.connection, [oid])
+            self._identify([oid])
 
     def create(self, rows: StagingTable) -> int:
         self._exists = True
@@ -188,12 +185,13 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         """Insert rows, and count also those that a trigger or rule put elsewhere, which the server leaves out."""
         insert = rows.statements(f"INSERT INTO {table} ({quote_names(names)}) OVERRIDING SYSTEM VALUE {select}")
         if table != self.table or not self._relatives.routes:
-            return self._execute_all(insert)
+            return self.connection.execute_all(insert)
         counts = rows.statements(f"SELECT count(*) FROM ({select}) AS offered")
         offered: int = sum(self.connection.execute(count).fetchall()[0][0] for count in counts)
-        before = rows_written(self.connection)
-        count = self._execute_all(insert)
-        return max(count, min(offered, rows_written(self.connection) - before))
+        ((before,),) = self.query(_WRITES)
+        count = self.connection.execute_all(insert)
+        ((after,),) = self.query(_WRITES)
+        return max(count, min(offered, int(after - before)))
 
     def finds(self, select: str, rows: StagingTable) -> bool:
         return any(self.connection.execute(sql).fetchone() for sql in rows.statements(f"{select} LIMIT 1"))
@@ -203,7 +201,7 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         if not all(column.name == staged.name and same_base(column, staged) for column, staged in pairs):
             raise conflict(f"the columns of '{self.name}'")
         require_fit(self.connection, rows, pairs)
-        if keys and not isinstance(rows, InlineRows):
+        if keys and not rows.files:
             self.defer(f"ANALYZE {rows.sql} ({quote_names(dict.fromkeys(key.name for key in keys))})")
         return rows.sql
 
@@ -234,12 +232,22 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
 
     @cached_property
     def _relatives(self) -> Relatives:
-        return Relatives.of(self.connection, self._described().oid, self.name)
+        if (facts := self.connection.execute(RELATIVES, {"table": self._described().oid}).fetchone()) is None:
+            raise conflict(f"'{self.name}'")
+        return Relatives(*facts)
 
-    def _execute_all(self, statements: Iterable[bytes]) -> int:
-        return sum(self.connection.execute(statement).rowcount for statement in statements)
+    def _identify(self, tables: Sequence[int]) -> list[str]:
+        """Give published tables the replica identity that UPDATE and DELETE need. Returns those that had none."""
+        names = [name for (name,) in self.connection.execute(_UNIDENTIFIED, [tables])]
+        for name in names:
+            self.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
+        return names
 
     def _confined(self, statements: Iterable[bytes]) -> int:
-        published = self._relatives.family if self._has_publications else []
-        with publications.identifying_rows(self.connection, published):
-            return guards.confined(self.connection, self.name, self._relatives, lambda: self._execute_all(statements))
+        # Rows are identified for the statements alone. If they fail, the end of the transaction undoes the change.
+        altered = self._identify(self._relatives.family) if self._has_publications else []
+        count = guards.confined(self.connection, self.name, self._relatives, statements)
+        for name in altered:
+            # A table cannot be altered while a deferred constraint has yet to check it.
+            self.execute(f"SET CONSTRAINTS ALL IMMEDIATE; ALTER TABLE {name} REPLICA IDENTITY DEFAULT")
+        return count

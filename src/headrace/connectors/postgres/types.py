@@ -1,7 +1,5 @@
 """What each PostgreSQL type is read as, and the SQL under which it compares as the values read."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -33,8 +31,6 @@ TEXTS = ("text", "character varying")
 _STAGED_AS = {"name": "text", '"char"': "text", "money": "numeric"}
 _BYTEWISE = ' COLLATE "C"'
 
-Collation = Literal["bytewise", "deterministic", "nondeterministic", "unknown"]
-
 
 @dataclass(frozen=True)
 class BaseType:
@@ -42,7 +38,7 @@ class BaseType:
 
     name: str
     """Without a length or precision."""
-    element: BaseType | None = None
+    element: "BaseType | None" = None
     output: str | None = None
     """The function that spells a value, where a cast to text spells it differently."""
     labels: frozenset[str] | None = None
@@ -57,9 +53,9 @@ class Attribute:
     type: BaseType
     declared: str
     modifier: int
-    collation: Collation
     utf8: bool
     """Whether the database's encoding is UTF-8."""
+    collation: Literal["bytewise", "deterministic", "nondeterministic", "unknown"]
     dimensions: int = 0
     required: bool = False
     has_default: bool = False
@@ -109,6 +105,8 @@ def _column(attribute: Attribute, kind: pa.DataType, *, native: bool = False) ->
         declared=attribute.declared,
         required=attribute.required,
         has_default=attribute.has_default,
+        generated=attribute.generated,
+        insert_only=attribute.insert_only,
         attribute=attribute,
     )
 
@@ -121,7 +119,7 @@ def _natural(attribute: Attribute) -> PostgresColumn:
     if name in SCALARS:
         return replace(_column(attribute, SCALARS[name]), verbatim=name != "bytea")
     if name == "numeric":
-        kind, whole = _decimal(attribute.modifier)
+        kind, whole = numeric_type(attribute)
         return replace(_column(attribute, kind, native=not whole), verbatim=whole)
     if name in ("money", "oid"):
         kind, cast = (pa.decimal128(21, 4), "{}::numeric") if name == "money" else (pa.int64(), "{}::bigint")
@@ -131,14 +129,9 @@ def _natural(attribute: Attribute) -> PostgresColumn:
     return _as_text(attribute)
 
 
-def numeric_type(attribute: Attribute) -> pa.DataType:
-    """What the values of a `numeric`, or of an array of them, are read as unless they need more digits."""
-    return _decimal(attribute.modifier)[0]
-
-
-def _decimal(modifier: int) -> tuple[pa.DataType, bool]:
-    """The type for a `numeric`, and whether it has room for every number that the column can hold."""
-    if modifier < 0:
+def numeric_type(attribute: Attribute) -> tuple[pa.DataType, bool]:
+    """The usual type for the values of a `numeric`, and whether it has room for all that the column can hold."""
+    if (modifier := attribute.modifier) < 0:
         return pa.decimal128(38, 10), False
     precision, scale = (modifier - 4) >> 16, (((modifier - 4) & 0x7FF) ^ 1024) - 1024
     precision, scale = max(precision, scale, precision - scale), max(scale, 0)

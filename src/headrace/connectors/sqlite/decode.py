@@ -1,29 +1,19 @@
 """Rows from the driver as Arrow, a column at a time. A value that is not of its column's type is an error."""
 
-import sqlite3
 from collections.abc import Sequence
-from functools import partial
 from types import NoneType
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.batches import in_columns
 from headrace.connectors.database.columns import SqlColumn
-from headrace.connectors.database.select import Statement
-from headrace.connectors.database.source import Batches
 from headrace.connectors.database.text import bad_value, convert, parse
 from headrace.connectors.sqlite.types import SQLiteColumn
 
 _STORED = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
 
-def batches(cursor: sqlite3.Cursor, statement: Statement) -> Batches:
-    for columns in in_columns(cursor, statement.schema):
-        yield pa.RecordBatch.from_arrays(list(map(_array, statement.columns, columns)), schema=statement.schema)
-
-
-def _array(column: SqlColumn, values: Sequence[object]) -> pa.Array:
+def to_array(column: SqlColumn, values: Sequence[object]) -> pa.Array:
     kinds = set(map(type, values)) - {NoneType}
     if not kinds:
         return pa.nulls(len(values), column.type)
@@ -46,7 +36,8 @@ def _of_one_kind(column: SqlColumn, stored: pa.Array) -> pa.Array:
         raise bad_value(column, next((value for value in found.to_pylist() if value != "NaN"), "NaN"))
     if stored.type == pa.int64() and column.type == pa.float64() and not lenient:
         return convert(column, stored, _widened)
-    return convert(column, stored, partial(_through_text, kind=column.type))
+    # Arrow spells a REAL with the fewest digits, so by way of text 0.1 becomes the decimal 0.1.
+    return convert(column, stored, lambda part, kind: parse(part.cast(pa.string()), kind))
 
 
 def _belongs(stored: pa.Array, kind: pa.DataType) -> bool:
@@ -60,13 +51,8 @@ def _belongs(stored: pa.Array, kind: pa.DataType) -> bool:
     return bool(stored.type != pa.binary() and (is_number or pa.types.is_boolean(kind)))
 
 
-def _widened(integers: pa.Array) -> pa.Array:
-    numbers = integers.cast(pa.float64(), safe=False)
+def _widened(integers: pa.Array, kind: pa.DataType) -> pa.Array:
+    numbers = integers.cast(kind, safe=False)
     if not numbers.cast(pa.int64()).equals(integers):
         raise ValueError("more digits than a double has")
     return numbers
-
-
-def _through_text(stored: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Convert by way of text. Arrow spells a REAL with the fewest digits, so 0.1 becomes the decimal 0.1."""
-    return parse(stored.cast(pa.string()), kind)

@@ -9,7 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, constants, exactly, unsaid
+from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, constants, exactly, operator_of, unsaid
 from headrace.connectors.sqlite.types import SQLiteColumn
 from headrace.filters import Compare, In, Leaf, Like, all_of
 from headrace.sql.logic import Tree
@@ -74,8 +74,7 @@ def _on_day(leaf: Compare, subject: str) -> SqlFilter:
 def _around(leaf: Compare | In, column: SQLiteColumn) -> SqlFilter:
     """Bound a timestamp by whole days in any zone, for an index, and then to within SQLite's precision."""
     doubt = f"SQLite keeps '{column.name}' as text in any of several spellings, and compares it only to a millisecond"
-    operator = leaf.operator if isinstance(leaf, Compare) else "<>" if leaf.negated else "="
-    if operator == "<>":
+    if (operator := operator_of(leaf)) == "<>":
         return unsaid(doubt)
     subject = column.sql()
     extremes = pc.min_max(constants(leaf).cast(pa.timestamp("us"), safe=False))

@@ -3,91 +3,75 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from headrace.connectors.database.embedded import DatabaseFile
+from headrace.connectors.database.names import TableName
+from headrace.connectors.sqlite.types import SQLiteColumn
 from headrace.errors import Code
 
 
-@dataclass(frozen=True)
-class Declaration:
-    """A column as its table declares it."""
+class SQLiteFile(DatabaseFile):
+    """A SQLite file. The start of a write waits for other writers, and its end for readers."""
 
-    name: str
-    declared: str
-    required: bool
-    has_default: bool
+    def reading(self, locked: Code) -> sqlite3.Connection:
+        def attempt() -> sqlite3.Connection:
+            # The journal of a killed writer must be rolled back before anyone can read, and that takes write access.
+            mode = "rw" if Path(f"{self}-journal").exists() else "ro"
+            return self._connect(mode, "PRAGMA query_only = ON", "BEGIN", "SELECT count(*) FROM sqlite_master")
 
+        return self.when_free(attempt, locked)
 
-@dataclass(frozen=True)
-class SQLiteTable:
-    """What SQLite's catalog says of a table or view."""
+    @contextmanager
+    def writing(self, table: TableName) -> Iterator[sqlite3.Connection]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        connection = self.when_free(lambda: self._connect("rwc", "BEGIN IMMEDIATE"), Code.WRITE_FAILED)
+        with closing(connection), connection:
+            yield connection
+            self.when_free(lambda: connection.execute("COMMIT"), Code.WRITE_FAILED)
 
-    name: str
-    is_view: bool
-    bytewise: bool
-    """Whether no column can have a collation."""
+    def is_locked(self, error: Exception) -> bool:
+        return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
-
-def open_for_reading(file: DatabaseFile, locked: Code) -> sqlite3.Connection:
-    """Open the file in a transaction that can change nothing, and has its snapshot. `locked` is for giving up."""
-
-    def attempt() -> sqlite3.Connection:
-        # The journal of a killed writer must be rolled back before anyone can read, and that takes write access.
-        mode = "rw" if Path(f"{file}-journal").exists() else "ro"
-        return _connect(file, mode, "PRAGMA query_only = ON", "BEGIN", "SELECT count(*) FROM sqlite_master")
-
-    return file.when_free(attempt, _is_locked, locked)
-
-
-@contextmanager
-def write_transaction(file: DatabaseFile) -> Iterator[sqlite3.Connection]:
-    """Open a transaction, and commit it if the block ends well. Its start waits for writers, its end for readers."""
-    file.path.parent.mkdir(parents=True, exist_ok=True)
-    connection = file.when_free(lambda: _connect(file, "rwc", "BEGIN IMMEDIATE"), _is_locked, Code.WRITE_FAILED)
-    with closing(connection), connection:
-        yield connection
-        file.when_free(lambda: connection.execute("COMMIT"), _is_locked, Code.WRITE_FAILED)
+    def _connect(self, mode: str, *statements: str) -> sqlite3.Connection:
+        """Open the file and run statements. SQLite is told not to wait for locks, as nothing interrupts its wait."""
+        uri = f"{self.path.as_uri()}?mode={mode}"
+        connection = sqlite3.connect(uri, timeout=0, uri=True, isolation_level=None, check_same_thread=False)
+        try:
+            for statement in statements:
+                connection.execute(statement).fetchall()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
 
-def _connect(file: DatabaseFile, mode: str, *statements: str) -> sqlite3.Connection:
-    """Open the file and run statements. SQLite is told not to wait for locks, as nothing can interrupt its wait."""
-    uri = f"{file.path.as_uri()}?mode={mode}"
-    connection = sqlite3.connect(uri, timeout=0, uri=True, isolation_level=None, check_same_thread=False)
-    try:
-        for statement in statements:
-            connection.execute(statement).fetchall()
-    except BaseException:
-        connection.close()
-        raise
-    return connection
-
-
-def _is_locked(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
-
-
-def tables(connection: sqlite3.Connection) -> dict[str, SQLiteTable]:
+def tables(connection: sqlite3.Connection) -> dict[str, list[bool]]:
+    """Return for each table or view whether it is a table, and whether none of its columns can have a collation."""
     sql = """
-        SELECT name, type = 'view', type = 'table' AND sql NOT LIKE '%collate%' AND sql NOT LIKE 'create virtual%'
+        SELECT name, type = 'table', type = 'table' AND sql NOT LIKE '%collate%' AND sql NOT LIKE 'create virtual%'
         FROM sqlite_master WHERE type IN ('table', 'view')
     """
-    return {
-        name: SQLiteTable(name, bool(is_view), bool(bytewise)) for name, is_view, bytewise in connection.execute(sql)
-    }
+    return {name: list(map(bool, facts)) for name, *facts in connection.execute(sql)}
 
 
-def table_columns(connection: sqlite3.Connection, table: str, schema: str = "main") -> list[Declaration]:
+def table_columns(connection: sqlite3.Connection, table: str, schema: str = "main") -> list[SQLiteColumn]:
+    """Return the columns as they are declared, with no type yet."""
     sql = """
-        SELECT name, type, "notnull", dflt_value IS NOT NULL OR hidden OR pk
+        SELECT name, type, "notnull", dflt_value IS NOT NULL OR hidden OR pk, hidden > 1
         FROM pragma_table_xinfo(?, ?) WHERE hidden <> 1
     """
-    rows = connection.execute(sql, (table, schema))
-    return [Declaration(name, declared, bool(required), bool(default)) for name, declared, required, default in rows]
+    columns = []
+    for name, declared, required, has_default, generated in connection.execute(sql, (table, schema)):
+        column = SQLiteColumn(field=pa.field(name, pa.null()), declared=declared, required=bool(required))
+        columns.append(replace(column, has_default=bool(has_default), generated=bool(generated)))
+    return columns
 
 
-def query_columns(connection: sqlite3.Connection, query: str) -> list[Declaration]:
+def query_columns(connection: sqlite3.Connection, query: str) -> list[SQLiteColumn]:
     """Describe a query's columns through a temporary view, as the driver does not tell a result's declared types."""
     connection.execute("PRAGMA query_only = OFF")
     connection.execute(f"CREATE TEMPORARY VIEW _headrace_query AS SELECT * FROM ({query})")

@@ -1,8 +1,6 @@
 """Reads from a SQLite file."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,21 +9,14 @@ import pyarrow as pa
 from headrace.connectors.database.embedded import EmbeddedSource
 from headrace.connectors.database.names import SourceQuery, TableName, no_table, pick
 from headrace.connectors.database.overrides import by_column
-from headrace.connectors.database.select import Statement
-from headrace.connectors.database.source import Batches, DatabaseSnapshot, SourceRelation
-from headrace.connectors.sqlite import decode
+from headrace.connectors.database.select import Batches, Statement
+from headrace.connectors.database.source import DatabaseSnapshot, SourceRelation
+from headrace.connectors.sqlite.decode import to_array
 from headrace.connectors.sqlite.dialect import SQLiteDialect
-from headrace.connectors.sqlite.file import (
-    Declaration,
-    SQLiteTable,
-    open_for_reading,
-    query_columns,
-    table_columns,
-    tables,
-)
+from headrace.connectors.sqlite.file import query_columns, table_columns, tables
 from headrace.connectors.sqlite.types import SQLiteColumn, column_of, converted_column, declared_type, inferred_column
-from headrace.contract import ScanPlan, ScanRequest, Snapshot
-from headrace.errors import Code, RunError
+from headrace.contract import ScanPlan, ScanRequest
+from headrace.errors import Code
 from headrace.filters import all_of, columns_of
 from headrace.sql.quoting import quote_name
 
@@ -33,89 +24,19 @@ _SAMPLE_ROWS = 1000
 _COUNTED_ROWS = 1_000_000
 
 
-class SQLiteSource(EmbeddedSource[SQLiteColumn]):
-    """A table, view or query of a SQLite file as a source."""
-
-    dialect = "sqlite"
-    speaks = SQLiteDialect
-
-    def describe(self, *, sample: bool) -> SourceRelation[SQLiteColumn]:
-        with self.errors(), closing(self.connect()) as connection:
-            sql, table, declarations = self.find(connection)
-            utf8 = connection.execute("PRAGMA encoding").fetchone()[0] == "UTF-8"
-            overrides = by_column(self.types, (found.name for found in declarations))
-            types = {found.name: _promised_type(found, table) for found in declarations}
-            untyped = [name for name, kind in types.items() if kind is None and name not in overrides]
-            stored = _stored_kinds(connection, sql, untyped, sample)
-
-        def column(found: Declaration) -> SQLiteColumn:
-            if found.name in overrides:
-                return converted_column(found, overrides[found.name])
-            if found.name in stored:
-                return inferred_column(found, stored[found.name], utf8=utf8)
-            return column_of(found, types[found.name], bytewise=bool(table and table.bytewise), utf8=utf8)
-
-        return SourceRelation(sql, tuple(map(column, declarations)))
-
-    def estimate(self, plan: ScanPlan) -> int | None:
-        """The rows of a table, whatever the filters, and counted only as far as it could matter."""
-        with self.errors(), closing(self.connect()) as connection:
-            sql, table, _ = self.find(connection)
-            if table is None or table.is_view:
-                return plan.limit
-            most = min(plan.limit or _COUNTED_ROWS, _COUNTED_ROWS)
-            return int(connection.execute(f"SELECT count(*) FROM (SELECT 1 FROM {sql} LIMIT {most})").fetchone()[0])
-
-    def open(self, *, track_commits: bool = False) -> Snapshot:
-        with self.errors(), ExitStack() as stack:
-            connection = stack.enter_context(closing(self.connect()))
-            self.check_unchanged({found.name: found.declared for found in self.find(connection)[2]})
-            stack.pop_all()
-        return SQLiteSnapshot(self, connection)
-
-    def connect(self) -> sqlite3.Connection:
-        self.file.require()
-        return open_for_reading(self.file, Code.UNREACHABLE)
-
-    def find(self, connection: sqlite3.Connection) -> tuple[str, SQLiteTable | None, list[Declaration]]:
-        """What follows FROM, the table or view if it is one, and the columns."""
-        known = tables(connection)
-        if isinstance(self.subject, SourceQuery):
-            return self.subject.derived_table, None, query_columns(connection, self.subject.text)
-        if (name := pick(self.subject.table, known)) is None:
-            raise no_table(self.subject, str(self.file), (TableName(None, name) for name in known))
-        return quote_name(name), known[name], table_columns(connection, name)
-
-    @contextmanager
-    def errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            message = f"Could not read {self.subject} from {self.file}: {str(error)[:300]}."
-            if "Could not decode to UTF-8" in message:
-                hint = "Read that column as bytes: give the source `options: {types: {COLUMN: BLOB}}`."
-                raise RunError(Code.BAD_VALUE, message, hint) from error
-            if getattr(error, "sqlite_errorname", "SQLITE_ERROR") == "SQLITE_ERROR":
-                hint = "A 'query' and a native filter are in SQLite's own SQL, and can only read."
-                raise RunError(Code.QUERY_FAILED, message, hint) from error
-            raise RunError(Code.READ_FAILED, message, "Check that it is a SQLite file, and can be read.") from error
-
-
 class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
     """A read-only transaction on a SQLite file."""
 
-    source: SQLiteSource
+    source: "SQLiteSource"
+    _cursors: tuple[sqlite3.Cursor, ...] = ()
 
-    def __init__(self, source: SQLiteSource, connection: sqlite3.Connection) -> None:
-        super().__init__(source)
+    def begin(self, track_commits: bool) -> None:
+        self.source.check_unchanged({found.name: found.declared for found in self.source.find(self.connection)[2]})
         self.clock = datetime.now(UTC)
-        self._connection = connection
-        self._cursors: list[sqlite3.Cursor] = []
 
     def run(self, statement: Statement) -> Batches:
-        with self.source.errors():
-            self._cursors.append(cursor := self._connection.execute(statement.sql))
-            yield from decode.batches(cursor, statement)
+        self._cursors += (self.connection.execute(statement.sql),)
+        yield from statement.batches(self._cursors[-1], to_array)
 
     def before_reading(self, request: ScanRequest) -> None:
         """Raise if a tested column has values of the wrong kind, on which SQLite's verdict means nothing.
@@ -124,7 +45,7 @@ class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
         """
         tested = columns_of(all_of(request.filters)) | {key.column for key in request.order}
         tested |= columns_of(request.window.filter) if request.window else set()
-        columns = [column for column in self.source.relation.columns if column.name in tested]
+        columns = [column for column in self.relation.columns if column.name in tested]
         if not columns:
             return
         first = ScanRequest(tuple(c.name for c in columns), native_filter=request.native_filter, limit=_SAMPLE_ROWS)
@@ -137,22 +58,65 @@ class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
             for _ in self.fetch(statement):
                 pass
 
-    def interrupt(self) -> None:
-        with suppress(sqlite3.ProgrammingError):  # It is closed already.
-            self._connection.interrupt()
-
-    def close(self) -> None:
+    def stop(self) -> None:
         # The file stays locked for as long as a statement is unfinished, even on a closed connection.
-        while self._cursors:
-            self._cursors.pop().close()
-        self._connection.close()
+        for cursor in self._cursors:
+            cursor.close()
+        self._cursors = ()
 
 
-def _promised_type(declaration: Declaration, table: SQLiteTable | None) -> pa.DataType | None:
-    """Return the declared type, if any. In a view or a query, SQLite reports BLOB for a column that has none."""
-    if declaration.declared == "BLOB" and (table is None or table.is_view):
-        return None
-    return declared_type(declaration.declared)
+class SQLiteSource(EmbeddedSource[SQLiteColumn]):
+    """A table, view or query of a SQLite file as a source."""
+
+    dialect = "sqlite"
+    speaks = SQLiteDialect
+    snapshot_class = SQLiteSnapshot
+    driver_errors = (sqlite3.Error,)
+
+    def describe(self, *, sample: bool) -> SourceRelation[SQLiteColumn]:
+        with self.looking() as connection:
+            sql, (is_table, bytewise), declarations = self.find(connection)
+            utf8 = connection.execute("PRAGMA encoding").fetchone()[0] == "UTF-8"
+            overrides = by_column(self.types, (found.name for found in declarations))
+            # In a view or a query, SQLite reports BLOB for a column that has no declared type.
+            types = {c.name: declared_type(c.declared) for c in declarations if is_table or c.declared != "BLOB"}
+            untyped = [c.name for c in declarations if types.get(c.name) is None and c.name not in overrides]
+            stored = _stored_kinds(connection, sql, untyped, sample)
+
+        def column(found: SQLiteColumn) -> SQLiteColumn:
+            if found.name in overrides:
+                return converted_column(found, overrides[found.name])
+            if found.name in stored:
+                return inferred_column(found, stored[found.name], utf8=utf8)
+            return column_of(found, types[found.name], bytewise=bytewise, utf8=utf8)
+
+        return SourceRelation(sql, tuple(map(column, declarations)))
+
+    def estimate(self, plan: ScanPlan) -> int | None:
+        """The rows of a table, whatever the filters, and counted only as far as it could matter."""
+        with self.looking() as connection:
+            sql, (is_table, _), _ = self.find(connection)
+            if not is_table:
+                return plan.limit
+            most = min(plan.limit or _COUNTED_ROWS, _COUNTED_ROWS)
+            return int(connection.execute(f"SELECT count(*) FROM (SELECT 1 FROM {sql} LIMIT {most})").fetchone()[0])
+
+    def find(self, connection: sqlite3.Connection) -> tuple[str, list[bool], list[SQLiteColumn]]:
+        """What follows FROM, what `tables` says of it, and the columns."""
+        known = tables(connection)
+        if isinstance(self.subject, SourceQuery):
+            return self.subject.derived_table, [False, False], query_columns(connection, self.subject.text)
+        if (name := pick(self.subject.table, known)) is None:
+            raise no_table(self.subject, str(self.store), (TableName(None, name) for name in known))
+        return quote_name(name), known[name], table_columns(connection, name)
+
+    def diagnose(self, error: Exception, connection: object) -> tuple[Code, str, str]:
+        if "Could not decode to UTF-8" in (cause := f"{str(error)[:300]}."):
+            hint = "Read that column as bytes: give the source `options: {types: {COLUMN: BLOB}}`."
+            return Code.BAD_VALUE, cause, hint
+        if getattr(error, "sqlite_errorname", "SQLITE_ERROR") == "SQLITE_ERROR":
+            return Code.QUERY_FAILED, cause, "A 'query' and a native filter are in SQLite's own SQL, and can only read."
+        return Code.READ_FAILED, cause, "Check that it is a SQLite file, and can be read."
 
 
 def _stored_kinds(connection: sqlite3.Connection, sql: str, names: list[str], sample: bool) -> dict[str, set[str]]:

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from headrace.connectors.database.columns import ITSELF, SqlColumn, converted
 from headrace.connectors.database.failures import cannot_hold
-from headrace.connectors.sqlite.file import Declaration
 
 EXACT_DIGITS = 15
 """A decimal of this many digits comes back unchanged from a REAL."""
@@ -36,6 +35,7 @@ _SYNONYMS = {
     "DECIMAL": "REAL",
 }
 _DECIMAL = re.compile(r"(?:DECIMAL|NUMERIC|DECIMAL_TEXT) ?\( ?(\d+) ?(?:, ?(\d+) ?)?\)")
+_INFERRED = {"TEXT": {"text"}, "INTEGER": {"integer"}, "REAL": {"integer", "real"}, "BLOB": {"blob"}}
 _AFFINITIES = {"INT": "INTEGER", "CHAR|CLOB|TEXT": "TEXT", "BLOB|^$": "BLOB", "REAL|FLOA|DOUB": "REAL"}
 
 # One spelling for each instant: the seconds in UTC, then the fraction without trailing zeros.
@@ -70,33 +70,23 @@ def declared_type(declared: str) -> pa.DataType | None:
     return _NAMED.get(_SYNONYMS.get(name, name)) or _NAMED.get(affinity(name))
 
 
-def inferred_column(declaration: Declaration, stored: Collection[str], *, utf8: bool) -> SQLiteColumn:
+def inferred_column(declaration: SQLiteColumn, stored: Collection[str], *, utf8: bool) -> SQLiteColumn:
     """Type a column by `stored`, the results of `typeof` among its values that are not NULL."""
-    for kinds, name in (
-        ({"text"}, "TEXT"),
-        ({"integer"}, "INTEGER"),
-        ({"integer", "real"}, "REAL"),
-        ({"blob"}, "BLOB"),
-    ):
+    for name, kinds in _INFERRED.items():
         if set(stored) <= kinds:
             return column_of(declaration, _NAMED[name], bytewise=False, utf8=utf8)
     mixed = converted_column(declaration, pa.binary() if "blob" in stored else pa.string())
     return replace(mixed, obstacle=f"'{mixed.name}' holds values of several kinds, which become one only when read")
 
 
-def converted_column(declaration: Declaration, kind: pa.DataType) -> SQLiteColumn:
+def converted_column(declaration: SQLiteColumn, kind: pa.DataType) -> SQLiteColumn:
     column = column_of(declaration, kind, bytewise=False, utf8=False)
     fetched = "CAST({} AS BLOB)" if kind == pa.binary() else ITSELF
     return replace(column, fetched=fetched, equated=None, ordered=None, obstacle=converted(column.name), lenient=True)
 
 
-def column_of(declaration: Declaration, kind: pa.DataType, *, bytewise: bool, utf8: bool) -> SQLiteColumn:
-    column = SQLiteColumn(
-        field=pa.field(declaration.name, kind),
-        declared=declaration.declared,
-        required=declaration.required,
-        has_default=declaration.has_default,
-    )
+def column_of(declaration: SQLiteColumn, kind: pa.DataType, *, bytewise: bool, utf8: bool) -> SQLiteColumn:
+    column = replace(declaration, field=pa.field(declaration.name, kind))
     is_text = affinity(column.declared) == "TEXT"
     if kind == pa.string():
         # Without the cast, a column of another affinity would turn a constant such as '5' into a number.
@@ -133,4 +123,4 @@ def new_column(field: pa.Field) -> SQLiteColumn:
     elif not (declared := next((name for name, named in _NAMED.items() if named == kind), "")):
         way = f"to_json({field.name})" if pa.types.is_nested(kind) else f"CAST({field.name} AS VARCHAR)"
         raise cannot_hold(field.name, f"SQLite has no type for {kind}", f"Write it as text, with {way}.")
-    return column_of(Declaration(field.name, declared, False, False), kind, bytewise=True, utf8=True)
+    return column_of(SQLiteColumn(field=field, declared=declared), kind, bytewise=True, utf8=True)
