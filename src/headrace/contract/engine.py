@@ -9,6 +9,8 @@ import pyarrow as pa
 
 @dataclass(frozen=True)
 class Column:
+    """A column as the engine sees it."""
+
     name: str
     type: str | None
     """DuckDB's name for it; None when it cannot be known."""
@@ -27,6 +29,8 @@ class BindError(Exception):
 
 
 class Binder(Protocol):
+    """Answers questions about SQL, without running it."""
+
     def columns(self, schema: pa.Schema) -> list[Column]:
         """How the engine sees Arrow data."""
 

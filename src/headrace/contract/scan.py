@@ -10,6 +10,8 @@ from headrace.filters import Filter
 
 
 class Pushdown(StrEnum):
+    """How far a storage applies a filter."""
+
     EXACT = "exact"
     """The storage returns just the rows that pass."""
     SUPERSET = "superset"
@@ -20,6 +22,8 @@ class Pushdown(StrEnum):
 
 @dataclass(frozen=True)
 class Verdict:
+    """A storage's answer for one filter."""
+
     pushdown: Pushdown
     reason: str
     """In plain words, with what would let the filter be pushed where there is a way."""
@@ -30,6 +34,8 @@ EXACT = Verdict(Pushdown.EXACT, "the storage compares these values as DuckDB doe
 
 @dataclass(frozen=True)
 class SortKey:
+    """One column of an order."""
+
     column: str
     descending: bool = False
     nulls_first: bool = False

@@ -10,6 +10,8 @@ import pyarrow as pa
 
 
 class Mode(StrEnum):
+    """What a write does with the rows that a table has."""
+
     APPEND = "append"
     REPLACE = "replace"
     TRUNCATE_INSERT = "truncate_insert"
@@ -33,6 +35,8 @@ class Versions:
 
 @dataclass(frozen=True)
 class Write:
+    """How a sink is written."""
+
     mode: Mode = Mode.APPEND
     keys: tuple[str, ...] = ()
     """Staged columns, in which NULLs match each other. For `merge` and `scd2` no two staged rows share them."""

@@ -46,7 +46,7 @@ class PlannedScan:
     local: tuple[Clause, ...]
     """The parts of the source's own filter that the engine applies."""
     implied: Filter = TRUE
-    """What downstream filters imply and the storage does not settle. Applied at once, it keeps a spool small."""
+    """What downstream filters imply and the storage does not settle. Applied at once, it keeps a table small."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The base of every result: its errors and warnings."""
+
     diagnostics: tuple[Diagnostic, ...] = ()
 
     @property
@@ -26,6 +28,8 @@ class Result:
 
 @dataclass(frozen=True)
 class JointSummary:
+    """One compiled joint."""
+
     type: Literal["source", "sql", "python", "sink"]
     sql: str | None
     upstream: tuple[str, ...]
@@ -34,11 +38,15 @@ class JointSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Compilation(Result):
+    """The result of `compile`."""
+
     joints: dict[str, JointSummary] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ExplainedFilter:
+    """One condition, with where it runs and why."""
+
     sql: str
     origin: str
     pushdown: str
@@ -47,6 +55,8 @@ class ExplainedFilter:
 
 @dataclass(frozen=True)
 class ExplainedScan:
+    """What one source is asked."""
+
     source: str
     columns: tuple[str, ...]
     limit: int | None
@@ -59,11 +69,15 @@ class ExplainedScan:
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation(Result):
+    """The result of `explain`."""
+
     scans: tuple[ExplainedScan, ...] = ()
 
 
 @dataclass(frozen=True)
 class ScanReport:
+    """The figures of one read. None is a figure that was not measured."""
+
     source: str
     rows_read: int
     bytes_read: int | None
@@ -80,6 +94,8 @@ class ScanReport:
 
 @dataclass(frozen=True)
 class SinkReport:
+    """One sink that committed."""
+
     sink: str
     rows_written: int
     watermark: dict[str, object] = field(default_factory=dict)
@@ -87,7 +103,7 @@ class SinkReport:
 
 @dataclass(frozen=True, kw_only=True)
 class RunReport(Result):
-    """`sinks` lists those that committed."""
+    """The result of `run` and `replay`. `sinks` lists those that committed."""
 
     scans: tuple[ScanReport, ...] = ()
     sinks: tuple[SinkReport, ...] = ()
@@ -96,7 +112,7 @@ class RunReport(Result):
 
 
 def added_up(report: RunReport) -> RunReport:
-    """One entry for each source and sink, for a run that took several steps."""
+    """Return the report with one entry for each source and sink, for a run that took several steps."""
     scans: dict[str, ScanReport] = {}
     sinks: dict[str, SinkReport] = {}
     for scan in report.scans:
@@ -115,7 +131,7 @@ def added_up(report: RunReport) -> RunReport:
 
 
 def marks_of(states: Iterable[StreamState]) -> dict[str, object]:
-    """Where two sources have a column of one name, each is named with its source."""
+    """Return the marks by column. Where two sources have a column of one name, each is named with its source."""
     marks = [(state.source, column, mark) for state in states for column, mark in state.marks.items()]
     columns = [column for _, column, _ in marks]
     return {
@@ -125,6 +141,8 @@ def marks_of(states: Iterable[StreamState]) -> dict[str, object]:
 
 @dataclass(frozen=True)
 class FilterRange:
+    """A range of watermarks, and the filters that were in force over it."""
+
     start: dict[str, object]
     end: dict[str, object]
     filters: tuple[str, ...]
@@ -133,6 +151,8 @@ class FilterRange:
 
 @dataclass(frozen=True)
 class SinkState:
+    """Where one sink stands in one source."""
+
     sink: str
     source: str | None = None
     watermark: dict[str, object] = field(default_factory=dict)
@@ -142,11 +162,15 @@ class SinkState:
 
 @dataclass(frozen=True, kw_only=True)
 class States(Result):
+    """The result of the `state` commands."""
+
     states: tuple[SinkState, ...] = ()
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The rows of one joint with and without pushdown."""
+
     joint: str
     outcome: Literal["same", "open", "different"]
     """`open`: the rows differ in a way that the SQL leaves open."""
@@ -159,6 +183,8 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Verification(Result):
+    """The result of `verify`."""
+
     comparisons: tuple[Comparison, ...] = ()
     scans: tuple[ScanReport, ...] = ()
     scans_without_pushdown: tuple[ScanReport, ...] = ()
@@ -166,6 +192,8 @@ class Verification(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Preview(Result):
+    """The first rows of a joint."""
+
     table: pa.Table
 
 

@@ -18,7 +18,15 @@ from headrace.connectors.postgres.connection import OWN_TRANSACTIONS, PostgresCo
 from headrace.connectors.postgres.parts import claim, drop_abandoned, part_name
 from headrace.connectors.postgres.relatives import REACHES_FURTHER
 from headrace.connectors.postgres.server import PostgresServer, explain
-from headrace.connectors.postgres.staging import PERMANENT, TEMPORARY, UNLOGGED, StagingTable, slots_for, spill, stage
+from headrace.connectors.postgres.staging import (
+    PERMANENT,
+    TEMPORARY,
+    UNLOGGED,
+    StagingTable,
+    spill,
+    stage,
+    staging_columns,
+)
 from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
 from headrace.contract import Mode, NewCheckpoint, Write
@@ -104,15 +112,15 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             connection = target.connection
             existing = target.describe() if for_table else []
             replacing = self.write.mode == Mode.REPLACE and for_table
-            slots = slots_for(connection, batches.schema, [] if replacing else existing or [])
+            layout = staging_columns(connection, batches.schema, [] if replacing else existing or [])
             # A subscriber would get the rows of a staging table under that table's name.
             becomes_table = existing is None and not target.publishes_new_tables()
             if self._is_copy or becomes_table:
                 name = part_name(self._load or "") if self._is_copy else scratch_name()
-                return stage(connection, PERMANENT if becomes_table else UNLOGGED, target.beside(name), slots, batches)
+                return stage(connection, PERMANENT if becomes_table else UNLOGGED, target.beside(name), layout, batches)
             if target.may_use_temp:
-                return stage(connection, TEMPORARY, qualified("pg_temp", scratch_name()), slots, batches)
-            return spill(connection, self._files.enter_context(SpillFile()), slots, batches)
+                return stage(connection, TEMPORARY, qualified("pg_temp", scratch_name()), layout, batches)
+            return spill(connection, self._files.enter_context(SpillFile()), layout, batches)
         except psycopg.Error as error:
             raise self.failure(error) from error
         finally:

@@ -64,57 +64,57 @@ class StagingColumn:
     """Whether numbers lose the zeros that they gained when a `numeric` was read with a fixed scale."""
 
 
-def slots_for(
+def staging_columns(
     connection: PostgresConnection, schema: pa.Schema, existing: Sequence[PostgresColumn]
 ) -> list[StagingColumn]:
     """Choose staging columns: in the table's types where it has the column, else in the types that it would get."""
     known = {column.name: column for column in existing}
     natives = [native_type(field, STORAGE) for field in schema if pick(field.name, known) is None]
     spellings: dict[str | None, str | None] = dict(connection.ask(_SPELLINGS, [natives])) if any(natives) else {}
-    slots = []
+    layout = []
     for field in schema:
         plain = field.with_type(plain_type(field.type))
         name = pick(field.name, known)
-        slot = _new_slot(plain, spellings) if name is None else _existing_slot(plain, known[name])
-        slots.append(replace(slot, trims=native_type(field, STORAGE) == slot.declared in ("numeric", "numeric[]")))
-    return slots
+        staged = _new_column(plain, spellings) if name is None else _existing_column(plain, known[name])
+        layout.append(replace(staged, trims=native_type(field, STORAGE) == staged.declared in ("numeric", "numeric[]")))
+    return layout
 
 
 def stage(
-    connection: PostgresConnection, create: str, table: str, slots: Sequence[StagingColumn], rows: pa.RecordBatchReader
+    connection: PostgresConnection, create: str, table: str, layout: Sequence[StagingColumn], rows: pa.RecordBatchReader
 ) -> StagingTable:
     """Copy rows into a new table. `create` is TEMPORARY, UNLOGGED or PERMANENT."""
-    columns = ", ".join(f"{quote_name(checked_name(slot.field.name))} {slot.declared}" for slot in slots)
+    columns = ", ".join(f"{quote_name(checked_name(staged.field.name))} {staged.declared}" for staged in layout)
     connection.defer(create.format(f"{table} ({columns})"))
     (created,) = catalog.ask_table(connection, table)
-    count = copy_in(connection, table, map(encode, _fitted_batches(rows, slots)))
+    count = copy_in(connection, table, map(encode, _fitted_batches(rows, layout)))
     return StagingTable(table, tuple(map(column_of, created.attributes)), count, is_permanent=create == PERMANENT)
 
 
 def spill(
-    connection: PostgresConnection, file: SpillFile, slots: Sequence[StagingColumn], batches: pa.RecordBatchReader
+    connection: PostgresConnection, file: SpillFile, layout: Sequence[StagingColumn], batches: pa.RecordBatchReader
 ) -> StagingTable:
     """Write the rows to `file` as SQL, for a role without TEMPORARY. They reach the server inside statements."""
-    names = [checked_name(slot.field.name) for slot in slots]
-    typed = ", ".join(f"{quote_name(slot.field.name)}::{slot.declared}" for slot in slots)
+    names = [checked_name(staged.field.name) for staged in layout]
+    typed = ", ".join(f"{quote_name(staged.field.name)}::{staged.declared}" for staged in layout)
 
     def select(literals: Sequence[str]) -> str:
         arrays = ", ".join(f"{quote_text(literal)}::text[]" for literal in literals)
         return f"SELECT {typed} FROM unnest({arrays}) AS piece({quote_names(names)})"
 
     count = 0
-    for group in map(pa.concat_batches, in_groups(_fitted_batches(batches, slots), _BYTES_AT_ONCE)):
+    for group in map(pa.concat_batches, in_groups(_fitted_batches(batches, layout), _BYTES_AT_ONCE)):
         file.append(select(column_literals(group)).encode())
         count += group.num_rows
-    attributes = catalog.query_attributes(connection, SourceQuery(select(["{}"] * len(slots))))
+    attributes = catalog.query_attributes(connection, SourceQuery(select(["{}"] * len(layout))))
     return StagingTable(scratch_name(), tuple(map(column_of, attributes)), count, files=(file,))
 
 
-def _fitted_batches(batches: pa.RecordBatchReader, slots: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:
-    """The rows in the types of the slots, in batches of bounded length."""
-    names = [slot.field.name for slot in slots]
+def _fitted_batches(batches: pa.RecordBatchReader, layout: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:
+    """The rows in the types of the staging table, in batches of bounded length."""
+    names = [staged.field.name for staged in layout]
     for batch in batches:
-        columns = [_fitted(values, slot) for values, slot in zip(batch.columns, slots, strict=True)]
+        columns = [_fitted(values, staged) for values, staged in zip(batch.columns, layout, strict=True)]
         whole = pa.RecordBatch.from_arrays(columns, names)
         for start in range(0, whole.num_rows, _ROWS_AT_ONCE):
             yield whole.slice(start, _ROWS_AT_ONCE)
@@ -127,7 +127,7 @@ def checked_name(name: str) -> str:
     return name
 
 
-def _new_slot(field: pa.Field, spellings: Mapping[str | None, str | None]) -> StagingColumn:
+def _new_column(field: pa.Field, spellings: Mapping[str | None, str | None]) -> StagingColumn:
     is_list = pa.types.is_list(field.type)
     item = field.type.value_type if is_list else field.type
     if pa.types.is_nested(item):
@@ -139,7 +139,7 @@ def _new_slot(field: pa.Field, spellings: Mapping[str | None, str | None]) -> St
     return StagingColumn(field.with_type(kind), declared or declaration(kind))
 
 
-def _existing_slot(field: pa.Field, column: PostgresColumn) -> StagingColumn:
+def _existing_column(field: pa.Field, column: PostgresColumn) -> StagingColumn:
     if field.type == pa.string() and native_type(field, STORAGE) == column.staged_as:
         # The server's own text of this type, such as a `numeric` with more digits than a DECIMAL has.
         return StagingColumn(column.field.with_type(field.type), column.staged_as)
@@ -156,8 +156,8 @@ def _existing_slot(field: pa.Field, column: PostgresColumn) -> StagingColumn:
     return StagingColumn(column.field, column.staged_as)
 
 
-def _fitted(values: pa.Array, slot: StagingColumn) -> pa.Array:
-    if pa.types.is_nested(values.type) and slot.field.type == pa.string():
+def _fitted(values: pa.Array, staged: StagingColumn) -> pa.Array:
+    if pa.types.is_nested(values.type) and staged.field.type == pa.string():
         return as_json(values)
-    values = cast_exactly(values.cast(plain_type(values.type)), slot.field)
-    return without_padding(values) if slot.trims else values
+    values = cast_exactly(values.cast(plain_type(values.type)), staged.field)
+    return without_padding(values) if staged.trims else values

@@ -55,30 +55,30 @@ class DiskFolder:
     """Commits a table that is a local folder."""
 
     def __init__(self, table: Path, lock_timeout: float, *, afresh: bool) -> None:
-        self._table, self._books = table, table / bookkeeping.BOOKKEEPING
+        self._table, self._metadata = table, table / bookkeeping.BOOKKEEPING
         self._lock_timeout, self._afresh = lock_timeout, afresh
-        self.staging = DiskStaging(self._books, bookkeeping.STAGING)
+        self.staging = DiskStaging(self._metadata, bookkeeping.STAGING)
 
     def recover(self) -> None:
-        with _locked(self._books, self._lock_timeout) as has_books:
+        with _locked(self._metadata, self._lock_timeout) as has_books:
             if has_books:
                 self._settle(lenient=self._afresh)
                 self.staging.sweep()
-                _remove_if_empty([self._books])
+                _remove_if_empty([self._metadata])
 
     def commit(self, prepare: Callable[[], FolderChange | None]) -> None:
         self.staging.folder()
-        with _locked(self._books, self._lock_timeout):
+        with _locked(self._metadata, self._lock_timeout):
             self._settle(lenient=self._afresh)
             if change := prepare():
                 self._publish(change)
 
     def _publish(self, change: FolderChange) -> None:
-        table, books, add = self._table, self._books, change.intent.add
+        table, metadata, add = self._table, self._metadata, change.intent.add
         staged_intent, staged_state = self._staged(change.intent), self._staged(change.state)
         try:
-            staged_intent.replace(books / INTENT)
-            sync(books)
+            staged_intent.replace(metadata / INTENT)
+            sync(metadata)
             self.staging.sync_parents()
             for name, staged in zip(add, change.staged, strict=True):
                 (table / name).parent.mkdir(parents=True, exist_ok=True)
@@ -89,9 +89,9 @@ class DiskFolder:
                 Path(staged).replace(table / name)
             if change.ledger is not None:
                 Path(change.ledger).replace(table / ledger_name(change.state.commit))
-            for folder in {books, table, *_partitions(table, add)}:
+            for folder in {metadata, table, *_partitions(table, add)}:
                 sync(folder)
-            staged_state.replace(books / STATE)
+            staged_state.replace(metadata / STATE)
         finally:
             # If this fails too, the intent stays: it tells readers and the next run which files do not count.
             with suppress(OSError):
@@ -99,11 +99,11 @@ class DiskFolder:
 
     def _settle(self, *, lenient: bool) -> None:
         """Finish or undo the commit that the intent tells of, if there is one."""
-        table, books = self._table, self._books
+        table, metadata = self._table, self._metadata
         records = bookkeeping.read_records(LocalFileSystem(), str(table), lenient=lenient)
         if records.intent is None:
             return
-        sync(books)
+        sync(metadata)
         strays = records.strays()
         for name in strays:
             _remove(table / name)
@@ -112,10 +112,10 @@ class DiskFolder:
         for folder in (table, *filter(os.path.isdir, partitions)):
             sync(folder)
         checkpoint = records.state and records.state.checkpoint
-        for ledger in books.glob(f"{bookkeeping.LEDGER}*"):
+        for ledger in metadata.glob(f"{bookkeeping.LEDGER}*"):
             if not checkpoint or ledger != table / ledger_name(checkpoint.ledger):
                 ledger.unlink()
-        (books / INTENT).unlink()
+        (metadata / INTENT).unlink()
 
     def _staged(self, record: bookkeeping.Versioned) -> Path:
         path = Path(self.staging.new_path())
