@@ -1,14 +1,12 @@
 """`headrace.load()`: a project, and everything that the command line can do with it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from types import NoneType
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 
@@ -39,7 +37,7 @@ class RunFailed(RunError):
 
 
 @public
-def load(path: str | os.PathLike[str] = ".", profile: str | None = None) -> Project:
+def load(path: str | os.PathLike[str] = ".", profile: str | None = None) -> "Project":
     """Read a project's files. Mistakes in them are reported by the methods of the project, all at once."""
     with command_settings():
         return Project(load_pipeline(Path(path), profile))
@@ -59,7 +57,7 @@ def copy(
     mode: str | None = None,
     keys: str | Sequence[str] | None = (),
     root: str | os.PathLike[str] = ".",
-) -> Project:
+) -> "Project":
     """A project that copies tables from one path or URL to another. `run()` makes the copy.
 
     Each `table` is copied, and several conditions in `filter` are joined by AND.
@@ -113,7 +111,7 @@ class Project:
     ) -> RunReport:
         """Load the sinks, up to `jobs` at once. The default is the number of cores, up to 8."""
         command = partial(run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
-        return _succeeded(self._do(command, progress, engine, memory_limit, jobs))
+        return _succeeded(self._do(command, progress, engine, memory_limit, jobs and int(jobs)))
 
     @public
     def replay(
@@ -200,21 +198,12 @@ class Project:
 
         return page(self.pipeline, result)
 
-    def _do(
-        self,
-        command: Callable[[Session], T],
-        progress: Progress | None = None,
-        engine: str | None = None,
-        memory_limit: str | None = None,
-        jobs: int | None = None,
-    ) -> T:
+    def _do(self, command: Callable[[Session], T], progress: Progress | None = None, *settings: Any) -> T:
+        """Run a command in a session of its own. `settings` are the engine, the memory limit and the jobs."""
         control = Control(progress)
 
         def work() -> T:
-            with (
-                command_settings(),
-                Session(self.pipeline, control, engine, memory_limit, jobs and int(jobs)) as session,
-            ):
+            with command_settings(), Session(self.pipeline, control, *settings) as session:
                 return command(session)
 
         return control.run(work)

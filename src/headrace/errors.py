@@ -1,7 +1,5 @@
 """Diagnostics: a code, a place, what is wrong and how to fix it."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -104,7 +102,7 @@ class Place:
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line) if part is not None)
 
-    def down(self, lines: int) -> Place:
+    def down(self, lines: int) -> "Place":
         return Place(self.file, (self.line or 1) + lines)
 
 
@@ -146,14 +144,14 @@ class Diagnostic:
     def line(self) -> int | None:
         return self.place.line
 
-    def at(self, place: Place) -> Diagnostic:
+    def at(self, place: Place) -> "Diagnostic":
         """Give the diagnostic a place, unless it has one."""
         return self if self.place.file else replace(self, place=place)
 
-    def as_warning(self) -> Diagnostic:
+    def as_warning(self) -> "Diagnostic":
         return replace(self, severity="warning")
 
-    def as_error(self) -> Diagnostic:
+    def as_error(self) -> "Diagnostic":
         return replace(self, severity="error")
 
 

@@ -11,6 +11,9 @@ import pyarrow as pa
 
 from headrace.errors import Code, RunError
 
+_BYTES_IN_MEMORY = 65_536
+"""Up to here no file is opened, as a job may hold rows of more sources than a process can have files."""
+
 
 class SpillFile:
     """An append-only list of blocks on disk. The file has no name, so not even a killed run leaves it behind.
@@ -25,7 +28,7 @@ class SpillFile:
         self._offsets = [0]
         self._lock = threading.Lock()
         with self._disk_errors():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self.close = weakref.finalize(self, _discard, self._file)
 
     def __enter__(self) -> Self:

@@ -16,7 +16,7 @@ from headrace.spec.dataflows.hints import HintKeys
 from headrace.spec.dataflows.transforms import ColumnKeys, TransformKeys
 from headrace.spec.joints import checks, declarations
 from headrace.spec.joints.profiles import EngineKeys, ProfileKeys
-from headrace.spec.watermarks import WatermarkKeys
+from headrace.spec.keys import WatermarkKeys
 
 Schema = dict[str, Any]
 

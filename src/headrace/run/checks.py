@@ -56,15 +56,11 @@ def _wrong_columns(execution: Execution, check: CheckJoint) -> tuple[int, list[s
     types = {fold(column.name): column.type for column in columns}
     wrong = []
     for name, declared in check.types.items():
-        wanted = declared and _type_name(declared)
+        wanted = declared and duckdb_name(declared)
+        if declared and not wanted:
+            raise ProjectError(Code.BAD_SETTING, f"'{declared}' is not a type.", "Use DuckDB's name for it.")
         if fold(name) not in types:
             wrong.append(f"{name} is missing")
         elif wanted not in (None, types[fold(name)]):
             wrong.append(f"{name} is {types[fold(name)]}, not {wanted}")
     return len(wrong), wrong
-
-
-def _type_name(declared: str) -> str:
-    if (name := duckdb_name(declared)) is None:
-        raise ProjectError(Code.BAD_SETTING, f"'{declared}' is not a type.", "Use DuckDB's name for it.")
-    return name

@@ -1,6 +1,6 @@
 """Compiles joints against the schemas that their sources have now."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -37,19 +37,16 @@ class CompiledProject(Compiled):
 
 
 def compile_project(
-    session: Session,
-    targets: Iterable[str],
-    *,
-    sample: bool = False,
-    unread: Collection[str] = (),
-    scheduler: Scheduler | None = None,
+    session: Session, targets: Iterable[str], *, sample: bool = False, unread: Container[str] = (), in_job: bool = False
 ) -> CompiledProject:
     """Compile `targets` and all that they read. The sources in `unread` are not looked at, and have unknown types."""
     names, storage = session.graph.ancestry(targets), session.storage
     sources = [name for name in names if name in storage.sources and name not in unread]
     tasks = [session.task(partial(_schema, session, name, sample), [name]) for name in sources]
+    # A job has its connections already, and must not wait for more.
+    scheduler = Scheduler(1, {}) if in_job else session.scheduler
     schemas, obstacles, problems = {}, {}, Diagnostics(session.diagnostics)
-    for name, answer in zip(sources, (scheduler or session.scheduler).run(tasks), strict=True):
+    for name, answer in zip(sources, scheduler.run(tasks), strict=True):
         if isinstance(answer, ProjectError):
             problems += answer.diagnostics
         elif isinstance(answer, HeadraceError):
@@ -58,9 +55,8 @@ def compile_project(
             schemas[name] = answer
     project = _compile(session, names, schemas)
     problems += (*ignored_options(session.pipeline, storage), *project.diagnostics)
-    return replace(
-        project, diagnostics=Diagnostics(dict.fromkeys(problems)), obstacles=obstacles | {**project.obstacles}
-    )
+    obstacles.update(project.obstacles)
+    return replace(project, diagnostics=Diagnostics(dict.fromkeys(problems)), obstacles=obstacles)
 
 
 def compile_to_read(session: Session, targets: Sequence[str]) -> CompiledProject:

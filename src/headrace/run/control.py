@@ -4,6 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeVar
 
@@ -32,7 +33,6 @@ class Control:
         """The sinks that have committed so far, by job. A KeyboardInterrupt carries them as its `sinks`."""
         self._cancelled = threading.Event()
         self._stoppers: list[Callable[[], None]] = []
-        self._lock = threading.Lock()
 
     def report_rows(self, source: str, rows: int, expected: int | None, *, is_over: bool = False) -> None:
         """Pass the progress of a read on, one call at a time."""
@@ -62,58 +62,48 @@ class Control:
     @contextmanager
     def stopping(self, stop: Callable[[], None]) -> Iterator[None]:
         """Have Ctrl-C call `stop`, from another thread, for the length of the block."""
-        with self._lock:
-            self._stoppers.append(stop)
+        self._stoppers.append(stop)
         try:
             self.check()
             yield
         finally:
-            with self._lock:
-                self._stoppers.remove(stop)
+            self._stoppers.remove(stop)
 
     def run(self, work: Callable[[], T]) -> T:
         """Do `work` on a thread of its own: Python sees Ctrl-C only while its main thread is not inside a library."""
-        results: list[T] = []
-        failures: list[BaseException] = []
-        done = threading.Event()
+        outcome: Future[T] = Future()
 
         def attempt() -> None:
             try:
                 with self.connecting():
-                    results.append(work())
+                    outcome.set_result(work())
             except BaseException as error:
-                failures.append(error)
-            finally:
-                done.set()
+                outcome.set_exception(error)
 
         threading.Thread(target=attempt, name="headrace-run", daemon=True).start()
         try:
-            while not done.wait(0.1):
+            while not wait([outcome], 0.1).done:
                 pass
         except KeyboardInterrupt as interrupt:
             try:
-                self._cancel(done)
+                self._cancel(outcome)
             finally:
                 vars(interrupt)["sinks"] = list(self.sinks())
             raise
-        if failures:
-            raise failures[0]
-        return results[0]
+        return outcome.result()
 
-    def _cancel(self, done: threading.Event) -> None:
+    def _cancel(self, outcome: Future[T]) -> None:
         """Stop the work, and wait some seconds for it to clean up. The next run treats the rest as after a kill."""
         self._cancelled.set()
         deadline = time.monotonic() + _SECONDS_TO_CLEAN_UP
         calls: dict[Callable[[], None], threading.Thread] = {}
-        while time.monotonic() < deadline:
-            with self._lock:
-                stoppers = list(self._stoppers)
+        while time.monotonic() < deadline and not outcome.done():
             # Each on its own thread, as one that talks to a silent server does not return.
-            for stop in (stop for stop in stoppers if stop not in calls or not calls[stop].is_alive()):
-                calls[stop] = threading.Thread(target=_try, args=(stop,), name="headrace-stop", daemon=True)
-                calls[stop].start()
-            if done.wait(0.2):
-                return
+            for stop in self._stoppers.copy():
+                if stop not in calls or not calls[stop].is_alive():
+                    calls[stop] = threading.Thread(target=_try, args=(stop,), name="headrace-stop", daemon=True)
+                    calls[stop].start()
+            wait([outcome], 0.2)
 
 
 def _try(stop: Callable[[], None]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 from typing import ClassVar
@@ -30,6 +30,8 @@ class Job:
     """The sinks of earlier jobs whose tables it reads. They must have committed, and only then is it compiled."""
     adding: frozenset[str] = frozenset()
     """Those of `sinks` whose table an earlier sink writes too."""
+    peers: int = 1
+    """How many jobs may run at once, this one included."""
 
 
 def plan_jobs(
@@ -59,7 +61,7 @@ def plan_jobs(
         jobs.append(
             Job(own, own_checks, number, order.add(number, read, written), frozenset(writers), frozenset(adding))
         )
-    return jobs
+    return [replace(job, peers=min(session.scheduler.workers, len(jobs))) for job in jobs]
 
 
 def independent_groups(session: Session, targets: Sequence[str], rebuilds: bool = False) -> list[list[str]]:

@@ -4,8 +4,8 @@ import os
 import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 
 import pyarrow as pa
 
@@ -13,8 +13,7 @@ from headrace.contract import Meter, Pushdown, ScanPlan, Snapshot
 from headrace.errors import Diagnostic, located
 from headrace.run.results import ExplainedScan, ScanReport
 from headrace.run.session import Session
-from headrace.run.stream import closed_after
-from headrace.run.threads import side_by_side
+from headrace.run.stream import Batches, closed_after
 
 _PLACEHOLDER = "__hr_count"
 """The engine needs a column to count rows by, when none was asked for."""
@@ -72,7 +71,7 @@ class Scan:
     def _read_all(self, snapshot: Snapshot, splits: Sequence[object]) -> Generator[pa.RecordBatch, None, None]:
         if snapshot.reads_side_by_side and len(splits) > 1:
             declined: list[object] = []
-            yield from side_by_side(partial(self._read_apart, declined), splits)
+            yield from _side_by_side([self._read_apart(declined, split) for split in splits])
             splits = declined
         yield from read_splits(snapshot, splits)
 
@@ -104,21 +103,25 @@ class Scan:
 
     @property
     def report(self) -> ScanReport:
-        meter = self._meter
-        return ScanReport(
-            self.joint.label,
-            self._rows,
-            meter.bytes_read,
-            meter.files_read,
-            meter.files_skipped,
-            meter.requests,
-            round(self._seconds, 3),
-            meter.rows_total,
-            meter.bytes_total,
-            sum(verdict.pushdown != Pushdown.RESIDUAL for verdict in self._plan.verdicts) if self._plan else 0,
-            self._plan.limit if self._plan else None,
-            meter.rows_estimated,
-        )
+        verdicts, limit = (self._plan.verdicts, self._plan.limit) if self._plan else ((), None)
+        pushed, seconds = sum(verdict.pushdown != Pushdown.RESIDUAL for verdict in verdicts), round(self._seconds, 3)
+        measured = vars(self._meter)
+        return ScanReport(self.joint.label, self._rows, seconds=seconds, filters_pushed=pushed, limit=limit, **measured)
+
+
+def _side_by_side(readers: Sequence[Batches]) -> Batches:
+    """Pull from each reader on a thread of its own, one batch ahead of the consumer."""
+    with ExitStack() as stack:
+        for reader in readers:
+            stack.enter_context(closed_after(reader))
+        pool = stack.enter_context(ThreadPoolExecutor(len(readers), "headrace-split"))
+        pending = {pool.submit(next, reader, None): reader for reader in readers}
+        while pending:
+            done = wait(pending, return_when=FIRST_COMPLETED).done.pop()
+            reader = pending.pop(done)
+            if (batch := done.result()) is not None:
+                pending[pool.submit(next, reader, None)] = reader
+                yield batch
 
 
 def read_splits(snapshot: Snapshot, splits: Iterable[object]) -> Generator[pa.RecordBatch, None, None]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from headrace.contract import PoolsConnections
 from headrace.engines.duckdb.binder import DuckDBBinder
@@ -28,7 +28,7 @@ _BYTES_A_JOB = 250_000_000
 """Under a memory limit, only as many jobs run at once as have this much each."""
 
 
-class Session:
+class Session(ExitStack):
     """One command's view of a project. Creating it touches no storage, and any thread may use it."""
 
     def __init__(
@@ -41,6 +41,7 @@ class Session:
     ) -> None:
         if jobs is not None and jobs < 1:
             raise ProjectError(Code.USAGE, f"'jobs' cannot be {jobs}.", "Give a number from 1 up.")
+        super().__init__()
         self.control = control
         self.now = datetime.now(UTC)
         self.graph = link(pipeline)
@@ -57,16 +58,9 @@ class Session:
         self.memory_limit = None if limit is None else bytes_in(limit)
         self.scheduler = Scheduler(self._workers(jobs), self.storage.connection_limits)
         self._binders: dict[int, DuckDBBinder] = {}
-        self._resources = ExitStack()
-
-    def __enter__(self) -> Self:
         for connector in map(self.storage.connectors.get, self.storage.connection_limits):
             if isinstance(connector, PoolsConnections):
-                self._resources.enter_context(connector.pooled())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
+                self.enter_context(connector.pooled())
 
     def engine(self) -> DuckDBEngine:
         """Open a connection to the engine. All of them share the memory limit."""
@@ -78,7 +72,7 @@ class Session:
         if (thread := threading.get_ident()) not in self._binders:
             # Another engine must be able to drop each column that the binder calls unused, without DuckDB's optimizer.
             database = self._database if self.is_local else Database(self.now, only_prunes=True)
-            self._binders[thread] = self._resources.enter_context(closing(DuckDBBinder(database)))
+            self._binders[thread] = self.enter_context(closing(DuckDBBinder(database)))
         return self._binders[thread]
 
     def task(self, work: Callable[[list[T]], T], targets: Collection[str], after: Collection[int] = ()) -> Task[T]:

@@ -20,16 +20,7 @@ _SCRATCH_MEGABYTES = 200
 class Workspace(ExitStack):
     """Closes a job's sinks, reads and engines at its end, and records which sinks fail and which commit."""
 
-    def __init__(
-        self,
-        session: Session,
-        project: CompiledProject,
-        options: RunOptions,
-        job: Job,
-        earlier: Iterable["Workspace"] = (),
-        peers: int = 1,
-    ) -> None:
-        """`earlier` are those of the jobs that it waited for. `peers` jobs may run at once, this one included."""
+    def __init__(self, session: Session, project: CompiledProject, options: RunOptions, job: Job) -> None:
         super().__init__()
         self.session = session
         self.project = project
@@ -39,12 +30,8 @@ class Workspace(ExitStack):
         self.scans: list[Scan] = []
         self.failed: set[str] = set()
         self.committed: set[str] = set()
-        for other in earlier:
-            self.failed |= other.failed
-            self.committed |= other.committed
-        self.memory_limit = session.memory_limit and session.memory_limit // peers
+        self.memory_limit = session.memory_limit and session.memory_limit // job.peers
         """This job's share of the run's limit, in bytes."""
-        self._peers = peers
         self._title = ", ".join(dict.fromkeys(session.pipeline.joints[name].label for name in job.sinks or job.checks))
         self.callback(session.control.report_step, self._title, None)
 
@@ -92,7 +79,7 @@ class Workspace(ExitStack):
     @cached_property
     def scratch(self) -> DuckDBEngine:
         """An engine for bookkeeping. It spills early, so that a million ties take no more memory than ten."""
-        database = Database(self.session.now, f"{_SCRATCH_MEGABYTES * self._peers}MB", threads=1)
+        database = Database(self.session.now, f"{_SCRATCH_MEGABYTES * self.job.peers}MB", threads=1)
         engine = self.enter_context(DuckDBEngine(database))
         self.enter_context(self.session.control.stopping(engine.interrupt))
         return engine

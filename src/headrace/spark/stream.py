@@ -1,7 +1,5 @@
 """Rows on the executors. Consecutive steps run in one Python task, so rows enter the JVM only for Spark's own SQL."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -55,17 +53,17 @@ class SparkStream(Rows):
     @classmethod
     def reading(
         cls, spark: Spark, source: Source, splits: Sequence[object], schema: pa.Schema, hear: Hear
-    ) -> SparkStream:
+    ) -> "SparkStream":
         """Read a source with a task for each split, whose number is the one row of its partition."""
         with explained():
             frame = spark.session.range(0, len(splits), 1, max(len(splits), 1))
         start = partial(_read, pickle.dumps(source), list(map(pickle.dumps, splits)))
         return cls(spark, frame, start, schema, hear=hear)
 
-    def through(self, step: BatchStep, schema: pa.Schema | None = None) -> SparkStream:
+    def through(self, step: BatchStep, schema: pa.Schema | None = None) -> "SparkStream":
         return replace(self, steps=(*self.steps, step), schema=schema or self.schema)
 
-    def in_one_part(self) -> SparkStream:
+    def in_one_part(self) -> "SparkStream":
         return replace(self, frame=self.frame.coalesce(1))
 
     def mapped(self, end: TaskStep, columns: str) -> Any:
@@ -81,7 +79,7 @@ class SparkStream(Rows):
                 else:
                     yield from pa.ipc.open_stream(data)
 
-    def spilled(self) -> SparkStream:
+    def spilled(self) -> "SparkStream":
         """Checkpoint the rows: were a lost partition read again, the source might give other rows than were counted."""
         schema = numbered_schema(self.schema)
         level = StorageLevel.DISK_ONLY_2 if self.spark.is_cluster else StorageLevel.DISK_ONLY

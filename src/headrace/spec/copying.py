@@ -12,10 +12,9 @@ from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError
 from headrace.secrets import remember
 from headrace.spec.documents import Entries, Items
 from headrace.spec.joints.declarations import build_joint
-from headrace.spec.keys import entries_at
+from headrace.spec.keys import entries_at, unread_variables
 from headrace.spec.model import Catalog, Joint, Pipeline, SourceJoint
 from headrace.spec.urls import database_options
-from headrace.spec.variables import unread_variables
 from headrace.sql.quoting import fold
 from headrace.sql.selection import read_filter
 

@@ -1,7 +1,5 @@
 """Reads project files: text, and YAML 1.2 or JSON as plain values that remember their lines."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable
@@ -39,7 +37,7 @@ class Entries(dict[str, Any]):
         if spelling is not None:
             self.spellings[key] = spelling
 
-    def without(self, *keys: str) -> Entries:
+    def without(self, *keys: str) -> "Entries":
         rest = Entries(self.place)
         for key in self:
             if key not in keys:

@@ -1,9 +1,16 @@
-"""Reads and checks keys in the ways that both file formats share."""
+"""Reads and checks the keys that both file formats share, and warns of variables that nothing replaces."""
 
+import re
 from collections.abc import Collection, Iterator
+from typing import Literal
 
-from headrace.errors import NOWHERE, Code, Diagnostics, Place, ProjectError, suggest
-from headrace.spec.documents import Entries, Items, as_mapping
+from headrace.contract import Options, parse_options
+from headrace.errors import NOWHERE, Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
+from headrace.spec.documents import Entries, Items, as_mapping, listed
+from headrace.spec.model import Watermark
+from headrace.sql.quoting import fold
+from headrace.state.marks import Span
+from headrace.state.transitions import Overlap
 
 
 def entries_at(place: Place, /, **keys: object) -> Entries:
@@ -38,3 +45,68 @@ def check_table_or_query(source: Entries) -> None:
     if source.get("table") and source.get("query"):
         message = "A source reads a 'table' or a 'query', not both."
         raise ProjectError(Code.BAD_SETTING, message, "Remove one of them.", source.where("query"))
+
+
+class WatermarkKeys(Options, frozen=True, kw_only=True):
+    lookback: str | None = None
+    boundary: Literal["inclusive", "strict"] = "inclusive"
+
+
+def read_watermark(entries: Entries, columns_key: str, lookback: Span | None = None) -> Watermark | None:
+    """The watermark on the columns under `columns_key`. A look-back under the key `watermark` goes over `lookback`."""
+    declared, place = entries.get(columns_key), entries.where(columns_key)
+    settings = as_mapping(entries.get("watermark"), "'watermark'", entries.where("watermark"))
+    settings.keep_spelling("lookback")
+    keys = parse_options(WatermarkKeys, settings, "a watermark", settings.where)
+    if not declared:
+        if settings or lookback:
+            message = f"A look-back or a boundary needs '{columns_key}'."
+            raise ProjectError(Code.BAD_WATERMARK, message, "Name the column, or remove the setting.", settings.place)
+        return None
+    columns = listed(declared) if isinstance(declared, str | list) else ()
+    if not columns or not all(isinstance(c, str) and c for c in columns) or len(set(map(fold, columns))) < len(columns):
+        message = f"'{columns_key}' must name columns, each once."
+        raise ProjectError(Code.BAD_WATERMARK, message, f"Write it as {columns_key}: [updated_at].", place)
+    if keys.lookback is not None:
+        lookback = read_span(keys.lookback, settings.where("lookback"))
+    return Watermark(columns, Overlap(lookback, keys.boundary == "strict"), place)
+
+
+def read_span(text: str, place: Place) -> Span:
+    try:
+        return Span.parse(text)
+    except ValueError:
+        hint = "Write a time such as '3 days', '90 minutes' or '1 month'; or a number, for a column of numbers."
+        raise ProjectError(Code.BAD_WATERMARK, f"'{text}' is not a length of time or a number.", hint, place) from None
+
+
+_VARIABLES = (
+    (re.compile(r"\$\{[\s{]*([A-Za-z_][\w.]*)[^}\n]*\}"), "${{{}}}"),
+    (re.compile(r"'\$([A-Z][A-Z0-9_]+)'"), "${}"),
+    # Not a nested array, such as '{{a,b},{c,d}}'.
+    (re.compile(r"(?<!\$)\{\{\s*([A-Za-z_][\w.]*)\s*(?:[(|][^{}\n]*)?\}\}"), "{{{{ {} }}}}"),
+)
+"""Each pattern, with the form in which a message shows the name. A default is left out, as it may be a secret."""
+_HINT = "Write the value itself. Only profiles.yaml and a connection's 'secrets_ref' read the environment."
+
+
+def unread_variables(entries: Entries) -> Iterator[Diagnostic]:
+    """A warning for each variable in the keys and values of `entries`, at any depth."""
+    return _within(entries, entries.place, "")
+
+
+def _within(value: object, place: Place, key: str) -> Iterator[Diagnostic]:
+    if isinstance(value, Entries):
+        for name in value.without("description"):
+            yield from _within(name, value.where(name), key or name)
+            yield from _within(value[name], value.where(name), name)
+    elif isinstance(value, list):
+        places = value.places if isinstance(value, Items) else [place] * len(value)
+        for item, where in zip(value, places, strict=True):
+            yield from _within(item, where, key)
+    elif isinstance(value, str):
+        for pattern, form in _VARIABLES:
+            for found in pattern.finditer(value):
+                message = f"{form.format(found[1])} in '{key}' is not replaced: the text is taken as it is."
+                where = place.down(value.count("\n", 0, found.start())) if place.file else place
+                yield warning(Code.TAKEN_LITERALLY, message, _HINT, where)

@@ -1,7 +1,5 @@
 """One scalar expression: its text, the names in it, and what kind of thing it does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,15 +29,15 @@ class Expression:
     """Words such as `current_date` that surely call a function here. Elsewhere they are names like any other."""
 
     @classmethod
-    def parse(cls, sql: str) -> Expression:
+    def parse(cls, sql: str) -> "Expression":
         """Read a text as exactly one expression, with no alias. Raises Unparsable."""
         syntax = Syntax(f"SELECT 1 WHERE {sql}")
         return cls(syntax, syntax.only_clause("where_clause")["where_clause"])
 
-    def part(self, node: Node) -> Expression:
+    def part(self, node: Node) -> "Expression":
         return Expression(self.syntax, node, self.bare_functions)
 
-    def where(self, may_be_name: Callable[[str], bool]) -> Expression:
+    def where(self, may_be_name: Callable[[str], bool]) -> "Expression":
         """Return the expression as it reads at a place where only some words may name a column, alias or table."""
         words = {fold(name.parts[0]) for name in self.names if len(name.parts) == 1} & BARE_FUNCTIONS.keys()
         functions = frozenset(word for word in words if not may_be_name(word))
@@ -74,7 +72,7 @@ class Expression:
     def lines_down(self) -> int:
         return self.syntax.lines_down(self.node)
 
-    def conjuncts(self) -> list[Expression]:
+    def conjuncts(self) -> "list[Expression]":
         """Return the parts between its top-level ANDs."""
         if self.node["type"] != "CONJUNCTION_AND":
             return [self]

@@ -1,7 +1,5 @@
 """A query as a tree of steps, with just what pushdown has to know of each. The tree is never run."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -38,7 +36,7 @@ class PlanStep:
     """One relational operator of a query."""
 
     @property
-    def inputs(self) -> tuple[PlanStep, ...]:
+    def inputs(self) -> "tuple[PlanStep, ...]":
         return ()
 
     @cached_property
@@ -69,10 +67,10 @@ class TableScan(Producer):
 class Read(Producer):
     """One use of a joint or a CTE. `columns` are copies of the target's, in the same order."""
 
-    target: Subplan
+    target: "Subplan"
 
     @classmethod
-    def of(cls, target: Subplan) -> Read:
+    def of(cls, target: "Subplan") -> "Read":
         copies = [ref.copy(name, kind) for name, kind, ref in target.columns]
         if target.source:
             for ref in copies:

@@ -1,7 +1,5 @@
 """Reads the clauses of one SELECT, after its FROM, into steps."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -32,7 +30,7 @@ class Projection:
     def relation(self) -> Subplan:
         return Subplan(self.step, [(name, ref.type, ref) for name, ref in self.columns])
 
-    def as_table(self, labels: list[str]) -> Projection:
+    def as_table(self, labels: list[str]) -> "Projection":
         columns = [(labels[i] if i < len(labels) else name, ref) for i, (name, ref) in enumerate(self.columns)]
         names = [fold(name) for name, _ in columns if name]
         has_unnamed = len(names) < len(columns)

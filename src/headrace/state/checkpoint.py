@@ -1,7 +1,5 @@
 """What a sink stores about its incremental inputs, and the JSON that it is stored as. docs/formats.md describes it."""
 
-from __future__ import annotations
-
 from base64 import b64decode, b64encode
 from typing import Annotated, TypeAlias
 
@@ -23,7 +21,7 @@ class LowerBound(msgspec.Struct, frozen=True, array_like=True):
     mark: Mark
     inclusive: bool
 
-    def __lt__(self, other: LowerBound) -> bool:
+    def __lt__(self, other: "LowerBound") -> bool:
         return self.mark < other.mark or (not other.mark < self.mark and self.inclusive > other.inclusive)
 
 
@@ -56,7 +54,7 @@ class Filters(_Stored, frozen=True, kw_only=True):
     opaque: str | None = None
     """What keeps them from being evaluated again. `downstream` is then only their text."""
 
-    def same_as(self, other: Filters) -> bool:
+    def same_as(self, other: "Filters") -> bool:
         """Whether both have the same conditions, in any order."""
 
         def essence(filters: Filters) -> object:

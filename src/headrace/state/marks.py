@@ -1,7 +1,5 @@
 """A value of a watermark column, held exactly and apart from the column's type, which may widen between runs."""
 
-from __future__ import annotations
-
 import calendar
 import re
 from dataclasses import dataclass
@@ -58,7 +56,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
             raise ValueError("it holds a NUL character")
 
     @classmethod
-    def of(cls, value: pa.Scalar) -> Mark:
+    def of(cls, value: pa.Scalar) -> "Mark":
         kind = kind_of(value.type)
         assert kind is not None
         if kind == "time":
@@ -79,10 +77,10 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
         """The value for JSON, where only a whole number is sure to keep its digits."""
         return int(self.text) if self.kind == "number" and self.text.lstrip("-").isdecimal() else self.text
 
-    def __lt__(self, other: Mark) -> bool:
+    def __lt__(self, other: "Mark") -> bool:
         return self.text < other.text if self.kind == "text" else self.amount < other.amount
 
-    def moved(self, span: Span, times: int) -> Mark:
+    def moved(self, span: "Span", times: int) -> "Mark":
         """Add `times` spans. Text moves if it spells a time, and keeps its shape, so that it still sorts rightly."""
         if self.kind == "number":
             exact = self.amount + times * Fraction(span.number or 0)
@@ -116,7 +114,7 @@ class Span:
     nanoseconds: int = 0
 
     @classmethod
-    def parse(cls, text: str) -> Span:
+    def parse(cls, text: str) -> "Span":
         """Read a span as users write it. Raises ValueError."""
         words = text.strip().lower()
         if re.fullmatch(r"\d{1,38}(\.\d{1,38})?", words):

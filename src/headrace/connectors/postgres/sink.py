@@ -11,11 +11,11 @@ from headrace.connectors.database.failures import conflict, write_failed
 from headrace.connectors.database.names import TableName, qualified
 from headrace.connectors.database.sink import DatabaseSink
 from headrace.connectors.database.target import scratch_name
+from headrace.connectors.postgres import staging
 from headrace.connectors.postgres.bookkeeping import PostgresCheckpointTables
 from headrace.connectors.postgres.catalog import folded
 from headrace.connectors.postgres.commit import TRANSACTION, commit
 from headrace.connectors.postgres.connection import OWN_TRANSACTIONS, PostgresConnection
-from headrace.connectors.postgres.parts import claim, drop_abandoned, part_name
 from headrace.connectors.postgres.relatives import REACHES_FURTHER
 from headrace.connectors.postgres.server import PostgresServer, explain
 from headrace.connectors.postgres.staging import (
@@ -23,9 +23,9 @@ from headrace.connectors.postgres.staging import (
     TEMPORARY,
     UNLOGGED,
     StagingTable,
-    spill,
-    stage,
-    staging_columns,
+    claim,
+    drop_abandoned,
+    part_name,
 )
 from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
@@ -112,15 +112,17 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             connection = target.connection
             existing = target.describe() if for_table else []
             replacing = self.write.mode == Mode.REPLACE and for_table
-            layout = staging_columns(connection, batches.schema, [] if replacing else existing or [])
+            layout = staging.columns_for(connection, batches.schema, [] if replacing else existing or [])
             # A subscriber would get the rows of a staging table under that table's name.
             becomes_table = existing is None and not target.publishes_new_tables()
             if self._is_copy or becomes_table:
                 name = part_name(self._load or "") if self._is_copy else scratch_name()
-                return stage(connection, PERMANENT if becomes_table else UNLOGGED, target.beside(name), layout, batches)
+                return staging.stage(
+                    connection, PERMANENT if becomes_table else UNLOGGED, target.beside(name), layout, batches
+                )
             if target.may_use_temp:
-                return stage(connection, TEMPORARY, qualified("pg_temp", scratch_name()), layout, batches)
-            return spill(connection, self._files.enter_context(SpillFile()), layout, batches)
+                return staging.stage(connection, TEMPORARY, qualified("pg_temp", scratch_name()), layout, batches)
+            return staging.spill(connection, self._files.enter_context(SpillFile()), layout, batches)
         except psycopg.Error as error:
             raise self.failure(error) from error
         finally:

@@ -1,5 +1,6 @@
 """Copies rows into a staging table, in types that change none of their values."""
 
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -64,7 +65,7 @@ class StagingColumn:
     """Whether numbers lose the zeros that they gained when a `numeric` was read with a fixed scale."""
 
 
-def staging_columns(
+def columns_for(
     connection: PostgresConnection, schema: pa.Schema, existing: Sequence[PostgresColumn]
 ) -> list[StagingColumn]:
     """Choose staging columns: in the table's types where it has the column, else in the types that it would get."""
@@ -161,3 +162,31 @@ def _fitted(values: pa.Array, staged: StagingColumn) -> pa.Array:
         return as_json(values)
     values = cast_exactly(values.cast(plain_type(values.type)), staged.field)
     return without_padding(values) if staged.trims else values
+
+
+_PREFIX = "_headrace_part_"
+_PARTS = f"""
+SELECT oid::regclass::text, split_part(relname, '_', 4) FROM pg_class
+WHERE relkind = 'r' AND starts_with(relname, '{_PREFIX}') AND pg_has_role(relowner, 'USAGE')
+"""
+_LOCK = "pg_try_advisory_xact_lock(hashtext('headrace part'), hashtext(%s))"
+
+
+def claim(connection: PostgresConnection) -> str:
+    """Name a new load, which lives until the connection's transaction ends."""
+    while not connection.execute(f"SELECT {_LOCK}", [load := secrets.token_hex(8)]).fetchall()[0][0]:
+        pass
+    return load
+
+
+def part_name(load: str) -> str:
+    return f"{_PREFIX}{load}_{secrets.token_hex(8)}"
+
+
+def drop_abandoned(connection: PostgresConnection, ended: str | None = None) -> None:
+    """Drop the tables of loads that are over. `ended` is one of those, whose lock may not be released yet."""
+    for table, load in connection.execute(_PARTS).fetchall():
+        connection.begin("")
+        if load == ended or connection.execute(f"SELECT {_LOCK}", [load]).fetchall()[0][0]:
+            connection.defer(f"DROP TABLE IF EXISTS {table}")
+        connection.execute("COMMIT")

@@ -40,11 +40,8 @@ def reading(
     # A stream cannot start again once it has given out rows, so its types are settled first.
     if wider := widened(session, project, plan):
         project, plan = wider, make_plan(session, wider, targets, pushdown)
-    with (
-        located(project.joints[names[0]].joint.place),
-        session.connections_for(names),
-        LocalExecution(session, plan) as execution,
-    ):
+    place = project.joints[names[0]].joint.place
+    with located(place), session.connections_for(names), LocalExecution(session, plan) as execution:
         limit = "" if rows is None else f" LIMIT {rows}"
         yield execution.rows(names[0], f"SELECT * FROM {ROWS}{limit}").reader()
     warnings += (*project.warnings(), *(found for scan in execution.scans() for found in scan.warnings))

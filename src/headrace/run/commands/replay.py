@@ -19,7 +19,7 @@ from headrace.run.session import Session
 from headrace.run.strategies.replay import ReplayCursor, replay_region
 from headrace.run.watermarks.filter_history import obstacle_to_missing
 from headrace.run.watermarks.position import find_positions
-from headrace.spec.watermarks import read_span
+from headrace.spec.keys import read_span
 from headrace.state.checkpoint import Region
 from headrace.state.marks import Mark, Span
 
@@ -45,7 +45,7 @@ def replay(
         job, project = Job((name,)), replace(project, inferred_from=inferred_from)
         for part in pending:
             with session.connections_for([name, *session.targets.checks_on([name])]):
-                outcomes.append(work := load(session, project, replace(options, replay=part), job, 1, []))
+                outcomes.append(work := load(session, project, replace(options, replay=part), job, []))
             # The chunk may have widened a type, and has changed the revision itself.
             project = replace(work.project, inferred_from={})
             if has_errors(work.diagnostics):

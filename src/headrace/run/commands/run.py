@@ -11,7 +11,6 @@ from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
 from headrace.run.options import RunOptions
 from headrace.run.results import RunReport
-from headrace.run.scheduler import Scheduler
 from headrace.run.schema_inference import expect_windows, unneeded_sources
 from headrace.run.session import Session
 from headrace.run.workspace import Workspace
@@ -35,21 +34,21 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         if targets.named(names):
             raise ProjectError(Code.USAGE, f"No sink reads {', '.join(names)}, so there is nothing to write.", hint)
         project.diagnostics.append(warning(Code.USAGE, "There is no active sink, so nothing was written.", hint))
-    jobs = plan_jobs(session, sinks, checks, chains, options.full_refresh)
-    peers = min(session.scheduler.workers, len(jobs))
     tasks = []
-    for job in jobs:
+    for job in plan_jobs(session, sinks, checks, chains, options.full_refresh):
         joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
-        tasks.append(session.task(partial(load, session, project, options, job, peers), joints, job.after))
+        tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
     return report(session, project, session.scheduler.run(tasks))
 
 
 def load(
-    session: Session, project: CompiledProject, options: RunOptions, job: Job, peers: int, earlier: list[Workspace]
+    session: Session, project: CompiledProject, options: RunOptions, job: Job, earlier: list[Workspace]
 ) -> Workspace:
-    """Run one job, and again for as long as it finds wider types. Returns its outcome."""
+    """Run one job, and again for as long as it finds wider types. `earlier` are the outcomes that it waited for."""
     while True:
-        work, wider = Workspace(session, project, options, job, earlier, peers), None
+        work, wider = Workspace(session, project, options, job), None
+        work.failed.update(*(other.failed for other in earlier))
+        work.committed.update(*(other.committed for other in earlier))
         with work.attempt(*job.sinks, *job.checks), work:
             if job.writers:
                 work.project = _compiled_now(work)
@@ -76,8 +75,7 @@ def _compiled_now(work: Workspace) -> CompiledProject:
     if failed := sorted(work.job.writers - work.committed):
         message = f"'{session.pipeline.joints[name].label}' was not run: it reads what '{failed[0]}' failed to write."
         raise RunError(Code.READ_FAILED, message, "Mend that, and run again.")
-    # The job has its connections already, and must not wait for more.
-    project = compile_project(session, work.inputs(name), scheduler=Scheduler(1, {}))
+    project = compile_project(session, work.inputs(name), in_job=True)
     project.diagnostics.raise_errors()
     return replace(project, inferred_from=work.project.inferred_from)
 

@@ -15,8 +15,8 @@ from headrace.run.strategies.protocol import NextState, OpenSink
 from headrace.run.strategies.watermark import WatermarkStrategy
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
 from headrace.run.watermarks.filter_history import FilterHistory
+from headrace.run.watermarks.ledger import SchemaChange
 from headrace.run.watermarks.position import Position
-from headrace.run.watermarks.schema_change import SchemaChange
 from headrace.run.watermarks.stats import WatermarkStats
 from headrace.state import transitions
 from headrace.state.checkpoint import Region, StreamState

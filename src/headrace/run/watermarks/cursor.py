@@ -16,9 +16,8 @@ from headrace.filters import Filter, all_of, any_of
 from headrace.plan.binding import within
 from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.numbered_rows import NumberedRows, RowFilter
-from headrace.run.watermarks.ledger import Ledger
+from headrace.run.watermarks.ledger import Ledger, SchemaChange
 from headrace.run.watermarks.position import Position
-from headrace.run.watermarks.schema_change import SchemaChange
 from headrace.run.watermarks.stats import WatermarkStats
 from headrace.run.write_modes import latest
 from headrace.sql.native import uses_clock

@@ -1,7 +1,5 @@
 """Applies to an incremental read what its storage did not: the window, and the source's own filter."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
@@ -29,7 +27,7 @@ class ResidualFilter:
     now: datetime
 
     @classmethod
-    def of(cls, source: ResolvedSource, scan: PlannedScan, schema: pa.Schema, now: datetime) -> ResidualFilter:
+    def of(cls, source: ResolvedSource, scan: PlannedScan, schema: pa.Schema, now: datetime) -> "ResidualFilter":
         window, rows = scan.plan.request.window, f"({base_sql(source, schema.names, ROWS, ROW)})"
         passing = f"{passing_sql(source, rows, scan.local, ROW)} ORDER BY 1" if scan.local else None
         return cls(schema, window.filter if window else TRUE, passing, now)

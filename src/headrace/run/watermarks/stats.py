@@ -1,7 +1,5 @@
 """What a read finds out besides its rows: the greatest watermarks, and how many rows have none."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
@@ -33,7 +31,7 @@ class WatermarkStats(msgspec.Struct):
     horizon_holder: str | None = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> WatermarkStats:
+    def of(cls, snapshot: Snapshot) -> "WatermarkStats":
         return cls(clock=snapshot.clock, horizon=snapshot.horizon, horizon_holder=snapshot.horizon_holder)
 
     def observe(self, batch: pa.RecordBatch, columns: Sequence[str]) -> None:
@@ -42,7 +40,7 @@ class WatermarkStats(msgspec.Struct):
         if all(batch.column(name).null_count for name in columns):
             self.unmarked += mask_of(unmarked(batch.select(columns).schema))(batch).true_count
 
-    def observe_all(self, rows: Rows, columns: Sequence[str]) -> WatermarkStats:
+    def observe_all(self, rows: Rows, columns: Sequence[str]) -> "WatermarkStats":
         """Add these rows, which are summed up where they lie. Returns this object."""
         for summary in rows.through(partial(_summed_up, columns), _SUMMARY).table()[0].to_pylist():
             part = msgspec.json.decode(summary, type=WatermarkStats)

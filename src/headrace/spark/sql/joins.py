@@ -1,7 +1,5 @@
 """FROM: tables, subqueries and their joins."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
@@ -27,7 +25,7 @@ class FromClause:
     def seen_from(self, scope: SparkScope) -> SparkScope:
         return replace(scope, columns=self.columns, star=self.star, is_sorted=self.is_sorted)
 
-    def beside(self, other: FromClause, sql: str) -> FromClause:
+    def beside(self, other: "FromClause", sql: str) -> "FromClause":
         return FromClause(sql, self.columns + other.columns, self.star + other.star, self.is_sorted or other.is_sorted)
 
 

@@ -1,7 +1,5 @@
 """What names mean at one place in a query, by DuckDB's rules."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
@@ -25,7 +23,7 @@ class Translation:
     """What all parts of one query share."""
 
     oracle: Oracle
-    query: Callable[[exp.Expr, SparkScope], SparkQuery]
+    query: "Callable[[exp.Expr, SparkScope], SparkQuery]"
     spellings: Mapping[str, set[str]]
     """Each folded name, and the ways in which the query and its tables write it."""
     ctes: list[str] = field(default_factory=list)
@@ -64,7 +62,7 @@ class Groups:
 class Correlation:
     """The link from a subquery to the query around it. `refusal` is set where Spark cannot follow it."""
 
-    scope: SparkScope
+    scope: "SparkScope"
     uses: int = 0
     refusal: str = ""
 
@@ -126,7 +124,7 @@ class SparkScope:
             raise Refused(f"the column {name} outside GROUP BY")
         return found
 
-    def inside(self, link: Correlation) -> SparkScope:
+    def inside(self, link: Correlation) -> "SparkScope":
         return SparkScope(self.translation, self.relations, link)
 
     def require_unsorted(self, what: str) -> None:

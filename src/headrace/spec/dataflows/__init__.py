@@ -8,9 +8,8 @@ from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.dataflows.connections import NamedConnection, read_connection
 from headrace.spec.dataflows.flows import FlowKeys, build_flow
 from headrace.spec.documents import Entries, read_mapping
-from headrace.spec.keys import mappings
+from headrace.spec.keys import mappings, unread_variables
 from headrace.spec.model import Catalog, Joint, Pipeline
-from headrace.spec.variables import unread_variables
 from headrace.sql.quoting import fold
 
 

@@ -11,9 +11,8 @@ from headrace.spec.dataflows.connections import NamedConnection, configuration
 from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
-from headrace.spec.keys import check_known, check_table_or_query
+from headrace.spec.keys import check_known, check_table_or_query, read_span, read_watermark
 from headrace.spec.model import Catalog, Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint, Text
-from headrace.spec.watermarks import read_span, read_watermark
 from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection, Star, read_column, read_filter
 

@@ -10,8 +10,8 @@ from headrace.spec.joints.declarations import build_joint
 from headrace.spec.joints.files import read_joint_file
 from headrace.spec.joints.layout import files_under, is_read, joint_files, misnamed, place_of, read_layout
 from headrace.spec.joints.profiles import load_profile
+from headrace.spec.keys import unread_variables
 from headrace.spec.model import Joint, Pipeline, PythonJoint
-from headrace.spec.variables import unread_variables
 from headrace.sql.quoting import fold
 
 

@@ -6,9 +6,8 @@ from typing import Any, Literal
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
 from headrace.spec.documents import Entries, Items, as_mapping, listed, parse_yaml
-from headrace.spec.keys import check_known, entries_at, placed
+from headrace.spec.keys import check_known, entries_at, placed, read_span
 from headrace.spec.model import CheckJoint, Text
-from headrace.spec.watermarks import read_span
 from headrace.sql.expression import Expression
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 from headrace.sql.selection import with_self_as

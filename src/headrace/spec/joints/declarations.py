@@ -7,9 +7,8 @@ from typing import Any
 from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.documents import Entries, Items, listed
-from headrace.spec.keys import check_known, check_table_or_query, entries_at
+from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_watermark
 from headrace.spec.model import Joint, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
-from headrace.spec.watermarks import read_watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import SELF, Item, Selection, Star, read_column, read_filter, read_limit, read_select
 
