@@ -9,8 +9,8 @@ import psycopg
 import pytest
 
 from headrace.connectors.postgres import PostgresConnector
-from headrace.connectors.postgres.activity import activity
 from headrace.connectors.postgres.server import PostgresServer as Server
+from headrace.connectors.postgres.server import activity
 from headrace.contract import SortKey, TableRef
 from headrace.errors import Code
 from headrace.filters import IsNull

@@ -3,9 +3,8 @@
 from headrace.contract.cancellation import cancellation, cancelled_by
 from headrace.contract.connector import Connector, PoolsConnections, TableRef
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
-from headrace.contract.hint import Hint
 from headrace.contract.options import Options, parse_options
-from headrace.contract.scan import EXACT, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
+from headrace.contract.scan import EXACT, Hint, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
 from headrace.contract.sink import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Versions, Write
 from headrace.contract.source import Meter, Snapshot, Source, rows_only
 

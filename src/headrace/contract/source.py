@@ -8,8 +8,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from headrace.contract.hint import Hint
-from headrace.contract.scan import ScanPlan, ScanRequest
+from headrace.contract.scan import Hint, ScanPlan, ScanRequest
 from headrace.errors import Diagnostic
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink
 from headrace.errors import Code, RunError
+from headrace.run.options import RunOptions
 from headrace.spill import SpillFile
 from headrace.state.checkpoint import StreamState, decode, encode
 
@@ -25,18 +26,15 @@ class StateChange:
 
 
 class CheckpointStore:
-    """The stream states that one sink's table holds, for all the sinks and sources that load it.
+    """The stream states that one sink's table holds, for all the sinks and sources that load it."""
 
-    With `afresh`, what is stored counts for nothing, and the commit discards it. With `after_rebuild`, an earlier sink
-    of this run does that.
-    """
-
-    def __init__(self, sink: Sink, name: str, *, afresh: bool = False, after_rebuild: bool = False) -> None:
+    def __init__(self, sink: Sink, name: str, options: RunOptions | None = None) -> None:
+        """If the `options` rebuild the table, what is stored counts for nothing, and the first commit discards it."""
         self.sink = sink
         self.name = name
-        self.afresh = afresh
+        self.afresh = bool(options and options.full_refresh)
         self.stored = sink.checkpoint()
-        self.states = () if afresh or after_rebuild else decode(self.stored.document, name)
+        self.states = () if self.afresh or (options and options.after_rebuild) else decode(self.stored.document, name)
 
     @property
     def goes_on(self) -> bool:

@@ -100,12 +100,10 @@ def open_sinks(work: Workspace) -> Opened:
                 own = replace(own, full_refresh=False, after_rebuild=True)
             keeps_state = strategy_for(declared, own).keeps_state
             write = replace(own.write_for(declared.write), incremental=keeps_state, memory_limit=work.memory_limit)
-            sink, store = work.enter_context(session.storage.sink(declared.joint, write)), None
+            sink = work.enter_context(session.storage.sink(declared.joint, write))
             work.enter_context(session.control.stopping(sink.cancel))
             sink.recover()
-            if keeps_state:
-                label = declared.joint.label
-                store = CheckpointStore(sink, label, afresh=own.full_refresh, after_rebuild=own.after_rebuild)
+            store = CheckpointStore(sink, declared.joint.label, own) if keeps_state else None
             sinks.append(OpenSink(name, sink, write, own, store))
     return Opened(sinks, work.alive(work.job.checks))
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from headrace.connectors.postgres.activity import session
 from headrace.connectors.postgres.connection import AS_TEXT, OWN_TRANSACTIONS, PostgresConnection, Reply
+from headrace.connectors.postgres.server import session
 from headrace.errors import Code, Diagnostic, warning
 from headrace.sql.quoting import fold, quote_name, quote_text
 

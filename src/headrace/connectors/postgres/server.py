@@ -20,8 +20,7 @@ from headrace.connectors.database.connector import url_password
 from headrace.connectors.database.failures import bad_url, unreachable
 from headrace.connectors.database.pool import ConnectionPool
 from headrace.connectors.database.watch import Activity, ServerOptions, Watch
-from headrace.connectors.postgres.activity import activity
-from headrace.connectors.postgres.connection import PostgresConnection
+from headrace.connectors.postgres.connection import AS_TEXT, Backend, PostgresConnection, Row
 from headrace.contract import parse_options
 from headrace.errors import Code, ProjectError, RunError
 
@@ -172,3 +171,32 @@ def _url_parameters(url: str) -> dict[str, str]:
         with suppress(psycopg.Error, UnicodeError):
             return {key: str(value) for key, value in conninfo_to_dict(_SCHEME.sub("postgresql://", url)).items()}
     raise bad_url("postgres", "PostgreSQL")
+
+
+# A process that is idle, or whose rows nobody takes, waits for its client.
+# Without track_activities it has no xact_start.
+_ACTIVITY = f"""
+SELECT a.wait_event_type IS DISTINCT FROM 'Client', a.wait_event_type = 'Lock',
+  (SELECT relation::regclass::text FROM pg_locks WHERE pid = a.pid AND NOT granted LIMIT 1),
+  b.pid, b.usename, b.application_name, b.state
+FROM pg_stat_activity a LEFT JOIN pg_stat_activity b ON b.pid = (pg_blocking_pids(a.pid))[1]
+WHERE a.pid <> pg_backend_pid() AND a.usename = session_user
+  AND (a.pid = %s AND coalesce({AS_TEXT.format("a.xact_start")} = %s, true) OR starts_with(a.query, %s))
+"""
+
+
+def activity(connection: psycopg.Connection[Row], backend: Backend) -> Activity:
+    found = connection.execute(_ACTIVITY, backend).fetchone()
+    if found is None:
+        return Activity(is_working=False)
+    is_working, is_blocked, table, holder, *facts = found
+    if not is_blocked:
+        return Activity(is_working)
+    lock = f"a lock on {table}" if table else "a lock"
+    return Activity(is_working, f"{lock} behind {session(holder, *facts) if holder else 'a prepared transaction'}")
+
+
+def session(process: int, role: str | None, application: str | None, state: str | None) -> str:
+    """Describe a session in words. Its statement is left out, as that may hold a secret."""
+    facts = [role and f"role {role}", application and f"application {application}", state]
+    return f"process {process} ({', '.join(filter(None, facts)) or 'no role'})"

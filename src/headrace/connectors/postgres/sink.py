@@ -18,15 +18,7 @@ from headrace.connectors.postgres.commit import TRANSACTION, commit
 from headrace.connectors.postgres.connection import OWN_TRANSACTIONS, PostgresConnection
 from headrace.connectors.postgres.relatives import REACHES_FURTHER
 from headrace.connectors.postgres.server import PostgresServer, explain
-from headrace.connectors.postgres.staging import (
-    PERMANENT,
-    TEMPORARY,
-    UNLOGGED,
-    StagingTable,
-    claim,
-    drop_abandoned,
-    part_name,
-)
+from headrace.connectors.postgres.staging import PERMANENT, TEMPORARY, UNLOGGED, StagingTable
 from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
 from headrace.contract import Mode, NewCheckpoint, Write
@@ -58,8 +50,8 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
         if self._load is None:
             with self.errors():
                 with closing(self.store.connect()) as connection:
-                    drop_abandoned(connection)
-                self._load = claim(self._transaction().connection)
+                    staging.drop_abandoned(connection)
+                self._load = staging.claim(self._transaction().connection)
         unshared: dict[str, object] = {"_connection": None, "_target": None, "staged": [], "_files": ExitStack()}
         return vars(self) | unshared | {"_is_copy": True}
 
@@ -116,7 +108,7 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             # A subscriber would get the rows of a staging table under that table's name.
             becomes_table = existing is None and not target.publishes_new_tables()
             if self._is_copy or becomes_table:
-                name = part_name(self._load or "") if self._is_copy else scratch_name()
+                name = staging.part_name(self._load or "") if self._is_copy else scratch_name()
                 return staging.stage(
                     connection, PERMANENT if becomes_table else UNLOGGED, target.beside(name), layout, batches
                 )
@@ -149,7 +141,7 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             if self._load and not self._is_copy:
                 # What is left here, the next load from several processes drops.
                 with suppress(RunError, psycopg.Error), closing(self.store.connect()) as connection:
-                    drop_abandoned(connection, self._load)
+                    staging.drop_abandoned(connection, self._load)
 
     def _transaction(self) -> PostgresSinkTable:
         """Begin the sink's transaction unless it is open, and create a missing schema before it."""

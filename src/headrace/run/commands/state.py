@@ -10,6 +10,7 @@ from headrace.contract import Sink
 from headrace.errors import Code, ProjectError, RunError, located, suggest
 from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.compiling import compile_to_read
+from headrace.run.options import RunOptions
 from headrace.run.results import FilterRange, SinkState, States, marks_of
 from headrace.run.session import Session
 from headrace.run.watermarks.cursor import WatermarkCursor
@@ -40,7 +41,7 @@ def reset(session: Session, names: Sequence[str]) -> States:
             except RunError as error:
                 if error.diagnostics[0].code != Code.BAD_CHECKPOINT:
                     raise
-                CheckpointStore(sink, joint.label, afresh=True).commit([], [])
+                CheckpointStore(sink, joint.label, RunOptions(full_refresh=True)).commit([], [])
                 continue
             # While other streams stay, an empty state has to say that the table holds rows of this source too.
             states = _chosen(session, names, joint, store)

@@ -102,10 +102,8 @@ class WatermarkStrategy(Strategy):
         for late in plan.increments:
             if not late.basis:  # After Python, only the rows tell which columns there are.
                 columns, basis = (column_named(late.columns[0], rows.schema),), tuple(rows.schema.names)
-                position = find_position(
-                    session, plan, replace(late, columns=columns, basis=basis), rows.schema, sink.store
-                )
-                cursors[None] = self._resume(sink, position)
+                found = replace(late, columns=columns, basis=basis)
+                cursors[None] = self._resume(sink, find_position(session, plan, found, rows.schema, sink.store))
         if (cursor := cursors.get(None)) is None:
             return rows
         numbered = NumberedRows(rows.spilled(), self.work.scratch, session.now)
