@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib.abc import MetaPathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +16,6 @@ from click import Option
 
 import headrace
 from headrace.cli.output import outcome, show
-from headrace.cli.startup import resume_collector, spare_pandas
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result
 
@@ -44,8 +46,10 @@ class CommandCall:
 
     def using(self, project: headrace.Project) -> headrace.Project:
         self._pipeline = project.pipeline
-        spare_pandas(project.pipeline)
-        resume_collector()
+        _spare_pandas(project.pipeline)
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         return project
 
     def finish(self, result: Result) -> Result:
@@ -94,3 +98,29 @@ def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Calla
         group.add_command(_Command(name, callback=callback, params=[*parameters, *_EVERYWHERE], help=function.__doc__))
 
     return add
+
+
+class _WithoutPandas(MetaPathFinder):
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def _spare_pandas(pipeline: Pipeline) -> None:
+    """Keep PyArrow from importing pandas, which it tries once, before its first array, to recognise its objects.
+
+    That is a fifth of a small run, and only a project with Python of its own can have such objects.
+    """
+    import pyarrow as pa
+
+    from headrace.connectors import BUILT_IN
+    from headrace.spec.model import PythonJoint
+
+    kinds = {catalog.type for catalog in pipeline.catalogs.values()}
+    has_python = any(isinstance(joint, PythonJoint) for joint in pipeline.joints.values())
+    if kinds <= BUILT_IN.keys() - {"function"} and not has_python:
+        sys.meta_path.insert(0, finder := _WithoutPandas())
+        try:
+            pa.array([])
+        finally:
+            sys.meta_path.remove(finder)

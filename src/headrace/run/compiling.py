@@ -11,9 +11,9 @@ from headrace.plan.compile import Compiled, compile_joints
 from headrace.plan.sinks import SinkPlan, plan_sinks
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import execution_class
-from headrace.run.ignored_options import ignored_options
 from headrace.run.scheduler import Scheduler
 from headrace.run.session import Session
+from headrace.run.storage import ignored_options
 from headrace.sql.selection import SELF
 
 

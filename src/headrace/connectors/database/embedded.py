@@ -62,6 +62,10 @@ class DatabaseFile(ABC):
     def __str__(self) -> str:
         return str(self.path)
 
+    def looking(self) -> AbstractContextManager[Any]:
+        """Open the file for a sink, as `reading` does."""
+        return closing(self.reading(Code.WRITE_FAILED))
+
     def when_free(self, attempt: Callable[[], T], code: Code) -> T:
         """Repeat `attempt` for as long as it fails on another program's lock. `code` is for giving up."""
         results: list[T] = []
@@ -139,7 +143,7 @@ class EmbeddedSink(DatabaseSink[C, SpilledRows]):
         if not self.store.path.exists():
             yield None
             return
-        with self._taking_turns(), self.errors(), closing(self.store.reading(Code.WRITE_FAILED)) as connection:
+        with self._taking_turns(), self.errors(), self.store.looking() as connection:
             yield self.table_class(connection, self.name)
 
     @contextmanager

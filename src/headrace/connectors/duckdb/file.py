@@ -1,8 +1,10 @@
 """Opens a DuckDB file, and asks it about its tables. A file has one writer or any number of readers."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +15,7 @@ from headrace.connectors.database.embedded import DatabaseFile
 from headrace.connectors.database.names import TableName, qualified
 from headrace.engines.duckdb.database import connect
 from headrace.errors import Code
-from headrace.sql.quoting import fold
+from headrace.sql.quoting import fold, quote_name, quote_text
 
 _IN_USE = ("Could not set lock", "different configuration", "already attached", "used by another process")
 
@@ -46,17 +48,47 @@ class DuckDBFile(DatabaseFile):
     def reading(self, locked: Code) -> DuckDBPyConnection:
         return self.when_free(lambda: connect(str(self), read_only=True).begin(), locked)
 
+    def looking(self) -> AbstractContextManager[DuckDBPyConnection]:
+        return self._attached(read_only=True)
+
     @contextmanager
     def writing(self, table: TableName) -> Iterator[DuckDBPyConnection]:
         _create_file(self.path)
-        with self.when_free(lambda: connect(str(self), read_only=False).begin(), Code.WRITE_FAILED) as connection:
-            ((database,),) = connection.execute("SELECT current_database()").fetchall()
-            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {qualified(database, table.namespace or 'main')}")
+        with self._attached(read_only=False) as connection:
+            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {qualified(self._alias, table.namespace or 'main')}")
             yield connection
             connection.commit()
 
+    @contextmanager
+    def _attached(self, *, read_only: bool) -> Iterator[DuckDBPyConnection]:
+        """Open the file for a sink that has its turn. Attaching it takes a tenth of the time of a new connection."""
+        host, alias = _host(os.getpid(), self.path), quote_name(self._alias)
+        attach = f"ATTACH {quote_text(str(self))} AS {alias} (TYPE duckdb, READ_ONLY {read_only})"
+        self.when_free(lambda: host.execute(attach), Code.WRITE_FAILED)
+        try:
+            with host.cursor() as connection:
+                yield connection.execute(f"SET enable_progress_bar = false; USE {alias}").begin()
+            host.execute(f"DETACH {alias}")
+        except BaseException:
+            # Some errors leave the whole database unusable.
+            _host.cache_clear()
+            host.close()
+            raise
+
+    @property
+    def _alias(self) -> str:
+        """The file's name as a database, as in a connection to it. DuckDB keeps a few names for itself."""
+        stem = self.path.name.lstrip(".").partition(".")[0]
+        return f"{stem}_db" if fold(stem) in ("", "main", "memory", "system", "temp") else stem
+
     def is_locked(self, error: Exception) -> bool:
         return isinstance(error, duckdb.Error) and any(sign in str(error) for sign in _IN_USE)
+
+
+@lru_cache(maxsize=8)
+def _host(process: int, path: Path) -> DuckDBPyConnection:
+    """Return the empty database that a process attaches a file to. It spills where the file's own would."""
+    return connect().execute(f"SET temp_directory = {quote_text(f'{path}.tmp')}")
 
 
 def _create_file(path: Path) -> None:
