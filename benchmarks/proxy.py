@@ -14,7 +14,7 @@ class LatencyProxy:
 
     def __init__(self, port: int, seconds: float) -> None:
         self._target, self._delay = port, seconds / 2
-        self.round_trips = self.peak_connections = self._connections = 0
+        self.round_trips = self.connections = self.peak_connections = self._open = 0
 
     def __enter__(self) -> "LatencyProxy":
         listening: Future[int] = Future()
@@ -28,7 +28,7 @@ class LatencyProxy:
         self._thread.join()
 
     def reset(self) -> None:
-        self.round_trips = self.peak_connections = 0
+        self.round_trips = self.connections = self.peak_connections = 0
 
     async def _serve(self, listening: Future[int]) -> None:
         self._loop, self._stopped = asyncio.get_running_loop(), asyncio.Event()
@@ -38,8 +38,9 @@ class LatencyProxy:
         server.close()
 
     async def _connect(self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
-        self._connections += 1
-        self.peak_connections = max(self.peak_connections, self._connections)
+        self.connections += 1
+        self._open += 1
+        self.peak_connections = max(self.peak_connections, self._open)
         from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target)
         asked = asyncio.Event()
         # The proxy may be stopped while the last bytes are still held back.
@@ -63,7 +64,7 @@ class LatencyProxy:
                     self.round_trips += 1
                 held.put_nowait((self._loop.time() + self._delay, data))
         if is_client:
-            self._connections -= 1
+            self._open -= 1
         held.put_nowait((0, b""))
         await sender
 

@@ -1,8 +1,7 @@
-"""TCP proxies on the loopback address that silence, cut, count or delay connections."""
+"""TCP proxies on the loopback address that silence or cut connections."""
 
 import socket
 import threading
-import time
 from contextlib import suppress
 
 
@@ -71,35 +70,3 @@ class CuttingProxy(SilencingProxy):
             origin.shutdown(socket.SHUT_RDWR)
             if self._delivers:
                 destination.sendall(data)
-
-
-class CountingProxy(SilencingProxy):
-    """Counts round trips and connections, and can add `latency` seconds to each round trip."""
-
-    def __init__(self, port: int, latency: float = 0) -> None:
-        super().__init__(port)
-        self.round_trips = self.connections = self.most_at_once = 0
-        self._latency = latency
-        self._lock = threading.Lock()
-        self._awaiting: dict[socket.socket, bool] = {}
-        """For each open client, whether it has sent something since the server last did."""
-
-    def _forward(self, origin: socket.socket, destination: socket.socket, silent: threading.Event) -> None:
-        destination.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        is_client = origin.getsockname()[1] == self.port
-        client = origin if is_client else destination
-        with suppress(OSError):
-            while data := origin.recv(1 << 20):
-                with self._lock:
-                    self.connections += is_client and client not in self._awaiting
-                    is_answer = not is_client and self._awaiting.get(client, False)
-                    self.round_trips += is_answer
-                    if is_client or is_answer:
-                        self._awaiting[client] = is_client
-                    self.most_at_once = max(self.most_at_once, len(self._awaiting))
-                time.sleep(self._latency if is_answer else 0)
-                destination.sendall(data)
-            destination.shutdown(socket.SHUT_WR)
-        if is_client:
-            with self._lock:
-                self._awaiting.pop(client, None)

@@ -6,10 +6,10 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from benchmarks.proxy import LatencyProxy
 from headrace.contract import PoolsConnections, ScanRequest, TableRef
 from headrace.errors import Code
 from tests.connectors.database.stores import Store, checkpoint, column, fails, ledger, scan
-from tests.support.proxy import CountingProxy
 
 OURS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'headrace'"
 ROW = pa.table({"id": pa.array([2], pa.int32())})
@@ -18,7 +18,7 @@ ROW = pa.table({"id": pa.array([2], pa.int32())})
 @pytest.fixture
 def proxy(store):
     store.sql("CREATE TABLE t AS SELECT 1 AS id")
-    with CountingProxy(store.options["port"]) as proxy:
+    with LatencyProxy(store.options["port"], 0) as proxy:
         yield proxy
 
 
