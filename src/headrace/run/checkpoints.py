@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from headrace.connectors.database.failures import conflict
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink
-from headrace.errors import Code, RunError
+from headrace.errors import RunError
 from headrace.run.options import RunOptions
-from headrace.spill import SpillFile
 from headrace.state.checkpoint import StreamState, decode, encode
 
 
@@ -50,8 +50,7 @@ class CheckpointStore:
         return [s for s in self.states if s.sink not in labels or (s.source and s.source not in labels)]
 
     def conflict(self) -> RunError:
-        message = f"Another run changed '{self.name}' while this one was reading, so this one wrote nothing there."
-        return RunError(Code.CONFLICT, message, "Run again; it goes on from what the other run loaded.")
+        return conflict(f"'{self.name}'")
 
     def commit(self, tokens: Sequence[object], changes: Sequence[StateChange], *, empties: bool = False) -> int:
         """Commit staged rows and `changes` together, if those streams are as they were read. Returns the rows written.
@@ -68,22 +67,19 @@ class CheckpointStore:
         version = secrets.token_hex(8)
         ours = [replace(change.new, revision=version) for change in changes if change.new]
         unchanged = [*others, *(change.new for change in changes if change.new and not change.entries)]
-        # A sink has one connection, so it cannot read the old ledger while it writes the new one.
-        with SpillFile() as carried_over:
-            for batch in self._entries(stored.version, unchanged):
-                carried_over.append_batch(batch)
 
-            def entries() -> Iterator[pa.RecordBatch]:
-                yield from carried_over.batches()
-                for change in changes:
-                    if change.entries:
-                        yield from change.entries()
+        def entries() -> Iterator[pa.RecordBatch]:
+            # The old entries come first: a sink with one connection reads them before it starts to write.
+            yield from self._entries(stored.version, unchanged)
+            for change in changes:
+                if change.entries:
+                    yield from change.entries()
 
-            document = encode((*others, *ours)) if others or ours else None
-            checkpoint = NewCheckpoint(
-                stored.version, version, document, lambda: pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, entries())
-            )
-            return self.sink.commit(tokens, checkpoint)
+        document = encode((*others, *ours)) if others or ours else None
+        checkpoint = NewCheckpoint(
+            stored.version, version, document, lambda: pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, entries())
+        )
+        return self.sink.commit(tokens, checkpoint)
 
     def _entries(self, version: str | None, states: Sequence[StreamState]) -> Iterator[pa.RecordBatch]:
         if version and (ids := [state.id for state in states if state.bases]):

@@ -162,7 +162,7 @@ def stage(work: Workspace, extracted: Extracted) -> list[Staged]:
             work.diagnostics += failed_checks(execution, [check])
     execution.close()
     work.scans += execution.scans()
-    work.diagnostics += (found for scan in execution.scans() for found in scan.warnings)
+    work.diagnostics += (found for scan in work.scans for found in scan.warnings)
     return staged
 
 

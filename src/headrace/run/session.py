@@ -54,8 +54,8 @@ class Session(ExitStack):
         self.is_local = self.chosen_engine.type == LOCAL
         self.storage = connect_catalogs(pipeline, self.chosen_engine, self.diagnostics)
         limit = memory_limit or self.chosen_engine.options.get("memory_limit")
-        self._database = Database(self.now, limit)
         self.memory_limit = None if limit is None else bytes_in(limit)
+        self._database = Database(self.now, limit)
         self.scheduler = Scheduler(self._workers(jobs), self.storage.connection_limits)
         self._binders: dict[int, DuckDBBinder] = {}
         for connector in map(self.storage.connectors.get, self.storage.connection_limits):

@@ -37,7 +37,8 @@ class Catalogs:
 
     def writers_beside(self, name: str) -> list[str]:
         """Return the other sinks that write the table of a sink."""
-        return [other for other, sink in self.sinks.items() if sink.location == self.location(name) and other != name]
+        location = self.location(name)
+        return [other for other, sink in self.sinks.items() if sink.location == location and other != name]
 
     def connections_for(self, joints: Iterable[str]) -> dict[str, int]:
         """Return the connections that these joints hold together, by catalog: one each, up to its limit."""

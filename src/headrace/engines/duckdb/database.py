@@ -19,8 +19,6 @@ class Database:
         self, now: datetime, memory_limit: object = None, threads: int | None = None, *, only_prunes: bool = False
     ) -> None:
         """With `only_prunes`, the optimizer does nothing but drop unused columns."""
-        if memory_limit is not None:
-            bytes_in(memory_limit)
         self._now = now
         self.is_limited = memory_limit is not None
         self._root, folder = started(os.getpid(), memory_limit and str(memory_limit), threads, only_prunes)

@@ -79,8 +79,7 @@ class WatermarkStrategy(Strategy):
         session, sinks = self.work.session, self.project.sinks
         guards = set(session.targets.checks_on(name for name in targets if name in sinks))
         for name in set(targets) - guards:
-            read = session.graph.ancestry([name, *session.targets.checks_on([name])] if name in sinks else [name])
-            self._read_whole |= set(read) - self._cursors.get(name, {}).keys()
+            self._read_whole |= set(self.work.inputs(name)) - self._cursors.get(name, {}).keys()
         scans = {}
         for source in {source for cursors in self._cursors.values() for source in cursors if source}:
             cursors = list(self._cursors_over(source).values())

@@ -33,8 +33,12 @@ class TextFile:
     def __init__(self, file: DataFile, encoding: str | None, count_bytes: Callable[[int], None] = lambda _: None):
         self.file = file
         self.encoding = encoding and codecs.lookup(encoding).name
-        self._is_unnamed, self._is_guessed = encoding is None, False
+        self._is_unnamed = encoding is None
         self._count_bytes = count_bytes
+
+    @property
+    def _is_guessed(self) -> bool:
+        return self._is_unnamed and self.encoding == "cp1252"
 
     def blocks(self) -> Generator[bytes, None, None]:
         with closing(self._raw()) as raw:
@@ -50,7 +54,6 @@ class TextFile:
                 if is_inside_letter or self.encoding not in (None, "utf-8") or not block.isascii():
                     if self.encoding is None:
                         self.encoding = _encoding_of(block[:-3] + _CUT_LETTER.sub(b"", block[-3:]))
-                    self._is_guessed = self._is_unnamed and self.encoding == "cp1252"
                     decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
                     block = self._decode(decoder, block, position)
                 position += len(block)
