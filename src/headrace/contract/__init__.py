@@ -5,22 +5,38 @@ from headrace.contract.connector import Connector, PoolsConnections, TableRef
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
 from headrace.contract.options import Options, parse_options
 from headrace.contract.scan import EXACT, Hint, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
-from headrace.contract.sink import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Versions, Write
-from headrace.contract.source import Meter, Snapshot, Source, rows_only
+from headrace.contract.sink import (
+    LEDGER_SCHEMA,
+    ChangesRows,
+    Mode,
+    NewCheckpoint,
+    Outcome,
+    SchemaChange,
+    Sink,
+    Stored,
+    Versions,
+    Write,
+)
+from headrace.contract.source import Checksum, Checksums, Meter, Snapshot, Source, rows_only
 
 __all__ = [
     "EXACT",
     "LEDGER_SCHEMA",
+    "ChangesRows",
+    "Checksum",
+    "Checksums",
     "Connector",
     "Hint",
     "Meter",
     "Mode",
     "NewCheckpoint",
     "Options",
+    "Outcome",
     "PoolsConnections",
     "Pushdown",
     "ScanPlan",
     "ScanRequest",
+    "SchemaChange",
     "Sink",
     "Snapshot",
     "SortKey",

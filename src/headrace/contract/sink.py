@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 import pyarrow as pa
+
+from headrace.contract.source import Source
 
 
 class Mode(StrEnum):
@@ -49,6 +51,31 @@ class Write:
     """Whether this run rebuilds the table. Bookkeeping that cannot be read then counts as none, and is replaced."""
     memory_limit: int | None = None
     """The bytes that this sink may use for its own work, such as a merge. None if the run has no limit."""
+    evolves: bool = True
+    """Whether the columns of an existing table may change. If not, a write that needs a change is an error."""
+    primary_key: tuple[str, ...] = ()
+    """For `replace`: columns that are unique and never NULL. A new table of a database gets them as its primary key."""
+    former_key: tuple[str, ...] = ()
+    """The `primary_key` with which the table was made. If the table still has it, `replace` puts the new one there."""
+
+
+@dataclass(frozen=True)
+class SchemaChange:
+    """A change of one column, or of a field such as `address.zip`. Types have DuckDB's names; None is no column."""
+
+    column: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a commit did to a table. None is a figure that was not measured."""
+
+    inserted: int | None = None
+    updated: int | None = None
+    deleted: int | None = None
+    schema_changes: tuple[SchemaChange, ...] = ()
 
 
 LEDGER_SCHEMA = pa.schema(
@@ -102,6 +129,12 @@ class Sink(ABC):
     stages_anywhere: bool = False
     """Whether pickled copies can `stage` in other processes, for this one to commit their tokens."""
 
+    keeps_checkpoint: bool = True
+    """Whether the table has a place for a checkpoint. A mirror without one computes all its rows in each run."""
+
+    outcome: Outcome = Outcome()
+    """Set by `commit`."""
+
     def recover(self) -> None:  # noqa: B027
         """Finish or undo what a killed run left. Leaves alone what a live run is doing."""
 
@@ -119,6 +152,20 @@ class Sink(ABC):
     def declared_columns(self) -> pa.Schema:
         """Those of `columns` whose types the table's owner has surely chosen: the keys and other NOT NULL columns."""
         return pa.schema([])
+
+    def has_columns_for(self, rows: pa.Schema) -> bool | None:
+        """Whether `replace` with such rows would leave the existing table's columns, key and partitions as they are.
+
+        Writes nothing. With None, the table's schema as a source is compared with `rows`.
+        """
+        return None
+
+    def as_source(self, rows: pa.Schema) -> Source | None:
+        """A source that reads the existing table, guessing no type. With None, the connector's own source is used.
+
+        A column of `rows` comes in the type that it has there, or in one that converts to it without loss.
+        """
+        return None
 
     def linked_tables(self) -> Collection[tuple[str, str]]:
         """Return pairs of locations in `database` that a foreign key or a view links. They load in project order."""
@@ -158,3 +205,16 @@ class Sink(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@runtime_checkable
+class ChangesRows(Protocol):
+    """An optional ability of a sink: to change and delete rows by key. Without it, a mirror is rewritten."""
+
+    def stage_changes(self, rows: pa.RecordBatchReader, deleted: pa.RecordBatchReader) -> object:
+        """Stage the changes for an existing table that is opened for `merge`. The token goes to `commit` alone.
+
+        The commit first removes every row that has a key of `deleted`, whose columns are `Write.keys`. Each of `rows`
+        then takes the place of the row with its key, even an equal one, or is added. Several of `rows` share a key only
+        if the table has no row of that key, or `deleted` has it. Either reader may be empty; `deleted` is read first.
+        """

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime
-from typing import Self
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
@@ -86,6 +86,29 @@ class Snapshot(ABC):
         self.close()
 
 
+class Checksum(NamedTuple):
+    """The number of some rows, and the sum of their hashes, modulo 2**64."""
+
+    rows: int = 0
+    total: int = 0
+
+
+@runtime_checkable
+class Checksums(Protocol):
+    """An optional ability of a snapshot, whose source has no `checksum_obstacle`: to sum up rows where they are."""
+
+    def sample(self, plan: ScanPlan, share: float) -> Iterator[pa.RecordBatch]:
+        """Stream the plan's rows, each with the probability `share`."""
+
+    def checksums(self, plan: ScanPlan, bounds: pa.RecordBatch) -> Sequence[Checksum]:
+        """Return a checksum of the plan's rows for each range of keys: one more than there are `bounds`.
+
+        `bounds` has the key's columns, on which comparisons are exact. Its rows rise, and hold no NULL. Each starts a
+        range. Keys are ordered column by column as filters order them, with NULL first. A row's hash has 64 bits, and
+        covers every requested column: it differs whenever the values that `read` gives do.
+        """
+
+
 class Source(ABC):
     """A table, query, folder or endpoint. Picklable, and holds nothing open between calls."""
 
@@ -109,6 +132,23 @@ class Source(ABC):
 
     is_altered_in_place: bool = False
     """Whether a change of a column, as by ALTER TABLE, rewrites the rows that are there."""
+
+    checksum_obstacle: str | None = "its storage computes no checksums"
+    """Why its snapshots have no `Checksums` that fit the rows they read; None if they have. Known after `schema()`."""
+
+    shares_snapshots: bool = False
+    """Whether `open_split` sees the very rows of the snapshot that made the split."""
+
+    def primary_key(self) -> tuple[str, ...]:
+        """The columns of the table's declared key, if they are unique and never NULL as read. Call after `schema()`."""
+        return ()
+
+    def version(self) -> str | None:
+        """A text that changes whenever the rows may have, as with a list of files. None if only reading can tell.
+
+        A later `open` reads this version or a newer one. Call after `schema()`.
+        """
+        return None
 
     def expect(self, hint: Hint) -> None:  # noqa: B027
         """Tell a source that `reads_ahead` what its next `schema()` may leave unread."""

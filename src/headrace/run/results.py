@@ -67,11 +67,23 @@ class ExplainedScan:
     """Columns of sources that are read first. Their values join the request when the run has them."""
 
 
+@dataclass(frozen=True)
+class ExplainedMirror:
+    """How the changes for one mirror are found, and why."""
+
+    sink: str
+    changes: Literal["compare", "version", "whole"]
+    """`compare`: by checksums. `version`: whole, unless the sources are as they were. `whole`: in each run."""
+    reason: str
+    key: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Explanation(Result):
     """The result of `explain`."""
 
     scans: tuple[ExplainedScan, ...] = ()
+    mirrors: tuple[ExplainedMirror, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +111,12 @@ class SinkReport:
     sink: str
     rows_written: int
     watermark: dict[str, object] = field(default_factory=dict)
+    rows_inserted: int | None = 0
+    rows_updated: int | None = 0
+    rows_deleted: int | None = 0
+    """None is a figure that was not measured, such as the rows that `replace` removed."""
+    schema_changes: tuple[dict[str, str | None], ...] = ()
+    """Each has `column`, `from` and `to`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +127,8 @@ class RunReport(Result):
     sinks: tuple[SinkReport, ...] = ()
     explained: tuple[ExplainedScan, ...] = field(default=(), repr=False)
     """What this run asked of each source; of several reads, the last. Not in the JSON."""
+    mirrors: tuple[ExplainedMirror, ...] = field(default=(), repr=False)
+    """How the changes for each mirror were found. Not in the JSON."""
 
 
 def added_up(report: RunReport) -> RunReport:
@@ -150,6 +170,19 @@ class FilterRange:
 
 
 @dataclass(frozen=True)
+class MirrorProgress:
+    """What a mirror holds."""
+
+    rows: int
+    ranges: int
+    """The number of stored checksums."""
+    rows_expected: int | None = None
+    """While a first load is unfinished, about how many rows it will have read at its end."""
+    rows_loaded: int | None = None
+    """How many of those it has committed."""
+
+
+@dataclass(frozen=True)
 class SinkState:
     """Where one sink stands in one source."""
 
@@ -158,6 +191,7 @@ class SinkState:
     watermark: dict[str, object] = field(default_factory=dict)
     next_read_from: dict[str, object] = field(default_factory=dict)
     history: tuple[FilterRange, ...] = ()
+    mirror: MirrorProgress | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -52,6 +53,28 @@ class Watermark:
     columns: tuple[str, ...]
     overlap: Overlap
     place: Place
+
+
+@dataclass(frozen=True)
+class DeleteLimit:
+    """The most rows that one run may delete: a count, or a percentage of the rows that are there."""
+
+    amount: Fraction
+    is_percentage: bool
+    text: str
+
+    def allows(self, deleted: int, rows: int) -> bool:
+        return deleted <= (self.amount * rows / 100 if self.is_percentage else self.amount)
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """The settings of the mode `mirror`."""
+
+    marks: bool = False
+    """Whether a row that is gone stays, with the time in `__deleted_at`."""
+    max_deleted: DeleteLimit | None = None
+    chunk_rows: int = 5_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +144,8 @@ class SinkJoint(SqlJoint):
     effective_column: str | None = None
     """Of `scd2`: when a version starts. Without it, versions start with the run."""
     per_batch: bool = False
+    mirror: Mirror | None = None
+    """Set for a mirror. Its `write` is the `replace` whose result it holds, with the declared keys."""
 
 
 @dataclass(frozen=True, kw_only=True)
