@@ -1,5 +1,7 @@
 """Fits rows to the columns that a sink already has, or refuses: no value changes on the way."""
 
+from collections.abc import Collection
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -7,6 +9,7 @@ from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
 _CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
 def fitted_schema(incoming: pa.Schema, existing: pa.Schema) -> pa.Schema:
@@ -22,25 +25,88 @@ def fit(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def cast_exactly(values: pa.Array, field: pa.Field) -> pa.Array:
-    """Cast, or raise LOSSY_WRITE unless casting back gives the same values."""
-    if values.type == field.type:
-        return values
-    if values.null_count == len(values):
-        return pa.nulls(len(values), field.type)
+    """Cast, or raise LOSSY_WRITE unless casting back gives the same values.
+
+    The fields of a struct go by name, and those that the values lack are NULL. So are all for the text `{}`.
+    """
     try:
-        cast = _cast(values, field.type)
-        back = _cast(cast, values.type)
-        if pa.types.is_nested(values.type):
-            changed = values[:0] if values.equals(back) else values
-        else:
-            differs = pc.not_equal(values, back)
-            is_float = pa.types.is_floating(values.type)
-            changed = values.filter(pc.and_not(differs, pc.is_nan(values)) if is_float else differs)
+        return _exactly(values, field.type)
     except _CAST_ERRORS as error:
         raise _lossy(values, field, str(error)) from error
+
+
+def members(values: pa.Array) -> dict[str, pa.Array]:
+    """The fields of structs by name, the items of lists, or the keys and items of maps. Other values have none."""
+    if pa.types.is_struct(values.type):
+        return dict(zip(values.type.names, values.flatten(), strict=True))
+    if pa.types.is_map(values.type):
+        return dict(zip(("key", "item"), _entries(values).flatten().flatten(), strict=True))
+    return {"item": values.flatten()} if is_list(values.type) else {}
+
+
+def named_like(name: str, names: Collection[str]) -> str | None:
+    """`name` as it is spelled among `names`, if it is there."""
+    return name if name in names else next((own for own in names if fold(own) == fold(name)), None)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, _LISTS) and not pa.types.is_map(kind)
+
+
+def are_empty_objects(values: pa.Array) -> bool:
+    """Whether each is NULL or the text `{}`, as which an object that never had a key is read."""
+    is_text = values.type in (pa.string(), pa.large_string())
+    return is_text and pc.all(pc.equal(values, "{}"), min_count=0).as_py()
+
+
+def _exactly(values: pa.Array, target: pa.DataType) -> pa.Array:
+    kind = values.type
+    if kind == target:
+        return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), target)
+    if pa.types.is_struct(target) and (pa.types.is_struct(kind) or are_empty_objects(values)):
+        return _as_structs(values, target)
+    if pa.types.is_map(target) and are_empty_objects(values):
+        return pc.if_else(values.is_null(), pa.scalar(None, target), pa.scalar([], target))
+    if pa.types.is_map(target) and pa.types.is_map(kind):
+        keys, items = map(_exactly, members(values).values(), (target.key_type, target.item_type))
+        return pa.MapArray.from_arrays(_offsets(_entries(values)), keys, items, mask=values.is_null()).cast(target)
+    if is_list(target) and is_list(kind):
+        items = _exactly(values.flatten(), target.value_type)
+        return pa.ListArray.from_arrays(_offsets(values), items, mask=values.is_null()).cast(target)
+    cast = _cast(values, target)
+    back = _cast(cast, kind)
+    if pa.types.is_nested(kind):
+        changed = values[:0] if values.equals(back) else values
+    else:
+        differs = pc.not_equal(values, back)
+        changed = values.filter(pc.and_not(differs, pc.is_nan(values)) if pa.types.is_floating(kind) else differs)
     if len(changed):
-        raise _lossy(values, field, f"{changed[0]} would change")
+        raise pa.ArrowInvalid(f"{changed[0]} would change")
     return cast
+
+
+def _as_structs(values: pa.Array, target: pa.StructType) -> pa.Array:
+    given: dict[str, pa.Array] = {}
+    for name, inner in members(values).items():
+        if inner.null_count < len(inner):
+            if (own := named_like(name, target.names)) is None or own in given:
+                raise pa.ArrowInvalid(f"it has no field '{name}'")
+            given[own] = inner
+    children = [_exactly(given.get(field.name, pa.nulls(len(values))), field.type) for field in target]
+    if any(child.null_count > values.null_count and not f.nullable for child, f in zip(children, target, strict=True)):
+        raise pa.ArrowInvalid("one of its fields takes no NULL")
+    return pa.StructArray.from_arrays(children, fields=list(target), mask=values.is_null())
+
+
+def _entries(maps: pa.Array) -> pa.Array:
+    return maps.cast(pa.list_(maps.type.field(0)))
+
+
+def _offsets(lists: pa.Array) -> pa.Array:
+    lengths = pc.list_value_length(lists).fill_null(0).cast(pa.int32())
+    return pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lengths)])
 
 
 def _cast(values: pa.Array, target: pa.DataType) -> pa.Array:
