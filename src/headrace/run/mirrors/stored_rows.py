@@ -1,0 +1,145 @@
+"""Reads what a sink's table holds, in the columns and types that its pipeline gives."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from headrace.connectors.lossless import cast_exactly, fitted_schema
+from headrace.contract import Pushdown, ScanRequest, Sink, Source, is_hidden
+from headrace.errors import Place, ProjectError, RunError, located
+from headrace.filters import (
+    FALSE,
+    TRUE,
+    Compare,
+    CompareColumns,
+    Filter,
+    In,
+    IsNull,
+    Leaf,
+    any_of,
+    columns_of,
+    map_leaves,
+)
+from headrace.filters.evaluate import mask_of
+from headrace.run.control import Control
+from headrace.run.mirrors.conversion import converted
+from headrace.run.scan import read_splits
+from headrace.run.session import Session
+from headrace.run.stream import RESERVED, Batches, LocalRows, Rows
+from headrace.spec.model import SinkJoint
+
+UNFIT = f"{RESERVED}unfit"
+"""The column that is true where a stored value does not convert exactly. That value is given as NULL."""
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """The existing table of a sink, to be compared with rows of the schema `wanted`."""
+
+    schema: pa.Schema
+    """The table's own columns, as they are read."""
+    has_columns: bool
+    """Whether `replace` with such rows would leave the table's columns as they are."""
+    wanted: pa.Schema
+    source: Source
+    control: Control
+    place: Place
+
+    def rows(self, where: Filter = TRUE) -> Rows:
+        """Return the rows that pass `where` once they are converted, with the columns of `wanted` and UNFIT.
+
+        A column that the table lacks is NULL. Each use of the result reads the table anew.
+        """
+        schema = self.wanted.append(pa.field(UNFIT, pa.bool_()))
+        return LocalRows(schema, lambda: self._read(where, schema))
+
+    def _read(self, where: Filter, schema: pa.Schema) -> Batches:
+        matched = zip(self.wanted.names, fitted_schema(self.wanted, self.schema), strict=True)
+        stored = {name: field for name, field in matched if field.name in self.schema.names}
+        pushed = map_leaves(where, lambda leaf: _in_storage(leaf, self.wanted, stored))
+        if pushed == FALSE:
+            return
+        columns = tuple(dict.fromkeys(field.name for field in stored.values()))
+        with located(self.place), ExitStack() as stack:
+            plan = self.source.plan(ScanRequest(columns, () if pushed == TRUE else (pushed,)))
+            is_exact = all(verdict.pushdown == Pushdown.EXACT for verdict in plan.verdicts) and all(
+                name not in stored or stored[name].type == self.wanted.field(name).type for name in columns_of(where)
+            )
+            passes = None if is_exact else mask_of(where)
+            with self.control.connecting():
+                snapshot = stack.enter_context(self.source.open())
+            stack.enter_context(self.control.stopping(snapshot.cancel))
+            for batch in stack.enter_context(closing(read_splits(snapshot, snapshot.splits(plan)))):
+                self.control.check()
+                found = [
+                    converted(batch[stored[f.name].name] if f.name in stored else pa.nulls(len(batch)), f.type)
+                    for f in self.wanted
+                ]
+                unfit = reduce(pc.or_, (column.unfit for column in found))
+                rows = pa.RecordBatch.from_arrays([*(column.values for column in found), unfit], schema=schema)
+                yield rows.filter(passes(rows)) if passes else rows
+
+
+def open_stored(session: Session, joint: SinkJoint, sink: Sink, rows: pa.Schema) -> StoredTable | None:
+    """Look up the columns of a sink's table, which exists. Returns None if its connector cannot read it."""
+    with located(joint.place):
+        if (source := sink.as_source(rows)) is None:
+            try:
+                source = session.storage.connectors[joint.catalog].source(joint.table)
+            except ProjectError:
+                return None
+        schema = source.schema()
+        pairs = zip(rows, fitted_schema(rows, schema), strict=True)
+        if texts := [own.name for field, own in pairs if own.name in source.inferred() and field.type == pa.string()]:
+            schema = source.keep_text(texts)
+        schema = pa.schema(field for field in schema if not is_hidden(field))
+        if (has_columns := sink.has_columns_for(rows)) is None:
+            has_columns = (schema.names, schema.types) == (rows.names, rows.types)
+    return StoredTable(schema, has_columns, rows, source, session.control, joint.place)
+
+
+def _in_storage(leaf: Leaf, wanted: pa.Schema, stored: Mapping[str, pa.Field]) -> Filter:
+    """Return a filter on the table's own columns that keeps every row which passes `leaf` once it is converted."""
+    if not columns_of(leaf) <= stored.keys():
+        return TRUE if leaf == IsNull(leaf.column) else FALSE
+    own, kind = stored[leaf.column], wanted.field(leaf.column).type
+    if isinstance(leaf, CompareColumns):
+        other = stored[leaf.other]
+        return replace(leaf, column=own.name, other=other.name) if own.type == other.type == kind else TRUE
+    leaf = replace(leaf, column=own.name)
+    if own.type == kind or leaf == IsNull(own.name, negated=True):
+        return leaf
+    if isinstance(leaf, IsNull):
+        return any_of([leaf, _may_not_fit(own, kind)])
+    if not _are_ordered_alike(own.type, kind):
+        return TRUE
+    try:
+        if isinstance(leaf, Compare):
+            return replace(leaf, value=cast_exactly(pa.repeat(leaf.value, 1), own)[0])
+        return replace(leaf, values=cast_exactly(leaf.values, own)) if isinstance(leaf, In) else TRUE
+    except RunError:
+        return TRUE  # The stored type has no such constant.
+
+
+def _are_ordered_alike(*kinds: pa.DataType) -> bool:
+    are_exact_numbers = all(types.is_integer(kind) or types.is_decimal(kind) for kind in kinds)
+    return are_exact_numbers or all(map(types.is_timestamp, kinds)) or all(map(types.is_time, kinds))
+
+
+def _may_not_fit(own: pa.Field, kind: pa.DataType) -> Filter:
+    """Return a filter that keeps every stored value which `kind` cannot hold."""
+    if not (types.is_integer(own.type) and types.is_integer(kind)):
+        return TRUE
+    (low, high), (own_low, own_high) = _extremes(kind), _extremes(own.type)
+    below = Compare(own.name, "<", pa.scalar(low, own.type)) if own_low < low else FALSE
+    return any_of([below, Compare(own.name, ">", pa.scalar(high, own.type)) if own_high > high else FALSE])
+
+
+def _extremes(integer: pa.DataType) -> tuple[int, int]:
+    low = -(1 << integer.bit_width - 1) if types.is_signed_integer(integer) else 0
+    return low, low + (1 << integer.bit_width) - 1
