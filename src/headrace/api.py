@@ -56,6 +56,10 @@ def copy(
     to_table: str | None = None,
     mode: str | None = None,
     keys: str | Sequence[str] | None = (),
+    on_delete: str | None = None,
+    max_deleted: int | str | None = None,
+    chunk_rows: int | None = None,
+    on_schema_change: str | None = None,
     root: str | os.PathLike[str] = ".",
 ) -> "Project":
     """A project that copies tables from one path or URL to another. `run()` makes the copy.
@@ -73,6 +77,10 @@ def copy(
         to_table=to_table,
         mode=mode,
         keys=_several(keys),
+        on_delete=on_delete,
+        max_deleted=max_deleted,
+        chunk_rows=None if chunk_rows is None else int(chunk_rows),
+        on_schema_change=on_schema_change,
     )
     with command_settings():
         return Project(copy_pipeline(wanted, Path(root).absolute()))

@@ -57,7 +57,10 @@ FLOW = "{connections: [], dataflows: [{name: a, source: {connection_name: c}, de
         ("profiles", "dev: {catalogs: {db: {type: postgres, port: '${PORT}', %s: x}}}", "password", "pasword"),
         ("profiles", "dev: {catalogs: [{name: a, type: filesystem, options: {%s: x}}]}", "path", "host"),
         ("profiles", "dev: {engines: [{name: a, type: spark, %s: local}]}", "master", "mastre"),
+        ("joint", "{catalog: c, table: t, write_strategy: {mode: mirror, max_deleted: %s}}", "0.5%", "half"),
+        ("joint", "{catalog: c, table: t, changes: %s}", "compare", "guess"),
         ("dataflows", FLOW, "table: t", "table: t, mode: append"),
+        ("dataflows", FLOW, "table: t, load_type: mirror, on_delete: mark", "table: t, on_schema_change: ignore"),
     ],
 )
 def test_an_unknown_key_or_value_is_not_valid(kind, template, right, wrong):

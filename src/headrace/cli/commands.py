@@ -55,8 +55,12 @@ _OF_A_COPY = (
     Option(["--limit"], type=int, help="At most this many rows."),
     Option(["--watermark", "watermarks"], multiple=True, help="Copy only what is new by this column."),
     Option(["--to-table"], help="The table in TO. Default: as in FROM."),
-    Option(["--mode"], help="A write mode. Default: append, or merge with --key."),
+    Option(["--mode"], help="A write mode, such as mirror. Default: append, or merge with --key."),
     Option(["--key", "keys"], multiple=True, help="A column of the key. Repeat it."),
+    Option(["--on-delete"], type=Choice(["remove", "mark"]), help="What a mirror does with a row that is gone."),
+    Option(["--max-deleted"], help="Fail if a mirror would delete more rows: a count, or a share such as 50%."),
+    Option(["--chunk-rows"], type=IntRange(1), help="Commit a mirror's first load in steps of this many rows."),
+    Option(["--on-schema-change"], type=Choice(["evolve", "fail"]), help="Whether TO's columns may change."),
 )
 
 
@@ -177,7 +181,7 @@ def state() -> None:
 
 @command(state, NAMES)
 def show(call: CommandCall, names: tuple[str, ...]) -> Result:
-    """Show each mark, and which filters were in force over which range."""
+    """Show each mark, which filters were in force over which range, and the rows of each mirror."""
     return call.load().state(*names)
 
 

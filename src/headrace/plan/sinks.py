@@ -133,7 +133,7 @@ class _Planner:
             message = (
                 f"'{joint.label}' is replaced by each run, but its input is incremental: it will hold one run's rows."
             )
-            hint = "Use append or merge; or remove the watermark, to copy everything each time."
+            hint = "Use mirror, append or merge; or remove the watermark, to copy everything each time."
             self.compiled.diagnostics.append(warning(Code.PARTIAL_REPLACE, message, hint, self.place))
         latest_by = carried[0] if len(set(carried)) == 1 else ()
         return SinkPlan(joint, write, tuple(increments), (*latest_by, *filter(None, [effective])), effective)
@@ -201,7 +201,7 @@ class _Planner:
                     f"delete_insert must read whole partitions from the incremental source '{source.joint.label}', "
                     f"but its columns cannot be traced there through {error}."
                 )
-                hint = "Partition by columns of that source, or by expressions over them; or use merge."
+                hint = "Partition by columns of that source, or by expressions over them; or use mirror or merge."
                 raise ProjectError(Code.NEEDS_ALL_ROWS, message, hint, self.place) from None
             keys = None
         filters, table = _filters(source, lineage, dialect), _identity(source.joint, dialect)

@@ -22,6 +22,11 @@ Schema = dict[str, Any]
 
 _TEXT: Schema = {"type": "string"}
 _VARIABLE: Schema = {"type": "string", "pattern": r"\$\{"}
+_CHANGES: Schema = {"enum": ["compare"]}
+_MIRROR: dict[str, Schema] = {
+    "max_deleted": {"type": ["integer", "string"], "minimum": 0, "pattern": r"^([0-9]+|[0-9]*\.?[0-9]+ ?%)$"},
+    "chunk_rows": {"type": ["integer", "string"], "minimum": 1},
+}
 _ALSO = {"string": "number", "integer": "string", "number": "string", "boolean": "string"}
 """The loaders take `table: 2025` as text, and `port: "${PORT}"` as a number."""
 _CATALOG_OPTIONS = {
@@ -56,15 +61,16 @@ def _joint() -> Schema:
     assertions = _list(_either(_TEXT, _object(checks.CheckKeys, type=_one_of(checks.KEYS))))
     quality = _either(_object(checks.QualityKeys, assertions=assertions), assertions)
     mode = _one_of(declarations.MODE_KEYS)
-    strategy = _either(mode, _object(declarations.StrategyKeys, mode=mode, watermark=watermark))
+    strategy = _either(mode, _object(declarations.StrategyKeys, mode=mode, watermark=watermark, **_MIRROR))
     column = {"type": ["string", "number", "boolean", "object"], "minProperties": 1, "maxProperties": 1}
     limit = {"type": "integer", "minimum": 1}
+    reading = {"watermark": watermark, "changes": _CHANGES}
 
     def joint(kind: str, model: type[Options], **refined: Schema) -> Schema:
         return _object(model, type={"const": kind}, quality=quality, **refined)
 
     return _either(
-        joint("source", declarations.SourceKeys, columns=_list(column), limit=limit, watermark=watermark),
+        joint("source", declarations.SourceKeys, columns=_list(column), limit=limit, **reading),
         joint("sql", declarations.SqlKeys),
         joint("python", declarations.PythonKeys),
         joint("sink", declarations.SinkKeys, write_strategy=strategy),
@@ -95,10 +101,13 @@ def _dataflows() -> Schema:
     column = _object(ColumnKeys)
     flow = _object(
         flows.FlowKeys,
-        source=_object(flows.FlowSourceKeys, watermark=_object(WatermarkKeys)),
+        source=_object(flows.FlowSourceKeys, watermark=_object(WatermarkKeys), changes=_CHANGES),
         transform=_object(TransformKeys, schema_hints=_list(_object(HintKeys)), additional_columns=_list(column)),
         destination=_object(
-            flows.DestinationKeys, load_type=_one_of(flows.MODES), partition_columns=_list(_either(column, _TEXT))
+            flows.DestinationKeys,
+            load_type=_one_of(flows.MODES),
+            partition_columns=_list(_either(column, _TEXT)),
+            **_MIRROR,
         ),
     )
     return _object(FileKeys, connections=_list(_object(ConnectionKeys)), dataflows=_list(flow))

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from headrace.errors import Diagnostic
-from headrace.report.words import amount, count, shortened, size
+from headrace.report.words import WAYS, amount, changed_rows, count, shortened, size
 from headrace.run import results
 
 _COLOURS = {"exact": "green", "superset": "yellow", "residual": "red", "error": "red", "warning": "yellow"}
@@ -25,17 +25,20 @@ def render(result: results.Result) -> Iterator[RenderableType]:
         case results.Compilation():
             yield from _compilation(result)
         case results.Explanation():
-            for number, scan in enumerate(result.scans):
+            for number, lines in enumerate([*map(_explained, result.scans), *map(_mirror, result.mirrors)]):
                 if number:
                     yield Text()
-                yield from _explained(scan)
+                yield from lines
         case results.RunReport():
             yield from (_line("read ", scan.source, amount(scan)) for scan in result.scans)
             for sink in result.sinks:
                 marks = "".join(f", {column} up to {value}" for column, value in sink.watermark.items())
                 yield _line("wrote", sink.sink, count(sink.rows_written, "row") + marks)
+                if changed := changed_rows(sink):
+                    yield Text(f"      {changed}")
         case results.States():
-            yield from (line for state in result.states for line in _state(state))
+            for state in result.states:
+                yield from _progress(state.sink, state.mirror) if state.mirror else _state(state)
         case results.Verification():
             yield from _verification(result)
         case results.Preview():
@@ -69,6 +72,24 @@ def _explained(scan: results.ExplainedScan) -> Iterator[Text]:
     if scan.limit is not None:
         yield Text(f"  limit     {scan.limit}")
     yield Text("  request   " + shortened(scan.request or "unknown", 2000).replace("\n", "\n" + " " * 12))
+
+
+def _mirror(mirror: results.ExplainedMirror) -> Iterator[Text]:
+    yield Text.assemble((mirror.sink, "bold"), " (mirror)")
+    yield Text(f"  key       {', '.join(mirror.key) or 'none'}")
+    yield Text(f"  changes   {mirror.changes}: {WAYS[mirror.changes]}")
+    yield Text(f"            {mirror.reason}", "dim")
+
+
+def _progress(sink: str, mirror: results.MirrorProgress) -> Iterator[Text]:
+    ranges = f", with {count(mirror.ranges, 'checksum')}" if mirror.ranges else ""
+    yield Text.assemble((sink, "bold"), f": a mirror of {count(mirror.rows, 'row')}{ranges}")
+    if mirror.rows_expected is not None:
+        loaded = mirror.rows_loaded or 0
+        share = (
+            f"{loaded:,} of about {count(mirror.rows_expected, 'row')} ({loaded / max(mirror.rows_expected, 1):.0%})"
+        )
+        yield Text(f"  the first load is unfinished, at {share}; the next run goes on from there")
 
 
 def _state(state: results.SinkState) -> Iterator[Text]:

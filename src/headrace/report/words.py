@@ -1,7 +1,14 @@
 """Figures and long texts, for people."""
 
-from headrace.run.results import ScanReport
+from headrace.run.results import ScanReport, SinkReport
 from headrace.secrets import redact
+
+WAYS = {
+    "compare": "by the checksums of ranges of keys",
+    "version": "by computing every row, unless the sources are as they were",
+    "whole": "by computing every row",
+}
+"""How a mirror's changes are found."""
 
 
 def amount(scan: ScanReport) -> str:
@@ -21,6 +28,12 @@ def share_of_rows(scan: ScanReport) -> str | None:
     if scan.rows_estimated and scan.rows_estimated > scan.rows_read:
         return f"{scan.rows_read:,} of about {count(scan.rows_estimated, 'row')}"
     return None
+
+
+def changed_rows(sink: SinkReport) -> str:
+    """The rows that were inserted, updated and deleted, as far as they were measured."""
+    counts = {"inserted": sink.rows_inserted, "updated": sink.rows_updated, "deleted": sink.rows_deleted}
+    return ", ".join(f"{number:,} {verb}" for verb, number in counts.items() if number is not None)
 
 
 def count(number: int, noun: str) -> str:

@@ -145,9 +145,22 @@ def added_up(report: RunReport) -> RunReport:
         }
         scans[scan.source] = replace(scan, **sums)
     for sink in report.sinks:
-        before = sinks[sink.sink].rows_written if sink.sink in sinks else 0
-        sinks[sink.sink] = replace(sink, rows_written=before + sink.rows_written)
+        sinks[sink.sink] = _both(sinks[sink.sink], sink) if sink.sink in sinks else sink
     return replace(report, scans=tuple(scans.values()), sinks=tuple(sinks.values()))
+
+
+def _both(earlier: SinkReport, later: SinkReport) -> SinkReport:
+    def total(first: int | None, second: int | None) -> int | None:
+        return None if first is None or second is None else first + second
+
+    return replace(
+        later,
+        rows_written=earlier.rows_written + later.rows_written,
+        rows_inserted=total(earlier.rows_inserted, later.rows_inserted),
+        rows_updated=total(earlier.rows_updated, later.rows_updated),
+        rows_deleted=total(earlier.rows_deleted, later.rows_deleted),
+        schema_changes=earlier.schema_changes + later.schema_changes,
+    )
 
 
 def marks_of(states: Iterable[StreamState]) -> dict[str, object]:

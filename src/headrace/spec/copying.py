@@ -8,11 +8,12 @@ from pathlib import Path, PurePosixPath
 from typing import cast
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError
+from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError, warning
 from headrace.secrets import remember
 from headrace.spec.documents import Entries, Items
-from headrace.spec.joints.declarations import build_joint
-from headrace.spec.keys import entries_at, unread_variables
+from headrace.spec.joints.declarations import MODE_KEYS, build_joint
+from headrace.spec.keys import check_known, entries_at, unread_variables
+from headrace.spec.mirrors import MIRROR, MIRROR_KEYS
 from headrace.spec.model import Catalog, Joint, Pipeline, SourceJoint
 from headrace.spec.urls import database_options
 from headrace.sql.quoting import fold
@@ -38,6 +39,10 @@ class Copy:
     to_table: str | None = None
     mode: str | None = None
     keys: Sequence[str] = ()
+    on_delete: str | None = None
+    max_deleted: int | str | None = None
+    chunk_rows: int | None = None
+    on_schema_change: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,10 @@ def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
     catalogs: dict[str, Catalog] = {}
     joints: dict[str, Joint] = {}
     problems = Diagnostics()
+    if copy.mode == MIRROR and copy.watermarks:
+        message = "--watermark has no effect: a mirror finds its changes without one."
+        problems.append(warning(Code.NO_EFFECT, message, "Leave it out."))
+        copy = replace(copy, watermarks=())
     for number, ends in enumerate(_pairs(copy, root)):
         names = [f"from{number or ''}", f"to{number or ''}"]
         catalogs |= {name: Catalog(name, end.type, end.options, NOWHERE) for name, end in zip(names, ends, strict=True)}
@@ -84,13 +93,6 @@ def _joints(copy: Copy, ends: tuple[_End, _End], catalogs: Sequence[str], root: 
     names = [stem, _stem(_End(target.type, table=table))]
     if fold(names[0]) == fold(names[1]):
         names[0] += "_source"
-    mode = copy.mode or ("merge" if copy.keys else "append")
-    if (mode in ("merge", "scd2", "delete_insert")) != bool(copy.keys):
-        problem = "takes no --key" if copy.keys else "needs --key"
-        raise ProjectError(Code.USAGE, f"The mode {mode} {problem}.", "merge, scd2 and delete_insert go by a key.")
-    if mode == "incremental_append" and not copy.watermarks:
-        raise ProjectError(Code.USAGE, f"The mode {mode} needs --watermark.", "Name its column.")
-    key = {"partition_by" if mode == "delete_insert" else "key_columns": list(copy.keys) or None}
     reading = entries_at(
         NOWHERE,
         catalog=catalogs[0],
@@ -100,14 +102,37 @@ def _joints(copy: Copy, ends: tuple[_End, _End], catalogs: Sequence[str], root: 
         limit=copy.limit,
         watermark_columns=list(copy.watermarks) or None,
     )
-    strategy = entries_at(NOWHERE, mode=mode.removeprefix("incremental_"), **key)
-    writing = entries_at(NOWHERE, catalog=catalogs[1], table=table, upstream=[names[0]], write_strategy=strategy)
+    writing = entries_at(
+        NOWHERE,
+        catalog=catalogs[1],
+        table=table,
+        upstream=[names[0]],
+        write_strategy=_strategy(copy),
+        on_schema_change=copy.on_schema_change,
+    )
     problems, joints = Diagnostics(), []
     for name, entries, kind in zip(names, (reading, writing), ("source", "sink"), strict=True):
         with problems.collect():
             joints.append(build_joint(entries, name, kind))
     problems.raise_errors()
     return [replace(cast("SourceJoint", joints[0]), storage_name=_storage_name(source, root)), joints[1]]
+
+
+def _strategy(copy: Copy) -> Entries:
+    mode = copy.mode or ("merge" if copy.keys else "append")
+    check_known("write mode", mode, MODE_KEYS)
+    if mode != MIRROR and (mode in ("merge", "scd2", "delete_insert")) != bool(copy.keys):
+        problem = "takes no --key" if copy.keys else "needs --key"
+        hint = "merge, scd2 and delete_insert go by a key, and mirror may."
+        raise ProjectError(Code.USAGE, f"The mode {mode} {problem}.", hint)
+    if mode == "incremental_append" and not copy.watermarks:
+        raise ProjectError(Code.USAGE, f"The mode {mode} needs --watermark.", "Name its column.")
+    settings = {name: getattr(copy, name) for name in MIRROR_KEYS if getattr(copy, name) is not None}
+    if settings and mode != MIRROR:
+        message = f"The mode {mode} takes no --{next(iter(settings)).replace('_', '-')}."
+        raise ProjectError(Code.USAGE, message, "Leave it out, or give --mode mirror.")
+    key = {"partition_by" if mode == "delete_insert" else "key_columns": list(copy.keys) or None}
+    return entries_at(NOWHERE, mode=mode.removeprefix("incremental_"), **key, **settings)
 
 
 def _all_of(filters: Sequence[str]) -> str | None:

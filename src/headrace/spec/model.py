@@ -147,6 +147,11 @@ class SinkJoint(SqlJoint):
     mirror: Mirror | None = None
     """Set for a mirror. Its `write` is the `replace` whose result it holds, with the declared keys."""
 
+    @property
+    def mode(self) -> str:
+        """What reports call its write mode."""
+        return "mirror" if self.mirror else self.write.mode.value
+
 
 @dataclass(frozen=True, kw_only=True)
 class CheckJoint(SqlJoint):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from headrace.report.page.markup import Content, Markup, tag
 from headrace.report.page.nodes import Node
-from headrace.report.words import amount, count, shortened
+from headrace.report.words import WAYS, amount, changed_rows, count, shortened
 from headrace.run.results import ExplainedFilter, ExplainedScan, ScanReport
 from headrace.spec.model import PythonJoint, SinkJoint, SourceJoint
 from headrace.sql.quoting import quote_name
@@ -82,9 +82,13 @@ def _share(read: ScanReport) -> Markup | None:
 
 
 def _sink(node: Node, joint: SinkJoint, is_run: bool) -> Iterator[tuple[str, Content]]:
-    mode, keys = joint.write.mode.value, ", ".join(joint.write.keys)
-    yield "Mode", f"{mode} by {keys}" if keys else mode
+    keys = ", ".join(node.mirror.key if node.mirror else joint.write.keys)
+    yield "Mode", f"{joint.mode} by {keys}" if keys else joint.mode
+    if mirror := node.mirror:
+        yield "Changes", _judged(mirror.changes, WAYS[mirror.changes], tag("p.reason", mirror.reason))
     if is_run:
         yield "Wrote", count(node.written.rows_written, "row") if node.written else "nothing; the sink is as it was"
+    if node.written and (changed := changed_rows(node.written)):
+        yield "Rows", changed
     if node.written and node.written.watermark:
         yield "Mark", tag("code", ", ".join(f"{name} = {value}" for name, value in node.written.watermark.items()))

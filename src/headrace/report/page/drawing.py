@@ -190,7 +190,7 @@ def _figure(node: Node, is_run: bool) -> str:
     if node.asked:
         return count(len(node.asked.columns), "column")
     if isinstance(node.joint, SinkJoint):
-        return "not written" if is_run else node.joint.write.mode.value
+        return "not written" if is_run else node.joint.mode
     return count(len(node.upstream), "input") if node.upstream else ""
 
 

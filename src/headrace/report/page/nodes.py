@@ -5,7 +5,16 @@ from typing import Literal
 
 from headrace.errors import Code, Diagnostic
 from headrace.plan.graph import link
-from headrace.run.results import ExplainedScan, Explanation, Result, RunReport, ScanReport, SinkReport, added_up
+from headrace.run.results import (
+    ExplainedMirror,
+    ExplainedScan,
+    Explanation,
+    Result,
+    RunReport,
+    ScanReport,
+    SinkReport,
+    added_up,
+)
 from headrace.spec.model import CheckJoint, Joint, Pipeline, SinkJoint, SourceJoint
 
 Outcome = Literal["declared", "passed", "warned", "failed"]
@@ -24,6 +33,7 @@ class Node:
     asked: ExplainedScan | None = None
     read: ScanReport | None = None
     written: SinkReport | None = None
+    mirror: ExplainedMirror | None = None
     has_failed: bool = False
 
     @property
@@ -50,6 +60,7 @@ def nodes_of(pipeline: Pipeline, result: Result) -> dict[str, Node]:
     run = added_up(result) if isinstance(result, RunReport) else RunReport()
     asked = {scan.source: scan for scan in (result.scans if isinstance(result, Explanation) else run.explained)}
     read, written = {scan.source: scan for scan in run.scans}, {sink.sink: sink for sink in run.sinks}
+    mirrors = {mirror.sink: mirror for mirror in (result if isinstance(result, Explanation) else run).mirrors}
     nodes: dict[str, Node] = {}
     for number, (name, upstream) in enumerate(graph.upstream.items()):
         if isinstance(joint := pipeline.joints[name], CheckJoint):
@@ -59,7 +70,7 @@ def nodes_of(pipeline: Pipeline, result: Result) -> dict[str, Node]:
         if isinstance(joint, SourceJoint):
             node.asked, node.read = asked.get(joint.label), read.get(joint.label)
         elif isinstance(joint, SinkJoint):
-            node.written = written.get(joint.label)
+            node.written, node.mirror = written.get(joint.label), mirrors.get(joint.label)
     delivered = set(graph.ancestry(name for name, node in nodes.items() if node.written))
     for check in pipeline.joints.values():
         if isinstance(check, CheckJoint):

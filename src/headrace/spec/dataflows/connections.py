@@ -11,6 +11,7 @@ from headrace.contract import Options, TableRef, parse_options
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.secrets import SECRET_KEYS, remember
 from headrace.spec.documents import Entries, as_mapping
+from headrace.spec.mirrors import MIRROR_KEYS
 from headrace.spec.model import Catalog
 from headrace.spec.urls import database_options
 
@@ -47,6 +48,8 @@ _ICEBERG = (
 _ELSEWHERE = {
     "backward_days": "It belongs in the 'configure' of a source, or of its connection.",
     "scd2_effective_column": "It belongs in the 'configure' of a destination whose load_type is scd2.",
+    "changes": "It belongs in a source, beside its 'table'.",
+    **dict.fromkeys((*MIRROR_KEYS, "on_schema_change"), "It belongs in a destination, beside its 'load_type'."),
 }
 _LOOKBACK = "Use 'backward_days', or give the source watermark: {lookback: 3 hours}."
 

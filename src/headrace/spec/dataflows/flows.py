@@ -12,12 +12,13 @@ from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
 from headrace.spec.keys import check_known, check_table_or_query, read_span, read_watermark
+from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, check_changes, read_mirror
 from headrace.spec.model import Catalog, Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection, Star, read_column, read_filter
 
 MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
-MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2}
+MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2, MIRROR: Mode.REPLACE}
 _NAMED_BY = {"database": ("table", "query"), "file": ("table",), "lakehouse": ("table",), "api": ("table",)}
 _DETECTED = ("csv", "json", "jsonl", "excel")
 """Formats whose reader finds the types."""
@@ -35,26 +36,28 @@ class FlowKeys(Options, frozen=True, kw_only=True):
     destination: dict[str, Any]
 
 
-class EndKeys(Options, frozen=True, kw_only=True):
+class FlowSourceKeys(Options, frozen=True, kw_only=True):
     connection_name: str
     schema_name: str | None = None
     table: str | None = None
     configure: dict[str, Any] | None = None
-
-
-class FlowSourceKeys(EndKeys, frozen=True, kw_only=True):
     query: str | None = None
     python_function: str | None = None
     filter_expression: str | None = None
     watermark_columns: str | list[str] | None = None
     watermark: Any = None
+    changes: str | None = None
 
 
-class DestinationKeys(EndKeys, frozen=True, kw_only=True):
+class DestinationKeys(MirrorKeys, frozen=True, kw_only=True):
+    connection_name: str
+    schema_name: str | None = None
     table: str
+    configure: dict[str, Any] | None = None
     load_type: str = "append"
     merge_keys: str | list[str] | None = None
     partition_columns: list[Any] | None = None
+    on_schema_change: OnSchemaChange = "evolve"
     per_batch: bool = False
 
 
@@ -85,7 +88,7 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, NamedConne
         last, to_catalog = _sink(name, destination, writes, writer, transforms)
     problems.raise_errors()
 
-    joints: list[Joint] = [first]
+    joints: list[Joint] = [replace(first, watermark=None) if last.mirror else first]
     watermarks = first.watermark.columns if first.watermark else ()
     for number, step in enumerate(transforms.steps(watermarks, listed(writes.merge_keys)), 1):
         own = f"__{name}.{number}"
@@ -99,8 +102,12 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, NamedConne
     if writes.merge_keys and not (last.write.keys or picks_latest):
         code, mode = (Code.NO_EFFECT, writes.load_type) if "load_type" in destination else (Code.BAD_SETTING, "append")
         message = f"'merge_keys' has no effect on '{name}': its load type is {mode}, so no row is merged."
-        hint = "Set load_type: merge_upsert, or remove 'merge_keys'."
+        hint = "Set load_type: mirror or merge_upsert, or remove 'merge_keys'."
         warnings.append(warning(code, message, hint, destination.where("merge_keys")))
+    orders_duplicates = transforms.keys.deduplicate_columns and not transforms.keys.latest_data_columns
+    if last.mirror and watermarks and not orders_duplicates:
+        message = f"'watermark_columns' has no effect on '{name}': a mirror finds its changes without one."
+        warnings.append(warning(Code.NO_EFFECT, message, "Remove it.", source.where("watermark_columns")))
     for cast in transforms.hints:
         sorts_wrong = cast.format and not re.match(r"%Y\W?%m\W?%d", cast.format)
         if sorts_wrong and reader.format not in _DETECTED and fold(cast.column) in map(fold, watermarks):
@@ -115,6 +122,7 @@ def _source(
     name: str, entries: Entries, keys: FlowSourceKeys, connection: NamedConnection, transforms: Transforms
 ) -> tuple[SourceJoint, Catalog]:
     check_table_or_query(entries)
+    check_changes(entries)
     _check_naming(entries, connection)
     own = configuration(entries)
     days = own.pop("backward_days", connection.backward_days)
@@ -187,15 +195,21 @@ def _sink(
     if is_keyed and not keys.merge_keys:
         message = f"The load type {keys.load_type} needs 'merge_keys'."
         raise ProjectError(Code.BAD_SETTING, message, "List the columns of the key.", entries.where("load_type"))
+    mirror = read_mirror(keys, entries) if keys.load_type == MIRROR else None
+    if not mirror and (given := [key for key in MIRROR_KEYS if entries.get(key) is not None]):
+        message, hint = f"The load type {keys.load_type} takes no '{given[0]}'.", "Remove it, or set load_type: mirror."
+        raise ProjectError(Code.UNKNOWN_KEY, message, hint, entries.where(given[0]))
+    merge_keys = listed(keys.merge_keys) if is_keyed or mirror else ()
     effective = own.pop("scd2_effective_column", None) if mode == Mode.SCD2 else None
     table = TableRef(keys.table, keys.schema_name)
     catalog, _ = connection.access(f"{name}.destination", own, table, is_source=False)
-    entries.places["write_strategy"] = entries.where("merge_keys" if is_keyed else "load_type")
+    entries.places["write_strategy"] = entries.where("merge_keys" if merge_keys else "load_type")
     write = Write(
         mode,
-        tuple(map(transforms.final_name, listed(keys.merge_keys) if is_keyed else ())),
+        tuple(map(transforms.final_name, merge_keys)),
         tuple(map(transforms.final_name, transforms.partitions)),
         _VERSIONS if mode == Mode.SCD2 else None,
+        evolves=keys.on_schema_change == "evolve",
     )
     joint = SinkJoint(
         name=name,
@@ -208,5 +222,6 @@ def _sink(
         write=write,
         effective_column=None if effective is None else transforms.final_name(str(effective)),
         per_batch=keys.per_batch,
+        mirror=mirror,
     )
     return joint, catalog

@@ -8,7 +8,8 @@ from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_op
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.documents import Entries, Items, listed
 from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_watermark
-from headrace.spec.model import Joint, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
+from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, check_changes, read_mirror
+from headrace.spec.model import Joint, Mirror, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import SELF, Item, Selection, Star, read_column, read_filter, read_limit, read_select
 
@@ -35,6 +36,7 @@ class SourceKeys(JointKeys, frozen=True, kw_only=True):
     native_filter: str | None = None
     watermark_columns: str | list[str] | None = None
     watermark: Any = None
+    changes: str | None = None
     options: dict[str, Any] | None = None
 
 
@@ -52,11 +54,12 @@ class SinkKeys(SqlKeys, frozen=True, kw_only=True):
     catalog: str
     table: str
     write_strategy: str | dict[str, Any] = "append"
+    on_schema_change: OnSchemaChange = "evolve"
     per_batch: bool = False
     options: dict[str, Any] | None = None
 
 
-class StrategyKeys(Options, frozen=True, kw_only=True):
+class StrategyKeys(MirrorKeys, frozen=True, kw_only=True):
     mode: str = "append"
     key_columns: str | list[str] | None = None
     partition_by: str | list[str] | None = None
@@ -68,6 +71,7 @@ class StrategyKeys(Options, frozen=True, kw_only=True):
 
 _INCREMENTAL_APPEND = "incremental_append"
 MODE_KEYS: dict[str, tuple[str | None, ...]] = {
+    MIRROR: (None, "key_columns", "partition_by", *MIRROR_KEYS),
     Mode.APPEND: (None, "partition_by"),
     Mode.REPLACE: (None, "partition_by"),
     Mode.TRUNCATE_INSERT: (None, "partition_by"),
@@ -98,6 +102,8 @@ def _source(entries: Entries, name: str) -> Joint:
         selection = _selection(entries)
     with problems.collect():
         check_table_or_query(entries)
+    with problems.collect():
+        check_changes(entries)
     with problems.collect():
         watermark = read_watermark(entries, "watermark_columns")
     problems.raise_errors()
@@ -201,7 +207,7 @@ def _sink(entries: Entries, name: str) -> Joint:
     with problems.collect():
         keys = parse_options(SinkKeys, entries, "a sink", entries.where)
     with problems.collect(entries.where("write_strategy")):
-        strategy, watermark = _strategy(entries)
+        strategy, watermark, mirror = _strategy(entries)
     problems.raise_errors()
     upstream = listed(keys.upstream)
     if keys.sql:
@@ -219,17 +225,21 @@ def _sink(entries: Entries, name: str) -> Joint:
         upstream=upstream,
         catalog=keys.catalog,
         table=TableRef(keys.table, options=keys.options or {}),
-        write=_write(strategy),
+        write=replace(_write(strategy), evolves=keys.on_schema_change == "evolve"),
         watermark=watermark,
         effective_column=strategy.effective_column,
         per_batch=keys.per_batch or strategy.per_batch,
+        mirror=mirror,
     )
 
 
-def _strategy(sink: Entries) -> tuple[StrategyKeys, Watermark | None]:
+def _strategy(sink: Entries) -> tuple[StrategyKeys, Watermark | None, Mirror | None]:
     declared = sink.get("write_strategy")
     if not isinstance(declared, Entries):
         declared = entries_at(sink.where("write_strategy"), mode=declared if isinstance(declared, str) else None)
+    if "on_schema_change" in declared:
+        message, hint = "'on_schema_change' is not a key of a write strategy.", "Put it beside 'write_strategy'."
+        raise ProjectError(Code.UNKNOWN_KEY, message, hint, declared.where("on_schema_change"))
     keys = parse_options(StrategyKeys, declared, "a write strategy", declared.where)
     check_known("write mode", keys.mode, MODE_KEYS)
     needed, *optional = MODE_KEYS[keys.mode]
@@ -238,13 +248,15 @@ def _strategy(sink: Entries) -> tuple[StrategyKeys, Watermark | None]:
         hint = f"Write it as write_strategy: {{mode: {keys.mode}, {needed}: ...}}."
         problems.error(Code.BAD_SETTING, f"The mode {keys.mode} needs '{needed}'.", hint, declared.place)
     for key in declared.without("mode", "per_batch", *filter(None, (needed, *optional))):
-        problems.error(Code.UNKNOWN_KEY, f"The mode {keys.mode} takes no '{key}'.", "Remove it.", declared.where(key))
+        hint = f"Remove it, or use the mode {MIRROR}." if key in MIRROR_KEYS else "Remove it."
+        problems.error(Code.UNKNOWN_KEY, f"The mode {keys.mode} takes no '{key}'.", hint, declared.where(key))
     problems.raise_errors()
-    return keys, read_watermark(declared, "watermark_column")
+    mirror = read_mirror(keys, declared) if keys.mode == MIRROR else None
+    return keys, read_watermark(declared, "watermark_column"), mirror
 
 
 def _write(strategy: StrategyKeys) -> Write:
-    mode = Mode.APPEND if strategy.mode == _INCREMENTAL_APPEND else Mode(strategy.mode)
+    mode = Mode({_INCREMENTAL_APPEND: Mode.APPEND, MIRROR: Mode.REPLACE}.get(strategy.mode, strategy.mode))
     if mode == Mode.DELETE_INSERT:
         return Write(mode, listed(strategy.partition_by))
     versions = Versions() if mode == Mode.SCD2 else None
