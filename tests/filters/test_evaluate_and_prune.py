@@ -3,6 +3,7 @@
 import datetime as dt
 import random
 from decimal import Decimal
+from math import isfinite
 
 import duckdb
 import pyarrow as pa
@@ -13,6 +14,7 @@ from headrace.filters import FALSE, TRUE, And, Compare, CompareColumns, In, IsNu
 from headrace.filters.duckdb_sql import to_sql
 from headrace.filters.evaluate import mask_of
 from headrace.filters.prune import Statistics, pruner_of
+from headrace.testing.oracle import answer
 
 NAN, INF = float("nan"), float("inf")
 POOLS = {
@@ -104,6 +106,23 @@ def test_thousands_of_alternatives():
     tree = Or(tuple(Compare("v", "=", pa.scalar(2 * number)) for number in range(2000)))
     rows = pa.record_batch({"v": [1, 2, None, 3998, 4000]})
     assert rows.filter(mask_of(tree)(rows))["v"].to_pylist() == [2, 3998]
+
+
+@pytest.mark.parametrize("column", POOLS)
+def test_many_alternatives_over_many_rows(column, monkeypatch):
+    monkeypatch.setattr("headrace.filters.evaluate._FEW_ROWS", 4)
+    chance = random.Random(column)
+    rows = random_rows(chance)
+    constants = [
+        value for value in POOLS[column] if value.type not in (pa.float32(), pa.float64()) or isfinite(value.as_py())
+    ]
+    for _ in range(5):
+        tests = (Compare(column, chance.choice(OPERATORS), chance.choice(constants)) for _ in range(40))
+        near = (And((test, Compare("id", "=", chance.choice(rows["id"])), random_filter(chance))) for test in tests)
+        tree = Or((*near, And((IsNull(column), IsNull("flag2")))))
+        expected = answer(f"SELECT id FROM t WHERE {to_sql(tree)} ORDER BY id", t=pa.table(rows))["id"].to_pylist()
+        assert rows.filter(mask_of(tree)(rows))["id"].to_pylist() == expected
+        assert not len(mask_of(tree)(rows[:0]))
 
 
 def between(low, high, kind=None, **more):
