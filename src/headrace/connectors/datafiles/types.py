@@ -157,7 +157,7 @@ def _convert(values: pa.Array, target: pa.DataType) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return _convert(as_text(values) if kind.extension_name == "arrow.uuid" else values.storage, target)
     if types.is_nested(kind) and types.is_nested(target):
-        return _convert_nested(values, target)
+        return convert_nested(values, target)
     if types.is_duration(kind) and types.is_string(target):
         return pc.binary_join_element_wise(values.cast(pa.int64()).cast(target), kind.unit, " ")
     if types.is_duration(kind):
@@ -166,25 +166,28 @@ def _convert(values: pa.Array, target: pa.DataType) -> pa.Array:
     if types.is_dictionary(kind):
         return _convert(_convert(values.dictionary_decode(), plain), target)
     if kind != plain:
-        return _convert(_convert_nested(values, plain) if types.is_nested(plain) else values.cast(plain), target)
+        return _convert(convert_nested(values, plain) if types.is_nested(plain) else values.cast(plain), target)
     if types.is_string(target):
         return as_text(values)
     return cast_exactly(values, pa.field("", target))
 
 
-def _convert_nested(values: pa.Array, target: pa.DataType) -> pa.Array:
+def convert_nested(
+    values: pa.Array, target: pa.DataType, convert: Callable[[pa.Array, pa.DataType], pa.Array] = _convert
+) -> pa.Array:
+    """Convert the values inside lists, maps or structs. A field that the structs lack is NULL."""
     nulls = pc.is_null(values) if values.null_count else None
     if types.is_struct(target) and types.is_struct(values.type):
         own = dict(zip(values.type.names, values.flatten(), strict=True))
-        children = [_convert(own.get(field.name, pa.nulls(len(values))), field.type) for field in target]
+        children = [convert(own.get(field.name, pa.nulls(len(values))), field.type) for field in target]
         return pa.StructArray.from_arrays(children, fields=list(target), mask=nulls)
     if types.is_map(target) and types.is_map(values.type):
         whole = pa.concat_arrays([values])
-        keys, items = _convert(whole.keys, target.key_type), _convert(whole.items, target.item_type)
+        keys, items = convert(whole.keys, target.key_type), convert(whole.items, target.item_type)
         return pa.MapArray.from_arrays(whole.offsets, keys, items, type=target, mask=nulls)
     lengths = pc.list_value_length(values).fill_null(0).cast(pa.int32())
     offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lengths)])
-    return pa.ListArray.from_arrays(offsets, _convert(values.flatten(), target.value_type), type=target, mask=nulls)
+    return pa.ListArray.from_arrays(offsets, convert(values.flatten(), target.value_type), type=target, mask=nulls)
 
 
 def as_text(values: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ from headrace.connectors.datafiles.types import by_name, conform, settled_type
 from headrace.connectors.filesystem.bookkeeping import is_part
 from headrace.connectors.filesystem.listing import Listing, abbreviated
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.filesystem.partitions import partition_columns
+from headrace.connectors.filesystem.partitions import partition_columns, partitions_of
 from headrace.contract import is_hidden, mark_hidden
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.filters.prune import Pruner, Statistics
@@ -29,8 +29,11 @@ class TableFile:
     """One file of a table."""
 
     contents: Contents
-    constants: Mapping[str, pa.Scalar]
-    """Partition values and `__file_*`, by folded name. A column that the file has itself goes before them."""
+    constants: Mapping[str, pa.Array]
+    """Partition values and `__file_*`, by folded name. A column that the file has itself goes before them.
+
+    Each is an array of one value: a scalar is pickled as a Python value, and Python has no 24:00:00 or infinite date.
+    """
 
     @cached_property
     def _own_names(self) -> dict[str, str]:
@@ -71,8 +74,7 @@ class TableFile:
             if name := self._own_names.get(fold(field.name)):
                 own.append(field.with_name(name))
             else:
-                value = self.constants.get(fold(field.name))
-                values = pa.nulls(1) if value is None else pa.repeat(value, 1)
+                values = self.constants.get(fold(field.name), pa.nulls(1))
                 others[field.name] = conform(values, field, self.contents.file.label)[0]
         return pa.schema(own), others
 
@@ -114,6 +116,18 @@ def inspect_table(listing: Listing, options: ReaderOptions, *, sample: bool) -> 
         options = ReaderOptions(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
     contents = listing.format.inspect(listing.files, options, written, sample)
     return _assembled(listing, contents, options, (), sample)
+
+
+def text_table(listing: Listing, delimiter: str | None) -> FileTable:
+    """Look into text files that record no types, and take every value as the text that it is.
+
+    With a `delimiter`, they are CSV as a sink writes it. Without, their layout is detected.
+    """
+    in_paths = {name: "VARCHAR" for file in listing.files for name in partitions_of(file.label)}
+    options = structs.replace(AS_TEXT, delimiter=delimiter, types=in_paths)
+    # With `infer_types` off, a written schema says only that there is no layout to detect.
+    written = pa.schema([("", pa.null())]) if delimiter else None
+    return _assembled(listing, listing.format.inspect(listing.files, options, written, False), options, (), False)
 
 
 def with_text(table: FileTable, options: ReaderOptions, columns: Collection[str]) -> FileTable:
@@ -175,7 +189,7 @@ def _assembled(
         if name not in taken and name not in partitions:
             fields.append(mark_hidden(pa.field(name, values.type)))
     constants = {fold(name): values for name, values in (partitions | file_columns).items()}
-    by_file = ({name: values[index] for name, values in constants.items()} for index in range(len(contents)))
+    by_file = ({name: pa.repeat(values[at], 1) for name, values in constants.items()} for at in range(len(contents)))
     moments = {fold(name) for name, values in partitions.items() if pa.types.is_timestamp(values.type)}
     is_standard = dict.fromkeys(moments - {*path_types, *in_all}, True)
     for name, standard in (found for each in contents for found in each.inferred().items()):

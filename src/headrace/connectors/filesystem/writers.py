@@ -108,17 +108,18 @@ def json_writer(stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> Ite
 
 def _objects(names: list[str], columns: list[pa.Array], closing: str) -> pa.Array:
     keys = (("," if index else "{") + json.dumps(name, ensure_ascii=False) + ":" for index, name in enumerate(names))
-    return joined(*(part for pair in zip(keys, map(_cells, columns), strict=True) for part in pair), closing)
+    return joined(*(part for pair in zip(keys, map(json_cells, columns), strict=True) for part in pair), closing)
 
 
-def _cells(values: pa.Array) -> pa.Array:
+def json_cells(values: pa.Array) -> pa.Array:
+    """Spell values, which have a `json_type`, as JSON."""
     kind = values.type
     if pa.types.is_struct(kind):
         cells = pc.if_else(values.is_valid(), _objects(kind.names, values.flatten(), "}"), None)
     elif pa.types.is_list(kind):
         offsets = pc.subtract(values.offsets, values.offsets[0])
         items = values.values[values.offsets[0].as_py() : values.offsets[-1].as_py()]
-        inside = pc.binary_join(pa.ListArray.from_arrays(offsets, _cells(items)), ",")
+        inside = pc.binary_join(pa.ListArray.from_arrays(offsets, json_cells(items)), ",")
         cells = pc.if_else(values.is_valid(), joined("[", inside, "]"), None)
     elif pa.types.is_floating(kind):
         cases = pc.make_struct(pc.is_nan(values), *(pc.equal(values, float(word)) for word in ("inf", "-inf")))

@@ -154,7 +154,7 @@ def parse(values: pa.Array, spelling: Spelling, kind: pa.DataType) -> pa.Array:
     texts, family = _trimmed(encoded.dictionary), spelling.family
     rare = None
     if pa.types.is_temporal(kind) and (is_rare := matches(texts, _BEYOND_ISO)).true_count:
-        rare, texts = _parse_rare(pc.if_else(is_rare, texts, None), kind), pc.if_else(is_rare, None, texts)
+        rare, texts = cast_text(pc.if_else(is_rare, texts, None), kind), pc.if_else(is_rare, None, texts)
     is_other = pc.invert(matches(texts, family.common)).fill_null(False)
     if is_other.true_count and family is not TRUTHS:
         others = texts.filter(is_other)
@@ -182,8 +182,8 @@ def of_family(candidates: Iterable[Spelling], kind: pa.DataType) -> list[Spellin
     return [spelling for spelling in candidates if spelling.family is family_of(kind)]
 
 
-def _parse_rare(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Parse infinity, 24:00:00 and years outside 1 to 9999, as DuckDB writes them."""
+def cast_text(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Parse what only DuckDB spells, such as infinity, 24:00:00 or an interval. Raises ArrowInvalid."""
     import duckdb
 
     try:

@@ -43,6 +43,10 @@ class Objects:
     def member(self, key: str) -> pa.Array:
         return _cells(map(dict.get, self.values, repeat(key), repeat(_NULL)), self.has_stand_ins)
 
+    def members(self) -> pa.Array:
+        """The values of all keys, one object after the other."""
+        return _cells(chain.from_iterable(map(dict.values, self.values)), self.has_stand_ins)
+
 
 def _cells(raws: Iterable[Raw], has_stand_ins: bool) -> pa.Array:
     joined = b"\0".join(raws)

@@ -167,7 +167,7 @@ class JsonContents(Contents):
 
     def _column(self, objects: Objects, field: pa.Field, before: int) -> pa.Array:
         cells, kind = objects.member(self.keys[field.name]), self.schema.field(field.name).type
-        convert = partial(_typed, kind=kind, shape=self.shapes.get(fold(field.name)), options=self.options)
+        convert = partial(typed_cells, kind=kind, shape=self.shapes.get(fold(field.name)), options=self.options)
         with suppress(*MISFITS):
             return conform(convert(cells), field, self.file.label)
         index = first_misfit(cells, convert)
@@ -196,7 +196,7 @@ class JsonContents(Contents):
             raise RunError(Code.BAD_VALUE, message, "Give its type in `types`.")
 
 
-def _typed(cells: pa.Array, kind: pa.DataType, shape: Shape | None, options: ReaderOptions) -> pa.Array:
+def typed_cells(cells: pa.Array, kind: pa.DataType, shape: Shape | None, options: ReaderOptions) -> pa.Array:
     """Convert cells to `kind`. `shape` is the one that it was inferred from."""
     inside = shape.inside if shape else {}
     cells = without_words(cells, options.null_words)
@@ -206,11 +206,11 @@ def _typed(cells: pa.Array, kind: pa.DataType, shape: Shape | None, options: Rea
         return unquoted(cells)
     if pa.types.is_struct(kind):
         objects = objects_of(cells)
-        members = [_typed(objects.member(field.name), field.type, inside.get(field.name), options) for field in kind]
+        members = [typed_cells(objects.member(each.name), each.type, inside.get(each.name), options) for each in kind]
         return pa.StructArray.from_arrays(members, fields=list(kind), mask=cells.is_null())
     if pa.types.is_list(kind):
         lists = lists_of(cells)
-        items = _typed(lists.values, kind.value_type, inside.get(""), options)
+        items = typed_cells(lists.values, kind.value_type, inside.get(""), options)
         return pa.ListArray.from_arrays(lists.offsets, items, type=kind, mask=cells.is_null())
     known = spellings(options.decimal, options.date_format)
     spelling = known[shape.spelling] if shape and shape.spelling else of_family(known.values(), kind)[0]

@@ -15,14 +15,15 @@ from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import announced, failure_of
 from headrace.connectors.filesystem import bookkeeping
 from headrace.connectors.filesystem.bookkeeping import LAYOUT, Checkpoint, FolderChange, FolderState, is_part
-from headrace.connectors.filesystem.formats import JSON_LINES, Format, format_of, ignored_in_writing
+from headrace.connectors.filesystem.formats import CSV, FORMATS, JSON_LINES, Format, format_of, ignored_in_writing
 from headrace.connectors.filesystem.listing import FileTarget, Listing, abbreviated, list_folder
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.filesystem.partitions import folder_of, partitions_of
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFolder
 from headrace.connectors.filesystem.sink.disk_commits import DiskFolder
+from headrace.connectors.filesystem.sink.stored import StoredFiles
 from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, reporting
-from headrace.connectors.filesystem.table import AS_TEXT, found_columns, has_rows, inspect_table
+from headrace.connectors.filesystem.table import AS_TEXT, found_columns, has_rows, inspect_table, written_schema
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
@@ -80,6 +81,18 @@ class FolderSink(Sink):
             return folder.state.schema()
         own = tuple(folder.in_format(self._style.format).values())
         return found_columns(Listing(self._style.format, own)) if own else None
+
+    def has_columns_for(self, rows: pa.Schema) -> bool:
+        listing = self._listing(self._look())
+        if not (listing.state and written_schema(listing)):
+            return False
+        state, style = listing.state, self._style
+        has_style = state.format == style.name and (style.format is not CSV or state.delimiter == style.delimiter)
+        has_partitions = list(map(fold, state.partition_by)) == list(dict.fromkeys(map(fold, self._write.partition_by)))
+        return has_style and has_partitions and bool(style.stored_schema(rows).equals(state.schema()))
+
+    def as_source(self, rows: pa.Schema) -> StoredFiles:
+        return StoredFiles(self._target, self._listing(self._look()), self._style, rows)
 
     def ignored_options(self) -> Mapping[str, str]:
         return ignored_in_writing(self._style.format, on_s3=bool(self._target.s3))
@@ -171,6 +184,12 @@ class FolderSink(Sink):
             files, state = list_folder(self._target, lenient=self._write.afresh)
         prefix = f"{self._table}/"
         return _Folder({file.path.removeprefix(prefix): file for file in files if format_of(file.path)}, state)
+
+    def _listing(self, folder: _Folder) -> Listing:
+        """The table's files, in the format that it records, or else in the sink's. Each is labelled by its path."""
+        state = folder.state if folder.state and folder.state.columns else None
+        known = FORMATS[state.format] if state else self._style.format
+        return Listing(known, tuple(replace(file, label=name) for name, file in folder.in_format(known).items()), state)
 
     def _existing(self, folder: _Folder) -> tuple[FileStyle, pa.Schema | None]:
         """The style and the columns that added rows must keep to."""

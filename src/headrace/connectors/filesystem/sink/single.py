@@ -18,6 +18,7 @@ from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFile
 from headrace.connectors.filesystem.sink.disk_commits import DiskFile
+from headrace.connectors.filesystem.sink.stored import StoredFiles
 from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, reporting
 from headrace.connectors.filesystem.table import AS_TEXT, FileTable, found_columns, has_rows, inspect_table
 from headrace.contract import Mode, NewCheckpoint, Sink, Stored
@@ -27,10 +28,13 @@ from headrace.errors import Code, RunError
 class SingleFileSink(Sink):
     """A table that is one file, as a sink."""
 
+    keeps_checkpoint = False
+
     def __init__(self, target: FileTarget, style: FileStyle, mode: Mode, lock_timeout: float) -> None:
         self.location = target.location
         self._target, self._style, self._mode = target, style, mode
         self._path = target.resolved().path
+        self._stored: StoredFiles | None = None
         if target.s3:
             self._medium: BucketFile | DiskFile = BucketFile(target.s3, self._path, reads_old_file=mode is Mode.APPEND)
         else:
@@ -47,6 +51,16 @@ class SingleFileSink(Sink):
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
         listing = self._listing(self._path)
         return found_columns(listing) if listing and has_rows(listing) else None
+
+    def has_columns_for(self, rows: pa.Schema) -> bool:
+        stored = self.as_source(rows)
+        return bool(stored.listing.files) and stored.is_written_for_rows()
+
+    def as_source(self, rows: pa.Schema) -> StoredFiles:
+        listing = self._listing(self._path) or Listing(self._style.format, ())
+        if self._stored is None or (self._stored.listing, self._stored.rows) != (listing, rows):
+            self._stored = StoredFiles(self._target, listing, self._style, rows)
+        return self._stored
 
     def ignored_options(self) -> Mapping[str, str]:
         return ignored_in_writing(self._style.format, on_s3=bool(self._target.s3))
@@ -80,7 +94,9 @@ class SingleFileSink(Sink):
         if found.type == FileType.Directory:
             message = f"{self.location} is a folder, and a table with an extension is one file."
             raise RunError(Code.WRITE_FAILED, message, "Give the sink another name, or move the folder away.")
-        return Listing(self._style.format, (self._target.file(found),)) if found.size else None
+        # The folders above the file are no partitions of it.
+        file = replace(self._target.file(found), label=found.base_name)
+        return Listing(self._style.format, (file,)) if found.size else None
 
     def _read(self, listing: Listing, *, delimiter: str | None = None) -> FileTable:
         options = structs.replace(AS_TEXT, hive_partitioning=False, delimiter=delimiter, skip=0 if delimiter else None)
