@@ -101,6 +101,8 @@ class StreamState(_Stored, frozen=True, kw_only=True):
     """The lists of columns that fingerprints were made from. None at all: the sink keeps no ledger."""
     barren: bool = False
     """Whether the sink has had no row from this source yet, so that it may be empty although there is a mark."""
+    expressions: dict[str, str] = {}
+    """By folded name, a digest of the expression of each of the sink's columns, as of the last run."""
 
     def __post_init__(self) -> None:
         bounds = [self.marks, {column: floor.mark for column, floor in (self.floors or {}).items()}]
