@@ -1,0 +1,112 @@
+"""Compares the rows that a pipeline gives with those that a table has, by key."""
+
+from datetime import datetime
+
+import pyarrow as pa
+
+from headrace.engines.duckdb.engine import DuckDBEngine
+from headrace.run.numbered_rows import NumberedRows, RowFilter
+from headrace.run.stream import RESERVED, ROW, Rows
+from headrace.sql.quoting import quote_name
+
+UNFIT = f"{RESERVED}unfit"
+"""A column of stored rows: true where a value does not convert to the type that the pipeline gives."""
+
+
+class Difference:
+    """What turns the `old` rows into the `new` ones. Both are read to disk now, and the engine sees only their hashes.
+
+    Of the rows of one key that only one side has, as many as can be paired count as updated. With no key, none do.
+    """
+
+    def __init__(
+        self, new: Rows, old: Rows, keys: tuple[str, ...], engine: DuckDBEngine, now: datetime, mark: str | None = None
+    ) -> None:
+        """`old` has the columns of `new`, and UNFIT. Its rows with a value in the column `mark` count as deleted."""
+        self._engine = engine
+        self.new = NumberedRows(new.spilled(), engine, now)
+        self.old = NumberedRows(old.spilled(), engine, now)
+        compared = [field for field in new.schema if field.name != mark]
+        whole = _hashed([part for field in compared for part in _exactly(field)])
+        key = _hashed(list(map(quote_name, keys))) if keys else whole
+        is_live = f"{quote_name(mark)} IS NULL" if mark else "true"
+        self._new = engine.store(f"FROM {self.new.select(f'{key} AS key, {whole} AS hash')}")
+        outputs = f"{key} AS key, CASE WHEN {UNFIT} THEN 0 ELSE {whole} END AS hash, {is_live} AS live, {UNFIT}"
+        self._old = engine.store(f"FROM {self.old.select(outputs)}")
+        both = f"SELECT key, hash, 1 AS sign FROM {self._new} UNION ALL SELECT key, hash, -1 FROM {self._old} WHERE live"
+        self._rows = engine.store(f"SELECT key, hash, sum(sign) AS surplus FROM ({both}) GROUP BY ALL HAVING surplus <> 0")
+        self._keys = engine.store(
+            "SELECT key, sum(greatest(surplus, 0)) AS more, sum(greatest(-surplus, 0)) AS fewer "
+            f"FROM {self._rows} GROUP BY key"
+        )
+        paired = "least(more, fewer)" if keys else "0"
+        [(more, fewer, updated)] = engine.execute(f"SELECT sum(more), sum(fewer), sum({paired}) FROM {self._keys}")
+        self.updated: int = updated or 0
+        self.inserted: int = (more or 0) - self.updated
+        self.deleted: int = (fewer or 0) - self.updated
+        [(self.rows_before, self.has_unfit)] = engine.execute(
+            f"SELECT count(*), coalesce(bool_or({UNFIT}), false) FROM {self._old} WHERE live"
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.inserted or self.updated or self.deleted)
+
+    def changed(self) -> Rows:
+        """Return all new rows of each key that differs."""
+        return self._chosen(self.new, f"FROM {self._new} SEMI JOIN {self._keys} USING (key)")
+
+    def displaced(self, *, with_gone: bool = True) -> Rows:
+        """Return an old row of each key that differs and whose rows cannot be updated one for one.
+
+        Without `with_gone`, a key that has one old row and no new one is left out.
+        """
+        old = f"SELECT key, count(*) AS n, min({ROW}) AS {ROW} FROM {self._old} SEMI JOIN {self._keys} USING (key)"
+        new = f"SELECT key, count(*) AS n FROM {self._new} SEMI JOIN {self._keys} USING (key)"
+        pairs = f"FROM ({old} GROUP BY key) AS old LEFT JOIN ({new} GROUP BY key) AS new USING (key)"
+        return self._chosen(self.old, f"{pairs} WHERE old.n > 1 OR coalesce(new.n, {0 if with_gone else 1}) <> 1")
+
+    def gone(self) -> Rows:
+        """Return an old row of each key that is not marked, and has no new row."""
+        rows = f"FROM {self._old} SEMI JOIN {self._keys} USING (key) ANTI JOIN {self._new} USING (key)"
+        return self._chosen(self.old, f"SELECT min({ROW}) AS {ROW} {rows} WHERE live GROUP BY key")
+
+    def still_marked(self) -> Rows:
+        """Return the marked old rows whose key has no new row."""
+        return self._chosen(self.old, f"FROM {self._old} ANTI JOIN {self._new} USING (key) WHERE NOT live")
+
+    def only_new(self, limit: int) -> Rows:
+        """Return some of the new rows that the old ones lack, in the order of their keys' hashes."""
+        return self._sample(self.new, self._new, "surplus > 0", limit)
+
+    def only_old(self, limit: int) -> Rows:
+        """Return some of the old rows that the new ones lack, in the same order."""
+        return self._sample(self.old, f"(FROM {self._old} WHERE live)", "surplus < 0", limit)
+
+    def repeated_key(self) -> Rows:
+        """Return one new row whose key another has too, if there is any."""
+        return self._chosen(self.new, f"SELECT min({ROW}) AS {ROW} FROM {self._new} GROUP BY key HAVING count(*) > 1 LIMIT 1")
+
+    def _sample(self, side: NumberedRows, hashes: str, test: str, limit: int) -> Rows:
+        rows = f"FROM {hashes} SEMI JOIN (FROM {self._rows} WHERE {test}) USING (key, hash)"
+        return self._chosen(side, f"{rows} ORDER BY key LIMIT {limit}")
+
+    def _chosen(self, side: NumberedRows, sql: str) -> Rows:
+        return side.rows(RowFilter(only=side.numbers(sql)))
+
+
+def _hashed(values: list[str]) -> str:
+    """Return SQL for 128 bits that differ whenever the values do, by DuckDB's equality. `hash()` is too weak for that."""
+    return f"""md5_number(create_sort_key({", ".join(f"{value}, 'ASC NULLS LAST'" for value in values)}))"""
+
+
+def _exactly(field: pa.Field) -> list[str]:
+    """Return SQL for a column's values. Their text tells apart those that are equal: 0.0 and -0.0, a day and 24 hours."""
+    name = quote_name(field.name)
+    if pa.types.is_floating(field.type):
+        return [name, f"{name} = 0 AND signbit({name})"]
+    return [name, f"CAST({name} AS VARCHAR)"] if _has_equal_spellings(field.type) else [name]
+
+
+def _has_equal_spellings(kind: pa.DataType) -> bool:
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return bool(pa.types.is_floating(kind) or pa.types.is_interval(kind)) or any(map(_has_equal_spellings, inner))
