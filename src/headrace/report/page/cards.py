@@ -88,7 +88,7 @@ def _sink(node: Node, joint: SinkJoint, is_run: bool) -> Iterator[tuple[str, Con
         yield "Changes", _judged(mirror.changes, WAYS[mirror.changes], tag("p.reason", mirror.reason))
     if is_run:
         yield "Wrote", count(node.written.rows_written, "row") if node.written else "nothing; the sink is as it was"
-    if node.written and (changed := changed_rows(node.written)):
-        yield "Rows", changed
     if node.written and node.written.watermark:
         yield "Mark", tag("code", ", ".join(f"{name} = {value}" for name, value in node.written.watermark.items()))
+    if node.written and (changed := changed_rows(node.written)):
+        yield "Rows", changed
