@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event, Lock
+from threading import Event
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -16,18 +16,17 @@ from headrace.connectors.database.connector import DatabaseConnector
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import write_failed
 from headrace.connectors.database.names import TableName
-from headrace.connectors.database.sink import DatabaseSink, plain_type
+from headrace.connectors.database.sink import DatabaseSink, plain_schema
 from headrace.connectors.database.source import DatabaseSource
+from headrace.connectors.database.stored import StoredFileSource
 from headrace.connectors.database.target import SinkTable
+from headrace.connectors.database.turns import taking_turns
 from headrace.connectors.waiting import LockTimeout, Patience
-from headrace.contract import Options, Write, cancellation, parse_options
+from headrace.contract import Options, Source, Write, parse_options
 from headrace.errors import Code, ProjectError, RunError
 from headrace.spill import SpillFile
 
 T = TypeVar("T")
-
-_TURNS: dict[Path, Lock] = {}
-"""For each database file, the lock by which the sinks of this process take turns."""
 
 
 class FileOptions(Options, frozen=True, kw_only=True):
@@ -122,7 +121,8 @@ class SpilledRows:
     """Staged rows in temporary files."""
 
     schema: pa.Schema
-    files: tuple[SpillFile, ...]
+    files: tuple[SpillFile, ...] = ()
+    count: int = 0
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for file in self.files:
@@ -133,6 +133,7 @@ class EmbeddedSink(DatabaseSink[C, SpilledRows]):
     """A table in a database file. Rows are staged outside it: until the commit, others may be using the file."""
 
     table_class: Callable[[Any, TableName], SinkTable[C, SpilledRows]]
+    source_class: type[EmbeddedSource[C]]
 
     def __init__(self, file: DatabaseFile, name: TableName, write: Write) -> None:
         super().__init__(file, name, write)
@@ -143,38 +144,35 @@ class EmbeddedSink(DatabaseSink[C, SpilledRows]):
         if not self.store.path.exists():
             yield None
             return
-        with self._taking_turns(), self.errors(), self.store.looking() as connection:
+        with self._turn(), self.errors(), self.store.looking() as connection:
             yield self.table_class(connection, self.name)
 
     @contextmanager
     def writing(self) -> Iterator[SinkTable[C, SpilledRows]]:
         try:
-            with self._taking_turns(), self.errors(), self.store.writing(self.name) as connection:
+            with self._turn(), self.errors(), self.store.writing(self.name) as connection:
                 yield self.table_class(connection, self.name)
         except OSError as error:
             raise write_failed(self.name, error) from error
 
-    @contextmanager
-    def _taking_turns(self) -> Iterator[None]:
-        """Keep this process's other sinks out of the file. The wait for them has no limit, but can be cancelled."""
-        turn = _TURNS.setdefault(self.store.path, Lock())
-        while not turn.acquire(timeout=0.05):
-            if self._cancelled.is_set() or cancellation().is_set():
-                raise RunError(Code.INTERRUPTED, f"The wait for another sink of {self.store} was cancelled.")
-        try:
-            yield
-        finally:
-            turn.release()
+    def _turn(self) -> AbstractContextManager[None]:
+        return taking_turns(self.store.path, self._cancelled)
+
+    def as_source(self, rows: pa.Schema) -> Source:
+        return StoredFileSource(self.source_class(self.store, self.name, {}), self.store.path)
 
     def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> SpilledRows:
-        schema = pa.schema([field.with_type(plain_type(field.type)) for field in batches.schema])
+        schema = plain_schema(batches.schema)
         file = self._files.enter_context(SpillFile(compression="lz4"))
+        count = 0
         for batch in batches:
             file.append_batch(batch.cast(schema))
-        return SpilledRows(schema, (file,))
+            count += batch.num_rows
+        return SpilledRows(schema, (file,), count)
 
     def combine(self, parts: Sequence[SpilledRows]) -> SpilledRows:
-        return SpilledRows(parts[0].schema, tuple(file for part in parts for file in part.files))
+        files = tuple(file for part in parts for file in part.files)
+        return SpilledRows(parts[0].schema, files, sum(part.count for part in parts))
 
     def cancel(self) -> None:
         self._cancelled.set()

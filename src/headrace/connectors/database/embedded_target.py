@@ -9,16 +9,17 @@ import pyarrow as pa
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.embedded import SpilledRows
 from headrace.connectors.database.names import pick
+from headrace.connectors.database.sink import plain_schema
 from headrace.connectors.database.target import SinkTable, definitions, scratch_name
-from headrace.sql.quoting import quote_names
+from headrace.sql.quoting import fold, quote_names
 
 
 class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
     """A sink's table in a database file. Views find it by name, so it can be made again under them."""
 
     @abstractmethod
-    def is_bare(self, columns: Sequence[C]) -> bool:
-        """Whether the table is only the names and types of `columns`, so that making it again loses nothing."""
+    def is_bare(self, columns: Sequence[C], key: Sequence[str]) -> bool:
+        """Whether the table is only the names and types of `columns`, and `key`: making it again loses nothing."""
 
     @abstractmethod
     def load(self, insert: str, batches: Iterable[pa.RecordBatch], columns: Sequence[C]) -> int:
@@ -33,14 +34,40 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
         insert = f"INSERT INTO {table} ({quote_names(column.name for column in written.values())})"
         return self.load(insert, (batch.select(list(written)) for batch in rows.batches()), list(written.values()))
 
+    def may_keep_type(self, existing: C, wanted: C) -> bool:
+        """Whether a column of a table that is not bare keeps its type, provided that it holds the rows' values."""
+        return True
+
+    def key_user(self) -> str | None:
+        own = (self.qualifiers[-1] if self.qualifiers else None, fold(self.name))
+        users = [row[1] for row in self.query(self.references_sql) if (row[2], fold(row[3])) == own]
+        return f"a foreign key of '{users[0]}' refers to the table" if users else None
+
+    def would_reshape(self, existing: Sequence[C], rows: pa.Schema, key: Sequence[str]) -> bool:
+        wanted = self.columns_for(SpilledRows(plain_schema(rows)))
+        if self._has_shape(existing, wanted):
+            return False
+        if self.is_bare(existing, key):
+            return True
+        lacking = {column.name: column for column in existing}
+        for column in wanted:
+            if (name := pick(column.name, lacking)) is None:
+                return True
+            if not (old := lacking.pop(name)).generated and not self.may_keep_type(old, column):
+                return True
+        return not all(column.has_default for column in lacking.values())
+
+    def _has_shape(self, existing: Sequence[C], wanted: Sequence[C]) -> bool:
+        return len(existing) == len(wanted) and all(map(self.is_same, existing, wanted))
+
     def retype(self, existing: C, wanted: C, rows: SpilledRows) -> None:
         """Change the type of a column of the emptied table, if the database can and the rows need it."""
 
     def reshape(self, existing: Sequence[C], rows: SpilledRows) -> None:
         wanted = self.columns_for(rows)
-        if len(existing) == len(wanted) and all(map(self.is_same, existing, wanted)):
+        if self._has_shape(existing, wanted):
             return
-        if self.is_bare(existing):
+        if self.is_bare(existing, ()):
             self.execute(f"DROP TABLE {self.table}")
             self.execute(f"CREATE TABLE {self.table} ({definitions(wanted)})")
             return
@@ -59,3 +86,8 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
         self.execute(f"CREATE TEMPORARY TABLE {name} ({definitions(columns)})")
         self.insert(name, rows, [replace(column, generated=False) for column in columns])
         return name
+
+
+def key_clause(key: Sequence[str]) -> str:
+    """Return what follows the columns in the definition of a table with this primary key, which may be empty."""
+    return f", PRIMARY KEY ({quote_names(key)})" if key else ""

@@ -1,39 +1,109 @@
 """The write modes, as statements over whole sets of rows."""
 
-from collections.abc import Iterable, Sequence
-from typing import Generic
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pyarrow as pa
 
 from headrace.connectors.database.dialect import C
-from headrace.connectors.database.failures import cannot_hold
-from headrace.connectors.database.names import pick, require_column
+from headrace.connectors.database.failures import conflict, write_failed
+from headrace.connectors.database.keyed import Keyed
+from headrace.connectors.database.names import pick
 from headrace.connectors.database.target import R, SinkTable, definitions
-from headrace.contract import Mode, Versions, Write
-from headrace.sql.quoting import quote_names
+from headrace.contract import Mode, Outcome, Versions, Write
+from headrace.sql.quoting import fold
 
 EMPTYING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
 
 
-def write_rows(target: SinkTable[C, R], rows: R, write: Write) -> int:
-    """Write staged rows in the sink's mode, and return the number of rows added or changed."""
+def write_rows(target: SinkTable[C, R], rows: R, write: Write) -> Outcome:
+    """Write staged rows in the sink's mode."""
     existing = target.describe()
     if existing is None:
-        return target.create(rows)
+        return Outcome(target.create(rows, write.primary_key if write.mode == Mode.REPLACE else ()), 0, 0)
     if write.mode == Mode.APPEND:
-        return target.insert(target.table, rows, _receiving_columns(target, existing, rows))
+        return Outcome(target.insert(target.table, rows, _receiving_columns(target, existing, rows)), 0, 0)
     with target.guarding(write.mode, rows):
-        if write.mode in EMPTYING:
-            target.empty()
-            if write.mode == Mode.REPLACE:
-                target.reshape(existing, rows)
-                existing = target.describe() or ()
-            return target.insert(target.table, rows, _receiving_columns(target, existing, rows))
+        if write.mode == Mode.REPLACE:
+            return _replace(target, existing, rows, write)
+        if write.mode == Mode.TRUNCATE_INSERT:
+            deleted = target.empty()
+            return Outcome(target.insert(target.table, rows, _receiving_columns(target, existing, rows)), 0, deleted)
         columns = _receiving_columns(target, existing, rows)
-        keyed = _Keyed(target, rows, columns, _named(write.keys, columns))
+        keyed = Keyed(target, rows, columns, write.keys)
         if write.mode == Mode.MERGE:
-            return keyed.merge([c for c in existing if c not in columns and not c.has_default and not c.required])
+            return keyed.merge(_lacking(existing, columns))
         if write.mode == Mode.SCD2:
             return keyed.add_versions(write.versions or Versions())
-        return keyed.delete_insert()
+        deleted = keyed.delete()
+        return Outcome(keyed.insert(rows), 0, deleted)
+
+
+def write_changes(target: SinkTable[C, R], rows: R, deleted: R | None, write: Write) -> Outcome:
+    """Delete the rows that have a key of `deleted`, and then put each of `rows` in the place of its key's row."""
+    existing = target.describe()
+    if existing is None:
+        raise conflict(f"'{target.name}'")
+    # UPDATE checks a primary key row by row, so two rows could not swap their values of it.
+    updates_own_key = not {*_folded(write.former_key)} <= {*_folded(write.keys)} and _has_former_key(target, write)
+    with ExitStack() as guards:
+        guards.enter_context(target.guarding(Mode.MERGE, rows))
+        if deleted is not None or updates_own_key:
+            guards.enter_context(target.guarding(Mode.DELETE_INSERT, rows))
+        columns = _receiving_columns(target, existing, rows)
+        removed = 0
+        if deleted is not None:
+            removed = Keyed(target, deleted, _receiving_columns(target, columns, deleted), write.keys).delete()
+        keyed = Keyed(target, rows, columns, write.keys)
+        if not updates_own_key:
+            return replace(keyed.overwrite(_lacking(existing, columns)), deleted=removed)
+        updated = keyed.delete()
+        return Outcome(keyed.insert(rows) - updated, updated, removed)
+
+
+def replace_alters(target: SinkTable[C, R], rows: pa.Schema, write: Write) -> bool:
+    """Return whether `replace` would create the table, or change its columns or its key."""
+    existing = target.describe()
+    if existing is None:
+        return True
+    if not _has_former_key(target, write):
+        return target.would_reshape(existing, rows, ())
+    if _folded(write.former_key) != _folded(write.primary_key):
+        return True
+    return target.would_reshape(existing, rows, () if target.key_user() else target.primary_key())
+
+
+def _replace(target: SinkTable[C, R], existing: Sequence[C], rows: R, write: Write) -> Outcome:
+    """Empty the table and fill it. A key of our own is taken off meanwhile, unless something relies on it."""
+    renews_key = _has_former_key(target, write)
+    if renews_key and (user := target.key_user()):
+        renews_key = False
+        if _folded(write.former_key) != _folded(write.primary_key):
+            cause = f"its primary key ({', '.join(write.former_key)}) no longer fits the rows, but {user}."
+            raise write_failed(target.name, cause, "Remove that, or give the rows their former key.")
+    deleted = target.empty()
+    if renews_key:
+        target.drop_key()
+        existing = target.describe() or ()
+    target.reshape(existing, rows)
+    columns = _receiving_columns(target, target.describe() or (), rows)
+    with target.adding_key(write.primary_key if renews_key else (), columns, rows):
+        return Outcome(target.insert(target.table, rows, columns), 0, deleted)
+
+
+def _has_former_key(target: SinkTable[C, R], write: Write) -> bool:
+    return bool(write.former_key) and _folded(target.primary_key()) == _folded(write.former_key)
+
+
+def _folded(names: Sequence[str]) -> list[str]:
+    return list(map(fold, names))
+
+
+def _lacking(existing: Sequence[C], columns: Sequence[C]) -> list[C]:
+    """Return the columns of the table alone that become NULL in an updated row."""
+    given = {column.name for column in columns}
+    return [c for c in existing if c.name not in given and not c.has_default and not c.required]
 
 
 def _receiving_columns(target: SinkTable[C, R], existing: Sequence[C], rows: R) -> list[C]:
@@ -46,59 +116,3 @@ def _receiving_columns(target: SinkTable[C, R], existing: Sequence[C], rows: R) 
             target.execute(f"ALTER TABLE {target.table} ADD COLUMN {definitions([wanted])}")
         columns.append(wanted if name is None else known[name])
     return columns
-
-
-def _named(names: Iterable[str], columns: Sequence[C]) -> list[C]:
-    known = {column.name: column for column in columns}
-    return [known[require_column(name, known, f"The rows have no column '{name}'.")] for name in names]
-
-
-class _Keyed(Generic[C, R]):
-    """Joins the table, as `t`, with the staged rows, as `s`."""
-
-    def __init__(self, target: SinkTable[C, R], rows: R, columns: Sequence[C], keys: Sequence[C]) -> None:
-        self._target = target
-        self._rows = rows
-        self._columns = [column for column in columns if not column.generated]
-        self._values = [column for column in self._columns if column not in keys]
-        self._staged = target.relation(rows, columns, keys)
-        self._match = target.same_key(keys, rows)
-
-    def merge(self, lacking: Sequence[C]) -> int:
-        """Update and insert by key. `lacking` are columns of the table alone, which become NULL in matching rows."""
-        target = self._target
-        pairs = f"SELECT 1 FROM {target.table} AS t JOIN {self._staged} AS s ON {self._match}"
-        for column in self._values:
-            if column.insert_only and target.finds(f"{pairs} WHERE NOT ({target.same_value(column)})", self._rows):
-                detail = "it is an identity that cannot be updated, and a row has another value than the stored one"
-                raise cannot_hold(column.name, detail, "Leave the column out, or merge by it.")
-        values = [column for column in self._values if not column.insert_only]
-        changes = [f"{column.sql()} = {column.sql(table='s')}" for column in values]
-        changes += [f"{column.sql()} = NULL" for column in lacking]
-        unchanged = [*map(self._target.same_value, values), *(f"{c.sql(table='t')} IS NULL" for c in lacking)]
-        return self._update(changes, self._match, unchanged) + self._insert(unless=self._match)
-
-    def add_versions(self, versions: Versions) -> int:
-        start, end, current = _named((versions.valid_from, versions.valid_to, versions.is_current), self._columns)
-        match = f"{self._match} AND {current.sql(table='t')}"
-        changes = [f"{end.sql()} = {start.sql(table='s')}", f"{current.sql()} = FALSE"]
-        unchanged = [self._target.same_value(c) for c in self._values if c not in (start, end, current)]
-        return self._update(changes, match, unchanged) + self._insert(unless=match)
-
-    def delete_insert(self) -> int:
-        partner = f"SELECT 1 FROM {self._staged} AS s WHERE {self._match}"
-        self._target.change(f"DELETE FROM {self._target.table} AS t WHERE EXISTS ({partner})", self._rows)
-        return self._insert(unless=None)
-
-    def _update(self, changes: Sequence[str], match: str, unchanged: Sequence[str]) -> int:
-        if not unchanged:
-            return 0
-        differs = f"CASE {' '.join(f'WHEN NOT ({same}) THEN TRUE' for same in unchanged)} ELSE FALSE END"
-        update = f"UPDATE {self._target.table} AS t SET {', '.join(changes)} FROM {self._staged} AS s"
-        return self._target.change(f"{update} WHERE {match} AND {differs}", self._rows)
-
-    def _insert(self, *, unless: str | None) -> int:
-        names = [column.name for column in self._columns]
-        where = f" WHERE {self._target.unmatched(self._staged, unless)}" if unless else ""
-        select = f"SELECT {quote_names(names)} FROM {self._staged} AS s{where}"
-        return self._target.insert_from(self._target.table, names, select, self._rows)

@@ -4,19 +4,26 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain
-from typing import Any, Generic, cast
+from typing import Any, Generic, NamedTuple, cast
 
 import pyarrow as pa
 
 from headrace.connectors.database.bookkeeping import CheckpointTables
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import conflict
-from headrace.connectors.database.modes import EMPTYING, write_rows
+from headrace.connectors.database.modes import EMPTYING, replace_alters, write_changes, write_rows
 from headrace.connectors.database.names import TableName, location
 from headrace.connectors.database.target import R, SinkTable
-from headrace.contract import NewCheckpoint, Sink, Stored, Write
+from headrace.contract import NewCheckpoint, Outcome, Sink, Stored, Write
 from headrace.errors import RunError
 from headrace.spill import SpillFile
+
+
+class _Changes(NamedTuple):
+    """The token of `stage_changes`: places among the staged sets of rows. `deleted` is None if no key is."""
+
+    rows: int
+    deleted: int | None
 
 
 class DatabaseSink(Sink, Generic[C, R]):
@@ -75,6 +82,10 @@ class DatabaseSink(Sink, Generic[C, R]):
         with self.looking() as target:
             return _schema_of(target.declared_columns() if target else ())
 
+    def has_columns_for(self, rows: pa.Schema) -> bool:
+        with self.looking() as target:
+            return target is not None and not replace_alters(target, rows, self.write)
+
     def linked_tables(self) -> Collection[tuple[str, str]]:
         with self.looking() as target:
             rows = target.query(target.references_sql) if target else []
@@ -93,30 +104,52 @@ class DatabaseSink(Sink, Generic[C, R]):
             yield from spill.batches()
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
-        self.staged.append(self.hold(batches, for_table=True))
-        return len(self.staged) - 1
+        return self._stage(batches)
+
+    def stage_changes(self, rows: pa.RecordBatchReader, deleted: pa.RecordBatchReader) -> object:
+        keys = _unless_empty(deleted)
+        place = None if keys is None else self._stage(keys)
+        return _Changes(self._stage(rows), place)
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         if not tokens and checkpoint is None:
+            self.outcome = Outcome(0, 0, 0)
             return 0
-        parts = [self.staged[cast("int", token)] for token in tokens]
         # The new ledger may be computed from the stored one, which cannot be read once the lock is taken.
         ledger = None
-        if checkpoint and checkpoint.document is not None:
-            batches = filter(len, entries := checkpoint.ledger())
-            if (first := next(batches, None)) is not None:
-                entries = pa.RecordBatchReader.from_batches(entries.schema, chain([first], batches))
-                ledger = self.hold(entries, for_table=False)
+        if checkpoint and checkpoint.document is not None and (entries := _unless_empty(checkpoint.ledger())):
+            ledger = self.hold(entries, for_table=False)
         with self.writing() as target:
             bookkeeping = self.bookkeeping(target)
             if checkpoint:
                 bookkeeping.expect(checkpoint.expected_version)
-            written = write_rows(target, self.combine(parts), self.write) if parts else 0
+            outcome = self._write(target, tokens) if tokens else Outcome(0, 0, 0)
             if checkpoint and checkpoint.document is not None:
                 bookkeeping.save(checkpoint.version, checkpoint.document, ledger)
             elif checkpoint or self.write.mode in EMPTYING:
                 bookkeeping.remove()
-        return written
+        self.outcome = outcome
+        return (outcome.inserted or 0) + (outcome.updated or 0)
+
+    def _stage(self, batches: pa.RecordBatchReader) -> int:
+        self.staged.append(self.hold(batches, for_table=True))
+        return len(self.staged) - 1
+
+    def _write(self, target: SinkTable[C, R], tokens: Sequence[object]) -> Outcome:
+        if isinstance(changes := tokens[0], _Changes):
+            deleted = None if changes.deleted is None else self.staged[changes.deleted]
+            return write_changes(target, self.staged[changes.rows], deleted, self.write)
+        return write_rows(target, self.combine([self.staged[cast("int", token)] for token in tokens]), self.write)
+
+
+def _unless_empty(rows: pa.RecordBatchReader) -> pa.RecordBatchReader | None:
+    batches = filter(len, rows)
+    first = next(batches, None)
+    return None if first is None else pa.RecordBatchReader.from_batches(rows.schema, chain([first], batches))
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema([field.with_type(plain_type(field.type)) for field in schema])
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:

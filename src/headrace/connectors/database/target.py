@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from headrace.connectors.database.columns import SqlColumn, is_exact_number
 from headrace.connectors.database.dialect import C
-from headrace.connectors.database.names import qualified
+from headrace.connectors.database.names import qualified, require_column
 from headrace.connectors.database.select import Batches, Statement
 from headrace.contract import Mode
 from headrace.sql.quoting import quote_name, quote_names
@@ -71,6 +71,26 @@ class SinkTable(ABC, Generic[C, R]):
         """Give the emptied table the columns of the rows, and keep all that is attached to it, or raise."""
 
     @abstractmethod
+    def would_reshape(self, existing: Sequence[C], rows: pa.Schema, key: Sequence[str]) -> bool:
+        """Whether `reshape` would alter the table once it is without the primary key `key`, if every value fits."""
+
+    @abstractmethod
+    def primary_key(self) -> Sequence[str]:
+        """The names of the primary key's columns, in its order."""
+
+    @abstractmethod
+    def key_user(self) -> str | None:
+        """Why the primary key has to stay, such as a foreign key that refers to it; None if it can go."""
+
+    @abstractmethod
+    def drop_key(self) -> None:
+        """Take the primary key off the emptied table, and keep all else."""
+
+    @abstractmethod
+    def keying(self, key: Sequence[C], rows: R) -> AbstractContextManager[object]:
+        """Surrounds the filling of the empty table, and gives it a primary key before or after, as is cheaper."""
+
+    @abstractmethod
     def mark(self) -> str:
         """Tie a checkpoint to this very table. Returns SQL for a value to store with it, of `marker_type`."""
 
@@ -101,14 +121,22 @@ class SinkTable(ABC, Generic[C, R]):
         """Surrounds a write that changes stored rows. Raises if it would miss some, or harm another table."""
         return nullcontext()
 
-    def create(self, rows: R) -> int:
-        """Make the table, which does not exist, from the rows."""
+    def adding_key(self, names: Sequence[str], columns: Sequence[C], rows: R) -> AbstractContextManager[object]:
+        """Return `keying` for the columns with these names, if there are any."""
+        known = {column.name: column for column in columns}
+        key = [known[require_column(name, known, f"The rows have no column '{name}'.")] for name in names]
+        return self.keying(key, rows) if key else nullcontext()
+
+    def create(self, rows: R, key: Sequence[str]) -> int:
+        """Make the table, which does not exist, from the rows. `key` is its primary key, or empty."""
         columns = self.columns_for(rows)
         self.defer(f"CREATE TABLE {self.table} ({definitions(columns)})")
-        return self.insert(self.table, rows, columns)
+        with self.adding_key(key, columns, rows):
+            return self.insert(self.table, rows, columns)
 
-    def empty(self) -> None:
-        self.execute(f"DELETE FROM {self.table}")
+    def empty(self) -> int | None:
+        """Delete every row. Returns their number, if the database tells it."""
+        return self.execute(f"DELETE FROM {self.table}")
 
     def change(self, sql: str, rows: R) -> int:
         """Run an UPDATE or DELETE of the table that reads the `relation` of `rows`."""
@@ -129,6 +157,22 @@ class SinkTable(ABC, Generic[C, R]):
     def same_key(self, keys: Sequence[C], rows: R) -> str:
         """Return `same_value` for several columns, in a form that the database can join on."""
         return " AND ".join(map(self.same_value, keys))
+
+    def has_spellings(self, key: C) -> bool:
+        """Whether two values that match as keys may still differ, as 1.0 and 1.00 do, so that UPDATE sets the key."""
+        return not pa.types.is_integer(key.type)
+
+    def missed_by_update(self, columns: Sequence[C]) -> str | None:
+        """A condition under which UPDATE may leave a value of `t` that differs from that of `s`, if there is one."""
+        return None
+
+    def new_rows(self, rows: R, match: str) -> AbstractContextManager[R | None]:
+        """Yield the rows that `match` no row, if `rows` are read in pieces, each of which sees the earlier ones."""
+        return nullcontext()
+
+    def matched(self, staged: str, match: str) -> str:
+        """A condition on the table `t`: one of the staged rows `s` satisfies `match`."""
+        return f"EXISTS (SELECT 1 FROM {staged} AS s WHERE {match})"
 
     def unmatched(self, staged: str, match: str) -> str:
         """A condition on the staged rows `s`: no row `t` of the table satisfies `match`."""

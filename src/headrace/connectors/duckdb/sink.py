@@ -1,7 +1,7 @@
 """Writes to a DuckDB file."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 import duckdb
@@ -11,20 +11,24 @@ from duckdb import DuckDBPyConnection
 from headrace.batches import BATCH_ROWS, in_groups
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
-from headrace.connectors.database.embedded_target import EmbeddedSinkTable
+from headrace.connectors.database.embedded_target import EmbeddedSinkTable, key_clause
 from headrace.connectors.database.failures import cannot_hold, write_failed
 from headrace.connectors.database.names import TableName
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.target import are_alike, definitions, scratch_name
+from headrace.connectors.duckdb.definition import without_indexes
 from headrace.connectors.duckdb.file import DuckDBTable, explain, find_table, tables
+from headrace.connectors.duckdb.source import DuckDBSource
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
-from headrace.sql.quoting import quote_name, quote_text
+from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _MARKER = "[loaded by Headrace]"
 _BYTES_AT_ONCE = 64 * 1024 * 1024
+_MOST_KEYED_ROWS = 2_000_000
+"""DuckDB builds an index in memory that it cannot spill, about 55 bytes for an integer. A larger load gets no key."""
 
 
 class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
@@ -88,21 +92,54 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
             self.connection.unregister("_headrace_rows")
         return count
 
-    def is_bare(self, columns: Sequence[SqlColumn]) -> bool:
+    def is_bare(self, columns: Sequence[SqlColumn], key: Sequence[str]) -> bool:
         """Compare the table's definition with that of a bare one. DuckDB spells both itself."""
         bare = scratch_name()
-        self.execute(f"CREATE TEMPORARY TABLE {bare} ({definitions(columns)})")
+        self.execute(f"CREATE TEMPORARY TABLE {bare} ({definitions(columns)}{key_clause(key)})")
         ((spelled,),) = self.query(f"SELECT sql FROM duckdb_tables() WHERE table_name = {quote_text(bare)}")
         sql = (
-            f"SELECT 1 FROM duckdb_tables() WHERE {self._about} AND index_count = 0 "
+            f"SELECT 1 FROM duckdb_tables() WHERE {self._about} AND index_count = {int(bool(key))} "
             f"AND ends_with(sql, {quote_text(spelled.partition(bare)[2])}) "
             f"AND coalesce(comment, '') IN ('', {quote_text(_MARKER)}) "
             "AND table_oid NOT IN (SELECT table_oid FROM duckdb_columns() WHERE comment IS NOT NULL)"
         )
         return bool(self.query(sql))
 
+    def primary_key(self) -> Sequence[str]:
+        names = "SELECT unnest(constraint_column_names) FROM duckdb_constraints()"
+        return [name for (name,) in self.query(f"{names} WHERE {self._about} AND constraint_type = 'PRIMARY KEY'")]
+
+    def drop_key(self) -> None:
+        with without_indexes(self, self._about, drops_key=True):
+            pass
+
+    @contextmanager
+    def keying(self, key: Sequence[SqlColumn], rows: SpilledRows) -> Iterator[None]:
+        """Add the key first. Added last it takes as long, and twice the memory."""
+        if rows.count <= _MOST_KEYED_ROWS and not any(pa.types.is_nested(column.type) for column in key):
+            with without_indexes(self, self._about):
+                self._add_key([column.name for column in key])
+        yield
+
+    def has_spellings(self, key: SqlColumn) -> bool:
+        """A key is never set: to set a column of an index, DuckDB deletes the row, which a foreign key forbids."""
+        return False
+
+    def missed_by_update(self, columns: Sequence[SqlColumn]) -> str | None:
+        """DuckDB's UPDATE skips a value that equals the stored one, as -0.0 does 0.0, and a month 30 days."""
+        tests = []
+        for column in columns:
+            if any(name in column.declared for name in ("FLOAT", "DOUBLE", "INTERVAL")):
+                old, new = column.sql(table="t"), column.sql(table="s")
+                equal = "" if pa.types.is_nested(column.type) else f"{old} = {new} AND "
+                tests.append(f"{equal}CAST({old} AS VARCHAR) <> CAST({new} AS VARCHAR)")
+        return " OR ".join(tests) or None
+
+    def may_keep_type(self, existing: SqlColumn, wanted: SqlColumn) -> bool:
+        return are_alike(existing.type, wanted.type)
+
     def retype(self, existing: SqlColumn, wanted: SqlColumn, rows: SpilledRows) -> None:
-        if are_alike(existing.type, wanted.type):
+        if self.may_keep_type(existing, wanted):
             with suppress(RunError):
                 for batch in rows.batches():
                     cast_exactly(batch.column(wanted.name), existing.field)
@@ -118,6 +155,9 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
 
     def marked(self, marker: str) -> str:
         return f"contains(({self._comment}), {marker})"
+
+    def _add_key(self, names: Sequence[str]) -> None:
+        self.execute(f"ALTER TABLE {self.table} ADD PRIMARY KEY ({quote_names(names)})")
 
     def _find(self, name: str) -> DuckDBTable | None:
         if self._tables is None:
@@ -137,6 +177,7 @@ class DuckDBSink(EmbeddedSink[SqlColumn]):
     """A table of a DuckDB file as a sink."""
 
     table_class = DuckDBSinkTable
+    source_class = DuckDBSource
     driver_error = duckdb.Error
 
     def failure(self, error: Exception) -> RunError:

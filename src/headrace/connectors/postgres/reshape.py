@@ -1,14 +1,15 @@
 """Gives an emptied table the columns of new rows. It is altered in place, so all that is attached to it stays."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import psycopg
 
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import write_failed
 from headrace.connectors.database.names import pick
-from headrace.connectors.database.target import definitions
+from headrace.connectors.database.target import are_alike, definitions
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.dependents import set_aside, views_on
 from headrace.connectors.postgres.fitting import fits, same_base
@@ -22,23 +23,43 @@ SELECT attname,
   ARRAY(SELECT pg_describe_object(classid, objid, objsubid) FROM pg_depend
         WHERE (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum)
           AND classid <> 'pg_rewrite'::regclass
-          AND (classid, objid) NOT IN (SELECT tableoid, oid FROM pg_constraint WHERE contype = 'n'))
+          AND (classid, objid) NOT IN (SELECT tableoid, oid FROM pg_constraint
+                                       WHERE contype = 'n' OR contype = 'p' AND is_key))
     || CASE WHEN col_description(attrelid, attnum) IS NOT NULL THEN ARRAY['a comment'] END
     || CASE WHEN cardinality(attacl) > 0 THEN ARRAY['a grant'] END,
-  attnotnull OR attstattarget >= 0 OR attoptions IS NOT NULL OR attstorage <> typstorage OR attcollation <> typcollation
+  (attnotnull OR attcollation <> typcollation) AND NOT is_key
+    OR attstattarget >= 0 OR attoptions IS NOT NULL OR attstorage <> typstorage
     OR to_jsonb(a) ->> 'attcompression' <> '' OR (attrelid = %(table)s AND attinhcount > 0)
     -- A type of the user's, a collation, or a partition key.
     OR EXISTS (SELECT FROM pg_depend WHERE (classid, objid, objsubid) = ('pg_class'::regclass, attrelid, attnum)),
   CASE WHEN attcollation <> typcollation THEN attcollation::regcollation::text END
-FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
+FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid, LATERAL (SELECT attname = ANY(%(key)s::name[])) AS k(is_key)
 WHERE attrelid = ANY(%(family)s::oid[]) AND attnum > 0 AND NOT attisdropped
 """
 
 
-class Reshaping:
-    """Alters a table to fit new rows. A bare column takes their type and order; others change only if they must."""
+class _Plan(NamedTuple):
+    """The columns to drop, to drop and add again, to give another type, and to add at the end."""
 
-    def __init__(self, connection: PostgresConnection, name: str, table: str, relatives: Relatives) -> None:
+    dropped: list[PostgresColumn]
+    moved: list[PostgresColumn]
+    retyped: list[tuple[PostgresColumn, PostgresColumn]]
+    added: list[PostgresColumn]
+
+
+def has_shape(existing: Sequence[PostgresColumn], wanted: Sequence[PostgresColumn]) -> bool:
+    return [(old.name, old.declared) for old in existing] == [(new.name, new.declared) for new in wanted]
+
+
+class Reshaping:
+    """Alters a table to fit new rows. A bare column takes their type and order; others change only if they must.
+
+    `key` is a primary key that will be gone by then.
+    """
+
+    def __init__(
+        self, connection: PostgresConnection, name: str, table: str, relatives: Relatives, key: Sequence[str]
+    ) -> None:
         self._connection = connection
         self._name = name
         self._table = table
@@ -47,29 +68,43 @@ class Reshaping:
         self._objects: dict[str, list[str]] = defaultdict(list)
         self._collations: dict[str, str | None] = {}
         self._not_bare: set[str] = set()
-        tables = {"table": relatives.table, "family": relatives.family}
+        tables = {"table": relatives.table, "family": relatives.family, "key": list(key)}
         for column, objects, has_settings, collation in connection.execute(_COLUMNS, tables):
             self._objects[column] += objects
             self._collations.setdefault(column, collation)
             if objects or has_settings:
                 self._not_bare.add(column)
 
+    def alters(self, existing: Sequence[PostgresColumn], wanted: Sequence[PostgresColumn]) -> bool:
+        """Whether `apply` would change anything, if each column holds the values of a type that is like its own."""
+        return any(self._plan(existing, wanted, lambda old, new: same_base(old, new) or are_alike(old.type, new.type)))
+
     def apply(self, existing: Sequence[PostgresColumn], rows: StagingTable) -> None:
+        plan = self._plan(existing, rows.columns, lambda old, new: fits(self._connection, rows, old, new))
+        for column in plan.dropped:
+            self._require_unused(column)
+        changes = [f"DROP COLUMN {old.sql()}" for old in (*plan.dropped, *plan.moved)]
+        changes += [self._retyping(old, new) for old, new in plan.retyped]
+        changes += [f"ADD COLUMN {definitions([new])}" for new in plan.added]
+        if changes:
+            self._alter(changes, [*plan.moved, *(old for old, _ in plan.retyped)])
+
+    def _plan(
+        self,
+        existing: Sequence[PostgresColumn],
+        wanted: Sequence[PostgresColumn],
+        holds: Callable[[PostgresColumn, PostgresColumn], bool],
+    ) -> _Plan:
         known = {column.name: column for column in existing}
-        pairs = [(known.get(pick(new.name, known) or ""), new) for new in rows.columns]
+        pairs = [(known.get(pick(new.name, known) or ""), new) for new in wanted]
         taken = [old for old, _ in pairs if old]
         dropped = [old for old in existing if old not in taken and not old.has_default]
-        for column in dropped:
-            self._require_unused(column)
         moved = _out_of_place(existing, pairs)
         if not self._are_free(moved):
             moved = []
-        retyped = [(old, new) for old, new in pairs if old and old not in moved and not self._stays(old, new, rows)]
-        changes = [f"DROP COLUMN {old.sql()}" for old in (*dropped, *moved)]
-        changes += [self._retyping(old, new) for old, new in retyped]
-        changes += [f"ADD COLUMN {definitions([new])}" for old, new in pairs if old is None or old in moved]
-        if changes:
-            self._alter(changes, [*moved, *(old for old, _ in retyped)])
+        other = [(old, new) for old, new in pairs if old and old not in moved and old.declared != new.declared]
+        retyped = [pair for pair in other if not (pair[0].generated or (self._may_stay(*pair) and holds(*pair)))]
+        return _Plan(dropped, moved, retyped, [new for old, new in pairs if old is None or old in moved])
 
     def _require_unused(self, column: PostgresColumn) -> None:
         views = views_on(self._connection, self._relatives.family, [column.name])
@@ -86,11 +121,8 @@ class Reshaping:
         are_bare = self._not_bare.isdisjoint(names)
         return are_bare and all(views_on(self._connection, relatives.family, names).values())
 
-    def _stays(self, old: PostgresColumn, new: PostgresColumn, rows: StagingTable) -> bool:
-        if old.generated or old.declared == new.declared:
-            return True
-        is_same = same_base(old, new) and old.type == new.type
-        return (is_same or not self._are_free([old])) and fits(self._connection, rows, old, new)
+    def _may_stay(self, old: PostgresColumn, new: PostgresColumn) -> bool:
+        return (same_base(old, new) and old.type == new.type) or not self._are_free([old])
 
     def _retyping(self, old: PostgresColumn, new: PostgresColumn) -> str:
         collation = self._collations[old.name]

@@ -19,9 +19,10 @@ from headrace.connectors.postgres.connection import OWN_TRANSACTIONS, PostgresCo
 from headrace.connectors.postgres.relatives import REACHES_FURTHER
 from headrace.connectors.postgres.server import PostgresServer, explain
 from headrace.connectors.postgres.staging import PERMANENT, TEMPORARY, UNLOGGED, StagingTable
+from headrace.connectors.postgres.stored import StoredPostgresSource
 from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
-from headrace.contract import Mode, NewCheckpoint, Write
+from headrace.contract import Mode, NewCheckpoint, Source, Write
 from headrace.errors import Code, RunError
 from headrace.spill import SpillFile
 from headrace.sql.quoting import fold
@@ -67,6 +68,10 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
         if parts := [token for token in tokens if isinstance(token, StagingTable)]:
             self.staged, tokens = parts, range(len(parts))
         return super().commit(tokens, checkpoint)
+
+    def as_source(self, rows: pa.Schema) -> Source:
+        write = self.write
+        return StoredPostgresSource(self.store, self.name, rows, {*write.keys, *write.primary_key, *write.former_key})
 
     @contextmanager
     def looking(self) -> Iterator[PostgresSinkTable]:

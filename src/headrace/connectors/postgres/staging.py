@@ -107,8 +107,24 @@ def spill(
     for group in map(pa.concat_batches, in_groups(_fitted_batches(batches, layout), _BYTES_AT_ONCE)):
         file.append(select(column_literals(group)).encode())
         count += group.num_rows
-    attributes = catalog.query_attributes(connection, SourceQuery(select(["{}"] * len(layout))))
-    return StagingTable(scratch_name(), tuple(map(column_of, attributes)), count, files=(file,))
+    return StagingTable(scratch_name(), described(connection, layout), count, files=(file,))
+
+
+def described(connection: PostgresConnection, layout: Sequence[StagingColumn]) -> tuple[PostgresColumn, ...]:
+    """Return the columns that a staging table would have. Creates nothing."""
+    typed = (f"NULL::text::{staged.declared} AS {quote_name(checked_name(staged.field.name))}" for staged in layout)
+    return tuple(map(column_of, catalog.query_attributes(connection, SourceQuery(f"SELECT {', '.join(typed)}"))))
+
+
+def narrowed(connection: PostgresConnection, rows: StagingTable, condition: str, file: SpillFile) -> StagingTable:
+    """Write to `file` the pieces of `rows`, each with only the rows `s` that satisfy `condition` now."""
+    number, names = scratch_name(), quote_names(column.name for column in rows.columns)
+    numbered = f"(SELECT *, row_number() OVER () AS {number} FROM {rows.sql}) AS s"
+    chosen = rows.statements(f"SELECT coalesce(array_agg({number}), '{{}}')::text FROM {numbered} WHERE {condition}")
+    for question, piece in zip(chosen, rows.statements(f"SELECT {names} FROM {numbered}"), strict=True):
+        ((numbers,),) = connection.execute(question)
+        file.append(piece + f" WHERE {number} IN (SELECT unnest('{numbers}'::bigint[]))".encode())
+    return replace(rows, files=(file,))
 
 
 def _fitted_batches(batches: pa.RecordBatchReader, layout: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:

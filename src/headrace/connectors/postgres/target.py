@@ -4,21 +4,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 
+import pyarrow as pa
+
 from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER
 from headrace.connectors.database.failures import conflict
 from headrace.connectors.database.names import TableName, pick
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.target import SinkTable
-from headrace.connectors.postgres import catalog, guards
+from headrace.connectors.postgres import catalog, guards, staging
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import decode
 from headrace.connectors.postgres.fitting import converted, require_fit, same_base
+from headrace.connectors.postgres.keys import PrimaryKey, add_primary_key
 from headrace.connectors.postgres.relatives import RELATIVES, Relatives
-from headrace.connectors.postgres.reshape import Reshaping
+from headrace.connectors.postgres.reshape import Reshaping, has_shape
 from headrace.connectors.postgres.staging import StagingTable, checked_name
 from headrace.connectors.postgres.types import PostgresColumn, column_of
 from headrace.contract import Mode
+from headrace.spill import SpillFile
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 # The last column has the bookkeeping tables of each schema that the sink may be in, and whether this role can use them.
@@ -151,26 +155,46 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
             ((oid,),) = self.connection.execute("SELECT %s::regclass::oid", [self.beside(name)])
             self._identify([oid])
 
-    def create(self, rows: StagingTable) -> int:
+    def primary_key(self) -> Sequence[str]:
+        return self._key.columns
+
+    def key_user(self) -> str | None:
+        return self._key.user
+
+    def drop_key(self) -> None:
+        self._key.drop(self.describe() or ())
+        self._found = None
+
+    @contextmanager
+    def keying(self, key: Sequence[PostgresColumn], rows: StagingTable) -> Iterator[None]:
+        yield
+        add_primary_key(self.connection, self.table, key)
+
+    def create(self, rows: StagingTable, key: Sequence[str]) -> int:
         self._exists = True
         if rows.is_permanent:
-            self.defer(f"ALTER TABLE {rows.sql} RENAME TO {quote_name(self.name)}")
+            with self.adding_key(key, rows.columns, rows):
+                self.defer(f"ALTER TABLE {rows.sql} RENAME TO {quote_name(self.name)}")
             return rows.count
-        count = super().create(rows)
+        count = super().create(rows, key)
         self.identify_rows(self.name)
         return count
 
+    def would_reshape(self, existing: Sequence[PostgresColumn], rows: pa.Schema, key: Sequence[str]) -> bool:
+        wanted = staging.described(self.connection, staging.columns_for(self.connection, rows, []))
+        return not has_shape(existing, wanted) and self._reshaping(key).alters(existing, wanted)
+
     def reshape(self, existing: Sequence[PostgresColumn], rows: StagingTable) -> None:
-        if [(old.name, old.declared) for old in existing] != [(new.name, new.declared) for new in rows.columns]:
-            Reshaping(self.connection, self.name, self.table, self._relatives).apply(existing, rows)
+        if not has_shape(existing, rows.columns):
+            self._reshaping().apply(existing, rows)
         # It is described again, now that its lock is held.
         self._found = None
 
-    def empty(self) -> None:
+    def empty(self) -> int | None:
         if self._relatives.can_truncate and not self._relatives.others:
             self.defer(f"TRUNCATE {self.table}")
-        else:
-            self._confined([f"DELETE FROM {self.table}".encode()])
+            return None
+        return self._confined([f"DELETE FROM {self.table}".encode()])
 
     def change(self, sql: str, rows: StagingTable) -> int:
         return self._confined(rows.statements(sql))
@@ -215,8 +239,19 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
                 # An array of a NULL array is the same as one of an empty array.
                 parts.append(f"({key.sql(table='t')} IS NULL) = ({key.sql(table='s')} IS NULL)")
                 template = template.replace("{}", f"{{}}::{key.staged_as}")
+            elif key.required and key.staged_as in ("bpchar", "citext"):
+                # The type's own equality is wider, but is the one that an index has.
+                parts.append(f"{key.sql(table='t')} = {key.sql(table='s')}")
             parts.append(f"{key.sql(template, 't')} = {key.sql(template, 's')}")
         return " AND ".join(parts)
+
+    @contextmanager
+    def new_rows(self, rows: StagingTable, match: str) -> Iterator[StagingTable | None]:
+        if sum(map(len, rows.files)) < 2:
+            yield None
+            return
+        with SpillFile() as file:
+            yield staging.narrowed(self.connection, rows, self.unmatched(rows.sql, match), file)
 
     def mark(self) -> str:
         """Return the table's regclass. That is dumped by name, so it also survives a restore."""
@@ -229,6 +264,13 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         if self._found is None:
             (self._found,) = catalog.ask_table(self.connection, self.table)
         return self._found
+
+    def _reshaping(self, key: Sequence[str] = ()) -> Reshaping:
+        return Reshaping(self.connection, self.name, self.table, self._relatives, key)
+
+    @cached_property
+    def _key(self) -> PrimaryKey:
+        return PrimaryKey(self.connection, self.table)
 
     @cached_property
     def _relatives(self) -> Relatives:

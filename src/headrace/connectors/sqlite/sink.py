@@ -2,13 +2,13 @@
 
 import re
 import sqlite3
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 
 import pyarrow as pa
 
 from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
-from headrace.connectors.database.embedded_target import EmbeddedSinkTable
+from headrace.connectors.database.embedded_target import EmbeddedSinkTable, key_clause
 from headrace.connectors.database.failures import write_failed
 from headrace.connectors.database.names import TableName, pick
 from headrace.connectors.database.select import Batches, Statement
@@ -17,6 +17,7 @@ from headrace.connectors.sqlite.decode import to_array
 from headrace.connectors.sqlite.encode import bindable
 from headrace.connectors.sqlite.file import table_columns, tables
 from headrace.connectors.sqlite.references import keeping_references
+from headrace.connectors.sqlite.stored import StoredSQLiteSource
 from headrace.connectors.sqlite.types import SQLiteColumn, affinity, column_of, declared_type, new_column
 from headrace.contract import Mode
 from headrace.errors import RunError
@@ -24,6 +25,9 @@ from headrace.sql.quoting import fold, quote_name, quote_text
 
 _ROWS_AT_ONCE = 8192
 _WORD = re.compile(r"\w+")
+_KEY = re.compile(r', PRIMARY KEY \((?:"(?:[^"]|"")*"(?:, )?)+\)\)$')
+"""The end of the definition of a table that `keying` gave its key. ALTER TABLE adds columns before it."""
+_ROWIDS = ("_rowid_", "rowid", "oid")
 
 
 class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
@@ -39,9 +43,37 @@ class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
 
     def declared_columns(self) -> Sequence[SQLiteColumn]:
         """Return the NOT NULL columns and the primary key, which here need not be NOT NULL."""
-        sql = f"SELECT name FROM pragma_table_xinfo({quote_text(self.name)}, 'main') WHERE pk"
-        keys = {column for (column,) in self.query(sql)}
+        keys = self.primary_key()
         return [column for column in self.describe() or () if column.required or column.name in keys]
+
+    def primary_key(self) -> Sequence[str]:
+        sql = f"SELECT name FROM pragma_table_xinfo({quote_text(self.name)}, 'main') WHERE pk ORDER BY pk"
+        return [name for (name,) in self.query(sql)]
+
+    def key_user(self) -> str | None:
+        return super().key_user() if _KEY.search(self._definitions()[0]) else "the table was made again by hand"
+
+    def drop_key(self) -> None:
+        table, *attached = self._definitions()
+        self._make_again(_KEY.sub(")", table), attached)
+
+    @contextmanager
+    def keying(self, key: Sequence[SQLiteColumn], rows: SpilledRows) -> Iterator[None]:
+        """Add the key first, as SQLite can add none later. One INTEGER column becomes the rowid, and needs no index."""
+        table, *attached = self._definitions()
+        self._make_again(f"{table.removesuffix(')')}{key_clause([column.name for column in key])})", attached)
+        yield
+
+    def _definitions(self) -> list[str]:
+        """Return the statements that make the table, and then its indexes and triggers."""
+        own = f"tbl_name = {quote_text(self.name)} COLLATE NOCASE AND sql IS NOT NULL"
+        return [
+            sql for (sql,) in self.query(f"SELECT sql FROM sqlite_master WHERE {own} ORDER BY type <> 'table', rowid")
+        ]
+
+    def _make_again(self, table: str, attached: Sequence[str]) -> None:
+        for statement in (f"DROP TABLE {self.table}", table, *attached):
+            self.execute(statement)
 
     def exists(self, name: str) -> bool:
         return bool(table_columns(self.connection, name))
@@ -69,12 +101,11 @@ class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
                 count += self.connection.executemany(sql, zip(*values, strict=True)).rowcount
         return count
 
-    def is_bare(self, columns: Sequence[SQLiteColumn]) -> bool:
+    def is_bare(self, columns: Sequence[SQLiteColumn], key: Sequence[str]) -> bool:
         """Compare the words of the table's definition, which SQLite keeps as typed, with those of a bare one."""
-        objects = f"tbl_name = {quote_text(self.name)} COLLATE NOCASE AND name <> {quote_text(self._marker)}"
-        bare = f"CREATE TABLE {self.table} ({definitions(columns)})"
-        found = self.query(f"SELECT sql FROM sqlite_master WHERE {objects}")
-        return [_WORD.findall((sql or "").lower()) for (sql,) in found] == [_WORD.findall(bare.lower())]
+        bare = f"CREATE TABLE {self.table} ({definitions(columns)}{key_clause(key)})"
+        found = [sql for sql in self._definitions() if not sql.startswith(f"CREATE INDEX {quote_name(self._marker)} ")]
+        return [_WORD.findall(sql.lower()) for sql in found] == [_WORD.findall(bare.lower())]
 
     def guarding(self, mode: Mode, rows: SpilledRows) -> AbstractContextManager[None]:
         return keeping_references(self.connection, self.name, mode, rows.schema.names)
@@ -84,15 +115,30 @@ class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
         name = super().relation(rows, columns, keys)
         if keys:
             self.execute(f"CREATE INDEX {name}_keys ON {name} ({', '.join(key.sql(key.identity) for key in keys)})")
+            # Without the number of its rows, SQLite may go through the sink's table to find a few keys.
+            self.execute(f"ANALYZE temp.{name}")
         return name
+
+    def matched(self, staged: str, match: str) -> str:
+        """Spell the test as a join. With EXISTS, SQLite would go through the whole table."""
+        own = quote_text(self.name)
+        is_clustered = self.query(f"SELECT 1 FROM pragma_index_info({own})")  # It is WITHOUT ROWID.
+        names = self.primary_key() if is_clustered else self._rowids(self.name, "main")[:1]
+        if not names or not tables(self.connection)[self.name][0]:
+            return super().matched(staged, match)
+        row = ", ".join(f"t.{quote_name(name)}" for name in names)
+        return f"({row}) IN (SELECT {row} FROM {self.table} AS t JOIN {staged} AS s ON {match})"
 
     def unmatched(self, staged: str, match: str) -> str:
         """Spell the test as a join, which can start from either side: the table may have no index on the keys."""
-        taken = {fold(column.name) for column in table_columns(self.connection, staged, "temp")}
-        for rowid in ("_rowid_", "rowid", "oid"):
-            if rowid not in taken:
-                return f"s.{rowid} NOT IN (SELECT s.{rowid} FROM {self.table} AS t JOIN {staged} AS s ON {match})"
+        for rowid in self._rowids(staged, "temp"):
+            return f"s.{rowid} NOT IN (SELECT s.{rowid} FROM {self.table} AS t JOIN {staged} AS s ON {match})"
         return super().unmatched(staged, match)
+
+    def _rowids(self, table: str, schema: str) -> list[str]:
+        """Return the names of a table's rowid that none of its columns has taken."""
+        taken = {fold(column.name) for column in table_columns(self.connection, table, schema)}
+        return [name for name in _ROWIDS if name not in taken]
 
     def mark(self) -> str:
         """Mark the table with an index of no rows, which costs nothing and goes when the table is dropped."""
@@ -110,6 +156,7 @@ class SQLiteSink(EmbeddedSink[SQLiteColumn]):
     """A table of a SQLite file as a sink."""
 
     table_class = SQLiteSinkTable
+    source_class = StoredSQLiteSource
     driver_error = sqlite3.Error
 
     def failure(self, error: Exception) -> RunError:

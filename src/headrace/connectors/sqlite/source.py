@@ -81,7 +81,7 @@ class SQLiteSource(EmbeddedSource[SQLiteColumn]):
             # In a view or a query, SQLite reports BLOB for a column that has no declared type.
             types = {c.name: declared_type(c.declared) for c in declarations if is_table or c.declared != "BLOB"}
             untyped = [c.name for c in declarations if types.get(c.name) is None and c.name not in overrides]
-            stored = _stored_kinds(connection, sql, untyped, sample)
+            stored = stored_kinds(connection, sql, untyped, sample)
 
         def column(found: SQLiteColumn) -> SQLiteColumn:
             if found.name in overrides:
@@ -119,7 +119,7 @@ class SQLiteSource(EmbeddedSource[SQLiteColumn]):
         return Code.READ_FAILED, cause, "Check that it is a SQLite file, and can be read."
 
 
-def _stored_kinds(connection: sqlite3.Connection, sql: str, names: list[str], sample: bool) -> dict[str, set[str]]:
+def stored_kinds(connection: sqlite3.Connection, sql: str, names: list[str], sample: bool) -> dict[str, set[str]]:
     if not names:
         return {}
     rows = f"(SELECT * FROM {sql} LIMIT {_SAMPLE_ROWS})" if sample else sql

@@ -33,8 +33,12 @@ class Difference:
         self._new = engine.store(f"FROM {self.new.select(f'{key} AS key, {whole} AS hash')}")
         outputs = f"{key} AS key, CASE WHEN {UNFIT} THEN 0 ELSE {whole} END AS hash, {is_live} AS live, {UNFIT}"
         self._old = engine.store(f"FROM {self.old.select(outputs)}")
-        both = f"SELECT key, hash, 1 AS sign FROM {self._new} UNION ALL SELECT key, hash, -1 FROM {self._old} WHERE live"
-        self._rows = engine.store(f"SELECT key, hash, sum(sign) AS surplus FROM ({both}) GROUP BY ALL HAVING surplus <> 0")
+        both = (
+            f"SELECT key, hash, 1 AS sign FROM {self._new} UNION ALL SELECT key, hash, -1 FROM {self._old} WHERE live"
+        )
+        self._rows = engine.store(
+            f"SELECT key, hash, sum(sign) AS surplus FROM ({both}) GROUP BY ALL HAVING surplus <> 0"
+        )
         self._keys = engine.store(
             "SELECT key, sum(greatest(surplus, 0)) AS more, sum(greatest(-surplus, 0)) AS fewer "
             f"FROM {self._rows} GROUP BY key"
@@ -84,7 +88,9 @@ class Difference:
 
     def repeated_key(self) -> Rows:
         """Return one new row whose key another has too, if there is any."""
-        return self._chosen(self.new, f"SELECT min({ROW}) AS {ROW} FROM {self._new} GROUP BY key HAVING count(*) > 1 LIMIT 1")
+        return self._chosen(
+            self.new, f"SELECT min({ROW}) AS {ROW} FROM {self._new} GROUP BY key HAVING count(*) > 1 LIMIT 1"
+        )
 
     def _sample(self, side: NumberedRows, hashes: str, test: str, limit: int) -> Rows:
         rows = f"FROM {hashes} SEMI JOIN (FROM {self._rows} WHERE {test}) USING (key, hash)"
