@@ -89,6 +89,17 @@ def test_other_columns_are_told_apart(tmp_path, table, form):
         assert found["a"].to_pylist() == ["007"]
 
 
+@pytest.mark.parametrize(("table", "form"), TABLES)
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("'abc'", "INTERVAL 1 DAY"), ("{'a': 1, 'b': 2}", "{'a': 1}"), ("MAP {'a': 'x'}", "MAP {'a': 1}")],
+)
+def test_text_that_was_written_for_another_type_is_told_apart(tmp_path, table, form, old, new):
+    load(tmp_path, table, rows_of(f"SELECT {old} AS v"), Mode.REPLACE, options={"format": form})
+    has_columns, found = read_back(tmp_path, table, rows_of(f"SELECT {new} AS v"), options={"format": form})
+    assert (has_columns, found.num_rows) == (False, 1)
+
+
 def test_another_layout_is_told_apart(tmp_path):
     rows = pa.table({"a": [1], "b": [2]})
     load(tmp_path, "t", rows, Mode.REPLACE, options={"format": "csv"})

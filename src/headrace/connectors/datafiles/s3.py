@@ -13,6 +13,7 @@ from headrace.secrets import remember
 
 SCHEME = "s3://"
 ACCESS_HINT = "Check the bucket, `endpoint_url`, `region`, the keys and their permissions."
+REQUESTS_AT_ONCE = 16
 ATTEMPTS = 3
 """How often a request is sent, as in the AWS libraries' standard mode. The attempts share `network_timeout`."""
 

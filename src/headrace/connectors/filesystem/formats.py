@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.datafiles.parquet import ParquetContents
-from headrace.connectors.datafiles.s3 import is_s3
+from headrace.connectors.datafiles.s3 import REQUESTS_AT_ONCE, is_s3
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import plain_type
 from headrace.connectors.filesystem import writers
@@ -20,8 +20,6 @@ from headrace.connectors.filesystem.csv.infer_schema import inspect_csv
 from headrace.connectors.filesystem.excel import inspect_excel
 from headrace.connectors.filesystem.json.reader import inspect_json
 from headrace.connectors.filesystem.options import ReaderOptions
-
-_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Format:
 
 def inspect_parquet(files: Sequence[DataFile], options: object, written: object, sample: bool) -> list[Contents]:
     look = partial(ParquetContents, sample=sample)
-    return list(map_ahead(look, files, _REQUESTS_AT_ONCE) if files and is_s3(files[0].storage) else map(look, files))
+    return list(map_ahead(look, files, REQUESTS_AT_ONCE) if files and is_s3(files[0].storage) else map(look, files))
 
 
 PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), inspect_parquet, writers.parquet_writer, writers.parquet_type)

@@ -13,6 +13,7 @@ from headrace.connectors.filesystem.formats import ignored_in_reading
 from headrace.connectors.filesystem.listing import FileTarget, abbreviated, list_table
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.table import FileTable, TableFile, inspect_table, with_text, written_schema
+from headrace.connectors.filesystem.versions import version_of
 from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
 from headrace.errors import Code, ProjectError, RunError, suggest
 from headrace.filters import TRUE, Filter, all_of, columns_of
@@ -54,6 +55,10 @@ class FileSource(Source):
                 message = f"`types` names the column '{column}', which {self._target.name} does not have."
                 raise RunError(Code.UNKNOWN_COLUMN, message, suggest(column, names))
         return self._known().schema
+
+    def version(self) -> str | None:
+        # Listed anew, as an earlier job of this run may have written here since `schema()`.
+        return version_of(list_table(self._target, self._options.format), [self._options, sorted(self._texts)])
 
     def inferred(self) -> Mapping[str, bool]:
         return self._known().inferred

@@ -21,7 +21,7 @@ from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.filesystem.partitions import folder_of, partitions_of
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFolder
 from headrace.connectors.filesystem.sink.disk_commits import DiskFolder
-from headrace.connectors.filesystem.sink.stored import StoredFiles
+from headrace.connectors.filesystem.sink.stored import StoredCache, StoredFiles
 from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, reporting
 from headrace.connectors.filesystem.table import AS_TEXT, found_columns, has_rows, inspect_table, written_schema
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Sink, Stored, Write
@@ -57,6 +57,7 @@ class FolderSink(Sink):
         self._target = target.resolved()
         self._table = self._target.path
         self._style, self._write = style, write
+        self._stored = StoredCache(self._target, style)
         if target.s3:
             self._medium: BucketFolder | DiskFolder = BucketFolder(target.s3, self._table, afresh=write.afresh)
         else:
@@ -83,16 +84,16 @@ class FolderSink(Sink):
         return found_columns(Listing(self._style.format, own)) if own else None
 
     def has_columns_for(self, rows: pa.Schema) -> bool:
-        listing = self._listing(self._look())
-        if not (listing.state and written_schema(listing)):
+        stored = self.as_source(rows)
+        state, style = stored.listing.state, self._style
+        if not (state and written_schema(stored.listing)):
             return False
-        state, style = listing.state, self._style
         has_style = state.format == style.name and (style.format is not CSV or state.delimiter == style.delimiter)
         has_partitions = list(map(fold, state.partition_by)) == list(dict.fromkeys(map(fold, self._write.partition_by)))
-        return has_style and has_partitions and bool(style.stored_schema(rows).equals(state.schema()))
+        return has_style and has_partitions and stored.is_written_for_rows()
 
     def as_source(self, rows: pa.Schema) -> StoredFiles:
-        return StoredFiles(self._target, self._listing(self._look()), self._style, rows)
+        return self._stored.of(self._listing(self._look()), rows)
 
     def ignored_options(self) -> Mapping[str, str]:
         return ignored_in_writing(self._style.format, on_s3=bool(self._target.s3))

@@ -18,7 +18,7 @@ from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFile
 from headrace.connectors.filesystem.sink.disk_commits import DiskFile
-from headrace.connectors.filesystem.sink.stored import StoredFiles
+from headrace.connectors.filesystem.sink.stored import StoredCache, StoredFiles
 from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, reporting
 from headrace.connectors.filesystem.table import AS_TEXT, FileTable, found_columns, has_rows, inspect_table
 from headrace.contract import Mode, NewCheckpoint, Sink, Stored
@@ -34,7 +34,7 @@ class SingleFileSink(Sink):
         self.location = target.location
         self._target, self._style, self._mode = target, style, mode
         self._path = target.resolved().path
-        self._stored: StoredFiles | None = None
+        self._stored = StoredCache(target, style)
         if target.s3:
             self._medium: BucketFile | DiskFile = BucketFile(target.s3, self._path, reads_old_file=mode is Mode.APPEND)
         else:
@@ -57,10 +57,7 @@ class SingleFileSink(Sink):
         return bool(stored.listing.files) and stored.is_written_for_rows()
 
     def as_source(self, rows: pa.Schema) -> StoredFiles:
-        listing = self._listing(self._path) or Listing(self._style.format, ())
-        if self._stored is None or (self._stored.listing, self._stored.rows) != (listing, rows):
-            self._stored = StoredFiles(self._target, listing, self._style, rows)
-        return self._stored
+        return self._stored.of(self._listing(self._path) or Listing(self._style.format, ()), rows)
 
     def ignored_options(self) -> Mapping[str, str]:
         return ignored_in_writing(self._style.format, on_s3=bool(self._target.s3))

@@ -1,6 +1,6 @@
 """Reads a sink's own files back, in the types of the rows that it is to get. Nothing is guessed."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from headrace.connectors.datafiles.contents import Contents, Piece, Reading
 from headrace.connectors.datafiles.types import as_text, conform, map_type, plain_type, settled_type
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.layout import written_layout
-from headrace.connectors.filesystem.formats import CSV
+from headrace.connectors.filesystem.formats import CSV, JSON_LINES
 from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.json.reader import JsonContents
 from headrace.connectors.filesystem.listing import FileTarget, Listing
@@ -31,7 +31,7 @@ class StoredFiles(FileSource):
     """The files that a sink had at one moment, as a source.
 
     A column has the type of the rows' column if it was written for that type, and else the one in which it is stored.
-    Text files that record no types show that by their cells, which takes a pass over them.
+    Where no recorded type tells that, the values do, which takes a pass over them.
     """
 
     def __init__(self, target: FileTarget, listing: Listing, style: FileStyle, rows: pa.Schema) -> None:
@@ -68,12 +68,14 @@ class StoredFiles(FileSource):
         known, recorded = self.listing.format, written_schema(self.listing)
         found = {fold(field.name): field.type for field in recorded or self._plain.columns}
         types = {name: kind for name, kind in self._wanted.items() if name in found}
-        if recorded:
-            return {name: kind for name, kind in types.items() if known.stored_type(kind) == found[name]}
-        if not known.is_text:
-            return {name: kind for name, kind in types.items() if as_in_footer(known.stored_type(kind)) == found[name]}
-        for member in self._plain.members:
-            others = _misspelled(member, types) | member.constants.keys()
+        has_types = bool(recorded) or not known.is_text
+        if has_types:
+            types = {name: kind for name, kind in types.items() if is_stored_as(known.stored_type(kind), found[name])}
+        # Text may stand for any type that the format lacks, so only the values tell for which.
+        unsure = {name: kind for name, kind in types.items() if not has_types or known.stored_type(kind) != kind}
+        for member in self._plain.members if unsure else ():
+            others = _misspelled(member, unsure, as_json=known is JSON_LINES and not has_types)
+            others |= set() if has_types else member.constants.keys()
             types = {name: kind for name, kind in types.items() if name not in others}
         return types
 
@@ -87,48 +89,55 @@ class StoredFiles(FileSource):
         return False
 
 
-def as_in_footer(kind: pa.DataType | None) -> pa.DataType | None:
-    """The type in which a Parquet file gives a column back: it has no timestamps in seconds."""
+class StoredCache:
+    """Keeps a sink's last `StoredFiles`, so that the files are looked into once while they stay as they are."""
+
+    def __init__(self, target: FileTarget, style: FileStyle) -> None:
+        self._target, self._style = target, style
+        self._last: StoredFiles | None = None
+
+    def of(self, listing: Listing, rows: pa.Schema) -> StoredFiles:
+        if self._last is None or (self._last.listing, self._last.rows) != (listing, rows):
+            self._last = StoredFiles(self._target, listing, self._style, rows)
+        return self._last
+
+
+def is_stored_as(kind: pa.DataType | None, found: pa.DataType) -> bool:
+    """Whether a column that is written as `kind` is `found` so. Parquet has no timestamps in seconds."""
     if kind is None:
-        return None
-    return map_type(kind, lambda leaf: pa.timestamp("ms") if leaf == pa.timestamp("s") else leaf)
+        return False
+    return found in (kind, map_type(kind, lambda leaf: pa.timestamp("ms") if leaf == pa.timestamp("s") else leaf))
 
 
 def _retyped(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> pa.Schema:
     return pa.schema((field.name, types.get(fold(field.name), field.type)) for field in schema)
 
 
-def _misspelled(member: TableFile, types: Mapping[str, pa.DataType]) -> set[str]:
-    """The folded names of the columns of a text file that have a cell which no value of their type is written as."""
-    found: set[str] = set()
-    is_json = isinstance(member.contents, JsonContents)
-    for cells in _cells(member):
-        for name, texts in cells:
-            if (key := fold(name)) in types.keys() - found and not _is_spelled(texts, types[key], is_json=is_json):
-                found.add(key)
-    return found
-
-
-def _cells(member: TableFile) -> Iterator[Iterable[tuple[str, pa.Array]]]:
-    """Stream a text file's columns as they are written: in JSON, with their quotes."""
+def _misspelled(member: TableFile, types: Mapping[str, pa.DataType], *, as_json: bool) -> set[str]:
+    """The folded names of those columns of a file that hold something which no value of their type is written as."""
     contents = member.contents
-    if isinstance(contents, JsonContents):
-        for objects in read_objects(TextFile(contents.file, None)):
-            yield [(name, objects.member(key)) for name, key in contents.keys.items()]
+    own = pa.schema(field for field in contents.schema if fold(field.name) in types)
+    if as_json and isinstance(contents, JsonContents):
+        chunks = read_objects(TextFile(contents.file, None))
+        columns = ((name, objects.member(contents.keys[name])) for objects in chunks for name in own.names)
     else:
-        for batch in member.rows(contents.schema):
-            yield zip(batch.schema.names, batch.columns, strict=True)
+        columns = ((name, batch[name]) for batch in member.rows(own) for name in own.names)
+    is_spelled = _is_json_of if as_json else _is_written_for
+    return {fold(name) for name, values in columns if not is_spelled(values.drop_null(), types[fold(name)])}
 
 
-def _is_spelled(cells: pa.Array, kind: pa.DataType, *, is_json: bool) -> bool:
-    cells = cells.drop_null()
-    try:
-        if not is_json:
-            return bool(as_text(restored(cells, kind)).equals(cells))
-        values = conform(from_json(cells, kind), pa.field("", json_type(kind)), "the sink")
-        return bool(json_cells(values).equals(cells))
-    except MISFITS:
-        return False
+def _is_written_for(values: pa.Array, kind: pa.DataType) -> bool:
+    with suppress(*MISFITS):
+        again = conform(restored(values, kind), pa.field("", values.type), "the sink")
+        return bool(as_text(again).equals(as_text(values)))
+    return False
+
+
+def _is_json_of(cells: pa.Array, kind: pa.DataType) -> bool:
+    with suppress(*MISFITS):
+        again = conform(from_json(cells, kind), pa.field("", json_type(kind)), "the sink")
+        return bool(json_cells(again).equals(cells))
+    return False
 
 
 class _RestoredContents(Contents):
