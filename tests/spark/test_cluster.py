@@ -12,7 +12,7 @@ from tests.support.spark import SMALL, Cluster
 
 WITNESS = """
 import os, signal, pathlib
-from headrace.connectors.postgres.source import PostgresSnapshot
+from headrace.connectors.postgres.snapshot import PostgresSnapshot
 
 def watch(folder, read=PostgresSnapshot.read):
     def watched(snapshot, split):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from headrace.connectors.postgres import PostgresConnector
-from headrace.connectors.postgres.source import PostgresSnapshot
+from headrace.connectors.postgres.snapshot import PostgresSnapshot
 from headrace.contract import ScanRequest, TableRef, Write
 from tests.support.postgres import PASSWORD
 

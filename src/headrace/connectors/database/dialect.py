@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import pyarrow as pa
 
 from headrace.connectors.database.columns import SqlColumn
+from headrace.connectors.database.ranges import KeyPart
 from headrace.contract import EXACT, Pushdown, SortKey, Verdict
 from headrace.filters import TRUE, And, Compare, CompareColumns, Filter, In, IsNull, Leaf, Like, Or, map_leaves
 from headrace.filters.duckdb_sql import literals
@@ -87,6 +88,12 @@ class SqlDialect(Generic[C]):
         if template is None:
             return unsaid(column.obstacle)
         return exactly(self.test(leaf, column.sql(template)))
+
+    def key_part(self, name: str, bounds: pa.Array) -> KeyPart:
+        """Return the two sides with which `leaf` compares a column to such constants. It must be exact for them."""
+        column = self.columns[name]
+        assert column.ordered is not None
+        return KeyPart(column, column.sql(column.ordered), bounds)
 
     def test(self, leaf: Compare | In | Like, subject: str) -> str:
         match leaf:

@@ -36,9 +36,14 @@ class Statement:
 
 
 class Select(Generic[C]):
-    """Builds a request's SQL. `relation` follows FROM, and `language` is sqlglot's dialect for native filters."""
+    """Builds a request's SQL.
 
-    def __init__(self, request: ScanRequest, relation: str, dialect: SqlDialect[C], language: str) -> None:
+    `relation` follows FROM, `language` is sqlglot's dialect for native filters, and `further` are more conditions.
+    """
+
+    def __init__(
+        self, request: ScanRequest, relation: str, dialect: SqlDialect[C], language: str, *further: str
+    ) -> None:
         self._request = request
         self._dialect = dialect
         self._language = language
@@ -46,9 +51,15 @@ class Select(Generic[C]):
         self.filters = [dialect.condition(part) for part in request.filters]
         window = [dialect.condition(request.window.filter)] if request.window else []
         native = [] if request.native_filter is None else [Sql(embeddable_filter(request.native_filter, language))]
-        parts = [*(found.tree for found in window), *native, *(found.tree for found in self.filters)]
+        parts = [
+            *(found.tree for found in window),
+            *native,
+            *(found.tree for found in self.filters),
+            *map(Sql, further),
+        ]
         enclosed = tuple(Sql(f"({sql_of(part)})") for part in parts if part != TRUE)
-        self._rows = f"FROM {relation} WHERE {sql_of(And(enclosed))}" if enclosed else f"FROM {relation}"
+        self.passing = f"FROM {relation} WHERE {sql_of(And(enclosed))}" if enclosed else f"FROM {relation}"
+        """The FROM and WHERE clauses."""
         self._exact = all(found.doubt is None for found in window + self.filters)
         comparable = bool(self._columns) and all(column.equated and column.sortable for column in self._columns)
         self._distinct = request.distinct and comparable and not request.probes
@@ -63,13 +74,13 @@ class Select(Generic[C]):
         if self._columns or self._request.probes:
             probes = [SqlColumn(field=pa.field(name, pa.bool_())) for name, _ in self._request.probes]
             return Statement(self.rows(), (*self._columns, *probes))
-        rows = self._rows if self.limit is None else f"FROM ({self.rows()}) AS counted"
+        rows = self.passing if self.limit is None else f"FROM ({self.rows()}) AS counted"
         return Statement(f"SELECT count(*) {rows}", ())
 
     def rows(self) -> str:
         outputs = [column.sql(self._output(column)) for column in self._columns]
         outputs += [f"({embeddable_filter(test, self._language)}) IS TRUE" for _, test in self._request.probes]
-        return f"SELECT {'DISTINCT ' if self._distinct else ''}{', '.join(outputs) or '1'} {self._rows}{self._ending}"
+        return f"SELECT {'DISTINCT ' if self._distinct else ''}{', '.join(outputs) or '1'} {self.passing}{self._ending}"
 
     def greatest(self) -> Statement | None:
         """Return a statement for each column's maximum, or None if its rows or order might not be DuckDB's."""
@@ -77,7 +88,7 @@ class Select(Generic[C]):
         values = [c.sql(c.ordered) for c in self._columns if c.ordered and c.type != pa.bool_()]
         if not self._exact or request.limit != self.limit or not values or len(values) < len(self._columns):
             return None
-        rows = self._rows
+        rows = self.passing
         if self.limit is not None:
             # ORDER BY would take an output for the table's column of the same name.
             aliases = [f"_headrace_value_{number}" for number in range(len(values))]

@@ -14,6 +14,7 @@ from headrace.batches import BATCH_ROWS, bounded
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C, SqlDialect
 from headrace.connectors.database.names import SourceQuery, TableName, location
+from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Batches, Select, Statement
 from headrace.contract import ScanPlan, ScanRequest, Snapshot, Source, rows_only
 from headrace.errors import Code, RunError
@@ -25,6 +26,8 @@ class SourceRelation(Generic[C]):
 
     sql: str
     columns: tuple[C, ...]
+    key: tuple[str, ...] = ()
+    """The columns of a primary key that holds for all its rows, if none of them can be NULL."""
 
 
 class DatabaseSource(Source, Generic[C]):
@@ -77,6 +80,13 @@ class DatabaseSource(Source, Generic[C]):
     def relation(self) -> SourceRelation[C]:
         return self.describe(sample=False)
 
+    def primary_key(self) -> tuple[str, ...]:
+        # Two stored values may be read as one: by the `types` option, or as lists without their lower bounds.
+        columns = self.relation.columns
+        converted = by_column(self.types, (column.name for column in columns))
+        kept = {c.name for c in columns if c.name not in converted and not pa.types.is_nested(c.type)}
+        return self.relation.key if kept.issuperset(self.relation.key) else ()
+
     def open(self, *, track_commits: bool = False) -> Snapshot:
         with ExitStack() as stack:
             snapshot = stack.enter_context(self.snapshot_class(self))
@@ -85,8 +95,8 @@ class DatabaseSource(Source, Generic[C]):
             stack.pop_all()
         return snapshot
 
-    def select(self, request: ScanRequest) -> Select[C]:
-        return Select(request, self.relation.sql, self.speaks(self.relation.columns), self.dialect)
+    def select(self, request: ScanRequest, *further: str) -> Select[C]:
+        return Select(request, self.relation.sql, self.speaks(self.relation.columns), self.dialect, *further)
 
     def plan(self, request: ScanRequest) -> ScanPlan:
         select = self.select(request)
@@ -135,6 +145,9 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
     def before_reading(self, request: ScanRequest) -> None:
         """Raise if the rows of the request could be wrong."""
 
+    def after_reading(self, request: ScanRequest) -> None:
+        """Raise if the rows that were read could be wrong."""
+
     def fetch(self, statement: Statement) -> Batches:
         """Run the statement, and report a cancellation as such. A killed statement may also end with no error."""
         try:
@@ -159,6 +172,7 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
                 self.raise_if_cancelled()
                 rows += batch.num_rows
                 yield from bounded(batch)
+        self.after_reading(split)
         if split == ScanRequest(split.columns):
             self.meter.rows_total = rows
 
@@ -166,7 +180,9 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
         if (statement := self.source.select(plan.request).greatest()) is None:
             return None
         self.before_reading(plan.request)
-        return self._only_row(statement)
+        row = self._only_row(statement)
+        self.after_reading(plan.request)
+        return row
 
     def cancel(self) -> None:
         self.cancelled.set()

@@ -1,6 +1,7 @@
 """Reads from a DuckDB file."""
 
 import json
+from dataclasses import replace
 
 import duckdb
 import pyarrow as pa
@@ -10,7 +11,7 @@ from headrace.batches import BATCH_ROWS, rows_within
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, sql_of
 from headrace.connectors.database.embedded import EmbeddedSource
-from headrace.connectors.database.names import SourceQuery, TableName, no_table
+from headrace.connectors.database.names import SourceQuery, TableName, no_table, qualified
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.source import DatabaseSnapshot, SourceRelation
 from headrace.connectors.database.text import convert
@@ -23,6 +24,10 @@ from headrace.filters import And, Filter, Or
 from headrace.sql.quoting import quote_name, quote_text
 
 _SAMPLE_ROWS = 8
+_KEYS = """
+SELECT database_name, schema_name, table_name, constraint_column_names FROM duckdb_constraints()
+WHERE constraint_type = 'PRIMARY KEY'
+"""
 
 
 class DuckDBDialect(SqlDialect[SqlColumn]):
@@ -98,7 +103,11 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
 
     def describe(self, *, sample: bool) -> SourceRelation[SqlColumn]:
         with self.looking() as connection:
-            return self.find(connection)
+            relation = self.find(connection)
+            if isinstance(self.subject, SourceQuery):
+                return relation
+            keys = connection.execute(_KEYS).fetchall()
+        return replace(relation, key=next((tuple(key) for *name, key in keys if qualified(*name) == relation.sql), ()))
 
     def estimate(self, plan: ScanPlan) -> int | None:
         """The rows of a table, whatever the filters."""

@@ -30,8 +30,13 @@ class MySQLConnection:
         self.watch = watch
         # The driver has no public way to change its time-out, or to go on reading after one.
         self.driver._rfile.close()
-        self.driver._rfile = io.BufferedReader(_WatchedStream(self.driver._sock, watch, kill), 64 * 1024)
+        self._stream = _WatchedStream(self.driver._sock, watch, kill)
+        self.driver._rfile = io.BufferedReader(self._stream, 64 * 1024)
         self.driver._read_timeout = _TICK
+
+    @property
+    def bytes_received(self) -> int:
+        return self._stream.bytes_received
 
     def interrupt(self) -> None:
         self.watch.interrupt()
@@ -81,6 +86,7 @@ class _WatchedStream(io.RawIOBase):
         self._socket = connected
         self._watch = watch
         self._kill = kill
+        self.bytes_received = 0
 
     def readable(self) -> bool:
         return True
@@ -100,4 +106,5 @@ class _WatchedStream(io.RawIOBase):
                     raise pymysql.OperationalError(CR.CR_SERVER_LOST, str(reason)) from None
             else:
                 self._watch.reset()
+                self.bytes_received += count
                 return count

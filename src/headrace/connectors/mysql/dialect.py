@@ -39,6 +39,8 @@ class MySQLDialect(SqlDialect[MySQLColumn]):
         kind = values.type
         if pa.types.is_string(kind):
             return [text_literal(value) for value in values.to_pylist()]
+        if pa.types.is_binary(kind):
+            return [f"X'{value.hex()}'" for value in values.to_pylist()]
         if pa.types.is_decimal(kind):
             return [format(value, "f") for value in values.to_pylist()]
         if pa.types.is_floating(kind):

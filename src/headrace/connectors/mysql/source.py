@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -10,20 +11,25 @@ import pymysql
 from pymysql.constants import ER
 from pymysql.cursors import SSCursor
 
+from headrace.connectors.database.checksums import SummingSnapshot
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.names import SourceQuery, TableName, no_table, pick
 from headrace.connectors.database.overrides import by_column
+from headrace.connectors.database.ranges import KeyPart
 from headrace.connectors.database.select import Batches, Statement
-from headrace.connectors.database.source import DatabaseSnapshot, DatabaseSource, SourceRelation
+from headrace.connectors.database.source import DatabaseSource, SourceRelation
 from headrace.connectors.database.text import convert, parse
+from headrace.connectors.mysql.checksums import row_hash, sums
 from headrace.connectors.mysql.connection import MySQLConnection
 from headrace.connectors.mysql.dialect import MySQLDialect
+from headrace.connectors.mysql.engines import WITH_SNAPSHOTS, without_snapshots
 from headrace.connectors.mysql.server import MySQLServer, explain
 from headrace.connectors.mysql.types import MySQLColumn, column_of, quoted
 from headrace.contract import ScanPlan
 from headrace.errors import Code, ProjectError
 
 _LARGEST_SORT_BUFFER = 2**30
+_PACKET_HEADER = 16
 _DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR)
 _PASSING = (0, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, ER.TABLE_DEF_CHANGED)
 _TIMED_OUT = (1969, 3024)
@@ -32,12 +38,14 @@ _TABLES = (
     "SELECT table_schema, table_name FROM information_schema.tables "
     "WHERE table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys')"
 )
+_KEY = "SELECT column_name FROM information_schema.statistics WHERE {} AND index_name = 'PRIMARY' ORDER BY seq_in_index"
 
 
-class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
+class MySQLSnapshot(SummingSnapshot[MySQLColumn]):
     """A transaction with a consistent snapshot, and a clock that stands still."""
 
     connection: MySQLConnection
+    random = "RAND()"
     _cursor: Any = None
     """Set while the server may still be running a statement or sending its rows."""
 
@@ -50,9 +58,12 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         try:
             self.raise_if_cancelled()
             self._execute(cursor, statement.sql)
-            yield from statement.batches(cursor.fetchall_unbuffered(), _array)
+            for batch in statement.batches(cursor.fetchall_unbuffered(), _array):
+                self.meter.bytes_read = self.connection.bytes_received
+                yield batch
             self._cursor = None
         finally:
+            self.meter.bytes_read = self.connection.bytes_received
             self.stop()
 
     def begin(self, track_commits: bool) -> None:
@@ -62,7 +73,8 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
         fields = connection.fields("*", sql) if is_query else _table_fields(connection, sql)
         columns = [column_of(field) for field in fields]
         source.check_unchanged({c.name: c.declared for c in columns}, [c.name for c in columns if not c.required])
-        [(now, seconds)] = connection.rows("SELECT now(6), unix_timestamp(now(6))")
+        [(now, seconds, packet)] = connection.rows("SELECT now(6), unix_timestamp(now(6)), @@max_allowed_packet")
+        self.longest_statement = int(packet) - _PACKET_HEADER
         try:
             connection.rows(f"SET timestamp = {float(seconds):.6f}")
             self.clock = datetime.fromisoformat(now).replace(tzinfo=UTC)
@@ -70,6 +82,12 @@ class MySQLSnapshot(DatabaseSnapshot[MySQLColumn]):
             # MariaDB's secure_timestamp forbids it. now() is then the time of each statement, and there is no clock.
             if _number(error) not in (ER.SPECIFIC_ACCESS_DENIED_ERROR, 1290):
                 raise
+
+    def row_hash(self, columns: Sequence[MySQLColumn]) -> str:
+        return row_hash(columns)
+
+    def sums(self, rows: str, key: Sequence[KeyPart]) -> str:
+        return sums(rows, key)
 
     def _execute(self, cursor: Any, sql: str) -> None:
         """Run a statement, with a larger sort buffer if MySQL finds it too small. That fails before any row is sent."""
@@ -112,18 +130,35 @@ class MySQLSource(DatabaseSource[MySQLColumn]):
             message = f"Neither the catalog nor the source says which database '{subject}' is in."
             raise ProjectError(Code.BAD_SETTING, message, "Set the catalog's 'database', or write DATABASE.TABLE.")
         super().__init__(server, subject, types)
+        self._engine: str | None = None
+        """The storage engine of a table; None for a view or a query."""
 
     def describe(self, *, sample: bool) -> SourceRelation[MySQLColumn]:
         with self.looking() as connection:
             sql, fields = self._find(connection)
+            key: tuple[str, ...] = ()
             if isinstance(self.subject, TableName):
                 # The fields of a table have its exact name.
                 schema, table = fields[0].db.hex(), fields[0].table_name.encode().hex()
                 names = f"table_schema = _utf8mb4 x'{schema}' AND table_name = _utf8mb4 x'{table}'"
-                is_table = f"SELECT 1 FROM information_schema.tables WHERE {names} AND table_type <> 'VIEW'"
-                self.uses_whole_database = not connection.rows(is_table)
+                engine = f"SELECT engine FROM information_schema.tables WHERE {names} AND table_type <> 'VIEW'"
+                self._engine = next((name for (name,) in connection.rows(engine)), None)
+                self.uses_whole_database = self._engine is None
+                # The key of a MERGE table does not hold across its parts.
+                if self._engine and self._engine.upper() != "MRG_MYISAM":
+                    key = tuple(name for (name,) in connection.rows(_KEY.format(names)))
         types = by_column(self.types, (field.name for field in fields))
-        return SourceRelation(sql, tuple(column_of(field, types.get(field.name)) for field in fields))
+        return SourceRelation(sql, tuple(column_of(field, types.get(field.name)) for field in fields), key)
+
+    @cached_property
+    def checksum_obstacle(self) -> str | None:  # type: ignore[override]
+        found = None
+        if self._engine is None:
+            with self.looking() as connection:
+                found = without_snapshots(connection, self.relation.sql, self.store.namespace)
+        elif self._engine not in WITH_SNAPSHOTS:
+            found = str(self.subject), self._engine
+        return f"{found[0]} is stored by {found[1]}, so its rows may change within a snapshot" if found else None
 
     def estimate(self, plan: ScanPlan) -> int | None:
         """Ask the planner about a table or view. Explaining a query could run its derived tables."""

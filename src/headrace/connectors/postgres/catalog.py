@@ -71,11 +71,20 @@ SELECT DISTINCT unnest(ARRAY(
 )) FROM family
 """
 
+# A key does not cover the rows of a child, unless that is a partition.
+_KEY = """
+SELECT attname::text FROM pg_constraint CROSS JOIN unnest(conkey) WITH ORDINALITY AS part(number, place)
+JOIN pg_attribute ON attrelid = conrelid AND attnum = number
+WHERE conrelid = c.oid AND contype = 'p'
+  AND (c.relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))
+ORDER BY place
+"""
+
 _TABLES = f"""
 SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p'), has_table_privilege(c.oid, 'SELECT'),
   c.relkind = 'r' AND NOT row_security_active(c.oid)
     AND NOT EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)),
-  row_security_active(c.oid), ARRAY({_MAY_BE_NULL}), ({_COLUMNS})
+  row_security_active(c.oid), ARRAY({_MAY_BE_NULL}), ARRAY({_KEY}), ({_COLUMNS})
 FROM {_RELATIONS}
 """
 
@@ -99,6 +108,8 @@ class CatalogTable:
     has_row_security: bool
     nullable: list[str]
     """The columns in which a read may find NULL, whatever they are declared as."""
+    key: list[str]
+    """The columns of its primary key."""
     attributes: list[Attribute] = field(kw_only=True)
 
     @property

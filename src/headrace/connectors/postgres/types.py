@@ -151,9 +151,14 @@ def _as_list(attribute: Attribute, element: BaseType) -> PostgresColumn:
     )
 
 
+def spelled(kind: BaseType) -> str:
+    """Return the SQL template for a value's text, as COPY sends it."""
+    return ITSELF if kind.name in TEXTS else f"textin({kind.output}({{}}))" if kind.output else "{}::text"
+
+
 def _as_text(attribute: Attribute) -> PostgresColumn:
     kind, collation = attribute.type, attribute.collation
-    text = ITSELF if kind.name in TEXTS else f"textin({kind.output}({{}}))" if kind.output else "{}::text"
+    text = spelled(kind)
     ordered = text if text == ITSELF and collation == "bytewise" else text + _BYTEWISE
     equated = ordered
     if text == ITSELF and collation != "nondeterministic":

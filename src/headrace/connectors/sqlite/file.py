@@ -71,6 +71,17 @@ def table_columns(connection: sqlite3.Connection, table: str, schema: str = "mai
     return columns
 
 
+def primary_key(connection: sqlite3.Connection, table: str) -> list[str]:
+    """Return the columns of a table's key; none if they may hold NULL. A key without an index is the rowid."""
+    sql = """
+        SELECT name, "notnull" OR NOT EXISTS (SELECT 1 FROM pragma_index_list(:table) WHERE origin = 'pk')
+          AND upper(type) = 'INTEGER'
+        FROM pragma_table_info(:table) WHERE pk ORDER BY pk
+    """
+    parts = dict(connection.execute(sql, {"table": table}).fetchall())
+    return list(parts) if all(parts.values()) else []
+
+
 def query_columns(connection: sqlite3.Connection, query: str) -> list[SQLiteColumn]:
     """Describe a query's columns through a temporary view, as the driver does not tell a result's declared types."""
     connection.execute("PRAGMA query_only = OFF")

@@ -13,7 +13,7 @@ from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.source import DatabaseSnapshot, SourceRelation
 from headrace.connectors.sqlite.decode import to_array
 from headrace.connectors.sqlite.dialect import SQLiteDialect
-from headrace.connectors.sqlite.file import query_columns, table_columns, tables
+from headrace.connectors.sqlite.file import primary_key, query_columns, table_columns, tables
 from headrace.connectors.sqlite.types import SQLiteColumn, column_of, converted_column, declared_type, inferred_column
 from headrace.contract import ScanPlan, ScanRequest
 from headrace.errors import Code
@@ -82,6 +82,7 @@ class SQLiteSource(EmbeddedSource[SQLiteColumn]):
             types = {c.name: declared_type(c.declared) for c in declarations if is_table or c.declared != "BLOB"}
             untyped = [c.name for c in declarations if types.get(c.name) is None and c.name not in overrides]
             stored = stored_kinds(connection, sql, untyped, sample)
+            key = primary_key(connection, self.subject.table) if isinstance(self.subject, TableName) else []
 
         def column(found: SQLiteColumn) -> SQLiteColumn:
             if found.name in overrides:
@@ -90,7 +91,10 @@ class SQLiteSource(EmbeddedSource[SQLiteColumn]):
                 return inferred_column(found, stored[found.name], utf8=utf8)
             return column_of(found, types[found.name], bytewise=bytewise, utf8=utf8)
 
-        return SourceRelation(sql, tuple(map(column, declarations)))
+        columns = tuple(map(column, declarations))
+        # Several texts spell one date or time, and a column of mixed kinds reads 1 and '1' alike.
+        distinct = {found.name for found in columns if found.equated and not pa.types.is_temporal(found.type)}
+        return SourceRelation(sql, columns, tuple(key) if distinct.issuperset(key) else ())
 
     def estimate(self, plan: ScanPlan) -> int | None:
         """The rows of a table, whatever the filters, and counted only as far as it could matter."""

@@ -1,0 +1,200 @@
+"""A transaction that reads from PostgreSQL."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+from psycopg import pq
+
+from headrace.batches import BATCH_ROWS
+from headrace.connectors.database.checksums import SummingSnapshot
+from headrace.connectors.database.names import SourceQuery
+from headrace.connectors.database.ranges import KeyPart
+from headrace.connectors.database.select import Batches, Statement
+from headrace.connectors.database.source import DatabaseSource, SourceRelation
+from headrace.connectors.postgres import catalog
+from headrace.connectors.postgres.checksums import row_hash, sums
+from headrace.connectors.postgres.connection import PostgresConnection, Row
+from headrace.connectors.postgres.copy import CopyOut
+from headrace.connectors.postgres.decode import LEAD, decode
+from headrace.connectors.postgres.horizon import COPIES, SIGHT, ask_horizon, blind_spots, read_horizon
+from headrace.connectors.postgres.policies import POLICIES, hidden_rows
+from headrace.connectors.postgres.rewrites import REWRITTEN
+from headrace.connectors.postgres.splits import MOST_CONNECTIONS, PageRange, page_ranges
+from headrace.connectors.postgres.types import PostgresColumn
+from headrace.contract import ScanPlan, ScanRequest
+from headrace.errors import Code, Diagnostic, RunError
+from headrace.sql.native import embeddable_filter, pinned
+from headrace.sql.quoting import quote_text
+
+_REPEATABLE = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_START = "SELECT now(), (SELECT reltuples::bigint FROM pg_class WHERE oid = %s::regclass AND reltuples > 0)"
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class PostgresRelation(SourceRelation[PostgresColumn]):
+    """A relation, with what the catalog said of its table."""
+
+    table: catalog.CatalogTable | None = None
+    """None for a query."""
+
+
+class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
+    """A REPEATABLE READ transaction, which further connections can join."""
+
+    connection: PostgresConnection
+    reads_side_by_side = True
+    random = "random()"
+    longest_statement = 64 * 2**20
+    _copy: CopyOut | None = None
+    _shared: str | None = None
+
+    def __init__(self, source: DatabaseSource[PostgresColumn]) -> None:
+        super().__init__(source)
+        assert isinstance(self.relation, PostgresRelation)
+        self._table = self.relation.table
+        self.meter.bytes_read = 0
+
+    def begin(self, track_commits: bool) -> None:
+        """Take a snapshot; and a new one if a table was rewritten while its lock was awaited."""
+        for _ in range(_ATTEMPTS):
+            if not (rewritten := list(self._take_snapshot(track_commits))):
+                return
+            self.connection.rollback()
+        self._refuse(rewritten)
+
+    def _take_snapshot(self, track_commits: bool) -> Iterable[Row]:
+        """Take the horizon, the locks and the snapshot, and return `REWRITTEN`. For a table, that is one message."""
+        connection, source, table = self.connection, self.source, self._table
+        oldest = None
+        if track_commits:
+            connection.begin("READ ONLY")
+            oldest = ask_horizon(connection, table.name if table and table.is_table else None)
+            connection.defer("ROLLBACK")
+        connection.begin(_REPEATABLE)
+        locks_first = table and table.is_table and table.is_readable
+        if table and locks_first:
+            # To a snapshot from before a TRUNCATE or a rewrite, the table looks empty. So lock it first.
+            connection.defer(f"LOCK TABLE {table.sql} IN ACCESS SHARE MODE")
+        elif table:
+            catalog.parse(connection, table.sql)
+        subject = source.subject
+        attributes = catalog.query_attributes(connection, subject) if isinstance(subject, SourceQuery) else []
+        start = connection.ask(_START, [table and table.sql])
+        described = catalog.ask_table(connection, table.sql) if table else iter(())
+        rewritten = () if locks_first else connection.ask(REWRITTEN)
+        hidden = hidden_rows(connection.ask(POLICIES))
+        blind = blind_spots(connection.ask(SIGHT), connection.ask(COPIES), str(source.store)) if track_commits else ()
+        connection.execute("SAVEPOINT reading")
+        ((self.clock, self.meter.rows_estimated),) = start
+        if oldest:
+            self.horizon, self.horizon_holder = read_horizon(oldest)
+        now = next(described, None)
+        declared = {attribute.name: attribute.declared for attribute in (now.attributes if now else attributes)}
+        source.check_unchanged(declared, now.nullable if now else ())
+        self._warn([*hidden, *blind])
+        return rewritten
+
+    def begin_beside(self, split: PageRange) -> None:
+        """Join the snapshot of `split`, and take the locks of its read without waiting for any.
+
+        A lock request that has queued since waits for the first connection, which in turn waits for this one.
+        """
+        self._join(split)
+        # Unlike LOCK TABLE NOWAIT, planning also covers indexes and views, and works with grants on columns.
+        planning = f"EXPLAIN {self.source.select(split.request).rows()}"
+        self.connection.execute(f"SET LOCAL lock_timeout = 1; {planning}; {self.connection.settings}")
+
+    def splits(self, plan: ScanPlan) -> Sequence[object]:
+        """Cut a table into ranges of pages. All are read in this snapshot, which has to stay open for that."""
+        options, table, request = self.source.store.options, self._table, plan.request
+        if self.readers == 1 and (options.connections or 1) == 1:
+            return [plan.request]
+        assert self.clock is not None
+        with self.source.errors():
+            self._idle()
+            if self._shared is None:
+                self.connection.defer("RELEASE reading")
+                exported = self.connection.ask("SELECT pg_export_snapshot()")
+                self.connection.execute("SAVEPOINT reading")
+                ((self._shared,),) = exported
+            ranges: list[list[str]] = [[]]
+            if table and request.limit is None and not request.distinct:
+                most = options.connections or min(self.readers, MOST_CONNECTIONS)
+                sql = self.source.select(request).rows()
+                ranges = page_ranges(self.connection, table.oid, sql, most, options.split_rows)
+        # Each transaction has a `now()` of its own, so the filter is given that of the first.
+        native = request.native_filter
+        own = [f"({pinned(embeddable_filter(native, 'postgres'), 'postgres', self.clock)})"] if native else []
+        requests = [replace(request, native_filter=" AND ".join([*own, *pages]) or None) for pages in ranges]
+        return [PageRange(part, str(self._shared)) for part in requests]
+
+    def read(self, split: object) -> Iterator[pa.RecordBatch]:
+        if isinstance(split, PageRange) and split.snapshot != self._shared:
+            with self.source.errors():
+                self._idle()
+                self.connection.rollback()
+                self._join(split)
+        request = split.request if isinstance(split, PageRange) else split
+        yield from super().read(request)
+
+    def after_reading(self, request: ScanRequest) -> None:
+        if self.source.uses_whole_database or request.native_filter or request.probes:
+            # Only now are the tables known that a function or a native filter reads.
+            with self.source.errors():
+                policies, rewritten = self.connection.ask(POLICIES), self.connection.ask(REWRITTEN)
+                self._warn(hidden_rows(policies))
+                self._refuse(rewritten)
+
+    def row_hash(self, columns: Sequence[PostgresColumn]) -> str:
+        return row_hash(columns)
+
+    def sums(self, rows: str, key: Sequence[KeyPart]) -> str:
+        return sums(rows, key)
+
+    def run(self, statement: Statement) -> Batches:
+        self._idle()
+        self._copy = copy = CopyOut(self.connection, statement.sql)
+        with closing(copy):
+            self.raise_if_cancelled()
+            for chunk in copy:
+                self.meter.bytes_read = (self.meter.bytes_read or 0) + len(chunk) - len(LEAD)
+                batch = decode(chunk, statement)
+                for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
+                    yield batch.slice(start, 2 * BATCH_ROWS)
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        self.connection.watch.interrupt()
+        self.stop()
+
+    def close(self) -> None:
+        if self.connection.info.transaction_status == pq.TransactionStatus.ACTIVE:
+            self.connection.watch.interrupt()
+        super().close()
+
+    def stop(self) -> None:
+        if self._copy:
+            self._copy.close()
+
+    def _idle(self) -> None:
+        self.stop()
+        if self.connection.info.transaction_status == pq.TransactionStatus.INERROR:
+            # A read that failed or was closed early. The savepoint keeps the snapshot for the next one.
+            self.connection.execute("ROLLBACK TO reading")
+
+    def _join(self, split: PageRange) -> None:
+        """Begin a transaction in the snapshot of `split`."""
+        self.connection.begin(_REPEATABLE)
+        self.connection.execute(f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading")
+        self._shared = split.snapshot
+
+    def _refuse(self, rewritten: Iterable[Row]) -> None:
+        for (table,) in rewritten:
+            message = f"The table {table} was emptied or rewritten after the read of {self.source.subject} began."
+            raise RunError(Code.READ_FAILED, message, "Run again.")
+
+    def _warn(self, found: Iterable[Diagnostic]) -> None:
+        self.warnings += [warning for warning in found if warning not in self.warnings]
