@@ -1,6 +1,7 @@
 """The rule for schema changes: which type a sink's column takes for new values, and how a change is reported."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import cache
 
 import pyarrow as pa
@@ -24,12 +25,19 @@ class StoredValues:
 
     def __init__(self, read: Callable[[], Iterable[pa.Array]]) -> None:
         self._read = read
+        self._is_declared = False
         self._parts: dict[str, StoredValues] = {}
         self._answers: dict[tuple[object, pa.DataType], bool] = {}
 
     def are_blank(self, kind: pa.DataType) -> bool:
         """Whether all are NULL, or the empty value of `kind`: `[]` or `{}`."""
-        return self._all(_are_blank, kind)
+        return not self._is_declared and self._all(_are_blank, kind)
+
+    def declared(self) -> "StoredValues":
+        """The same values, of a column whose type was chosen. It never counts as blank, and so can only widen."""
+        same = copy(self)
+        same._is_declared = True
+        return same
 
     def fit(self, kind: pa.DataType) -> bool:
         """Whether all stay the same in `kind`."""
@@ -41,7 +49,8 @@ class StoredValues:
         def read() -> Iterator[pa.Array]:
             return (inner[name] for inner in map(members, self._read()) if name in inner)
 
-        return self._parts.setdefault(name, StoredValues(read))
+        part = self._parts.setdefault(name, StoredValues(read))
+        return part.declared() if self._is_declared else part
 
     def _all(self, test: Callable[[pa.Array, pa.DataType], bool], kind: pa.DataType) -> bool:
         if (test, kind) not in self._answers:

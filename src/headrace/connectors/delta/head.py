@@ -57,6 +57,13 @@ class DeltaVersion(TableVersion):
             listed = (self._actions[name].to_pylist() for name in ("path", "size_bytes", "num_records"))
             return [self._file(place, *facts) for place, facts in enumerate(zip(*listed, strict=True))]
 
+    @property
+    def version(self) -> str:
+        """Names the files too: a folder that is restored from a backup counts the same versions again."""
+        assert self._table is not None
+        with reported(Code.READ_FAILED, self.folder.location):
+            return json.dumps([self._table.metadata().id, self._table.version(), sorted(self._spellings)])
+
     def statistics(self, file: int, column: pa.Field) -> Statistics:
         name = self._metadata.logged_names[column.name]
         recorded = (self._logged(part, name) for part in ("min", "max", "null_count"))
@@ -140,7 +147,8 @@ class DeltaVersion(TableVersion):
                     table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=alone)
             table.create_write_transaction([*added], "overwrite", schema, columns, commit_properties=final)
         else:
-            if fields := list(layout.schema)[len(self.layout.schema) :]:
+            # The library merges a struct with the one of that name.
+            if fields := [field for field in layout.schema if field not in list(self.layout.schema)]:
                 with _preliminary(table) as alone:
                     table.alter.add_columns(Schema.from_arrow(pa.schema(fields)).fields, commit_properties=alone)
             removed = [log.remove_action(file, self.folder.root) for file in change.removed]

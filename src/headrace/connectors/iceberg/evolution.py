@@ -1,6 +1,6 @@
 """The updates that create a table, or give it other columns or partitions and keep what is declared of the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import pyarrow as pa
@@ -22,6 +22,8 @@ from headrace.connectors.lakehouse.table import PLACEHOLDER, TableLayout, field_
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
+_WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
+
 
 class Evolution:
     """Plans a change of layout. Keys, sort order and partitions follow by name a column that gets a new id."""
@@ -37,7 +39,9 @@ class Evolution:
         metadata, hint = self._metadata, "Cast the column to the table's type, or alter the table first."
         branches = [name for name, ref in metadata.refs.items() if ref.snapshot_ref_type == "branch" and name != "main"]
         # Branches share the table's columns, whereas a tag keeps those of its snapshot.
-        if branches and (lost := [field.name for field in self._current.fields if field.field_id not in self._ids]):
+        if branches and (
+            lost := list(map(self._current.find_column_name, sorted(self._current.field_ids - self._ids)))
+        ):
             feature = f"the branch '{branches[0]}', and that would lose the column '{lost[0]}'"
             raise unsupported(self._name, feature, "Supply the column in the table's type, or write to another table.")
         if metadata.format_version == 1 and self._is_repartitioned():
@@ -115,6 +119,32 @@ class Evolution:
         if number is None:
             yield update.AddPartitionSpecUpdate(spec=PartitionSpec(*fields, spec_id=1 + max(self._metadata.specs())))
         yield update.SetDefaultSpecUpdate.model_validate({"spec-id": -1 if number is None else number})
+
+
+def with_kept_ids(new: Iterable[pa.Field], old: Iterable[pa.Field]) -> list[pa.Field]:
+    """`new`, with the ids of their namesakes in `old`, at any depth, where Iceberg allows the change of type."""
+    known = {fold(field.name): field for field in old}
+    return [_promoted(field, known.get(fold(field.name))) or field for field in new]
+
+
+def _promoted(new: pa.Field, old: pa.Field | None) -> pa.Field | None:
+    """`new` under the id of `old`, or None if it has to be another field."""
+    if old is None:
+        return None
+    kind, was = new.type, old.type
+    if pa.types.is_struct(kind) and pa.types.is_struct(was):
+        kind = pa.struct(with_kept_ids(kind, was))
+    elif pa.types.is_map(kind) and pa.types.is_map(was):
+        item = _promoted(kind.item_field, was.item_field)
+        kind = pa.map_(was.key_field, item) if item is not None and kind.key_type == was.key_type else None
+    elif pa.types.is_list(kind) and pa.types.is_list(was):
+        element = _promoted(kind.value_field, was.value_field)
+        kind = None if element is None else pa.list_(element)
+    elif pa.types.is_decimal(kind) and pa.types.is_decimal(was):
+        kind = kind if kind.scale == was.scale and kind.precision >= was.precision else None
+    elif kind not in (was, _WIDER.get(was)):
+        return None
+    return None if kind is None else pa.field(new.name, kind, new.nullable, old.metadata)
 
 
 def partition_fields(layout: TableLayout, first_id: int) -> tuple[PartitionField, ...]:

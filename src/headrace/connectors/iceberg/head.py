@@ -4,6 +4,7 @@ A commit requires the table to be as it was read. A catalog cannot compare a pro
 snapshot, even an empty one, and expects its parent.
 """
 
+import json
 import logging
 import re
 import secrets
@@ -14,7 +15,7 @@ from uuid import uuid4
 import pyarrow as pa
 from pyiceberg import exceptions, manifest
 from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.table import Table, update
+from pyiceberg.table import Table, TableProperties, update
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.transforms import parse_transform
@@ -22,7 +23,7 @@ from sqlalchemy.exc import DBAPIError
 
 from headrace.connectors.datafiles.s3 import unknown_outcome
 from headrace.connectors.iceberg.catalog import CatalogSettings
-from headrace.connectors.iceberg.evolution import Evolution, planned_table, staged_creation
+from headrace.connectors.iceberg.evolution import Evolution, planned_table, staged_creation, with_kept_ids
 from headrace.connectors.iceberg.metadata import file_statistics, table_files, to_arrow, to_iceberg, with_new_ids
 from headrace.connectors.iceberg.snapshots import NextSnapshot, clean_up, main_is_at
 from headrace.connectors.lakehouse.failures import Overtaken, one_line, reported, unsupported
@@ -31,11 +32,9 @@ from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
-from headrace.sql.quoting import fold
 
 _LOG = logging.getLogger("headrace")
 _LOST_RACE = (exceptions.CommitFailedException, exceptions.TableAlreadyExistsError, exceptions.NoSuchTableError)
-_WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
 _POINTER = "headrace.checkpoint"
 """The table property that holds the name of the checkpoint."""
 
@@ -80,6 +79,14 @@ class IcebergVersion(TableVersion):
     def files(self) -> Sequence[LiveFile]:
         return [file for file, _ in self._listing]
 
+    @property
+    def version(self) -> str:
+        assert self._table is not None
+        metadata = self._table.metadata
+        # A column is dropped or renamed, and a name mapping set, with no new snapshot.
+        columns = metadata.current_schema_id, metadata.properties.get(TableProperties.DEFAULT_NAME_MAPPING)
+        return json.dumps([str(metadata.table_uuid), metadata.current_snapshot_id, *columns])
+
     def has_rows(self) -> bool:
         """Tell from the manifest list alone, unless the table has delete files."""
         if self._table and (snapshot := self._table.current_snapshot()):
@@ -113,7 +120,8 @@ class IcebergVersion(TableVersion):
 
     def identify(self, fields: Sequence[pa.Field]) -> list[pa.Field]:
         last_id = self._table.metadata.last_column_id if self._table else 0
-        return list(map(self._widened, fields, to_arrow(with_new_ids(fields, last_id), [], self._name)))
+        numbered = to_arrow(with_new_ids(fields, last_id), [], self._name)
+        return with_kept_ids(numbered, self.layout.schema if self.layout else ())
 
     def partition_values(self, partition: Partition, values: pa.Array) -> pa.Array:
         if partition.transform == "void":
@@ -155,18 +163,6 @@ class IcebergVersion(TableVersion):
             if isinstance(error, DBAPIError) and not error.connection_invalidated:
                 raise
             raise unknown_outcome(self._name, one_line(error)) from error
-
-    def _widened(self, field: pa.Field, new: pa.Field) -> pa.Field:
-        """Return `new`, with the id of the table's column if Iceberg allows the change of its type."""
-        if self.layout is None:
-            return new
-        for own in self.layout.schema:
-            is_decimal = pa.types.is_decimal(own.type) and pa.types.is_decimal(field.type)
-            keeps_scale = is_decimal and own.type.scale == field.type.scale
-            gains_digits = keeps_scale and own.type.precision < field.type.precision
-            if fold(own.name) == fold(field.name) and (gains_digits or _WIDER.get(own.type) == field.type):
-                return new.with_metadata(own.metadata)
-        return new
 
     @cached_property
     def _listing(self) -> list[tuple[LiveFile, manifest.DataFile]]:

@@ -50,5 +50,9 @@ def unsupported(location: str, feature: str, hint: str) -> RunError:
     return RunError(Code.UNSUPPORTED, f"{location} uses {feature}, which Headrace does not support here.", hint)
 
 
+def conflict(location: str, what: str) -> RunError:
+    return RunError(Code.CONFLICT, f"{location} {what}.", "Nothing was written. Run again.")
+
+
 class Overtaken(Exception):
     """Another commit came first."""

@@ -1,12 +1,12 @@
 """Decides which columns and partitions a table has after a write, and brings rows into that form without loss."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
 from headrace.connectors.datafiles.types import conform, map_type, plain_type, settled_type
-from headrace.connectors.lakehouse.table import Partition, TableLayout, TableVersion, plain_schema
-from headrace.connectors.lossless import fit, fitted_schema
+from headrace.connectors.lakehouse.table import Partition, TableLayout, TableVersion
+from headrace.connectors.lossless import cast_exactly, fitted_schema
 from headrace.contract import Mode, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
@@ -40,18 +40,18 @@ def stored_schema(head: TableVersion, incoming: pa.Schema) -> pa.Schema:
     return pa.schema((field.name, map_type(settled_type(plain_type(field.type)), nearest)) for field in incoming)
 
 
-def layout_after(head: TableVersion, rows: pa.Schema, write: Write) -> TableLayout:
-    """Return the table's layout after a write of `rows`, which is a `stored_schema`."""
+def layout_after(head: TableVersion, rows: pa.Schema, write: Write, kinds: Mapping[str, pa.DataType]) -> TableLayout:
+    """Return the table's layout after a write of `rows`, a `stored_schema`. `kinds` are new types of its columns."""
     old = head.layout if head.layout and head.exists else None
     if old is None or write.mode == Mode.REPLACE:
         schema = _replacing(head, rows, old.schema if old else ())
     else:
         added = [field for field in fitted_schema(rows, old.schema) if field.name not in old.schema.names]
-        schema = pa.schema([*old.schema, *head.identify(added)])
+        retyped = [_as_strict(pa.field(own.name, kinds[own.name]), own) for own in old.schema if own.name in kinds]
+        fields = [*old.schema, *head.identify([*added, *retyped])]
+        schema = pa.schema({field.name: field for field in fields}.values())
     wanted = tuple(_partition(field) for field in named(write.partition_by, schema))
-    layout = TableLayout(schema, _partitions_of(_remaining(old, schema), wanted, write) if old else wanted)
-    head.check_write(write, layout)
-    return layout
+    return TableLayout(schema, _partitions_of(_remaining(old, schema), wanted, write) if old else wanted)
 
 
 def named(names: Iterable[str], fields: Iterable[pa.Field]) -> list[pa.Field]:
@@ -63,14 +63,18 @@ def named(names: Iterable[str], fields: Iterable[pa.Field]) -> list[pa.Field]:
     return [known[key] for key in dict.fromkeys(map(fold, names))]
 
 
-def fitted(batches: Iterable[pa.RecordBatch], rows: pa.Schema, layout: TableLayout) -> Iterator[pa.RecordBatch]:
-    """Batches whose `stored_schema` is `rows`, with all the columns of `layout`, in plain types."""
-    whole = plain_schema(layout.schema)
-    target = fitted_schema(rows, whole)
-    for batch in batches:
-        own = fit(pa.RecordBatch.from_arrays(list(map(_stored, batch.columns, rows)), schema=rows), target)
-        columns = [own[f.name] if f.name in target.names else pa.nulls(batch.num_rows, f.type) for f in whole]
-        yield pa.RecordBatch.from_arrays(columns, schema=whole)
+def in_stored_types(batch: pa.RecordBatch, rows: pa.Schema) -> pa.RecordBatch:
+    """Convert a batch to its `stored_schema`."""
+    return pa.RecordBatch.from_arrays(list(map(_stored, batch.columns, rows)), schema=rows)
+
+
+def fitted(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Convert a batch in stored types to a plain `schema` that has all its columns. The others are NULL."""
+    if batch.schema == schema:
+        return batch
+    given = dict(zip(fitted_schema(batch.schema, schema).names, batch.columns, strict=True))
+    columns = [cast_exactly(given.get(field.name, pa.nulls(len(batch))), field) for field in schema]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def _replacing(head: TableVersion, rows: pa.Schema, old: Iterable[pa.Field]) -> pa.Schema:

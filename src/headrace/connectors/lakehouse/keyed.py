@@ -13,13 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.lakehouse.fitting import named
+from headrace.connectors.lakehouse.evolving import read_as
+from headrace.connectors.lakehouse.fitting import fitted, named
 from headrace.connectors.lakehouse.matching import ROWS_A_FILE, Matches, matching, numbered
 from headrace.connectors.lakehouse.reading import files_for, read_file
 from headrace.connectors.lakehouse.table import LiveFile, NewFile, plain_schema
 from headrace.connectors.lakehouse.writing import DataFileWriter
 from headrace.connectors.lossless import cast_exactly
 from headrace.contract import Mode, Versions, Write
+from headrace.spill import SpillFile
 
 _WORKER_MEMORY = 512 << 20
 """How much of a memory limit it takes for one more file to be rewritten at the same time."""
@@ -31,8 +33,9 @@ class MergeResult:
 
     added: list[NewFile] = field(default_factory=list)
     removed: list[LiveFile] = field(default_factory=list)
-    rows: int = 0
-    """Added or changed."""
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
     settled: list[pa.Array] = field(default_factory=list)
     """The numbers of staged rows that are not to be added."""
 
@@ -42,10 +45,12 @@ def row_count(files: Iterable[NewFile]) -> int:
 
 
 class KeyedWrite:
-    """Works out a `merge`, `delete_insert` or `scd2` against one version of a table."""
+    """Works out a `merge`, `delete_insert`, `scd2` or the changes of a mirror against one version of a table."""
 
-    def __init__(self, writer: DataFileWriter, write: Write, given: Sequence[str]) -> None:
-        """`given` names the columns that the staged rows came with."""
+    def __init__(self, writer: DataFileWriter, write: Write, given: Sequence[str], deleted: SpillFile | None) -> None:
+        """`given` names the columns that the staged rows came with. `deleted` is that of `stage_changes`."""
+        self._deleted = deleted
+        self._stored = (writer.head.layout or writer.layout).schema
         self._writer = writer
         self._mode = write.mode
         self._fields = list(writer.layout.schema)
@@ -66,27 +71,36 @@ class KeyedWrite:
         limit = self._writer.memory_limit
         with matching(plain_schema(held), [key.name for key in self._keys], limit) as matches:
             matches.load(lambda: _rows(staged, held))
-            files = files_for(head, matches.key_filter())
+            if (deleted := self._deleted) is not None:
+                matches.load_deleted(lambda: (fitted(keys, plain_schema(self._keys)) for keys in deleted.batches()))
+            # The table's statistics are in its own types.
+            unchanged = [key.name for key in self._keys if key in list(self._stored)]
+            files = files_for(head, matches.key_filter(unchanged))
             counts = matches.join(lambda: self._keys_of(files), with_rows=whole)
 
             def revise(number: int) -> MergeResult:
                 if not whole and counts[number] == files[number].rows:
-                    return MergeResult(removed=[files[number]])
+                    return MergeResult(removed=[files[number]], deleted=counts[number])
                 return self._revise(files[number], number * ROWS_A_FILE, matches)
 
             workers = limit and max(1, min(limit // _WORKER_MEMORY, pa.cpu_count()))
-            outcomes = list(map_ahead(revise, sorted(counts), workers))
+            # One file at a time, a mirror takes as much memory for many files as for one.
+            outcomes = list(map_ahead(revise, sorted(counts), workers if deleted is None else 1))
         settled = pa.chunked_array([numbers for own in outcomes for numbers in own.settled], pa.int64())
         fresh = self._writer.write(self._unsettled(staged, settled)) if len(settled) else staged
-        added = [file for own in outcomes for file in own.added]
-        removed = [file for own in outcomes for file in own.removed]
-        return MergeResult([*added, *fresh], removed, sum(own.rows for own in outcomes) + row_count(fresh))
+        return MergeResult(
+            added=[*(file for own in outcomes for file in own.added), *fresh],
+            removed=[file for own in outcomes for file in own.removed],
+            inserted=row_count(fresh),
+            updated=sum(own.updated for own in outcomes),
+            deleted=sum(own.deleted for own in outcomes),
+        )
 
     def _keys_of(self, files: Sequence[LiveFile]) -> Iterator[pa.RecordBatch]:
         """Yield the keys of the files' rows, with their addresses. For `scd2`, only those of current versions."""
         current = self._versions[2:]
         for number, file in enumerate(files):
-            for batch in numbered(read_file(file, [*self._keys, *current]), number * ROWS_A_FILE):
+            for batch in numbered(read_as(file, self._stored, [*self._keys, *current]), number * ROWS_A_FILE):
                 if current:
                     flags = cast_exactly(batch.column(len(self._keys)), pa.field(current[0].name, pa.bool_()))
                     batch = batch.filter(flags).remove_column(len(self._keys))
@@ -103,11 +117,11 @@ class KeyedWrite:
                 yield changed is not None, [batch] if changed is None else changed
                 address += batch.num_rows
 
-        with closing(read_file(file, self._fields, ahead=False)) as batches:
+        with closing(read_as(file, self._stored, self._fields, ahead=False)) as batches:
             steps = revised(batches)
             for unchanged, (differs, first) in enumerate(steps):
                 if differs:
-                    with closing(read_file(file, self._fields, ahead=False)) as again:
+                    with closing(read_as(file, self._stored, self._fields, ahead=False)) as again:
                         rest = (batch for _, some in steps for batch in some)
                         outcome.added = self._writer.write(chain(islice(again, unchanged), first, rest))
                     outcome.removed = [file]
@@ -122,7 +136,14 @@ class KeyedWrite:
             return None
         places = pc.subtract(found["address"], address).combine_chunks()
         if self._mode == Mode.DELETE_INSERT:
+            outcome.deleted += len(places)
             return [_without(batch, places)]
+        if self._deleted is not None:
+            replaced = found.filter(found["n"].is_valid())
+            outcome.settled.append(replaced["n"].combine_chunks())
+            outcome.updated += len(replaced)
+            outcome.deleted += len(found) - len(replaced)
+            return [_without(batch, places), matches.staged_rows(replaced)]
         old, new = batch.take(places), matches.staged_rows(found)
         tests = (matches.differ(old[name], new[name]) for name in self._compared)
         differs = reduce(pc.or_, tests, pa.repeat(False, len(places)))
@@ -130,7 +151,7 @@ class KeyedWrite:
         outcome.settled.append(numbers.filter(pc.invert(differs)) if self._versions else numbers)
         if not differs.true_count:
             return None
-        outcome.rows += differs.true_count
+        outcome.updated += differs.true_count
         replacements = self._ended(old, new) if self._versions else new
         return [_without(batch, places.filter(differs)), replacements.filter(differs)]
 

@@ -1,7 +1,7 @@
 """Joins staged rows with the rows of a table by key, in a DuckDB database that spills to disk."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,31 +51,52 @@ class Matches:
         self._connection = connection
         self._schema = schema
         self._keys = {f"c{schema.names.index(name)}": schema.field(name) for name in keys}
+        self._sought = "staged"
+        """The table or view of the rows whose keys are looked for."""
 
     def load(self, staged: _Stream) -> None:
         """Take in the staged rows, numbered from 0."""
         columns = {f"c{place}": field for place, field in enumerate(self._schema)}
         self._run("CREATE TABLE staged AS FROM given", lambda: numbered(staged(), 0), columns)
 
-    def key_filter(self) -> Filter:
-        """Return a filter that every row with a match passes. It only serves to skip files."""
-        return all_of(self._values_filter(name, field) for name, field in self._keys.items() if is_ordered(field.type))
+    def load_deleted(self, keys: _Stream) -> None:
+        """Take in keys whose rows go. They match with no staged row: those that have such a key are all new."""
+        self._run("CREATE TABLE deleted AS FROM given", lambda: numbered(keys(), 0), self._keys)
+        self._connection.execute(
+            f"CREATE VIEW sought AS FROM staged ANTI JOIN deleted ON {self._same('staged', 'deleted')} "
+            f"UNION ALL BY NAME SELECT DISTINCT {', '.join(self._keys)} FROM deleted"
+        )
+        self._sought = "sought"
+
+    def key_filter(self, names: Collection[str]) -> Filter:
+        """Return a filter on these keys that every row with a match passes. It only serves to skip files."""
+        keys = self._keys.items()
+        return all_of(
+            self._values_filter(c, field) for c, field in keys if field.name in names and is_ordered(field.type)
+        )
 
     def join(self, keys: _Stream, *, with_rows: bool) -> dict[int, int]:
         """Join the table's `numbered` keys. Returns how many rows match, by the number of each file with some.
 
         With `with_rows`, a key is staged only once, and `between` gives the staged rows too.
         """
-        same = " AND ".join(f"given.{name} IS NOT DISTINCT FROM staged.{name}" for name in self._keys)
-        joined = f", staged.* FROM given JOIN staged ON {same}"
+        same = self._same("given", "staged")
+        joined = f", staged.* FROM given JOIN {self._sought} AS staged ON {same}"
         if not with_rows:
             joined = f" FROM given JOIN (SELECT DISTINCT {', '.join(self._keys)} FROM staged) AS staged ON {same}"
         self._run(f"CREATE TABLE matches AS SELECT given.n AS address{joined} ORDER BY address", keys, self._keys)
+        if self._sought != "staged":
+            # Of several rows that have one key, a staged row takes the place of the first. The others go.
+            firsts = "SELECT min(address) FROM matches WHERE n IS NOT NULL GROUP BY n"
+            self._connection.execute(f"UPDATE matches SET n = NULL WHERE address NOT IN ({firsts})")
         counts = self._connection.execute(f"SELECT address // {ROWS_A_FILE}, count(*) FROM matches GROUP BY 1")
         return dict(counts.fetchall())
 
     def between(self, start: int, end: int) -> pa.Table:
-        """The matches in a range of addresses: `address`, and with rows, the staged row and its number, `n`."""
+        """The matches in a range of addresses: `address`, and with rows, the staged row and its number, `n`.
+
+        `n` is NULL where the row is deleted.
+        """
         with self._connection.cursor() as cursor:
             return cursor.sql(f"FROM matches WHERE address >= {start} AND address < {end}").to_arrow_table()
 
@@ -95,17 +116,21 @@ class Matches:
             unequal = pc.and_not(unequal, pc.and_(pc.is_nan(one), pc.is_nan(other)))
         return pc.coalesce(unequal, pc.xor(one.is_null(), other.is_null()))
 
+    def _same(self, one: str, other: str) -> str:
+        return " AND ".join(f"{one}.{name} IS NOT DISTINCT FROM {other}.{name}" for name in self._keys)
+
     def _values_filter(self, name: str, field: pa.Field) -> Filter:
         def fetch(sql: str) -> pa.Array:
             return self._connection.sql(sql).to_arrow_table().column(0).combine_chunks().cast(field.type)
 
-        values = fetch(f"SELECT DISTINCT {name} FROM staged WHERE {name} IS NOT NULL LIMIT {_LONGEST_LIST + 1}")
+        rows = self._sought
+        values = fetch(f"SELECT DISTINCT {name} FROM {rows} WHERE {name} IS NOT NULL LIMIT {_LONGEST_LIST + 1}")
         if len(values) <= _LONGEST_LIST:
             within: Filter = In(field.name, values) if len(values) else FALSE
         else:
-            low, high = fetch(f"SELECT unnest([min({name}), max({name})]) FROM staged")
+            low, high = fetch(f"SELECT unnest([min({name}), max({name})]) FROM {rows}")
             within = all_of([Compare(field.name, ">=", low), Compare(field.name, "<=", high)])
-        has_null = fetch(f"SELECT {name} FROM staged WHERE {name} IS NULL LIMIT 1").null_count
+        has_null = fetch(f"SELECT {name} FROM {rows} WHERE {name} IS NULL LIMIT 1").null_count
         return any_of([within, IsNull(field.name)]) if has_null else within
 
     def _run(self, sql: str, batches: _Stream, columns: dict[str, pa.Field]) -> None:

@@ -2,32 +2,24 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from uuid import uuid4
 
 import pyarrow as pa
 
-from headrace.connectors.datafiles.types import by_name
 from headrace.connectors.lakehouse import table
-from headrace.connectors.lakehouse.failures import Overtaken, reported
-from headrace.connectors.lakehouse.fitting import EMPTYING, fitted, layout_after, stored_schema
-from headrace.connectors.lakehouse.folder import NO_STATE, Claims, Folder, StoredCheckpoint
-from headrace.connectors.lakehouse.keyed import KeyedWrite, MergeResult, row_count
-from headrace.connectors.lakehouse.table import LakehouseTable, NewFile, TableChange, TableLayout, TableVersion
-from headrace.connectors.lakehouse.writing import DataFileWriter
-from headrace.contract import Mode, NewCheckpoint, Sink, Stored, Write
+from headrace.connectors.lakehouse.failures import Overtaken, conflict, reported
+from headrace.connectors.lakehouse.fitting import in_stored_types, layout_after, stored_schema
+from headrace.connectors.lakehouse.folder import NO_STATE, Claims, StoredCheckpoint
+from headrace.connectors.lakehouse.source import LakehouseSource
+from headrace.connectors.lakehouse.staging import Load, Staged
+from headrace.connectors.lakehouse.table import LakehouseTable, TableChange, TableLayout, TableVersion
+from headrace.contract import Mode, NewCheckpoint, Outcome, Sink, Source, Stored, Write
 from headrace.errors import Code, RunError
+from headrace.spill import SpillFile
 from headrace.sql.quoting import fold
 
 _MOST_ATTEMPTS = 30
-
-
-@dataclass(frozen=True)
-class _Staged:
-    rows: pa.Schema
-    layout: TableLayout
-    folder: Folder
-    files: Sequence[NewFile]
 
 
 class LakehouseSink(Sink):
@@ -66,6 +58,13 @@ class LakehouseSink(Sink):
         as_text = {fold(own.name): own for own in rows if head.nearest_types.get(own.type, own.type) == pa.string()}
         return head.layout and pa.schema(as_text.get(fold(field.name), field) for field in head.layout.schema)
 
+    def has_columns_for(self, rows: pa.Schema) -> bool:
+        head, write = self._table.head(), replace(self._write, mode=Mode.REPLACE)
+        return head.exists and layout_after(head, stored_schema(head, rows), write, {}) == head.layout
+
+    def as_source(self, rows: pa.Schema) -> Source:
+        return LakehouseSource(self._table)
+
     def ignored_options(self) -> Mapping[str, str]:
         return self._table.ignored_options
 
@@ -79,27 +78,35 @@ class LakehouseSink(Sink):
                 raise head.folder.damaged(head.state, "ledger") from error
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
-        head = self._table.head_to_write()
-        rows = stored_schema(head, batches.schema)
-        layout = layout_after(head, rows, self._write)
-        writer = DataFileWriter(head, layout, self._claims_in(head), self._write.memory_limit)
-        return _Staged(rows, layout, head.folder, writer.write(fitted(batches, rows, layout)))
+        return self._load_into(self._table.head_to_write()).stage(batches)
+
+    def stage_changes(self, rows: pa.RecordBatchReader, deleted: pa.RecordBatchReader) -> object:
+        head, keys = self._table.head(), SpillFile()
+        if not head.exists:
+            raise conflict(self.location, "was dropped during this run")
+        schema = stored_schema(head, deleted.schema)
+        for batch in filter(len, deleted):
+            keys.append_batch(in_stored_types(batch, schema))
+        return replace(self._load_into(head).stage(rows), deleted=keys)
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
-        staged = [token for token in tokens if isinstance(token, _Staged)]
+        staged = [token for token in tokens if isinstance(token, Staged)]
         assert len(staged) == len(tokens)
         if not staged and checkpoint and checkpoint.document is not None:
             self._table.head_to_write()
         for _ in range(_MOST_ATTEMPTS):
             head = self._expecting(checkpoint.expected_version) if checkpoint else self._table.head()
             with reported(Code.WRITE_FAILED, self.location):
-                change, rows = self._change(head, staged)
+                change, outcome = self._change(head, staged)
                 if checkpoint is not None:
                     state = NO_STATE if checkpoint.document is None else head.folder.names.new_state(head.state)
                     change = replace(change, state=state)
                 if _changes_nothing(head, change, creates=bool(staged)) or self._publish(head, change, checkpoint):
-                    return rows
-        raise self._conflict(f"was changed by other writers during each of {_MOST_ATTEMPTS} attempts to commit")
+                    self.outcome = outcome
+                    return (outcome.inserted or 0) + (outcome.updated or 0)
+        raise conflict(
+            self.location, f"was changed by other writers during each of {_MOST_ATTEMPTS} attempts to commit"
+        )
 
     def close(self) -> None:
         claims, self._claims = self._claims, None
@@ -107,6 +114,9 @@ class LakehouseSink(Sink):
             # What cannot be removed now stays claimed, for a later run. It must not hide how this one ended.
             with suppress(OSError):
                 claims.discard()
+
+    def _load_into(self, head: TableVersion) -> Load:
+        return Load(self.location, head, self._write, self._claims_in(head))
 
     def _claims_in(self, head: TableVersion) -> Claims:
         self._claims = Claims(head.folder, self._load)
@@ -130,44 +140,20 @@ class LakehouseSink(Sink):
     def _expecting(self, version: str | None) -> TableVersion:
         head, state = self._latest()
         if (state.version if state else None) != version:
-            raise self._conflict("was loaded by another run since this one began")
+            raise conflict(self.location, "was loaded by another run since this one began")
         return head
 
-    def _change(self, head: TableVersion, staged: Sequence[_Staged]) -> tuple[TableChange, int]:
+    def _change(self, head: TableVersion, staged: Sequence[Staged]) -> tuple[TableChange, Outcome]:
         if not staged:
             layout = head.layout or TableLayout(pa.schema(head.identify(list(table.PLACEHOLDER))))
             head.check_write(Write(incremental=True), layout)
-            return TableChange(layout), 0
+            return TableChange(layout), Outcome(0, 0, 0)
+        if staged[0].deleted is not None and not head.exists:
+            raise conflict(self.location, "was dropped during this run")
         if head.layout is None:
             # A catalog may propose another place each time.
             head.folder = staged[0].folder
-        rows = pa.schema(by_name(field for token in staged for field in token.rows))
-        layout = layout_after(head, rows, self._write)
-        writer = DataFileWriter(head, layout, self._claims_in(head), self._write.memory_limit)
-        files = [file for token in staged for file in token.files]
-        self._check_staged(head, layout, staged)
-        if self._write.mode in EMPTYING:
-            return TableChange(layout, files, empties=True, state=NO_STATE), row_count(files)
-        outcome = MergeResult(files, rows=row_count(files))
-        if self._write.mode != Mode.APPEND:
-            keyed = KeyedWrite(writer, self._write, rows.names)
-            outcome = keyed.apply(files) if files and head.files else outcome
-        for file in outcome.removed:
-            head.check_removal(file)
-        return TableChange(layout, outcome.added, outcome.removed, empties=not head.exists), outcome.rows
-
-    def _check_staged(self, head: TableVersion, layout: TableLayout, staged: Sequence[_Staged]) -> None:
-        columns = set(map(table.identity, layout.schema))
-        required = {table.identity(field) for field in layout.schema if not field.nullable}
-        for token in staged:
-            if not token.files:
-                continue
-            own = set(map(table.identity, token.layout.schema))
-            checked = {table.identity(field) for field in token.layout.schema if not field.nullable}
-            if not (own <= columns and required <= checked and token.layout.partitions == layout.partitions):
-                raise self._conflict("got other columns or partitions during this run")
-            if token.folder.location != head.folder.location:
-                raise self._conflict("moved to another folder during this run")
+        return self._load_into(head).change(staged)
 
     def _publish(self, head: TableVersion, change: TableChange, checkpoint: NewCheckpoint | None) -> bool:
         """Commit, or return False if another commit came first. After an error, the outcome may be unknown."""
@@ -178,7 +164,7 @@ class LakehouseSink(Sink):
         claims.give_up(names)
         if not all(found.is_file for found in folder.storage.get_file_info(list(map(folder.path, names)))):
             claims.claim(names)
-            raise self._conflict("was dropped or vacuumed during this run, and the staged files with it")
+            raise conflict(self.location, "was dropped or vacuumed during this run, and the staged files with it")
         try:
             head.publish(change)
         except Overtaken:
@@ -197,9 +183,6 @@ class LakehouseSink(Sink):
         head = self._table.head()
         added = {new.file.data.path for new in change.added}
         return bool(change.state and head.state == change.state) or any(f.data.path in added for f in head.files)
-
-    def _conflict(self, what: str) -> RunError:
-        return RunError(Code.CONFLICT, f"{self.location} {what}.", "Nothing was written. Run again.")
 
 
 def _changes_nothing(head: TableVersion, change: TableChange, *, creates: bool) -> bool:

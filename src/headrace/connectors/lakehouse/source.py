@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from hashlib import sha256
 from threading import Event
 
 import pyarrow as pa
@@ -46,6 +47,10 @@ class LakehouseSource(Source):
     def schema(self, *, sample: bool = False) -> pa.Schema:
         self._seen, self._schema = self._latest()
         return self._schema
+
+    def version(self) -> str:
+        # Not the one that `schema` saw: an earlier job of the run may have written to the table since.
+        return sha256(self._refreshed().version.encode()).hexdigest()
 
     def ignored_options(self) -> Mapping[str, str]:
         return self._table.ignored_options

@@ -101,6 +101,11 @@ class TableVersion(ABC):
     @abstractmethod
     def files(self) -> Sequence[LiveFile]: ...
 
+    @property
+    @abstractmethod
+    def version(self) -> str:
+        """A text that differs for any other rows of the existing table, and for any other table."""
+
     def has_rows(self) -> bool:
         return any(file.rows is None or file.rows > len(file.deleted() if file.deleted else ()) for file in self.files)
 
@@ -113,7 +118,7 @@ class TableVersion(ABC):
         """Refuse a write that would break a rule of the table, or that the format cannot record."""
 
     def identify(self, fields: Sequence[pa.Field]) -> list[pa.Field]:
-        """New columns, with whatever the format knows them by in data files."""
+        """New or retyped columns, with whatever the format knows them by in data files."""
         return list(fields)
 
     @abstractmethod
