@@ -117,7 +117,7 @@ def test_from_merge_to_append_adds_no_row_again(pg_shop):
     [
         ("left(document, 40)", "is damaged"),
         ("replace(document, '2025-01-01T', 'soon')", "is damaged"),
-        ("""replace(document, '"format":1', '"format":2,"new":true')""", "newer Headrace"),
+        ("""replace(document, '"format":2', '"format":3,"new":true')""", "newer Headrace"),
     ],
 )
 def test_a_checkpoint_that_cannot_be_read_stops_the_run(pg_shop, damage, words):

@@ -41,8 +41,9 @@ def test_migrations_run_in_order_from_the_stored_format_on(monkeypatch):
     def appending(suffix):
         return lambda old: old | {"tracks": [each | {"table": each["table"] + suffix} for each in old["tracks"]]}
 
-    monkeypatch.setitem(migrations.MIGRATIONS, 2, appending("2"))
-    second = encode(decode(first, "s"))
-    monkeypatch.setitem(migrations.MIGRATIONS, 3, appending("3"))
-    assert [json.loads(document)["format"] for document in (first, second)] == [1, 2]
-    assert [decode(document, "s")[0].table for document in (first, second)] == ["t23", "t23"]
+    newest = migrations.newest_format()
+    monkeypatch.setitem(migrations.MIGRATIONS, newest + 1, appending("a"))
+    second = encode(decode(first, "s").tracks)
+    monkeypatch.setitem(migrations.MIGRATIONS, newest + 2, appending("b"))
+    assert [json.loads(document)["format"] for document in (first, second)] == [newest, newest + 1]
+    assert [decode(document, "s").tracks[0].table for document in (first, second)] == ["tab", "tab"]

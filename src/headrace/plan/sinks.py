@@ -7,6 +7,7 @@ from headrace.contract import Mode, Write
 from headrace.errors import Code, Diagnostic, ProjectError, suggest, warning
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
+from headrace.plan.mirrors import MirrorPlan, plan_mirror
 from headrace.plan.sources import ResolvedSource, check_watermark_types
 from headrace.spec.model import SinkJoint, SourceJoint, Watermark
 from headrace.sql.column_refs import ColumnRef, Subject, closure
@@ -62,19 +63,25 @@ class SinkPlan:
     latest_by: tuple[str, ...] = ()
     """Columns of the sink's rows that choose among the rows of one key."""
     effective_column: str | None = None
+    mirror: MirrorPlan | None = None
 
     @property
     def is_keyed(self) -> bool:
         return self.write.mode in (Mode.MERGE, Mode.SCD2)
 
 
-def plan_sinks(compiled: Compiled, dialects: Mapping[str, str | None]) -> dict[str, SinkPlan]:
-    """Plan each sink. `dialects` has that of each source. Problems go to `compiled.diagnostics`."""
+def plan_sinks(
+    compiled: Compiled, dialects: Mapping[str, str | None], primary_keys: Mapping[str, tuple[str, ...]]
+) -> dict[str, SinkPlan]:
+    """Plan each sink. `dialects` and `primary_keys` are by source. Problems go to `compiled.diagnostics`."""
     plans = {}
     for name, sink in compiled.joints.items():
         if isinstance(sink.joint, SinkJoint):
             with compiled.diagnostics.collect(sink.joint.place):
-                plans[name] = _Planner(compiled, sink, sink.joint, dialects).plan()
+                plans[name] = plan = _Planner(compiled, sink, sink.joint, dialects).plan()
+                if settings := sink.joint.mirror:
+                    mirror = plan_mirror(compiled, sink, settings, plan.write.keys, primary_keys)
+                    plans[name] = replace(plan, mirror=mirror)
     compiled.diagnostics.extend(_overwritten([plan.joint for plan in plans.values()]))
     return plans
 

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from headrace.connectors.database.failures import conflict
-from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink
-from headrace.errors import RunError
+from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink, Stored
+from headrace.errors import Code, RunError
 from headrace.run.options import RunOptions
-from headrace.state.checkpoint import StreamState, decode, encode
+from headrace.state.checkpoint import MirrorState, StreamState, decode, encode
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class StateChange:
 
 
 class CheckpointStore:
-    """The stream states that one sink's table holds, for all the sinks and sources that load it."""
+    """The states that one sink's table holds, for all the sinks and sources that load it."""
 
     def __init__(self, sink: Sink, name: str, options: RunOptions | None = None) -> None:
         """If the `options` rebuild the table, what is stored counts for nothing, and the first commit discards it."""
@@ -34,7 +34,9 @@ class CheckpointStore:
         self.name = name
         self.afresh = bool(options and options.full_refresh)
         self.stored = sink.checkpoint()
-        self.states = () if self.afresh or (options and options.after_rebuild) else decode(self.stored.document, name)
+        is_void = self.afresh or (options and options.after_rebuild)
+        document = decode(None if is_void else self.stored.document, name)
+        self.states, self.mirror = document.tracks, document.mirror
 
     @property
     def goes_on(self) -> bool:
@@ -56,9 +58,10 @@ class CheckpointStore:
         """Commit staged rows and `changes` together, if those streams are as they were read. Returns the rows written.
 
         The table's other streams may have moved since, and are carried over, unless the write `empties` the table.
+        The state of a mirror never is: its checksums say nothing of these rows.
         """
         stored = self.sink.checkpoint()
-        states = () if self.afresh else decode(stored.document, self.name)
+        states = () if self.afresh else decode(stored.document, self.name).tracks
         for change in changes:
             names = {(state.sink, state.source) for state in (change.old, change.new) if state}
             if [state for state in states if (state.sink, state.source) in names] != list(filter(None, [change.old])):
@@ -81,7 +84,42 @@ class CheckpointStore:
         )
         return self.sink.commit(tokens, checkpoint)
 
+    def commit_mirror(self, sink: Sink, tokens: Sequence[object], state: MirrorState) -> int:
+        """Commit what `sink` has staged with a mirror's state alone, if no other run has committed meanwhile."""
+        if not sink.keeps_checkpoint:
+            return sink.commit(tokens, None)
+        checkpoint = _replacement(self.stored, encode(mirror=state))
+        written = sink.commit(tokens, checkpoint)
+        self.stored = Stored(True, self.stored.has_rows, checkpoint.version, checkpoint.document)
+        return written
+
     def _entries(self, version: str | None, states: Sequence[StreamState]) -> Iterator[pa.RecordBatch]:
         if version and (ids := [state.id for state in states if state.bases]):
             for batch in self.sink.ledger(version):
                 yield batch.filter(pc.is_in(batch.column("source"), pa.array(ids))).cast(LEDGER_SCHEMA)
+
+
+def stored_mirror(sink: Sink) -> tuple[Stored, MirrorState | None]:
+    """Look for a mirror's state. A checkpoint that cannot be read has none that any run would go by."""
+    try:
+        stored = sink.checkpoint()
+        return stored, decode(stored.document, sink.location).mirror
+    except RunError as error:
+        if error.diagnostics[0].code != Code.BAD_CHECKPOINT:
+            raise
+        return Stored(exists=True, has_rows=True), None
+
+
+def without_mirror(sink: Sink) -> NewCheckpoint | None:
+    """Return the removal of a mirror's state, for a write that keeps no state of its own. None if there is none."""
+    if not sink.keeps_checkpoint:
+        return None
+    stored, mirror = stored_mirror(sink)
+    return _replacement(stored, None) if mirror else None
+
+
+def _replacement(stored: Stored, document: str | None) -> NewCheckpoint:
+    """Return the checkpoint that takes the place of `stored`, with no ledger."""
+    return NewCheckpoint(
+        stored.version, secrets.token_hex(8), document, lambda: pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, ())
+    )

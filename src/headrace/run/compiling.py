@@ -99,7 +99,7 @@ def _compile(session: Session, names: list[str], schemas: Mapping[str, pa.Schema
     sources = session.storage.sources
     dialects = {name: source.dialect for name, source in sources.items()}
     compiled = compile_joints(session.pipeline, session.graph, names, schemas, dialects, session.binder)
-    sinks = plan_sinks(compiled, dialects)
+    sinks = plan_sinks(compiled, dialects, {name: sources[name].primary_key() for name in schemas})
     with compiled.diagnostics.collect(session.chosen_engine.place):
         execution_class(session).check(session, compiled)
     obstacles = {}

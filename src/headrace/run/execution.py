@@ -101,17 +101,10 @@ class Execution(ExitStack, ABC):
                 self._ready.add(other)
 
     def rows(self, name: str, sql: str = EVERYTHING) -> Rows:
-        """Prepare a joint, and `select` from it. A column that arrives unchanged keeps its source's metadata."""
+        """Prepare a joint, and `select` from it. Its columns are `with_source_metadata`."""
         self.prepare(name)
-        rows, compiled = self.select(name, sql), self.plan.compiled
-        origins = {column: ref.base for column, _, ref in compiled.joints[name].query.result.columns}
-        schema = pa.schema(
-            field.with_metadata(compiled.schemas[origin.source].field(origin.column).metadata or {})
-            if (origin := origins.get(field.name))
-            else field
-            for field in rows.schema
-        )
-        return rows.through(iter, schema)
+        rows = self.select(name, sql)
+        return rows.through(iter, with_source_metadata(self.plan.compiled, name, rows.schema))
 
     def plan_scan(self, name: str) -> PlannedScan:
         """Settle what a source is asked. This reads the sources whose join keys it waits for."""
@@ -142,6 +135,17 @@ def execution_class(session: Session) -> type[Execution]:
     except ModuleNotFoundError as error:
         raise missing_extra(f"The {kind.title()} engine", kind, error) from error
     return found
+
+
+def with_source_metadata(compiled: Compiled, name: str, schema: pa.Schema) -> pa.Schema:
+    """Give each column of a joint that arrives unchanged the metadata that it has in its source."""
+    origins = {column: ref.base for column, _, ref in compiled.joints[name].query.result.columns}
+    return pa.schema(
+        field.with_metadata(compiled.schemas[origin.source].field(origin.column).metadata or {})
+        if (origin := origins.get(field.name))
+        else field
+        for field in schema
+    )
 
 
 def scanned_sql(source: ResolvedSource, scan: PlannedScan | None, present: Collection[str], table: str) -> str:

@@ -8,23 +8,25 @@ from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from headrace.contract import Meter, Sink
 from headrace.errors import Code, Diagnostic, RunError, has_errors
 from headrace.plan.requirements import ScanRequirements
-from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import REPLACING
-from headrace.run.checkpoints import CheckpointStore
+from headrace.run.checkpoints import CheckpointStore, without_mirror
 from headrace.run.checks import failed_checks
 from headrace.run.compiling import CompiledProject
+from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution, execution_class
 from headrace.run.planning import Plan, make_plan
 from headrace.run.results import SinkReport
-from headrace.run.strategies import strategy_for
-from headrace.run.strategies.protocol import NextState, OpenSink, Strategy
-from headrace.run.stream import Rows, RowSpill
+from headrace.run.sink_reports import report_of, schema_warnings
+from headrace.run.strategies import share_out_reads, strategy_for
+from headrace.run.strategies.protocol import NextState, Strategy
+from headrace.run.stream import Rows
 from headrace.run.verbatim import with_verbatim_text
 from headrace.run.widening import widened
 from headrace.run.workspace import Workspace
-from headrace.run.write_modes import one_row_a_key, rows_sql
+from headrace.run.write_modes import rows_sql
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,14 @@ class Staged:
 
     sink: OpenSink
     strategy: Strategy
-    rows: list[object] | Rows
-    """The sink's tokens; or the rows on disk, if the sink had no connection to stage them on."""
+    delivery: Delivery | None
+    """None if there is no row to write."""
+    tokens: list[object] | None
+    """None while the rows wait on disk, as the sink had no connection to stage them on."""
     state: NextState
     warnings: list[Diagnostic]
+    earlier: SinkReport | None = None
+    """What the parts before this one have committed."""
 
 
 def run_job(work: Workspace) -> CompiledProject | None:
@@ -77,10 +83,12 @@ def run_job(work: Workspace) -> CompiledProject | None:
     """
     opened = open_sinks(work)
     planned = plan(work, opened)
+    if any(strategy.doubts_types for strategy in planned.strategies.values()) and (wider := _widened(work, planned)):
+        return wider
     extracted = extract(work, planned)
     staged = stage(work, extracted)
-    if wider := _widened(work, planned):
-        return wider  # Nothing is committed yet, so the job can start again.
+    if any(found.code == Code.BAD_VALUE for found in work.diagnostics) and (wider := _widened(work, planned)):
+        return wider  # Only the steps of a first load are committed yet, so the job can start again.
     committed = commit(work, staged)
     acknowledge(work, committed)
     return None
@@ -99,9 +107,9 @@ def open_sinks(work: Workspace) -> Opened:
             if own.full_refresh and name in work.job.adding:
                 own = replace(own, full_refresh=False, after_rebuild=True)
             keeps_state = strategy_for(declared, own).keeps_state
-            write = replace(own.write_for(declared.write), incremental=keeps_state, memory_limit=work.memory_limit)
-            sink = work.enter_context(session.storage.sink(declared.joint, write))
-            work.enter_context(session.control.stopping(sink.cancel))
+            is_incremental = keeps_state and session.storage.sinks[name].keeps_checkpoint
+            write = replace(own.write_for(declared.write), incremental=is_incremental, memory_limit=work.memory_limit)
+            sink = work.open_sink(name, write)
             sink.recover()
             store = CheckpointStore(sink, declared.joint.label, own) if keeps_state else None
             sinks.append(OpenSink(name, sink, write, own, store))
@@ -123,12 +131,7 @@ def plan(work: Workspace, opened: Opened) -> Planned:
                 targets[sink.name] = strategy.resume(sink)
                 strategies[sink.name] = strategy
     targets |= dict.fromkeys([*opened.checks, *session.targets.checks_on(targets)], ScanRequirements())
-    scans: dict[str, IncrementalScan] = {}
-    readers: dict[str, list[Strategy]] = {}
-    for strategy in instances.values():
-        for source, scan in strategy.scans(targets).items():
-            scans.setdefault(source, scan)
-            readers.setdefault(source, []).append(strategy)
+    scans, readers = share_out_reads(work, strategies, targets)
     pushed_down = make_plan(session, project, targets, work.options.pushdown, scans)
     return Planned(opened, project, pushed_down, strategies, readers)
 
@@ -137,9 +140,12 @@ def extract(work: Workspace, planned: Planned) -> Extracted:
     """Start the engine, and read the sources. One that streams, or waits for join keys, is read as its sink stages."""
     session, rows = work.begin("extract"), {}
     execution = work.enter_context(execution_class(session)(session, planned.plan))
-    inputs = {name: work.inputs(name) for name in (*planned.strategies, *planned.opened.checks)}
+    behind = [name for name, strategy in planned.strategies.items() if not strategy.is_current(name)]
+    inputs = {name: work.inputs(name) for name in (*behind, *planned.opened.checks)}
     for source in planned.plan.planners:
-        if users := work.alive(name for name in inputs if source in inputs[name]):
+        if not any(source in names for names in inputs.values()):
+            execution.scan(source).add(Meter(bytes_read=0, files_read=0))
+        elif users := work.alive(name for name in inputs if source in inputs[name]):
             with work.attempt(*users):
                 if readers := planned.readers.get(source):
                     rows[source] = ChainMap(*(dict(reader.extract(execution, source)) for reader in readers))
@@ -158,7 +164,7 @@ def stage(work: Workspace, extracted: Extracted) -> list[Staged]:
                 staged.append(_stage_sink(work, extracted, sink))
     for check in work.alive(planned.opened.checks):
         with work.attempt(check):
-            _supply(work, extracted, check)
+            execution.supply(_supplied(work, extracted, check))
             work.diagnostics += failed_checks(execution, [check])
     execution.close()
     work.scans += execution.scans()
@@ -171,10 +177,9 @@ def commit(work: Workspace, staged: list[Staged]) -> list[Staged]:
     session, committed = work.begin("commit"), []
     for each in staged:
         session.control.check()
-        with work.attempt(each.sink.name), each.sink.sink:
+        with work.attempt(each.sink.name):
             work.check_rebuild(each.sink.name)
-            label = session.pipeline.joints[each.sink.name].label
-            work.record_commit(each.sink.name, SinkReport(label, _commit_sink(each), dict(each.state.watermark)))
+            work.record_commit(each.sink.name, _commit_sink(work, each))
             committed.append(each)
     return committed
 
@@ -188,51 +193,69 @@ def acknowledge(work: Workspace, committed: list[Staged]) -> None:
 
 
 def _stage_sink(work: Workspace, extracted: Extracted, sink: OpenSink) -> Staged:
+    """Stage a sink's rows. If they come in parts, all but the last are committed here."""
+    strategy = extracted.planned.strategies[sink.name]
+    if strategy.is_current(sink.name):
+        return Staged(sink, strategy, None, [], NextState(), [])
+    staged = _stage_part(work, extracted, sink, _supplied(work, extracted, sink.name))
+    while staged.state.is_partial:
+        work.session.control.check()
+        earlier = _commit_sink(work, staged)
+        staged = replace(_stage_part(work, extracted, sink, strategy.next_part(sink)), earlier=earlier)
+    return staged
+
+
+def _stage_part(work: Workspace, extracted: Extracted, sink: OpenSink, supplied: Mapping[str, Rows]) -> Staged:
     planned, execution = extracted.planned, extracted.execution
     strategy, declared = planned.strategies[sink.name], planned.project.sinks[sink.name]
-    _supply(work, extracted, sink.name)
+    execution.supply(supplied)
     failures = failed_checks(execution, work.session.targets.checks_on([sink.name]))
     if has_errors(failures):
         raise RunError.of(failures)
-    rows = strategy.select(sink, execution.rows(sink.name, rows_sql(declared)))
-    rows = one_row_a_key(work, declared, rows)
-    held: list[object] | Rows
-    if sink.name in planned.plan.over_limit:
-        spill = RowSpill.of(rows)
-        held, count = spill.rows, spill.count
+    delivery = strategy.deliver(sink, execution.rows(sink.name, rows_sql(declared)), execution)
+    tokens: list[object] | None
+    if delivery is None:
+        tokens, count = [], 0
+    elif sink.name in planned.plan.over_limit:
+        tokens, (delivery, count) = None, delivery.spilled()
     else:
-        held, count = _send(rows, sink)
+        tokens, count = delivery.stage()
     execution.release_supplied()
-    return Staged(sink, strategy, held, strategy.next_state(sink, count), failures)
+    return Staged(sink, strategy, delivery, tokens, strategy.next_state(sink, count), failures)
 
 
-def _commit_sink(staged: Staged) -> int:
-    """Return the number of rows written. With no row and no news, nothing is committed."""
-    sink, state = staged.sink, staged.state
-    tokens = _send(staged.rows, sink)[0] if isinstance(staged.rows, Rows) else staged.rows
-    if not (tokens or state.has_news):
-        return 0
-    if not state.changes:
-        return sink.sink.commit(tokens, None)
+def _commit_sink(work: Workspace, staged: Staged) -> SinkReport:
+    """Commit one sink, and close it. With no row and no news, nothing is committed."""
+    sink, state, delivery = staged.sink, staged.state, staged.delivery
+    joint, written = work.session.targets.sink_joints[sink.name], 0
+    with delivery.sink if delivery else sink.sink as target:
+        tokens = delivery.stage()[0] if delivery and staged.tokens is None else staged.tokens
+        if tokens or state.has_news:
+            written = _commit(sink, target, tokens or [], state)
+    report = report_of(joint, written, target.outcome if tokens else None, state)
+    work.diagnostics += schema_warnings(joint, sink.write.mode, report, work.session.pipeline.invocation)
+    return staged.earlier + report if staged.earlier else report
+
+
+def _commit(sink: OpenSink, target: Sink, tokens: list[object], state: NextState) -> int:
+    """Commit rows with their state, and return the number of rows written."""
+    empties = sink.write.mode in REPLACING
+    if not (state.changes or state.mirror):
+        return target.commit(tokens, None if empties else without_mirror(target))
     assert sink.store is not None, "a strategy that returns state sets `keeps_state`"
-    return sink.store.commit(tokens, state.changes, empties=sink.write.mode in REPLACING)
+    if state.mirror:
+        return sink.store.commit_mirror(target, tokens, state.mirror)
+    return sink.store.commit(tokens, state.changes, empties=empties)
 
 
-def _supply(work: Workspace, extracted: Extracted, target: str) -> None:
-    """Give the engine this target's rows of each source that a strategy has read."""
+def _supplied(work: Workspace, extracted: Extracted, target: str) -> dict[str, Rows]:
+    """Return this target's rows of each source that a strategy has read."""
     read = {source: extracted.rows[source] for source in work.inputs(target) if source in extracted.rows}
-    extracted.execution.supply({source: rows.get(target) or rows[None] for source, rows in read.items()})
-
-
-def _send(rows: Rows, sink: OpenSink) -> tuple[list[object], int]:
-    """Stage rows in a sink. A load that goes on from a mark, and has none, leaves the table alone."""
-    only_adds = sink.store and sink.store.goes_on and sink.write.mode not in REPLACING
-    return rows.stage(sink.sink, even_if_empty=not only_adds)
+    return {source: rows.get(target) or rows[None] for source, rows in read.items()}
 
 
 def _widened(work: Workspace, planned: Planned) -> CompiledProject | None:
-    """Return the project with wider types, if a value did not fit and its source can widen them."""
-    if any(found.code == Code.BAD_VALUE for found in work.diagnostics):
-        with work.attempt(*work.job.sinks, *work.job.checks):
-            return widened(work.session, work.project, planned.plan)
+    """Return the project with wider types, if a source finds that its values need them."""
+    with work.attempt(*work.job.sinks, *work.job.checks):
+        return widened(work.session, work.project, planned.plan)
     return None

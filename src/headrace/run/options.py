@@ -25,6 +25,8 @@ class RunOptions:
     replay: ReplayRange | None = None
     after_rebuild: bool = False
     """Whether an earlier sink of this run rebuilds the same table, so that this one adds to it."""
+    repair: bool = False
+    """Whether each row of the sink is to be compared with the pipeline's, whatever its state says."""
     dry_run: bool = False
     """Whether the reads are only planned, for `explain`."""
 
@@ -32,4 +34,5 @@ class RunOptions:
         """Return how a sink is written under these options."""
         if self.full_refresh and declared.mode not in REPLACING:
             declared = Write(Mode.REPLACE, (), declared.partition_by, None, declared.incremental)
-        return replace(declared, afresh=self.full_refresh or self.after_rebuild)
+        afresh = self.full_refresh or self.after_rebuild
+        return replace(declared, afresh=afresh, evolves=declared.evolves or afresh)

@@ -118,6 +118,21 @@ class SinkReport:
     schema_changes: tuple[dict[str, str | None], ...] = ()
     """Each has `column`, `from` and `to`."""
 
+    def __add__(self, later: SinkReport) -> SinkReport:
+        """Two commits of one sink."""
+
+        def total(first: int | None, second: int | None) -> int | None:
+            return None if first is None or second is None else first + second
+
+        return replace(
+            later,
+            rows_written=self.rows_written + later.rows_written,
+            rows_inserted=total(self.rows_inserted, later.rows_inserted),
+            rows_updated=total(self.rows_updated, later.rows_updated),
+            rows_deleted=total(self.rows_deleted, later.rows_deleted),
+            schema_changes=self.schema_changes + later.schema_changes,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunReport(Result):
@@ -145,22 +160,8 @@ def added_up(report: RunReport) -> RunReport:
         }
         scans[scan.source] = replace(scan, **sums)
     for sink in report.sinks:
-        sinks[sink.sink] = _both(sinks[sink.sink], sink) if sink.sink in sinks else sink
+        sinks[sink.sink] = sinks[sink.sink] + sink if sink.sink in sinks else sink
     return replace(report, scans=tuple(scans.values()), sinks=tuple(sinks.values()))
-
-
-def _both(earlier: SinkReport, later: SinkReport) -> SinkReport:
-    def total(first: int | None, second: int | None) -> int | None:
-        return None if first is None or second is None else first + second
-
-    return replace(
-        later,
-        rows_written=earlier.rows_written + later.rows_written,
-        rows_inserted=total(earlier.rows_inserted, later.rows_inserted),
-        rows_updated=total(earlier.rows_updated, later.rows_updated),
-        rows_deleted=total(earlier.rows_deleted, later.rows_deleted),
-        schema_changes=earlier.schema_changes + later.schema_changes,
-    )
 
 
 def marks_of(states: Iterable[StreamState]) -> dict[str, object]:

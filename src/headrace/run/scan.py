@@ -34,6 +34,7 @@ class Scan:
         self._meter = Meter()
         self._lock = threading.Lock()
         self._plan: ScanPlan | None = None
+        self._snapshot: Snapshot | None = None
 
     @contextmanager
     def snapshot(self, *, track_commits: bool = False) -> Iterator[Snapshot]:
@@ -41,7 +42,7 @@ class Scan:
         started, control = time.monotonic(), self._session.control
         with located(self.joint.place), ExitStack() as stack:
             with control.connecting():
-                snapshot = stack.enter_context(self.source.open(track_commits=track_commits))
+                self._snapshot = snapshot = stack.enter_context(self.source.open(track_commits=track_commits))
             stack.enter_context(control.stopping(snapshot.cancel))
             try:
                 yield snapshot
@@ -100,6 +101,10 @@ class Scan:
         """Add what another snapshot read of the splits."""
         with self._lock:
             self._meter = meter + self._meter
+
+    def all_warnings(self) -> list[Diagnostic]:
+        """Return the warnings so far, with those of a snapshot that is still open."""
+        return [*self.warnings, *(self._snapshot.warnings if self._snapshot else ())]
 
     @property
     def report(self) -> ScanReport:

@@ -84,7 +84,7 @@ def _inferring(session: Session) -> set[str]:
 def _stored(session: Session, sink: SinkJoint, source: SourceJoint) -> StreamState | None:
     """Return where a sink stands. None reads everything: also right if the sink fails here, which its job reports."""
     assert source.watermark is not None
-    if sink.name not in session.storage.sinks:
+    if sink.mirror or sink.name not in session.storage.sinks:
         return None
     try:
         with session.storage.sink(sink) as opened:

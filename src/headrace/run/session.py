@@ -94,11 +94,11 @@ class Session(ExitStack):
 
 
 def _with_incremental_writes(pipeline: Pipeline, graph: Graph) -> Pipeline:
-    """Tell each sink whether its commits will carry a checkpoint."""
+    """Tell each sink whether it is loaded by watermark. A mirror uses none."""
     joints = dict(pipeline.joints)
     marked = (name for name, joint in joints.items() if isinstance(joint, SourceJoint) and joint.watermark)
     fed = set(graph.descendants(marked))
     for name, joint in joints.items():
-        if isinstance(joint, SinkJoint) and (name in fed or joint.watermark):
+        if isinstance(joint, SinkJoint) and not joint.mirror and (name in fed or joint.watermark):
             joints[name] = replace(joint, write=replace(joint.write, incremental=True))
     return replace(pipeline, joints=joints)

@@ -20,6 +20,8 @@ RESERVED = "__hr_"
 """Starts the name of every column that Headrace adds for its own bookkeeping."""
 ROW = f"{RESERVED}row"
 """The column that numbers spilled rows."""
+NOTE = f"{RESERVED}note_"
+"""Starts the name of a column that Headrace adds to rows before they are spilled."""
 ROWS = f"{RESERVED}rows"
 """In the SQL of a step, the rows that it is applied to."""
 EVERYTHING = f"SELECT * FROM {ROWS}"
@@ -154,7 +156,7 @@ def stage_batches(sink: Sink, schema: pa.Schema, batches: Batches, *, even_if_em
 def numbered_schema(schema: pa.Schema) -> pa.Schema:
     """Add the column ROW to a schema."""
     for name in schema.names:
-        if name.lower().startswith(RESERVED) and not name.startswith(f"{RESERVED}probe"):
+        if name.lower().startswith(RESERVED) and not name.startswith(NOTE):
             message = f"The column '{name}' starts with {RESERVED}, which Headrace keeps for its own bookkeeping."
             raise RunError(Code.DUPLICATE_COLUMN, message, "Rename it in a source's 'query', or in the table.")
     return schema.append(pa.field(ROW, pa.int64()))

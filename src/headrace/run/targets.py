@@ -40,10 +40,14 @@ class Targets:
         reached = {*chosen, *self._graph.descendants(name for name in chosen if name not in self.sink_joints)}
         return [name for name in self.sink_joints if name in reached]
 
-    def incremental_sinks(self, names: Sequence[str]) -> list[str]:
-        """Return those of `sinks` that store a checkpoint. Raises if the project is invalid."""
-        sinks = [name for name in self.sinks(names) if self.sink_joints[name].write.incremental]
+    def incremental_sinks(self, names: Sequence[str], *, mirrors: bool = False) -> list[str]:
+        """Return those of `sinks` that are loaded by watermark, or are `mirrors`. Raises if the project is invalid."""
+        joints = [self.sink_joints[name] for name in self.sinks(names)]
+        sinks = [joint.name for joint in joints if joint.write.incremental or (mirrors and joint.mirror)]
         self._diagnostics.raise_errors()
+        if names and not sinks and any(joint.mirror for joint in joints):
+            message = f"{', '.join(names)} leads to a mirror, which has no watermark."
+            raise ProjectError(Code.USAGE, message, "Each run makes it true. 'headrace diff' checks every row.")
         if names and not sinks:
             message = f"{', '.join(names)} leads to no sink with an incremental input."
             raise ProjectError(Code.USAGE, message, "Give the source 'watermark_columns'.")

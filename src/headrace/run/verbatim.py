@@ -12,8 +12,8 @@ from headrace.plan.compile import Compiled
 from headrace.plan.lineage import operands, origins_of, spelled_in
 from headrace.plan.sinks import SinkPlan
 from headrace.run.compiling import CompiledProject, with_schemas
+from headrace.run.delivery import OpenSink
 from headrace.run.session import Session
-from headrace.run.strategies.protocol import OpenSink
 from headrace.run.workspace import Workspace
 from headrace.sql.column_refs import Origin
 from headrace.sql.quoting import fold

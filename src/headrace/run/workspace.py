@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
+from headrace.contract import Sink, Write
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, Diagnostic, HeadraceError, RunError, located
 from headrace.run.compiling import CompiledProject
 from headrace.run.job_graph import Job
 from headrace.run.options import RunOptions
-from headrace.run.results import SinkReport
+from headrace.run.results import ExplainedMirror, SinkReport
 from headrace.run.scan import Scan
 from headrace.run.session import Session
 
@@ -28,6 +29,7 @@ class Workspace(ExitStack):
         self.job = job
         self.diagnostics: list[Diagnostic] = []
         self.scans: list[Scan] = []
+        self.mirrors: dict[str, ExplainedMirror] = {}
         self.failed: set[str] = set()
         self.committed: set[str] = set()
         self.memory_limit = session.memory_limit and session.memory_limit // job.peers
@@ -63,6 +65,12 @@ class Workspace(ExitStack):
         """Return a sink or check, and all that it needs: the joints that it reads, and for a sink their checks."""
         checks = self.session.targets.checks_on([target]) if target in self.job.sinks else []
         return self.session.graph.ancestry([target, *checks])
+
+    def open_sink(self, name: str, write: Write) -> Sink:
+        """Open a sink for one commit. Ctrl-C cancels it, and the end of the job closes it."""
+        sink = self.enter_context(self.session.storage.sink(self.session.targets.sink_joints[name], write))
+        self.enter_context(self.session.control.stopping(sink.cancel))
+        return sink
 
     def check_rebuild(self, name: str) -> None:
         """Raise if the table of a sink is to be rebuilt, is still as it was, and another of its sinks has failed."""

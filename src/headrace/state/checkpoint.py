@@ -1,4 +1,4 @@
-"""What a sink stores about its incremental inputs, and the JSON that it is stored as. docs/formats.md describes it."""
+"""What a sink stores about its inputs, and the JSON that it is stored as. docs/formats.md describes it."""
 
 from base64 import b64decode, b64encode
 from typing import Annotated, TypeAlias
@@ -115,33 +115,55 @@ class StreamState(_Stored, frozen=True, kw_only=True):
             raise ValueError("it names filters that it does not have")
 
 
-class _Document(_Stored, frozen=True, kw_only=True):
+class MirrorState(_Stored, frozen=True, kw_only=True):
+    """What a mirror's rows were made from."""
+
+    rows: int
+    """In the table, less the marked ones."""
+    digest: str | None = None
+    """Of the declaration and the sources' columns; without `ranges`, of their versions too. None proves nothing."""
+    ranges: str | None = None
+    """The ranges of keys with their checksums, as Arrow in Base64."""
+    rows_expected: int | None = None
+    """While a first load is unfinished, the rows of the source that it has to read in all."""
+    primary_key: tuple[str, ...] = ()
+    """The one that Headrace gave the table."""
+
+
+class Document(_Stored, frozen=True, kw_only=True):
+    """A table's checkpoint: the states of the streams that load it by watermark, or that of its mirror."""
+
     format: int
     tracks: tuple[StreamState, ...]
+    mirror: MirrorState | None = None
 
 
 class _Header(msgspec.Struct):
     format: Annotated[int, msgspec.Meta(ge=1)]
 
 
-def encode(states: tuple[StreamState, ...]) -> str:
+def encode(states: tuple[StreamState, ...] = (), mirror: MirrorState | None = None) -> str:
     """Return the checkpoint document for these states, in the newest format."""
-    return msgspec.json.encode(_Document(format=migrations.newest_format(), tracks=states)).decode()
+    return msgspec.json.encode(Document(format=migrations.newest_format(), tracks=states, mirror=mirror)).decode()
 
 
-def decode(document: str | None, sink: str) -> tuple[StreamState, ...]:
-    """Return the states in a checkpoint document of any released format. `sink` is for messages."""
+def decode(document: str | None, sink: str) -> Document:
+    """Read a checkpoint document of any released format. `sink` is for messages."""
+    newest = migrations.newest_format()
     if document is None:
-        return ()
+        return Document(format=newest, tracks=())
     try:
-        found, newest = msgspec.json.decode(document, type=_Header).format, migrations.newest_format()
-        if found > newest:
+        if (found := msgspec.json.decode(document, type=_Header).format) > newest:
             message = f"The checkpoint of '{sink}' has format {found}, from a newer Headrace; this one reads {newest}."
             raise RunError(Code.BAD_CHECKPOINT, message, "Upgrade Headrace.")
-        return msgspec.convert(migrations.upgraded(msgspec.json.decode(document)), _Document).tracks
+        return msgspec.convert(migrations.upgraded(msgspec.json.decode(document)), Document)
     except (msgspec.DecodeError, RecursionError) as error:
-        hint = "Restore it; or rebuild the sink with --full-refresh; or use 'headrace state reset', then 'state set'."
-        raise RunError(Code.BAD_CHECKPOINT, f"The checkpoint of '{sink}' is damaged: {error}.", hint) from error
+        raise damaged(sink, error) from error
+
+
+def damaged(sink: str, cause: Exception) -> RunError:
+    hint = "Restore it; or rebuild the sink with --full-refresh; or use 'headrace state reset', then 'state set'."
+    return RunError(Code.BAD_CHECKPOINT, f"The checkpoint of '{sink}' is damaged: {cause}.", hint)
 
 
 def encode_schema(schema: pa.Schema) -> str:

@@ -8,12 +8,14 @@ from typing import Any, TypeAlias
 
 Document: TypeAlias = dict[str, Any]
 
-MIGRATIONS: dict[int, Callable[[Document], Document]] = {}
+MIGRATIONS: dict[int, Callable[[Document], Document]] = {
+    2: dict,  # It only adds fields.
+}
 """By format, from 2 on: the function that makes its JSON from that of the format before. None ever changes."""
 
 
 def newest_format() -> int:
-    return max(MIGRATIONS, default=1)
+    return max(MIGRATIONS)
 
 
 def upgraded(document: Document) -> Document:

@@ -13,13 +13,14 @@ from headrace.plan.scans import IncrementalScan
 from headrace.plan.sources import ResolvedSource
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.compiling import CompiledProject, compile_project
+from headrace.run.delivery import OpenSink
 from headrace.run.job_graph import Job, find_chains, independent_groups
 from headrace.run.options import RunOptions
 from headrace.run.planning import Plan, make_plan
-from headrace.run.results import Compilation, ExplainedFilter, ExplainedScan, Explanation, JointSummary
+from headrace.run.results import Compilation, ExplainedFilter, ExplainedMirror, ExplainedScan, Explanation, JointSummary
 from headrace.run.session import Session
-from headrace.run.strategies import strategy_for
-from headrace.run.strategies.protocol import OpenSink, Strategy
+from headrace.run.strategies import share_out_reads, strategy_for
+from headrace.run.strategies.protocol import Strategy
 from headrace.run.workspace import Workspace
 from headrace.spec.model import CheckJoint
 
@@ -45,16 +46,19 @@ def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanati
     project = compile_project(session, targets if names else session.pipeline.joints, sample=True)
     project.diagnostics.raise_errors()
     diagnostics, scans = _with_unknown_types(session, project), []
+    mirrors: list[ExplainedMirror] = []
     for group in independent_groups(session, targets):
-        with Workspace(session, project, _DRY_RUN, Job(tuple(name for name in group if name in project.sinks))) as work:
+        job = Job(tuple(name for name in group if name in project.sinks))
+        with Workspace(session, project, replace(_DRY_RUN, pushdown=pushdown), job) as work:
             incremental = _next_scans(work, group)
         diagnostics += work.diagnostics
+        mirrors += work.mirrors.values()
         plan = make_plan(session, project, dict.fromkeys(group, ScanRequirements()), pushdown, incremental)
         for name in session.graph.ancestry(group):
             if source := project.joints[name].source:
                 with located(source.joint.place):
                     scans.append(_explained(plan, name) if name in plan.planners else _unplanned(source))
-    return Explanation(diagnostics=tuple(diagnostics), scans=tuple(scans))
+    return Explanation(diagnostics=tuple(diagnostics), scans=tuple(scans), mirrors=tuple(mirrors))
 
 
 def _with_unknown_types(session: Session, project: CompiledProject) -> list[Diagnostic]:
@@ -71,11 +75,12 @@ def _with_unknown_types(session: Session, project: CompiledProject) -> list[Diag
 def _next_scans(work: Workspace, targets: Sequence[str]) -> dict[str, IncrementalScan]:
     """Ask the strategies what they would read. A sink whose state cannot be used is shown as on a first run."""
     project = work.project
-    strategies: dict[type[Strategy], Strategy] = {}
+    instances: dict[type[Strategy], Strategy] = {}
+    strategies: dict[str, Strategy] = {}
     for name in work.job.sinks:
         plan = project.sinks[name]
         if (kind := strategy_for(plan, _DRY_RUN)).keeps_state and not project.obstacles_to([name]):
-            strategy = strategies.setdefault(kind, kind(work, project))
+            strategies[name] = strategy = instances.setdefault(kind, kind(work, project))
             with located(plan.joint.place), work.session.storage.sink(plan.joint) as sink:
                 first_run = OpenSink(name, sink, plan.write, _DRY_RUN, None)
                 try:
@@ -83,7 +88,7 @@ def _next_scans(work: Workspace, targets: Sequence[str]) -> dict[str, Incrementa
                 except RunError as error:
                     work.diagnostics += (found.at(plan.joint.place).as_warning() for found in error.diagnostics)
                     strategy.resume(first_run)
-    return {source: scan for strategy in strategies.values() for source, scan in strategy.scans(targets).items()}
+    return share_out_reads(work, strategies, targets)[0]
 
 
 def _explained(plan: Plan, name: str) -> ExplainedScan:

@@ -93,4 +93,5 @@ def report(session: Session, project: CompiledProject, outcomes: Sequence[Worksp
         scans=tuple(scan.report for scan in scans),
         sinks=session.control.sinks(),
         explained=tuple({scan.name: scan.explained for scan in scans if scan.explained}.values()),
+        mirrors=tuple(mirror for work in outcomes for mirror in work.mirrors.values()),
     )

@@ -10,30 +10,36 @@ from headrace.contract import Sink
 from headrace.errors import Code, ProjectError, RunError, located, suggest
 from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.compiling import compile_to_read
+from headrace.run.mirrors.key_ranges import stored_ranges
 from headrace.run.options import RunOptions
-from headrace.run.results import FilterRange, SinkState, States, marks_of
+from headrace.run.results import FilterRange, MirrorProgress, SinkState, States, marks_of
 from headrace.run.session import Session
 from headrace.run.watermarks.cursor import WatermarkCursor
 from headrace.run.watermarks.position import find_positions
 from headrace.spec.model import SinkJoint, SourceJoint
 from headrace.sql.quoting import fold
 from headrace.state import transitions
-from headrace.state.checkpoint import Marks, Region, StreamState
+from headrace.state.checkpoint import Marks, MirrorState, Region, StreamState
 
 
 def show(session: Session, names: Sequence[str]) -> States:
-    """Return each mark, and the filters that were in force over each range."""
+    """Return each mark with the filters that were in force over each range, and how far each mirror is."""
     shown = []
-    for name in session.targets.incremental_sinks(names):
+    for name in session.targets.incremental_sinks(names, mirrors=True):
         with _opened(session, name) as (joint, sink):
-            states = _chosen(session, names, joint, CheckpointStore(sink, joint.label))
-            shown += [_shown(state) for state in states] or [SinkState(joint.label)]
+            store = CheckpointStore(sink, joint.label)
+            if joint.mirror:
+                shown.append(
+                    SinkState(joint.label, mirror=_progress(store.mirror, joint.label) if store.mirror else None)
+                )
+            else:
+                shown += [_shown(state) for state in _chosen(session, names, joint, store)] or [SinkState(joint.label)]
     return States(diagnostics=tuple(session.diagnostics), states=tuple(shown))
 
 
 def reset(session: Session, names: Sequence[str]) -> States:
-    """Forget the marks, and keep the rows. A checkpoint that cannot be read goes as a whole."""
-    for name in session.targets.incremental_sinks(names):
+    """Forget the marks and checksums, and keep the rows. A checkpoint that cannot be read goes as a whole."""
+    for name in session.targets.incremental_sinks(names, mirrors=True):
         with _opened(session, name) as (joint, sink):
             sink.recover()
             try:
@@ -42,6 +48,9 @@ def reset(session: Session, names: Sequence[str]) -> States:
                 if error.diagnostics[0].code != Code.BAD_CHECKPOINT:
                     raise
                 CheckpointStore(sink, joint.label, RunOptions(full_refresh=True)).commit([], [])
+                continue
+            if joint.mirror and store.mirror:
+                store.commit_mirror(sink, [], MirrorState(rows=store.mirror.rows, primary_key=store.mirror.primary_key))
                 continue
             # While other streams stay, an empty state has to say that the table holds rows of this source too.
             states = _chosen(session, names, joint, store)
@@ -115,6 +124,13 @@ def _chosen(session: Session, names: Sequence[str], joint: SinkJoint, store: Che
 
 def _emptied(state: StreamState) -> StreamState:
     return StreamState(id=state.id, sink=state.sink, source=state.source, table=state.table, columns=state.columns)
+
+
+def _progress(state: MirrorState, sink: str) -> MirrorProgress:
+    if (ranges := stored_ranges(state, sink)) is None:
+        return MirrorProgress(state.rows, 0)
+    loaded = None if state.rows_expected is None else ranges.rows
+    return MirrorProgress(state.rows, len(ranges.checksums), state.rows_expected, loaded)
 
 
 def _shown(state: StreamState) -> SinkState:

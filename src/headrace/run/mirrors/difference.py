@@ -5,12 +5,10 @@ from datetime import datetime
 import pyarrow as pa
 
 from headrace.engines.duckdb.engine import DuckDBEngine
+from headrace.run.mirrors.stored_rows import UNFIT
 from headrace.run.numbered_rows import NumberedRows, RowFilter
-from headrace.run.stream import RESERVED, ROW, Rows
+from headrace.run.stream import ROW, Rows
 from headrace.sql.quoting import quote_name
-
-UNFIT = f"{RESERVED}unfit"
-"""A column of stored rows: true where a value does not convert to the type that the pipeline gives."""
 
 
 class Difference:
@@ -30,9 +28,9 @@ class Difference:
         whole = _hashed([part for field in compared for part in _exactly(field)])
         key = _hashed(list(map(quote_name, keys))) if keys else whole
         is_live = f"{quote_name(mark)} IS NULL" if mark else "true"
-        self._new = engine.store(f"FROM {self.new.select(f'{key} AS key, {whole} AS hash')}")
-        outputs = f"{key} AS key, CASE WHEN {UNFIT} THEN 0 ELSE {whole} END AS hash, {is_live} AS live, {UNFIT}"
-        self._old = engine.store(f"FROM {self.old.select(outputs)}")
+        self._new = self._stored(self.new, f"{key} AS key, {whole} AS hash")
+        outputs = f"{key} AS key, CASE WHEN {UNFIT} THEN md5('') ELSE {whole} END AS hash, {is_live} AS live, {UNFIT}"
+        self._old = self._stored(self.old, outputs)
         both = (
             f"SELECT key, hash, 1 AS sign FROM {self._new} UNION ALL SELECT key, hash, -1 FROM {self._old} WHERE live"
         )
@@ -92,6 +90,11 @@ class Difference:
             self.new, f"SELECT min({ROW}) AS {ROW} FROM {self._new} GROUP BY key HAVING count(*) > 1 LIMIT 1"
         )
 
+    def _stored(self, side: NumberedRows, outputs: str) -> str:
+        """Store the hashes of one side. As UUIDs they take 16 bytes each."""
+        packed = "CAST(key AS UUID) AS key, CAST(hash AS UUID) AS hash"
+        return self._engine.store(f"SELECT * REPLACE ({packed}) FROM {side.select(outputs)}")
+
     def _sample(self, side: NumberedRows, hashes: str, test: str, limit: int) -> Rows:
         rows = f"FROM {hashes} SEMI JOIN (FROM {self._rows} WHERE {test}) USING (key, hash)"
         return self._chosen(side, f"{rows} ORDER BY key LIMIT {limit}")
@@ -101,12 +104,12 @@ class Difference:
 
 
 def _hashed(values: list[str]) -> str:
-    """Return SQL for 128 bits that differ whenever the values do, by DuckDB's equality. `hash()` is too weak for that."""
-    return f"""md5_number(create_sort_key({", ".join(f"{value}, 'ASC NULLS LAST'" for value in values)}))"""
+    """Return SQL for 128 bits that differ whenever the values do, by DuckDB's equality. `hash()` is too weak."""
+    return f"""md5(create_sort_key({", ".join(f"{value}, 'ASC NULLS LAST'" for value in values)}))"""
 
 
 def _exactly(field: pa.Field) -> list[str]:
-    """Return SQL for a column's values. Their text tells apart those that are equal: 0.0 and -0.0, a day and 24 hours."""
+    """Return SQL for a column's values. It tells apart those that are equal: 0.0 and -0.0, a day and 24 hours."""
     name = quote_name(field.name)
     if pa.types.is_floating(field.type):
         return [name, f"{name} = 0 AND signbit({name})"]

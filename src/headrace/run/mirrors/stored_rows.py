@@ -30,10 +30,10 @@ from headrace.run.control import Control
 from headrace.run.mirrors.conversion import converted
 from headrace.run.scan import read_splits
 from headrace.run.session import Session
-from headrace.run.stream import RESERVED, Batches, LocalRows, Rows
+from headrace.run.stream import NOTE, Batches, LocalRows, Rows
 from headrace.spec.model import SinkJoint
 
-UNFIT = f"{RESERVED}unfit"
+UNFIT = f"{NOTE}unfit"
 """The column that is true where a stored value does not convert exactly. That value is given as NULL."""
 
 

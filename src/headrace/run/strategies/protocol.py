@@ -4,29 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from headrace.contract import Sink, Write
+from headrace.contract import Outcome
 from headrace.errors import Diagnostic
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
-from headrace.plan.sinks import SinkPlan
-from headrace.run.checkpoints import CheckpointStore, StateChange
+from headrace.plan.sinks import REPLACING, SinkPlan
+from headrace.run.checkpoints import StateChange
 from headrace.run.compiling import CompiledProject
+from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution
 from headrace.run.options import RunOptions
 from headrace.run.stream import Rows
 from headrace.run.workspace import Workspace
-
-
-@dataclass(frozen=True)
-class OpenSink:
-    """A sink that is ready to take rows."""
-
-    name: str
-    sink: Sink
-    write: Write
-    options: RunOptions
-    store: CheckpointStore | None
-    """None if the sink keeps no state."""
+from headrace.run.write_modes import one_row_a_key
+from headrace.state.checkpoint import MirrorState
 
 
 @dataclass(frozen=True)
@@ -38,6 +29,12 @@ class NextState:
     """Whether the changes are worth a commit when there is no row."""
     watermark: Mapping[str, object] = field(default_factory=dict)
     """For the report."""
+    mirror: MirrorState | None = None
+    """Takes the place of all that is stored."""
+    counts: Outcome | None = None
+    """For the report, in place of the sink's own."""
+    is_partial: bool = False
+    """Whether the rows are to be committed at once, as `next_part` has more."""
 
 
 class Strategy(ABC):
@@ -48,6 +45,9 @@ class Strategy(ABC):
 
     keeps_state = False
     """Whether its sinks store a checkpoint. They then have a `store`."""
+
+    doubts_types = False
+    """Set by `resume` if it pays to ask the sources for wider types before anything is read."""
 
     def __init__(self, work: Workspace, project: CompiledProject) -> None:
         self.work = work
@@ -62,9 +62,17 @@ class Strategy(ABC):
         """Plan: take up the sink's stored state. Returns conditions on its rows, which are pushed down as filters."""
         return ScanRequirements()
 
-    def scans(self, targets: Collection[str]) -> Mapping[str, IncrementalScan]:
-        """Plan: return the sources that this strategy reads itself, for all the job's sinks and checks in `targets`."""
+    def sources_of(self, sink: str) -> Collection[str]:
+        """Plan: return the sources of which the sink needs only the rows that this strategy gives it."""
+        return ()
+
+    def scans(self, read_whole: Collection[str]) -> Mapping[str, IncrementalScan]:
+        """Plan: return the sources that this strategy reads. Other targets need every row of those in `read_whole`."""
         return {}
+
+    def is_current(self, sink: str) -> bool:
+        """Extract and stage: whether the sink is known to hold what it should, so that nothing is computed for it."""
+        return False
 
     def extract(self, execution: Execution, source: str) -> Mapping[str | None, Rows]:
         """Extract: read one of those sources. Returns its rows by sink, and under None those for any other target."""
@@ -74,9 +82,19 @@ class Strategy(ABC):
         """Stage: return those of the pipeline's rows that the sink is to get."""
         return rows
 
+    def deliver(self, sink: OpenSink, rows: Rows, execution: Execution) -> Delivery | None:
+        """Stage: return what to write for the pipeline's rows. A load that goes on from a mark skips an empty write."""
+        only_adds = sink.store and sink.store.goes_on and sink.write.mode not in REPLACING
+        rows = one_row_a_key(self.work, self.project.sinks[sink.name], self.select(sink, rows))
+        return Delivery(sink.sink, rows, even_if_empty=not only_adds)
+
     def next_state(self, sink: OpenSink, rows_staged: int) -> NextState:
         """Stage: return the state that holds once the staged rows are committed."""
         return NextState()
+
+    def next_part(self, sink: OpenSink) -> Mapping[str, Rows]:
+        """Stage: after a partial state has been committed, return the next rows of each source."""
+        raise NotImplementedError
 
     def acknowledge(self, sink: OpenSink, state: NextState) -> Iterable[Diagnostic]:
         """Acknowledge: act on one sink's commit, and return warnings. Other sinks of its source may have failed."""

@@ -9,9 +9,10 @@ from headrace.errors import Diagnostic
 from headrace.filters import FALSE, Filter
 from headrace.plan.sinks import SinkPlan
 from headrace.run.checkpoints import StateChange
+from headrace.run.delivery import OpenSink
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.options import ReplayRange, RunOptions
-from headrace.run.strategies.protocol import NextState, OpenSink
+from headrace.run.strategies.protocol import NextState
 from headrace.run.strategies.watermark import WatermarkStrategy
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
 from headrace.run.watermarks.filter_history import FilterHistory

@@ -12,11 +12,12 @@ from headrace.plan.requirements import PushedPredicate, ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import REPLACING, SinkPlan
 from headrace.run.compiling import CompiledProject
+from headrace.run.delivery import OpenSink
 from headrace.run.execution import Execution
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.options import RunOptions
 from headrace.run.results import marks_of
-from headrace.run.strategies.protocol import NextState, OpenSink, Strategy
+from headrace.run.strategies.protocol import NextState, Strategy
 from headrace.run.stream import Rows
 from headrace.run.watermarks import warnings
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
@@ -39,7 +40,7 @@ class WatermarkStrategy(Strategy):
         super().__init__(work, project)
         self._cursors: dict[str, dict[str | None, WatermarkCursor]] = {}
         """By sink and source. Under None is a cursor over the sink's own rows, for `incremental_append`."""
-        self._read_whole: set[str] = set()
+        self._read_whole: Collection[str] = ()
         self._readers: dict[str, IncrementalReader] = {}
         self._advances: dict[WatermarkCursor, Advance] = {}
 
@@ -75,11 +76,11 @@ class WatermarkStrategy(Strategy):
             cursor.load_ledger(self.work.scratch, sink.store)
         return cursor
 
-    def scans(self, targets: Collection[str]) -> Mapping[str, IncrementalScan]:
-        session, sinks = self.work.session, self.project.sinks
-        guards = set(session.targets.checks_on(name for name in targets if name in sinks))
-        for name in set(targets) - guards:
-            self._read_whole |= set(self.work.inputs(name)) - self._cursors.get(name, {}).keys()
+    def sources_of(self, sink: str) -> Collection[str]:
+        return [source for source in self._cursors[sink] if source]
+
+    def scans(self, read_whole: Collection[str]) -> Mapping[str, IncrementalScan]:
+        session, self._read_whole = self.work.session, read_whole
         scans = {}
         for source in {source for cursors in self._cursors.values() for source in cursors if source}:
             cursors = list(self._cursors_over(source).values())

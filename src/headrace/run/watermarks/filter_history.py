@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from headrace.errors import Code, RunError
 from headrace.filters.duckdb_sql import to_sql
 from headrace.run.numbered_rows import NumberedRows, RowFilter, in_turn
-from headrace.run.stream import ROW
+from headrace.run.stream import NOTE, ROW
 from headrace.run.watermarks.cursor import WatermarkCursor
 from headrace.sql.native import is_monotonic, pinned, uses_clock
 from headrace.state.checkpoint import ProcessedInterval, Region
@@ -56,7 +56,7 @@ class FilterHistory:
             if filters.native:
                 dialect = cursor.input.dialect or ""
                 native = _as_it_was(filters.native, dialect, old.native_clock, old.last_native_clock, in_doubt)
-                read.append(self._probes.setdefault(native, f"__hr_probe{len(self._probes)}"))
+                read.append(self._probes.setdefault(native, f"{NOTE}probe{len(self._probes)}"))
             read += (_as_it_was(sql, "duckdb", old.clock, old.last_clock, in_doubt) for sql in filters.source)
             was_read = in_turn(read)
             was_kept = in_turn(

@@ -12,10 +12,10 @@ from headrace.plan.binding import beyond, from_floors_on, unmarked, window_of
 from headrace.plan.scans import IncrementalScan
 from headrace.run.execution import Execution
 from headrace.run.numbered_rows import NumberedRows, RowFilter
+from headrace.run.residual_filter import passing_rows
 from headrace.run.stream import Batches, LocalRows, Rows, RowSpill, closed_after
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
 from headrace.run.watermarks.partitions import TouchedPartitions
-from headrace.run.watermarks.residual_filter import ResidualFilter
 from headrace.run.watermarks.stats import WatermarkStats, marks_in
 from headrace.run.workspace import Workspace
 from headrace.sql.quoting import quote_name
@@ -113,10 +113,7 @@ class IncrementalReader:
         return NumberedRows(spilled, self._work.scratch, self._work.session.now)
 
     def _rows(self, snapshot: Snapshot, wanted: IncrementalScan) -> Rows:
-        """Return the rows in the window that pass the source's own filter."""
-        planned = replace(self._planner, incremental=wanted).plan()
-        rows = self._execution.scanned(self._execution.scan(self._scan.name, planned), snapshot, planned)
-        return rows.through(ResidualFilter.of(self._planner.source, planned, rows.schema, self._work.session.now))
+        return passing_rows(self._execution, self._scan.name, snapshot, wanted)
 
     def _greatest(
         self, snapshot: Snapshot, cursor: WatermarkCursor, window: Window | None, limit: int | None

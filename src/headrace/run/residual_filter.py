@@ -1,20 +1,29 @@
-"""Applies to an incremental read what its storage did not: the window, and the source's own filter."""
+"""Reads a part of a source for a strategy, and applies what the storage did not: the window, and its filter."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import pyarrow as pa
 
+from headrace.contract import Snapshot
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of
-from headrace.plan.scans import PlannedScan
+from headrace.plan.scans import IncrementalScan, PlannedScan
 from headrace.plan.source_sql import passing_sql
 from headrace.plan.sources import ResolvedSource
-from headrace.run.execution import base_sql
-from headrace.run.stream import ROW, ROWS, Batches, closed_after, numbered_schema, with_row_numbers
+from headrace.run.execution import Execution, base_sql
+from headrace.run.stream import ROW, ROWS, Batches, Rows, closed_after, numbered_schema, with_row_numbers
+
+
+def passing_rows(execution: Execution, source: str, snapshot: Snapshot, wanted: IncrementalScan) -> Rows:
+    """Return the rows in a window that pass the source's own filter."""
+    planner = replace(execution.plan.planners[source], incremental=wanted)
+    planned = planner.plan()
+    rows = execution.scanned(execution.scan(source, planned), snapshot, planned)
+    return rows.through(ResidualFilter.of(planner.source, planned, rows.schema, execution.session.now))
 
 
 @dataclass(frozen=True)
