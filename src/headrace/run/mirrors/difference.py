@@ -105,7 +105,9 @@ class Difference:
 
 def _hashed(values: list[str]) -> str:
     """Return SQL for 128 bits that differ whenever the values do, by DuckDB's equality. `hash()` is too weak."""
-    return f"""md5(create_sort_key({", ".join(f"{value}, 'ASC NULLS LAST'" for value in values)}))"""
+    # Without a text among them, a few short values would give a number.
+    parts = ", ".join(f"{value}, 'ASC NULLS LAST'" for value in [*values, "''"])
+    return f"md5(create_sort_key({parts}))"
 
 
 def _exactly(field: pa.Field) -> list[str]:
