@@ -142,7 +142,7 @@ def test_a_value_that_the_column_cannot_hold(tmp_path, table, options):
     load(tmp_path, table, {"n": [2.0]}, options=options)
     before = everything(tmp_path)
     with fails(Code.LOSSY_WRITE, "'n'"):
-        load(tmp_path, table, {"n": [2.5]}, options=options)
+        load(tmp_path, table, {"n": ["two"]}, options=options)
     assert everything(tmp_path) == before
     assert read(tmp_path, table).table["n"].combine_chunks() == pa.array([1, 2])
 

@@ -68,7 +68,7 @@ class FilesystemConnector:
             kind = "An incremental" if write.incremental else "A partitioned"
             hint = "Leave the extension out of its name. Its files are Parquet, or what `format` says."
             raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)
-        return SingleFileSink(target, style, write.mode, self._options.lock_timeout)
+        return SingleFileSink(target, style, write, self._options.lock_timeout)
 
     def _target(self, ref: TableRef) -> FileTarget:
         if ref.query is not None or ref.function is not None:

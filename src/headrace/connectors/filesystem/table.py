@@ -1,9 +1,10 @@
 """Puts the files of a listing together as one table: its schema, and each file's share of it."""
 
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -93,6 +94,10 @@ class FileTable:
     @property
     def columns(self) -> pa.Schema:
         return pa.schema(field for field in self.schema if not is_hidden(field))
+
+    def rows(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Stream some of the columns, one file after the other."""
+        return chain.from_iterable(member.rows(schema) for member in self.members)
 
     def warnings(self) -> list[Diagnostic]:
         """Return one warning of each kind, however many files give cause for it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from pathlib import Path
 from typing import cast
@@ -18,10 +18,18 @@ from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFile
 from headrace.connectors.filesystem.sink.disk_commits import DiskFile
+from headrace.connectors.filesystem.sink.evolving import evolved, outcome_of, replaced_columns
 from headrace.connectors.filesystem.sink.stored import StoredCache, StoredFiles
-from headrace.connectors.filesystem.sink.writing import FileStyle, StagedRows, StagingWriter, extended, reporting
+from headrace.connectors.filesystem.sink.writing import (
+    FileStyle,
+    StagedRows,
+    StagingWriter,
+    extended,
+    fitted,
+    reporting,
+)
 from headrace.connectors.filesystem.table import AS_TEXT, FileTable, found_columns, has_rows, inspect_table
-from headrace.contract import Mode, NewCheckpoint, Sink, Stored
+from headrace.contract import Mode, NewCheckpoint, Outcome, Sink, Stored, Write
 from headrace.errors import Code, RunError
 
 
@@ -30,13 +38,14 @@ class SingleFileSink(Sink):
 
     keeps_checkpoint = False
 
-    def __init__(self, target: FileTarget, style: FileStyle, mode: Mode, lock_timeout: float) -> None:
+    def __init__(self, target: FileTarget, style: FileStyle, write: Write, lock_timeout: float) -> None:
         self.location = target.location
-        self._target, self._style, self._mode = target, style, mode
+        self._target, self._style, self._write = target, style, write
         self._path = target.resolved().path
         self._stored = StoredCache(target, style)
         if target.s3:
-            self._medium: BucketFile | DiskFile = BucketFile(target.s3, self._path, reads_old_file=mode is Mode.APPEND)
+            adds = write.mode is Mode.APPEND
+            self._medium: BucketFile | DiskFile = BucketFile(target.s3, self._path, reads_old_file=adds)
         else:
             self._medium = DiskFile(Path(self._path), lock_timeout)
 
@@ -70,12 +79,13 @@ class SingleFileSink(Sink):
         style = replace(self._style, compression=None)
         schema = style.stored_schema(batches.schema)
         output = StagingWriter(self.location, self._medium.staging, style, schema)
-        return output.write_all(style.fitted(batches, schema), "")
+        return output.write_all(style.stored(batches), "")
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         staged = cast("Sequence[StagedRows]", tokens)
         if checkpoint is not None and checkpoint.document is not None:
             raise self._no_checkpoint(Code.UNSUPPORTED)
+        self.outcome = Outcome(0, 0, 0)
         if not staged:
             return 0
         with reporting(self.location):
@@ -110,26 +120,53 @@ class SingleFileSink(Sink):
         return table
 
     def _whole(self, staged: Sequence[StagedRows]) -> str | None:
-        """The staged file that is the whole table; None if the table does not change."""
+        """The staged file that is the whole table; None if the table does not change. Sets the outcome."""
         found = self._listing(self._path)
-        old = found if self._mode is Mode.APPEND else None
-        if old is None and len(staged) == 1 and staged[0].style == self._style:
+        if found and self._write.mode is Mode.APPEND:
+            return self._joined(found, staged) if self._style.format is JSON_LINES else self._merged(found, staged)
+        after = reduce(extended, (each.schema for each in staged))
+        self._settle(staged, replaced_columns(found, after, self._write) if found else None, after, exists=bool(found))
+        if len(staged) == 1 and staged[0].style == self._style:
             return staged[0].path
-        new = [listing for each in staged if (listing := self._listing(each.path))]
-        if self._style.format is JSON_LINES:
-            return None if old and not new else self._joined(old, new)
-        return self._merged(self._old_rows(old) if old else None, new, staged)
+        new = self._listings(staged)
+        return self._concatenated(new) if self._style.format is JSON_LINES else self._written(self._tables(new))
 
-    def _joined(self, old: Listing | None, new: Sequence[Listing]) -> str:
+    def _joined(self, old: Listing, staged: Sequence[StagedRows]) -> str | None:
         """Stage the old lines followed by the new. Lines need no common columns, so the old stay as they are."""
-        if old:
-            # This raises unless more objects can follow those of the file.
-            for _ in read_objects(TextFile(old.files[0], None), in_array=False):
-                pass
+        if not (new := self._listings(staged)):
+            return None
+        # This raises unless more objects can follow those of the file.
+        chunks = read_objects(TextFile(old.files[0], None), in_array=False)
+        keys = dict.fromkeys(key for objects in chunks for key in objects.keys())  # noqa: SIM118
+        before = pa.schema((key, pa.string()) for key in keys)
+        self._settle(staged, before, reduce(extended, (each.schema for each in staged), before), exists=True)
+        return self._concatenated([old, *new])
+
+    def _merged(self, old: Listing, staged: Sequence[StagedRows]) -> str | None:
+        """Stage the old rows and the new, in columns that hold both."""
+        tables = [self._old_rows(old), *self._tables(self._listings(staged))]
+        before = schema = self._style.stored_schema(tables[0].columns)
+        for number, table in enumerate(tables[1:], 1):
+            schema = evolved(schema, table, partial(tuple, tables[:number]))
+        # CSV is merged as text, so only the rows tell the type of a new column.
+        after = reduce(extended, (each.schema for each in staged), before) if self._style.format.is_text else schema
+        self._settle(staged, before, after, exists=True)
+        return self._written(tables, schema) if schema != before or any(each.rows for each in staged) else None
+
+    def _settle(self, staged: Sequence[StagedRows], old: pa.Schema | None, new: pa.Schema, *, exists: bool) -> None:
+        self.outcome = outcome_of(self._write, sum(each.rows for each in staged), old, new, exists=exists)
+
+    def _listings(self, staged: Sequence[StagedRows]) -> list[Listing]:
+        return [listing for each in staged if (listing := self._listing(each.path))]
+
+    def _tables(self, listings: Sequence[Listing]) -> list[FileTable]:
+        return [self._read(listing, delimiter=self._style.delimiter) for listing in listings]
+
+    def _concatenated(self, listings: Sequence[Listing]) -> str:
         staging = self._medium.staging
         path = staging.new_path()
         with staging.storage.open_output_stream(path, self._style.compression) as stream:
-            for listing in filter(None, [old, *new]):
+            for listing in listings:
                 block = b"\n"
                 for block in TextFile(listing.files[0], None).blocks():
                     stream.write(block)
@@ -138,14 +175,9 @@ class SingleFileSink(Sink):
         staging.keep(path)
         return path
 
-    def _merged(self, old: FileTable | None, new: Sequence[Listing], staged: Sequence[StagedRows]) -> str | None:
-        tables = [self._read(listing, delimiter=self._style.delimiter) for listing in new]
-        tables = [old, *tables] if old else tables
-        schema = reduce(extended, (self._style.stored_schema(table.columns) for table in tables))
-        if old and len(schema) == len(old.columns) and not any(each.rows for each in staged):
-            return None
-        reads = (member.rows(table.columns) for table in tables for member in table.members)
-        rows = chain.from_iterable(self._style.fitted(batches, schema) for batches in reads)
+    def _written(self, tables: Sequence[FileTable], schema: pa.Schema | None = None) -> str:
+        schema = schema or reduce(extended, (table.columns for table in tables))
+        rows = chain.from_iterable(fitted(self._style.stored(table.rows(table.columns)), schema) for table in tables)
         return StagingWriter(self.location, self._medium.staging, self._style, schema).write_all(rows, "").path
 
     def _no_checkpoint(self, code: Code) -> RunError:

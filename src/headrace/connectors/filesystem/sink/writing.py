@@ -75,17 +75,13 @@ class FileStyle:
             fields[fold(field.name)] = pa.field(field.name, kind)
         return pa.schema(fields.values())
 
-    def fitted(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """The batches with all of `schema`, which has every column of theirs."""
-        stored = target = None
+    def stored(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """The batches, which have one schema, in the types in which they are written."""
+        stored = None
         for batch in batches:
             stored = stored or self.stored_schema(batch.schema)
-            target = target or fitted_schema(stored, schema)
             columns = [self._stored(values, field) for values, field in zip(batch.columns, stored, strict=True)]
-            converted = fit(pa.RecordBatch.from_arrays(columns, schema=stored), target)
-            own = dict(zip(target.names, converted.columns, strict=True))
-            filled = [own[field.name] if field.name in own else pa.nulls(len(batch), field.type) for field in schema]
-            yield pa.RecordBatch.from_arrays(filled, schema=schema)
+            yield pa.RecordBatch.from_arrays(columns, schema=stored)
 
     def _stored(self, values: pa.Array, field: pa.Field) -> pa.Array:
         try:
@@ -100,7 +96,7 @@ class FileStyle:
 
 @dataclass(frozen=True)
 class StagedRows:
-    """The files of one `stage` call: the token that both sinks commit."""
+    """Staged files with one schema."""
 
     schema: pa.Schema
     files: list[tuple[str, str]]
@@ -118,6 +114,16 @@ def extended(existing: pa.Schema | None, incoming: pa.Schema) -> pa.Schema:
     """The table's columns as they are, and then the new ones."""
     known = set(map(fold, existing.names)) if existing else set()
     return pa.schema([*(existing or ()), *(field for field in incoming if fold(field.name) not in known)])
+
+
+def fitted(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """The batches, which have one schema of stored types, with all of `schema`. It has every column of theirs."""
+    target = None
+    for batch in batches:
+        target = target or fitted_schema(batch.schema, schema)
+        own = dict(zip(target.names, fit(batch, target).columns, strict=True))
+        filled = [own[field.name] if field.name in own else pa.nulls(len(batch), field.type) for field in schema]
+        yield pa.RecordBatch.from_arrays(filled, schema=schema)
 
 
 class StagingWriter:
