@@ -1,6 +1,6 @@
 """The writing half of the suite: every value arrives, and rows and checkpoint change together or not at all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from uuid import uuid4
 
 import pyarrow as pa
@@ -8,16 +8,18 @@ import pyarrow.parquet as pq
 import pytest
 
 from headrace.connectors import connector_class
-from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink, Stored, TableRef, Write
+from headrace.contract import LEDGER_SCHEMA, ChangesRows, Mode, NewCheckpoint, Sink, Stored, TableRef, Write
 from headrace.errors import Code, RunError
+from headrace.run.mirrors.stored_rows import UNFIT
 from headrace.testing.oracle import cast_like, multiset
 from headrace.testing.projects import ScratchProject
 from headrace.testing.suite import Conformance, Storage
-from headrace.testing.values import ODD_NAMES, table_of
+from headrace.testing.values import ODD_NAMES, table_of, table_of_all
 
 _FIRST = pa.table({"id": [1, 2], "name": ["a", None]})
 _SECOND = pa.table({"id": [2, 3], "name": ["", "c"]})
 _BOTH = pa.concat_tables([_FIRST, _SECOND])
+_KEYED = pa.schema([("id", pa.int64()), ("part", pa.string()), ("name", pa.string())])
 
 
 class SinkConformance(Conformance):
@@ -90,10 +92,10 @@ class SinkConformance(Conformance):
         _assert_holds(storage, pa.table({"id": range(0 if mode == "append" else count, 2 * count)}))
 
     @pytest.fixture
-    def open_sink(self, storage: Storage, scratch: ScratchProject) -> Callable[[], Sink]:
+    def open_sink(self, storage: Storage, scratch: ScratchProject) -> Callable[..., Sink]:
         options = dict(storage.catalog)
         connector = connector_class(str(options.pop("type")))(options, scratch.root)
-        return lambda: connector.sink(TableRef("t"), Write(incremental=True))
+        return lambda **write: connector.sink(TableRef("t"), Write(incremental=True, **write))
 
     def test_checkpoint_and_ledger_are_stored_with_the_rows(
         self, storage: Storage, open_sink: Callable[[], Sink]
@@ -134,6 +136,56 @@ class SinkConformance(Conformance):
         with open_sink() as sink:
             assert sink.checkpoint().version == winner.version
         _assert_holds(storage, _BOTH)
+
+    def test_as_source_gives_every_value_back(self, scratch: ScratchProject, open_sink: Callable[[], Sink]) -> None:
+        rows = table_of_all(self.types, self.without)
+        _commit(open_sink, rows, None)
+        with open_sink() as sink:
+            if sink.as_source(rows.schema) is None:
+                return
+            assert sink.has_columns_for(rows.schema) is not False
+            assert not sink.has_columns_for(rows.schema.append(pa.field("more", pa.int64())))
+        scratch.sink("t", catalog="storage", sql="SELECT 1")
+        found = scratch.stored("t", rows.schema)
+        assert not any(found[UNFIT].to_pylist())
+        assert multiset(found.drop_columns(UNFIT)) == multiset(rows)
+
+    def test_stage_changes_deletes_and_then_writes_by_key(
+        self, storage: Storage, open_sink: Callable[..., Sink]
+    ) -> None:
+        with open_sink() as sink:
+            if not isinstance(sink, ChangesRows):
+                return
+        kept = [(1, "A", "kept"), (1, None, "kept"), (7, "x", "twin"), (7, "x", "twin")]
+        old = [(1, "a", "old"), (None, None, "old"), (2, "a", "one"), (2, "a", "two"), (3, None, "x"), (4, "", "same")]
+        new = [(1, "a", "new"), (None, None, None), (2, "a", "two"), (2, "a", "two"), (4, "", "same")]
+        new += [(5, "a", "one"), (5, "a", "two")]
+        version = _commit(open_sink, _keyed([*kept, *old]), None).version
+        steps = [(new, [(2, "a"), (3, None), (9, "absent")], new), ([], [], new), ([], [row[:2] for row in new], [])]
+        for rows, deleted, expected in steps:
+            version = _change(open_sink, rows, deleted, version)
+            _assert_holds(storage, _keyed([*kept, *expected]))
+        with pytest.raises(RunError, match=Code.CONFLICT):
+            _change(open_sink, new, [(7, "x")], "another")
+        _assert_holds(storage, _keyed(kept))
+        with open_sink() as sink:
+            assert sink.checkpoint().version == version
+
+
+def _keyed(rows: Sequence[Sequence[object]], schema: pa.Schema = _KEYED) -> pa.Table:
+    return pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)
+
+
+def _change(
+    open_sink: Callable[..., Sink], rows: Sequence[Sequence[object]], deleted: Sequence[Sequence[object]], expected: str
+) -> str:
+    """Commit changes by key. Returns the new version."""
+    checkpoint, keys = _checkpoint(expected, 1), _KEYED.remove(2)
+    with open_sink(mode=Mode.MERGE, keys=tuple(keys.names)) as sink:
+        assert isinstance(sink, ChangesRows)
+        sink.recover()
+        sink.commit([sink.stage_changes(_keyed(rows).to_reader(), _keyed(deleted, keys).to_reader())], checkpoint)
+    return checkpoint.version
 
 
 def _load(scratch: ScratchProject, rows: pa.Table, mode: str = "append", sql: str = "FROM incoming") -> int:

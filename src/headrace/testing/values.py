@@ -47,3 +47,11 @@ def table_of(type_name: str, without: Collection[str] = ()) -> pa.Table:
     texts = [None, *values, *reversed(values), None]
     rows = pa.table({"id": range(len(texts)), "text": texts})
     return answer(f"SELECT id, CAST(text AS {type_name}) AS v FROM texts", texts=rows)
+
+
+def table_of_all(type_names: Collection[str], without: Collection[str] = ()) -> pa.Table:
+    """A column for each type, with its values and then NULLs."""
+    columns = [table_of(name, without)["v"].combine_chunks() for name in type_names]
+    length = max(map(len, columns), default=0)
+    padded = {f"v{n}": pa.concat_arrays([v, pa.nulls(length - len(v), v.type)]) for n, v in enumerate(columns)}
+    return pa.table({"id": pa.arange(0, length), **padded})
