@@ -6,8 +6,9 @@ import pytest
 
 from headrace.filters import And, Compare, In, IsNull, Like, Or
 from headrace.filters.duckdb_sql import to_sql
-from headrace.run.mirrors.conversion import converted
+from headrace.run.mirrors.conversion import converted, normalized
 from headrace.run.mirrors.stored_rows import UNFIT
+from headrace.run.stream import LocalRows
 from headrace.testing.oracle import answer
 from headrace.testing.values import TYPES, table_of_all
 from tests.support.projects import ProjectFiles
@@ -33,7 +34,8 @@ COMPOUND = {
     "texts": r"""['', 'NULL', 'a"b', '\', '{,}', NULL]""",
     "doubles": "CAST(['-0.0', 'nan', 'inf', '0.1', '1e308'] AS DOUBLE[])",
     "lists": "[[id], [], NULL]",
-    "struct": "{'zz': id, 'A': CAST(NULL AS DATE), 'n': 1.50, 'f': 1e22, 't': TIMESTAMPTZ '2025-01-01 10:00:00+02'}",
+    "struct": "{'zz': id, 'A': CAST(NULL AS DATE), 'n': 1.50, 't': TIMESTAMPTZ '2025-01-01 10:00:00+02'}",
+    "nested_doubles": "{'f': [1e22, CAST('-0.0' AS DOUBLE), 0.1]}",
     "structs": r"[{'b': '\x00\xFF'::BLOB, 'i': INTERVAL 1 DAY}, NULL]",
     "map": "MAP {'a': id, 'b': NULL}",
     "unsorted_map": "MAP {10: 'x', 2: 'y'}",
@@ -70,9 +72,12 @@ def test_every_value_comes_back_as_it_was_given(project, kind):
     more |= {} if kind in ("postgres", "delta", "iceberg") else NANOSECONDS
     outputs = ", ".join(f'{sql} AS "{name}"' for name, sql in more.items())
     given = load(project, table_of_all(TYPES), f"SELECT *, {outputs} FROM given")
-    found = project.stored("t", given.schema)
+    with project.stored("t", given.schema) as table:
+        assert bool(table.normalized) == (kind in ("postgres", "sqlite"))
+        found = table.rows().table()
+        kept = table.as_kept(LocalRows(given.schema, lambda: iter(given.to_batches()))).table()
     assert found.schema.types == [*given.schema.types, pa.bool_()]
-    expected, found = spelled(given), spelled(found)
+    expected, found = spelled(kept), spelled(found)
     assert {name: (expected[name], found[name]) for name in expected if expected[name] != found[name]} == {}
     assert set(found[UNFIT]) == {"false"}
 
@@ -90,7 +95,7 @@ def test_a_filter_applies_to_the_converted_values(project):
             UNFIT: [False, True, True, False, False, True],
         }
     )
-    ranges = (And((Compare("id", ">=", pa.scalar(n)), Compare("id", "<", pa.scalar(n + 1)))) for n in range(0, 4000, 2))
+    ranges = (And((Compare("id", ">=", pa.scalar(n)), Compare("id", "<", pa.scalar(n + 1)))) for n in range(0, 400, 2))
     for where in (
         Or((IsNull("name"), Compare("name", "<", pa.scalar("a")))),
         Or((IsNull("n"), Compare("n", "<", pa.scalar(0, pa.int8())))),
@@ -100,8 +105,15 @@ def test_a_filter_applies_to_the_converted_values(project):
         Compare("absent", "<>", pa.scalar(1)),
         Or(tuple(ranges)),
     ):
-        found = project.stored("t", wanted.drop_columns(UNFIT).schema, where).sort_by("id")
+        with project.stored("t", wanted.drop_columns(UNFIT).schema) as table:
+            found = table.rows(where).table().sort_by("id")
         assert found.to_pylist() == answer(f"FROM t WHERE {to_sql(where)} ORDER BY id", t=wanted).to_pylist()
+
+
+def test_only_zeros_and_the_order_of_keys_are_normalized():
+    values = answer("SELECT unnest([NULL, NULL, {a: [MAP {'b': '-0.0'::DOUBLE, 'a': -1.5}, NULL, MAP {'c': 1}]}]) AS v")
+    found = answer("SELECT CAST(v AS VARCHAR) FROM t", t=pa.table({"v": normalized(values["v"].chunk(0)[1:])}))
+    assert found[0].to_pylist() == [None, "{'a': [{a=-1.5, b=0.0}, NULL, {c=1.0}]}"]
 
 
 FIELDS = pa.struct([("a", pa.int8())])

@@ -167,6 +167,10 @@ class Sink(ABC):
         """
         return None
 
+    def normalizes(self, kind: pa.DataType) -> bool:
+        """Whether values of this type come back without the sign of a zero, or the order of a map's keys."""
+        return False
+
     def linked_tables(self) -> Collection[tuple[str, str]]:
         """Return pairs of locations in `database` that a foreign key or a view links. They load in project order."""
         return ()

@@ -1,16 +1,16 @@
 """Writes a joint project for a test."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
 
 import pyarrow as pa
 
 from headrace.api import Project, load
-from headrace.filters import TRUE, Filter
 from headrace.run.control import Control
-from headrace.run.mirrors.stored_rows import open_stored
+from headrace.run.mirrors.stored_rows import StoredTable, open_stored
 from headrace.run.session import Session
 from headrace.sql.quoting import quote_text
 from headrace.testing.oracle import answer
@@ -51,11 +51,12 @@ class ScratchProject:
         pattern = str(self.root / "out" / table / "**" / "*.parquet")
         return answer(f"FROM read_parquet({quote_text(pattern)}, union_by_name = true)")
 
-    def stored(self, sink: str, rows: pa.Schema, where: Filter = TRUE) -> pa.Table:
+    @contextmanager
+    def stored(self, sink: str, rows: pa.Schema) -> Iterator[StoredTable]:
         """The table of a sink as a mirror reads it, for rows of this schema."""
         with Session(self.load().pipeline, Control()) as session:
             joint = session.targets.sink_joints[sink]
             with session.storage.sink(joint) as opened:
                 table = open_stored(session, joint, opened, rows)
                 assert table is not None
-                return table.rows(where).table()
+                yield table

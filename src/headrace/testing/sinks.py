@@ -141,12 +141,13 @@ class SinkConformance(Conformance):
         rows = table_of_all(self.types, self.without)
         _commit(open_sink, rows, None)
         with open_sink() as sink:
-            if sink.as_source(rows.schema) is None:
-                return
             assert sink.has_columns_for(rows.schema) is not False
             assert not sink.has_columns_for(rows.schema.append(pa.field("more", pa.int64())))
+            if sink.as_source(rows.schema) is None:
+                return
         scratch.sink("t", catalog="storage", sql="SELECT 1")
-        found = scratch.stored("t", rows.schema)
+        with scratch.stored("t", rows.schema) as table:
+            found = table.rows().table()
         assert not any(found[UNFIT].to_pylist())
         assert multiset(found.drop_columns(UNFIT)) == multiset(rows)
 

@@ -73,6 +73,9 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
         write = self.write
         return StoredPostgresSource(self.store, self.name, rows, {*write.keys, *write.primary_key, *write.former_key})
 
+    def normalizes(self, kind: pa.DataType) -> bool:
+        return staging.becomes_jsonb(kind)
+
     @contextmanager
     def looking(self) -> Iterator[PostgresSinkTable]:
         if self._connection and not self._is_copying:

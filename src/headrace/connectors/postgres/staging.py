@@ -144,10 +144,15 @@ def checked_name(name: str) -> str:
     return name
 
 
+def becomes_jsonb(kind: pa.DataType) -> bool:
+    """Whether PostgreSQL has no other type for such values: they are nested, and no list of scalars."""
+    return bool(pa.types.is_nested(kind.value_type if pa.types.is_list(kind) else kind))
+
+
 def _new_column(field: pa.Field, spellings: Mapping[str | None, str | None]) -> StagingColumn:
     is_list = pa.types.is_list(field.type)
     item = field.type.value_type if is_list else field.type
-    if pa.types.is_nested(item):
+    if becomes_jsonb(field.type):
         return StagingColumn(field.with_type(pa.string()), "jsonb")
     if (kind := storable(item)) is None:
         raise cannot_hold(field.name, f"PostgreSQL has no type for {field.type}")

@@ -159,5 +159,8 @@ class SQLiteSink(EmbeddedSink[SQLiteColumn]):
     source_class = StoredSQLiteSource
     driver_error = sqlite3.Error
 
+    def normalizes(self, kind: pa.DataType) -> bool:
+        return bool(pa.types.is_floating(kind))
+
     def failure(self, error: Exception) -> RunError:
         return write_failed(self.name, f"{error} ({self.store}).")

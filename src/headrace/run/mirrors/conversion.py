@@ -29,6 +29,29 @@ def converted(values: pa.Array, kind: pa.DataType) -> Converted:
     return Converted(found, pc.and_(values.is_valid(), found.is_null()))
 
 
+def normalized(values: pa.Array) -> pa.Array:
+    """Return the values with no sign on a zero, and with the keys of each map in one order."""
+    kind = values.type
+    if types.is_floating(kind):
+        return pc.add(values, pa.scalar(0, kind))
+    if types.is_struct(kind):
+        fields = list(map(normalized, values.flatten()))
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=values.is_null())
+    if not (types.is_list(kind) or types.is_map(kind)):
+        return values
+    values = pa.concat_arrays([values])
+    if types.is_list(kind):
+        return pa.ListArray.from_arrays(values.offsets, normalized(values.values), type=kind, mask=values.is_null())
+    keys, items = normalized(values.keys), normalized(values.items)
+    entries = pa.table(
+        {"map": pa.ListArray.from_arrays(values.offsets, keys).value_parent_indices(), "key": as_text(keys)}
+    )
+    order = pc.sort_indices(entries, [("map", "ascending"), ("key", "ascending")])
+    return pa.MapArray.from_arrays(
+        values.offsets, keys.take(order), items.take(order), type=kind, mask=values.is_null()
+    )
+
+
 def _exact_or_null(values: pa.Array, kind: pa.DataType) -> pa.Array:
     both = (values.type, kind)
     if types.is_string(kind):

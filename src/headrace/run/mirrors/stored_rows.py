@@ -1,9 +1,9 @@
 """Reads what a sink's table holds, in the columns and types that its pipeline gives."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,7 +27,7 @@ from headrace.filters import (
 )
 from headrace.filters.evaluate import mask_of
 from headrace.run.control import Control
-from headrace.run.mirrors.conversion import converted
+from headrace.run.mirrors.conversion import converted, normalized
 from headrace.run.scan import read_splits
 from headrace.run.session import Session
 from headrace.run.stream import NOTE, Batches, LocalRows, Rows
@@ -46,6 +46,8 @@ class StoredTable:
     has_columns: bool
     """Whether `replace` with such rows would leave the table's columns as they are."""
     wanted: pa.Schema
+    normalized: tuple[str, ...]
+    """Those of `wanted` whose values the sink `normalizes`."""
     source: Source
     control: Control
     place: Place
@@ -56,7 +58,11 @@ class StoredTable:
         A column that the table lacks is NULL. Each use of the result reads the table anew.
         """
         schema = self.wanted.append(pa.field(UNFIT, pa.bool_()))
-        return LocalRows(schema, lambda: self._read(where, schema))
+        return self.as_kept(LocalRows(schema, lambda: self._read(where, schema)))
+
+    def as_kept(self, rows: Rows) -> Rows:
+        """Return rows as the table would give them back, so that an unchanged one equals its stored row."""
+        return rows.through(partial(_normalized, self.normalized)) if self.normalized else rows
 
     def _read(self, where: Filter, schema: pa.Schema) -> Batches:
         matched = zip(self.wanted.names, fitted_schema(self.wanted, self.schema), strict=True)
@@ -100,7 +106,16 @@ def open_stored(session: Session, joint: SinkJoint, sink: Sink, rows: pa.Schema)
         schema = pa.schema(field for field in schema if not is_hidden(field))
         if (has_columns := sink.has_columns_for(rows)) is None:
             has_columns = (schema.names, schema.types) == (rows.names, rows.types)
-    return StoredTable(schema, has_columns, rows, source, session.control, joint.place)
+    columns = tuple(field.name for field in rows if sink.normalizes(field.type))
+    return StoredTable(schema, has_columns, rows, columns, source, session.control, joint.place)
+
+
+def _normalized(names: Collection[str], batches: Batches) -> Batches:
+    for batch in batches:
+        columns = zip(batch.schema.names, batch.columns, strict=True)
+        yield pa.record_batch(
+            [normalized(values) if name in names else values for name, values in columns], batch.schema
+        )
 
 
 def _in_storage(leaf: Leaf, wanted: pa.Schema, stored: Mapping[str, pa.Field]) -> Filter:
