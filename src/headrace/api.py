@@ -13,10 +13,10 @@ import pyarrow as pa
 from headrace.arguments import public
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
-from headrace.run.commands import explain, preview, replay, run, state, verify
+from headrace.run.commands import diff, explain, preview, replay, run, state, verify
 from headrace.run.control import Control, Progress
 from headrace.run.options import ReplayRange, RunOptions
-from headrace.run.results import Compilation, Explanation, Preview, Result, RunReport, States, Verification
+from headrace.run.results import Compilation, Differences, Explanation, Preview, Result, RunReport, States, Verification
 from headrace.run.session import Session
 from headrace.spec import load_pipeline
 from headrace.spec.copying import Copy, copy_pipeline
@@ -163,6 +163,13 @@ class Project:
     def verify(self, *names: str, progress: Progress | None = None) -> Verification:
         """A difference is returned, not raised: see `ok`."""
         return self._do(lambda session: verify.verify(session, names), progress)
+
+    @public
+    def diff(
+        self, *names: str, repair: bool = False, memory_limit: str | None = None, progress: Progress | None = None
+    ) -> Differences:
+        """Compare each sink with what its pipeline gives now. A difference or a failed sink is returned: see `ok`."""
+        return self._do(lambda session: diff.diff(session, names, repair), progress, None, memory_limit)
 
     @public
     def preview(self, name: str, rows: int = 20, *, pushdown: bool = True) -> Preview:

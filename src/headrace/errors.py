@@ -55,6 +55,7 @@ class Code(StrEnum):
     QUERY_FAILED = "HR-307"
     ROWS_DIFFER = "HR-320"
     SINK_DIFFERS = "HR-321"
+    NOT_COMPARED = "HR-322"
     FILE_DETECTED = "HR-308"
     HIDDEN_ROWS = "HR-309"
     CHECK_FAILED = "HR-330"

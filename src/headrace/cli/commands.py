@@ -39,11 +39,12 @@ NO_PUSHDOWN = Option(
 FULL_REFRESH = Option(["--full-refresh"], is_flag=True, help="Rebuild each sink, and its mark.")
 JOBS = Option(["--jobs"], type=IntRange(1), help="Load this many sinks at once. Default: the cores, up to 8.")
 HTML = Option(["--html"], type=PATH, metavar="FILE", help="Also write a page that draws it all.")
+MEMORY_LIMIT = Option(["--memory-limit"], help="Past this, such as 2GB, the engine spills to disk.")
 RUNNING = (
     Option(["--engine"], help="An engine of the profile, or a type of engine."),
     NO_PUSHDOWN,
     Option(["--allow-duplicates"], is_flag=True, help="Append rows that the sink may have."),
-    Option(["--memory-limit"], help="Past this, such as 2GB, the engine spills to disk."),
+    MEMORY_LIMIT,
     HTML,
 )
 _OF_A_COPY = (
@@ -111,6 +112,13 @@ def verify(call: CommandCall, names: tuple[str, ...]) -> Result:
     """Compare the rows with and without pushdown. Shows what was saved, and writes nothing."""
     with showing_progress() as progress:
         return call.load().verify(*names, progress=progress)
+
+
+@command(app, NAMES, Option(["--repair"], is_flag=True, help="Mend each mirror or merge that differs."), MEMORY_LIMIT)
+def diff(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
+    """Compare each sink with what its pipeline gives now. Writes nothing, unless it repairs."""
+    with showing_progress() as progress:
+        return call.load().diff(*names, progress=progress, **flags)
 
 
 @command(app, NAMES, FULL_REFRESH, JOBS, *RUNNING)

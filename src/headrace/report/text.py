@@ -11,7 +11,7 @@ from headrace.report.words import WAYS, amount, changed_rows, count, shortened, 
 from headrace.run import results
 
 _COLOURS = {"exact": "green", "superset": "yellow", "residual": "red", "error": "red", "warning": "yellow"}
-_COLOURS |= {"same": "green", "open": "yellow", "different": "red"}
+_COLOURS |= {"same": "green", "open": "yellow", "different": "red", "repaired": "yellow"}
 
 
 def diagnostic_text(found: Diagnostic) -> Text:
@@ -41,6 +41,8 @@ def render(result: results.Result) -> Iterator[RenderableType]:
                 yield from _progress(state.sink, state.mirror) if state.mirror else _state(state)
         case results.Verification():
             yield from _verification(result)
+        case results.Differences():
+            yield from (line for found in result.comparisons for line in _comparison(found))
         case results.Preview():
             from headrace.report.rows import text_rows
 
@@ -124,6 +126,18 @@ def _verification(result: results.Verification) -> Iterator[RenderableType]:
             share = 1 - scan.bytes_read / other.bytes_read
             saved += f", {size(scan.bytes_read)} of {size(other.bytes_read)} ({share:.0%} saved)"
         yield _line("read", scan.source, saved)
+
+
+def _comparison(found: results.SinkComparison) -> Iterator[RenderableType]:
+    outcome = "repaired" if found.repaired else "different" if found.differs else "same"
+    counts = f"{found.missing:,} missing, {found.extra:,} extra, {found.changed:,} changed"
+    yield _line(outcome, found.sink, counts if found.differs else count(found.rows, "row"), _COLOURS[outcome])
+    if found.columns:
+        yield Text(found.columns)
+    for title, sample in (("the pipeline", found.only_in_pipeline), ("the sink", found.only_in_sink)):
+        if sample:
+            yield Text(f"only in {title}:")
+            yield _table(sample[0], (row.values() for row in sample))
 
 
 def _table(names: Iterable[str], rows: Iterable[Iterable[str | None]]) -> Table:

@@ -60,7 +60,11 @@ class CheckpointStore:
         The table's other streams may have moved since, and are carried over, unless the write `empties` the table.
         The state of a mirror never is: its checksums say nothing of these rows.
         """
-        stored = self.sink.checkpoint()
+        return self._commit(self.sink.checkpoint(), tokens, changes, empties=empties)
+
+    def _commit(
+        self, stored: Stored, tokens: Sequence[object], changes: Sequence[StateChange], *, empties: bool
+    ) -> int:
         states = () if self.afresh else decode(stored.document, self.name).tracks
         for change in changes:
             names = {(state.sink, state.source) for state in (change.old, change.new) if state}
@@ -83,6 +87,10 @@ class CheckpointStore:
             stored.version, version, document, lambda: pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, entries())
         )
         return self.sink.commit(tokens, checkpoint)
+
+    def commit_in_place(self, tokens: Sequence[object]) -> int:
+        """Commit staged rows and keep every mark, if no run at all has committed since the checkpoint was read."""
+        return self._commit(self.stored, tokens, [StateChange(state, state) for state in self.states], empties=False)
 
     def commit_mirror(self, sink: Sink, tokens: Sequence[object], state: MirrorState) -> int:
         """Commit what `sink` has staged with a mirror's state alone, if no other run has committed meanwhile."""

@@ -238,6 +238,34 @@ class Verification(Result):
     scans_without_pushdown: tuple[ScanReport, ...] = ()
 
 
+@dataclass(frozen=True)
+class SinkComparison:
+    """How the table of one sink differs from what its pipeline gives. The figures count rows."""
+
+    sink: str
+    missing: int
+    extra: int
+    changed: int
+    rows: int
+    """In the table, less the marked ones."""
+    columns: str | None = None
+    """How the table's columns differ from those of the rows, if that counts in the sink's mode."""
+    only_in_pipeline: tuple[dict[str, str | None], ...] = ()
+    only_in_sink: tuple[dict[str, str | None], ...] = ()
+    repaired: bool = False
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.missing or self.extra or self.changed or self.columns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Differences(Result):
+    """The result of `diff`. It has what was found, even if that has been repaired since."""
+
+    comparisons: tuple[SinkComparison, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Preview(Result):
     """The first rows of a joint."""

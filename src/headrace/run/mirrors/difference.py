@@ -1,5 +1,6 @@
 """Compares the rows that a pipeline gives with those that a table has, by key."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 import pyarrow as pa
@@ -18,13 +19,23 @@ class Difference:
     """
 
     def __init__(
-        self, new: Rows, old: Rows, keys: tuple[str, ...], engine: DuckDBEngine, now: datetime, mark: str | None = None
+        self,
+        new: Rows,
+        old: Rows,
+        keys: tuple[str, ...],
+        engine: DuckDBEngine,
+        now: datetime,
+        mark: str | None = None,
+        ignored: Collection[str] = (),
     ) -> None:
-        """`old` has the columns of `new`, and UNFIT. Its rows with a value in the column `mark` count as deleted."""
+        """`old` has the columns of `new`, and UNFIT. Its rows with a value in the column `mark` count as deleted.
+
+        The values of the `ignored` columns make no difference.
+        """
         self._engine = engine
         self.new = NumberedRows(new.spilled(), engine, now)
         self.old = NumberedRows(old.spilled(), engine, now)
-        compared = [field for field in new.schema if field.name != mark]
+        compared = [field for field in new.schema if field.name not in (mark, *ignored)]
         whole = _hashed([part for field in compared for part in _exactly(field)])
         key = _hashed(list(map(quote_name, keys))) if keys else whole
         is_live = f"{quote_name(mark)} IS NULL" if mark else "true"

@@ -80,6 +80,7 @@ class MirrorTable:
             if may_stream and not spill.count:
                 return Delivery(self._open(Mode.APPEND), rows, even_if_empty=False)
         mark = DELETED_AT if DELETED_AT in old.schema.names and not has_own_mark else None
+        rows = stored.as_kept(rows) if stored else rows
         difference = Difference(rows, old, keys, self._work.scratch, self._work.session.now, mark)
         self.rows = difference.rows_before if stale == TRUE else self.rows
         self._check(difference, keys, hides_rows)
