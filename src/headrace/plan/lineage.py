@@ -43,6 +43,8 @@ class Lineage:
     opaque: str | None = None
     """A step after which a row's fate no longer follows from that row alone."""
     is_united: bool = False
+    is_filtered: bool = False
+    """Whether some of the `clauses` belong neither to a join nor to a deduplication."""
     branches: dict[ColumnRef, ColumnRef] = field(default_factory=dict)
     _formulas: dict[ColumnRef, str] = field(default_factory=dict)
 
@@ -117,6 +119,7 @@ class LineageTracer:
             opaque = "a deduplication" if isinstance(step, Distinct) else None
         elif isinstance(step, Where):
             lineage.clauses[:0] = step.clauses
+            lineage.is_filtered |= not (isinstance(step.input, Barrier) and step.input.kind == "deduplication")
         elif isinstance(step, Join):
             lineage.clauses[:0] = step.on
             whole, opaque = self._join(step), "a join"

@@ -1,11 +1,12 @@
 """What each sink is to get: its write mode, checked against its columns, and the inputs that come in increments."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 
 from headrace.contract import Mode, Write
 from headrace.errors import Code, Diagnostic, ProjectError, suggest, warning
 from headrace.plan.compile import Compiled, CompiledJoint
+from headrace.plan.expressions import expression_digests
 from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
 from headrace.plan.mirrors import MirrorPlan, plan_mirror
 from headrace.plan.sources import ResolvedSource, check_watermark_types
@@ -43,6 +44,8 @@ class IncrementalInput:
     dialect: str | None = None
     keys: tuple[SinkKey, ...] | None = None
     """The sink's keys over the source. None unless all can be traced."""
+    expressions: Mapping[str, str] = field(default_factory=dict)
+    """As `StreamState.expressions`."""
 
     @property
     def name(self) -> str:
@@ -101,6 +104,15 @@ def _overwritten(sinks: list[SinkJoint]) -> Iterator[Diagnostic]:
             yield warning(Code.PARTIAL_REPLACE, message, hint, sink.place)
 
 
+def _stale_rows(sink: SinkJoint, source: SourceJoint) -> Diagnostic:
+    message = (
+        f"'{sink.label}' merges the filtered rows of the incremental source '{source.label}': "
+        "a row that stops passing the filter stays in the sink as it last passed."
+    )
+    hint = "To remove such rows, and deleted ones, use the mode mirror."
+    return warning(Code.STALE_ROWS, message, hint, sink.where("write_strategy"))
+
+
 class _Planner:
     def __init__(self, compiled: Compiled, sink: CompiledJoint, joint: SinkJoint, dialects: Mapping[str, str | None]):
         self.compiled = compiled
@@ -136,6 +148,8 @@ class _Planner:
             self._require_row_wise(lineage, source.joint)
             increments.insert(len(carried), self._increment(source, columns, overlap, lineage, write))
             carried.append(self._carrying(lineage, columns))
+            if write.mode == Mode.MERGE and (source.joint.native_filter or source.clauses or lineage.is_filtered):
+                self.compiled.diagnostics.append(_stale_rows(joint, source.joint))
         if increments and write.mode in REPLACING:
             message = (
                 f"'{joint.label}' is replaced by each run, but its input is incremental: it will hold one run's rows."
@@ -178,7 +192,8 @@ class _Planner:
         steps = (step for joint in self.compiled.ancestry([self.joint.name]) for step in joint.query.steps())
         texts = tuple(clause.sql for step in steps for clause in getattr(step, "clauses", ()))
         filters = Filters(downstream=texts, opaque="a watermark column that is not a plain column of one source")
-        return [IncrementalInput(None, "", (column,), watermark.overlap, basis, filters)]
+        digests = expression_digests(self.compiled, self.joint.name, {}, self.dialects)
+        return [IncrementalInput(None, "", (column,), watermark.overlap, basis, filters, expressions=digests)]
 
     def _require_row_wise(self, lineage: Lineage, source: SourceJoint) -> None:
         if lineage.needs_all_rows and not self.joint.per_batch:
@@ -212,7 +227,8 @@ class _Planner:
                 raise ProjectError(Code.NEEDS_ALL_ROWS, message, hint, self.place) from None
             keys = None
         filters, table = _filters(source, lineage, dialect), _identity(source.joint, dialect)
-        return IncrementalInput(source, table, columns, overlap, basis, filters, dialect, keys)
+        digests = expression_digests(self.compiled, self.joint.name, lineage.branches, self.dialects)
+        return IncrementalInput(source, table, columns, overlap, basis, filters, dialect, keys, digests)
 
     def _carrying(self, lineage: Lineage, columns: tuple[str, ...]) -> tuple[str, ...]:
         """The sink's columns that hold the watermarks; none unless all are there."""

@@ -52,6 +52,8 @@ class ColumnRef:
     """If its only window is a `row_number`, the plain keys of that window."""
     unaliased: bool = False
     """It has its name from a field, as `city` for `address.city`. In ORDER BY, a column of that name comes first."""
+    text: Formula | None = None
+    """Its SQL where that is no `formula`, as with a window. It serves to compare, and cannot be run."""
 
     def __repr__(self) -> str:
         return f"ColumnRef({self.name})"

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import threading
 from datetime import datetime
+from functools import lru_cache
 from hashlib import sha256
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -88,6 +89,21 @@ def rows_digest(query: str, dialect: str) -> str:
         if not is_listing:
             kept.append(token.text if token.token_type.name in ("STRING", "IDENTIFIER") else fold(token.text))
     return sha256("\0".join(kept).encode()).hexdigest()[:16]
+
+
+@lru_cache(maxsize=64)
+def computed_columns(query: str, dialect: str) -> dict[str, str]:
+    """The SQL of each column that `query` gives a name, by that name, folded. A plain column is its folded name."""
+    from sqlglot import ErrorLevel, exp
+
+    tree = _parsed(query, dialect)
+    named = [item for item in tree.selects if isinstance(item, exp.Alias)] if isinstance(tree, exp.Query) else []
+    return {
+        fold(item.alias): fold(item.this.name)
+        if isinstance(item.this, exp.Column)
+        else item.this.sql(dialect, comments=False, normalize=True, unsupported_level=ErrorLevel.IGNORE)
+        for item in named
+    }
 
 
 def tables_in(query: str, dialect: str) -> list[str]:

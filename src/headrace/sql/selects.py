@@ -87,7 +87,9 @@ class SelectReader:
         sure = {name: with_fields(found.ref, found.fields) for name, found in resolutions.items() if found.ref}
         is_sure = len(sure) == len(resolutions) and not any(map(scope.has_table, expression.variables))
         is_traceable = is_sure and expression.is_row_wise
-        ref = ColumnRef.made_from(name, needs, formula_of(expression, sure.__getitem__) if is_traceable else None)
+        sql = formula_of(expression, lambda used: sure.get(used, (used.text,)))
+        ref = ColumnRef.made_from(name, needs, sql if is_traceable else None)
+        ref.text = None if is_traceable else sql
         describe(ref, expression, scope.ref)
         if any("ROWS" in window["start"] + window["end"] for window in expression.windows):
             ref.calls |= {"rows between"}

@@ -124,7 +124,11 @@ class WatermarkStrategy(Strategy):
     def acknowledge(self, sink: OpenSink, state: NextState) -> Iterator[Diagnostic]:
         cursors, joint = self._cursors[sink.name].values(), self.project.sinks[sink.name].joint
         was_filled = any(cursor.has_mark and not cursor.state.barren for cursor in cursors)
-        if was_filled and sink.store and not sink.store.stored.has_rows and sink.write.mode not in REPLACING:
-            yield warnings.emptied(joint, self.work.session.pipeline.invocation)
+        if was_filled and sink.store and sink.write.mode not in REPLACING:
+            invocation = self.work.session.pipeline.invocation
+            if sink.store.stored.has_rows:
+                yield from warnings.changed_expressions(joint, cursors, invocation)
+            else:
+                yield warnings.emptied(joint, invocation)
         for cursor in cursors:
             yield from (found.at(joint.place) for found in warnings.after_run(cursor, self._advances[cursor]))

@@ -180,6 +180,7 @@ class WatermarkCursor:
 
     def _next_state(self, stats: WatermarkStats) -> tuple[StreamState, int]:
         state = self.moved(stats)
+        state = structs.replace(state, expressions={**state.expressions, **self.input.expressions})
         region = structs.replace(self.region, ceiling=state.marks)
         return transitions.with_interval(state, self.interval(region, stats.clock))
 

@@ -1,6 +1,6 @@
 """The warnings of a run by watermark."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
@@ -15,10 +15,27 @@ from headrace.state.marks import Mark
 def emptied(sink: SinkJoint, invocation: str | None) -> Diagnostic:
     """Return the warning for a sink that has a mark and has lost its rows."""
     message = f"'{sink.label}' was emptied and its mark stayed, so the rows below the mark are not loaded again."
-    way = "copy again with --full-refresh."
-    if invocation is not None:
-        way = f"run: headrace run {sink.label} --full-refresh{invocation}"
-    return warning(Code.EMPTIED_SINK, message, f"To reload them, {way}", sink.place)
+    return warning(Code.EMPTIED_SINK, message, f"To reload them, {_rebuild(sink, invocation)}", sink.place)
+
+
+def changed_expressions(
+    sink: SinkJoint, cursors: Collection[WatermarkCursor], invocation: str | None
+) -> Iterator[Diagnostic]:
+    """Yield one warning for a sink, if it has rows whose columns were computed otherwise than now."""
+    changed = {
+        f"'{column}'"
+        for cursor in cursors
+        if cursor.has_mark and not cursor.state.barren
+        for column, digest in cursor.input.expressions.items()
+        if cursor.state.expressions.get(column, digest) != digest
+    }
+    if columns := ", ".join(sorted(changed)):
+        message = f"The expression of {columns} in '{sink.label}' has changed. The old rows keep their old values."
+        hint = (
+            "The mode mirror keeps every row up to date. A rebuild computes them anew, and loses the rows and versions "
+            f"that the source no longer has; for that, {_rebuild(sink, invocation)}"
+        )
+        yield warning(Code.EXPRESSION_CHANGED, message, hint, sink.place)
 
 
 def after_run(cursor: WatermarkCursor, advance: Advance) -> Iterator[Diagnostic]:
@@ -32,10 +49,8 @@ def after_run(cursor: WatermarkCursor, advance: Advance) -> Iterator[Diagnostic]
     invocation = session.pipeline.invocation
     if cursor.has_mark and stored and stored.current != cursor.state.current:
         way = f"run: headrace replay {name} --missing{invocation}"
-        if invocation is None:
-            way = "copy again with --full-refresh."
-        elif obstacle_to_missing(cursor):
-            way = f"run: headrace run {name} --full-refresh{invocation}"
+        if invocation is None or obstacle_to_missing(cursor):
+            way = _rebuild(cursor.sink.joint, invocation)
         message = (
             f"The filters of '{name}' have changed. Rows up to the mark keep the fate that the old ones gave them."
         )
@@ -61,6 +76,12 @@ def after_run(cursor: WatermarkCursor, advance: Advance) -> Iterator[Diagnostic]
             message = f"The look-back of '{name}' reaches only to {floor.mark.text}: older rows were not recorded."
             hint = "It lengthens as the mark moves on. For older late rows, replay their range, or use --full-refresh."
             yield warning(Code.SHORT_LOOKBACK, message, hint)
+
+
+def _rebuild(sink: SinkJoint, invocation: str | None) -> str:
+    if invocation is None:
+        return "copy again with --full-refresh."
+    return f"run: headrace run {sink.label} --full-refresh{invocation}"
 
 
 def _holds_back(cursor: WatermarkCursor, advance: Advance, horizon: datetime) -> bool:
