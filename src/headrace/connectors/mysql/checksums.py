@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from headrace.connectors.database.ranges import KeyPart, binary_search
 from headrace.connectors.mysql.dialect import MySQLDialect
 from headrace.connectors.mysql.types import AS_UTF8, MySQLColumn
@@ -24,9 +26,12 @@ def sums(rows: str, key: Sequence[KeyPart]) -> str:
 def _spelled(column: MySQLColumn) -> str:
     """Return arguments of CONCAT_WS from which the value could be read back. It leaves out those that are NULL."""
     value = column.sql(column.fetched)
-    if column.declared not in ("string", "binary"):
+    if pa.types.is_floating(column.stored_type):
+        # MySQL's CAST cuts a computed DOUBLE to 22 characters.
+        value = f"JSON_ARRAY({value})"
+    if column.stored_type not in (pa.string(), pa.binary()):
         return f"IFNULL(CAST({value} AS BINARY), '')"
-    if column.declared == "string":
+    if column.stored_type == pa.string():
         value = column.sql(AS_UTF8)
     if not column.sortable:
         return f"IFNULL(SHA2({value}, 256), '')"
@@ -35,7 +40,7 @@ def _spelled(column: MySQLColumn) -> str:
 
 def _range(key: Sequence[KeyPart]) -> str:
     literals = [MySQLDialect(()).literals(part.bounds) for part in key]
-    if len(key) == 1 and literals[0] and key[0].column.declared.startswith("int"):
+    if len(key) == 1 and literals[0] and pa.types.is_integer(key[0].column.type):
         # INTERVAL compares integers as decimals, so exactly. It gives -1 for NULL.
         return f"GREATEST(INTERVAL(k0,{','.join(literals[0])}), 0)"
     # A bare number in GROUP BY would be the place of a column.

@@ -33,6 +33,8 @@ class MySQLDialect(SqlDialect[MySQLColumn]):
         exact = super().leaf(leaf, column)
         if isinstance(leaf, Compare | In) and column.is_text and column.equated and _serves_an_index(leaf):
             return SqlFilter(all_of([Sql(self.test(leaf, column.sql())), exact.tree]))
+        if isinstance(leaf, Compare) and column.in_ascii_order and column.ordered and (wider := _wider_range(leaf)):
+            return SqlFilter(all_of([Sql(f"{column.sql()} {wider}"), exact.tree]))
         return exact
 
     def literals(self, values: pa.Array) -> list[str]:
@@ -65,6 +67,19 @@ class MySQLDialect(SqlDialect[MySQLColumn]):
 def text_literal(text: str) -> str:
     """Quote text. What a backslash means depends on the sql_mode, so text that has one is spelled in hex."""
     return quote_text(text) if text.isprintable() and "\\" not in text else f"_utf8mb4 X'{text.encode().hex()}'"
+
+
+def _wider_range(leaf: Compare) -> str | None:
+    """Return a test that an index in ASCII's order serves, and that holds wherever the leaf's bytewise one does.
+
+    Most binary collations pad with spaces, which puts 'a' after 'a' and a tab. So the constant's printable start is
+    moved outward in its last character: a key that passes then differs from it before any padding could decide.
+    """
+    start = _PRINTABLE_ASCII.match(leaf.value.as_py())
+    if not start or not (text := start[0].rstrip(" ~")) or leaf.operator in ("=", "<>"):
+        return None
+    operator, step = (">", -1) if leaf.operator in (">", ">=") else ("<", 1)
+    return f"{operator} {text_literal(text[:-1] + chr(ord(text[-1]) + step))}"
 
 
 def _serves_an_index(leaf: Compare | In) -> bool:

@@ -202,6 +202,10 @@ def explain(error: Exception) -> str:
     return f"{' '.join(words.split()).rstrip('.') or 'the connection was lost'}."
 
 
+def number_of(error: pymysql.MySQLError) -> int:
+    return error.args[0] if error.args and isinstance(error.args[0], int) else 0
+
+
 def _url_options(url: str) -> dict[str, object]:
     password = url_password(url)
     with suppress(ValueError):

@@ -12,6 +12,7 @@ from headrace.connectors.mysql.precision import Precision
 from headrace.contract import with_variant
 
 AS_UTF8 = "CONVERT({} USING utf8mb4)"
+BINARY_COLLATED = "string with a binary collation"
 
 # Every collation ignores something, if only trailing spaces. Bytes do not.
 _AS_BYTES = f"CAST({AS_UTF8} AS BINARY)"
@@ -51,6 +52,10 @@ def quoted(name: str) -> str:
 class MySQLColumn(SqlColumn):
     """A column of MySQL, whose name is quoted with backticks."""
 
+    stored_type: pa.DataType
+    """The type that it is read as without the `types` option."""
+    in_ascii_order: bool = False
+    """Whether its own order has the characters of ASCII by their codes, and all others after them."""
     is_text: bool = False
     """Whether it is stored as text, so that its own equality holds wherever that of its bytes does."""
     precision: Precision | None = None
@@ -103,6 +108,8 @@ def _natural(field: Any) -> MySQLColumn:
         return _column(field, pa.binary(), sortable=is_short)
     text = _column(field, pa.string(), _AS_BYTES)
     text = replace(text, field=with_variant(text.field, "json")) if code == FIELD_TYPE.JSON else text
+    if field.flags & FLAG.BINARY and code in (FIELD_TYPE.STRING, FIELD_TYPE.VAR_STRING):
+        text = replace(text, declared=BINARY_COLLATED)
     return replace(text, fetched=ITSELF, sortable=is_short, is_text=code != FIELD_TYPE.JSON)
 
 
@@ -113,5 +120,5 @@ def _as_shown(column: MySQLColumn, kind: str) -> MySQLColumn:
 
 
 def _column(field: Any, kind: pa.DataType, template: str = ITSELF, **facts: Any) -> MySQLColumn:
-    column = MySQLColumn(field=pa.field(field.name, kind), declared=str(kind), fetched=template)
+    column = MySQLColumn(field=pa.field(field.name, kind), stored_type=kind, declared=str(kind), fetched=template)
     return replace(column, equated=template, ordered=template, required=bool(field.flags & FLAG.NOT_NULL), **facts)

@@ -1,0 +1,59 @@
+"""Asks the server about a table: its columns, its storage engine and its key. Reads no rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pymysql
+from pymysql.constants import ER
+
+from headrace.connectors.database.source import SourceRelation
+from headrace.connectors.mysql.connection import MySQLConnection
+from headrace.connectors.mysql.server import number_of
+from headrace.connectors.mysql.types import BINARY_COLLATED, MySQLColumn, quoted
+
+DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR)
+
+_ENGINE = "SELECT engine FROM information_schema.tables WHERE {} AND table_type <> 'VIEW'"
+_KEY = "SELECT column_name FROM information_schema.statistics WHERE {} AND index_name = 'PRIMARY' ORDER BY seq_in_index"
+_IN_ASCII_ORDER = """
+SELECT column_name FROM information_schema.columns WHERE {} AND data_type IN ('char', 'varchar')
+AND character_set_name IN ('ascii', 'latin1', 'utf8', 'utf8mb3', 'utf8mb4') AND RIGHT(collation_name, 4) = '_bin'
+"""
+
+
+@dataclass(frozen=True)
+class MySQLRelation(SourceRelation[MySQLColumn]):
+    """A relation, with the storage engine of its table."""
+
+    engine: str | None = None
+    """None for a view or a query."""
+
+
+def describe_table(connection: MySQLConnection, relation: MySQLRelation, schema: bytes, table: bytes) -> MySQLRelation:
+    """Add what the catalog says of a table to its relation. A view stays as it is."""
+    named = f"table_schema = _utf8mb4 x'{schema.hex()}' AND table_name = _utf8mb4 x'{table.hex()}'"
+
+    def ask(query: str) -> tuple[str, ...]:
+        return tuple(value for (value,) in connection.rows(query.format(named)))
+
+    if not (engines := ask(_ENGINE)):
+        return relation
+    # The key of a MERGE table does not hold across its parts.
+    key = () if engines[0].upper() == "MRG_MYISAM" else ask(_KEY)
+    ordered = ask(_IN_ASCII_ORDER) if any(column.declared == BINARY_COLLATED for column in relation.columns) else ()
+    columns = tuple(replace(column, in_ascii_order=column.name in ordered) for column in relation.columns)
+    return MySQLRelation(relation.sql, columns, key, engines[0])
+
+
+def table_fields(connection: MySQLConnection, table: str) -> list[Any]:
+    """Describe a table's columns. For a user with grants on only some of them, the table has just those."""
+    try:
+        return connection.fields("*", table)
+    except pymysql.MySQLError as error:
+        if number_of(error) not in DENIED:
+            raise
+        shown = connection.rows(f"SHOW FULL COLUMNS FROM {table}")
+        names = [name for name, *_, extra, granted, _ in shown if "select" in granted and "INVISIBLE" not in extra]
+        if not names:
+            raise
+    return connection.fields(", ".join(map(quoted, names)), table)
