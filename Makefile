@@ -1,5 +1,7 @@
 PYTHON ?= python3
 SECONDS ?= 60
+HISTORIES ?= 2000
+FIRST_SEED ?= 0
 BIN := .venv/bin
 INSTALLED := .venv/installed
 # Sinks wait for the disk at each commit. Where 4 GB of shared memory are free, the tests keep their files there.
@@ -54,6 +56,7 @@ fuzz: install packages
 
 crash: install packages
 	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py
+	HISTORIES=$(HISTORIES) FIRST_SEED=$(FIRST_SEED) $(IN_MEMORY) $(BIN)/pytest -n 2 tests/mirrors/test_model.py
 
 docs: install packages
 	WRITE_DOCS=1 $(BIN)/pytest -q tests/docs/test_connector_table.py

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.killer import Killer
 from tests.support.postgres import Database, PostgresServer
 from tests.support.projects import ProjectFiles
 from tests.support.stores import STORES, open_store
@@ -64,6 +65,12 @@ def spark():
     session = local_session()
     yield session
     session.stop()
+
+
+@pytest.fixture(scope="session")
+def killer() -> Iterator[Killer]:
+    with Killer() as running:
+        yield running
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.incremental.shop import Shop
-from tests.support.killer import Killer
 from tests.support.stores import open_store
 
 
@@ -15,9 +14,3 @@ def shop(project, pg) -> Shop:
 def db_shop(request, project, pg) -> Shop:
     """The same, with the sink in each database."""
     return Shop(project, pg, open_store(request.param, project.root, request.getfixturevalue))
-
-
-@pytest.fixture(scope="session")
-def killer():
-    with Killer() as running:
-        yield running

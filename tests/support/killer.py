@@ -29,11 +29,23 @@ class Killer:
         root, environment = Path(__file__).parents[2], os.environ | {"TMPDIR": self._litter.name}
         self._parent = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=root, env=environment)
 
-    def run(self, project: Path, *, after: float | None = None, at_step: int | None = None, copies: int = 1, **replay):
-        """Returns what became of each copy: `done`, `killed`, or the code of its error."""
+    def run(
+        self,
+        project: Path,
+        *,
+        after: float | None = None,
+        at_step: int | None = None,
+        commits: int | None = None,
+        copies: int = 1,
+        **replay,
+    ):
+        """Returns what became of each copy: `done`, `killed`, or the code of its error.
+
+        The kill comes `after` some seconds, `at_step` of the commit, or when so many `commits` are done.
+        """
         # A server that started after the parent may have set variables, such as the certificates to trust.
         environment = os.environ | {"TMPDIR": self._litter.name}
-        order = [str(project), after, at_step, copies, replay, environment]
+        order = [str(project), after, at_step, commits, copies, replay, environment]
         print(json.dumps(order), file=self._parent.stdin, flush=True)
         return json.loads(self._parent.stdout.readline())
 
@@ -62,12 +74,28 @@ def _die_at(step: int) -> None:
     threading.setprofile(watch)
 
 
-def _child(project: str, step: int | None, replay: dict, report: int) -> None:
+def _die_after(commits: int) -> None:
+    from headrace.run.checkpoints import CheckpointStore
+
+    counter, commit = count(1), CheckpointStore.commit
+
+    def commit_and_die(*arguments, **keywords):
+        written = commit(*arguments, **keywords)
+        if next(counter) == commits:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return written
+
+    CheckpointStore.commit = commit_and_die
+
+
+def _child(project: str, step: int | None, commits: int | None, replay: dict, report: int) -> None:
     import headrace
 
     try:
         if step:
             _die_at(step)
+        if commits:
+            _die_after(commits)
         loaded = headrace.load(project)
         loaded.replay(**replay) if replay else loaded.run()
         outcome = "done"
@@ -85,17 +113,17 @@ def main() -> None:
     import headrace.api  # noqa: F401
     from headrace.connectors import connector_class
 
-    for kind in ("postgres", "duckdb", "sqlite", "filesystem", "delta", "iceberg"):
+    for kind in ("postgres", "mysql", "duckdb", "sqlite", "filesystem", "delta", "iceberg"):
         connector_class(kind)
     pa.array([])
     for line in sys.stdin:
-        project, after, step, copies, replay, environment = json.loads(line)
+        project, after, step, commits, copies, replay, environment = json.loads(line)
         os.environ.update(environment)
         children = {}
         for _ in range(copies):
             outcome, report = os.pipe()
             if not (process := os.fork()):
-                _child(project, step, replay, report)
+                _child(project, step, commits, replay, report)
             os.close(report)
             children[process] = outcome
         if after is not None:

@@ -1,0 +1,240 @@
+"""One random history of a source, a declaration and a sink. After each run the sink is compared with the database."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import pyarrow.parquet as pq
+
+from tests.incremental.shop import refused
+from tests.mirrors.changing_table import KEYS, ChangingTable
+from tests.mirrors.declaration import SHAPES, Declaration
+from tests.mirrors.targets import FILE_SINKS, SINKS, Table, open_target
+from tests.support.projects import ProjectFiles
+
+RUNS = 4
+MARK = "__deleted_at"
+ROW_CHANGES = {"insert": 5, "update": 8, "delete": 5, "change_key": 2, "swap_keys": 2, "add_twins": 1}
+ROW_CHANGES |= {"grow": 1.5, "delete_many": 1}
+DDL = ("add_column", "drop_column", "rename_column", "retype_column", "make_again")
+
+
+def sink_of(seed: int) -> str:
+    return SINKS[seed % len(SINKS)]
+
+
+def key_of(seed: int) -> str:
+    """Any 48 seeds in a row pair each kind of key with each sink."""
+    return list(KEYS)[(seed + seed // 24) % len(KEYS)]
+
+
+def live(table: Table, *, marked: bool = False) -> Table:
+    """The rows that are not marked as deleted, or those that are, without the mark."""
+    columns = tuple(name for name in table.columns if name != MARK)
+    marks = table.values([MARK]) if MARK in table.columns else [(None,)] * len(table.rows)
+    rows = (row for row, (mark,) in zip(table.values(columns), marks, strict=True) if (mark is not None) == marked)
+    return Table(columns, tuple(rows))
+
+
+def counts_between(old: Table, new: Table, key: tuple[str, ...]) -> tuple[int, int, int]:
+    """Rows inserted, updated and deleted. Of the rows of one key that differ, as many as can be paired are updated."""
+    before, after = (
+        Counter(zip(t.values(key), t.values(new.columns), strict=True) if t.rows else ()) for t in (old, new)
+    )
+    more, fewer = (Counter(own for own, _ in rows.elements()) for rows in (after - before, before - after))
+    updated = (more & fewer).total() if key else 0
+    return more.total() - updated, updated, fewer.total() - updated
+
+
+def assert_same(found: Table, expected: Table) -> None:
+    assert sorted(found.columns) == sorted(expected.columns), f"columns {found.columns}, not {expected.columns}"
+    extra, missing = found.exactly() - expected.exactly(), expected.exactly() - found.exactly()
+    assert not (extra or missing), f"of {sorted(found.columns)}: extra {list(extra)[:5]}, missing {list(missing)[:5]}"
+
+
+class History:
+    """`databases` has a database and a connection to it by dialect. With no `killer`, every run is in this process."""
+
+    def __init__(self, seed: int, folder: Path, databases: dict, killer, log: list[str]) -> None:
+        self.random = random = Random(seed)
+        self.sink, self.killer, self.log = sink_of(seed), killer, log
+        self.source = random.choices(["postgres", "mysql", "files"], [5, 4, 1])[0]
+        log.append(f"from {self.source} into {self.sink}, with a key of the kind {key_of(seed)}")
+        dialect = "mysql" if self.source == "mysql" else "postgres"
+        database, connection = databases[dialect]
+        self.table = ChangingTable(connection, dialect, key_of(seed), random, log)
+        self.target = open_target(self.sink, folder, databases["postgres"][0])
+        shop = {"type": "filesystem", "path": "."} if self.source == "files" else {"type": dialect, **database.options}
+        self.project = ProjectFiles(folder, shop=shop, target=self.target.catalog)
+        if self.sink == "postgres":
+            self.target.drop()
+        self.partitions = ["g"] if self.sink in ("delta", "iceberg") and random.random() < 0.2 else []
+        self.finds_key = self.table.has_primary_key and self.source != "files"
+        self.declared = Declaration(key="default" if self.finds_key else "own")
+        self.found = Table()
+        """The sink, as it was last read."""
+        self.is_loading = True
+        """Whether the sink is empty, or has a part of a first load."""
+        self.layout = None
+        """The expressions and types of the sink's columns, unless a killed run may have changed them."""
+        self.exported = None
+
+    def play(self) -> None:
+        random = self.random
+        self.table.insert(random.choice([2, 30, 45, 60]))
+        self.edit(random.randint(0, 4))
+        for number in range(RUNS):
+            if number:
+                self.change()
+            chance = random.random()
+            if self.killer and number < RUNS - 1 and chance < (0.12 if self.is_loading else 0.05):
+                self.run_killed()
+            elif self.killer and chance > 0.985:
+                self.run_twice()
+            else:
+                self.run()
+                if number < RUNS - 1 and random.random() < 0.07:
+                    self.run_in_another_mode()
+
+    def change(self) -> None:
+        random = self.random
+        self.change_rows(random.choice([0, 1, 2, 3, 4, 6]))
+        if random.random() < 0.18:
+            getattr(self.table, random.choice(DDL))()
+            self.change_rows(random.randint(0, 1))
+        if random.random() < 0.25:
+            self.edit(random.randint(1, 2))
+        if random.random() < 0.06 and self.found.columns:
+            self.log.append(f"{(action := random.choice(['empty', 'drop']))} the sink")
+            getattr(self.target, action)()
+            self.found, self.is_loading = self.target.read(), True
+
+    def change_rows(self, number: int) -> None:
+        for name in self.random.choices(list(ROW_CHANGES), list(ROW_CHANGES.values()), k=number):
+            getattr(self.table, name)()
+
+    def edit(self, number: int) -> None:
+        for _ in range(number):
+            self.declared = self.declared.edited(self.random, self.table)
+
+    @property
+    def key(self) -> tuple[str, ...] | None:
+        """The mirror's key. None where it is open whether the primary key can be traced to the sink."""
+        if declared := self.declared.key_columns(self.table):
+            return declared
+        own = self.declared.own_key(self.table) if self.finds_key else ()
+        return None if own and self.declared.shape == "distinct" else own
+
+    @property
+    def marks(self) -> bool:
+        return self.declared.marks and bool(self.key) and self.declared.has_unique_key(self.table)
+
+    def expected(self) -> Table:
+        return self.target.holding(self.declared.answer(self.table))
+
+    def declare(self, **strategy) -> None:
+        """Writes the project's files, and the file that stands for the table."""
+        if "mode" not in strategy:
+            strategy |= {"mode": "mirror", "key_columns": list(self.declared.key_columns(self.table))}
+            strategy |= {"on_delete": "mark" if self.marks else "remove", "chunk_rows": self.declared.chunk_rows}
+        strategy["partition_by"] = self.partitions
+        strategy = {name: value for name, value in strategy.items() if value not in (None, [])}
+        keys, sql = self.declared.source_keys(self.table), SHAPES[self.declared.shape]
+        self.project.source("t", "shop", **keys)
+        self.project.sink("copy", catalog="target", table=self.target.table, sql=sql, write_strategy=strategy)
+        if self.source == "files" and (rows := self.table.as_arrow()) != self.exported:
+            pq.write_table(rows, self.project.root / "t.parquet")
+            self.exported = rows
+        self.log.append(f"RUN {keys}; {sql}; {strategy}")
+
+    def run(self) -> None:
+        before, expected, layout = self.found, self.expected(), self._layout()
+        is_comparable = layout == self.layout or not before.rows
+        bound = None
+        if is_comparable and self.key is not None and self.random.random() < 0.08:
+            bound = counts_between(live(before), expected, self.key)[2]
+            if bound:
+                self.declare(max_deleted=bound - 1)
+                refused(self.project.load().run, "HR-408")
+                assert_same(self.target.read(), before)
+        self.declare(max_deleted=bound)
+        report = self.project.load().run()
+        [sink], [mirror] = report.sinks, report.mirrors
+        counts = (sink.rows_inserted, sink.rows_updated, sink.rows_deleted)
+        self.log.append(f"  {mirror.changes} ({mirror.reason}): {counts}")
+        self.check(expected)
+        assert self.key in (None, mirror.key), f"the key is {mirror.key}, not {self.key}"
+        if is_comparable:
+            assert counts == (model := counts_between(live(before), expected, mirror.key)), f"{counts}, not {model}"
+        else:
+            assert counts[0] - counts[2] == len(expected.rows) - len(live(before).rows), f"{counts} do not add up"
+        if self.marks and is_comparable and before.rows:
+            self._check_marked(before, expected)
+
+    def run_killed(self) -> None:
+        before, expected = self.found, self.expected()
+        between_steps = self.is_loading and self.random.random() < 0.6
+        moment = {"commits": 1} if between_steps else {"at_step": self.random.randint(1, self.random.choice([8, 40]))}
+        if between_steps:
+            self.declared = replace(self.declared, chunk_rows=15)
+        self.declare()
+        [outcome] = self.killer.run(self.project.root, **moment)
+        self.log.append(f"  {moment}: {outcome}")
+        assert outcome in ("killed", "done"), outcome
+        found = self.target.read()
+        if outcome == "done":
+            self.check(expected)
+        elif (found.columns, found.exactly()) != (before.columns, before.exactly()):
+            if self.is_loading and len(live(found).rows) < len(expected.rows):
+                assert not live(found).exactly() - expected.exactly(), "a part of a first load has other rows"
+                self.found, self.layout = found, self._layout()
+            else:
+                self.check(expected)
+        elif self.layout != self._layout():
+            self.layout = None
+
+    def run_twice(self) -> None:
+        self.declare()
+        outcomes = self.killer.run(self.project.root, copies=2)
+        self.log.append(f"  twice at once: {outcomes}")
+        assert "done" in outcomes and all(found == "done" or "HR-403" in found for found in outcomes), outcomes
+        self.check(self.expected())
+
+    def run_in_another_mode(self) -> None:
+        """The source may then go back to the rows that the stored checksums were made of."""
+        rows = self.table.rows()
+        self.change_rows(3)
+        can_merge = self.key and self.declared.has_unique_key(self.table) and self.sink not in FILE_SINKS
+        if can_merge and self.random.random() < 0.7:
+            self.declare(mode="merge", key_columns=list(self.declared.own_key(self.table)))
+        else:
+            self.declare(mode="replace")
+        self.project.load().run()
+        self.found = self.target.read()
+        self.is_loading = not self.found.rows
+        if self.random.random() < 0.6:
+            self.table.restore(rows)
+
+    def check(self, expected: Table) -> None:
+        """Reads the sink, which must hold what `replace` would have written."""
+        self.found = found = self.target.read()
+        assert_same(live(found), expected)
+        assert (MARK in found.columns) == self.marks, f"columns {found.columns}"
+        if self.target.keeps_order:
+            assert live(found).columns == expected.columns, f"the order of the columns is {found.columns}"
+        self.is_loading, self.layout = not expected.rows, self._layout()
+
+    def _check_marked(self, before: Table, expected: Table) -> None:
+        """Each row whose key has gone is marked, and one that was marked already keeps its time."""
+        present = set(expected.values(self.key))
+        gone = [row for row, key in zip(before.rows, before.values(self.key), strict=True) if key not in present]
+        kept = Table(before.columns, tuple(gone))
+        assert live(self.found, marked=True).exactly(expected.columns) == kept.exactly(expected.columns), "marked rows"
+        if MARK in before.columns:
+            times = (row for row in kept.values([*self.key, MARK]) if row[-1] is not None)
+            assert set(times) <= set(self.found.values([*self.key, MARK])), "the time of a marked row has changed"
+
+    def _layout(self) -> tuple:
+        columns = self.declared.columns(self.table)
+        return {name: self.table.kinds.get(sql) for name, sql in columns.items()}, self.declared.shape == "unnest"
