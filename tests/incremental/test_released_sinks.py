@@ -65,7 +65,7 @@ class Load:
 
 
 @pytest.fixture(scope="module")
-def loads(tmp_path_factory, postgres_server, s3_server) -> dict[tuple[str, str], Load]:
+def loads(tmp_path_factory, postgres_server, s3_server) -> dict[tuple[str, ...], Load]:
     """Each of the cases, after its first run by the released code."""
     old = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[2], capture_output=True)
@@ -73,7 +73,8 @@ def loads(tmp_path_factory, postgres_server, s3_server) -> dict[tuple[str, str],
         pytest.fail(f"This test needs commit {RELEASE}: run `git fetch --unshallow`. {archive.stderr.decode()}")
     subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
     servers = {"postgres_server": postgres_server, "s3_server": s3_server}
-    loads = {case: Load(*case, tmp_path_factory.mktemp("-".join(case)), servers.get) for case in (*CASES, SINGLE_FILE)}
+    cases = (*CASES, SINGLE_FILE, *((kind, "merge", "to mirror") for kind in MERGING))
+    loads = {case: Load(*case[:2], tmp_path_factory.mktemp("-".join(case[:2])), servers.get) for case in cases}
     command = [sys.executable, "-c", RUN_ALL, old, *(load.project.root for load in loads.values())]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(old / "src")}, check=True, timeout=300)
     return loads
@@ -91,6 +92,22 @@ def test_a_sink_of_the_release_goes_on_loading(loads, kind, mode):
     load.execute("DELETE FROM events WHERE id = 9")
     load.check()
     load.add([(6, 3, "ties again")])
+    load.project.load().run()
+    load.check()
+
+
+@pytest.mark.xdist_group("released")
+@pytest.mark.parametrize("kind", MERGING)
+def test_a_merged_sink_with_stale_rows_becomes_a_mirror_in_place(loads, kind):
+    load = loads[kind, "merge", "to mirror"]
+    # Neither change moves the watermark, so no merge would see it. The third row is not written again.
+    load.execute("DELETE FROM events WHERE id = 1")
+    load.execute("UPDATE events SET note = 'changed' WHERE id = 2")
+    load.project.sink("copy", "events", "target", write_strategy={"mode": "mirror", "key_columns": ["id"]})
+    [sink] = load.project.load().run().sinks
+    assert (sink.rows_inserted, sink.rows_updated, sink.rows_deleted) == (0, 1, 1) and sink.rows_written <= 2
+    load.check()
+    load.add([(0, 0, "below the old mark")])
     load.project.load().run()
     load.check()
 

@@ -7,6 +7,8 @@ import pytest
 from headrace.testing.oracle import multiset, oracle
 from tests.differential.cases import check_world
 from tests.incremental.shop import Shop, at, refused
+from tests.mirrors.mirrored import Mirrored, rows_read
+from tests.mirrors.targets import open_target
 from tests.support.stores import PostgresStore, open_store
 from tests.support.tpch_project import QUERIES, tpch_project
 
@@ -50,6 +52,18 @@ def test_a_load_that_alternates_between_the_engines_delivers_each_row_once(proje
     shop.run()
     assert sorted(pg.execute("TABLE copy")) == sorted(pg.execute("TABLE orders"))
     assert spark.conf.get("spark.sql.session.timeZone") == "Asia/Tokyo"
+
+
+def test_a_mirror_shares_its_state_between_the_engines(project, pg):
+    with pg.connect(autocommit=True) as connection:
+        mirror = Mirrored(project, "postgres", pg, connection, open_target("delta", project.root))
+        mirror.create()
+        mirror.sink(answer := "SELECT id, n + 1 AS n FROM t WHERE n % 5 <> 0")
+        mirror.run(answer, engine="spark")
+        for number, engine in enumerate(["duckdb", "spark"], 1):
+            mirror.execute(f"DELETE FROM t WHERE n = {number}", f"UPDATE t SET n = -n WHERE n = {900 + number}")
+            assert mirror.run_on_little(answer, engine=engine) == (0, 1, 1)
+        assert rows_read(mirror.run(answer)) == 0
 
 
 def test_source_clauses_checks_and_a_merge(project, pg):
