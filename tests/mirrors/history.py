@@ -50,7 +50,9 @@ def counts_between(old: Table, new: Table, key: tuple[str, ...]) -> tuple[int, i
 def assert_same(found: Table, expected: Table) -> None:
     assert sorted(found.columns) == sorted(expected.columns), f"columns {found.columns}, not {expected.columns}"
     extra, missing = found.exactly() - expected.exactly(), expected.exactly() - found.exactly()
-    assert not (extra or missing), f"of {sorted(found.columns)}: extra {list(extra)[:5]}, missing {list(missing)[:5]}"
+    assert not (extra or missing), (
+        f"wrong rows of {sorted(found.columns)}: extra {list(extra)[:5]}, missing {list(missing)[:5]}"
+    )
 
 
 class History:

@@ -6,11 +6,14 @@ server samples the bounds of ranges at random, so a fault that depends on them m
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from headrace.run.mirrors import ranges
+from headrace.filters import Compare
+from headrace.run.mirrors import range_filters, ranges
+from headrace.run.mirrors.difference import Difference
 from tests.mirrors.history import History, sink_of
 from tests.mirrors.targets import SINKS
 
@@ -47,3 +50,32 @@ def test_the_sink_is_the_databases_answer_after_each_run(sink, databases, killer
     if failures:
         failures[0].add_note("\n".join(["", "All that failed:", *(str(failure)[:300] for failure in failures)]))
         raise failures[0]
+
+
+def leave_a_column_out_of_the_checksums(patch) -> None:
+    checksums = ranges.RangeComparer._checksums
+
+    def without_a_column(self, *arguments):
+        columns = tuple(name for name in self.request.columns if name != "s")
+        return checksums(replace(self, request=replace(self.request, columns=columns)), *arguments)
+
+    patch.setattr(ranges.RangeComparer, "_checksums", without_a_column)
+
+
+def start_ranges_after_their_bound(patch) -> None:
+    patch.setattr(range_filters, "Compare", lambda name, test, value: Compare(name, test.replace(">=", ">"), value))
+
+
+def drop_the_deletes(patch) -> None:
+    displaced = Difference.displaced
+    patch.setattr(Difference, "displaced", lambda self, **_: displaced(self, with_gone=False))
+
+
+@pytest.mark.parametrize(
+    "fault", [leave_a_column_out_of_the_checksums, start_ranges_after_their_bound, drop_the_deletes]
+)
+def test_a_fault_is_caught(fault, databases, monkeypatch):
+    fault(monkeypatch)
+    seeds = range(SINKS.index("sqlite"), 800, len(SINKS))
+    failure = next(filter(None, (failure_of(seed, databases) for seed in seeds)))
+    assert "failed: wrong rows" in str(failure), failure
