@@ -200,7 +200,9 @@ class History:
         self.declare()
         outcomes = self.killer.run(self.project.root, copies=2)
         self.log.append(f"  twice at once: {outcomes}")
-        assert "done" in outcomes and all(found == "done" or "HR-403" in found for found in outcomes), outcomes
+        # The later one finds that the checkpoint has moved, or that a file of the sink went while it read them.
+        failures = [found for found in outcomes if found != "done"]
+        assert len(failures) < 2 and all("HR-403" in found or "during the run" in found for found in failures), outcomes
         self.check(self.expected())
 
     def run_in_another_mode(self) -> None:
