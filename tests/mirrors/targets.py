@@ -128,7 +128,8 @@ class DuckDBTarget(_Database):
     def execute(self, sql: str, options: str = "READ_WRITE") -> Table:
         _duckdb().execute(f"ATTACH '{self.path}' AS target ({options}); USE target")
         try:
-            return Table.of_arrow(_duckdb().execute(sql).to_arrow_table())
+            found = _duckdb().sql(sql)
+            return Table() if found is None else Table.of_arrow(found.to_arrow_table())
         finally:
             _duckdb().execute("USE memory; DETACH target")
 

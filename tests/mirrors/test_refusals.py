@@ -29,7 +29,7 @@ def test_a_key_that_is_not_there(mirror):
 @pytest.mark.parametrize(("too_low", "enough"), [(3, 4), (0, "100%"), ("39.9%", "40%")])
 def test_more_deletes_than_max_deleted(mirror, too_low, enough):
     mirror.execute("DELETE FROM t WHERE id < 4", "UPDATE t SET s = 'b'")
-    mirror.insert([(number, 0, "new rows do not count") for number in range(20, 40)])
+    mirror.insert([(number, 0, "does not count") for number in range(20, 40)])
     mirror.sink(max_deleted=too_low)
     assert "4 of the 10 rows" in mirror.refuse("HR-408")
     mirror.sink(max_deleted=enough)

@@ -18,6 +18,7 @@ from pathlib import Path
 C_STEPS = {"execute", "executemany", "rename", "replace", "link", "unlink", "mkdir", "fsync"}
 STEPS = {"Connection.execute", "DuckDBSinkTable.execute", "BaseClient._make_api_call", "SqlCatalog.commit_table"}
 STEPS |= {"DeltaTable.create_write_transaction", "DeltaTable.create", "ParquetWriter.close", "CheckpointStore.commit"}
+STEPS |= {"CheckpointStore.commit_mirror"}
 """Calls that can change what is stored."""
 
 
@@ -41,7 +42,7 @@ class Killer:
     ):
         """Returns what became of each copy: `done`, `killed`, or the code of its error.
 
-        The kill comes `after` some seconds, `at_step` of the commit, or when so many `commits` are done.
+        The kill comes `after` some seconds, `at_step` of the commit, or when so many `commits` of a mirror are done.
         """
         # A server that started after the parent may have set variables, such as the certificates to trust.
         environment = os.environ | {"TMPDIR": self._litter.name}
@@ -58,12 +59,12 @@ class Killer:
 
 
 def _die_at(step: int) -> None:
-    """Counts from the start of the commit."""
+    """Counts from the start of the first commit."""
     counter, committing = count(1), []
 
     def watch(frame, event, called):
         code = frame.f_code
-        if event == "call" and code.co_qualname == "commit" and frame.f_globals["__name__"] == "headrace.run.job":
+        if event == "call" and code.co_qualname == "_commit_sink" and frame.f_globals["__name__"] == "headrace.run.job":
             committing.append(True)
         in_c = (
             event == "c_return" and called.__name__ in C_STEPS and not isinstance(called.__self__, str | bytes | date)
@@ -77,7 +78,7 @@ def _die_at(step: int) -> None:
 def _die_after(commits: int) -> None:
     from headrace.run.checkpoints import CheckpointStore
 
-    counter, commit = count(1), CheckpointStore.commit
+    counter, commit = count(1), CheckpointStore.commit_mirror
 
     def commit_and_die(*arguments, **keywords):
         written = commit(*arguments, **keywords)
@@ -85,7 +86,7 @@ def _die_after(commits: int) -> None:
             os.kill(os.getpid(), signal.SIGKILL)
         return written
 
-    CheckpointStore.commit = commit_and_die
+    CheckpointStore.commit_mirror = commit_and_die
 
 
 def _child(project: str, step: int | None, commits: int | None, replay: dict, report: int) -> None:
