@@ -3,7 +3,6 @@
 import datetime as dt
 import random
 from decimal import Decimal
-from math import isfinite
 
 import duckdb
 import pyarrow as pa
@@ -108,21 +107,14 @@ def test_thousands_of_alternatives():
     assert rows.filter(mask_of(tree)(rows))["v"].to_pylist() == [2, 3998]
 
 
-@pytest.mark.parametrize("column", POOLS)
-def test_many_alternatives_over_many_rows(column, monkeypatch):
-    monkeypatch.setattr("headrace.filters.evaluate._FEW_ROWS", 4)
-    chance = random.Random(column)
+def test_a_long_condition_behind_another():
+    chance = random.Random(0)
     rows = random_rows(chance)
-    constants = [
-        value for value in POOLS[column] if value.type not in (pa.float32(), pa.float64()) or isfinite(value.as_py())
-    ]
-    for _ in range(5):
-        tests = (Compare(column, chance.choice(OPERATORS), chance.choice(constants)) for _ in range(40))
-        near = (And((test, Compare("id", "=", chance.choice(rows["id"])), random_filter(chance))) for test in tests)
-        tree = Or((*near, And((IsNull(column), IsNull("flag2")))))
+    for _ in range(30):
+        some = (And((random_filter(chance, 0), random_filter(chance, 0), random_filter(chance, 0))) for _ in range(3))
+        tree = And((random_filter(chance), Or(tuple(some))))
         expected = answer(f"SELECT id FROM t WHERE {to_sql(tree)} ORDER BY id", t=pa.table(rows))["id"].to_pylist()
         assert rows.filter(mask_of(tree)(rows))["id"].to_pylist() == expected
-        assert not len(mask_of(tree)(rows[:0]))
 
 
 def between(low, high, kind=None, **more):

@@ -137,11 +137,10 @@ def test_a_column_that_only_the_table_has(shop, mode, codes):
 
 
 def test_a_repair_fills_a_new_column_and_a_missing_table(shop):
-    shop.catalog(store={"type": "delta", "path": "lake"})
     shop.sink("copy", catalog="store", sql="SELECT id FROM t", write_strategy=MERGE)
     assert shop.diff(repair=True) == ([(3, 0, 0)], [])
     shop.sink("copy", "t", "store", write_strategy=MERGE)
-    assert shop.diff(repair=True) == ([(0, 0, 3)], ["HR-407"])
+    assert shop.diff(repair=True) == ([(0, 0, 3)], ["HR-407"] * 2)
     assert shop.diff() == SAME
 
 

@@ -1,16 +1,14 @@
 """Applies a filter to Arrow batches, with DuckDB's meaning."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.filters.patterns import like
-from headrace.filters.prune import Pruner, Statistics, pruner_of
 from headrace.filters.tree import Compare, CompareColumns, Filter, In, IsNull, Like, columns_of
-from headrace.sql.logic import And, Or, leaves
+from headrace.sql.logic import And, Or, all_of, leaves
 
 Mask: TypeAlias = Callable[[pa.RecordBatch], pa.Array]
 """True for the rows that pass; false or NULL for the others, as `RecordBatch.filter` takes it."""
@@ -22,18 +20,19 @@ _KERNELS = {"=": "equal", "<>": "not_equal", "<": "less", "<=": "less_equal", ">
 _LONGEST_HASHED_LIST = 20_000
 """Arrow hashes a list anew for every batch. A longer one is sorted once, and searched."""
 
-_FEW_ALTERNATIVES = 16
-"""With more, such as ranges of keys, each row is tested only against those that are near it."""
-_FEW_ROWS = 4096
+_MANY_LEAVES = 8
+"""From this size on, it pays to take out the rows that a condition has to see."""
 
 
 def mask_of(tree: Filter) -> Mask:
     """Prepare `tree` once, for any number of batches that have the columns it names."""
     match tree:
+        case And((*first, Or() as last)) if first and len(list(leaves(last))) >= _MANY_LEAVES:
+            return _in_turn(all_of(first), last)
         case And(parts):
-            return _joined(list(map(mask_of, parts)), pc.and_kleene, when_empty=True)
+            return _joined(parts, pc.and_kleene, when_empty=True)
         case Or(parts):
-            return _any_of(_with_lists(parts))
+            return _joined(_with_lists(parts), pc.or_kleene, when_empty=False)
         case CompareColumns(column, operator, other):
             return lambda batch: pc.call_function(_KERNELS[operator], [batch.column(column), batch.column(other)])
         case Compare(column, ">" | ">=" as operator, value) if pa.types.is_floating(value.type):
@@ -51,43 +50,42 @@ def mask_of(tree: Filter) -> Mask:
     raise TypeError(tree)
 
 
+def like(pattern: str) -> _Test:
+    """The test of text against a LIKE pattern that has no escape character."""
+    core = pattern.strip("%")
+    if core and not {"%", "_"} & set(core) and core != pattern:
+        at_one_end = pc.ends_with if pattern[0] == "%" else pc.starts_with
+        kernel = pc.match_substring if pattern[0] == pattern[-1] else at_one_end
+        return lambda values: kernel(values, core)
+    regex = "".join({"%": ".*", "_": "."}.get(char, rf"\x{{{ord(char):x}}}") for char in pattern)
+    return lambda values: pc.match_substring_regex(values, rf"(?s)\A{regex}\z")
+
+
 def _on(column: str, test: _Test, negated: bool = False) -> Mask:
     return lambda batch: pc.invert(test(batch.column(column))) if negated else test(batch.column(column))
 
 
-def _joined(masks: Sequence[Mask], join: Callable[[pa.Array, pa.Array], pa.Array], *, when_empty: bool) -> Mask:
+def _joined(parts: Iterable[Filter], join: Callable[[pa.Array, pa.Array], pa.Array], *, when_empty: bool) -> Mask:
+    masks = [mask_of(part) for part in parts]
     if not masks:
         return lambda batch: pa.repeat(when_empty, batch.num_rows)
     return lambda batch: reduce(join, (mask(batch) for mask in masks))
 
 
-def _any_of(alternatives: Sequence[Filter]) -> Mask:
-    tree, masks = Or(tuple(alternatives)), list(map(mask_of, alternatives))
-    keys = list(dict.fromkeys(leaf.column for leaf in leaves(tree) if isinstance(leaf, Compare)))
-    if len(masks) <= _FEW_ALTERNATIVES or not keys:
-        return _joined(masks, pc.or_kleene, when_empty=False)
-    columns, tests = list(columns_of(tree)), list(zip(map(pruner_of, alternatives), masks, strict=True))
+def _in_turn(first: Filter, second: Filter) -> Mask:
+    """Test `second` only on the rows that pass `first`. Nested ranges of keys then take a few tests a row."""
+    passes_first, passes_second, columns = mask_of(first), mask_of(second), list(columns_of(second))
 
     def mask(batch: pa.RecordBatch) -> pa.Array:
-        order = pc.sort_indices(batch.select(keys), [(key, "ascending") for key in keys]).cast(pa.int64())
-        found = pa.concat_arrays(list(_by_halves(batch.select(columns).take(order), keys, tests)))
-        return found.take(pc.inverse_permutation(order))
+        passed = passes_first(batch).fill_null(False)
+        if not passed.true_count:
+            return passed
+        return pc.replace_with_mask(passed, passed, passes_second(batch.select(columns).filter(passed)))
 
     return mask
 
 
-def _by_halves(rows: pa.RecordBatch, keys: Sequence[str], tests: Sequence[tuple[Pruner, Mask]]) -> Iterator[pa.Array]:
-    """Yield the mask of sorted rows in pieces. Each piece meets only the alternatives that may match it."""
-    known = {key: Statistics(*pc.min_max(rows[key]).values(), rows[key].null_count, len(rows)) for key in keys}
-    near = [(may_match, mask) for may_match, mask in tests if may_match(known)]
-    if len(near) <= _FEW_ALTERNATIVES or len(rows) <= _FEW_ROWS:
-        yield _joined([mask for _, mask in near], pc.or_kleene, when_empty=False)(rows)
-    else:
-        yield from _by_halves(rows[: len(rows) // 2], keys, near)
-        yield from _by_halves(rows[len(rows) // 2 :], keys, near)
-
-
-def _with_lists(alternatives: Sequence[Filter]) -> list[Filter]:
+def _with_lists(alternatives: Iterable[Filter]) -> list[Filter]:
     """`a = 1 OR a = 2` becomes `a IN (1, 2)`, which takes one pass over the column however long it is."""
     lists: dict[str, list[pa.Scalar]] = {}
     others: list[Filter] = []

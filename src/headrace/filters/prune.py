@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
 
-from headrace.filters.patterns import like
+from headrace.filters.evaluate import like
 from headrace.filters.tree import Compare, CompareColumns, Filter, In, IsNull, Like, Operator
 from headrace.sql.logic import And, Or
 

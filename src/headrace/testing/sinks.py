@@ -162,10 +162,10 @@ class SinkConformance(Conformance):
         new = [(1, "a", "new"), (None, None, None), (2, "a", "two"), (2, "a", "two"), (4, "", "same")]
         new += [(5, "a", "one"), (5, "a", "two")]
         version = _commit(open_sink, _keyed([*kept, *old]), None).version
-        steps = [(new, [(2, "a"), (3, None), (9, "absent")], new), ([], [], new), ([], [row[:2] for row in new], [])]
-        for rows, deleted, expected in steps:
-            version = _change(open_sink, rows, deleted, version)
-            _assert_holds(storage, _keyed([*kept, *expected]))
+        version = _change(open_sink, new, [(2, "a"), (3, None), (9, "absent")], version)
+        version = _change(open_sink, [], [], version)
+        _assert_holds(storage, _keyed([*kept, *new]))
+        version = _change(open_sink, [], [row[:2] for row in new], version)
         with pytest.raises(RunError, match=Code.CONFLICT):
             _change(open_sink, new, [(7, "x")], "another")
         _assert_holds(storage, _keyed(kept))

@@ -8,13 +8,13 @@ from functools import partial
 import pyarrow as pa
 
 from headrace.contract import ChangesRows, Mode
-from headrace.errors import Code, Diagnostics, RunError, has_errors, warning
+from headrace.errors import Code, Diagnostic, Diagnostics, RunError, has_errors, warning
 from headrace.plan.requirements import ScanRequirements
 from headrace.run.checkpoints import CheckpointStore, without_mirror
 from headrace.run.checks import failed_checks
 from headrace.run.commands.run import load, report
 from headrace.run.compiling import CompiledProject, compile_project
-from headrace.run.delivery import Delivery
+from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.job_graph import Job, plan_jobs
 from headrace.run.local import LocalExecution
 from headrace.run.mirrors.comparison import Compared, compare_sink
@@ -25,7 +25,7 @@ from headrace.run.results import Differences, SinkComparison
 from headrace.run.schema_inference import expect
 from headrace.run.session import Session
 from headrace.run.sink_reports import report_of, schema_warnings
-from headrace.run.strategies.protocol import NextState, OpenSink
+from headrace.run.strategies.protocol import NextState
 from headrace.run.stream import Batches
 from headrace.run.verbatim import with_verbatim_text
 from headrace.run.widening import widened
@@ -87,7 +87,7 @@ def _comparable(session: Session, names: Sequence[str], problems: Diagnostics) -
         else:
             problems.append(warning(Code.NOT_COMPARED, message, None, joint.place))
     if named and not reached:
-        problems.error(Code.USAGE, f"No sink reads {', '.join(names)}.", "Name a sink, or a joint that one reads.")
+        problems.append(Diagnostic(Code.USAGE, f"No sink reads {', '.join(names)}.", "Name a sink, or what one reads."))
     elif not reached:
         problems.append(warning(Code.USAGE, "There is no active sink, so nothing was compared.", None))
     return sinks

@@ -12,11 +12,11 @@ from headrace.plan.compile import Compiled
 from headrace.plan.mirrors import DELETED_AT
 from headrace.plan.nondeterminism import nondeterminism
 from headrace.plan.sinks import SinkPlan
+from headrace.run.delivery import OpenSink
 from headrace.run.execution import Execution
 from headrace.run.mirrors.difference import Difference
 from headrace.run.mirrors.stored_rows import UNFIT, open_stored
 from headrace.run.results import SinkComparison
-from headrace.run.strategies.protocol import OpenSink
 from headrace.run.stream import ROWS, LocalRows, Rows
 from headrace.run.workspace import Workspace
 from headrace.run.write_modes import column_named, one_row_a_key
