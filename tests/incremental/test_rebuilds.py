@@ -37,7 +37,7 @@ def test_a_hint_to_rebuild_says_that_history_is_lost(shop):
     shop.sink(write_strategy={"mode": "scd2", "key_columns": "id"})
     shop.add((1, 1))
     shop.run()
-    shop.sink("SELECT * REPLACE (0.5 AS amount) FROM orders", write_strategy={"mode": "scd2", "key_columns": "id"})
+    shop.sink("SELECT * REPLACE ('x' AS amount) FROM orders", write_strategy={"mode": "scd2", "key_columns": "id"})
     assert refused(shop.run, "HR-402").count("any history, are lost") == 1
 
 

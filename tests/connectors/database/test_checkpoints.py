@@ -29,7 +29,7 @@ def test_rows_checkpoint_and_ledger_are_committed_together(store):
     with fails(Code.CONFLICT):
         stored_ledger(store.sink(), "v0")
     with fails(Code.LOSSY_WRITE):
-        store.write({"id": [0.5]}, checkpoint=checkpoint("v1", "v2"))
+        store.write({"id": ["x"]}, checkpoint=checkpoint("v1", "v2"))
     assert (store.rows(), store.sink().checkpoint().version) == ([(1,), (2,)], "v1")
 
 

@@ -121,18 +121,19 @@ def test_columns_are_matched_by_name_added_and_left_null(store):
 @pytest.mark.parametrize(
     ("declared", "value"),
     [
-        ("BIGINT", 2.5),
         ("BIGINT", "007"),
-        ("DECIMAL(9,2)", Decimal("1.005")),
+        ("DECIMAL(9,2)", 1.005),
         ("DOUBLE PRECISION", 2**53 + 1),
         ("DATE", datetime(2025, 1, 1, 10)),
     ],
 )
 def test_a_value_that_the_column_would_change_is_refused(store, declared, value):
-    store.sql(f"CREATE TABLE t (v {declared})", "INSERT INTO t VALUES (NULL)")
+    stored = "'2025-01-01'" if declared == "DATE" else 1
+    store.sql(f"CREATE TABLE t (v {declared})", f"INSERT INTO t VALUES ({stored})")
+    before = store.rows()
     with fails(Code.LOSSY_WRITE, "'v'"):
         store.write({"v": [value], "added": [1]}, "truncate_insert")
-    assert store.rows() == [(None,)]
+    assert store.rows() == before
 
 
 def test_replace_keeps_an_unchanged_table_and_its_indexes(store):

@@ -37,15 +37,17 @@ def test_structs_maps_and_lists_of_lists_become_json(store):
 
 
 def test_nothing_is_rounded_or_cut(store):
+    store.sql("CREATE DOMAIN short AS varchar(3); CREATE DOMAIN positive AS integer CHECK (VALUE > 0)")
     cases = [
-        ("varchar(3)", "abc", "abc  "),
-        ("varchar(3)", "abc", "abcd"),
+        ("short", "abc", "abc  "),
+        ("short", "abc", "abcd"),
+        ("positive", 1, 0.5),
         ("char(3)", "ab", "abcd"),
         ("name", "a", "a" * 64),
         ("timestamp(0)", datetime(2025, 1, 1), datetime(2025, 1, 1, 0, 0, 0, 1)),
         ("numeric(50,20)", Decimal("1e-20"), Decimal("1e-21")),
         ("money", Decimal("1.25"), Decimal("1.255")),
-        ("varchar(3)[]", ["abc"], ["abc "]),
+        ("short[]", ["abc"], ["abcd"]),
         ("uuid", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "nonsense"),
         ("text", "a", "a\0b"),
     ]

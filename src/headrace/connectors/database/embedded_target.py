@@ -1,21 +1,34 @@
 """A sink's table in a database that lives in one file."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.embedded import SpilledRows
+from headrace.connectors.database.evolving import Witnesses, needed_type
 from headrace.connectors.database.names import pick
+from headrace.connectors.database.select import Statement
 from headrace.connectors.database.sink import plain_schema
 from headrace.connectors.database.target import SinkTable, definitions, scratch_name
+from headrace.connectors.evolution import StoredValues
+from headrace.contract import Mode, Write
 from headrace.sql.quoting import fold, quote_names
 
 
 class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
     """A sink's table in a database file. Views find it by name, so it can be made again under them."""
+
+    null_type = pa.int32()
+    """What a column of no type is read as, once the engine has given it one and it is stored."""
+
+    @abstractmethod
+    def may_evolve(self, column: C) -> bool:
+        """Whether the column's Arrow type says all about its values, so that another can take its place."""
 
     @abstractmethod
     def is_bare(self, columns: Sequence[C], key: Sequence[str]) -> bool:
@@ -33,6 +46,26 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
         written = {position: column for position, column in enumerate(columns) if not column.generated}
         insert = f"INSERT INTO {table} ({quote_names(column.name for column in written.values())})"
         return self.load(insert, (batch.select(list(written)) for batch in rows.batches()), list(written.values()))
+
+    def evolved(self, columns: Sequence[C | None], rows: SpilledRows, write: Write) -> Sequence[tuple[C, C]]:
+        changes = []
+        for place, (old, wanted) in enumerate(zip(columns, self.columns_for(rows), strict=True)):
+            if old is None or old.generated or old.type == wanted.type or not self.may_evolve(old):
+                continue
+            given = rows.schema.field(place).with_name(old.name)
+            stored = (Witnesses if write.mode == Mode.TRUNCATE_INSERT else StoredValues)(partial(self._values, old))
+            is_free = write.evolves and self.finds(f"SELECT 1 FROM {self.table}", rows)
+            arrays = (batch[place] for batch in rows.batches())
+            kind = needed_type(old, arrays, stored, is_free=is_free, null_type=self.null_type)
+            field = given if kind == given.type else pa.field(old.name, kind)
+            if kind != old.type and (new := self.columns_for(SpilledRows(pa.schema([field])))[0]).type != old.type:
+                changes.append((old, new))
+        return changes
+
+    def _values(self, column: C) -> Iterator[pa.Array]:
+        sql = f"SELECT {column.sql()} FROM {self.table} WHERE {column.sql()} IS NOT NULL"
+        with closing(self.stream(Statement(sql, (column,)))) as batches:
+            yield from (batch[0] for batch in batches)
 
     def may_keep_type(self, existing: C, wanted: C) -> bool:
         """Whether a column of a table that is not bare keeps its type, provided that it holds the rows' values."""

@@ -1,16 +1,18 @@
 """The write modes, as statements over whole sets of rows."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 import pyarrow as pa
 
 from headrace.connectors.database.dialect import C
+from headrace.connectors.database.evolving import Evolving, column_changes
 from headrace.connectors.database.failures import conflict, write_failed
 from headrace.connectors.database.keyed import Keyed
-from headrace.connectors.database.names import pick
-from headrace.connectors.database.target import R, SinkTable, definitions
+from headrace.connectors.database.names import require_column
+from headrace.connectors.database.target import R, SinkTable
+from headrace.connectors.evolution import refuse_changes
 from headrace.contract import Mode, Outcome, Versions, Write
 from headrace.sql.quoting import fold
 
@@ -22,22 +24,21 @@ def write_rows(target: SinkTable[C, R], rows: R, write: Write) -> Outcome:
     existing = target.describe()
     if existing is None:
         return Outcome(target.create(rows, write.primary_key if write.mode == Mode.REPLACE else ()), 0, 0)
-    if write.mode == Mode.APPEND:
-        return Outcome(target.insert(target.table, rows, _receiving_columns(target, existing, rows)), 0, 0)
-    with target.guarding(write.mode, rows):
+    with nullcontext() if write.mode == Mode.APPEND else target.guarding(write.mode, rows):
         if write.mode == Mode.REPLACE:
             return _replace(target, existing, rows, write)
-        if write.mode == Mode.TRUNCATE_INSERT:
-            deleted = target.empty()
-            return Outcome(target.insert(target.table, rows, _receiving_columns(target, existing, rows)), 0, deleted)
-        columns = _receiving_columns(target, existing, rows)
+        shape = Evolving(target, existing, rows, write)
+        deleted = target.empty() if write.mode == Mode.TRUNCATE_INSERT else 0
+        columns = shape.make()
+        if write.mode in (Mode.APPEND, Mode.TRUNCATE_INSERT):
+            return Outcome(target.insert(target.table, rows, columns), 0, deleted, shape.changes)
         keyed = Keyed(target, rows, columns, write.keys)
         if write.mode == Mode.MERGE:
-            return keyed.merge(_lacking(existing, columns))
+            return replace(keyed.merge(shape.lacking), schema_changes=shape.changes)
         if write.mode == Mode.SCD2:
-            return keyed.add_versions(write.versions or Versions())
+            return replace(keyed.add_versions(write.versions or Versions()), schema_changes=shape.changes)
         deleted = keyed.delete()
-        return Outcome(keyed.insert(rows), 0, deleted)
+        return Outcome(keyed.insert(rows), 0, deleted, shape.changes)
 
 
 def write_changes(target: SinkTable[C, R], rows: R, deleted: R | None, write: Write) -> Outcome:
@@ -51,15 +52,15 @@ def write_changes(target: SinkTable[C, R], rows: R, deleted: R | None, write: Wr
         guards.enter_context(target.guarding(Mode.MERGE, rows))
         if deleted is not None or updates_own_key:
             guards.enter_context(target.guarding(Mode.DELETE_INSERT, rows))
-        columns = _receiving_columns(target, existing, rows)
         removed = 0
         if deleted is not None:
-            removed = Keyed(target, deleted, _receiving_columns(target, columns, deleted), write.keys).delete()
-        keyed = Keyed(target, rows, columns, write.keys)
+            removed = Keyed(target, deleted, _receiving(target, existing, deleted), write.keys).delete()
+        shape = Evolving(target, existing, rows, write)
+        keyed = Keyed(target, rows, shape.make(), write.keys)
         if not updates_own_key:
-            return replace(keyed.overwrite(_lacking(existing, columns)), deleted=removed)
+            return replace(keyed.overwrite(shape.lacking), deleted=removed, schema_changes=shape.changes)
         updated = keyed.delete()
-        return Outcome(keyed.insert(rows) - updated, updated, removed)
+        return Outcome(keyed.insert(rows) - updated, updated, removed, shape.changes)
 
 
 def replace_alters(target: SinkTable[C, R], rows: pa.Schema, write: Write) -> bool:
@@ -85,11 +86,14 @@ def _replace(target: SinkTable[C, R], existing: Sequence[C], rows: R, write: Wri
     deleted = target.empty()
     if renews_key:
         target.drop_key()
-        existing = target.describe() or ()
-    target.reshape(existing, rows)
-    columns = _receiving_columns(target, target.describe() or (), rows)
+    target.reshape((target.describe() or ()) if renews_key else existing, rows)
+    reshaped = target.describe() or ()
+    changes = column_changes(existing, reshaped)
+    if not write.evolves:
+        refuse_changes(changes)
+    columns = _receiving(target, reshaped, rows)
     with target.adding_key(write.primary_key if renews_key else (), columns, rows):
-        return Outcome(target.insert(target.table, rows, columns), 0, deleted)
+        return Outcome(target.insert(target.table, rows, columns), 0, deleted, changes)
 
 
 def _has_former_key(target: SinkTable[C, R], write: Write) -> bool:
@@ -100,19 +104,8 @@ def _folded(names: Sequence[str]) -> list[str]:
     return list(map(fold, names))
 
 
-def _lacking(existing: Sequence[C], columns: Sequence[C]) -> list[C]:
-    """Return the columns of the table alone that become NULL in an updated row."""
-    given = {column.name for column in columns}
-    return [c for c in existing if c.name not in given and not c.has_default and not c.required]
-
-
-def _receiving_columns(target: SinkTable[C, R], existing: Sequence[C], rows: R) -> list[C]:
-    """Return the table's column for each column of the rows. Those that it lacks are added."""
-    known = {column.name: column for column in existing}
-    columns = []
-    for wanted in target.columns_for(rows):
-        name = pick(wanted.name, known)
-        if name is None:
-            target.execute(f"ALTER TABLE {target.table} ADD COLUMN {definitions([wanted])}")
-        columns.append(wanted if name is None else known[name])
-    return columns
+def _receiving(target: SinkTable[C, R], existing: Sequence[C], rows: R) -> list[C]:
+    """Return the table's column for each column of the rows."""
+    known, message = {column.name: column for column in existing}, "'{}' has no column '{}'."
+    names = [column.name for column in target.columns_for(rows)]
+    return [known[require_column(name, known, message.format(target.name, name))] for name in names]

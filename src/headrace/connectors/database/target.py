@@ -12,7 +12,7 @@ from headrace.connectors.database.columns import SqlColumn, is_exact_number
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.names import qualified, require_column
 from headrace.connectors.database.select import Batches, Statement
-from headrace.contract import Mode
+from headrace.contract import Mode, Write
 from headrace.sql.quoting import quote_name, quote_names
 
 R = TypeVar("R")
@@ -69,6 +69,14 @@ class SinkTable(ABC, Generic[C, R]):
     @abstractmethod
     def reshape(self, existing: Sequence[C], rows: R) -> None:
         """Give the emptied table the columns of the rows, and keep all that is attached to it, or raise."""
+
+    @abstractmethod
+    def evolved(self, columns: Sequence[C | None], rows: R, write: Write) -> Sequence[tuple[C, C]]:
+        """The columns that the rows need in another type, each with what it becomes. None is one that is missing."""
+
+    @abstractmethod
+    def evolve(self, changes: Sequence[tuple[C, C]]) -> None:
+        """Make the changes from `evolved`, and keep every stored value and all that is attached, or raise."""
 
     @abstractmethod
     def would_reshape(self, existing: Sequence[C], rows: pa.Schema, key: Sequence[str]) -> bool:

@@ -16,6 +16,7 @@ from headrace.connectors.database.failures import cannot_hold, write_failed
 from headrace.connectors.database.names import TableName
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.target import are_alike, definitions, scratch_name
+from headrace.connectors.datafiles.types import settled_type
 from headrace.connectors.duckdb.definition import without_indexes
 from headrace.connectors.duckdb.file import DuckDBTable, explain, find_table, tables
 from headrace.connectors.duckdb.source import DuckDBSource
@@ -135,6 +136,20 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
                 tests.append(f"{equal}CAST({old} AS VARCHAR) <> CAST({new} AS VARCHAR)")
         return " OR ".join(tests) or None
 
+    def may_evolve(self, column: SqlColumn) -> bool:
+        return column.declared == self._declared(column.field.remove_metadata())
+
+    def evolve(self, changes: Sequence[tuple[SqlColumn, SqlColumn]]) -> None:
+        key = self.primary_key()
+        drops_key = any(old.name in key for old, _ in changes)
+        with without_indexes(self, self._about, drops_key=drops_key):
+            for old, new in changes:
+                # The rows are known to fit, but DuckDB also converts those that were deleted.
+                cast = f"TRY_CAST({old.sql()} AS {new.declared})"
+                self.execute(f"ALTER TABLE {self.table} ALTER COLUMN {old.sql()} TYPE {new.declared} USING {cast}")
+            if drops_key:
+                self._add_key(key)
+
     def may_keep_type(self, existing: SqlColumn, wanted: SqlColumn) -> bool:
         return are_alike(existing.type, wanted.type)
 
@@ -168,7 +183,8 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
         if (native := native_type(field, STORAGE)) in KEPT_TYPES:
             return str(native)
         try:
-            return str(self.connection.from_arrow(pa.schema([field]).empty_table()).types[0])
+            empty = pa.schema([field.with_type(settled_type(field.type))]).empty_table()
+            return str(self.connection.from_arrow(empty).types[0])
         except duckdb.NotImplementedException as error:
             raise cannot_hold(field.name, f"DuckDB has no type for {field.type}") from error
 

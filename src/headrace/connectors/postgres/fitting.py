@@ -26,31 +26,31 @@ def converted(column: PostgresColumn, staged: PostgresColumn) -> str:
     return staged.sql(f"{{}}{'::text' if _is_spelled(column, staged) else ''}::{column.staged_as}")
 
 
-def require_fit(
+def misfits(
     connection: PostgresConnection, rows: StagingTable, pairs: Sequence[tuple[PostgresColumn, PostgresColumn]]
-) -> None:
-    """Raise if a column would round or cut a value. Each pair is a table's column and the staged one for it."""
+) -> list[tuple[PostgresColumn, str]]:
+    """Return the columns that would round or cut a value, each with one. A pair is a column and its staged values."""
     tests = [(column, staged, test) for column, staged in pairs if (test := _changes(column, staged))]
-    if not tests:
-        return
     shown = ", ".join(f"min(CASE WHEN {test} THEN {staged.sql()}::text END)" for _, staged, test in tests)
-    for statement in rows.statements(f"SELECT {shown} FROM {rows.sql}"):
+    found: dict[str, tuple[PostgresColumn, str]] = {}
+    for statement in rows.statements(f"SELECT {shown} FROM {rows.sql}") if tests else ():
         (values,) = connection.execute(statement)
-        for (column, _, _), value in zip(tests, values, strict=True):
-            if value is not None:
-                detail = f"its type there, {column.declared}, would round or cut {value[:80]!r}"
-                hint = "Widen the column in the sink, or round or cut it in the pipeline."
-                raise cannot_hold(column.name, detail, hint)
+        found |= {c.name: (c, value) for (c, _, _), value in zip(tests, values, strict=True) if value is not None}
+    return list(found.values())
+
+
+def misfit(column: PostgresColumn, value: str) -> RunError:
+    detail = f"its type there, {column.declared}, would round or cut {value[:80]!r}"
+    return cannot_hold(column.name, detail, "Widen the column in the sink, or round or cut it in the pipeline.")
 
 
 def fits(connection: PostgresConnection, rows: StagingTable, column: PostgresColumn, staged: PostgresColumn) -> bool:
     """Whether `column` takes every value of `staged`. A column of another kind takes only NULLs."""
     try:
         with connection.savepoint():
-            require_fit(connection, rows, [(column, staged)])
-    except (RunError, psycopg.DataError, psycopg.errors.CannotCoerce):
+            return not misfits(connection, rows, [(column, staged)])
+    except (psycopg.DataError, psycopg.errors.CannotCoerce):
         return False
-    return True
 
 
 def _is_spelled(column: PostgresColumn, staged: PostgresColumn) -> bool:

@@ -1,4 +1,4 @@
-"""Gives an emptied table the columns of new rows. It is altered in place, so all that is attached to it stays."""
+"""Gives a table the columns of new rows. It is altered in place, so all that is attached to it stays."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.dependents import set_aside, views_on
 from headrace.connectors.postgres.fitting import fits, same_base
 from headrace.connectors.postgres.relatives import Relatives
+from headrace.connectors.postgres.retyping import Retyping, conversion
 from headrace.connectors.postgres.staging import StagingTable
 from headrace.connectors.postgres.types import TEXTS, PostgresColumn
 from headrace.errors import RunError
@@ -80,14 +81,20 @@ class Reshaping:
         return any(self._plan(existing, wanted, lambda old, new: same_base(old, new) or are_alike(old.type, new.type)))
 
     def apply(self, existing: Sequence[PostgresColumn], rows: StagingTable) -> None:
+        """Give the emptied table the columns of the rows."""
         plan = self._plan(existing, rows.columns, lambda old, new: fits(self._connection, rows, old, new))
         for column in plan.dropped:
             self._require_unused(column)
         changes = [f"DROP COLUMN {old.sql()}" for old in (*plan.dropped, *plan.moved)]
-        changes += [self._retyping(old, new) for old, new in plan.retyped]
+        changes += [f"{self._retyping(old, new)} USING NULL" for old, new in plan.retyped]
         changes += [f"ADD COLUMN {definitions([new])}" for new in plan.added]
         if changes:
             self._alter(changes, [*plan.moved, *(old for old, _ in plan.retyped)])
+
+    def retype(self, changes: Sequence[Retyping]) -> None:
+        """Give columns other types, and convert their values."""
+        statements = [f"{self._retyping(old, new)} USING {conversion(old, new)}" for old, new in changes]
+        self._alter(statements, [old for old, _ in changes])
 
     def _plan(
         self,
@@ -127,7 +134,7 @@ class Reshaping:
     def _retyping(self, old: PostgresColumn, new: PostgresColumn) -> str:
         collation = self._collations[old.name]
         kept = f" COLLATE {collation}" if collation and new.staged_as in TEXTS else ""
-        return f"ALTER COLUMN {old.sql()} TYPE {new.declared}{kept} USING NULL"
+        return f"ALTER COLUMN {old.sql()} TYPE {new.declared}{kept}"
 
     def _alter(self, changes: Sequence[str], read: Sequence[PostgresColumn]) -> None:
         """Apply the changes, with views set aside. `read` are the changed columns that views may go on reading."""
@@ -143,7 +150,9 @@ class Reshaping:
             raise self._refusal(changes, " ".join(cause.split())) from error
 
     def _refusal(self, changes: Sequence[str], cause: str) -> RunError:
-        need = f"the rows need {', '.join(changes).replace(' USING NULL', '')}, but {cause.rstrip('.')}."
+        need = (
+            f"the rows need {', '.join(change.partition(' USING ')[0] for change in changes)}, but {cause.rstrip('.')}."
+        )
         hint = "Give the rows the table's columns and types, or alter the table yourself."
         return write_failed(self._name, need, hint)
 

@@ -1,6 +1,6 @@
 """Writes to PostgreSQL. One transaction runs from the first staged row to the commit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
@@ -16,9 +16,11 @@ from headrace.connectors.postgres.bookkeeping import PostgresCheckpointTables
 from headrace.connectors.postgres.catalog import folded
 from headrace.connectors.postgres.commit import TRANSACTION, commit
 from headrace.connectors.postgres.connection import OWN_TRANSACTIONS, PostgresConnection
+from headrace.connectors.postgres.evolving import Evolution
 from headrace.connectors.postgres.relatives import REACHES_FURTHER
+from headrace.connectors.postgres.retyping import retyped
 from headrace.connectors.postgres.server import PostgresServer, explain
-from headrace.connectors.postgres.staging import PERMANENT, TEMPORARY, UNLOGGED, StagingTable
+from headrace.connectors.postgres.staging import PERMANENT, TEMPORARY, UNLOGGED, StagingColumn, StagingTable
 from headrace.connectors.postgres.stored import StoredPostgresSource
 from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
@@ -109,33 +111,57 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
         self._is_copying = True
         try:
             target = self._transaction()
-            connection = target.connection
             existing = target.describe() if for_table else []
-            replacing = self.write.mode == Mode.REPLACE and for_table
-            layout = staging.columns_for(connection, batches.schema, [] if replacing else existing or [])
             # A subscriber would get the rows of a staging table under that table's name.
             becomes_table = existing is None and not target.publishes_new_tables()
-            if self._is_copy or becomes_table:
-                name = staging.part_name(self._load or "") if self._is_copy else scratch_name()
-                return staging.stage(
-                    connection, PERMANENT if becomes_table else UNLOGGED, target.beside(name), layout, batches
-                )
-            if target.may_use_temp:
-                return staging.stage(connection, TEMPORARY, qualified("pg_temp", scratch_name()), layout, batches)
-            return staging.spill(connection, self._files.enter_context(SpillFile()), layout, batches)
+            kept = [] if existing is None or self.write.mode == Mode.REPLACE else existing
+            layout = staging.columns_for(target.connection, batches.schema, kept)
+            evolution = Evolution(batches, kept, is_free=self.write.evolves)
+            first = self._staged(layout, evolution.settled(), becomes_table=becomes_table)
+            if not evolution.has_more:
+                return first
+            with SpillFile(compression="lz4") as rest:
+                evolution.keep_rest(rest)
+                changes = evolution.new_columns(target, rest)
+                layout = [changes[place][1] if place in changes else old for place, old in enumerate(layout)]
+                second = self._staged(layout, rest.batches(), becomes_table=False)
+            return self.combine([replace(second, outgrown=tuple(old for old, _ in changes.values())), first])
         except psycopg.Error as error:
             raise self.failure(error) from error
         finally:
             self._is_copying = False
 
+    def _staged(
+        self, layout: Sequence[StagingColumn], batches: Iterable[pa.RecordBatch], *, becomes_table: bool
+    ) -> StagingTable:
+        target = self._transaction()
+        connection = target.connection
+        if self._is_copy or becomes_table:
+            name = staging.part_name(self._load or "") if self._is_copy else scratch_name()
+            kind = PERMANENT if becomes_table else UNLOGGED
+            return staging.stage(connection, kind, target.beside(name), layout, batches)
+        if target.may_use_temp:
+            return staging.stage(connection, TEMPORARY, qualified("pg_temp", scratch_name()), layout, batches)
+        return staging.spill(connection, self._spill_file(), layout, batches)
+
+    def _spill_file(self) -> SpillFile:
+        return self._files.enter_context(SpillFile())
+
     def combine(self, parts: Sequence[StagingTable]) -> StagingTable:
+        """Join the parts. A column that one of them has outgrown takes its new type in all."""
+        outgrown = {old.name: old for part in parts for old in part.outgrown}
+        wider = {c.name: c for part in parts for c in part.columns if c.name in {old.name for old in part.outgrown}}
+        if outgrown:
+            connection = self._transaction().connection
+            parts = [retyped(connection, part, wider, self._spill_file) for part in parts]
         first, count = parts[0], sum(part.count for part in parts)
         if any(part.columns != first.columns or bool(part.files) != bool(first.files) for part in parts):
             raise conflict(f"the columns of '{self.name}'")
         if not first.files:
             for part in parts[1:]:
                 self._transaction().execute(f"INSERT INTO {first.sql} TABLE {part.sql}")
-        return replace(first, count=count, files=tuple(file for part in parts for file in part.files))
+        files = tuple(file for part in parts for file in part.files)
+        return replace(first, count=count, files=files, outgrown=tuple(outgrown.values()))
 
     def cancel(self) -> None:
         if connection := self._connection:

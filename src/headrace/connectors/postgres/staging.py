@@ -1,7 +1,7 @@
 """Copies rows into a staging table, in types that change none of their values."""
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -45,6 +45,8 @@ class StagingTable:
     """Whether it is an ordinary table in the sink's schema, which can be renamed to be the sink's."""
     files: tuple[SpillFile, ...] = ()
     """The pieces, if it is no table. Each block is a SELECT that returns some of the rows."""
+    outgrown: tuple[PostgresColumn, ...] = ()
+    """The columns of the sink's table that are to take the type that they have here."""
 
     def statements(self, sql: str) -> Iterator[bytes]:
         """Yield what to run for a statement that reads the rows. Each row is read by one of these."""
@@ -82,7 +84,11 @@ def columns_for(
 
 
 def stage(
-    connection: PostgresConnection, create: str, table: str, layout: Sequence[StagingColumn], rows: pa.RecordBatchReader
+    connection: PostgresConnection,
+    create: str,
+    table: str,
+    layout: Sequence[StagingColumn],
+    rows: Iterable[pa.RecordBatch],
 ) -> StagingTable:
     """Copy rows into a new table. `create` is TEMPORARY, UNLOGGED or PERMANENT."""
     columns = ", ".join(f"{quote_name(checked_name(staged.field.name))} {staged.declared}" for staged in layout)
@@ -93,7 +99,7 @@ def stage(
 
 
 def spill(
-    connection: PostgresConnection, file: SpillFile, layout: Sequence[StagingColumn], batches: pa.RecordBatchReader
+    connection: PostgresConnection, file: SpillFile, layout: Sequence[StagingColumn], batches: Iterable[pa.RecordBatch]
 ) -> StagingTable:
     """Write the rows to `file` as SQL, for a role without TEMPORARY. They reach the server inside statements."""
     names = [checked_name(staged.field.name) for staged in layout]
@@ -127,7 +133,7 @@ def narrowed(connection: PostgresConnection, rows: StagingTable, condition: str,
     return replace(rows, files=(file,))
 
 
-def _fitted_batches(batches: pa.RecordBatchReader, layout: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:
+def _fitted_batches(batches: Iterable[pa.RecordBatch], layout: Sequence[StagingColumn]) -> Iterator[pa.RecordBatch]:
     """The rows in the types of the staging table, in batches of bounded length."""
     names = [staged.field.name for staged in layout]
     for batch in batches:

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from headrace.connectors.database.columns import is_exact_number
 from headrace.connectors.database.names import TableName, pick
-from headrace.connectors.database.source import SourceRelation
 from headrace.connectors.postgres import numerics
+from headrace.connectors.postgres.snapshot import PostgresRelation
 from headrace.connectors.postgres.source import PostgresSource
 from headrace.connectors.postgres.types import STORAGE, PostgresColumn, column_of
 from headrace.contract import native_type
@@ -23,7 +23,7 @@ class StoredPostgresSource(PostgresSource):
         self._rows = rows
         self._keys = keys
 
-    def describe(self, *, sample: bool) -> SourceRelation[PostgresColumn]:
+    def describe(self, *, sample: bool) -> PostgresRelation:
         relation = super().describe(sample=sample)
         return replace(relation, columns=tuple(self._as_written(column, relation.sql) for column in relation.columns))
 

@@ -15,13 +15,14 @@ from headrace.connectors.postgres import catalog, guards, staging
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import decode
-from headrace.connectors.postgres.fitting import converted, require_fit, same_base
+from headrace.connectors.postgres.fitting import converted, misfit, misfits, same_base
 from headrace.connectors.postgres.keys import PrimaryKey, add_primary_key
 from headrace.connectors.postgres.relatives import RELATIVES, Relatives
 from headrace.connectors.postgres.reshape import Reshaping, has_shape
+from headrace.connectors.postgres.retyping import Retyping, needed_changes, require_kept
 from headrace.connectors.postgres.staging import StagingTable, checked_name
 from headrace.connectors.postgres.types import PostgresColumn, column_of
-from headrace.contract import Mode
+from headrace.contract import Mode, Write
 from headrace.spill import SpillFile
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
@@ -92,6 +93,8 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         )
         self._found = found = catalog.choose_table(connection, wanted, candidates)
         self._exists = found is not None
+        self._fitted: StagingTable | None = None
+        """Rows that are known to fit, so that the server is not asked twice."""
         namespace = wanted.namespace or current or "public"
         self.namespace: str = found.namespace if found else pick(namespace, namespaces) or checked_name(namespace)
         self.qualifiers = (self.namespace,)
@@ -180,6 +183,15 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         self.identify_rows(self.name)
         return count
 
+    def evolved(self, columns: Sequence[PostgresColumn | None], rows: StagingTable, write: Write) -> Sequence[Retyping]:
+        self._fitted = rows
+        return needed_changes(self.connection, self.table, columns, rows)
+
+    def evolve(self, changes: Sequence[Retyping]) -> None:
+        self.defer(f"LOCK TABLE {self.table}")
+        require_kept(self.connection, StagingTable(self.table, (), 0), changes)
+        self._reshaping().retype(changes)
+
     def would_reshape(self, existing: Sequence[PostgresColumn], rows: pa.Schema, key: Sequence[str]) -> bool:
         wanted = staging.described(self.connection, staging.columns_for(self.connection, rows, []))
         return not has_shape(existing, wanted) and self._reshaping(key).alters(existing, wanted)
@@ -201,7 +213,7 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
 
     def insert(self, table: str, rows: StagingTable, columns: Sequence[PostgresColumn]) -> int:
         pairs = [pair for pair in zip(columns, rows.columns, strict=True) if not pair[0].generated]
-        require_fit(self.connection, rows, pairs)
+        self._require_fit(rows, pairs)
         select = f"SELECT {', '.join(converted(*pair) for pair in pairs)} FROM {rows.sql}"
         return self.insert_from(table, [column.name for column, _ in pairs], select, rows)
 
@@ -224,7 +236,7 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         pairs = list(zip(columns, rows.columns, strict=True))
         if not all(column.name == staged.name and same_base(column, staged) for column, staged in pairs):
             raise conflict(f"the columns of '{self.name}'")
-        require_fit(self.connection, rows, pairs)
+        self._require_fit(rows, pairs)
         if keys and not rows.files:
             self.defer(f"ANALYZE {rows.sql} ({quote_names(dict.fromkeys(key.name for key in keys))})")
         return rows.sql
@@ -264,6 +276,10 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         if self._found is None:
             (self._found,) = catalog.ask_table(self.connection, self.table)
         return self._found
+
+    def _require_fit(self, rows: StagingTable, pairs: Sequence[tuple[PostgresColumn, PostgresColumn]]) -> None:
+        if rows is not self._fitted and (found := misfits(self.connection, rows, pairs)):
+            raise misfit(*found[0])
 
     def _reshaping(self, key: Sequence[str] = ()) -> Reshaping:
         return Reshaping(self.connection, self.name, self.table, self._relatives, key)

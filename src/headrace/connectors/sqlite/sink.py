@@ -14,6 +14,7 @@ from headrace.connectors.database.names import TableName, pick
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.target import definitions
 from headrace.connectors.sqlite.decode import to_array
+from headrace.connectors.sqlite.definition import Definition
 from headrace.connectors.sqlite.encode import bindable
 from headrace.connectors.sqlite.file import table_columns, tables
 from headrace.connectors.sqlite.references import keeping_references
@@ -25,8 +26,6 @@ from headrace.sql.quoting import fold, quote_name, quote_text
 
 _ROWS_AT_ONCE = 8192
 _WORD = re.compile(r"\w+")
-_KEY = re.compile(r', PRIMARY KEY \((?:"(?:[^"]|"")*"(?:, )?)+\)\)$')
-"""The end of the definition of a table that `keying` gave its key. ALTER TABLE adds columns before it."""
 _ROWIDS = ("_rowid_", "rowid", "oid")
 
 
@@ -34,6 +33,7 @@ class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
     """A sink's table in a SQLite file."""
 
     same = "IS"
+    null_type = pa.int64()
     references_sql = 'SELECT NULL, m.name, NULL, k."table" FROM sqlite_master m, pragma_foreign_key_list(m.name) k'
 
     def __init__(self, connection: sqlite3.Connection, wanted: TableName) -> None:
@@ -51,29 +51,26 @@ class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
         return [name for (name,) in self.query(sql)]
 
     def key_user(self) -> str | None:
-        return super().key_user() if _KEY.search(self._definitions()[0]) else "the table was made again by hand"
+        return super().key_user() if self._definition().has_added_key else "the table was made again by hand"
 
     def drop_key(self) -> None:
-        table, *attached = self._definitions()
-        self._make_again(_KEY.sub(")", table), attached)
+        self._definition().drop_key()
 
     @contextmanager
     def keying(self, key: Sequence[SQLiteColumn], rows: SpilledRows) -> Iterator[None]:
         """Add the key first, as SQLite can add none later. One INTEGER column becomes the rowid, and needs no index."""
-        table, *attached = self._definitions()
-        self._make_again(f"{table.removesuffix(')')}{key_clause([column.name for column in key])})", attached)
+        self._definition().add_key([column.name for column in key])
         yield
 
-    def _definitions(self) -> list[str]:
-        """Return the statements that make the table, and then its indexes and triggers."""
-        own = f"tbl_name = {quote_text(self.name)} COLLATE NOCASE AND sql IS NOT NULL"
-        return [
-            sql for (sql,) in self.query(f"SELECT sql FROM sqlite_master WHERE {own} ORDER BY type <> 'table', rowid")
-        ]
+    def may_evolve(self, column: SQLiteColumn) -> bool:
+        """A column with no type takes any value, and one such as NUMERIC both integers and reals."""
+        return bool(column.type != pa.null() and (column.type != pa.float64() or affinity(column.declared) == "REAL"))
 
-    def _make_again(self, table: str, attached: Sequence[str]) -> None:
-        for statement in (f"DROP TABLE {self.table}", table, *attached):
-            self.execute(statement)
+    def evolve(self, changes: Sequence[tuple[SQLiteColumn, SQLiteColumn]]) -> None:
+        self._definition().retype(changes)
+
+    def _definition(self) -> Definition:
+        return Definition(self.connection, self.name)
 
     def exists(self, name: str) -> bool:
         return bool(table_columns(self.connection, name))
@@ -104,8 +101,9 @@ class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
     def is_bare(self, columns: Sequence[SQLiteColumn], key: Sequence[str]) -> bool:
         """Compare the words of the table's definition, which SQLite keeps as typed, with those of a bare one."""
         bare = f"CREATE TABLE {self.table} ({definitions(columns)}{key_clause(key)})"
-        found = [sql for sql in self._definitions() if not sql.startswith(f"CREATE INDEX {quote_name(self._marker)} ")]
-        return [_WORD.findall(sql.lower()) for sql in found] == [_WORD.findall(bare.lower())]
+        found, marker = self._definition(), f"CREATE INDEX {quote_name(self._marker)} "
+        is_alone = all(sql.startswith(marker) for sql in found.attached)
+        return is_alone and _WORD.findall(found.table.lower()) == _WORD.findall(bare.lower())
 
     def guarding(self, mode: Mode, rows: SpilledRows) -> AbstractContextManager[None]:
         return keeping_references(self.connection, self.name, mode, rows.schema.names)
