@@ -108,7 +108,7 @@ def _sample(work: Workspace, rows: Rows, keys: tuple[str, ...]) -> tuple[dict[st
 
 
 def _differs(work: Workspace, compiled: Compiled, plan: SinkPlan, has_unfit: bool) -> Diagnostic:
-    joint, invocation = plan.joint, work.session.pipeline.invocation
+    joint, invocation = plan.joint, work.session.pipeline.invocation or ""
     message = f"The table of '{joint.label}' differs from what its pipeline gives now."
     if has_unfit:
         message += " Some of its values do not fit the types of the pipeline, and are shown as NULL."
