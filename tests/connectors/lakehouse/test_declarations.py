@@ -114,6 +114,17 @@ def test_replace_on_iceberg(iceberg, change):
     assert iceberg.store.get("t").to_pylist() == iceberg.read()[0].to_pylist() == rows.to_pylist()
 
 
+def test_widening_keeps_what_a_table_declares(lake):
+    forms = {"delta": (create_delta, declared_in_delta), "iceberg": (create_iceberg, declared_in_iceberg)}
+    create, declared = forms[lake.kind]
+    create(lake)
+    before = declared(lake)
+    for change in ({"s": [{"x": 1, "y": 2}]}, {"k": [2**40]}, {"s": [{"x": 0.5}]}):
+        lake.write(ROWS | change)
+        assert declared(lake) == before
+    assert len(lake.rows()) == 4
+
+
 def test_a_branch_keeps_its_rows_or_the_write_is_refused(iceberg):
     table = create_iceberg(iceberg)
     branch = table.current_snapshot().snapshot_id

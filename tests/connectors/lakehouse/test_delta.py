@@ -38,7 +38,8 @@ def inline_vector(positions: list[int]) -> dict:
     return {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": len(content), "cardinality": len(positions)}
 
 
-def test_deletion_vectors_are_read(delta):
+def with_deleted_rows(delta) -> pa.Table:
+    """Make a table of the returned rows, of which a deletion vector hides 0, 4 and 7."""
     rows = pa.table({"id": range(10), "p": ["a b%"] * 10})
     delta.store.append("t", rows, ["p"], group_rows=3)
     [added] = logged(delta, "add")
@@ -49,6 +50,19 @@ def test_deletion_vectors_are_read(delta):
         {"remove": {"path": added["path"], "dataChange": True}},
         {"add": added | {"deletionVector": inline_vector([0, 4, 7])}},
     )
+    return rows
+
+
+def test_a_mirror_rewrites_a_table_with_deletion_vectors(delta):
+    with_deleted_rows(delta)
+    delta.write({"id": [10], "p": ["c"]})
+    with delta.sink("merge", keys=("id",)) as sink:
+        sink.commit([sink.stage_changes(stream({"id": [1], "p": ["b"]}), stream({"id": [2]}))], None)
+    assert sorted(delta.rows()) == [(1, "b"), *((n, "a b%") for n in (3, 5, 6, 8, 9)), (10, "c")]
+
+
+def test_deletion_vectors_are_read(delta):
+    rows = with_deleted_rows(delta)
     assert as_tuples(delta.read()[0]) == delta.rows() == [(n, "a b%") for n in (1, 2, 3, 5, 6, 8, 9)]
     assert delta.read(where("id", ">", 5))[0]["id"].to_pylist() == [6, 8, 9]
     assert delta.read(columns=("p",))[0].num_rows == 7

@@ -68,6 +68,14 @@ def test_position_deletes_are_read_and_kept_by_a_merge(iceberg):
     assert sorted(iceberg.rows()) == [(n, int(n in (9, 10))) for n in range(12) if n != 6]
 
 
+def test_deleted_rows_stay_away_when_a_new_type_rewrites_the_table(iceberg):
+    iceberg.write({"v": [1, 2]})
+    [file] = iceberg.store.table("t").scan().plan_files()
+    add_delete_file(iceberg, DataFileContent.POSITION_DELETES, {"file_path": [file.file.file_path], "pos": [0]})
+    iceberg.write({"v": [0.5]})
+    assert sorted(iceberg.rows()) == [(0.5,), (2.0,)]
+
+
 def test_equality_deletes_are_refused(iceberg):
     iceberg.write({"id": [1, 2]})
     add_delete_file(iceberg, DataFileContent.EQUALITY_DELETES, {"id": [1]})

@@ -1,5 +1,6 @@
 """Columns that change with the rows, as deltalake and PyIceberg read them afterwards."""
 
+from datetime import datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from tests.connectors.database.stores import checkpoint
 from tests.connectors.lakehouse.support import Lake, as_tuples, stream, where
 
 INT, TEXT = pa.int32(), pa.string()
+NOON = datetime(2024, 1, 1, 12)
 
 
 def load(lake: Lake, rows: pa.Table | dict, mode: str = "append", **write) -> list[tuple]:
@@ -49,10 +51,10 @@ def test_columns_take_the_types_that_new_values_need(lake, mode):
 
 def test_a_new_field_leaves_the_files_as_they_are(lake):
     lake.write({"id": [1], "s": [{"a": 1}], "l": [[{"a": 1}]]})
-    changes = load(lake, {"id": [2], "s": [{"b": 2}], "l": [[{"b": "x"}]]})
-    assert changes == [("s.b", None, "BIGINT"), ("l.b", None, "VARCHAR")]
+    changes = load(lake, {"id": [2], "s": [{"b": NOON}], "l": [[{"b": "x"}]]})
+    assert changes == [("s.b", None, "TIMESTAMP"), ("l.b", None, "VARCHAR")]
     first = (1, {"a": 1, "b": None}, [{"a": 1, "b": None}])
-    assert_rows(lake, [first, (2, {"a": None, "b": 2}, [{"a": None, "b": "x"}])])
+    assert_rows(lake, [first, (2, {"a": None, "b": NOON}, [{"a": None, "b": "x"}])])
     assert len(lake.data_files()) == 2
 
 
@@ -81,6 +83,16 @@ def test_a_partition_column_takes_a_new_type(lake):
     lake.write({"id": pa.array([1, 2], INT), "part": [None, None], "v": [1, 2]}, partition_by=("id", "part"))
     load(lake, {"id": [Decimal("2.0"), Decimal("2.5")], "part": ["a", "b"], "v": [3, 4]}, "merge")
     assert_rows(lake, [(1, None, 1), (2, "a", 3), (Decimal("2.5"), "b", 4)])
+
+
+def test_a_widened_value_starts_no_new_version(lake):
+    def versions(values: list) -> dict:
+        ends = pa.nulls(2, pa.timestamp("us"))
+        return {"id": [1, 2], "v": values, "valid_from": [NOON] * 2, "valid_to": ends, "is_current": [True] * 2}
+
+    load(lake, versions([1, 2]), "scd2")
+    assert load(lake, versions([1.0, 2.5]), "scd2") == [("v", "BIGINT", "DOUBLE")]
+    assert_rows(lake, [(1, 1.0, NOON, None, True), (2, 2.0, NOON, NOON, False), (2, 2.5, NOON, None, True)])
 
 
 def test_tokens_that_needed_different_types_commit_together(lake):

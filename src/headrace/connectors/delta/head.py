@@ -83,15 +83,16 @@ class DeltaVersion(TableVersion):
         log.check_partition_values(partition.column, values)
         return values
 
-    def check_removal(self, file: LiveFile) -> None:
-        """Refuse a file that the library cannot name in a removal: one with a deletion vector, or oddly spelled."""
+    def removal_obstacle(self, file: LiveFile) -> RunError | None:
+        """The library cannot name a file in a removal if it has a deletion vector, or is oddly spelled."""
         name = file.data.path.removeprefix(f"{self.folder.root}/")
         if file.deleted is not None:
             hint = "Run REORG TABLE ... APPLY (PURGE) on it first."
-            raise unsupported(file.data.label, "a deletion vector and has rows to change", hint)
+            return unsupported(file.data.label, "a deletion vector and has rows to change", hint)
         if quote(name, safe=_UNESCAPED) not in self._spellings:
             hint = "Write the table again with `replace`, or rebuild the sink with --full-refresh."
-            raise unsupported(file.data.label, "an unusual spelling of its path and has rows to change", hint)
+            return unsupported(file.data.label, "an unusual spelling of its path and has rows to change", hint)
+        return None
 
     def publish(self, change: TableChange) -> None:
         entry = self.folder.path(f"_delta_log/{0 if self._table is None else self._table.version() + 1:020}.json")

@@ -5,7 +5,7 @@ The keys of the files that may have a match are joined with the staged rows. Onl
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import chain, islice
 
@@ -25,6 +25,8 @@ from headrace.spill import SpillFile
 
 _WORKER_MEMORY = 512 << 20
 """How much of a memory limit it takes for one more file to be rewritten at the same time."""
+_MIRROR_MEMORY = 64 << 20
+"""The most that writing may take for the changes of a mirror, which then has small row groups to read back."""
 
 
 @dataclass
@@ -51,7 +53,9 @@ class KeyedWrite:
         """`given` names the columns that the staged rows came with. `deleted` is that of `stage_changes`."""
         self._deleted = deleted
         self._stored = (writer.head.layout or writer.layout).schema
-        self._writer = writer
+        self._limit = writer.memory_limit
+        small = min(writer.memory_limit or _MIRROR_MEMORY, _MIRROR_MEMORY)
+        self._writer = writer if deleted is None else replace(writer, memory_limit=small)
         self._mode = write.mode
         self._fields = list(writer.layout.schema)
         own = named(given, self._fields)
@@ -68,7 +72,7 @@ class KeyedWrite:
         head = self._writer.head
         whole = self._mode != Mode.DELETE_INSERT
         held = self._fields if whole else self._keys
-        limit = self._writer.memory_limit
+        limit = self._limit
         with matching(plain_schema(held), [key.name for key in self._keys], limit) as matches:
             matches.load(lambda: _rows(staged, held))
             if (deleted := self._deleted) is not None:
@@ -119,6 +123,11 @@ class KeyedWrite:
 
         with closing(read_as(file, self._stored, self._fields, ahead=False)) as batches:
             steps = revised(batches)
+            if self._deleted is not None or self._mode == Mode.DELETE_INSERT:
+                # Every match is a change.
+                outcome.added = self._writer.write(batch for _, some in steps for batch in some)
+                outcome.removed = [file]
+                return outcome
             for unchanged, (differs, first) in enumerate(steps):
                 if differs:
                     with closing(read_as(file, self._stored, self._fields, ahead=False)) as again:

@@ -14,7 +14,7 @@ from headrace.connectors.lakehouse.folder import NO_STATE, Claims, StoredCheckpo
 from headrace.connectors.lakehouse.source import LakehouseSource
 from headrace.connectors.lakehouse.staging import Load, Staged
 from headrace.connectors.lakehouse.table import LakehouseTable, TableChange, TableLayout, TableVersion
-from headrace.contract import Mode, NewCheckpoint, Outcome, Sink, Source, Stored, Write
+from headrace.contract import Mode, NewCheckpoint, Outcome, SchemaChange, Sink, Source, Stored, Write
 from headrace.errors import Code, RunError
 from headrace.spill import SpillFile
 from headrace.sql.quoting import fold
@@ -94,15 +94,18 @@ class LakehouseSink(Sink):
         assert len(staged) == len(tokens)
         if not staged and checkpoint and checkpoint.document is not None:
             self._table.head_to_write()
+        # Delta adds columns in a commit of their own, which stays if the attempt is then overtaken.
+        columns: dict[str, SchemaChange] = {}
         for _ in range(_MOST_ATTEMPTS):
             head = self._expecting(checkpoint.expected_version) if checkpoint else self._table.head()
             with reported(Code.WRITE_FAILED, self.location):
                 change, outcome = self._change(head, staged)
+                columns |= {own.column: own for own in outcome.schema_changes}
                 if checkpoint is not None:
                     state = NO_STATE if checkpoint.document is None else head.folder.names.new_state(head.state)
                     change = replace(change, state=state)
                 if _changes_nothing(head, change, creates=bool(staged)) or self._publish(head, change, checkpoint):
-                    self.outcome = outcome
+                    self.outcome = replace(outcome, schema_changes=tuple(columns.values()))
                     return (outcome.inserted or 0) + (outcome.updated or 0)
         raise conflict(
             self.location, f"was changed by other writers during each of {_MOST_ATTEMPTS} attempts to commit"

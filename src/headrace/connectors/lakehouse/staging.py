@@ -102,12 +102,14 @@ class Load:
             keyed = KeyedWrite(writer, self.write, rows.names, deleted)
             result = keyed.apply(files) if (files or deleted) and head.files else result
         outcome = Outcome(result.inserted, result.updated, result.deleted, evolving.changes)
-        if rewrites:
+        obstacle = next(filter(None, map(head.removal_obstacle, result.removed)), None)
+        # A mirror stands for a `replace`, which takes all files out at once.
+        if rewrites or (obstacle and deleted is not None):
             removed = {file.data.path for file in result.removed}
             others = [file for file in head.files if file.data.path not in removed]
             return TableChange(layout, [*_rewritten(others, old, writer), *result.added], empties=True), outcome
-        for file in result.removed:
-            head.check_removal(file)
+        if obstacle:
+            raise obstacle
         return TableChange(layout, result.added, result.removed, empties=old is None), outcome
 
     def _writer(self, layout: TableLayout) -> DataFileWriter:

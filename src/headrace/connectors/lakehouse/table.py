@@ -125,8 +125,9 @@ class TableVersion(ABC):
     def partition_values(self, partition: Partition, values: pa.Array) -> pa.Array:
         """The partition of each value of its column."""
 
-    def check_removal(self, file: LiveFile) -> None:  # noqa: B027
-        """Refuse if this file cannot be taken out of the table on its own."""
+    def removal_obstacle(self, file: LiveFile) -> RunError | None:
+        """Why this file cannot be taken out of the table on its own, if it cannot."""
+        return None
 
     @abstractmethod
     def publish(self, change: TableChange) -> None:
