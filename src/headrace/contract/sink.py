@@ -153,6 +153,10 @@ class Sink(ABC):
         """Those of `columns` whose types the table's owner has surely chosen: the keys and other NOT NULL columns."""
         return pa.schema([])
 
+    def untyped_columns(self, names: Collection[str]) -> Collection[str]:
+        """Those of these text `columns` that are NULL in every row, and would take the type of their first value."""
+        return ()
+
     def has_columns_for(self, rows: pa.Schema) -> bool | None:
         """Whether `replace` with such rows would leave the existing table's columns, key and partitions as they are.
 

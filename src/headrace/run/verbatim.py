@@ -101,21 +101,28 @@ def _arrivals(session: Session, project: CompiledProject, sink: OpenSink) -> Ite
         for column, origin in (*_passed_on(project, plan), *_fractions_in_keys(project, plan))
         if origin.column in inferred[origin.source]
     ]
-    stored = _stored_types(sink, pa.schema(field for field, _ in reaching)) if reaching else {}
+    stored = _stored_types(sink, pa.schema(field for field, _ in reaching), plan.write.keys) if reaching else {}
     for field, origin in reaching:
         is_standard, is_key = inferred[origin.source][origin.column], field.name in plan.write.keys
         yield _Arrival(origin, field.type, is_standard, name, field.name, is_key, stored.get(fold(field.name)))
 
 
-def _stored_types(sink: OpenSink, rows: pa.Schema) -> dict[str, pa.DataType]:
+def _stored_types(sink: OpenSink, rows: pa.Schema, keys: Sequence[str]) -> dict[str, pa.DataType]:
     """Return the types that the sink's table has and will keep, by folded name.
 
     `replace` gives a table the types of the rows. Only text that was declared, such as a primary key, stays.
+    In other modes, a text column that was only ever NULL is about to get its type.
     """
     if sink.write.mode == Mode.REPLACE or sink.options.after_rebuild:
         fields = [field for field in sink.sink.declared_columns() if field.type == pa.string()]
     else:
         fields = list(sink.sink.columns(rows) or ())
+        reached = set(map(fold, rows.names)) - set(map(fold, keys))
+        texts = [
+            field.name for field in fields if plain_type(field.type) == pa.string() and fold(field.name) in reached
+        ]
+        untyped = sink.sink.untyped_columns(texts) if texts and sink.write.evolves else ()
+        fields = [field for field in fields if field.name not in untyped]
     return {fold(field.name): plain_type(field.type) for field in fields}
 
 

@@ -1,6 +1,7 @@
 """Infers the types of columns whose values may be lists and objects. JSON files, APIs and functions share it."""
 
 from abc import ABC, abstractmethod
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Flag, auto
@@ -15,6 +16,7 @@ from headrace.connectors.inference.values import Evidence
 from headrace.sql.quoting import fold
 
 MOST_COLUMNS = 10_000
+_FOUND = b"headrace.found"
 _MOST_LEVELS = 24
 _MOST_SPARSE_FIELDS = 1_000
 """A struct holds every field for every row. Past this many in a table, its sparse objects stay JSON."""
@@ -77,6 +79,15 @@ class Shape:
 
     def type(self) -> pa.DataType:
         """Return the narrowest type that holds every value. With none but NULL, that is `pa.null()`."""
+        return _without_empty_structs(self._found())
+
+    def as_field(self) -> pa.Field:
+        """Return the column. It notes which text only stands in for `{}`, so that a later run can make a struct."""
+        if (found := self._found()) == (kind := self.type()):
+            return pa.field(self.column, kind)
+        return pa.field(self.column, kind, metadata={_FOUND: b64encode(pa.schema([("", found)]).serialize())})
+
+    def _found(self) -> pa.DataType:
         earlier = pa.null() if self.earlier is None else self.earlier
         if not self.kind or earlier == pa.string():
             return earlier
@@ -86,9 +97,9 @@ class Shape:
             facts = self.dates.facts[self.spelling]
             return earlier if MOMENTS.type_of(facts | _facts_of(earlier)) == earlier else MOMENTS.type_of(facts)
         if self.kind == Holds.LIST:
-            return pa.list_(self.inside[""].type())
-        if self.kind == Holds.OBJECT and self.inside:
-            return pa.struct([(key, shape.type()) for key, shape in self.inside.items()])
+            return pa.list_(self.inside[""]._found())
+        if self.kind == Holds.OBJECT:
+            return pa.struct([(key, shape._found()) for key, shape in self.inside.items()])
         return _TYPES.get(self.kind, pa.string())
 
     def add_numbers(self, texts: pa.Array, seen: Seen = Seen.NOTHING) -> None:
@@ -139,6 +150,22 @@ class Shape:
             yield from inner._rare_fields(rows if key else inner.occurrences)
 
 
+def _without_empty_structs(kind: pa.DataType) -> pa.DataType:
+    """Make text of objects that never had a key, as DuckDB has no struct without fields."""
+    if isinstance(kind, pa.ListType):
+        return pa.list_(_without_empty_structs(kind.value_type))
+    if isinstance(kind, pa.StructType):
+        return (
+            pa.struct([(each.name, _without_empty_structs(each.type)) for each in kind]) if kind.fields else pa.string()
+        )
+    return kind
+
+
+def _as_found(column: pa.Field) -> pa.DataType:
+    noted = (column.metadata or {}).get(_FOUND)
+    return column.type if noted is None else pa.ipc.read_schema(pa.py_buffer(b64decode(noted))).types[0]
+
+
 def _facts_of(kind: pa.DataType) -> Facts:
     """Return what values must have shown to get this type."""
     if pa.types.is_decimal(kind):
@@ -156,7 +183,7 @@ class ShapeInference(ABC):
 
     def __init__(self, earlier: pa.Schema | None = None) -> None:
         self.columns: dict[str, Shape] = {}
-        self._earlier = {each.name: each.type for each in earlier or ()}
+        self._earlier = {each.name: _as_found(each) for each in earlier or ()}
         self._rows = 0
 
     @abstractmethod

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 
 import pyarrow as pa
 
@@ -23,7 +22,7 @@ class EvolvingLayout:
         self._head, self._rows, self._write = head, rows, write
         self._old = head.layout.schema if head.layout and head.exists else None
         kept = self._old if self._old and write.mode != Mode.REPLACE else ()
-        self._stored = {field.name: StoredValues(partial(self._values, field)) for field in kept}
+        self._stored = {field.name: stored_values(head, field) for field in kept}
         self._kinds: dict[str, pa.DataType] = {}
         self.layout = self._checked()
 
@@ -61,11 +60,17 @@ class EvolvingLayout:
     def _changes(self, layout: TableLayout) -> tuple[SchemaChange, ...]:
         return () if self._old is None else schema_changes(plain_schema(self._old), plain_schema(layout.schema))
 
-    def _values(self, field: pa.Field) -> Iterator[pa.Array]:
-        for place, file in enumerate(self._head.files):
-            if pa.types.is_nested(field.type) or not self._head.statistics(place, field).only_nulls:
+
+def stored_values(head: TableVersion, field: pa.Field) -> StoredValues:
+    """The values that the table has in one column."""
+
+    def read() -> Iterator[pa.Array]:
+        for place, file in enumerate(head.files):
+            if pa.types.is_nested(field.type) or not head.statistics(place, field).only_nulls:
                 with closing(read_file(file, [field], ahead=False)) as batches:
                     yield from (batch.column(0) for batch in batches)
+
+    return StoredValues(read)
 
 
 def keeps_files(old: pa.Schema | pa.DataType, new: pa.Schema | pa.DataType) -> bool:

@@ -1,6 +1,6 @@
 """Writes data files, then commits them and the checkpoint as the next version of the table, or looks again."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from uuid import uuid4
@@ -8,6 +8,7 @@ from uuid import uuid4
 import pyarrow as pa
 
 from headrace.connectors.lakehouse import table
+from headrace.connectors.lakehouse.evolving import stored_values
 from headrace.connectors.lakehouse.failures import Overtaken, conflict, reported
 from headrace.connectors.lakehouse.fitting import in_stored_types, layout_after, stored_schema
 from headrace.connectors.lakehouse.folder import NO_STATE, Claims, StoredCheckpoint
@@ -57,6 +58,14 @@ class LakehouseSink(Sink):
         head = self._table.head()
         as_text = {fold(own.name): own for own in rows if head.nearest_types.get(own.type, own.type) == pa.string()}
         return head.layout and pa.schema(as_text.get(fold(field.name), field) for field in head.layout.schema)
+
+    def untyped_columns(self, names: Collection[str]) -> Collection[str]:
+        head = self._table.head()
+        fields = [field for field in (head.layout.schema if head.layout else ()) if field.name in names]
+        with reported(Code.READ_FAILED, self.location):
+            return [
+                field.name for field in fields if field.nullable and stored_values(head, field).are_blank(pa.null())
+            ]
 
     def has_columns_for(self, rows: pa.Schema) -> bool:
         head, write = self._table.head(), replace(self._write, mode=Mode.REPLACE)

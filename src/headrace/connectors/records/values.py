@@ -124,7 +124,7 @@ class RecordInference(ShapeInference):
         self.add_columns(len(rows), ((name, [row.get(name) for row in rows]) for name in names))
 
     def schema(self) -> pa.Schema:
-        return pa.schema([(name, shape.type()) for name, shape in self.columns.items()])
+        return pa.schema(shape.as_field() for shape in self.columns.values())
 
     def inspect(self, values: list[Any], shape: Shape) -> Members | None:
         try:

@@ -1,6 +1,6 @@
 """Applies the rule for schema changes to tables of files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 from itertools import chain
 
@@ -22,7 +22,7 @@ from headrace.sql.quoting import fold
 
 _DAMAGED = (Code.BAD_FILE, Code.BAD_VALUE, Code.NO_TABLE, Code.OVER_LIMIT)
 
-Tables = Callable[[], Sequence[FileTable]]
+Tables = Callable[[], Iterable[FileTable]]
 """Looks into files. It is called only if a decision needs their values."""
 
 
@@ -31,8 +31,14 @@ def values_in(tables: Tables) -> Callable[[str], StoredValues]:
     return cache(lambda name: StoredValues(lambda: _column(tables(), name)))
 
 
+def only_nulls(tables: Tables, names: Collection[str]) -> list[str]:
+    """Return those of the columns that have no value."""
+    stored = values_in(tables)
+    return [name for name in names if stored(fold(name)).are_blank(pa.null())]
+
+
 def evolving(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, stored: Callable[[str], StoredValues]
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, stored: Callable[[str], StoredValues], write: Write
 ) -> Iterator[tuple[pa.Schema, pa.RecordBatch]]:
     """Yield each batch after the table's `schema` as the rows so far need it.
 
@@ -42,16 +48,19 @@ def evolving(
     for batch in batches:
         for name, values in zip(map(fold, batch.schema.names), batch.columns, strict=True):
             field = schema.field(places[name])
-            if (kind := evolved_type(field.type, values, stored(name))) not in (None, field.type):
+            # A table that may not change takes whatever fits, even as the first value of a column.
+            kind = None if write.evolves else evolved_type(field.type, values, stored(name).declared())
+            kind = evolved_type(field.type, values, stored(name)) if kind is None else kind
+            if kind not in (None, field.type):
                 schema = schema.set(places[name], field.with_type(kind))
         yield schema, batch
 
 
-def evolved(schema: pa.Schema, new: FileTable, earlier: Tables) -> pa.Schema:
+def evolved(schema: pa.Schema, new: FileTable, earlier: Tables, write: Write) -> pa.Schema:
     """Return the `schema` of the `earlier` rows as the `new` ones need it. Only columns of another type are read."""
     schema = extended(schema, new.columns)
     unlike = pa.schema(retyped(schema, new.columns))
-    for needed, _ in evolving(new.rows(unlike) if unlike else (), schema, values_in(earlier)):
+    for needed, _ in evolving(new.rows(unlike) if unlike else (), schema, values_in(earlier), write):
         schema = needed
     return schema
 
@@ -113,6 +122,6 @@ def outcome_of(write: Write, rows: int, before: pa.Schema | None, after: pa.Sche
     return Outcome(rows, 0, None if exists and write.mode is Mode.REPLACE else 0, changes)
 
 
-def _column(tables: Sequence[FileTable], name: str) -> Iterator[pa.Array]:
+def _column(tables: Iterable[FileTable], name: str) -> Iterator[pa.Array]:
     reads = (table.rows(pa.schema([field])) for table in tables for field in table.columns if fold(field.name) == name)
     return (batch.column(0) for batch in chain.from_iterable(reads))

@@ -1,7 +1,7 @@
 """A sink that is a folder of part files, with its checkpoint under `_headrace/`."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -61,6 +61,9 @@ class FolderSink(Sink):
             return folder.state.schema()
         own = tuple(folder.in_format(self._style.format).values())
         return found_columns(Listing(self._style.format, own)) if own else None
+
+    def untyped_columns(self, names: Collection[str]) -> Collection[str]:
+        return self._files.untyped_columns(names)
 
     def has_columns_for(self, rows: pa.Schema) -> bool:
         stored = self.as_source(rows)

@@ -1,9 +1,9 @@
 """Decides which files a load adds to a folder, and which it removes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from headrace.connectors.filesystem.sink.evolving import (
     evolved,
     evolving,
     is_readable_as,
+    only_nulls,
     outcome_of,
     replaced_columns,
     retyped,
@@ -107,6 +108,10 @@ class FolderFiles:
         prefix = f"{self._table}/"
         return Folder({file.path.removeprefix(prefix): file for file in files if format_of(file.path)}, state)
 
+    def untyped_columns(self, names: Collection[str]) -> Collection[str]:
+        folder = self.look()
+        return only_nulls(partial(self._old_tables, folder), names) if self._has_types(folder) else ()
+
     def stage(self, batches: pa.RecordBatchReader) -> StagedLoad:
         folder = self.look()
         if self._write.mode is Mode.REPLACE:
@@ -114,8 +119,8 @@ class FolderFiles:
         style, existing = self._existing(folder)
         schema = extended(existing if self._has_types(folder) else None, style.stored_schema(batches.schema))
         self._partition_columns(schema)
-        stored = values_in(cache(partial(self._old_tables, folder)))
-        runs = groupby(evolving(style.stored(batches), schema, stored), itemgetter(0))
+        stored = values_in(partial(self._old_tables, folder))
+        runs = groupby(evolving(style.stored(batches), schema, stored, self._write), itemgetter(0))
         parts = [self._writer(style, own).write_all(fitted(map(itemgetter(1), run), own)) for own, run in runs]
         return StagedLoad(existing, parts or [StagedRows(schema, [], 0, style)])
 
@@ -126,13 +131,14 @@ class FolderFiles:
         has_types, listing = self._has_types(folder), folder.listing(style.format)
         if any(part.style != style for part in parts) or (has_types and _is_outdated(staged, existing)):
             raise conflict(self.location)
-        old = cache(partial(self._old_tables, folder))
+        old = partial(self._old_tables, folder)
         new = cache(lambda number: staged_table(self._staging.storage, parts[number]))
         schema = existing
         for number, part in enumerate(parts):
             schema = extended(schema, part.schema)
             if has_types and retyped(schema, part.schema):
-                schema = evolved(schema, new(number), partial(lambda end: [*old(), *map(new, range(end))], number))
+                earlier = partial(lambda end: chain(old(), map(new, range(end))), number)
+                schema = evolved(schema, new(number), earlier, self._write)
         assert schema is not None
         replaces = self._write.mode is Mode.REPLACE
         before = replaced_columns(listing, schema, self._write) if replaces else existing
@@ -158,10 +164,11 @@ class FolderFiles:
         """Whether the files that stay have types to fit to, which the text files of another program do not."""
         return self._write.mode is Mode.REPLACE or not self._style.format.is_text or all(map(is_part, folder.files))
 
-    def _old_tables(self, folder: Folder) -> list[FileTable]:
+    def _old_tables(self, folder: Folder) -> Iterator[FileTable]:
+        """Look into the files that stay, one at a time: the first one often settles a question."""
         listing = folder.listing(self._style.format)
-        stays = listing.files and self._write.mode is Mode.APPEND
-        return [inspect_table(listing, ReaderOptions(), sample=False)] if stays else []
+        for file in listing.files if self._write.mode is Mode.APPEND else ():
+            yield inspect_table(replace(listing, files=(file,)), ReaderOptions(), sample=False)
 
     def _writer(self, style: FileStyle, schema: pa.Schema) -> StagingWriter:
         return StagingWriter(self.location, self._staging, style, schema, self._partition_columns(schema))

@@ -1,6 +1,6 @@
 """A sink that is one file. It is written aside, and takes the old one's place in a single step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
@@ -18,7 +18,7 @@ from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFile
 from headrace.connectors.filesystem.sink.disk_commits import DiskFile
-from headrace.connectors.filesystem.sink.evolving import evolved, outcome_of, replaced_columns
+from headrace.connectors.filesystem.sink.evolving import evolved, only_nulls, outcome_of, replaced_columns
 from headrace.connectors.filesystem.sink.stored import StoredCache, StoredFiles
 from headrace.connectors.filesystem.sink.writing import (
     FileStyle,
@@ -60,6 +60,10 @@ class SingleFileSink(Sink):
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
         listing = self._listing(self._path)
         return found_columns(listing) if listing and has_rows(listing) else None
+
+    def untyped_columns(self, names: Collection[str]) -> Collection[str]:
+        listing = None if self._style.format.is_text else self._listing(self._path)
+        return only_nulls(lambda: [self._read(listing)], names) if listing else ()
 
     def has_columns_for(self, rows: pa.Schema) -> bool:
         stored = self.as_source(rows)
@@ -147,7 +151,7 @@ class SingleFileSink(Sink):
         tables = [self._old_rows(old), *self._tables(self._listings(staged))]
         before = schema = self._style.stored_schema(tables[0].columns)
         for number, table in enumerate(tables[1:], 1):
-            schema = evolved(schema, table, partial(tuple, tables[:number]))
+            schema = evolved(schema, table, partial(tuple, tables[:number]), self._write)
         # CSV is merged as text, so only the rows tell the type of a new column.
         after = reduce(extended, (each.schema for each in staged), before) if self._style.format.is_text else schema
         self._settle(staged, before, after, exists=True)
