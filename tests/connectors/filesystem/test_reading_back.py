@@ -100,6 +100,14 @@ def test_text_that_was_written_for_another_type_is_told_apart(tmp_path, table, f
     assert (has_columns, found.num_rows) == (False, 1)
 
 
+@pytest.mark.parametrize("value", ["{'a': 1}", "[1]", "MAP {1: 1}", "INTERVAL 1 DAY", "1", "true"])
+def test_any_text_is_told_from_values(tmp_path, value):
+    rows = rows_of(f"SELECT {value} AS v")
+    for text in ("", "é", "{}\n{}", "[1]\n[2]", '{"": 1}', '{"a": []}', "[" * 5000):
+        load(tmp_path, "t.csv", {"v": [text]}, Mode.REPLACE)
+        assert read_back(tmp_path, "t.csv", rows) == (False, pa.table({"v": [text]}))
+
+
 def test_another_layout_is_told_apart(tmp_path):
     rows = pa.table({"a": [1], "b": [2]})
     load(tmp_path, "t", rows, Mode.REPLACE, options={"format": "csv"})

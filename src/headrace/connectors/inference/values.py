@@ -17,7 +17,7 @@ from headrace.connectors.inference.numbers import COMMA, NUMBERS, POINT, integer
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 _BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"
-MISFITS = (pa.ArrowInvalid, msgspec.DecodeError)
+MISFITS = (pa.ArrowInvalid, msgspec.DecodeError, RecursionError)
 SHORT_DATE = re.compile(r"\d\d?(?:/\d\d?/|-[A-Za-z]{3}-)\d\d(?: .*)?|\d\d([.-])\d\d\1\d\d(?: .*)?")
 
 

@@ -61,7 +61,10 @@ class LakehouseSink(Sink):
 
     def untyped_columns(self, names: Collection[str]) -> Collection[str]:
         head = self._table.head()
-        fields = [field for field in (head.layout.schema if head.layout else ()) if field.name in names]
+        # The owner of an empty table may have chosen its types.
+        fields = (
+            [field for field in head.layout.schema if field.name in names] if head.layout and head.has_rows() else []
+        )
         with reported(Code.READ_FAILED, self.location):
             return [
                 field.name for field in fields if field.nullable and stored_values(head, field).are_blank(pa.null())
