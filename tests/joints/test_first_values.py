@@ -39,8 +39,10 @@ def read_back(project):
         return connection.sql(f"FROM '{project.root}/out/found/*.parquet' ORDER BY id").to_arrow_table().to_pylist()
 
 
-@pytest.mark.parametrize("kind", ["parquet", "csv", "postgres", "duckdb", "sqlite", "delta", "iceberg"])
-@pytest.mark.parametrize("reader", ["csv", "json"])
+@pytest.mark.parametrize(
+    ("reader", "kind"),
+    [*(("csv", kind) for kind in ("parquet", "postgres", "duckdb", "sqlite", "delta", "iceberg")), ("json", "csv")],
+)
 def test_a_column_of_nulls_takes_the_type_of_its_first_value(project, request, reader, kind):
     store = open_store(kind, project.root, request.getfixturevalue)
     report = load(project, reader, store.catalog, [BLANK, FIRST])

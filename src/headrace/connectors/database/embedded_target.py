@@ -47,6 +47,9 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
         insert = f"INSERT INTO {table} ({quote_names(column.name for column in written.values())})"
         return self.load(insert, (batch.select(list(written)) for batch in rows.batches()), list(written.values()))
 
+    def free_columns(self) -> Sequence[C]:
+        return [column for column in self.describe() or () if self.may_evolve(column)]
+
     def evolved(self, columns: Sequence[C | None], rows: SpilledRows, write: Write) -> Sequence[tuple[C, C]]:
         changes = []
         for place, (old, wanted) in enumerate(zip(columns, self.columns_for(rows), strict=True)):

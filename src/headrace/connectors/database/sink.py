@@ -82,6 +82,17 @@ class DatabaseSink(Sink, Generic[C, R]):
         with self.looking() as target:
             return _schema_of(target.declared_columns() if target else ())
 
+    def untyped_columns(self, names: Collection[str]) -> Collection[str]:
+        with self.looking() as target:
+            free = [c for c in target.free_columns() if c.name in names] if target else []
+            free = [column for column in free if not (column.required or column.has_default or column.generated)]
+            if not (target and free):
+                return ()
+            filled = (f"EXISTS (SELECT 1 FROM {target.table} WHERE {column.sql()} IS NOT NULL)" for column in free)
+            [(has_rows, *answers)] = target.query(f"SELECT {target.has_rows()}, {', '.join(filled)}")
+        # The owner of an empty table may have chosen its types.
+        return [column.name for column, has_value in zip(free, answers, strict=True) if has_rows and not has_value]
+
     def has_columns_for(self, rows: pa.Schema) -> bool:
         with self.looking() as target:
             return target is not None and not replace_alters(target, rows, self.write)

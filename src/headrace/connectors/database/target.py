@@ -117,6 +117,10 @@ class SinkTable(ABC, Generic[C, R]):
         """The table's primary key, and its other NOT NULL columns."""
         return [column for column in self.describe() or () if column.required]
 
+    @abstractmethod
+    def free_columns(self) -> Sequence[C]:
+        """The table's columns whose type nothing depends on, and which this connection may give another."""
+
     def defer(self, sql: str) -> None:
         """Run a statement whose count is not needed. It may be sent with the next one, and fail then."""
         self.execute(sql)

@@ -19,9 +19,9 @@ from headrace.connectors.postgres.fitting import converted, misfit, misfits, sam
 from headrace.connectors.postgres.keys import PrimaryKey, add_primary_key
 from headrace.connectors.postgres.relatives import RELATIVES, Relatives
 from headrace.connectors.postgres.reshape import Reshaping, has_shape
-from headrace.connectors.postgres.retyping import Retyping, needed_changes, require_kept
+from headrace.connectors.postgres.retyping import Retyping, alterable_columns, needed_changes, require_kept
 from headrace.connectors.postgres.staging import StagingTable, checked_name
-from headrace.connectors.postgres.types import PostgresColumn, column_of
+from headrace.connectors.postgres.types import PostgresColumn, column_of, declaration
 from headrace.contract import Mode, Write
 from headrace.spill import SpillFile
 from headrace.sql.quoting import quote_name, quote_names, quote_text
@@ -137,6 +137,10 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
 
     def columns_for(self, rows: StagingTable) -> Sequence[PostgresColumn]:
         return rows.columns
+
+    def free_columns(self) -> Sequence[PostgresColumn]:
+        alterable = alterable_columns(self.connection, self.table)
+        return [c for c in self.describe() or () if alterable.get(c.name) and c.declared == declaration(c.type)]
 
     def has_rows(self) -> str:
         """Return SQL for whether there may be a row. Where policies may hide rows, any page counts as one."""
