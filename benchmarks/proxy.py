@@ -1,4 +1,4 @@
-"""A TCP proxy on the loopback address that adds latency, and counts round trips and connections."""
+"""A TCP proxy on the loopback address that adds latency, and counts round trips, connections and bytes."""
 
 import asyncio
 import threading
@@ -14,7 +14,8 @@ class LatencyProxy:
 
     def __init__(self, port: int, seconds: float) -> None:
         self._target, self._delay = port, seconds / 2
-        self.round_trips = self.connections = self.peak_connections = self._open = 0
+        self._open = 0
+        self.reset()
 
     def __enter__(self) -> "LatencyProxy":
         listening: Future[int] = Future()
@@ -29,6 +30,7 @@ class LatencyProxy:
 
     def reset(self) -> None:
         self.round_trips = self.connections = self.peak_connections = 0
+        self.bytes_to_server = self.bytes_to_clients = 0
 
     async def _serve(self, listening: Future[int]) -> None:
         self._loop, self._stopped = asyncio.get_running_loop(), asyncio.Event()
@@ -58,10 +60,13 @@ class LatencyProxy:
         with suppress(ConnectionError):
             while data := await origin.read(65_536):
                 if is_client:
+                    self.bytes_to_server += len(data)
                     asked.set()
-                elif asked.is_set():
-                    asked.clear()
-                    self.round_trips += 1
+                else:
+                    self.bytes_to_clients += len(data)
+                    if asked.is_set():
+                        asked.clear()
+                        self.round_trips += 1
                 held.put_nowait((self._loop.time() + self._delay, data))
         if is_client:
             self._open -= 1

@@ -87,6 +87,7 @@ def test_the_proxy_counts_round_trips_and_connections(pg):
             proxy.reset()
             assert [first.execute(f"SELECT {n}").fetchone() for n in range(3)] == [(0,), (1,), (2,)]
             assert proxy.round_trips == 3
+            assert 0 < proxy.bytes_to_server < proxy.bytes_to_clients < 1000
 
 
 def test_the_latency_benchmark_finds_a_version_that_loads_nothing(tmp_path):

@@ -270,5 +270,7 @@ def test_each_worker_of_postgres_sums_up_its_own_rows(stores, monkeypatch, key):
         monkeypatch.setattr(snapshot, "run", lambda statement: statements.append(statement.sql) or run(statement))
         snapshot.checksums(plan, pa.record_batch({key: pa.array([1, 2]).cast(source.schema().field(key).type)}))
     steps = [line for (line,) in store.sql("SET parallel_setup_cost = 0", f"EXPLAIN {statements[0]}") if "->" in line]
-    assert "Partial HashAggregate" in steps[-2]
-    assert "Parallel Seq Scan" in steps[-1]
+    _, found, below = " ".join(steps).partition("Partial HashAggregate")
+    assert found
+    assert "Parallel Seq Scan" in below
+    assert "Sort" not in below
