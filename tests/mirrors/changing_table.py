@@ -100,7 +100,7 @@ class ChangingTable:
         self.put(self._some(1) * self.random.randint(1, 2))
 
     def update(self) -> None:
-        for row in self._some(self.random.randint(1, 3)):
+        for row in self._some(self.random.randint(1, 4)):
             column = self.random.choice(list(self.kinds)[len(self.key) :])
             self._at(row, f"UPDATE t SET {column} = %s", self._value(column))
 

@@ -15,8 +15,8 @@ from tests.support.projects import ProjectFiles
 
 RUNS = 4
 MARK = "__deleted_at"
-ROW_CHANGES = {"insert": 5, "update": 8, "delete": 5, "change_key": 2, "swap_keys": 2, "add_twins": 1}
-ROW_CHANGES |= {"grow": 1.5, "delete_many": 1}
+ROW_CHANGES = {"insert": 4, "update": 10, "delete": 4, "change_key": 2, "swap_keys": 2, "add_twins": 1}
+"""Changes of a few rows, with their weights."""
 DDL = ("add_column", "drop_column", "rename_column", "retype_column", "make_again")
 
 
@@ -84,11 +84,14 @@ class History:
 
     def play(self) -> None:
         random = self.random
-        self.table.insert(random.choice([2, 30, 45, 60]))
+        self.table.insert(random.choice([2, 30, 45, 60, 60, 80]))
         self.edit(random.randint(0, 4))
         for number in range(RUNS):
             if number:
-                self.change()
+                self.change_rows(random.choice([0, 2, 3, 3, 4, 4, 5]))
+            # Large changes make most ranges stale, and so hide faults. The last run shows what they left behind.
+            if 0 < number < RUNS - 1:
+                self.change_much()
             chance = random.random()
             if self.killer and number < RUNS - 1 and chance < (0.12 if self.is_loading else 0.05):
                 self.run_killed()
@@ -99,15 +102,16 @@ class History:
                 if number < RUNS - 1 and random.random() < 0.07:
                     self.run_in_another_mode()
 
-    def change(self) -> None:
+    def change_much(self) -> None:
         random = self.random
-        self.change_rows(random.choice([0, 1, 2, 3, 4, 6]))
-        if random.random() < 0.18:
+        if random.random() < 0.25:
+            random.choice([self.table.grow, self.table.delete_many])()
+        if random.random() < 0.22:
             getattr(self.table, random.choice(DDL))()
             self.change_rows(random.randint(0, 1))
-        if random.random() < 0.25:
+        if random.random() < 0.3:
             self.edit(random.randint(1, 2))
-        if random.random() < 0.06 and self.found.columns:
+        if random.random() < 0.08 and self.found.columns:
             self.log.append(f"{(action := random.choice(['empty', 'drop']))} the sink")
             getattr(self.target, action)()
             self.found, self.is_loading = self.target.read(), True

@@ -33,7 +33,7 @@ def failure_of(seed: int, databases, killer=None) -> Exception | None:
     """Plays one history. What it did is in the notes of the failure."""
     log = []
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranges, "FEWEST_ROWS", (2, 2, 3, 5, 12)[seed % 5])
+        patch.setattr(ranges, "FEWEST_ROWS", (2, 2, 2, 3, 8)[seed % 5])
         try:
             History(seed, Path(folder), databases, killer, log).play()
         except (Exception, pytest.fail.Exception) as error:
