@@ -136,6 +136,20 @@ def test_a_column_that_only_the_table_has(shop, mode, codes):
     assert shop.diff() == ([(0, 0, 0)], codes)
 
 
+@pytest.mark.parametrize("mode", [MERGE, "mirror"])
+def test_a_stored_value_of_another_kind_is_a_change(shop, mode):
+    shop.loaded(mode)
+    shop.edit_sink("UPDATE copy SET version = CASE id WHEN 1 THEN 1.5 WHEN 2 THEN 'abc' ELSE version END")
+    assert shop.diff(repair=True) == ([(0, 0, 2)], [])
+    assert shop.diff() == SAME
+
+
+def test_a_key_of_another_kind_stops_the_repair_of_a_merge(shop):
+    shop.loaded(MERGE)
+    shop.edit_sink("UPDATE copy SET id = 'abc' WHERE id = 1")
+    assert shop.diff(repair=True) == ([(1, 1, 0)], ["HR-402", "HR-321"])
+
+
 def test_a_repair_fills_a_new_column_and_a_missing_table(shop):
     shop.sink("copy", catalog="store", sql="SELECT id FROM t", write_strategy=MERGE)
     assert shop.diff(repair=True) == ([(3, 0, 0)], [])

@@ -52,7 +52,7 @@ class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
         checks = [self.source.select(first).statement()]
         if unseen := tuple(column for column in columns if column.equated and column.name not in request.columns):
             passing = replace(request, columns=tuple(column.name for column in unseen), distinct=False, probes=())
-            odd = " OR ".join(column.sql(_oddity(column.type)) for column in unseen)
+            odd = " OR ".join(column.sql(oddity(column.type)) for column in unseen)
             checks.append(Statement(f"SELECT * FROM ({self.source.select(passing).rows()}) WHERE {odd}", unseen))
         for statement in checks:
             for _ in self.fetch(statement):
@@ -132,7 +132,7 @@ def stored_kinds(connection: sqlite3.Connection, sql: str, names: list[str], sam
     return {name: set((text or "null").split(",")) - {"null"} for name, text in zip(names, found, strict=True)}
 
 
-def _oddity(kind: pa.DataType) -> str:
+def oddity(kind: pa.DataType) -> str:
     """A condition that holds at least for the values of the wrong kind."""
     if pa.types.is_boolean(kind):
         return "{} NOT IN (0, 1)"

@@ -56,7 +56,7 @@ def compare_sink(work: Workspace, execution: Execution, plan: SinkPlan, sink: Op
             raise RunError(Code.UNSUPPORTED, message, "Name the other sinks.")
         old, rows = table.rows(), table.as_kept(rows)
         if plan.write.mode == Mode.REPLACE:
-            columns = _other_columns(rows.schema, table.schema, sink.sink.has_columns_for(rows.schema))
+            columns = _other_columns(rows.schema, table.schema, table.sink_has_columns)
     ignored = [name for name in _unrepeatable(compiled, sink.name) if name not in keys]
     difference = Difference(rows, old, keys, work.scratch, session.now, mark, ignored)
     others = [session.pipeline.joints[name].label for name in session.storage.writers_beside(sink.name)]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,16 +41,31 @@ UNFIT = f"{NOTE}unfit"
 class StoredTable:
     """The existing table of a sink, to be compared with rows of the schema `wanted`."""
 
-    schema: pa.Schema
-    """The table's own columns, as they are read."""
-    has_columns: bool
-    """Whether `replace` with such rows would leave the table's columns as they are."""
     wanted: pa.Schema
+    sink_has_columns: bool | None
+    """As the sink's `has_columns_for` says."""
     normalized: tuple[str, ...]
     """Those of `wanted` whose values the sink `normalizes`."""
     source: Source
     control: Control
     place: Place
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """The table's own columns, as they are read. A run that reads no row does not look them up."""
+        with located(self.place):
+            schema = self.source.schema()
+            pairs, inferred = zip(self.wanted, fitted_schema(self.wanted, schema), strict=True), self.source.inferred()
+            if texts := [own.name for field, own in pairs if own.name in inferred and field.type == pa.string()]:
+                schema = self.source.keep_text(texts)
+        return pa.schema(field for field in schema if not is_hidden(field))
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether `replace` with such rows would leave the table's columns as they are."""
+        if self.sink_has_columns is None:
+            return (self.schema.names, self.schema.types) == (self.wanted.names, self.wanted.types)
+        return self.sink_has_columns
 
     def rows(self, where: Filter = TRUE) -> Rows:
         """Return the rows that pass `where` once they are converted, with the columns of `wanted` and UNFIT.
@@ -92,22 +107,16 @@ class StoredTable:
 
 
 def open_stored(session: Session, joint: SinkJoint, sink: Sink, rows: pa.Schema) -> StoredTable | None:
-    """Look up the columns of a sink's table, which exists. Returns None if its connector cannot read it."""
+    """Return a sink's table, which exists. Returns None if its connector cannot read it."""
     with located(joint.place):
         if (source := sink.as_source(rows)) is None:
             try:
                 source = session.storage.connectors[joint.catalog].source(joint.table)
             except ProjectError:
                 return None
-        schema = source.schema()
-        pairs = zip(rows, fitted_schema(rows, schema), strict=True)
-        if texts := [own.name for field, own in pairs if own.name in source.inferred() and field.type == pa.string()]:
-            schema = source.keep_text(texts)
-        schema = pa.schema(field for field in schema if not is_hidden(field))
-        if (has_columns := sink.has_columns_for(rows)) is None:
-            has_columns = (schema.names, schema.types) == (rows.names, rows.types)
+        has_columns = sink.has_columns_for(rows)
     columns = tuple(field.name for field in rows if sink.normalizes(field.type))
-    return StoredTable(schema, has_columns, rows, columns, source, session.control, joint.place)
+    return StoredTable(rows, has_columns, columns, source, session.control, joint.place)
 
 
 def _normalized(names: Collection[str], batches: Batches) -> Batches:
