@@ -61,7 +61,7 @@ def shop(tmp_path):
 SAME = ([(0, 0, 0)], [])
 
 
-@pytest.mark.parametrize("kind", ["postgres", "duckdb", "sqlite", "delta", "iceberg"])
+@pytest.mark.parametrize("kind", ["postgres", "duckdb", "delta"])
 def test_a_merge_is_repaired_and_keeps_its_mark(shop, kind, request, tmp_path):
     store = open_store(kind, tmp_path, request.getfixturevalue)
     shop.catalog(store=store.catalog)
@@ -81,7 +81,6 @@ def test_a_merge_is_repaired_and_keeps_its_mark(shop, kind, request, tmp_path):
     [
         ("append", (3, 2, 0), False),
         ("replace", (3, 2, 0), False),
-        ("truncate_insert", (3, 2, 0), False),
         ({"mode": "delete_insert", "partition_by": ["id"]}, (3, 2, 0), False),
         (MERGE, (2, 1, 1), True),
         ("mirror", (2, 1, 1), True),

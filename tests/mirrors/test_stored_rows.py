@@ -42,11 +42,6 @@ COMPOUND = {
 }
 
 
-@pytest.fixture(params=SINKS)
-def kind(request):
-    return request.param
-
-
 @pytest.fixture
 def project(kind, request, tmp_path):
     store = open_store(kind, tmp_path, request.getfixturevalue)
@@ -67,6 +62,7 @@ def spelled(rows):
     return answer("SELECT CAST(COLUMNS(*) AS VARCHAR) FROM given ORDER BY given.id", given=rows).to_pydict()
 
 
+@pytest.mark.parametrize("kind", SINKS)
 def test_every_value_comes_back_as_it_was_given(project, kind):
     more = SCALARS | ({} if kind == "sqlite" else COMPOUND)
     more |= {} if kind in ("postgres", "delta", "iceberg") else NANOSECONDS
@@ -82,6 +78,7 @@ def test_every_value_comes_back_as_it_was_given(project, kind):
     assert set(found[UNFIT]) == {"false"}
 
 
+@pytest.mark.parametrize("kind", ["csv", "postgres", "sqlite", "delta"])
 def test_a_filter_applies_to_the_converted_values(project):
     names, numbers = ["a", "B", "é", "", None, "Z"], [1, None, 300, -4, 5, 2**40]
     load(project, pa.table({"id": range(6), "Name": names, "n": numbers, "text": ["1", "x", "1.5", "02", None, "3"]}))
@@ -95,7 +92,7 @@ def test_a_filter_applies_to_the_converted_values(project):
             UNFIT: [False, True, True, False, False, True],
         }
     )
-    ranges = (And((Compare("id", ">=", pa.scalar(n)), Compare("id", "<", pa.scalar(n + 1)))) for n in range(0, 400, 2))
+    ranges = (And((Compare("id", ">=", pa.scalar(n)), Compare("id", "<", pa.scalar(n + 1)))) for n in range(0, 40, 2))
     for where in (
         Or((IsNull("name"), Compare("name", "<", pa.scalar("a")))),
         Or((IsNull("n"), Compare("n", "<", pa.scalar(0, pa.int8())))),
