@@ -60,7 +60,7 @@ class SinkConformance(Conformance):
     def test_a_lossy_write_is_refused(self, storage: Storage, scratch: ScratchProject) -> None:
         _load(scratch, _FIRST)
         with pytest.raises(RunError, match=f"{Code.LOSSY_WRITE}.*id"):
-            _load(scratch, pa.table({"id": [3.0, 2.75], "name": ["c", "d"]}))
+            _load(scratch, pa.table({"id": ["3", "four"], "name": ["c", "d"]}))
         _assert_holds(storage, _FIRST)
 
     def test_an_empty_run(self, storage: Storage, scratch: ScratchProject) -> None:
