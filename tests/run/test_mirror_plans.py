@@ -113,3 +113,14 @@ def test_a_check_that_fails_on_a_changed_row_leaves_the_mirror(shop, pg):
     for _ in range(2):
         assert "HR-330" in shop.cli("run").stderr
     assert multiset(shop.output("m")) == before
+
+
+def test_a_mirror_keeps_the_limit_of_a_source_that_also_has_a_watermark(shop, pg):
+    pg.execute("UPDATE t SET n = 0")
+    shop.source("t", "shop", watermark_columns="n", limit=2)
+    shop.sink("m", "t", write_strategy="mirror")
+    shop.sink("merged", "t", "shop", write_strategy={"mode": "merge", "key_columns": "id"})
+    for _ in range(2):
+        shop.load().run()
+        assert shop.output("m").num_rows == 2
+    assert pg.execute("SELECT count(*) FROM merged") == [(ROWS,)]

@@ -39,6 +39,7 @@ class Execution(ExitStack, ABC):
         self.session = session
         self.plan = plan
         self.supplied: Mapping[str, Rows] = {}
+        self._increments: Collection[str] = ()
         self._scans: dict[str, Scan] = {}
         self._ready: set[str] = set()
         self._failed: dict[str, HeadraceError] = {}
@@ -77,8 +78,12 @@ class Execution(ExitStack, ABC):
         """Return the scans that were begun, in the order of the graph. Their figures are final after `close`."""
         return [self._scans[name] for name in self.plan.planners if name in self._scans]
 
-    def supply(self, rows: Mapping[str, Rows]) -> None:
-        """Use these rows, which have passed their filters, for these sources. What reads them is defined anew."""
+    def supply(self, rows: Mapping[str, Rows], increments: Collection[str] = ()) -> None:
+        """Use these rows, which have passed their filters, for these sources. What reads them is defined anew.
+
+        Those of the sources in `increments` have met their limit too.
+        """
+        self._increments = increments
         if rows:
             for name in self.plan.compiled.graph.descendants({*rows, *self.supplied}):
                 self._ready.discard(name)
@@ -105,6 +110,10 @@ class Execution(ExitStack, ABC):
         self.prepare(name)
         rows = self.select(name, sql)
         return rows.through(iter, with_source_metadata(self.plan.compiled, name, rows.schema))
+
+    def limit_of(self, source: ResolvedSource) -> int | None:
+        """Return the limit that the engine has to apply to a source."""
+        return None if source.joint.name in self._increments else source.joint.selection.limit
 
     def plan_scan(self, name: str) -> PlannedScan:
         """Settle what a source is asked. This reads the sources whose join keys it waits for."""
@@ -148,9 +157,10 @@ def with_source_metadata(compiled: Compiled, name: str, schema: pa.Schema) -> pa
     )
 
 
-def scanned_sql(source: ResolvedSource, scan: PlannedScan | None, present: Collection[str], table: str) -> str:
+def scanned_sql(
+    source: ResolvedSource, scan: PlannedScan | None, present: Collection[str], table: str, limit: int | None
+) -> str:
     """Return the SQL of a source over what was read of its table. Without a `scan`, the rows were supplied."""
-    limit = None if scan is None and source.watermarks else source.joint.selection.limit
     where = f" WHERE {to_sql(scan.implied)}" if scan and scan.implied != TRUE else ""
     return source_sql(source, f"({base_sql(source, present, table)}{where})", scan.local if scan else (), limit)
 

@@ -208,7 +208,7 @@ def _stage_sink(work: Workspace, extracted: Extracted, sink: OpenSink) -> Staged
 def _stage_part(work: Workspace, extracted: Extracted, sink: OpenSink, supplied: Mapping[str, Rows]) -> Staged:
     planned, execution = extracted.planned, extracted.execution
     strategy, declared = planned.strategies[sink.name], planned.project.sinks[sink.name]
-    execution.supply(supplied)
+    execution.supply(supplied, strategy.sources_of(sink.name))
     failures = failed_checks(execution, work.session.targets.checks_on([sink.name]))
     if has_errors(failures):
         raise RunError.of(failures)

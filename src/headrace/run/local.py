@@ -75,7 +75,7 @@ class LocalExecution(Execution):
         self._streams[name] = table = self.table_of(schema, batches)
         is_settled = planned is None or not (planned.local or planned.implied != TRUE)
         self._settled[name] = LocalRows(schema, lambda: batches) if is_settled else None
-        return scanned_sql(source, planned, schema.names, table)
+        return scanned_sql(source, planned, schema.names, table, self.limit_of(source))
 
     def table_of(self, schema: pa.Schema, batches: Batches) -> str:
         """Return the name of a table with what is read of a source."""

@@ -102,10 +102,10 @@ class SparkExecution(Execution):
             self._snapshots[name] = held = self.enter_context(ExitStack())
             rows = self.scanned(self.scan(name, scan), held.enter_context(self.scan(name).snapshot()), scan)
         stream = cast("SparkStream", rows)
-        is_limited = bool(selection.limit and not (scan is None and source.watermarks))
-        stream = stream.in_one_part() if is_limited else stream
-        sql = scanned_sql(source, scan, rows.schema.names, ROWS)
-        if not selection.distinct or is_limited:
+        limit = self.limit_of(source)
+        stream = stream.in_one_part() if limit else stream
+        sql = scanned_sql(source, scan, rows.schema.names, ROWS, limit)
+        if not selection.distinct or limit:
             return self._narrowed(name, stream, sql)
         whole = self._query(self._query(stream, sql).spilled(), f"SELECT * EXCLUDE ({ROW}) FROM {ROWS}")
         view = self._named(self._into_spark(whole, dict(enumerate(self.columns(name)))))
