@@ -152,7 +152,7 @@ def test_replace_keeps_the_text_of_a_primary_key(pg, project):
     project.write("in/t.csv", "code,price\n1.10,1.50\n12E3,2\n")
     project.source("t", "lake")
     project.sink("codes", "t", "db", write_strategy="replace")
-    assert codes(project.load().run()) == []
+    assert codes(project.load().run()) == ["HR-407"]
     assert pg.execute("TABLE codes ORDER BY price") == [("1.10", 1.5), ("12E3", 2)]
 
 
