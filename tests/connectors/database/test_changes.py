@@ -41,10 +41,19 @@ def test_changes_delete_then_update_and_insert(store):
 
 
 def test_changes_overwrite_what_the_database_takes_for_equal(store):
-    store.sql(f"CREATE TABLE t (k {(kind := '' if store.kind == 'sqlite' else 'FLOAT8')}, v {kind})")
+    kind = "" if store.kind == "sqlite" else "FLOAT8"
+    store.sql(f"CREATE TABLE t (k {kind}, v {kind}, own TEXT DEFAULT 'x')")
     store.write({"k": [0.0], "v": [0.0]})
     change(store, {"k": [-0.0], "v": [-0.0]}, None)
-    assert repr(store.rows()) == "[(-0.0, -0.0)]"
+    assert repr(store.rows()) == "[(-0.0, -0.0, 'x')]"
+
+
+def test_changes_widen_a_column_that_replace_would_have_kept(store):
+    store.sql("CREATE TABLE t (k INTEGER PRIMARY KEY, v INTEGER NOT NULL)", "INSERT INTO t VALUES (1, 0), (2, 0)")
+    rows = {"k": [1, 2**40], "v": [2**40, 0]}
+    assert has_columns_for(store, rows)
+    change(store, rows, {"k": [2]})
+    assert store.rows() == [(1, 2**40), (2**40, 0)]
 
 
 def test_changes_to_a_table_that_is_gone_are_a_conflict(store):

@@ -68,3 +68,12 @@ def test_a_file_that_another_process_is_writing_is_reported(store):
         writer.stdin.write(b"\n")
         writer.stdin.flush()
         assert store.write({"id": [1]}) == 1
+
+
+def test_a_first_load_of_many_rows_gets_no_key_and_arrives_in_whole_row_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.connectors.duckdb.sink._MOST_KEYED_ROWS", 200_000)
+    store = FileStore("duckdb", tmp_path)
+    with store.sink("replace", primary_key=("k",)) as sink:
+        sink.commit([sink.stage(pa.table({"k": pa.arange(0, 250_000)}).to_reader(100_000))], None)
+    assert store.sql("SELECT count(DISTINCT k), count(*) FROM t") == [(250_000, 250_000)]
+    assert store.sql("FROM duckdb_constraints()") == []

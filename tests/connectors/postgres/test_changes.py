@@ -78,7 +78,10 @@ def test_text_outgrows_its_length_and_keeps_its_collation(store):
     rows = {"v": ["ab "], "many": [["ab"]]}
     with fails(Code.SCHEMA_CHANGED, "VARCHAR(2)"):
         load(store, rows, evolves=False)
-    assert changes(load(store, rows)) == [("v", "VARCHAR(2)", "VARCHAR"), ("many", "VARCHAR(1)[]", "VARCHAR[]")]
+    assert changes(load(store, rows, "merge", keys=("v",))) == [
+        ("v", "VARCHAR(2)", "VARCHAR"),
+        ("many", "VARCHAR(1)[]", "VARCHAR[]"),
+    ]
     assert store.sql("SELECT v, pg_collation_for(v) FROM w") == [("ab ", '"C"')]
 
 

@@ -32,8 +32,8 @@ class Keyed(Generic[C, R]):
 
     def overwrite(self, lacking: Sequence[C]) -> Outcome:
         """Merge, but update equal rows too: to a database, -0.0 equals 0.0. New rows may share a key."""
-        missed = self._target.missed_by_update(self._columns)
-        renewed = self.delete(f" AND ({missed})") if missed else 0
+        condition = self._target.better_renewed(self._columns)
+        renewed = self.delete(f" AND ({condition})") if condition else 0
         keys = [key for key in self._keys if key in self._columns and self._target.has_spellings(key)]
         updated = self._update(_assignments([*keys, *self._updatable()], lacking), self._match)
         with self._target.new_rows(self._rows, self._match) as rows:

@@ -174,8 +174,8 @@ class SinkTable(ABC, Generic[C, R]):
         """Whether two values that match as keys may still differ, as 1.0 and 1.00 do, so that UPDATE sets the key."""
         return not pa.types.is_integer(key.type)
 
-    def missed_by_update(self, columns: Sequence[C]) -> str | None:
-        """A condition under which UPDATE may leave a value of `t` that differs from that of `s`, if there is one."""
+    def better_renewed(self, columns: Sequence[C]) -> str | None:
+        """A condition on `t` and `s` under which a row is deleted and inserted in place of an UPDATE of `columns`."""
         return None
 
     def new_rows(self, rows: R, match: str) -> AbstractContextManager[R | None]:

@@ -88,7 +88,7 @@ class DuckDBFile(DatabaseFile):
 @lru_cache(maxsize=8)
 def _host(process: int, path: Path) -> DuckDBPyConnection:
     """Return the empty database that a process attaches a file to. It spills where the file's own would."""
-    return connect().execute(f"SET temp_directory = {quote_text(f'{path}.tmp')}")
+    return connect().execute(f"SET temp_directory = {quote_text(f'{path}.tmp')}; SET write_buffer_row_group_count = 1")
 
 
 def _create_file(path: Path) -> None:

@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from headrace.batches import BATCH_ROWS, in_groups
+from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
 from headrace.connectors.database.embedded_target import EmbeddedSinkTable, key_clause
@@ -19,6 +19,7 @@ from headrace.connectors.database.target import are_alike, definitions, scratch_
 from headrace.connectors.datafiles.types import settled_type
 from headrace.connectors.duckdb.definition import without_indexes
 from headrace.connectors.duckdb.file import DuckDBTable, explain, find_table, tables
+from headrace.connectors.duckdb.loading import pieces
 from headrace.connectors.duckdb.source import DuckDBSource
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
@@ -27,7 +28,6 @@ from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _MARKER = "[loaded by Headrace]"
-_BYTES_AT_ONCE = 64 * 1024 * 1024
 _MOST_KEYED_ROWS = 2_000_000
 """DuckDB builds an index in memory that it cannot spill, about 55 bytes for an integer. A larger load gets no key."""
 
@@ -86,12 +86,8 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
 
     def load(self, insert: str, batches: Iterable[pa.RecordBatch], columns: Sequence[SqlColumn]) -> int:
         schema = pa.schema([column.field for column in columns])
-        count = 0
-        for group in in_groups((fit(batch, schema) for batch in batches), _BYTES_AT_ONCE):
-            self.connection.register("_headrace_rows", pa.Table.from_batches(group))
-            count += self.execute(f"{insert} SELECT * FROM _headrace_rows")
-            self.connection.unregister("_headrace_rows")
-        return count
+        views = pieces(self.connection, schema, (fit(batch, schema) for batch in batches))
+        return sum(self.execute(f"{insert} SELECT * FROM {view}") for view in views)
 
     def is_bare(self, columns: Sequence[SqlColumn], key: Sequence[str]) -> bool:
         """Compare the table's definition with that of a bare one. DuckDB spells both itself."""
@@ -126,8 +122,14 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
         """A key is never set: to set a column of an index, DuckDB deletes the row, which a foreign key forbids."""
         return False
 
-    def missed_by_update(self, columns: Sequence[SqlColumn]) -> str | None:
-        """DuckDB's UPDATE skips a value that equals the stored one, as -0.0 does 0.0, and a month 30 days."""
+    def better_renewed(self, columns: Sequence[SqlColumn]) -> str | None:
+        """Renew every row where nothing is lost by that: after an UPDATE, DuckDB rewrites the row's whole group.
+
+        Elsewhere renew those with a value that UPDATE skips, as it equals the stored one: -0.0, or 30 days for a month.
+        """
+        own = [column for column in self.describe() or () if not column.generated]
+        if len(own) == len(columns) and not self.key_user():
+            return "TRUE"
         tests = []
         for column in columns:
             if any(name in column.declared for name in ("FLOAT", "DOUBLE", "INTERVAL")):

@@ -35,6 +35,26 @@ SELECT oid, ARRAY(TABLE family), ARRAY(TABLE follower), relkind = 'v', pg_has_ro
 FROM pg_class c WHERE oid = %(table)s
 """
 
+# A table on the search path is listed without its schema too, as a sink may name it so.
+# A change of type drops and creates the views over a table, which locks their other tables too.
+REFERENCES = """
+WITH RECURSIVE under_view(view, base) AS (
+  SELECT ev_class, refobjid FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+  WHERE refclassid = 'pg_class'::regclass AND refobjid <> ev_class AND ev_class >= 16384
+  UNION
+  SELECT ev_class, base FROM under_view JOIN pg_depend ON refobjid = view AND refclassid = 'pg_class'::regclass
+  JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+), links(one, other) AS (
+  SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f'
+  UNION SELECT a.base, b.base FROM under_view a JOIN under_view b USING (view) WHERE a.base < b.base
+), named AS NOT MATERIALIZED (
+  SELECT c.oid, namespace, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
+    LATERAL (SELECT nspname UNION SELECT NULL WHERE pg_table_is_visible(c.oid)) AS spellings(namespace)
+)
+SELECT a.namespace, a.relname, b.namespace, b.relname
+FROM links JOIN named a ON a.oid = one JOIN named b ON b.oid = other
+"""
+
 # Whether a write to the table may add or change rows of another.
 # A trigger, a rule, or a user's function in a default or a constraint may write to any table.
 REACHES_FURTHER = f"""

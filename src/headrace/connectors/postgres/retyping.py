@@ -56,12 +56,10 @@ def _in_type_of(column: PostgresColumn, model: PostgresColumn) -> PostgresColumn
 
 
 def _without_length(column: PostgresColumn) -> PostgresColumn | None:
-    """Return a `varchar(n)`, or an array of them, as text; None for any other column."""
-    attribute = column.attribute
-    if attribute.type.name.removesuffix("[]") != "character varying":
+    """Return a `varchar(n)`, or an array of them, with no length; None for any other column."""
+    if column.staged_as.removesuffix("[]") != "character varying":
         return None
-    name = attribute.type.name.replace("character varying", "text")
-    return column_of(replace(attribute, type=replace(attribute.type, name=name), declared=name, modifier=-1))
+    return column_of(replace(column.attribute, declared=column.staged_as, modifier=-1))
 
 
 def conversion(old: PostgresColumn, new: PostgresColumn) -> str:
@@ -109,4 +107,4 @@ def retyped(
 def _surely_holds(old: PostgresColumn, new: PostgresColumn) -> bool:
     if all(pa.types.is_integer(kind) or pa.types.is_decimal(kind) for kind in (old.type, new.type)):
         return holds_all(new.type, old.type)
-    return bool(old.type == new.type and new.declared in ("text", "text[]"))
+    return new.declared == old.staged_as

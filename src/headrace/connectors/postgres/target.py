@@ -11,13 +11,13 @@ from headrace.connectors.database.failures import conflict
 from headrace.connectors.database.names import TableName, pick
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.target import SinkTable
-from headrace.connectors.postgres import catalog, guards, staging
+from headrace.connectors.postgres import catalog, guards, published, staging
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import decode
 from headrace.connectors.postgres.fitting import converted, misfit, misfits, same_base
 from headrace.connectors.postgres.keys import PrimaryKey, add_primary_key
-from headrace.connectors.postgres.relatives import RELATIVES, Relatives
+from headrace.connectors.postgres.relatives import REFERENCES, RELATIVES, Relatives
 from headrace.connectors.postgres.reshape import Reshaping, has_shape
 from headrace.connectors.postgres.retyping import Retyping, alterable_columns, needed_changes, require_kept
 from headrace.connectors.postgres.staging import StagingTable, checked_name
@@ -41,41 +41,7 @@ SELECT current_schema(), ARRAY(SELECT nspname FROM candidate), has_database_priv
    WHERE relkind = 'r' AND relname ~ '^_headrace_' AND relname ~ '^({CHECKPOINTS}|{LEDGER})(_[0-9a-f]{{8}})?$')
 """
 
-# A table on the search path is listed without its schema too, as a sink may name it so.
-# A change of type drops and creates the views over a table, which locks their other tables too.
-_REFERENCES = """
-WITH RECURSIVE under_view(view, base) AS (
-  SELECT ev_class, refobjid FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
-  WHERE refclassid = 'pg_class'::regclass AND refobjid <> ev_class AND ev_class >= 16384
-  UNION
-  SELECT ev_class, base FROM under_view JOIN pg_depend ON refobjid = view AND refclassid = 'pg_class'::regclass
-  JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND objid = r.oid
-), links(one, other) AS (
-  SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f'
-  UNION SELECT a.base, b.base FROM under_view a JOIN under_view b USING (view) WHERE a.base < b.base
-), named AS NOT MATERIALIZED (
-  SELECT c.oid, namespace, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
-    LATERAL (SELECT nspname UNION SELECT NULL WHERE pg_table_is_visible(c.oid)) AS spellings(namespace)
-)
-SELECT a.namespace, a.relname, b.namespace, b.relname
-FROM links JOIN named a ON a.oid = one JOIN named b ON b.oid = other
-"""
 _WRITES = "SELECT coalesce(sum(n_tup_ins + n_tup_upd), 0) FROM pg_stat_xact_user_tables"
-
-_SCHEMA_PUBLICATIONS_SINCE = 150_000
-_ALL_TABLES = "SELECT 1 FROM pg_publication WHERE puballtables"
-_IN_SCHEMA = "SELECT 1 FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid WHERE nspname = %s"
-
-# A publication may list a partition under the name of an ancestor.
-_UNIDENTIFIED = """
-SELECT c.oid::regclass::text FROM pg_class c
-WHERE c.oid = ANY(%s::oid[]) AND relkind = 'r' AND relreplident = 'd' AND pg_has_role(relowner, 'USAGE')
-  AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate)
-  AND EXISTS (
-    SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) AS listed
-    WHERE (pubupdate OR pubdelete)
-      AND (listed.relid = c.oid OR listed.relid IN (SELECT relid::oid FROM pg_partition_ancestors(c.oid))))
-"""
 
 
 class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
@@ -83,7 +49,7 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
 
     connection: PostgresConnection
     marker_type = "regclass"
-    references_sql = _REFERENCES
+    references_sql = REFERENCES
 
     def __init__(self, connection: PostgresConnection, wanted: TableName) -> None:
         self.connection = connection
@@ -115,12 +81,7 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         self.execute("COMMIT")
 
     def publishes_new_tables(self) -> bool:
-        if not self._has_publications:
-            return False
-        if self.query(_ALL_TABLES):
-            return True
-        has_schemas = self.connection.info.server_version >= _SCHEMA_PUBLICATIONS_SINCE
-        return has_schemas and self.connection.execute(_IN_SCHEMA, [self.namespace]).fetchone() is not None
+        return bool(self._has_publications) and published.publishes_new_tables(self.connection, self.namespace)
 
     def exists(self, name: str) -> bool:
         return self._exists if name == self.name else name in self.bookkeeping_tables
@@ -160,7 +121,7 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
         """Make sure that rows can be deleted from a table of our own making, if it is published."""
         if self._has_publications and self.exists(name):
             ((oid,),) = self.connection.execute("SELECT %s::regclass::oid", [self.beside(name)])
-            self._identify([oid])
+            published.identify(self.connection, [oid])
 
     def primary_key(self) -> Sequence[str]:
         return self._key.columns
@@ -298,16 +259,9 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
             raise conflict(f"'{self.name}'")
         return Relatives(*facts)
 
-    def _identify(self, tables: Sequence[int]) -> list[str]:
-        """Give published tables the replica identity that UPDATE and DELETE need. Returns those that had none."""
-        names = [name for (name,) in self.connection.execute(_UNIDENTIFIED, [tables])]
-        for name in names:
-            self.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
-        return names
-
     def _confined(self, statements: Iterable[bytes]) -> int:
         # Rows are identified for the statements alone. If they fail, the end of the transaction undoes the change.
-        altered = self._identify(self._relatives.family) if self._has_publications else []
+        altered = published.identify(self.connection, self._relatives.family) if self._has_publications else []
         count = guards.confined(self.connection, self.name, self._relatives, statements)
         for name in altered:
             # A table cannot be altered while a deferred constraint has yet to check it.
