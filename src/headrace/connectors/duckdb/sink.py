@@ -29,7 +29,7 @@ from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _MARKER = "[loaded by Headrace]"
 _MOST_KEYED_ROWS = 2_000_000
-"""DuckDB builds an index in memory that it cannot spill, about 55 bytes for an integer. A larger load gets no key."""
+"""DuckDB builds an index in memory that it cannot spill, about 35 bytes for an integer. A larger load gets no key."""
 
 
 class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
