@@ -71,7 +71,7 @@ class History:
         self.project = ProjectFiles(folder, shop=shop, target=self.target.catalog)
         if self.sink == "postgres":
             self.target.drop()
-        self.partitions = ["g"] if self.sink in ("delta", "iceberg") and random.random() < 0.2 else []
+        self.partitions = ["g"] if self.sink in ("delta", "iceberg", "parquet") and random.random() < 0.2 else []
         self.finds_key = self.table.has_primary_key and self.source != "files"
         self.declared = Declaration(key="default" if self.finds_key else "own")
         self.found = Table()
@@ -229,7 +229,7 @@ class History:
         self.found = found = self.target.read()
         assert_same(live(found), expected)
         assert (MARK in found.columns) == self.marks, f"columns {found.columns}"
-        if self.target.keeps_order:
+        if self.target.keeps_order and not (self.partitions and self.sink == "parquet"):
             assert live(found).columns == expected.columns, f"the order of the columns is {found.columns}"
         self.is_loading, self.layout = not expected.rows, self._layout()
 

@@ -167,7 +167,7 @@ class IcebergTarget(DeltaTarget):
 
 
 class ParquetTarget(Target):
-    """A folder of files. Those of a commit that was cut short are left out as its `intent` says."""
+    """A folder of files, maybe in partitions of one integer. Those of a commit cut short count as its `intent` says."""
 
     format = "parquet"
 
@@ -190,7 +190,12 @@ class ParquetTarget(Target):
         return Table(parts[0].columns, tuple(row for part in parts for row in part.rows)) if parts else Table()
 
     def read_file(self, file: Path) -> Table:
-        return Table.of_arrow(pq.ParquetFile(file).read())
+        rows = pq.ParquetFile(file).read()
+        name, is_partition, value = file.parent.name.partition("=")
+        if is_partition:
+            number = None if value == "__HIVE_DEFAULT_PARTITION__" else int(value)
+            rows = rows.append_column(name, pa.repeat(pa.scalar(number, pa.int64()), len(rows)))
+        return Table.of_arrow(rows)
 
     def empty(self) -> None:
         for file in self.files():
