@@ -130,6 +130,7 @@ FIELDS = pa.struct([("a", pa.int8())])
         (pa.array([[2.0], [1.0, 1.5]]), pa.list_(pa.int8()), [2]),
         (pa.array([{"A": 2}, {"A": 1, "b": 2}, {"A": 300}]), FIELDS, {"a": 2}),
         (pa.array(['{"a": 2}', '{"a": 1.5}', '{"a": 1, "b": 2}', "[1]", "x"]), FIELDS, {"a": 2}),
+        (pa.array(["{}", '{"b": 2}', '{"a": "x"}']), FIELDS, {"a": None}),
         (pa.array([{1: 2}, {300: 2}], pa.map_(pa.int64(), pa.int64())), pa.map_(pa.int8(), pa.int8()), {1: 2}),
     ],
 )
