@@ -100,3 +100,13 @@ def test_other_edits_of_the_sink_are_found_by_diff(mirrored):
     assert (found.missing, found.extra, found.changed) == (2, 0, 1)
     mirror.project.load().diff(repair=True)
     mirror.check()
+
+
+@pytest.mark.parametrize("sink", ["postgres", "sqlite", "duckdb"])
+def test_rows_swap_the_values_of_a_unique_column(mirrored, sink):
+    mirror = mirrored("postgres", sink)
+    mirror.create(rows=[(1, 1, "a"), (2, 2, "b"), (3, 3, "c")])
+    mirror.target.execute("CREATE TABLE copy (id int PRIMARY KEY, n int, s text UNIQUE)")
+    mirror.run()
+    mirror.execute("UPDATE t SET s = CASE id WHEN 1 THEN 'b' ELSE 'a' END WHERE id < 3")
+    assert counts(mirror.run()) == (0, 2, 0)

@@ -40,6 +40,18 @@ class Keyed(Generic[C, R]):
             inserted = self._insert_unmatched(self._match) if rows is None else self.insert(rows)
         return Outcome(inserted - renewed, updated + renewed, 0)
 
+    def passes_unique_value(self) -> bool:
+        """Whether a row to be updated takes a unique value from the row of another key, on which UPDATE may fail."""
+        target, known = self._target, {column.name: column for column in self._columns}
+        for names in target.unique_keys():
+            if known.keys() >= set(names) and not {key.name for key in self._keys} <= set(names):
+                same = " AND ".join(f"{known[name].sql(table='t')} = {known[name].sql(table='s')}" for name in names)
+                pairs = f"SELECT 1 FROM {target.table} AS t JOIN {self._staged} AS s ON {same}"
+                own_row = f"SELECT 1 FROM {target.table} AS t WHERE {self._match}"
+                if target.finds(f"{pairs} WHERE ({self._match}) IS NOT TRUE AND EXISTS ({own_row})", self._rows):
+                    return True
+        return False
+
     def add_versions(self, versions: Versions) -> Outcome:
         start, end, current = _named((versions.valid_from, versions.valid_to, versions.is_current), self._columns)
         match = f"{self._match} AND {current.sql(table='t')}"

@@ -57,8 +57,10 @@ def write_changes(target: SinkTable[C, R], rows: R, deleted: R | None, write: Wr
             removed = Keyed(target, deleted, _receiving(target, existing, deleted), write.keys).delete()
         shape = Evolving(target, existing, rows, write)
         keyed = Keyed(target, rows, shape.make(), write.keys)
-        if not updates_own_key:
+        if not (updates_own_key or keyed.passes_unique_value()):
             return replace(keyed.overwrite(shape.lacking), deleted=removed, schema_changes=shape.changes)
+        if deleted is None and not updates_own_key:
+            guards.enter_context(target.guarding(Mode.DELETE_INSERT, rows))
         updated = keyed.delete()
         return Outcome(keyed.insert(rows) - updated, updated, removed, shape.changes)
 

@@ -174,6 +174,10 @@ class SinkTable(ABC, Generic[C, R]):
         """Whether two values that match as keys may still differ, as 1.0 and 1.00 do, so that UPDATE sets the key."""
         return not pa.types.is_integer(key.type)
 
+    def unique_keys(self) -> Sequence[Sequence[str]]:
+        """The columns of each unique index that UPDATE checks row by row. It covers all rows, and no expression."""
+        return ()
+
     def better_renewed(self, columns: Sequence[C]) -> str | None:
         """A condition on `t` and `s` under which a row is deleted and inserted in place of an UPDATE of `columns`."""
         return None

@@ -20,6 +20,11 @@ SELECT conname, ARRAY(SELECT attname::text FROM unnest(conkey) WITH ORDINALITY A
 FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid JOIN pg_index ON indexrelid = conindid
 WHERE conrelid = %s::regclass AND contype = 'p'
 """
+UNIQUE_KEYS = """
+SELECT ARRAY(SELECT attname::text FROM pg_attribute
+             WHERE attrelid = indrelid AND attnum = ANY (indkey[:indnkeyatts - 1]))
+FROM pg_index WHERE indrelid = %s::regclass AND indisunique AND indimmediate AND indexprs IS NULL AND indpred IS NULL
+"""
 _COLLATED = """
 SELECT attname::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 WHERE attrelid = %s::regclass AND attcollation = %s::regcollation AND typtype = 'b'

@@ -16,7 +16,7 @@ from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import decode
 from headrace.connectors.postgres.fitting import converted, misfit, misfits, same_base
-from headrace.connectors.postgres.keys import PrimaryKey, add_primary_key
+from headrace.connectors.postgres.keys import UNIQUE_KEYS, PrimaryKey, add_primary_key
 from headrace.connectors.postgres.relatives import REFERENCES, RELATIVES, Relatives
 from headrace.connectors.postgres.reshape import Reshaping, has_shape
 from headrace.connectors.postgres.retyping import Retyping, alterable_columns, needed_changes, require_kept
@@ -125,6 +125,9 @@ class PostgresSinkTable(SinkTable[PostgresColumn, StagingTable]):
 
     def primary_key(self) -> Sequence[str]:
         return self._key.columns
+
+    def unique_keys(self) -> Sequence[Sequence[str]]:
+        return [names for (names,) in self.connection.execute(UNIQUE_KEYS, [self.table])]
 
     def key_user(self) -> str | None:
         return self._key.user

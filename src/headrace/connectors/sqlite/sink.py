@@ -50,6 +50,12 @@ class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
         sql = f"SELECT name FROM pragma_table_xinfo({quote_text(self.name)}, 'main') WHERE pk ORDER BY pk"
         return [name for (name,) in self.query(sql)]
 
+    def unique_keys(self) -> Sequence[Sequence[str]]:
+        listed = f"pragma_index_list({quote_text(self.name)}, 'main')"
+        indexes = self.query(f'SELECT name FROM {listed} WHERE "unique" AND NOT partial')
+        found = (self.query(f"SELECT name FROM pragma_index_info({quote_text(name)}, 'main')") for (name,) in indexes)
+        return [[name for (name,) in columns] for columns in found if (None,) not in columns]
+
     def key_user(self) -> str | None:
         return super().key_user() if self._definition().has_added_key else "the table was made again by hand"
 

@@ -168,7 +168,10 @@ class MirrorTable:
                     message = (
                         f"'{self._joint.label}' has a row that it must keep, but that its columns cannot hold now."
                     )
-                    hint = "'headrace diff --repair' mends a row that was edited. --full-refresh drops the marked rows."
+                    hint = (
+                        "If a column's type has changed, declare or cast it as it was. "
+                        "'headrace diff --repair' mends a row that was edited. --full-refresh drops the marked rows."
+                    )
                     raise RunError(Code.LOSSY_WRITE, message, hint)
                 yield batch.select(schema.names)
 
