@@ -49,7 +49,8 @@ def counts_between(old: Table, new: Table, key: tuple[str, ...]) -> tuple[int, i
 
 def assert_same(found: Table, expected: Table) -> None:
     assert sorted(found.columns) == sorted(expected.columns), f"columns {found.columns}, not {expected.columns}"
-    extra, missing = found.exactly() - expected.exactly(), expected.exactly() - found.exactly()
+    rows, wanted = found.exactly(), expected.exactly()
+    extra, missing = rows - wanted, wanted - rows
     assert not (extra or missing), (
         f"wrong rows of {sorted(found.columns)}: extra {list(extra)[:5]}, missing {list(missing)[:5]}"
     )

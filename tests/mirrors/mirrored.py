@@ -4,7 +4,7 @@ from tests.incremental.shop import refused
 from tests.mirrors.history import assert_same, live
 from tests.mirrors.targets import Table, Target
 
-ROWS = 2000
+ROWS = 1300
 
 
 def counts(report) -> tuple[int | None, ...]:

@@ -41,7 +41,7 @@ class Table:
 
     def values(self, columns) -> list[tuple]:
         places = [self.columns.index(column) for column in columns]
-        return [tuple(row[place] for place in places) for row in self.rows]
+        return [tuple(map(row.__getitem__, places)) for row in self.rows]
 
     def exactly(self, columns=None) -> Counter:
         """The rows as text, which tells 5 from 5.00, and 0.0 from -0.0."""

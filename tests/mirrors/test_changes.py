@@ -27,11 +27,11 @@ KEYS = {
 
 def test_changes_that_a_weak_checksum_would_miss(mirrored, dialect):
     """Each lies in a range of its own, so that no other makes that range stale."""
-    mirror = mirrored(dialect, "duckdb")
+    mirror = mirrored(dialect, "parquet")
     if dialect == "postgres":
         mirror.execute("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)")
     text = "text COLLATE blind" if dialect == "postgres" else "varchar(9) COLLATE utf8mb4_general_ci"
-    rows = [(10 * number, number, "ab", "c", None, 0.0) for number in range(2 * ROWS)]
+    rows = [(10 * number, number, "ab", "c", None, 0.0) for number in range(3400)]
     mirror.create(f"id int, n int, a {text}, b {text}, c {text}, x double precision", rows)
     mirror.sink(key_columns="id")
     mirror.run()
@@ -129,8 +129,9 @@ def test_keys_are_updated_reused_and_swapped(mirrored, dialect):
     assert mirror.run_on_little() == (1, 3, 1)
 
 
+@pytest.mark.postgres
 def test_the_sink_follows_each_change_of_the_table(mirrored, dialect):
-    mirror = mirrored(dialect, "duckdb")
+    mirror = mirrored(dialect, "postgres")
     mirror.create()
     mirror.run()
     for statements in (

@@ -54,7 +54,7 @@ def test_a_first_load_that_is_killed_goes_on(mirrored, dialect, sink, killer):
     loaded = len(mirror.target.read().rows)
     assert 0.7 * ROWS < loaded < 0.85 * ROWS
     _, shown, _ = in_process("state", "show", "-p", mirror.project.root)
-    assert f"a mirror of {loaded:,} rows" in shown and f"unfinished, at {loaded:,} of about 2,000 rows" in shown
+    assert f"a mirror of {loaded:,} rows" in shown and f"unfinished, at {loaded:,} of about {ROWS:,} rows" in shown
     report = mirror.run()
     assert counts(report) == (ROWS - loaded, 0, 0) and rows_read(report) < 0.4 * ROWS
     assert "unfinished" not in in_process("state", "show", "-p", mirror.project.root)[1]

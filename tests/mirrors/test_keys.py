@@ -2,6 +2,8 @@
 
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import headrace
@@ -101,6 +103,14 @@ def test_a_watermark_has_no_effect(tmp_path):
         [found] = project.pipeline.diagnostics
         assert found.severity == "warning" and "has no effect" in found.message
         assert not any(joint.watermark for joint in project.pipeline.joints.values() if isinstance(joint, SourceJoint))
+
+
+def test_the_merge_keys_of_a_dataflow_drop_no_row(tmp_path):
+    (tmp_path / "orders").mkdir()
+    for ids in [1, 1, 5], [0, 1, 1, 1]:
+        pq.write_table(pa.table({"id": ids}), tmp_path / "orders/0.parquet")
+        as_dataflow(tmp_path, keys=["id"], source={"watermark_columns": "id"}).run()
+        assert sorted(pq.read_table(tmp_path / "copy")["id"].to_pylist()) == ids
 
 
 def test_the_flags_of_copy(tmp_path):
