@@ -124,3 +124,16 @@ def test_a_mirror_keeps_the_limit_of_a_source_that_also_has_a_watermark(shop, pg
         shop.load().run()
         assert shop.output("m").num_rows == 2
     assert pg.execute("SELECT count(*) FROM merged") == [(ROWS,)]
+
+
+def test_a_new_column_is_added_in_place_to_a_table_that_another_refers_to(shop, pg):
+    shop.sink("m", "t", "shop", write_strategy="mirror")
+    shop.load().run()
+    pg.execute("CREATE TABLE notes (id int REFERENCES m); INSERT INTO notes VALUES (1), (2)")
+    untouched = pg.execute("SELECT xmin FROM m WHERE id = 2")
+    for number, change in enumerate(["ADD a text", "ADD b int; UPDATE t SET b = 1 WHERE id = 1"]):
+        pg.execute(f"ALTER TABLE t {change}")
+        [sink] = shop.load().run().sinks
+        assert (sink.rows_updated, len(sink.schema_changes)) == (number, 1)
+        assert pg.execute("TABLE m ORDER BY id") == pg.execute("TABLE t ORDER BY id")
+    assert pg.execute("SELECT xmin FROM m WHERE id = 2") == untouched

@@ -85,12 +85,12 @@ class MirrorTable:
         self.rows = difference.rows_before if stale == TRUE else self.rows
         self._check(difference, keys, hides_rows)
         self._counts = Outcome(difference.inserted, difference.updated, difference.deleted)
-        if stored is None or not stored.has_columns or difference.has_unfit:
-            return self._rewrite(self._all_rows(stored, difference, stale))
-        if not difference:
-            return None
-        if keys and isinstance(self._sink.sink, ChangesRows):
-            return self._in_place(difference, keys)
+        if stored and not difference.has_unfit:
+            if stored.has_columns and not difference:
+                return None
+            is_able = keys and isinstance(self._sink.sink, ChangesRows)
+            if is_able and (stored.has_columns or self._only_gains_columns(stored, rows.schema, keys)):
+                return self._in_place(difference, keys)
         return self._rewrite(self._all_rows(stored, difference, stale))
 
     def count(self, rows_staged: int) -> Outcome:
@@ -111,6 +111,14 @@ class MirrorTable:
             with self._work.session.storage.sink(self._joint, self._replacing) as sink:
                 self._tables[known] = open_stored(self._work.session, self._joint, sink, rows)
         return self._tables[known]
+
+    def _only_gains_columns(self, stored: StoredTable, rows: pa.Schema, keys: tuple[str, ...]) -> bool:
+        """Whether the table has the first columns of the rows, and lacks just the last ones."""
+        first = pa.schema(list(rows)[: len(stored.schema)])
+        if first.names != stored.schema.names or not set(first.names) >= {*keys, *self._sink.write.partition_by}:
+            return False
+        narrower = self._stored(first)
+        return narrower is not None and narrower.has_columns
 
     def _old_rows(self, stored: StoredTable | None, rows: pa.Schema, stale: Filter) -> Rows:
         """Return the stale rows that the table has, with their marks, even if it is to keep those no longer."""
