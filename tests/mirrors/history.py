@@ -82,6 +82,8 @@ class History:
         self.layout = None
         """The expressions and types of the sink's columns, unless a killed run may have changed them."""
         self.exported = None
+        self.keeps_key = False
+        """Whether the table's primary key has to stay, as it counts as the user's once another mode has written."""
 
     def play(self) -> None:
         random = self.random
@@ -107,10 +109,10 @@ class History:
         random = self.random
         if random.random() < 0.25:
             random.choice([self.table.grow, self.table.delete_many])()
-        if random.random() < 0.22:
+        if random.random() < 0.22 and not self.keeps_key:
             getattr(self.table, random.choice(DDL))()
             self.change_rows(random.randint(0, 1))
-        if random.random() < 0.3:
+        if random.random() < 0.3 and not self.keeps_key:
             self.edit(random.randint(1, 2))
         if random.random() < 0.08 and self.found.columns:
             self.log.append(f"{(action := random.choice(['empty', 'drop']))} the sink")
@@ -222,6 +224,7 @@ class History:
         self.project.load().run()
         self.found = self.target.read()
         self.is_loading = not self.found.rows
+        self.keeps_key = self.sink in ("postgres", "duckdb", "sqlite")
         if self.random.random() < 0.6:
             self.table.restore(rows)
 
