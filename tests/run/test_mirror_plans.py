@@ -1,7 +1,10 @@
 """Which pipelines a mirror reads little for, and how mirrors share a source with other sinks."""
 
+import threading
+
 import pytest
 
+from headrace.run.mirrors import ranges
 from tests.support.projects import multiset, oracle
 
 ROWS = 3_000
@@ -137,3 +140,21 @@ def test_a_new_column_is_added_in_place_to_a_table_that_another_refers_to(shop, 
         assert (sink.rows_updated, len(sink.schema_changes)) == (number, 1)
         assert pg.execute("TABLE m ORDER BY id") == pg.execute("TABLE t ORDER BY id")
     assert pg.execute("SELECT xmin FROM m WHERE id = 2") == untouched
+
+
+def test_checksums_that_are_computed_beside_the_first_read_are_of_its_snapshot(shop, pg, monkeypatch):
+    divide = ranges.RangeComparer.divide
+
+    def after_a_change(self, rows):
+        assert threading.current_thread().name.startswith("headrace-checksums")
+        change(pg)
+        return divide(self, rows)
+
+    monkeypatch.setattr(ranges, "_MANY_ROWS", 1)
+    monkeypatch.setattr(ranges.RangeComparer, "divide", after_a_change)
+    shop.sink("m", "t", "shop", write_strategy="mirror")
+    assert shop.load().run().sinks[0].rows_inserted == ROWS
+    report = shop.load().run()
+    assert (report.sinks[0].rows_updated, report.sinks[0].rows_deleted) == (1, 1)
+    assert report.scans[0].rows_read < ROWS / 10
+    assert pg.execute("TABLE m ORDER BY id") == pg.execute("TABLE t ORDER BY id")

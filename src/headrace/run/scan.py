@@ -78,16 +78,25 @@ class Scan:
 
     def _read_apart(self, declined: list[object], split: object) -> Generator[pa.RecordBatch, None, None]:
         """Read a split on a connection of its own. If none is to be had, add the split to `declined`."""
+        with self.beside(split) as snapshot:
+            if snapshot is None:
+                declined.append(split)
+            else:
+                yield from read_splits(snapshot, [split])
+
+    @contextmanager
+    def beside(self, split: object) -> Iterator[Snapshot | None]:
+        """Open a further snapshot for a split, and add its figures. Yields None if no connection is to be had."""
         control, catalog = self._session.control, self._session.storage.catalogs[self.name]
         with self._session.scheduler.borrowing({catalog: 1}) as is_free:
             with control.connecting():
                 snapshot = self.source.open_split(split) if is_free else None
             if snapshot is None:
-                declined.append(split)
+                yield None
                 return
             with snapshot, control.stopping(snapshot.cancel):
                 try:
-                    yield from read_splits(snapshot, [split])
+                    yield snapshot
                 finally:
                     self.add(snapshot.meter)
 

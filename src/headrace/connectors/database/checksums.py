@@ -10,7 +10,7 @@ from headrace.connectors.database.dialect import C
 from headrace.connectors.database.ranges import SUMS, KeyPart, key_names, read_sums
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.source import DatabaseSnapshot
-from headrace.contract import Checksum, ScanPlan
+from headrace.contract import Checksum, ScanPlan, ScanRequest
 
 
 class SummingSnapshot(DatabaseSnapshot[C]):
@@ -29,10 +29,13 @@ class SummingSnapshot(DatabaseSnapshot[C]):
     def sums(self, rows: str, key: Sequence[KeyPart]) -> str:
         """Return a query with the columns `SUMS`. The query `rows` has the `key_names`, and the row's hash as `h`."""
 
+    def sampling(self, request: ScanRequest, share: float) -> Statement:
+        """Return the statement for `sample`."""
+        return self.source.select(request, f"{self.random} < {share:.15f}").statement()
+
     def sample(self, plan: ScanPlan, share: float) -> Iterator[pa.RecordBatch]:
         self.raise_if_cancelled()
-        statement = self.source.select(plan.request, f"{self.random} < {share:.15f}").statement()
-        with closing(self.fetch(statement)) as batches:
+        with closing(self.fetch(self.sampling(plan.request, share))) as batches:
             yield from batches
         self.after_reading(plan.request)
 

@@ -112,11 +112,11 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
 
     @contextmanager
     def keying(self, key: Sequence[SqlColumn], rows: SpilledRows) -> Iterator[None]:
-        """Add the key first. Added last it takes as long, and twice the memory."""
+        """Add the key last, as DuckDB then builds its index on all cores."""
+        yield
         if rows.count <= _MOST_KEYED_ROWS and not any(pa.types.is_nested(column.type) for column in key):
             with without_indexes(self, self._about):
                 self._add_key([column.name for column in key])
-        yield
 
     def has_spellings(self, key: SqlColumn) -> bool:
         """A key is never set: to set a column of an index, DuckDB deletes the row, which a foreign key forbids."""

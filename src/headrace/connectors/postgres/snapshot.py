@@ -11,7 +11,7 @@ from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.checksums import SummingSnapshot
 from headrace.connectors.database.names import SourceQuery
 from headrace.connectors.database.ranges import KeyPart
-from headrace.connectors.database.select import Batches, Statement
+from headrace.connectors.database.select import Batches, Select, Statement
 from headrace.connectors.database.source import DatabaseSource, SourceRelation
 from headrace.connectors.postgres import catalog
 from headrace.connectors.postgres.checksums import row_hash, sums
@@ -147,6 +147,13 @@ class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
                 policies, rewritten = self.connection.ask(POLICIES), self.connection.ask(REWRITTEN)
                 self._warn(hidden_rows(policies))
                 self._refuse(rewritten)
+
+    def sampling(self, request: ScanRequest, share: float) -> Statement:
+        """Use TABLESAMPLE, which takes half the time, unless a condition might use an index."""
+        if not (self._table and self._table.stands_alone and request == ScanRequest(request.columns)):
+            return super().sampling(request, share)
+        sampled = f"{self._table.sql} TABLESAMPLE BERNOULLI ({100 * share:.13f})"
+        return Select(request, sampled, self.source.speaks(self.relation.columns), self.source.dialect).statement()
 
     def row_hash(self, columns: Sequence[PostgresColumn]) -> str:
         return row_hash(columns)

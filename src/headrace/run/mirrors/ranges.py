@@ -1,7 +1,9 @@
 """Finds the stale ranges of keys, by the checksums that a source computes, and splits those that have grown."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import isqrt
 
@@ -11,12 +13,14 @@ from headrace.contract import Checksum, Checksums, ScanPlan, ScanRequest, Snapsh
 from headrace.filters import TRUE, Filter
 from headrace.run.mirrors.key_ranges import Key, KeyRanges, as_batch, as_keys
 from headrace.run.mirrors.range_filters import filter_for
-from headrace.run.scan import read_splits
+from headrace.run.scan import Scan, read_splits
 
 FEWEST_ROWS = 32
 """Below this, a range's checksum would cost nearly as much as its rows."""
 _MOST_RANGES = 50_000
 _SAMPLES_A_RANGE = 4
+_MANY_ROWS = 100_000
+"""From here on, it pays to save a count, and to open a second connection."""
 _GROWTH = 3
 """A stale range is split once it has this many times the rows of a new one."""
 
@@ -29,6 +33,11 @@ class StaleRanges:
     stale: Sequence[int]
     last_filled: int
     """The last stale range of which the sink may have rows; -1 if there is none."""
+
+    @classmethod
+    def all_of(cls, ranges: KeyRanges, *, is_empty: bool) -> "StaleRanges":
+        """Take every range as stale, in a sink that `is_empty` or may have any row."""
+        return cls(ranges, range(len(ranges.checksums)), -1 if is_empty else len(ranges.bounds))
 
     def in_steps(self, chunk_rows: int) -> list[Sequence[int]]:
         """Divide the stale ranges into steps of about `chunk_rows`. Only the first may change or delete a row."""
@@ -65,14 +74,42 @@ class RangeComparer:
     key: pa.Schema
     chunk_rows: int
 
-    def stale(self, stored: KeyRanges | None, *, is_empty: bool) -> StaleRanges:
-        """Return the ranges that differ from the `stored` ones. Without those, all do. `is_empty` is about the sink."""
-        if stored is None:
-            counting = self.snapshot.splits(self._plan(columns=()))
-            rows = sum(map(len, read_splits(self.snapshot, counting)))
-            bounds = self._bounds(TRUE, range_size(rows, self.chunk_rows), rows)
-            ranges = KeyRanges(self.key, bounds, self._checksums(TRUE, bounds))
-            return StaleRanges(ranges, range(len(bounds) + 1), -1 if is_empty else len(bounds))
+    def count(self) -> int:
+        """Return the number of rows; or the storage's estimate, if that is of a table far smaller than a step."""
+        estimate = self.snapshot.meter.rows_estimated or 0
+        if self.request == ScanRequest(self.request.columns) and _MANY_ROWS <= estimate <= self.chunk_rows // 2:
+            return estimate
+        return sum(map(len, read_splits(self.snapshot, self.snapshot.splits(self._plan(columns=())))))
+
+    def divide(self, rows: int) -> KeyRanges:
+        """Make ranges for a table that has none. `rows` is its `count`."""
+        bounds = self._bounds(TRUE, range_size(rows, self.chunk_rows), rows)
+        return KeyRanges(self.key, bounds, self._checksums(TRUE, bounds))
+
+    @contextmanager
+    def dividing(self, rows: int, scan: Scan) -> Iterator[Future[KeyRanges] | None]:
+        """Run `divide` on a further connection while the block reads the rows. Yields None where that does not pay.
+
+        Each connection has its own `now()`, which a view or a native filter may ask for.
+        """
+        is_plain = not (self.source.uses_whole_database or self.request.native_filter)
+        if rows < _MANY_ROWS or not (is_plain and self.source.shares_snapshots):
+            yield None
+            return
+        self.snapshot.readers = 2
+        with (
+            scan.beside(self.snapshot.splits(self._plan())[0]) as other,
+            ThreadPoolExecutor(1, "headrace-checksums") as pool,
+        ):
+            divided = pool.submit(replace(self, snapshot=other).divide, rows) if other else None
+            try:
+                yield divided
+            finally:
+                if other and divided and not divided.done():
+                    other.cancel()
+
+    def stale(self, stored: KeyRanges) -> StaleRanges:
+        """Return the ranges that differ from the `stored` ones."""
         now = replace(stored, checksums=self._checksums(TRUE, stored.bounds))
         differs = [own != old for own, old in zip(now.checksums, stored.checksums, strict=True)]
         size = range_size(now.rows, self.chunk_rows)

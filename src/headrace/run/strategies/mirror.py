@@ -1,25 +1,23 @@
 """The strategy of a mirror: it finds the stale keys, reads their rows, and has the table hold just those for them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import partial
 
-from headrace.contract import Snapshot, Window
+from headrace.contract import Window
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.errors import Code
 from headrace.filters import FALSE, TRUE, Filter, any_of
-from headrace.plan.mirrors import MirrorPlan
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import SinkPlan
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution, with_source_metadata
-from headrace.run.mirrors.key_ranges import stored_ranges
-from headrace.run.mirrors.method import Comparing, Method, choose_method
+from headrace.run.mirrors.load import MirrorLoad
+from headrace.run.mirrors.method import Comparing, choose_method
 from headrace.run.mirrors.range_filters import filter_for
-from headrace.run.mirrors.ranges import RangeComparer, StaleRanges, range_size
+from headrace.run.mirrors.ranges import RangeComparer
 from headrace.run.mirrors.table import MirrorTable
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.options import RunOptions
@@ -27,28 +25,6 @@ from headrace.run.residual_filter import passing_rows
 from headrace.run.strategies.protocol import NextState, Strategy
 from headrace.run.stream import Rows
 from headrace.run.workspace import Workspace
-from headrace.state.checkpoint import MirrorState
-
-
-@dataclass
-class _Load:
-    """One mirror in one job."""
-
-    plan: MirrorPlan
-    method: Method
-    table: MirrorTable
-    stored: MirrorState | None
-    is_trusted: bool
-    """Whether the table holds what the stored state says, under today's declaration."""
-    is_empty: bool
-    in_steps: bool
-    found: StaleRanges | None = None
-    steps: list[Sequence[int]] = field(default_factory=list)
-    """The stale ranges that are still to be loaded. The first step is under way."""
-
-    def stale(self, names: Sequence[str]) -> Filter:
-        """Return the keys of the step that is under way, as a filter on the columns `names`."""
-        return filter_for(self.found.ranges, self.steps[0], names) if self.found else TRUE
 
 
 class MirrorStrategy(Strategy):
@@ -58,7 +34,7 @@ class MirrorStrategy(Strategy):
 
     def __init__(self, work: Workspace, project: CompiledProject) -> None:
         super().__init__(work, project)
-        self._loads: dict[str, _Load] = {}
+        self._loads: dict[str, MirrorLoad] = {}
         self._read_whole: Collection[str] = ()
         self._readers: dict[str, Callable[[Filter], Rows]] = {}
         """By source, what gives its rows that pass a filter on its keys."""
@@ -84,7 +60,7 @@ class MirrorStrategy(Strategy):
             self.doubts_types |= bool(method.comparing and stored.ranges and not is_same)
         is_first_load = is_empty or bool(is_trusted and stored and stored.rows_expected is not None)
         in_steps = is_first_load and not self.work.session.targets.checks_on([sink.name])
-        self._loads[sink.name] = _Load(plan, method, table, stored, is_trusted, is_empty, in_steps)
+        self._loads[sink.name] = MirrorLoad(plan, method, table, stored, is_trusted, is_empty, in_steps)
         return ScanRequirements()
 
     def sources_of(self, sink: str) -> Collection[str]:
@@ -102,17 +78,21 @@ class MirrorStrategy(Strategy):
 
     def extract(self, execution: Execution, source: str) -> Mapping[str | None, Rows]:
         sinks, scan, work = self._comparing()[source], execution.scan(source), self.work
+        is_spilled = source in self._read_whole or source in execution.plan.over_limit
         with ExitStack() as stack:
             snapshot = stack.enter_context(scan.snapshot())
             for name, comparing in sinks.items():
-                self._compare(name, comparing, snapshot, may_commit=name not in execution.plan.over_limit)
+                load, request, key = self._loads[name], comparing.request, comparing.key
+                load.in_steps &= name not in execution.plan.over_limit
+                comparer = RangeComparer(scan.source, snapshot, request, key, load.plan.settings.chunk_rows)
+                load.compare(comparer, scan, stack if len(sinks) == 1 and not is_spilled else None)
             behind = {name: self._loads[name] for name in sinks if not self.is_current(name)}
 
             def read(keys: Filter) -> Rows:
                 return passing_rows(execution, source, snapshot, _scan(sinks.values(), keys))
 
             found: dict[str | None, Rows] = {}
-            if len(behind) > 1 or source in self._read_whole or (behind and source in execution.plan.over_limit):
+            if len(behind) > 1 or source in self._read_whole or (behind and is_spilled):
                 stale = (
                     filter_for(load.found.ranges, load.found.stale, load.found.ranges.key.names)
                     for load in behind.values()
@@ -135,20 +115,9 @@ class MirrorStrategy(Strategy):
 
     def next_state(self, sink: OpenSink, rows_staged: int) -> NextState:
         load = self._loads[sink.name]
-        counts, pending, ranges, expected = load.table.count(rows_staged), load.steps[1:], None, None
-        if load.found and pending:
-            ranges, expected = load.found.loaded(pending), load.found.ranges.rows
-        elif load.found:
-            ranges = load.found.ranges.joined(range_size(load.found.ranges.rows, load.plan.settings.chunk_rows))
-        state = MirrorState(
-            rows=load.table.rows,
-            digest=load.method.digest,
-            ranges=ranges.encode() if ranges else None,
-            rows_expected=expected,
-            primary_key=load.table.primary_key,
-        )
+        counts, state = load.table.count(rows_staged), load.next_state()
         has_news = sink.write.incremental and state != load.stored
-        return NextState(has_news=has_news, mirror=state, counts=counts, is_partial=bool(pending))
+        return NextState(has_news=has_news, mirror=state, counts=counts, is_partial=len(load.steps) > 1)
 
     def next_part(self, sink: OpenSink) -> Mapping[str, Rows]:
         load = self._loads[sink.name]
@@ -165,15 +134,7 @@ class MirrorStrategy(Strategy):
                 found.setdefault(comparing.source, {})[name] = comparing
         return found
 
-    def _compare(self, name: str, comparing: Comparing, snapshot: Snapshot, *, may_commit: bool) -> None:
-        load, source = self._loads[name], self.work.session.storage.sources[comparing.source]
-        chunk_rows = load.plan.settings.chunk_rows
-        stored = stored_ranges(load.stored, name) if load.stored and load.is_trusted else None
-        comparer = RangeComparer(source, snapshot, comparing.request, comparing.key, chunk_rows)
-        load.found = found = comparer.stale(stored, is_empty=load.is_empty)
-        load.steps = found.in_steps(chunk_rows) if load.in_steps and may_commit else [found.stale]
-
-    def _rows(self, load: _Load) -> Rows:
+    def _rows(self, load: MirrorLoad) -> Rows:
         assert load.method.comparing is not None
         return self._readers[load.method.comparing.source](load.stale(load.method.comparing.key.names))
 
