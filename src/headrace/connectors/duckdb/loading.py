@@ -18,7 +18,7 @@ def pieces(connection: DuckDBPyConnection, schema: pa.Schema, batches: Iterable[
     """Yield the name of a view once for each piece of the rows, which it holds until the next. Read each once."""
     for number, group in enumerate(in_groups(_cut_at_row_groups(batches), _BYTES_AT_ONCE, _ROW_GROUP)):
         if number:
-            _empty_cache(connection)
+            empty_cache(connection)
         connection.register("_headrace_rows", pa.RecordBatchReader.from_batches(schema, _drained(group)))
         yield "_headrace_rows"
         connection.unregister("_headrace_rows")
@@ -41,7 +41,7 @@ def _drained(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield batches.pop(0)
 
 
-def _empty_cache(connection: DuckDBPyConnection) -> None:
+def empty_cache(connection: DuckDBPyConnection) -> None:
     """Have DuckDB drop the blocks that it has written, which it keeps until it reaches its limit.
 
     A limit that lasted would fail wide rows and large indexes. One that is too low is refused, once all is dropped.

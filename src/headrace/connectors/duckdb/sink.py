@@ -19,7 +19,7 @@ from headrace.connectors.database.target import are_alike, definitions, scratch_
 from headrace.connectors.datafiles.types import settled_type
 from headrace.connectors.duckdb.definition import without_indexes
 from headrace.connectors.duckdb.file import DuckDBTable, explain, find_table, tables
-from headrace.connectors.duckdb.loading import pieces
+from headrace.connectors.duckdb.loading import empty_cache, pieces
 from headrace.connectors.duckdb.source import DuckDBSource
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
@@ -29,7 +29,7 @@ from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _MARKER = "[loaded by Headrace]"
 _MOST_KEYED_ROWS = 2_000_000
-"""DuckDB builds an index in memory that it cannot spill, about 35 bytes for an integer. A larger load gets no key."""
+"""DuckDB builds an index in memory that it cannot spill, about 80 bytes for an integer. A larger load gets no key."""
 
 
 class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
@@ -115,6 +115,7 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
         """Add the key last, as DuckDB then builds its index on all cores."""
         yield
         if rows.count <= _MOST_KEYED_ROWS and not any(pa.types.is_nested(column.type) for column in key):
+            empty_cache(self.connection)
             with without_indexes(self, self._about):
                 self._add_key([column.name for column in key])
 
