@@ -158,3 +158,17 @@ def test_checksums_that_are_computed_beside_the_first_read_are_of_its_snapshot(s
     assert (report.sinks[0].rows_updated, report.sinks[0].rows_deleted) == (1, 1)
     assert report.scans[0].rows_read < ROWS / 10
     assert pg.execute("TABLE m ORDER BY id") == pg.execute("TABLE t ORDER BY id")
+
+
+def test_marked_rows_follow_a_change_of_the_key(shop, pg):
+    def run(*keys):
+        shop.sink("m", "t", "shop", write_strategy={"mode": "mirror", "key_columns": keys, "on_delete": "mark"})
+        shop.load().run()
+        return pg.execute("SELECT id, n FROM m WHERE __deleted_at IS NOT NULL ORDER BY id, n")
+
+    run("id", "n")
+    pg.execute("UPDATE t SET n = 9 WHERE id IN (1, 2)")
+    assert run("id", "n") == [(1, 1), (2, 2)]
+    pg.execute("DELETE FROM t WHERE id = 2")
+    assert run("id") == [(2, 2), (2, 9)]
+    assert pg.execute("SELECT id, n FROM m WHERE id = 1") == [(1, 9)]

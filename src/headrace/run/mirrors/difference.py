@@ -52,8 +52,13 @@ class Difference:
             "SELECT key, sum(greatest(surplus, 0)) AS more, sum(greatest(-surplus, 0)) AS fewer "
             f"FROM {self._rows} GROUP BY key"
         )
+        if mark:
+            # After a change of the key, a marked row may have the key of a row that is unchanged.
+            returned = f"FROM {self._old} SEMI JOIN {self._new} USING (key) ANTI JOIN {self._keys} USING (key)"
+            engine.execute(f"INSERT INTO {self._keys} SELECT DISTINCT key, 0, 0 {returned} WHERE NOT live")
         paired = "least(more, fewer)" if keys else "0"
-        [(more, fewer, updated)] = engine.execute(f"SELECT sum(more), sum(fewer), sum({paired}) FROM {self._keys}")
+        totals = f"SELECT sum(more), sum(fewer), sum({paired}), count(*) FROM {self._keys}"
+        [(more, fewer, updated, self.keys_to_write)] = engine.execute(totals)
         self.updated: int = updated or 0
         self.inserted: int = (more or 0) - self.updated
         self.deleted: int = (fewer or 0) - self.updated
@@ -79,13 +84,13 @@ class Difference:
         return self._chosen(self.old, f"{pairs} WHERE old.n > 1 OR coalesce(new.n, {0 if with_gone else 1}) <> 1")
 
     def gone(self) -> Rows:
-        """Return an old row of each key that is not marked, and has no new row."""
-        rows = f"FROM {self._old} SEMI JOIN {self._keys} USING (key) ANTI JOIN {self._new} USING (key)"
-        return self._chosen(self.old, f"SELECT min({ROW}) AS {ROW} {rows} WHERE live GROUP BY key")
+        """Return the old rows that are not marked, and whose key has no new row."""
+        return self._chosen(self.old, f"FROM {self._old} ANTI JOIN {self._new} USING (key) WHERE live")
 
-    def still_marked(self) -> Rows:
-        """Return the marked old rows whose key has no new row."""
-        return self._chosen(self.old, f"FROM {self._old} ANTI JOIN {self._new} USING (key) WHERE NOT live")
+    def still_marked(self, *, only_displaced: bool = False) -> Rows:
+        """Return the marked old rows whose key has no new row: all, or those that share it with a row that is gone."""
+        rows = f"{self._old} SEMI JOIN {self._keys} USING (key)" if only_displaced else self._old
+        return self._chosen(self.old, f"FROM {rows} ANTI JOIN {self._new} USING (key) WHERE NOT live")
 
     def only_new(self, limit: int) -> Rows:
         """Return some of the new rows that the old ones lack, in the order of their keys' hashes."""

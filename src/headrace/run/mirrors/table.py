@@ -86,7 +86,7 @@ class MirrorTable:
         self._check(difference, keys, hides_rows)
         self._counts = Outcome(difference.inserted, difference.updated, difference.deleted)
         if stored and not difference.has_unfit:
-            if stored.has_columns and not difference:
+            if stored.has_columns and not difference.keys_to_write:
                 return None
             is_able = keys and isinstance(self._sink.sink, ChangesRows)
             if is_able and (stored.has_columns or self._only_gains_columns(stored, rows.schema, keys)):
@@ -153,7 +153,8 @@ class MirrorTable:
         schema = pa.schema(map(rows.schema.field, keys))
         deleted = LocalRows(schema, lambda: (batch.select(keys) for batch in displaced.batches()))
         if marks:
-            rows = _joined([rows, self._kept(difference.gone(), rows.schema, self._work.session.now)])
+            gone = self._kept(difference.gone(), rows.schema, self._work.session.now)
+            rows = _joined([rows, gone, self._kept(difference.still_marked(only_displaced=True), rows.schema)])
         return Delivery(self._open(Mode.MERGE, keys), rows, deleted)
 
     def _all_rows(self, stored: StoredTable | None, difference: Difference, stale: Filter) -> Rows:
