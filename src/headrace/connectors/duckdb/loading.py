@@ -1,13 +1,12 @@
 """Inserts rows into a DuckDB file in memory that does not grow with their number."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
-import duckdb
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from headrace.batches import in_groups
+from headrace.connectors.duckdb.cache import empty_cache
 
 _BYTES_AT_ONCE = 64 * 1024 * 1024
 _ROW_GROUP = 122_880
@@ -39,14 +38,3 @@ def _drained(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Yield batches and let go of them. DuckDB holds what was registered until the transaction ends."""
     while batches:
         yield batches.pop(0)
-
-
-def empty_cache(connection: DuckDBPyConnection) -> None:
-    """Have DuckDB drop the blocks that it has written, which it keeps until it reaches its limit.
-
-    A limit that lasted would fail wide rows and large indexes. One that is too low is refused, once all is dropped.
-    """
-    with connection.cursor() as other:
-        with suppress(duckdb.OutOfMemoryException):
-            other.execute("SET memory_limit = '16MB'")
-        other.execute("RESET memory_limit")

@@ -17,9 +17,10 @@ from headrace.connectors.database.names import TableName
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.target import are_alike, definitions, scratch_name
 from headrace.connectors.datafiles.types import settled_type
+from headrace.connectors.duckdb.cache import empty_cache
 from headrace.connectors.duckdb.definition import without_indexes
 from headrace.connectors.duckdb.file import DuckDBTable, explain, find_table, tables
-from headrace.connectors.duckdb.loading import empty_cache, pieces
+from headrace.connectors.duckdb.loading import pieces
 from headrace.connectors.duckdb.source import DuckDBSource
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit

@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from headrace.batches import BATCH_ROWS, rows_within
+from headrace.batches import BATCH_BYTES, BATCH_ROWS, evened, rows_within
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, sql_of
 from headrace.connectors.database.embedded import EmbeddedSource
@@ -15,6 +15,7 @@ from headrace.connectors.database.names import SourceQuery, TableName, no_table,
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.source import DatabaseSnapshot, SourceRelation
 from headrace.connectors.database.text import convert
+from headrace.connectors.duckdb.cache import in_flat_memory
 from headrace.connectors.duckdb.file import explain, find_table, tables
 from headrace.connectors.duckdb.types import columns_of
 from headrace.contract import ScanPlan
@@ -24,6 +25,8 @@ from headrace.filters import And, Filter, Or
 from headrace.sql.quoting import quote_name, quote_text
 
 _SAMPLE_ROWS = 8
+_PIECES_A_BATCH = 8
+"""Scattered rows come from many blocks. Between the pieces of their batch, the cache can be emptied."""
 _KEYS = """
 SELECT database_name, schema_name, table_name, constraint_column_names FROM duckdb_constraints()
 WHERE constraint_type = 'PRIMARY KEY'
@@ -70,9 +73,9 @@ class DuckDBSnapshot(DatabaseSnapshot[SqlColumn]):
 
     def run(self, statement: Statement) -> Batches:
         self.stop()
-        batch_rows = self._batch_rows(statement)
-        self._reader = self.connection.sql(statement.sql).to_arrow_reader(batch_rows)
-        for batch in self._reader:
+        piece_rows = -(-self._batch_rows(statement) // _PIECES_A_BATCH)
+        self._reader = self.connection.sql(statement.sql).to_arrow_reader(piece_rows)
+        for batch in evened(in_flat_memory(self.connection, self._reader), BATCH_BYTES // 2):
             yield statement.batch(batch.columns, _typed)
 
     def _batch_rows(self, statement: Statement) -> int:

@@ -106,6 +106,8 @@ class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
         # Unlike LOCK TABLE NOWAIT, planning also covers indexes and views, and works with grants on columns.
         planning = f"EXPLAIN {self.source.select(split.request).rows()}"
         self.connection.execute(f"SET LOCAL lock_timeout = 1; {planning}; {self.connection.settings}")
+        # The connections are parallel already. Workers would only take cores from the others.
+        self.connection.defer("SET LOCAL max_parallel_workers_per_gather = 0")
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
         """Cut a table into ranges of pages. All are read in this snapshot, which has to stay open for that."""
