@@ -39,9 +39,10 @@ def held(batches: list[pa.RecordBatch]) -> int:
 def test_a_source_bounds_its_batches(kind, narrow, tmp_path, request):
     store = open_store(kind, tmp_path, request.getfixturevalue)
     if kind == "mysql":
+        ids = f"JSON_TABLE('{list(range(narrow + 40))}', '$[*]' COLUMNS (id INT PATH '$')) AS ids"
         store.database.execute(
             "CREATE TABLE t (id INT PRIMARY KEY, body LONGTEXT)",
-            f"INSERT INTO t SELECT seq - 1, IF(seq > {narrow}, repeat('b', {WIDE}), 'a') FROM seq_1_to_{narrow + 40}",
+            f"INSERT INTO t SELECT id, IF(id >= {narrow}, repeat('b', {WIDE}), 'a') FROM {ids}",
         )
     else:
         store.put("t", rows(narrow, 40))

@@ -8,6 +8,7 @@ import pytest
 
 from headrace.run import session
 from headrace.run.mirrors.ranges import RangeComparer
+from tests.connectors.database.stores import PostgresStore
 from tests.mirrors.mirrored import ROWS, counts
 
 _RANDOM = Random(0)
@@ -28,9 +29,9 @@ KEYS = {
 def test_changes_that_a_weak_checksum_would_miss(mirrored, dialect):
     """Each lies in a range of its own, so that no other makes that range stale."""
     mirror = mirrored(dialect, "parquet")
+    text = "varchar(9) COLLATE utf8mb4_general_ci"
     if dialect == "postgres":
-        mirror.execute("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)")
-    text = "text COLLATE blind" if dialect == "postgres" else "varchar(9) COLLATE utf8mb4_general_ci"
+        text = PostgresStore(mirror.database).case_blind_text()
     rows = [(10 * number, number, "ab", "c", None, 0.0) for number in range(3400)]
     mirror.create(f"id int, n int, a {text}, b {text}, c {text}, x double precision", rows)
     mirror.sink(key_columns="id")
