@@ -49,6 +49,8 @@ def test_changes_need_a_policy_for_each_of_their_statements(store):
 def test_changes_leave_identities_and_generated_columns_to_a_published_table(store):
     columns = "k int GENERATED ALWAYS AS IDENTITY, v int, twice int GENERATED ALWAYS AS (2 * v) STORED"
     store.sql(f"CREATE TABLE t ({columns}); INSERT INTO t (v) VALUES (1), (1); CREATE PUBLICATION p FOR TABLE t")
+    if store.sql("SELECT 1 WHERE current_setting('server_version_num')::int >= 180000"):
+        store.sql("ALTER PUBLICATION p SET (publish_generated_columns = stored)")
     assert change(store, {"k": [1, 7], "v": [2, 3], "twice": [0, 0]}, {"k": [2]}) == Outcome(1, 1, 1)
     assert store.rows() == [(1, 2, 4), (7, 3, 6)]
 
