@@ -72,6 +72,11 @@ class ScanRequest:
     probes: tuple[tuple[str, str], ...] = ()
     """Names and native expressions. Each is returned after `columns` as a boolean: true where it holds, else false."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it asks for columns and nothing else, and so for every row."""
+        return self == ScanRequest(self.columns)
+
 
 @dataclass(frozen=True)
 class ScanPlan:

@@ -173,7 +173,7 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
                 rows += batch.num_rows
                 yield from bounded(batch)
         self.after_reading(split)
-        if split == ScanRequest(split.columns):
+        if split.is_whole:
             self.meter.rows_total = rows
 
     def greatest(self, plan: ScanPlan) -> pa.RecordBatch | None:

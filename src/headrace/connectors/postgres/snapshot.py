@@ -152,7 +152,7 @@ class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
 
     def sampling(self, request: ScanRequest, share: float) -> Statement:
         """Use TABLESAMPLE, which takes half the time, unless a condition might use an index."""
-        if not (self._table and self._table.stands_alone and request == ScanRequest(request.columns)):
+        if not (self._table and self._table.stands_alone and request.is_whole):
             return super().sampling(request, share)
         sampled = f"{self._table.sql} TABLESAMPLE BERNOULLI ({100 * share:.13f})"
         return Select(request, sampled, self.source.speaks(self.relation.columns), self.source.dialect).statement()

@@ -66,9 +66,6 @@ class Difference:
             f"SELECT count(*), coalesce(bool_or({UNFIT}), false) FROM {self._old} WHERE live"
         )
 
-    def __bool__(self) -> bool:
-        return bool(self.inserted or self.updated or self.deleted)
-
     def changed(self) -> Rows:
         """Return all new rows of each key that differs."""
         return self._chosen(self.new, f"FROM {self._new} SEMI JOIN {self._keys} USING (key)")

@@ -77,7 +77,7 @@ class RangeComparer:
     def count(self) -> int:
         """Return the number of rows; or the storage's estimate, if that is of a table far smaller than a step."""
         estimate = self.snapshot.meter.rows_estimated or 0
-        if self.request == ScanRequest(self.request.columns) and _MANY_ROWS <= estimate <= self.chunk_rows // 2:
+        if self.request.is_whole and _MANY_ROWS <= estimate <= self.chunk_rows // 2:
             return estimate
         return sum(map(len, read_splits(self.snapshot, self.snapshot.splits(self._plan(columns=())))))
 
@@ -96,9 +96,8 @@ class RangeComparer:
         if rows < _MANY_ROWS or not (is_plain and self.source.shares_snapshots):
             yield None
             return
-        self.snapshot.readers = 2
         with (
-            scan.beside(self.snapshot.splits(self._plan())[0]) as other,
+            scan.beside(scan.splits(self.snapshot, self._plan(), readers=2)[0]) as other,
             ThreadPoolExecutor(1, "headrace-checksums") as pool,
         ):
             divided = pool.submit(replace(self, snapshot=other).divide, rows) if other else None
