@@ -31,6 +31,11 @@ def split_name(dotted: str) -> tuple[str, ...]:
     return tuple(quoted.replace('""', '"') or plain for quoted, plain in _PART.findall(dotted))
 
 
+def join_name(*parts: str) -> str:
+    """Join the parts of a name so that `split_name` gives them back."""
+    return ".".join(part if re.fullmatch(r"\w+", part) else quote_name(part) for part in parts)
+
+
 def tidy_name(name: str) -> str:
     """Return `name` for people to read: in quotes only where DuckDB needs them."""
     return name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and fold(name) not in RESERVED else quote_name(name)

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,7 +12,8 @@ from headrace.connectors.database.names import SourceQuery, TableName
 from headrace.connectors.database.overrides import split_types
 from headrace.connectors.database.sink import DatabaseSink
 from headrace.connectors.database.source import DatabaseSource
-from headrace.contract import Sink, Source, TableRef, Write
+from headrace.connectors.database.tables import FoundTable, TableList, listed
+from headrace.contract import ListedTable, Sink, Source, TableRef, Write
 from headrace.errors import Code, ProjectError
 from headrace.sql.native import embeddable_query
 from headrace.sql.quoting import split_name
@@ -23,6 +24,8 @@ class DatabaseConnector(ABC):
 
     source_class: type[DatabaseSource[Any]]
     sink_class: type[DatabaseSink[Any, Any]]
+    list_tables: Callable[[Any], Iterable[FoundTable]]
+    """Asks a connection for the tables and views that are not the database's own."""
 
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
         self._options = options
@@ -46,6 +49,11 @@ class DatabaseConnector(ABC):
     def sink(self, ref: TableRef, write: Write) -> Sink:
         store = self.store({**self._options, **ref.options})
         return self.sink_class(store, self.table_name(ref, store.namespace), write)
+
+    def tables(self) -> list[ListedTable]:
+        store = self.store(self._options)
+        with self.source_class(store, TableList(""), {}).looking() as connection:
+            return listed(self.list_tables(connection), store.namespace)
 
     def table_name(self, ref: TableRef, namespace: str | None) -> TableName:
         """Return the table that a joint names. `namespace` is the catalog's, for a table that names none."""

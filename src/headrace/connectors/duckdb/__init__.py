@@ -1,7 +1,7 @@
 """DuckDB files: tables, views and queries as sources, and tables as sinks."""
 
 from headrace.connectors.database.embedded import EmbeddedConnector
-from headrace.connectors.duckdb.file import DuckDBFile
+from headrace.connectors.duckdb.file import DuckDBFile, list_tables
 from headrace.connectors.duckdb.sink import DuckDBSink
 from headrace.connectors.duckdb.source import DuckDBSource
 
@@ -12,3 +12,4 @@ class DuckDBConnector(EmbeddedConnector):
     file_class = DuckDBFile
     source_class = DuckDBSource
     sink_class = DuckDBSink
+    list_tables = staticmethod(list_tables)

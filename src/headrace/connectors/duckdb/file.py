@@ -13,6 +13,7 @@ from duckdb import DuckDBPyConnection
 
 from headrace.connectors.database.embedded import DatabaseFile
 from headrace.connectors.database.names import TableName, qualified
+from headrace.connectors.database.tables import FoundTable
 from headrace.engines.duckdb.database import connect
 from headrace.errors import Code
 from headrace.sql.quoting import fold, quote_name, quote_text
@@ -109,6 +110,10 @@ def _create_file(path: Path) -> None:
 
 def tables(connection: DuckDBPyConnection) -> list[DuckDBTable]:
     return [DuckDBTable(qualified(*row[:3]), *row[1:]) for row in connection.execute(_TABLES).fetchall()]
+
+
+def list_tables(connection: DuckDBPyConnection) -> list[FoundTable]:
+    return [FoundTable(table.namespace, table.name, table.rows is None, table.rows) for table in tables(connection)]
 
 
 def find_table(known: list[DuckDBTable], wanted: TableName) -> DuckDBTable | None:

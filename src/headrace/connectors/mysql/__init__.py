@@ -1,6 +1,7 @@
 """MySQL and MariaDB: tables, views and queries as sources."""
 
 from headrace.connectors.database.connector import ServerConnector
+from headrace.connectors.mysql.catalog import list_tables
 from headrace.connectors.mysql.server import MySQLServer
 from headrace.connectors.mysql.source import MySQLSource
 from headrace.contract import Sink, TableRef, Write
@@ -12,6 +13,7 @@ class MySQLConnector(ServerConnector):
 
     server_class = MySQLServer
     source_class = MySQLSource
+    list_tables = staticmethod(list_tables)
 
     def sink(self, ref: TableRef, write: Write) -> Sink:
         hint = "Write to PostgreSQL, SQLite, DuckDB, Delta, Iceberg or files."

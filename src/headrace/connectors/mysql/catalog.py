@@ -7,12 +7,19 @@ import pymysql
 from pymysql.constants import ER
 
 from headrace.connectors.database.source import SourceRelation
+from headrace.connectors.database.tables import FoundTable
 from headrace.connectors.mysql.connection import MySQLConnection
 from headrace.connectors.mysql.server import number_of
 from headrace.connectors.mysql.types import BINARY_COLLATED, MySQLColumn, quoted
 
 DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR)
 
+# A MERGE table shows the rows of other tables, and a FEDERATED one is a foreign table.
+_TABLES = """
+SELECT table_schema, table_name, table_type = 'VIEW' OR upper(engine) IN ('MRG_MYISAM', 'FEDERATED'), table_rows
+FROM information_schema.tables WHERE table_type NOT IN ('SEQUENCE', 'TEMPORARY')
+AND table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys')
+"""
 _ENGINE = "SELECT engine FROM information_schema.tables WHERE {} AND table_type <> 'VIEW'"
 _KEY = "SELECT column_name FROM information_schema.statistics WHERE {} AND index_name = 'PRIMARY' ORDER BY seq_in_index"
 _IN_ASCII_ORDER = """
@@ -27,6 +34,12 @@ class MySQLRelation(SourceRelation[MySQLColumn]):
 
     engine: str | None = None
     """None for a view or a query."""
+
+
+def list_tables(connection: MySQLConnection) -> list[FoundTable]:
+    """List the tables and views of all databases. The server shows only those on which the user has some privilege."""
+    found = connection.rows(_TABLES)
+    return [FoundTable(schema, name, view == "1", int(rows) if rows else None) for schema, name, view, rows in found]
 
 
 def describe_table(connection: MySQLConnection, relation: MySQLRelation, schema: bytes, table: bytes) -> MySQLRelation:

@@ -4,6 +4,7 @@ from headrace.connectors.database.connector import ServerConnector
 from headrace.connectors.postgres.server import PostgresServer
 from headrace.connectors.postgres.sink import PostgresSink
 from headrace.connectors.postgres.source import PostgresSource
+from headrace.connectors.postgres.tables import list_tables
 
 
 class PostgresConnector(ServerConnector):
@@ -12,3 +13,4 @@ class PostgresConnector(ServerConnector):
     server_class = PostgresServer
     source_class = PostgresSource
     sink_class = PostgresSink
+    list_tables = staticmethod(list_tables)

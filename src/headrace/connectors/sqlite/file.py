@@ -1,5 +1,6 @@
 """Opens a SQLite file, and asks it about its tables."""
 
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,8 +11,17 @@ import pyarrow as pa
 
 from headrace.connectors.database.embedded import DatabaseFile
 from headrace.connectors.database.names import TableName
+from headrace.connectors.database.tables import FoundTable
 from headrace.connectors.sqlite.types import SQLiteColumn
 from headrace.errors import Code
+from headrace.sql.quoting import fold
+
+_SHADOWS = {
+    "fts[34]": ("content", "segments", "segdir", "docsize", "stat"),
+    "fts5": ("content", "data", "idx", "docsize", "config"),
+    "rtree|rtree_i32|geopoly": ("node", "parent", "rowid"),
+}
+"""The suffixes of the tables in which a virtual table keeps its data, by its module."""
 
 
 class SQLiteFile(DatabaseFile):
@@ -56,6 +66,21 @@ def tables(connection: sqlite3.Connection) -> dict[str, list[bool]]:
         FROM sqlite_master WHERE type IN ('table', 'view')
     """
     return {name: list(map(bool, facts)) for name, *facts in connection.execute(sql)}
+
+
+def list_tables(connection: sqlite3.Connection) -> list[FoundTable]:
+    """List the tables and views, without SQLite's own. `pragma_table_list` would need SQLite 3.37."""
+    sql = "SELECT name, type, sql FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
+    found = connection.execute(sql).fetchall()
+    shadows = {
+        f"{fold(name)}_{suffix}"
+        for name, _, definition in found
+        if definition.startswith("CREATE VIRTUAL")
+        for modules, suffixes in _SHADOWS.items()
+        if re.search(rf"\busing\W+({modules})\b", definition, re.IGNORECASE)
+        for suffix in suffixes
+    }
+    return [FoundTable("main", name, kind == "view", None) for name, kind, _ in found if fold(name) not in shadows]
 
 
 def table_columns(connection: sqlite3.Connection, table: str, schema: str = "main") -> list[SQLiteColumn]:

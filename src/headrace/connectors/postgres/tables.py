@@ -1,0 +1,35 @@
+"""Lists the tables and views of a database."""
+
+from headrace.connectors.database.tables import FoundTable
+from headrace.connectors.postgres.connection import PostgresConnection
+
+# A parent shows the rows of its children, so a child is left out, like a partition, unless it has more to show:
+# columns that it does not take from its one parent.
+# A table that was never analyzed has no reltuples, and only the counter of its live rows.
+_TABLES = """
+WITH RECURSIVE own AS (
+  SELECT c.oid, nspname, relname, relkind FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^(pg_|information_schema$)'
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+), part AS (
+  SELECT inhrelid FROM pg_inherits i JOIN own ON oid = inhparent
+  WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = i.inhrelid AND inhparent <> i.inhparent)
+    AND NOT EXISTS (SELECT FROM pg_attribute
+                    WHERE attrelid = inhrelid AND attnum > 0 AND NOT attisdropped AND attinhcount = 0)
+), family(nspname, relname, relkind, member) AS (
+  SELECT nspname, relname, relkind, oid FROM own WHERE NOT EXISTS (SELECT FROM part WHERE inhrelid = oid)
+  UNION
+  SELECT nspname, relname, relkind, inhrelid FROM family JOIN pg_inherits ON inhparent = member
+)
+SELECT nspname, f.relname, f.relkind NOT IN ('r', 'p'),
+  sum(CASE WHEN m.relkind = 'p' THEN 0 WHEN reltuples > 0 THEN reltuples::bigint
+           WHEN m.relkind IN ('r', 'm') THEN pg_stat_get_live_tuples(member) END)::bigint
+FROM family f JOIN pg_class m ON m.oid = member GROUP BY nspname, f.relname, f.relkind
+"""
+
+
+def list_tables(connection: PostgresConnection) -> list[FoundTable]:
+    connection.begin("READ ONLY")
+    reply = connection.ask(_TABLES)
+    connection.rollback()
+    return [FoundTable(*row) for row in reply]
