@@ -12,6 +12,9 @@ from headrace.spec.urls import database_options
 
 _EMBEDDED = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
 _CREDENTIALS = re.compile(r"^([\w+]{2,}:/)?[^/:]+:[^/\\].*@|(^|[\s?&;])\w*(password|secret)\w*=", re.IGNORECASE)
+_DATA_FILE = re.compile(r"\.(csv|tsv|parquet|parq|pq|jsonl?|ndjson|avro|xls[xmb]?|ods)(\.(gz|gzip|zstd?))?$", re.I)
+_LOGS = ("*/_delta_log", "*/*/_delta_log")
+"""Those of the Delta tables in a folder, without and with a schema."""
 _SECRET_PARAMETER = re.compile("key|token|secret|password|signature|auth", re.IGNORECASE)
 
 
@@ -34,8 +37,34 @@ def storage_name(end: End, root: Path) -> str:
 
 
 def whole_end(text: str, root: Path) -> End:
-    """Return the database, lakehouse or folder that a path or a URL names."""
-    return replace(end_at(text, "table", root), table=None)
+    """Return the database, lakehouse or folder that a path or a URL names, and refuse a single table."""
+    if names_one_table(text, root):
+        hint = "Give the folder that holds it. For one table, use 'headrace copy'."
+        raise ProjectError(Code.USAGE, f"'{text}' is one table, and no database or folder of tables.", hint)
+    end = replace(end_at(text, None if text.startswith(("http://", "https://")) else ".", root), table=None)
+    folder = root / os.path.expanduser(text)  # noqa: PTH111
+    if end.type != "filesystem" or "://" in text or not any(any(folder.glob(log)) for log in _LOGS):
+        return end
+    if any(_DATA_FILE.search(path.name) for path in folder.glob("[!._]*") if path.is_file()):
+        hint = f"Write delta://{text} for the Delta tables, or file://{text} for the files."
+        raise ProjectError(Code.USAGE, f"'{text}' holds both Delta tables and data files.", hint)
+    return replace(end, type="delta")
+
+
+def names_one_table(text: str, root: Path) -> bool:
+    """Whether a path or a URL names a data file, a glob of files or a Delta table."""
+    end = end_at(text, None, root)
+    if end.type not in ("filesystem", "delta"):
+        return False
+    place = os.path.join(os.path.expanduser(str(end.options["path"])), str(end.table))  # noqa: PTH111, PTH118
+    if not place.startswith("s3:"):
+        if os.path.isdir(root / place):  # noqa: PTH112
+            return os.path.isdir(root / place / "_delta_log")  # noqa: PTH112
+        if os.path.isfile(root / place):  # noqa: PTH113
+            return True
+    elif place == "s3://./" + str(end.table):  # A bucket.
+        return False
+    return bool(_DATA_FILE.search(place) or re.search(r"[*?]", str(end.table)))
 
 
 def end_at(text: str, table: str | None, root: Path) -> End:

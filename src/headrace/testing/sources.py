@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.contract import Pushdown
+from headrace.connectors import connector_class
+from headrace.contract import ListsTables, Pushdown
 from headrace.run.results import ExplainedScan
-from headrace.sql.quoting import quote_name
+from headrace.sql.quoting import fold, quote_name
 from headrace.testing.filters import Kind, filters_on
 from headrace.testing.oracle import answer, cast_like, multiset
 from headrace.testing.projects import ScratchProject
@@ -105,6 +106,22 @@ class SourceConformance(Conformance):
         tests = " AND ".join(f"{quote_name(name)} > {number}" for number, name in enumerate(ODD_NAMES))
         [read] = self._read(scratch, rows, {}, [f"SELECT * FROM __self WHERE {tests}"])
         assert {found.pushdown for found in read.scan.filters} == {self.verdict(Kind.RANGE, "BIGINT")}
+
+    def test_listed_tables_are_read_by_their_names(self, storage: Storage, scratch: ScratchProject) -> None:
+        tables = {name: pa.table({"id": [number]}) for number, name in enumerate(("t", "t_2", "Other"))}
+        for name, rows in tables.items():
+            storage.put(name, rows)
+        options = dict(storage.catalog)
+        connector = connector_class(str(options.pop("type")))(options, scratch.root)
+        if not isinstance(connector, ListsTables):
+            return
+        listed = [table for table in connector.tables() if table.is_in_scope]
+        assert sorted(fold(table.name) for table in listed) == sorted(map(fold, tables))
+        for table in listed:
+            scratch.source(fold(table.name), "storage", table.table, options=self.source_options({}))
+        for name, rows in tables.items():
+            assert scratch.load().read(fold(name)).read_all().to_pylist() == rows.to_pylist()
+        assert not any(table.is_view for table in listed)
 
     def _read(
         self, scratch: ScratchProject, rows: pa.Table, types: Mapping[str, str], queries: Sequence[str]

@@ -3,20 +3,22 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from deltalake import DeltaTable
 from deltalake.exceptions import TableNotFoundError
-from pyarrow.fs import LocalFileSystem
+from pyarrow.fs import FileType, LocalFileSystem
 
 from headrace.connectors.datafiles.s3 import ATTEMPTS, SCHEME, S3Options, announced
 from headrace.connectors.delta.head import DeltaVersion
+from headrace.connectors.delta.tables import list_tables
 from headrace.connectors.lakehouse.failures import check_reference, reported
 from headrace.connectors.lakehouse.folder import BookkeepingNames, Folder
 from headrace.connectors.lakehouse.sink import LakehouseSink
 from headrace.connectors.lakehouse.source import LakehouseSource
 from headrace.connectors.lakehouse.table import LakehouseTable, TableVersion
-from headrace.contract import Sink, Source, TableRef, Write, parse_options
+from headrace.contract import ListedTable, Sink, Source, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError, RunError, suggest
 
 
@@ -38,10 +40,20 @@ class DeltaConnector:
             raise ProjectError(Code.BAD_SETTING, f"'{path}' cannot be the path of a delta catalog.", hint)
 
     def source(self, ref: TableRef) -> Source:
-        return LakehouseSource(self._table(ref))
+        return LakehouseSource(self._table(replace(ref, table=None) if ref.table == "." else ref))
 
     def sink(self, ref: TableRef, write: Write) -> Sink:
         return LakehouseSink(self._table(ref), write)
+
+    def tables(self) -> list[ListedTable]:
+        location = self._table(TableRef()).location
+        s3 = self._options if location.startswith(SCHEME) else None
+        with reported(Code.READ_FAILED, location), announced(s3, location):
+            storage, root = s3.filesystem() if s3 else LocalFileSystem(), location.removeprefix(SCHEME)
+            if storage.get_file_info(root).type != FileType.Directory:
+                hint = "Correct the path. A relative one starts at the project."
+                raise RunError(Code.UNREACHABLE, f"There is no folder {location}.", hint)
+            return list_tables(storage, root)
 
     def _table(self, ref: TableRef) -> "DeltaLocation":
         """With no table, the catalog's path is the table."""

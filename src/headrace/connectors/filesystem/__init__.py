@@ -14,7 +14,8 @@ from headrace.connectors.filesystem.sink.folder import FolderSink
 from headrace.connectors.filesystem.sink.single import SingleFileSink
 from headrace.connectors.filesystem.sink.writing import FileStyle
 from headrace.connectors.filesystem.source import FileSource
-from headrace.contract import Mode, Sink, Source, TableRef, Write, parse_options
+from headrace.connectors.filesystem.tables import list_tables
+from headrace.contract import ListedTable, Mode, Sink, Source, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError
 
 _OTHER_SUFFIXES = (".txt", ".orc", ".arrow", ".feather", ".zip")
@@ -69,6 +70,10 @@ class FilesystemConnector:
             hint = "Leave the extension out of its name. Its files are Parquet, or what `format` says."
             raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)
         return SingleFileSink(target, style, write, self._options.lock_timeout)
+
+    def tables(self) -> list[ListedTable]:
+        catalog = FileTarget(self._path, ".", literal=True, s3=self._s3)
+        return list_tables(catalog, has_format=self._options.format is not None)
 
     def _target(self, ref: TableRef) -> FileTarget:
         if ref.query is not None or ref.function is not None:

@@ -3,7 +3,8 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -73,17 +74,23 @@ class Listing:
 
 def list_table(target: FileTarget, preferred: str | None) -> Listing:
     """List a table's files. `preferred` chooses among formats, and is that of files whose names do not tell."""
-    try:
+    with listing_errors(target):
         with announced(target.s3, target.url):
             listing = _resolve(target, preferred)
         if listing is None:
             raise RunError(Code.NO_TABLE, f"There is no data file at {target.url}.", _hint(target))
+    return listing
+
+
+@contextmanager
+def listing_errors(target: FileTarget) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         other = RunError(Code.READ_FAILED, f"{target.url} cannot be listed: {error}", "Check its permissions.")
         raise failure_of(error, target.url) or other from error
     except UnicodeError as error:
         raise RunError(Code.READ_FAILED, f"A file's name in {target.url} is not UTF-8.", "Rename it.") from error
-    return listing
 
 
 def list_folder(target: FileTarget, *, lenient: bool = False) -> tuple[list[DataFile], FolderState | None]:
@@ -114,7 +121,7 @@ def _resolve(target: FileTarget, preferred: str | None) -> Listing | None:
     elif not target.literal and _WILDCARD.search(target.name):
         return _in_one_format(_glob(target), preferred, None, named=True)
     path = PurePosixPath(target.path)
-    namesakes = [info for info in _entries(target.storage, str(path.parent)) if stem_of(info.base_name) == path.name]
+    namesakes = [info for info in entries_of(target.storage, str(path.parent)) if stem_of(info.base_name) == path.name]
     listing = _in_one_format([target.file(info) for info in namesakes if info.is_file], preferred, None, named=False)
     if listing and len(listing.files) > 1:
         message = f"'{target.name}' could be any of {abbreviated(file.label for file in listing.files)}."
@@ -174,7 +181,7 @@ def _walk(
         table = table.parent
     while True:
         records = read_records(storage, str(table), lenient=lenient)
-        entries = _all_entries(storage, folder) if is_s3(storage) and wanted is None else partial(_entries, storage)
+        entries = all_entries(storage, folder) if is_s3(storage) and wanted is None else partial(entries_of, storage)
         found = _descend(storage, folder, entries(folder), entries, wanted)
         if records == read_records(storage, str(table), lenient=lenient):
             strays = {f"{table}/{path}" for path in records.strays()}
@@ -187,7 +194,7 @@ def _descend(
 ) -> list[FileInfo]:
     found = []
     for info in listed:
-        if _is_hidden(info) or (wanted and not wanted(info)):
+        if is_hidden(info) or (wanted and not wanted(info)):
             continue
         if info.is_file and info.size:
             found.append(info)
@@ -202,15 +209,15 @@ def _descend(
     return found
 
 
-def _all_entries(storage: FileSystem, folder: str) -> _Entries:
+def all_entries(storage: FileSystem, folder: str) -> _Entries:
     """List a tree with one request for each thousand objects, and not one for each partition."""
     by_folder = defaultdict(list)
-    for info in _entries(storage, folder, recursive=True):
+    for info in entries_of(storage, folder, recursive=True):
         by_folder[info.path.rpartition("/")[0]].append(info)
     return by_folder.__getitem__
 
 
-def _entries(storage: FileSystem, folder: str, *, recursive: bool = False) -> list[FileInfo]:
+def entries_of(storage: FileSystem, folder: str, *, recursive: bool = False) -> list[FileInfo]:
     if folder == ".":  # What is above a bucket.
         return []
     try:
@@ -219,14 +226,14 @@ def _entries(storage: FileSystem, folder: str, *, recursive: bool = False) -> li
         return []
 
 
-def _is_hidden(info: FileInfo) -> bool:
+def is_hidden(info: FileInfo) -> bool:
     is_partition = not info.is_file and "=" in info.base_name
     return bool(info.base_name.startswith((".", "~$") if is_partition else (".", "~$", "_")))
 
 
 def _hint(target: FileTarget) -> str:
     path = PurePosixPath(target.path)
-    names = [info.base_name for info in _entries(target.storage, str(path.parent)) if not _is_hidden(info)]
+    names = [info.base_name for info in entries_of(target.storage, str(path.parent)) if not is_hidden(info)]
     if path.name in names:
         return "Put data files in the folder. If their extensions do not tell their format, set `format`."
     return suggest(path.name, sorted(names)) if names else "Check the catalog's `path` and the `table`."

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 
 from headrace.connectors.iceberg.catalog import CatalogSettings
@@ -11,9 +12,9 @@ from headrace.connectors.lakehouse.failures import check_reference, reported
 from headrace.connectors.lakehouse.sink import LakehouseSink
 from headrace.connectors.lakehouse.source import LakehouseSource
 from headrace.connectors.lakehouse.table import LakehouseTable, TableVersion
-from headrace.contract import Sink, Source, TableRef, Write
+from headrace.contract import ListedTable, Sink, Source, TableRef, Write
 from headrace.errors import Code, ProjectError, RunError, suggest
-from headrace.sql.quoting import split_name
+from headrace.sql.quoting import join_name, split_name
 
 _DEFAULT_NAMESPACE = "default"
 
@@ -30,6 +31,14 @@ class IcebergConnector:
     def sink(self, ref: TableRef, write: Write) -> Sink:
         return LakehouseSink(self._table(ref), write)
 
+    def tables(self) -> list[ListedTable]:
+        with reported(Code.READ_FAILED, str(self._catalog)):
+            found = self._catalog.read(_identifiers)
+        if found is None:
+            hint = "Check its `path` or `uri`. A relative path starts at the project."
+            raise RunError(Code.UNREACHABLE, f"There is no Iceberg catalog at {self._catalog}.", hint)
+        return [ListedTable(parts[-1], join_name(*parts), ".".join(parts[:-1])) for parts in found]
+
     def _table(self, ref: TableRef) -> "IcebergTable":
         parts = (ref.namespace, ref.table or "") if ref.namespace else split_name(ref.table or "")
         check_reference(ref, parts, "an Iceberg table")
@@ -37,6 +46,15 @@ class IcebergConnector:
             hint = "Set `table`, such as sales.orders."
             raise ProjectError(Code.BAD_SETTING, "A joint of an iceberg catalog must name a table.", hint)
         return IcebergTable(self._catalog, parts if len(parts) > 1 else (_DEFAULT_NAMESPACE, *parts))
+
+
+def _identifiers(catalog: Catalog) -> list[tuple[str, ...]]:
+    """Return the tables of all namespaces, at any depth."""
+    namespaces = list(catalog.list_namespaces())
+    for parent in namespaces:
+        # A server that has no nested namespaces may answer with the topmost ones again.
+        namespaces += (child for child in catalog.list_namespaces(parent) if child[:-1] == parent)
+    return sorted({table for namespace in namespaces for table in catalog.list_tables(namespace)})
 
 
 class IcebergTable(LakehouseTable):

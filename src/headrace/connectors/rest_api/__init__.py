@@ -17,7 +17,7 @@ from headrace.connectors.rest_api.options import Api, Endpoint, api_options, end
 from headrace.connectors.rest_api.paging import Requests, Walk, fixed_params
 from headrace.connectors.rest_api.parameters import Parameters
 from headrace.connectors.rest_api.transport import Transport, shown
-from headrace.contract import Hint, Pushdown, Sink, Source, TableRef, Verdict, Write
+from headrace.contract import Hint, ListedTable, Pushdown, Sink, Source, TableRef, Verdict, Write
 from headrace.errors import Code, ProjectError, RunError, suggest, warning
 from headrace.filters import Filter, columns_of
 from headrace.secrets import redact
@@ -47,6 +47,9 @@ class RestApiConnector:
 
     def sink(self, ref: TableRef, write: Write) -> Sink:
         raise ProjectError(Code.UNSUPPORTED, "A rest_api catalog can only be read.", "Give the sink another catalog.")
+
+    def tables(self) -> list[ListedTable]:
+        return [ListedTable(name, name) for name in self._api.endpoints]
 
 
 class ApiSource(RecordSource):
