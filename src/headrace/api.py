@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import NoneType
@@ -16,6 +17,7 @@ from headrace.host import command_settings
 from headrace.run.commands import diff, explain, preview, replay, run, state, verify
 from headrace.run.control import Control, Progress
 from headrace.run.options import ReplayRange, RunOptions
+from headrace.run.replications import with_tables
 from headrace.run.results import Compilation, Differences, Explanation, Preview, Result, RunReport, States, Verification
 from headrace.run.session import Session
 from headrace.spec import load_pipeline
@@ -23,7 +25,6 @@ from headrace.spec.copying import Copy, copy_pipeline
 from headrace.spec.joints.convert import convert
 from headrace.spec.model import Pipeline, SourceJoint
 
-T = TypeVar("T")
 R = TypeVar("R", bound=Result)
 
 _NO_MARK = (NoneType, bool, bytes, list, tuple, set, dict)
@@ -60,11 +61,12 @@ def copy(
     max_deleted: int | str | None = None,
     chunk_rows: int | None = None,
     on_schema_change: str | None = None,
+    exclude: str | Sequence[str] | None = (),
     root: str | os.PathLike[str] = ".",
 ) -> "Project":
     """A project that copies tables from one path or URL to another. `run()` makes the copy.
 
-    Each `table` is copied, and several conditions in `filter` are joined by AND.
+    Each `table` is copied, or each that it matches as a pattern. Several conditions in `filter` are joined by AND.
     """
     wanted = Copy(
         source=os.fspath(source),
@@ -81,29 +83,71 @@ def copy(
         max_deleted=max_deleted,
         chunk_rows=None if chunk_rows is None else int(chunk_rows),
         on_schema_change=on_schema_change,
+        exclude=_several(exclude),
+    )
+    with command_settings():
+        return Project(copy_pipeline(wanted, Path(root).absolute()))
+
+
+@public
+def mirror(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    table: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = (),
+    to_table: str | None = None,
+    filter: str | Sequence[str] | None = None,
+    changes: str | None = None,
+    on_delete: str | None = None,
+    max_deleted: int | str | None = None,
+    chunk_rows: int | None = None,
+    on_schema_change: str | None = None,
+    root: str | os.PathLike[str] = ".",
+) -> "Project":
+    """A project that mirrors the tables of a database, lakehouse or folder into another. `run()` makes them true.
+
+    `table` and `exclude` are names or patterns. With no `table`, every table is mirrored.
+    """
+    wanted = Copy(
+        source=os.fspath(source),
+        target=os.fspath(target),
+        tables=_several(table),
+        exclude=_several(exclude),
+        to_table=to_table,
+        filters=_several(filter),
+        changes=changes,
+        mode="mirror",
+        on_delete=on_delete,
+        max_deleted=max_deleted,
+        chunk_rows=None if chunk_rows is None else int(chunk_rows),
+        on_schema_change=on_schema_change,
+        lists_tables=True,
     )
     with command_settings():
         return Project(copy_pipeline(wanted, Path(root).absolute()))
 
 
 class Project:
-    """A loaded project. The `names` of its methods are joints, dataflows or stages; none means all.
+    """A loaded project. The `names` of its methods are joints, replications, dataflows or stages; none means all.
 
     An invalid project raises ProjectError, before anything is written. Other failures raise RunError.
     """
 
     @public
     def __init__(self, pipeline: Pipeline) -> None:
+        self._declared = pipeline
         self.pipeline = pipeline
+        """After a command, it has the joints that the replications then stood for."""
 
     @public
     def compile(self) -> Compilation:
         """Returns the diagnostics instead of raising them: see `ok`."""
-        return self._do(explain.compile_all)
+        return self._do(explain.compile_all, None)
 
     @public
     def explain(self, *names: str, pushdown: bool = True) -> Explanation:
-        return self._do(lambda session: explain.explain(session, names, pushdown))
+        return self._do(lambda session: explain.explain(session, names, pushdown), names)
 
     @public
     def run(
@@ -119,7 +163,7 @@ class Project:
     ) -> RunReport:
         """Load the sinks, up to `jobs` at once. The default is the number of cores, up to 8."""
         command = partial(run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
-        return _succeeded(self._do(command, progress, engine, memory_limit, jobs and int(jobs)))
+        return _succeeded(self._do(command, names, progress, engine, memory_limit, jobs and int(jobs)))
 
     @public
     def replay(
@@ -139,11 +183,11 @@ class Project:
         whole = ReplayRange(_text(start), _text(end), missing)
         options = RunOptions(pushdown, allow_duplicates=allow_duplicates)
         command = partial(replay.replay, names=names, whole=whole, chunk=_text(chunk), options=options)
-        return _succeeded(self._do(command, progress, engine, memory_limit))
+        return _succeeded(self._do(command, names, progress, engine, memory_limit))
 
     @public
     def state(self, *names: str) -> States:
-        return self._do(lambda session: state.show(session, names))
+        return self._do(lambda session: state.show(session, names), names)
 
     @public
     def set_state(self, name: str | None, watermark: object) -> States:
@@ -153,36 +197,37 @@ class Project:
             hint = "Give a number, a date, a time or text; or a mapping of column names to such values."
             raise ProjectError(Code.USAGE, "'watermark' is not a value of a watermark column.", hint)
         values = {column: str(value) for column, value in given.items()}
-        return self._do(lambda session: state.set_marks(session, [name] if name else [], values))
+        names = [name] if name else []
+        return self._do(lambda session: state.set_marks(session, names, values), names)
 
     @public
     def reset_state(self, *names: str) -> States:
-        return self._do(lambda session: state.reset(session, names))
+        return self._do(lambda session: state.reset(session, names), names)
 
     @public
     def verify(self, *names: str, progress: Progress | None = None) -> Verification:
         """A difference is returned, not raised: see `ok`."""
-        return self._do(lambda session: verify.verify(session, names), progress)
+        return self._do(lambda session: verify.verify(session, names), names, progress)
 
     @public
     def diff(
         self, *names: str, repair: bool = False, memory_limit: str | None = None, progress: Progress | None = None
     ) -> Differences:
         """Compare each sink with what its pipeline gives now. A difference or a failed sink is returned: see `ok`."""
-        return self._do(lambda session: diff.diff(session, names, repair), progress, None, memory_limit)
+        return self._do(lambda session: diff.diff(session, names, repair), names, progress, None, memory_limit)
 
     @public
     def preview(self, name: str, rows: int = 20, *, pushdown: bool = True) -> Preview:
         if not 0 <= rows <= _MOST_ROWS:
             raise ProjectError(Code.USAGE, f"'rows' must be from 0 to {_MOST_ROWS}.", "Give a number such as 20.")
-        return self._do(lambda session: preview.preview(session, name, int(rows), pushdown))
+        return self._do(lambda session: preview.preview(session, name, int(rows), pushdown), [name])
 
     @public
     def read(self, name: str, *, pushdown: bool = True) -> pa.RecordBatchReader:
         """The rows of a joint, as a stream. Its sources stay open until it is read to the end or dropped."""
         with ExitStack() as stack:
             stack.enter_context(command_settings())
-            session = stack.enter_context(Session(self.pipeline, Control()))
+            session = stack.enter_context(Session(with_tables(self._declared, [name]).pipeline, Control()))
             reader = stack.enter_context(preview.reading(session, name, None, pushdown, []))
             held = stack.pop_all()
 
@@ -198,8 +243,8 @@ class Project:
     @public
     def convert(self, name: str, to: Literal["sql", "yaml"]) -> str:
         """A source joint, written in the form `to`."""
-        with command_settings(), Session(self.pipeline, Control()) as session:
-            joints = [self.pipeline.joints[found] for found in session.targets.named([name])]
+        with command_settings(), Session(with_tables(self._declared, [name]).pipeline, Control()) as session:
+            joints = [session.pipeline.joints[found] for found in session.targets.named([name])]
             if not joints:
                 session.diagnostics.raise_errors()
         if len(joints) != 1 or not isinstance(joints[0], SourceJoint):
@@ -213,13 +258,26 @@ class Project:
 
         return page(self.pipeline, result)
 
-    def _do(self, command: Callable[[Session], T], progress: Progress | None = None, *settings: Any) -> T:
-        """Run a command in a session of its own. `settings` are the engine, the memory limit and the jobs."""
+    def _do(
+        self,
+        command: Callable[[Session], R],
+        names: Sequence[str] | None,
+        progress: Progress | None = None,
+        *settings: Any,
+    ) -> R:
+        """Run a command in a session of its own. `settings` are the engine, the memory limit and the jobs.
+
+        `names` are as the command's, and None if it only checks the project.
+        """
         control = Control(progress)
 
-        def work() -> T:
-            with command_settings(), Session(self.pipeline, control, *settings) as session:
-                return command(session)
+        def work() -> R:
+            with command_settings():
+                expanded = with_tables(self._declared, names)
+                self.pipeline = expanded.pipeline
+                with Session(expanded.pipeline, control, *settings) as session:
+                    result = command(session)
+            return replace(result, diagnostics=(*result.diagnostics, *expanded.failures))
 
         return control.run(work)
 

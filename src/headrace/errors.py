@@ -58,6 +58,8 @@ class Code(StrEnum):
     NOT_COMPARED = "HR-322"
     FILE_DETECTED = "HR-308"
     HIDDEN_ROWS = "HR-309"
+    TABLE_GONE = "HR-310"
+    OTHER_INSTANT = "HR-311"
     CHECK_FAILED = "HR-330"
 
     WRITE_FAILED = "HR-401"

@@ -39,13 +39,13 @@ class CommandCall:
     profile: str | None
     as_json: bool
     html: Path | None
-    _pipeline: Pipeline | None = None
+    _loaded: headrace.Project | None = None
 
     def load(self) -> headrace.Project:
         return self.using(headrace.load(self.project, self.profile))
 
     def using(self, project: headrace.Project) -> headrace.Project:
-        self._pipeline = project.pipeline
+        self._loaded = project
         _spare_pandas(project.pipeline)
         if not gc.isenabled():
             gc.freeze()
@@ -60,7 +60,7 @@ class CommandCall:
         from headrace.spec.model import Pipeline
 
         try:
-            text = page(self._pipeline or Pipeline(self.project), result)
+            text = page(self._loaded.pipeline if self._loaded else Pipeline(self.project), result)
             self.html.parent.mkdir(parents=True, exist_ok=True)
             self.html.write_text(text, encoding="utf-8", errors="backslashreplace")
         except Exception as error:

@@ -24,7 +24,8 @@ def _known_names(context: click.Context, _: click.Parameter, begun: str) -> list
         pipeline = load_pipeline(Path(context.params.get("project") or "."), context.params.get("profile"))
     except HeadraceError:
         return []
-    return sorted(name for name in {*pipeline.names, *pipeline.groups} if name.startswith(begun))
+    replications = (replication.name or "" for replication in pipeline.replications)
+    return sorted(name for name in {*pipeline.names, *pipeline.groups, *replications} if name.startswith(begun))
 
 
 _HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
@@ -47,21 +48,26 @@ RUNNING = (
     MEMORY_LIMIT,
     HTML,
 )
-_OF_A_COPY = (
+_OF_TABLES = (
     Argument(["source"], metavar="FROM"),
     Argument(["target"], metavar="TO"),
-    Option(["--table"], multiple=True, help="A table in FROM. Repeat it."),
-    Option(["--column", "columns"], multiple=True, help="A name, or 'name: expression'. Repeat it."),
+    Option(["--table"], multiple=True, help="A table in FROM, or a pattern such as 'sales.*'. Repeat it."),
+    Option(["--exclude"], multiple=True, help="A table or a pattern to leave out. Repeat it."),
+    Option(["--to-table"], help="The table in TO; for a pattern, such as '{schema}_{table}'. Default: as in FROM."),
     Option(["--filter"], multiple=True, help="A condition, in DuckDB SQL. Several are joined by AND."),
-    Option(["--limit"], type=int, help="At most this many rows."),
-    Option(["--watermark", "watermarks"], multiple=True, help="Copy only what is new by this column."),
-    Option(["--to-table"], help="The table in TO. Default: as in FROM."),
-    Option(["--mode"], help="A write mode, such as mirror. Default: append, or merge with --key."),
-    Option(["--key", "keys"], multiple=True, help="A column of the key. Repeat it."),
     Option(["--on-delete"], type=Choice(["remove", "mark"]), help="What a mirror does with a row that is gone."),
     Option(["--max-deleted"], help="Fail if a mirror would delete more rows: a count, or a share such as 50%."),
     Option(["--chunk-rows"], type=IntRange(1), help="Commit a mirror's first load in steps of this many rows."),
     Option(["--on-schema-change"], type=Choice(["evolve", "fail"]), help="Whether TO's columns may change."),
+)
+_OF_A_MIRROR = (*_OF_TABLES, Option(["--changes"], help="How changes are found. Default: compare."))
+_OF_A_COPY = (
+    *_OF_TABLES,
+    Option(["--column", "columns"], multiple=True, help="A name, or 'name: expression'. Repeat it."),
+    Option(["--limit"], type=int, help="At most this many rows."),
+    Option(["--watermark", "watermarks"], multiple=True, help="Copy only what is new by this column."),
+    Option(["--mode"], help="A write mode, such as mirror. Default: append, or merge with --key."),
+    Option(["--key", "keys"], multiple=True, help="A column of the key. Repeat it."),
 )
 
 
@@ -71,7 +77,7 @@ _OF_A_COPY = (
 def app(context: click.Context) -> None:
     """Move data between databases and files: least read, same answer, exactly once.
 
-    NAME is a joint, a dataflow or a stage. With none, a command takes all.
+    NAME is a joint, a replication, a dataflow or a stage. With none, a command takes all.
     """
     if context.invoked_subcommand is None:
         print(context.get_help())
@@ -152,6 +158,33 @@ def copy(call: CommandCall, **flags: Any) -> Result:
     wanted = {name: flags.pop(name) for name in (str(parameter.name) for parameter in _OF_A_COPY)}
     with showing_progress() as progress:
         return call.using(headrace.copy(**wanted, root=call.project)).run(progress=progress, **flags)
+
+
+@command(
+    app,
+    *_OF_A_MIRROR,
+    Option(["--diff", "compares"], is_flag=True, help="Only compare TO with FROM, row by row, as 'diff' does."),
+    Option(["--repair"], is_flag=True, help="With --diff, mend each table that differs."),
+    FULL_REFRESH,
+    JOBS,
+    *(flag for flag in RUNNING if flag.name != "allow_duplicates"),
+)
+def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Result:
+    """Keep every table of a database, lakehouse or folder true in another, with no project.
+
+    FROM and TO are paths or URLs. Relative paths start at --project.
+    """
+    wanted = {name: flags.pop(name) for name in (str(parameter.name) for parameter in _OF_A_MIRROR)}
+    project = call.using(headrace.mirror(**wanted, root=call.project))
+    if repair and not compares:
+        raise ProjectError(Code.USAGE, "--repair needs --diff.", "Give both.")
+    if compares and (flags["full_refresh"] or flags["engine"] or flags["jobs"] or not flags["pushdown"]):
+        hint = "Leave out --full-refresh, --engine, --jobs and --no-pushdown."
+        raise ProjectError(Code.USAGE, "--diff loads nothing, and is given a flag of a load.", hint)
+    with showing_progress() as progress:
+        if compares:
+            return project.diff(repair=repair, memory_limit=flags["memory_limit"], progress=progress)
+        return project.run(progress=progress, **flags)
 
 
 @command(app, Argument(["folder"], metavar="[DIR]", type=PATH, required=False))

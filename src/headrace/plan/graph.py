@@ -7,6 +7,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from headrace.errors import Code, Diagnostic, Diagnostics, suggest
+from headrace.plan.dotted_names import with_dotted_names_quoted
 from headrace.spec.model import Pipeline, SourceJoint, SqlJoint
 from headrace.sql.nodes import Node, call_name, children, ctes, literal, walk
 from headrace.sql.quoting import fold
@@ -24,6 +25,8 @@ class Graph:
     upstream: Mapping[str, tuple[str, ...]]
     syntax: Mapping[str, Syntax]
     diagnostics: tuple[Diagnostic, ...]
+    missing: Mapping[str, list[str]]
+    """By joint, the names that it reads and that are no joints."""
 
     def ancestry(self, names: Iterable[str]) -> list[str]:
         """Return `names` and all that they read, in order."""
@@ -55,7 +58,8 @@ class Graph:
 def link(pipeline: Pipeline) -> Graph:
     problems = Diagnostics()
     known = {fold(name): name for name in pipeline.joints}
-    broken = set(map(fold, pipeline.broken))
+    replications = {fold(replication.name) for replication in pipeline.replications if replication.name}
+    missing: dict[str, list[str]] = {}
     upstream: dict[str, tuple[str, ...]] = dict.fromkeys(pipeline.joints, ())
     parsed: dict[str, Syntax] = {}
     for joint in pipeline.joints.values():
@@ -64,15 +68,16 @@ def link(pipeline: Pipeline) -> Graph:
         with problems.collect(joint.query.place if isinstance(joint, SqlJoint) else joint.place):
             places, syntax = dict.fromkeys(joint.upstream, joint.where("upstream")), None
             if isinstance(joint, SqlJoint):
-                syntax = Syntax(joint.query.sql)
+                syntax = with_dotted_names_quoted(Syntax(joint.query.sql), replications)
                 others = (name for name in pipeline.joints if name != joint.name)
                 places |= {name: joint.query.place.down(line) for name, line in _table_names(syntax, others).items()}
-            for name, place in places.items():
-                if fold(name) not in known and fold(name) not in broken:
+            missing[joint.name] = [name for name in places if fold(name) not in known]
+            for name in missing[joint.name]:
+                if not pipeline.is_broken(name):
                     hint = suggest(name, (other for other in pipeline.names if other != joint.name))
-                    problems.error(Code.UNKNOWN_NAME, f"There is no joint '{name}'.", hint, place)
+                    problems.error(Code.UNKNOWN_NAME, f"There is no joint '{name}'.", hint, places[name])
             upstream[joint.name] = tuple(dict.fromkeys(known[fold(name)] for name in places if fold(name) in known))
-            if syntax and all(fold(name) in known for name in places):
+            if syntax and not missing[joint.name]:
                 parsed[joint.name] = syntax
     while True:
         try:
@@ -85,7 +90,7 @@ def link(pipeline: Pipeline) -> Graph:
             upstream[cycle[0]] = ()
             parsed.pop(cycle[0], None)
         else:
-            return Graph({name: upstream[name] for name in order}, parsed, tuple(problems))
+            return Graph({name: upstream[name] for name in order}, parsed, tuple(problems), missing)
 
 
 def _table_names(syntax: Syntax, known: Iterable[str]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from headrace.connectors.database.failures import conflict
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink, Stored
 from headrace.errors import Code, RunError
 from headrace.run.options import RunOptions
-from headrace.state.checkpoint import MirrorState, StreamState, decode, encode
+from headrace.state.checkpoint import Document, MirrorState, StreamState, TableOrigin, decode, encode
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class StateChange:
 class CheckpointStore:
     """The states that one sink's table holds, for all the sinks and sources that load it."""
 
-    def __init__(self, sink: Sink, name: str, options: RunOptions | None = None) -> None:
+    def __init__(
+        self, sink: Sink, name: str, options: RunOptions | None = None, origin: TableOrigin | None = None
+    ) -> None:
         """If the `options` rebuild the table, what is stored counts for nothing, and the first commit discards it."""
         self.sink = sink
         self.name = name
@@ -37,6 +39,7 @@ class CheckpointStore:
         is_void = self.afresh or (options and options.after_rebuild)
         document = decode(None if is_void else self.stored.document, name)
         self.states, self.mirror = document.tracks, document.mirror
+        self._origin = origin or document.origin
 
     @property
     def goes_on(self) -> bool:
@@ -82,7 +85,7 @@ class CheckpointStore:
                 if change.entries:
                     yield from change.entries()
 
-        document = encode((*others, *ours)) if others or ours else None
+        document = encode((*others, *ours), origin=self._origin) if others or ours or self._origin else None
         checkpoint = NewCheckpoint(
             stored.version, version, document, lambda: pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, entries())
         )
@@ -96,7 +99,7 @@ class CheckpointStore:
         """Commit what `sink` has staged with a mirror's state alone, if no other run has committed meanwhile."""
         if not sink.keeps_checkpoint:
             return sink.commit(tokens, None)
-        checkpoint = _replacement(self.stored, encode(mirror=state))
+        checkpoint = _replacement(self.stored, encode(mirror=state, origin=self._origin))
         written = sink.commit(tokens, checkpoint)
         self.stored = Stored(True, self.stored.has_rows, checkpoint.version, checkpoint.document)
         return written
@@ -107,23 +110,23 @@ class CheckpointStore:
                 yield batch.filter(pc.is_in(batch.column("source"), pa.array(ids))).cast(LEDGER_SCHEMA)
 
 
-def stored_mirror(sink: Sink) -> tuple[Stored, MirrorState | None]:
-    """Look for a mirror's state. A checkpoint that cannot be read has none that any run would go by."""
+def stored_document(sink: Sink) -> tuple[Stored, Document]:
+    """Read a checkpoint. One that cannot be read holds nothing that any run would go by."""
     try:
         stored = sink.checkpoint()
-        return stored, decode(stored.document, sink.location).mirror
+        return stored, decode(stored.document, sink.location)
     except RunError as error:
         if error.diagnostics[0].code != Code.BAD_CHECKPOINT:
             raise
-        return Stored(exists=True, has_rows=True), None
+        return Stored(exists=True, has_rows=True), decode(None, sink.location)
 
 
 def without_mirror(sink: Sink) -> NewCheckpoint | None:
     """Return the removal of a mirror's state, for a write that keeps no state of its own. None if there is none."""
     if not sink.keeps_checkpoint:
         return None
-    stored, mirror = stored_mirror(sink)
-    return _replacement(stored, None) if mirror else None
+    stored, document = stored_document(sink)
+    return _replacement(stored, None) if document.mirror else None
 
 
 def _replacement(stored: Stored, document: str | None) -> NewCheckpoint:

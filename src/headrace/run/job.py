@@ -111,7 +111,8 @@ def open_sinks(work: Workspace) -> Opened:
             write = replace(own.write_for(declared.write), incremental=is_incremental, memory_limit=work.memory_limit)
             sink = work.open_sink(name, write)
             sink.recover()
-            store = CheckpointStore(sink, declared.joint.label, own) if keeps_state else None
+            origin = declared.joint.origin if sink.keeps_checkpoint else None
+            store = CheckpointStore(sink, declared.joint.label, own, origin) if keeps_state or origin else None
             sinks.append(OpenSink(name, sink, write, own, store))
     return Opened(sinks, work.alive(work.job.checks))
 
@@ -240,9 +241,8 @@ def _commit_sink(work: Workspace, staged: Staged) -> SinkReport:
 def _commit(sink: OpenSink, target: Sink, tokens: list[object], state: NextState) -> int:
     """Commit rows with their state, and return the number of rows written."""
     empties = sink.write.mode in REPLACING
-    if not (state.changes or state.mirror):
+    if sink.store is None:
         return target.commit(tokens, None if empties else without_mirror(target))
-    assert sink.store is not None, "a strategy that returns state sets `keeps_state`"
     if state.mirror:
         return sink.store.commit_mirror(target, tokens, state.mirror)
     return sink.store.commit(tokens, state.changes, empties=empties)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import cast
 
 from headrace.connectors import BUILT_IN, connector_class
 from headrace.contract import Connector, PoolsConnections, Sink, Source, Write
@@ -73,7 +74,7 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
         found = Diagnostics(catalog.unset)
         if not found:
             with found.collect(catalog.place):
-                connector = _connector(catalog, pipeline)
+                connector = connector_for(catalog, pipeline)
                 if isinstance(connector, PoolsConnections):
                     # Each dataflow has its own copy of a connection. Equal ones share their connections and limit.
                     owners[catalog.name] = owner = pools.setdefault(
@@ -108,10 +109,23 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
             else:
                 storage.sources[joint.name] = _source(joint, storage.connectors[joint.catalog])
             storage.catalogs[joint.name] = owners.get(joint.catalog, joint.catalog)
+    problems += _overwritten_sources(pipeline, storage)
     return storage
 
 
-def _connector(catalog: Catalog, pipeline: Pipeline) -> Connector:
+def _overwritten_sources(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnostic]:
+    """Yield an error for each table that a replication would both read and write."""
+    for replication in pipeline.replications:
+        sinks = [cast("SinkJoint", pipeline.joints[name]) for name in replication.sinks]
+        read = {storage.location(sink.upstream[0]) for sink in sinks} - {None}
+        for sink in (sink for sink in sinks if storage.location(sink.name) in read):
+            message = f"'{sink.label}' would be written to '{sink.table.table}', which is one of the tables to read."
+            hint = "Write to another storage; or to other names, and leave those out of the tables to read."
+            yield Diagnostic(Code.SHARED_TABLE, message, hint, sink.place)
+
+
+def connector_for(catalog: Catalog, pipeline: Pipeline) -> Connector:
+    """Make the connector of a catalog."""
     try:
         return connector_class(catalog.type)(catalog.options, pipeline.root)
     except ProjectError as error:

@@ -25,7 +25,7 @@ class Targets:
         found: list[str] = []
         for name in names:
             matches = known.get(name) or next((to for key, to in known.items() if fold(key) == fold(name)), None)
-            if matches is None and name not in pipeline.broken:
+            if matches is None and not pipeline.is_broken(name):
                 message = f"There is no joint, dataflow or stage '{name}'."
                 unknown = Diagnostic(Code.UNKNOWN_NAME, message, suggest(name, known))
                 raise ProjectError.of([*self._diagnostics, unknown])

@@ -8,11 +8,13 @@ from typing import cast
 
 from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError, warning
 from headrace.spec.documents import Entries, Items
-from headrace.spec.ends import End, end_at, stem_of, storage_name
+from headrace.spec.ends import End, end_at, stem_of, storage_name, whole_end
 from headrace.spec.joints.declarations import MODE_KEYS, build_joint
 from headrace.spec.keys import check_known, entries_at, unread_variables
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS
-from headrace.spec.model import Catalog, Joint, Pipeline, SourceJoint
+from headrace.spec.model import Catalog, Joint, Pipeline, Replication, SourceJoint
+from headrace.spec.patterns import Pattern
+from headrace.spec.table_names import PATH_CATALOGS
 from headrace.sql.quoting import fold
 from headrace.sql.selection import read_filter
 
@@ -37,6 +39,10 @@ class Copy:
     max_deleted: int | str | None = None
     chunk_rows: int | None = None
     on_schema_change: str | None = None
+    exclude: Sequence[str] = ()
+    changes: str | None = None
+    lists_tables: bool = False
+    """Whether FROM is a whole storage, even if `tables` has no pattern. With no `tables`, all are copied."""
 
 
 def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
@@ -47,6 +53,8 @@ def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
         message = "--watermark has no effect: a mirror finds its changes without one."
         problems.append(warning(Code.NO_EFFECT, message, "Leave it out."))
         copy = replace(copy, watermarks=())
+    if copy.lists_tables or copy.exclude or _has_patterns(copy, root):
+        return _replicated(copy, root, problems)
     for number, ends in enumerate(_pairs(copy, root)):
         names = [f"from{number or ''}", f"to{number or ''}"]
         catalogs |= {name: Catalog(name, end.type, end.options, NOWHERE) for name, end in zip(names, ends, strict=True)}
@@ -59,11 +67,55 @@ def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
     return Pipeline(root, catalogs, joints, diagnostics=tuple(dict.fromkeys(problems)), invocation=None)
 
 
+def _has_patterns(copy: Copy, root: Path) -> bool:
+    """Whether a table is a pattern of names. In a folder, it is the glob of one table's files."""
+    patterns = (table for table in copy.tables if not Pattern(table).is_name)
+    return any(end_at(copy.source, table, root).type not in ("filesystem", "rest_api") for table in patterns)
+
+
+def _replicated(copy: Copy, root: Path, problems: Diagnostics) -> Pipeline:
+    """Return the pipeline of a copy whose tables are known only once FROM has listed them."""
+    ends = {"from": whole_end(copy.source, root), "to": whole_end(copy.target, root)}
+    if ends["to"].type in PATH_CATALOGS and _ONE_TABLE.search(copy.target):
+        raise ProjectError(
+            Code.USAGE, "Several tables cannot be copied into one.", "Give TO as a database or a folder."
+        )
+    writing = {"to_table": copy.to_table, "write_strategy": _strategy(copy), "on_schema_change": copy.on_schema_change}
+    defaults = entries_at(NOWHERE, **_reading(copy), **writing)
+    replication = Replication(
+        name=None,
+        place=NOWHERE,
+        settings=defaults,
+        catalog="from",
+        storage_name=storage_name(ends["from"], root),
+        to="to",
+        tables=tuple(map(Pattern, copy.tables)),
+        exclude=tuple(map(Pattern, copy.exclude)),
+        defaults=defaults,
+    )
+    catalogs = {name: Catalog(name, end.type, end.options, NOWHERE) for name, end in ends.items()}
+    diagnostics = (*problems, *unread_variables(defaults))
+    return Pipeline(root, catalogs, diagnostics=diagnostics, invocation=None, replications=(replication,))
+
+
+def _reading(copy: Copy) -> dict[str, object]:
+    """Return the keys that each source has."""
+    return {
+        "columns": _columns(copy.columns),
+        "filter": _all_of(copy.filters),
+        "limit": copy.limit,
+        "watermark_columns": list(copy.watermarks) or None,
+        "changes": copy.changes,
+    }
+
+
 def _pairs(copy: Copy, root: Path) -> list[tuple[End, End]]:
     """The source and the target of each table. With several tables, TO is the database or folder that holds them."""
     sources = [end_at(copy.source, table, root) for table in dict.fromkeys(copy.tables) or [None]]
     if sources[0].table is None:
-        raise ProjectError(Code.USAGE, "FROM is a database, so a table must be named.", "Add --table NAME.")
+        raise ProjectError(
+            Code.USAGE, "FROM is a database, so a table must be named.", "Add --table NAME, or --table '*' for all."
+        )
     whole = end_at(copy.target, copy.to_table, root)
     if len(sources) == 1:
         return [(sources[0], whole)]
@@ -80,15 +132,7 @@ def _joints(copy: Copy, ends: tuple[End, End], catalogs: Sequence[str], root: Pa
     names = [stem, stem_of(End(target.type, table=table))]
     if fold(names[0]) == fold(names[1]):
         names[0] += "_source"
-    reading = entries_at(
-        NOWHERE,
-        catalog=catalogs[0],
-        table=source.table,
-        columns=_columns(copy.columns),
-        filter=_all_of(copy.filters),
-        limit=copy.limit,
-        watermark_columns=list(copy.watermarks) or None,
-    )
+    reading = entries_at(NOWHERE, catalog=catalogs[0], table=source.table, **_reading(copy))
     writing = entries_at(
         NOWHERE,
         catalog=catalogs[1],

@@ -6,10 +6,13 @@ from fractions import Fraction
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from headrace.contract import TableRef, Write
+from headrace.contract import ListedTable, TableRef, Write
 from headrace.errors import NOWHERE, Diagnostic, Place
 from headrace.spec.documents import Entries
+from headrace.spec.patterns import Pattern
+from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection
+from headrace.state.checkpoint import TableOrigin
 from headrace.state.transitions import Overlap
 
 _Type = Literal["source", "sql", "python", "sink"]
@@ -146,6 +149,8 @@ class SinkJoint(SqlJoint):
     per_batch: bool = False
     mirror: Mirror | None = None
     """Set for a mirror. Its `write` is the `replace` whose result it holds, with the declared keys."""
+    origin: TableOrigin | None = None
+    """For the sink of a replication, the table that it copies."""
 
     @property
     def mode(self) -> str:
@@ -183,6 +188,40 @@ class PythonJoint(BaseJoint):
 Joint = SourceJoint | SqlJoint | PythonJoint
 
 
+@dataclass(frozen=True, kw_only=True)
+class Replication:
+    """Stands for a source and a sink for each of some tables, which are known only when a command starts."""
+
+    name: str | None
+    """None for a one-line copy."""
+    place: Place
+    settings: Entries = field(repr=False)
+    catalog: str
+    storage_name: str | None = None
+    """As that of a source."""
+    to: str
+    tables: tuple[Pattern, ...]
+    """None at all: every table."""
+    exclude: tuple[Pattern, ...]
+    defaults: Entries = field(repr=False)
+    """The keys of each table."""
+    each: tuple[tuple[Pattern, Entries], ...] = field(default=(), repr=False)
+    listed: tuple[ListedTable, ...] = field(default=(), repr=False)
+    """All tables of its catalog, once a command has asked for them."""
+    sinks: tuple[str, ...] = field(default=(), repr=False)
+    """The sinks that it has expanded into."""
+
+    @property
+    def storage(self) -> str:
+        """What checkpoints call the storage that it reads."""
+        return self.storage_name or self.catalog
+
+    @property
+    def title(self) -> str:
+        """What messages call the storage that it reads."""
+        return f"the catalog '{self.catalog}'" if self.name else "FROM"
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """A loaded project: its catalogs, joints and engines, and the problems of its files."""
@@ -194,13 +233,18 @@ class Pipeline:
     """The default one first."""
     diagnostics: tuple[Diagnostic, ...] = ()
     broken: frozenset[str] = frozenset()
-    """Joints and catalogs that could not be loaded. Naming one is not a further error."""
+    """Joints and catalogs that could not be loaded; `shop.*` for a replication's. Naming one is no further error."""
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Further names that a command takes, and the joints that they stand for."""
     chains: bool = False
     """Whether a source waits for another flow's sink that writes its table. Otherwise it reads the table first."""
     invocation: str | None = ""
     """The flags that select this project, for a hint that prints a command. None for a copy, which has no project."""
+    replications: tuple[Replication, ...] = ()
+    """Their joints are in `joints` only once a command has listed their tables."""
+
+    def is_broken(self, name: str) -> bool:
+        return not {fold(name), fold(f"{name.partition('.')[0]}.*")}.isdisjoint(map(fold, self.broken))
 
     @property
     def names(self) -> list[str]:

@@ -32,24 +32,22 @@ class Pattern:
             return bool(self._whole.fullmatch(table.name))
         return bool(self._parts[0].fullmatch(table.namespace) and self._parts[1].fullmatch(table.name))
 
-    def select(self, tables: Sequence[ListedTable], where: str) -> list[ListedTable]:
-        """Return the tables that it asks for, and raise if there is none. `where` says whose tables they are.
+    def among(self, tables: Sequence[ListedTable], what: str) -> list[ListedTable]:
+        """Return the tables that it matches, and raise if there is none. `what` describes `tables`."""
+        if not (found := list(filter(self.matches, tables))):
+            hint = suggest(self.text, (str(table) if self._parts else table.name for table in tables))
+            raise ProjectError(Code.UNKNOWN_NAME, f"'{self.text}' matches none of {what}.", hint, self.place)
+        # Of tables that differ only in case, a name means the one that is spelled so.
+        spelled = re.sub(_QUOTED, lambda quoted: _unquoted(quoted[0]), self.text)
+        return [table for table in found if self.is_name and spelled in (table.name, str(table))] or found
 
-        A view must be named in full, and a table outside the catalog's schema with its schema.
-        """
-        found = [table for table in tables if self.matches(table) and (table.is_in_scope or self._parts)]
-        if self.is_name:
-            # Of tables that differ only in case, the one that is spelled so.
-            spelled = re.sub(_QUOTED, lambda quoted: _unquoted(quoted[0]), self.text)
-            found = [table for table in found if spelled in (table.name, str(table))] or found
+    def select(self, tables: Sequence[ListedTable], what: str) -> list[ListedTable]:
+        """As `among`; but a view must be named in full, and a table outside the catalog's schema with its schema."""
+        found = self.among([table for table in tables if table.is_in_scope or self._parts], what)
         if chosen := [table for table in found if self.is_name or not table.is_view]:
             return chosen
-        hint = suggest(
-            self.text, (str(table) if self._parts or not table.is_in_scope else table.name for table in tables)
-        )
-        if found:
-            hint = f"A view is taken only when it is named in full, such as '{found[0]}'."
-        raise ProjectError(Code.UNKNOWN_NAME, f"'{self.text}' matches no table of {where}.", hint, self.place)
+        hint = f"A view is taken only when it is named in full, such as '{found[0]}'."
+        raise ProjectError(Code.UNKNOWN_NAME, f"'{self.text}' matches only views.", hint, self.place)
 
     @cached_property
     def _whole(self) -> re.Pattern[str]:

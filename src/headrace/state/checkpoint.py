@@ -130,21 +130,33 @@ class MirrorState(_Stored, frozen=True, kw_only=True):
     """The one that Headrace gave the table."""
 
 
+class TableOrigin(_Stored, frozen=True, kw_only=True):
+    """The table that a replication copies into this one."""
+
+    storage: str
+    namespace: str | None = None
+    table: str
+
+
 class Document(_Stored, frozen=True, kw_only=True):
     """A table's checkpoint: the states of the streams that load it by watermark, or that of its mirror."""
 
     format: int
     tracks: tuple[StreamState, ...]
     mirror: MirrorState | None = None
+    origin: TableOrigin | None = None
 
 
 class _Header(msgspec.Struct):
     format: Annotated[int, msgspec.Meta(ge=1)]
 
 
-def encode(states: tuple[StreamState, ...] = (), mirror: MirrorState | None = None) -> str:
+def encode(
+    states: tuple[StreamState, ...] = (), mirror: MirrorState | None = None, origin: TableOrigin | None = None
+) -> str:
     """Return the checkpoint document for these states, in the newest format."""
-    return msgspec.json.encode(Document(format=migrations.newest_format(), tracks=states, mirror=mirror)).decode()
+    document = Document(format=migrations.newest_format(), tracks=states, mirror=mirror, origin=origin)
+    return msgspec.json.encode(document).decode()
 
 
 def decode(document: str | None, sink: str) -> Document:

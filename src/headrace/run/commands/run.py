@@ -7,6 +7,7 @@ from functools import partial
 from headrace.errors import Code, Diagnostics, ProjectError, RunError, warning
 from headrace.plan.sinks import REPLACING
 from headrace.run.compiling import CompiledProject, compile_project
+from headrace.run.gone_tables import gone_tables
 from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
 from headrace.run.options import RunOptions
@@ -38,7 +39,12 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     for job in plan_jobs(session, sinks, checks, chains, options.full_refresh):
         joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
         tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
-    return report(session, project, session.scheduler.run(tasks))
+    outcomes = session.scheduler.run(tasks)
+    committed = {name for work in outcomes for name in work.committed}
+    for replication in session.pipeline.replications:
+        if set(replication.sinks) <= set(sinks) and not committed.isdisjoint(replication.sinks):
+            project.diagnostics.extend(gone_tables(session, replication))
+    return report(session, project, outcomes)
 
 
 def load(

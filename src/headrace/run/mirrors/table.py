@@ -14,7 +14,7 @@ from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of
 from headrace.plan.mirrors import DELETED_AT, MirrorPlan, check_mark_is_free
-from headrace.run.checkpoints import stored_mirror
+from headrace.run.checkpoints import stored_document
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.mirrors.difference import Difference
 from headrace.run.mirrors.stored_rows import UNFIT, StoredTable, open_stored
@@ -34,7 +34,7 @@ class MirrorTable:
         self._sink = sink
         self._plan = plan
         self._joint = work.session.targets.sink_joints[sink.name]
-        state = stored_mirror(sink.sink)[1] if sink.store.afresh else sink.store.mirror
+        state = stored_document(sink.sink)[1].mirror if sink.store.afresh else sink.store.mirror
         self._exists = sink.store.stored.exists
         self._is_blank = sink.store.afresh or not sink.store.stored.has_rows
         """Whether no stored row counts."""

@@ -4,14 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
-from headrace.spec.documents import Entries, parse_yaml, read_text
+from headrace.spec.documents import Entries, parse_yaml, read_mapping, read_text
 from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import build_joint
 from headrace.spec.joints.files import read_joint_file
-from headrace.spec.joints.layout import files_under, is_read, joint_files, misnamed, place_of, read_layout
+from headrace.spec.joints.layout import REPLICATION, files_under, is_read, joint_files, misnamed, place_of, read_layout
 from headrace.spec.joints.profiles import load_profile
+from headrace.spec.joints.replications import read_replication
 from headrace.spec.keys import unread_variables
-from headrace.spec.model import Joint, Pipeline, PythonJoint
+from headrace.spec.model import Joint, Pipeline, PythonJoint, Replication
 from headrace.sql.quoting import fold
 
 
@@ -32,7 +33,9 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
     broken: set[str] = set()
     places: dict[str, Place] = {}
     checks: list[tuple[str, Entries]] = []
-    for path in filter(is_read, files):
+    replications = _replications(root, [path for path in files if files[path] == REPLICATION], broken, problems)
+    places |= {fold(found.name or ""): found.place for found in replications}
+    for path in (path for path in files if is_read(path) and files[path] != REPLICATION):
         name, place = path.stem, place_of(root, path)
         with problems.collect(place):
             if (entries := read_joint_file(path, place)) is None:
@@ -60,8 +63,27 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
             check = build_check(declared, name, number)
             if name in joints:
                 joints[check.name] = check
-    profile = profile or Pipeline(root)
+    if profile is None:
+        broken.update(name for found in replications for name in (found.catalog, found.to))
+    profile = replace(profile or Pipeline(root), replications=replications)
     return replace(profile, joints=joints, diagnostics=tuple(problems), broken=profile.broken | broken)
+
+
+def _replications(root: Path, paths: list[Path], broken: set[str], problems: Diagnostics) -> tuple[Replication, ...]:
+    found: dict[str, Replication] = {}
+    for path in (path for path in paths if path.suffix.lower() in (".yaml", ".yml")):
+        name, place = path.stem, place_of(root, path)
+        with problems.collect(place):
+            entries = read_mapping(path, place)
+            name = entries.spellings.get("name") or name
+            problems += unread_variables(entries)
+            if other := found.get(fold(name)):
+                message = f"The replication '{name}' is also defined in {other.place.file}."
+                raise ProjectError(Code.DUPLICATE_NAME, message, "Give one of them another 'name'.")
+            found[fold(name)] = read_replication(entries, name)
+        if fold(name) not in found:
+            broken |= {name, f"{name}.*"}
+    return tuple(found.values())
 
 
 def _joint(entries: Entries, name: str, kind: str, path: Path, root: Path) -> Joint:

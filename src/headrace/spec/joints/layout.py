@@ -11,8 +11,9 @@ from headrace.spec.documents import read_mapping, read_text
 from headrace.spec.joints.files import SUFFIXES
 
 MANIFESTS = ("headrace.yaml", "rivet.yaml")
+REPLICATION = "replication"
 
-_FOLDERS = ("sources", "joints", "sinks", "quality")
+_FOLDERS = ("sources", "joints", "sinks", "replications", "quality")
 _TYPED = (".yaml", ".yml", ".sql")
 _PLAIN = ("", ".txt", ".json")
 _OTHER = (".xml", ".kml", ".gml", ".uml", ".eml", ".toml", ".html", ".ssl")
@@ -27,6 +28,7 @@ class ManifestKeys(Options, frozen=True, kw_only=True):
     sources: str = "sources"
     joints: str = "joints"
     sinks: str = "sinks"
+    replications: str = "replications"
     quality: str = "quality"
     tests: str = "tests"
 
@@ -39,7 +41,7 @@ def read_layout(root: Path, problems: Diagnostics) -> ManifestKeys:
         with problems.collect():
             entries = read_mapping(root / name, Place(name, 1))
             layout = parse_options(ManifestKeys, entries, name, entries.where)
-            for key in ("sources", "joints", "sinks"):
+            for key in ("sources", "joints", "sinks", "replications"):
                 # A default name may stand for a folder that is empty, which version control does not keep.
                 if getattr(layout, key).strip("./") != key and not (root / getattr(layout, key)).is_dir():
                     message = f"The folder '{getattr(layout, key)}' does not exist."
@@ -51,6 +53,7 @@ def read_layout(root: Path, problems: Diagnostics) -> ManifestKeys:
 def joint_files(root: Path, layout: ManifestKeys) -> dict[Path, str]:
     """Every file in the folders of joints, with its type. Where one folder lies inside another, the inner gives it."""
     folders = [(root / layout.joints, "sql"), (root / layout.sources, "source"), (root / layout.sinks, "sink")]
+    folders.append((root / layout.replications, REPLICATION))
     others = [root / name for name in (*MANIFESTS, layout.profiles, layout.quality, layout.tests)]
     kinds: dict[Path, str] = {}
     for folder, kind in sorted(folders, key=lambda entry: len(entry[0].parts)):
