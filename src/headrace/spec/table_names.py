@@ -43,5 +43,5 @@ class TableTemplate:
 
 
 def _in_a_path(name: str) -> str:
-    """Percent-encode what would make a folder, an extension or a wildcard."""
-    return re.sub(r"[%./\\*?]", lambda found: f"%{ord(found[0]):02X}", name)
+    """Replace what would make a folder, an extension, a wildcard or a URL's escape."""
+    return re.sub(r"[%./\\*?]", "_", name)
