@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from headrace.errors import HeadraceError, ProjectError, RunError
 
 if TYPE_CHECKING:
-    from headrace.api import Project, RunFailed, copy, load, mirror
+    from headrace.api import Project, RunFailed, copy, discover, load, mirror
 
-__all__ = ["HeadraceError", "Project", "ProjectError", "RunError", "RunFailed", "copy", "load", "mirror"]
+__all__ = ["HeadraceError", "Project", "ProjectError", "RunError", "RunFailed", "copy", "discover", "load", "mirror"]
 
 
 def __getattr__(name: str) -> object:

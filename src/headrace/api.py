@@ -15,10 +15,21 @@ from headrace.arguments import public
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
 from headrace.run.commands import diff, explain, preview, replay, run, state, verify
+from headrace.run.commands import discover as discovery
 from headrace.run.control import Control, Progress
 from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.replications import with_tables
-from headrace.run.results import Compilation, Differences, Explanation, Preview, Result, RunReport, States, Verification
+from headrace.run.results import (
+    Compilation,
+    Differences,
+    Discovery,
+    Explanation,
+    Preview,
+    Result,
+    RunReport,
+    States,
+    Verification,
+)
 from headrace.run.session import Session
 from headrace.spec import load_pipeline
 from headrace.spec.copying import Copy, copy_pipeline
@@ -126,6 +137,25 @@ def mirror(
     )
     with command_settings():
         return Project(copy_pipeline(wanted, Path(root).absolute()))
+
+
+@public
+def discover(
+    source: str | os.PathLike[str],
+    pattern: str | None = None,
+    *,
+    write: bool = False,
+    root: str | os.PathLike[str] = ".",
+    profile: str | None = None,
+) -> Discovery:
+    """As `Project.discover` of the project at `root`. A path or a URL needs none, and `write` then starts one."""
+    try:
+        project = load(root, profile)
+    except ProjectError as error:
+        if not os.path.isdir(root):  # noqa: PTH112
+            raise
+        project = Project(Pipeline(Path(root).absolute(), diagnostics=error.diagnostics))
+    return project.discover(source, pattern, write=write)
 
 
 class Project:
@@ -239,6 +269,16 @@ class Project:
         # Once it has started, dropping the generator leaves the block.
         next(started := batches())
         return pa.RecordBatchReader.from_batches(reader.schema, started)
+
+    @public
+    def discover(self, source: str | os.PathLike[str], pattern: str | None = None, *, write: bool = False) -> Discovery:
+        """Describe the tables of a catalog, a path or a URL. One that cannot be described is returned: see `ok`.
+
+        `write` adds a source joint for each. Load the project again to use them.
+        """
+        control = Control(None)
+        with command_settings():
+            return control.run(partial(discovery.discover, self._declared, control, os.fspath(source), pattern, write))
 
     @public
     def convert(self, name: str, to: Literal["sql", "yaml"]) -> str:

@@ -47,9 +47,7 @@ class CommandCall:
     def using(self, project: headrace.Project) -> headrace.Project:
         self._loaded = project
         _spare_pandas(project.pipeline)
-        if not gc.isenabled():
-            gc.freeze()
-            gc.enable()
+        start_collecting()
         return project
 
     def finish(self, result: Result) -> Result:
@@ -69,6 +67,13 @@ class CommandCall:
             problem = problem.as_error() if isinstance(result, Explanation) else problem
             return replace(result, diagnostics=(*result.diagnostics, problem))
         return result
+
+
+def start_collecting() -> None:
+    """Turn the garbage collector on, which the command line leaves off while it imports."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 class _Command(click.Command):

@@ -9,7 +9,7 @@ from click import Argument, Choice, IntRange, Option
 from click.shell_completion import get_completion_class
 
 import headrace
-from headrace.cli.calls import PATH, CommandCall, command
+from headrace.cli.calls import PATH, CommandCall, command, start_collecting
 from headrace.cli.progress import showing_progress
 from headrace.cli.starter import write_starter
 from headrace.errors import Code, HeadraceError, ProjectError
@@ -185,6 +185,18 @@ def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Res
         if compares:
             return project.diff(repair=repair, memory_limit=flags["memory_limit"], progress=progress)
         return project.run(progress=progress, **flags)
+
+
+@command(
+    app,
+    Argument(["source"], metavar="CATALOG|URL"),
+    Argument(["pattern"], required=False),
+    Option(["--write"], is_flag=True, help="Add a source joint for each table."),
+)
+def discover(call: CommandCall, source: str, pattern: str | None, write: bool) -> Result:
+    """List the tables of a catalog, a path or a URL, with columns, keys, rows and likely watermarks."""
+    start_collecting()
+    return headrace.discover(source, pattern, write=write, root=call.project, profile=call.profile)
 
 
 @command(app, Argument(["folder"], metavar="[DIR]", type=PATH, required=False))

@@ -43,6 +43,8 @@ def render(result: results.Result) -> Iterator[RenderableType]:
             yield from _verification(result)
         case results.Differences():
             yield from (line for found in result.comparisons for line in _comparison(found))
+        case results.Discovery():
+            yield from _discovery(result)
         case results.Preview():
             from headrace.report.rows import text_rows
 
@@ -59,6 +61,21 @@ def _compilation(result: results.Compilation) -> Iterator[Text]:
         if result.ok and not name.startswith("__"):
             columns = ", ".join(f"{column.name} {column.type or '?'}" for column in joint.schema)
             yield _line(f"{joint.type:6}", name, columns or "columns unknown")
+
+
+def _discovery(result: results.Discovery) -> Iterator[Text]:
+    for table in result.tables:
+        facts = ["view" if table.is_view else "table"]
+        if table.rows_estimated is not None:
+            facts.append(f"about {count(table.rows_estimated, 'row')}")
+        yield Text.assemble((_printable(table.name), "bold"), ": ", ", ".join(facts))
+        columns = [f"{column.name} {column.type}" for column in table.schema]
+        for label, names in (("columns", columns), ("key", table.key), ("watermark", table.watermarks)):
+            if names:
+                yield Text(f"  {label:10} {_printable((' or ' if label == 'watermark' else ', ').join(names))}")
+    if result.ok and not result.tables:
+        yield Text("There are no tables.")
+    yield from (Text(f"wrote {file}") for file in result.files)
 
 
 def _explained(scan: results.ExplainedScan) -> Iterator[Text]:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from headrace.contract import ListedTable, ListsTables
+from headrace.contract import Connector, ListedTable, ListsTables
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, located
 from headrace.plan.graph import link
 from headrace.run.storage import connector_for
 from headrace.spec.joints.replications import expand
 from headrace.spec.keys import check_known
-from headrace.spec.model import Joint, Pipeline, Replication, SinkJoint
+from headrace.spec.model import Catalog, Joint, Pipeline, Replication, SinkJoint
 from headrace.spec.table_names import PATH_CATALOGS
 from headrace.sql.quoting import fold
 
@@ -71,6 +71,11 @@ def _listed(pipeline: Pipeline, replication: Replication) -> Sequence[ListedTabl
     Diagnostics(catalog.unset).raise_errors()
     with located(catalog.place):
         connector = connector_for(catalog, pipeline)
+    return tables_of(connector, catalog)
+
+
+def tables_of(connector: Connector, catalog: Catalog) -> Sequence[ListedTable]:
+    """Ask a catalog for its tables, and raise if it has no such ability."""
     if not isinstance(connector, ListsTables):
         message = f"A {catalog.type} catalog cannot list its tables."
         raise ProjectError(Code.UNSUPPORTED, message, "Declare a source and a sink for each table.")

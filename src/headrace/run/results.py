@@ -266,6 +266,31 @@ class Differences(Result):
     comparisons: tuple[SinkComparison, ...] = ()
 
 
+@dataclass(frozen=True)
+class DiscoveredTable:
+    """One table or view of a catalog."""
+
+    name: str
+    """As a joint would name it: with its schema, unless that is the default one."""
+    namespace: str | None
+    table: str
+    """Its name in full, with its schema or its file's extension."""
+    is_view: bool
+    schema: tuple[Column, ...]
+    key: tuple[str, ...]
+    rows_estimated: int | None
+    watermarks: tuple[str, ...]
+    """The columns whose names and types suggest a watermark, the likeliest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discovery(Result):
+    """The result of `discover`, with the files that it wrote."""
+
+    tables: tuple[DiscoveredTable, ...] = ()
+    files: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Preview(Result):
     """The first rows of a joint."""

@@ -236,6 +236,8 @@ class Pipeline:
     """Joints and catalogs that could not be loaded; `shop.*` for a replication's. Naming one is no further error."""
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Further names that a command takes, and the joints that they stand for."""
+    connections: Mapping[str, Callable[[], Catalog]] | None = None
+    """Of a dataflow file: what makes the catalog of each connection, apart from any dataflow."""
     chains: bool = False
     """Whether a source waits for another flow's sink that writes its table. Otherwise it reads the table first."""
     invocation: str | None = ""

@@ -102,7 +102,7 @@ class SQLiteSource(EmbeddedSource[SQLiteColumn]):
             sql, (is_table, _), _ = self.find(connection)
             if not is_table:
                 return plan.limit
-            most = min(plan.limit or _COUNTED_ROWS, _COUNTED_ROWS)
+            most = plan.limit or _COUNTED_ROWS
             return int(connection.execute(f"SELECT count(*) FROM (SELECT 1 FROM {sql} LIMIT {most})").fetchone()[0])
 
     def find(self, connection: sqlite3.Connection) -> tuple[str, list[bool], list[SQLiteColumn]]:

@@ -59,8 +59,16 @@ def load_dataflow_file(path: Path) -> Pipeline:
     groups = {group: tuple(name for name in names if name in joints) for group, names in groups.items()}
     # A mistake in a connection is met by each dataflow that uses it.
     found = tuple(dict.fromkeys(problems))
+    whole = {name: connection.catalog for name, connection in connections.items() if connection}
     return Pipeline(
-        path.parent, catalogs, joints, diagnostics=found, broken=frozenset(broken), groups=groups, chains=True
+        path.parent,
+        catalogs,
+        joints,
+        diagnostics=found,
+        broken=frozenset(broken),
+        groups=groups,
+        connections=whole,
+        chains=True,
     )
 
 

@@ -135,6 +135,13 @@ class NamedConnection:
             settings.put("format", self.format, settings.place)
         return Catalog(name, connector, settings, self.configure.place, self.unset), table
 
+    def catalog(self) -> Catalog:
+        """The catalog of all its tables."""
+        if self.kind in ("api", "function"):
+            message = f"The connection '{self.name}' has no list of tables: each dataflow says what it reads."
+            raise ProjectError(Code.UNSUPPORTED, message, "Use 'headrace preview' on a dataflow.", self.configure.place)
+        return self.access(self.name, Entries(self.configure.place), TableRef(), is_source=True)[0]
+
     def check(self) -> None:
         """Check its keys alone, for when no dataflow names it. One that does may add what it lacks."""
         problems = Diagnostics()
