@@ -3,6 +3,7 @@
 from headrace.contract.cancellation import cancellation, cancelled_by
 from headrace.contract.connector import Connector, PoolsConnections, TableRef
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
+from headrace.contract.instants import HoldsInstants, Instant
 from headrace.contract.listing import ListedTable, ListsTables
 from headrace.contract.options import Options, parse_options
 from headrace.contract.scan import EXACT, Hint, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
@@ -28,6 +29,8 @@ __all__ = [
     "Checksums",
     "Connector",
     "Hint",
+    "HoldsInstants",
+    "Instant",
     "ListedTable",
     "ListsTables",
     "Meter",

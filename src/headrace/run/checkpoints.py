@@ -110,6 +110,11 @@ class CheckpointStore:
                 yield batch.filter(pc.is_in(batch.column("source"), pa.array(ids))).cast(LEDGER_SCHEMA)
 
 
+def revisions(states: Sequence[StreamState], sink: str) -> list[str]:
+    """Return what tells one commit of a sink's states from the next."""
+    return [state.revision for state in states if state.sink == sink]
+
+
 def stored_document(sink: Sink) -> tuple[Stored, Document]:
     """Read a checkpoint. One that cannot be read holds nothing that any run would go by."""
     try:

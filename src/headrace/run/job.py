@@ -17,6 +17,7 @@ from headrace.run.checks import failed_checks
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution, execution_class
+from headrace.run.instants import leave_instant_if_loaded
 from headrace.run.planning import Plan, make_plan
 from headrace.run.results import SinkReport
 from headrace.run.sink_reports import report_of, schema_warnings
@@ -113,6 +114,8 @@ def open_sinks(work: Workspace) -> Opened:
             sink.recover()
             origin = declared.joint.origin if sink.keeps_checkpoint else None
             store = CheckpointStore(sink, declared.joint.label, own, origin) if keeps_state or origin else None
+            if store and name in session.revisions and not store.afresh and not own.after_rebuild:
+                leave_instant_if_loaded(session, name, store)
             sinks.append(OpenSink(name, sink, write, own, store))
     return Opened(sinks, work.alive(work.job.checks))
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pyarrow as pa
 
 from headrace.contract import Meter, Pushdown, ScanPlan, Snapshot
-from headrace.errors import Diagnostic, located
+from headrace.errors import Code, Diagnostic, located, warning
 from headrace.run.results import ExplainedScan, ScanReport
 from headrace.run.session import Session
 from headrace.run.stream import Batches, closed_after
@@ -42,7 +42,7 @@ class Scan:
         started, control = time.monotonic(), self._session.control
         with located(self.joint.place), ExitStack() as stack:
             with control.connecting():
-                self._snapshot = snapshot = stack.enter_context(self.source.open(track_commits=track_commits))
+                self._snapshot = snapshot = stack.enter_context(self._open(track_commits))
             stack.enter_context(control.stopping(snapshot.cancel))
             try:
                 yield snapshot
@@ -51,6 +51,20 @@ class Scan:
                 self._meter += snapshot.meter
                 self.warnings += (found.at(self.joint.place) for found in snapshot.warnings)
                 control.report_rows(self.joint.label, self._rows, self._rows, is_over=True)
+
+    def _open(self, track_commits: bool) -> Snapshot:
+        """Open a snapshot at the instant that the source shares with others, or else a new one."""
+        found = self._session.instants.get(self.name)
+        opened = (
+            found if found is None or isinstance(found, str) else found.open(self.source, track_commits=track_commits)
+        )
+        if isinstance(opened, Snapshot):
+            return opened
+        if opened:
+            message = f"'{self.joint.label}' is read at a later instant than the other tables, as {opened}."
+            hint = "If the tables must agree with each other, run again."
+            self.warnings.append(warning(Code.OTHER_INSTANT, message, hint, self.joint.place))
+        return self.source.open(track_commits=track_commits)
 
     def splits(self, snapshot: Snapshot, plan: ScanPlan, readers: int) -> Sequence[object]:
         """Divide a read among up to `readers`."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from headrace.contract import PoolsConnections
+from headrace.contract import Instant, PoolsConnections
 from headrace.engines.duckdb.binder import DuckDBBinder
 from headrace.engines.duckdb.database import Database, bytes_in
 from headrace.engines.duckdb.engine import DuckDBEngine
@@ -57,6 +57,10 @@ class Session(ExitStack):
         self.memory_limit = None if limit is None else bytes_in(limit)
         self._database = Database(self.now, limit)
         self.scheduler = Scheduler(self._workers(jobs), self.storage.connection_limits)
+        self.instants: dict[str, Instant | str] = {}
+        """By source, the instant that it shares with others; or why it no longer can."""
+        self.revisions: dict[str, list[str] | None] = {}
+        """By incremental sink, those of its marks from before the instants were taken."""
         self._binders: dict[int, DuckDBBinder] = {}
         for connector in map(self.storage.connectors.get, self.storage.connection_limits):
             if isinstance(connector, PoolsConnections):

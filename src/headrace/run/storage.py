@@ -26,6 +26,8 @@ class Catalogs:
     """Closed sinks, which tell their location and options. `sink` makes one to use."""
     catalogs: dict[str, str] = field(default_factory=dict)
     """By source and sink, the catalog whose limit it counts against."""
+    read_in_turn: set[str] = field(default_factory=set)
+    """Sources that share one connection."""
 
     def sink(self, joint: SinkJoint, write: Write | None = None) -> Sink:
         with located(joint.place):
@@ -56,6 +58,8 @@ class Catalogs:
             by_catalog.setdefault(self.catalogs[name], []).append(name)
         found: set[str] = set()
         for catalog, names in by_catalog.items():
+            if len(sharing := self.read_in_turn.intersection(names)) > 1:
+                found |= sharing
             if len(names) > (limit := self.connection_limits.get(catalog, len(names))):
                 sinks = [name for name in names if name in self.sinks]
                 # One connection stays free for the calls that hold none.

@@ -118,13 +118,13 @@ class DatabaseSource(Source, Generic[C]):
 class DatabaseSnapshot(Snapshot, Generic[C]):
     """One read-only transaction. A split is the request itself."""
 
-    def __init__(self, source: DatabaseSource[C]) -> None:
+    def __init__(self, source: DatabaseSource[C], connection: Any = None) -> None:
         super().__init__()
         self.source = source
         self.cancelled = Event()
         # Describing the source may take a connection, so it comes first.
         self.relation = source.relation
-        self.connection = source.connect()
+        self.connection = connection or source.connect()
 
     @abstractmethod
     def begin(self, track_commits: bool) -> None:

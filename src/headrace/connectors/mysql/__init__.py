@@ -2,6 +2,7 @@
 
 from headrace.connectors.database.connector import ServerConnector
 from headrace.connectors.mysql.catalog import list_tables
+from headrace.connectors.mysql.instant import MySQLInstant
 from headrace.connectors.mysql.server import MySQLServer
 from headrace.connectors.mysql.source import MySQLSource
 from headrace.contract import Sink, TableRef, Write
@@ -13,6 +14,8 @@ class MySQLConnector(ServerConnector):
 
     server_class = MySQLServer
     source_class = MySQLSource
+    hold_instant = MySQLInstant
+    reads_in_turn = True
     list_tables = staticmethod(list_tables)
 
     def sink(self, ref: TableRef, write: Write) -> Sink:

@@ -9,6 +9,7 @@ from pymysql.constants import ER
 from headrace.connectors.database.source import SourceRelation
 from headrace.connectors.database.tables import FoundTable
 from headrace.connectors.mysql.connection import MySQLConnection
+from headrace.connectors.mysql.engines import WITH_SNAPSHOTS
 from headrace.connectors.mysql.server import number_of
 from headrace.connectors.mysql.types import BINARY_COLLATED, MySQLColumn, quoted
 
@@ -34,6 +35,11 @@ class MySQLRelation(SourceRelation[MySQLColumn]):
 
     engine: str | None = None
     """None for a view or a query."""
+
+    @property
+    def has_snapshots(self) -> bool:
+        """Whether it is a table whose engine has them."""
+        return self.engine in WITH_SNAPSHOTS
 
 
 def list_tables(connection: MySQLConnection) -> list[FoundTable]:

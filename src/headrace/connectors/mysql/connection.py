@@ -38,6 +38,9 @@ class MySQLConnection:
     def bytes_received(self) -> int:
         return self._stream.bytes_received
 
+    def count_afresh(self) -> None:
+        self._stream.bytes_received = 0
+
     def interrupt(self) -> None:
         self.watch.interrupt()
 

@@ -19,7 +19,6 @@ from headrace.connectors.database.text import convert, parse
 from headrace.connectors.mysql.catalog import MySQLRelation, table_fields
 from headrace.connectors.mysql.checksums import row_hash, sums
 from headrace.connectors.mysql.connection import MySQLConnection
-from headrace.connectors.mysql.engines import WITH_SNAPSHOTS
 from headrace.connectors.mysql.server import number_of
 from headrace.connectors.mysql.types import MySQLColumn, column_of
 
@@ -58,15 +57,19 @@ class MySQLSnapshot(SummingSnapshot[MySQLColumn]):
 
         Describing its columns locks it, and reading a row then takes the snapshot. A view's first row may take long.
         """
-        connection, source, sql = self.connection, self.source, self.relation.sql
         assert isinstance(self.relation, MySQLRelation)
-        locks_first = self.relation.engine in WITH_SNAPSHOTS
-        connection.rows("START TRANSACTION" if locks_first else "START TRANSACTION WITH CONSISTENT SNAPSHOT")
+        locks_first = self.relation.has_snapshots
+        self.connection.rows("START TRANSACTION" if locks_first else "START TRANSACTION WITH CONSISTENT SNAPSHOT")
+        self.begin_inside(reads_a_row=locks_first)
+
+    def begin_inside(self, *, reads_a_row: bool) -> None:
+        """Check the columns and stop the clock, in a transaction that is open."""
+        connection, source, sql = self.connection, self.source, self.relation.sql
         is_query = isinstance(source.subject, SourceQuery)
         fields = connection.fields("*", sql) if is_query else table_fields(connection, sql)
         columns = [column_of(field) for field in fields]
         source.check_unchanged({c.name: c.declared for c in columns}, [c.name for c in columns if not c.required])
-        row = f"(SELECT 1 FROM {sql} LIMIT 1)" if locks_first else "1"
+        row = f"(SELECT 1 FROM {sql} LIMIT 1)" if reads_a_row else "1"
         [(now, seconds, packet, _)] = connection.rows(f"{_START}, {row}")
         self.longest_statement = int(packet) - _PACKET_HEADER
         try:

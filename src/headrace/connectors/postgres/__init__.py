@@ -1,6 +1,7 @@
 """PostgreSQL: tables, views and queries as sources, and tables as sinks. Rows move by COPY."""
 
 from headrace.connectors.database.connector import ServerConnector
+from headrace.connectors.postgres.instant import PostgresInstant
 from headrace.connectors.postgres.server import PostgresServer
 from headrace.connectors.postgres.sink import PostgresSink
 from headrace.connectors.postgres.source import PostgresSource
@@ -13,4 +14,6 @@ class PostgresConnector(ServerConnector):
     server_class = PostgresServer
     source_class = PostgresSource
     sink_class = PostgresSink
+    hold_instant = PostgresInstant
+    reads_in_turn = False
     list_tables = staticmethod(list_tables)

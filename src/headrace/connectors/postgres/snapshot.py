@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
-from psycopg import pq
+from psycopg import errors, pq
 
 from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.checksums import SummingSnapshot
@@ -20,7 +20,7 @@ from headrace.connectors.postgres.copy import CopyOut
 from headrace.connectors.postgres.decode import LEAD, decode
 from headrace.connectors.postgres.horizon import COPIES, SIGHT, ask_horizon, blind_spots, read_horizon
 from headrace.connectors.postgres.policies import POLICIES, hidden_rows
-from headrace.connectors.postgres.rewrites import REWRITTEN
+from headrace.connectors.postgres.rewrites import ALTERED, REWRITTEN
 from headrace.connectors.postgres.splits import MOST_CONNECTIONS, PageRange, page_ranges
 from headrace.connectors.postgres.types import PostgresColumn
 from headrace.contract import ScanPlan, ScanRequest
@@ -28,7 +28,7 @@ from headrace.errors import Code, Diagnostic, RunError
 from headrace.sql.native import embeddable_filter, pinned
 from headrace.sql.quoting import quote_text
 
-_REPEATABLE = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
+REPEATABLE = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _START = "SELECT now(), (SELECT reltuples::bigint FROM pg_class WHERE oid = %s::regclass AND reltuples > 0)"
 _ATTEMPTS = 3
 
@@ -60,22 +60,44 @@ class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
     def begin(self, track_commits: bool) -> None:
         """Take a snapshot; and a new one if a table was rewritten while its lock was awaited."""
         for _ in range(_ATTEMPTS):
-            if not (rewritten := list(self._take_snapshot(track_commits))):
+            if not (rewritten := self._take_snapshot(track_commits)):
                 return
             self.connection.rollback()
         self._refuse(rewritten)
 
-    def _take_snapshot(self, track_commits: bool) -> Iterable[Row]:
+    def begin_at(self, exported: str, track_commits: bool) -> str | None:
+        """Import a snapshot that was taken before the tables were locked. If it cannot show them, return why."""
+        self.connection.begin(REPEATABLE)
+        self.connection.defer(f"SET TRANSACTION SNAPSHOT {quote_text(exported)}")
+        try:
+            altered = self._lock_and_describe(track_commits, ALTERED)
+        except (errors.InvalidParameterValue, errors.UndefinedObject, errors.ObjectNotInPrerequisiteState) as error:
+            if error.diag.source_function not in ("ImportSnapshot", "SetTransactionSnapshot"):
+                raise
+            return "the transaction that held that instant has ended, or is on another server"
+        return "it has been altered, emptied or replaced since" if altered else None
+
+    def _take_snapshot(self, track_commits: bool) -> list[Row]:
         """Take the horizon, the locks and the snapshot, and return `REWRITTEN`. For a table, that is one message."""
-        connection, source, table = self.connection, self.source, self._table
-        oldest = None
+        connection, table, oldest = self.connection, self._table, None
         if track_commits:
             connection.begin("READ ONLY")
             oldest = ask_horizon(connection, table.name if table and table.is_table else None)
             connection.defer("ROLLBACK")
-        connection.begin(_REPEATABLE)
-        locks_first = table and table.is_table and table.is_readable
-        if table and locks_first:
+        connection.begin(REPEATABLE)
+        rewritten = self._lock_and_describe(track_commits, None if self._locks_first else REWRITTEN)
+        if oldest:
+            self.horizon, self.horizon_holder = read_horizon(oldest)
+        return rewritten
+
+    @property
+    def _locks_first(self) -> bool:
+        return bool(self._table and self._table.is_table and self._table.is_readable)
+
+    def _lock_and_describe(self, track_commits: bool, unfit: str | None) -> list[Row]:
+        """Lock the tables, and check the columns. Returns the rows of `unfit`: tables that the snapshot cannot show."""
+        connection, source, table = self.connection, self.source, self._table
+        if table and self._locks_first:
             # To a snapshot from before a TRUNCATE or a rewrite, the table looks empty. So lock it first.
             connection.defer(f"LOCK TABLE {table.sql} IN ACCESS SHARE MODE")
         elif table:
@@ -84,18 +106,18 @@ class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
         attributes = catalog.query_attributes(connection, subject) if isinstance(subject, SourceQuery) else []
         start = connection.ask(_START, [table and table.sql])
         described = catalog.ask_table(connection, table.sql) if table else iter(())
-        rewritten = () if locks_first else connection.ask(REWRITTEN)
+        found = connection.ask(unfit) if unfit else ()
         hidden = hidden_rows(connection.ask(POLICIES))
         blind = blind_spots(connection.ask(SIGHT), connection.ask(COPIES), str(source.store)) if track_commits else ()
         connection.execute("SAVEPOINT reading")
+        if tables := list(found):
+            return tables
         ((self.clock, self.meter.rows_estimated),) = start
-        if oldest:
-            self.horizon, self.horizon_holder = read_horizon(oldest)
         now = next(described, None)
         declared = {attribute.name: attribute.declared for attribute in (now.attributes if now else attributes)}
         source.check_unchanged(declared, now.nullable if now else ())
         self._warn([*hidden, *blind])
-        return rewritten
+        return []
 
     def begin_beside(self, split: PageRange) -> None:
         """Join the snapshot of `split`, and take the locks of its read without waiting for any.
@@ -196,7 +218,7 @@ class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
 
     def _join(self, split: PageRange) -> None:
         """Begin a transaction in the snapshot of `split`."""
-        self.connection.begin(_REPEATABLE)
+        self.connection.begin(REPEATABLE)
         self.connection.execute(f"SET TRANSACTION SNAPSHOT {quote_text(split.snapshot)}; SAVEPOINT reading")
         self._shared = split.snapshot
 

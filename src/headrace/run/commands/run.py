@@ -8,6 +8,7 @@ from headrace.errors import Code, Diagnostics, ProjectError, RunError, warning
 from headrace.plan.sinks import REPLACING
 from headrace.run.compiling import CompiledProject, compile_project
 from headrace.run.gone_tables import gone_tables
+from headrace.run.instants import one_instant
 from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
 from headrace.run.options import RunOptions
@@ -35,11 +36,13 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         if targets.named(names):
             raise ProjectError(Code.USAGE, f"No sink reads {', '.join(names)}, so there is nothing to write.", hint)
         project.diagnostics.append(warning(Code.USAGE, "There is no active sink, so nothing was written.", hint))
-    tasks = []
-    for job in plan_jobs(session, sinks, checks, chains, options.full_refresh):
-        joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
-        tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
-    outcomes = session.scheduler.run(tasks)
+    jobs, tasks = plan_jobs(session, sinks, checks, chains, options.full_refresh), []
+    with one_instant(session, project, jobs) as warnings:
+        for job in jobs:
+            joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
+            tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
+        outcomes = session.scheduler.run(tasks)
+    project.diagnostics.extend(warnings)
     committed = {name for work in outcomes for name in work.committed}
     for replication in session.pipeline.replications:
         if set(replication.sinks) <= set(sinks) and not committed.isdisjoint(replication.sinks):
