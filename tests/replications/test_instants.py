@@ -103,17 +103,21 @@ def test_joints_that_are_written_by_hand_share_the_instant(bank, project):
     assert project.output("c_joined")["cents"].to_pylist() == [TOTAL]
 
 
-PARTITIONED = """DROP TABLE savings; CREATE TABLE savings (id int PRIMARY KEY, cents int, version int) PARTITION BY RANGE (id);
+PARTITIONED = """DROP TABLE savings;
+CREATE TABLE savings (id int PRIMARY KEY, cents int, version int) PARTITION BY RANGE (id);
 CREATE TABLE low PARTITION OF savings FOR VALUES FROM (0) TO (5); CREATE TABLE rest PARTITION OF savings DEFAULT;
 INSERT INTO savings TABLE checking"""
 MIGRATIONS = {
     "truncate": ("", "TRUNCATE savings; INSERT INTO savings TABLE checking"),
     "rewrite": ("", "ALTER TABLE savings ALTER cents TYPE int USING cents + 1"),
-    "made again": ("", "DROP TABLE savings; CREATE TABLE savings (LIKE checking INCLUDING ALL); INSERT INTO savings TABLE checking"),
+    "made again": (
+        "",
+        "DROP TABLE savings; CREATE TABLE savings (LIKE checking INCLUDING ALL); INSERT INTO savings TABLE checking",
+    ),
     "swapped columns": (
         "",
-        "UPDATE savings SET cents = 3; ALTER TABLE savings RENAME cents TO x; ALTER TABLE savings RENAME version TO cents;"
-        "ALTER TABLE savings RENAME x TO version",
+        "UPDATE savings SET cents = 3; ALTER TABLE savings RENAME cents TO x;"
+        "ALTER TABLE savings RENAME version TO cents; ALTER TABLE savings RENAME x TO version",
     ),
     "swapped table": (
         "CREATE SCHEMA next; CREATE TABLE next.savings (LIKE savings INCLUDING ALL)",
@@ -183,7 +187,9 @@ def incremental(pg, project):
 
 
 def test_a_load_by_watermark_shares_the_instant_and_loses_no_later_row(pg, incremental):
-    incremental.load().run(jobs=1, progress=Before("savings", lambda: pg.execute("INSERT INTO savings VALUES (50, 0, 1)")))
+    incremental.load().run(
+        jobs=1, progress=Before("savings", lambda: pg.execute("INSERT INTO savings VALUES (50, 0, 1)"))
+    )
     assert len(incremental.output("savings")) == ACCOUNTS
     incremental.load().run()
     assert sorted(incremental.output("savings")["id"].to_pylist()) == [*range(ACCOUNTS), 50]
@@ -202,9 +208,8 @@ def test_a_mark_that_another_run_has_moved_since_the_instant_is_read_from_a_new_
 
 @pytest.mark.parametrize("limit", ["max_connections", "role"])
 def test_one_connection_loads_each_table_and_says_that_it_holds_no_instant(pg, project, limit):
-    open_accounts(pg).execute(
-        f"CREATE ROLE one_{pg.name} LOGIN PASSWORD 'few' CONNECTION LIMIT 1; GRANT SELECT ON checking, savings TO public"
-    )
+    open_accounts(pg).execute("GRANT SELECT ON checking, savings TO public")
+    pg.execute(f"CREATE ROLE one_{pg.name} LOGIN PASSWORD 'few' CONNECTION LIMIT 1")
     stated = {"max_connections": 1} if limit == "max_connections" else {}
     project.catalog(db={"type": "postgres", **pg.options, "user": f"one_{pg.name}", "password": "few", **stated})
     project.write("replications/bank.yaml", "{from: db, to: out}")

@@ -42,7 +42,7 @@ _CATALOG_OPTIONS = {
 
 
 def json_schema(kind: str) -> Schema:
-    build = {"joint": _joint, "dataflows": _dataflows, "profiles": _profiles}[kind]
+    build = {"joint": _joint, "dataflows": _dataflows, "profiles": _profiles, "replication": _replication}[kind]
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": f"Headrace {kind}", **build()}
 
 
