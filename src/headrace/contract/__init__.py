@@ -1,7 +1,7 @@
 """What connectors and engines implement."""
 
 from headrace.contract.cancellation import cancellation, cancelled_by
-from headrace.contract.connector import Connector, PoolsConnections, TableRef
+from headrace.contract.connector import Connector, KeepsOpen, PoolsConnections, TableRef
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
 from headrace.contract.instants import HoldsInstants, Instant
 from headrace.contract.listing import ListedTable, ListsTables
@@ -31,6 +31,7 @@ __all__ = [
     "Hint",
     "HoldsInstants",
     "Instant",
+    "KeepsOpen",
     "ListedTable",
     "ListsTables",
     "Meter",

@@ -48,3 +48,14 @@ class PoolsConnections(Protocol):
 
     def pooled(self) -> AbstractContextManager[None]:
         """Reuse connections until the block ends, and close them then. Any thread may use them."""
+
+
+@runtime_checkable
+class KeepsOpen(Protocol):
+    """An optional ability of a connector whose storage takes long to open, and locks others out meanwhile."""
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Keep the storage open from one sink to the next until the block ends, as long as nobody is kept waiting.
+
+        A run asks for that if it has several jobs, and runs none of the user's code, which might open the storage.
+        """

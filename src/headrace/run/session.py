@@ -2,13 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from headrace.contract import Instant, PoolsConnections
+from headrace.contract import Instant, KeepsOpen, PoolsConnections
 from headrace.engines.duckdb.binder import DuckDBBinder
 from headrace.engines.duckdb.database import Database, bytes_in
 from headrace.engines.duckdb.engine import DuckDBEngine
@@ -85,6 +85,15 @@ class Session(ExitStack):
         connections = self.storage.connections_for(names)
         has_python = any(isinstance(self.pipeline.joints[name], PythonJoint) for name in names)
         return Task(work, connections, after, has_python or not self.storage.foreign_code.isdisjoint(connections))
+
+    def run(self, jobs: Sequence[Task[T]]) -> list[T]:
+        """Have the scheduler run jobs. Where they allow it, their storages stay open from one to the next."""
+        with ExitStack() as stack:
+            if len(jobs) > 1 and self.is_local and not any(job.is_pinned for job in jobs):
+                for connector in self.storage.connectors.values():
+                    if isinstance(connector, KeepsOpen):
+                        stack.enter_context(connector.kept_open())
+            return self.scheduler.run(jobs)
 
     def connections_for(self, targets: Collection[str]) -> AbstractContextManager[bool]:
         """Count the connections for these joints as used, in a command that runs no task meanwhile."""

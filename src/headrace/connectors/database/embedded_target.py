@@ -74,10 +74,13 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
         """Whether a column of a table that is not bare keeps its type, provided that it holds the rows' values."""
         return True
 
-    def key_user(self) -> str | None:
+    def referrers(self) -> Sequence[str]:
+        """Return the tables with a foreign key to this one."""
         own = (self.qualifiers[-1] if self.qualifiers else None, fold(self.name))
-        users = [row[1] for row in self.query(self.references_sql) if (row[2], fold(row[3])) == own]
-        return f"a foreign key of '{users[0]}' refers to the table" if users else None
+        return [row[1] for row in self.query(self.references_sql) if (row[2], fold(row[3])) == own]
+
+    def key_user(self) -> str | None:
+        return next((f"a foreign key of '{name}' refers to the table" for name in self.referrers()), None)
 
     def would_reshape(self, existing: Sequence[C], rows: pa.Schema, key: Sequence[str]) -> bool:
         wanted = self.columns_for(SpilledRows(plain_schema(rows)))

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import duckdb
 import pyarrow as pa
-from duckdb import DuckDBPyConnection
 
 from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.columns import SqlColumn
@@ -18,42 +17,40 @@ from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.target import are_alike, definitions, scratch_name
 from headrace.connectors.datafiles.types import settled_type
 from headrace.connectors.duckdb.cache import empty_cache
+from headrace.connectors.duckdb.catalog import REFERENCES, DuckDBTable, KnownCatalog
 from headrace.connectors.duckdb.definition import without_indexes
-from headrace.connectors.duckdb.file import DuckDBTable, explain, find_table, tables
+from headrace.connectors.duckdb.file import explain
 from headrace.connectors.duckdb.loading import pieces
 from headrace.connectors.duckdb.source import DuckDBSource
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
-from headrace.sql.quoting import quote_name, quote_names, quote_text
+from headrace.sql.quoting import quote_names, quote_text
 
 _MARKER = "[loaded by Headrace]"
 _MOST_KEYED_ROWS = 2_000_000
 """DuckDB builds an index in memory that it cannot spill, about 80 bytes for an integer. A larger load gets no key."""
+_MANY_ROWS = 50_000
+"""From here on, it pays to make room for the index."""
 
 
 class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
     """A sink's table in a DuckDB file."""
 
     indexes_ledger = False
-    # DuckDB has foreign keys only within a schema.
-    references_sql = """
-        SELECT schema_name, table_name, schema_name, referenced_table FROM duckdb_constraints()
-        WHERE constraint_type = 'FOREIGN KEY' AND database_name = current_database()
-    """
+    references_sql = REFERENCES
 
-    def __init__(self, connection: DuckDBPyConnection, wanted: TableName) -> None:
-        self.connection = connection
-        self._tables: list[DuckDBTable] | None = tables(connection)
-        """Listing them takes longer than a small write, so the list is kept until a statement changes it."""
-        found = find_table(self._tables, wanted)
-        ((database,),) = self.query("SELECT current_database()")
-        self.qualifiers = (database, found.namespace if found else wanted.namespace or "main")
+    def __init__(self, catalog: KnownCatalog, wanted: TableName) -> None:
+        self.connection = catalog.connection
+        self._catalog = catalog
+        found = catalog.table(wanted)
+        self.qualifiers = (catalog.database, found.namespace if found else wanted.namespace or "main")
         self.name = found.name if found else wanted.table
+        self._own = TableName(self.qualifiers[-1], self.name)
         names = ", ".join(map(quote_text, (*self.qualifiers, self.name)))
         self._about = f"(database_name, schema_name, table_name) = ({names})"
-        self._comment = f"SELECT comment FROM duckdb_tables() WHERE {self._about}"
+        self._is_creating = False
 
     def exists(self, name: str) -> bool:
         return self._find(name) is not None
@@ -61,29 +58,32 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
     def describe(self) -> Sequence[SqlColumn] | None:
         if (table := self._find(self.name)) is None:
             return None
-        facts = self.query(
-            "SELECT NOT is_nullable, column_default IS NOT NULL, coalesce(is_generated, false) "
-            f"FROM duckdb_columns() WHERE {self._about} ORDER BY column_index"
-        )
-        columns = columns_of(self.connection, table.sql, {}, bytewise=table.bytewise)
+        columns = self._columns_of(table.sql, bytewise=table.bytewise)
+        facts = self._catalog.columns(self._own)
         return [
             replace(column, required=required, has_default=has_default, generated=generated)
             for column, (required, has_default, generated) in zip(columns, facts, strict=True)
         ]
 
     def execute(self, sql: str) -> int:
-        if not sql.startswith(("INSERT", "UPDATE", "DELETE", "COMMENT")):
-            self._tables = None
+        if not sql.startswith(("INSERT", "UPDATE", "DELETE", "CREATE TEMPORARY")):
+            self._catalog.forget(only_details=self._is_creating)
         counted = self.query(sql)
         return int(counted[0][0]) if counted else 0
+
+    def create(self, rows: SpilledRows, key: Sequence[str]) -> int:
+        self._is_creating = True
+        count = super().create(rows, key)
+        self._is_creating = False
+        self._catalog.note(DuckDBTable(self.table, self.qualifiers[-1], self.name, count, bytewise=True))
+        return count
 
     def stream(self, statement: Statement) -> Batches:
         with closing(self.connection.sql(statement.sql).to_arrow_reader(BATCH_ROWS)) as reader:
             yield from (batch.cast(statement.schema) for batch in reader)
 
     def columns_for(self, rows: SpilledRows) -> Sequence[SqlColumn]:
-        nulls = ", ".join(f"CAST(NULL AS {self._declared(field)}) AS {quote_name(field.name)}" for field in rows.schema)
-        return columns_of(self.connection, f"(SELECT {nulls})", {}, bytewise=True)
+        return list(map(self._new_column, rows.schema))
 
     def load(self, insert: str, batches: Iterable[pa.RecordBatch], columns: Sequence[SqlColumn]) -> int:
         schema = pa.schema([column.field for column in columns])
@@ -104,8 +104,10 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
         return bool(self.query(sql))
 
     def primary_key(self) -> Sequence[str]:
-        names = "SELECT unnest(constraint_column_names) FROM duckdb_constraints()"
-        return [name for (name,) in self.query(f"{names} WHERE {self._about} AND constraint_type = 'PRIMARY KEY'")]
+        return self._catalog.primary_key(self._own)
+
+    def referrers(self) -> Sequence[str]:
+        return self._catalog.referrers(self._own)
 
     def drop_key(self) -> None:
         with without_indexes(self, self._about, drops_key=True):
@@ -116,7 +118,8 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
         """Add the key last, as DuckDB then builds its index on all cores."""
         yield
         if rows.count <= _MOST_KEYED_ROWS and not any(pa.types.is_nested(column.type) for column in key):
-            empty_cache(self.connection)
+            if rows.count >= _MANY_ROWS:
+                empty_cache(self.connection)
             with without_indexes(self, self._about):
                 self._add_key([column.name for column in key])
 
@@ -167,21 +170,32 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
 
     def mark(self) -> str:
         """Put a marker at the end of the table's comment, which goes when the table is dropped."""
-        comment = self.query(self._comment)[0][0] or ""
-        if _MARKER not in comment:
-            self.execute(f"COMMENT ON TABLE {self.table} IS {quote_text(f'{comment} {_MARKER}'.lstrip())}")
+        table = self._find(self.name)
+        assert table is not None
+        if _MARKER not in (table.comment or ""):
+            comment = f"{table.comment or ''} {_MARKER}".lstrip()
+            self.connection.execute(f"COMMENT ON TABLE {self.table} IS {quote_text(comment)}")
+            self._catalog.note(replace(table, comment=comment))
         return quote_text(_MARKER)
 
     def marked(self, marker: str) -> str:
-        return f"contains(({self._comment}), {marker})"
+        table = self._find(self.name)
+        return f"{marker} = {quote_text(_MARKER)}" if table and _MARKER in (table.comment or "") else "FALSE"
 
     def _add_key(self, names: Sequence[str]) -> None:
         self.execute(f"ALTER TABLE {self.table} ADD PRIMARY KEY ({quote_names(names)})")
 
     def _find(self, name: str) -> DuckDBTable | None:
-        if self._tables is None:
-            self._tables = tables(self.connection)
-        return find_table(self._tables, TableName(self.qualifiers[-1], name))
+        return self._catalog.table(TableName(self.qualifiers[-1], name))
+
+    def _columns_of(self, sql: str, *, bytewise: bool) -> list[SqlColumn]:
+        return columns_of(self.connection, sql, {}, bytewise=bytewise, arrow_types=self._catalog.arrow_types)
+
+    def _new_column(self, field: pa.Field) -> SqlColumn:
+        known, kind = self._catalog.new_columns, (str(field.type), native_type(field, STORAGE))
+        if kind not in known:
+            (known[kind],) = self._columns_of(f"(SELECT CAST(NULL AS {self._declared(field)}))", bytewise=True)
+        return replace(known[kind], field=known[kind].field.with_name(field.name))
 
     def _declared(self, field: pa.Field) -> str:
         if (native := native_type(field, STORAGE)) in KEPT_TYPES:

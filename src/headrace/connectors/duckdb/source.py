@@ -16,7 +16,8 @@ from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.source import DatabaseSnapshot, SourceRelation
 from headrace.connectors.database.text import convert
 from headrace.connectors.duckdb.cache import in_flat_memory
-from headrace.connectors.duckdb.file import explain, find_table, tables
+from headrace.connectors.duckdb.catalog import find_table, tables
+from headrace.connectors.duckdb.file import explain
 from headrace.connectors.duckdb.types import columns_of
 from headrace.contract import ScanPlan
 from headrace.engines.duckdb.database import connect

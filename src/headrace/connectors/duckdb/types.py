@@ -21,12 +21,23 @@ _BYTEWISE = ' COLLATE "binary"'
 
 
 def columns_of(
-    connection: DuckDBPyConnection, sql: str, overrides: Mapping[str, pa.DataType], *, bytewise: bool
+    connection: DuckDBPyConnection,
+    sql: str,
+    overrides: Mapping[str, pa.DataType],
+    *,
+    bytewise: bool,
+    arrow_types: dict[str, pa.DataType] | None = None,
 ) -> list[SqlColumn]:
-    """Describe the columns of `sql`, which is what follows FROM. It is bound, and not run."""
+    """Describe the columns of `sql`, which is what follows FROM. It is bound, and not run.
+
+    `arrow_types` has what earlier calls found that types are read as, and gains those of this one.
+    """
     relation = connection.sql(f"SELECT * FROM {sql}")
-    nulls = ", ".join(f"CAST(NULL AS {plain_type(kind)})" for kind in relation.types)
-    exported = connection.sql(f"SELECT {nulls}").to_arrow_table().schema.types
+    plain, known = list(map(plain_type, relation.types)), {} if arrow_types is None else arrow_types
+    if unknown := [name for name in plain if name not in known]:
+        nulls = ", ".join(f"CAST(NULL AS {name})" for name in unknown)
+        known.update(zip(unknown, connection.sql(f"SELECT {nulls}").to_arrow_table().schema.types, strict=True))
+    exported = [known[name] for name in plain]
     types = by_column(overrides, relation.columns)
     return [
         _overridden(_natural(pa.field(name, in_utc(arrow)), kind, bytewise), types.get(name))

@@ -41,7 +41,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         for job in jobs:
             joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
             tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
-        outcomes = session.scheduler.run(tasks)
+        outcomes = session.run(tasks)
     project.diagnostics.extend(warnings)
     committed = {name for work in outcomes for name in work.committed}
     for replication in session.pipeline.replications:
