@@ -14,6 +14,7 @@ import pyarrow as pa
 from headrace.arguments import public
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
+from headrace.report.history import read_runs, recorded
 from headrace.run.commands import diff, explain, preview, replay, run, state, verify
 from headrace.run.commands import discover as discovery
 from headrace.run.control import Control, Progress
@@ -27,10 +28,12 @@ from headrace.run.results import (
     Preview,
     Result,
     RunReport,
+    Runs,
     States,
     Verification,
 )
 from headrace.run.session import Session
+from headrace.run.targets import with_tags
 from headrace.spec import load_pipeline
 from headrace.spec.copying import Copy, copy_pipeline
 from headrace.spec.joints.convert import convert
@@ -45,7 +48,7 @@ _MOST_ROWS = 2**60
 class RunFailed(RunError):
     """A run in which something failed. `result` says what was read, and which sinks committed all the same."""
 
-    result: Result
+    result: RunReport
 
 
 @public
@@ -160,6 +163,7 @@ def discover(
 
 class Project:
     """A loaded project. The `names` of its methods are joints, replications, dataflows or stages; none means all.
+    `tags` adds the joints that have any of them.
 
     An invalid project raises ProjectError, before anything is written. Other failures raise RunError.
     """
@@ -176,13 +180,15 @@ class Project:
         return self._do(explain.compile_all, None)
 
     @public
-    def explain(self, *names: str, pushdown: bool = True) -> Explanation:
+    def explain(self, *names: str, tags: str | Sequence[str] | None = (), pushdown: bool = True) -> Explanation:
+        names = with_tags(names, _several(tags))
         return self._do(lambda session: explain.explain(session, names, pushdown), names)
 
     @public
     def run(
         self,
         *names: str,
+        tags: str | Sequence[str] | None = (),
         engine: str | None = None,
         pushdown: bool = True,
         full_refresh: bool = False,
@@ -192,13 +198,15 @@ class Project:
         jobs: int | None = None,
     ) -> RunReport:
         """Load the sinks, up to `jobs` at once. The default is the number of cores, up to 8."""
+        names = with_tags(names, _several(tags))
         command = partial(run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
-        return _succeeded(self._do(command, names, progress, engine, memory_limit, jobs and int(jobs)))
+        return self._load("run", command, names, progress, engine, memory_limit, jobs and int(jobs))
 
     @public
     def replay(
         self,
         *names: str,
+        tags: str | Sequence[str] | None = (),
         start: object = None,
         end: object = None,
         chunk: str | int | None = None,
@@ -210,41 +218,58 @@ class Project:
         progress: Progress | None = None,
     ) -> RunReport:
         """Load a range again. `start` and `end` are values of the first watermark column, or their text."""
+        names = with_tags(names, _several(tags))
         whole = ReplayRange(_text(start), _text(end), missing)
         options = RunOptions(pushdown, allow_duplicates=allow_duplicates)
         command = partial(replay.replay, names=names, whole=whole, chunk=_text(chunk), options=options)
-        return _succeeded(self._do(command, names, progress, engine, memory_limit))
+        return self._load("replay", command, names, progress, engine, memory_limit)
 
     @public
-    def state(self, *names: str) -> States:
+    def runs(self, run_id: str | None = None) -> Runs:
+        """The reports of the last runs, newest first; or that of the run whose id starts with `run_id`."""
+        return read_runs(self.pipeline.history, run_id)
+
+    @public
+    def state(self, *names: str, tags: str | Sequence[str] | None = ()) -> States:
+        names = with_tags(names, _several(tags))
         return self._do(lambda session: state.show(session, names), names)
 
     @public
-    def set_state(self, name: str | None, watermark: object) -> States:
+    def set_state(self, name: str | None, watermark: object, *, tags: str | Sequence[str] | None = ()) -> States:
         """The next run goes on after `watermark`: one value, or a mapping of columns to values."""
         given = watermark if isinstance(watermark, Mapping) else {None: watermark}
         if any(not isinstance(column, str | None) or isinstance(value, _NO_MARK) for column, value in given.items()):
             hint = "Give a number, a date, a time or text; or a mapping of column names to such values."
             raise ProjectError(Code.USAGE, "'watermark' is not a value of a watermark column.", hint)
         values = {column: str(value) for column, value in given.items()}
-        names = [name] if name else []
+        names = with_tags([name] if name else [], _several(tags))
         return self._do(lambda session: state.set_marks(session, names, values), names)
 
     @public
-    def reset_state(self, *names: str) -> States:
+    def reset_state(self, *names: str, tags: str | Sequence[str] | None = ()) -> States:
+        names = with_tags(names, _several(tags))
         return self._do(lambda session: state.reset(session, names), names)
 
     @public
-    def verify(self, *names: str, progress: Progress | None = None) -> Verification:
+    def verify(
+        self, *names: str, tags: str | Sequence[str] | None = (), progress: Progress | None = None
+    ) -> Verification:
         """A difference is returned, not raised: see `ok`."""
-        return self._do(lambda session: verify.verify(session, names), names, progress)
+        names = with_tags(names, _several(tags))
+        return self._do(lambda session: verify.verify(session, names), names, Control(progress))
 
     @public
     def diff(
-        self, *names: str, repair: bool = False, memory_limit: str | None = None, progress: Progress | None = None
+        self,
+        *names: str,
+        tags: str | Sequence[str] | None = (),
+        repair: bool = False,
+        memory_limit: str | None = None,
+        progress: Progress | None = None,
     ) -> Differences:
         """Compare each sink with what its pipeline gives now. A difference or a failed sink is returned: see `ok`."""
-        return self._do(lambda session: diff.diff(session, names, repair), names, progress, None, memory_limit)
+        names = with_tags(names, _several(tags))
+        return self._do(lambda session: diff.diff(session, names, repair), names, Control(progress), None, memory_limit)
 
     @public
     def preview(self, name: str, rows: int = 20, *, pushdown: bool = True) -> Preview:
@@ -298,18 +323,35 @@ class Project:
 
         return page(self.pipeline, result)
 
+    def _load(
+        self,
+        title: str,
+        command: Callable[[Session], RunReport],
+        names: Sequence[str],
+        progress: Progress | None,
+        *settings: Any,
+    ) -> RunReport:
+        """Do a command that loads sinks, and keep its report in the history. Raises if anything failed."""
+        control = Control(progress)
+        report = recorded(self.pipeline.history, title, control, partial(self._do, command, names, control, *settings))
+        if not report.ok:
+            error = RunFailed.of(report.diagnostics)
+            error.result = report
+            raise error
+        return report
+
     def _do(
         self,
         command: Callable[[Session], R],
         names: Sequence[str] | None,
-        progress: Progress | None = None,
+        control: Control | None = None,
         *settings: Any,
     ) -> R:
         """Run a command in a session of its own. `settings` are the engine, the memory limit and the jobs.
 
         `names` are as the command's, and None if it only checks the project.
         """
-        control = Control(progress)
+        control = control or Control()
 
         def work() -> R:
             with command_settings():
@@ -328,11 +370,3 @@ def _several(given: str | Sequence[str] | None) -> tuple[str, ...]:
 
 def _text(value: object) -> str | None:
     return None if value is None else str(value)
-
-
-def _succeeded(result: R) -> R:
-    if not result.ok:
-        error = RunFailed.of(result.diagnostics)
-        error.result = result
-        raise error
-    return result

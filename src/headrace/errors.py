@@ -1,9 +1,11 @@
 """Diagnostics: a code, a place, what is wrong and how to fix it."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal, Self
 
@@ -134,10 +136,15 @@ class Diagnostic:
     hint: str | None = None
     place: Place = NOWHERE
     severity: Literal["error", "warning"] = "error"
+    outline: str | None = field(default=None, compare=False, repr=False)
+    """The message without any value of a row, for the run history. With None, it keeps only the code and `cause`."""
+    cause: str | None = field(default=None, compare=False, repr=False)
+    """The kind of exception behind it, such as `UniqueViolation`."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", redact(self.message))
         object.__setattr__(self, "hint", self.hint and redact(_cautioned(self.hint)))
+        object.__setattr__(self, "outline", self.outline and redact(self.outline))
 
     def __str__(self) -> str:
         where = f" {self.place}" if self.place.file else ""
@@ -156,6 +163,10 @@ class Diagnostic:
         """Give the diagnostic a place, unless it has one."""
         return self if self.place.file else replace(self, place=place)
 
+    def outlined(self, outline: str | None = None) -> "Diagnostic":
+        """Give the diagnostic an outline. With no argument, vouch that message and hint never quote a row's value."""
+        return replace(self, outline=outline or self.message)
+
     def as_warning(self) -> "Diagnostic":
         return replace(self, severity="warning")
 
@@ -170,6 +181,11 @@ def _cautioned(hint: str) -> str:
 
 def warning(code: Code, message: str, hint: str | None = None, place: Place = NOWHERE) -> Diagnostic:
     return Diagnostic(code, message, hint, place, "warning")
+
+
+INTERRUPTED = Diagnostic(
+    Code.INTERRUPTED, "Interrupted.", "Sinks that had not committed are as they were. Run it again to go on."
+).outlined()
 
 
 class HeadraceError(Exception):
@@ -188,6 +204,11 @@ class HeadraceError(Exception):
         error.diagnostics = found
         return error
 
+    def outlined(self, outline: str | None = None) -> Self:
+        """Give each diagnostic an outline, as `Diagnostic.outlined` does."""
+        self.diagnostics = tuple(found.outlined(outline) for found in self.diagnostics)
+        return self
+
     def __str__(self) -> str:
         return "\n".join(map(str, self.diagnostics))
 
@@ -204,12 +225,27 @@ class RunError(HeadraceError):
 
 @contextmanager
 def located(place: Place) -> Iterator[None]:
-    """Give `place` to errors from code that does not know which file it works for."""
+    """Give `place` to errors from code that does not know which file it works for. It notes their cause too."""
     try:
         yield
     except HeadraceError as error:
-        error.diagnostics = tuple(found.at(place) for found in error.diagnostics)
+        cause = _cause_of(error)
+        error.diagnostics = tuple(replace(found.at(place), cause=found.cause or cause) for found in error.diagnostics)
         raise
+
+
+def _cause_of(error: BaseException | None) -> str | None:
+    """Name the first exception behind `error` that is not Headrace's own. Its text may quote rows, and is left out."""
+    while isinstance(error, HeadraceError):
+        error = error.__cause__ or error.__context__
+    if error is None:
+        return None
+    kind = type(error)
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
+        return os.strerror(error.errno)
+    if kind.__module__.startswith("pymysql") and error.args and isinstance(error.args[0], int):
+        return f"{kind.__name__} {error.args[0]}"
+    return getattr(error, "sqlite_errorname", kind.__name__)
 
 
 @contextmanager
@@ -221,7 +257,8 @@ def diagnosed() -> Iterator[None]:
         raise
     except Exception as error:
         hint = "This is a bug in Headrace. Please report it, with the output of --debug."
-        raise RunError(Code.INTERNAL, f"{type(error).__name__}: {error}", hint) from error
+        found = Diagnostic(Code.INTERNAL, f"{type(error).__name__}: {error}", hint, cause=_cause_of(error))
+        raise RunError.of([found]) from error
 
 
 class Diagnostics(list[Diagnostic]):

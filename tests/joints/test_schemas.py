@@ -72,7 +72,7 @@ def test_compiling_works_with_no_storage(project, kind, request):
     assert project.load().explain().ok
     with pytest.raises(headrace.RunError):
         project.load().run()
-    assert sorted(path.name for path in project.root.iterdir()) == ["joints", "profiles.yaml", "sinks", "sources"]
+    assert sorted(path.name for path in project.root.glob("[!.]*")) == ["joints", "profiles.yaml", "sinks", "sources"]
 
 
 def test_with_no_storage_the_compiled_sql_keeps_the_stars_modifiers(project):

@@ -13,7 +13,8 @@ def stored(mirror) -> object:
     """What changes with any commit: the bytes of each file, or the version of each row."""
     if hasattr(mirror.target, "database"):
         return [mirror.target.execute(f"SELECT xmin::text FROM {table}") for table in ("copy", "_headrace_checkpoints")]
-    return {path: path.read_bytes() for path in mirror.project.root.rglob("*") if path.is_file()}
+    paths = (path for path in mirror.project.root.rglob("*") if ".headrace" not in path.parts)
+    return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
 @pytest.mark.postgres

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from click import Option
 import headrace
 from headrace.cli.output import outcome, show
 from headrace.errors import Code, warning
-from headrace.run.results import Explanation, Result
+from headrace.run.results import Explanation, Result, Runs
 
 if TYPE_CHECKING:
     from headrace.spec.model import Pipeline
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 PATH = click.Path(path_type=Path, readable=False)
 _EVERYWHERE = (
     Option(["--project", "-p"], type=PATH, default=".", help="A project's folder, or a dataflow file."),
-    Option(["--profile"], help="The entry of profiles.yaml to use."),
+    Option(["--profile"], help="The entry of profiles.yaml to use. Default: $HEADRACE_PROFILE."),
     Option(["--json", "as_json"], is_flag=True, help="Print one JSON object, on failure too."),
     Option(["--debug"], is_flag=True, help="Show the traceback of a failure."),
 )
@@ -57,14 +58,15 @@ class CommandCall:
         from headrace.report.page import page
         from headrace.spec.model import Pipeline
 
+        folder = self.project.parent if os.path.isfile(self.project) else self.project  # noqa: PTH113
         try:
-            text = page(self._loaded.pipeline if self._loaded else Pipeline(self.project), result)
+            text = page(self._loaded.pipeline if self._loaded else Pipeline(folder), result)
             self.html.parent.mkdir(parents=True, exist_ok=True)
             self.html.write_text(text, encoding="utf-8", errors="backslashreplace")
         except Exception as error:
             # A run has committed by now, and its report and exit status must say so.
             problem = warning(Code.WRITE_FAILED, f"The page was not written: {error}.", "Check the path of --html.")
-            problem = problem.as_error() if isinstance(result, Explanation) else problem
+            problem = problem.as_error() if isinstance(result, Explanation | Runs) else problem
             return replace(result, diagnostics=(*result.diagnostics, problem))
         return result
 

@@ -31,6 +31,7 @@ def _known_names(context: click.Context, _: click.Parameter, begun: str) -> list
 _HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 NAMES = Argument(["names"], metavar="[NAME]...", nargs=-1, shell_complete=_known_names)
 NAME = Argument(["name"], shell_complete=_known_names)
+TAGS = Option(["--tag", "tags"], multiple=True, help="Take the joints or dataflows with this tag. Repeat it.")
 NO_PUSHDOWN = Option(
     ["--no-pushdown", "pushdown"],
     is_flag=True,
@@ -89,10 +90,10 @@ def compile_(call: CommandCall) -> Result:
     return call.load().compile()
 
 
-@command(app, NAMES, NO_PUSHDOWN, HTML)
-def explain(call: CommandCall, names: tuple[str, ...], pushdown: bool) -> Result:
+@command(app, NAMES, TAGS, NO_PUSHDOWN, HTML)
+def explain(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Show what each source will be asked. Each filter gets a verdict and its reason."""
-    return call.load().explain(*names, pushdown=pushdown)
+    return call.load().explain(*names, **flags)
 
 
 @command(
@@ -113,21 +114,23 @@ def preview(call: CommandCall, name: str, rows: int, row_format: str, pushdown: 
     return Written(diagnostics=found.diagnostics, text="".join(f"{line}\n" for line in lines))
 
 
-@command(app, NAMES)
-def verify(call: CommandCall, names: tuple[str, ...]) -> Result:
+@command(app, NAMES, TAGS)
+def verify(call: CommandCall, names: tuple[str, ...], tags: tuple[str, ...]) -> Result:
     """Compare the rows with and without pushdown. Shows what was saved, and writes nothing."""
     with showing_progress() as progress:
-        return call.load().verify(*names, progress=progress)
+        return call.load().verify(*names, tags=tags, progress=progress)
 
 
-@command(app, NAMES, Option(["--repair"], is_flag=True, help="Mend each mirror or merge that differs."), MEMORY_LIMIT)
+@command(
+    app, NAMES, TAGS, Option(["--repair"], is_flag=True, help="Mend each mirror or merge that differs."), MEMORY_LIMIT
+)
 def diff(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Compare each sink with what its pipeline gives now. Writes nothing, unless it repairs."""
     with showing_progress() as progress:
         return call.load().diff(*names, progress=progress, **flags)
 
 
-@command(app, NAMES, FULL_REFRESH, JOBS, *RUNNING)
+@command(app, NAMES, TAGS, FULL_REFRESH, JOBS, *RUNNING)
 def run(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Read the sources and write the sinks."""
     with showing_progress() as progress:
@@ -137,6 +140,7 @@ def run(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
 @command(
     app,
     NAMES,
+    TAGS,
     Option(["--start"], help="The first value of the watermark to process."),
     Option(["--end"], help="The first value not to process."),
     Option(["--chunk"], help='Commit in steps of this length, such as "1 month".'),
@@ -199,10 +203,20 @@ def discover(call: CommandCall, source: str, pattern: str | None, write: bool) -
     return headrace.discover(source, pattern, write=write, root=call.project, profile=call.profile)
 
 
+@command(app, Argument(["run_id"], metavar="[ID]", required=False), HTML)
+def runs(call: CommandCall, run_id: str | None) -> Result:
+    """List the project's last runs, or show one. The start of an ID is enough."""
+    from headrace.report.history import runs_at
+
+    return runs_at(call.project, run_id)
+
+
 @command(app, Argument(["folder"], metavar="[DIR]", type=PATH, required=False))
 def init(call: CommandCall, folder: Path | None) -> Result:
     """Write a small project that runs as it is."""
-    return write_starter(folder or call.project, call.profile or "default")
+    from headrace.spec.joints.profiles import chosen_profile
+
+    return write_starter(folder or call.project, chosen_profile(call.profile) or "default")
 
 
 @command(app, NAME, Option(["--to"], type=Choice(["sql", "yaml"]), required=True, help="The form."))
@@ -232,14 +246,14 @@ def state() -> None:
     """Show, set or reset the marks of incremental sinks."""
 
 
-@command(state, NAMES)
-def show(call: CommandCall, names: tuple[str, ...]) -> Result:
+@command(state, NAMES, TAGS)
+def show(call: CommandCall, names: tuple[str, ...], tags: tuple[str, ...]) -> Result:
     """Show each mark, which filters were in force over which range, and the rows of each mirror."""
-    return call.load().state(*names)
+    return call.load().state(*names, tags=tags)
 
 
-@command(state, Argument(["arguments"], metavar="[NAME] [COLUMN=]VALUE...", nargs=-1, required=True))
-def set_(call: CommandCall, arguments: tuple[str, ...]) -> Result:
+@command(state, Argument(["arguments"], metavar="[NAME] [COLUMN=]VALUE...", nargs=-1, required=True), TAGS)
+def set_(call: CommandCall, arguments: tuple[str, ...], tags: tuple[str, ...]) -> Result:
     """Make the next run go on after a value."""
     project = call.load()
     known = (*project.pipeline.joints, *project.pipeline.groups)
@@ -249,10 +263,10 @@ def set_(call: CommandCall, arguments: tuple[str, ...]) -> Result:
     watermark = {column if equals else None: value if equals else column for column, equals, value in values}
     if len(watermark) < len(given):
         raise ProjectError(Code.USAGE, "A column is given several values.", "Give COLUMN=VALUE once for each column.")
-    return project.set_state(name, watermark)
+    return project.set_state(name, watermark, tags=tags)
 
 
-@command(state, NAMES)
-def reset(call: CommandCall, names: tuple[str, ...]) -> Result:
+@command(state, NAMES, TAGS)
+def reset(call: CommandCall, names: tuple[str, ...], tags: tuple[str, ...]) -> Result:
     """Forget the marks. The rows stay."""
-    return call.load().reset_state(*names)
+    return call.load().reset_state(*names, tags=tags)

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from headrace.errors import Code, Diagnostic, HeadraceError, diagnosed
+from headrace.errors import INTERRUPTED, HeadraceError, diagnosed
 from headrace.run.results import Compilation, Result, RunReport, Written
 from headrace.secrets import redact
 
@@ -36,9 +36,9 @@ def outcome(command: Callable[[], Result], debug: bool) -> tuple[Result, int]:
 
 def interrupted(interrupt: BaseException | None) -> tuple[Result, int]:
     """What to print, and the exit status."""
-    hint = "Sinks that had not committed are as they were. Run it again to go on."
-    diagnostics, sinks = (Diagnostic(Code.INTERRUPTED, "Interrupted.", hint),), tuple(getattr(interrupt, "sinks", ()))
+    diagnostics, sinks = (INTERRUPTED,), tuple(getattr(interrupt, "sinks", ()))
     result = RunReport(diagnostics=diagnostics, sinks=sinks) if sinks else Result(diagnostics=diagnostics)
+    result = getattr(interrupt, "result", result)
     return result, 128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
 
 
@@ -59,17 +59,22 @@ def _show_text(result: Result) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    from headrace.report.text import diagnostic_text, render
+    from headrace.report.causes import causes, is_large
+    from headrace.report.lines import cause_text
+    from headrace.report.run_text import summary
+    from headrace.report.text import render
 
-    errors = Console(stderr=True, soft_wrap=True)
-    for found in result.diagnostics:
-        if found.severity == "warning":
-            errors.print(diagnostic_text(found))
+    errors, problems = Console(stderr=True, soft_wrap=True), causes(result)
+    for cause in problems:
+        if cause.diagnostics[0].severity == "warning":
+            errors.print(cause_text(cause))
     if isinstance(result, Written):
         sys.stdout.write(result.text)
     console = Console(width=None if sys.stdout.isatty() else _UNBOUNDED)
     for part in render(result):
         console.print(part, soft_wrap=isinstance(part, Text))
-    for found in result.diagnostics:
-        if found.severity == "error":
-            errors.print(diagnostic_text(found))
+    for cause in problems:
+        if cause.diagnostics[0].severity == "error":
+            errors.print(cause_text(cause))
+    if isinstance(result, RunReport) and is_large(result):
+        console.print(summary(result), soft_wrap=True)

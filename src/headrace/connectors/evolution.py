@@ -100,7 +100,7 @@ def refuse_changes(changes: Sequence[SchemaChange]) -> None:
     if changes:
         message = f"The sink's columns would change: {'; '.join(map(_described, changes))}."
         hint = "Nothing was written. Alter the table, keep the rows to its columns, or set `on_schema_change: evolve`."
-        raise RunError(Code.SCHEMA_CHANGED, message, hint)
+        raise RunError(Code.SCHEMA_CHANGED, message, hint).outlined()
 
 
 @cache

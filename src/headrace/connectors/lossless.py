@@ -120,6 +120,6 @@ def _cast(values: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _lossy(values: pa.Array, field: pa.Field, detail: str) -> RunError:
-    message = f"The sink's column '{field.name}' is {field.type}, and cannot hold these {values.type} values: {detail}."
+    outline = f"The sink's column '{field.name}' is {field.type}, and cannot hold these {values.type} values"
     hint = "Cast the column in the pipeline, widen it in the sink, or rebuild the sink with --full-refresh."
-    return RunError(Code.LOSSY_WRITE, message, hint)
+    return RunError(Code.LOSSY_WRITE, f"{outline}: {detail}.", hint).outlined(f"{outline}.")

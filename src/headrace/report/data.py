@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import fields, is_dataclass
+from typing import Any
 
 from headrace.errors import Diagnostic
 from headrace.run.results import Preview, Result
@@ -15,7 +16,12 @@ def to_json(result: Result) -> str:
         columns = json.dumps(result.table.column_names)
         head = to_json(Result(diagnostics=result.diagnostics)).removesuffix("}").rstrip()
         return f'{head},\n  "columns": {columns},\n  "rows": [{", ".join(json_rows(result.table))}]\n}}'
-    return json.dumps({"ok": result.ok, **_fields(result)}, default=_plain, indent=2)
+    return json.dumps(_fields(result), default=_plain, indent=2)
+
+
+def to_stored_json(result: Result, format_number: int) -> str:
+    """Return the JSON in one line, with the number of its stored format."""
+    return json.dumps({"format": format_number, **_fields(result)}, default=_plain, separators=(",", ":")) + "\n"
 
 
 def _plain(value: object) -> object:
@@ -26,5 +32,6 @@ def _plain(value: object) -> object:
 
 def _fields(value: object) -> dict[str, object]:
     assert is_dataclass(value)
-    found = {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
+    found: dict[str, Any] = {"ok": value.ok} if isinstance(value, Result) else {}
+    found |= {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
     return found | {name: redact(found[name]) for name in ("sql", "request") if found.get(name)}

@@ -6,18 +6,13 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from headrace.errors import Diagnostic
-from headrace.report.words import WAYS, amount, changed_rows, count, shortened, size
+from headrace.report.lines import line
+from headrace.report.run_text import history_lines, run_lines
+from headrace.report.words import WAYS, count, shortened, size
 from headrace.run import results
 
-_COLOURS = {"exact": "green", "superset": "yellow", "residual": "red", "error": "red", "warning": "yellow"}
+_COLOURS = {"exact": "green", "superset": "yellow", "residual": "red"}
 _COLOURS |= {"same": "green", "open": "yellow", "different": "red", "repaired": "yellow"}
-
-
-def diagnostic_text(found: Diagnostic) -> Text:
-    text = Text(str(found))
-    text.stylize(f"bold {_COLOURS[found.severity]}", 0, len(f"{found.severity} {found.code}"))
-    return text
 
 
 def render(result: results.Result) -> Iterator[RenderableType]:
@@ -30,19 +25,16 @@ def render(result: results.Result) -> Iterator[RenderableType]:
                     yield Text()
                 yield from lines
         case results.RunReport():
-            yield from (_line("read ", scan.source, amount(scan)) for scan in result.scans)
-            for sink in result.sinks:
-                marks = "".join(f", {column} up to {value}" for column, value in sink.watermark.items())
-                yield _line("wrote", sink.sink, count(sink.rows_written, "row") + marks)
-                if changed := changed_rows(sink):
-                    yield Text(f"      {changed}")
+            yield from run_lines(result)
+        case results.Runs():
+            yield from history_lines(result)
         case results.States():
             for state in result.states:
                 yield from _progress(state.sink, state.mirror) if state.mirror else _state(state)
         case results.Verification():
             yield from _verification(result)
         case results.Differences():
-            yield from (line for found in result.comparisons for line in _comparison(found))
+            yield from (text for found in result.comparisons for text in _comparison(found))
         case results.Discovery():
             yield from _discovery(result)
         case results.Preview():
@@ -51,16 +43,12 @@ def render(result: results.Result) -> Iterator[RenderableType]:
             yield _table(result.table.column_names, text_rows(result.table))
 
 
-def _line(verb: str, name: str, rest: str, style: str = "") -> Text:
-    return Text.assemble((verb, style), " ", (name, "bold"), ": ", rest)
-
-
 def _compilation(result: results.Compilation) -> Iterator[Text]:
     # The steps of a dataflow have made-up names. Its own name stands for its result.
     for name, joint in result.joints.items():
         if result.ok and not name.startswith("__"):
             columns = ", ".join(f"{column.name} {column.type or '?'}" for column in joint.schema)
-            yield _line(f"{joint.type:6}", name, columns or "columns unknown")
+            yield line(f"{joint.type:6}", name, columns or "columns unknown")
 
 
 def _discovery(result: results.Discovery) -> Iterator[Text]:
@@ -130,7 +118,7 @@ def _verification(result: results.Verification) -> Iterator[RenderableType]:
         rows = count(found.rows, "row")
         rows += f", against {found.rows_without_pushdown:,}" if found.rows != found.rows_without_pushdown else ""
         reason = f"; they differ, and may: {found.reason}" if found.reason else ""
-        yield _line(found.outcome, found.joint, rows + reason, _COLOURS[found.outcome])
+        yield line(found.outcome, found.joint, rows + reason, _COLOURS[found.outcome])
         for title, sample in (("with", found.only_with_pushdown), ("without", found.only_without_pushdown)):
             if sample and found.outcome == "different":
                 yield Text(f"only {title} pushdown:")
@@ -142,13 +130,13 @@ def _verification(result: results.Verification) -> Iterator[RenderableType]:
         if scan.bytes_read is not None and other.bytes_read:
             share = 1 - scan.bytes_read / other.bytes_read
             saved += f", {size(scan.bytes_read)} of {size(other.bytes_read)} ({share:.0%} saved)"
-        yield _line("read", scan.source, saved)
+        yield line("read", scan.source, saved)
 
 
 def _comparison(found: results.SinkComparison) -> Iterator[RenderableType]:
     outcome = "repaired" if found.repaired else "different" if found.differs else "same"
     counts = f"{found.missing:,} missing, {found.extra:,} extra, {found.changed:,} changed"
-    yield _line(outcome, found.sink, counts if found.differs else count(found.rows, "row"), _COLOURS[outcome])
+    yield line(outcome, found.sink, counts if found.differs else count(found.rows, "row"), _COLOURS[outcome])
     if found.columns:
         yield Text(found.columns)
     for title, sample in (("the pipeline", found.only_in_pipeline), ("the sink", found.only_in_sink)):

@@ -1,6 +1,7 @@
 """Figures and long texts, for people."""
 
-from headrace.run.results import ScanReport, SinkReport
+from headrace.errors import Code
+from headrace.run.results import PastRun, Result, RunReport, ScanReport, SinkReport
 from headrace.secrets import redact
 
 WAYS = {
@@ -9,6 +10,37 @@ WAYS = {
     "whole": "by computing every row",
 }
 """How a mirror's changes are found."""
+
+RUN_COLUMNS = {"Run": False, "Started (UTC)": False, "Command": False, "Result": False}
+RUN_COLUMNS |= {"Seconds": True, "Sinks": True, "Failed": True, "Rows written": True, "Errors": False}
+"""The titles of a list of past runs, and whether each column holds figures."""
+
+
+def run_cells(report: PastRun) -> tuple[str, ...]:
+    """One run in the columns of `RUN_COLUMNS`."""
+    sinks, written = tally(report), sum(sink.rows_written for sink in report.sinks)
+    figures = (f"{number:,}" for number in (sum(sinks.values()), sinks["failed"], written))
+    codes = ", ".join(dict.fromkeys(found.code for found in report.diagnostics if found.severity == "error"))
+    started = moment(report.started_at)
+    return report.run_id, started, report.command, verdict(report), f"{report.seconds:.2f}", *figures, codes
+
+
+def verdict(result: Result) -> str:
+    if any(found.code == Code.INTERRUPTED for found in result.diagnostics):
+        return "interrupted"
+    return "done" if result.ok else "failed"
+
+
+def tally(report: RunReport) -> dict[str, int]:
+    """How many sinks failed, were written, and were unchanged."""
+    failed = {sink.sink for sink in report.failed_sinks}
+    unchanged = [sink.is_unchanged for sink in report.sinks if sink.sink not in failed]
+    return {"failed": len(failed), "written": unchanged.count(False), "unchanged": unchanged.count(True)}
+
+
+def moment(started_at: str) -> str:
+    """A run's start, to the second."""
+    return started_at[:19].replace("T", " ")
 
 
 def amount(scan: ScanReport) -> str:

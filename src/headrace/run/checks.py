@@ -25,10 +25,12 @@ def failed_checks(execution: Execution, names: Iterable[str]) -> list[Diagnostic
         if count:
             noun = _WHAT_FAILS.get(check.kind, "row")
             extent = f" for {count:,} {noun}{'s' if count > 1 else ''}" if noun else ""
-            message = "\n    ".join([f"The check {check.title} fails on '{check.subject}'{extent}:", *sample])
+            outline = f"The check {check.title} fails on '{check.subject}'{extent}"
+            message = "\n    ".join([f"{outline}:", *sample])
             hint = "Correct the rows or the check. With severity: warning, the run would go on."
             failure = Diagnostic(Code.CHECK_FAILED, message, hint, check.place)
-            found.append(failure if check.severity == "error" else warning(failure.code, message, None, check.place))
+            failure = failure if check.severity == "error" else warning(failure.code, message, None, check.place)
+            found.append(failure.outlined(None if check.kind == "schema" else f"{outline}."))
     return found
 
 

@@ -102,6 +102,8 @@ def _compile(session: Session, names: list[str], schemas: Mapping[str, pa.Schema
     sinks = plan_sinks(compiled, dialects, {name: sources[name].primary_key() for name in schemas})
     with compiled.diagnostics.collect(session.chosen_engine.place):
         execution_class(session).check(session, compiled)
+    # Compiling sees the project's files and the sources' schemas, and no row.
+    compiled.diagnostics[:] = [found.outlined() for found in compiled.diagnostics]
     obstacles = {}
     for name, joint in compiled.joints.items():
         if joint.source and name in schemas and sources[name].reads_ahead:

@@ -1,15 +1,19 @@
 """Carries progress out of a run, and Ctrl-C into it."""
 
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from headrace.contract import cancelled_by
-from headrace.run.results import SinkReport
+from headrace.errors import INTERRUPTED, HeadraceError
+from headrace.run.results import FailedSink, RunReport, SinkReport, added_up
 
 T = TypeVar("T")
 
@@ -27,10 +31,16 @@ class Control:
     """Connects the threads of a command to the caller's thread, which gets their progress and may cancel them."""
 
     def __init__(self, progress: Progress | None = None) -> None:
+        self.run_id = os.urandom(8).hex()
+        """Random, so that its first few characters tell one run from the others."""
+        self._started_at = datetime.now(UTC).isoformat(timespec="microseconds")
+        self._started = time.monotonic()
         self._progress = progress
         self._progress_lock = threading.Lock()
         self.committed: defaultdict[int, list[SinkReport]] = defaultdict(list)
         """The sinks that have committed so far, by job. A KeyboardInterrupt carries them as its `sinks`."""
+        self.failed: defaultdict[int, list[FailedSink]] = defaultdict(list)
+        """The sinks that have failed, by job, of the jobs that have ended."""
         self._cancelled = threading.Event()
         self._stoppers: list[Callable[[], None]] = []
 
@@ -49,6 +59,24 @@ class Control:
     def sinks(self) -> tuple[SinkReport, ...]:
         """Return the sinks that have committed so far, in the order of their jobs."""
         return tuple(sink for job in sorted(self.committed) for sink in self.committed[job])
+
+    def completed(self, report: RunReport) -> RunReport:
+        """Return the report of a run that ends now, with its id, its times and the sinks that failed."""
+        failed = tuple(sink for job in sorted(self.failed) for sink in self.failed[job])
+        errors = (found for sink in failed for found in sink.diagnostics)
+        return replace(
+            report,
+            diagnostics=tuple(dict.fromkeys([*report.diagnostics, *errors])),
+            run_id=self.run_id,
+            started_at=self._started_at,
+            seconds=round(time.monotonic() - self._started, 3),
+            failed_sinks=failed,
+        )
+
+    def cut_short(self, error: HeadraceError | KeyboardInterrupt) -> RunReport:
+        """Return the report of a run that `error` has ended."""
+        diagnostics = error.diagnostics if isinstance(error, HeadraceError) else (INTERRUPTED,)
+        return self.completed(added_up(RunReport(diagnostics=diagnostics, sinks=self.sinks())))
 
     def check(self) -> None:
         """Raise Cancelled if the run has been cancelled."""

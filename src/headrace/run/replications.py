@@ -7,8 +7,9 @@ from headrace.contract import Connector, ListedTable, ListsTables
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, located
 from headrace.plan.graph import link
 from headrace.run.storage import connector_for
+from headrace.run.targets import tag_in
 from headrace.spec.joints.replications import expand
-from headrace.spec.keys import check_known
+from headrace.spec.keys import check_known, read_tags
 from headrace.spec.model import Catalog, Joint, Pipeline, Replication, SinkJoint
 from headrace.spec.table_names import PATH_CATALOGS
 from headrace.sql.quoting import fold
@@ -94,6 +95,7 @@ def _without(
     rest = replace(pipeline, joints=joints, broken=pipeline.broken | lost)
     if names is None:
         return Expanded(rest, tuple(found.as_warning() for found in failures))
+    names = [*names, *_tagged(pipeline, names)]
     chosen = {fold(name) for name in names}
     reached = graph.descendants(name for name in pipeline.joints if fold(name) in chosen)
     is_needed = any(_owner(name) in unlisted or fold(name) in lost for name in (*names, *reached))
@@ -101,6 +103,16 @@ def _without(
         Diagnostics(pipeline.diagnostics).raise_errors()
         raise RunError.of(failures)
     return Expanded(rest, () if names else failures)
+
+
+def _tagged(pipeline: Pipeline, names: Sequence[str]) -> list[str]:
+    """Return the joints and the replications that have, or may give a table, one of the tags among `names`."""
+    wanted = {fold(tag) for tag in map(tag_in, names) if tag}
+    declared = [(joint.name, joint.tags) for joint in pipeline.joints.values()]
+    for replication in pipeline.replications:
+        for keys in (replication.defaults, *(own for _, own in replication.each)):
+            declared.append((replication.name or "", read_tags(keys)))
+    return [name for name, tags in declared if not wanted.isdisjoint(map(fold, tags))]
 
 
 def _owner(joint: str) -> str:

@@ -117,6 +117,10 @@ class SinkReport:
     """None is a figure that was not measured, such as the rows that `replace` removed."""
     schema_changes: tuple[dict[str, str | None], ...] = ()
     """Each has `column`, `from` and `to`."""
+    rows_read: int = field(default=0, compare=False)
+    """From the sources that it needs. A read that sinks share counts for each."""
+    seconds: float = field(default=0.0, compare=False)
+    """From the start of its job to its commit."""
 
     def __add__(self, later: SinkReport) -> SinkReport:
         """Two commits of one sink."""
@@ -131,19 +135,58 @@ class SinkReport:
             rows_updated=total(self.rows_updated, later.rows_updated),
             rows_deleted=total(self.rows_deleted, later.rows_deleted),
             schema_changes=self.schema_changes + later.schema_changes,
+            rows_read=self.rows_read + later.rows_read,
+            seconds=round(self.seconds + later.seconds, 3),
         )
+
+    @property
+    def is_unchanged(self) -> bool:
+        counts = (self.rows_written, self.rows_inserted, self.rows_updated, self.rows_deleted)
+        return all(count == 0 for count in counts) and not self.schema_changes
+
+
+@dataclass(frozen=True)
+class FailedSink:
+    """One sink that failed, and the errors of the report that say why."""
+
+    sink: str
+    diagnostics: tuple[Diagnostic, ...]
+    rows_read: int = 0
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunReport(Result):
     """The result of `run` and `replay`. `sinks` lists those that committed."""
 
+    run_id: str = ""
+    started_at: str = ""
+    """In ISO 8601, in UTC."""
+    seconds: float = 0.0
     scans: tuple[ScanReport, ...] = ()
     sinks: tuple[SinkReport, ...] = ()
+    failed_sinks: tuple[FailedSink, ...] = ()
     explained: tuple[ExplainedScan, ...] = field(default=(), repr=False)
     """What this run asked of each source; of several reads, the last. Not in the JSON."""
     mirrors: tuple[ExplainedMirror, ...] = field(default=(), repr=False)
     """How the changes for each mirror were found. Not in the JSON."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PastRun(RunReport):
+    """A run's report as the history keeps it: with no mark, no request and no value of a row."""
+
+    command: str
+    """`run` or `replay`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runs(Result):
+    """The result of `runs`: past runs, newest first. `ok` says only that the history could be read."""
+
+    runs: tuple[PastRun, ...] = ()
+    is_one: bool = field(default=False, repr=False)
+    """Whether one run was asked for, by its id. Not in the JSON."""
 
 
 def added_up(report: RunReport) -> RunReport:

@@ -43,9 +43,10 @@ class Session(ExitStack):
             raise ProjectError(Code.USAGE, f"'jobs' cannot be {jobs}.", "Give a number from 1 up.")
         super().__init__()
         self.control = control
+        self.run_id = control.run_id
         self.now = datetime.now(UTC)
         self.graph = link(pipeline)
-        self.diagnostics = Diagnostics([*pipeline.diagnostics, *self.graph.diagnostics])
+        self.diagnostics = Diagnostics(found.outlined() for found in (*pipeline.diagnostics, *self.graph.diagnostics))
         """The problems of the project's files. Those of compiling and running are in the values that these return."""
         self.pipeline = pipeline = _with_incremental_writes(pipeline, self.graph)
         self.targets = Targets(pipeline, self.graph, self.diagnostics)

@@ -35,7 +35,7 @@ def schema_warnings(joint: SinkJoint, mode: Mode, report: SinkReport, invocation
         else:
             message = f"'{joint.label}' gained the column '{column}' ({after}). It is NULL in the old rows."
             hint = _how_to_fill(joint.label, mode, invocation)
-        yield warning(Code.SCHEMA_CHANGED, message, hint, joint.place)
+        yield warning(Code.SCHEMA_CHANGED, message, hint, joint.place).outlined()
 
 
 def _how_to_fill(sink: str, mode: Mode, invocation: str | None) -> str:

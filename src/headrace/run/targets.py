@@ -7,6 +7,18 @@ from headrace.plan.graph import Graph
 from headrace.spec.model import CheckJoint, Pipeline, SinkJoint
 from headrace.sql.quoting import fold
 
+_TAG = "--tag "
+
+
+def with_tags(names: Sequence[str], tags: Iterable[str]) -> tuple[str, ...]:
+    """Return the names, and for each tag a name that stands for the joints that have it."""
+    return (*names, *(f"{_TAG}{tag}" for tag in tags))
+
+
+def tag_in(name: str) -> str | None:
+    """Return the tag that a name of `with_tags` stands for, if it is one."""
+    return name.removeprefix(_TAG) if name.startswith(_TAG) else None
+
 
 class Targets:
     """Finds the sinks and checks that a command works on. No name at all means the whole project."""
@@ -24,13 +36,25 @@ class Targets:
         known = {name: (name,) for name in pipeline.names} | dict(pipeline.groups)
         found: list[str] = []
         for name in names:
+            if (tag := tag_in(name)) is not None:
+                found += self._tagged(tag)
+                continue
             matches = known.get(name) or next((to for key, to in known.items() if fold(key) == fold(name)), None)
             if matches is None and not pipeline.is_broken(name):
                 message = f"There is no joint, dataflow or stage '{name}'."
-                unknown = Diagnostic(Code.UNKNOWN_NAME, message, suggest(name, known))
+                unknown = Diagnostic(Code.UNKNOWN_NAME, message, suggest(name, known)).outlined()
                 raise ProjectError.of([*self._diagnostics, unknown])
             found += matches or ()
         return list(dict.fromkeys(found))
+
+    def _tagged(self, tag: str) -> list[str]:
+        joints = self._pipeline.joints.values()
+        if tagged := [joint.name for joint in joints if fold(tag) in map(fold, joint.tags)]:
+            return tagged
+        known = [other for joint in joints for other in joint.tags]
+        hint = suggest(tag, known) if known else "Give joints or dataflows 'tags', such as tags: [daily]."
+        unknown = Diagnostic(Code.UNKNOWN_NAME, f"No joint or active dataflow has the tag '{tag}'.", hint).outlined()
+        raise ProjectError.of([*self._diagnostics, unknown])
 
     def sinks(self, names: Sequence[str]) -> list[str]:
         """Return the sinks that the names lead to, in project order."""

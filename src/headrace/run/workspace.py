@@ -1,7 +1,9 @@
 """The part of a job that changes: what it holds open, and what has happened so far."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 
 from headrace.contract import Sink, Write
@@ -11,7 +13,7 @@ from headrace.errors import Code, Diagnostic, HeadraceError, RunError, located
 from headrace.run.compiling import CompiledProject
 from headrace.run.job_graph import Job
 from headrace.run.options import RunOptions
-from headrace.run.results import ExplainedMirror, SinkReport
+from headrace.run.results import ExplainedMirror, FailedSink, SinkReport
 from headrace.run.scan import Scan
 from headrace.run.session import Session
 
@@ -34,6 +36,8 @@ class Workspace(ExitStack):
         self.committed: set[str] = set()
         self.memory_limit = session.memory_limit and session.memory_limit // job.peers
         """This job's share of the run's limit, in bytes."""
+        self._errors: dict[str, list[Diagnostic]] = {}
+        self._started = time.monotonic()
         self._title = ", ".join(dict.fromkeys(session.pipeline.joints[name].label for name in job.sinks or job.checks))
         self.callback(session.control.report_step, self._title, None)
 
@@ -53,8 +57,10 @@ class Workspace(ExitStack):
             self.session.control.check()
             self.fail(targets, error.diagnostics)
 
-    def fail(self, targets: Iterable[str], errors: Iterable[Diagnostic]) -> None:
-        self.failed.update(targets)
+    def fail(self, targets: Iterable[str], errors: Sequence[Diagnostic]) -> None:
+        for name in targets:
+            self.failed.add(name)
+            self._errors.setdefault(name, []).extend(found for found in errors if found.severity == "error")
         self.diagnostics += errors
 
     def alive(self, targets: Iterable[str]) -> list[str]:
@@ -82,7 +88,23 @@ class Workspace(ExitStack):
 
     def record_commit(self, sink: str, report: SinkReport) -> None:
         self.committed.add(sink)
+        report = replace(report, rows_read=self._rows_read(sink), seconds=self._seconds())
         self.session.control.committed[self.job.number].append(report)
+
+    def record_failures(self) -> None:
+        """Record the sinks that failed before their commit. Call it once, when the job has ended."""
+        for name in self.job.sinks:
+            if name in self._errors and name not in self.committed:
+                label, errors = self.session.pipeline.joints[name].label, tuple(dict.fromkeys(self._errors[name]))
+                failure = FailedSink(label, errors, self._rows_read(name), self._seconds())
+                self.session.control.failed[self.job.number].append(failure)
+
+    def _rows_read(self, sink: str) -> int:
+        inputs = self.inputs(sink)
+        return sum(scan.report.rows_read for scan in self.scans if scan.name in inputs)
+
+    def _seconds(self) -> float:
+        return round(time.monotonic() - self._started, 3)
 
     @cached_property
     def scratch(self) -> DuckDBEngine:

@@ -9,6 +9,7 @@ from headrace.errors import Code, ProjectError
 from headrace.spec.dataflows import load_dataflow_file
 from headrace.spec.joints import load_joint_project
 from headrace.spec.joints.layout import MANIFESTS
+from headrace.spec.joints.profiles import chosen_profile
 from headrace.spec.model import Pipeline
 from headrace.spec.modules import forget_edited_modules
 
@@ -19,10 +20,10 @@ def load_pipeline(path: Path, profile: str | None = None) -> Pipeline:
     # Unlike those of Path, these tests do not raise for a name that is too long or may not be looked at.
     is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
     if is_folder or (is_file and path.name in MANIFESTS):
+        profile = chosen_profile(profile)
         pipeline = load_joint_project((path if is_folder else path.parent).absolute(), profile)
     elif not is_file:
-        hint = "Give --project the folder of a project or a dataflow file, or start one with 'headrace init'."
-        raise ProjectError(Code.NO_PROJECT, f"There is no project at {path}.", hint)
+        raise no_project(path)
     elif profile not in (None, "default"):
         raise ProjectError(Code.USAGE, "A dataflow file has no profiles.", "Leave --profile out.")
     else:
@@ -30,4 +31,17 @@ def load_pipeline(path: Path, profile: str | None = None) -> Pipeline:
     flags = [] if path == Path() else ["-p", str(path)]
     if profile:
         flags += ["--profile", profile]
-    return replace(pipeline, invocation=f" {shlex.join(flags)}" if flags else "")
+    return replace(pipeline, invocation=f" {shlex.join(flags)}" if flags else "", history=history_folder(path))
+
+
+def history_folder(path: Path) -> Path:
+    """Return where the project at `path` keeps its reports. The dataflow files of one folder each have their own."""
+    path = path.absolute()
+    if os.path.isdir(path):  # noqa: PTH112
+        return path / ".headrace" / "runs"
+    return path.parent / ".headrace" / ("runs" if path.name in MANIFESTS else f"runs.{path.name}")
+
+
+def no_project(path: Path) -> ProjectError:
+    hint = "Give --project the folder of a project or a dataflow file, or start one with 'headrace init'."
+    return ProjectError(Code.NO_PROJECT, f"There is no project at {path}.", hint)

@@ -41,6 +41,14 @@ def check_known(
         raise ProjectError(code, f"There is no {what} '{name}'.", suggest(str(name), known), place)
 
 
+def read_tags(entries: Entries) -> tuple[str, ...]:
+    """The `tags` as they were written: a list, or text with commas. What is no text or number is no tag."""
+    declared = entries.get("tags")
+    texts = declared.spellings if isinstance(declared, Items) else [entries.spellings.get("tags", declared)]
+    tags = (tag.strip() for text in texts if declared is not None and isinstance(text, str) for tag in text.split(","))
+    return tuple(filter(None, tags))
+
+
 def check_table_or_query(source: Entries) -> None:
     if source.get("table") and source.get("query"):
         message = "A source reads a 'table' or a 'query', not both."

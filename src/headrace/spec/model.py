@@ -91,6 +91,7 @@ class BaseJoint:
     """Its keys as they were written."""
     part_of: str | None = None
     """The name of what the user declared, if that took several joints."""
+    tags: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -242,6 +243,8 @@ class Pipeline:
     """Whether a source waits for another flow's sink that writes its table. Otherwise it reads the table first."""
     invocation: str | None = ""
     """The flags that select this project, for a hint that prints a command. None for a copy, which has no project."""
+    history: Path | None = None
+    """The folder for the reports of its runs. None for a copy."""
     replications: tuple[Replication, ...] = ()
     """Their joints are in `joints` only once a command has listed their tables."""
 

@@ -8,7 +8,8 @@ def write_failed(table: object, cause: object, hint: str = "Remove the cause and
 
 
 def cannot_hold(column: str, detail: str, hint: str = "Cast the column in the pipeline, or leave it out.") -> RunError:
-    return RunError(Code.LOSSY_WRITE, f"The sink cannot hold the column '{column}' as it is: {detail}.", hint)
+    outline = f"The sink cannot hold the column '{column}' as it is"
+    return RunError(Code.LOSSY_WRITE, f"{outline}: {detail}.", hint).outlined(f"{outline}.")
 
 
 def conflict(table: object) -> RunError:
@@ -24,7 +25,7 @@ def still_referenced(table: object, cause: str) -> RunError:
 
 def unreachable(server: object, cause: str) -> RunError:
     hint = "Check that the server is running, and the catalog's host, port, database, user and password."
-    return RunError(Code.UNREACHABLE, f"Could not connect to {server}: {cause}", hint)
+    return RunError(Code.UNREACHABLE, f"Could not connect to {server}: {cause}", hint).outlined()
 
 
 def bad_url(kind: str, product: str) -> ProjectError:

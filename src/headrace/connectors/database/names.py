@@ -65,4 +65,4 @@ def no_table(wanted: TableName, database: str, known: Iterable[TableName]) -> Ru
     names = sorted(known, key=str)
     elsewhere = [str(name) for name in names if fold(name.table) == fold(wanted.table)]
     hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere else suggest(str(wanted), map(str, names))
-    return RunError(Code.NO_TABLE, f"There is no table or view '{wanted}' in {database}.", hint)
+    return RunError(Code.NO_TABLE, f"There is no table or view '{wanted}' in {database}.", hint).outlined()

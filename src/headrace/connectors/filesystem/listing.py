@@ -78,7 +78,7 @@ def list_table(target: FileTarget, preferred: str | None) -> Listing:
         with announced(target.s3, target.url):
             listing = _resolve(target, preferred)
         if listing is None:
-            raise RunError(Code.NO_TABLE, f"There is no data file at {target.url}.", _hint(target))
+            raise RunError(Code.NO_TABLE, f"There is no data file at {target.url}.", _hint(target)).outlined()
     return listing
 
 

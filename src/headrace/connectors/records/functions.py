@@ -72,8 +72,9 @@ class Function:
         except (Exception, SystemExit) as error:
             own = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename) in self._modules.sources]
             where = f" at {os.path.relpath(own[-1].filename, self._modules.root)}:{own[-1].lineno}" if own else ""
-            message = f"The function {self.name} failed{where}: {type(error).__name__}: {error}"
-            raise RunError(Code.READ_FAILED, message, "Correct it. --debug shows the traceback.") from error
+            outline = f"The function {self.name} failed{where}: {type(error).__name__}"
+            hint = "Correct it. --debug shows the traceback."
+            raise RunError(Code.READ_FAILED, f"{outline}: {error}", hint).outlined(f"{outline}.") from error
 
     def pieces(self, returned: object, first: int = 64) -> Generator[RowPiece, None, None]:
         """Yield what it returned, a piece at a time. Dicts come in growing runs, of which the first has `first`."""

@@ -41,7 +41,9 @@ class Client:
                 hint = "Check 'base_url' and the endpoint's path, parameters and pagination."
                 if response.status_code in (401, 403):
                     hint = "Check 'auth' and its credentials. They are sent only to the origin of 'base_url'."
-                raise RunError(Code.READ_FAILED, answer.refusal(), hint)
+                raise RunError(Code.READ_FAILED, answer.refusal(), hint).outlined(
+                    f"The API answered {response.status_code}."
+                )
             url = linked(url, response.headers["Location"])
             if response.status_code == 303:
                 method, body = "GET", None

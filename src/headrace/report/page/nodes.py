@@ -1,5 +1,6 @@
 """What the page knows of each joint: its declaration, with what the result says of it."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,7 +14,6 @@ from headrace.run.results import (
     RunReport,
     ScanReport,
     SinkReport,
-    added_up,
 )
 from headrace.spec.model import CheckJoint, Joint, Pipeline, SinkJoint, SourceJoint
 
@@ -57,7 +57,7 @@ class Node:
 def nodes_of(pipeline: Pipeline, result: Result) -> dict[str, Node]:
     """By the joint's name, each after those that it reads."""
     graph = link(pipeline)
-    run = added_up(result) if isinstance(result, RunReport) else RunReport()
+    run = result if isinstance(result, RunReport) else RunReport()
     asked = {scan.source: scan for scan in (result.scans if isinstance(result, Explanation) else run.explained)}
     read, written = {scan.source: scan for scan in run.scans}, {sink.sink: sink for sink in run.sinks}
     mirrors = {mirror.sink: mirror for mirror in (result if isinstance(result, Explanation) else run).mirrors}
@@ -77,9 +77,14 @@ def nodes_of(pipeline: Pipeline, result: Result) -> dict[str, Node]:
             outcome = _outcome(check, result, check.subject in delivered)
             nodes[check.subject].checks.append((check, outcome))
             nodes[check.subject].has_failed |= outcome == "failed"
+    failed: dict[Diagnostic, set[str]] = defaultdict(set)
+    for sink in run.failed_sinks:
+        for found in sink.diagnostics:
+            failed[found].add(sink.sink)
     for found in result.diagnostics:
-        if found.severity == "error" and found.code != Code.CHECK_FAILED and (culprit := _declared_at(found, nodes)):
-            culprit.has_failed = True
+        if found.severity == "error" and found.code != Code.CHECK_FAILED:
+            for culprit in _declared_at(found, nodes, failed[found]):
+                culprit.has_failed = True
     return nodes
 
 
@@ -90,8 +95,12 @@ def _outcome(check: CheckJoint, result: Result, is_delivered: bool) -> Outcome:
     return "passed" if is_delivered else "declared"
 
 
-def _declared_at(problem: Diagnostic, nodes: dict[str, Node]) -> Node | None:
-    """The joint that starts nearest above the problem's line."""
+def _declared_at(problem: Diagnostic, nodes: dict[str, Node], failed: set[str]) -> list[Node]:
+    """The joint that starts nearest above the problem's line. Of a replication's many, the sinks that it `failed`."""
     in_file = [node for node in nodes.values() if problem.file and node.joint.place.file == problem.file]
     above = [node for node in in_file if (node.joint.place.line or 1) <= (problem.line or 1)]
-    return max(above, key=lambda node: node.joint.place.line or 1, default=None)
+    line = max((node.joint.place.line or 1 for node in above), default=None)
+    nearest = [node for node in above if (node.joint.place.line or 1) == line]
+    if len({node.joint.label for node in nearest}) <= 1:
+        return nearest[:1]
+    return [node for node in nearest if node.joint.type == "sink" and node.joint.label in failed]

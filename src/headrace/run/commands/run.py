@@ -34,8 +34,10 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     if not (sinks or checks):
         hint = "Add a sink, or make a dataflow active; or look at a joint's rows with 'headrace preview NAME'."
         if targets.named(names):
-            raise ProjectError(Code.USAGE, f"No sink reads {', '.join(names)}, so there is nothing to write.", hint)
-        project.diagnostics.append(warning(Code.USAGE, "There is no active sink, so nothing was written.", hint))
+            message = f"No sink reads {', '.join(names)}, so there is nothing to write."
+            raise ProjectError(Code.USAGE, message, hint).outlined()
+        message = "There is no active sink, so nothing was written."
+        project.diagnostics.append(warning(Code.USAGE, message, hint).outlined())
     jobs, tasks = plan_jobs(session, sinks, checks, chains, options.full_refresh), []
     with one_instant(session, project, jobs) as warnings:
         for job in jobs:
@@ -63,6 +65,7 @@ def load(
                 work.project = _compiled_now(work)
             wider = run_job(work)
         if wider is None:
+            work.record_failures()
             return work
         project, job = wider, replace(job, writers=frozenset())
 
@@ -83,7 +86,7 @@ def _compiled_now(work: Workspace) -> CompiledProject:
     session, [name] = work.session, work.job.sinks
     if failed := sorted(work.job.writers - work.committed):
         message = f"'{session.pipeline.joints[name].label}' was not run: it reads what '{failed[0]}' failed to write."
-        raise RunError(Code.READ_FAILED, message, "Mend that, and run again.")
+        raise RunError(Code.READ_FAILED, message, "Mend that, and run again.").outlined()
     project = compile_project(session, work.inputs(name), in_job=True)
     project.diagnostics.raise_errors()
     return replace(project, inferred_from=work.project.inferred_from)

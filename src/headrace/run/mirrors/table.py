@@ -138,14 +138,14 @@ class MirrorTable:
         if deleted and self.rows + difference.inserted <= deleted and hides_rows():
             message = f"The source of '{label}' gave no row, and hides rows from this role. The mirror is as it was."
             hint = "Read as a role that sees them. If no row is meant to be left, run with --full-refresh."
-            raise RunError(Code.HIDDEN_ROWS, message, hint)
+            raise RunError(Code.HIDDEN_ROWS, message, hint).outlined()
         if (limit := settings.max_deleted) and not limit.allows(deleted, self.rows):
             message = (
                 f"This run would delete {deleted:,} of the {self.rows:,} rows of '{label}', "
                 f"and max_deleted is {limit.text}. Nothing was changed."
             )
             hint = "Check the source and its filter. If the rows are meant to go, raise max_deleted for one run."
-            raise RunError(Code.TOO_MANY_DELETES, message, hint)
+            raise RunError(Code.TOO_MANY_DELETES, message, hint).outlined()
 
     def _in_place(self, difference: Difference, keys: tuple[str, ...]) -> Delivery:
         marks, rows = self._plan.settings.marks, difference.changed()

@@ -38,7 +38,7 @@ def load_dataflow_file(path: Path) -> Pipeline:
     groups: dict[str, tuple[str, ...]] = {}
     broken, used = set(), set()
     for name, entries in _named(document, "dataflows", "dataflow", problems):
-        entries.keep_spelling("stage", "description")
+        entries.keep_spelling("stage", "description", "tags")
         flow = None
         with problems.collect(entries.place):
             keys = parse_options(FlowKeys, entries, "a dataflow", entries.where)

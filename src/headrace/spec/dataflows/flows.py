@@ -11,7 +11,7 @@ from headrace.spec.dataflows.connections import NamedConnection, configuration
 from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
-from headrace.spec.keys import check_known, check_table_or_query, read_span, read_watermark
+from headrace.spec.keys import check_known, check_table_or_query, read_span, read_tags, read_watermark
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, check_changes, read_mirror
 from headrace.spec.model import Catalog, Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.sql.quoting import fold
@@ -29,6 +29,7 @@ class FlowKeys(Options, frozen=True, kw_only=True):
     name: str
     stage: str | None = None
     description: str | None = None
+    tags: str | list[Any] | None = None
     is_active: bool = True
     processing_mode: Literal["batch"] = "batch"
     source: dict[str, Any]
@@ -96,7 +97,7 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, NamedConne
         joint = SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
         joints.append(joint)
     query, expand = transforms.projection(watermarks).over(joints[-1].name)
-    joints.append(replace(last, query=query, expand=expand))
+    joints.append(replace(last, query=query, expand=expand, tags=read_tags(entries)))
     warnings = list(_ignored_in_source(name, source, reader))
     picks_latest = transforms.keys.latest_data_columns and not transforms.keys.deduplicate_columns
     if writes.merge_keys and not (last.write.keys or picks_latest):

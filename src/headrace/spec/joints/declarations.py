@@ -7,7 +7,7 @@ from typing import Any
 from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.documents import Entries, Items, listed
-from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_watermark
+from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_tags, read_watermark
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, check_changes, read_mirror
 from headrace.spec.model import Joint, Mirror, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
@@ -91,7 +91,7 @@ def build_joint(entries: Entries, name: str, folder_type: str) -> Joint:
     if name.startswith("__"):
         message = "Names that start with two underscores are Headrace's own."
         raise ProjectError(Code.BAD_SETTING, message, "Rename the joint.", entries.where("name"))
-    return builders[kind](entries, name)
+    return replace(builders[kind](entries, name), tags=read_tags(entries))
 
 
 def _source(entries: Entries, name: str) -> Joint:

@@ -28,13 +28,20 @@ class EngineKeys(Options, frozen=True, kw_only=True):
     catalogs: tuple[str, ...] | None = None
 
 
+def chosen_profile(given: str | None) -> str | None:
+    """The profile that a call names, or else the one that the environment does."""
+    return given or os.environ.get("HEADRACE_PROFILE") or None
+
+
 def load_profile(root: Path, path: Path, name: str | None, problems: Diagnostics) -> Pipeline:
     """A pipeline that has the profile's catalogs and engines, and no joint yet."""
     place = place_of(root, path)
     profiles = read_mapping(path, place)
     name = name or (next(iter(profiles)) if len(profiles) == 1 and "catalogs" not in profiles else "default")
     if name not in profiles:
-        hint = f"{suggest(name, profiles)} Each top-level key is a profile; pick one with --profile."
+        hint = (
+            f"{suggest(name, profiles)} Each top-level key is a profile; pick one with --profile or HEADRACE_PROFILE."
+        )
         raise ProjectError(Code.UNKNOWN_NAME, f"There is no profile '{name}'.", hint, place)
     entries = as_mapping(profiles[name], f"The profile '{name}'", profiles.where(name))
     with problems.collect():

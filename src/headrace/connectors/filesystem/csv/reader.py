@@ -232,7 +232,9 @@ class CsvContents(Contents):
             hint = "Correct the value, list it in `null_values`, or give the column another type in `types`."
             place = cells.place_of(chunk.position, name, value)
             message = f"{place}: '{value}' in column '{name}' is not {column.type}."
-            raise RunError(Code.BAD_VALUE, message, hint) from error
+            # The file's folders are left out, as their names may be the values of partition columns.
+            outline = f"{place.rpartition('/')[2]}: a value in column '{name}' is not {column.type}."
+            raise RunError(Code.BAD_VALUE, message, hint).outlined(outline) from error
 
     def _typed(self, column: CsvColumn, texts: pa.Array) -> pa.Array:
         family = family_of(column.type)
