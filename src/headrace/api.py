@@ -11,13 +11,14 @@ from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 
-from headrace.arguments import public
+from headrace.arguments import ArrowStream, public
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
 from headrace.report.history import read_runs, recorded
 from headrace.run.commands import diff, explain, preview, replay, run, state, verify
 from headrace.run.commands import discover as discovery
 from headrace.run.control import Control, Progress
+from headrace.run.inputs import with_input
 from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.replications import with_tables
 from headrace.run.results import (
@@ -60,7 +61,7 @@ def load(path: str | os.PathLike[str] = ".", profile: str | None = None) -> "Pro
 
 @public
 def copy(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | ArrowStream,
     target: str | os.PathLike[str],
     *,
     table: str | Sequence[str] | None = None,
@@ -76,14 +77,17 @@ def copy(
     chunk_rows: int | None = None,
     on_schema_change: str | None = None,
     exclude: str | Sequence[str] | None = (),
+    options: Mapping[str, object] | None = None,
+    to_options: Mapping[str, object] | None = None,
     root: str | os.PathLike[str] = ".",
 ) -> "Project":
     """A project that copies tables from one path or URL to another. `run()` makes the copy.
 
     Each `table` is copied, or each that it matches as a pattern. Several conditions in `filter` are joined by AND.
+    A `source` that is a frame, or `-` for standard input, is read now, and kept for as long as the project.
     """
     wanted = Copy(
-        source=os.fspath(source),
+        source=os.fspath(source) if isinstance(source, str | os.PathLike) else None,
         target=os.fspath(target),
         tables=_several(table),
         columns=_several(columns),
@@ -98,9 +102,11 @@ def copy(
         chunk_rows=None if chunk_rows is None else int(chunk_rows),
         on_schema_change=on_schema_change,
         exclude=_several(exclude),
+        options=options or {},
+        to_options=to_options or {},
     )
     with command_settings():
-        return Project(copy_pipeline(wanted, Path(root).absolute()))
+        return Project(with_input(copy_pipeline(wanted, Path(root).absolute()), source))
 
 
 @public
@@ -117,6 +123,8 @@ def mirror(
     max_deleted: int | str | None = None,
     chunk_rows: int | None = None,
     on_schema_change: str | None = None,
+    options: Mapping[str, object] | None = None,
+    to_options: Mapping[str, object] | None = None,
     root: str | os.PathLike[str] = ".",
 ) -> "Project":
     """A project that mirrors the tables of a database, lakehouse or folder into another. `run()` makes them true.
@@ -136,6 +144,8 @@ def mirror(
         max_deleted=max_deleted,
         chunk_rows=None if chunk_rows is None else int(chunk_rows),
         on_schema_change=on_schema_change,
+        options=options or {},
+        to_options=to_options or {},
         lists_tables=True,
     )
     with command_settings():

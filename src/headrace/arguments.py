@@ -7,14 +7,34 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import wraps
 from numbers import Integral
 from types import NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Any,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    runtime_checkable,
+)
 
 from headrace.errors import Code, ProjectError, diagnosed
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+
+@runtime_checkable
+class ArrowStream(Protocol):
+    """A table with Arrow's C stream interface, such as a frame of Polars or pandas."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
 _WORDS = {str: "text", int: "a whole number", bool: "True or False", NoneType: "None"}
+_WORDS |= {ArrowStream: "an Arrow table or reader, or a Polars or pandas DataFrame"}
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:

@@ -7,6 +7,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from importlib.abc import MetaPathFinder
 from pathlib import Path
@@ -40,6 +41,8 @@ class CommandCall:
     profile: str | None
     as_json: bool
     html: Path | None
+    prints_rows: bool = False
+    """Whether rows go to standard output. The result then goes to standard error."""
     _loaded: headrace.Project | None = None
 
     def load(self) -> headrace.Project:
@@ -98,7 +101,8 @@ def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Calla
             call = CommandCall(project, profile, as_json, own.pop("html", None))
             result, status = outcome(lambda: function(call, **own), debug)
             result = call.finish(result)
-            show(result, as_json)
+            with redirect_stdout(sys.stderr if call.prints_rows else sys.stdout):
+                show(result, as_json)
             return status or int(not result.ok)
 
         name = function.__name__.rstrip("_")
@@ -120,12 +124,12 @@ def _spare_pandas(pipeline: Pipeline) -> None:
     """
     import pyarrow as pa
 
-    from headrace.connectors import BUILT_IN
+    from headrace.connectors import BUILT_IN, OF_COPIES
     from headrace.spec.model import PythonJoint
 
     kinds = {catalog.type for catalog in pipeline.catalogs.values()}
     has_python = any(isinstance(joint, PythonJoint) for joint in pipeline.joints.values())
-    if kinds <= BUILT_IN.keys() - {"function"} and not has_python:
+    if kinds <= {*BUILT_IN, *OF_COPIES} - {"function"} and not has_python:
         sys.meta_path.insert(0, finder := _WithoutPandas())
         try:
             pa.array([])

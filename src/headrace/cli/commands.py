@@ -1,6 +1,7 @@
 """The commands, with their arguments and flags. The flags of those that load are the keywords of the Python API."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +27,19 @@ def _known_names(context: click.Context, _: click.Parameter, begun: str) -> list
         return []
     replications = (replication.name or "" for replication in pipeline.replications)
     return sorted(name for name in {*pipeline.names, *pipeline.groups, *replications} if name.startswith(begun))
+
+
+def _key_values(flag: str, text: str) -> Option:
+    return Option([flag, f"{flag[2:].replace('-', '_')}s"], multiple=True, metavar="KEY=VALUE", help=text)
+
+
+def _arguments(flags: dict[str, Any], parameters: Iterable[click.Parameter]) -> dict[str, Any]:
+    """Take the arguments of `headrace.copy` or `headrace.mirror` out of a command's flags."""
+    from headrace.spec.end_options import read_options
+
+    wanted = {name: flags.pop(name) for name in (str(parameter.name) for parameter in parameters)}
+    options, to_options = read_options(wanted["options"], "--option"), read_options(wanted["to_options"], "--to-option")
+    return wanted | {"options": options, "to_options": to_options}
 
 
 _HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
@@ -60,6 +74,8 @@ _OF_TABLES = (
     Option(["--max-deleted"], help="Fail if a mirror would delete more rows: a count, or a share such as 50%."),
     Option(["--chunk-rows"], type=IntRange(1), help="Commit a mirror's first load in steps of this many rows."),
     Option(["--on-schema-change"], type=Choice(["evolve", "fail"]), help="Whether TO's columns may change."),
+    _key_values("--option", "An option of FROM's catalog, such as 'delimiter=;'. Repeat it."),
+    _key_values("--to-option", "An option of TO's catalog, such as schema=raw. Repeat it."),
 )
 _OF_A_MIRROR = (*_OF_TABLES, Option(["--changes"], help="How changes are found. Default: compare."))
 _OF_A_COPY = (
@@ -157,9 +173,10 @@ def replay(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
 def copy(call: CommandCall, **flags: Any) -> Result:
     """Copy tables from one place to another, with no project.
 
-    FROM and TO are paths or URLs. Relative paths start at --project.
+    FROM and TO are paths or URLs, or - for standard input or output. Relative paths start at --project.
     """
-    wanted = {name: flags.pop(name) for name in (str(parameter.name) for parameter in _OF_A_COPY)}
+    call.prints_rows = flags["target"] == "-"
+    wanted = _arguments(flags, _OF_A_COPY)
     with showing_progress() as progress:
         return call.using(headrace.copy(**wanted, root=call.project)).run(progress=progress, **flags)
 
@@ -178,7 +195,7 @@ def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Res
 
     FROM and TO are paths or URLs. Relative paths start at --project.
     """
-    wanted = {name: flags.pop(name) for name in (str(parameter.name) for parameter in _OF_A_MIRROR)}
+    wanted = _arguments(flags, _OF_A_MIRROR)
     project = call.using(headrace.mirror(**wanted, root=call.project))
     if repair and not compares:
         raise ProjectError(Code.USAGE, "--repair needs --diff.", "Give both.")

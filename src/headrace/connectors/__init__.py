@@ -6,6 +6,7 @@ from typing import cast
 
 from headrace.contract import Connector
 from headrace.errors import Code, ProjectError, suggest
+from headrace.spec.ends import FRAME, STANDARD_OUTPUT
 
 ENTRY_POINT_GROUP = "headrace.connectors"
 
@@ -22,8 +23,17 @@ BUILT_IN = {
 }
 """A type is also the name of its package here, and, with - for _, of the extra that installs its libraries."""
 
+OF_COPIES = {
+    FRAME: ("records.frames", "FrameConnector"),
+    STANDARD_OUTPUT: ("filesystem.sink.output", "OutputConnector"),
+}
+"""The types that only a copy has, each with its module and its class."""
+
 
 def connector_class(kind: str) -> type[Connector]:
+    if kind in OF_COPIES:
+        module, name = OF_COPIES[kind]
+        return cast("type[Connector]", getattr(import_module(f"{__name__}.{module}"), name))
     if kind in BUILT_IN:
         try:
             return cast("type[Connector]", getattr(import_module(f"{__name__}.{kind}"), BUILT_IN[kind]))

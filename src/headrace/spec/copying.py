@@ -1,14 +1,26 @@
 """The `copy` command's arguments as a pipeline: a source and a sink for each table."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
 from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError, warning
 from headrace.spec.documents import Entries, Items
-from headrace.spec.ends import End, end_at, stem_of, storage_name, whole_end
+from headrace.spec.end_options import catalog_of, nested
+from headrace.spec.ends import (
+    FRAME,
+    PIPE,
+    STANDARD_INPUT,
+    STANDARD_OUTPUT,
+    STDIN_TABLE,
+    End,
+    end_at,
+    stem_of,
+    storage_name,
+    whole_end,
+)
 from headrace.spec.joints.declarations import MODE_KEYS, build_joint
 from headrace.spec.keys import check_known, entries_at, unread_variables
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS
@@ -18,6 +30,7 @@ from headrace.spec.table_names import PATH_CATALOGS
 from headrace.sql.quoting import fold
 from headrace.sql.selection import read_filter
 
+_WITHOUT_PATTERNS = ("filesystem", "rest_api", STANDARD_INPUT, FRAME)
 _ONE_TABLE = re.compile(r"\.(parquet|parq|pq|csv|tsv|jsonl?|ndjson|avro|xlsx?|gz|zst|delta)$", re.IGNORECASE)
 
 
@@ -25,7 +38,8 @@ _ONE_TABLE = re.compile(r"\.(parquet|parq|pq|csv|tsv|jsonl?|ndjson|avro|xlsx?|gz
 class Copy:
     """The arguments of a copy."""
 
-    source: str
+    source: str | None
+    """None for a frame."""
     target: str
     tables: Sequence[str] = ()
     columns: Sequence[str] = ()
@@ -41,6 +55,8 @@ class Copy:
     on_schema_change: str | None = None
     exclude: Sequence[str] = ()
     changes: str | None = None
+    options: Mapping[str, object] = field(default_factory=dict, repr=False)
+    to_options: Mapping[str, object] = field(default_factory=dict, repr=False)
     lists_tables: bool = False
     """Whether FROM is a whole storage, even if `tables` has no pattern. With no `tables`, all are copied."""
 
@@ -57,8 +73,9 @@ def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
         return _replicated(copy, root, problems)
     for number, ends in enumerate(_pairs(copy, root)):
         names = [f"from{number or ''}", f"to{number or ''}"]
-        catalogs |= {name: Catalog(name, end.type, end.options, NOWHERE) for name, end in zip(names, ends, strict=True)}
-        for joint in _joints(copy, ends, names, root):
+        own, options = _catalogs(copy, ends, names, has_several=len(set(copy.tables)) > 1)
+        catalogs |= own
+        for joint in _joints(copy, ends, names, options, root):
             if fold(joint.name) in map(fold, joints):
                 message = f"Two of the tables would be copied under the name '{joint.name}'."
                 raise ProjectError(Code.DUPLICATE_NAME, message, "Copy one of them alone, with --to-table.")
@@ -67,21 +84,40 @@ def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
     return Pipeline(root, catalogs, joints, diagnostics=tuple(dict.fromkeys(problems)), invocation=None)
 
 
+def _catalogs(
+    copy: Copy, ends: tuple[End, End], names: Sequence[str], *, has_several: bool
+) -> tuple[dict[str, Catalog], Entries | None]:
+    """Return the catalogs of both ends, and the options of the source joint."""
+    (source, target), own = ends, None
+    options, to_options = (
+        nested(copy.options, source.type, "--option"),
+        nested(copy.to_options, target.type, "--to-option"),
+    )
+    # Only a folder's catalog takes `types`, for those of its tables that have such a column.
+    if "types" in options and not (has_several and source.type == "filesystem"):
+        own = entries_at(NOWHERE, types=options.pop("types"))
+    both = catalog_of(names[0], source, options, "--option"), catalog_of(names[1], target, to_options, "--to-option")
+    return {catalog.name: catalog for catalog in both}, own
+
+
 def _has_patterns(copy: Copy, root: Path) -> bool:
     """Whether a table is a pattern of names. In a folder, it is the glob of one table's files."""
     patterns = (table for table in copy.tables if not Pattern(table).is_name)
-    return any(end_at(copy.source, table, root).type not in ("filesystem", "rest_api") for table in patterns)
+    return any(_source(copy, table, root).type not in _WITHOUT_PATTERNS for table in patterns)
 
 
 def _replicated(copy: Copy, root: Path, problems: Diagnostics) -> Pipeline:
     """Return the pipeline of a copy whose tables are known only once FROM has listed them."""
+    if copy.source is None:
+        raise ProjectError(Code.USAGE, "A frame is one table, so none can be excluded.", "Leave 'exclude' out.")
     ends = {"from": whole_end(copy.source, root), "to": whole_end(copy.target, root)}
     if ends["to"].type in PATH_CATALOGS and _ONE_TABLE.search(copy.target):
         raise ProjectError(
             Code.USAGE, "Several tables cannot be copied into one.", "Give TO as a database or a folder."
         )
+    catalogs, options = _catalogs(copy, (ends["from"], ends["to"]), list(ends), has_several=True)
     writing = {"to_table": copy.to_table, "write_strategy": _strategy(copy), "on_schema_change": copy.on_schema_change}
-    defaults = entries_at(NOWHERE, **_reading(copy), **writing)
+    defaults = entries_at(NOWHERE, **_reading(copy), **writing, options=options)
     replication = Replication(
         name=None,
         place=NOWHERE,
@@ -93,7 +129,6 @@ def _replicated(copy: Copy, root: Path, problems: Diagnostics) -> Pipeline:
         exclude=tuple(map(Pattern, copy.exclude)),
         defaults=defaults,
     )
-    catalogs = {name: Catalog(name, end.type, end.options, NOWHERE) for name, end in ends.items()}
     diagnostics = (*problems, *unread_variables(defaults))
     return Pipeline(root, catalogs, diagnostics=diagnostics, invocation=None, replications=(replication,))
 
@@ -111,12 +146,16 @@ def _reading(copy: Copy) -> dict[str, object]:
 
 def _pairs(copy: Copy, root: Path) -> list[tuple[End, End]]:
     """The source and the target of each table. With several tables, TO is the database or folder that holds them."""
-    sources = [end_at(copy.source, table, root) for table in dict.fromkeys(copy.tables) or [None]]
+    sources = [_source(copy, table, root) for table in dict.fromkeys(copy.tables) or [None]]
     if sources[0].table is None:
         raise ProjectError(
             Code.USAGE, "FROM is a database, so a table must be named.", "Add --table NAME, or --table '*' for all."
         )
+    if copy.target == PIPE:
+        return [(sources[0], _standard_output(copy))]
     whole = end_at(copy.target, copy.to_table, root)
+    if sources[0].type in (STANDARD_INPUT, FRAME):
+        return [(sources[0], _named(copy, sources[0], whole))]
     if len(sources) == 1:
         return [(sources[0], whole)]
     if copy.to_table is not None or _ONE_TABLE.search(whole.table or ""):
@@ -125,14 +164,47 @@ def _pairs(copy: Copy, root: Path) -> list[tuple[End, End]]:
     return [(source, end_at(copy.target, stem_of(source), root)) for source in sources]
 
 
-def _joints(copy: Copy, ends: tuple[End, End], catalogs: Sequence[str], root: Path) -> list[Joint]:
+def _source(copy: Copy, table: str | None, root: Path) -> End:
+    if copy.source is None:
+        return End(FRAME, table="frame")
+    return End(STANDARD_INPUT, table=STDIN_TABLE) if copy.source == PIPE else end_at(copy.source, table, root)
+
+
+def _named(copy: Copy, source: End, target: End) -> End:
+    """Return the target of rows that have no name of their own. One `table` may give them one."""
+    if len(set(copy.tables)) > 1:
+        raise ProjectError(Code.USAGE, f"FROM is one table, as it is {source.type}.", "Leave --table out.")
+    if (table := target.table or next(iter(copy.tables), None)) is None:
+        hint = "Add to_table='NAME'." if source.type == FRAME else "Add --to-table NAME."
+        raise ProjectError(Code.USAGE, "TO is a database, and FROM has no name to give its table.", hint)
+    return replace(target, table=table)
+
+
+def _standard_output(copy: Copy) -> End:
+    refused = {
+        "several tables": len(set(copy.tables)) > 1,
+        "--to-table": copy.to_table is not None,
+        f"mode {copy.mode}": copy.mode not in (None, "append", "replace"),
+        "--key": copy.keys,
+        "--watermark": copy.watermarks,
+    }
+    for what, is_given in refused.items():
+        if is_given:
+            message = f"Standard output takes one table's rows and keeps none, so it cannot be used with {what}."
+            raise ProjectError(Code.USAGE, message, "Leave that out, or give TO as a folder or a database.")
+    return End(STANDARD_OUTPUT, table="stdout")
+
+
+def _joints(
+    copy: Copy, ends: tuple[End, End], catalogs: Sequence[str], options: Entries | None, root: Path
+) -> list[Joint]:
     source, target = ends
     stem = stem_of(source)
     table = target.table or stem
     names = [stem, stem_of(End(target.type, table=table))]
     if fold(names[0]) == fold(names[1]):
         names[0] += "_source"
-    reading = entries_at(NOWHERE, catalog=catalogs[0], table=source.table, **_reading(copy))
+    reading = entries_at(NOWHERE, catalog=catalogs[0], table=source.table, options=options, **_reading(copy))
     writing = entries_at(
         NOWHERE,
         catalog=catalogs[1],

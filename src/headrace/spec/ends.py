@@ -10,6 +10,11 @@ from headrace.errors import Code, ProjectError
 from headrace.secrets import remember
 from headrace.spec.urls import database_options
 
+PIPE = "-"
+STANDARD_INPUT, STANDARD_OUTPUT, FRAME = "standard input", "standard output", "data frame"
+"""The types of the ends that are no storage."""
+STDIN_TABLE = "stdin"
+
 _EMBEDDED = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
 _CREDENTIALS = re.compile(r"^([\w+]{2,}:/)?[^/:]+:[^/\\].*@|(^|[\s?&;])\w*(password|secret)\w*=", re.IGNORECASE)
 _DATA_FILE = re.compile(r"\.(csv|tsv|parquet|parq|pq|jsonl?|ndjson|avro|xls[xmb]?|ods)(\.(gz|gzip|zstd?))?$", re.I)
@@ -38,6 +43,9 @@ def storage_name(end: End, root: Path) -> str:
 
 def whole_end(text: str, root: Path) -> End:
     """Return the database, lakehouse or folder that a path or a URL names, and refuse a single table."""
+    if text == PIPE:
+        hint = "Use 'headrace copy' with one table."
+        raise ProjectError(Code.USAGE, "Standard input and output are one table, and no folder of tables.", hint)
     if names_one_table(text, root):
         hint = "Give the folder that holds it. For one table, use 'headrace copy'."
         raise ProjectError(Code.USAGE, f"'{text}' is one table, and no database or folder of tables.", hint)

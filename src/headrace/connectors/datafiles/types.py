@@ -164,7 +164,8 @@ def _convert(values: pa.Array, target: pa.DataType) -> pa.Array:
         return _convert(through_duckdb("v", v=values.cast(pa.duration("us"))), target)
     plain = plain_type(kind)
     if types.is_dictionary(kind):
-        return _convert(_convert(values.dictionary_decode(), plain), target)
+        # Arrow cannot decode a dictionary of views, which is what Polars makes of a categorical.
+        return _convert(_convert(values.dictionary, plain).take(values.indices), target)
     if kind != plain:
         return _convert(convert_nested(values, plain) if types.is_nested(plain) else values.cast(plain), target)
     if types.is_string(target):

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from headrace.batches import BATCH_ROWS
+from headrace.connectors.records.frames import batches_of, stream_of
 from headrace.connectors.records.pieces import RowPiece, UntypedRows
 from headrace.errors import Code, HeadraceError, ProjectError, RunError, suggest
 from headrace.spec.modules import forget_edited_modules, modules_of
@@ -136,14 +136,8 @@ def _items(returned: Any, name: str) -> Iterator[dict[str, Any] | pa.RecordBatch
     """Yield each dict and batch. None ends a list, such as a page that a generator yields."""
     if isinstance(returned, Mapping):
         yield _copied(returned)
-    elif (stream := _stream(returned)) is not None:
-        if len(set(stream.schema.names)) < len(stream.schema):
-            message = f"The function {name} returned two columns of one name."
-            raise RunError(Code.DUPLICATE_COLUMN, message, "Rename one of them.")
-        yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in stream.schema], schema=stream.schema)
-        for batch in stream:
-            for start in range(0, len(batch), BATCH_ROWS):
-                yield batch.slice(start, BATCH_ROWS)
+    elif (stream := stream_of(returned)) is not None:
+        yield from batches_of(stream, f"The function {name} returned")
     elif isinstance(returned, Iterable) and not isinstance(returned, str | bytes):
         for item in returned:
             yield from _items(item, name)
@@ -159,18 +153,3 @@ def _copied(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: inner if type(inner) in (int, str, float) else _copied(inner) for key, inner in value.items()}
     return [_copied(inner) for inner in value] if isinstance(value, list) else value
-
-
-def _stream(returned: Any) -> pa.RecordBatchReader | None:
-    """Return a table or a frame as a stream, and else None. A frame's library is imported already."""
-    # Another thread may be half way through the import.
-    pandas_frame: Any = getattr(sys.modules.get("pandas"), "DataFrame", ())
-    lazy_frame: Any = getattr(sys.modules.get("polars"), "LazyFrame", ())
-    if isinstance(returned, pandas_frame):
-        is_named = any(name is not None for name in returned.index.names)
-        returned = pa.Table.from_pandas(returned, preserve_index=is_named)
-    elif isinstance(returned, lazy_frame):
-        returned = returned.collect()
-    if isinstance(returned, pa.RecordBatchReader):
-        return returned
-    return pa.RecordBatchReader.from_stream(returned) if hasattr(returned, "__arrow_c_stream__") else None

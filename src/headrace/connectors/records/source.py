@@ -23,7 +23,6 @@ from headrace.sql.quoting import fold
 
 Pieces: TypeAlias = Generator[RowPiece, None, None]
 
-_DECLARE = "Declare its columns in 'schema', as NAME: TYPE."
 _FEW_ROWS = 5_000
 """Up to here a limit is checked after every piece, and from here on whenever the rows have doubled."""
 
@@ -54,6 +53,7 @@ class RecordSource(Source):
 
     iso_dates: bool
     """Whether text in the form of a date is one."""
+    how_to_declare = "Declare its columns in 'schema', as NAME: TYPE."
 
     def __init__(self, label: str, types: Mapping[str, str] | None, undeclared: str) -> None:
         """`label` is what messages call it. The others are its options `schema` and `undeclared`."""
@@ -150,10 +150,12 @@ class RecordSource(Source):
                 fields[place] = fields[place].with_type(other.type)
         if not is_partial and (untyped := [found.name for found in fields if found.type == pa.null()]):
             message = f"{self.label} gave only NULLs for {_listed(untyped)}, so a new sink makes that INTEGER."
-            fetch.warnings.append(warning(Code.UNKNOWN_TYPES, message, _DECLARE))
+            fetch.warnings.append(warning(Code.UNKNOWN_TYPES, message, self.how_to_declare))
         unmarked = not kept.rows and any(fields[places[fold(name)]].type == pa.null() for name in hint.watermarks)
         if unmarked or not fields:
-            raise RunError(Code.UNKNOWN_TYPES, f"{self.label} gave no rows, so its columns are unknown.", _DECLARE)
+            raise RunError(
+                Code.UNKNOWN_TYPES, f"{self.label} gave no rows, so its columns are unknown.", self.how_to_declare
+            )
         return pa.schema(fields)
 
 
