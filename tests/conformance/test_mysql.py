@@ -1,7 +1,7 @@
 import pytest
 
 from headrace.contract import Pushdown
-from headrace.testing import Kind, SourceConformance
+from headrace.testing import Kind, SinkConformance, SourceConformance
 from tests.support.mariadb import MySQLStore
 
 
@@ -21,3 +21,11 @@ class TestReadingMySQL(SourceConformance):
 
     def sorts(self, type_name):
         return type_name != "BOOLEAN"
+
+
+class TestWritingMySQL(SinkConformance):
+    without = ("nan", "inf", "-inf")
+
+    @pytest.fixture
+    def storage(self, mariadb_server):
+        return MySQLStore(mariadb_server)

@@ -19,7 +19,10 @@ def mirrored(project, request):
             else:
                 database = request.getfixturevalue("mariadb_server").create_database()
                 connection = database.connect()
-            target = open_target(sink, project.root, request.getfixturevalue("pg") if sink == "postgres" else None)
+            server = request.getfixturevalue("pg") if sink == "postgres" else None
+            if sink == "mysql":
+                server = request.getfixturevalue("mariadb_server").create_database()
+            target = open_target(sink, project.root, server)
             return Mirrored(project, dialect, database, stack.enter_context(connection), target)
 
         yield make

@@ -25,8 +25,8 @@ def sink_of(seed: int) -> str:
 
 
 def key_of(seed: int) -> str:
-    """Any 48 seeds in a row pair each kind of key with each sink."""
-    return list(KEYS)[(seed + seed // 24) % len(KEYS)]
+    """The first 54 seeds, and each 54 after them, pair each kind of key with each sink."""
+    return list(KEYS)[(seed + seed // 18) % len(KEYS)]
 
 
 def live(table: Table, *, marked: bool = False) -> Table:
@@ -45,6 +45,14 @@ def counts_between(old: Table, new: Table, key: tuple[str, ...]) -> tuple[int, i
     more, fewer = (Counter(own for own, _ in rows.elements()) for rows in (after - before, before - after))
     updated = (more & fewer).total() if key else 0
     return more.total() - updated, updated, fewer.total() - updated
+
+
+def has_only_gained_columns(old: Table, new: Table) -> bool:
+    """Whether `new` is the old rows with more columns, which are NULL."""
+    added = [name for name in new.columns if name not in old.columns]
+    is_wider = old.columns and added and {*old.columns} < {*new.columns}
+    is_blank = all(value is None for row in new.values(added) for value in row)
+    return bool(is_wider and is_blank and new.exactly(old.columns) == old.exactly(old.columns))
 
 
 def assert_same(found: Table, expected: Table) -> None:
@@ -67,10 +75,10 @@ class History:
         dialect = "mysql" if self.source == "mysql" else "postgres"
         database, connection = databases[dialect]
         self.table = ChangingTable(connection, dialect, key_of(seed), random, log)
-        self.target = open_target(self.sink, folder, databases["postgres"][0])
+        self.target = open_target(self.sink, folder, databases["mysql" if self.sink == "mysql" else "postgres"][0])
         shop = {"type": "filesystem", "path": "."} if self.source == "files" else {"type": dialect, **database.options}
         self.project = ProjectFiles(folder, shop=shop, target=self.target.catalog)
-        if self.sink == "postgres":
+        if self.sink in ("postgres", "mysql"):
             self.target.drop()
         self.partitions = ["g"] if self.sink in ("delta", "iceberg", "parquet") and random.random() < 0.2 else []
         self.finds_key = self.table.has_primary_key and self.source != "files"
@@ -194,6 +202,8 @@ class History:
         found = self.target.read()
         if outcome == "done":
             self.check(expected)
+        elif self.sink == "mysql" and has_only_gained_columns(before, found):
+            self.found, self.layout = found, None
         elif (found.columns, found.exactly()) != (before.columns, before.exactly()):
             if self.is_loading and len(live(found).rows) < len(expected.rows):
                 assert not live(found).exactly() - expected.exactly(), "a part of a first load has other rows"
@@ -224,7 +234,7 @@ class History:
         self.project.load().run()
         self.found = self.target.read()
         self.is_loading = not self.found.rows
-        self.keeps_key = self.sink in ("postgres", "duckdb", "sqlite")
+        self.keeps_key = self.sink in ("postgres", "mysql", "duckdb", "sqlite")
         if self.random.random() < 0.6:
             self.table.restore(rows)
 

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from tests.support.lakehouse import DeltaStore, IcebergStore
 
-SINKS = ("postgres", "duckdb", "sqlite", "delta", "iceberg", "parquet", "csv", "file")
+SINKS = ("postgres", "duckdb", "sqlite", "delta", "iceberg", "parquet", "csv", "file", "mysql")
 FILE_SINKS = ("parquet", "csv", "file")
 
 
@@ -96,6 +96,18 @@ class PostgresTarget(_Database):
         with self.database.connect(autocommit=True) as connection:
             [(exists,)] = connection.execute("SELECT to_regclass(%s)", [self.table])
             return _answer(connection.execute(f"TABLE {self.table}")) if exists else Table()
+
+
+class MySQLTarget(_Database):
+    tables = "information_schema.tables WHERE table_schema = database() AND table_name"
+
+    def __init__(self, database) -> None:
+        self.database, self.catalog = database, {"type": "mysql", **database.sink_options}
+
+    def execute(self, sql: str) -> Table:
+        with self.database.connect() as connection, connection.cursor() as cursor:
+            cursor.execute(sql)
+            return _answer(cursor)
 
 
 class SQLiteTarget(_Database):
@@ -233,8 +245,8 @@ class FileTarget(ParquetTarget):
 
 
 def open_target(kind: str, folder: Path, database=None) -> Target:
-    """A target that has no table yet. One in PostgreSQL is in `database`."""
-    if kind == "postgres":
-        return PostgresTarget(database)
+    """A target that has no table yet. One on a server is in `database`."""
+    if kind in ("postgres", "mysql"):
+        return (PostgresTarget if kind == "postgres" else MySQLTarget)(database)
     kinds = {"duckdb": DuckDBTarget, "sqlite": SQLiteTarget, "delta": DeltaTarget, "iceberg": IcebergTarget}
     return (kinds | {"parquet": ParquetTarget, "csv": CsvTarget, "file": FileTarget})[kind](folder)

@@ -14,7 +14,7 @@ from headrace.testing.values import TYPES, table_of_all
 from tests.support.projects import ProjectFiles
 from tests.support.stores import open_store
 
-SINKS = ("parquet", "csv", "jsonl", "postgres", "duckdb", "sqlite", "delta", "iceberg")
+SINKS = ("parquet", "csv", "jsonl", "postgres", "mysql", "duckdb", "sqlite", "delta", "iceberg")
 SCALARS = {
     "tiny": "CAST(-128 + id AS TINYINT)",
     "unsigned": "CAST(4294967295 - id AS UINTEGER)",

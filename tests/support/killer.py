@@ -18,7 +18,7 @@ from pathlib import Path
 C_STEPS = {"execute", "executemany", "rename", "replace", "link", "unlink", "mkdir", "fsync"}
 STEPS = {"Connection.execute", "DuckDBSinkTable.execute", "BaseClient._make_api_call", "SqlCatalog.commit_table"}
 STEPS |= {"DeltaTable.create_write_transaction", "DeltaTable.create", "ParquetWriter.close", "CheckpointStore.commit"}
-STEPS |= {"CheckpointStore.commit_mirror"}
+STEPS |= {"CheckpointStore.commit_mirror", *(f"WritingSession.{name}" for name in ("execute", "load_data"))}
 """Calls that can change what is stored."""
 
 

@@ -15,14 +15,16 @@ from urllib.parse import urlencode
 
 import pyarrow as pa
 import pymysql
+from pymysql.constants import FIELD_TYPE
 
 from tests.support.certificates import self_signed
 from tests.support.servers import server_folder
-from tests.support.stores import Store
+from tests.support.stores import Store, as_text
 
 HOST = "127.0.0.1"
 USER = "loader"
 PLAIN_USER = "reader"
+WRITER = "writer"
 PASSWORD = "heron-Basalt-5127-never-print-me"
 
 _SMALL = ("--innodb-buffer-pool-size=64M", "--innodb-flush-method=nosync")
@@ -54,7 +56,7 @@ class MariaDBServer:
     """A server of its own on a free loopback port, for the length of a `with` block.
 
     `name` is `mysql8` or `mysql9`, and by default the value of TEST_MYSQL. With a name, the product connects over TLS,
-    as a user who may only read. Tests still connect as USER.
+    as a user who may only read. A sink connects as WRITER, who has no global privilege. Tests connect as USER.
     """
 
     def __init__(self, name: str | None = None) -> None:
@@ -104,6 +106,8 @@ class MariaDBServer:
             f"GRANT ALL ON *.* TO {USER}@'{HOST}' WITH GRANT OPTION;\n"
             f"CREATE USER {PLAIN_USER}@'{HOST}' IDENTIFIED BY '{PASSWORD}';\n"
             f"GRANT SELECT, SHOW VIEW, EXECUTE ON *.* TO {PLAIN_USER}@'{HOST}';\n"
+            f"CREATE USER {WRITER}@'{HOST}' IDENTIFIED BY '{PASSWORD}';\n"
+            f"GRANT ALL ON `db%`.* TO {WRITER}@'{HOST}';\n"
             "SET GLOBAL sql_select_limit = 7;\n"
         )
         with socket.create_server((HOST, 0)) as probe:
@@ -138,6 +142,11 @@ class Database:
         login = {"user": self.server.user, "password": PASSWORD, **self.server.tls}
         return {"host": HOST, "port": self.server.port, "database": self.name, **login}
 
+    @property
+    def sink_options(self) -> dict[str, object]:
+        """The same, for a user who may write there."""
+        return self.options | {"user": WRITER}
+
     def connect(self) -> pymysql.Connection:
         """A connection in UTC and in autocommit mode, which may store zero dates."""
         session = "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES', sql_select_limit = 1000000000"
@@ -166,7 +175,7 @@ class MySQLStore(Store):
 
     def __init__(self, server: MariaDBServer) -> None:
         self.database = server.create_database()
-        self.catalog = {"type": "mysql", **self.database.options}
+        self.catalog = {"type": "mysql", **self.database.sink_options}
 
     def holding(self, kind: pa.DataType, values: list) -> tuple[pa.DataType, list]:
         if kind == pa.bool_():
@@ -178,7 +187,7 @@ class MySQLStore(Store):
         return kind, values
 
     def put(self, table: str, rows: pa.Table) -> None:
-        names = ["`" + name.replace("`", "``") + "`" for name in rows.column_names]
+        names = list(map(_quoted, rows.column_names))
         columns = [f"{name} {_column_type(field.type)} NULL" for name, field in zip(names, rows.schema, strict=True)]
         keys = [f"KEY k{number} ({name})" for number, name in enumerate(names)]
         values = [
@@ -189,6 +198,19 @@ class MySQLStore(Store):
             cursor.execute(f"DROP TABLE IF EXISTS `{table}`")
             cursor.execute(f"CREATE TABLE `{table}` ({', '.join(columns + keys)})")
             cursor.executemany(f"INSERT INTO `{table}` VALUES ({', '.join(['%s'] * len(names))})", values)
+
+    def get(self, table: str) -> pa.Table:
+        with self.database.connect() as connection, connection.cursor() as cursor:
+            cursor.execute(f"SELECT * FROM `{table}` LIMIT 0")
+            kinds = {column[0]: column[1] for column in cursor.description}
+            forms = {FIELD_TYPE.FLOAT: "{0} * 1e0 AS {0}", FIELD_TYPE.TIME: "CAST({0} AS CHAR) AS {0}"}
+            outputs = (forms.get(kind, "{}").format(_quoted(name)) for name, kind in kinds.items())
+            cursor.execute(f"SELECT {', '.join(outputs)} FROM `{table}`")
+            return as_text(cursor)
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
 
 
 def _column_type(kind: pa.DataType) -> str:

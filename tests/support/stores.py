@@ -64,7 +64,7 @@ class PostgresStore(Store):
 
     def get(self, table: str) -> pa.Table:
         with self.database.connect() as connection:
-            return _as_text(connection.execute(f'SELECT * FROM "{table}"'))
+            return as_text(connection.execute(f'SELECT * FROM "{table}"'))
 
 
 class DuckDBStore(Store):
@@ -109,10 +109,10 @@ class SQLiteStore(Store):
 
     def get(self, table: str) -> pa.Table:
         with closing(sqlite3.connect(self.path)) as connection:
-            return _as_text(connection.execute(f'SELECT * FROM "{table}"'))
+            return as_text(connection.execute(f'SELECT * FROM "{table}"'))
 
 
-def _as_text(cursor) -> pa.Table:
+def as_text(cursor) -> pa.Table:
     rows = [[value if value is None or isinstance(value, bytes) else str(value) for value in row] for row in cursor]
     return pa.table({column[0]: [row[i] for row in rows] for i, column in enumerate(cursor.description)})
 
@@ -132,8 +132,8 @@ def _sqlite_type(kind: pa.DataType) -> str:
 
 
 STORES = ("parquet", "postgres", "duckdb", "sqlite")
-SINKS = (*STORES, "delta", "iceberg", "s3")
-SOURCES = (*SINKS, "mysql", "api", "function", "jsonl", "avro")
+SINKS = (*STORES, "delta", "iceberg", "s3", "mysql")
+SOURCES = (*SINKS, "api", "function", "jsonl", "avro")
 
 
 def open_store(kind: str, folder: Path, server) -> Store:

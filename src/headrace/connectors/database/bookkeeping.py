@@ -10,7 +10,7 @@ from headrace.connectors.database.select import Statement
 from headrace.connectors.database.target import R, SinkTable
 from headrace.contract import LEDGER_SCHEMA, Stored
 from headrace.spill import SpillFile
-from headrace.sql.quoting import quote_names, quote_text
+from headrace.sql.quoting import quote_names
 
 CHECKPOINTS = "_headrace_checkpoints"
 LEDGER = "_headrace_ledger"
@@ -27,7 +27,8 @@ class CheckpointTables(Generic[C, R]):
         self._checkpoints_name, self._ledger_name = CHECKPOINTS + suffix, LEDGER + suffix
         self._checkpoints = target.beside(self._checkpoints_name)
         self._ledger = target.beside(self._ledger_name)
-        self._owner = quote_text(target.name)
+        self._owner = target.literal(target.name)
+        self._own_entries = f"table_name = {self._owner}"
 
     def stored(self) -> Stored:
         """Read the table's state in one statement, so that it is of one moment."""
@@ -51,7 +52,7 @@ class CheckpointTables(Generic[C, R]):
         """Copy the ledger of `version`. That is checked last, as a commit may come between two statements."""
         if not self._target.exists(self._ledger_name):
             raise conflict(f"'{self._target.name}'")
-        sql = f"SELECT {_LEDGER_COLUMNS} FROM {self._ledger} WHERE table_name = {self._owner}"
+        sql = f"SELECT {_LEDGER_COLUMNS} FROM {self._ledger} WHERE {self._own_entries}"
         with closing(self._target.stream(Statement(sql, tuple(SqlColumn(field=f) for f in LEDGER_SCHEMA)))) as batches:
             for batch in batches:
                 spill.append_batch(batch)
@@ -70,7 +71,7 @@ class CheckpointTables(Generic[C, R]):
         marker = target.mark() if target.exists(target.name) else "NULL"
         target.defer(
             f"INSERT INTO {self._checkpoints} (table_name, marker, version, document) "
-            f"VALUES ({self._owner}, {marker}, {quote_text(version)}, {quote_text(document)})"
+            f"VALUES ({self._owner}, {marker}, {target.literal(version)}, {target.literal(document)})"
         )
         if ledger is not None:
             entries = target.relation(ledger, target.columns_for(ledger), ())

@@ -3,7 +3,7 @@
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +16,14 @@ from headrace.connectors.database.connector import DatabaseConnector
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import write_failed
 from headrace.connectors.database.names import TableName
-from headrace.connectors.database.sink import DatabaseSink, plain_schema
 from headrace.connectors.database.source import DatabaseSource
+from headrace.connectors.database.spilled import SpilledRows, SpillingSink
 from headrace.connectors.database.stored import StoredFileSource
 from headrace.connectors.database.target import SinkTable
 from headrace.connectors.database.turns import taking_turns
 from headrace.connectors.waiting import LockTimeout, Patience
 from headrace.contract import Options, Source, Write, parse_options
 from headrace.errors import Code, ProjectError, RunError
-from headrace.spill import SpillFile
 
 T = TypeVar("T")
 
@@ -116,20 +115,7 @@ class EmbeddedSource(DatabaseSource[C]):
             return self.store.reading(Code.UNREACHABLE)
 
 
-@dataclass(frozen=True)
-class SpilledRows:
-    """Staged rows in temporary files."""
-
-    schema: pa.Schema
-    files: tuple[SpillFile, ...] = ()
-    count: int = 0
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for file in self.files:
-            yield from file.batches()
-
-
-class EmbeddedSink(DatabaseSink[C, SpilledRows]):
+class EmbeddedSink(SpillingSink[C]):
     """A table in a database file. Rows are staged outside it: until the commit, others may be using the file."""
 
     table_class: Callable[[Any, TableName], SinkTable[C, SpilledRows]]
@@ -161,21 +147,5 @@ class EmbeddedSink(DatabaseSink[C, SpilledRows]):
     def as_source(self, rows: pa.Schema) -> Source:
         return StoredFileSource(self.source_class(self.store, self.name, {}), self.store.path)
 
-    def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> SpilledRows:
-        schema = plain_schema(batches.schema)
-        file = self._files.enter_context(SpillFile(compression="lz4"))
-        count = 0
-        for batch in batches:
-            file.append_batch(batch.cast(schema))
-            count += batch.num_rows
-        return SpilledRows(schema, (file,), count)
-
-    def combine(self, parts: Sequence[SpilledRows]) -> SpilledRows:
-        files = tuple(file for part in parts for file in part.files)
-        return SpilledRows(parts[0].schema, files, sum(part.count for part in parts))
-
     def cancel(self) -> None:
         self._cancelled.set()
-
-    def close(self) -> None:
-        self._files.close()

@@ -1,5 +1,6 @@
 """Applies the rule for schema changes to the columns of a database, whose owner may have chosen their types."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Generic
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.names import pick
-from headrace.connectors.database.target import R, SinkTable, definitions
+from headrace.connectors.database.target import R, SinkTable
 from headrace.connectors.evolution import StoredValues, evolved_type, refuse_changes, schema_changes, type_name
 from headrace.contract import SchemaChange, Write
 from headrace.sql.quoting import fold
@@ -26,21 +27,26 @@ class Evolving(Generic[C, R]):
         self._retyped = target.evolved([old for old, _ in pairs], rows, write)
         self._added = [new for old, new in pairs if old is None]
         known |= {old.name: new for old, new in self._retyped}
-        self._columns = [known[old.name] if old else new for old, new in pairs]
-        given = {column.name for column in self._columns}
+        self.columns = [known[old.name] if old else new for old, new in pairs]
+        """The table's column for each column of the rows, once the changes are made."""
+        given = {column.name for column in self.columns}
         self.lacking = [c for c in existing if c.name not in given and not c.has_default and not c.required]
         """The columns of the table alone that become NULL in an updated row."""
         self.changes = column_changes(existing, [*known.values(), *self._added])
         if not write.evolves:
             refuse_changes(self.changes)
 
+    @property
+    def alters(self) -> bool:
+        return bool(self._retyped or self._added)
+
     def make(self) -> list[C]:
-        """Make the changes, and return the table's column for each column of the rows."""
+        """Make the changes, and return `columns`."""
         if self._retyped:
             self._target.evolve(self._retyped)
         for column in self._added:
-            self._target.execute(f"ALTER TABLE {self._target.table} ADD COLUMN {definitions([column])}")
-        return self._columns
+            self._target.add_column(column)
+        return self.columns
 
 
 class Witnesses(StoredValues):
@@ -96,4 +102,4 @@ def _type_name(column: SqlColumn) -> str:
 
 
 def _as_declared(column: SqlColumn) -> str:
-    return column.declared.upper().replace("CHARACTER VARYING", "VARCHAR").replace("TEXT", "VARCHAR")
+    return re.sub(r"CHARACTER VARYING|\b(LONG)?TEXT\b", "VARCHAR", column.declared.upper())

@@ -1,6 +1,6 @@
 """The statements that match staged rows with a table's rows by key."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Generic
 
 from headrace.connectors.database.dialect import C
@@ -55,16 +55,14 @@ class Keyed(Generic[C, R]):
     def add_versions(self, versions: Versions) -> Outcome:
         start, end, current = _named((versions.valid_from, versions.valid_to, versions.is_current), self._columns)
         match = f"{self._match} AND {current.sql(table='t')}"
-        changes = [f"{end.sql()} = {start.sql(table='s')}", f"{current.sql()} = FALSE"]
+        changes = {end.name: start.sql(table="s"), current.name: "FALSE"}
         unchanged = [self._target.same_value(c) for c in self._values if c not in (start, end, current)]
         ended = self._update(changes, f"{match} AND {_differs(unchanged)}") if unchanged else 0
         return Outcome(self._insert_unmatched(match), ended, 0)
 
     def delete(self, condition: str = "") -> int:
         """Delete the table's rows that have a staged key."""
-        target = self._target
-        matched = target.matched(self._staged, self._match + condition)
-        return target.change(f"DELETE FROM {target.table} AS t WHERE {matched}", self._rows)
+        return self._target.delete(self._staged, self._match + condition, self._rows)
 
     def insert(self, rows: R, where: str = "") -> int:
         names = [column.name for column in self._columns]
@@ -84,11 +82,8 @@ class Keyed(Generic[C, R]):
                 raise cannot_hold(column.name, detail, "Leave the column out, or merge by it.")
         return [column for column in self._values if not column.insert_only]
 
-    def _update(self, changes: Sequence[str], where: str) -> int:
-        if not changes:
-            return 0
-        update = f"UPDATE {self._target.table} AS t SET {', '.join(changes)} FROM {self._staged} AS s"
-        return self._target.change(f"{update} WHERE {where}", self._rows)
+    def _update(self, values: Mapping[str, str], where: str) -> int:
+        return self._target.update(values, self._staged, where, self._rows) if values else 0
 
 
 def _named(names: Iterable[str], columns: Sequence[C]) -> list[C]:
@@ -96,8 +91,8 @@ def _named(names: Iterable[str], columns: Sequence[C]) -> list[C]:
     return [known[require_column(name, known, f"The rows have no column '{name}'.")] for name in names]
 
 
-def _assignments(values: Sequence[C], lacking: Sequence[C]) -> list[str]:
-    return [*(f"{c.sql()} = {c.sql(table='s')}" for c in values), *(f"{c.sql()} = NULL" for c in lacking)]
+def _assignments(values: Sequence[C], lacking: Sequence[C]) -> dict[str, str]:
+    return {c.name: c.sql(table="s") for c in values} | {c.name: "NULL" for c in lacking}
 
 
 def _differs(unchanged: Sequence[str]) -> str:

@@ -19,7 +19,7 @@ from headrace.errors import RunError
 from headrace.spill import SpillFile
 
 
-class _Changes(NamedTuple):
+class StagedChanges(NamedTuple):
     """The token of `stage_changes`: places among the staged sets of rows. `deleted` is None if no key is."""
 
     rows: int
@@ -120,7 +120,7 @@ class DatabaseSink(Sink, Generic[C, R]):
     def stage_changes(self, rows: pa.RecordBatchReader, deleted: pa.RecordBatchReader) -> object:
         keys = _unless_empty(deleted)
         place = None if keys is None else self._stage(keys)
-        return _Changes(self._stage(rows), place)
+        return StagedChanges(self._stage(rows), place)
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         if not tokens and checkpoint is None:
@@ -131,26 +131,39 @@ class DatabaseSink(Sink, Generic[C, R]):
         if checkpoint and checkpoint.document is not None and (entries := _unless_empty(checkpoint.ledger())):
             ledger = self.hold(entries, for_table=False)
         with self.writing() as target:
-            bookkeeping = self.bookkeeping(target)
-            if checkpoint:
-                bookkeeping.expect(checkpoint.expected_version)
-            outcome = self._write(target, tokens) if tokens else Outcome(0, 0, 0)
-            if checkpoint and checkpoint.document is not None:
-                bookkeeping.save(checkpoint.version, checkpoint.document, ledger)
-            elif checkpoint or self.write.mode in EMPTYING:
-                bookkeeping.remove()
+            outcome = self.publish(target, tokens, checkpoint, ledger)
         self.outcome = outcome
         return (outcome.inserted or 0) + (outcome.updated or 0)
+
+    def publish(
+        self, target: SinkTable[C, R], tokens: Sequence[object], checkpoint: NewCheckpoint | None, ledger: R | None
+    ) -> Outcome:
+        """Write the rows, the checkpoint and the ledger. Called inside `writing`."""
+        bookkeeping = self.bookkeeping(target)
+        if checkpoint:
+            bookkeeping.expect(checkpoint.expected_version)
+        outcome = self.write_staged(target, tokens, self.write) if tokens else Outcome(0, 0, 0)
+        if checkpoint and checkpoint.document is not None:
+            bookkeeping.save(checkpoint.version, checkpoint.document, ledger)
+        elif checkpoint or self.write.mode in EMPTYING:
+            bookkeeping.remove()
+        return outcome
+
+    def staged_rows(self, tokens: Sequence[object]) -> R:
+        """Return the rows that the tokens add to the table."""
+        if isinstance(changes := tokens[0], StagedChanges):
+            return self.staged[changes.rows]
+        return self.combine([self.staged[cast("int", token)] for token in tokens])
+
+    def write_staged(self, target: SinkTable[C, R], tokens: Sequence[object], write: Write) -> Outcome:
+        if isinstance(changes := tokens[0], StagedChanges):
+            deleted = None if changes.deleted is None else self.staged[changes.deleted]
+            return write_changes(target, self.staged_rows(tokens), deleted, write)
+        return write_rows(target, self.staged_rows(tokens), write)
 
     def _stage(self, batches: pa.RecordBatchReader) -> int:
         self.staged.append(self.hold(batches, for_table=True))
         return len(self.staged) - 1
-
-    def _write(self, target: SinkTable[C, R], tokens: Sequence[object]) -> Outcome:
-        if isinstance(changes := tokens[0], _Changes):
-            deleted = None if changes.deleted is None else self.staged[changes.deleted]
-            return write_changes(target, self.staged[changes.rows], deleted, self.write)
-        return write_rows(target, self.combine([self.staged[cast("int", token)] for token in tokens]), self.write)
 
 
 def _unless_empty(rows: pa.RecordBatchReader) -> pa.RecordBatchReader | None:

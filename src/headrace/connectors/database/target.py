@@ -1,7 +1,7 @@
 """What the write modes and the bookkeeping need from a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
@@ -13,7 +13,7 @@ from headrace.connectors.database.dialect import C
 from headrace.connectors.database.names import qualified, require_column
 from headrace.connectors.database.select import Batches, Statement
 from headrace.contract import Mode, Write
-from headrace.sql.quoting import quote_name, quote_names
+from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 R = TypeVar("R")
 
@@ -142,9 +142,19 @@ class SinkTable(ABC, Generic[C, R]):
     def create(self, rows: R, key: Sequence[str]) -> int:
         """Make the table, which does not exist, from the rows. `key` is its primary key, or empty."""
         columns = self.columns_for(rows)
-        self.defer(f"CREATE TABLE {self.table} ({definitions(columns)})")
+        self.create_table(columns)
         with self.adding_key(key, columns, rows):
             return self.insert(self.table, rows, columns)
+
+    def create_table(self, columns: Sequence[C]) -> None:
+        self.defer(f"CREATE TABLE {self.table} ({definitions(columns)})")
+
+    def add_column(self, column: C) -> None:
+        self.execute(f"ALTER TABLE {self.table} ADD COLUMN {definitions([column])}")
+
+    def literal(self, text: str) -> str:
+        """Return SQL for a text."""
+        return quote_text(text)
 
     def empty(self) -> int | None:
         """Delete every row. Returns their number, if the database tells it."""
@@ -153,6 +163,15 @@ class SinkTable(ABC, Generic[C, R]):
     def change(self, sql: str, rows: R) -> int:
         """Run an UPDATE or DELETE of the table that reads the `relation` of `rows`."""
         return self.execute(sql)
+
+    def update(self, values: Mapping[str, str], staged: str, match: str, rows: R) -> int:
+        """Set columns, by name, in the table's rows `t` that `match` one of the staged rows `s`."""
+        changes = ", ".join(f"{quote_name(name)} = {value}" for name, value in values.items())
+        return self.change(f"UPDATE {self.table} AS t SET {changes} FROM {staged} AS s WHERE {match}", rows)
+
+    def delete(self, staged: str, match: str, rows: R) -> int:
+        """Delete the table's rows `t` that `match` one of the staged rows `s`."""
+        return self.change(f"DELETE FROM {self.table} AS t WHERE {self.matched(staged, match)}", rows)
 
     def insert_from(self, table: str, names: Sequence[str], select: str, rows: R) -> int:
         """Add the result of `select`, which reads the `relation` of `rows`."""

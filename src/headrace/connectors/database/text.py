@@ -1,5 +1,6 @@
 """Reads values from the text that a database spells them in: exactly, or not at all."""
 
+import binascii
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -42,6 +43,15 @@ def parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 def joined(*parts: pa.Array | str) -> pa.Array:
     """Concatenate the parts row by row. The result is NULL where a part is."""
     return pc.binary_join_element_wise(*parts, "")
+
+
+def hexadecimal(values: pa.Array) -> pa.Array:
+    """Spell bytes with two digits each."""
+    validity, ends, data = pa.concat_arrays([values]).buffers()
+    offsets = pa.Array.from_buffers(pa.int32(), len(values) + 1, [None, ends])
+    doubled = pc.multiply_checked(offsets, pa.scalar(2, pa.int32()))
+    digits = pa.py_buffer(binascii.hexlify(data))
+    return pa.Array.from_buffers(pa.string(), len(values), [validity, doubled.buffers()[1], digits])
 
 
 def convert(column: SqlColumn, values: pa.Array, change: Callable[[Any, Any], pa.Array] = parse) -> pa.Array:

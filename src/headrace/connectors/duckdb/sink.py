@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from headrace.batches import BATCH_ROWS
 from headrace.connectors.database.columns import SqlColumn
-from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
-from headrace.connectors.database.embedded_target import EmbeddedSinkTable, key_clause
+from headrace.connectors.database.embedded import EmbeddedSink
 from headrace.connectors.database.failures import cannot_hold, write_failed
 from headrace.connectors.database.names import TableName
 from headrace.connectors.database.select import Batches, Statement
+from headrace.connectors.database.spilled import SpilledRows
+from headrace.connectors.database.spilled_target import SpilledSinkTable, insert_into, key_clause
 from headrace.connectors.database.target import are_alike, definitions, scratch_name
 from headrace.connectors.datafiles.types import settled_type
 from headrace.connectors.duckdb.cache import empty_cache
@@ -35,7 +36,7 @@ _MANY_ROWS = 50_000
 """From here on, it pays to make room for the index."""
 
 
-class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
+class DuckDBSinkTable(SpilledSinkTable[SqlColumn]):
     """A sink's table in a DuckDB file."""
 
     indexes_ledger = False
@@ -85,10 +86,10 @@ class DuckDBSinkTable(EmbeddedSinkTable[SqlColumn]):
     def columns_for(self, rows: SpilledRows) -> Sequence[SqlColumn]:
         return list(map(self._new_column, rows.schema))
 
-    def load(self, insert: str, batches: Iterable[pa.RecordBatch], columns: Sequence[SqlColumn]) -> int:
+    def load(self, table: str, batches: Iterable[pa.RecordBatch], columns: Sequence[SqlColumn]) -> int:
         schema = pa.schema([column.field for column in columns])
         views = pieces(self.connection, schema, (fit(batch, schema) for batch in batches))
-        return sum(self.execute(f"{insert} SELECT * FROM {view}") for view in views)
+        return sum(self.execute(f"{insert_into(table, columns)} SELECT * FROM {view}") for view in views)
 
     def is_bare(self, columns: Sequence[SqlColumn], key: Sequence[str]) -> bool:
         """Compare the table's definition with that of a bare one. DuckDB spells both itself."""

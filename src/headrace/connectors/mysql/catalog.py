@@ -11,7 +11,7 @@ from headrace.connectors.database.tables import FoundTable
 from headrace.connectors.mysql.connection import MySQLConnection
 from headrace.connectors.mysql.engines import WITH_SNAPSHOTS
 from headrace.connectors.mysql.server import number_of
-from headrace.connectors.mysql.types import BINARY_COLLATED, MySQLColumn, quoted
+from headrace.connectors.mysql.types import MySQLColumn, quoted, with_declared_type
 
 DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR)
 
@@ -23,9 +23,10 @@ AND table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 's
 """
 _ENGINE = "SELECT engine FROM information_schema.tables WHERE {} AND table_type <> 'VIEW'"
 _KEY = "SELECT column_name FROM information_schema.statistics WHERE {} AND index_name = 'PRIMARY' ORDER BY seq_in_index"
-_IN_ASCII_ORDER = """
-SELECT column_name FROM information_schema.columns WHERE {} AND data_type IN ('char', 'varchar')
-AND character_set_name IN ('ascii', 'latin1', 'utf8', 'utf8mb3', 'utf8mb4') AND RIGHT(collation_name, 4) = '_bin'
+_COLUMNS = """
+SELECT column_name, column_type, character_set_name, data_type IN ('char', 'varchar')
+  AND character_set_name IN ('ascii', 'latin1', 'utf8', 'utf8mb3', 'utf8mb4') AND RIGHT(collation_name, 4) = '_bin'
+FROM information_schema.columns WHERE {}
 """
 
 
@@ -59,9 +60,13 @@ def describe_table(connection: MySQLConnection, relation: MySQLRelation, schema:
         return relation
     # The key of a MERGE table does not hold across its parts.
     key = () if engines[0].upper() == "MRG_MYISAM" else ask(_KEY)
-    ordered = ask(_IN_ASCII_ORDER) if any(column.declared == BINARY_COLLATED for column in relation.columns) else ()
-    columns = tuple(replace(column, in_ascii_order=column.name in ordered) for column in relation.columns)
+    facts = {row[0]: row[1:] for row in connection.rows(_COLUMNS.format(named))}
+    columns = tuple(_described(c, *facts[c.name]) if c.name in facts else c for c in relation.columns)
     return MySQLRelation(relation.sql, columns, key, engines[0])
+
+
+def _described(column: MySQLColumn, declared: str, charset: str, is_ordered: str) -> MySQLColumn:
+    return replace(column, field=with_declared_type(column.field, declared, charset), in_ascii_order=is_ordered == "1")
 
 
 def table_fields(connection: MySQLConnection, table: str) -> list[Any]:

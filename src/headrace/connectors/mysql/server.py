@@ -1,4 +1,4 @@
-"""The options of a catalog, and read-only connections that behave the same on every server."""
+"""The options of a catalog, and connections that behave the same on every server."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 import pymysql
-from pymysql.constants import ER
+from pymysql.constants import CLIENT, ER
 
 from headrace import secrets
 from headrace.connectors.database.connector import url_password
@@ -35,6 +35,17 @@ _SESSION = {
     "net_write_timeout": 86_400,
     "wait_timeout": 86_400,
 }
+_WRITING = {
+    "sql_mode": "'ANSI_QUOTES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'",
+    "sql_notes": 1,
+    "sql_safe_updates": 0,
+    "sql_quote_show_create": 1,
+    "foreign_key_checks": 1,
+    "unique_checks": 1,
+    "completion_type": 0,
+}
+# The driver's own `local_infile` stays off, so it never opens a file that a server asks for.
+_WRITING_FLAGS = CLIENT.FOUND_ROWS | CLIENT.LOCAL_FILES
 _SENDING = ("Sending to client", "Writing to net", "Receiving from client", "Reading from net")
 """The states of a thread that waits for its client."""
 _SECONDS_TO_KILL = 2
@@ -90,26 +101,37 @@ class MySQLServer:
     def __str__(self) -> str:
         return f"mysql://{self.options.host or 'localhost'}:{self.options.port}/{self.options.database or ''}"
 
-    def connect(self) -> MySQLConnection:
-        """Take a read-only connection from the pool, or open one. Closing it gives it back."""
-        idle = self.pool.take(self.options)
+    def connect(self, *, writes: bool = False) -> MySQLConnection:
+        """Take a connection from the pool, or open one. It is read-only, unless it `writes`. Closing gives it back."""
+        key = (self.options, writes)
+        idle = self.pool.take(key)
         try:
-            connection = (idle and self._resume(idle)) or self._open()
+            connection = (idle and self._resume(idle)) or self._open(writes)
         except BaseException:
-            self.pool.give_back(self.options, None)
+            self.pool.give_back(key, None)
             raise
-        connection.give_back = partial(self.pool.give_back, self.options)
+        connection.give_back = partial(self.pool.give_back, key)
         return connection
 
-    def _open(self) -> MySQLConnection:
+    def _open(self, writes: bool) -> MySQLConnection:
         try:
-            connection = self._watched(self._log_in())
+            connection = self._watched(self._log_in(_WRITING_FLAGS if writes else 0))
             connection.set(_SESSION)
             connection.set(self._settings(connection))
-            connection.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            if writes:
+                self._prepare_to_write(connection)
+            else:
+                connection.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         except _CONNECTION_ERRORS as error:
             raise unreachable(self, explain(error)) from None
         return connection
+
+    def _prepare_to_write(self, connection: MySQLConnection) -> None:
+        """READ COMMITTED locks no gaps in the tables that sinks share. A binary log of statements forbids it."""
+        connection.set(_WRITING | {"innodb_lock_wait_timeout": "@@lock_wait_timeout"})
+        [(logs_statements,)] = connection.rows("SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")
+        level = "REPEATABLE READ" if logs_statements == "1" else "READ COMMITTED"
+        connection.rows(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}")
 
     def _resume(self, idle: Any) -> MySQLConnection | None:
         """Let the clock of an idle connection run again. Returns None if the server has closed it."""
@@ -139,7 +161,7 @@ class MySQLServer:
         # On a connection that stays in use, a late KILL would end the next statement.
         teller.join(_SECONDS_TO_KILL if connection.watch.is_cancelled else None)
 
-    def _log_in(self) -> Any:
+    def _log_in(self, flags: int = 0) -> Any:
         options = self.options
         secrets.remember(options.password)
         return pymysql.connect(
@@ -147,6 +169,7 @@ class MySQLServer:
             use_unicode=False,
             conv={},
             autocommit=True,
+            client_flag=flags,
             host=options.host,
             port=options.port,
             database=self.namespace,

@@ -5,20 +5,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-import pyarrow as pa
 import pymysql
 from pymysql.constants import ER
 from pymysql.cursors import SSCursor
 
 from headrace.connectors.database.checksums import SummingSnapshot
-from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.names import SourceQuery
 from headrace.connectors.database.ranges import KeyPart
 from headrace.connectors.database.select import Batches, Statement
-from headrace.connectors.database.text import convert, parse
 from headrace.connectors.mysql.catalog import MySQLRelation, table_fields
 from headrace.connectors.mysql.checksums import row_hash, sums
 from headrace.connectors.mysql.connection import MySQLConnection
+from headrace.connectors.mysql.decode import to_array
 from headrace.connectors.mysql.server import number_of
 from headrace.connectors.mysql.types import MySQLColumn, column_of
 
@@ -44,7 +42,7 @@ class MySQLSnapshot(SummingSnapshot[MySQLColumn]):
         try:
             self.raise_if_cancelled()
             self._execute(cursor, statement.sql)
-            for batch in statement.batches(cursor.fetchall_unbuffered(), _array):
+            for batch in statement.batches(cursor.fetchall_unbuffered(), to_array):
                 self.meter.bytes_read = self.connection.bytes_received
                 yield batch
             self._cursor = None
@@ -112,14 +110,3 @@ class MySQLSnapshot(SummingSnapshot[MySQLColumn]):
         if result:
             result.unbuffered_active = False
         self._cursor.connection = self._cursor = None
-
-
-def _array(column: SqlColumn, values: Sequence[bytes | None]) -> pa.Array:
-    raw = pa.array(values, pa.binary())
-    if column.type == pa.binary():
-        return raw
-    texts = convert(column, raw, lambda part, _: part.cast(pa.string()))
-    if column.type == pa.float32():
-        # It is sent as the DOUBLE that equals it.
-        return convert(column, texts, lambda part, _: parse(part, pa.float64())).cast(column.type)
-    return convert(column, texts)

@@ -15,7 +15,8 @@ AS_UTF8 = "CONVERT({} USING utf8mb4)"
 BINARY_COLLATED = "string with a binary collation"
 
 # Every collation ignores something, if only trailing spaces. Bytes do not.
-_AS_BYTES = f"CAST({AS_UTF8} AS BINARY)"
+AS_BYTES = f"CAST({AS_UTF8} AS BINARY)"
+_DECLARED = b"headrace.mysql_type"
 _BINARY_CHARSET = 63
 _LONGEST_SORTED = 1_024
 """The server sorts and groups by only this many bytes of a value: the session's max_sort_length."""
@@ -42,6 +43,17 @@ _OTHERS = {
     FIELD_TYPE.YEAR: (pa.int16(), "({} + 0)"),
     FIELD_TYPE.BIT: (pa.uint64(), "CAST({} AS UNSIGNED)"),
 }
+
+
+def with_declared_type(field: pa.Field, declared: str, charset: str) -> pa.Field:
+    """Note a column's type and character set for a MySQL sink. Unlike a native type, it is no part of its `lineage`."""
+    return field.with_metadata({**(field.metadata or {}), _DECLARED: f"{charset}:{declared}".encode()})
+
+
+def declared_type(field: pa.Field) -> tuple[str, str]:
+    """Return what `with_declared_type` has noted, or empty texts."""
+    charset, _, declared = (field.metadata or {}).get(_DECLARED, b"").decode().partition(":")
+    return declared, charset
 
 
 def quoted(name: str) -> str:
@@ -106,7 +118,7 @@ def _natural(field: Any) -> MySQLColumn:
     is_short = field.length <= _LONGEST_SORTED
     if field.charsetnr == _BINARY_CHARSET and code not in (FIELD_TYPE.JSON, FIELD_TYPE.NULL):
         return _column(field, pa.binary(), sortable=is_short)
-    text = _column(field, pa.string(), _AS_BYTES)
+    text = _column(field, pa.string(), AS_BYTES)
     text = replace(text, field=with_variant(text.field, "json")) if code == FIELD_TYPE.JSON else text
     if field.flags & FLAG.BINARY and code in (FIELD_TYPE.STRING, FIELD_TYPE.VAR_STRING):
         text = replace(text, declared=BINARY_COLLATED)

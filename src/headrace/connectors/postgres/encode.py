@@ -1,13 +1,11 @@
 """Arrow as the input of COPY, in CSV."""
 
-import binascii
-
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from headrace.connectors.database.failures import cannot_hold
-from headrace.connectors.database.text import joined
+from headrace.connectors.database.text import hexadecimal, joined
 from headrace.connectors.postgres.types import INTERVAL
 from headrace.engines.duckdb.database import connect
 
@@ -81,21 +79,13 @@ def _writable(values: pa.Array) -> pa.Array:
     if pa.types.is_list(values.type):
         return array_literals(values)
     if pa.types.is_binary(values.type):
-        return _hexadecimal(values)
+        return joined("\\x", hexadecimal(values))
     if values.type == INTERVAL:
         return _intervals(values)
     if pa.types.is_timestamp(values.type):
         # The session is in UTC, and Arrow spells a timestamp much faster without a zone.
         return values.cast(pa.timestamp(values.type.unit))
     return values
-
-
-def _hexadecimal(values: pa.Array) -> pa.Array:
-    validity, ends, data = pa.concat_arrays([values]).buffers()
-    offsets = pa.Array.from_buffers(pa.int32(), len(values) + 1, [None, ends])
-    doubled = pc.multiply_checked(offsets, pa.scalar(2, pa.int32()))
-    digits = pa.py_buffer(binascii.hexlify(data))
-    return joined("\\x", pa.Array.from_buffers(pa.string(), len(values), [validity, doubled.buffers()[1], digits]))
 
 
 def _intervals(values: pa.Array) -> pa.Array:

@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
-from headrace.connectors.database.embedded_target import key_clause
 from headrace.connectors.database.failures import cannot_hold
+from headrace.connectors.database.spilled_target import key_clause
 from headrace.connectors.database.target import scratch_name
 from headrace.connectors.sqlite.decode import to_array
 from headrace.connectors.sqlite.encode import bindable

@@ -7,11 +7,12 @@ from contextlib import AbstractContextManager, closing, contextmanager
 
 import pyarrow as pa
 
-from headrace.connectors.database.embedded import EmbeddedSink, SpilledRows
-from headrace.connectors.database.embedded_target import EmbeddedSinkTable, key_clause
+from headrace.connectors.database.embedded import EmbeddedSink
 from headrace.connectors.database.failures import write_failed
 from headrace.connectors.database.names import TableName, pick
 from headrace.connectors.database.select import Batches, Statement
+from headrace.connectors.database.spilled import SpilledRows
+from headrace.connectors.database.spilled_target import SpilledSinkTable, insert_into, key_clause
 from headrace.connectors.database.target import definitions
 from headrace.connectors.sqlite.decode import to_array
 from headrace.connectors.sqlite.definition import Definition
@@ -29,7 +30,7 @@ _WORD = re.compile(r"\w+")
 _ROWIDS = ("_rowid_", "rowid", "oid")
 
 
-class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
+class SQLiteSinkTable(SpilledSinkTable[SQLiteColumn]):
     """A sink's table in a SQLite file."""
 
     same = "IS"
@@ -95,8 +96,8 @@ class SQLiteSinkTable(EmbeddedSinkTable[SQLiteColumn]):
     def is_same(self, existing: SQLiteColumn, wanted: SQLiteColumn) -> bool:
         return existing.field == wanted.field and affinity(existing.declared) == affinity(wanted.declared)
 
-    def load(self, insert: str, batches: Iterable[pa.RecordBatch], columns: Sequence[SQLiteColumn]) -> int:
-        sql = f"{insert} VALUES ({', '.join('?' * len(columns))})"
+    def load(self, table: str, batches: Iterable[pa.RecordBatch], columns: Sequence[SQLiteColumn]) -> int:
+        sql = f"{insert_into(table, columns)} VALUES ({', '.join('?' * len(columns))})"
         count = 0
         for batch in batches:
             for start in range(0, batch.num_rows, _ROWS_AT_ONCE):

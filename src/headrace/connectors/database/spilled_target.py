@@ -1,4 +1,4 @@
-"""A sink's table in a database that lives in one file."""
+"""A sink's table whose staged rows wait in temporary files."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,19 +9,19 @@ from functools import partial
 import pyarrow as pa
 
 from headrace.connectors.database.dialect import C
-from headrace.connectors.database.embedded import SpilledRows
 from headrace.connectors.database.evolving import Witnesses, needed_type
 from headrace.connectors.database.names import pick
 from headrace.connectors.database.select import Statement
 from headrace.connectors.database.sink import plain_schema
+from headrace.connectors.database.spilled import SpilledRows
 from headrace.connectors.database.target import SinkTable, definitions, scratch_name
 from headrace.connectors.evolution import StoredValues
 from headrace.contract import Mode, Write
 from headrace.sql.quoting import fold, quote_names
 
 
-class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
-    """A sink's table in a database file. Views find it by name, so it can be made again under them."""
+class SpilledSinkTable(SinkTable[C, SpilledRows]):
+    """A sink's table that is loaded from temporary files. Views find it by name, so it can be made again under them."""
 
     null_type = pa.int32()
     """What a column of no type is read as, once the engine has given it one and it is stored."""
@@ -35,8 +35,8 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
         """Whether the table is only the names and types of `columns`, and `key`: making it again loses nothing."""
 
     @abstractmethod
-    def load(self, insert: str, batches: Iterable[pa.RecordBatch], columns: Sequence[C]) -> int:
-        """Complete the start of an INSERT with the rows, and run it. Returns their number."""
+    def load(self, table: str, batches: Iterable[pa.RecordBatch], columns: Sequence[C]) -> int:
+        """Add the rows to these columns of a table. Returns their number."""
 
     def is_same(self, existing: C, wanted: C) -> bool:
         """Return whether `existing` has the name of `wanted`, and stores and reads its values alike."""
@@ -44,8 +44,7 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
 
     def insert(self, table: str, rows: SpilledRows, columns: Sequence[C]) -> int:
         written = {position: column for position, column in enumerate(columns) if not column.generated}
-        insert = f"INSERT INTO {table} ({quote_names(column.name for column in written.values())})"
-        return self.load(insert, (batch.select(list(written)) for batch in rows.batches()), list(written.values()))
+        return self.load(table, (batch.select(list(written)) for batch in rows.batches()), list(written.values()))
 
     def free_columns(self) -> Sequence[C]:
         return [column for column in self.describe() or () if self.may_evolve(column)]
@@ -56,7 +55,9 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
             if old is None or old.generated or old.type == wanted.type or not self.may_evolve(old):
                 continue
             given = rows.schema.field(place).with_name(old.name)
-            stored = (Witnesses if write.mode == Mode.TRUNCATE_INSERT else StoredValues)(partial(self._values, old))
+            stored = (Witnesses if write.mode == Mode.TRUNCATE_INSERT else StoredValues)(
+                partial(self.stored_values, old)
+            )
             is_free = write.evolves and self.finds(f"SELECT 1 FROM {self.table}", rows)
             arrays = (batch[place] for batch in rows.batches())
             kind = needed_type(old, arrays, stored, is_free=is_free, null_type=self.null_type)
@@ -65,7 +66,8 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
                 changes.append((old, new))
         return changes
 
-    def _values(self, column: C) -> Iterator[pa.Array]:
+    def stored_values(self, column: C) -> Iterator[pa.Array]:
+        """Yield the values of a column that are not NULL."""
         sql = f"SELECT {column.sql()} FROM {self.table} WHERE {column.sql()} IS NOT NULL"
         with closing(self.stream(Statement(sql, (column,)))) as batches:
             yield from (batch[0] for batch in batches)
@@ -108,12 +110,12 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
             return
         if self.is_bare(existing, ()):
             self.execute(f"DROP TABLE {self.table}")
-            self.execute(f"CREATE TABLE {self.table} ({definitions(wanted)})")
+            self.create_table(wanted)
             return
         lacking = {column.name: column for column in existing}
         for column in wanted:
             if (name := pick(column.name, lacking)) is None:
-                self.execute(f"ALTER TABLE {self.table} ADD COLUMN {definitions([column])}")
+                self.add_column(column)
             elif not (old := lacking.pop(name)).generated and not self.is_same(old, column):
                 self.retype(old, column, rows)
         for column in lacking.values():
@@ -125,6 +127,11 @@ class EmbeddedSinkTable(SinkTable[C, SpilledRows]):
         self.execute(f"CREATE TEMPORARY TABLE {name} ({definitions(columns)})")
         self.insert(name, rows, [replace(column, generated=False) for column in columns])
         return name
+
+
+def insert_into(table: str, columns: Sequence[C]) -> str:
+    """Return the start of an INSERT."""
+    return f"INSERT INTO {table} ({quote_names(column.name for column in columns)})"
 
 
 def key_clause(key: Sequence[str]) -> str:

@@ -1,0 +1,241 @@
+"""A sink's table in MySQL or MariaDB."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import pyarrow as pa
+from pymysql.cursors import SSCursor
+
+from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER
+from headrace.connectors.database.failures import write_failed
+from headrace.connectors.database.names import TableName, pick
+from headrace.connectors.database.select import Batches, Statement
+from headrace.connectors.database.spilled import SpilledRows
+from headrace.connectors.database.swapping import NO_TABLE
+from headrace.connectors.database.target import scratch_name
+from headrace.connectors.mysql.altering import AlterableTable, Column, new_marker
+from headrace.connectors.mysql.declarations import index_parts
+from headrace.connectors.mysql.decode import to_array
+from headrace.connectors.mysql.definition import ROW
+from headrace.connectors.mysql.fitting import doubtful, fitted, require_kept
+from headrace.connectors.mysql.loading import load
+from headrace.connectors.mysql.references import REFERENCES, References
+from headrace.connectors.mysql.session import WritingSession, literal
+from headrace.contract import Write
+from headrace.errors import RunError
+from headrace.sql.quoting import fold, quote_name, quote_names
+
+_DATABASES = "SELECT schema_name FROM information_schema.schemata WHERE lower(schema_name) = lower({})"
+_TABLES = """
+SELECT table_name, engine FROM information_schema.tables
+WHERE table_schema = {} AND (lower(table_name) = lower({}) OR table_name IN ({}))
+"""
+_OWNER = "table_name varchar(64) NOT NULL, marker varchar(16) NOT NULL"
+_OPTIONS = "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin"
+_WITH_TRANSACTIONS = ("InnoDB", "ROCKSDB")
+_NUMBER = f"{ROW} bigint NOT NULL AUTO_INCREMENT PRIMARY KEY"
+
+
+class MySQLSinkTable(AlterableTable):
+    """A sink's table in MySQL or MariaDB. The session reads names in double quotes, as standard SQL has them."""
+
+    same = "<=>"
+    references_sql = REFERENCES
+    bookkeeping_definitions = (
+        f"({_OWNER}, version text NOT NULL, document longtext NOT NULL, PRIMARY KEY (table_name, marker)) {_OPTIONS}",
+        f"({_OWNER}, entry bigint NOT NULL, source text, basis int, fingerprint text, marks longtext, status text, "
+        f"PRIMARY KEY (table_name, marker, entry)) {_OPTIONS}",
+    )
+
+    def __init__(self, session: WritingSession, wanted: TableName, write: Write) -> None:
+        self.connection = session
+        self.write = write
+        self.temporaries: list[str] = []
+        given = wanted.namespace or ""
+        found = pick(given, (name for (name,) in session.query(_DATABASES.format(literal(given)))))
+        self.has_database, self._database = found is not None, found or given
+        self.qualifiers = (self._database,)
+        self._successor, self._predecessor = (f"_headrace_{age}_{digest(wanted)}" for age in ("new", "old"))
+        own = ", ".join(map(literal, (CHECKPOINTS, LEDGER, self._successor, self._predecessor)))
+        engines = dict(session.query(_TABLES.format(literal(self._database), literal(wanted.table), own)))
+        self._tables = set(engines)
+        name = pick(wanted.table, engines)
+        self.is_present = name is not None
+        self.name = self._stored_name = name or (wanted.table.lower() if session.lowers_table_names else wanted.table)
+        self._references = References(session, (self._database, self.name))
+        if name is not None and engines[name] not in _WITH_TRANSACTIONS:
+            raise _without_transactions(name, engines[name])
+        if self.is_present:
+            # Inside a transaction, this keeps another table from taking the name.
+            session.query(f"SELECT 1 FROM {self.table} LIMIT 0")
+        self.marker = self.definition.marker if self.is_present else NO_TABLE
+
+    @property
+    def table(self) -> str:
+        return self.beside(self._stored_name)
+
+    @property
+    def has_leftovers(self) -> bool:
+        return not self._tables.isdisjoint((self._successor, self._predecessor))
+
+    def exists(self, name: str) -> bool:
+        return self.is_present if name == self.name else name in self._tables
+
+    def execute(self, sql: str) -> int:
+        return self.connection.execute(sql)
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.connection.query(sql)
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+    def stream(self, statement: Statement) -> Batches:
+        with closing(self.connection.connection.driver.cursor(SSCursor)) as cursor:
+            cursor.execute(statement.sql)
+            yield from statement.batches(cursor.fetchall_unbuffered(), to_array)
+
+    def stored_values(self, column: Column) -> Iterator[pa.Array]:
+        sql = f"SELECT {column.sql(column.fetched)} FROM {self.table} WHERE {column.sql()} IS NOT NULL"
+        with closing(self.stream(Statement(sql, (column,)))) as batches:
+            yield from (batch[0] for batch in batches)
+
+    def create_beside(self, name: str, definition: str) -> None:
+        self._create_database()
+        self.execute(f"CREATE TABLE IF NOT EXISTS {self.beside(name)} {definition}")
+        self._tables.add(name)
+
+    def attachment(self) -> str | None:
+        return self._references.attachment if self._stored_name == self.name else None
+
+    def successor(self) -> Self:
+        self._create_database()
+        other = copy(self)
+        vars(other).pop("definition", None)
+        other._stored_name, other.marker = self._successor, new_marker()
+        self._tables.add(self._successor)
+        if self.is_present:
+            other.define(f"CREATE TABLE {other.table} LIKE {self.table}")
+            other.put_marker(other.marker)
+            if (number := self.definition.next_number) and not self.definition.row_key:
+                other.define(f"ALTER TABLE {other.table} AUTO_INCREMENT = {number}")
+        return other
+
+    def swap_in(self, successor: Self) -> None:
+        aside = f"{self.table} TO {self.beside(self._predecessor)}, " if self.is_present else ""
+        self.execute(f"RENAME TABLE {aside}{successor.table} TO {self.table}")
+        self._tables.remove(self._successor)
+        if self.is_present:
+            self._tables.add(self._predecessor)
+        self.is_present, self.marker = True, successor.marker
+
+    def drop_leftovers(self) -> None:
+        for name in self._tables & {self._successor, self._predecessor}:
+            self.execute(f"DROP TABLE IF EXISTS {self.beside(name)}")
+            self._tables.remove(name)
+
+    def holds(self, rows: SpilledRows) -> bool:
+        known = {column.name: column for column in self.describe() or () if not column.generated}
+        names = (pick(name, known) for name in rows.schema.names)
+        pairs = ((known[name], place) for place, name in enumerate(names) if name)
+        wanted = self.columns_for(rows)
+        return all(
+            (self.is_same(c, wanted[place]) and not c.key_length) or self.fits(c, rows, place) for c, place in pairs
+        )
+
+    def fits(self, column: Column, rows: SpilledRows, place: int) -> bool:
+        try:
+            for batch in rows.batches():
+                self._fitted(batch[place], column)
+        except RunError:
+            return False
+        return True
+
+    def load(self, table: str, batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> int:
+        def fit(batch: pa.RecordBatch) -> pa.RecordBatch:
+            return pa.record_batch(list(map(self._fitted, batch.columns, columns)), [c.name for c in columns])
+
+        return load(self.connection, table, map(fit, batches), columns)
+
+    def relation(self, rows: SpilledRows, columns: Sequence[Column], keys: Sequence[Column]) -> str:
+        """Put the rows in a temporary table with an index on the keys, as the sink's table may have none."""
+        index = [f"KEY ({parts})"] if (parts := index_parts(keys)) else []
+        table = self._temporary(_NUMBER, *(column.definition for column in columns), *index)
+        self.insert(table, rows, [replace(column, generated=False) for column in columns])
+        return table
+
+    def same_key(self, keys: Sequence[Column], rows: SpilledRows) -> str:
+        """Match keys by their bytes, and in their own collation too, which is the one that an index has."""
+        indexed = (f"{key.sql(table='t')} <=> {key.sql(table='s')}" for key in keys if key.is_indexable)
+        return " AND ".join(dict.fromkeys([*indexed, *map(self.same_value, keys)]))
+
+    def has_spellings(self, key: Column) -> bool:
+        return bool(pa.types.is_floating(key.type))
+
+    def unmatched(self, staged: str, match: str) -> str:
+        """Note the rows that match now. A join can start from either side, and a statement names a temporary once."""
+        found = self._temporary(f"{ROW} bigint NOT NULL PRIMARY KEY")
+        self.execute(
+            f"INSERT INTO {found} SELECT DISTINCT s.{ROW} FROM {self.table} AS t JOIN {staged} AS s ON {match}"
+        )
+        return f"NOT EXISTS (SELECT 1 FROM {found} AS f WHERE f.{ROW} = s.{ROW})"
+
+    def empty(self) -> int | None:
+        if self._stored_name != self.name:
+            return 0
+        with self._references.deleting():
+            return super().empty()
+
+    def delete(self, staged: str, match: str, rows: SpilledRows) -> int:
+        with self._references.deleting():
+            # MariaDB finds no alias in a DELETE from several tables unless the session has a database.
+            self.execute(f"USE {quote_name(self._database)}")
+            return self.execute(f"DELETE t FROM {self.table} AS t JOIN {staged} AS s ON {match}")
+
+    def update(self, values: Mapping[str, str], staged: str, match: str, rows: SpilledRows) -> int:
+        changes = ", ".join(f"t.{quote_name(name)} = {value}" for name, value in values.items())
+        with self._references.updating(list(filter(self.definition.is_indexed, values))):
+            return self.connection.write(f"UPDATE {self.table} AS t JOIN {staged} AS s ON {match} SET {changes}")
+
+    def insert_from(self, table: str, names: Sequence[str], select: str, rows: SpilledRows) -> int:
+        return self.connection.write(f"INSERT INTO {table} ({quote_names(names)}) {select}")
+
+    def check(self) -> None:
+        self._references.check()
+
+    def _create_database(self) -> None:
+        if not self.has_database:
+            self.execute(f"CREATE DATABASE IF NOT EXISTS {quote_name(self._database)}")
+            self.has_database = True
+
+    def _temporary(self, *parts: str) -> str:
+        table = self.beside(scratch_name())
+        self.create_widely(f"CREATE TEMPORARY TABLE {table} ({', '.join(parts)}) ENGINE=InnoDB")
+        self.temporaries.append(table)
+        return table
+
+    def _fitted(self, values: pa.Array, column: Column) -> pa.Array:
+        """Return the values in the column's type, or raise unless it gives them back as they are."""
+        values = fitted(values, column)
+        if len(doubted := doubtful(values, column)):
+            [plain] = self.columns_for(SpilledRows(pa.schema([(f"{ROW}_given", column.type)])))
+            table = self._temporary(_NUMBER, plain.definition, column.definition)
+            require_kept(self.connection, table, doubted, plain, column)
+            self.execute(f"DROP TEMPORARY TABLE {self.temporaries.pop()}")
+        return values
+
+
+def digest(name: TableName) -> str:
+    """Return a short name for a table, which is the same in whichever case it is written."""
+    return hashlib.sha256(repr((fold(name.namespace or ""), fold(name.table))).encode()).hexdigest()[:32]
+
+
+def _without_transactions(name: str, engine: str | None) -> RunError:
+    if engine is None:
+        return write_failed(name, "it is a view.", "Name the table under it.")
+    cause = f"it is stored by {engine}, which has no transactions, so a failed load would leave some of its rows."
+    return write_failed(name, cause, "Convert it with ALTER TABLE ... ENGINE=InnoDB.")
