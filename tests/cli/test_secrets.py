@@ -92,7 +92,7 @@ def test_a_database_url_given_to_copy(pg, mariadb_server):
         assert discreet("copy", database.url, "rows", "--table", "lost") == 1
         assert discreet("copy", database.url.replace(TELLTALE, f"%40{TELLTALE}"), "rows", "--table", "t") == 1
     assert discreet("copy", "rows", pg.url) == 0
-    assert discreet("copy", "rows", mysql.url) == 2
+    assert discreet("copy", "rows", mysql.url) == 0
 
 
 @pytest.mark.parametrize("status", [200, 401])

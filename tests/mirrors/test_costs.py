@@ -10,7 +10,9 @@ from tests.support.stores import open_store
 
 
 def stored(mirror) -> object:
-    """What changes with any commit: the bytes of each file, or the version of each row."""
+    """What changes with any commit: the bytes of each file, or the version of each row or of the checkpoint."""
+    if mirror.target.catalog["type"] == "mysql":
+        return mirror.target.execute("SELECT version FROM _headrace_checkpoints")
     if hasattr(mirror.target, "database"):
         return [mirror.target.execute(f"SELECT xmin::text FROM {table}") for table in ("copy", "_headrace_checkpoints")]
     paths = (path for path in mirror.project.root.rglob("*") if ".headrace" not in path.parts)

@@ -65,11 +65,12 @@ def spelled(rows):
 @pytest.mark.parametrize("kind", SINKS)
 def test_every_value_comes_back_as_it_was_given(project, kind):
     more = SCALARS | ({} if kind == "sqlite" else COMPOUND)
-    more |= {} if kind in ("postgres", "delta", "iceberg") else NANOSECONDS
+    more |= {} if kind in ("postgres", "mysql", "delta", "iceberg") else NANOSECONDS
     outputs = ", ".join(f'{sql} AS "{name}"' for name, sql in more.items())
-    given = load(project, table_of_all(TYPES), f"SELECT *, {outputs} FROM given")
+    without = ("nan", "inf", "-inf") if kind == "mysql" else ()
+    given = load(project, table_of_all(TYPES, without), f"SELECT *, {outputs} FROM given")
     with project.stored("t", given.schema) as table:
-        assert bool(table.normalized) == (kind in ("postgres", "sqlite"))
+        assert bool(table.normalized) == (kind in ("postgres", "mysql", "sqlite"))
         found = table.rows().table()
         kept = table.as_kept(LocalRows(given.schema, lambda: iter(given.to_batches()))).table()
     assert found.schema.types == [*given.schema.types, pa.bool_()]

@@ -133,8 +133,6 @@ def test_a_source_cannot_write(db, project):
     )
     with pytest.raises(RunError, match="READ ONLY"):
         read(project, query="SELECT wipe() AS done")
-    project.sink("back", "t", catalog="shop")
-    assert "can only be read" in str(project.load().compile().diagnostics[0])
     assert db.execute("SELECT id FROM t") == [(1,)]
 
 
