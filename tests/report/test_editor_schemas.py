@@ -36,12 +36,13 @@ def test_the_examples_are_valid():
         kinds = {
             "profiles": name.endswith("/profiles.yaml"),
             "joint": re.search(r"/(sources|joints|sinks)/\w+\.yaml$", name) and not name.endswith("/headrace.yaml"),
+            "replication": "/replications/" in name,
             "dataflows": re.search(r'(?m)^\s*"?dataflows"?:', text),
         }
         if kind := next((kind for kind, fits in kinds.items() if fits), None):
             assert [error.message for error in validator(kind).iter_errors(parse_yaml(text, NOWHERE))] == [], name
             seen.add(kind)
-    assert len(seen) == 3
+    assert len(seen) == 4
 
 
 FLOW = "{connections: [], dataflows: [{name: a, source: {connection_name: c}, destination: {connection_name: c, %s}}]}"
@@ -59,6 +60,7 @@ FLOW = "{connections: [], dataflows: [{name: a, source: {connection_name: c}, de
         ("profiles", "dev: {engines: [{name: a, type: spark, %s: local}]}", "master", "mastre"),
         ("joint", "{catalog: c, table: t, write_strategy: {mode: mirror, max_deleted: %s}}", "0.5%", "half"),
         ("joint", "{catalog: c, table: t, changes: %s}", "compare", "guess"),
+        ("replication", "{from: a, to: b, each: {t: {%s: id > 1}}}", "filter", "table"),
         ("dataflows", FLOW, "table: t", "table: t, mode: append"),
         ("dataflows", FLOW, "table: t, load_type: mirror, on_delete: mark", "table: t, on_schema_change: ignore"),
     ],

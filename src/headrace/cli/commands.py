@@ -242,8 +242,8 @@ def convert(call: CommandCall, name: str, to: Literal["sql", "yaml"]) -> Result:
     return Written(text=call.load().convert(name, to))
 
 
-@command(app, Argument(["kind"], type=Choice(["joint", "profiles", "dataflows"])))
-def schema(call: CommandCall, kind: Literal["joint", "profiles", "dataflows"]) -> Result:
+@command(app, Argument(["kind"], type=Choice(["joint", "replication", "profiles", "dataflows"])))
+def schema(call: CommandCall, kind: Literal["joint", "replication", "profiles", "dataflows"]) -> Result:
     """Print a JSON Schema of a project file, for editors."""
     from headrace.report.editors import json_schema
 

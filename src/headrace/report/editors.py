@@ -14,7 +14,7 @@ from headrace.spec.dataflows import FileKeys, flows
 from headrace.spec.dataflows.connections import ConnectionKeys
 from headrace.spec.dataflows.hints import HintKeys
 from headrace.spec.dataflows.transforms import ColumnKeys, TransformKeys
-from headrace.spec.joints import checks, declarations
+from headrace.spec.joints import checks, declarations, replications
 from headrace.spec.joints.profiles import EngineKeys, ProfileKeys
 from headrace.spec.keys import WatermarkKeys
 
@@ -57,24 +57,39 @@ def _object(model: type[Options], **refined: Schema) -> Schema:
 
 
 def _joint() -> Schema:
-    watermark = _object(WatermarkKeys)
-    assertions = _list(_either(_TEXT, _object(checks.CheckKeys, type=_one_of(checks.KEYS))))
-    quality = _either(_object(checks.QualityKeys, assertions=assertions), assertions)
-    mode = _one_of(declarations.MODE_KEYS)
-    strategy = _either(mode, _object(declarations.StrategyKeys, mode=mode, watermark=watermark, **_MIRROR))
-    column = {"type": ["string", "number", "boolean", "object"], "minProperties": 1, "maxProperties": 1}
-    limit = {"type": "integer", "minimum": 1}
-    reading = {"watermark": watermark, "changes": _CHANGES}
+    keys = _joint_keys()
 
-    def joint(kind: str, model: type[Options], **refined: Schema) -> Schema:
-        return _object(model, type={"const": kind}, quality=quality, **refined)
+    def joint(kind: str, model: type[Options], *refined: str) -> Schema:
+        return _object(model, type={"const": kind}, **{key: keys[key] for key in ("quality", *refined)})
 
     return _either(
-        joint("source", declarations.SourceKeys, columns=_list(column), limit=limit, **reading),
+        joint("source", declarations.SourceKeys, "columns", "limit", "watermark", "changes"),
         joint("sql", declarations.SqlKeys),
         joint("python", declarations.PythonKeys),
-        joint("sink", declarations.SinkKeys, write_strategy=strategy),
+        joint("sink", declarations.SinkKeys, "write_strategy"),
     )
+
+
+def _replication() -> Schema:
+    keys, patterns = _joint_keys(), _either(_TEXT, _list({"type": ["string", "number"]}))
+    each = {"type": "object", "additionalProperties": _object(replications.TableKeys, **keys)}
+    return _object(replications.ReplicationKeys, tables=patterns, exclude=patterns, each=each, **keys)
+
+
+def _joint_keys() -> dict[str, Schema]:
+    """Return the keys of joints that their models leave to a later step."""
+    watermark = _object(WatermarkKeys)
+    assertions = _list(_either(_TEXT, _object(checks.CheckKeys, type=_one_of(checks.KEYS))))
+    mode = _one_of(declarations.MODE_KEYS)
+    column = {"type": ["string", "number", "boolean", "object"], "minProperties": 1, "maxProperties": 1}
+    return {
+        "quality": _either(_object(checks.QualityKeys, assertions=assertions), assertions),
+        "write_strategy": _either(mode, _object(declarations.StrategyKeys, mode=mode, watermark=watermark, **_MIRROR)),
+        "columns": _list(column),
+        "limit": {"type": "integer", "minimum": 1},
+        "watermark": watermark,
+        "changes": _CHANGES,
+    }
 
 
 def _profiles() -> Schema:
