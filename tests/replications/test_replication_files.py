@@ -77,7 +77,7 @@ def test_the_tables_and_their_names(shop, keys, copies):
         ("exclude: '*'", "HR-302", 1, "no table to load"),
         ("each:\n  customer: {columns: [id]}", "HR-106", 4, "Did you mean 'customers'"),
         ("each:\n  orders: {filtr: id > 1}", "HR-103", 4, "'filter'"),
-        ("each:\n  orders: {filter: nope > 1}", "HR-207", 4, "nope"),
+        ("each:\n  orders: {filter: nope(id)}", "RVT-764", 4, "nope"),
         ("each:\n  'c*': {columns: [id]}\n  customers: {columns: ['*']}", "HR-107", 5, "both set 'columns'"),
         ("to_table: all", "HR-107", 3, "would both be written to 'all'"),
         ("to_table: '{tabel}'", "HR-104", 3, "'{tabel}'"),

@@ -5,10 +5,10 @@ from collections import Counter
 
 import duckdb
 import pytest
-from deltalake import DeltaTable
 
 import headrace
 from tests.support.commands import in_process
+from tests.support.lakehouse import DeltaStore
 
 LIBRARY = """
 CREATE TYPE binding AS ENUM ('paper', 'cloth');
@@ -63,7 +63,7 @@ def duckdb_tables(path):
 def delta_tables(folder):
     with duckdb.connect() as connection:
         return {
-            table.name: rows_of(connection.register("t", DeltaTable(table).to_pyarrow_table()).execute("FROM t"))
+            table.name: rows_of(connection.register("t", DeltaStore(folder.parent).get(table.name)).execute("FROM t"))
             for table in folder.iterdir()
         }
 
@@ -73,7 +73,7 @@ def test_one_command_keeps_every_table_true(pg, postgres_server, tmp_path, kind)
     other = postgres_server.create_database()
     target, read = {
         "duckdb": (tmp_path / "copy.duckdb", lambda: duckdb_tables(tmp_path / "copy.duckdb")),
-        "delta": (f"delta://{tmp_path}/lake", lambda: delta_tables(tmp_path / "lake")),
+        "delta": (f"delta://{tmp_path}/delta", lambda: delta_tables(tmp_path / "delta")),
         "postgres": (other.url, lambda: postgres_tables(other)),
     }[kind]
     for day in (LIBRARY, *DAYS):
@@ -132,6 +132,28 @@ def test_a_table_that_may_not_be_read_is_named_and_stops_no_other(pg, tmp_path):
     assert (status, "public.reader" in errors, "door.visit" in errors) == (1, True, True)
     now = postgres_tables(pg)
     assert duckdb_tables(path) == {"book": now["book"], "loan": now["loan"], "reader": before["reader"]}
+
+
+def test_a_table_that_cannot_be_mirrored_is_named_and_stops_no_other(pg, tmp_path):
+    refused = {
+        "bare": "()",
+        "twins": '(a int PRIMARY KEY, "A" int)',
+        "keyless": "(a int)",
+        "marked": "(a int PRIMARY KEY, __deleted_at int)",
+        "endless": "(a date PRIMARY KEY); INSERT INTO endless VALUES ('infinity')",
+    }
+    pg.execute("; ".join(f"CREATE TABLE {name} {rest}" for name, rest in refused.items()))
+    pg.execute("CREATE TABLE sound (a int PRIMARY KEY); INSERT INTO sound VALUES (1)")
+    project = headrace.mirror(pg.url, tmp_path / "copy.duckdb", on_delete="mark")
+    with pytest.raises(headrace.RunFailed) as raised:
+        project.run()
+    errors = [found.message for found in raised.value.diagnostics]
+    assert [sum(name in message for message in errors) for name in refused] == [1] * len(refused)
+    assert duckdb_tables(tmp_path / "copy.duckdb") == {"sound": (["a", "__deleted_at"], {(1, None): 1})}
+    differences = project.diff()
+    assert (differences.ok, [found.sink for found in differences.comparisons]) == (False, ["sound"])
+    assert project.explain().ok
+    assert project.compile().ok
 
 
 def test_a_database_goes_from_mariadb_to_postgres_and_back(mariadb_server, pg):

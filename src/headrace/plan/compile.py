@@ -109,7 +109,7 @@ def _source(
     joint: SourceJoint, schema: pa.Schema | None, dialect: str | None, binder: Binder, problems: Diagnostics
 ) -> CompiledJoint:
     found = Diagnostics()
-    base = None if schema is None else _base_columns(schema, binder)
+    base = None if schema is None else binder.columns(schema)
     source = SourceResolver(joint, base, {f.name for f in schema or () if is_hidden(f)}, found).resolve()
     if base is not None:
         check_filter_columns(source, dialect, found)
@@ -133,14 +133,19 @@ def _source(
     return CompiledJoint(joint, sql, (), outputs, source.query(), source, collates, obstacles)
 
 
-def _base_columns(schema: pa.Schema, binder: Binder) -> list[Column]:
+def check_names(joint: Joint, schema: pa.Schema) -> None:
+    """Raise unless DuckDB can take the columns of a source's table."""
+    if not schema.names:
+        message = f"The table of '{joint.label}' has no column."
+        raise ProjectError(Code.SOURCE_BAD_COLUMN, message, "Leave the table out.")
     seen: dict[str, str] = {}
     for name in schema.names:
         if not name or fold(name) in seen:
-            message = f"DuckDB cannot tell the table's columns '{seen.get(fold(name), '')}' and '{name}' apart."
+            message = (
+                f"DuckDB cannot tell the columns '{seen.get(fold(name), '')}' and '{name}' of '{joint.label}' apart."
+            )
             raise ProjectError(Code.DUPLICATE_COLUMN, message, "Give them distinct names, in a 'query' or the file.")
         seen[fold(name)] = name
-    return binder.columns(schema)
 
 
 def _expression_types(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, field, replace
 
 from headrace.contract import Mode, Write
-from headrace.errors import Code, Diagnostic, ProjectError, suggest, warning
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.expressions import expression_digests
 from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
@@ -80,11 +80,16 @@ def plan_sinks(
     plans = {}
     for name, sink in compiled.joints.items():
         if isinstance(sink.joint, SinkJoint):
-            with compiled.diagnostics.collect(sink.joint.place):
+            problems = Diagnostics()
+            with problems.collect(sink.joint.place):
                 plans[name] = plan = _Planner(compiled, sink, sink.joint, dialects).plan()
                 if settings := sink.joint.mirror:
                     mirror = plan_mirror(compiled, sink, settings, plan.write.keys, primary_keys)
                     plans[name] = replace(plan, mirror=mirror)
+            if problems and sink.joint.is_replicated:
+                problems[:] = (found.as_warning() for found in problems)
+                compiled.joints[name] = replace(sink, obstacles=tuple(problems))
+            compiled.diagnostics.extend(problems)
     compiled.diagnostics.extend(_overwritten([plan.joint for plan in plans.values()]))
     return plans
 

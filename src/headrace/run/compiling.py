@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, RunError, located
-from headrace.plan.compile import Compiled, compile_joints
+from headrace.plan.compile import Compiled, check_names, compile_joints
 from headrace.plan.sinks import SinkPlan, plan_sinks
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import execution_class
@@ -47,7 +47,7 @@ def compile_project(
     scheduler = Scheduler(1, {}) if in_job else session.scheduler
     schemas, obstacles, problems = {}, {}, Diagnostics(session.diagnostics)
     for name, answer in zip(sources, scheduler.run(tasks), strict=True):
-        if isinstance(answer, ProjectError):
+        if isinstance(answer, ProjectError) and not session.pipeline.joints[name].is_replicated:
             problems += answer.diagnostics
         elif isinstance(answer, HeadraceError):
             obstacles[name] = answer.diagnostics
@@ -90,7 +90,9 @@ def _schema(session: Session, name: str, sample: bool, _: object) -> pa.Schema |
     session.control.check()
     try:
         with located(session.pipeline.joints[name].place):
-            return session.storage.sources[name].schema(sample=sample)
+            schema = session.storage.sources[name].schema(sample=sample)
+            check_names(session.pipeline.joints[name], schema)
+            return schema
     except (ProjectError, RunError) as error:
         return error
 

@@ -27,7 +27,7 @@ def one_instant(session: Session, project: CompiledProject, jobs: Sequence[Job])
             connector = storage.connectors[catalog]
             assert isinstance(connector, HoldsInstants)
             if storage.connection_limits[catalog] == 1:
-                if not _replicated(session).isdisjoint(names):
+                if any(session.pipeline.joints[name].is_replicated for name in names):
                     warnings.append(_no_instant(database, "That takes two connections.", "Raise 'max_connections'."))
                 continue
             sources, tracks = [storage.sources[name] for name in names], not incremental.isdisjoint(names)
@@ -55,7 +55,7 @@ def _by_database(session: Session, project: CompiledProject, jobs: Sequence[Job]
 
     One that may read what the run writes is left out, as it is to see the rows of the jobs before its own.
     """
-    storage, replicated = session.storage, _replicated(session)
+    storage = session.storage
     sinks = [storage.sinks[name] for job in jobs for name in job.sinks]
     written, databases = {sink.location for sink in sinks}, {sink.database for sink in sinks}
     targets = [name for job in jobs if not job.writers for name in (*job.sinks, *job.checks)]
@@ -69,11 +69,8 @@ def _by_database(session: Session, project: CompiledProject, jobs: Sequence[Job]
             continue
         if connector.reads_in_turn and not (session.is_local and session.scheduler.workers == 1):
             continue
-        if (
-            name in replicated
-            or source.database not in databases
-            or not (source.uses_whole_database or joint.native_filter)
-        ):
+        may_read_others = source.uses_whole_database or joint.native_filter
+        if joint.is_replicated or not (may_read_others and source.database in databases):
             groups.setdefault((storage.catalogs[name], source.database or ""), []).append(name)
     return {key: names for key, names in groups.items() if len(names) > 1}
 
@@ -96,11 +93,6 @@ def _note_revisions(session: Session, jobs: Sequence[Job], sources: set[str]) ->
     tasks = [session.task(partial(read, name), [name]) for name in sinks]
     session.revisions.update(zip(sinks, session.scheduler.run(tasks), strict=True))
     return set(session.graph.ancestry(sinks))
-
-
-def _replicated(session: Session) -> set[str]:
-    sinks = (name for replication in session.pipeline.replications for name in replication.sinks)
-    return {session.targets.sink_joints[name].upstream[0] for name in sinks}
 
 
 def _no_instant(database: str, cause: str, hint: str | None) -> Diagnostic:

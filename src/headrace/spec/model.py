@@ -92,6 +92,8 @@ class BaseJoint:
     part_of: str | None = None
     """The name of what the user declared, if that took several joints."""
     tags: tuple[str, ...] = ()
+    is_replicated: bool = False
+    """Whether a replication made it for a table that it found. What is wrong with that table then stops no other."""
 
     @property
     def label(self) -> str:

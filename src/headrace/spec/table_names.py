@@ -8,8 +8,8 @@ from headrace.errors import Code, Place, ProjectError
 from headrace.spec.documents import Entries
 from headrace.sql.quoting import quote_name, split_name
 
-PATH_CATALOGS = ("filesystem", "delta")
-"""The types of catalog whose tables are named by paths."""
+PATH_CATALOGS = ("filesystem", "delta", "iceberg")
+"""The types of catalog in which the name of a table is part of a path."""
 
 _FIELD = re.compile(r"\{(table|schema)\}")
 

@@ -205,8 +205,8 @@ def _joints(replication: Replication, keys: Entries, name: str, table: ListedTab
     writing.put("upstream", [source_name], keys.place)
     if "to_options" in keys:
         writing.put("options", keys["to_options"], keys.where("to_options"))
-    source = cast("SourceJoint", build_joint(reading, source_name, "source"))
-    sink = cast("SinkJoint", build_joint(writing, f"{source_name}:sink", "sink"))
+    source = cast("SourceJoint", replace(build_joint(reading, source_name, "source"), is_replicated=True))
+    sink = cast("SinkJoint", replace(build_joint(writing, f"{source_name}:sink", "sink"), is_replicated=True))
     origin = TableOrigin(storage=replication.storage, namespace=table.namespace, table=table.name)
     checks = declared_checks(keys.get("quality"), keys.where("quality"))
     return [
