@@ -183,9 +183,9 @@ def test_a_new_table_is_picked_up_and_one_that_has_gone_is_left_with_a_warning(s
 def test_a_catalog_that_cannot_be_listed_stops_only_what_needs_it(shop):
     shop.project.write("out/seed.csv", "id\n1\n")
     shop.project.source("seed", "out", "seed.csv")
-    shop.project.sink("apart", "seed")
+    shop.project.sink("apart", "seed", tags="daily")
     shop.project.sink("joined", sql="FROM seed JOIN shop.orders USING (id)")
-    project = shop.declare()
+    project = shop.declare("each: {orders: {tags: daily}}")
     (shop.root / "shop.duckdb").unlink()
     with pytest.raises(headrace.RunFailed, match=r"shop\.duckdb") as raised:
         project.run()
@@ -195,6 +195,8 @@ def test_a_catalog_that_cannot_be_listed_stops_only_what_needs_it(shop):
     for name in ("shop", "shop.orders", "joined", "seed"):
         with pytest.raises(headrace.RunError, match=r"shop\.duckdb"):
             project.run(name)
+    with pytest.raises(headrace.RunError, match=r"shop\.duckdb"):
+        project.run(tags="daily")
 
 
 @pytest.mark.parametrize("target", ["copy.duckdb", "copy.sqlite", "delta://copy", "copy", "iceberg://copy"])

@@ -16,8 +16,8 @@ CREATE DOMAIN year AS int CHECK (VALUE > 1400);
 CREATE TABLE book (id int PRIMARY KEY, title text, binding binding, printed year, topics text[], price numeric,
   words tsvector, cover bytea);
 CREATE TABLE reader (id int PRIMARY KEY, email varchar(50), pin char(4), branch text);
-CREATE TABLE loan (id int, book int REFERENCES book ON DELETE CASCADE, lent date, fee numeric(5, 2), PRIMARY KEY (lent, id))
-  PARTITION BY RANGE (lent);
+CREATE TABLE loan (id int, book int REFERENCES book ON DELETE CASCADE, lent date, fee numeric(5, 2),
+  PRIMARY KEY (lent, id)) PARTITION BY RANGE (lent);
 CREATE TABLE loan_2024 PARTITION OF loan FOR VALUES FROM ('2024-01-01') TO ('2025-01-01');
 CREATE TABLE loan_2025 PARTITION OF loan FOR VALUES FROM ('2025-01-01') TO ('2026-01-01');
 CREATE SCHEMA door; CREATE TABLE door.visit (reader int, note text);
@@ -29,7 +29,8 @@ INSERT INTO loan SELECT n, n % 100 + 1, DATE '2024-09-01' + n, n / 100.0 FROM ge
 INSERT INTO door.visit VALUES (1, 'in'), (1, 'in'), (NULL, '')
 """
 DAYS = (
-    """DELETE FROM book WHERE id % 10 = 0; UPDATE book SET topics = topics || 'new'::text, price = price / 3 WHERE id < 5;
+    """DELETE FROM book WHERE id % 10 = 0;
+    UPDATE book SET topics = topics || 'new'::text, price = price / 3 WHERE id < 5;
     UPDATE loan SET lent = lent + 100 WHERE id % 50 = 1; UPDATE reader SET branch = 'b0' WHERE id = 1;
     INSERT INTO door.visit VALUES (1, 'in'); ALTER TYPE binding ADD VALUE 'spiral';
     CREATE TABLE "Shelf Mark" (code text PRIMARY KEY, floor int); INSERT INTO "Shelf Mark" VALUES ('a', 1), ('A', 2)""",
@@ -162,8 +163,8 @@ def test_a_database_goes_from_mariadb_to_postgres_and_back(mariadb_server, pg):
         (
             "CREATE TABLE Album (id int unsigned PRIMARY KEY, title varchar(40), made year, kind enum('lp', 'ep'), "
             "extras set('poster', 'lyrics'), sleeve blob, price decimal(5, 2), is_live tinyint(1), changed datetime)",
-            "INSERT INTO Album VALUES (4000000000, 'Köln', 1975, 'lp', 'poster,lyrics', x'00ff', 9.99, 1, '2025-01-05'), "
-            "(2, '', NULL, 'ep', '', NULL, 0, 0, NULL)",
+            "INSERT INTO Album VALUES (4000000000, 'Köln', 1975, 'lp', 'poster,lyrics', x'00ff', 9.99, 1, "
+            "'2025-01-05'), (2, '', NULL, 'ep', '', NULL, 0, 0, NULL)",
             "CREATE TABLE play (album int, seconds double)",
             "INSERT INTO play VALUES (2, 0.1), (2, 0.1)",
         ),

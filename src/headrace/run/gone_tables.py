@@ -15,7 +15,7 @@ def gone_tables(session: Session, replication: Replication) -> Iterator[Diagnost
         for origin, stored in _left_behind(session, replication):
             message = f"The table {origin} has gone from {replication.title}. Its copy '{stored}' is left as it was."
             hint = "Drop the copy if it is not needed. If the table is still there, check the privileges on it."
-            yield warning(Code.TABLE_GONE, message, hint, replication.place)
+            yield warning(Code.TABLE_GONE, message, hint, replication.place).outlined()
     except RunError as error:
         message = f"Could not look for copies of tables that have gone: {error.diagnostics[0].message}"
         yield warning(Code.TABLE_GONE, message, None, replication.place)

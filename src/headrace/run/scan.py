@@ -63,7 +63,7 @@ class Scan:
         if opened:
             message = f"'{self.joint.label}' is read at a later instant than the other tables, as {opened}."
             hint = "If the tables must agree with each other, run again."
-            self.warnings.append(warning(Code.OTHER_INSTANT, message, hint, self.joint.place))
+            self.warnings.append(warning(Code.OTHER_INSTANT, message, hint, self.joint.place).outlined())
         return self.source.open(track_commits=track_commits)
 
     def splits(self, snapshot: Snapshot, plan: ScanPlan, readers: int) -> Sequence[object]:

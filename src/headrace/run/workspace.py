@@ -1,5 +1,6 @@
 """The part of a job that changes: what it holds open, and what has happened so far."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -91,13 +92,28 @@ class Workspace(ExitStack):
         report = replace(report, rows_read=self._rows_read(sink), seconds=self._seconds())
         self.session.control.committed[self.job.number].append(report)
 
-    def record_failures(self) -> None:
+    def finish(self) -> None:
         """Record the sinks that failed before their commit. Call it once, when the job has ended."""
+        self.diagnostics = list(map(self._with_table, self.diagnostics))
         for name in self.job.sinks:
             if name in self._errors and name not in self.committed:
-                label, errors = self.session.pipeline.joints[name].label, tuple(dict.fromkeys(self._errors[name]))
-                failure = FailedSink(label, errors, self._rows_read(name), self._seconds())
+                errors = tuple(dict.fromkeys(map(self._with_table, self._errors[name])))
+                failure = FailedSink(
+                    self.session.pipeline.joints[name].label, errors, self._rows_read(name), self._seconds()
+                )
                 self.session.control.failed[self.job.number].append(failure)
+
+    def _with_table(self, found: Diagnostic) -> Diagnostic:
+        """Have a diagnostic name the job's table if that is replicated, as all such tables have one place."""
+        joints = [self.session.pipeline.joints[name] for name in self.job.sinks]
+        if len(joints) != 1 or not joints[0].is_replicated or found.code == Code.UNREACHABLE:
+            return found
+        label = joints[0].label
+        if re.search(rf"['.]{re.escape(label.rpartition('.')[2])}(?!\w)", found.message):
+            return found
+        return replace(
+            found, message=f"{label}: {found.message}", outline=found.outline and f"{label}: {found.outline}"
+        )
 
     def _rows_read(self, sink: str) -> int:
         inputs = self.inputs(sink)

@@ -115,6 +115,7 @@ def _diff_job(
         found[name] = replace(each.report, repaired=name in work.committed)
         if each.error and name not in work.committed:
             work.diagnostics.append(each.error)
+    work.finish()
     return work
 
 

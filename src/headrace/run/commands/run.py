@@ -65,7 +65,7 @@ def load(
                 work.project = _compiled_now(work)
             wider = run_job(work)
         if wider is None:
-            work.record_failures()
+            work.finish()
             return work
         project, job = wider, replace(job, writers=frozenset())
 
