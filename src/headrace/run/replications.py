@@ -8,7 +8,7 @@ from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunErro
 from headrace.plan.graph import link
 from headrace.run.storage import connector_for
 from headrace.run.targets import tag_in
-from headrace.spec.joints.replications import expand, tags_in
+from headrace.spec.joints.replications import expand
 from headrace.spec.keys import check_known, read_tags
 from headrace.spec.model import Catalog, Joint, Pipeline, Replication, SinkJoint
 from headrace.spec.table_names import PATH_CATALOGS
@@ -96,12 +96,7 @@ def _without(
     if names is None:
         return Expanded(rest, tuple(found.as_warning() for found in failures))
     names = [*names, *_tagged(pipeline, names)]
-    tags = {fold(tag) for tag in map(tag_in, names) if tag is not None}
-    asked = {
-        *map(fold, names),
-        *(fold(name) for name, joint in pipeline.joints.items() if tags & {*map(fold, joint.tags)}),
-    }
-    asked |= {fold(each.name or "") for each in pipeline.replications if tags & {*map(fold, tags_in(each))}}
+    asked = {*map(fold, names)}
     reached = map(fold, graph.descendants(name for name in pipeline.joints if fold(name) in asked))
     is_needed = any(_owner(name) in unlisted or name in lost for name in (*asked, *reached))
     if is_needed or not (names or any(isinstance(joint, SinkJoint) for joint in joints.values())):

@@ -11,7 +11,7 @@ from headrace.errors import Code, Diagnostics, ProjectError
 from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import SourceKeys, build_joint
-from headrace.spec.keys import entries_at, placed, read_tags
+from headrace.spec.keys import entries_at, placed
 from headrace.spec.mirrors import MIRROR
 from headrace.spec.model import Joint, Replication, SinkJoint, SourceJoint
 from headrace.spec.patterns import Pattern
@@ -102,11 +102,6 @@ def _patterns(entries: Entries, key: str) -> tuple[Pattern, ...]:
             raise ProjectError(Code.BAD_SETTING, f"An entry of '{key}' is not a table's name.", hint, place)
         patterns.append(Pattern(text, place))
     return tuple(patterns)
-
-
-def tags_in(replication: Replication) -> list[str]:
-    """Return the tags that some of its tables have."""
-    return [tag for keys in (replication.defaults, *(own for _, own in replication.each)) for tag in read_tags(keys)]
 
 
 def expand(replication: Replication, *, to_paths: bool) -> list[Joint]:
