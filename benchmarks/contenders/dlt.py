@@ -18,7 +18,7 @@ REQUIREMENTS = (
     "sqlalchemy==2.1.10",
 )
 _DRIVER = Path(__file__).parents[1] / "drivers" / "run_dlt.py"
-_SETTINGS = {"RUNTIME__DLTHUB_TELEMETRY": "false", "LOAD__DELETE_COMPLETED_JOBS": "true"}
+SETTINGS = {"RUNTIME__DLTHUB_TELEMETRY": "false", "LOAD__DELETE_COMPLETED_JOBS": "true"}
 
 
 def prepare(task: Task, place: Place, backend: str | None = None) -> Command:
@@ -41,5 +41,5 @@ def prepare(task: Task, place: Place, backend: str | None = None) -> Command:
         "result": RESULT,
     }
     python = environment("dlt", REQUIREMENTS) / "bin" / "python"
-    settings = _SETTINGS | {"DLT_DATA_DIR": str(place.folder / "dlt")}
+    settings = SETTINGS | {"DLT_DATA_DIR": str(place.folder / "dlt")}
     return Command([python, _DRIVER, place.write("order.json", json.dumps(order, indent=1))], settings)

@@ -1,14 +1,17 @@
 """The benchmark harness, with plain DuckDB scripts as its contenders."""
 
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import psycopg
 import pytest
 
 from benchmarks import ROOT
+from benchmarks.contenders.databases import psql_pipes
 from benchmarks.contenders.floors import duckdb_script
 from benchmarks.data import Data
 from benchmarks.job import FASTEST_PEER, HEADRACE, Contender, Job, Target
@@ -19,6 +22,7 @@ from benchmarks.race import Race
 from benchmarks.report import write_report
 from benchmarks.results import Results
 from benchmarks.task import Command, Task, Unable
+from benchmarks.tpch import KEYS, Tpch
 
 TASK = Task("parquet", "parquet", "nation")
 
@@ -77,6 +81,20 @@ def test_wrong_outputs_are_found_and_reported(tmp_path):
 
     write_report(Results.load(tmp_path / "results.json"), [JOB], page)
     assert page.read_text("utf-8") == text
+
+
+def test_the_database_benchmark_finds_a_missing_key_and_a_changed_value(pg):
+    definitions = {table: f"{key.replace(',', ' int,')} int, price numeric(5,2)" for table, key in KEYS.items()}
+    pg.execute("; ".join(f"CREATE TABLE {table} ({columns})" for table, columns in definitions.items()))
+    pg.execute("INSERT INTO part VALUES (1, 2.5)")
+    source, copy = Tpch(pg, definitions), pg.server.create_database()
+    subprocess.run(psql_pipes(source, copy, Path(), has_keys=False).arguments, check=True)
+    assert source.check(copy, has_keys=False) == 1
+    with pytest.raises(Wrong, match="customer lacks its primary key"):
+        source.check(copy, has_keys=True)
+    copy.execute("UPDATE part SET price = -price")
+    with pytest.raises(Wrong, match="values of part differ"):
+        source.check(copy, has_keys=False)
 
 
 def test_the_proxy_counts_round_trips_and_connections(pg):
