@@ -1,8 +1,9 @@
 """Checksums of ranges of keys: each range holds what its filter reads, and each change shows in its range."""
 
 import threading
+from bisect import bisect_right
 from functools import cache
-from itertools import count
+from itertools import count, product
 
 import pyarrow as pa
 import pytest
@@ -34,6 +35,8 @@ KEYS = [
     *((kind, "char(5)", WORDS) for kind in ("postgres", "mysql")),
     *((kind, "varchar(9)", WORDS) for kind in ("postgres", "mysql")),
     ("postgres", "smallint", ["-32768", "0", "1", "32767"]),
+    ("postgres", "bigint, j int", [f"{k}, {j}" for k in ("NULL", -3, 0, 1) for j in ("NULL", -(2**31), -1, 0, 9)]),
+    ("postgres", "bigint, j bigint", [f"{k}, {j}" for k in (2**40, 2**40 + 1) for j in ("NULL", 0, 1, 2**40)]),
     ("postgres", "positive", ["1", "2", "3"]),
     ("postgres", "citext", WORDS),
     ("postgres", "uuid", UUIDS),
@@ -143,6 +146,15 @@ def test_a_range_holds_the_rows_that_duckdb_and_its_filter_put_there(stores, kin
 
 def test_ranges_of_text_in_another_encoding(postgres_server):
     check_ranges(PostgresStore(postgres_server.create_database("WIN1252")), "text", [*WORDS[:-2], "'€'"])
+
+
+def test_integer_keys_beyond_their_bounds_stay_in_their_range(stores):
+    ends = [-(2**63), -1, 0, 1, 2, 3, 2**63 - 1]
+    keys, bounds = list(product(ends, repeat=3)), [(0, 1, 2), (0, 2, 0), (0, 2, 2), (2, 1, 1)]
+    table = make(stores("postgres"), "a bigint, b bigint, c bigint", [str(key)[1:-1] for key in keys])
+    found = checksums(stores("postgres").source(table), dict(zip("abc", zip(*bounds, strict=True), strict=True)))
+    ranges = [bisect_right(bounds, key) for key in keys]
+    assert [checksum.rows for checksum in found] == [ranges.count(number) for number in range(len(bounds) + 1)]
 
 
 @BOTH

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.database.columns import ITSELF
-from headrace.connectors.database.ranges import KeyPart, binary_search
+from headrace.connectors.database.ranges import KeyPart, binary_search, key_names
 from headrace.connectors.postgres.dialect import PostgresDialect, array_constant
 from headrace.connectors.postgres.types import PostgresColumn, spelled
 
@@ -53,8 +53,29 @@ def _column_hash(column: PostgresColumn, seed: int) -> str:
 def _range(key: Sequence[KeyPart]) -> str:
     if len(key) == 1 and len(key[0].bounds) and (kind := _searched_as(key[0])):
         return f"coalesce(width_bucket(k0::{kind}, {array_constant(key[0].bounds)}::{kind}[]), 0)"
+    if len(key) > 1 and len(key[0].bounds) and (packed := _packed(key)):
+        return packed
     literals = [PostgresDialect(()).literals(part.bounds) for part in key]
     return binary_search(literals, "CASE WHEN {} THEN {} ELSE {} END")
+
+
+def _packed(key: Sequence[KeyPart]) -> str | None:
+    """Return SQL that searches for a key of several integers as one number, which takes a third of the time.
+
+    Each later part is a digit, cut off just beyond its bounds. `greatest` makes a NULL the lowest digit.
+    """
+    if any(_searched_as(part) != "float8" for part in key):
+        return None
+    number, bounds = "k0::float8", key[0].bounds.to_pylist()
+    for name, part in list(zip(key_names(len(key)), key, strict=True))[1:]:
+        digits = part.bounds.to_pylist()
+        low, high = min(digits) - 1, max(digits) + 1
+        base = high - low + 1
+        number = f"({number} * {base} + (least(greatest({name}::float8, {low}), {high}) - ({low})))"
+        bounds = [bound * base + digit - low for bound, digit in zip(bounds, digits, strict=True)]
+        if (max(map(abs, bounds)) + base) * 2 >= _EXACT_IN_A_DOUBLE:
+            return None
+    return f"coalesce(width_bucket({number}, {array_constant(pa.array(bounds, pa.int64()))}::float8[]), 0)"
 
 
 def _searched_as(part: KeyPart) -> str | None:
