@@ -2,6 +2,7 @@
 
 from headrace.contract.cancellation import cancellation, cancelled_by
 from headrace.contract.connector import Connector, KeepsOpen, PoolsConnections, TableRef
+from headrace.contract.encoded import ENCODED_SCHEMA, EncodesRows, StagesEncoded
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
 from headrace.contract.instants import HoldsInstants, Instant
 from headrace.contract.listing import ListedTable, ListsTables
@@ -22,12 +23,14 @@ from headrace.contract.sink import (
 from headrace.contract.source import Checksum, Checksums, Meter, Snapshot, Source, rows_only
 
 __all__ = [
+    "ENCODED_SCHEMA",
     "EXACT",
     "LEDGER_SCHEMA",
     "ChangesRows",
     "Checksum",
     "Checksums",
     "Connector",
+    "EncodesRows",
     "Hint",
     "HoldsInstants",
     "Instant",
@@ -48,6 +51,7 @@ __all__ = [
     "Snapshot",
     "SortKey",
     "Source",
+    "StagesEncoded",
     "Stored",
     "TableRef",
     "Verdict",

@@ -71,11 +71,13 @@ class ScanRequest:
     limit: int | None = None
     probes: tuple[tuple[str, str], ...] = ()
     """Names and native expressions. Each is returned after `columns` as a boolean: true where it holds, else false."""
+    encoded: bool = False
+    """Whether the rows are to stay undecoded. Only for a source that `EncodesRows`, and has named their format."""
 
     @property
     def is_whole(self) -> bool:
         """Whether it asks for columns and nothing else, and so for every row."""
-        return self == ScanRequest(self.columns)
+        return self == ScanRequest(self.columns, encoded=self.encoded)
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ class Execution(ExitStack, ABC):
         """Prepare a joint, and `select` from it. Its columns are `with_source_metadata`."""
         self.prepare(name)
         rows = self.select(name, sql)
-        return rows.through(iter, with_source_metadata(self.plan.compiled, name, rows.schema))
+        return rows.labelled(with_source_metadata(self.plan.compiled, name, rows.schema))
 
     def limit_of(self, source: ResolvedSource) -> int | None:
         """Return the limit that the engine has to apply to a source."""

@@ -1,6 +1,7 @@
 """Runs a plan in DuckDB, in this process: each joint is a view, or a table if it is stored."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,14 +68,15 @@ class LocalExecution(Execution):
     def _source_sql(self, source: ResolvedSource) -> str:
         name, planned = source.joint.name, None
         if rows := self.supplied.get(name):
-            schema, batches = rows.schema, rows.batches()
+            schema, batches, encoded = rows.schema, rows.batches(), rows.encoded
         else:
             planned = self.plan_scan(name)
             schema = scan_schema(self.plan.compiled.schemas[name], planned.plan)
-            batches = self.scan(name, planned).read(planned.plan)
+            scan = self.scan(name, planned)
+            batches, encoded = scan.read(planned.plan), partial(scan.read_encoded, planned.plan, None)
         self._streams[name] = table = self.table_of(schema, batches)
         is_settled = planned is None or not (planned.local or planned.implied != TRUE)
-        self._settled[name] = LocalRows(schema, lambda: batches) if is_settled else None
+        self._settled[name] = LocalRows(schema, lambda: batches, encoded) if is_settled else None
         return scanned_sql(source, planned, schema.names, table, self.limit_of(source))
 
     def table_of(self, schema: pa.Schema, batches: Batches) -> str:
@@ -101,7 +103,8 @@ class LocalExecution(Execution):
         types = dict(zip(read.schema.names, read.schema.types, strict=True))
         if [types.get(column) for column in picked] != schema.types:
             return None
-        return LocalRows(schema, lambda: (batch.select(picked) for batch in read.batches()))
+        encoded = read.encoded if picked == read.schema.names else None
+        return LocalRows(schema, lambda: (batch.select(picked) for batch in read.batches()), encoded)
 
     def select(self, name: str, sql: str) -> Rows:
         """Start a query. Take its rows before the next call: the engine runs one at a time."""
@@ -122,7 +125,8 @@ class LocalExecution(Execution):
 
     def scanned(self, scan: Scan, snapshot: Snapshot, planned: PlannedScan) -> Rows:
         schema = scan_schema(self.plan.compiled.schemas[scan.name], planned.plan)
-        return LocalRows(schema, lambda: scan.read(planned.plan, snapshot))
+        encoded = partial(scan.read_encoded, planned.plan, snapshot)
+        return LocalRows(schema, lambda: scan.read(planned.plan, snapshot), encoded)
 
     def release_supplied(self) -> None:
         self.engine.end_streams(self._streams[name] for name in self.supplied if name in self._streams)

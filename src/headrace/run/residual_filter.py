@@ -15,7 +15,7 @@ from headrace.plan.scans import IncrementalScan, PlannedScan
 from headrace.plan.source_sql import passing_sql
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import Execution, base_sql
-from headrace.run.stream import ROW, ROWS, Batches, Rows, closed_after, numbered_schema, with_row_numbers
+from headrace.run.stream import ROW, ROWS, Batches, LocalRows, Rows, closed_after, numbered_schema, with_row_numbers
 
 
 def passing_rows(execution: Execution, source: str, snapshot: Snapshot, wanted: IncrementalScan) -> Rows:
@@ -23,7 +23,11 @@ def passing_rows(execution: Execution, source: str, snapshot: Snapshot, wanted: 
     planner = replace(execution.plan.planners[source], incremental=wanted)
     planned = planner.plan()
     rows = execution.scanned(execution.scan(source, planned), snapshot, planned)
-    return rows.through(ResidualFilter.of(planner.source, planned, rows.schema, execution.session.now))
+    passing = rows.through(ResidualFilter.of(planner.source, planned, rows.schema, execution.session.now))
+    if rows.encoded and not planned.local:
+        # A source encodes rows only if it applies the window exactly.
+        return LocalRows(passing.schema, passing.batches, rows.encoded)
+    return passing
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
 
-from headrace.contract import Meter, Pushdown, ScanPlan, Snapshot
+from headrace.contract import EncodesRows, Meter, Pushdown, ScanPlan, Snapshot, StagesEncoded
 from headrace.errors import Code, Diagnostic, located, warning
 from headrace.run.results import ExplainedScan, ScanReport
 from headrace.run.session import Session
@@ -82,6 +83,15 @@ class Scan:
                 whole = snapshot.meter.rows_total or snapshot.meter.rows_estimated
                 self.count(batch.num_rows, plan.limit or (whole if is_whole else None))
                 yield batch
+
+    def read_encoded(
+        self, plan: ScanPlan, snapshot: Snapshot | None, sink: StagesEncoded, schema: pa.Schema
+    ) -> Batches | None:
+        """Stream the plan's rows undecoded. Returns None unless the source and the sink agree on a format."""
+        encoding = self.source.encoding(plan.request) if isinstance(self.source, EncodesRows) else None
+        if encoding is None or not sink.takes_encoded(schema, encoding):
+            return None
+        return self.read(replace(plan, request=replace(plan.request, encoded=True)), snapshot)
 
     def _read_all(self, snapshot: Snapshot, splits: Sequence[object]) -> Generator[pa.RecordBatch, None, None]:
         if snapshot.reads_side_by_side and len(splits) > 1:

@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
 import pyarrow as pa
 
-from headrace.contract import Sink
+from headrace.contract import Sink, StagesEncoded
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, RunError
@@ -29,12 +30,16 @@ EVERYTHING = f"SELECT * FROM {ROWS}"
 Batches: TypeAlias = Iterator[pa.RecordBatch]
 BatchStep: TypeAlias = Callable[[Batches], Batches]
 """A function of each part of some rows. It may run in another process, so it is picklable and holds nothing open."""
+EncodedRead: TypeAlias = Callable[[StagesEncoded, pa.Schema], Batches | None]
+"""Reads rows undecoded, if the sink takes them so under that schema."""
 
 
 class Rows(ABC):
     """A stream of rows, in one part or several. Nothing is read before its batches are taken."""
 
     schema: pa.Schema
+    encoded: EncodedRead | None = None
+    """Another way to take the rows, while they are just what a source gives."""
 
     @abstractmethod
     def through(self, step: BatchStep, schema: pa.Schema | None = None) -> "Rows":
@@ -50,7 +55,14 @@ class Rows(ABC):
 
     def stage(self, sink: Sink, *, even_if_empty: bool) -> tuple[list[object], int]:
         """Stage the rows in a sink. Returns its tokens, and the number of rows."""
+        if self.encoded and isinstance(sink, StagesEncoded) and (encoded := self.encoded(sink, self.schema)):
+            with closed_after(encoded):
+                return _stage(partial(sink.stage_encoded, self.schema), encoded, even_if_empty=even_if_empty)
         return stage_batches(sink, self.schema, self.batches(), even_if_empty=even_if_empty)
+
+    def labelled(self, schema: pa.Schema) -> "Rows":
+        """Give the columns other names or metadata."""
+        return self.through(iter, schema)
 
     def query(self, sql: str, now: datetime) -> "Rows":
         """Apply DuckDB SQL to each part, which it calls ROWS."""
@@ -70,6 +82,10 @@ class LocalRows(Rows):
 
     schema: pa.Schema
     produce: Callable[[], Batches]
+    encoded: EncodedRead | None = None
+
+    def labelled(self, schema: pa.Schema) -> Rows:
+        return replace(self, schema=schema)
 
     def through(self, step: BatchStep, schema: pa.Schema | None = None) -> Rows:
         return LocalRows(schema or self.schema, lambda: step(self.produce()))
@@ -138,6 +154,10 @@ class SqlStep:
 
 def stage_batches(sink: Sink, schema: pa.Schema, batches: Batches, *, even_if_empty: bool) -> tuple[list[object], int]:
     """Stage batches from this process, as `Rows.stage` does."""
+    return _stage(lambda rest: sink.stage(_reader(schema, rest)), batches, even_if_empty=even_if_empty)
+
+
+def _stage(stage: Callable[[Batches], object], batches: Batches, *, even_if_empty: bool) -> tuple[list[object], int]:
     counts = []
 
     def counted() -> Batches:
@@ -150,7 +170,7 @@ def stage_batches(sink: Sink, schema: pa.Schema, batches: Batches, *, even_if_em
         if (first := next((batch for batch in rest if batch.num_rows), None)) is None:
             return [], 0
         rest = chain([first], rest)
-    return [sink.stage(_reader(schema, rest))], sum(counts)
+    return [stage(rest)], sum(counts)
 
 
 def numbered_schema(schema: pa.Schema) -> pa.Schema:

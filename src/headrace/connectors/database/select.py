@@ -60,11 +60,12 @@ class Select(Generic[C]):
         enclosed = tuple(Sql(f"({sql_of(part)})") for part in parts if part != TRUE)
         self.passing = f"FROM {relation} WHERE {sql_of(And(enclosed))}" if enclosed else f"FROM {relation}"
         """The FROM and WHERE clauses."""
-        self._exact = all(found.doubt is None for found in window + self.filters)
+        self.is_exact = all(found.doubt is None for found in window + self.filters)
+        """Whether just the rows pass that the window and the filters keep."""
         comparable = bool(self._columns) and all(column.equated and column.sortable for column in self._columns)
         self._distinct = request.distinct and comparable and not request.probes
         keys = self._sort_keys()
-        limited = self._exact and self._distinct == request.distinct and keys is not None
+        limited = self.is_exact and self._distinct == request.distinct and keys is not None
         self.limit = request.limit if limited else None
         order = f" ORDER BY {', '.join(keys)}" if keys else ""
         self._ending = "" if self.limit is None else f"{order} LIMIT {min(self.limit, 2**62 - 1)}"
@@ -86,7 +87,7 @@ class Select(Generic[C]):
         """Return a statement for each column's maximum, or None if its rows or order might not be DuckDB's."""
         request = self._request
         values = [c.sql(c.ordered) for c in self._columns if c.ordered and c.type != pa.bool_()]
-        if not self._exact or request.limit != self.limit or not values or len(values) < len(self._columns):
+        if not self.is_exact or request.limit != self.limit or not values or len(values) < len(self._columns):
             return None
         rows = self.passing
         if self.limit is not None:

@@ -161,11 +161,15 @@ class DatabaseSnapshot(Snapshot, Generic[C]):
     def splits(self, plan: ScanPlan) -> Sequence[object]:
         return [plan.request]
 
+    def statement(self, request: ScanRequest) -> Statement:
+        """Return the statement that reads a request's rows."""
+        return self.source.select(request).statement()
+
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
         assert isinstance(split, ScanRequest)
         self.raise_if_cancelled()
         self.before_reading(split)
-        statement = self.source.select(split).statement()
+        statement = self.statement(split)
         rows = 0
         with closing(self.fetch(statement) if statement.columns else self._counted(statement.sql)) as batches:
             for batch in batches:

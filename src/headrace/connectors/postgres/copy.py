@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, Full, Queue
 from threading import Event, Thread
+from typing import Literal
 
 import psycopg
 from psycopg import generators, pq
@@ -23,24 +24,36 @@ _CANCELLATIONS = 10
 """How often, a second apart, a server is told to stop. It ignores a request that comes before the query begins."""
 
 
-class CopyOut:
-    """The rows of a query, in chunks for `decode`. The connection is busy until they end or `close` returns."""
+Format = Literal["csv", "binary"]
 
-    def __init__(self, connection: PostgresConnection, query: str) -> None:
+
+class Chunk(bytearray):
+    """`LEAD`, and then whole rows."""
+
+    def __init__(self) -> None:
+        super().__init__(LEAD)
+        self.lengths: list[int] = []
+        """Those of the rows, in bytes."""
+
+
+class CopyOut:
+    """The rows of a query, in chunks. The connection is busy until they end or `close` returns."""
+
+    def __init__(self, connection: PostgresConnection, query: str, form: Format = "csv") -> None:
         connection.flush()
         self._connection = connection
-        self._command = f"COPY ({query}) TO STDOUT (FORMAT csv)".encode()
-        self._chunks: Queue[bytearray] = Queue(maxsize=2)
+        self._command = f"COPY ({query}) TO STDOUT (FORMAT {form})".encode()
+        self._chunks: Queue[Chunk] = Queue(maxsize=2)
         self._stopping = Event()
         self._cancellations: list[float] = []
         self._error: BaseException | None = None
         self._thread = Thread(target=self._run, name="headrace-copy", daemon=True)
         self._thread.start()
 
-    def __iter__(self) -> Iterator[bytearray]:
+    def __iter__(self) -> Iterator[Chunk]:
         while not self._stopping.is_set():
             with suppress(Empty):
-                if not (chunk := self._chunks.get(timeout=_TICK)):
+                if not (chunk := self._chunks.get(timeout=_TICK)).lengths:
                     break
                 yield chunk
         else:
@@ -59,7 +72,7 @@ class CopyOut:
                 self._copy(self._connection.pgconn)
         except BaseException as error:
             self._error = error
-        self._hand_over(bytearray())
+        self._hand_over(Chunk())
 
     def _copy(self, pgconn: pq.abc.PGconn) -> None:
         pgconn.send_query(self._command)
@@ -83,16 +96,18 @@ class CopyOut:
     def _pump(self, pgconn: pq.abc.PGconn) -> None:
         """Gather rows into chunks. libpq gives one row a call, so keep the inner loop bare."""
         next_row = pgconn.get_copy_data
-        chunk, size = bytearray(LEAD), _FIRST_CHUNK
+        chunk, size = Chunk(), _FIRST_CHUNK
         while True:
+            lengths = chunk.lengths
             length, row = next_row(1)
             while length > 0:
                 chunk += row
+                lengths.append(length)
                 length, row = next_row(1)
             if length < 0 or len(chunk) >= size or not self._receive(pgconn):
-                if len(chunk) > len(LEAD):
+                if lengths:
                     self._hand_over(chunk)
-                    chunk, size = bytearray(LEAD), min(size * 4, _LARGEST_CHUNK)
+                    chunk, size = Chunk(), min(size * 4, _LARGEST_CHUNK)
                 if length < 0:
                     return
 
@@ -113,19 +128,19 @@ class CopyOut:
         self._connection.cancel_safe(timeout=2 if self._connection.watch.is_cancelled else 5)
         self._cancellations.append(time.monotonic())
 
-    def _hand_over(self, chunk: bytearray) -> None:
+    def _hand_over(self, chunk: Chunk) -> None:
         while not self._stopping.is_set():
             with suppress(Full):
                 return self._chunks.put(chunk, timeout=_TICK)
 
 
-def copy_in(connection: PostgresConnection, table: str, chunks: Iterable[bytes]) -> int:
-    """Load CSV into `table`, and return the number of rows. One chunk is sent while the next is being made."""
+def copy_in(connection: PostgresConnection, table: str, chunks: Iterable[bytes | memoryview], form: Format) -> int:
+    """Load rows into `table`, and return the number of rows. One chunk is sent while the next is being made."""
     connection.flush()
     cursor = connection.cursor()
-    with cursor.copy(f"COPY {table} FROM STDIN (FORMAT csv)".encode()) as copy, ThreadPoolExecutor(1) as sender:
+    with cursor.copy(f"COPY {table} FROM STDIN (FORMAT {form})".encode()) as copy, ThreadPoolExecutor(1) as sender:
 
-        def send(chunk: bytes) -> None:
+        def send(chunk: bytes | memoryview) -> None:
             for start in range(0, len(chunk), _PIECE):
                 copy.write(memoryview(chunk)[start : start + _PIECE])
                 # Unless it is flushed, libpq buffers without limit what the server is not ready for.

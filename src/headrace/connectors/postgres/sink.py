@@ -66,6 +66,18 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
             self._transaction().execute("COMMIT")
         return rows
 
+    def takes_encoded(self, schema: pa.Schema, encoding: str) -> bool:
+        with self.errors():
+            target = self._transaction()
+            layout = staging.columns_for(target.connection, schema, self._kept_columns())
+        return bool(target.may_use_temp) and staging.encoding_for(schema, layout) == encoding
+
+    def stage_encoded(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> object:
+        with self._copying() as target:
+            layout = staging.columns_for(target.connection, schema, self._kept_columns())
+            self.staged.append(self._staged(layout, batches, becomes_table=self._is_new_table(), is_encoded=True))
+        return len(self.staged) - 1
+
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         if parts := [token for token in tokens if isinstance(token, StagingTable)]:
             self.staged, tokens = parts, range(len(parts))
@@ -107,17 +119,11 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
 
     def hold(self, batches: pa.RecordBatchReader, *, for_table: bool) -> StagingTable:
         """Stage rows that will become the table in its schema, to be renamed, and others in a temporary table."""
-        # The connection is busy. If making the rows calls back into this sink, that takes another one.
-        self._is_copying = True
-        try:
-            target = self._transaction()
-            existing = target.describe() if for_table else []
-            # A subscriber would get the rows of a staging table under that table's name.
-            becomes_table = existing is None and not target.publishes_new_tables()
-            kept = [] if existing is None or self.write.mode == Mode.REPLACE else existing
+        with self._copying() as target:
+            kept = self._kept_columns() if for_table else []
             layout = staging.columns_for(target.connection, batches.schema, kept)
             evolution = Evolution(batches, kept, is_free=self.write.evolves)
-            first = self._staged(layout, evolution.settled(), becomes_table=becomes_table)
+            first = self._staged(layout, evolution.settled(), becomes_table=for_table and self._is_new_table())
             if not evolution.has_more:
                 return first
             with SpillFile(compression="lz4") as rest:
@@ -126,22 +132,43 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
                 layout = [changes[place][1] if place in changes else old for place, old in enumerate(layout)]
                 second = self._staged(layout, rest.batches(), becomes_table=False)
             return self.combine([replace(second, outgrown=tuple(old for old, _ in changes.values())), first])
-        except psycopg.Error as error:
-            raise self.failure(error) from error
+
+    @contextmanager
+    def _copying(self) -> Iterator[PostgresSinkTable]:
+        """Mark the connection as busy. If making the rows calls back into this sink, that takes another one."""
+        self._is_copying = True
+        try:
+            with self.errors():
+                yield self._transaction()
         finally:
             self._is_copying = False
 
+    def _kept_columns(self) -> Sequence[PostgresColumn]:
+        """Return the table's columns, whose types the staged rows take; none if the rows set the types."""
+        return () if self.write.mode == Mode.REPLACE else self._transaction().describe() or ()
+
+    def _is_new_table(self) -> bool:
+        """Whether staged rows can become the table. A subscriber would get them under the staging table's name."""
+        target = self._transaction()
+        return target.describe() is None and not target.publishes_new_tables()
+
     def _staged(
-        self, layout: Sequence[StagingColumn], batches: Iterable[pa.RecordBatch], *, becomes_table: bool
+        self,
+        layout: Sequence[StagingColumn],
+        batches: Iterable[pa.RecordBatch],
+        *,
+        becomes_table: bool,
+        is_encoded: bool = False,
     ) -> StagingTable:
         target = self._transaction()
         connection = target.connection
         if self._is_copy or becomes_table:
             name = staging.part_name(self._load or "") if self._is_copy else scratch_name()
             kind = PERMANENT if becomes_table else UNLOGGED
-            return staging.stage(connection, kind, target.beside(name), layout, batches)
+            return staging.stage(connection, kind, target.beside(name), layout, batches, is_encoded=is_encoded)
         if target.may_use_temp:
-            return staging.stage(connection, TEMPORARY, qualified("pg_temp", scratch_name()), layout, batches)
+            table = qualified("pg_temp", scratch_name())
+            return staging.stage(connection, TEMPORARY, table, layout, batches, is_encoded=is_encoded)
         return staging.spill(connection, self._spill_file(), layout, batches)
 
     def _spill_file(self) -> SpillFile:

@@ -1,7 +1,7 @@
 """A transaction that reads from PostgreSQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -13,10 +13,10 @@ from headrace.connectors.database.names import SourceQuery
 from headrace.connectors.database.ranges import KeyPart
 from headrace.connectors.database.select import Batches, Select, Statement
 from headrace.connectors.database.source import DatabaseSource, SourceRelation
-from headrace.connectors.postgres import catalog
+from headrace.connectors.postgres import binary, catalog
 from headrace.connectors.postgres.checksums import row_hash, sums
 from headrace.connectors.postgres.connection import PostgresConnection, Row
-from headrace.connectors.postgres.copy import CopyOut
+from headrace.connectors.postgres.copy import Chunk, CopyOut, Format
 from headrace.connectors.postgres.decode import LEAD, decode
 from headrace.connectors.postgres.horizon import COPIES, SIGHT, ask_horizon, blind_spots, read_horizon
 from headrace.connectors.postgres.policies import POLICIES, hidden_rows
@@ -185,13 +185,21 @@ class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
     def sums(self, rows: str, key: Sequence[KeyPart]) -> str:
         return sums(rows, key)
 
+    def statement(self, request: ScanRequest) -> Statement:
+        if not request.encoded:
+            return super().statement(request)
+        source, columns = self.source, self.relation.columns
+        guarded = Select(request, self.relation.sql, source.speaks(map(binary.guarded, columns)), source.dialect)
+        unreadable = binary.any_unreadable([column for column in columns if column.name in request.columns])
+        rows = guarded.statement()
+        return binary.BinaryStatement(rows.sql, rows.columns, source.select(request, unreadable).statement())
+
     def run(self, statement: Statement) -> Batches:
-        self._idle()
-        self._copy = copy = CopyOut(self.connection, statement.sql)
-        with closing(copy):
-            self.raise_if_cancelled()
-            for chunk in copy:
-                self.meter.bytes_read = (self.meter.bytes_read or 0) + len(chunk) - len(LEAD)
+        if isinstance(statement, binary.BinaryStatement):
+            yield from self._run_binary(statement)
+            return
+        with self._copying(statement, "csv") as chunks:
+            for chunk in chunks:
                 batch = decode(chunk, statement)
                 for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
                     yield batch.slice(start, 2 * BATCH_ROWS)
@@ -209,6 +217,28 @@ class PostgresSnapshot(SummingSnapshot[PostgresColumn]):
     def stop(self) -> None:
         if self._copy:
             self._copy.close()
+
+    def _run_binary(self, statement: binary.BinaryStatement) -> Batches:
+        try:
+            with self._copying(statement, "binary") as chunks:
+                yield from binary.rows_of(chunks)
+        except binary.GUARD_ERRORS:
+            # Decoding the rows at fault raises the usual error. If there are none, the query itself has failed.
+            list(self.run(statement.unreadable))
+            raise
+
+    @contextmanager
+    def _copying(self, statement: Statement, form: Format) -> Iterator[Iterator[Chunk]]:
+        """Run a statement for the length of the block, which gets its chunks."""
+        self._idle()
+        self._copy = copy = CopyOut(self.connection, statement.sql, form)
+        with closing(copy):
+            self.raise_if_cancelled()
+            yield map(self._metered, copy)
+
+    def _metered(self, chunk: Chunk) -> Chunk:
+        self.meter.bytes_read = (self.meter.bytes_read or 0) + len(chunk) - len(LEAD)
+        return chunk
 
     def _idle(self) -> None:
         self.stop()

@@ -14,7 +14,7 @@ from headrace.connectors.database.names import SourceQuery, TableName, no_table
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Select
 from headrace.connectors.database.source import DatabaseSource
-from headrace.connectors.postgres import catalog, numerics
+from headrace.connectors.postgres import binary, catalog, numerics
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.dialect import PostgresDialect
 from headrace.connectors.postgres.server import explain
@@ -90,6 +90,19 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
             if kind and kind != before.get(column.name, usual):
                 self._widened[column.name] = kind
         return None if self._widened == before else self.schema()
+
+    def encoding(self, request: ScanRequest) -> str | None:
+        # A guard names its column several times, and a view or a query would compute the column each time.
+        assert isinstance(self.relation, PostgresRelation)
+        if not (self.relation.table and self.relation.table.is_table):
+            return None
+        if request.distinct or request.limit is not None or request.probes or not self.select(request).is_exact:
+            return None
+        known = {column.name: column for column in self.relation.columns}
+        columns = [known[name] for name in request.columns]
+        if not all(map(binary.is_read_as_stored, columns)):
+            return None
+        return binary.encoding_of(column.attribute.type.name for column in columns)
 
     def estimate(self, plan: ScanPlan) -> int | None:
         return int(self._explain(self.select(plan.request).rows())["Plan Rows"])

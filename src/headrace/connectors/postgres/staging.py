@@ -13,7 +13,7 @@ from headrace.connectors.database.names import SourceQuery, pick
 from headrace.connectors.database.sink import plain_type
 from headrace.connectors.database.target import scratch_name
 from headrace.connectors.lossless import cast_exactly
-from headrace.connectors.postgres import catalog
+from headrace.connectors.postgres import binary, catalog
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import copy_in
 from headrace.connectors.postgres.encode import as_json, column_literals, encode, without_padding
@@ -83,18 +83,30 @@ def columns_for(
     return layout
 
 
+def encoding_for(schema: pa.Schema, layout: Sequence[StagingColumn]) -> str | None:
+    """Return the format in which rows can be staged undecoded. None if a value would have to be fitted."""
+    if any(staged.trims or staged.field.type != field.type for staged, field in zip(layout, schema, strict=True)):
+        return None
+    return binary.encoding_of(staged.declared for staged in layout)
+
+
 def stage(
     connection: PostgresConnection,
     create: str,
     table: str,
     layout: Sequence[StagingColumn],
     rows: Iterable[pa.RecordBatch],
+    *,
+    is_encoded: bool = False,
 ) -> StagingTable:
     """Copy rows into a new table. `create` is TEMPORARY, UNLOGGED or PERMANENT."""
     columns = ", ".join(f"{quote_name(checked_name(staged.field.name))} {staged.declared}" for staged in layout)
     connection.defer(create.format(f"{table} ({columns})"))
     (created,) = catalog.ask_table(connection, table)
-    count = copy_in(connection, table, map(encode, _fitted_batches(rows, layout)))
+    if is_encoded:
+        count = copy_in(connection, table, binary.copy_data(rows), "binary")
+    else:
+        count = copy_in(connection, table, map(encode, _fitted_batches(rows, layout)), "csv")
     return StagingTable(table, tuple(map(column_of, created.attributes)), count, is_permanent=create == PERMANENT)
 
 

@@ -1,0 +1,92 @@
+"""COPY's binary format, in which rows go from one PostgreSQL to another without being decoded."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.database.select import Statement
+from headrace.connectors.postgres.copy import Chunk
+from headrace.connectors.postgres.decode import LEAD
+from headrace.connectors.postgres.types import SCALARS, TEXTS, PostgresColumn, column_of
+from headrace.contract import ENCODED_SCHEMA
+
+_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_TRAILER = b"\xff\xff"
+
+# By type, the one whose binary form it has. These forms are the same on every server, as those of arrays are not.
+_FORMS = {name: name for name in (*SCALARS, "numeric", "uuid", "json", "jsonb") if name != "interval"}
+_FORMS |= dict.fromkeys((*TEXTS, "bpchar"), "text")
+
+# By type, a condition for the values that `decode` refuses. Sessions are in UTC.
+_BEYOND_YEARS = "{} < '0001-01-01' OR {} >= '10000-01-01'"
+_UNREADABLE = {
+    "numeric": "{} = 'NaN'",
+    "date": _BEYOND_YEARS,
+    "timestamp without time zone": _BEYOND_YEARS,
+    "timestamp with time zone": _BEYOND_YEARS,
+    "time without time zone": "{} = '24:00'",
+}
+GUARD_ERRORS = (psycopg.errors.InvalidTextRepresentation, psycopg.errors.InvalidDatetimeFormat)
+"""What the server raises for a `guarded` column."""
+
+
+@dataclass(frozen=True)
+class BinaryStatement(Statement):
+    """A query of `guarded` columns, whose rows stay encoded."""
+
+    unreadable: Statement
+    """A query for the rows that fail a guard. Decoding them gives the error that names the column and the value."""
+
+
+def encoding_of(types: Iterable[str]) -> str | None:
+    """Return a name for the format of rows with these types, or None if one of them is not passed on."""
+    forms = [_FORMS.get(name.partition("(")[0], "") for name in types]
+    return f"PostgreSQL binary: {', '.join(forms)}" if forms and all(forms) else None
+
+
+def is_read_as_stored(column: PostgresColumn) -> bool:
+    """Whether the column has the Arrow type that its own type implies, and not one that depends on its values."""
+    natural = column_of(column.attribute)
+    return column.type == natural.type and (natural.verbatim or natural.type == pa.binary())
+
+
+def guarded(column: PostgresColumn) -> PostgresColumn:
+    """Make the server fail on a value that could not be decoded, so that both ways of reading give one result."""
+    name = column.attribute.type.name
+    if name not in _UNREADABLE:
+        return column
+    return replace(column, fetched=f"CASE WHEN {_UNREADABLE[name]} THEN ('unreadable ' || {{}})::{name} ELSE {{}} END")
+
+
+def any_unreadable(columns: Sequence[PostgresColumn]) -> str:
+    """Return a condition for the rows that fail a guard."""
+    return " OR ".join(column.sql(_UNREADABLE.get(column.attribute.type.name, "false")) for column in columns)
+
+
+def rows_of(chunks: Iterable[Chunk]) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of COPY's output. The header comes in the first row's message, and the trailer in its own."""
+    skipped = len(_HEADER)
+    for chunk in chunks:
+        if skipped and not chunk.startswith(LEAD + _HEADER):
+            raise psycopg.OperationalError("the server's binary COPY has an unknown header")
+        lengths = [len(LEAD) + skipped, chunk.lengths[0] - skipped, *chunk.lengths[1:]]
+        if lengths[-1] == len(_TRAILER):
+            lengths.pop()
+        offsets = pc.cumulative_sum(pa.array(lengths, pa.int64())).buffers()[1]
+        rows = pa.Array.from_buffers(pa.large_binary(), len(lengths) - 1, [None, offsets, pa.py_buffer(chunk)])
+        yield pa.RecordBatch.from_arrays([rows], schema=ENCODED_SCHEMA)
+        skipped = 0
+
+
+def copy_data(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes | memoryview]:
+    """Yield COPY's input for encoded rows, without copying them."""
+    yield _HEADER
+    for batch in filter(len, batches):
+        rows = batch[0]
+        _, offsets, data = rows.buffers()
+        ends = memoryview(offsets).cast("q")
+        yield memoryview(data)[ends[rows.offset] : ends[rows.offset + len(rows)]]
+    yield _TRAILER
