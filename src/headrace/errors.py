@@ -236,7 +236,7 @@ def located(place: Place) -> Iterator[None]:
 
 def _cause_of(error: BaseException | None) -> str | None:
     """Name the first exception behind `error` that is not Headrace's own. Its text may quote rows, and is left out."""
-    while isinstance(error, HeadraceError):
+    while error is not None and type(error).__module__.startswith("headrace."):
         error = error.__cause__ or error.__context__
     if error is None:
         return None

@@ -17,7 +17,7 @@ import headrace
 from headrace.errors import Code, Diagnostic
 from headrace.report import history
 from headrace.run.control import Control
-from headrace.run.results import FailedSink, RunReport
+from headrace.run.results import FailedSink, RunReport, SinkReport
 from tests.support.commands import in_process
 
 CELL = "918273645"
@@ -177,6 +177,14 @@ def test_no_text_of_a_diagnostic_is_stored_unless_it_has_an_outline(tmp_path, se
     history.keep(tmp_path / ".headrace/runs", report, "run")
     [run] = history.read_runs(tmp_path / ".headrace/runs").runs
     assert [each.code for each in run.diagnostics] == [*Code, *Code] and CELL not in stored(tmp_path)
+
+
+def test_a_message_that_is_left_out_still_names_its_table(tmp_path):
+    found = [Diagnostic(Code.HIDDEN_ROWS, text) for text in (f"shop.a: {CELL}", f"{CELL}: '{CELL}' in 'shop.b'")]
+    report = a_report(diagnostics=tuple(found), sinks=(SinkReport("shop.a", 0), SinkReport("shop.b", 0)))
+    history.keep(tmp_path / ".headrace/runs", report, "run")
+    [run] = history.read_runs(tmp_path / ".headrace/runs").runs
+    assert [each.message.partition(": Row-level")[0] for each in run.diagnostics] == ["shop.a", "shop.b"]
 
 
 def test_concurrent_runs_keep_the_last_thousand_and_clear_what_a_kill_left(tmp_path):

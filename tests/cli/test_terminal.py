@@ -89,6 +89,7 @@ def test_sigterm_ends_the_wait_for_a_silent_api_and_tells_what_was_committed(pro
         report = terminated(project, tmp_path, lambda: api.requests)
         over.set()
     assert ([sink["sink"] for sink in report["sinks"]], report["diagnostics"][0]["code"]) == (["first"], "HR-900")
+    assert [run.run_id for run in project.load().runs().runs] == [report["run_id"]]
     assert not list(project.root.glob("out/second/**/staging-*"))
 
 

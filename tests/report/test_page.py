@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import sqlite3
+from contextlib import closing
 from itertools import combinations
 
 import pytest
@@ -157,3 +159,45 @@ def test_a_hundred_joints_are_readable(show, project):
     for (one, *_), (other, *_) in combinations(nodes, 2):
         assert abs(one["x"] - other["x"]) > one["width"] or abs(one["y"] - other["y"]) > one["height"]
     assert page.evaluate(EDGES_THROUGH_BOXES) == 0
+
+
+def rows_of(page) -> list[list[str]]:
+    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText.replace(/\\s+/g, ' ').trim()))"
+    return page.eval_on_selector_all("table.sinks tbody tr", cells)
+
+
+def test_a_large_run_opens_with_its_sinks_and_failures_first(show, project):
+    odd = "z<img src=x>"
+    with closing(sqlite3.connect(project.root / "shop.db")) as database:
+        for name in (*(f"bad_{n}" for n in range(5)), *(f"good_{n}" for n in range(14)), "twice", odd):
+            database.executescript(
+                f"""CREATE TABLE "{name}" (id INTEGER PRIMARY KEY, note TEXT);
+                INSERT INTO "{name}" VALUES (1, '<script>{name}'), (2, '<script>{name if name == "twice" else ""}')"""
+            )
+        project.catalog(db={"type": "sqlite", "path": "shop.db"}, to={"type": "sqlite", "path": "to.db"})
+        replication = {"from": "db", "to": "to", "quality": {"assertions": ["unique(note)"]}}
+        each = {"bad_*": {"columns": ["id", "note", {"n": "CAST(note AS INT)"}]}}
+        project.write("replications/shop.yaml", json.dumps(replication | {"each": each}))
+        assert in_process("run", f"shop.{odd}", "shop.good_0")[0] == 0
+        database.executescript(f"""UPDATE "{odd}" SET id = 3 WHERE id = 1; UPDATE "{odd}" SET note = '' WHERE id = 2""")
+    page = show("run", status=1)
+    rows, [run, _] = rows_of(page), project.load().runs().runs
+    assert [row[1].split()[0] for row in rows] == ["failed"] * 6 + ["written"] * 14 + ["unchanged"]
+    assert rows[0][0] == "shop.twice" and "HR-330" in rows[0][1] and "<script>twice" in rows[0][1]
+    assert "Conversion Error" in rows[1][1] and rows[2][1] == "failed HR-307 as for shop.bad_0"
+    assert rows[-2][:6] == [f"shop.{odd}", "written", "1", "1", "1", "2"]
+    assert run.run_id in page.locator("body > header").inner_text()
+    assert page.locator("script, img, .card:visible, figure:visible").count() == 0
+    assert page.locator(".card .verdict.failed").count() == 1
+    for width in (390, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.locator("tr.failed").first.bounding_box()["y"] < 300
+    page.locator("td a").last.click()
+    assert page.locator(":target h3").inner_text() == "shop.good_0" and page.locator(":target").is_visible()
+
+    project.write("replications/shop.yaml", "broken: [")
+    past = rows_of(show("runs", run.run_id[:8]))
+    assert [(row[0], row[2:]) for row in past] == [(row[0], row[2:]) for row in rows]
+    assert "HR-330" in past[0][1] and "script>" not in page.locator("body").text_content()
+    assert show("runs").locator("tbody tr").first.inner_text().startswith(run.run_id)

@@ -12,7 +12,7 @@ MANY = 20
 """With more sinks or diagnostics than this, a result is large, and is summed up."""
 _FEW = 3
 """So many that are alike are still told one by one."""
-_VARYING = r"'[^']*'|\"[^\"]*\"|\d+"
+_NAMED = r"^(\S+): |'([^']*)'|\"([^\"]*)\""
 
 
 @dataclass(frozen=True)
@@ -60,15 +60,20 @@ def grouped(result: Result) -> Iterator[Cause]:
             yield Cause(tuple(alike), tuple(dict.fromkeys(name for found in alike for name in sinks[found])))
 
 
+def named_in(message: str) -> list[str]:
+    """Return the texts that a message quotes, after the name that it starts with, as in `shop.orders: ...`."""
+    return ["".join(groups) for groups in re.findall(_NAMED, message)]
+
+
 def _shape(message: str, sinks: Sequence[str]) -> str:
-    """Return a message without its quoted texts, its numbers and the names of its sinks' tables."""
-    tables = (re.escape(sink.rpartition(".")[2]) for sink in sinks)
-    return re.sub("|".join([*(rf"(?<![^\W_]){table}(?![^\W_])" for table in tables), _VARYING]), "", message)
+    """Return a message without what it names, its numbers and the names of its sinks' tables."""
+    tables = (re.escape(name) for sink in sinks for name in (sink, sink.rpartition(".")[2]))
+    return re.sub("|".join([_NAMED, *(rf"(?<![^\W_]){table}(?![^\W_])" for table in tables), r"\d+"]), "", message)
 
 
 def _differences(alike: Sequence[Diagnostic]) -> list[str]:
-    """Return what tells each from the others: the first quoted text that differs, or else its place."""
-    for texts in zip(*(re.findall(r"'([^']*)'", found.message) for found in alike), strict=False):
+    """Return what tells each from the others: the first name that differs, or else its place."""
+    for texts in zip(*(named_in(found.message) for found in alike), strict=False):
         if len(set(texts)) > len(alike) / 2:
             return list(texts)
     return [str(found.place) for found in alike]

@@ -1,13 +1,19 @@
 """Takes out of a run's report all that may come from a row. A text stays only where its origin is known."""
 
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from typing import Any
 
 from headrace.errors import Code, Diagnostic
+from headrace.report.causes import named_in
 from headrace.run.results import FailedSink, PastRun, RunReport, ScanReport, SinkReport
 from headrace.secrets import redact
 
 _MEANINGS = {
+    Code.USAGE: "The command's arguments are wrong",
+    Code.NO_EFFECT: "An option has no effect",
+    Code.OTHER_INSTANT: "Tables were not read at one instant",
+    Code.CANNOT_REPLAY: "The sink or the range cannot be replayed in this way",
     Code.UNREACHABLE: "The storage could not be reached, or refused the login",
     Code.NO_TABLE: "The table or file does not exist",
     Code.READ_FAILED: "A read failed",
@@ -40,9 +46,14 @@ _MEANINGS = {
 
 def outline_of(report: RunReport, command: str) -> PastRun:
     """Return the report with its figures and names, and without its marks, its requests and the values in its texts."""
+    names = {sink.sink for sink in report.sinks} | {sink.sink for sink in report.failed_sinks}
+
+    def outlines(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+        return tuple(dict.fromkeys(_outline(found, names) for found in diagnostics))
+
     return PastRun(
         command=command,
-        diagnostics=tuple(map(_outline, report.diagnostics)),
+        diagnostics=outlines(report.diagnostics),
         run_id=report.run_id,
         started_at=report.started_at,
         seconds=report.seconds,
@@ -51,8 +62,7 @@ def outline_of(report: RunReport, command: str) -> PastRun:
             SinkReport(redact(sink.sink), schema_changes=_changes(sink), **_figures(sink)) for sink in report.sinks
         ),
         failed_sinks=tuple(
-            FailedSink(redact(sink.sink), tuple(map(_outline, sink.diagnostics)), **_figures(sink))
-            for sink in report.failed_sinks
+            FailedSink(redact(sink.sink), outlines(sink.diagnostics), **_figures(sink)) for sink in report.failed_sinks
         ),
     )
 
@@ -65,9 +75,12 @@ def _changes(sink: SinkReport) -> tuple[dict[str, str | None], ...]:
     return tuple({key: text and redact(text) for key, text in change.items()} for change in sink.schema_changes)
 
 
-def _outline(found: Diagnostic) -> Diagnostic:
+def _outline(found: Diagnostic, sinks: Container[str]) -> Diagnostic:
     if found.outline == found.message:
         return replace(found)
     meaning = _MEANINGS.get(found.code) or found.code.name.replace("_", " ").capitalize()
-    message = found.outline or (f"{meaning} ({found.cause})." if found.cause else f"{meaning}.")
-    return Diagnostic(found.code, message, None, found.place, found.severity)
+    message = f"{meaning} ({found.cause})." if found.cause else f"{meaning}."
+    # The tables of a replication share a place, so only its name tells which is meant.
+    if name := next((name for name in named_in(found.message) if name in sinks), None):
+        message = f"{name}: {message}"
+    return Diagnostic(found.code, found.outline or message, None, found.place, found.severity)

@@ -30,8 +30,8 @@ def summary(report: RunReport) -> Text:
     read = f"{count(sum(scan.rows_read for scan in report.scans), 'row')} read, " if report.scans else ""
     written = count(sum(sink.rows_written for sink in report.sinks), "row")
     sinks = ", ".join(f"{number:,} {state}" for state, number in tally(report).items())
-    figures = f"{sinks}; {read}{written} written in {report.seconds:.1f} s (run {report.run_id})"
-    return Text.assemble(_verdict(report), ": ", figures)
+    figures = f" in {report.seconds:.1f} s. Sinks: {sinks}; {read}{written} written"
+    return Text.assemble(f"run {report.run_id} ", _verdict(report), figures)
 
 
 def history_lines(result: Runs) -> Iterator[RenderableType]:
@@ -63,6 +63,8 @@ def _past(report: PastRun) -> Iterator[Text]:
 
 def _one_line(sink: SinkReport) -> Text:
     changed = changed_rows(sink) or count(sink.rows_written, "row")
+    if sink.schema_changes:
+        changed += f", {count(len(sink.schema_changes), 'column')} changed"
     read = f"; {count(sink.rows_read, 'row')} read in {sink.seconds:.2f} s"
     return line("wrote", sink.sink, changed + _marks(sink) + read)
 

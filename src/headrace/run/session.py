@@ -46,7 +46,7 @@ class Session(ExitStack):
         self.run_id = control.run_id
         self.now = datetime.now(UTC)
         self.graph = link(pipeline)
-        self.diagnostics = Diagnostics(found.outlined() for found in (*pipeline.diagnostics, *self.graph.diagnostics))
+        self.diagnostics = Diagnostics([*pipeline.diagnostics, *self.graph.diagnostics])
         """The problems of the project's files. Those of compiling and running are in the values that these return."""
         self.pipeline = pipeline = _with_incremental_writes(pipeline, self.graph)
         self.targets = Targets(pipeline, self.graph, self.diagnostics)
@@ -54,6 +54,8 @@ class Session(ExitStack):
         self.chosen_engine = choose_engine(pipeline, engine, self.diagnostics)
         self.is_local = self.chosen_engine.type == LOCAL
         self.storage = connect_catalogs(pipeline, self.chosen_engine, self.diagnostics)
+        # No row has been read, so none is quoted.
+        self.diagnostics[:] = [found.outlined() for found in self.diagnostics]
         limit = memory_limit or self.chosen_engine.options.get("memory_limit")
         self.memory_limit = None if limit is None else bytes_in(limit)
         self._database = Database(self.now, limit)

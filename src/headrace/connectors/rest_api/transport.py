@@ -52,10 +52,17 @@ class Answer:
 class _Passing(Exception):
     """A failure that another attempt may not meet."""
 
-    def __init__(self, problem: str, code: Code = Code.READ_FAILED, wait: float | None = None) -> None:
+    def __init__(
+        self, problem: str, code: Code = Code.READ_FAILED, wait: float | None = None, status: int | None = None
+    ) -> None:
         super().__init__(problem)
         self.code = code
         self.wait = wait
+        self.status = status
+
+    def given_up(self, reason: str, hint: str) -> RunError:
+        error = RunError(self.code, f"{self} {reason}", hint)
+        return error.outlined(f"The API answered {self.status}. {reason}") if self.status else error
 
 
 class Transport:
@@ -81,12 +88,12 @@ class Transport:
             except _Passing as failure:
                 wait = min(self._api.retry_delay * 2**attempt, 30) if failure.wait is None else failure.wait
                 if wait > LONGEST_WAIT:
-                    message = f"{failure} It asks to wait {wait:.0f} seconds, and the limit is {LONGEST_WAIT}."
-                    raise RunError(failure.code, message, "Run again later, or set a 'rate_limit'.") from None
+                    reason = f"It asks to wait {wait:.0f} seconds, and the limit is {LONGEST_WAIT}."
+                    raise failure.given_up(reason, "Run again later, or set a 'rate_limit'.") from None
                 attempt += 1
                 if attempt > self._api.max_retries:
                     hint = "Check the API and 'base_url', or raise 'max_retries' or 'timeout'."
-                    raise RunError(failure.code, f"{failure} Gave up after attempt {attempt}.", hint) from None
+                    raise failure.given_up(f"Gave up after attempt {attempt}.", hint) from None
                 self._pause(wait)
 
     def _attempt(self, method: str, url: httpx.URL, headers: Mapping[str, str], content: Mapping[str, Any]) -> Answer:
@@ -103,7 +110,8 @@ class Transport:
             raise _Passing(f"The answer of {shown(url)} broke off: {error}.") from None
         excerpt = " ".join(redact(body[:20_000].decode(errors="replace")).split())[:200]
         if response.status_code in _TRANSIENT:
-            raise _Passing(Answer(response, None, excerpt).refusal(), wait=_retry_after(response))
+            refusal = Answer(response, None, excerpt).refusal()
+            raise _Passing(refusal, wait=_retry_after(response), status=response.status_code)
         if not response.is_success or response.status_code == 204:
             return Answer(response, None, excerpt)
         try:

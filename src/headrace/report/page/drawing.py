@@ -155,7 +155,7 @@ def _path(points: list[Point]) -> str:
 
 def _box(node: Node, corner: Point, is_in_flow: bool, is_run: bool) -> Markup:
     joint = node.joint
-    title = (node.table or node.role) if is_in_flow else joint.name
+    title = (node.table or node.role) if is_in_flow or joint.part_of else joint.name
     return tag(
         f"a.node.{node.classes}",
         tag("title", joint.label),
