@@ -34,6 +34,9 @@ class Binder(Protocol):
     def columns(self, schema: pa.Schema) -> list[Column]:
         """How the engine sees Arrow data."""
 
+    def keeps(self, columns: Sequence[Column]) -> bool:
+        """Whether a query that only picks these columns of a table is known to give them as they are."""
+
     def define(self, name: str, columns: Sequence[Column]) -> None:
         """Make a table known to later calls. Raises BindError if a type has no name that SQL can use."""
 

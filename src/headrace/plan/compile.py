@@ -120,7 +120,8 @@ def _source(
     found.raise_errors()
     obstacles = tuple(problem for problem in found if problem.code == Code.UNKNOWN_COLUMN)
     columns = tuple(Column(name, types.get(ref, ref.type)) for name, ref in source.outputs)
-    if base is not None and not obstacles:
+    is_whole = columns == tuple(base or ()) and not (source.declared or source.clauses or source.order)
+    if base is not None and not obstacles and not (is_whole and binder.keeps(base)):
         binder.define(SELF, base)
         try:
             columns = tuple(binder.describe(source_sql(source, SELF, source.clauses, None)) or ())
@@ -227,6 +228,10 @@ def _bind(
     joint: SqlJoint, syntax: Syntax, upstream: list[CompiledJoint], binder: Binder, *, is_typed: bool, has_names: bool
 ) -> list[Column] | None:
     """Return DuckDB's columns for a joint. Where types are unknown, only wrong syntax and names are errors."""
+    if is_typed and len(upstream) == 1 and syntax.body() == f"SELECT * FROM {tidy_name(upstream[0].joint.name)}":
+        columns = list(upstream[0].columns or ())
+        if binder.keeps(columns):
+            return columns
     try:
         if has_names:
             return binder.describe(syntax.body())

@@ -24,15 +24,42 @@ class DuckDBBinder:
         self._constants: dict[tuple[str | None, ...], pa.Array] = {}
         self._marked_tables: dict[str, tuple[Column, ...]] = {}
         self._marked: list[tuple[str, str]] = []
+        self._types: dict[bytes, str] = {}
+        """By a field without its name, DuckDB's type."""
+        self._kept_types: dict[str | None, bool] = {None: False}
+        self._deferred: dict[str, str] = {}
+        """The views that no query has needed yet."""
 
     def columns(self, schema: pa.Schema) -> list[Column]:
-        with _translated(""):
-            relation = self._connection.from_arrow(pa.RecordBatchReader.from_batches(schema, []))
-            return [Column(name, str(kind)) for name, kind in zip(schema.names, relation.types, strict=True)]
+        fields = [pa.schema([field.with_name("")]).serialize().to_pybytes() for field in schema]
+        if not self._types.keys() >= set(fields):
+            with _translated(""):
+                relation = self._connection.from_arrow(pa.RecordBatchReader.from_batches(schema, []))
+            self._types.update(zip(fields, map(str, relation.types), strict=True))
+        return [Column(name, self._types[field]) for name, field in zip(schema.names, fields, strict=True)]
+
+    def keeps(self, columns: Sequence[Column]) -> bool:
+        if unknown := list({column.type for column in columns} - self._kept_types.keys()):
+            try:
+                described = self._connection.execute(f"DESCRIBE SELECT {', '.join(map(typed_null, unknown))}")
+            except duckdb.Error:
+                return False  # The query that uses them tells why.
+            for kind, (_, found, *_) in zip(unknown, described.fetchall(), strict=True):
+                # A view may give the type of NULL another.
+                self._kept_types[kind] = found == kind and '"NULL"' not in found
+        return all(self._kept_types[column.type] and column.name and column.name.isprintable() for column in columns)
 
     def define(self, name: str, columns: Sequence[Column]) -> None:
         outputs = (f"{typed_null(column.type)} AS {quote_name(column.name)}" for column in columns)
-        self._create_view(name, f"SELECT {', '.join(outputs)} WHERE false")
+        sql = f"SELECT {', '.join(outputs)} WHERE false"
+        if columns and self.keeps(columns):
+            self._deferred[name] = sql
+        else:
+            self._create_view(name, sql)
+
+    def _create_deferred(self) -> None:
+        for name, sql in list(self._deferred.items()):
+            self._create_view(name, sql)
 
     def _mark(self, name: str, columns: Sequence[Column]) -> None:
         """Define a table whose columns are calls of `error()`, each with a number of its own."""
@@ -48,6 +75,7 @@ class DuckDBBinder:
 
     def _create_view(self, name: str, sql: str) -> None:
         self._marked_tables.pop(name, None)
+        self._deferred.pop(name, None)
         with _translated(""):
             self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS {sql}")
 
@@ -58,6 +86,7 @@ class DuckDBBinder:
 
         A run puts the same call in place of a column that was not read, and has the same optimizer, so it meets none.
         """
+        self._create_deferred()
         for name, columns in tables.items():
             self._mark(name, columns)
         for name, query in views:
@@ -72,6 +101,7 @@ class DuckDBBinder:
     def describe(self, sql: str) -> list[Column] | None:
         if self._statement_type(sql) == duckdb.StatementType.MULTI:
             return None
+        self._create_deferred()
         prefix = "DESCRIBE SELECT * FROM ("
         with _translated(sql, len(prefix)):
             return [Column(row[0], row[1]) for row in self._connection.execute(f"{prefix}{sql}\n)").fetchall()]
