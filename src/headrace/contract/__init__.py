@@ -21,6 +21,7 @@ from headrace.contract.sink import (
     Write,
 )
 from headrace.contract.source import Checksum, Checksums, Meter, Snapshot, Source, rows_only
+from headrace.contract.together import DescribesTogether, SumsTogether, SurveysTogether
 
 __all__ = [
     "ENCODED_SCHEMA",
@@ -30,6 +31,7 @@ __all__ = [
     "Checksum",
     "Checksums",
     "Connector",
+    "DescribesTogether",
     "EncodesRows",
     "Hint",
     "HoldsInstants",
@@ -53,6 +55,8 @@ __all__ = [
     "Source",
     "StagesEncoded",
     "Stored",
+    "SumsTogether",
+    "SurveysTogether",
     "TableRef",
     "Verdict",
     "Versions",

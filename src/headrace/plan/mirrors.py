@@ -50,6 +50,11 @@ class MirrorPlan:
     is_unique: bool
     """Whether the key is a source's primary key, and no step repeats a row."""
 
+    @property
+    def primary_key(self) -> tuple[str, ...]:
+        """The key that a new table gets."""
+        return self.keys if self.is_unique else ()
+
 
 def plan_mirror(
     compiled: Compiled,

@@ -1,11 +1,14 @@
 """Compiles joints against the schemas that their sources have now."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import cast
 
 import pyarrow as pa
 
+from headrace.contract import DescribesTogether, Source
 from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, RunError, located
 from headrace.plan.compile import Compiled, check_names, compile_joints
 from headrace.plan.sinks import SinkPlan, plan_sinks
@@ -14,6 +17,7 @@ from headrace.run.execution import execution_class
 from headrace.run.scheduler import Scheduler
 from headrace.run.session import Session
 from headrace.run.storage import ignored_options
+from headrace.spec.model import SourceJoint
 from headrace.sql.selection import SELF
 
 
@@ -42,6 +46,8 @@ def compile_project(
     """Compile `targets` and all that they read. The sources in `unread` are not looked at, and have unknown types."""
     names, storage = session.graph.ancestry(targets), session.storage
     sources = [name for name in names if name in storage.sources and name not in unread]
+    if not in_job:
+        _describe_together(session, sources)
     tasks = [session.task(partial(_schema, session, name, sample), [name]) for name in sources]
     # A job has its connections already, and must not wait for more.
     scheduler = Scheduler(1, {}) if in_job else session.scheduler
@@ -84,6 +90,19 @@ def with_schemas(
         sinks={**project.sinks, **again.sinks},
         diagnostics=Diagnostics([*project.diagnostics, *news]),
     )
+
+
+def _describe_together(session: Session, names: Iterable[str]) -> None:
+    """Have the sources of one catalog looked up at once, where it can do that."""
+    storage, groups = session.storage, dict[str, list[Source]]()
+    for name in names:
+        joint = cast("SourceJoint", session.pipeline.joints[name])
+        groups.setdefault(storage.kin(joint), []).append(storage.sources[name])
+    for sources in groups.values():
+        if len(sources) > 1 and isinstance(sources[0], DescribesTogether):
+            # Each then meets the error itself, and reports it at its own place.
+            with suppress(RunError):
+                sources[0].describe_together(sources)
 
 
 def _schema(session: Session, name: str, sample: bool, _: object) -> pa.Schema | HeadraceError:

@@ -89,14 +89,14 @@ class Session(ExitStack):
         has_python = any(isinstance(self.pipeline.joints[name], PythonJoint) for name in names)
         return Task(work, connections, after, has_python or not self.storage.foreign_code.isdisjoint(connections))
 
-    def run(self, jobs: Sequence[Task[T]]) -> list[T]:
-        """Have the scheduler run jobs. Where they allow it, their storages stay open from one to the next."""
+    def run(self, tasks: Sequence[Task[T]]) -> list[T]:
+        """Have the scheduler run tasks. Where they allow it, their storages stay open from one to the next."""
         with ExitStack() as stack:
-            if len(jobs) > 1 and self.is_local and not any(job.is_pinned for job in jobs):
+            if len(tasks) > 1 and self.is_local and not any(task.is_pinned for task in tasks):
                 for connector in self.storage.connectors.values():
                     if isinstance(connector, KeepsOpen):
                         stack.enter_context(connector.kept_open())
-            return self.scheduler.run(jobs)
+            return self.scheduler.run(tasks)
 
     def connections_for(self, targets: Collection[str]) -> AbstractContextManager[bool]:
         """Count the connections for these joints as used, in a command that runs no task meanwhile."""

@@ -38,6 +38,10 @@ class Catalogs:
         table = self.sources.get(name) or self.sinks.get(name)
         return table.location if table else None
 
+    def kin(self, joint: SourceJoint | SinkJoint) -> str:
+        """Return what is equal for the joints that reach their storage alike, so that one can ask for all."""
+        return repr((self.catalogs[joint.name], dict(joint.table.options)))
+
     def writers_beside(self, name: str) -> list[str]:
         """Return the other sinks that write the table of a sink."""
         location = self.location(name)

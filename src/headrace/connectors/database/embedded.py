@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
@@ -22,7 +22,7 @@ from headrace.connectors.database.stored import StoredFileSource
 from headrace.connectors.database.target import SinkTable
 from headrace.connectors.database.turns import taking_turns
 from headrace.connectors.waiting import LockTimeout, Patience
-from headrace.contract import Options, Source, Write, parse_options
+from headrace.contract import Options, Sink, Source, Stored, Write, parse_options
 from headrace.errors import Code, ProjectError, RunError
 
 T = TypeVar("T")
@@ -140,6 +140,19 @@ class EmbeddedSink(SpillingSink[C]):
                 yield self.table_class(connection, self.name)
         except OSError as error:
             raise write_failed(self.name, error) from error
+
+    def survey(self, sinks: Sequence[tuple[Sink, pa.Schema]]) -> Sequence[Stored | None]:
+        if not self.store.path.exists():
+            return [None] * len(sinks)
+        found: list[Stored | None] = []
+        with self._turn(), self.errors(), self.store.looking() as connection:
+            for sink, rows in sinks:
+                target = self.table_class(connection, cast("EmbeddedSink[C]", sink).name)
+                # Taking any key for our own can only find more to alter.
+                existing = target.describe()
+                is_shaped = existing is not None and not target.would_reshape(existing, rows, target.primary_key())
+                found.append(self.bookkeeping(target).stored() if is_shaped else None)
+        return found
 
     def _turn(self) -> AbstractContextManager[None]:
         return taking_turns(self.store.path, self._cancelled)

@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from headrace.batches import BATCH_ROWS
+from headrace.connectors.database.bookkeeping import CheckpointTables
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.embedded import EmbeddedSink
 from headrace.connectors.database.failures import cannot_hold, write_failed
@@ -25,7 +26,7 @@ from headrace.connectors.duckdb.loading import pieces
 from headrace.connectors.duckdb.source import DuckDBSource
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
-from headrace.contract import native_type
+from headrace.contract import Stored, native_type
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_names, quote_text
 
@@ -208,12 +209,25 @@ class DuckDBSinkTable(SpilledSinkTable[SqlColumn]):
             raise cannot_hold(field.name, f"DuckDB has no type for {field.type}") from error
 
 
+class DuckDBCheckpointTables(CheckpointTables[SqlColumn, SpilledRows]):
+    """The checkpoint tables of a schema in a DuckDB file."""
+
+    def stored(self) -> Stored:
+        """Read the table's state in two plain queries, which DuckDB plans in half the time of one that joins them."""
+        target = self._target
+        exists = target.exists(target.name)
+        has_rows = exists and bool(target.query(f"SELECT 1 FROM {target.table} LIMIT 1"))
+        found = target.query(self._current()) if target.exists(self._checkpoints_name) else []
+        return Stored(exists, has_rows, *next(iter(found), ()))
+
+
 class DuckDBSink(EmbeddedSink[SqlColumn]):
     """A table of a DuckDB file as a sink."""
 
     table_class = DuckDBSinkTable
     source_class = DuckDBSource
     driver_error = duckdb.Error
+    bookkeeping = DuckDBCheckpointTables
 
     def failure(self, error: Exception) -> RunError:
         if isinstance(error, duckdb.ConversionException):

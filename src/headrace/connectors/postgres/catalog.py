@@ -1,6 +1,6 @@
 """Asks the system catalog about tables, and the planner about queries. Reads no rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,8 +88,9 @@ SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p'), has_table_privilege
 FROM {_RELATIONS}
 """
 
-NAMED = """lower(c.relname::text COLLATE "C") = %(table)s
-  AND coalesce(lower(n.nspname::text COLLATE "C") = %(namespace)s, pg_table_is_visible(c.oid))"""
+_FOLDED = 'lower(c.relname::text COLLATE "C")'
+_IN_NAMESPACE = 'coalesce(lower(n.nspname::text COLLATE "C") = %(namespace)s, pg_table_is_visible(c.oid))'
+NAMED = f"{_FOLDED} = %(table)s AND {_IN_NAMESPACE}"
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,22 @@ class CatalogTable:
 def ask_tables(connection: PostgresConnection, wanted: TableName) -> Iterator[CatalogTable]:
     """Defer a query for the tables with a name, in any case. One without a schema is looked up on the search path."""
     return _tables(connection, connection.ask(f"{_TABLES} AND {NAMED}", folded(wanted)))
+
+
+def find_tables(connection: PostgresConnection, wanted: Collection[TableName]) -> dict[TableName, CatalogTable]:
+    """Return the tables that exist, with one query for each schema."""
+    asked = {}
+    for namespace in {name.namespace for name in wanted}:
+        names = [fold(name.table) for name in wanted if name.namespace == namespace]
+        parameters = {"tables": names, "namespace": namespace and fold(namespace)}
+        sql = f"{_TABLES} AND {_FOLDED} = ANY (%(tables)s) AND {_IN_NAMESPACE}"
+        asked[namespace] = _tables(connection, connection.ask(sql, parameters))
+    candidates: dict[TableName, list[CatalogTable]] = {}
+    for namespace, tables in asked.items():
+        for table in tables:
+            candidates.setdefault(TableName(namespace, fold(table.name)), []).append(table)
+    alike = {name: candidates.get(TableName(name.namespace, fold(name.table)), ()) for name in wanted}
+    return {name: found for name in wanted if (found := choose_table(connection, name, alike[name]))}
 
 
 def ask_table(connection: PostgresConnection, sql: str) -> Iterator[CatalogTable]:

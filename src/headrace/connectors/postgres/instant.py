@@ -10,7 +10,9 @@ from contextlib import ExitStack, closing
 from headrace.connectors.postgres.horizon import ask_horizon, read_horizon
 from headrace.connectors.postgres.snapshot import REPEATABLE, PostgresSnapshot
 from headrace.connectors.postgres.source import PostgresSource
-from headrace.contract import Snapshot, Source
+from headrace.connectors.postgres.totals import totals
+from headrace.contract import Checksum, ScanRequest, Snapshot, Source
+from headrace.sql.quoting import quote_text
 
 
 class PostgresInstant:
@@ -45,3 +47,11 @@ class PostgresInstant:
                 snapshot.horizon, snapshot.horizon_holder = self._horizon
             stack.pop_all()
         return snapshot
+
+    def totals(self, reads: Sequence[tuple[Source, ScanRequest]]) -> Sequence[Checksum | None]:
+        first = reads[0][0]
+        assert isinstance(first, PostgresSource)
+        with first.looking() as connection:
+            connection.begin(REPEATABLE)
+            connection.defer(f"SET TRANSACTION SNAPSHOT {quote_text(self._name)}")
+            return totals(connection, reads)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from typing import cast
 
 import psycopg
 import pyarrow as pa
@@ -22,9 +23,10 @@ from headrace.connectors.postgres.retyping import retyped
 from headrace.connectors.postgres.server import PostgresServer, explain
 from headrace.connectors.postgres.staging import PERMANENT, TEMPORARY, UNLOGGED, StagingColumn, StagingTable
 from headrace.connectors.postgres.stored import StoredPostgresSource
+from headrace.connectors.postgres.survey import survey
 from headrace.connectors.postgres.target import PostgresSinkTable
 from headrace.connectors.postgres.types import PostgresColumn
-from headrace.contract import Mode, NewCheckpoint, Source, Write
+from headrace.contract import Mode, NewCheckpoint, Sink, Source, Stored, Write
 from headrace.errors import Code, RunError
 from headrace.spill import SpillFile
 from headrace.sql.quoting import fold
@@ -86,6 +88,10 @@ class PostgresSink(DatabaseSink[PostgresColumn, StagingTable]):
     def as_source(self, rows: pa.Schema) -> Source:
         write = self.write
         return StoredPostgresSource(self.store, self.name, rows, {*write.keys, *write.primary_key, *write.former_key})
+
+    def survey(self, sinks: Sequence[tuple[Sink, pa.Schema]]) -> Sequence[Stored | None]:
+        with closing(self.store.connect()) as connection, self.errors():
+            return survey(connection, [(cast("PostgresSink", sink).name, rows) for sink, rows in sinks])
 
     def normalizes(self, kind: pa.DataType) -> bool:
         return staging.becomes_jsonb(kind)

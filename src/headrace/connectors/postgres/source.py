@@ -1,6 +1,6 @@
 """Reads from PostgreSQL."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -21,7 +21,7 @@ from headrace.connectors.postgres.server import explain
 from headrace.connectors.postgres.snapshot import PostgresRelation, PostgresSnapshot
 from headrace.connectors.postgres.splits import PageRange
 from headrace.connectors.postgres.types import PostgresColumn, column_of, numeric_type
-from headrace.contract import ScanPlan, ScanRequest, Snapshot, with_variant
+from headrace.contract import ScanPlan, ScanRequest, Snapshot, Source, with_variant
 from headrace.errors import Code, RunError
 
 
@@ -38,19 +38,36 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
         super().__init__(store, subject, types)
         self._digits: dict[str, numerics.Digits] = {}
         self._widened: dict[str, pa.DataType] = {}
+        self._looked_up: catalog.CatalogTable | None = None
+        """What `describe_together` found, until it is used."""
+
+    def describe_together(self, sources: Sequence[Source]) -> None:
+        named = [(s, s.subject) for s in sources if isinstance(s, PostgresSource) and isinstance(s.subject, TableName)]
+        with self._reading() as connection:
+            found = catalog.find_tables(connection, [name for _, name in named])
+        for source, name in named:
+            source._looked_up = found.get(name)
+
+    def _table(self, name: TableName) -> catalog.CatalogTable:
+        table, self._looked_up = self._looked_up, None
+        if table:
+            return table
+        with self._reading() as connection:
+            candidates = catalog.ask_tables(connection, name)
+            connection.rollback()
+            if (table := catalog.choose_table(connection, name, candidates)) is None:
+                known = [TableName(*row) for row in connection.execute(catalog.ALL_TABLES)]
+                raise no_table(name, str(self.store), known)
+        return table
 
     def describe(self, *, sample: bool) -> PostgresRelation:
         table = None
-        with self._reading() as connection:
-            if isinstance(self.subject, SourceQuery):
+        if isinstance(self.subject, SourceQuery):
+            with self._reading() as connection:
                 sql, attributes = self.subject.derived_table, catalog.query_attributes(connection, self.subject)
-            else:
-                candidates = catalog.ask_tables(connection, self.subject)
-                connection.rollback()
-                if (table := catalog.choose_table(connection, self.subject, candidates)) is None:
-                    known = [TableName(*row) for row in connection.execute(catalog.ALL_TABLES)]
-                    raise no_table(self.subject, str(self.store), known)
-                sql, attributes = table.sql, table.attributes
+        else:
+            table = self._table(self.subject)
+            sql, attributes = table.sql, table.attributes
         self.uses_whole_database = not (table and table.stands_alone)
         nullable = table.nullable if table else ()
         types = by_column(self.types, (attribute.name for attribute in attributes))

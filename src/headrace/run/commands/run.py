@@ -11,8 +11,10 @@ from headrace.run.gone_tables import gone_tables
 from headrace.run.instants import one_instant
 from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
+from headrace.run.mirrors.unchanged import unchanged_jobs
 from headrace.run.options import RunOptions
 from headrace.run.results import RunReport
+from headrace.run.scheduler import Task
 from headrace.run.schema_inference import expect_windows, unneeded_sources
 from headrace.run.session import Session
 from headrace.run.workspace import Workspace
@@ -40,9 +42,13 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         project.diagnostics.append(warning(Code.USAGE, message, hint).outlined())
     jobs, tasks = plan_jobs(session, sinks, checks, chains, options.full_refresh), []
     with one_instant(session, project, jobs) as warnings:
+        unchanged = unchanged_jobs(session, project, options, jobs)
         for job in jobs:
-            joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
-            tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
+            if job.number in unchanged:
+                tasks.append(Task(partial(_done, unchanged[job.number])))
+            else:
+                joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
+                tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
         outcomes = session.run(tasks)
     project.diagnostics.extend(warnings)
     committed = {name for work in outcomes for name in work.committed}
@@ -68,6 +74,10 @@ def load(
             work.finish()
             return work
         project, job = wider, replace(job, writers=frozenset())
+
+
+def _done(outcome: Workspace, _: list[Workspace]) -> Workspace:
+    return outcome
 
 
 def _check_rebuilt_together(session: Session, sinks: Sequence[str], problems: Diagnostics) -> None:

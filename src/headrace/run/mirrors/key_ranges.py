@@ -29,6 +29,11 @@ class KeyRanges:
     def rows(self) -> int:
         return sum(checksum.rows for checksum in self.checksums)
 
+    @property
+    def total(self) -> Checksum:
+        """The checksum of all ranges together."""
+        return Checksum(self.rows, sum(checksum.total for checksum in self.checksums) % 2**64)
+
     def joined(self, size: int) -> "KeyRanges":
         """Join neighbours that together have at most `size` rows."""
         bounds, checksums = [], [self.checksums[0]]

@@ -16,7 +16,7 @@ from headrace.plan.mirrors import MirrorPlan, obstacle_to_ranges, obstacle_to_re
 from headrace.plan.requirements import ScanRequirements
 from headrace.run.compiling import CompiledProject
 from headrace.run.planning import make_plan
-from headrace.run.results import ExplainedMirror
+from headrace.run.results import ExplainedMirror, ExplainedScan
 from headrace.run.workspace import Workspace
 from headrace.spec.model import CheckJoint, SourceJoint
 from headrace.sql.column_refs import Origin
@@ -35,6 +35,7 @@ class Comparing:
     """The columns of the source's table that the ranges divide."""
     names: tuple[str, ...]
     """What the sink calls them."""
+    explained: ExplainedScan
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ def _comparing(
         return obstacle
     key = pa.schema((origin.column, planner.schema.field(origin.column).type) for origin in columns)
     read = tuple(dict.fromkeys([*key.names, *scan.plan.request.columns]))
-    return Comparing(joint.name, replace(scan.plan.request, columns=read, distinct=False), key, tuple(columns.values()))
+    request = replace(scan.plan.request, columns=read, distinct=False)
+    return Comparing(joint.name, request, key, tuple(columns.values()), planned.explained(joint.name, scan))
 
 
 def _range_columns(project: CompiledProject, name: str, mirror: MirrorPlan, source: Source) -> dict[Origin, str]:

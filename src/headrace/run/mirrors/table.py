@@ -10,12 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.contract import ChangesRows, Mode, Outcome, Sink
+from headrace.engines.duckdb.types import arrow_schema
 from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of
 from headrace.plan.mirrors import DELETED_AT, MirrorPlan, check_mark_is_free
 from headrace.run.checkpoints import stored_document
+from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
+from headrace.run.execution import with_source_metadata
 from headrace.run.mirrors.difference import Difference
 from headrace.run.mirrors.stored_rows import UNFIT, StoredTable, open_stored
 from headrace.run.stream import Batches, LocalRows, Rows, RowSpill
@@ -42,16 +45,16 @@ class MirrorTable:
         """In the table, less the marked ones, once all that was delivered is committed."""
         self.primary_key = state.primary_key if state else ()
         """The one that Headrace has given it."""
-        wanted = plan.keys if plan.is_unique else ()
+        wanted = plan.primary_key
         if plan.settings.marks and self._exists and wanted != self.primary_key:
             wanted = ()  # Marked rows may lack the new key.
         self._replacing = replace(sink.write, keys=(), primary_key=wanted, former_key=self.primary_key)
         self._tables: dict[bytes, StoredTable | None] = {}
         self._counts: Outcome | None = None
 
-    def has_columns(self, rows: pa.Schema) -> bool:
-        """Whether the table exists, can be read, and has the columns that `replace` would give it."""
-        stored = self._stored(rows.append(_MARK) if self._plan.settings.marks else rows)
+    def has_columns(self, schema: pa.Schema) -> bool:
+        """Whether the table exists, can be read, and has the columns that `replace` would give its `table_schema`."""
+        stored = self._stored(schema)
         return stored is not None and stored.has_columns
 
     def deliver(self, rows: Rows, stale: Filter, hides_rows: Callable[[], bool]) -> Delivery | None:
@@ -202,6 +205,13 @@ class MirrorTable:
 
     def _open(self, mode: Mode, keys: tuple[str, ...] = ()) -> Sink:
         return self._work.open_sink(self._sink.name, replace(self._sink.write, mode=mode, keys=keys, afresh=False))
+
+
+def table_schema(project: CompiledProject, name: str) -> pa.Schema:
+    """Return the columns that are written to a mirror, as far as they are known before a read."""
+    plan = project.sinks[name].mirror
+    rows = with_source_metadata(project, name, arrow_schema(project.joints[name].columns or ()))
+    return rows.append(_MARK) if plan and plan.settings.marks else rows
 
 
 def _marked(schema: pa.Schema, deleted_at: datetime | None, batches: Batches) -> Batches:

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from functools import partial
 
 from headrace.contract import Window
-from headrace.engines.duckdb.types import arrow_schema
 from headrace.errors import Code
 from headrace.filters import FALSE, TRUE, Filter, any_of
 from headrace.plan.requirements import ScanRequirements
@@ -13,12 +12,12 @@ from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import SinkPlan
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
-from headrace.run.execution import Execution, with_source_metadata
+from headrace.run.execution import Execution
 from headrace.run.mirrors.load import MirrorLoad
 from headrace.run.mirrors.method import Comparing, choose_method
 from headrace.run.mirrors.range_filters import filter_for
 from headrace.run.mirrors.ranges import RangeComparer
-from headrace.run.mirrors.table import MirrorTable
+from headrace.run.mirrors.table import MirrorTable, table_schema
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.options import RunOptions
 from headrace.run.residual_filter import passing_rows
@@ -53,9 +52,8 @@ class MirrorStrategy(Strategy):
         table, stored, is_empty = MirrorTable(self.work, sink, plan), sink.store.mirror, not sink.store.stored.has_rows
         is_trusted = False
         if stored and method.digest and not sink.options.repair and not (is_empty and stored.rows):
-            columns = arrow_schema(self.project.joints[sink.name].columns or ())
             is_same = stored.digest == method.digest
-            is_trusted = is_same and table.has_columns(with_source_metadata(self.project, sink.name, columns))
+            is_trusted = is_same and table.has_columns(table_schema(self.project, sink.name))
             # The last run may have had wider types than the source declares.
             self.doubts_types |= bool(method.comparing and stored.ranges and not is_same)
         is_first_load = is_empty or bool(is_trusted and stored and stored.rows_expected is not None)
