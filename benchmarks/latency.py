@@ -10,9 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import duckdb
-import psycopg
-
 from benchmarks import CACHE, ROOT, tables
 from benchmarks.data import Data
 from benchmarks.environments import BASELINE, compile_headrace, source_of
@@ -20,13 +17,13 @@ from benchmarks.measure import Failed, measure
 from benchmarks.oracle import Wrong
 from benchmarks.proxy import LatencyProxy
 from benchmarks.results import describe_machine
+from benchmarks.small_tables import check_copies
 from benchmarks.task import Command
 from tests.support.postgres import Database
 from tests.support.projects import HEADRACE, ProjectFiles
 
 SINKS = ("duckdb", "postgres")
 PHASES = ("first load", "nothing new")
-_COLUMNS = "id, name, amount, updated_at"
 _TABLE = """
     CREATE TABLE {name} (id bigint PRIMARY KEY, name text, amount numeric(12, 2), updated_at timestamp);
     INSERT INTO {name} SELECT n, md5('{name}' || n), n * 1.25, timestamp '2025-01-01' + n * interval '1 hour'
@@ -86,22 +83,8 @@ class Bench:
                 print(f"{sink:9} {phase:12} {version.name:24} {seconds:.2f} s", file=sys.stderr)
                 trips, peaks = (near.round_trips, far.round_trips), (near.peak_connections, far.peak_connections)
                 costs.append(Cost(seconds, trips, peaks))
-                self._check(target)
+                check_copies(self._source, target, self._names)
             return costs
-
-    def _check(self, target: Database | Path) -> None:
-        try:
-            written = list(self._rows(target))
-        except (duckdb.Error, psycopg.Error) as error:
-            raise Wrong(f"the sink cannot be read: {str(error).splitlines()[0]}") from error
-        for name, found, expected in zip(self._names, written, self._rows(self._source), strict=True):
-            if found != expected:
-                raise Wrong(f"{name} differs from its source")
-
-    def _rows(self, store: Database | Path) -> Iterator[list[tuple]]:
-        with duckdb.connect(store, read_only=True) if isinstance(store, Path) else store.connect() as connection:
-            for name in self._names:
-                yield connection.execute(f"SELECT {_COLUMNS} FROM {name} ORDER BY id").fetchall()
 
 
 def _catalog(store: Database | Path, proxy: LatencyProxy) -> dict[str, object]:
