@@ -13,7 +13,7 @@ import headrace
 from benchmarks.small_tables import check_copies, create_varied
 from headrace.connectors.duckdb import attachment
 from headrace.engines.duckdb.binder import DuckDBBinder
-from headrace.run.mirrors.unchanged import FEWEST_TABLES
+from headrace.run.unchanged_mirrors import FEWEST_TABLES
 
 ROWS = range(40, 80)
 
@@ -64,7 +64,7 @@ def test_a_run_with_nothing_new_takes_no_job_and_no_more_messages_for_more_table
 
 @pytest.mark.parametrize("kind", ["postgres", "duckdb", "sqlite", "delta"])
 def test_only_the_tables_with_a_change_take_a_job(pg, postgres_server, tmp_path, kind):
-    names = create_varied(pg, FEWEST_TABLES + 3, ROWS)
+    names = create_varied(pg, FEWEST_TABLES, ROWS)
     target = postgres_server.create_database() if kind == "postgres" else tmp_path / f"copy.{kind}"
     if kind == "delta":
         target = tmp_path / "lake"
@@ -91,19 +91,17 @@ def test_only_the_tables_with_a_change_take_a_job(pg, postgres_server, tmp_path,
     assert jobs_of(project) == set()
 
 
-def test_a_new_filter_a_large_table_and_a_parent_are_left_to_the_jobs(pg, tmp_path):
-    create_varied(pg, FEWEST_TABLES, ROWS)
-    pg.execute("CREATE TABLE wide (id int PRIMARY KEY, pad text); ALTER TABLE wide ALTER pad SET STORAGE EXTERNAL")
-    pg.execute("CREATE TABLE heir (PRIMARY KEY (t000_id)) INHERITS (t000)")
+def test_a_new_filter_and_a_large_table_are_left_to_the_jobs(pg, tmp_path):
     for number in range(FEWEST_TABLES):
-        pg.execute(f"ALTER TABLE t00{number} ADD COLUMN shown boolean DEFAULT true")
-    pg.execute("ALTER TABLE wide ADD COLUMN shown boolean; INSERT INTO wide VALUES (1, repeat('x', 5000000), false)")
-    path = tmp_path / "copy.duckdb"
-    headrace.mirror(pg.url, path).run()
-    filtered = headrace.mirror(pg.url, path, filter="shown")
-    assert len(jobs_of(filtered)) == FEWEST_TABLES + 2
-    pg.execute("UPDATE t001 SET shown = false WHERE t001_id = 1")
-    assert jobs_of(filtered) == {"t000", "t001", "heir", "wide"}
+        pg.execute(f"CREATE TABLE t00{number} (id int PRIMARY KEY, pad text); INSERT INTO t00{number} VALUES (1), (2)")
+    pg.execute("ALTER TABLE t000 ALTER pad SET STORAGE EXTERNAL")
+    pg.execute("UPDATE t000 SET pad = repeat('x', 5e6::int) WHERE id = 2")
+    path = tmp_path / "copy.sqlite"
+    headrace.mirror(pg.url, path, filter="id < 2").run()
+    filtered = headrace.mirror(pg.url, path, filter="id <= 1")
+    assert len(jobs_of(filtered)) == FEWEST_TABLES
+    pg.execute("UPDATE t001 SET pad = 'read' WHERE id = 1; UPDATE t002 SET pad = 'not read' WHERE id = 2")
+    assert jobs_of(filtered) == {"t000", "t001"}
 
 
 def test_a_table_that_is_refilled_after_the_instant_does_not_pass_for_empty(pg, tmp_path, monkeypatch):

@@ -11,12 +11,12 @@ from headrace.run.gone_tables import gone_tables
 from headrace.run.instants import one_instant
 from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
-from headrace.run.mirrors.unchanged import unchanged_jobs
 from headrace.run.options import RunOptions
 from headrace.run.results import RunReport
 from headrace.run.scheduler import Task
 from headrace.run.schema_inference import expect_windows, unneeded_sources
 from headrace.run.session import Session
+from headrace.run.unchanged_mirrors import unchanged_jobs
 from headrace.run.workspace import Workspace
 
 
