@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import subprocess
 import sys
 from datetime import datetime
@@ -15,7 +16,9 @@ import pyarrow as pa
 import pytest
 
 import headrace
+from headrace.connectors.records.frames import FrameSource, kept_rows
 from headrace.connectors.rest_api.options import Endpoint
+from headrace.contract import ScanRequest
 from headrace.spec.end_options import OF_AN_ENDPOINT, read_options
 from tests.support.api import ApiServer
 from tests.support.commands import in_process
@@ -148,6 +151,14 @@ def test_a_frame_can_be_copied_again(frame):
     assert project.explain().ok
     assert [project.run().sinks[0].rows_written for _ in range(2)] == [2, 0]
     assert query("FROM t ORDER BY id") == [("a", 1), (None, 2)]
+
+
+def test_a_frame_reaches_a_spark_task_in_its_splits():
+    source = FrameSource(kept_rows(rows := pa.table({"id": [1, 2]})))
+    source.schema()
+    (split,) = source.open().splits(source.plan(ScanRequest(("id",))))
+    source, split = pickle.loads(pickle.dumps((source, split)))
+    assert pa.Table.from_batches(source.open_split(split).read(split)) == rows
 
 
 def test_frames_by_watermark_and_with_an_index_of_dates():

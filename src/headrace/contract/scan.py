@@ -96,6 +96,10 @@ class ScanPlan:
     """The limit that the storage applies."""
 
 
+def _no_tick(rows: int) -> None:
+    """Do nothing. Unlike a lambda, this can be pickled with a source for a Spark task."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hint:
     """What is sure to be asked, before any type is known. A source may ignore any of it: the engine checks again.
@@ -120,5 +124,5 @@ class Hint:
     """The schema of the last incremental run. It has the columns that this run's rows may happen to lack."""
     enough: Callable[[int, pa.RecordBatchReader], bool] | None = field(default=None, compare=False)
     """Whether this many rows, all that were read so far, fill the joint's limit."""
-    tick: Callable[[int], None] = field(default=lambda _: None, compare=False)
+    tick: Callable[[int], None] = field(default=_no_tick, compare=False)
     """To be called often, with the rows read so far. It raises once the run is cancelled."""
