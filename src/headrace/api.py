@@ -53,10 +53,15 @@ class RunFailed(RunError):
 
 
 @public
-def load(path: str | os.PathLike[str] = ".", profile: str | None = None) -> "Project":
-    """Read a project's files. Mistakes in them are reported by the methods of the project, all at once."""
+def load(
+    path: str | os.PathLike[str] = ".", profile: str | None = None, vars: Mapping[str, object] | None = None
+) -> "Project":
+    """Read a project's files. Mistakes in them are reported by the methods of the project, all at once.
+
+    `vars` go over the values of the project's variables. A mistake in those is raised here.
+    """
     with command_settings():
-        return Project(load_pipeline(Path(path), profile))
+        return Project(load_pipeline(Path(path), profile, vars))
 
 
 @public
@@ -79,6 +84,7 @@ def copy(
     exclude: str | Sequence[str] | None = (),
     options: Mapping[str, object] | None = None,
     to_options: Mapping[str, object] | None = None,
+    vars: Mapping[str, object] | None = None,
     root: str | os.PathLike[str] = ".",
 ) -> "Project":
     """A project that copies tables from one path or URL to another. `run()` makes the copy.
@@ -106,7 +112,7 @@ def copy(
         to_options=to_options or {},
     )
     with command_settings():
-        return Project(with_input(copy_pipeline(wanted, Path(root).absolute()), source))
+        return Project(with_input(copy_pipeline(wanted, Path(root).absolute(), vars or {}), source))
 
 
 @public
@@ -125,6 +131,7 @@ def mirror(
     on_schema_change: str | None = None,
     options: Mapping[str, object] | None = None,
     to_options: Mapping[str, object] | None = None,
+    vars: Mapping[str, object] | None = None,
     root: str | os.PathLike[str] = ".",
 ) -> "Project":
     """A project that mirrors the tables of a database, lakehouse or folder into another. `run()` makes them true.
@@ -149,7 +156,7 @@ def mirror(
         lists_tables=True,
     )
     with command_settings():
-        return Project(copy_pipeline(wanted, Path(root).absolute()))
+        return Project(copy_pipeline(wanted, Path(root).absolute(), vars or {}))
 
 
 @public
@@ -160,10 +167,11 @@ def discover(
     write: bool = False,
     root: str | os.PathLike[str] = ".",
     profile: str | None = None,
+    vars: Mapping[str, object] | None = None,
 ) -> Discovery:
     """As `Project.discover` of the project at `root`. A path or a URL needs none, and `write` then starts one."""
     try:
-        project = load(root, profile)
+        project = load(root, profile, vars)
     except ProjectError as error:
         if not os.path.isdir(root):  # noqa: PTH112
             raise
@@ -324,7 +332,7 @@ class Project:
                 session.diagnostics.raise_errors()
         if len(joints) != 1 or not isinstance(joints[0], SourceJoint):
             raise ProjectError(Code.USAGE, f"'{name}' is not a source joint.", "Only sources have two forms.")
-        return convert(joints[0], to)
+        return convert(joints[0], to, self.pipeline.variables)
 
     @public
     def page(self, result: Result) -> str:

@@ -34,6 +34,7 @@ def test_the_examples_are_valid():
     seen = set()
     for name, text in example_files():
         kinds = {
+            "project": name.endswith("/headrace.yaml"),
             "profiles": name.endswith("/profiles.yaml"),
             "joint": re.search(r"/(sources|joints|sinks)/\w+\.yaml$", name) and not name.endswith("/headrace.yaml"),
             "replication": "/replications/" in name,
@@ -42,7 +43,7 @@ def test_the_examples_are_valid():
         if kind := next((kind for kind, fits in kinds.items() if fits), None):
             assert [error.message for error in validator(kind).iter_errors(parse_yaml(text, NOWHERE))] == [], name
             seen.add(kind)
-    assert len(seen) == 4
+    assert len(seen) == 5
 
 
 FLOW = "{connections: [], dataflows: [{name: a, source: {connection_name: c}, destination: {connection_name: c, %s}}]}"
@@ -61,6 +62,9 @@ FLOW = "{connections: [], dataflows: [{name: a, source: {connection_name: c}, de
         ("joint", "{catalog: c, table: t, write_strategy: {mode: mirror, max_deleted: %s}}", "0.5%", "half"),
         ("joint", "{catalog: c, table: t, changes: %s}", "compare", "guess"),
         ("replication", "{from: a, to: b, each: {t: {%s: id > 1}}}", "filter", "table"),
+        ("project", "vars: {a: [1], b: {value: '${B}', %s: true}}", "secret", "secert"),
+        ("profiles", "dev: {vars: {%s: 2025-01-01}}", "since", "1st"),
+        ("joint", "{catalog: c, table: t, limit: %s}", "$n", "n"),
         ("dataflows", FLOW, "table: t", "table: t, mode: append"),
         ("dataflows", FLOW, "table: t, load_type: mirror, on_delete: mark", "table: t, on_schema_change: ignore"),
     ],

@@ -98,3 +98,16 @@ def test_settings_hold_until_the_last_of_two_executions_ends(spark):
         first.__exit__()
         assert spark.conf.get(zone) == "UTC"
     assert spark.conf.get(zone) == "Asia/Tokyo"
+
+
+def test_variables_are_constants(project):
+    open_store("parquet", project.root, None).put("t", pa.table({"id": [1, 2], "name": ["a'\\\nb", "c"]}))
+    project.catalog(lake={"type": "filesystem", "path": "lake"})
+    declared = r"""{text: "a'\\\nb", n: -1, ids: [1, 2], day: 2025-01-01, at: 2025-01-01T10:00:00Z, rate: 1.50}"""
+    project.write("headrace.yaml", f"vars: {declared}")
+    project.source("t", "lake")
+    sql = "SELECT $text, $day, $at, $rate, 1-$n, count(*) n FROM t WHERE lower(name) = $text AND id IN $ids GROUP BY $n"
+    for engine in ("spark", "duckdb"):
+        project.sink(engine, sql=sql)
+        project.load().run(engine, engine=engine)
+    assert project.output("spark") == project.output("duckdb") and project.output("spark")["n"].to_pylist() == [1]

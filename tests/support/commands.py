@@ -20,5 +20,6 @@ def in_process(*arguments: object) -> tuple[int, str, str]:
     ):
         patch.setattr(sys, "argv", ["headrace", *map(str, arguments)])
         patch.setattr(secrets, "_known", set())
+        patch.setattr(secrets, "_values", set())
         main()
     return ended.value.code, output.getvalue(), errors.getvalue()

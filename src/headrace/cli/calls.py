@@ -25,9 +25,24 @@ if TYPE_CHECKING:
     from headrace.spec.model import Pipeline
 
 PATH = click.Path(path_type=Path, readable=False)
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """Read the `--var` flags. No message shows a value, which may be a secret."""
+    values: dict[str, str] = {}
+    for name, equals, value in (pair.partition("=") for pair in given):
+        if not equals:
+            raise click.UsageError("--var takes NAME=VALUE, and one has no '='.")
+        if name in values:
+            raise click.UsageError(f"--var gives '{name}' two values.")
+        values[name] = value
+    return values
+
+
 _EVERYWHERE = (
     Option(["--project", "-p"], type=PATH, default=".", help="A project's folder, or a dataflow file."),
     Option(["--profile"], help="The entry of profiles.yaml to use. Default: $HEADRACE_PROFILE."),
+    Option(["--var", "vars"], multiple=True, callback=_pairs, metavar="NAME=VALUE", help="Set a variable. Repeat it."),
     Option(["--json", "as_json"], is_flag=True, help="Print one JSON object, on failure too."),
     Option(["--debug"], is_flag=True, help="Show the traceback of a failure."),
 )
@@ -39,6 +54,7 @@ class CommandCall:
 
     project: Path
     profile: str | None
+    vars: dict[str, str]
     as_json: bool
     html: Path | None
     prints_rows: bool = False
@@ -46,7 +62,7 @@ class CommandCall:
     _loaded: headrace.Project | None = None
 
     def load(self) -> headrace.Project:
-        return self.using(headrace.load(self.project, self.profile))
+        return self.using(headrace.load(self.project, self.profile, self.vars))
 
     def using(self, project: headrace.Project) -> headrace.Project:
         self._loaded = project
@@ -98,7 +114,7 @@ def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Calla
 
     def add(function: Callable[..., Result]) -> None:
         def callback(*, project: Path, profile: str | None, as_json: bool, debug: bool, **own: Any) -> int:
-            call = CommandCall(project, profile, as_json, own.pop("html", None))
+            call = CommandCall(project, profile, own.pop("vars"), as_json, own.pop("html", None))
             result, status = outcome(lambda: function(call, **own), debug)
             result = call.finish(result)
             with redirect_stdout(sys.stderr if call.prints_rows else sys.stdout):

@@ -178,7 +178,7 @@ def copy(call: CommandCall, **flags: Any) -> Result:
     call.prints_rows = flags["target"] == "-"
     wanted = _arguments(flags, _OF_A_COPY)
     with showing_progress() as progress:
-        return call.using(headrace.copy(**wanted, root=call.project)).run(progress=progress, **flags)
+        return call.using(headrace.copy(**wanted, vars=call.vars, root=call.project)).run(progress=progress, **flags)
 
 
 @command(
@@ -196,7 +196,7 @@ def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Res
     FROM and TO are paths or URLs. Relative paths start at --project.
     """
     wanted = _arguments(flags, _OF_A_MIRROR)
-    project = call.using(headrace.mirror(**wanted, root=call.project))
+    project = call.using(headrace.mirror(**wanted, vars=call.vars, root=call.project))
     if repair and not compares:
         raise ProjectError(Code.USAGE, "--repair needs --diff.", "Give both.")
     if compares and (flags["full_refresh"] or flags["engine"] or flags["jobs"] or not flags["pushdown"]):
@@ -217,7 +217,7 @@ def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Res
 def discover(call: CommandCall, source: str, pattern: str | None, write: bool) -> Result:
     """List the tables of a catalog, a path or a URL, with columns, keys, rows and likely watermarks."""
     start_collecting()
-    return headrace.discover(source, pattern, write=write, root=call.project, profile=call.profile)
+    return headrace.discover(source, pattern, write=write, root=call.project, profile=call.profile, vars=call.vars)
 
 
 @command(app, Argument(["run_id"], metavar="[ID]", required=False), HTML)
@@ -242,8 +242,8 @@ def convert(call: CommandCall, name: str, to: Literal["sql", "yaml"]) -> Result:
     return Written(text=call.load().convert(name, to))
 
 
-@command(app, Argument(["kind"], type=Choice(["joint", "replication", "profiles", "dataflows"])))
-def schema(call: CommandCall, kind: Literal["joint", "replication", "profiles", "dataflows"]) -> Result:
+@command(app, Argument(["kind"], type=Choice(["joint", "replication", "profiles", "project", "dataflows"])))
+def schema(call: CommandCall, kind: Literal["joint", "replication", "profiles", "project", "dataflows"]) -> Result:
     """Print a JSON Schema of a project file, for editors."""
     from headrace.report.editors import json_schema
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, field, replace
+from hashlib import sha256
 
 from headrace.contract import Mode, Write
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
@@ -268,8 +269,11 @@ def _filters(source: ResolvedSource, lineage: Lineage, dialect: str | None) -> F
             opaque = opaque or str(error)
     used = closure(clause.value for clause in clauses)
     native = joint.native_filter
+    query = rows_digest(joint.table.query, dialect) if joint.table.query and dialect else None
+    if joint.varied:
+        query = sha256(repr([query, sorted(joint.varied.items())]).encode()).hexdigest()[:16]
     return Filters(
-        query=rows_digest(joint.table.query, dialect) if joint.table.query and dialect else None,
+        query=query,
         native=one_line(embeddable_filter(native.sql, dialect), dialect) if native and dialect else None,
         source=tuple(formulas[: len(source.clauses)]),
         downstream=tuple(formulas[len(source.clauses) :]),

@@ -15,13 +15,16 @@ from headrace.spec.dataflows.connections import ConnectionKeys
 from headrace.spec.dataflows.hints import HintKeys
 from headrace.spec.dataflows.transforms import ColumnKeys, TransformKeys
 from headrace.spec.joints import checks, declarations, replications
+from headrace.spec.joints.layout import ManifestKeys
 from headrace.spec.joints.profiles import EngineKeys, ProfileKeys
 from headrace.spec.keys import WatermarkKeys
+from headrace.spec.variables import NAME, VariableKeys
 
 Schema = dict[str, Any]
 
 _TEXT: Schema = {"type": "string"}
 _VARIABLE: Schema = {"type": "string", "pattern": r"\$\{"}
+_PARAMETER: Schema = {"type": "string", "pattern": rf"^\${NAME}$"}
 _CHANGES: Schema = {"enum": ["compare"]}
 _MIRROR: dict[str, Schema] = {
     "max_deleted": {"type": ["integer", "string"], "minimum": 0, "pattern": r"^([0-9]+|[0-9]*\.?[0-9]+ ?%)$"},
@@ -42,8 +45,9 @@ _CATALOG_OPTIONS = {
 
 
 def json_schema(kind: str) -> Schema:
-    build = {"joint": _joint, "dataflows": _dataflows, "profiles": _profiles, "replication": _replication}[kind]
-    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": f"Headrace {kind}", **build()}
+    build = {"joint": _joint, "dataflows": _dataflows, "profiles": _profiles, "replication": _replication}
+    build["project"] = _project
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": f"Headrace {kind}", **build[kind]()}
 
 
 def _object(model: type[Options], **refined: Schema) -> Schema:
@@ -52,7 +56,7 @@ def _object(model: type[Options], **refined: Schema) -> Schema:
     schema: Schema = _loosened(whole, whole.pop("$defs"))
     assert refined.keys() <= schema["properties"].keys()
     for key, value in refined.items():
-        schema["properties"][key] = value if key in schema["required"] else _either(value, {"type": "null"})
+        schema["properties"][key] = value if key in schema["required"] else _either(value, _VARIABLE, {"type": "null"})
     return schema
 
 
@@ -79,17 +83,30 @@ def _replication() -> Schema:
 def _joint_keys() -> dict[str, Schema]:
     """Return the keys of joints that their models leave to a later step."""
     watermark = _object(WatermarkKeys)
-    assertions = _list(_either(_TEXT, _object(checks.CheckKeys, type=_one_of(checks.KEYS))))
+    values = _either(_list({"type": ["string", "number", "boolean", "null"]}), _PARAMETER)
+    check = _object(checks.CheckKeys, type=_one_of(checks.KEYS), values=values)
+    assertions = _list(_either(_TEXT, check))
     mode = _one_of(declarations.MODE_KEYS)
     column = {"type": ["string", "number", "boolean", "object"], "minProperties": 1, "maxProperties": 1}
     return {
         "quality": _either(_object(checks.QualityKeys, assertions=assertions), assertions),
         "write_strategy": _either(mode, _object(declarations.StrategyKeys, mode=mode, watermark=watermark, **_MIRROR)),
         "columns": _list(column),
-        "limit": {"type": "integer", "minimum": 1},
+        "limit": _either({"type": "integer", "minimum": 1}, _PARAMETER),
         "watermark": watermark,
         "changes": _CHANGES,
     }
+
+
+def _project() -> Schema:
+    return _object(ManifestKeys, vars=_vars())
+
+
+def _vars() -> Schema:
+    scalar = {"type": ["string", "number", "boolean", "null"]}
+    value = _either(scalar, _list(scalar) | {"minItems": 1})
+    variable = _either(value, _object(VariableKeys, value=value))
+    return {"type": "object", "propertyNames": {"pattern": f"^{NAME}$"}, "additionalProperties": variable}
 
 
 def _profiles() -> Schema:
@@ -106,6 +123,7 @@ def _profiles() -> Schema:
     catalog = {"$ref": "#/definitions/catalog"}
     profile = _object(
         ProfileKeys,
+        vars=_vars(),
         catalogs=_either({"type": "object", "additionalProperties": catalog}, _list(catalog)),
         engines=_list(_typed(_object(EngineKeys), engines)),
     )
@@ -125,7 +143,7 @@ def _dataflows() -> Schema:
             **_MIRROR,
         ),
     )
-    return _object(FileKeys, connections=_list(_object(ConnectionKeys)), dataflows=_list(flow))
+    return _object(FileKeys, connections=_list(_object(ConnectionKeys)), dataflows=_list(flow), vars=_vars())
 
 
 def _typed(own: Schema, options: Mapping[str, Schema | None]) -> Schema:
@@ -152,7 +170,7 @@ def _loosened(schema: Any, definitions: Schema) -> Any:
     found = {key: _loosened(value, definitions) for key, value in schema.items()}
     if isinstance(kind := found.get("type"), str) and kind in _ALSO:
         found["type"] = [kind, _ALSO[kind]]
-    return _either(found, _VARIABLE) if "enum" in found else found
+    return _either(found, _VARIABLE) if "enum" in found or kind == "array" else found
 
 
 def _list(item: Schema) -> Schema:

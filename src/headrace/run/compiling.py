@@ -17,7 +17,7 @@ from headrace.run.execution import execution_class
 from headrace.run.scheduler import Scheduler
 from headrace.run.session import Session
 from headrace.run.storage import ignored_options
-from headrace.spec.model import SourceJoint
+from headrace.spec.model import Pipeline, SourceJoint
 from headrace.sql.selection import SELF
 
 
@@ -111,9 +111,20 @@ def _schema(session: Session, name: str, sample: bool, _: object) -> pa.Schema |
         with located(session.pipeline.joints[name].place):
             schema = session.storage.sources[name].schema(sample=sample)
             check_names(session.pipeline.joints[name], schema)
+            _check_secrets(session.pipeline, name, schema)
             return schema
     except (ProjectError, RunError) as error:
         return error
+
+
+def _check_secrets(pipeline: Pipeline, source: str, schema: pa.Schema) -> None:
+    """Refuse a column that a database has named after its expression, with a secret in it. Names are stored."""
+    joint = pipeline.joints[source]
+    if isinstance(joint, SourceJoint) and joint.table.query:
+        for name in schema.names:
+            if not name.isidentifier() and pipeline.variables.holds_secret(name):
+                message = f"The query's column {name} has a secret variable in its name."
+                raise ProjectError(Code.BAD_SQL, message, "Name it with AS.", joint.where("query"))
 
 
 def _compile(session: Session, names: list[str], schemas: Mapping[str, pa.Schema]) -> CompiledProject:

@@ -1,5 +1,6 @@
 """Plans the reads for targets that share their sources: what each source is asked, and who waits for whose keys."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,10 @@ from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan, PlannedScan, ScanPlanner, Size, key_suppliers
 from headrace.run.results import ExplainedFilter, ExplainedScan
 from headrace.run.session import Session
+from headrace.secrets import MASK, masked
 from headrace.sql.column_refs import Origin
+
+_CONSTANT = re.compile(r"""(?P<name>"[^"]*"|`[^`]*`|\w+://[^/\s]*)|'(?:[^']|'')*'|(?<![A-Za-z_\d])\d[\d.]*""")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,12 @@ class Plan:
         total = sum(not is_hidden(field) for field in planner.schema)
         keys = tuple(f"{origin.source}.{origin.column}" for origin in self.suppliers.get(name, ()))
         label, sent = planner.source.joint.label, scan.plan
-        return ExplainedScan(label, sent.request.columns, sent.limit, sent.text, tuple(filters), total, keys)
+        request = masked(sent.text)
+        if any(masked(clause.sql) != clause.sql for clause in scan.verdicts):
+            # A storage may be sent a constant that is derived from a secret, such as the end of its range.
+            request = _CONSTANT.sub(lambda found: found["name"] or MASK, request)
+        shown = tuple(replace(found, sql=masked(found.sql), reason=masked(found.reason)) for found in filters)
+        return ExplainedScan(label, sent.request.columns, sent.limit, request, shown, total, keys)
 
 
 def make_plan(

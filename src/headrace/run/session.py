@@ -20,6 +20,7 @@ from headrace.run.scheduler import Scheduler, Task
 from headrace.run.storage import connect_catalogs
 from headrace.run.targets import Targets
 from headrace.spec.model import Pipeline, PythonJoint, SinkJoint, SourceJoint
+from headrace.spec.native_values import with_native_values
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class Session(ExitStack):
         self.control = control
         self.run_id = control.run_id
         self.now = datetime.now(UTC)
+        pipeline = with_native_values(pipeline)
         self.graph = link(pipeline)
         self.diagnostics = Diagnostics([*pipeline.diagnostics, *self.graph.diagnostics])
         """The problems of the project's files. Those of compiling and running are in the values that these return."""

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,23 +15,28 @@ from headrace.spec.model import Pipeline
 from headrace.spec.modules import forget_edited_modules
 
 
-def load_pipeline(path: Path, profile: str | None = None) -> Pipeline:
-    """Load a project, with the problems of its files in `diagnostics`. Raises ProjectError only if there is none."""
+def load_pipeline(path: Path, profile: str | None = None, given: Mapping[str, object] | None = None) -> Pipeline:
+    """Load a project, with the problems of its files in `diagnostics`. `given` are the values of `--var`.
+
+    Raises ProjectError only if there is no project, or for a mistake in `given`.
+    """
+    given = given or {}
     forget_edited_modules()
     # Unlike those of Path, these tests do not raise for a name that is too long or may not be looked at.
     is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
     if is_folder or (is_file and path.name in MANIFESTS):
         profile = chosen_profile(profile)
-        pipeline = load_joint_project((path if is_folder else path.parent).absolute(), profile)
+        pipeline = load_joint_project((path if is_folder else path.parent).absolute(), profile, given)
     elif not is_file:
         raise no_project(path)
     elif profile not in (None, "default"):
         raise ProjectError(Code.USAGE, "A dataflow file has no profiles.", "Leave --profile out.")
     else:
-        pipeline = load_dataflow_file(path.absolute())
+        pipeline = load_dataflow_file(path.absolute(), given)
     flags = [] if path == Path() else ["-p", str(path)]
     if profile:
         flags += ["--profile", profile]
+    flags += pipeline.variables.flags(given)
     return replace(pipeline, invocation=f" {shlex.join(flags)}" if flags else "", history=history_folder(path))
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -22,11 +23,14 @@ from headrace.spec.ends import (
     whole_end,
 )
 from headrace.spec.joints.declarations import MODE_KEYS, build_joint
-from headrace.spec.keys import check_known, entries_at, unread_variables
+from headrace.spec.joints.substitution import joint_with_values
+from headrace.spec.keys import check_known, entries_at
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS
 from headrace.spec.model import Catalog, Joint, Pipeline, Replication, SourceJoint
 from headrace.spec.patterns import Pattern
+from headrace.spec.placeholders import Role, filled, in_an_argument
 from headrace.spec.table_names import PATH_CATALOGS
+from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 from headrace.sql.selection import read_filter
 
@@ -61,27 +65,50 @@ class Copy:
     """Whether FROM is a whole storage, even if `tables` has no pattern. With no `tables`, all are copied."""
 
 
-def copy_pipeline(copy: Copy, root: Path) -> Pipeline:
+def copy_pipeline(copy: Copy, root: Path, given: Mapping[str, object]) -> Pipeline:
+    """Return the pipeline of a copy. `given` are the values of `--var`, which declares them."""
     catalogs: dict[str, Catalog] = {}
     joints: dict[str, Joint] = {}
     problems = Diagnostics()
+    variables = Variables().overridden(given, problems, declares=True)
+    copy = _with_values(copy, variables)
     if copy.mode == MIRROR and copy.watermarks:
         message = "--watermark has no effect: a mirror finds its changes without one."
         problems.append(warning(Code.NO_EFFECT, message, "Leave it out."))
         copy = replace(copy, watermarks=())
     if copy.lists_tables or copy.exclude or _has_patterns(copy, root):
-        return _replicated(copy, root, problems)
+        return _replicated(copy, root, variables, problems)
     for number, ends in enumerate(_pairs(copy, root)):
         names = [f"from{number or ''}", f"to{number or ''}"]
         own, options = _catalogs(copy, ends, names, has_several=len(set(copy.tables)) > 1)
         catalogs |= own
-        for joint in _joints(copy, ends, names, options, root):
+        for joint in _joints(copy, ends, names, options, root, variables, problems):
             if fold(joint.name) in map(fold, joints):
                 message = f"Two of the tables would be copied under the name '{joint.name}'."
                 raise ProjectError(Code.DUPLICATE_NAME, message, "Copy one of them alone, with --to-table.")
             joints[joint.name] = joint
-            problems += unread_variables(joint.settings)
-    return Pipeline(root, catalogs, joints, diagnostics=tuple(dict.fromkeys(problems)), invocation=None)
+    return Pipeline(
+        root, catalogs, joints, diagnostics=tuple(dict.fromkeys(problems)), invocation=None, variables=variables
+    )
+
+
+def _with_values(copy: Copy, variables: Variables) -> Copy:
+    """Return the copy with the values of variables in what makes its catalogs and the names of its joints."""
+    named = partial(in_an_argument, variables=variables)
+    options, to_options = (
+        {key: filled(value, Role.TEXT, variables) if isinstance(value, str) else value for key, value in own.items()}
+        for own in (copy.options, copy.to_options)
+    )
+    return replace(
+        copy,
+        source=copy.source and named(copy.source),
+        target=named(copy.target),
+        tables=[named(table, role=Role.PATTERN) for table in copy.tables],
+        exclude=[named(table, role=Role.PATTERN) for table in copy.exclude],
+        to_table=copy.to_table and named(copy.to_table, role=Role.TEMPLATE),
+        options=options,
+        to_options=to_options,
+    )
 
 
 def _catalogs(
@@ -106,7 +133,7 @@ def _has_patterns(copy: Copy, root: Path) -> bool:
     return any(_source(copy, table, root).type not in _WITHOUT_PATTERNS for table in patterns)
 
 
-def _replicated(copy: Copy, root: Path, problems: Diagnostics) -> Pipeline:
+def _replicated(copy: Copy, root: Path, variables: Variables, problems: Diagnostics) -> Pipeline:
     """Return the pipeline of a copy whose tables are known only once FROM has listed them."""
     if copy.source is None:
         raise ProjectError(Code.USAGE, "A frame is one table, so none can be excluded.", "Leave 'exclude' out.")
@@ -117,7 +144,7 @@ def _replicated(copy: Copy, root: Path, problems: Diagnostics) -> Pipeline:
         )
     catalogs, options = _catalogs(copy, (ends["from"], ends["to"]), list(ends), has_several=True)
     writing = {"to_table": copy.to_table, "write_strategy": _strategy(copy), "on_schema_change": copy.on_schema_change}
-    defaults = entries_at(NOWHERE, **_reading(copy), **writing, options=options)
+    defaults = joint_with_values(entries_at(NOWHERE, **_reading(copy), **writing, options=options), variables, problems)
     replication = Replication(
         name=None,
         place=NOWHERE,
@@ -129,8 +156,8 @@ def _replicated(copy: Copy, root: Path, problems: Diagnostics) -> Pipeline:
         exclude=tuple(map(Pattern, copy.exclude)),
         defaults=defaults,
     )
-    diagnostics = (*problems, *unread_variables(defaults))
-    return Pipeline(root, catalogs, diagnostics=diagnostics, invocation=None, replications=(replication,))
+    pipeline = Pipeline(root, catalogs, diagnostics=tuple(problems), invocation=None, variables=variables)
+    return replace(pipeline, replications=(replication,))
 
 
 def _reading(copy: Copy) -> dict[str, object]:
@@ -196,7 +223,13 @@ def _standard_output(copy: Copy) -> End:
 
 
 def _joints(
-    copy: Copy, ends: tuple[End, End], catalogs: Sequence[str], options: Entries | None, root: Path
+    copy: Copy,
+    ends: tuple[End, End],
+    catalogs: Sequence[str],
+    options: Entries | None,
+    root: Path,
+    variables: Variables,
+    warnings: Diagnostics,
 ) -> list[Joint]:
     source, target = ends
     stem = stem_of(source)
@@ -216,7 +249,7 @@ def _joints(
     problems, joints = Diagnostics(), []
     for name, entries, kind in zip(names, (reading, writing), ("source", "sink"), strict=True):
         with problems.collect():
-            joints.append(build_joint(entries, name, kind))
+            joints.append(build_joint(joint_with_values(entries, variables, warnings), name, kind))
     problems.raise_errors()
     return [replace(cast("SourceJoint", joints[0]), storage_name=storage_name(source, root)), joints[1]]
 

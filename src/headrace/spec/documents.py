@@ -27,6 +27,10 @@ class Entries(dict[str, Any]):
         self.place = place
         self.places: dict[str, Place] = {}
         self.spellings: dict[str, str] = {}
+        self.times: set[str] = set()
+        """The keys whose text is a date or a timestamp without quotes."""
+        self.written: dict[str, Any] = {}
+        """The values that had variables in them, as they were before those were replaced."""
 
     def where(self, key: str) -> Place:
         return self.places.get(key, self.place)
@@ -42,6 +46,7 @@ class Entries(dict[str, Any]):
         for key in self:
             if key not in keys:
                 rest.put(key, self[key], self.where(key), self.spellings.get(key))
+        rest.written = {key: value for key, value in self.written.items() if key in rest}
         return rest
 
     def keep_spelling(self, *keys: str) -> None:
@@ -173,10 +178,13 @@ class _Builder:
             else:
                 place = self.place(child if isinstance(child, ScalarNode) and child.value else key)
                 entries.put(name, value, place, _spelling(child))
+                if str(child.tag) == f"{_CORE}timestamp":
+                    entries.times.add(name)
         for base in (as_mapping(value, "What '<<' merges", entries.place) for value in merged):
             for name in base:
                 if name not in entries:
                     entries.put(name, base[name], base.where(name), base.spellings.get(name))
+                    entries.times |= base.times & {name}
         return entries
 
 

@@ -1,16 +1,18 @@
-"""Reads and checks the keys that both file formats share, and warns of variables that nothing replaces."""
+"""Reads and checks the keys that both file formats share."""
 
 import re
 from collections.abc import Collection, Iterator
 from typing import Literal
 
 from headrace.contract import Options, parse_options
-from headrace.errors import NOWHERE, Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
+from headrace.errors import NOWHERE, Code, Diagnostics, Place, ProjectError, suggest
 from headrace.spec.documents import Entries, Items, as_mapping, listed
 from headrace.spec.model import Watermark
 from headrace.sql.quoting import fold
 from headrace.state.marks import Span
 from headrace.state.transitions import Overlap
+
+_CREDENTIAL = re.compile("password|secret|token|_key")
 
 
 def entries_at(place: Place, /, **keys: object) -> Entries:
@@ -55,6 +57,13 @@ def check_table_or_query(source: Entries) -> None:
         raise ProjectError(Code.BAD_SETTING, message, "Remove one of them.", source.where("query"))
 
 
+def varied_options(options: object) -> dict[str, object]:
+    """The options that got their values from variables, but for credentials, which choose no rows."""
+    if not isinstance(options, Entries):
+        return {}
+    return {key: options[key] for key in options if key in options.written and not _CREDENTIAL.search(key)}
+
+
 class WatermarkKeys(Options, frozen=True, kw_only=True):
     lookback: str | None = None
     boundary: Literal["inclusive", "strict"] = "inclusive"
@@ -86,35 +95,3 @@ def read_span(text: str, place: Place) -> Span:
     except ValueError:
         hint = "Write a time such as '3 days', '90 minutes' or '1 month'; or a number, for a column of numbers."
         raise ProjectError(Code.BAD_WATERMARK, f"'{text}' is not a length of time or a number.", hint, place) from None
-
-
-_VARIABLES = (
-    (re.compile(r"\$\{[\s{]*([A-Za-z_][\w.]*)[^}\n]*\}"), "${{{}}}"),
-    (re.compile(r"'\$([A-Z][A-Z0-9_]+)'"), "${}"),
-    # Not a nested array, such as '{{a,b},{c,d}}'.
-    (re.compile(r"(?<!\$)\{\{\s*([A-Za-z_][\w.]*)\s*(?:[(|][^{}\n]*)?\}\}"), "{{{{ {} }}}}"),
-)
-"""Each pattern, with the form in which a message shows the name. A default is left out, as it may be a secret."""
-_HINT = "Write the value itself. Only profiles.yaml and a connection's 'secrets_ref' read the environment."
-
-
-def unread_variables(entries: Entries) -> Iterator[Diagnostic]:
-    """A warning for each variable in the keys and values of `entries`, at any depth."""
-    return _within(entries, entries.place, "")
-
-
-def _within(value: object, place: Place, key: str) -> Iterator[Diagnostic]:
-    if isinstance(value, Entries):
-        for name in value.without("description"):
-            yield from _within(name, value.where(name), key or name)
-            yield from _within(value[name], value.where(name), name)
-    elif isinstance(value, list):
-        places = value.places if isinstance(value, Items) else [place] * len(value)
-        for item, where in zip(value, places, strict=True):
-            yield from _within(item, where, key)
-    elif isinstance(value, str):
-        for pattern, form in _VARIABLES:
-            for found in pattern.finditer(value):
-                message = f"{form.format(found[1])} in '{key}' is not replaced: the text is taken as it is."
-                where = place.down(value.count("\n", 0, found.start())) if place.file else place
-                yield warning(Code.TAKEN_LITERALLY, message, _HINT, where)

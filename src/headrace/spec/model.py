@@ -10,6 +10,7 @@ from headrace.contract import ListedTable, TableRef, Write
 from headrace.errors import NOWHERE, Diagnostic, Place
 from headrace.spec.documents import Entries
 from headrace.spec.patterns import Pattern
+from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection
 from headrace.state.checkpoint import TableOrigin
@@ -122,6 +123,8 @@ class SourceJoint(BaseJoint):
     watermark: Watermark | None = None
     added_columns: tuple[str, ...] = ()
     """Those that a dataflow's transforms add after the read, which its filter cannot name."""
+    varied: Mapping[str, object] = field(default_factory=dict, repr=False)
+    """The options that have their values from variables."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,6 +250,8 @@ class Pipeline:
     """The flags that select this project, for a hint that prints a command. None for a copy, which has no project."""
     history: Path | None = None
     """The folder for the reports of its runs. None for a copy."""
+    variables: Variables = field(default_factory=Variables)
+    """The joints have their values already, but for SQL in a database's own dialect, which gets them in a session."""
     replications: tuple[Replication, ...] = ()
     """Their joints are in `joints` only once a command has listed their tables."""
 

@@ -11,9 +11,11 @@ from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
 from importlib import import_module
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from headrace.errors import Code, ProjectError
+from headrace.sql import syntax
 from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import CLOCKS
 
@@ -122,6 +124,18 @@ def columns_in(expression: str, dialect: str) -> list[str]:
 
     nodes = _parsed(expression, dialect).dfs(prune=lambda node: isinstance(node, exp.Query))
     return [node.name for node in nodes if isinstance(node, exp.Column) and not node.table]
+
+
+def tokens_of(text: str, dialect: str) -> list[syntax.Token]:
+    """Return the tokens of `text` in the form of DuckDB's."""
+    offsets = [0, *accumulate(len(character.encode()) for character in text)]
+    found = []
+    for token in _tokens(text, dialect, Code.BAD_SQL, "SQL"):
+        kind: syntax.Kind = "string" if token.token_type.name.endswith("STRING") else "word"
+        found.append(
+            syntax.Token(kind, text[token.start : token.end + 1], offsets[token.start], offsets[token.end + 1])
+        )
+    return found
 
 
 def _parsed(text: str, dialect: str) -> exp.Expr:

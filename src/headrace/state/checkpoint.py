@@ -46,7 +46,7 @@ class Filters(_Stored, frozen=True, kw_only=True):
     """Which rows of a source reach a sink. `source` and `downstream` are DuckDB SQL over the table's `columns`."""
 
     query: str | None = None
-    """A digest of the part of the source's query that decides its rows."""
+    """A digest of the part of the source's query that decides its rows, and of the options that variables give."""
     native: str | None = None
     source: tuple[str, ...] = ()
     downstream: tuple[str, ...] = ()

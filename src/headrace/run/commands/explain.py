@@ -22,6 +22,7 @@ from headrace.run.session import Session
 from headrace.run.strategies import share_out_reads, strategy_for
 from headrace.run.strategies.protocol import Strategy
 from headrace.run.workspace import Workspace
+from headrace.secrets import masked
 from headrace.spec.model import CheckJoint
 
 _DRY_RUN = RunOptions(dry_run=True)
@@ -32,7 +33,7 @@ def compile_all(session: Session) -> Compilation:
     find_chains(session, session.targets.sinks(()), cycles := Diagnostics())
     project = compile_project(session, session.pipeline.joints, sample=True)
     joints = {
-        name: JointSummary(joint.joint.type, joint.sql, joint.upstream, joint.columns or ())
+        name: JointSummary(joint.joint.type, joint.sql and masked(joint.sql), joint.upstream, joint.columns or ())
         for name, joint in project.joints.items()
         if not isinstance(joint.joint, CheckJoint)
     }
@@ -101,5 +102,5 @@ def _explained(plan: Plan, name: str) -> ExplainedScan:
 
 def _unplanned(source: ResolvedSource) -> ExplainedScan:
     reason = "what can be pushed depends on the types of the table's columns, which are not known"
-    filters = (ExplainedFilter(c.sql, str(c.place), Pushdown.RESIDUAL.value, reason) for c in source.clauses)
+    filters = (ExplainedFilter(masked(c.sql), str(c.place), Pushdown.RESIDUAL.value, reason) for c in source.clauses)
     return ExplainedScan(source.joint.label, tuple(ref.name for ref in source.base), None, None, tuple(filters))

@@ -18,12 +18,13 @@ from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.watermarks.ledger import Ledger, SchemaChange
 from headrace.run.watermarks.position import Position
+from headrace.run.watermarks.secret_filters import revealed, to_store
 from headrace.run.watermarks.stats import WatermarkStats
 from headrace.run.write_modes import latest
 from headrace.sql.native import uses_clock
 from headrace.sql.quoting import quote_names
 from headrace.state import transitions
-from headrace.state.checkpoint import ProcessedInterval, Region, StreamState, decode_schema, encode_schema
+from headrace.state.checkpoint import Filters, ProcessedInterval, Region, StreamState, decode_schema, encode_schema
 from headrace.state.marks import Mark
 
 
@@ -54,7 +55,7 @@ class WatermarkCursor:
             state = transitions.resumed(
                 position.state(), self.input.overlap, self.input.basis if self.appends else None
             )
-        self.state = transitions.under(state, self.input.filters)
+        self.state = transitions.under(state, to_store(self.input.filters, position.session.pipeline.variables))
         """The stored state, as today's settings read it."""
         self.has_mark = self.state.floors is not None
         self.limit = self.input.limit
@@ -63,6 +64,11 @@ class WatermarkCursor:
         self.ledger: Ledger | None = None
         self._bases: list[int] = []
         """The column lists that the ledger's fingerprints of the rows in `reach` were made from."""
+
+    def filters_of(self, interval: ProcessedInterval) -> Filters:
+        """Return the filters that were in force over an interval, to be evaluated again."""
+        variables = self.position.session.pipeline.variables
+        return revealed(self.state.filters[interval.filters], self.input.filters, variables)
 
     def load_ledger(self, engine: DuckDBEngine, store: CheckpointStore) -> None:
         """Load the record of the overlap, if the sink appends."""

@@ -19,7 +19,7 @@ class FilterHistory:
     def __init__(self, cursor: WatermarkCursor) -> None:
         self._cursor = cursor
         self._intervals = _intervals_over(cursor)
-        self.columns = {name for old in self._intervals.values() for name in cursor.state.filters[old.filters].columns}
+        self.columns = {name for old in self._intervals.values() for name in cursor.filters_of(old).columns}
         self._probes: dict[str, str] = {}
         self._verdicts = dict.fromkeys(self._verdict_sql(in_doubt) for in_doubt in (True, False))
         self.probes = tuple((name, native) for native, name in self._probes.items())
@@ -52,7 +52,7 @@ class FilterHistory:
         cursor = self._cursor
         by_ledger, by_runs, by_replays = ["''"], ["WHEN false THEN false"], []
         for number, old in self._intervals.items():
-            filters, read = cursor.state.filters[old.filters], [to_sql(cursor.rows(old.region))]
+            filters, read = cursor.filters_of(old), [to_sql(cursor.rows(old.region))]
             if filters.native:
                 dialect = cursor.input.dialect or ""
                 native = _as_it_was(filters.native, dialect, old.native_clock, old.last_native_clock, in_doubt)
@@ -80,7 +80,7 @@ class FilterHistory:
 def obstacle_to_missing(cursor: WatermarkCursor) -> str | None:
     """Return why the rows that were delivered cannot be told from the others; None if they can."""
     today, source = cursor.input.filters, cursor.input.source
-    for filters in (today, *(cursor.state.filters[old.filters] for old in _intervals_over(cursor).values())):
+    for filters in (today, *(cursor.filters_of(old) for old in _intervals_over(cursor).values())):
         if filters.opaque:
             return f"its rows {'pass' if filters is today else 'passed'} through {filters.opaque}"
         if filters.query != today.query:

@@ -13,8 +13,11 @@ from headrace.plan.sinks import IncrementalInput, SinkPlan
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.compiling import CompiledProject
 from headrace.run.session import Session
+from headrace.run.watermarks.secret_filters import concealed, to_store
 from headrace.state.checkpoint import StreamState
 from headrace.state.marks import Kind, kind_of
+
+_NAMING = {"table", "schema_name"}
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,10 @@ def find_position(
             message = f"The watermark column '{field.name}' has the type {field.type}."
             raise RunError(Code.BAD_WATERMARK, message, "Use a column of timestamps, dates, numbers or text.")
         kinds[field.name] = kind
-    label = sink.joint.label
-    initial = StreamState(id=secrets.token_hex(4), sink=label, source=wanted.name, table=wanted.table, columns=kinds)
+    label, variables, table = sink.joint.label, session.pipeline.variables, wanted.table
+    if wanted.source and (wanted.source.joint.varied or wanted.source.joint.settings.written.keys() & _NAMING):
+        table = concealed(table, variables)
+    initial = StreamState(id=secrets.token_hex(4), sink=label, source=wanted.name, table=table, columns=kinds)
     matches = []
     if store:
         matches = [state for state in store.states if (state.sink, state.source) == (label, wanted.name)][:1] or [
@@ -107,7 +112,7 @@ def find_position(
             for state in store.unclaimed(session.labels)
             if _reads_the_same(state, initial)
             and state.filters
-            and state.filters[state.current].same_as(wanted.filters)
+            and state.filters[state.current].same_as(to_store(wanted.filters, variables))
         ]
     return Position(session, sink, wanted, schema, matches[0] if len(matches) == 1 else None, initial)
 

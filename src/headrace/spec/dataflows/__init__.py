@@ -1,5 +1,6 @@
 """Loads a dataflow file: connections, and dataflows of a source, its transforms and a destination each."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.dataflows.connections import NamedConnection, read_connection
 from headrace.spec.dataflows.flows import FlowKeys, build_flow
+from headrace.spec.dataflows.substitution import flow_with_values
 from headrace.spec.documents import Entries, read_mapping
-from headrace.spec.keys import mappings, unread_variables
+from headrace.spec.keys import mappings
 from headrace.spec.model import Catalog, Joint, Pipeline
+from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 
 
@@ -17,27 +20,32 @@ class FileKeys(Options, frozen=True, kw_only=True):
     connections: list[Any]
     dataflows: list[Any]
     description: str | None = None
+    vars: Any = None
 
 
-def load_dataflow_file(path: Path) -> Pipeline:
+def load_dataflow_file(path: Path, given: Mapping[str, object]) -> Pipeline:
     problems = Diagnostics()
     document = Entries(Place(path.name, 1))
     with problems.collect():
         document = read_mapping(path, document.place)
-        problems += unread_variables(document)
         parse_options(FileKeys, document, "a dataflow file", document.where)
+    variables = Variables().under(document.get("vars"), document.where("vars"), problems).overridden(given, problems)
 
     connections: dict[str, NamedConnection | None] = {}
-    for name, entries in _named(document, "connections", "connection", problems):
+    for name, entries in _named(document, "connections", "connection", variables, problems):
         connections[name] = None
-        with problems.collect(entries.place):
-            connections[name] = read_connection(entries, path.parent)
+        if entries is not None:
+            with problems.collect(entries.place):
+                connections[name] = read_connection(entries, path.parent)
 
     joints: dict[str, Joint] = {}
     catalogs: dict[str, Catalog] = {}
     groups: dict[str, tuple[str, ...]] = {}
     broken, used = set(), set()
-    for name, entries in _named(document, "dataflows", "dataflow", problems):
+    for name, entries in _named(document, "dataflows", "dataflow", variables, problems):
+        if entries is None:
+            broken.add(name)
+            continue
         entries.keep_spelling("stage", "description", "tags")
         flow = None
         with problems.collect(entries.place):
@@ -45,7 +53,7 @@ def load_dataflow_file(path: Path) -> Pipeline:
             used |= {str(end.get("connection_name")) for end in (keys.source, keys.destination)}
             for group in filter(None, (name, keys.stage)):
                 groups[group] = groups.get(group, ()) + ((name,) if keys.is_active else ())
-            flow = build_flow(name, entries, connections) if keys.is_active else None
+            flow = build_flow(name, entries, connections, variables) if keys.is_active else None
         if flow:
             problems += flow.diagnostics
             joints |= flow.joints
@@ -69,12 +77,19 @@ def load_dataflow_file(path: Path) -> Pipeline:
         groups=groups,
         connections=whole,
         chains=True,
+        variables=variables,
     )
 
 
-def _named(document: Entries, key: str, what: str, problems: Diagnostics) -> list[tuple[str, Entries]]:
-    found: dict[str, tuple[str, Entries]] = {}
-    for entries in mappings(document.get(key), f"A {what}", problems):
+def _named(
+    document: Entries, key: str, what: str, variables: Variables, problems: Diagnostics
+) -> list[tuple[str, Entries | None]]:
+    """Return each name with its keys. They are None where a variable is at fault, unless they are switched off."""
+    found: dict[str, tuple[str, Entries | None]] = {}
+    for written in mappings(document.get(key), f"A {what}", problems):
+        entries, is_sound = written, written.get("is_active") is False
+        with (Diagnostics() if is_sound else problems).collect(written.place):
+            entries, is_sound = flow_with_values(written, variables, problems), True
         with problems.collect(entries.place):
             entries.keep_spelling("name")
             name = entries.get("name")
@@ -83,5 +98,5 @@ def _named(document: Entries, key: str, what: str, problems: Diagnostics) -> lis
                 raise ProjectError(Code.BAD_SETTING, f"A {what} needs a name.", hint)
             if fold(name) in found:
                 raise ProjectError(Code.DUPLICATE_NAME, f"The {what} '{name}' is there twice.", "Rename one.")
-            found[fold(name)] = name, entries
+            found[fold(name)] = name, entries if is_sound else None
     return list(found.values())

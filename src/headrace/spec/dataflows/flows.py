@@ -11,9 +11,10 @@ from headrace.spec.dataflows.connections import NamedConnection, configuration
 from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
-from headrace.spec.keys import check_known, check_table_or_query, read_span, read_tags, read_watermark
+from headrace.spec.keys import check_known, check_table_or_query, read_span, read_tags, read_watermark, varied_options
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, check_changes, read_mirror
 from headrace.spec.model import Catalog, Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint, Text
+from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection, Star, read_column, read_filter
 
@@ -62,7 +63,9 @@ class DestinationKeys(MirrorKeys, frozen=True, kw_only=True):
     per_batch: bool = False
 
 
-def build_flow(name: str, entries: Entries, connections: Mapping[str, NamedConnection | None]) -> Pipeline | None:
+def build_flow(
+    name: str, entries: Entries, connections: Mapping[str, NamedConnection | None], variables: Variables
+) -> Pipeline | None:
     """The joints, catalogs and warnings of one dataflow. None if one of its connections is broken."""
     source, transform, destination = (
         as_mapping(entries.get(key), f"'{key}'", entries.where(key)) for key in ("source", "transform", "destination")
@@ -84,7 +87,7 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, NamedConne
     if reader is None or writer is None:
         return None
     with problems.collect(source.place):
-        first, from_catalog = _source(name, source, reads, reader, transforms)
+        first, from_catalog = _source(name, source, reads, reader, transforms, variables)
     with problems.collect(destination.place):
         last, to_catalog = _sink(name, destination, writes, writer, transforms)
     problems.raise_errors()
@@ -120,7 +123,12 @@ def build_flow(name: str, entries: Entries, connections: Mapping[str, NamedConne
 
 
 def _source(
-    name: str, entries: Entries, keys: FlowSourceKeys, connection: NamedConnection, transforms: Transforms
+    name: str,
+    entries: Entries,
+    keys: FlowSourceKeys,
+    connection: NamedConnection,
+    transforms: Transforms,
+    variables: Variables,
 ) -> tuple[SourceJoint, Catalog]:
     check_table_or_query(entries)
     check_changes(entries)
@@ -135,7 +143,7 @@ def _source(
     catalog, table = connection.access(f"{name}.source", own, table, is_source=True)
     place, text = entries.where("filter_expression"), keys.filter_expression
     is_native = connection.kind == "database"
-    conjuncts = read_filter(text, place) if text and not is_native else ()
+    conjuncts = read_filter(variables.in_sql(text, place), place) if text and not is_native else ()
     if connection.format in _DETECTED:
         compared = {*map(fold, watermarks), *(fold(name.parts[0]) for c in conjuncts for name in c.expression.names)}
         options = reader_options(transforms.hints, catalog.options, compared, has_dates=connection.format == "excel")
@@ -157,6 +165,7 @@ def _source(
         native_filter=Text(text, place) if text and is_native else None,
         watermark=watermark,
         added_columns=transforms.added,
+        varied=varied_options(connection.configure) | varied_options(own),
     )
     return joint, catalog
 

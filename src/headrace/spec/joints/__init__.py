@@ -1,5 +1,6 @@
 """Loads a joint project: profiles.yaml, and one joint a file."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,15 +9,25 @@ from headrace.spec.documents import Entries, parse_yaml, read_mapping, read_text
 from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import build_joint
 from headrace.spec.joints.files import read_joint_file
-from headrace.spec.joints.layout import REPLICATION, files_under, is_read, joint_files, misnamed, place_of, read_layout
+from headrace.spec.joints.layout import (
+    MANIFESTS,
+    REPLICATION,
+    files_under,
+    is_read,
+    joint_files,
+    misnamed,
+    place_of,
+    read_layout,
+)
 from headrace.spec.joints.profiles import load_profile
 from headrace.spec.joints.replications import read_replication
-from headrace.spec.keys import unread_variables
+from headrace.spec.joints.substitution import check_with_values, joint_with_values, replication_with_values
 from headrace.spec.model import Joint, Pipeline, PythonJoint, Replication
+from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 
 
-def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
+def load_joint_project(root: Path, profile_name: str | None, given: Mapping[str, object]) -> Pipeline:
     problems = Diagnostics()
     layout = read_layout(root, problems)
     files, quality_files = joint_files(root, layout), list(files_under(root / layout.quality))
@@ -25,15 +36,19 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
         hint = "Run in a project's folder, give --project one or a dataflow file, or start one with 'headrace init'."
         problems.error(Code.NO_PROJECT, f"There is no {layout.profiles} in {root}.", hint, Place(layout.profiles))
         problems.raise_errors()
-    profile = None
+    manifest = next((name for name in MANIFESTS if (root / name).is_file()), None)
+    profile, variables = None, Variables().under(layout.vars, Place(manifest, 1), problems)
     with problems.collect():
-        profile = load_profile(root, root / layout.profiles, profile_name, problems)
+        profile = load_profile(root, root / layout.profiles, profile_name, variables, problems)
+    variables = (profile.variables if profile else variables).overridden(given, problems)
 
     joints: dict[str, Joint] = {}
     broken: set[str] = set()
     places: dict[str, Place] = {}
     checks: list[tuple[str, Entries]] = []
-    replications = _replications(root, [path for path in files if files[path] == REPLICATION], broken, problems)
+    replications = _replications(
+        root, [path for path in files if files[path] == REPLICATION], variables, broken, problems
+    )
     places |= {fold(found.name or ""): found.place for found in replications}
     for path in (path for path in files if is_read(path) and files[path] != REPLICATION):
         name, place = path.stem, place_of(root, path)
@@ -41,12 +56,13 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
             if (entries := read_joint_file(path, place)) is None:
                 continue
             name = entries.spellings.get("name") or name
+            entries = joint_with_values(entries, variables, problems)
+            name = entries.spellings.get("name") or name
             if fold(name) in places:
                 message = f"The joint '{name}' is also defined in {places[fold(name)].file}."
                 hint = "Give one of them another 'name'."
                 raise ProjectError(Code.DUPLICATE_NAME, message, hint, entries.where("name"))
             places[fold(name)] = place
-            problems += unread_variables(entries.without("quality"))
             with problems.collect():
                 checks += ((name, found) for found in declared_checks(entries.get("quality"), entries.where("quality")))
             joints[name] = _joint(entries, name, files[path], path, root)
@@ -58,25 +74,25 @@ def load_joint_project(root: Path, profile_name: str | None) -> Pipeline:
         with problems.collect(place := place_of(root, path)):
             checks += _quality_file(path, place, [*joints, *broken])
     for number, (name, declared) in enumerate(checks):
-        problems += unread_variables(declared)
         with problems.collect(declared.place):
-            check = build_check(declared, name, number)
+            check = build_check(check_with_values(declared, variables, problems), name, number)
             if name in joints:
                 joints[check.name] = check
     if profile is None:
         broken.update(name for found in replications for name in (found.catalog, found.to))
-    profile = replace(profile or Pipeline(root), replications=replications)
+    profile = replace(profile or Pipeline(root), replications=replications, variables=variables)
     return replace(profile, joints=joints, diagnostics=tuple(problems), broken=profile.broken | broken)
 
 
-def _replications(root: Path, paths: list[Path], broken: set[str], problems: Diagnostics) -> tuple[Replication, ...]:
+def _replications(
+    root: Path, paths: list[Path], variables: Variables, broken: set[str], problems: Diagnostics
+) -> tuple[Replication, ...]:
     found: dict[str, Replication] = {}
     for path in (path for path in paths if path.suffix.lower() in (".yaml", ".yml")):
         name, place = path.stem, place_of(root, path)
         with problems.collect(place):
-            entries = read_mapping(path, place)
+            entries = replication_with_values(read_mapping(path, place), variables, problems)
             name = entries.spellings.get("name") or name
-            problems += unread_variables(entries)
             if other := found.get(fold(name)):
                 message = f"The replication '{name}' is also defined in {other.place.file}."
                 raise ProjectError(Code.DUPLICATE_NAME, message, "Give one of them another 'name'.")

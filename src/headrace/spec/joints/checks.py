@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
+from headrace.secrets import masked
 from headrace.spec.documents import Entries, Items, as_mapping, listed, parse_yaml
 from headrace.spec.keys import check_known, entries_at, placed, read_span
 from headrace.spec.model import CheckJoint, Text
@@ -95,7 +96,7 @@ def build_check(entries: Entries, joint: str, number: int) -> CheckJoint:
         upstream=(joint,),
         subject=joint,
         kind=keys.type,
-        title=f"{keys.type}({', '.join(columns) or (keys.sql or '').strip()[:80]})".removesuffix("()"),
+        title=f"{keys.type}({', '.join(columns) or masked(keys.sql or '').strip()[:80]})".removesuffix("()"),
         severity=keys.severity,
         types=keys.columns if isinstance(keys.columns, dict) else dict.fromkeys(columns),
     )

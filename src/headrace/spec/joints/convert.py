@@ -2,29 +2,65 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from io import StringIO
+from itertools import count
 from typing import Any, Literal
 
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import LiteralScalarString
 
-from headrace.errors import NOWHERE, Code, ProjectError
+from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError
 from headrace.secrets import redact
 from headrace.spec.documents import parse_yaml
+from headrace.spec.joints.declarations import read_selection
+from headrace.spec.joints.substitution import joint_with_values
 from headrace.spec.model import SourceJoint
+from headrace.spec.placeholders import names_in
+from headrace.spec.variables import Variable, Variables
 from headrace.sql.quoting import direction, tidy_name
 from headrace.sql.selection import SELF, Item, Selection, Star
 
 _BODY_KEYS = ("sql", "columns", "filter", "limit")
+_FIRST_NUMBER = 1_918_273_000
 
 
-def convert(joint: SourceJoint, form: Literal["sql", "yaml"]) -> str:
+def convert(joint: SourceJoint, form: Literal["sql", "yaml"], variables: Variables) -> str:
+    """Return the text of a source's file. Its variables stay variables."""
+    # SQL is parsed with a number for each, which the file does not have.
+    known = repr([joint.name, joint.settings, joint.settings.written])
+    unused = (number for number in count(_FIRST_NUMBER) if str(number) not in known)
+    numbers = dict(zip(variables.declared, unused, strict=False))
+    body = joint.settings.without(*(key for key in joint.settings if key not in _BODY_KEYS))
+    if body.written:
+        if any(names_in(column, variables) for column in _named_columns(body.written.get("columns"))):
+            message = f"A variable names a column of '{joint.name}', which SQL cannot say."
+            raise ProjectError(Code.USAGE, message, "Keep the source as YAML.")
+        for key, value in body.written.items():
+            body.put(key, value, body.where(key))
+        stand_ins = Variables({name: Variable(number, "integer") for name, number in numbers.items()})
+        joint = replace(joint, selection=read_selection(joint_with_values(body, stand_ins, Diagnostics())))
+    text = _text(joint, form)
+    for name, number in numbers.items():
+        text = text.replace(str(number), f"${name}")
+    return text
+
+
+def _named_columns(columns: Any) -> list[str]:
+    """Return the names in a source's `columns`, as they were written."""
+    entries = columns if isinstance(columns, list) else [columns]
+    names = (name for entry in entries for name in (entry if isinstance(entry, dict) else [entry]))
+    return [name for name in names if isinstance(name, str)]
+
+
+def _text(joint: SourceJoint, form: Literal["sql", "yaml"]) -> str:
     keys: dict[str, Any] = {"name": joint.name, "type": "source"}
-    keys |= json.loads(json.dumps({key: value for key, value in joint.settings.items() if key not in _BODY_KEYS}))
+    settings = {**joint.settings, **joint.settings.written}
+    keys |= json.loads(json.dumps({key: value for key, value in settings.items() if key not in _BODY_KEYS}))
     if redact(options := json.dumps(keys.get("options"), ensure_ascii=False)) != options:
         hint = "Move it to the catalog in profiles.yaml, where ${NAME} reads it from the environment."
         raise ProjectError(Code.USAGE, f"The options of '{joint.name}' hold a secret, which is never printed.", hint)
-    if joint.table.table:
+    if joint.table.table and "table" not in joint.settings.written:
         keys["table"] = joint.table.table
     selection = joint.selection
     if form == "sql":

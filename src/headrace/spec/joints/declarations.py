@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
-from headrace.errors import Code, Diagnostics, Place, ProjectError
+from headrace.errors import Code, Diagnostics, ProjectError
 from headrace.spec.documents import Entries, Items, listed
-from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_tags, read_watermark
+from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_tags, read_watermark, varied_options
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, check_changes, read_mirror
 from headrace.spec.model import Joint, Mirror, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
@@ -99,7 +99,7 @@ def _source(entries: Entries, name: str) -> Joint:
     with problems.collect():
         keys = parse_options(SourceKeys, entries, "a source joint", entries.where)
     with problems.collect(entries.where("sql")):
-        selection = _selection(entries)
+        selection = read_selection(entries)
     with problems.collect():
         check_table_or_query(entries)
     with problems.collect():
@@ -116,6 +116,7 @@ def _source(entries: Entries, name: str) -> Joint:
         selection=selection,
         native_filter=None if keys.native_filter is None else Text(keys.native_filter, entries.where("native_filter")),
         watermark=watermark,
+        varied=varied_options(entries.get("options")),
     )
 
 
@@ -135,7 +136,7 @@ def _table(keys: SourceKeys, selection: Selection, entries: Entries) -> str | No
     return keys.table
 
 
-def _selection(entries: Entries) -> Selection:
+def read_selection(entries: Entries) -> Selection:
     declared = [key for key in ("columns", "filter", "limit") if entries.get(key) is not None]
     if isinstance(entries.get("sql"), str):
         if declared:
@@ -171,17 +172,16 @@ def _columns(entries: Entries, problems: Diagnostics) -> tuple[Item | Star, ...]
             if isinstance(value, Entries) and len(value) == 1 and value.spellings.get(name := next(iter(value))):
                 items.append(read_column(name, value.spellings[name], value.where(name)))
             elif spelling:
-                items.append(_bare_column(spelling, place))
+                items.append(read_column(None, spelling if is_sql_column(spelling) else tidy_name(spelling), place))
             else:
                 raise ProjectError(Code.SOURCE_BAD_COLUMN, "This column is not exactly one valid expression.", hint)
     return tuple(items)
 
 
-def _bare_column(text: str, place: Place) -> Item | Star:
+def is_sql_column(text: str) -> bool:
     """`- order`, `- Order Date` and `- 50%` are names. Quotes, a star, a call or AS make it SQL."""
     is_call = "(" in text.split(" ")[0]
-    is_sql = is_call or text.startswith(('"', "*", f"{SELF}.")) or " as " in text.lower() or ";" in text
-    return read_column(None, text if is_sql else tidy_name(text), place)
+    return is_call or text.startswith(('"', "*", f"{SELF}.")) or " as " in text.lower() or ";" in text
 
 
 def _sql(entries: Entries, name: str) -> Joint:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any
 
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError
@@ -31,6 +32,7 @@ class ManifestKeys(Options, frozen=True, kw_only=True):
     replications: str = "replications"
     quality: str = "quality"
     tests: str = "tests"
+    vars: Any = None
 
 
 def read_layout(root: Path, problems: Diagnostics) -> ManifestKeys:

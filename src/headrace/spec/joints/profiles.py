@@ -1,25 +1,25 @@
 """profiles.yaml: the catalogs and engines of one profile."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
 from headrace.secrets import SECRET_KEYS, remember
-from headrace.spec.documents import Entries, Items, as_mapping, read_mapping
+from headrace.spec.documents import Entries, as_mapping, read_mapping
+from headrace.spec.environment import expanded
 from headrace.spec.joints.layout import place_of
 from headrace.spec.keys import check_known, mappings, placed
 from headrace.spec.model import Catalog, Engine, Pipeline
-
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+from headrace.spec.variables import Variables
 
 
 class ProfileKeys(Options, frozen=True, kw_only=True):
     catalogs: dict[str, Any] | list[Any] = {}  # noqa: RUF012
     engines: list[Any] = []  # noqa: RUF012
     default_engine: str | None = None
+    vars: Any = None
 
 
 class EngineKeys(Options, frozen=True, kw_only=True):
@@ -33,8 +33,8 @@ def chosen_profile(given: str | None) -> str | None:
     return given or os.environ.get("HEADRACE_PROFILE") or None
 
 
-def load_profile(root: Path, path: Path, name: str | None, problems: Diagnostics) -> Pipeline:
-    """A pipeline that has the profile's catalogs and engines, and no joint yet."""
+def load_profile(root: Path, path: Path, name: str | None, variables: Variables, problems: Diagnostics) -> Pipeline:
+    """A pipeline that has the profile's catalogs and engines, its `vars` over `variables`, and no joint yet."""
     place = place_of(root, path)
     profiles = read_mapping(path, place)
     name = name or (next(iter(profiles)) if len(profiles) == 1 and "catalogs" not in profiles else "default")
@@ -59,7 +59,8 @@ def load_profile(root: Path, path: Path, name: str | None, problems: Diagnostics
     engines: tuple[Engine, ...] = (Engine(),)
     with problems.collect():
         engines = _engines(entries, {*catalogs, *broken})
-    return Pipeline(root, catalogs, engines=engines, broken=frozenset(broken))
+    variables = variables.under(entries.get("vars"), entries.where("vars"), problems)
+    return Pipeline(root, catalogs, engines=engines, broken=frozenset(broken), variables=variables)
 
 
 def _declared_catalogs(declared: object, problems: Diagnostics) -> list[tuple[str, object, Place]]:
@@ -78,7 +79,7 @@ def _declared_catalogs(declared: object, problems: Diagnostics) -> list[tuple[st
 def _catalog(name: str, entries: Entries) -> Catalog:
     unset = Diagnostics()
     options = _flattened(entries, ("type",), unset)
-    kind = _expand(entries.get("type"), entries.where("type"), unset)
+    kind = expanded(entries.get("type"), entries.where("type"), unset)
     if not isinstance(kind, str):
         raise ProjectError(Code.BAD_SETTING, f"The catalog '{name}' has no type.", "Add 'type', such as filesystem.")
     return Catalog(name, kind, options, entries.place, tuple(unset))
@@ -94,25 +95,10 @@ def _flattened(entries: Entries, own_keys: tuple[str, ...], unset: Diagnostics) 
                 continue
             if key in options:
                 raise ProjectError(Code.DUPLICATE_NAME, f"'{key}' is set twice.", "Keep one.", layer.where(key))
-            options.put(key, _expand(value, layer.where(key), unset), layer.where(key))
+            options.put(key, expanded(value, layer.where(key), unset), layer.where(key))
             if key in SECRET_KEYS and isinstance(options[key], str):
                 remember(options[key])
     return options
-
-
-def _expand(value: object, place: Place, unset: Diagnostics) -> object:
-    def variable(match: re.Match[str]) -> str:
-        name, default = match.groups()
-        if default is None and name not in os.environ:
-            hint = f"Set it, or give a default: ${{{name}:-value}}."
-            unset.error(Code.MISSING_VARIABLE, f"The environment variable {name} is not set.", hint, place)
-        return os.environ.get(name) or default or ""
-
-    if isinstance(value, Entries):
-        return {key: _expand(inner, value.where(key), unset) for key, inner in value.items()}
-    if isinstance(value, Items):
-        return [_expand(inner, place, unset) for inner in value]
-    return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
 
 
 def _engines(profile: Entries, catalogs: set[str]) -> tuple[Engine, ...]:

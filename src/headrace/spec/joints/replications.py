@@ -171,6 +171,7 @@ def _keys(defaults: Entries, entries: Sequence[tuple[Pattern, Entries]], table: 
             keys.put(key, _over(keys.get(key), own, key), own.where(key), own.spellings.get(key))
             if key not in own.spellings:
                 keys.spellings.pop(key, None)
+        keys.written = keys.without(*own).written | own.written
     return keys
 
 
@@ -187,6 +188,7 @@ def _over(old: object, entries: Entries, key: str) -> object:
         return new
     merged = old.without(*new)
     merged.place = new.place
+    merged.written |= new.written
     for name in new:
         merged.put(name, new[name], new.where(name), new.spellings.get(name))
     return merged
