@@ -147,6 +147,10 @@ class Database:
         """The same, for a user who may write there."""
         return self.options | {"user": WRITER}
 
+    @property
+    def sink_url(self) -> str:
+        return self.url.replace(f"//{self.server.user}:", f"//{WRITER}:")
+
     def connect(self) -> pymysql.Connection:
         """A connection in UTC and in autocommit mode, which may store zero dates."""
         session = "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES', sql_select_limit = 1000000000"

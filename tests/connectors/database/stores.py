@@ -36,6 +36,9 @@ class Store:
         """A column type whose comparisons ignore case."""
         return "TEXT COLLATE nocase"
 
+    def drop_index(self, name: str) -> None:
+        self.sql(f"DROP INDEX {name}")
+
     def rows(self, table: str = "t") -> list[tuple]:
         return ordered(self.sql(f"SELECT * FROM {table}"))
 

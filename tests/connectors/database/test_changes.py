@@ -93,7 +93,8 @@ def test_our_own_key_follows_the_rows(store, is_bare):
     store.write(rows | {"k": ["a", None], "n": [1, 1]}, "replace", former_key=("n", "k"))
     assert (primary_key(store), store.rows()) == ([], [("a", 1, 1), (None, 1, 1)])
     if not is_bare:
-        store.sql("DROP INDEX mine", "DROP VIEW w")
+        store.drop_index("mine")
+        store.sql("DROP VIEW w")
 
 
 def test_a_table_with_only_our_key_is_bare(store):

@@ -71,7 +71,8 @@ def test_scd2_makes_a_version_only_for_a_change(store):
     assert load(2, [1, None, 3], ["B", None, "C"]) == 3
     assert load(3, [1], ["A"]) == 2
     assert load(4, [1], ["A"]) == 0
-    assert ordered(store.sql("SELECT k, v, CAST(valid_from AS TEXT), CAST(valid_to AS TEXT), is_current FROM t")) == [
+    days = "CAST(valid_from AS CHAR(10)), CAST(valid_to AS CHAR(10))"
+    assert ordered(store.sql(f"SELECT k, v, {days}, is_current FROM t")) == [
         (1, "A", "2025-01-01", "2025-01-02", False),
         (1, "A", "2025-01-03", None, True),
         (1, "B", "2025-01-02", "2025-01-03", False),

@@ -69,7 +69,7 @@ def test_a_column_widens_when_a_value_needs_it_and_all_else_stays(store):
     assert (len(store.rows("w")), store.sink().checkpoint().version) == (3, "v1")
     with fails(Code.WRITE_FAILED):
         store.write(rows)
-    store.sql("DROP INDEX mine")
+    store.drop_index("mine")
 
 
 def test_a_column_does_not_widen_if_a_stored_value_would_change(store):

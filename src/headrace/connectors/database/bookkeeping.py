@@ -38,7 +38,7 @@ class CheckpointTables(Generic[C, R]):
             return Stored(exists=False, has_rows=False)
         ((has_rows, version, document),) = target.query(
             f"SELECT {target.has_rows() if exists else 'FALSE'}, version, document "
-            f"FROM (SELECT 1) AS one LEFT JOIN ({self._current()}) AS stored ON TRUE"
+            f"FROM (SELECT 1) AS one LEFT JOIN ({self._current()}) AS state ON TRUE"
         )
         return Stored(exists, bool(has_rows), version, document)
 

@@ -77,19 +77,19 @@ def replace_alters(target: SinkTable[C, R], rows: pa.Schema, write: Write) -> bo
     return target.would_reshape(existing, rows, () if target.key_user() else target.primary_key())
 
 
-def may_renew_key(target: SinkTable[C, R], write: Write) -> bool:
-    """Return whether the table has a key of our own that nothing relies on. Raises if one has to go, and cannot."""
-    if not _has_former_key(target, write):
-        return False
-    if (user := target.key_user()) and _folded(write.former_key) != _folded(write.primary_key):
+def require_former_key(target: SinkTable[C, R], write: Write, user: str) -> None:
+    """Raise if a key of our own has to go, although it has a `user`."""
+    if _has_former_key(target, write) and _folded(write.former_key) != _folded(write.primary_key):
         cause = f"its primary key ({', '.join(write.former_key)}) no longer fits the rows, but {user}."
         raise write_failed(target.name, cause, "Remove that, or give the rows their former key.")
-    return not user
 
 
 def _replace(target: SinkTable[C, R], existing: Sequence[C], rows: R, write: Write) -> Outcome:
     """Empty the table and fill it. A key of our own is taken off meanwhile, unless something relies on it."""
-    renews_key = may_renew_key(target, write)
+    renews_key = _has_former_key(target, write)
+    if renews_key and (user := target.key_user()):
+        renews_key = False
+        require_former_key(target, write, user)
     deleted = target.empty()
     if renews_key:
         target.drop_key()

@@ -104,6 +104,9 @@ class SpilledSinkTable(SinkTable[C, SpilledRows]):
     def retype(self, existing: C, wanted: C, rows: SpilledRows) -> None:
         """Change the type of a column of the emptied table, if the database can and the rows need it."""
 
+    def drop_column(self, column: C) -> None:
+        self.execute(f"ALTER TABLE {self.table} DROP COLUMN {column.sql()}")
+
     def reshape(self, existing: Sequence[C], rows: SpilledRows) -> None:
         wanted = self.columns_for(rows)
         if self._has_shape(existing, wanted):
@@ -120,7 +123,7 @@ class SpilledSinkTable(SinkTable[C, SpilledRows]):
                 self.retype(old, column, rows)
         for column in lacking.values():
             if not column.has_default:
-                self.execute(f"ALTER TABLE {self.table} DROP COLUMN {column.sql()}")
+                self.drop_column(column)
 
     def relation(self, rows: SpilledRows, columns: Sequence[C], keys: Sequence[C]) -> str:
         name = scratch_name()

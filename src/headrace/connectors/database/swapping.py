@@ -17,7 +17,7 @@ from headrace.connectors.database.bookkeeping import CheckpointTables
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.evolving import Evolving
 from headrace.connectors.database.failures import write_failed
-from headrace.connectors.database.modes import may_renew_key, replace_alters, write_rows
+from headrace.connectors.database.modes import replace_alters, require_former_key, write_rows
 from headrace.connectors.database.names import pick
 from headrace.connectors.database.sink import StagedChanges
 from headrace.connectors.database.spilled import SpilledRows, SpillingSink
@@ -57,7 +57,10 @@ class SwappingTable(SpilledSinkTable[C]):
 
     @abstractmethod
     def drop_leftovers(self) -> None:
-        """Drop a successor that was not swapped in, and a table that was swapped out."""
+        """Drop a successor that was not swapped in, and a table that was swapped out.
+
+        If that one proves to be in use, it gets its name back, and with it its checkpoint, and this raises.
+        """
 
     @abstractmethod
     def attachment(self) -> str | None:
@@ -147,7 +150,7 @@ class SwappingSink(SpillingSink[C]):
 
     @abstractmethod
     def after_loss(self) -> AbstractContextManager[SwappingTable[C]]:
-        """Look at the table on a new connection, once the session of the lost one has ended."""
+        """Close the lost connection, and look at the table on a new one once that session has ended."""
 
     def publish(
         self,
@@ -192,7 +195,7 @@ class SwappingSink(SpillingSink[C]):
             return False
         if (attachment := target.attachment()) is None:
             return True
-        may_renew_key(target, self.write)
+        require_former_key(target, self.write, attachment)
         shared = [field for field in rows.schema if pick(field.name, (column.name for column in existing))]
         if target.would_reshape(existing, pa.schema(shared), ()):
             cause = f"a column would be dropped or change its type, which takes a new table, but {attachment}."
@@ -224,7 +227,7 @@ class SwappingSink(SpillingSink[C]):
             with self._deciding(lambda found: found.marker == successor.marker):
                 target.swap_in(successor)
         finally:
-            # What stays here is never read, and `recover` removes it.
+            # After a lost answer this fails, as the connection is closed. `recover` then removes what is left.
             with suppress(self.driver_error):
                 clear_away(target)
         return outcome
@@ -253,8 +256,8 @@ class SwappingSink(SpillingSink[C]):
 
 def clear_away(target: SwappingTable[C]) -> None:
     """Remove what a swap has left, whether it happened or not. Takes a table whose lock is held."""
-    MarkedCheckpointTables(target).remove_others()
     target.drop_leftovers()
+    MarkedCheckpointTables(target).remove_others()
 
 
 def _has_committed(target: SwappingTable[C], checkpoint: NewCheckpoint | None) -> bool | None:

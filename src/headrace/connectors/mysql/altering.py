@@ -11,6 +11,7 @@ import pyarrow as pa
 import pymysql
 from pymysql.constants import ER
 
+from headrace.connectors.database.failures import write_failed
 from headrace.connectors.database.names import pick
 from headrace.connectors.database.spilled import SpilledRows
 from headrace.connectors.database.swapping import SwappingTable
@@ -31,7 +32,7 @@ from headrace.connectors.mysql.definition import (
     Definition,
     index_clauses,
     key_column,
-    marker_clause,
+    marker_option,
     primary_key_clause,
 )
 from headrace.connectors.mysql.server import number_of
@@ -72,7 +73,8 @@ class AlterableTable(SwappingTable[Column]):
         return self.definition.unique_keys()
 
     def key_user(self) -> str | None:
-        return self.attachment() if self.definition.has_own_key else "the table was made again by hand"
+        """Leave foreign keys to `attachment`, which is asked only if the table is to change."""
+        return None if self.definition.has_own_key else "the table was made again by hand"
 
     def is_bare(self, columns: Sequence[Column], key: Sequence[str]) -> bool:
         return self.definition.is_bare(key) and not self.attachment()
@@ -123,9 +125,12 @@ class AlterableTable(SwappingTable[Column]):
             indexed = self.definition.is_indexed(existing.name) and wanted.is_long
             self.evolve([(existing, replace(_bounded(wanted) if indexed else wanted, field=existing.field))])
 
-    def reshape(self, existing: Sequence[Column], rows: SpilledRows) -> None:
-        super().reshape(existing, rows)
-        vars(self).pop("definition", None)
+    def drop_column(self, column: Column) -> None:
+        """Drop a column, unless the server would take it out of an index of the table's owner."""
+        if self.definition.is_indexed(column.name):
+            cause = f"the rows have no column '{column.name}', and an index has it."
+            raise write_failed(self.name, cause, "Drop the index, or give the rows that column.")
+        self._alter(f"DROP COLUMN {column.sql()}")
 
     def add_column(self, column: Column) -> None:
         self._alter(f"ADD COLUMN {column.definition}")
@@ -168,20 +173,16 @@ class AlterableTable(SwappingTable[Column]):
                 raise
 
     def put_marker(self, marker: str) -> None:
-        """Put the marker in the place of the table's. MariaDB is told not to copy the table for a look at each row."""
-        is_mariadb, old = self.connection.is_mariadb, self.definition.marker_constraint
-        dropped = [f"DROP CONSTRAINT {old}"] if old else []
-        start = "SET STATEMENT check_constraint_checks = 0 FOR " if is_mariadb else ""
-        self._alter(*dropped, *_added(marker_clause(marker, is_mariadb=is_mariadb)), start=start)
+        self._alter(marker_option(marker, self.definition.comment))
 
     def _create(self, columns: dict[str, str], key: Sequence[Column], indexed: Sequence[Column]) -> None:
         keys = [primary_key_clause(key)] if key else [*self._row_key(), *index_clauses(indexed)]
-        parts = [*columns.values(), *keys, marker_clause(self.marker, is_mariadb=self.connection.is_mariadb)]
-        self.define(f"CREATE TABLE {self.table} ({', '.join(parts)}) ENGINE=InnoDB")
+        parts = ", ".join([*columns.values(), *keys])
+        self.define(f"CREATE TABLE {self.table} ({parts}) ENGINE=InnoDB {marker_option(self.marker)}")
         self.is_present = True
 
-    def _alter(self, *clauses: str, start: str = "") -> None:
-        self.define(f"{start}ALTER TABLE {self.table} {', '.join(clauses)}")
+    def _alter(self, *clauses: str) -> None:
+        self.define(f"ALTER TABLE {self.table} {', '.join(clauses)}")
 
     def define(self, sql: str) -> None:
         vars(self).pop("definition", None)

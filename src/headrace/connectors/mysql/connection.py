@@ -33,6 +33,15 @@ class MySQLConnection:
         self._stream = _WatchedStream(self.driver._sock, watch, kill)
         self.driver._rfile = io.BufferedReader(self._stream, 64 * 1024)
         self.driver._read_timeout = _TICK
+        self.driver._write_bytes = self._send
+
+    def _send(self, data: bytes) -> None:
+        """Send as the driver does, but under the watch: a server that waits for a lock takes no more rows."""
+        try:
+            self._stream.send(data)
+        except (OSError, pymysql.MySQLError) as error:
+            self.driver._force_close()
+            raise pymysql.OperationalError(CR.CR_SERVER_GONE_ERROR, str(error.args[-1])) from error
 
     @property
     def bytes_received(self) -> int:
@@ -83,7 +92,7 @@ def close_driver(driver: Any) -> None:
 
 
 class _WatchedStream(io.RawIOBase):
-    """Reads from a socket whose time-out is one tick."""
+    """Reads from and writes to a socket whose time-out is one tick."""
 
     def __init__(self, connected: socket.socket, watch: Watch, kill: Callable[[], None]) -> None:
         self._socket = connected
@@ -95,9 +104,20 @@ class _WatchedStream(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        count = self._patiently(self._socket.recv_into, buffer)
+        self.bytes_received += count
+        return count
+
+    def send(self, data: bytes) -> None:
+        self._socket.settimeout(_TICK)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._patiently(self._socket.send, rest) :]
+
+    def _patiently(self, transfer: Callable[[Any], int], buffer: Any) -> int:
         while True:
             try:
-                count = self._socket.recv_into(buffer)
+                count = transfer(buffer)
             except TimeoutError as error:
                 # One with a number comes from the network, and not from the tick.
                 if error.errno:
@@ -109,5 +129,4 @@ class _WatchedStream(io.RawIOBase):
                     raise pymysql.OperationalError(CR.CR_SERVER_LOST, str(reason)) from None
             else:
                 self._watch.reset()
-                self.bytes_received += count
                 return count

@@ -16,8 +16,12 @@ ROW = "_headrace_row"
 ROW_KEY = f"{ROW} bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
 
 _OWN = "Headrace"
-_MARKER = re.compile(r"""^  CONSTRAINT ("(?:[^"]|"")+") CHECK .*'headrace ([0-9a-f]{16})'""", re.M)
-_OPTIONS = re.compile(r"\) ENGINE=InnoDB( AUTO_INCREMENT=\d+)? DEFAULT CHARSET=\w+( COLLATE=\w+)?")
+_MARKER = re.compile(r" ?\[headrace ([0-9a-f]{16})\]")
+_COMMENT = re.compile(r"^\) .*? COMMENT='((?:[^'\\]|''|\\.)*)'", re.M)
+_BARE_OPTIONS = re.compile(
+    r'\)( /\*!50100 TABLESPACE "innodb_\w+" \*/)? ENGINE=InnoDB( AUTO_INCREMENT=\d+)? DEFAULT CHARSET=\w+'
+    rf"( COLLATE=\w+)?( COMMENT='{_MARKER.pattern}')?"
+)
 _TYPE_SUFFIX = re.compile(r"( CHARACTER SET \w+)?( COLLATE \w+)?")
 
 
@@ -28,8 +32,10 @@ class Definition:
         self._session = session
         self._table = table
         self._sql: str = session.query(f"SHOW CREATE TABLE {table}")[0][1]
-        found = _MARKER.search(self._sql)
-        self.marker_constraint, self.marker = found.groups() if found else ("", "")
+        comment = found[1] if (found := _COMMENT.search(self._sql)) else ""
+        self.marker = found[1] if (found := _MARKER.search(comment)) else ""
+        self.comment = _MARKER.sub("", comment)
+        """The owner's part of the table's comment, as SQL spells it between quotes."""
 
     @cached_property
     def _shown(self) -> dict[str, tuple[str, ...]]:
@@ -80,11 +86,11 @@ class Definition:
         """Return whether the table has nothing but names and types, the primary key `key`, and what is our own."""
         *lines, options = self._sql.split("\n")
         own = (f"  KEY {quote_name(OWN_INDEX)} ", *(["  PRIMARY KEY "] if key or self.row_key else []))
-        others = [line for line in lines[1 + len(self._shown) :] if not (line.startswith(own) or _MARKER.match(line))]
+        others = [line for line in lines[1 + len(self._shown) :] if not line.startswith(own)]
         plain = ("", " NULL", " DEFAULT NULL", " NULL DEFAULT NULL")
         return (
             not others
-            and _OPTIONS.fullmatch(options) is not None
+            and _BARE_OPTIONS.fullmatch(options) is not None
             and all(self.attributes(c.name) in ((" NOT NULL",) if c.name in key else plain) for c in self.columns)
         )
 
@@ -107,9 +113,9 @@ class Definition:
         )
 
 
-def marker_clause(marker: str, *, is_mariadb: bool) -> str:
-    """Return a constraint that always holds, and has the marker. It stays through ALTER TABLE, a dump and a restore."""
-    return f"CONSTRAINT _headrace_{marker} CHECK ('headrace {marker}' <> ''){'' if is_mariadb else ' NOT ENFORCED'}"
+def marker_option(marker: str, comment: str = "") -> str:
+    """Return the table's comment with the marker. It stays through ALTER TABLE, a dump and a restore."""
+    return f"COMMENT='{comment}{' ' if comment else ''}[headrace {marker}]'"
 
 
 def key_column(column: MySQLSinkColumn) -> str:

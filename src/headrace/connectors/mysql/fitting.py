@@ -25,7 +25,7 @@ UNFIT = (
 """The server's numbers for a value that its column cannot hold. The last is for a text that is no JSON."""
 
 _HINT = "Change the column in the sink, or the value in the pipeline."
-_RESPELLING = ("char", "binary", "enum", "set", "year", "uuid", "inet4", "inet6")
+_RESPELLING = ("char", "enum", "set", "year", "uuid", "inet4", "inet6")
 _DAYS = {pa.date32(): (date.min, date.max), pa.timestamp("us"): (datetime.min, datetime.max)}
 
 
@@ -58,6 +58,8 @@ def doubtful(values: pa.Array, column: MySQLSinkColumn) -> pa.Array:
         return values.filter(pc.match_substring_regex(values, r"\d[.eE]|\d{19}")).unique()
     if column.family == "char" and column.charset.startswith("utf8"):
         return values.filter(pc.ends_with(values, " ")).unique()
+    if column.family == "binary":
+        return values.filter(pc.not_equal(pc.binary_length(values), column.length)).unique()
     if column.family in _RESPELLING or (pa.types.is_floating(column.type) and column.sizes):
         return values.drop_null().unique()
     return values[:0]

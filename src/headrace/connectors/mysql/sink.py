@@ -29,7 +29,7 @@ _PAUSE = 0.2
 _HINTS = {
     ER.DUP_ENTRY: "Remove the duplicate. If only case or spaces differ, give the column a binary collation.",
     ER.TOO_BIG_ROWSIZE: "Leave columns out, or create the table with shorter types than LONGTEXT.",
-    **dict.fromkeys(DENIED, "Ask for the privileges that the page on MySQL in the documentation lists."),
+    **dict.fromkeys(DENIED, "Ask for that privilege on the sink's database."),
 }
 _ENDED = (0, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, ER.ERROR_DURING_COMMIT, 1927, 4031)
 """With the client's own numbers, those of a statement that may have been done. The last two end the session."""
@@ -77,13 +77,13 @@ class MySQLSink(SwappingSink[MySQLSinkColumn]):
             if not self._try_lock(session, math.ceil(self.store.options.lock_timeout)):
                 raise pymysql.OperationalError(ER.LOCK_WAIT_TIMEOUT, "")
             yield (target := self._table(session))
-            # The commit is done. If this fails, closing the connection does the same.
-            session.connection.is_reusable = False
-            with suppress(pymysql.MySQLError):
+            # The commit is done. If this fails, the end of the connection does the same.
+            try:
                 for table in target.temporaries:
                     session.execute(f"DROP TEMPORARY TABLE {table}")
                 self._unlock(session)
-                session.connection.is_reusable = True
+            except pymysql.MySQLError:
+                session.connection.is_reusable = False
 
     def is_lost(self, error: pymysql.MySQLError) -> bool:
         return number_of(error) in _ENDED or 2000 <= number_of(error) < 3000
@@ -91,8 +91,10 @@ class MySQLSink(SwappingSink[MySQLSinkColumn]):
     @contextmanager
     def after_loss(self) -> Iterator[MySQLSinkTable]:
         """Wait for the lost session to give up its lock. Its commit may be on the way for ever, so it is then ended."""
-        is_cancelled = self._connection is None or self._connection.watch.is_cancelled
-        deadline = time.monotonic() + (0 if is_cancelled else _PATIENCE)
+        assert self._connection is not None
+        deadline = time.monotonic() + (0 if self._connection.watch.is_cancelled else _PATIENCE)
+        self._connection.is_reusable = False
+        self._connection.close()
         while True:
             with suppress(RunError), self._session() as session:
                 self._outlast_writer(session)

@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
+import pymysql
+from pymysql.constants import ER
 from pymysql.cursors import SSCursor
 
 from headrace.connectors.database.bookkeeping import CHECKPOINTS, LEDGER
@@ -24,6 +26,7 @@ from headrace.connectors.mysql.definition import ROW
 from headrace.connectors.mysql.fitting import doubtful, fitted, require_kept
 from headrace.connectors.mysql.loading import load
 from headrace.connectors.mysql.references import REFERENCES, References
+from headrace.connectors.mysql.server import number_of
 from headrace.connectors.mysql.session import WritingSession, literal
 from headrace.contract import Write
 from headrace.errors import RunError
@@ -37,6 +40,7 @@ WHERE table_schema = {} AND (lower(table_name) = lower({}) OR table_name IN ({})
 _OWNER = "table_name varchar(64) NOT NULL, marker varchar(16) NOT NULL"
 _OPTIONS = "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin"
 _WITH_TRANSACTIONS = ("InnoDB", "ROCKSDB")
+_STILL_REFERENCED = (ER.ROW_IS_REFERENCED, ER.ROW_IS_REFERENCED_2, 3730)
 _NUMBER = f"{ROW} bigint NOT NULL AUTO_INCREMENT PRIMARY KEY"
 
 
@@ -134,8 +138,15 @@ class MySQLSinkTable(AlterableTable):
         self.is_present, self.marker = True, successor.marker
 
     def drop_leftovers(self) -> None:
-        for name in self._tables & {self._successor, self._predecessor}:
-            self.execute(f"DROP TABLE IF EXISTS {self.beside(name)}")
+        for name in filter(self._tables.__contains__, (self._successor, self._predecessor)):
+            try:
+                self.execute(f"DROP TABLE IF EXISTS {self.beside(name)}")
+            except pymysql.MySQLError as error:
+                if name != self._predecessor or number_of(error) not in _STILL_REFERENCED:
+                    raise
+                self._swap_back()
+                cause = "its columns would change, which takes a new table, but a foreign key refers to it."
+                raise write_failed(self.name, cause, "Alter the table to fit the rows, and run again.") from error
             self._tables.remove(name)
 
     def holds(self, rows: SpilledRows) -> bool:
@@ -160,6 +171,15 @@ class MySQLSinkTable(AlterableTable):
             return pa.record_batch(list(map(self._fitted, batch.columns, columns)), [c.name for c in columns])
 
         return load(self.connection, table, map(fit, batches), columns)
+
+    def insert(self, table: str, rows: SpilledRows, columns: Sequence[Column]) -> int:
+        """Add rows. LOAD DATA on MySQL would make up a value for a NOT NULL column that they lack, with no warning."""
+        given = {column.name for column in columns}
+        for column in self.definition.columns if rows.count and table == self.table else ():
+            if column.required and not column.has_default and column.name not in given:
+                cause = f"the rows have no column '{column.name}', which is NOT NULL and has no default."
+                raise write_failed(self.name, cause, "Give the rows that column, or the column a default.")
+        return super().insert(table, rows, columns)
 
     def relation(self, rows: SpilledRows, columns: Sequence[Column], keys: Sequence[Column]) -> str:
         """Put the rows in a temporary table with an index on the keys, as the sink's table may have none."""
@@ -206,6 +226,12 @@ class MySQLSinkTable(AlterableTable):
 
     def check(self) -> None:
         self._references.check()
+
+    def _swap_back(self) -> None:
+        """Undo a swap. A foreign key in a database that this user cannot see has followed the old table."""
+        new, old = self.beside(self._successor), self.beside(self._predecessor)
+        self.execute(f"RENAME TABLE {self.table} TO {new}, {old} TO {self.table}")
+        self.execute(f"DROP TABLE {new}")
 
     def _create_database(self) -> None:
         if not self.has_database:
