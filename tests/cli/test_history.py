@@ -18,6 +18,7 @@ from headrace.errors import Code, Diagnostic
 from headrace.report import history
 from headrace.run.control import Control
 from headrace.run.results import FailedSink, RunReport, SinkReport
+from tests.support.api import ApiServer, Reply
 from tests.support.commands import in_process
 
 CELL = "918273645"
@@ -167,6 +168,19 @@ def test_the_history_says_what_failed_and_holds_no_value_and_no_secret(shop, pg)
     messages = {sink.sink: sink.diagnostics[0].message for sink in run.failed_sinks}
     assert messages.keys() == expected.keys()
     assert {name: text for name, text in messages.items() if expected[name] not in text} == {}
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_of_an_apis_answer_only_the_status_is_kept(project, status):
+    with ApiServer() as api:
+        api.routes["/people"] = lambda _: Reply(status, document={"id": CELL})
+        endpoints = {"people": {"path": "people"}}
+        project.catalog(api={"type": "rest_api", "base_url": api.url, "max_retries": 0, "endpoints": endpoints})
+        project.source("people", "api")
+        project.sink("kept", "people")
+        with pytest.raises(headrace.RunFailed, match=CELL):
+            project.load().run()
+    assert f"The API answered {status}." in stored(project.root) and CELL not in stored(project.root)
 
 
 @pytest.mark.parametrize("severity", ["error", "warning"])

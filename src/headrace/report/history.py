@@ -47,7 +47,8 @@ def keep(folder: Path, report: RunReport, command: str) -> None:
     moment = re.sub(r"[-:.]", "", report.started_at.removesuffix("+00:00"))
     name = f"{moment}Z-{report.run_id}.json"
     unfinished = folder / f"{report.run_id}{_UNFINISHED}"
-    with suppress(OSError):
+    # Sinks have committed by now, and the run must get to say so.
+    with suppress(Exception):
         folder.parent.mkdir(exist_ok=True)
         folder.mkdir(exist_ok=True)
         if not (ignore := folder.parent / ".gitignore").exists():
