@@ -28,7 +28,7 @@ class SurveysTogether(Protocol):
     def survey(self, sinks: Sequence[tuple[Sink, pa.Schema]]) -> Sequence[Stored | None]:
         """Return the `checkpoint()` of each sink that `has_columns_for` its rows, whatever key it is to have.
 
-        The sinks are closed, and only say which table is meant.
+        The sinks are closed, and only say which table is meant. `recover()` is not called for one that needs no job.
         """
 
 

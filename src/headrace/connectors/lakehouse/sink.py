@@ -15,7 +15,7 @@ from headrace.connectors.lakehouse.folder import NO_STATE, Claims, StoredCheckpo
 from headrace.connectors.lakehouse.source import LakehouseSource
 from headrace.connectors.lakehouse.staging import Load, Staged
 from headrace.connectors.lakehouse.table import LakehouseTable, TableChange, TableLayout, TableVersion
-from headrace.contract import Mode, NewCheckpoint, Outcome, SchemaChange, Sink, Source, Stored, Write
+from headrace.contract import Mode, NewCheckpoint, Outcome, SchemaChange, Sink, Source, Stored, Write, cancellation
 from headrace.errors import Code, RunError
 from headrace.spill import SpillFile
 from headrace.sql.quoting import fold
@@ -42,17 +42,28 @@ class LakehouseSink(Sink):
 
     def recover(self) -> None:
         """Remove the files that killed runs left. A commit is never half done."""
-        head = self._table.head()
+        self._recover(self._table.head())
+
+    def _recover(self, head: TableVersion) -> None:
         if head.layout is not None:
             with reported(Code.WRITE_FAILED, self.location):
-                self._claims_in(head).discard_abandoned()
+                Claims(head.folder, self._load).discard_abandoned()
                 head.folder.remove_abandoned_states(head.state)
 
     def checkpoint(self) -> Stored:
-        head, state = self._latest()
-        if state is None:
-            return Stored(head.exists, head.has_rows())
-        return Stored(head.exists, head.has_rows(), state.version, state.document)
+        return _stored(*self._latest())
+
+    def survey(self, sinks: Sequence[tuple[Sink, pa.Schema]]) -> Sequence[Stored | None]:
+        """Read the log of each table once, where a job reads it three times."""
+        found: list[Stored | None] = []
+        for sink, rows in sinks:
+            assert isinstance(sink, LakehouseSink)
+            if cancellation().is_set():
+                raise RunError(Code.INTERRUPTED, f"The look at {sink.location} was cancelled.")
+            head, state = sink._latest()
+            sink._recover(head)
+            found.append(_stored(head, state) if sink._has_columns(head, rows) else None)
+        return found
 
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
         head = self._table.head()
@@ -71,7 +82,10 @@ class LakehouseSink(Sink):
             ]
 
     def has_columns_for(self, rows: pa.Schema) -> bool:
-        head, write = self._table.head(), replace(self._write, mode=Mode.REPLACE)
+        return self._has_columns(self._table.head(), rows)
+
+    def _has_columns(self, head: TableVersion, rows: pa.Schema) -> bool:
+        write = replace(self._write, mode=Mode.REPLACE)
         return head.exists and layout_after(head, stored_schema(head, rows), write, {}) == head.layout
 
     def as_source(self, rows: pa.Schema) -> Source:
@@ -198,6 +212,12 @@ class LakehouseSink(Sink):
         head = self._table.head()
         added = {new.file.data.path for new in change.added}
         return bool(change.state and head.state == change.state) or any(f.data.path in added for f in head.files)
+
+
+def _stored(head: TableVersion, state: StoredCheckpoint | None) -> Stored:
+    if state is None:
+        return Stored(head.exists, head.has_rows())
+    return Stored(head.exists, head.has_rows(), state.version, state.document)
 
 
 def _changes_nothing(head: TableVersion, change: TableChange, *, creates: bool) -> bool:

@@ -59,13 +59,16 @@ class SQLiteFile(DatabaseFile):
         return connection
 
 
-def tables(connection: sqlite3.Connection) -> dict[str, list[bool]]:
-    """Return for each table or view whether it is a table, and whether none of its columns can have a collation."""
+def tables(connection: sqlite3.Connection, only: str | None = None) -> dict[str, list[bool]]:
+    """Return for each table or view whether it is a table, and whether none of its columns can have a collation.
+
+    `only` is a name, in any case.
+    """
     sql = """
         SELECT name, type = 'table', type = 'table' AND sql NOT LIKE '%collate%' AND sql NOT LIKE 'create virtual%'
-        FROM sqlite_master WHERE type IN ('table', 'view')
+        FROM sqlite_master WHERE type IN ('table', 'view') AND (:only IS NULL OR name = :only COLLATE NOCASE)
     """
-    return {name: list(map(bool, facts)) for name, *facts in connection.execute(sql)}
+    return {name: list(map(bool, facts)) for name, *facts in connection.execute(sql, {"only": only})}
 
 
 def list_tables(connection: sqlite3.Connection) -> list[FoundTable]:

@@ -39,7 +39,7 @@ class SQLiteSinkTable(SpilledSinkTable[SQLiteColumn]):
 
     def __init__(self, connection: sqlite3.Connection, wanted: TableName) -> None:
         self.connection = connection
-        self.name = pick(wanted.table, tables(connection)) or wanted.table
+        self.name = pick(wanted.table, tables(connection, wanted.table)) or wanted.table
         self._marker = f"_headrace_marker_{self.name}"
 
     def declared_columns(self) -> Sequence[SQLiteColumn]:
@@ -129,7 +129,7 @@ class SQLiteSinkTable(SpilledSinkTable[SQLiteColumn]):
         own = quote_text(self.name)
         is_clustered = self.query(f"SELECT 1 FROM pragma_index_info({own})")  # It is WITHOUT ROWID.
         names = self.primary_key() if is_clustered else self._rowids(self.name, "main")[:1]
-        if not names or not tables(self.connection)[self.name][0]:
+        if not names or not tables(self.connection, self.name)[self.name][0]:
             return super().matched(staged, match)
         row = ", ".join(f"t.{quote_name(name)}" for name in names)
         return f"({row}) IN (SELECT {row} FROM {self.table} AS t JOIN {staged} AS s ON {match})"
