@@ -64,12 +64,13 @@ def test_text_changes_its_encoding(postgres_server, target):
     assert target.execute("TABLE t") == [("€é",)]
 
 
-def test_no_row_and_many_chunks(pg, target):
+@pytest.mark.parametrize(("chunk_rows", "steps"), [(4000, 2), (7000, 1)])
+def test_a_first_load_has_steps_of_about_chunk_rows(pg, target, chunk_rows, steps):
     pg.execute("CREATE TABLE t (id int PRIMARY KEY, v text)")
     assert copy(pg, target) == ["binary"]
     assert rows(target) == []
     pg.execute("INSERT INTO t SELECT n, repeat('x', n % 200) FROM generate_series(1, 9000) AS n")
-    assert copy(pg, target, mode="mirror", chunk_rows=5000, filter="id > 10") == ["binary", "binary"]
+    assert copy(pg, target, mode="mirror", chunk_rows=chunk_rows, filter="id > 10") == ["binary"] * steps
     assert rows(target) == rows(pg, "(SELECT * FROM t WHERE id > 10)")
 
 

@@ -10,7 +10,7 @@ from headrace.plan.mirrors import MirrorPlan
 from headrace.run.mirrors.key_ranges import KeyRanges, stored_ranges
 from headrace.run.mirrors.method import Method
 from headrace.run.mirrors.range_filters import filter_for
-from headrace.run.mirrors.ranges import RangeComparer, StaleRanges, range_size
+from headrace.run.mirrors.ranges import RangeComparer, StaleRanges, needs_steps, range_size
 from headrace.run.mirrors.table import MirrorTable
 from headrace.run.scan import Scan
 from headrace.state.checkpoint import MirrorState
@@ -41,7 +41,7 @@ class MirrorLoad:
             self.found = comparer.stale(stored)
         else:
             rows = comparer.count()
-            if reading and not (self.in_steps and rows > comparer.chunk_rows):
+            if reading and not (self.in_steps and needs_steps(rows, comparer.chunk_rows)):
                 self.dividing = reading.enter_context(comparer.dividing(rows, scan))
             if self.dividing:
                 return

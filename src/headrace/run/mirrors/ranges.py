@@ -42,11 +42,13 @@ class StaleRanges:
     def in_steps(self, chunk_rows: int) -> list[Sequence[int]]:
         """Divide the stale ranges into steps of about `chunk_rows`. Only the first may change or delete a row."""
         steps: list[list[int]] = [[]]
-        rows = 0
+        rows, left = 0, sum(self.ranges.checksums[number].rows for number in self.stale)
         for number in self.stale:
             own = self.ranges.checksums[number].rows
-            if rows and own and rows + own > chunk_rows and number > self.last_filled:
+            is_full = rows and own and rows + own > chunk_rows
+            if is_full and number > self.last_filled and needs_steps(left, chunk_rows):
                 steps.append([])
+                left -= rows
                 rows = 0
             steps[-1].append(number)
             rows += own
@@ -57,6 +59,11 @@ class StaleRanges:
         empty = {number for step in pending for number in step}
         checksums = [Checksum() if number in empty else own for number, own in enumerate(self.ranges.checksums)]
         return replace(self.ranges, checksums=checksums)
+
+
+def needs_steps(rows: int, chunk_rows: int) -> bool:
+    """Whether the rows take several steps. Less than half a step joins the one before, as later steps cost more."""
+    return rows >= chunk_rows * 1.5
 
 
 def range_size(rows: int, chunk_rows: int) -> int:
