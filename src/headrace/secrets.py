@@ -64,8 +64,9 @@ def _spellings(values: frozenset[str]) -> list[tuple[str, re.Pattern[str]]]:
     """Return each form of each value, with a pattern that finds where it starts."""
     forms = set()
     for value in values:
-        escaped = value.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
-        for text in (value, value.replace("'", "''"), escaped.replace("'", "''"), value.replace('"', '""')):
+        in_sql = value.replace("'", "''")
+        on_one_line = in_sql.replace("\n", "', chr(10), '").replace("\r", "', chr(13), '")
+        for text in (value, in_sql, on_one_line, value.replace('"', '""')):
             forms |= {text, " ".join(text.split()), repr(text)[1:-1], repr(f'{text}"')[1:-2], quote(text, safe="")}
             forms |= {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote_plus(text)}
         forms |= {value.encode().hex(), value.encode().hex().upper(), repr(value.encode())[2:-1]}

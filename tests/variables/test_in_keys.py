@@ -29,7 +29,6 @@ def test_a_flag_goes_over_a_profile_which_goes_over_the_project(project, monkeyp
     [
         "[a]",
         "{a-b: 1}",
-        "{a: {secret: true}}",
         "{a: {value: 1, secert: true}}",
         "{a: {value: x, type: date}}",
         "{a: [[1]]}",
@@ -38,6 +37,13 @@ def test_a_flag_goes_over_a_profile_which_goes_over_the_project(project, monkeyp
 def test_a_wrong_declaration_has_its_place(project, declared):
     project.write("headrace.yaml", f"vars: {declared}")
     assert [found[1:] for found in problems(project.load())] == [("headrace.yaml", 1)]
+
+
+def test_one_with_no_default_must_be_set(project):
+    project.write("headrace.yaml", "vars:\n  a:\n  b: {type: integer}\n  c: null")
+    project.joint("j", "SELECT $a, $b, $c IS NULL")
+    assert problems(project.load()) == [("HR-105", "headrace.yaml", 2), ("HR-105", "headrace.yaml", 3)]
+    assert rows(headrace.load(project.root, vars={"a": 1, "b": "2"}), "j") == [("1", 2, True)]
 
 
 def test_a_value_stays_one_part_of_a_path_or_a_name(shop):

@@ -67,6 +67,7 @@ def test_each_has_the_type_of_its_default_and_names_its_column(shop):
         ("SELECT count(*) FROM (SELECT DISTINCT ON ($n) id FROM orders)", {"n": 1}, [(1,)]),
         ("SELECT id % $n AS a, $n + 1 AS b, count(*) FROM orders GROUP BY id % $n, $n + 1", {"n": 1}, [(0, 2, 4)]),
         ("SELECT $tenant, $tenant||$code, $tenant.upper()", {"tenant": "$n"}, [("$n", "$n007", "$N")]),
+        ("SELECT t.from, $n AS by, $n FROM (SELECT 1 AS from) t", {}, [(1, 2, 2)]),
         ("SELECT $tenant", {"tenant": AWKWARD}, [(AWKWARD,)]),
         (
             'SELECT a$n, "$n", $$ $n $$, $n$ $n $n$ -- $x\nFROM (SELECT 1 a$n, 2 "$n") /* $y */',
@@ -91,7 +92,14 @@ def test_a_value_is_only_a_value(shop, sql, given, expected):
     "sql",
     [
         *("FROM $tenant", "FROM orders, $tenant", "FROM orders JOIN ($tenant) ON true", "FROM query_table($tenant)"),
-        *("SELECT 'a' = 'a'\n$tenant", "SELECT 'a' = $tenant\n'b'", "SELECT 1 AS $tenant", "SELECT 1$n", "SELECT $1"),
+        *(
+            "SELECT 'a' = 'a'\n$tenant",
+            "SELECT 'a' = $tenant\n'b'",
+            "SELECT 1 AS $tenant",
+            "SELECT 1$n",
+            "SELECT $n.5",
+            "SELECT $1",
+        ),
         *("SELECT #$n FROM orders", "SELECT * EXCLUDE ($tenant) FROM (SELECT 1 AS orders, 2)"),
     ],
 )

@@ -37,7 +37,7 @@ _SPELLINGS: dict[Kind, tuple[str, str]] = {
 
 
 class VariableKeys(Options, frozen=True, kw_only=True):
-    value: Any
+    value: Any = None
     type: Kind | None = None
     secret: bool = False
     description: str | None = None
@@ -52,7 +52,7 @@ class Variable:
     is_list: bool = False
     is_secret: bool = False
     unset: tuple[Diagnostic, ...] = ()
-    """Environment variables that its value lacks. They are errors only if it is used."""
+    """Why it has no value, such as an environment variable that is not set. That is an error only if it is used."""
 
     @property
     def texts(self) -> list[str]:
@@ -123,11 +123,14 @@ class Variables:
 
 
 def _declared(name: str, entries: Entries, earlier: Variable | None) -> Variable:
-    keys, key = VariableKeys(value=None), name
+    keys, key = VariableKeys(), name
     if isinstance(entries[name], Entries):
         entries, key = entries[name], "value"
         keys = parse_options(VariableKeys, entries, f"the variable '{name}'", entries.where)
-    value, unset = entries[key], Diagnostics()
+    value, unset = entries.get(key), Diagnostics()
+    if value is None and not entries.spellings.get(key):
+        hint = f"Set it with --var {name}=VALUE, or give it a default. For NULL, write null."
+        unset.error(Code.MISSING_VARIABLE, f"The variable '{name}' has no value.", hint, entries.where(key))
     is_list = isinstance(value, Items)
     items = value if is_list else [value]
     written = _as_written(items, value.spellings if is_list else [entries.spellings.get(key)])
@@ -140,7 +143,7 @@ def _declared(name: str, entries: Entries, earlier: Variable | None) -> Variable
     is_secret = keys.secret or bool(earlier and earlier.is_secret)
     texts = [expanded(text, entries.where(key), unset) for text in written]
     variable = Variable(None, keys.type or kind, earlier.is_list if earlier else is_list, is_secret, tuple(unset))
-    return variable if unset else _holding(name, variable, texts if is_list else texts[0])
+    return _holding(name, variable, texts if is_list else texts[0])
 
 
 def _as_written(items: Sequence[object], spellings: Sequence[str | None]) -> list[object]:
@@ -152,6 +155,8 @@ def _given(name: str, value: object, earlier: Variable | None) -> Variable:
     keys = VariableKeys(value=value)
     if isinstance(value, Mapping):
         keys = parse_options(VariableKeys, value, f"the variable '{name}'")
+        if "value" not in value:
+            raise ProjectError(Code.BAD_SETTING, f"The variable '{name}' is given no 'value'.", "Add it.")
     value = keys.value
     if earlier is None:
         is_list = isinstance(value, list | tuple) or (isinstance(value, str) and bool(re.fullmatch(r"\[.*\]", value)))
@@ -165,7 +170,7 @@ def _holding(name: str, variable: Variable, given: object) -> Variable:
     if not (isinstance(name, str) and re.fullmatch(NAME, name)):
         hint = "Use letters, digits and underscores, with no digit first."
         raise ProjectError(Code.BAD_SETTING, f"'{name}' cannot name a variable.", hint)
-    if given is None:
+    if given is None or variable.unset:
         return variable
     try:
         values = tuple(_typed(item, variable.kind) for item in (_items(given) if variable.is_list else [given]))

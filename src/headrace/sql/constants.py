@@ -56,7 +56,8 @@ def _text_sql(text: str, dialect: str) -> str:
         return mysql_text(text)
     if dialect == "duckdb" and re.search("[\r\n]", text):
         # The lines below it keep their numbers.
-        return "e" + quote_text(text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r"))
+        pieces = quote_text(text).replace("\n", "', chr(10), '").replace("\r", "', chr(13), '")
+        return f"concat({pieces})"
     if dialect not in DIALECTS and re.search(r"['\\]", text):
         raise Unspellable("it holds a quote or a backslash, and how this storage escapes those is not known")
     return quote_text(text)

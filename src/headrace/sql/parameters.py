@@ -77,7 +77,9 @@ class _Text:
         return self.tokens[index] if 0 <= index < len(self.tokens) else _EDGE
 
     def word(self, index: int) -> str:
-        return fold(self.token(index).text)
+        """Return the folded text of a token. A keyword that serves as a name, as in `t.from`, is just `name`."""
+        text, before = fold(self.token(index).text), fold(self.token(index - 1).text)
+        return "name" if text.isidentifier() and before in (".", "as") else text
 
     def lines_down(self, index: int) -> int:
         return self.sql.encode().count(b"\n", 0, self.tokens[index].start)
@@ -98,7 +100,7 @@ class _Text:
         if owner in _OF_KEYS and self._ends_a_key(index, owner):
             # A bare number would be the position of a column.
             return f"coalesce({sql}, NULL)"
-        is_open = after.kind != "string" and after.text not in (".", "[")
+        is_open = after.kind != "string" and not after.text.startswith((".", "["))
         if isinstance(value, int | Decimal | float) and sql[0].isdigit():
             # Some clauses take no parentheses, such as MySQL's LIMIT.
             is_joined = self.token(index - 1).end == self.tokens[index].start and re.search(r"[\w.]$", before)
@@ -182,8 +184,7 @@ class _Text:
                 start = next(self._outside_brackets(start, 1), len(self.tokens))
             for at in (*self._outside_brackets(start - 1, 1), len(self.tokens)):
                 word = self.word(at).split()[0]
-                is_name = self.word(at - 1) in ("as", ".", "distinct", "within")
-                if word in (",", ")") or (word in _AFTER_A_LIST and not is_name):
+                if word in (",", ")") or (word in _AFTER_A_LIST and self.word(at - 1) not in ("distinct", "within")):
                     yield range(start, at)
                     start = at + 1
                     if word != ",":

@@ -140,6 +140,7 @@ def _digest(
         parts.append(compiled.sql)
         if isinstance(joint := compiled.joint, SourceJoint):
             parts += (joint.table.query, dict(joint.table.options), joint.native_filter and joint.native_filter.sql)
+            parts += joint.varied.items()
         elif isinstance(joint, CheckJoint):
             parts += (joint.severity, dict(joint.types))
     return hashlib.sha256(repr(parts).encode()).hexdigest()
