@@ -36,9 +36,14 @@ def remember_values(values: Iterable[str]) -> None:
     _values.update(values)
 
 
+def known_values() -> frozenset[str]:
+    """Return the values of secret variables, for another process that has to mask them too."""
+    return frozenset(_values)
+
+
 def masked(text: str) -> str:
     """Return `text` without the values of secret variables."""
-    return without_values(text, frozenset(_values))
+    return without_values(text, known_values())
 
 
 def without_values(text: str, values: frozenset[str]) -> str:
@@ -73,7 +78,7 @@ def _spellings(values: frozenset[str]) -> list[tuple[str, re.Pattern[str]]]:
     found = []
     for form in filter(None, forms):
         start = re.escape(form[:_TELLING])
-        if len(form) < 8:
+        if len(form) < 4:
             # Masking every "a" would spell a short value out. Underscores and punctuation end a word.
             before, after = r"(?<![^\W_])" if form[0].isalnum() else "", r"(?![^\W_])" if form[-1].isalnum() else ""
             start = before + start + after

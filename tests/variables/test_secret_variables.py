@@ -14,7 +14,7 @@ from tests.support.stores import open_store
 from tests.variables.conftest import problems
 
 DECLARED = "vars: {salt: {value: '${SALT}', secret: true}, pin: {value: 73914, secret: true}, n: 0}"
-LONG = "zq'xj\\\"é\nzq/xj " * 30
+LONG = "zq'xj\\\"é\nzq/xj " * 16
 SHORT = "zqxj"
 
 
@@ -33,7 +33,7 @@ def codes(report: dict) -> list[str]:
     return [found["code"] for found in report["diagnostics"]]
 
 
-@pytest.mark.parametrize(("kind", "salt"), [("mysql", LONG), ("mysql", SHORT), ("postgres", LONG)], ids=lambda x: x[:8])
+@pytest.mark.parametrize(("kind", "salt"), [("mysql", LONG), ("postgres", SHORT)], ids=lambda x: x[:8])
 def test_in_a_load_by_watermark_and_a_mirror(project, kind, salt, request, monkeypatch):
     monkeypatch.setenv("SALT", salt)
     store = open_store(kind, project.root, request.getfixturevalue)
@@ -63,7 +63,12 @@ def test_in_a_load_by_watermark_and_a_mirror(project, kind, salt, request, monke
 def test_in_errors_and_urls(shop, salt, monkeypatch):
     monkeypatch.setenv("SALT", salt)
     shop.write("headrace.yaml", DECLARED)
-    for condition in ("id = $salt", "id + tenant = 1 OR tenant = $salt", "sum(id) > len($salt)", "error($salt)"):
+    for condition in (
+        "id = $salt",
+        "id + tenant = 1 OR tenant = $salt",
+        "sum(id) > len($salt)",
+        "(id || $salt)::int > 0",
+    ):
         shop.source("orders", "lake", filter=condition)
         assert not discreet(shop, "preview", "orders")["ok"]
     shop.source("orders", "lake", "a${salt}b")

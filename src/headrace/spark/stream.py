@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark import StorageLevel, TaskContext
 
+from headrace import secrets
 from headrace.contract import Meter, Sink, Source
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.run.scan import read_splits
@@ -69,7 +70,7 @@ class SparkStream(Rows):
     def mapped(self, end: TaskStep, columns: str) -> Any:
         """Return a DataFrame of what `end` makes of the rows."""
         with explained():
-            return self.frame.mapInArrow(partial(_task, self.start, self.steps, end), columns)
+            return self.frame.mapInArrow(partial(_task, secrets.known_values(), self.start, self.steps, end), columns)
 
     def batches(self) -> Batches:
         with explained():
@@ -107,7 +108,11 @@ class SparkStream(Rows):
         return report
 
 
-def _task(start: TaskStep, steps: Sequence[BatchStep], end: TaskStep, given: Batches) -> Batches:
+def _task(
+    hidden: frozenset[str], start: TaskStep, steps: Sequence[BatchStep], end: TaskStep, given: Batches
+) -> Batches:
+    # Spark logs the error of a task as it is.
+    secrets.remember_values(hidden)
     with carrying():
         report = TaskReport()
         with closing(first := (batch for batch in start(given, report))):

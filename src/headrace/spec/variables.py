@@ -127,7 +127,8 @@ def _declared(name: str, entries: Entries, earlier: Variable | None) -> Variable
     if isinstance(entries[name], Entries):
         entries, key = entries[name], "value"
         keys = parse_options(VariableKeys, entries, f"the variable '{name}'", entries.where)
-    value, unset = entries.get(key), Diagnostics()
+    value: Any = entries.get(key)
+    unset = Diagnostics()
     if value is None and not entries.spellings.get(key):
         hint = f"Set it with --var {name}=VALUE, or give it a default. For NULL, write null."
         unset.error(Code.MISSING_VARIABLE, f"The variable '{name}' has no value.", hint, entries.where(key))

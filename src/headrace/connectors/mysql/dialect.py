@@ -10,7 +10,7 @@ from headrace.connectors.database.dialect import Sql, SqlDialect, SqlFilter, con
 from headrace.connectors.mysql.types import AS_UTF8, MySQLColumn
 from headrace.contract import SortKey
 from headrace.filters import Compare, In, IsNull, Leaf, Like, all_of, map_leaves
-from headrace.sql.quoting import quote_text
+from headrace.sql.constants import mysql_text
 
 _PRINTABLE_ASCII = re.compile(r"[ -~]*")
 
@@ -40,7 +40,7 @@ class MySQLDialect(SqlDialect[MySQLColumn]):
     def literals(self, values: pa.Array) -> list[str]:
         kind = values.type
         if pa.types.is_string(kind):
-            return [text_literal(value) for value in values.to_pylist()]
+            return [mysql_text(value) for value in values.to_pylist()]
         if pa.types.is_binary(kind):
             return [f"X'{value.hex()}'" for value in values.to_pylist()]
         if pa.types.is_decimal(kind):
@@ -54,7 +54,7 @@ class MySQLDialect(SqlDialect[MySQLColumn]):
 
     def like(self, subject: str, pattern: str, negated: bool) -> str:
         operator = "NOT LIKE" if negated else "LIKE"
-        return f"{subject} {operator} {text_literal(pattern.replace('!', '!!'))} ESCAPE '!'"
+        return f"{subject} {operator} {mysql_text(pattern.replace('!', '!!'))} ESCAPE '!'"
 
     def sort_key(self, subject: str, key: SortKey, column: MySQLColumn) -> str:
         """Spell a sort key without NULLS FIRST, which MySQL lacks: NULL is its least value."""
@@ -62,11 +62,6 @@ class MySQLDialect(SqlDialect[MySQLColumn]):
         if column.required or key.nulls_first != key.descending:
             return ordering
         return f"{subject} IS NULL{' DESC' if key.nulls_first else ''}, {ordering}"
-
-
-def text_literal(text: str) -> str:
-    """Quote text. What a backslash means depends on the sql_mode, so text that has one is spelled in hex."""
-    return quote_text(text) if text.isprintable() and "\\" not in text else f"_utf8mb4 X'{text.encode().hex()}'"
 
 
 def _wider_range(leaf: Compare) -> str | None:
@@ -79,7 +74,7 @@ def _wider_range(leaf: Compare) -> str | None:
     if not start or not (text := start[0].rstrip(" ~")) or leaf.operator in ("=", "<>"):
         return None
     operator, step = (">", -1) if leaf.operator in (">", ">=") else ("<", 1)
-    return f"{operator} {text_literal(text[:-1] + chr(ord(text[-1]) + step))}"
+    return f"{operator} {mysql_text(text[:-1] + chr(ord(text[-1]) + step))}"
 
 
 def _serves_an_index(leaf: Compare | In) -> bool:

@@ -3,7 +3,7 @@
 import re
 
 from headrace.connectors.mysql.connection import MySQLConnection
-from headrace.connectors.mysql.dialect import text_literal
+from headrace.sql.constants import mysql_text
 
 WITH_SNAPSHOTS = ("InnoDB", "ROCKSDB")
 
@@ -26,8 +26,8 @@ def without_snapshots(connection: MySQLConnection, sql: str, database: str | Non
                 return f"{schema}.{table}", engine
             if not engine and (schema, table) not in seen:
                 seen.add((schema, table))
-                for (definition,) in connection.rows(_VIEW.format(text_literal(schema), text_literal(table))):
-                    everything = f"table_schema = {text_literal(schema)}"
+                for (definition,) in connection.rows(_VIEW.format(mysql_text(schema), mysql_text(table))):
+                    everything = f"table_schema = {mysql_text(schema)}"
                     conditions.append(_named_in(definition, schema) if definition else everything)
     return None
 
@@ -35,5 +35,5 @@ def without_snapshots(connection: MySQLConnection, sql: str, database: str | Non
 def _named_in(sql: str, database: str | None) -> str:
     words = {"".join(groups).replace("``", "`") for groups in _NAME.findall(sql)} | {*re.findall(r"[\w$]+", sql)}
     # The catalog cannot compare a character past U+FFFF, and no name has one.
-    names = ", ".join(text_literal(word) for word in sorted({*words, database or ""}) if max(word or " ") <= "\uffff")
+    names = ", ".join(mysql_text(word) for word in sorted({*words, database or ""}) if max(word or " ") <= "\uffff")
     return f"table_schema IN ({names}) AND table_name IN ({names})"
