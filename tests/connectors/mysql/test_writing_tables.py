@@ -150,3 +150,19 @@ def test_a_missing_database_is_created(store):
     store.write({"id": [1]}, table=table, checkpoint=checkpoint(None, "v1"))
     store.write({"id": [1]}, "delete_insert", table=table.lower(), keys=("id",), checkpoint=checkpoint("v1", "v2"))
     assert store.rows(table) == [(1,)]
+
+
+@pytest.mark.parametrize("index", ["", ", KEY (k(9))"])
+def test_rows_are_matched_in_linear_time_whatever_the_statistics_say(store, index):
+    def rows_read() -> int:
+        return sum(int(count) for _, count in store.sql("SHOW GLOBAL STATUS LIKE 'Handler_read%'"))
+
+    store.sql(f"CREATE TABLE t (k text, n bigint{index}) STATS_AUTO_RECALC = 0")
+    rows = {"k": ["a", "A", None, "b"] * 250, "n": range(1000)}
+    store.write(rows)
+    before = rows_read()
+    assert store.write({"k": ["a", None] * 500, "n": range(1000)}, "delete_insert", keys=("k",)) == 1000
+    assert store.write({"k": ["c"] * 1000, "n": range(2000, 3000)}, "merge", keys=("n",)) == 1000
+    assert rows_read() - before < 100_000
+    counts = "SELECT CAST(k AS BINARY), count(*) FROM t GROUP BY 1"
+    assert dict(store.sql(counts)) == {b"a": 500, None: 500, b"A": 250, b"b": 250, b"c": 1000}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from headrace.connectors.mysql.declarations import MySQLSinkColumn, index_parts, sink_column
 from headrace.connectors.mysql.session import WritingSession, literal
@@ -23,6 +24,13 @@ _BARE_OPTIONS = re.compile(
     rf"( COLLATE=\w+)?( COMMENT='{_MARKER.pattern}')?"
 )
 _TYPE_SUFFIX = re.compile(r"( CHARACTER SET \w+)?( COLLATE \w+)?")
+
+
+class _Index(NamedTuple):
+    columns: list[str]
+    """An expression has no name."""
+    is_unique: bool
+    is_searched: bool
 
 
 class Definition:
@@ -52,20 +60,32 @@ class Definition:
         return [self._column(name) for name in self._shown if name != self.row_key]
 
     @cached_property
-    def _index_parts(self) -> list[tuple[str, bool, str | None]]:
-        return [(row[2], not int(row[1]), row[4]) for row in self._session.query(f"SHOW INDEX FROM {self._table}")]
+    def _indexes(self) -> dict[str, _Index]:
+        found: dict[str, _Index] = {}
+        for row in self._session.query(f"SHOW INDEX FROM {self._table}"):
+            # MariaDB says whether the optimizer ignores it, and MySQL whether it sees it.
+            is_off = row[13:14] == (("YES",) if self._session.is_mariadb else ("NO",))
+            index = found.setdefault(row[2], _Index([], not int(row[1]), row[10] == "BTREE" and not is_off))
+            index.columns.append(row[4] or "")
+        return {name: index for name, index in found.items() if index.columns != [self.row_key]}
 
     def index(self, name: str) -> list[str]:
         """Return the columns of an index, which may not exist."""
-        return [column for index, _, column in self._index_parts if index == name and column and column != self.row_key]
+        return self._indexes[name].columns if name in self._indexes else []
 
     def unique_keys(self) -> list[list[str]]:
-        names = dict.fromkeys(index for index, is_unique, _ in self._index_parts if is_unique)
-        return list(filter(None, map(self.index, names)))
+        return [index.columns for index in self._indexes.values() if index.is_unique]
+
+    def index_for(self, key: Sequence[str]) -> str | None:
+        """Return an index that starts with these columns, or a unique one on some of them."""
+        for name, (columns, is_unique, is_searched) in self._indexes.items():
+            if key and is_searched and ({*columns[: len(key)]} == {*key} or (is_unique and {*columns} <= {*key})):
+                return name
+        return None
 
     def is_indexed(self, name: str) -> bool:
         """Return whether an index other than OWN_INDEX has the column."""
-        return any(column == name and index != OWN_INDEX for index, _, column in self._index_parts)
+        return any(name in index.columns for called, index in self._indexes.items() if called != OWN_INDEX)
 
     @property
     def has_own_key(self) -> bool:

@@ -20,10 +20,10 @@ from headrace.connectors.database.spilled import SpilledRows
 from headrace.connectors.database.swapping import NO_TABLE
 from headrace.connectors.database.target import scratch_name
 from headrace.connectors.mysql.altering import AlterableTable, Column, new_marker
-from headrace.connectors.mysql.declarations import index_parts
 from headrace.connectors.mysql.decode import to_array
-from headrace.connectors.mysql.definition import ROW
+from headrace.connectors.mysql.definition import ROW, index_clauses
 from headrace.connectors.mysql.fitting import doubtful, fitted, require_kept
+from headrace.connectors.mysql.joins import Join
 from headrace.connectors.mysql.loading import load
 from headrace.connectors.mysql.references import REFERENCES, References
 from headrace.connectors.mysql.server import number_of
@@ -59,6 +59,7 @@ class MySQLSinkTable(AlterableTable):
         self.connection = session
         self.write = write
         self.temporaries: list[str] = []
+        self._joins: dict[str, Join] = {}
         given = wanted.namespace or ""
         found = pick(given, (name for (name,) in session.query(_DATABASES.format(literal(given)))))
         self.has_database, self._database = found is not None, found or given
@@ -183,8 +184,7 @@ class MySQLSinkTable(AlterableTable):
 
     def relation(self, rows: SpilledRows, columns: Sequence[Column], keys: Sequence[Column]) -> str:
         """Put the rows in a temporary table with an index on the keys, as the sink's table may have none."""
-        index = [f"KEY ({parts})"] if (parts := index_parts(keys)) else []
-        table = self._temporary(_NUMBER, *(column.definition for column in columns), *index)
+        table = self._staging(columns, keys)
         self.insert(table, rows, [replace(column, generated=False) for column in columns])
         return table
 
@@ -197,11 +197,8 @@ class MySQLSinkTable(AlterableTable):
         return bool(pa.types.is_floating(key.type))
 
     def unmatched(self, staged: str, match: str) -> str:
-        """Note the rows that match now. A join can start from either side, and a statement names a temporary once."""
-        found = self._temporary(f"{ROW} bigint NOT NULL PRIMARY KEY")
-        self.execute(
-            f"INSERT INTO {found} SELECT DISTINCT s.{ROW} FROM {self.table} AS t JOIN {staged} AS s ON {match}"
-        )
+        """Note the rows that match now, as a statement can name a temporary table only once."""
+        found = self._numbers(f"SELECT DISTINCT s.{ROW} FROM {self._joins[staged].pairs(match)}")
         return f"NOT EXISTS (SELECT 1 FROM {found} AS f WHERE f.{ROW} = s.{ROW})"
 
     def empty(self) -> int | None:
@@ -211,15 +208,20 @@ class MySQLSinkTable(AlterableTable):
             return super().empty()
 
     def delete(self, staged: str, match: str, rows: SpilledRows) -> int:
+        """Delete rows. Many staged rows may share a key, so each key is looked up once."""
+        join = self._joins[staged]
+        distinct, names = self._staging(join.keys, join.keys), quote_names(key.name for key in join.keys)
+        firsts = f"{self._numbers(join.first_rows())} AS f STRAIGHT_JOIN {staged} AS s ON s.{ROW} = f.{ROW}"
+        self.execute(f"INSERT INTO {distinct} ({names}) SELECT {names} FROM {firsts}")
+        # MariaDB finds no alias in such a DELETE unless the session has a database.
+        self.execute(f"USE {quote_name(self._database)}")
         with self._references.deleting():
-            # MariaDB finds no alias in a DELETE from several tables unless the session has a database.
-            self.execute(f"USE {quote_name(self._database)}")
-            return self.execute(f"DELETE t FROM {self.table} AS t JOIN {staged} AS s ON {match}")
+            return self.execute(f"DELETE t FROM {self._joins[distinct].pairs(match)}")
 
     def update(self, values: Mapping[str, str], staged: str, match: str, rows: SpilledRows) -> int:
         changes = ", ".join(f"t.{quote_name(name)} = {value}" for name, value in values.items())
         with self._references.updating(list(filter(self.definition.is_indexed, values))):
-            return self.connection.write(f"UPDATE {self.table} AS t JOIN {staged} AS s ON {match} SET {changes}")
+            return self.connection.write(f"UPDATE {self._joins[staged].pairs(match)} SET {changes}")
 
     def insert_from(self, table: str, names: Sequence[str], select: str, rows: SpilledRows) -> int:
         return self.connection.write(f"INSERT INTO {table} ({quote_names(names)}) {select}")
@@ -242,6 +244,18 @@ class MySQLSinkTable(AlterableTable):
         table = self.beside(scratch_name())
         self.create_widely(f"CREATE TEMPORARY TABLE {table} ({', '.join(parts)}) ENGINE=InnoDB")
         self.temporaries.append(table)
+        return table
+
+    def _staging(self, columns: Sequence[Column], keys: Sequence[Column]) -> str:
+        table = self._temporary(_NUMBER, *(column.definition for column in columns), *index_clauses(keys))
+        index = self.definition.index_for([key.name for key in keys if key.is_indexable])
+        self._joins[table] = Join(self.table, table, tuple(keys), index)
+        return table
+
+    def _numbers(self, select: str) -> str:
+        """Return a temporary table with the numbers of some staged rows."""
+        table = self._temporary(f"{ROW} bigint NOT NULL PRIMARY KEY")
+        self.execute(f"INSERT INTO {table} {select}")
         return table
 
     def _fitted(self, values: pa.Array, column: Column) -> pa.Array:
