@@ -23,7 +23,7 @@ from headrace.connectors.duckdb.catalog import REFERENCES, DuckDBTable, KnownCat
 from headrace.connectors.duckdb.definition import without_indexes
 from headrace.connectors.duckdb.file import explain
 from headrace.connectors.duckdb.loading import pieces
-from headrace.connectors.duckdb.source import DuckDBSource
+from headrace.connectors.duckdb.stored import StoredDuckDBSource
 from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import Stored, native_type
@@ -225,7 +225,7 @@ class DuckDBSink(EmbeddedSink[SqlColumn]):
     """A table of a DuckDB file as a sink."""
 
     table_class = DuckDBSinkTable
-    source_class = DuckDBSource
+    source_class = StoredDuckDBSource
     driver_error = duckdb.Error
     bookkeeping = DuckDBCheckpointTables
 

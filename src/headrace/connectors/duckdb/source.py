@@ -16,7 +16,7 @@ from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.source import DatabaseSnapshot, SourceRelation
 from headrace.connectors.database.text import convert
 from headrace.connectors.duckdb.cache import in_flat_memory
-from headrace.connectors.duckdb.catalog import find_table, tables
+from headrace.connectors.duckdb.catalog import DuckDBTable, find_table, tables
 from headrace.connectors.duckdb.file import explain
 from headrace.connectors.duckdb.types import columns_of
 from headrace.contract import ScanPlan
@@ -66,7 +66,7 @@ class DuckDBSnapshot(DatabaseSnapshot[SqlColumn]):
         connection, source = self.connection, self.source
         source.check_unchanged({column.name: column.declared for column in source.find(connection).columns})
         self.clock = connection.sql("SELECT now()").to_arrow_table()[0].cast(pa.timestamp("us", "UTC"))[0].as_py()
-        table = None if isinstance(source.subject, SourceQuery) else find_table(tables(connection), source.subject)
+        table = source.look_up(connection)
         self._is_table = table is not None and table.rows is not None
         if table and self._is_table:
             # DuckDB counts a table from its metadata.
@@ -118,7 +118,7 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
         if isinstance(self.subject, SourceQuery):
             return plan.limit
         with self.looking() as connection:
-            table = find_table(tables(connection), self.subject)
+            table = self.look_up(connection)
         bounds = (table.rows if table else None, plan.limit)
         return min((rows for rows in bounds if rows is not None), default=None)
 
@@ -130,10 +130,14 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
             return Code.READ_FAILED, cause, "Check that it is a DuckDB file, and can be read."
         return Code.QUERY_FAILED, cause, "A 'query' and a native filter are in DuckDB's SQL, and can only read."
 
+    def look_up(self, connection: DuckDBPyConnection) -> DuckDBTable | None:
+        """Return the source's table or view; None if it is missing, or the source is a query."""
+        return None if isinstance(self.subject, SourceQuery) else find_table(tables(connection), self.subject)
+
     def find(self, connection: DuckDBPyConnection) -> SourceRelation[SqlColumn]:
         if isinstance(self.subject, SourceQuery):
             sql, bytewise = self.subject.derived_table, False
-        elif table := find_table(tables(connection), self.subject):
+        elif table := self.look_up(connection):
             sql, bytewise = table.sql, table.bytewise
         else:
             known = [TableName(None if t.namespace == "main" else t.namespace, t.name) for t in tables(connection)]
