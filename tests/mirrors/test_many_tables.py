@@ -139,3 +139,18 @@ def test_a_duckdb_file_is_attached_once_for_many_tables_and_is_free_while_no_sin
 
     project.run(jobs=1, progress=Jobs(open_from_outside))
     check_copies(pg, path, names)
+
+
+def test_mirrors_read_their_own_duckdb_file_while_it_is_kept(project):
+    path = project.root / "own.duckdb"
+    project.catalog(own={"type": "duckdb", "path": str(path), "lock_timeout": 5})
+    for name in ("a", "b"):
+        project.source(name, "own")
+        project.sink(f"{name}_copy", name, "own", write_strategy="mirror")
+    created = "CREATE TABLE {0} (id int PRIMARY KEY); INSERT INTO {0} FROM range(9)"
+    for change in (created, "DELETE FROM {0} WHERE id = 1"):
+        with duckdb.connect(path) as connection:
+            connection.execute(f"{change.format('a')}; {change.format('b')}")
+        project.load().run()
+    with duckdb.connect(path) as connection:
+        assert connection.execute("SELECT count(*) FROM (FROM a_copy UNION ALL FROM b_copy)").fetchall() == [(16,)]
