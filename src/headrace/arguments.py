@@ -60,6 +60,11 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     return guarded
 
 
+def several(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Return an argument that may be one text, a list of texts or None as a tuple."""
+    return () if given is None else (given,) if isinstance(given, str) else tuple(given)
+
+
 def _check(what: str, value: object, annotation: Any) -> None:
     if not _fits(value, annotation):
         message = f"{what} cannot be this {type(value).__name__}."

@@ -1,7 +1,6 @@
-"""The commands, with their arguments and flags. The flags of those that load are the keywords of the Python API."""
+"""The commands. The flags of those that load are the keywords of the Python API."""
 
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,81 +10,26 @@ from click.shell_completion import get_completion_class
 
 import headrace
 from headrace.cli.calls import PATH, CommandCall, command, start_collecting
+from headrace.cli.flags import (
+    FULL_REFRESH,
+    HTML,
+    JOBS,
+    MEMORY_LIMIT,
+    NAME,
+    NAMES,
+    NO_PUSHDOWN,
+    OF_A_COPY,
+    OF_A_MIRROR,
+    RUNNING,
+    TAGS,
+    take_arguments,
+)
 from headrace.cli.progress import showing_progress
 from headrace.cli.starter import write_starter
-from headrace.errors import Code, HeadraceError, ProjectError
+from headrace.errors import Code, ProjectError
 from headrace.run.results import Result, Written
 
-
-def _known_names(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
-    """Complete the name of a joint, a dataflow or a stage. It reads the project's files and touches no storage."""
-    from headrace.spec import load_pipeline
-
-    try:
-        pipeline = load_pipeline(Path(context.params.get("project") or "."), context.params.get("profile"))
-    except HeadraceError:
-        return []
-    replications = (replication.name or "" for replication in pipeline.replications)
-    return sorted(name for name in {*pipeline.names, *pipeline.groups, *replications} if name.startswith(begun))
-
-
-def _key_values(flag: str, text: str) -> Option:
-    return Option([flag, f"{flag[2:].replace('-', '_')}s"], multiple=True, metavar="KEY=VALUE", help=text)
-
-
-def _arguments(flags: dict[str, Any], parameters: Iterable[click.Parameter]) -> dict[str, Any]:
-    """Take the arguments of `headrace.copy` or `headrace.mirror` out of a command's flags."""
-    from headrace.spec.end_options import read_options
-
-    wanted = {name: flags.pop(name) for name in (str(parameter.name) for parameter in parameters)}
-    options, to_options = read_options(wanted["options"], "--option"), read_options(wanted["to_options"], "--to-option")
-    return wanted | {"options": options, "to_options": to_options}
-
-
 _HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
-NAMES = Argument(["names"], metavar="[NAME]...", nargs=-1, shell_complete=_known_names)
-NAME = Argument(["name"], shell_complete=_known_names)
-TAGS = Option(["--tag", "tags"], multiple=True, help="Take the joints or dataflows with this tag. Repeat it.")
-NO_PUSHDOWN = Option(
-    ["--no-pushdown", "pushdown"],
-    is_flag=True,
-    callback=lambda context, flag, is_given: not is_given,
-    help="Read every row and column, and filter locally.",
-)
-FULL_REFRESH = Option(["--full-refresh"], is_flag=True, help="Rebuild each sink, and its mark.")
-JOBS = Option(["--jobs"], type=IntRange(1), help="Load this many sinks at once. Default: the cores, up to 8.")
-HTML = Option(["--html"], type=PATH, metavar="FILE", help="Also write a page that draws it all.")
-MEMORY_LIMIT = Option(["--memory-limit"], help="Past this, such as 2GB, the engine spills to disk.")
-RUNNING = (
-    Option(["--engine"], help="An engine of the profile, or a type of engine."),
-    NO_PUSHDOWN,
-    Option(["--allow-duplicates"], is_flag=True, help="Append rows that the sink may have."),
-    MEMORY_LIMIT,
-    HTML,
-)
-_OF_TABLES = (
-    Argument(["source"], metavar="FROM"),
-    Argument(["target"], metavar="TO"),
-    Option(["--table"], multiple=True, help="A table in FROM, or a pattern such as 'sales.*'. Repeat it."),
-    Option(["--exclude"], multiple=True, help="A table or a pattern to leave out. Repeat it."),
-    Option(["--to-table"], help="The table in TO; for a pattern, such as '{schema}_{table}'. Default: as in FROM."),
-    Option(["--filter"], multiple=True, help="A condition, in DuckDB SQL. Several are joined by AND."),
-    Option(["--on-delete"], type=Choice(["remove", "mark"]), help="What a mirror does with a row that is gone."),
-    Option(["--max-deleted"], help="Fail if a mirror would delete more rows: a count, or a share such as 50%."),
-    Option(["--chunk-rows"], type=IntRange(1), help="Commit a mirror's first load in steps of this many rows."),
-    Option(["--on-schema-change"], type=Choice(["evolve", "fail"]), help="Whether TO's columns may change."),
-    _key_values("--option", "An option of FROM's catalog, such as 'delimiter=;'. Repeat it."),
-    _key_values("--to-option", "An option of TO's catalog, such as schema=raw. Repeat it."),
-)
-_OF_A_MIRROR = (*_OF_TABLES, Option(["--changes"], help="How changes are found. Default: compare."))
-_OF_A_COPY = (
-    *_OF_TABLES,
-    Option(["--column", "columns"], multiple=True, help="A name, or 'name: expression'. Repeat it."),
-    Option(["--limit"], type=int, help="At most this many rows."),
-    Option(["--watermark", "watermarks"], multiple=True, help="Copy only what is new by this column."),
-    Option(["--mode"], help="A write mode, such as mirror. Default: append, or merge with --key."),
-    Option(["--key", "keys"], multiple=True, help="A column of the key. Repeat it."),
-)
 
 
 @click.group(invoke_without_command=True, context_settings=_HELP)
@@ -169,21 +113,21 @@ def replay(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
         return call.load().replay(*names, progress=progress, **flags)
 
 
-@command(app, *_OF_A_COPY, FULL_REFRESH, JOBS, *RUNNING)
+@command(app, *OF_A_COPY, FULL_REFRESH, JOBS, *RUNNING)
 def copy(call: CommandCall, **flags: Any) -> Result:
     """Copy tables from one place to another, with no project.
 
     FROM and TO are paths or URLs, or - for standard input or output. Relative paths start at --project.
     """
     call.prints_rows = flags["target"] == "-"
-    wanted = _arguments(flags, _OF_A_COPY)
+    wanted = take_arguments(flags, OF_A_COPY)
     with showing_progress() as progress:
         return call.using(headrace.copy(**wanted, vars=call.vars, root=call.project)).run(progress=progress, **flags)
 
 
 @command(
     app,
-    *_OF_A_MIRROR,
+    *OF_A_MIRROR,
     Option(["--diff", "compares"], is_flag=True, help="Only compare TO with FROM, row by row, as 'diff' does."),
     Option(["--repair"], is_flag=True, help="With --diff, mend each table that differs."),
     FULL_REFRESH,
@@ -195,7 +139,7 @@ def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Res
 
     FROM and TO are paths or URLs. Relative paths start at --project.
     """
-    wanted = _arguments(flags, _OF_A_MIRROR)
+    wanted = take_arguments(flags, OF_A_MIRROR)
     project = call.using(headrace.mirror(**wanted, vars=call.vars, root=call.project))
     if repair and not compares:
         raise ProjectError(Code.USAGE, "--repair needs --diff.", "Give both.")

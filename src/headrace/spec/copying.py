@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError, warning
-from headrace.spec.documents import Entries, Items
+from headrace.spec.copy_arguments import Copy, source_keys, with_values, write_strategy
+from headrace.spec.documents import Entries
 from headrace.spec.end_options import catalog_of, nested
 from headrace.spec.ends import (
     FRAME,
@@ -22,47 +22,18 @@ from headrace.spec.ends import (
     storage_name,
     whole_end,
 )
-from headrace.spec.joints.declarations import MODE_KEYS, build_joint
+from headrace.spec.joints.declarations import build_joint
 from headrace.spec.joints.substitution import joint_with_values
-from headrace.spec.keys import check_known, entries_at
-from headrace.spec.mirrors import MIRROR, MIRROR_KEYS
+from headrace.spec.keys import entries_at
+from headrace.spec.mirrors import MIRROR
 from headrace.spec.model import Catalog, Joint, Pipeline, Replication, SourceJoint
 from headrace.spec.patterns import Pattern
-from headrace.spec.placeholders import Role, filled, in_an_argument
 from headrace.spec.table_names import PATH_CATALOGS
 from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
-from headrace.sql.selection import read_filter
 
 _WITHOUT_PATTERNS = ("filesystem", "rest_api", STANDARD_INPUT, FRAME)
 _ONE_TABLE = re.compile(r"\.(parquet|parq|pq|csv|tsv|jsonl?|ndjson|avro|xlsx?|gz|zst|delta)$", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Copy:
-    """The arguments of a copy."""
-
-    source: str | None
-    """None for a frame."""
-    target: str
-    tables: Sequence[str] = ()
-    columns: Sequence[str] = ()
-    filters: Sequence[str] = ()
-    limit: int | None = None
-    watermarks: Sequence[str] = ()
-    to_table: str | None = None
-    mode: str | None = None
-    keys: Sequence[str] = ()
-    on_delete: str | None = None
-    max_deleted: int | str | None = None
-    chunk_rows: int | None = None
-    on_schema_change: str | None = None
-    exclude: Sequence[str] = ()
-    changes: str | None = None
-    options: Mapping[str, object] = field(default_factory=dict, repr=False)
-    to_options: Mapping[str, object] = field(default_factory=dict, repr=False)
-    lists_tables: bool = False
-    """Whether FROM is a whole storage, even if `tables` has no pattern. With no `tables`, all are copied."""
 
 
 def copy_pipeline(copy: Copy, root: Path, given: Mapping[str, object]) -> Pipeline:
@@ -71,7 +42,7 @@ def copy_pipeline(copy: Copy, root: Path, given: Mapping[str, object]) -> Pipeli
     joints: dict[str, Joint] = {}
     problems = Diagnostics()
     variables = Variables().overridden(given, problems, declares=True)
-    copy = _with_values(copy, variables)
+    copy = with_values(copy, variables)
     if copy.mode == MIRROR and copy.watermarks:
         message = "--watermark has no effect: a mirror finds its changes without one."
         problems.append(warning(Code.NO_EFFECT, message, "Leave it out."))
@@ -89,25 +60,6 @@ def copy_pipeline(copy: Copy, root: Path, given: Mapping[str, object]) -> Pipeli
             joints[joint.name] = joint
     return Pipeline(
         root, catalogs, joints, diagnostics=tuple(dict.fromkeys(problems)), invocation=None, variables=variables
-    )
-
-
-def _with_values(copy: Copy, variables: Variables) -> Copy:
-    """Return the copy with the values of variables in what makes its catalogs and the names of its joints."""
-    named = partial(in_an_argument, variables=variables)
-    options, to_options = (
-        {key: filled(value, Role.TEXT, variables) if isinstance(value, str) else value for key, value in own.items()}
-        for own in (copy.options, copy.to_options)
-    )
-    return replace(
-        copy,
-        source=copy.source and named(copy.source),
-        target=named(copy.target),
-        tables=[named(table, role=Role.PATTERN) for table in copy.tables],
-        exclude=[named(table, role=Role.PATTERN) for table in copy.exclude],
-        to_table=copy.to_table and named(copy.to_table, role=Role.TEMPLATE),
-        options=options,
-        to_options=to_options,
     )
 
 
@@ -143,8 +95,14 @@ def _replicated(copy: Copy, root: Path, variables: Variables, problems: Diagnost
             Code.USAGE, "Several tables cannot be copied into one.", "Give TO as a database or a folder."
         )
     catalogs, options = _catalogs(copy, (ends["from"], ends["to"]), list(ends), has_several=True)
-    writing = {"to_table": copy.to_table, "write_strategy": _strategy(copy), "on_schema_change": copy.on_schema_change}
-    defaults = joint_with_values(entries_at(NOWHERE, **_reading(copy), **writing, options=options), variables, problems)
+    writing = {
+        "to_table": copy.to_table,
+        "write_strategy": write_strategy(copy),
+        "on_schema_change": copy.on_schema_change,
+    }
+    defaults = joint_with_values(
+        entries_at(NOWHERE, **source_keys(copy), **writing, options=options), variables, problems
+    )
     replication = Replication(
         name=None,
         place=NOWHERE,
@@ -158,17 +116,6 @@ def _replicated(copy: Copy, root: Path, variables: Variables, problems: Diagnost
     )
     pipeline = Pipeline(root, catalogs, diagnostics=tuple(problems), invocation=None, variables=variables)
     return replace(pipeline, replications=(replication,))
-
-
-def _reading(copy: Copy) -> dict[str, object]:
-    """Return the keys that each source has."""
-    return {
-        "columns": _columns(copy.columns),
-        "filter": _all_of(copy.filters),
-        "limit": copy.limit,
-        "watermark_columns": list(copy.watermarks) or None,
-        "changes": copy.changes,
-    }
 
 
 def _pairs(copy: Copy, root: Path) -> list[tuple[End, End]]:
@@ -237,13 +184,13 @@ def _joints(
     names = [stem, stem_of(End(target.type, table=table))]
     if fold(names[0]) == fold(names[1]):
         names[0] += "_source"
-    reading = entries_at(NOWHERE, catalog=catalogs[0], table=source.table, options=options, **_reading(copy))
+    reading = entries_at(NOWHERE, catalog=catalogs[0], table=source.table, options=options, **source_keys(copy))
     writing = entries_at(
         NOWHERE,
         catalog=catalogs[1],
         table=table,
         upstream=[names[0]],
-        write_strategy=_strategy(copy),
+        write_strategy=write_strategy(copy),
         on_schema_change=copy.on_schema_change,
     )
     problems, joints = Diagnostics(), []
@@ -252,42 +199,3 @@ def _joints(
             joints.append(build_joint(joint_with_values(entries, variables, warnings), name, kind))
     problems.raise_errors()
     return [replace(cast("SourceJoint", joints[0]), storage_name=storage_name(source, root)), joints[1]]
-
-
-def _strategy(copy: Copy) -> Entries:
-    mode = copy.mode or ("merge" if copy.keys else "append")
-    check_known("write mode", mode, MODE_KEYS)
-    if mode != MIRROR and (mode in ("merge", "scd2", "delete_insert")) != bool(copy.keys):
-        problem = "takes no --key" if copy.keys else "needs --key"
-        hint = "merge, scd2 and delete_insert go by a key, and mirror may."
-        raise ProjectError(Code.USAGE, f"The mode {mode} {problem}.", hint)
-    if mode == "incremental_append" and not copy.watermarks:
-        raise ProjectError(Code.USAGE, f"The mode {mode} needs --watermark.", "Name its column.")
-    settings = {name: getattr(copy, name) for name in MIRROR_KEYS if getattr(copy, name) is not None}
-    if settings and mode != MIRROR:
-        message = f"The mode {mode} takes no --{next(iter(settings)).replace('_', '-')}."
-        raise ProjectError(Code.USAGE, message, "Leave it out, or give --mode mirror.")
-    key = {"partition_by" if mode == "delete_insert" else "key_columns": list(copy.keys) or None}
-    return entries_at(NOWHERE, mode=mode.removeprefix("incremental_"), **key, **settings)
-
-
-def _all_of(filters: Sequence[str]) -> str | None:
-    """The filters joined by AND. Each is checked alone, so that no two make an expression only together."""
-    if len(filters) < 2:
-        return next(iter(filters), None)
-    for condition in filters:
-        read_filter(condition, NOWHERE)
-    return " AND ".join(f"({condition}\n)" if "--" in condition else f"({condition})" for condition in filters)
-
-
-def _columns(columns: Sequence[str]) -> Items | None:
-    """Each is a name, `name: expression`, or `expression AS name`."""
-    items = Items()
-    for column in columns:
-        named = re.fullmatch(r"(\w+):(?!:)\s*(.+)", column, re.DOTALL)
-        items.append(Entries(NOWHERE) if named else column)
-        if named:
-            items[-1].put(named[1], named[2], NOWHERE, named[2])
-        items.places.append(NOWHERE)
-        items.spellings.append(None if named else column)
-    return items or None

@@ -1,24 +1,22 @@
-"""`headrace.load()`: a project, and everything that the command line can do with it."""
+"""A project, and everything that the command line can do with it."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 
-from headrace.arguments import ArrowStream, public
+from headrace.arguments import public, several
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
 from headrace.report.history import read_runs, recorded
 from headrace.run.commands import diff, explain, preview, replay, run, state, verify
 from headrace.run.commands import discover as discovery
 from headrace.run.control import Control, Progress
-from headrace.run.inputs import with_input
 from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.replications import with_tables
 from headrace.run.results import (
@@ -35,8 +33,6 @@ from headrace.run.results import (
 )
 from headrace.run.session import Session
 from headrace.run.targets import with_tags
-from headrace.spec import load_pipeline
-from headrace.spec.copying import Copy, copy_pipeline
 from headrace.spec.joints.convert import convert
 from headrace.spec.model import Pipeline, SourceJoint
 
@@ -50,133 +46,6 @@ class RunFailed(RunError):
     """A run in which something failed. `result` says what was read, and which sinks committed all the same."""
 
     result: RunReport
-
-
-@public
-def load(
-    path: str | os.PathLike[str] = ".", profile: str | None = None, vars: Mapping[str, object] | None = None
-) -> "Project":
-    """Read a project's files. Mistakes in them are reported by the methods of the project, all at once.
-
-    `vars` go over the values of the project's variables. A mistake in those is raised here.
-    """
-    with command_settings():
-        return Project(load_pipeline(Path(path), profile, vars))
-
-
-@public
-def copy(
-    source: str | os.PathLike[str] | ArrowStream,
-    target: str | os.PathLike[str],
-    *,
-    table: str | Sequence[str] | None = None,
-    columns: str | Sequence[str] | None = (),
-    filter: str | Sequence[str] | None = None,
-    limit: int | None = None,
-    watermarks: str | Sequence[str] | None = (),
-    to_table: str | None = None,
-    mode: str | None = None,
-    keys: str | Sequence[str] | None = (),
-    on_delete: str | None = None,
-    max_deleted: int | str | None = None,
-    chunk_rows: int | None = None,
-    on_schema_change: str | None = None,
-    exclude: str | Sequence[str] | None = (),
-    options: Mapping[str, object] | None = None,
-    to_options: Mapping[str, object] | None = None,
-    vars: Mapping[str, object] | None = None,
-    root: str | os.PathLike[str] = ".",
-) -> "Project":
-    """A project that copies tables from one path or URL to another. `run()` makes the copy.
-
-    Each `table` is copied, or each that it matches as a pattern. Several conditions in `filter` are joined by AND.
-    A `source` that is a frame, or `-` for standard input, is read now, and kept for as long as the project.
-    """
-    wanted = Copy(
-        source=os.fspath(source) if isinstance(source, str | os.PathLike) else None,
-        target=os.fspath(target),
-        tables=_several(table),
-        columns=_several(columns),
-        filters=_several(filter),
-        limit=None if limit is None else int(limit),
-        watermarks=_several(watermarks),
-        to_table=to_table,
-        mode=mode,
-        keys=_several(keys),
-        on_delete=on_delete,
-        max_deleted=max_deleted,
-        chunk_rows=None if chunk_rows is None else int(chunk_rows),
-        on_schema_change=on_schema_change,
-        exclude=_several(exclude),
-        options=options or {},
-        to_options=to_options or {},
-    )
-    with command_settings():
-        return Project(with_input(copy_pipeline(wanted, Path(root).absolute(), vars or {}), source))
-
-
-@public
-def mirror(
-    source: str | os.PathLike[str],
-    target: str | os.PathLike[str],
-    *,
-    table: str | Sequence[str] | None = None,
-    exclude: str | Sequence[str] | None = (),
-    to_table: str | None = None,
-    filter: str | Sequence[str] | None = None,
-    changes: str | None = None,
-    on_delete: str | None = None,
-    max_deleted: int | str | None = None,
-    chunk_rows: int | None = None,
-    on_schema_change: str | None = None,
-    options: Mapping[str, object] | None = None,
-    to_options: Mapping[str, object] | None = None,
-    vars: Mapping[str, object] | None = None,
-    root: str | os.PathLike[str] = ".",
-) -> "Project":
-    """A project that mirrors the tables of a database, lakehouse or folder into another. `run()` makes them true.
-
-    `table` and `exclude` are names or patterns. With no `table`, every table is mirrored.
-    """
-    wanted = Copy(
-        source=os.fspath(source),
-        target=os.fspath(target),
-        tables=_several(table),
-        exclude=_several(exclude),
-        to_table=to_table,
-        filters=_several(filter),
-        changes=changes,
-        mode="mirror",
-        on_delete=on_delete,
-        max_deleted=max_deleted,
-        chunk_rows=None if chunk_rows is None else int(chunk_rows),
-        on_schema_change=on_schema_change,
-        options=options or {},
-        to_options=to_options or {},
-        lists_tables=True,
-    )
-    with command_settings():
-        return Project(copy_pipeline(wanted, Path(root).absolute(), vars or {}))
-
-
-@public
-def discover(
-    source: str | os.PathLike[str],
-    pattern: str | None = None,
-    *,
-    write: bool = False,
-    root: str | os.PathLike[str] = ".",
-    profile: str | None = None,
-    vars: Mapping[str, object] | None = None,
-) -> Discovery:
-    """As `Project.discover` of the project at `root`. A path or a URL needs none, and `write` then starts one."""
-    try:
-        project = load(root, profile, vars)
-    except ProjectError as error:
-        if not os.path.isdir(root):  # noqa: PTH112
-            raise
-        project = Project(Pipeline(Path(root).absolute(), diagnostics=error.diagnostics))
-    return project.discover(source, pattern, write=write)
 
 
 class Project:
@@ -199,7 +68,7 @@ class Project:
 
     @public
     def explain(self, *names: str, tags: str | Sequence[str] | None = (), pushdown: bool = True) -> Explanation:
-        names = with_tags(names, _several(tags))
+        names = with_tags(names, several(tags))
         return self._do(lambda session: explain.explain(session, names, pushdown), names)
 
     @public
@@ -216,7 +85,7 @@ class Project:
         jobs: int | None = None,
     ) -> RunReport:
         """Load the sinks, up to `jobs` at once. The default is the number of cores, up to 8."""
-        names = with_tags(names, _several(tags))
+        names = with_tags(names, several(tags))
         command = partial(run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
         return self._load("run", command, names, progress, engine, memory_limit, jobs and int(jobs))
 
@@ -236,7 +105,7 @@ class Project:
         progress: Progress | None = None,
     ) -> RunReport:
         """Load a range again. `start` and `end` are values of the first watermark column, or their text."""
-        names = with_tags(names, _several(tags))
+        names = with_tags(names, several(tags))
         whole = ReplayRange(_text(start), _text(end), missing)
         options = RunOptions(pushdown, allow_duplicates=allow_duplicates)
         command = partial(replay.replay, names=names, whole=whole, chunk=_text(chunk), options=options)
@@ -249,7 +118,7 @@ class Project:
 
     @public
     def state(self, *names: str, tags: str | Sequence[str] | None = ()) -> States:
-        names = with_tags(names, _several(tags))
+        names = with_tags(names, several(tags))
         return self._do(lambda session: state.show(session, names), names)
 
     @public
@@ -260,12 +129,12 @@ class Project:
             hint = "Give a number, a date, a time or text; or a mapping of column names to such values."
             raise ProjectError(Code.USAGE, "'watermark' is not a value of a watermark column.", hint)
         values = {column: str(value) for column, value in given.items()}
-        names = with_tags([name] if name else [], _several(tags))
+        names = with_tags([name] if name else [], several(tags))
         return self._do(lambda session: state.set_marks(session, names, values), names)
 
     @public
     def reset_state(self, *names: str, tags: str | Sequence[str] | None = ()) -> States:
-        names = with_tags(names, _several(tags))
+        names = with_tags(names, several(tags))
         return self._do(lambda session: state.reset(session, names), names)
 
     @public
@@ -273,7 +142,7 @@ class Project:
         self, *names: str, tags: str | Sequence[str] | None = (), progress: Progress | None = None
     ) -> Verification:
         """A difference is returned, not raised: see `ok`."""
-        names = with_tags(names, _several(tags))
+        names = with_tags(names, several(tags))
         return self._do(lambda session: verify.verify(session, names), names, Control(progress))
 
     @public
@@ -286,7 +155,7 @@ class Project:
         progress: Progress | None = None,
     ) -> Differences:
         """Compare each sink with what its pipeline gives now. A difference or a failed sink is returned: see `ok`."""
-        names = with_tags(names, _several(tags))
+        names = with_tags(names, several(tags))
         return self._do(lambda session: diff.diff(session, names, repair), names, Control(progress), None, memory_limit)
 
     @public
@@ -380,10 +249,6 @@ class Project:
             return replace(result, diagnostics=(*result.diagnostics, *expanded.failures))
 
         return control.run(work)
-
-
-def _several(given: str | Sequence[str] | None) -> tuple[str, ...]:
-    return () if given is None else (given,) if isinstance(given, str) else tuple(given)
 
 
 def _text(value: object) -> str | None:
