@@ -1,46 +1,19 @@
 """The Python API: the functions that give a `Project`."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import NoneType
-from typing import Any, Literal, TypeVar
-
-import pyarrow as pa
 
 from headrace.api.project import Project, RunFailed
 from headrace.arguments import ArrowStream, public, several
-from headrace.errors import Code, ProjectError, RunError, diagnosed
+from headrace.errors import ProjectError
 from headrace.host import command_settings
-from headrace.report.history import read_runs, recorded
-from headrace.run.commands import diff, explain, preview, replay, run, state, verify
-from headrace.run.commands import discover as discovery
-from headrace.run.control import Control, Progress
 from headrace.run.inputs import with_input
-from headrace.run.options import ReplayRange, RunOptions
-from headrace.run.replications import with_tables
-from headrace.run.results import (
-    Compilation,
-    Differences,
-    Discovery,
-    Explanation,
-    Preview,
-    Result,
-    RunReport,
-    Runs,
-    States,
-    Verification,
-)
-from headrace.run.session import Session
-from headrace.run.targets import with_tags
+from headrace.run.results import Discovery
 from headrace.spec import load_pipeline
 from headrace.spec.copy_arguments import Copy
 from headrace.spec.copying import copy_pipeline
-from headrace.spec.joints.convert import convert
-from headrace.spec.model import Pipeline, SourceJoint
+from headrace.spec.model import Pipeline
 
 __all__ = ["Project", "RunFailed", "copy", "discover", "load", "mirror"]
 
