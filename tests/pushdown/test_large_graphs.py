@@ -46,7 +46,7 @@ def test_a_walk_of_the_graph_visits_only_what_it_reaches():
             return super().__iter__()
 
     upstream = Counting({f"in{n}": () for n in range(100)} | {f"out{n}": (f"in{n}",) for n in range(100)})
-    graph = Graph(upstream, {}, ())
+    graph = Graph(upstream, {}, (), {})
     for n in range(100):
         assert graph.ancestry([f"out{n}"]) == graph.descendants([f"in{n}"]) == [f"in{n}", f"out{n}"]
     assert upstream.visits <= 5 * len(upstream)

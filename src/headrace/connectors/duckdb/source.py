@@ -101,7 +101,7 @@ class DuckDBSource(EmbeddedSource[SqlColumn]):
 
     dialect = "duckdb"
     speaks = DuckDBDialect
-    snapshot_class = DuckDBSnapshot
+    snapshot_class: type[DuckDBSnapshot] = DuckDBSnapshot
     # An error in the middle of a result comes from Arrow.
     driver_errors = (duckdb.Error, pa.ArrowException, OSError)
 
