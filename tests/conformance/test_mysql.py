@@ -28,4 +28,4 @@ class TestWritingMySQL(SinkConformance):
 
     @pytest.fixture
     def storage(self, mariadb_server):
-        return MySQLStore(mariadb_server)
+        return MySQLStore(mariadb_server, indexes=False)

@@ -175,10 +175,10 @@ def numbers(count: int) -> str:
 
 
 class MySQLStore(Store):
-    """Each column has an index, so that filters meet the server's range optimizer too."""
+    """Unless told otherwise, each column has an index, so that filters meet the server's range optimizer too."""
 
-    def __init__(self, server: MariaDBServer) -> None:
-        self.database = server.create_database()
+    def __init__(self, server: MariaDBServer, *, indexes: bool = True) -> None:
+        self.database, self._indexes = server.create_database(), indexes
         self.catalog = {"type": "mysql", **self.database.sink_options}
 
     def holding(self, kind: pa.DataType, values: list) -> tuple[pa.DataType, list]:
@@ -193,7 +193,7 @@ class MySQLStore(Store):
     def put(self, table: str, rows: pa.Table) -> None:
         names = list(map(_quoted, rows.column_names))
         columns = [f"{name} {_column_type(field.type)} NULL" for name, field in zip(names, rows.schema, strict=True)]
-        keys = [f"KEY k{number} ({name})" for number, name in enumerate(names)]
+        keys = [f"KEY k{number} ({name})" for number, name in enumerate(names) if self._indexes]
         values = [
             [value.replace(tzinfo=None) if isinstance(value, datetime) else value for value in row.values()]
             for row in rows.to_pylist()

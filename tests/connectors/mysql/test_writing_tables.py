@@ -1,5 +1,7 @@
 """A write changes the rows of its own table, and keeps what is attached to that."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from headrace.errors import Code
@@ -166,3 +168,12 @@ def test_rows_are_matched_in_linear_time_whatever_the_statistics_say(store, inde
     assert rows_read() - before < 100_000
     counts = "SELECT CAST(k AS BINARY), count(*) FROM t GROUP BY 1"
     assert dict(store.sql(counts)) == {b"a": 500, None: 500, b"A": 250, b"b": 250, b"c": 1000}
+
+
+def test_a_timestamp_in_the_key_does_not_follow_the_clock(store):
+    rows = {"k": [datetime(2025, 1, 1, tzinfo=UTC)], "v": [1]}
+    store.sql("CREATE TABLE t (k timestamp NOT NULL DEFAULT now() ON UPDATE now(), v int)")
+    store.write(rows)
+    change(store, rows | {"v": [2]}, None)
+    store.write(rows | {"v": [3]}, "merge", keys=("k",))
+    assert store.rows() == [(datetime(2025, 1, 1), 3)]

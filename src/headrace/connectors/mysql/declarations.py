@@ -109,6 +109,7 @@ def sink_column(name: str, declared: str, collation: str = "") -> MySQLSinkColum
     if (parts := _DECLARED.match(declared)) is None:
         raise cannot_hold(name, f"its type there, {declared}, is unknown")
     family, inside, sign = parts[1], parts[2] or "", parts[3] or ""
+    family = family.replace("geomcollection", "geometrycollection")
     if (family in _INTEGERS or family == "year") and declared != "tinyint(1)":
         inside = ""
     sizes = tuple(map(int, inside.split(","))) if inside[:1].isdigit() else ()
@@ -133,7 +134,8 @@ def new_column(field: pa.Field, *, is_mariadb: bool) -> MySQLSinkColumn:
     declared, charset = declared_type(field)
     parts = _DECLARED.fullmatch(declared)
     is_known = parts and (parts[1] in _KEPT or (is_mariadb and parts[1] in _MARIADB_ONLY))
-    if is_known and re.fullmatch("[a-z0-9]*", charset):
+    # The catalog shows a character past U+FFFF in a label as a question mark.
+    if is_known and "?" not in declared and re.fullmatch("[a-z0-9]*", charset):
         kept = sink_column(field.name, declared, _bytewise(charset or UTF8, is_mariadb))
         if kept.type == field.type or (pa.types.is_decimal256(kept.type) and pa.types.is_decimal(field.type)):
             return kept

@@ -43,6 +43,7 @@ _WRITING = {
     "foreign_key_checks": 1,
     "unique_checks": 1,
     "completion_type": 0,
+    "explicit_defaults_for_timestamp": 1,
 }
 # The driver's own `local_infile` stays off, so it never opens a file that a server asks for.
 _WRITING_FLAGS = CLIENT.FOUND_ROWS | CLIENT.LOCAL_FILES

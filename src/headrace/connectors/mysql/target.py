@@ -219,9 +219,12 @@ class MySQLSinkTable(AlterableTable):
             return self.execute(f"DELETE t FROM {self._joins[distinct].pairs(match)}")
 
     def update(self, values: Mapping[str, str], staged: str, match: str, rows: SpilledRows) -> int:
-        changes = ", ".join(f"t.{quote_name(name)} = {value}" for name, value in values.items())
+        """Update rows. A timestamp in the key is set to itself, which stops ON UPDATE CURRENT_TIMESTAMP."""
+        join = self._joins[staged]
+        kept = {k.name: k.sql(table="t") for k in join.keys if pa.types.is_timestamp(k.type) and not k.generated}
+        changes = ", ".join(f"t.{quote_name(name)} = {value}" for name, value in {**kept, **values}.items())
         with self._references.updating(list(filter(self.definition.is_indexed, values))):
-            return self.connection.write(f"UPDATE {self._joins[staged].pairs(match)} SET {changes}")
+            return self.connection.write(f"UPDATE {join.pairs(match)} SET {changes}")
 
     def insert_from(self, table: str, names: Sequence[str], select: str, rows: SpilledRows) -> int:
         return self.connection.write(f"INSERT INTO {table} ({quote_names(names)}) {select}")
