@@ -178,6 +178,14 @@ def test_mysql_keeps_a_table_from_being_swapped_until_it_is_read(mariadb_server,
     assert total(tmp_path / "bank.duckdb") == TOTAL
 
 
+def test_mysql_holds_no_lock_on_a_sink_through_a_view(mariadb_server):
+    bank = open_accounts(mariadb_server.create_database())
+    bank.execute("CREATE TABLE savings_copy (id int)", "CREATE VIEW totals AS SELECT count(*) AS n FROM savings_copy")
+    target, tables = f"{bank.sink_url}&lock_timeout=1", ["checking", "savings", "totals"]
+    headrace.mirror(bank.url, target, table=tables, to_table="{table}_copy").run(jobs=1)
+    assert bank.execute("SELECT n FROM totals_copy") == [(ACCOUNTS,)]
+
+
 @pytest.fixture
 def incremental(pg, project):
     open_accounts(pg)

@@ -70,7 +70,9 @@ def _by_database(session: Session, project: CompiledProject, jobs: Sequence[Job]
         if connector.reads_in_turn and not (session.is_local and session.scheduler.workers == 1):
             continue
         may_read_others = source.uses_whole_database or joint.native_filter
-        if joint.is_replicated or not (may_read_others and source.database in databases):
+        # An instant that is read in turn locks all that its sources read, and the run's own sink would wait for it.
+        stays = joint.is_replicated and not connector.reads_in_turn
+        if stays or not (may_read_others and source.database in databases):
             groups.setdefault((storage.catalogs[name], source.database or ""), []).append(name)
     return {key: names for key, names in groups.items() if len(names) > 1}
 

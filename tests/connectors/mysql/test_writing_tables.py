@@ -42,6 +42,37 @@ def test_an_update_does_not_cascade(store):
     assert store.rows("child") == [("a",), (None,)]
 
 
+def test_an_orphan_that_gets_its_row_hides_no_new_one(store):
+    store.sql(*PARENT)
+    with_child(store)
+    store.sql("SET foreign_key_checks = 0", "INSERT INTO child VALUES (3)")
+    with fails(Code.WRITE_FAILED, "'child'"):
+        store.write({"id": [3], "name": ["c"]}, "replace")
+    assert store.write({"id": [1], "name": ["c"]}, "replace") == 1
+
+
+def test_a_trigger_leaves_no_orphan_in_another_table(store):
+    trigger = "CREATE TRIGGER tidy AFTER DELETE ON t FOR EACH ROW DELETE FROM other WHERE id = old.id"
+    store.sql(*PARENT, "CREATE TABLE other (id bigint PRIMARY KEY)", "INSERT INTO other VALUES (1), (2)", trigger)
+    with_child(store, parent="other")
+    with fails(Code.WRITE_FAILED, "trigger", "'child'"):
+        store.write({"id": [1], "name": ["c"]}, "delete_insert", keys=("id",))
+    store.write({"id": [2], "name": ["c"]}, "delete_insert", keys=("id",))
+    assert (store.rows("other"), store.rows("child")) == ([(1,)], [(1,), (None,)])
+
+
+@pytest.mark.parametrize(("mode", "keys"), [("replace", ()), ("merge", ("id",))])
+def test_a_row_may_refer_to_a_later_row_of_its_table(store, mode, keys):
+    store.sql(
+        "CREATE TABLE t (id bigint PRIMARY KEY, boss bigint, FOREIGN KEY (boss) REFERENCES t (id))",
+        "INSERT INTO t VALUES (1, NULL)",
+    )
+    with fails(Code.WRITE_FAILED, "refer to no row"):
+        store.write({"id": [1, 2], "boss": [2, 9]}, mode, keys=keys)
+    store.write({"id": [1, 2, 3], "boss": [2, 3, None]}, mode, keys=keys)
+    assert store.rows() == [(1, 2), (2, 3), (3, None)]
+
+
 def test_a_table_that_the_user_cannot_see_is_not_touched(store):
     other = type(store)(store.database.server.create_database())
     store.sql(*PARENT)

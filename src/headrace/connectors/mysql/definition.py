@@ -92,6 +92,10 @@ class Definition:
         return re.search(rf"^  PRIMARY KEY .* COMMENT '{_OWN}',?$", self._sql, re.M) is not None
 
     @property
+    def has_foreign_key(self) -> bool:
+        return " FOREIGN KEY (" in self._sql
+
+    @property
     def next_number(self) -> int | None:
         found = re.search(r"^\) .*? AUTO_INCREMENT=(\d+)", self._sql, re.M)
         return int(found[1]) if found else None

@@ -28,6 +28,7 @@ _PATIENCE = 10
 _PAUSE = 0.2
 _HINTS = {
     ER.DUP_ENTRY: "Remove the duplicate. If only case or spaces differ, give the column a binary collation.",
+    ER.NO_REFERENCED_ROW_2: "Load the table that it refers to first. If this run has loaded it since, run again.",
     ER.TOO_BIG_ROWSIZE: "Leave columns out, or create the table with shorter types than LONGTEXT.",
     **dict.fromkeys(DENIED, "Ask for that privilege on the sink's database."),
 }

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -180,7 +180,8 @@ class MySQLSinkTable(AlterableTable):
             if column.required and not column.has_default and column.name not in given:
                 cause = f"the rows have no column '{column.name}', which is NOT NULL and has no default."
                 raise write_failed(self.name, cause, "Give the rows that column, or the column a default.")
-        return super().insert(table, rows, columns)
+        with self._inserting(table):
+            return super().insert(table, rows, columns)
 
     def relation(self, rows: SpilledRows, columns: Sequence[Column], keys: Sequence[Column]) -> str:
         """Put the rows in a temporary table with an index on the keys, as the sink's table may have none."""
@@ -227,10 +228,15 @@ class MySQLSinkTable(AlterableTable):
             return self.connection.write(f"UPDATE {join.pairs(match)} SET {changes}")
 
     def insert_from(self, table: str, names: Sequence[str], select: str, rows: SpilledRows) -> int:
-        return self.connection.write(f"INSERT INTO {table} ({quote_names(names)}) {select}")
+        with self._inserting(table):
+            return self.connection.write(f"INSERT INTO {table} ({quote_names(names)}) {select}")
 
     def check(self) -> None:
         self._references.check()
+
+    def _inserting(self, table: str) -> AbstractContextManager[None]:
+        refers = table == self.table and self.definition.has_foreign_key
+        return self._references.inserting() if refers else nullcontext()
 
     def _swap_back(self) -> None:
         """Undo a swap. A foreign key in a database that this user cannot see has followed the old table."""
