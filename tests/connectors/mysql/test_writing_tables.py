@@ -105,6 +105,14 @@ def test_triggers_stay_and_fire(store):
     assert (store.rows(), store.rows("log")) == ([(1, 1, "a")], [(1,)])
 
 
+def test_replace_keeps_the_history_of_a_versioned_table(store):
+    if store.is_mariadb:  # MySQL has no such tables.
+        store.sql("CREATE TABLE t (id bigint) WITH SYSTEM VERSIONING", "INSERT INTO t VALUES (1)")
+        with store.configured("system_versioning_alter_history", "KEEP"):
+            store.write({"id": [2], "added": [2]}, "replace")
+        assert store.sql("SELECT id FROM t FOR SYSTEM_TIME ALL ORDER BY id") == [(1,), (2,)]
+
+
 def test_replace_with_other_columns_keeps_the_rest_of_the_definition(store):
     store.sql(
         "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, name varchar(5) NOT NULL, origin varchar(9) DEFAULT 'load',"

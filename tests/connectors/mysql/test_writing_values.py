@@ -145,6 +145,23 @@ def test_a_column_follows_the_type_that_its_source_takes(store):
     assert (store.types(), store.rows()) == (store.types("s"), store.rows("s"))
 
 
+@pytest.mark.parametrize(
+    ("old", "stored", "new", "given"),
+    [
+        ("binary(1)", "'a'", "binary(2)", "'ab'"),
+        ("float(5,2)", "1.25", "float(8,1)", "12345.5"),
+        ("set('a','b')", "'a,b'", "set('b','a','c')", "'c'"),
+    ],
+)
+def test_a_column_does_not_follow_its_source_if_a_stored_value_would_change(store, old, stored, new, given):
+    store.sql(f"CREATE TABLE t (v {old})", f"INSERT INTO t VALUES ({stored})")
+    store.sql(f"CREATE TABLE s (v {new})", f"INSERT INTO s VALUES ({given})")
+    before = store.rows()
+    with fails(Code.LOSSY_WRITE, "'v'"):
+        store.write(scan(store.source("s"))[0])
+    assert store.rows() == before
+
+
 def test_a_string_grows_when_a_value_needs_it(store):
     store.sql("CREATE TABLE t (k varchar(1) PRIMARY KEY, v varchar(1) NOT NULL COMMENT 'mine', b tinyblob)")
     rows = {"k": ["ab"], "v": ["a "], "b": [b"x" * 256]}

@@ -2,7 +2,7 @@
 
 import secrets
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -43,6 +43,8 @@ from headrace.sql.quoting import quote_name
 
 Column = MySQLSinkColumn
 _STRINGS = (*TEXTS, *BLOBS, "varchar", "varbinary")
+_RESPELLED = ("enum", "set", "binary", "float", "double")
+"""The types whose stored values ALTER TABLE may change with no error."""
 
 
 class AlterableTable(SwappingTable[Column]):
@@ -53,8 +55,12 @@ class AlterableTable(SwappingTable[Column]):
     is_present: bool
 
     @abstractmethod
+    def keeps(self, column: Column, arrays: Iterable[pa.Array]) -> bool:
+        """Whether the column gives each of these values back as it is."""
+
     def fits(self, column: Column, rows: SpilledRows, place: int) -> bool:
         """Whether the column holds each value that the rows have in this place."""
+        return self.keeps(column, (batch[place] for batch in rows.batches()))
 
     @cached_property
     def definition(self) -> Definition:
@@ -228,6 +234,8 @@ class AlterableTable(SwappingTable[Column]):
         is_in_own_key = self.definition.has_own_key and old.name in self.primary_key()
         if new.is_long and self.definition.is_indexed(old.name) and not is_in_own_key:
             new = _bounded(new)
+        if old.family in _RESPELLED and not self.keeps(new, [values.unique() for values in self.stored_values(old)]):
+            return None
         return new if new.sizes >= old.sizes or new.is_long else None
 
 

@@ -96,6 +96,10 @@ class Definition:
         return " FOREIGN KEY (" in self._sql
 
     @property
+    def is_versioned(self) -> bool:
+        return re.search(r"^\) .* WITH SYSTEM VERSIONING", self._sql, re.M) is not None
+
+    @property
     def next_number(self) -> int | None:
         found = re.search(r"^\) .*? AUTO_INCREMENT=(\d+)", self._sql, re.M)
         return int(found[1]) if found else None

@@ -31,6 +31,7 @@ _HINTS = {
     ER.NO_REFERENCED_ROW_2: "Load the table that it refers to first. If this run has loaded it since, run again.",
     ER.TOO_BIG_ROWSIZE: "Leave columns out, or create the table with shorter types than LONGTEXT.",
     **dict.fromkeys(DENIED, "Ask for that privilege on the sink's database."),
+    ER.DBACCESS_DENIED_ERROR: "Ask for a sink's privileges on that database. One is CREATE TEMPORARY TABLES.",
 }
 _ENDED = (0, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, ER.ERROR_DURING_COMMIT, 1927, 4031)
 """With the client's own numbers, those of a statement that may have been done. The last two end the session."""

@@ -115,7 +115,9 @@ class MySQLSinkTable(AlterableTable):
         self._tables.add(name)
 
     def attachment(self) -> str | None:
-        return self._references.attachment if self._stored_name == self.name else None
+        if self._stored_name != self.name:
+            return None
+        return "it has a history, by SYSTEM VERSIONING" if self.definition.is_versioned else self._references.attachment
 
     def successor(self) -> Self:
         self._create_database()
@@ -159,10 +161,10 @@ class MySQLSinkTable(AlterableTable):
             (self.is_same(c, wanted[place]) and not c.key_length) or self.fits(c, rows, place) for c, place in pairs
         )
 
-    def fits(self, column: Column, rows: SpilledRows, place: int) -> bool:
+    def keeps(self, column: Column, arrays: Iterable[pa.Array]) -> bool:
         try:
-            for batch in rows.batches():
-                self._fitted(batch[place], column)
+            for values in arrays:
+                self._fitted(values, column)
         except RunError:
             return False
         return True
