@@ -235,3 +235,21 @@ def test_a_folder_whose_name_just_misses_is_an_error(shop):
     shutil.move(shop.root / "replications", shop.root / "replication")
     with pytest.raises(headrace.ProjectError, match="Did you mean 'replications'"):
         shop.project.load().run()
+
+
+def test_two_replications_share_a_table_only_to_add_to_it(shop):
+    shop.project.write("replications/again.yaml", "from: shop\nto: lake\ntables: [orders]\nwrite_strategy: append")
+    assert "HR-107" in codes(shop.declare("each: {orders: {filter: id = 1}}").compile())
+    assert shop.declare("write_strategy: append").compile().ok
+
+
+def test_a_table_may_have_the_name_of_the_sink_of_another(shop):
+    shop.sql("shop", 'CREATE TABLE "orders:sink" AS SELECT 1 AS id')
+    shop.declare("tables: [orders*]").run()
+    assert shop.copies() == {"orders", "orders:sink"}
+
+
+def test_the_hint_of_preview_and_the_report_of_verify_have_names_that_commands_take(shop):
+    project = shop.declare("tables: [orders, customers]")
+    assert "Name one of: shop.customers, shop.orders." in in_process("preview", "shop", "-p", shop.root)[2]
+    assert [found.joint for found in project.verify().comparisons] == ["shop.customers", "shop.orders"]

@@ -5,7 +5,7 @@ from headrace.contract.connector import Connector, KeepsOpen, PoolsConnections, 
 from headrace.contract.encoded import ENCODED_SCHEMA, EncodesRows, StagesEncoded
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
 from headrace.contract.instants import HoldsInstants, Instant
-from headrace.contract.listing import ListedTable, ListsTables
+from headrace.contract.listing import ListedTable, ListsTables, LocatesTables
 from headrace.contract.options import Options, parse_options
 from headrace.contract.scan import EXACT, Hint, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
 from headrace.contract.sink import (
@@ -39,6 +39,7 @@ __all__ = [
     "KeepsOpen",
     "ListedTable",
     "ListsTables",
+    "LocatesTables",
     "Meter",
     "Mode",
     "NewCheckpoint",

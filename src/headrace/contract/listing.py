@@ -1,8 +1,11 @@
-"""An optional ability of a connector: to say which tables its catalog holds."""
+"""Optional abilities of a connector: to say which tables its catalog holds, and where they are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
+
+from headrace.contract.sink import Sink
+from headrace.contract.source import Source
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,11 @@ class ListsTables(Protocol):
         A partitioned table is one table. The storage's own tables and Headrace's bookkeeping are left out.
         Raises RunError if the storage is not there, or cannot be asked.
         """
+
+
+@runtime_checkable
+class LocatesTables(Protocol):
+    """A connector whose tables may have several values of `location`, as a server has several host names."""
+
+    def locate(self, tables: Sequence[Source | Sink]) -> Sequence[str]:
+        """Ask the storage where each table is, in words that are equal only for one table. They have equal options."""

@@ -16,6 +16,7 @@ from headrace.errors import Code, Diagnostics, ProjectError
 from headrace.plan.graph import Graph, link
 from headrace.run.control import Control
 from headrace.run.engines import LOCAL, choose_engine
+from headrace.run.overwrites import overwrites
 from headrace.run.scheduler import Scheduler, Task
 from headrace.run.storage import connect_catalogs
 from headrace.run.targets import Targets
@@ -56,6 +57,7 @@ class Session(ExitStack):
         self.chosen_engine = choose_engine(pipeline, engine, self.diagnostics)
         self.is_local = self.chosen_engine.type == LOCAL
         self.storage = connect_catalogs(pipeline, self.chosen_engine, self.diagnostics)
+        self.diagnostics.extend(overwrites(pipeline, self.storage))
         # No row has been read, so none is quoted.
         self.diagnostics[:] = [found.outlined() for found in self.diagnostics]
         limit = memory_limit or self.chosen_engine.options.get("memory_limit")

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import cast
 
 from headrace.connectors import BUILT_IN, connector_class
 from headrace.contract import Connector, PoolsConnections, Sink, Source, Write
@@ -117,19 +116,7 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
             else:
                 storage.sources[joint.name] = _source(joint, storage.connectors[joint.catalog])
             storage.catalogs[joint.name] = owners.get(joint.catalog, joint.catalog)
-    problems += _overwritten_sources(pipeline, storage)
     return storage
-
-
-def _overwritten_sources(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnostic]:
-    """Yield an error for each table that a replication would both read and write."""
-    for replication in pipeline.replications:
-        sinks = [cast("SinkJoint", pipeline.joints[name]) for name in replication.sinks]
-        read = {storage.location(sink.upstream[0]) for sink in sinks} - {None}
-        for sink in (sink for sink in sinks if storage.location(sink.name) in read):
-            message = f"'{sink.label}' would be written to '{sink.table.table}', which is one of the tables to read."
-            hint = "Write to another storage; or to other names, and leave those out of the tables to read."
-            yield Diagnostic(Code.SHARED_TABLE, message, hint, sink.place)
 
 
 def connector_for(catalog: Catalog, pipeline: Pipeline) -> Connector:

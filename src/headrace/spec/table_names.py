@@ -43,5 +43,5 @@ class TableTemplate:
 
 
 def _in_a_path(name: str) -> str:
-    """Replace what would make a folder, an extension, a wildcard or a URL's escape."""
-    return re.sub(r"[%./\\*?]", "_", name)
+    """Replace what would make a folder, an extension, a wildcard or a URL's escape or end."""
+    return re.sub(r"[%./\\*?#]", "_", name)

@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 from headrace import secrets
@@ -16,7 +16,7 @@ from headrace.connectors.database.tables import FoundTable, TableList, listed
 from headrace.contract import ListedTable, Sink, Source, TableRef, Write
 from headrace.errors import Code, ProjectError
 from headrace.sql.native import embeddable_query
-from headrace.sql.quoting import split_name
+from headrace.sql.quoting import fold, split_name
 
 
 class DatabaseConnector(ABC):
@@ -71,6 +71,8 @@ class ServerConnector(DatabaseConnector):
     """The connector of a database server. Its joints share the pool that is made for the catalog's own options."""
 
     server_class: Any
+    whereabouts: Callable[[Any, Sequence[str]], tuple[str, Mapping[str, str]]]
+    """Asks a connection what tells its server from all others, and in which schemas it finds these folded names."""
     _pool: Any = None
 
     def store(self, options: Mapping[str, object]) -> Any:
@@ -79,6 +81,13 @@ class ServerConnector(DatabaseConnector):
         self.max_connections: int = server.pool.limit
         self.pooled = server.pool.pooled
         return server
+
+    def locate(self, tables: Sequence[Source | Sink]) -> list[str]:
+        own = cast("Sequence[DatabaseSource[Any] | DatabaseSink[Any, Any]]", tables)
+        names = [cast("TableName", each.subject) if isinstance(each, DatabaseSource) else each.name for each in own]
+        with self.source_class(own[0].store, TableList(""), {}).looking() as connection:
+            server, schemas = self.whereabouts(connection, [fold(name.table) for name in names if not name.namespace])
+        return [fold(f"{server}/{n.namespace or schemas.get(fold(n.table), '')}.{n.table}") for n in names]
 
 
 def url_password(url: str) -> str:

@@ -1,7 +1,7 @@
 """MySQL and MariaDB: tables, views and queries as sources, and tables as sinks."""
 
 from headrace.connectors.database.connector import ServerConnector
-from headrace.connectors.mysql.catalog import list_tables
+from headrace.connectors.mysql.catalog import list_tables, whereabouts
 from headrace.connectors.mysql.instant import MySQLInstant
 from headrace.connectors.mysql.server import MySQLServer
 from headrace.connectors.mysql.sink import MySQLSink
@@ -17,3 +17,4 @@ class MySQLConnector(ServerConnector):
     reads_in_turn = True
     sink_class = MySQLSink
     list_tables = staticmethod(list_tables)
+    whereabouts = staticmethod(whereabouts)

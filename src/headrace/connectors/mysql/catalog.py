@@ -1,5 +1,6 @@
 """Asks the server about a table: its columns, its storage engine and its key. Reads no rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,3 +82,13 @@ def table_fields(connection: MySQLConnection, table: str) -> list[Any]:
         if not names:
             raise
     return connection.fields(", ".join(map(quoted, names)), table)
+
+
+def whereabouts(connection: MySQLConnection, names: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """Return the server's host, port and start, and the default database for each of the names.
+
+    The high bits of UUID_SHORT() are the server's id and the second in which it started.
+    """
+    sql = "SELECT CONCAT_WS('/', @@hostname, @@port, UUID_SHORT() >> 24), COALESCE(DATABASE(), '')"
+    [(identity, database)] = connection.rows(sql)
+    return identity, dict.fromkeys(names, database)

@@ -5,7 +5,7 @@ from headrace.connectors.postgres.instant import PostgresInstant
 from headrace.connectors.postgres.server import PostgresServer
 from headrace.connectors.postgres.sink import PostgresSink
 from headrace.connectors.postgres.source import PostgresSource
-from headrace.connectors.postgres.tables import list_tables
+from headrace.connectors.postgres.tables import list_tables, whereabouts
 
 
 class PostgresConnector(ServerConnector):
@@ -17,3 +17,4 @@ class PostgresConnector(ServerConnector):
     hold_instant = PostgresInstant
     reads_in_turn = False
     list_tables = staticmethod(list_tables)
+    whereabouts = staticmethod(whereabouts)

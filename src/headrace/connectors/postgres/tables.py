@@ -1,7 +1,10 @@
-"""Lists the tables and views of a database."""
+"""Lists the tables and views of a database, and finds where tables are."""
+
+from collections.abc import Sequence
 
 from headrace.connectors.database.tables import FoundTable
 from headrace.connectors.postgres.connection import PostgresConnection
+from headrace.sql.quoting import fold
 
 # A parent shows the rows of its children, so a child is left out, like a partition, unless it has more to show:
 # columns that it does not take from its one parent.
@@ -33,3 +36,15 @@ def list_tables(connection: PostgresConnection) -> list[FoundTable]:
     reply = connection.ask(_TABLES)
     connection.rollback()
     return [FoundTable(*row) for row in reply]
+
+
+def whereabouts(connection: PostgresConnection, names: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """Return the server's start with the database, and the schema in which the search path finds each of the names."""
+    server = connection.ask("SELECT extract(epoch FROM pg_postmaster_start_time()) || '/' || current_database()")
+    visible = connection.ask(
+        "SELECT relname, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+        """WHERE lower(relname::text COLLATE "C") = ANY (%s) AND pg_table_is_visible(c.oid)""",
+        [list(names)],
+    )
+    ((identity,),) = server
+    return identity, {fold(name): schema for name, schema in visible}

@@ -20,6 +20,7 @@ from headrace.run.local import LocalExecution
 from headrace.run.mirrors.comparison import Compared, compare_sink
 from headrace.run.mirrors.stored_rows import UNFIT
 from headrace.run.options import RunOptions
+from headrace.run.overwrites import hidden_overwrites
 from headrace.run.planning import make_plan
 from headrace.run.results import Differences, SinkComparison
 from headrace.run.schema_inference import expect
@@ -46,6 +47,7 @@ def diff(session: Session, names: Sequence[str], repair: bool) -> Differences:
         rounds.append((own, group, project := compile_project(own, needed)))
         problems += (problem for problem in project.warnings() if problem not in problems)
     problems.raise_errors()
+    Diagnostics(hidden_overwrites(session.pipeline, session.storage, sinks if repair else ())).raise_errors()
     for own, group, project in rounds:
         tasks = []
         for job in plan_jobs(own, group, (), {}, rebuilds=False):

@@ -33,7 +33,9 @@ def reading(
     names = session.targets.named([name])
     if len(names) != 1:
         session.diagnostics.raise_errors()
-        raise ProjectError(Code.USAGE, f"'{name}' stands for several joints.", f"Name one of: {', '.join(names)}.")
+        joints = (session.pipeline.joints[each] for each in names)
+        choices = ", ".join(joint.label if joint.is_replicated else joint.name for joint in joints)
+        raise ProjectError(Code.USAGE, f"'{name}' stands for several joints.", f"Name one of: {choices}.")
     expect(session, names, pushdown, {names[0]: Hint(limit=rows)})
     project, targets = compile_to_read(session, names), {names[0]: ScanRequirements(limit=rows)}
     plan = make_plan(session, project, targets, pushdown)

@@ -12,6 +12,7 @@ from headrace.run.instants import one_instant
 from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
 from headrace.run.options import RunOptions
+from headrace.run.overwrites import hidden_overwrites
 from headrace.run.results import RunReport
 from headrace.run.scheduler import Task
 from headrace.run.schema_inference import expect_windows, unneeded_sources
@@ -33,6 +34,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     project = compile_project(session, [*sinks, *checks] if names else everything, unread=unread)
     project = replace(project, diagnostics=Diagnostics([*project.diagnostics, *problems]), inferred_from=inferred_from)
     project.diagnostics.raise_errors()
+    Diagnostics(hidden_overwrites(session.pipeline, session.storage, sinks)).raise_errors()
     if not (sinks or checks):
         hint = "Add a sink, or make a dataflow active; or look at a joint's rows with 'headrace preview NAME'."
         if targets.named(names):

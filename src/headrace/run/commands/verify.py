@@ -46,9 +46,11 @@ def verify(session: Session, names: Sequence[str]) -> Verification:
             for name, (pushed, whole) in tables.items():
                 open_part = nondeterminism(compiled, name)
                 backwards = partial(_read_backwards, session, compiled, judge, name)
-                comparisons.append(compare(judge, name, pushed, whole, open_part, backwards))
+                joint = compiled.joints[name].joint
+                shown = joint.label if joint.is_replicated else name
+                comparisons.append(compare(judge, shown, pushed, whole, open_part, backwards))
                 if comparisons[-1].outcome == "different":
-                    problems.append(_difference(name, open_part).at(compiled.joints[name].joint.place))
+                    problems.append(_difference(shown, open_part).at(joint.place))
     return Verification(
         diagnostics=tuple(problems),
         comparisons=tuple(comparisons),

@@ -147,7 +147,8 @@ def _chosen(replication: Replication) -> list[ListedTable]:
 
 def _short_names(tables: Sequence[ListedTable]) -> Iterator[str]:
     """Yield a name for each table: its own; with its schema, if several have it; with a number, if that is not all."""
-    counts, seen = Counter(fold(table.name) for table in tables), Counter[str]()
+    counts = Counter(fold(table.name) for table in tables)
+    seen = Counter(f"{name}:sink" for name in counts)
     for table in tables:
         name = table.name if counts[fold(table.name)] == 1 else str(table)
         seen[fold(name)] += 1
@@ -223,9 +224,7 @@ def _same_name(replication: Replication, first: ListedTable, second: ListedTable
     hint = f"Set {key} to '{{schema}}_{{table}}', or exclude one of them."
     names = str(first), str(second)
     if first.namespace == second.namespace:
-        hint, names = (
-            "Exclude one of them, or give it a 'to_table' of its own under 'each'.",
-            (first.table, second.table),
-        )
+        other_way = "give it a 'to_table' of its own under 'each'" if replication.name else "copy it alone"
+        hint, names = f"Exclude one of them, or {other_way}.", (first.table, second.table)
     message = f"The tables {names[0]} and {names[1]} would both be written to '{target}'."
     return ProjectError(Code.DUPLICATE_NAME, message, hint, replication.defaults.where("to_table"))
