@@ -253,3 +253,13 @@ def test_the_hint_of_preview_and_the_report_of_verify_have_names_that_commands_t
     project = shop.declare("tables: [orders, customers]")
     assert "Name one of: shop.customers, shop.orders." in in_process("preview", "shop", "-p", shop.root)[2]
     assert [found.joint for found in project.verify().comparisons] == ["shop.customers", "shop.orders"]
+
+
+@pytest.mark.parametrize("tables", [("order*", "orders"), ("orders", "order*")])
+def test_a_copy_by_pattern_and_one_by_name_do_not_append_the_same_rows(shop, tables):
+    for table in tables:
+        *_, errors = in_process(
+            "copy", "shop.duckdb", "lake.duckdb", "--table", table, "--watermark", "id", "-p", shop.root
+        )
+    assert "HR-505" in errors
+    assert shop.sql("lake", "SELECT count(*) FROM orders") == [(3,)]

@@ -50,9 +50,9 @@ class CheckpointStore:
         """Yield the ledger of one stream."""
         return self._entries(self.stored.version, [state])
 
-    def unclaimed(self, labels: Collection[str]) -> list[StreamState]:
-        """Return the states whose sink or source is not among the project's `labels`."""
-        return [s for s in self.states if s.sink not in labels or (s.source and s.source not in labels)]
+    def unclaimed(self, labels: Collection[str], sources: Collection[str]) -> list[StreamState]:
+        """Return the states whose sink is not among the project's `labels`, or whose source is not among `sources`."""
+        return [s for s in self.states if s.sink not in labels or (s.source and s.source not in sources)]
 
     def conflict(self) -> RunError:
         return conflict(f"'{self.name}'")

@@ -53,7 +53,9 @@ class Session(ExitStack):
         """The problems of the project's files. Those of compiling and running are in the values that these return."""
         self.pipeline = pipeline = _with_incremental_writes(pipeline, self.graph)
         self.targets = Targets(pipeline, self.graph, self.diagnostics)
-        self.labels = {joint.label for joint in pipeline.joints.values()} | pipeline.broken | pipeline.groups.keys()
+        joints, others = pipeline.joints.values(), {*pipeline.broken, *pipeline.groups}
+        self.labels = {joint.label for joint in joints} | others
+        self.source_labels = {joint.label for joint in joints if isinstance(joint, SourceJoint)} | others
         self.chosen_engine = choose_engine(pipeline, engine, self.diagnostics)
         self.is_local = self.chosen_engine.type == LOCAL
         self.storage = connect_catalogs(pipeline, self.chosen_engine, self.diagnostics)

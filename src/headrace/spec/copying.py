@@ -55,7 +55,7 @@ def copy_pipeline(copy: Copy, root: Path, given: Mapping[str, object]) -> Pipeli
         catalogs |= own
         for joint in _joints(copy, ends, names, options, root, variables, problems):
             if fold(joint.name) in map(fold, joints):
-                message = f"Two of the tables would be copied under the name '{joint.name}'."
+                message = f"Two of the tables would be copied under the name '{stem_of(ends[0])}'."
                 raise ProjectError(Code.DUPLICATE_NAME, message, "Copy one of them alone, with --to-table.")
             joints[joint.name] = joint
     return Pipeline(

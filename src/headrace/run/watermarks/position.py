@@ -60,7 +60,7 @@ class Position:
         """Refuse a first load into a table with rows, unless the project's other sinks account for them."""
         if self.sink.write.mode != Mode.APPEND or store.afresh or not store.stored.has_rows or self.can_go_on:
             return
-        unclaimed = store.unclaimed(self.session.labels)
+        unclaimed = store.unclaimed(self.session.labels, self.session.source_labels)
         if self.stored is None and store.states and not unclaimed:
             return
         message = f"'{self.initial.sink}' has rows, but no mark for {_described(self.initial)}, "
@@ -109,7 +109,7 @@ def find_position(
     if store:
         matches = [state for state in store.states if (state.sink, state.source) == (label, wanted.name)][:1] or [
             state
-            for state in store.unclaimed(session.labels)
+            for state in store.unclaimed(session.labels, session.source_labels)
             if _reads_the_same(state, initial)
             and state.filters
             and state.filters[state.current].same_as(to_store(wanted.filters, variables))
