@@ -1,5 +1,7 @@
 """A write changes the rows of its own table, and keeps what is attached to that."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
@@ -49,6 +51,25 @@ def test_an_orphan_that_gets_its_row_hides_no_new_one(store):
     with fails(Code.WRITE_FAILED, "'child'"):
         store.write({"id": [3], "name": ["c"]}, "replace")
     assert store.write({"id": [1], "name": ["c"]}, "replace") == 1
+
+
+def test_a_foreign_key_is_not_missed_while_its_table_is_being_renamed(store):
+    store.sql(*PARENT, "CREATE TABLE z (id int)")
+    store.sql("CREATE TABLE child (id bigint, FOREIGN KEY (id) REFERENCES t (id))", "INSERT INTO child VALUES (1)")
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE state LIKE 'Waiting for table%' AND info LIKE '{}%'"
+    impatient = store.with_options(lock_timeout=1)
+    with ThreadPoolExecutor() as pool, store.database.connect() as reader:
+        reader.begin()
+        reader.query("SELECT * FROM z")
+        renaming = pool.submit(store.sql, "RENAME TABLE child TO kid, z TO zz")
+        while not (renaming.done() or store.sql(waiting.format("RENAME"))):
+            time.sleep(0.02)
+        writing = pool.submit(impatient.write, {"id": [3], "name": ["c"]}, "truncate_insert")
+        while not (writing.done() or store.sql(waiting.format("DELETE"))):
+            time.sleep(0.02)
+    with fails(Code.WRITE_FAILED, "lock"):
+        writing.result()
+    assert store.rows() == [(1, "a"), (2, "b")]
 
 
 def test_a_trigger_leaves_no_orphan_in_another_table(store):

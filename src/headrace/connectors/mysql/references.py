@@ -76,7 +76,7 @@ class References:
 
     @cached_property
     def _triggers(self) -> dict[str, str]:
-        return dict(self._session.query(_TRIGGERS.format(*map(literal, self._table))))
+        return dict(self._session.query_catalog(_TRIGGERS.format(*map(literal, self._table))))
 
     @cached_property
     def _triggered_keys(self) -> list[ForeignKey]:
@@ -154,7 +154,7 @@ class References:
 
     def _read_keys(self, condition: str = "") -> list[ForeignKey]:
         parts: dict[tuple[Table, Table, str], list[tuple[str, str]]] = {}
-        for row in self._session.query(_PARTS + condition):
+        for row in self._session.query_catalog(_PARTS + condition):
             parts.setdefault((row[:2], row[2:4], row[4]), []).append(row[5:])
         return [ForeignKey(child, parent, tuple(columns)) for (child, parent, _), columns in parts.items()]
 

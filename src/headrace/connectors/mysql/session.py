@@ -1,5 +1,6 @@
 """A connection that writes. To it, a warning of the server is an error."""
 
+import time
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,9 @@ SHOW SESSION VARIABLES WHERE Variable_name IN ('max_allowed_packet', 'local_infi
 _INTEGERS = (FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG)
 _HARMLESS = (1592,)
 """The note that a statement is unsafe for a binary log of statements."""
+_SKIPPED = (ER.LOCK_WAIT_TIMEOUT, 1684)
+"""The warnings that `information_schema` has left out a table."""
+_PAUSE = 0.05
 _LOCAL_DATA_BYTES = 16 << 10
 
 
@@ -54,6 +58,26 @@ class WritingSession:
                 tuple(None if value is None else read(value) for read, value in zip(readers, row, strict=True))
                 for row in cursor.fetchall()
             ]
+
+    def query_catalog(self, sql: str) -> list[tuple[Any, ...]]:
+        """Return the distinct rows of a query of `information_schema`.
+
+        MariaDB leaves out a table that DDL has locked, and only warns. So it is asked until it has shown each once.
+        """
+        deadline = time.monotonic() + self.connection.watch.limits.lock_timeout
+        rows, unseen = self.query(sql), self._skipped()
+        while unseen:
+            if time.monotonic() > deadline:
+                raise pymysql.OperationalError(ER.LOCK_WAIT_TIMEOUT, min(unseen))
+            time.sleep(_PAUSE)
+            rows += self.query(sql)
+            unseen &= self._skipped()
+        return list(dict.fromkeys(rows))
+
+    def _skipped(self) -> set[str]:
+        """Return the warnings for tables that were left out. Nothing is attached to our own."""
+        shown = self.query("SHOW WARNINGS LIMIT 65535")
+        return {message for _, number, message in shown if number in _SKIPPED and "'_headrace_" not in message}
 
     def execute(self, sql: str | bytes) -> int:
         """Run a statement whose warnings say nothing of values. Returns the number of rows that it found."""
