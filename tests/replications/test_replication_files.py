@@ -224,6 +224,11 @@ def test_copy_takes_patterns(shop):
     assert shop.sql("lake", "FROM raw_orders") == [(1, "US")]
 
 
+def test_an_empty_list_of_tables_is_not_every_table():
+    with pytest.raises(headrace.ProjectError, match="'table' is empty"):
+        headrace.mirror("shop.duckdb", "lake.duckdb", table=[])
+
+
 def test_a_database_is_not_mirrored_onto_itself(shop):
     status, _, errors = in_process("mirror", "shop.duckdb", "./shop.duckdb", "--filter", "id = 1", "-p", shop.root)
     assert (status, "HR-514" in errors) == (2, True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headrace.api.project import Project, RunFailed
 from headrace.arguments import ArrowStream, public, several
-from headrace.errors import ProjectError
+from headrace.errors import Code, ProjectError
 from headrace.host import command_settings
 from headrace.run.inputs import with_input
 from headrace.run.results import Discovery
@@ -104,10 +104,13 @@ def mirror(
 
     `table` and `exclude` are names or patterns. With no `table`, every table is mirrored.
     """
+    tables = several(table)
+    if table is not None and not tables:
+        raise ProjectError(Code.USAGE, "'table' is empty.", "Name tables or patterns; or give None, for every table.")
     wanted = Copy(
         source=os.fspath(source),
         target=os.fspath(target),
-        tables=several(table),
+        tables=tables,
         exclude=several(exclude),
         to_table=to_table,
         filters=several(filter),

@@ -139,6 +139,7 @@ def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Res
 
     FROM and TO are paths or URLs. Relative paths start at --project.
     """
+    flags["table"] = flags["table"] or None
     wanted = take_arguments(flags, OF_A_MIRROR)
     project = call.using(headrace.mirror(**wanted, vars=call.vars, root=call.project))
     if repair and not compares:
