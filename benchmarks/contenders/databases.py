@@ -67,7 +67,8 @@ def dlt_pipeline(source: Tpch, target: Database, folder: Path, *, file_format: s
     settings = dlt.SETTINGS | {
         "DLT_DATA_DIR": str(folder / "dlt"),
         "DATA_WRITER__DISABLE_COMPRESSION": "true",
-        "DATA_WRITER__FILE_MAX_ITEMS": "500000",
+        # This divides no table's count of rows: dlt would then write an empty last file, which ADBC cannot load.
+        "DATA_WRITER__FILE_MAX_ITEMS": "700000",
         "NORMALIZE__WORKERS": str(os.cpu_count()),
     }
     python = environment("dlt", dlt.REQUIREMENTS) / "bin" / "python"
