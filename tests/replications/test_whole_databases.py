@@ -176,7 +176,7 @@ def test_a_database_goes_from_mariadb_to_postgres_and_back(mariadb_server, pg):
             "INSERT INTO tag VALUES ('a'), ('A')",
         ),
     )
-    legs = headrace.mirror(first.url, pg.url), headrace.mirror(pg.url, last.url)
+    legs = headrace.mirror(first.url, pg.url), headrace.mirror(pg.url, last.sink_url)
     for day in days:
         first.execute(*day)
         for leg in legs:
