@@ -63,6 +63,17 @@ def test_settings_neither_come_from_other_clients_of_a_pooler_nor_reach_them(poo
         assert other.execute(SETTINGS).fetchall() == before
 
 
+def test_an_instant_does_not_keep_a_poolers_only_connection_from_the_reads(pooled, project):
+    database = pooled.create_database()
+    database.execute("CREATE TABLE a AS SELECT 1 AS v; CREATE TABLE b AS SELECT 2 AS v")
+    project.catalog(db={"type": "postgres", **database.options})
+    project.write("replications/both.yaml", "{from: db, to: out}")
+    (warning,) = project.load().run().diagnostics
+    assert warning.code == Code.OTHER_INSTANT
+    assert "pooler" in warning.message
+    assert [project.output(table)["v"].to_pylist() for table in "ab"] == [[1], [2]]
+
+
 def test_another_client_on_the_same_server_process_is_no_sign_of_life(pooled):
     store = PostgresStore(pooled.create_database())
     with closing(Server.of(store.options, Path()).connect()) as ours, store.connect() as asking:

@@ -6,13 +6,20 @@ empty or wrong in the snapshot, so it is read from a new one.
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from threading import Timer
+
+import psycopg
 
 from headrace.connectors.postgres.horizon import ask_horizon, read_horizon
 from headrace.connectors.postgres.snapshot import REPEATABLE, PostgresSnapshot
 from headrace.connectors.postgres.source import PostgresSource
 from headrace.connectors.postgres.totals import totals
 from headrace.contract import Checksum, ScanRequest, Snapshot, Source
+from headrace.errors import Code, RunError
 from headrace.sql.quoting import quote_text
+
+_POOLER_SECONDS = 5
+"""How long a pooler may take to find a second server connection."""
 
 
 class PostgresInstant:
@@ -23,8 +30,6 @@ class PostgresInstant:
         assert isinstance(first, PostgresSource)
         with ExitStack() as stack, first.errors():
             connection = stack.enter_context(closing(first.connect()))
-            # A role that may have just one connection must not spend it here.
-            first.connect().close()
             oldest = None
             if track_commits:
                 connection.begin("READ ONLY")
@@ -32,6 +37,7 @@ class PostgresInstant:
                 connection.defer("ROLLBACK")
             connection.begin(REPEATABLE)
             ((self._name,),) = connection.ask("SELECT pg_export_snapshot()")
+            _require_second_connection(first)
             self._horizon = read_horizon(oldest) if oldest else None
             self.close = stack.pop_all().close
 
@@ -55,3 +61,20 @@ class PostgresInstant:
             connection.begin(REPEATABLE)
             connection.defer(f"SET TRANSACTION SNAPSHOT {quote_text(self._name)}")
             return totals(connection, reads)
+
+
+def _require_second_connection(source: PostgresSource) -> None:
+    """Raise if the instant has taken the only connection that the role or a pooler gives.
+
+    A pooler accepts any number of clients, and makes their statements wait.
+    """
+    with source.looking() as other:
+        timer = Timer(_POOLER_SECONDS, other.watch.interrupt)
+        timer.start()
+        try:
+            other.execute("SELECT")
+        except psycopg.errors.QueryCanceled as error:
+            message = f"A second connection got no answer in {_POOLER_SECONDS} seconds, as when a pooler has just one."
+            raise RunError(Code.UNREACHABLE, message) from error
+        finally:
+            timer.cancel()
