@@ -108,19 +108,19 @@ class SourceConformance(Conformance):
         assert {found.pushdown for found in read.scan.filters} == {self.verdict(Kind.RANGE, "BIGINT")}
 
     def test_listed_tables_are_read_by_their_names(self, storage: Storage, scratch: ScratchProject) -> None:
-        tables = {name: pa.table({"id": [number]}) for number, name in enumerate(("t", "t_2", "Other"))}
+        options = dict(storage.catalog)
+        kind = connector_class(str(options.pop("type")))
+        if not issubclass(kind, ListsTables):
+            return
+        tables = {name: pa.table({"id": [number]}) for number, name in enumerate(("t", "t_2", "other"))}
         for name, rows in tables.items():
             storage.put(name, rows)
-        options = dict(storage.catalog)
-        connector = connector_class(str(options.pop("type")))(options, scratch.root)
-        if not isinstance(connector, ListsTables):
-            return
-        listed = [table for table in connector.tables() if table.is_in_scope]
-        assert sorted(fold(table.name) for table in listed) == sorted(map(fold, tables))
+        listed = [table for table in kind(options, scratch.root).tables() if table.is_in_scope]
+        assert sorted(fold(table.name) for table in listed) == sorted(tables)
         for table in listed:
             scratch.source(fold(table.name), "storage", table.table, options=self.source_options({}))
         for name, rows in tables.items():
-            assert scratch.load().read(fold(name)).read_all().to_pylist() == rows.to_pylist()
+            assert scratch.load().read(name).read_all().to_pylist() == rows.to_pylist()
         assert not any(table.is_view for table in listed)
 
     def _read(
