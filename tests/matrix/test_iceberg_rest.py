@@ -43,8 +43,9 @@ class RestStore(IcebergStore):
         return client
 
     def put(self, table: str, rows: pa.Table) -> None:
-        self.drop(table)
-        self.append(table, rows)
+        name = table.lower()  # A table bucket refuses capitals.
+        self.drop(name)
+        self.append(name, rows)
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["staged create", "no staged create"])

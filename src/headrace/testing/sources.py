@@ -112,15 +112,15 @@ class SourceConformance(Conformance):
         kind = connector_class(str(options.pop("type")))
         if not issubclass(kind, ListsTables):
             return
-        tables = {name: pa.table({"id": [number]}) for number, name in enumerate(("t", "t_2", "other"))}
+        tables = {name: pa.table({"id": [number]}) for number, name in enumerate(("t", "t_2", "Other"))}
         for name, rows in tables.items():
             storage.put(name, rows)
         listed = [table for table in kind(options, scratch.root).tables() if table.is_in_scope]
-        assert sorted(fold(table.name) for table in listed) == sorted(tables)
+        assert sorted(fold(table.name) for table in listed) == sorted(map(fold, tables))
         for table in listed:
             scratch.source(fold(table.name), "storage", table.table, options=self.source_options({}))
         for name, rows in tables.items():
-            assert scratch.load().read(name).read_all().to_pylist() == rows.to_pylist()
+            assert scratch.load().read(fold(name)).read_all().to_pylist() == rows.to_pylist()
         assert not any(table.is_view for table in listed)
 
     def _read(
