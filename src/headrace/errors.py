@@ -62,6 +62,9 @@ class Code(StrEnum):
     HIDDEN_ROWS = "HR-309"
     TABLE_GONE = "HR-310"
     OTHER_INSTANT = "HR-311"
+    LOG_SETUP = "HR-312"
+    LOG_GAP = "HR-313"
+    LOG_HELD = "HR-314"
     CHECK_FAILED = "HR-330"
 
     WRITE_FAILED = "HR-401"

@@ -70,7 +70,7 @@ _OF_TABLES = (
     _key_values("--option", "An option of FROM's catalog, such as 'delimiter=;'. Repeat it."),
     _key_values("--to-option", "An option of TO's catalog, such as schema=raw. Repeat it."),
 )
-OF_A_MIRROR = (*_OF_TABLES, Option(["--changes"], help="How changes are found. Default: compare."))
+OF_A_MIRROR = (*_OF_TABLES, Option(["--changes"], help="How changes are found: compare, the default, or log."))
 OF_A_COPY = (
     *_OF_TABLES,
     Option(["--column", "columns"], multiple=True, help="A name, or 'name: expression'. Repeat it."),

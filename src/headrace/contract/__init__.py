@@ -1,6 +1,7 @@
 """What connectors and engines implement."""
 
 from headrace.contract.cancellation import cancellation, cancelled_by
+from headrace.contract.changes import ChangeLog, Changes, KeepsLog, Subscription
 from headrace.contract.connector import Connector, KeepsOpen, PoolsConnections, TableRef
 from headrace.contract.encoded import ENCODED_SCHEMA, EncodesRows, StagesEncoded
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
@@ -22,11 +23,14 @@ from headrace.contract.sink import (
 )
 from headrace.contract.source import Checksum, Checksums, Meter, Snapshot, Source, rows_only
 from headrace.contract.together import DescribesTogether, SumsTogether, SurveysTogether
+from headrace.state.checkpoint import LogPosition
 
 __all__ = [
     "ENCODED_SCHEMA",
     "EXACT",
     "LEDGER_SCHEMA",
+    "ChangeLog",
+    "Changes",
     "ChangesRows",
     "Checksum",
     "Checksums",
@@ -36,10 +40,12 @@ __all__ = [
     "Hint",
     "HoldsInstants",
     "Instant",
+    "KeepsLog",
     "KeepsOpen",
     "ListedTable",
     "ListsTables",
     "LocatesTables",
+    "LogPosition",
     "Meter",
     "Mode",
     "NewCheckpoint",
@@ -56,6 +62,7 @@ __all__ = [
     "Source",
     "StagesEncoded",
     "Stored",
+    "Subscription",
     "SumsTogether",
     "SurveysTogether",
     "TableRef",

@@ -25,7 +25,7 @@ Schema = dict[str, Any]
 _TEXT: Schema = {"type": "string"}
 _VARIABLE: Schema = {"type": "string", "pattern": r"\$\{"}
 _PARAMETER: Schema = {"type": "string", "pattern": rf"^\${NAME}$"}
-_CHANGES: Schema = {"enum": ["compare"]}
+_CHANGES: Schema = {"enum": ["compare", "log"]}
 _MIRROR: dict[str, Schema] = {
     "max_deleted": {"type": ["integer", "string"], "minimum": 0, "pattern": r"^([0-9]+|[0-9]*\.?[0-9]+ ?%)$"},
     "chunk_rows": {"type": ["integer", "string"], "minimum": 1},

@@ -5,6 +5,7 @@ from headrace.run.results import PastRun, Result, RunReport, ScanReport, SinkRep
 from headrace.secrets import redact
 
 WAYS = {
+    "log": "by the keys that the database's log names",
     "compare": "by the checksums of ranges of keys",
     "version": "by computing every row, unless the sources are as they were",
     "whole": "by computing every row",

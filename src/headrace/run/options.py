@@ -27,6 +27,8 @@ class RunOptions:
     """Whether an earlier sink of this run rebuilds the same table, so that this one adds to it."""
     repair: bool = False
     """Whether each row of the sink is to be compared with the pipeline's, whatever its state says."""
+    follows: bool = False
+    """Whether this run is one round of many, so that a log's position alone is worth a commit only now and then."""
     dry_run: bool = False
     """Whether the reads are only planned, for `explain`."""
 

@@ -72,8 +72,8 @@ class ExplainedMirror:
     """How the changes for one mirror are found, and why."""
 
     sink: str
-    changes: Literal["compare", "version", "whole"]
-    """`compare`: by checksums. `version`: whole, unless the sources are as they were. `whole`: in each run."""
+    changes: Literal["log", "compare", "version", "whole"]
+    """`log`: by key. `compare`: by checksums. `version`: whole, unless the sources are as they were. `whole`: always."""
     reason: str
     key: tuple[str, ...] = ()
 

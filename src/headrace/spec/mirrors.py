@@ -46,11 +46,8 @@ def _delete_limit(declared: object, place: Place) -> DeleteLimit:
     raise ProjectError(Code.BAD_SETTING, message, "Write a count such as 1000 or 0, or a share such as 0.5%.", place)
 
 
-def check_changes(source: Entries) -> None:
-    """Check a source's `changes`, which says how a mirror finds what has changed in it."""
-    if (changes := source.get("changes")) == "log":
-        message = "'changes: log' is not supported: Headrace does not read a database's log."
-        hint = "Remove the key. A mirror then finds the same changes by comparing checksums."
-        raise ProjectError(Code.UNSUPPORTED, message, hint, source.where("changes"))
-    if isinstance(changes, str):
-        check_known("way to find changes", changes, ("compare",), source.where("changes"))
+def reads_log(source: Entries) -> bool:
+    """Whether a source's `changes`, which says how a mirror finds what has changed in it, names the log."""
+    if isinstance(changes := source.get("changes"), str):
+        check_known("way to find changes", changes, ("compare", "log"), source.where("changes"))
+    return changes == "log"

@@ -121,6 +121,8 @@ class SourceJoint(BaseJoint):
     selection: Selection
     native_filter: Text | None = None
     watermark: Watermark | None = None
+    reads_log: bool = False
+    """Whether its mirrors find their changes in the database's log."""
     added_columns: tuple[str, ...] = ()
     """Those that a dataflow's transforms add after the read, which its filter cannot name."""
     varied: Mapping[str, object] = field(default_factory=dict, repr=False)

@@ -115,6 +115,21 @@ class StreamState(_Stored, frozen=True, kw_only=True):
             raise ValueError("it names filters that it does not have")
 
 
+class LogPosition(_Stored, frozen=True, kw_only=True):
+    """Where a mirror stands in its source's log. Only the connector that made it reads `position` and what follows."""
+
+    name: str
+    """What the server knows the reader by, as a slot. Empty if it keeps nothing for it."""
+    position: str | None = None
+    """Where the next read starts, as the server spells it. None: the table is to be compared first."""
+    server: str | None = None
+    """What tells the server and its history from others."""
+    table: str | None = None
+    """A digest of all by which the table's rows can change with no entry in the log."""
+    waits_for: tuple[str, ...] = ()
+    """Open transactions whose writes the log may never name. The table is compared until they have ended."""
+
+
 class MirrorState(_Stored, frozen=True, kw_only=True):
     """What a mirror's rows were made from."""
 
@@ -128,6 +143,9 @@ class MirrorState(_Stored, frozen=True, kw_only=True):
     """While a first load is unfinished, the rows of the source that it has to read in all."""
     primary_key: tuple[str, ...] = ()
     """The one that Headrace gave the table."""
+    log: LogPosition | None = None
+    logged_at: float | None = None
+    """When `log` was stored, in seconds since 1970."""
 
 
 class TableOrigin(_Stored, frozen=True, kw_only=True):

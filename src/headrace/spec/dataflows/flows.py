@@ -12,7 +12,7 @@ from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
 from headrace.spec.keys import check_known, check_table_or_query, read_span, read_tags, read_watermark, varied_options
-from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, check_changes, read_mirror
+from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
 from headrace.spec.model import Catalog, Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
@@ -131,7 +131,6 @@ def _source(
     variables: Variables,
 ) -> tuple[SourceJoint, Catalog]:
     check_table_or_query(entries)
-    check_changes(entries)
     _check_naming(entries, connection)
     own = configuration(entries)
     days = own.pop("backward_days", connection.backward_days)
@@ -164,6 +163,7 @@ def _source(
         selection=Selection(items, conjuncts),
         native_filter=Text(text, place) if text and is_native else None,
         watermark=watermark,
+        reads_log=reads_log(entries),
         added_columns=transforms.added,
         varied=varied_options(connection.configure) | varied_options(own),
     )

@@ -8,7 +8,7 @@ from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_op
 from headrace.errors import Code, Diagnostics, ProjectError
 from headrace.spec.documents import Entries, Items, listed
 from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_tags, read_watermark, varied_options
-from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, check_changes, read_mirror
+from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
 from headrace.spec.model import Joint, Mirror, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import SELF, Item, Selection, Star, read_column, read_filter, read_limit, read_select
@@ -103,7 +103,7 @@ def _source(entries: Entries, name: str) -> Joint:
     with problems.collect():
         check_table_or_query(entries)
     with problems.collect():
-        check_changes(entries)
+        is_logged = reads_log(entries)
     with problems.collect():
         watermark = read_watermark(entries, "watermark_columns")
     problems.raise_errors()
@@ -116,6 +116,7 @@ def _source(entries: Entries, name: str) -> Joint:
         selection=selection,
         native_filter=None if keys.native_filter is None else Text(keys.native_filter, entries.where("native_filter")),
         watermark=watermark,
+        reads_log=is_logged,
         varied=varied_options(entries.get("options")),
     )
 
