@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -29,7 +30,9 @@ PASSWORD = "heron-Basalt-5127-never-print-me"
 
 _SMALL = ("--innodb-buffer-pool-size=64M", "--innodb-flush-method=nosync")
 _MARIADB = ("--innodb-log-file-size=8M", "--skip-sync-frm")
-_MYSQL = ("--innodb-redo-log-capacity=16M", "--innodb-doublewrite=OFF", "--mysqlx=OFF", "--skip-log-bin")
+_MYSQL = ("--innodb-redo-log-capacity=16M", "--innodb-doublewrite=OFF", "--mysqlx=OFF")
+# Each commit reaches the operating system, so that a killed server's tables and its binlog agree.
+_BINLOG = ("--log-bin=binlog", "--server-id=1", "--sync-binlog=0", "--innodb-flush-log-at-trx-commit=2")
 # The zone, the collation and the limit are awkward on purpose: a client that relies on defaults gets wrong rows.
 _SETTINGS = (
     *("--default-time-zone=+05:45", "--character-set-server=utf8mb4", "--collation-server=utf8mb4_general_ci"),
@@ -57,13 +60,20 @@ class MariaDBServer:
 
     `name` is `mysql8` or `mysql9`, and by default the value of TEST_MYSQL. With a name, the product connects over TLS,
     as a user who may only read. A sink connects as WRITER, who has no global privilege. Tests connect as USER.
+    With `binlog`, the server logs rows, and the product may read that log. `settings` are options of the server.
     """
 
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, *, binlog: bool = False, settings: tuple[str, ...] = ()) -> None:
         self.name = name or os.environ.get("TEST_MYSQL") or None
         self.user = PLAIN_USER if self.name else USER
         self._numbers = itertools.count(1)
         self._process = None
+        self._binlog = binlog
+        if binlog:
+            # MySQL logs rows by default, and has deprecated the option.
+            self._settings = (*_BINLOG, *(() if self.name else ("--binlog-format=ROW",)), *settings)
+        else:
+            self._settings = ("--skip-log-bin", *settings)
 
     def __enter__(self) -> "MariaDBServer":
         self._folder = Path(tempfile.mkdtemp(prefix="headrace-mariadb-"))
@@ -85,15 +95,21 @@ class MariaDBServer:
         Database(self, None).execute(f"CREATE DATABASE {name}")
         return Database(self, name)
 
+    def restart(self, *, kill: bool = False) -> None:
+        """Stops or kills the server, and starts it on the same port."""
+        self._process.send_signal(signal.SIGKILL if kill else signal.SIGTERM)
+        self._process.wait()
+        self._launch()
+
     def _start(self) -> None:
-        folder, log = self._folder, self._folder / "server.log"
+        folder = self._folder
         common = ["--no-defaults", f"--datadir={folder / 'data'}", *_SMALL, *(["--user=root"] * (os.geteuid() == 0))]
         if self.name:
             certificate, key = self_signed(folder)
             self.tls = {"sslmode": "verify-full", "sslrootcert": str(certificate)}
             server = [server_folder(self.name) / "bin/mysqld", *common, *_MYSQL]
             server += [f"--ssl-cert={certificate}", f"--ssl-key={key}"]
-            install = [*server, "--initialize-insecure"]
+            install = [*server, "--skip-log-bin", "--initialize-insecure"]
         else:
             self.tls = {"sslmode": "disable"}
             server = [_find("mariadbd"), *common, *_MARIADB]
@@ -101,21 +117,26 @@ class MariaDBServer:
         done = subprocess.run(install, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"{install[0]} failed:\n{done.stdout}{done.stderr}")
-        (folder / "init.sql").write_text(
+        replication = ", REPLICATION SLAVE, REPLICATION CLIENT" if self._binlog else ""
+        users = (
             f"CREATE USER {USER}@'{HOST}' IDENTIFIED BY '{PASSWORD}';\n"
             f"GRANT ALL ON *.* TO {USER}@'{HOST}' WITH GRANT OPTION;\n"
             f"CREATE USER {PLAIN_USER}@'{HOST}' IDENTIFIED BY '{PASSWORD}';\n"
-            f"GRANT SELECT, SHOW VIEW, EXECUTE ON *.* TO {PLAIN_USER}@'{HOST}';\n"
+            f"GRANT SELECT, SHOW VIEW, EXECUTE{replication} ON *.* TO {PLAIN_USER}@'{HOST}';\n"
             f"CREATE USER {WRITER}@'{HOST}' IDENTIFIED BY '{PASSWORD}';\n"
             f"GRANT ALL ON `db%`.* TO {WRITER}@'{HOST}';\n"
-            "SET GLOBAL sql_select_limit = 7;\n"
         )
         with socket.create_server((HOST, 0)) as probe:
             self.port = probe.getsockname()[1]
         places = [f"--bind-address={HOST}", f"--port={self.port}", f"--socket={folder / 's'}", f"--tmpdir={folder}"]
-        command = [*server, *places, *_SETTINGS, f"--init-file={folder / 'init.sql'}"]
+        self._command = [*server, *places, *_SETTINGS, *self._settings, f"--init-file={folder / 'init.sql'}"]
+        self._launch(users)
+
+    def _launch(self, statements: str = "") -> None:
+        log = self._folder / "server.log"
+        (self._folder / "init.sql").write_text(f"{statements}SET GLOBAL sql_select_limit = 7;\n")
         with log.open("w") as output:
-            self._process = subprocess.Popen(command, stdout=output, stderr=output)
+            self._process = subprocess.Popen(self._command, stdout=output, stderr=output)
         deadline = time.monotonic() + 60
         while True:
             try:

@@ -7,13 +7,13 @@ a server only while it runs carries the mark itself.
 import pytest
 
 SERVERS = {
-    "postgres": "postgres_server",
-    "mysql": "mariadb_server",
-    "s3": "s3_server",
-    "spark": "spark",
-    "browser": "browser",
+    "postgres": ("postgres_server", "log_postgres"),
+    "mysql": ("mariadb_server", "log_mariadb"),
+    "s3": ("s3_server",),
+    "spark": ("spark",),
+    "browser": ("browser",),
 }
-"""The fixture behind each mark. A test with any of these marks also gets `server`."""
+"""The fixtures behind each mark. A test with any of these marks also gets `server`."""
 
 SLOW = (
     "tests/benchmarks/",
@@ -49,8 +49,8 @@ SLOW = (
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make quick`, though it may need no server")
     config.addinivalue_line("markers", f"server: has one of the marks {', '.join(SERVERS)}")
-    for mark, fixture in SERVERS.items():
-        config.addinivalue_line("markers", f"{mark}: needs what the fixture `{fixture}` starts")
+    for mark, fixtures in SERVERS.items():
+        config.addinivalue_line("markers", f"{mark}: needs what the fixture {' or '.join(fixtures)} starts")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -58,8 +58,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         named = {value for value in (*parameters, getattr(item.cls, "kind", None)) if isinstance(value, str)}
-        for mark, fixture in SERVERS.items():
-            if fixture in item.fixturenames or mark in named or item.get_closest_marker(mark):
+        for mark, fixtures in SERVERS.items():
+            if set(fixtures) & set(item.fixturenames) or mark in named or item.get_closest_marker(mark):
                 item.add_marker(mark)
                 item.add_marker("server")
         if "killer" in item.fixturenames or any(part in item.nodeid for part in SLOW):
@@ -68,6 +68,6 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_fixture_setup(fixturedef, request):
-    for mark, fixture in SERVERS.items():
-        if fixturedef.argname == fixture and "not server" in request.config.getoption("markexpr"):
-            pytest.fail(f"This test asks for `{fixture}` while it runs. Give it `pytest.mark.{mark}`.")
+    for mark, fixtures in SERVERS.items():
+        if fixturedef.argname in fixtures and "not server" in request.config.getoption("markexpr"):
+            pytest.fail(f"This test asks for `{fixturedef.argname}` while it runs. Give it `pytest.mark.{mark}`.")

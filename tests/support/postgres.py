@@ -48,6 +48,7 @@ max_wal_size = '4GB'
 lc_messages = 'C'
 log_line_prefix = '@@%d@@ '
 """
+_LOGICAL = "wal_level = logical\nmax_replication_slots = 64\nmax_wal_senders = 32\n"
 # The session is reset after each transaction, so that a client which relies on it fails every time.
 _POOL = f"""
 [pgbouncer]
@@ -57,6 +58,7 @@ pool_mode = transaction
 server_reset_query_always = 1
 server_round_robin = 1
 server_idle_timeout = 1
+server_login_retry = 0
 auth_type = md5
 auth_user = {USER}
 client_tls_sslmode = allow
@@ -91,13 +93,23 @@ class PostgresServer:
     `name` is `postgres13`, `postgres18` or `pgbouncer`, and by default the value of TEST_POSTGRES. With a name, the
     product connects over TLS, as a role that has the rights of USER over tables and is not a superuser. Tests still
     connect as USER, and past the pooler. `settings` are lines of postgresql.conf, and `pool` of pgbouncer.ini.
+    With `logical`, the server allows logical decoding, and the product's role may make publications and slots.
     """
 
     def __init__(
-        self, name: str | None = None, *, log_statements: bool = False, settings: str = "", pool: str = ""
+        self,
+        name: str | None = None,
+        *,
+        log_statements: bool = False,
+        logical: bool = False,
+        settings: str = "",
+        pool: str = "",
     ) -> None:
         self.name = name or os.environ.get("TEST_POSTGRES") or None
         self.user = PLAIN_USER if self.name else USER
+        self._logical = logical
+        if logical:
+            settings = _LOGICAL + settings
         self._settings = f"{_SETTINGS}log_statement = '{'all' if log_statements else 'none'}'\n{settings}\n"
         self._pool = pool
         self._pooler = None
@@ -130,7 +142,13 @@ class PostgresServer:
             linguistic = encoding == "UTF8" and admin.info.server_version >= 150000
             locale = "LOCALE_PROVIDER icu ICU_LOCALE 'en-US'" if linguistic else ""
             admin.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}' {locale}")
+            if self._logical and self.name:
+                admin.execute(f"GRANT CREATE ON DATABASE {name} TO {PLAIN_USER}")
         return Database(self, name)
+
+    def restart(self, mode: str = "fast") -> None:
+        """Stops the server, and starts it on the same port. The mode `immediate` is a crash."""
+        self._run("pg_ctl", "restart", "--wait", f"--mode={mode}", f"--log={self.log}")
 
     def _start(self) -> None:
         password = self._folder / "password"
@@ -153,7 +171,7 @@ class PostgresServer:
         self._run("pg_ctl", "start", "--wait", f"--log={self.log}")
         if self.name:
             role = f"CREATE ROLE {PLAIN_USER} LOGIN PASSWORD '{PASSWORD}' IN ROLE {USER}, pg_read_all_stats"
-            Database(self, "postgres").execute(role)
+            Database(self, "postgres").execute(f"{role} REPLICATION" if self._logical else role)
         if self.name == "pgbouncer":
             self._start_pooler(certificate, key)
 
@@ -231,6 +249,12 @@ class Database:
         with self.connect(autocommit=True) as connection:
             cursor = connection.execute(statement, params)
             return cursor.fetchall() if cursor.description else []
+
+    def drop_slots(self) -> None:
+        """Drops the replication slots of this database."""
+        self.execute(
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = %s", [self.name]
+        )
 
     def load(self, table: str, rows: pa.Table | Path | str) -> None:
         """Create `table` (`name` or `schema.name`) and fill it from an Arrow table or a Parquet file."""
