@@ -133,9 +133,10 @@ class Project:
         return self._do(lambda session: state.set_marks(session, names, values), names)
 
     @public
-    def reset_state(self, *names: str, tags: str | Sequence[str] | None = ()) -> States:
+    def reset_state(self, *names: str, tags: str | Sequence[str] | None = (), drop_slot: bool = False) -> States:
+        """Forget the marks, and keep the rows. `drop_slot` also removes what `changes: log` made on the server."""
         names = with_tags(names, several(tags))
-        return self._do(lambda session: state.reset(session, names), names)
+        return self._do(lambda session: state.reset(session, names, drop_slot), names)
 
     @public
     def verify(

@@ -228,7 +228,7 @@ def set_(call: CommandCall, arguments: tuple[str, ...], tags: tuple[str, ...]) -
     return project.set_state(name, watermark, tags=tags)
 
 
-@command(state, NAMES, TAGS)
-def reset(call: CommandCall, names: tuple[str, ...], tags: tuple[str, ...]) -> Result:
+@command(state, NAMES, TAGS, Option(["--drop-slot"], is_flag=True, help="Also drop the slot that Headrace has made."))
+def reset(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Forget the marks. The rows stay."""
-    return call.load().reset_state(*names, tags=tags)
+    return call.load().reset_state(*names, **flags)

@@ -31,7 +31,7 @@ class Changes:
     """What a log says for one subscription."""
 
     position: LogPosition | None
-    """To be stored with rows of a snapshot from after `begin`. The log from there on names all that such a one lacks."""
+    """To be stored with rows of a snapshot from after `begin`. The log from there on names all that they lack."""
     keys: pa.Table | None = None
     """The distinct keys, old and new, of all rows that changed from the stored position up to the call of `read`.
 
@@ -58,7 +58,7 @@ class ChangeLog(Protocol):
         """
 
     def begin(self, subscriptions: Sequence[Subscription], destination: str) -> None:
-        """Set the log up, and note what is visible now. Raises LOG_SETUP, with the fix, if the server does not allow it.
+        """Set the log up, and note what is visible now. Raises LOG_SETUP, with the fix, if the server forbids it.
 
         `destination` is a digest of the sinks, by which a first run finds what a killed one has made for them.
         """

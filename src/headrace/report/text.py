@@ -97,6 +97,11 @@ def _progress(sink: str, mirror: results.MirrorProgress) -> Iterator[Text]:
             f"{loaded:,} of about {count(mirror.rows_expected, 'row')} ({loaded / max(mirror.rows_expected, 1):.0%})"
         )
         yield Text(f"  the first load is unfinished, at {share}; the next run goes on from there")
+    if mirror.position or mirror.slot:
+        yield Text(f"  position  {mirror.position or 'none: the next run compares'}")
+    if mirror.slot:
+        held = "is not known" if mirror.log_bytes_held is None else f"is {size(mirror.log_bytes_held)}"
+        yield Text(f"  slot      {mirror.slot}; the log that it holds back {held}")
 
 
 def _state(state: results.SinkState) -> Iterator[Text]:

@@ -14,27 +14,31 @@ from headrace.spec.model import SourceJoint
 
 
 @contextmanager
-def one_instant(session: Session, project: CompiledProject, jobs: Sequence[Job]) -> Iterator[list[Diagnostic]]:
+def one_instant(
+    session: Session, project: CompiledProject, jobs: Sequence[Job], logged: set[str]
+) -> Iterator[list[Diagnostic]]:
     """Fill `session.instants` for the block, where a database can hold one. Yields warnings for those that fail to.
 
-    Each instant takes one of its catalog's connections, so make the jobs' tasks inside the block.
+    Each instant takes one of its catalog's connections, so make the jobs' tasks inside the block. A source that is
+    `logged` gets one even if it is alone, as its log is read between the instant and its job.
     """
     storage, warnings = session.storage, []
-    groups = _by_database(session, project, jobs)
+    groups = {key: own for key, own in _by_database(session, project, jobs).items() if len(own) > 1 or {*own} & logged}
     incremental = _note_revisions(session, jobs, {name for names in groups.values() for name in names})
     with ExitStack() as stack:
         for (catalog, database), names in groups.items():
             connector = storage.connectors[catalog]
             assert isinstance(connector, HoldsInstants)
             if storage.connection_limits[catalog] == 1:
-                if any(session.pipeline.joints[name].is_replicated for name in names):
+                if len(names) > 1 and any(session.pipeline.joints[name].is_replicated for name in names):
                     warnings.append(_no_instant(database, "That takes two connections.", "Raise 'max_connections'."))
                 continue
             sources, tracks = [storage.sources[name] for name in names], not incremental.isdisjoint(names)
             try:
                 instant = stack.enter_context(closing(connector.hold_instant(sources, track_commits=tracks)))
             except RunError as error:
-                warnings.append(_no_instant(database, error.diagnostics[0].message, None))
+                if len(names) > 1:
+                    warnings.append(_no_instant(database, error.diagnostics[0].message, None))
                 continue
             session.instants.update(dict.fromkeys(names, instant))
             storage.connection_limits[catalog] -= 1
@@ -51,7 +55,7 @@ def leave_instant_if_loaded(session: Session, sink: str, store: CheckpointStore)
 
 
 def _by_database(session: Session, project: CompiledProject, jobs: Sequence[Job]) -> dict[tuple[str, str], list[str]]:
-    """Return the sources that are to share an instant, by catalog and database.
+    """Return the sources that can share an instant, by catalog and database.
 
     One that may read what the run writes is left out, as it is to see the rows of the jobs before its own.
     """
@@ -67,14 +71,14 @@ def _by_database(session: Session, project: CompiledProject, jobs: Sequence[Job]
         source, connector = storage.sources[name], storage.connectors[joint.catalog]
         if not isinstance(connector, HoldsInstants) or source.location in written:
             continue
-        if connector.reads_in_turn and not (session.is_local and session.scheduler.workers == 1):
+        if connector.reads_in_turn and not (session.is_local and 1 in (session.scheduler.workers, len(jobs))):
             continue
         may_read_others = source.uses_whole_database or joint.native_filter
         # An instant that is read in turn locks all that its sources read, and the run's own sink would wait for it.
         stays = joint.is_replicated and not connector.reads_in_turn
         if stays or not (may_read_others and source.database in databases):
             groups.setdefault((storage.catalogs[name], source.database or ""), []).append(name)
-    return {key: names for key, names in groups.items() if len(names) > 1}
+    return groups
 
 
 def _note_revisions(session: Session, jobs: Sequence[Job], sources: set[str]) -> set[str]:

@@ -200,7 +200,7 @@ def _stage_sink(work: Workspace, extracted: Extracted, sink: OpenSink) -> Staged
     """Stage a sink's rows. If they come in parts, all but the last are committed here."""
     strategy = extracted.planned.strategies[sink.name]
     if strategy.is_current(sink.name):
-        return Staged(sink, strategy, None, [], NextState(), [])
+        return Staged(sink, strategy, None, [], strategy.next_state(sink, 0), [])
     staged = _stage_part(work, extracted, sink, _supplied(work, extracted, sink.name))
     while staged.state.is_partial:
         work.session.control.check()

@@ -73,7 +73,7 @@ class ExplainedMirror:
 
     sink: str
     changes: Literal["log", "compare", "version", "whole"]
-    """`log`: by key. `compare`: by checksums. `version`: whole, unless the sources are as they were. `whole`: always."""
+    """`log`: by key. `compare`: by checksums. `version`: whole, unless the sources are unchanged. `whole`: always."""
     reason: str
     key: tuple[str, ...] = ()
 
@@ -237,6 +237,11 @@ class MirrorProgress:
     """While a first load is unfinished, about how many rows it will have read at its end."""
     rows_loaded: int | None = None
     """How many of those it has committed."""
+    position: str | None = None
+    """In the source's log."""
+    slot: str | None = None
+    log_bytes_held: int | None = None
+    """How much log the server keeps for the slot. None if it has no such slot, or could not be asked."""
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,14 @@ from headrace.contract import Instant, KeepsOpen, PoolsConnections
 from headrace.engines.duckdb.binder import DuckDBBinder
 from headrace.engines.duckdb.database import Database, bytes_in
 from headrace.engines.duckdb.engine import DuckDBEngine
-from headrace.errors import Code, Diagnostics, ProjectError
+from headrace.errors import Code, Diagnostics, ProjectError, RunError
 from headrace.plan.graph import Graph, link
 from headrace.run.control import Control
 from headrace.run.engines import LOCAL, choose_engine
+from headrace.run.mirrors.logged import Logged
 from headrace.run.overwrites import overwrites
 from headrace.run.scheduler import Scheduler, Task
-from headrace.run.storage import connect_catalogs
+from headrace.run.storage import connect_catalogs, misplaced_logs
 from headrace.run.targets import Targets
 from headrace.spec.model import Pipeline, PythonJoint, SinkJoint, SourceJoint
 from headrace.spec.native_values import with_native_values
@@ -60,6 +61,7 @@ class Session(ExitStack):
         self.is_local = self.chosen_engine.type == LOCAL
         self.storage = connect_catalogs(pipeline, self.chosen_engine, self.diagnostics)
         self.diagnostics.extend(overwrites(pipeline, self.storage))
+        self.diagnostics.extend(misplaced_logs(pipeline, self.graph, self.storage))
         # No row has been read, so none is quoted.
         self.diagnostics[:] = [found.outlined() for found in self.diagnostics]
         limit = memory_limit or self.chosen_engine.options.get("memory_limit")
@@ -70,6 +72,8 @@ class Session(ExitStack):
         """By source, the instant that it shares with others; or why it no longer can."""
         self.revisions: dict[str, list[str] | None] = {}
         """By incremental sink, those of its marks from before the instants were taken."""
+        self.logged: dict[str, Logged | RunError] = {}
+        """By mirror, what its source's log says; or why that could not be read."""
         self._binders: dict[int, DuckDBBinder] = {}
         for connector in map(self.storage.connectors.get, self.storage.connection_limits):
             if isinstance(connector, PoolsConnections):

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from headrace.connectors import BUILT_IN, connector_class
-from headrace.contract import Connector, PoolsConnections, Sink, Source, Write
+from headrace.contract import Connector, KeepsLog, PoolsConnections, Sink, Source, Write
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, located, suggest, warning
+from headrace.plan.graph import Graph
 from headrace.spec.documents import Entries
 from headrace.spec.model import Catalog, Engine, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.native import embeddable_filter, embeddable_query
@@ -144,6 +145,21 @@ def _source(joint: SourceJoint, connector: Connector) -> Source:
         with located(native.place):
             embeddable_filter(native.sql, source.dialect)
     return source
+
+
+def misplaced_logs(pipeline: Pipeline, graph: Graph, storage: Catalogs) -> Iterator[Diagnostic]:
+    """Yield an error for each `changes: log` on a source that has no log, or whose sinks are no mirrors."""
+    for name, joint in pipeline.joints.items():
+        if not (isinstance(joint, SourceJoint) and joint.reads_log and name in storage.sources):
+            continue
+        sinks = [sink for sink in map(pipeline.joints.get, graph.descendants([name])) if isinstance(sink, SinkJoint)]
+        if not isinstance(storage.connectors[joint.catalog], KeepsLog):
+            kind = pipeline.catalogs[joint.catalog].type
+            message = f"'changes: log' needs PostgreSQL, MySQL or MariaDB, and a {kind} catalog has no such log."
+            yield Diagnostic(Code.UNSUPPORTED, message, "Remove it. A mirror needs none.", joint.where("changes"))
+        elif sinks and not any(sink.mirror for sink in sinks):
+            message = f"'changes: log' is for mirrors, and '{sinks[0].label}' is none."
+            yield Diagnostic(Code.BAD_SETTING, message, "Make the sink a mirror, or remove it.", joint.where("changes"))
 
 
 def ignored_options(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnostic]:

@@ -11,7 +11,7 @@ from math import ceil
 import pyarrow as pa
 
 from headrace.contract import Checksum, Meter, Sink, Stored, SumsTogether, SurveysTogether, Write
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, RunError
 from headrace.plan.mirrors import MirrorPlan
 from headrace.run.compiling import CompiledProject
 from headrace.run.job_graph import Job
@@ -39,8 +39,8 @@ class _Trusted:
     work: Workspace
     method: Method
     comparing: Comparing
-    total: Checksum
-    """That of the source's rows when they were loaded."""
+    total: Checksum | None
+    """That of the source's rows when they were loaded. None if the log says that they are unchanged."""
 
 
 def unchanged_jobs(
@@ -90,12 +90,14 @@ def _unchanged(instant: SumsTogether, batch: Sequence[Workspace], _: object) -> 
     try:
         surveyed = zip(batch, list(_survey(batch)), strict=True)
         trusted = [mirror for work, stored in surveyed if stored and (mirror := _trusted(work, stored))]
-        reads = [(session.storage.sources[mirror.comparing.source], mirror.comparing.request) for mirror in trusted]
+        compared = [mirror for mirror in trusted if mirror.total]
+        reads = [(session.storage.sources[mirror.comparing.source], mirror.comparing.request) for mirror in compared]
         totals = instant.totals(reads) if reads else ()
     except HeadraceError:
         session.control.check()
         return []
-    return [mirror for mirror, total in zip(trusted, totals, strict=True) if total == mirror.total]
+    same = [mirror for mirror, total in zip(compared, totals, strict=True) if total == mirror.total]
+    return [*same, *(mirror for mirror in trusted if not mirror.total)]
 
 
 def _survey(batch: Sequence[Workspace]) -> Iterator[Stored | None]:
@@ -142,9 +144,15 @@ def _trusted(work: Workspace, stored: Stored) -> _Trusted | None:
     if state.primary_key not in ((), _plan(work.project, name).primary_key):
         return None
     method = choose_method(work, work.project, name)
-    if method.digest != state.digest or not method.comparing or not (ranges := stored_ranges(state, label)):
+    if method.digest != state.digest or not method.comparing:
         return None
-    return _Trusted(work, method, method.comparing, ranges.total)
+    if (logged := work.session.logged.get(name)) is None:
+        ranges = None if state.log else stored_ranges(state, label)
+        return _Trusted(work, method, method.comparing, ranges.total) if ranges else None
+    if isinstance(logged, RunError) or logged.is_news(state, follows=work.options.follows):
+        return None
+    keys = logged.keys_for(state, method.comparing.key)
+    return None if keys is None or len(keys) else _Trusted(work, method, method.comparing, None)
 
 
 def _recorded(mirror: _Trusted) -> Workspace:
@@ -152,7 +160,12 @@ def _recorded(mirror: _Trusted) -> Workspace:
     work, session, [name] = mirror.work, mirror.work.session, mirror.work.job.sinks
     scan = Scan(session, mirror.comparing.source)
     scan.explained = mirror.comparing.explained
-    scan.add(Meter(bytes_read=0, rows_total=mirror.total.rows if mirror.comparing.request.is_whole else None))
+    scan.add(
+        Meter(
+            bytes_read=0,
+            rows_total=total.rows if (total := mirror.total) and mirror.comparing.request.is_whole else None,
+        )
+    )
     session.control.report_rows(scan.joint.label, 0, 0, is_over=True)
     work.scans.append(scan)
     work.mirrors[name] = mirror.method.explained

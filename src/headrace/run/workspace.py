@@ -106,7 +106,7 @@ class Workspace(ExitStack):
     def _with_table(self, found: Diagnostic) -> Diagnostic:
         """Have a diagnostic name the job's table if that is replicated, as all such tables have one place."""
         joints = [self.session.pipeline.joints[name] for name in self.job.sinks]
-        if len(joints) != 1 or not joints[0].is_replicated or found.code == Code.UNREACHABLE:
+        if len(joints) != 1 or not joints[0].is_replicated or found.code in (Code.UNREACHABLE, Code.LOG_SETUP):
             return found
         label = joints[0].label
         if re.search(rf"['.]{re.escape(label.rpartition('.')[2])}(?!\w)", found.message):

@@ -2,6 +2,7 @@
 
 from headrace.connectors.database.connector import ServerConnector
 from headrace.connectors.postgres.instant import PostgresInstant
+from headrace.connectors.postgres.log.reader import PostgresLog
 from headrace.connectors.postgres.server import PostgresServer
 from headrace.connectors.postgres.sink import PostgresSink
 from headrace.connectors.postgres.source import PostgresSource
@@ -15,6 +16,7 @@ class PostgresConnector(ServerConnector):
     source_class = PostgresSource
     sink_class = PostgresSink
     hold_instant = PostgresInstant
+    change_log = PostgresLog
     reads_in_turn = False
     list_tables = staticmethod(list_tables)
     whereabouts = staticmethod(whereabouts)

@@ -64,6 +64,8 @@ class PostgresOptions(ServerOptions, frozen=True, kw_only=True):
     connect_timeout: Annotated[int, msgspec.Meta(ge=1)] | None = None
     connections: Annotated[int, msgspec.Meta(ge=1, le=256)] | None = None
     split_rows: Annotated[int, msgspec.Meta(ge=1)] = 250_000
+    slot: Annotated[str, msgspec.Meta(pattern="^[a-z0-9_]{1,63}$")] | None = None
+    publication: Annotated[str, msgspec.Meta(min_length=1)] | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,9 @@ class PostgresServer:
     @classmethod
     def of(cls, given: Mapping[str, object], root: Path, pool: ConnectionPool[PGconn] | None = None) -> Self:
         options = parse_options(PostgresOptions, given, "a postgres catalog")
+        if options.slot and not options.publication:
+            hint = "Name one that was made before the slot. A slot cannot decode a publication that is younger."
+            raise ProjectError(Code.BAD_SETTING, "'slot' needs a 'publication' beside it.", hint)
         if options.connections and "max_connections" not in given:
             # One more connection holds the snapshot.
             limit = max(options.max_connections, options.connections + 1)

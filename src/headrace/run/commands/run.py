@@ -11,6 +11,7 @@ from headrace.run.gone_tables import gone_tables
 from headrace.run.instants import one_instant
 from headrace.run.job import run_job
 from headrace.run.job_graph import Job, find_chains, plan_jobs
+from headrace.run.logs import Logs
 from headrace.run.options import RunOptions
 from headrace.run.overwrites import hidden_overwrites
 from headrace.run.results import RunReport
@@ -43,7 +44,9 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         message = "There is no active sink, so nothing was written."
         project.diagnostics.append(warning(Code.USAGE, message, hint).outlined())
     jobs, tasks = plan_jobs(session, sinks, checks, chains, options.full_refresh), []
-    with one_instant(session, project, jobs) as warnings:
+    logs = Logs(session, project, options, jobs)
+    with one_instant(session, project, jobs, logs.sources) as warnings:
+        logs.read()
         unchanged = unchanged_jobs(session, project, options, jobs)
         for job in jobs:
             if job.number in unchanged:
@@ -52,7 +55,8 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
                 joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
                 tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
         outcomes = session.run(tasks)
-    project.diagnostics.extend(warnings)
+    logs.release()
+    project.diagnostics.extend([*logs.warnings, *warnings])
     committed = {name for work in outcomes for name in work.committed}
     for replication in session.pipeline.replications:
         if set(replication.sinks) <= set(sinks) and not committed.isdisjoint(replication.sinks):

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from headrace.contract import Sink
-from headrace.errors import Code, ProjectError, RunError, located, suggest
+from headrace.contract import LogPosition, Sink
+from headrace.errors import Code, Diagnostic, ProjectError, RunError, located, suggest, warning
 from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.compiling import compile_to_read
+from headrace.run.logs import log_groups
 from headrace.run.mirrors.key_ranges import stored_ranges
 from headrace.run.options import RunOptions
 from headrace.run.results import FilterRange, MirrorProgress, SinkState, States, marks_of
@@ -24,22 +25,25 @@ from headrace.state.checkpoint import Marks, MirrorState, Region, StreamState
 
 def show(session: Session, names: Sequence[str]) -> States:
     """Return each mark with the filters that were in force over each range, and how far each mirror is."""
-    shown = []
-    for name in session.targets.incremental_sinks(names, mirrors=True):
+    shown, warnings, sinks = [], list[Diagnostic](), session.targets.incremental_sinks(names, mirrors=True)
+    held = _bytes_held(session, sinks, warnings)
+    for name in sinks:
         with _opened(session, name) as (joint, sink):
             store = CheckpointStore(sink, joint.label)
             if joint.mirror:
-                shown.append(
-                    SinkState(joint.label, mirror=_progress(store.mirror, joint.label) if store.mirror else None)
-                )
+                progress = _progress(store.mirror, joint.label, held.get(name)) if store.mirror else None
+                shown.append(SinkState(joint.label, mirror=progress))
             else:
                 shown += [_shown(state) for state in _chosen(session, names, joint, store)] or [SinkState(joint.label)]
-    return States(diagnostics=tuple(session.diagnostics), states=tuple(shown))
+    return States(diagnostics=(*session.diagnostics, *warnings), states=tuple(shown))
 
 
-def reset(session: Session, names: Sequence[str]) -> States:
-    """Forget the marks and checksums, and keep the rows. A checkpoint that cannot be read goes as a whole."""
-    for name in session.targets.incremental_sinks(names, mirrors=True):
+def reset(session: Session, names: Sequence[str], drop_slot: bool) -> States:
+    """Forget the marks, checksums and positions, and keep the rows. An unreadable checkpoint goes as a whole."""
+    sinks = session.targets.incremental_sinks(names, mirrors=True)
+    if drop_slot:
+        session.diagnostics.extend(_drop_slots(session, sinks))
+    for name in sinks:
         with _opened(session, name) as (joint, sink):
             sink.recover()
             try:
@@ -49,8 +53,9 @@ def reset(session: Session, names: Sequence[str]) -> States:
                     raise
                 CheckpointStore(sink, joint.label, RunOptions(full_refresh=True)).commit([], [])
                 continue
-            if joint.mirror and store.mirror:
-                store.commit_mirror(sink, [], MirrorState(rows=store.mirror.rows, primary_key=store.mirror.primary_key))
+            if joint.mirror and (old := store.mirror):
+                log = LogPosition(name=old.log.name) if old.log and old.log.name and not drop_slot else None
+                store.commit_mirror(sink, [], MirrorState(rows=old.rows, primary_key=old.primary_key, log=log))
                 continue
             # While other streams stay, an empty state has to say that the table holds rows of this source too.
             states = _chosen(session, names, joint, store)
@@ -87,6 +92,34 @@ def set_marks(session: Session, names: Sequence[str], values: Mapping[str | None
                 state = structs.replace(state, barren=not store.stored.has_rows)
                 store.commit([], [StateChange(position.stored, state, lambda: iter(()))])
     return replace(show(session, names), diagnostics=tuple(project.diagnostics))
+
+
+def _bytes_held(session: Session, sinks: Sequence[str], warnings: list[Diagnostic]) -> dict[str, int | None]:
+    """Return, by mirror, how much log its slot holds back. A source that cannot be asked is only a warning."""
+    held: dict[str, int | None] = {}
+    for group in log_groups(session, sinks)[0]:
+        try:
+            held |= dict.fromkeys(group.positions, group.open(session).bytes_held() if group.name else None)
+        except RunError as error:
+            warnings += (found.as_warning() for found in error.diagnostics)
+    return held
+
+
+def _drop_slots(session: Session, sinks: Sequence[str]) -> Iterator[Diagnostic]:
+    """Drop the slots of these mirrors, if no other mirror of the project reads one. Yields warnings."""
+    groups, unread = log_groups(session, sinks)
+    for error in unread.values():
+        raise error
+    groups = [group for group in groups if any(own and own.name for own in map(group.positions.get, sinks))]
+    for group in groups:
+        if others := [name for name, own in group.positions.items() if own and name not in sinks]:
+            message = f"'{session.targets.sink_joints[others[0]].label}' reads the slot {group.name} too."
+            raise ProjectError(Code.USAGE, message, "Name all its mirrors, or none. Nothing was changed.")
+    if not groups:
+        yield warning(Code.NO_EFFECT, "No slot was dropped: none of these sinks reads one with 'changes: log'.", None)
+    for group in groups:
+        (log := group.open(session)).drop()
+        yield from log.warnings
 
 
 def _marks(cursor: WatermarkCursor, values: Mapping[str | None, str]) -> Marks:
@@ -126,11 +159,14 @@ def _emptied(state: StreamState) -> StreamState:
     return StreamState(id=state.id, sink=state.sink, source=state.source, table=state.table, columns=state.columns)
 
 
-def _progress(state: MirrorState, sink: str) -> MirrorProgress:
-    if (ranges := stored_ranges(state, sink)) is None:
-        return MirrorProgress(state.rows, 0)
-    loaded = None if state.rows_expected is None else ranges.rows
-    return MirrorProgress(state.rows, len(ranges.checksums), state.rows_expected, loaded)
+def _progress(state: MirrorState, sink: str, bytes_held: int | None) -> MirrorProgress:
+    progress = MirrorProgress(state.rows, 0)
+    if ranges := stored_ranges(state, sink):
+        loaded = None if state.rows_expected is None else ranges.rows
+        progress = MirrorProgress(state.rows, len(ranges.checksums), state.rows_expected, loaded)
+    if state.log:
+        return replace(progress, position=state.log.position, slot=state.log.name or None, log_bytes_held=bytes_held)
+    return progress
 
 
 def _shown(state: StreamState) -> SinkState:

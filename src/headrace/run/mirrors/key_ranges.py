@@ -1,6 +1,7 @@
 """The ranges into which a mirror divides its keys, each with the checksum of its rows."""
 
 from base64 import b64decode, b64encode
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from headrace.state.checkpoint import MirrorState, damaged
 
 Key: TypeAlias = tuple[Any, ...]
 
+_BATCH_KEYS = 20_000
 _FIGURES = [pa.field("__hr_rows", pa.int64()), pa.field("__hr_total", pa.uint64())]
 
 
@@ -46,12 +48,36 @@ class KeyRanges:
                 checksums.append(own)
         return KeyRanges(self.key, bounds, checksums)
 
+    def voided(self, values: pa.Array) -> "KeyRanges":
+        """Give a checksum that no rows have to each range in which the key's first column may have one of `values`.
+
+        Such ranges are joined with their like, so that a mirror which follows a log stores less and less.
+        """
+        starts, numbers = [bound[0] for bound in self.bounds], {0} if values.null_count else set()
+        find_first = bisect_right if len(self.key) == 1 else bisect_left
+        for offset in range(0, len(values), _BATCH_KEYS):
+            for value in values.slice(offset, _BATCH_KEYS).drop_null().to_pylist():
+                numbers.update(range(find_first(starts, value), bisect_right(starts, value) + 1))
+        bounds, checksums = list[Key](), list[Checksum]()
+        for number, own in enumerate(self.checksums):
+            own = Checksum(max(own.rows, 1), 0) if number in numbers else own
+            if checksums and _is_void(own) and _is_void(checksums[-1]):
+                checksums[-1] = Checksum(checksums[-1].rows + own.rows, 0)
+            else:
+                bounds += self.bounds[number - 1 : number] if number else ()
+                checksums.append(own)
+        return KeyRanges(self.key, bounds, checksums)
+
     def encode(self) -> str:
         """Return the text that a checkpoint holds: an Arrow stream in Base64, with a row for each range."""
         starts = [(None,) * len(self.key), *self.bounds]
         rows = [(*start, *checksum) for start, checksum in zip(starts, self.checksums, strict=True)]
         batch = as_batch(rows, pa.schema([*self.key, *_FIGURES]))
         return b64encode(serialize(batch, pa.ipc.IpcWriteOptions(compression="zstd")).to_pybytes()).decode()
+
+
+def _is_void(checksum: Checksum) -> bool:
+    return bool(checksum.rows and not checksum.total)
 
 
 def stored_ranges(state: MirrorState, sink: str) -> KeyRanges | None:

@@ -49,7 +49,7 @@ class Method:
 
 
 def choose_method(work: Workspace, project: CompiledProject, name: str) -> Method:
-    """Return the way that reads least: checksums of ranges; the versions of the sources; or else every row."""
+    """Return the way that reads least: the log; checksums of ranges; the sources' versions; or else every row."""
     plan, sources = project.sinks[name], work.session.storage.sources
     assert plan.mirror is not None
     label, keys = plan.joint.label, plan.mirror.keys
@@ -62,9 +62,14 @@ def choose_method(work: Workspace, project: CompiledProject, name: str) -> Metho
     if isinstance(found, Comparing):
         columns = pa.schema(map(project.schemas[found.source].field, found.request.columns))
         reason = f"the database computes a checksum for each range of {', '.join(found.key.names)}"
-        return Method(
-            ExplainedMirror(label, "compare", reason, keys), _digest(project, name, joints, [columns, found.key]), found
-        )
+        explained, joint = ExplainedMirror(label, "compare", reason, keys), project.joints[found.source].joint
+        if isinstance(joint, SourceJoint) and joint.reads_log:
+            reason = f"the rows are read by {', '.join(found.key.names)}, and compared where the log cannot tell"
+            obstacle = _obstacle_to_log(joint, joints)
+            explained = (
+                instead_of_log(explained, obstacle) if obstacle else replace(explained, changes="log", reason=reason)
+            )
+        return Method(explained, _digest(project, name, joints, [columns, found.key]), found)
     read = [joint.joint.name for joint in joints if joint.source]
     versions = [sources[other].version() if other in project.schemas else None for other in read]
     if None in versions:
@@ -74,6 +79,19 @@ def choose_method(work: Workspace, project: CompiledProject, name: str) -> Metho
     reason = "the version or the list of files of each source tells whether it has changed"
     digest = _digest(project, name, joints, [project.schemas[other] for other in read], versions)
     return Method(ExplainedMirror(label, "version", reason, keys), digest)
+
+
+def instead_of_log(mirror: ExplainedMirror, obstacle: str) -> ExplainedMirror:
+    return replace(mirror, changes="compare", reason=f"the log is not used, as {obstacle}")
+
+
+def _obstacle_to_log(source: SourceJoint, joints: Sequence[CompiledJoint]) -> str | None:
+    """Say why the pipeline's rows could change though the table's do not."""
+    if source.table.query or source.native_filter:
+        return f"a {'query' if source.table.query else 'native_filter'} can give other rows with no entry in it"
+    if obstacle_to_reuse(joints):
+        return "a filter asks for the time, so that rows come and go with no entry in it"
+    return None
 
 
 def _comparing(

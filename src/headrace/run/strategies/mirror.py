@@ -1,21 +1,23 @@
 """The strategy of a mirror: it finds the stale keys, reads their rows, and has the table hold just those for them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
-from headrace.contract import Window
-from headrace.errors import Code
+from headrace.contract import KeepsLog, Meter, Subscription, Window
+from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.filters import FALSE, TRUE, Filter, any_of
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import SinkPlan
+from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution
+from headrace.run.logs import log_source
 from headrace.run.mirrors.load import MirrorLoad
-from headrace.run.mirrors.method import Comparing, choose_method
-from headrace.run.mirrors.range_filters import filter_for
+from headrace.run.mirrors.logged import Logged
+from headrace.run.mirrors.method import Comparing, Method, choose_method, instead_of_log
 from headrace.run.mirrors.ranges import RangeComparer
 from headrace.run.mirrors.table import MirrorTable, table_schema
 from headrace.run.numbered_rows import NumberedRows, RowFilter
@@ -47,6 +49,7 @@ class MirrorStrategy(Strategy):
         assert plan is not None
         self.work.mirrors[sink.name] = method.explained
         if sink.options.dry_run:
+            self._explain_log(sink.name, method)
             return ScanRequirements()
         assert sink.store is not None
         table, stored, is_empty = MirrorTable(self.work, sink, plan), sink.store.mirror, not sink.store.stored.has_rows
@@ -58,8 +61,46 @@ class MirrorStrategy(Strategy):
             self.doubts_types |= bool(method.comparing and stored.ranges and not is_same)
         is_first_load = is_empty or bool(is_trusted and stored and stored.rows_expected is not None)
         in_steps = is_first_load and not self.work.session.targets.checks_on([sink.name])
-        self._loads[sink.name] = MirrorLoad(plan, method, table, stored, is_trusted, is_empty, in_steps)
+        self._loads[sink.name] = load = MirrorLoad(plan, method, table, stored, is_trusted, is_empty, in_steps)
+        self._take_changes(sink, load)
         return ScanRequirements()
+
+    def _explain_log(self, sink: str, method: Method) -> None:
+        """Ask the database whether its log would serve a mirror."""
+        if method.comparing and method.explained.changes == "log":
+            storage, name = self.work.session.storage, method.comparing.source
+            connector = storage.connectors[storage.catalogs[name]]
+            assert isinstance(connector, KeepsLog)
+            log = connector.change_log(storage.sources[name], None)
+            if obstacle := log.obstacles([Subscription(storage.sources[name], method.comparing.key)])[0]:
+                self.work.mirrors[sink] = instead_of_log(method.explained, obstacle)
+
+    def _take_changes(self, sink: OpenSink, load: MirrorLoad) -> None:
+        """Give a load its next position in the log, and its stale keys if the log can be trusted with them."""
+        work, explained, comparing = self.work, load.method.explained, load.method.comparing
+        if isinstance(logged := work.session.logged.get(sink.name), RunError):
+            raise logged
+        if logged is None:
+            state = stored_document(sink.sink)[1].mirror if sink.options.full_refresh else load.stored
+            if state and log_source(work.session, sink.name):
+                load.position = state.log  # A repair leaves it where it is.
+            elif state and state.log and state.log.name:
+                message = f"'{explained.sink}' no longer reads the slot {state.log.name}, which keeps the server's log."
+                hint = f"Unless other mirrors read it, drop it: SELECT pg_drop_replication_slot('{state.log.name}');"
+                work.diagnostics.append(warning(Code.LOG_HELD, message, hint).outlined())
+            return
+        load.position = logged.changes.position
+        if comparing and explained.changes == "log":
+            load.keys = logged.keys_for(load.stored, comparing.key) if load.stored and load.is_trusted else None
+            load.in_steps &= load.keys is None
+            if load.keys is None:
+                reason = logged.changes.reason or "its pipeline or its table is not as at the stored position"
+                work.mirrors[sink.name] = instead_of_log(explained, reason)
+            if logged.changes.is_gap:
+                message = (
+                    f"The log has a gap for '{explained.sink}', as {logged.changes.reason}. It is compared instead."
+                )
+                work.diagnostics.append(warning(Code.LOG_GAP, message, None).outlined())
 
     def sources_of(self, sink: str) -> Collection[str]:
         if sink in self._loads and self.is_current(sink):
@@ -71,8 +112,7 @@ class MirrorStrategy(Strategy):
         return {source: _scan(sinks.values(), TRUE) for source, sinks in self._comparing().items()}
 
     def is_current(self, sink: str) -> bool:
-        load = self._loads[sink]
-        return load.is_trusted and (load.method.comparing is None or bool(load.found and not load.found.stale))
+        return self._loads[sink].is_current
 
     def extract(self, execution: Execution, source: str) -> Mapping[str | None, Rows]:
         sinks, scan, work = self._comparing()[source], execution.scan(source), self.work
@@ -82,8 +122,11 @@ class MirrorStrategy(Strategy):
             for name, comparing in sinks.items():
                 load, request, key = self._loads[name], comparing.request, comparing.key
                 load.in_steps &= name not in execution.plan.over_limit
-                comparer = RangeComparer(scan.source, snapshot, request, key, load.plan.settings.chunk_rows)
-                load.compare(comparer, scan, stack if len(sinks) == 1 and not is_spilled else None)
+                if isinstance(logged := work.session.logged.get(name), Logged):
+                    scan.add(Meter(bytes_read=logged.changes.bytes_read))
+                if load.keys is None:
+                    comparer = RangeComparer(scan.source, snapshot, request, key, load.plan.settings.chunk_rows)
+                    load.compare(comparer, scan, stack if len(sinks) == 1 and not is_spilled else None)
             behind = {name: self._loads[name] for name in sinks if not self.is_current(name)}
 
             def read(keys: Filter) -> Rows:
@@ -91,11 +134,7 @@ class MirrorStrategy(Strategy):
 
             found: dict[str | None, Rows] = {}
             if len(behind) > 1 or source in self._read_whole or (behind and is_spilled):
-                stale = (
-                    filter_for(load.found.ranges, load.found.stale, load.found.ranges.key.names)
-                    for load in behind.values()
-                    if load.found
-                )
+                stale = (load.stale(sinks[name].key.names, of_all_steps=True) for name, load in behind.items())
                 spilled = read(TRUE if source in self._read_whole else any_of(stale)).spilled()
                 numbered = NumberedRows(spilled, work.scratch, work.session.now)
                 self._readers[source], found[None] = lambda keys: numbered.rows(RowFilter(keys)), numbered.rows()
@@ -113,8 +152,10 @@ class MirrorStrategy(Strategy):
 
     def next_state(self, sink: OpenSink, rows_staged: int) -> NextState:
         load = self._loads[sink.name]
-        counts, state = load.table.count(rows_staged), load.next_state()
+        counts, state = None if load.is_current else load.table.count(rows_staged), load.next_state()
         has_news = sink.write.incremental and state != load.stored
+        if load.is_current and isinstance(logged := self.work.session.logged.get(sink.name), Logged) and load.stored:
+            has_news = logged.is_news(load.stored, follows=sink.options.follows)
         return NextState(has_news=has_news, mirror=state, counts=counts, is_partial=len(load.steps) > 1)
 
     def next_part(self, sink: OpenSink) -> Mapping[str, Rows]:
@@ -124,11 +165,16 @@ class MirrorStrategy(Strategy):
         load.stored = None
         return {load.method.comparing.source: self._rows(load)}
 
+    def acknowledge(self, sink: OpenSink, state: NextState) -> Iterable[Diagnostic]:
+        if state.mirror and state.has_news and isinstance(logged := self.work.session.logged.get(sink.name), Logged):
+            logged.stored = state.mirror.log
+        return ()
+
     def _comparing(self) -> dict[str, dict[str, Comparing]]:
-        """Return what is compared, by source and sink."""
+        """Return what is read by stale keys, by source and sink. A mirror for which the log has none is left out."""
         found: dict[str, dict[str, Comparing]] = {}
         for name, load in self._loads.items():
-            if comparing := load.method.comparing:
+            if (comparing := load.method.comparing) and not (load.keys is not None and load.is_current):
                 found.setdefault(comparing.source, {})[name] = comparing
         return found
 

@@ -1,0 +1,1 @@
+"""Reads the changed keys from PostgreSQL's log, by logical decoding with `pgoutput` on an ordinary connection."""
