@@ -1,7 +1,7 @@
 """Reads the databases' logs for the mirrors of a run, and lets the servers drop what every sink has committed."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -123,12 +123,12 @@ class Logs:
                 for name, changes in zip(subscriptions, log.read(), strict=True):
                     self._session.logged[name] = Logged(group.positions[name], changes)
 
-    def release(self) -> None:
+    def release(self, succeeded: Container[str]) -> None:
         """Tell each server what all its mirrors have committed by now. A failure costs no row, so it is a warning."""
         for group, log, _ in self._open:
             now = {name: self._session.logged.get(name) for name in group.positions}
             stored = group.positions | {name: own.stored for name, own in now.items() if isinstance(own, Logged)}
-            behind = [name for name, own in stored.items() if own and own.position and own == group.positions[name]]
+            behind = [name for name, own in stored.items() if own and own.position and name not in succeeded]
             found: list[Diagnostic] = []
             try:
                 with self._session.control.stopping(log.cancel):

@@ -114,7 +114,7 @@ def test_a_run_that_ends_between_the_commit_and_the_release(loaded, monkeypatch)
     loaded.execute("UPDATE t SET n = 0 WHERE id = 10")
     end = loaded.end_of_log()
     with monkeypatch.context() as patch:
-        patch.setattr(logs.Logs, "release", lambda _: None)
+        patch.setattr(logs.Logs, "release", lambda *_: None)
         loaded.run()
     loaded.execute("UPDATE t SET n = 0 WHERE id = 20")
     assert not loaded.has_released(end) and loaded.by_log() == 1 and loaded.has_released(end)

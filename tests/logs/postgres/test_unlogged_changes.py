@@ -70,8 +70,8 @@ def test_key_columns_that_the_old_row_lacks(mirror):
 )
 def test_a_change_of_the_definition_is_compared_once(mirror, change):
     mirror.execute("CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TYPE size AS ENUM ('s')")
-    mirror.execute("CREATE TYPE box AS (sizes size[]); CREATE DOMAIN feeling AS mood")
-    mirror.create("id int PRIMARY KEY, m feeling, b box, n int", [(1, "sad", "({s})", 1), (2, "glad", None, 2)])
+    mirror.execute("CREATE TYPE parcel AS (sizes size[]); CREATE DOMAIN feeling AS mood")
+    mirror.create("id int PRIMARY KEY, m feeling, b parcel, n int", [(1, "sad", "({s})", 1), (2, "glad", None, 2)])
     mirror.run()
     mirror.execute(change)
     assert "HR-313" not in mirror.by_comparing("altered, truncated or rewritten")

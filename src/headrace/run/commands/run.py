@@ -55,9 +55,9 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
                 joints = [*job.sinks, *job.checks, *targets.checks_on(job.sinks)]
                 tasks.append(session.task(partial(load, session, project, options, job), joints, job.after))
         outcomes = session.run(tasks)
-    logs.release()
-    project.diagnostics.extend([*logs.warnings, *warnings])
     committed = {name for work in outcomes for name in work.committed}
+    logs.release(committed)
+    project.diagnostics.extend([*logs.warnings, *warnings])
     for replication in session.pipeline.replications:
         if set(replication.sinks) <= set(sinks) and not committed.isdisjoint(replication.sinks):
             project.diagnostics.extend(gone_tables(session, replication))

@@ -91,7 +91,9 @@ class PostgresLog:
                 answer.position = LogPosition(name=self._name)
             if not lacks:
                 with transaction(connection):
-                    self._note_positions(connection, found)
+                    fresh = self._resume_all(connection, found)
+                if self._identity:
+                    self._start_anew(connection, fresh)
 
     def read(self) -> Sequence[Changes]:
         if self._visible:
@@ -157,29 +159,39 @@ class PostgresLog:
             raise RunError.of([problem])
         self.warnings.append(problem.as_warning())
 
-    def _note_positions(self, connection: PostgresConnection, found: Sequence[Family | str]) -> None:
-        """Find the mirrors whose stored position holds. The others are to be compared, and get a new one."""
+    def _resume_all(
+        self, connection: PostgresConnection, found: Sequence[Family | str]
+    ) -> list[tuple[_Answer, Family]]:
+        """Give a listener to each mirror whose stored position holds. Returns the others that are published."""
         publication = self._publication = find_publication(connection, self._setup.publication or "")
         state = Slot(connection, self._name).state()
         if not (publication and state and state.start):
-            return
+            return []
         ((self._identity, flushed),) = connection.ask(_NOW)
         self._start, budget, fresh = to_number(flushed), KeyBudget(), []
         for answer, family in zip(self._answers, found, strict=True):
             if isinstance(family, str) or not self._is_published(answer, family, publication):
                 continue
             answer.table, table = cast("int", _table_of(answer.subscription)), " ".join(family.digests(publication))
-            answer.position = LogPosition(name=self._name, position=flushed, server=self._identity, table=table)
+            answer.position = LogPosition(name=self._name, server=self._identity, table=table)
             if (start := self._resume(answer, state.start)) is None:
                 fresh.append((answer, family))
                 continue
             key, rows = answer.subscription.key, sum(table.rows_estimated for table in family.leaves)
             answer.listener = Listener(key.names, start, ChangedKeys(key, partial(to_batch, key), rows, budget))
-        # An open transaction may have written before its table was published, or have its commit before `flushed`.
+        return fresh
+
+    def _start_anew(self, connection: PostgresConnection, fresh: Sequence[tuple[_Answer, Family]]) -> None:
+        """Note what is visible, and give the end of the log as a position to the mirrors that are to be compared.
+
+        An open transaction may have written before its table was published, or have its commit before that end.
+        """
+        self._start = flushed_end(connection) if fresh else self._start
         self._visible, writers = await_writers(connection, {table.oid for _, own in fresh for table in own.leaves})
         for answer, family in fresh:
-            waits = {writer for table in family.leaves for writer in writers.get(table.oid, ())}
-            answer.position = replace(cast("LogPosition", answer.position), waits_for=tuple(sorted(waits)))
+            assert answer.position is not None
+            waits = sorted({writer for table in family.leaves for writer in writers.get(table.oid, ())})
+            answer.position = replace(answer.position, position=to_text(self._start), waits_for=tuple(waits))
 
     def _is_published(self, answer: _Answer, family: Family, publication: Publication) -> bool:
         if (cause := family.unpublished(publication, self._setup.publication or "")) is None:
