@@ -95,8 +95,9 @@ class MariaDBServer:
         Database(self, None).execute(f"CREATE DATABASE {name}")
         return Database(self, name)
 
-    def restart(self, *, kill: bool = False) -> None:
-        """Stops or kills the server, and starts it on the same port."""
+    def restart(self, *, kill: bool = False, settings: tuple[str, ...] = ()) -> None:
+        """Stops or kills the server, and starts it on the same port, from now on with these further options."""
+        self._command += settings
         self._process.send_signal(signal.SIGKILL if kill else signal.SIGTERM)
         self._process.wait()
         self._launch()
@@ -109,7 +110,8 @@ class MariaDBServer:
             self.tls = {"sslmode": "verify-full", "sslrootcert": str(certificate)}
             server = [server_folder(self.name) / "bin/mysqld", *common, *_MYSQL]
             server += [f"--ssl-cert={certificate}", f"--ssl-key={key}"]
-            install = [*server, "--skip-log-bin", "--initialize-insecure"]
+            lasting = [setting for setting in self._settings if setting.startswith("--lower-case-table-names")]
+            install = [*server, *lasting, "--skip-log-bin", "--initialize-insecure"]
         else:
             self.tls = {"sslmode": "disable"}
             server = [_find("mariadbd"), *common, *_MARIADB]

@@ -37,6 +37,8 @@ class MySQLRelation(SourceRelation[MySQLColumn]):
 
     engine: str | None = None
     """None for a view or a query."""
+    name: tuple[str, str] | None = None
+    """Its database and its own name, as the server spells them. None for a view or a query."""
 
     @property
     def has_snapshots(self) -> bool:
@@ -63,7 +65,7 @@ def describe_table(connection: MySQLConnection, relation: MySQLRelation, schema:
     key = () if engines[0].upper() == "MRG_MYISAM" else ask(_KEY)
     facts = {row[0]: row[1:] for row in connection.rows(_COLUMNS.format(named))}
     columns = tuple(_described(c, *facts[c.name]) if c.name in facts else c for c in relation.columns)
-    return MySQLRelation(relation.sql, columns, key, engines[0])
+    return MySQLRelation(relation.sql, columns, key, engines[0], (schema.decode(), table.decode()))
 
 
 def _described(column: MySQLColumn, declared: str, charset: str, is_ordered: str) -> MySQLColumn:

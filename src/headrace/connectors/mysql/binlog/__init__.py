@@ -1,0 +1,1 @@
+"""Finds the keys that have changed in the row binlog of MySQL or MariaDB."""
