@@ -49,15 +49,16 @@ def column_definitions(parquet: Path) -> str:
 
 
 class Data(ExitStack):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, logical: bool = False) -> None:
         super().__init__()
+        self._logical = logical
         self._folder = folder
         self._databases: dict[float, Database] = {}
         self._loaded: set[tuple[str, float]] = set()
 
     @cached_property
     def server(self) -> PostgresServer:
-        server = self.enter_context(PostgresServer())
+        server = self.enter_context(PostgresServer(logical=self._logical))
         admin = Database(server, "postgres")
         for name, value in _SETTINGS.items():
             admin.execute(f"ALTER SYSTEM SET {name} = '{value}'")

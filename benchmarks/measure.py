@@ -63,7 +63,7 @@ def _watch(launcher: subprocess.Popen, timeout: float) -> int:
         # A child shows its parent's memory until it starts its own program, so it is listed now and read later.
         family = set(_descendants(launcher.pid))
         time.sleep(_SAMPLE_SECONDS)
-        peak = max(peak, sum(map(_resident_bytes, family)))
+        peak = max(peak, sum(map(resident_bytes, family)))
     return peak
 
 
@@ -75,7 +75,7 @@ def _descendants(pid: int) -> list[int]:
     return [found for child in children for found in (child, *_descendants(child))]
 
 
-def _resident_bytes(pid: int) -> int:
+def resident_bytes(pid: int) -> int:
     with suppress(OSError):
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return 0

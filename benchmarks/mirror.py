@@ -24,7 +24,6 @@ FIRST, SAME, CHANGED, RESUMED = "first load", "no change", "100 changes", "first
 _STEPS = 20
 """The commits of the first load that is killed."""
 _RUNS = ["Sink", "Run", "Seconds", "Peak MB", "MB reported", "MB received", "MB sent"]
-_TARGETS = ["Sink", "Figure", "Measured", "Target", "Verdict"]
 
 
 @dataclass
@@ -76,12 +75,7 @@ class SinkBench:
             figures = [f"{run.seconds:.2f}", f"{run.megabytes:.0f}", f"{run.bytes_read / 1e6:.2f}", "", ""]
             yield [self.sink, f"{name}, {times} times the rows", *figures]
 
-    def verdicts(self) -> Iterator[list[str]]:
-        for figure, value, limit, form in self._targets():
-            verdict = "met" if value <= limit else "**missed**"
-            yield [self.sink, figure, format(value, form), f"at most {format(limit, form)}", verdict]
-
-    def _targets(self) -> Iterator[tuple[str, float, float, str]]:
+    def targets(self) -> Iterator[tuple[str, float, float, str]]:
         """Yield the name of each figure, its value, its limit, and the format of both."""
         seconds = {name: median(run.seconds for run in runs) for name, runs in self.timed.items()}
         wire = {name: run.received + run.sent for name, run in self.proxied.items()}
@@ -142,7 +136,8 @@ def main() -> int:
     print(f"TPC-H `orders` at scale {options.scale:g} on {describe_machine()}.")
     print(f"Seconds and memory are medians of {options.repeats}. Bytes are the source's, in a run through a proxy.\n")
     runs = tables.table(_RUNS, [row for bench in benches for row in bench.runs(options.grow)])
-    print(runs, tables.table(_TARGETS, [row for bench in benches for row in bench.verdicts()]), *problems, sep="\n\n")
+    targets = [(f"{bench.sink}: {figure}", *rest) for bench in benches for figure, *rest in bench.targets()]
+    print(runs, tables.targets(targets), *problems, sep="\n\n")
     return 1 if problems else 0
 
 

@@ -129,3 +129,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _cell(text: str) -> str:
     return " ".join(text.split()).replace("|", r"\|").replace("<", "&lt;")
+
+
+def targets(figures: Iterable[tuple[str, float, float, str]]) -> str:
+    """Return a table of targets. Each has the name of a figure, its value, its limit, and the format of both."""
+    rows = [
+        [figure, format(value, form), f"at most {format(limit, form)}", "met" if value <= limit else "**missed**"]
+        for figure, value, limit, form in figures
+    ]
+    return table(["Figure", "Measured", "Target", "Verdict"], rows)
