@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from types import NoneType
 from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 
+from headrace.api.following import rounds
 from headrace.arguments import public, several
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
@@ -26,11 +28,13 @@ from headrace.run.results import (
     Explanation,
     Preview,
     Result,
+    Round,
     RunReport,
     Runs,
     States,
     Verification,
 )
+from headrace.run.rounds import Schedule, seconds_in
 from headrace.run.session import Session
 from headrace.run.targets import with_tags
 from headrace.spec.joints.convert import convert
@@ -87,7 +91,34 @@ class Project:
         """Load the sinks, up to `jobs` at once. The default is the number of cores, up to 8."""
         names = with_tags(names, several(tags))
         command = partial(run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
-        return self._load("run", command, names, progress, engine, memory_limit, jobs and int(jobs))
+        return self._load("run", command, names, Control(progress), engine, memory_limit, jobs and int(jobs))
+
+    @public
+    def follow(
+        self,
+        *names: str,
+        every: int | float | str | timedelta = 5,
+        tags: str | Sequence[str] | None = (),
+        engine: str | None = None,
+        pushdown: bool = True,
+        full_refresh: bool = False,
+        allow_duplicates: bool = False,
+        memory_limit: str | None = None,
+        progress: Progress | None = None,
+        jobs: int | None = None,
+    ) -> Iterator[Round]:
+        """Repeat `run`, `every` so many seconds, for as long as the rounds are asked for.
+
+        A round that fails is returned, not raised: see `ok`. Only a mistake at the start is raised.
+        """
+        names = with_tags(names, several(tags))
+
+        def load(options: RunOptions, control: Control) -> RunReport:
+            command = partial(run.run, names=names, options=options)
+            return self._load(None, command, names, control, engine, memory_limit, jobs and int(jobs))
+
+        schedule = Schedule(seconds_in(every), RunOptions(pushdown, full_refresh, allow_duplicates))
+        return rounds(load, schedule, self.pipeline.history, progress)
 
     @public
     def replay(
@@ -109,7 +140,7 @@ class Project:
         whole = ReplayRange(_text(start), _text(end), missing)
         options = RunOptions(pushdown, allow_duplicates=allow_duplicates)
         command = partial(replay.replay, names=names, whole=whole, chunk=_text(chunk), options=options)
-        return self._load("replay", command, names, progress, engine, memory_limit)
+        return self._load("replay", command, names, Control(progress), engine, memory_limit)
 
     @public
     def runs(self, run_id: str | None = None) -> Runs:
@@ -213,15 +244,15 @@ class Project:
 
     def _load(
         self,
-        title: str,
+        title: str | None,
         command: Callable[[Session], RunReport],
         names: Sequence[str],
-        progress: Progress | None,
+        control: Control,
         *settings: Any,
     ) -> RunReport:
-        """Do a command that loads sinks, and keep its report in the history. Raises if anything failed."""
-        control = Control(progress)
-        report = recorded(self.pipeline.history, title, control, partial(self._do, command, names, control, *settings))
+        """Do a command that loads sinks, and raise if anything failed. With a `title`, the history keeps it."""
+        history = self.pipeline.history if title else None
+        report = recorded(history, title or "", control, partial(self._do, command, names, control, *settings))
         if not report.ok:
             error = RunFailed.of(report.diagnostics)
             error.result = report

@@ -26,7 +26,8 @@ def main() -> None:
         _, status = interrupted(interrupt.__cause__ or interrupt)
     except click.ClickException as error:
         hint = "Run 'headrace --help', or 'headrace COMMAND --help'."
-        show(Result(diagnostics=(Diagnostic(Code.USAGE, error.format_message(), hint),)), "--json" in sys.argv)
+        result = Result(diagnostics=(Diagnostic(Code.USAGE, error.format_message(), hint),))
+        show(result, "--json" in sys.argv, in_one_line="--follow" in sys.argv)
         status = 2
     sys.exit(status or 0)
 

@@ -57,6 +57,7 @@ class CommandCall:
     vars: dict[str, str]
     as_json: bool
     html: Path | None
+    follows: bool
     prints_rows: bool = False
     """Whether rows go to standard output. The result then goes to standard error."""
     _loaded: headrace.Project | None = None
@@ -114,11 +115,12 @@ def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Calla
 
     def add(function: Callable[..., Result]) -> None:
         def callback(*, project: Path, profile: str | None, as_json: bool, debug: bool, **own: Any) -> int:
-            call = CommandCall(project, profile, own.pop("vars"), as_json, own.pop("html", None))
+            html, follows = own.pop("html", None), own.pop("follow", False)
+            call = CommandCall(project, profile, own.pop("vars"), as_json, html, follows)
             result, status = outcome(lambda: function(call, **own), debug)
             result = call.finish(result)
             with redirect_stdout(sys.stderr if call.prints_rows else sys.stdout):
-                show(result, as_json)
+                show(result, as_json, in_one_line=follows)
             return status or int(not result.ok)
 
         name = function.__name__.rstrip("_")

@@ -11,6 +11,7 @@ from click.shell_completion import get_completion_class
 import headrace
 from headrace.cli.calls import PATH, CommandCall, command, start_collecting
 from headrace.cli.flags import (
+    FOLLOWING,
     FULL_REFRESH,
     HTML,
     JOBS,
@@ -24,6 +25,7 @@ from headrace.cli.flags import (
     TAGS,
     take_arguments,
 )
+from headrace.cli.following import run_or_follow
 from headrace.cli.progress import showing_progress
 from headrace.cli.starter import write_starter
 from headrace.errors import Code, ProjectError
@@ -90,11 +92,10 @@ def diff(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
         return call.load().diff(*names, progress=progress, **flags)
 
 
-@command(app, NAMES, TAGS, FULL_REFRESH, JOBS, *RUNNING)
+@command(app, NAMES, TAGS, *FOLLOWING, FULL_REFRESH, JOBS, *RUNNING)
 def run(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Read the sources and write the sinks."""
-    with showing_progress() as progress:
-        return call.load().run(*names, progress=progress, **flags)
+    return run_or_follow(call, call.load(), *names, **flags)
 
 
 @command(
@@ -113,16 +114,18 @@ def replay(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
         return call.load().replay(*names, progress=progress, **flags)
 
 
-@command(app, *OF_A_COPY, FULL_REFRESH, JOBS, *RUNNING)
+@command(app, *OF_A_COPY, *FOLLOWING, FULL_REFRESH, JOBS, *RUNNING)
 def copy(call: CommandCall, **flags: Any) -> Result:
     """Copy tables from one place to another, with no project.
 
     FROM and TO are paths or URLs, or - for standard input or output. Relative paths start at --project.
     """
+    if call.follows and "-" in (flags["source"], flags["target"]):
+        message = "Standard input and output carry a table once, so they cannot be used with --follow."
+        raise ProjectError(Code.USAGE, message, "Give FROM and TO as paths or URLs.")
     call.prints_rows = flags["target"] == "-"
     wanted = take_arguments(flags, OF_A_COPY)
-    with showing_progress() as progress:
-        return call.using(headrace.copy(**wanted, vars=call.vars, root=call.project)).run(progress=progress, **flags)
+    return run_or_follow(call, call.using(headrace.copy(**wanted, vars=call.vars, root=call.project)), **flags)
 
 
 @command(
@@ -130,6 +133,7 @@ def copy(call: CommandCall, **flags: Any) -> Result:
     *OF_A_MIRROR,
     Option(["--diff", "compares"], is_flag=True, help="Only compare TO with FROM, row by row, as 'diff' does."),
     Option(["--repair"], is_flag=True, help="With --diff, mend each table that differs."),
+    *FOLLOWING,
     FULL_REFRESH,
     JOBS,
     *(flag for flag in RUNNING if flag.name != "allow_duplicates"),
@@ -144,13 +148,17 @@ def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Res
     project = call.using(headrace.mirror(**wanted, vars=call.vars, root=call.project))
     if repair and not compares:
         raise ProjectError(Code.USAGE, "--repair needs --diff.", "Give both.")
-    if compares and (flags["full_refresh"] or flags["engine"] or flags["jobs"] or not flags["pushdown"]):
-        hint = "Leave out --full-refresh, --engine, --jobs and --no-pushdown."
+    if not compares:
+        return run_or_follow(call, project, **flags)
+    if (
+        call.follows
+        or not flags["pushdown"]
+        or any(flags[name] for name in ("every", "full_refresh", "engine", "jobs"))
+    ):
+        hint = "Leave out --follow, --every, --full-refresh, --engine, --jobs and --no-pushdown."
         raise ProjectError(Code.USAGE, "--diff loads nothing, and is given a flag of a load.", hint)
     with showing_progress() as progress:
-        if compares:
-            return project.diff(repair=repair, memory_limit=flags["memory_limit"], progress=progress)
-        return project.run(progress=progress, **flags)
+        return project.diff(repair=repair, memory_limit=flags["memory_limit"], progress=progress)
 
 
 @command(

@@ -47,6 +47,10 @@ NO_PUSHDOWN = Option(
 )
 FULL_REFRESH = Option(["--full-refresh"], is_flag=True, help="Rebuild each sink, and its mark.")
 JOBS = Option(["--jobs"], type=IntRange(1), help="Load this many sinks at once. Default: the cores, up to 8.")
+FOLLOWING = (
+    Option(["--follow"], is_flag=True, help="Repeat the run until it is stopped."),
+    Option(["--every"], metavar="TIME", help="With --follow, start a round so often, as in 500ms or 5m. Default: 5s."),
+)
 HTML = Option(["--html"], type=PATH, metavar="FILE", help="Also write a page that draws it all.")
 MEMORY_LIMIT = Option(["--memory-limit"], help="Past this, such as 2GB, the engine spills to disk.")
 RUNNING = (

@@ -42,17 +42,20 @@ def interrupted(interrupt: BaseException | None) -> tuple[Result, int]:
     return result, 128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
 
 
-def show(result: Result, as_json: bool) -> None:
+def show(result: Result, as_json: bool, *, in_one_line: bool = False) -> bool:
+    """Print a result. Returns whether standard output still has a reader."""
     try:
         if as_json:
             from headrace.report.data import to_json
 
-            print(to_json(result))
+            sys.stdout.write(to_json(result, in_one_line=in_one_line) + "\n")
         else:
             _show_text(result)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return False
+    return True
 
 
 def _show_text(result: Result) -> None:

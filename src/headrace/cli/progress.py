@@ -57,6 +57,19 @@ class _LiveLines:
         return self._tasks[title]
 
 
+class Relay:
+    """Passes progress on to a display that changes, as each round of `--follow` has its own."""
+
+    target: Progress
+
+    def __call__(self, source: str, rows: int, expected: int | None, is_over: bool) -> None:
+        self.target(source, rows, expected, is_over)
+
+    def step(self, job: str, step: str | None) -> None:
+        if isinstance(self.target, _LiveLines):
+            self.target.step(job, step)
+
+
 def _plain_lines() -> Progress:
     started: dict[str, float] = {}
     last_lines: dict[str, float] = {}

@@ -9,14 +9,14 @@ from headrace.run.results import Preview, Result
 from headrace.secrets import redact
 
 
-def to_json(result: Result) -> str:
+def to_json(result: Result, *, in_one_line: bool = False) -> str:
     if isinstance(result, Preview):
         from headrace.report.rows import json_rows
 
         columns = json.dumps(result.table.column_names)
         head = to_json(Result(diagnostics=result.diagnostics)).removesuffix("}").rstrip()
         return f'{head},\n  "columns": {columns},\n  "rows": [{", ".join(json_rows(result.table))}]\n}}'
-    return json.dumps(_fields(result), default=_plain, indent=2)
+    return json.dumps(_fields(result), default=_plain, indent=None if in_one_line else 2)
 
 
 def to_stored_json(result: Result, format_number: int) -> str:

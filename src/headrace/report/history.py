@@ -34,16 +34,16 @@ def recorded(folder: Path | None, command: str, control: Control, run: Callable[
             report = control.completed(run())
     except (HeadraceError, KeyboardInterrupt) as error:
         vars(error)["result"] = report = control.cut_short(error)
-        if folder:
-            keep(folder, report, command)
-        raise
-    if folder:
         keep(folder, report, command)
+        raise
+    keep(folder, report, command)
     return report
 
 
-def keep(folder: Path, report: RunReport, command: str) -> None:
+def keep(folder: Path | None, report: RunReport, command: str) -> None:
     """Store a report, and remove the oldest. Nothing depends on the history, so a failure to write it is ignored."""
+    if folder is None:
+        return
     moment = re.sub(r"[-:.]", "", report.started_at.removesuffix("+00:00"))
     name = f"{moment}Z-{report.run_id}.json"
     unfinished = folder / f"{report.run_id}{_UNFINISHED}"

@@ -1,5 +1,6 @@
 """What the user asked of a run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from headrace.contract import Mode, Write
@@ -29,6 +30,8 @@ class RunOptions:
     """Whether each row of the sink is to be compared with the pipeline's, whatever its state says."""
     follows: bool = False
     """Whether this run is one round of many, so that a log's position alone is worth a commit only now and then."""
+    takes: Callable[[str], bool] | None = None
+    """Says by its label whether a sink is loaded in this round. With None, each is."""
     dry_run: bool = False
     """Whether the reads are only planned, for `explain`."""
 

@@ -173,6 +173,20 @@ class RunReport(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Round(RunReport):
+    """One run of `follow`. `failed_sinks` also lists those that failed earlier, and wait for their next attempt."""
+
+    round: int
+    """Counts from 1."""
+    pause: float
+    """The seconds until the next round."""
+    is_idle: bool
+    """Whether it is not the first, changed no row, and has no `news`."""
+    news: tuple[Diagnostic, ...] = field(repr=False)
+    """Its own errors, and the warnings that the rounds before it did not have. Not in the JSON."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class PastRun(RunReport):
     """A run's report as the history keeps it: with no mark, no request and no value of a row."""
 

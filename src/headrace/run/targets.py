@@ -1,6 +1,6 @@
 """Turns the NAME arguments of a command into joints."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.plan.graph import Graph
@@ -63,6 +63,16 @@ class Targets:
         chosen = self.named(names)
         reached = {*chosen, *self._graph.descendants(name for name in chosen if name not in self.sink_joints)}
         return [name for name in self.sink_joints if name in reached]
+
+    def left_out(self, names: Sequence[str], takes: Callable[[str], bool]) -> set[str]:
+        """Return those of `sinks` whose label `takes` refuses, with the joints and checks that only they need."""
+        sinks = self.sinks(names)
+        refused = {name for name in sinks if not takes(self.sink_joints[name].label)}
+        if not refused:
+            return refused
+        taken = [name for name in sinks if name not in refused]
+        theirs = self._graph.ancestry([*refused, *self.checks_on(refused)])
+        return set(theirs).difference(self._graph.ancestry([*taken, *self.checks_on(taken)]))
 
     def incremental_sinks(self, names: Sequence[str], *, mirrors: bool = False) -> list[str]:
         """Return those of `sinks` that are loaded by watermark, or are `mirrors`. Raises if the project is invalid."""

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from headrace.errors import Code, Diagnostics, ProjectError, RunError, warning
+from headrace.contract import Mode
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, warning
 from headrace.plan.sinks import REPLACING
 from headrace.run.compiling import CompiledProject, compile_project
 from headrace.run.gone_tables import gone_tables
@@ -24,9 +25,14 @@ from headrace.run.workspace import Workspace
 
 def run(session: Session, names: Sequence[str], options: RunOptions) -> RunReport:
     """Load the sinks that `names` lead to. Raises only before anything is written; later failures are reported."""
-    targets, everything, problems = session.targets, session.pipeline.joints, Diagnostics()
-    sinks = targets.sinks(names)
+    targets, problems = session.targets, Diagnostics()
+    if options.follows and not options.allow_duplicates:
+        _check_repeatable(session, targets.sinks(names), problems)
+    left_out = targets.left_out(names, options.takes) if options.takes else set()
+    everything = [name for name in session.pipeline.joints if name not in left_out]
+    sinks = [name for name in targets.sinks(names) if name not in left_out]
     checks = targets.checks_on([*sinks, *targets.named(names)] if names else everything)
+    checks = [name for name in checks if name not in left_out]
     if options.full_refresh:
         _check_rebuilt_together(session, sinks, problems)
     chains = find_chains(session, sinks, problems)
@@ -36,7 +42,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     project = replace(project, diagnostics=Diagnostics([*project.diagnostics, *problems]), inferred_from=inferred_from)
     project.diagnostics.raise_errors()
     Diagnostics(hidden_overwrites(session.pipeline, session.storage, sinks)).raise_errors()
-    if not (sinks or checks):
+    if not (sinks or checks or left_out):
         hint = "Add a sink, or make a dataflow active; or look at a joint's rows with 'headrace preview NAME'."
         if targets.named(names):
             message = f"No sink reads {', '.join(names)}, so there is nothing to write."
@@ -84,6 +90,15 @@ def load(
 
 def _done(outcome: Workspace, _: list[Workspace]) -> Workspace:
     return outcome
+
+
+def _check_repeatable(session: Session, sinks: Sequence[str], problems: Diagnostics) -> None:
+    """Add an error if one of `sinks` would get all of its rows again in each round."""
+    for joint in map(session.targets.sink_joints.__getitem__, sinks):
+        if joint.write.mode == Mode.APPEND and not joint.write.incremental:
+            message = f"'{joint.label}' appends with no watermark, so each round would add all rows again."
+            hint = "Use the mode mirror, or a watermark; or, if this is meant, add --allow-duplicates."
+            problems.append(Diagnostic(Code.USAGE, message, hint, joint.place).outlined())
 
 
 def _check_rebuilt_together(session: Session, sinks: Sequence[str], problems: Diagnostics) -> None:
