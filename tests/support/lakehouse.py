@@ -44,6 +44,9 @@ class DeltaStore(Store):
     def partitions(self, table: str) -> list[str]:
         return self.table(table).metadata().partition_columns
 
+    def set_properties(self, table: str, properties: dict[str, str]) -> None:
+        self.table(table).alter.set_table_properties(properties, raise_if_not_exists=False)
+
     def drop(self, table: str) -> None:
         shutil.rmtree(self.folder / table, ignore_errors=True)
 
@@ -101,6 +104,9 @@ class IcebergStore(Store):
 
     def partitions(self, table: str) -> list[str]:
         return [field.name for field in self.table(table).spec().fields]
+
+    def set_properties(self, table: str, properties: dict[str, str]) -> None:
+        self.table(table).transaction().set_properties(properties).commit_transaction()
 
     def drop(self, table: str) -> None:
         """As DROP TABLE does, this leaves the files."""

@@ -95,3 +95,12 @@ def test_each_mode_counts_its_rows(lake):
     with lake.sink(incremental=True) as sink:
         sink.commit([], checkpoint(None, "v1"))
         assert sink.outcome == Outcome(0, 0, 0)
+
+
+def test_a_rewritten_file_is_cut_so_that_the_next_change_rewrites_less(lake):
+    lake.write({"id": pa.arange(0, 400_000), "v": pa.repeat(0, 400_000)})
+    change(lake, {"id": [1], "v": [1]}, IDS.empty_table())
+    before = lake.store.files("t")
+    change(lake, {"id": [2], "v": [1]}, IDS.empty_table())
+    assert len(before) > 2 and len(before - lake.store.files("t")) == 1
+    assert lake.store.get("t").sort_by("id")["v"].to_pylist() == [0, 1, 1] + [0] * 399_997

@@ -4,9 +4,10 @@ The library's own retries are off: it would pass commits that it takes for unrel
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import pyarrow as pa
@@ -17,11 +18,11 @@ from deltalake.transaction import create_table_with_add_actions
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import unknown_outcome
-from headrace.connectors.delta import log
-from headrace.connectors.lakehouse.failures import Overtaken, one_line, reported, unsupported
+from headrace.connectors.delta import log, retention
+from headrace.connectors.lakehouse.failures import Overtaken, one_line, reported, unsupported, upkeep
 from headrace.connectors.lakehouse.folder import NO_STATE, Folder
 from headrace.connectors.lakehouse.reading import read_file
-from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion
+from headrace.connectors.lakehouse.table import LiveFile, NewFile, Partition, TableChange, TableLayout, TableVersion
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
@@ -48,6 +49,7 @@ class DeltaVersion(TableVersion):
             self._metadata = log.DeltaMetadata(table, folder.location)
             self.layout = self._metadata.layout
             self.state = str(table.transaction_version(_APPLICATION) or NO_STATE)
+            self.properties, self.commits = table.metadata().configuration, table.version() + 1
 
     @cached_property
     def files(self) -> Sequence[LiveFile]:
@@ -72,6 +74,9 @@ class DeltaVersion(TableVersion):
         # Writers cut text and timestamps.
         return Statistics(log.widened(low, -1), log.widened(high, 1), count, rows, truncated=True)
 
+    def partition_of(self, file: int) -> Hashable:
+        return tuple(self.files[file].constants.values())
+
     def check_write(self, write: Write, layout: TableLayout) -> None:
         if self._table:
             self._metadata.check_writable(write, layout)
@@ -94,10 +99,17 @@ class DeltaVersion(TableVersion):
             return unsupported(file.data.label, "an unusual spelling of its path and has rows to change", hint)
         return None
 
-    def publish(self, change: TableChange) -> None:
-        entry = self.folder.path(f"_delta_log/{0 if self._table is None else self._table.version() + 1:020}.json")
+    def is_followed_by(self, file: NewFile) -> bool:
         try:
-            self._commit(change)
+            entry = self.folder.read(_entry(0 if self._table is None else self._table.version() + 1))
+        except FileNotFoundError:
+            return False
+        return file.name.rpartition("/")[2].encode() in entry
+
+    def publish(self, change: TableChange) -> None:
+        entry = self.folder.path(_entry(self.commits))
+        try:
+            commits = self._commit(change)
         except CommitFailedError as error:
             # The library reports used-up retries by their number alone.
             if str(error).endswith("transaction: 0") or "already exists" in str(error):
@@ -106,56 +118,67 @@ class DeltaVersion(TableVersion):
         except DeltaError as error:
             if self._table is None and "already exists" in str(error):
                 raise Overtaken from error
+            # So many commits came first that this version's entry has left the log.
+            if "earliest available version" in str(error):
+                raise Overtaken from error
             raise
         except OSError as error:
-            # A request to S3 may still arrive. On a disk, what fails after the commit is the log's checkpoint.
+            # A request to S3 may still arrive. On a disk, the library may fail as it reads its commit back.
             if self._storage_options is None and not self.folder.storage.get_file_info(entry).is_file:
                 raise
             raise unknown_outcome(self.folder.location, one_line(error)) from error
+        if self._table is not None:
+            with upkeep(f"the log of {self.folder.location} was not cleaned up"):
+                if retention.is_due(self.properties, self.commits, commits):
+                    retention.clean_up(self.folder, self._storage_options)
 
-    def _commit(self, change: TableChange) -> None:
+    def _commit(self, change: TableChange) -> int:
+        """Returns how many commits the table then has."""
         table, layout = self._table, change.layout
         pointer = None if change.state is None else [Transaction(_APPLICATION, int(change.state or 0))]
-        final = CommitProperties(max_commit_retries=0, app_transactions=pointer)
+        final = _commit_options(pointer)
         columns = [partition.column for partition in layout.partitions]
-        added = [log.add_action(new, layout.partitions) for new in change.added]
+        added = [log.add_action(new, layout.partitions, changes_rows=change.changes_rows) for new in change.added]
         if table is None or self.layout is None:
             create_table_with_add_actions(
                 self.folder.location,
                 Schema.from_arrow(layout.schema),
                 added,
                 partition_by=columns,
+                configuration=retention.NEW_TABLE_PROPERTIES,
                 storage_options=self._storage_options,
-                commit_properties=final,
+                **final,
             )
-        elif layout.partitions != self.layout.partitions:
+            return 1
+        if layout.partitions != self.layout.partitions:
             # The rows are written again with the library's writer, which alone can change partitions.
             arrow = pa.schema(log.redeclared(table, layout).to_arrow())
             batches = (batch.cast(arrow) for new in change.added for batch in read_file(new.file, list(layout.schema)))
             rows = pa.RecordBatchReader.from_batches(arrow, batches)
-            write_deltalake(
-                table, rows, mode="overwrite", schema_mode="overwrite", partition_by=columns, commit_properties=final
-            )
+            write_deltalake(table, rows, mode="overwrite", schema_mode="overwrite", partition_by=columns, **final)
             # The commit stands, and a vacuum removes what is left.
             with suppress(OSError):
                 for new in change.added:
                     self.folder.remove(new.name)
-        elif change.empties:
+            return self.commits + 1
+        if change.empties:
             schema, features = log.redeclared(table, layout), table.protocol().reader_features or ()
             if "timestamp_ntz" in log.all_types(json.loads(schema.to_json())) and "timestampNtz" not in features:
                 with _preliminary(table) as alone:
                     feature = TableFeatures.TimestampWithoutTimezone
-                    table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=alone)
-            table.create_write_transaction([*added], "overwrite", schema, columns, commit_properties=final)
+                    table.alter.add_feature(feature, allow_protocol_versions_increase=True, **alone)
+            table.create_write_transaction([*added], "overwrite", schema, columns, **final)
         else:
             # The library merges a struct with the one of that name.
             if fields := [field for field in layout.schema if field not in list(self.layout.schema)]:
                 with _preliminary(table) as alone:
-                    table.alter.add_columns(Schema.from_arrow(pa.schema(fields)).fields, commit_properties=alone)
-            removed = [log.remove_action(file, self.folder.root) for file in change.removed]
-            table.create_write_transaction(
-                [*removed, *added], "append", table.schema(), columns, commit_properties=final
-            )
+                    table.alter.add_columns(Schema.from_arrow(pa.schema(fields)).fields, **alone)
+            removed = [
+                log.remove_action(file, self.folder.root, changes_rows=change.changes_rows) for file in change.removed
+            ]
+            table.create_write_transaction([*removed, *added], "append", table.schema(), columns, **final)
+        # The library moves `table` on by a preliminary commit, but not by the last one.
+        return table.version() + 2
 
     @cached_property
     def _actions(self) -> pa.Table:
@@ -202,14 +225,23 @@ class DeltaVersion(TableVersion):
         return LiveFile(self.folder.data_file(name, size), rows, constants, deleted)
 
 
+def _entry(version: int) -> str:
+    return f"_delta_log/{version:020}.json"
+
+
 def _positions(kept: pa.Array) -> pa.Array:
     return pc.indices_nonzero(pc.invert(kept)).cast(pa.int64())
 
 
+def _commit_options(pointer: list[Transaction] | None = None) -> dict[str, Any]:
+    properties = CommitProperties(max_commit_retries=0, app_transactions=pointer)
+    return {"commit_properties": properties, "post_commithook_properties": retention.NO_HOOKS}
+
+
 @contextmanager
-def _preliminary(table: DeltaTable) -> Iterator[CommitProperties]:
+def _preliminary(table: DeltaTable) -> Iterator[dict[str, Any]]:
     """A commit of its own, for what the library cannot do together with adding files. It changes no row."""
     expected = table.version() + 1
-    yield CommitProperties(max_commit_retries=0)
+    yield _commit_options()
     if table.version() != expected:
         raise Overtaken

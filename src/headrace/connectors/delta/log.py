@@ -162,7 +162,7 @@ def _now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def add_action(new: NewFile, partitions: Sequence[Partition]) -> AddAction:
+def add_action(new: NewFile, partitions: Sequence[Partition], *, changes_rows: bool) -> AddAction:
     known = {name: own for name, own in new.statistics.items() if not new.nans.get(name)}
     statistics = {
         "numRecords": new.file.rows,
@@ -171,12 +171,13 @@ def add_action(new: NewFile, partitions: Sequence[Partition]) -> AddAction:
         "nullCount": _present({name: own.null_count for name, own in new.statistics.items()}),
     }
     values = {own.column: _partition_text(value) for own, value in zip(partitions, new.partition, strict=True)}
-    return AddAction(new.name, new.file.data.size, values, _now_ms(), True, msgspec.json.encode(statistics).decode())
+    text = msgspec.json.encode(statistics).decode()
+    return AddAction(new.name, new.file.data.size, values, _now_ms(), changes_rows, text)
 
 
-def remove_action(file: LiveFile, root: str) -> RemoveAction:
+def remove_action(file: LiveFile, root: str, *, changes_rows: bool) -> RemoveAction:
     values = {column: _partition_text(value) for column, value in file.constants.items()}
-    return RemoveAction(file.data.path.removeprefix(f"{root}/"), True, _now_ms(), file.data.size, values)
+    return RemoveAction(file.data.path.removeprefix(f"{root}/"), changes_rows, _now_ms(), file.data.size, values)
 
 
 def _partition_text(value: pa.Scalar) -> str | None:

@@ -16,7 +16,7 @@ from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructT
 from sqlalchemy.exc import IntegrityError
 
 from headrace.connectors.iceberg.metadata import to_iceberg, with_new_ids
-from headrace.connectors.iceberg.snapshots import NEW_TABLE_PROPERTIES
+from headrace.connectors.iceberg.retention import NEW_TABLE_PROPERTIES
 from headrace.connectors.lakehouse.failures import unsupported
 from headrace.connectors.lakehouse.table import PLACEHOLDER, TableLayout, field_id
 from headrace.errors import Code, RunError

@@ -5,12 +5,10 @@ snapshot, even an empty one, and expects its parent.
 """
 
 import json
-import logging
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
-from uuid import uuid4
 
 import pyarrow as pa
 from pyiceberg import exceptions, manifest
@@ -25,15 +23,15 @@ from headrace.connectors.datafiles.s3 import unknown_outcome
 from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.evolution import Evolution, planned_table, staged_creation, with_kept_ids
 from headrace.connectors.iceberg.metadata import file_statistics, table_files, to_arrow, to_iceberg, with_new_ids
-from headrace.connectors.iceberg.snapshots import NextSnapshot, clean_up, main_is_at
-from headrace.connectors.lakehouse.failures import Overtaken, one_line, reported, unsupported
-from headrace.connectors.lakehouse.folder import NO_STATE, BookkeepingNames, Claims, Folder
+from headrace.connectors.iceberg.retention import clean_up, ref_is_at
+from headrace.connectors.iceberg.snapshots import NextSnapshot
+from headrace.connectors.lakehouse.failures import Overtaken, one_line, reported, unsupported, upkeep
+from headrace.connectors.lakehouse.folder import NO_STATE, BookkeepingNames, Folder
 from headrace.connectors.lakehouse.table import LiveFile, Partition, TableChange, TableLayout, TableVersion, field_id
 from headrace.contract import Write
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
 
-_LOG = logging.getLogger("headrace")
 _LOST_RACE = (exceptions.CommitFailedException, exceptions.TableAlreadyExistsError, exceptions.NoSuchTableError)
 _POINTER = "headrace.checkpoint"
 """The table property that holds the name of the checkpoint."""
@@ -62,6 +60,10 @@ class IcebergVersion(TableVersion):
             )
             self.layout = TableLayout(to_arrow(schema, mapping.root if mapping else [], name), partitions)
             self.state = table.properties.get(_POINTER, NO_STATE)
+            self.properties = table.properties
+            latest = table.current_snapshot()
+            # Format version 1 counts nothing, but its ids are random.
+            self.commits = (latest.sequence_number or latest.snapshot_id) if latest else 0
 
     @cached_property
     def folder(self) -> Folder:  # type: ignore[override]
@@ -104,6 +106,13 @@ class IcebergVersion(TableVersion):
             kind = self._table.schema().find_type(field_id(column) or 0)
             return file_statistics(record, self._table.specs()[record.spec_id], column, kind)
 
+    def partition_of(self, file: int) -> Hashable | None:
+        assert self._table is not None
+        record, spec = self._listing[file][1], self._table.spec()
+        if record.spec_id != spec.spec_id:
+            return None
+        return tuple(record.partition[place] for place in range(len(spec.fields)))
+
     def check_write(self, write: Write, layout: TableLayout) -> None:
         if self._table is None or self.layout is None:
             return
@@ -134,13 +143,9 @@ class IcebergVersion(TableVersion):
             metadata = self._commit(change)
         except _LOST_RACE as error:
             raise Overtaken from error
-        if self._table is None:
-            return
-        try:
-            clean_up(self._catalog, self._table, metadata, Claims(self.folder, uuid4().hex))
-        except Exception as error:
-            # The commit stands, and the next one tries again.
-            _LOG.warning("old snapshots of %s were not removed: %s", self._name, one_line(error))
+        if self._table is not None:
+            with upkeep(f"old snapshots of {self._name} were not removed"):
+                clean_up(self._catalog, self._table, metadata, self.folder)
 
     def _commit(self, change: TableChange) -> TableMetadata:
         table, name, location = self._table, ".".join(self._identifier), self.folder.location
@@ -178,7 +183,7 @@ def _unchanged(metadata: TableMetadata) -> tuple[update.TableRequirement, ...]:
     main = metadata.refs.get(MAIN_BRANCH)
     return (
         update.AssertTableUUID(uuid=metadata.table_uuid),
-        main_is_at(main.snapshot_id if main else None),
+        ref_is_at(MAIN_BRANCH, main.snapshot_id if main else None),
         update.AssertCurrentSchemaId.model_validate({"current-schema-id": metadata.current_schema_id}),
         update.AssertLastAssignedFieldId.model_validate({"last-assigned-field-id": metadata.last_column_id}),
         update.AssertDefaultSpecId.model_validate({"default-spec-id": metadata.default_spec_id}),

@@ -1,19 +1,17 @@
-"""Writes the snapshot that follows a table's current one, and expires old ones as the table's properties ask."""
+"""Writes the snapshot that follows a table's current one."""
 
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, pairwise, takewhile
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from uuid import uuid4
 
 import pyarrow as pa
 from pyiceberg import manifest as avro
-from pyiceberg.catalog import Catalog, delete_files
 from pyiceberg.conversions import to_bytes
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, ManifestContent, ManifestEntry, ManifestFile
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
-from pyiceberg.table import Table, TableProperties, update
+from pyiceberg.table import TableProperties, update
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
@@ -22,23 +20,11 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import PrimitiveType
 from pyiceberg.utils.properties import property_as_bool
 
-from headrace.connectors.iceberg.catalog import CatalogSettings
 from headrace.connectors.iceberg.metadata import recorded
-from headrace.connectors.lakehouse.folder import Claims
 from headrace.connectors.lakehouse.table import NewFile, TableChange
 
 _MERGE_COUNT = TableProperties.MANIFEST_MIN_MERGE_COUNT_DEFAULT
 _MANIFEST_BYTES = TableProperties.MANIFEST_TARGET_SIZE_BYTES_DEFAULT
-NEW_TABLE_PROPERTIES = {
-    TableProperties.MAX_SNAPSHOT_AGE_MS: "0",
-    TableProperties.MIN_SNAPSHOTS_TO_KEEP: "20",
-    TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED: "true",
-    TableProperties.METADATA_PREVIOUS_VERSIONS_MAX: "10",
-    TableProperties.MANIFEST_MIN_MERGE_COUNT: "10",
-}
-
-_EXPIRED_AT_ONCE = 10
-"""Expiry is a commit of its own, so it waits until it is worth one."""
 
 
 class NextSnapshot:
@@ -70,6 +56,9 @@ class NextSnapshot:
         operation = Operation.OVERWRITE if removed or (change.empties and parent) else Operation.APPEND
         totals = parent.summary if parent else None
         summary = update_snapshot_summaries(Summary(operation, **self._tally.build()), totals)
+        if not change.changes_rows:
+            # PyIceberg works out no totals for this operation.
+            summary = Summary(Operation.REPLACE, **summary.additional_properties)
         facts = {"snapshot-id": self._id, "parent-snapshot-id": parent_id, "sequence-number": sequence}
         facts_by_name = {"manifest-list": location, "summary": summary, "schema-id": metadata.current_schema_id}
         addition = update.AddSnapshotUpdate(snapshot=Snapshot.model_validate(facts | facts_by_name))
@@ -175,50 +164,3 @@ class _DeleteManifestWriter(avro.ManifestWriterV2):
     @property
     def _meta(self) -> dict[str, str]:
         return super()._meta | {"content": "deletes"}
-
-
-def clean_up(catalog: CatalogSettings, table: Table, metadata: TableMetadata, claims: Claims) -> None:
-    """Remove what `table` need not keep, now that a commit has given it `metadata`.
-
-    Data files are only claimed, and so removed a day later: a reader may still be at work on them.
-    """
-    io = table.io
-    Catalog._delete_old_metadata(io, table.metadata, metadata)
-    expired = _expired(metadata)
-    if len(expired) < _EXPIRED_AT_ONCE:
-        return
-    unchanged = main_is_at(metadata.current_snapshot_id)
-    removal = update.RemoveSnapshotsUpdate.model_validate({"snapshot-ids": [own.snapshot_id for own in expired]})
-    after = catalog.write(lambda client: client.commit_table(table, (unchanged,), (removal,))).metadata
-    Catalog._delete_old_metadata(io, metadata, after)
-    kept = _manifests(after.snapshots, io)
-    dead = _manifests(expired, io) - kept
-    if any(not own.summary or own.summary.operation != Operation.APPEND for own in metadata.snapshots):
-        folder = f"{claims.folder.location}/"
-        files = _files(dead, io) - _files(kept, io)
-        claims.claim(file.removeprefix(folder) for file in files if file.startswith(folder))
-    delete_files(io, {own.manifest_path for own in dead} | {own.manifest_list for own in expired}, "metadata")
-
-
-def main_is_at(snapshot_id: int | None) -> update.TableRequirement:
-    return update.AssertRefSnapshotId.model_validate({"ref": MAIN_BRANCH, "snapshot-id": snapshot_id})
-
-
-def _expired(metadata: TableMetadata) -> list[Snapshot]:
-    """Return the oldest snapshots that the table does not keep. Tags, branches and rollbacks are left to its owner."""
-    main, properties = metadata.refs[MAIN_BRANCH], metadata.properties
-    age = main.max_snapshot_age_ms or properties.get(TableProperties.MAX_SNAPSHOT_AGE_MS)
-    history = sorted(metadata.snapshots, key=lambda own: (own.sequence_number, own.timestamp_ms))
-    is_linear = len(metadata.refs) == 1 and all(b.parent_snapshot_id == a.snapshot_id for a, b in pairwise(history))
-    if age is None or not is_linear or not property_as_bool(properties, "gc.enabled", True):
-        return []
-    count = max(1, int(main.min_snapshots_to_keep or properties.get(TableProperties.MIN_SNAPSHOTS_TO_KEEP, 1)))
-    return list(takewhile(lambda own: own.timestamp_ms < time.time() * 1000 - int(age), history[:-count]))
-
-
-def _manifests(snapshots: Iterable[Snapshot], io: FileIO) -> set[ManifestFile]:
-    return {manifest for snapshot in snapshots for manifest in snapshot.manifests(io)}
-
-
-def _files(manifests: Iterable[ManifestFile], io: FileIO) -> set[str]:
-    return {entry.data_file.file_path for manifest in manifests for entry in manifest.fetch_manifest_entry(io)}

@@ -1,5 +1,6 @@
 """The errors of lakehouse tables: what Headrace refuses, and what a library or a storage raises, with a hint."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from headrace.connectors.waiting import timeout_hint
 from headrace.contract import Options, TableRef, parse_options
 from headrace.errors import Code, HeadraceError, ProjectError, RunError
 
+_LOG = logging.getLogger("headrace")
+_OFTEN_MS = 5 * 60 * 1000
 _WORDS = {
     Code.READ_FAILED: ("read", "Check the catalog's options, the permissions, and that the table is not damaged."),
     Code.WRITE_FAILED: ("written", "Check the permissions and the free space, and run again."),
@@ -27,6 +30,21 @@ def reported(code: Code, location: str) -> Iterator[None]:
             hint = "Raise --memory-limit, or make room in the folder that TMPDIR names."
         message = f"{location} could not be {verb}: {one_line(error)}"
         raise RunError(code, message, timeout_hint(error) or hint) from error
+
+
+@contextmanager
+def upkeep(failure: str) -> Iterator[None]:
+    """Turn any error into a warning that starts with `failure`. The commit stands, and a later one tries again."""
+    try:
+        yield
+    except Exception as error:
+        _LOG.warning("%s: %s", failure, one_line(error))
+
+
+def warn_of_history(location: str, commits_ms: Sequence[int], unset: Sequence[str]) -> None:
+    """Warn that a table lacks properties that limit its history, if the times of its latest commits are close."""
+    if max(commits_ms) - min(commits_ms) < _OFTEN_MS * (len(commits_ms) - 1):
+        _LOG.warning("%s is written often, and its history keeps growing: set %s on it", location, " and ".join(unset))
 
 
 def one_line(error: Exception) -> str:

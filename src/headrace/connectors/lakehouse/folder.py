@@ -2,7 +2,8 @@
 
 Before a load writes a data file, it claims it: a file in `claims/`, named after the load and the file, holds its path.
 A claim is given up just before the commit, so a claimed file is never part of the table, and can be removed without
-listing the table. The files of expired snapshots are claimed too, to be removed a day later.
+listing the table. The data files of expired snapshots are retired: one file in `claims/` lists them, and a run removes
+them once their readers have had time to finish.
 
 A checkpoint is two immutable files: `checkpoint` is JSON with `layout`, `version` and `document`, and `ledger` is
 Parquet. The table's commit names one checkpoint.
@@ -10,7 +11,7 @@ Parquet. The table's commit names one checkpoint.
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -26,6 +27,9 @@ from headrace.errors import Code, RunError
 NO_STATE = ""
 ABANDONED_AFTER_SECONDS = 24 * 3600
 """An object store has no lock that would tell whether a run is alive, so age has to."""
+_RETIRED_SECONDS = 15 * 60
+_RETIRED = "retired"
+"""Stands in the place of a load, in the name of a list of retired files."""
 _LAYOUT = 1
 _KINDS = ("checkpoint", "ledger")
 
@@ -141,6 +145,12 @@ class Folder:
             if kind in _KINDS and state != current and self.names.is_own(state, current):
                 self.remove_state(state)
 
+    def retire(self, names: Sequence[str]) -> None:
+        """Have a later run remove data files that no version of the table has any more."""
+        if names:
+            own = f"{self.names.claims}/{_RETIRED}{self.names.separator}{secrets.token_hex(16)}"
+            self.write(own, "\0".join(names).encode())
+
     def damaged(self, state: str, kind: str) -> RunError:
         message = f"{self.location}/{self.names.state_file(state, kind)} is missing or damaged."
         hint = "Restore it from a backup, or replace the table's rows with --full-refresh."
@@ -167,9 +177,11 @@ class Claims:
         self._remove(self._by_load().get(self.load, []))
 
     def discard_abandoned(self) -> None:
-        """Remove the files of any load that has not claimed one for a long time."""
-        for claims in self._by_load().values():
-            if all(map(_is_abandoned, claims)):
+        """Remove the files of any load that has not claimed one for a long time, and those retired long enough."""
+        for load, claims in self._by_load().items():
+            if load == _RETIRED:
+                self._remove(own for own in claims if _is_older(own, _RETIRED_SECONDS))
+            elif all(map(_is_abandoned, claims)):
                 self._remove(claims)
 
     def _claim_of(self, name: str) -> str:
@@ -184,19 +196,28 @@ class Claims:
     def _remove(self, claims: Iterable[FileInfo]) -> None:
         names = self.folder.names
         for claim in claims:
-            own, stem = f"{names.claims}/{claim.base_name}", claim.base_name.partition(names.separator)[2]
+            own, (load, _, stem) = f"{names.claims}/{claim.base_name}", claim.base_name.partition(names.separator)
             try:
-                name = self.folder.read(own).decode(errors="replace")
+                listed = self.folder.read(own).decode(errors="replace")
             except FileNotFoundError:
                 continue  # Another run is cleaning up too.
-            # A claim that was cut short has no file yet.
-            if name.endswith(".parquet") and _stem(name) == stem and ".." not in name.split("/"):
-                self.folder.remove(name)
+            for name in listed.split("\0"):
+                # A claim that was cut short has no file yet.
+                if (
+                    name.endswith(".parquet")
+                    and (load == _RETIRED or _stem(name) == stem)
+                    and ".." not in name.split("/")
+                ):
+                    self.folder.remove(name)
             self.folder.remove(own)
 
 
 def _is_abandoned(file: FileInfo) -> bool:
-    return file.mtime_ns is not None and file.mtime_ns / 1e9 < time.time() - ABANDONED_AFTER_SECONDS
+    return _is_older(file, ABANDONED_AFTER_SECONDS)
+
+
+def _is_older(file: FileInfo, seconds: int) -> bool:
+    return file.mtime_ns is not None and file.mtime_ns / 1e9 < time.time() - seconds
 
 
 def _stem(name: str) -> str:

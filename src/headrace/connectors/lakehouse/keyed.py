@@ -27,6 +27,8 @@ _WORKER_MEMORY = 512 << 20
 """How much of a memory limit it takes for one more file to be rewritten at the same time."""
 _MIRROR_MEMORY = 64 << 20
 """The most that writing may take for the changes of a mirror, which then has small row groups to read back."""
+MIRROR_FILE_ROWS, MIRROR_FILE_BYTES = 1 << 17, 16 << 20
+"""A mirror cuts a file that it rewrites into files of this size, so that its next changes rewrite less."""
 
 
 @dataclass
@@ -55,7 +57,8 @@ class KeyedWrite:
         self._stored = (writer.head.layout or writer.layout).schema
         self._limit = writer.memory_limit
         small = min(writer.memory_limit or _MIRROR_MEMORY, _MIRROR_MEMORY)
-        self._writer = writer if deleted is None else replace(writer, memory_limit=small)
+        cutting = replace(writer, memory_limit=small, file_bytes=MIRROR_FILE_BYTES, file_rows=MIRROR_FILE_ROWS)
+        self._writer = writer if deleted is None else cutting
         self._mode = write.mode
         self._fields = list(writer.layout.schema)
         own = named(given, self._fields)

@@ -7,20 +7,23 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from headrace.connectors.lakehouse import table
+from headrace.connectors.lakehouse import compaction, table
 from headrace.connectors.lakehouse.evolving import stored_values
-from headrace.connectors.lakehouse.failures import Overtaken, conflict, reported
+from headrace.connectors.lakehouse.failures import Overtaken, conflict, reported, upkeep
 from headrace.connectors.lakehouse.fitting import in_stored_types, layout_after, stored_schema
 from headrace.connectors.lakehouse.folder import NO_STATE, Claims, StoredCheckpoint
 from headrace.connectors.lakehouse.source import LakehouseSource
 from headrace.connectors.lakehouse.staging import Load, Staged
 from headrace.connectors.lakehouse.table import LakehouseTable, TableChange, TableLayout, TableVersion
+from headrace.connectors.lakehouse.writing import DataFileWriter
 from headrace.contract import Mode, NewCheckpoint, Outcome, SchemaChange, Sink, Source, Stored, Write, cancellation
 from headrace.errors import Code, RunError
 from headrace.spill import SpillFile
 from headrace.sql.quoting import fold
 
 _MOST_ATTEMPTS = 30
+_COMPACTION_ATTEMPTS = 3
+_COMPACTION_MEMORY = 256 << 20
 
 
 class LakehouseSink(Sink):
@@ -130,9 +133,14 @@ class LakehouseSink(Sink):
                 if checkpoint is not None:
                     state = NO_STATE if checkpoint.document is None else head.folder.names.new_state(head.state)
                     change = replace(change, state=state)
-                if _changes_nothing(head, change, creates=bool(staged)) or self._publish(head, change, checkpoint):
-                    self.outcome = replace(outcome, schema_changes=tuple(columns.values()))
-                    return (outcome.inserted or 0) + (outcome.updated or 0)
+                is_needed = not _changes_nothing(head, change, creates=bool(staged))
+                if is_needed and not self._publish(head, change, checkpoint):
+                    continue
+            self.outcome = replace(outcome, schema_changes=tuple(columns.values()))
+            if is_needed and not change.empties and (head.commits + 1) % compaction.EVERY_COMMITS == 0:
+                with upkeep(f"small files of {self.location} were not compacted"):
+                    self._compact(change)
+            return (outcome.inserted or 0) + (outcome.updated or 0)
         raise conflict(
             self.location, f"was changed by other writers during each of {_MOST_ATTEMPTS} attempts to commit"
         )
@@ -197,7 +205,7 @@ class LakehouseSink(Sink):
         try:
             head.publish(change)
         except Overtaken:
-            if not self._has_landed(change):
+            if not self._has_landed(head, change):
                 claims.claim(names)
                 folder.remove_state(change.state or NO_STATE)
                 return False
@@ -207,8 +215,26 @@ class LakehouseSink(Sink):
                 folder.remove_state(head.state)
         return True
 
-    def _has_landed(self, change: TableChange) -> bool:
+    def _compact(self, last: TableChange) -> None:
+        """Join small files after the commit of `last`. It gives way to a writer that changes one of them."""
+        head = self._table.head()
+        if head.layout is None or not (groups := list(compaction.small_files(head, last.added))):
+            return
+        memory = min(self._write.memory_limit or _COMPACTION_MEMORY, _COMPACTION_MEMORY)
+        head.check_write(Write(), head.layout)
+        change = compaction.compacted(DataFileWriter(head, head.layout, self._claims_in(head), memory), groups)
+        for _ in range(_COMPACTION_ATTEMPTS):
+            if self._publish(head, change, None):
+                return
+            head = self._table.head()
+            if not compaction.still_applies(change, head):
+                return
+            head.check_write(Write(), change.layout)
+
+    def _has_landed(self, before: TableVersion, change: TableChange) -> bool:
         """Whether the table has this change: a client that sends a commit twice is overtaken by itself."""
+        if change.added and before.is_followed_by(change.added[0]):
+            return True
         head = self._table.head()
         added = {new.file.data.path for new in change.added}
         return bool(change.state and head.state == change.state) or any(f.data.path in added for f in head.files)

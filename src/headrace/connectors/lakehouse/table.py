@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -77,6 +77,8 @@ class TableChange:
     """Whether every file that the table has is removed, whatever `removed` says."""
     state: str | None = None
     """The name of the new checkpoint, `NO_STATE` to remove the stored one, or None to leave it."""
+    changes_rows: bool = True
+    """False for a compaction, which readers of the table's changes skip."""
 
 
 class TableVersion(ABC):
@@ -87,6 +89,9 @@ class TableVersion(ABC):
     """For a missing table, getting it may ask the catalog, which only a write may do."""
     state: str
     """The name of the checkpoint that belongs to this version, or `NO_STATE`."""
+    properties: Mapping[str, str] = {}
+    commits = 0
+    """How many commits led to this version."""
     nearest_types: Mapping[pa.DataType, pa.DataType]
     """What the format stores in place of the types that it lacks, after the rules that all formats share."""
     data_folder = ""
@@ -114,6 +119,10 @@ class TableVersion(ABC):
         """What the table's own records prove about a column that is not nested, in the file at this place."""
 
     @abstractmethod
+    def partition_of(self, file: int) -> Hashable | None:
+        """The partition of the file at this place, or None if the table has been partitioned otherwise since."""
+
+    @abstractmethod
     def check_write(self, write: Write, layout: TableLayout) -> None:
         """Refuse a write that would break a rule of the table, or that the format cannot record."""
 
@@ -129,9 +138,13 @@ class TableVersion(ABC):
         """Why this file cannot be taken out of the table on its own, if it cannot."""
         return None
 
+    def is_followed_by(self, file: NewFile) -> bool:
+        """Whether the commit that overtook `publish` is known to have added this file, even if it is gone by now."""
+        return False
+
     @abstractmethod
     def publish(self, change: TableChange) -> None:
-        """Commit the version that directly follows this one, or raise Overtaken."""
+        """Commit the version that directly follows this one, or raise Overtaken. Then remove what has expired."""
 
 
 class LakehouseTable(ABC):

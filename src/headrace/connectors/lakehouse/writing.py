@@ -48,6 +48,9 @@ class DataFileWriter:
     layout: TableLayout
     claims: Claims
     memory_limit: int | None
+    file_bytes: int = _FILE_BYTES
+    file_rows: float = inf
+    """A file ends with the row group that takes it to either of these."""
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> list[NewFile]:
         """Write batches of the layout's columns in plain types. Their errors pass unchanged; no rows, no file."""
@@ -76,7 +79,7 @@ class DataFileWriter:
                         # The newest: partitions come round in turn, so closing the oldest would close every one.
                         finished.append(opened.popitem()[1].finish())
                     opened[key] = _OpenFile(self, key, values)
-                if opened[key].add(share) >= _FILE_BYTES:
+                if opened[key].add(share) >= self.file_bytes or opened[key].rows >= self.file_rows:
                     finished.append(opened.pop(key).finish())
         return finished
 
@@ -105,6 +108,7 @@ class _OpenFile:
         self._name = f"{writer.head.data_folder}{levels}part-{uuid4().hex}.parquet"
         self._folder = writer.claims.folder
         self._values = values
+        self.rows = 0
         constants = {own.column: value for own, value in zip(partitions, values, strict=True)}
         self._constants = {} if writer.head.stores_partition_columns else constants
         self._schema = pa.schema(field for field in writer.layout.schema if field.name not in self._constants)
@@ -123,6 +127,7 @@ class _OpenFile:
     def add(self, rows: pa.Table) -> int:
         """Write a row group, and return the size of the file so far."""
         self._parquet.write_table(rows.select(self._schema.names))
+        self.rows += rows.num_rows
         for field in self._schema:
             if pa.types.is_floating(field.type):
                 self._nans[field.name] += pc.sum(pc.is_nan(rows[field.name]), min_count=0).as_py()
