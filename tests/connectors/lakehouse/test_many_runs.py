@@ -120,6 +120,8 @@ def test_a_new_delta_table_limits_its_history(delta):
     [
         ({FILES: AT_ONCE, LOG: AT_ONCE}, 1, 1),
         ({FILES: "interval 1 hours", LOG: AT_ONCE, "delta.enableExpiredLogCleanup": "false"}, 4, 4),
+        ({FILES: f"{AT_ONCE} 9 days", LOG: AT_ONCE}, 4, 4),
+        ({FILES: AT_ONCE, LOG: f"{AT_ONCE} 9 days"}, 1, 4),
         ({}, 4, 4),
     ],
     ids=str,

@@ -1,17 +1,21 @@
 """Writes checkpoints of a Delta log, and removes the log entries and data files that the table no longer keeps."""
 
+import re
 from collections.abc import Mapping
 
 from deltalake import DeltaTable, PostCommitHookProperties
 
 from headrace.connectors.lakehouse.failures import warn_of_history
 from headrace.connectors.lakehouse.folder import Folder
+from headrace.errors import Code, RunError
 
 _INTERVAL = "delta.checkpointInterval"
 _DEFAULT_INTERVAL = 100
 _FILE_RETENTION = "delta.deletedFileRetentionDuration"
 _LOG_RETENTION = "delta.logRetentionDuration"
 NEW_TABLE_PROPERTIES = {_INTERVAL: "20", _FILE_RETENTION: "interval 15 minutes", _LOG_RETENTION: "interval 1 hours"}
+_DURATION = re.compile(r" *interval +\d+ +(nanosecond|microsecond|millisecond|second|minute|hour|day|week)s? *")
+"""The library takes any other text, such as Spark's `90 days`, for the default or reads only a part of it."""
 
 NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 """The library's own clean-up would list the log in every commit, and fail a commit that has succeeded."""
@@ -35,6 +39,7 @@ def clean_up(folder: Folder, storage_options: dict[str, str] | None) -> None:
         DeltaTable(folder.location, version=table.version(), storage_options=storage_options).create_checkpoint()
     _vacuum(table, folder, removed)
     if properties.get("delta.enableExpiredLogCleanup", "true").lower() == "true":
+        _check_duration(properties, _LOG_RETENTION)
         table.cleanup_metadata()
     if unset := [name for name in (_FILE_RETENTION, _LOG_RETENTION) if name not in properties]:
         warn_of_history(folder.location, [own.get("timestamp", 0) for own in table.history(_DEFAULT_INTERVAL)], unset)
@@ -46,9 +51,17 @@ def _vacuum(table: DeltaTable, folder: Folder, gone: set[str]) -> set[str]:
     The library only names them, as its own removal takes two commits. A file that the log never had stays: it may
     belong to a write that is under way.
     """
-    if _FILE_RETENTION not in table.metadata().configuration:
+    properties = table.metadata().configuration
+    if _FILE_RETENTION not in properties:
         return set()
+    _check_duration(properties, _FILE_RETENTION)
     expired = set(table.vacuum(dry_run=True))
     for name in expired - gone:
         folder.remove(name)
     return expired
+
+
+def _check_duration(properties: Mapping[str, str], name: str) -> None:
+    if name in properties and not _DURATION.fullmatch(properties[name]):
+        message = f"The deltalake library would misread {name}, '{properties[name]}'."
+        raise RunError(Code.BAD_SETTING, message, "Write it as in 'interval 30 days'.")
