@@ -106,6 +106,8 @@ def test_old_and_new_keys_are_found_behind_other_columns(reader, image):
     reader.execute("CREATE TABLE by_n (id int PRIMARY KEY, n int, b blob)", "INSERT INTO by_n VALUES (1, 5, '')")
     reader.follow("t", "id", "s")
     reader.follow("by_n", "n")
+    reader.execute("CREATE TABLE made (n int, id int AS (n + 1) STORED, b blob)", "INSERT INTO made (n) VALUES (1)")
+    reader.follow("made")
     reader.read()
     reader.execute(f"SET binlog_row_image = {image}")
     if not reader.is_mariadb:
@@ -114,16 +116,18 @@ def test_old_and_new_keys_are_found_behind_other_columns(reader, image):
     reader.execute(f"INSERT INTO t (f, d, g, k, b, hidden, s, id) VALUES {rows}")
     if reader.is_mariadb:
         reader.execute("UPDATE t SET z = repeat('z', 500), y = repeat('y', 900)")
-    assert reader.keys() == {"t": [0, 1, 2, 3, 4, 5], "by_n": []}
+    assert reader.keys() == {"t": [0, 1, 2, 3, 4, 5], "by_n": [], "made": []}
     reader.execute(
         "UPDATE t SET id = 10 WHERE id = 0",
         "UPDATE t SET k = JSON_SET(k, '$.a', 1), s = IF(id = 1, 'b', s) WHERE id IN (1, 2)",
         "DELETE FROM t WHERE id = 3",
         "UPDATE by_n SET n = 6",
+        "UPDATE made SET n = 2",
     )
     changes = reader.read()
     found = {(row["id"], row["s"]) for row in changes["t"].keys.to_pylist()}
     assert found == {(0, "a"), (10, "a"), (1, "a"), (1, "b"), (2, "a"), (3, "a")}
+    assert sorted(changes["made"].keys[0].to_pylist()) == [2, 3]
     if image == "MINIMAL":
         assert changes["by_n"].keys is None and "binlog_row_image" in changes["by_n"].reason
     else:

@@ -75,8 +75,8 @@ def test_an_xa_transaction_arrives_when_it_commits(reader):
 
 
 @contextmanager
-def unseen_commit(reader, statement: str):
-    """The statement is in the binlog, and waits for a replica that never answers."""
+def unseen_commit(reader, commit):
+    """The commit that the function makes is in the binlog, and waits for a replica that never answers."""
     side = "master" if reader.is_mariadb else "source"
     with ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(1))
@@ -84,7 +84,7 @@ def unseen_commit(reader, statement: str):
             reader.execute("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'")
         for name, value in {"wait_point": "AFTER_SYNC", "timeout": 60_000, "enabled": 1}.items():
             stack.enter_context(reader.setting(f"rpl_semi_sync_{side}_{name}", value))
-        done = threads.submit(reader.database.execute, statement)
+        done = threads.submit(commit)
         while not any("semi-sync" in (row[6] or "") for row in reader.execute("SHOW PROCESSLIST")):
             assert not done.done()
             time.sleep(0.01)
@@ -92,13 +92,18 @@ def unseen_commit(reader, statement: str):
     done.result()
 
 
-def test_a_commit_that_is_logged_and_not_yet_visible_is_not_passed(reader):
+@pytest.mark.parametrize(
+    "steps", [("BEGIN", "COMMIT"), ("XA START 'x'", "XA END 'x'", "XA PREPARE 'x'", "XA COMMIT 'x'")]
+)
+def test_a_commit_that_is_logged_and_not_yet_visible_is_not_passed(reader, steps):
     reader.start("t")
     reader.execute("INSERT INTO t VALUES (1, 0)")
     first = Reader(reader.database)
     first.session.close()
     first.follow("t")
-    with unseen_commit(reader, "INSERT INTO t VALUES (2, 0)"):
+    writer = Reader(reader.database)
+    writer.execute(steps[0], "INSERT INTO t VALUES (2, 0)", *steps[1:-1])
+    with writer.session, unseen_commit(reader, lambda: writer.execute(steps[-1])):
         assert reader.execute("SELECT id FROM t") == [(1,)]
         assert 1 in reader.keys()["t"]
         reader.read()

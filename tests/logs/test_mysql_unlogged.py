@@ -85,6 +85,8 @@ def test_a_cascade_costs_a_comparison_only_when_a_parent_may_have_set_it_off(rea
     assert reader.compared() == {"gone"}
     reader.execute(f"DELETE FROM {top}", "DELETE FROM tree")
     assert reader.compared() == {"gone", "nulled", "deep", "tree"}
+    with reader.setting("sql_mode", "ANSI_QUOTES"), reader.setting("sql_quote_show_create", 0):
+        assert reader.compared() == set()
 
 
 def test_what_the_binlog_cannot_serve_has_an_obstacle(reader):

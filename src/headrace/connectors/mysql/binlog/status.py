@@ -23,6 +23,8 @@ _VARIABLES = (
 )
 _REPLICA_COUNTERS = ("Slaves_running", "Com_start_slave", "Com_start_all_slaves", "Com_replica_start")
 _DENIED = (ER.SPECIFIC_ACCESS_DENIED_ERROR, ER.ACCESS_DENIED_ERROR)
+_TRIES = 100
+"""How often the end of the binlog is asked for while its file is new, or was just removed."""
 _LOOKS = 10
 """How often a moment is looked for in which no commit is under way."""
 
@@ -87,7 +89,7 @@ class Status:
 
     def horizon(self, connected: Callable[[], AbstractContextManager[MySQLConnection]]) -> Horizon:
         """Note what is visible now. Raises LOG_SETUP with all that keeps the binlog from being read."""
-        while True:
+        for _ in range(_TRIES):
             with connected() as connection:
                 is_ready = self._may_monitor and not self.wrong_settings
                 [(now,)] = connection.rows("SELECT UNIX_TIMESTAMP()")
@@ -100,13 +102,12 @@ class Status:
                     raise self._setup_error(may_read=False) from error
             if not is_ready:
                 raise self._setup_error(may_read=True)
-            if second is None:
-                message = f"{self._server} does not send {horizon.place.file}, the file that it names as its binlog."
-                raise RunError(Code.READ_FAILED, message, "Check the server, and run again.")
             # Only its second tells a file from the one that a reset puts in its place, so that second must be over.
-            if not 0 <= second - int(now) <= 1:
+            if second is not None and not 0 <= second - int(now) <= 1:
                 return replace(horizon, made_at=second)
             time.sleep(0.1)
+        message = f"The binlog of {self._server} does not stay at {horizon.place.file} for long enough to be read."
+        raise RunError(Code.READ_FAILED, message, "Check the server, and run again.")
 
     def end(self, connection: MySQLConnection) -> Place | None:
         """Return a place that no visible transaction is after. None if the binlog is off."""

@@ -83,7 +83,7 @@ def describe(connection: MySQLConnection, name: Name) -> Table:
         reason = f"the foreign keys of {'.'.join(name)} are hidden from a user without SELECT on all of it"
         return Table(obstacle=reason, is_hidden=True)
     columns = (Column(row[0], row[1], row[2].partition("_")[0], "VIRTUAL" in row[6]) for row in shown)
-    keys = (
+    keys = tuple(
         ForeignKey(
             (_unquoted(database) or name[0], _unquoted(parent)),
             tuple(map(_unquoted, re.findall(_NAME, referenced))),
@@ -94,9 +94,11 @@ def describe(connection: MySQLConnection, name: Name) -> Table:
     obstacle = None
     if re.search(r"^\).* WITH SYSTEM VERSIONING", sql, re.M):
         obstacle = f"{'.'.join(name)} is system-versioned"
+    elif len(keys) != len(re.findall(r"^  CONSTRAINT .* FOREIGN KEY ", sql, re.M)):
+        obstacle = f"a foreign key of {'.'.join(name)} has an unknown form"
     elif _VOLATILE.search(sql):
         obstacle = f"a virtual column of {'.'.join(name)} can change by itself"
-    return Table(tuple(columns), tuple(keys), obstacle)
+    return Table(tuple(columns), keys, obstacle)
 
 
 def rows_estimated(connection: MySQLConnection, name: Name) -> int | None:
