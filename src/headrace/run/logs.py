@@ -11,7 +11,7 @@ from headrace.errors import Code, Diagnostic, RunError, located, warning
 from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
 from headrace.run.job_graph import Job
-from headrace.run.mirrors.logged import Logged
+from headrace.run.logged import Logged
 from headrace.run.mirrors.method import choose_method
 from headrace.run.options import RunOptions
 from headrace.run.session import Session

@@ -16,7 +16,7 @@ from headrace.errors import Code, Diagnostics, ProjectError, RunError
 from headrace.plan.graph import Graph, link
 from headrace.run.control import Control
 from headrace.run.engines import LOCAL, choose_engine
-from headrace.run.mirrors.logged import Logged
+from headrace.run.logged import Logged
 from headrace.run.overwrites import overwrites
 from headrace.run.scheduler import Scheduler, Task
 from headrace.run.storage import connect_catalogs, misplaced_logs

@@ -18,7 +18,7 @@ from headrace.run.results import ExplainedMirror, FailedSink, SinkReport
 from headrace.run.scan import Scan
 from headrace.run.session import Session
 
-_SCRATCH_MEGABYTES = 200
+_SCRATCH_MEGABYTES = 100
 
 
 class Workspace(ExitStack):

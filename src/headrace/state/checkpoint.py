@@ -127,7 +127,7 @@ class LogPosition(_Stored, frozen=True, kw_only=True):
     table: str | None = None
     """A digest of all by which the table's rows can change with no entry in the log."""
     waits_for: tuple[str, ...] = ()
-    """Open transactions whose writes the log may never name. The table is compared until they have ended."""
+    """Stands for open transactions whose writes the log may not have after `position`."""
 
 
 class MirrorState(_Stored, frozen=True, kw_only=True):

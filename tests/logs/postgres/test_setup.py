@@ -70,7 +70,8 @@ def test_a_low_wal_level_gives_one_message_for_all_tables(pg, tmp_path):
 
 def test_no_free_slot(mirror):
     mirror.create()
-    free = "generate_series(1, current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots))"
+    [taken] = mirror.column("SELECT count(*) FROM pg_replication_slots")
+    free = f"generate_series(1, current_setting('max_replication_slots')::int - {taken})"
     mirror.execute(f"SELECT pg_create_physical_replication_slot('taken_' || n) FROM {free} n")
     try:
         assert "max_replication_slots" in statements_of(mirror.run)[0] and mirror.publications() == []

@@ -198,9 +198,9 @@ def test_rounds_commit_a_position_alone_only_now_and_then(shop, monkeypatch):
         project._do(lambda session: run.run(session, (), RunOptions(follows=True)), ())
         return shop.mirror.has_released(end)
 
-    monkeypatch.setattr("headrace.run.mirrors.logged.IDLE_SECONDS", 3600)
+    monkeypatch.setattr("headrace.run.logged.IDLE_SECONDS", 3600)
     assert not is_released_by_a_round()
-    monkeypatch.setattr("headrace.run.mirrors.logged.IDLE_SECONDS", 0)
+    monkeypatch.setattr("headrace.run.logged.IDLE_SECONDS", 0)
     assert is_released_by_a_round()
 
 

@@ -56,10 +56,11 @@ class ChangedKeys:
         self._keep(self._keys.schema.empty_table())
 
     def table(self) -> pa.Table | None:
-        """Return the keys; None if there is a `reason`."""
+        """Return the keys in their order, in which an index finds them fastest. None if there is a `reason`."""
         self._convert()
         self._deduplicate()
-        return None if self.reason else self._keys
+        pa.default_memory_pool().release_unused()
+        return None if self.reason else self._keys.sort_by([(name, "ascending") for name in self._keys.schema.names])
 
     def _convert(self) -> None:
         pending, self._pending = list(self._pending), set()

@@ -56,7 +56,11 @@ def write_changes(target: SinkTable[C, R], rows: R, deleted: R | None, write: Wr
         if deleted is not None:
             removed = Keyed(target, deleted, _receiving(target, existing, deleted), write.keys).delete()
         shape = Evolving(target, existing, rows, write)
-        keyed = Keyed(target, rows, shape.make(), write.keys)
+        columns = shape.make()
+        if (keys := target.keys_to_renew(rows, write.keys)) is not None:
+            updated = Keyed(target, keys, _receiving(target, columns, keys), write.keys).delete()
+            return Outcome(target.insert(target.table, rows, columns) - updated, updated, removed, shape.changes)
+        keyed = Keyed(target, rows, columns, write.keys)
         if not (updates_own_key or keyed.passes_unique_value()):
             return replace(keyed.overwrite(shape.lacking), deleted=removed, schema_changes=shape.changes)
         if deleted is None and not updates_own_key:

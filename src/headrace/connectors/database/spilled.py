@@ -1,7 +1,7 @@
 """Staging in temporary files, for a database that gets its rows only in the commit."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -17,10 +17,16 @@ class SpilledRows:
     schema: pa.Schema
     files: tuple[SpillFile, ...] = ()
     count: int = 0
+    selected: list[str] | None = None
+    """The columns of the files that count. None for all."""
+
+    def select(self, names: Sequence[str]) -> "SpilledRows":
+        return replace(self, schema=pa.schema(map(self.schema.field, names)), selected=list(names))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for file in self.files:
-            yield from file.batches()
+            for batch in file.batches():
+                yield batch.select(self.selected) if self.selected else batch
 
 
 class SpillingSink(DatabaseSink[C, SpilledRows]):

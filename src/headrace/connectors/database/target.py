@@ -197,6 +197,10 @@ class SinkTable(ABC, Generic[C, R]):
         """The columns of each unique index that UPDATE checks row by row. It covers all rows, and no expression."""
         return ()
 
+    def keys_to_renew(self, rows: R, keys: Sequence[str]) -> R | None:
+        """Return the keys of `rows`, if all of them are better deleted and inserted than updated."""
+        return None
+
     def better_renewed(self, columns: Sequence[C]) -> str | None:
         """A condition on `t` and `s` under which a row is deleted and inserted in place of an UPDATE of `columns`."""
         return None

@@ -9,6 +9,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from headrace.connectors.database.select import Batches
+from headrace.engines.duckdb.database import release_unused
 
 _SECONDS_BETWEEN_LOOKS = 0.05
 # Emptying also spills what a join or a sort holds, in any query on the file. So the cache stays while one holds much.
@@ -25,7 +26,7 @@ def empty_cache(connection: DuckDBPyConnection) -> None:
     """
     with connection.cursor() as other, suppress(duckdb.OutOfMemoryException):
         other.execute("SET memory_limit = '0B'; RESET memory_limit")
-    pa.default_memory_pool().release_unused()
+    release_unused()
 
 
 def in_flat_memory(connection: DuckDBPyConnection, batches: Iterable[pa.RecordBatch]) -> Batches:

@@ -28,7 +28,7 @@ from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import Stored, native_type
 from headrace.errors import Code, RunError
-from headrace.sql.quoting import quote_names, quote_text
+from headrace.sql.quoting import fold, quote_names, quote_text
 
 _MARKER = "[loaded by Headrace]"
 _MOST_KEYED_ROWS = 2_000_000
@@ -129,14 +129,14 @@ class DuckDBSinkTable(SpilledSinkTable[SqlColumn]):
         """A key is never set: to set a column of an index, DuckDB deletes the row, which a foreign key forbids."""
         return False
 
-    def better_renewed(self, columns: Sequence[SqlColumn]) -> str | None:
-        """Renew every row where nothing is lost by that: after an UPDATE, DuckDB rewrites the row's whole group.
-
-        Elsewhere renew those with a value that UPDATE skips, as it equals the stored one: -0.0, or 30 days for a month.
-        """
+    def keys_to_renew(self, rows: SpilledRows, keys: Sequence[str]) -> SpilledRows | None:
+        """Renew every row where nothing is lost by that: after an UPDATE, DuckDB rewrites the row's whole group."""
         own = [column for column in self.describe() or () if not column.generated]
-        if len(own) == len(columns) and not self.key_user():
-            return "TRUE"
+        names = [name for name in rows.schema.names if fold(name) in map(fold, keys)]
+        return rows.select(names) if len(own) == len(rows.schema) and not self.key_user() else None
+
+    def better_renewed(self, columns: Sequence[SqlColumn]) -> str | None:
+        """Renew the rows with a value that UPDATE skips, as it equals the stored one: -0.0, or 30 days for a month."""
         tests = []
         for column in columns:
             if any(name in column.declared for name in ("FLOAT", "DOUBLE", "INTERVAL")):

@@ -6,9 +6,10 @@ from datetime import datetime
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from headrace.errors import Code, ProjectError
-from headrace.sql.database import SETTINGS, SETUP, started
+from headrace.sql.database import SETTINGS, SETUP, cursor, started
 from headrace.sql.quoting import quote_text
 
 
@@ -30,6 +31,13 @@ class Database:
         connection.execute(f"SET enable_progress_bar = false; SET VARIABLE __now = {instant}")
         self.folder.mkdir(mode=0o700, exist_ok=True)
         return connection
+
+
+def release_unused() -> None:
+    """Give the system the memory that DuckDB and Arrow have freed, as neither can use the other's."""
+    with cursor() as connection:
+        connection.execute("RESET memory_limit")  # That flushes the allocator which all of DuckDB's databases share.
+    pa.default_memory_pool().release_unused()
 
 
 def bytes_in(memory_limit: object) -> int:

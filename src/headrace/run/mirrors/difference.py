@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pyarrow as pa
 
+from headrace.engines.duckdb.database import release_unused
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.run.mirrors.stored_rows import UNFIT
 from headrace.run.numbered_rows import NumberedRows, RowFilter
@@ -35,6 +36,7 @@ class Difference:
         self._engine = engine
         self.new = NumberedRows(new.spilled(), engine, now)
         self.old = NumberedRows(old.spilled(), engine, now)
+        release_unused()
         compared = [field for field in new.schema if field.name not in (mark, *ignored)]
         whole = _hashed([part for field in compared for part in _exactly(field)])
         key = _hashed(list(map(quote_name, keys))) if keys else whole
@@ -46,10 +48,10 @@ class Difference:
             f"SELECT key, hash, 1 AS sign FROM {self._new} UNION ALL SELECT key, hash, -1 FROM {self._old} WHERE live"
         )
         self._rows = engine.store(
-            f"SELECT key, hash, sum(sign) AS surplus FROM ({both}) GROUP BY ALL HAVING surplus <> 0"
+            f"SELECT key, hash, sum(sign)::BIGINT AS surplus FROM ({both}) GROUP BY ALL HAVING surplus <> 0"
         )
         self._keys = engine.store(
-            "SELECT key, sum(greatest(surplus, 0)) AS more, sum(greatest(-surplus, 0)) AS fewer "
+            "SELECT key, sum(greatest(surplus, 0))::BIGINT AS more, sum(greatest(-surplus, 0))::BIGINT AS fewer "
             f"FROM {self._rows} GROUP BY key"
         )
         if mark:
@@ -102,6 +104,11 @@ class Difference:
         return self._chosen(
             self.new, f"SELECT min({ROW}) AS {ROW} FROM {self._new} GROUP BY key HAVING count(*) > 1 LIMIT 1"
         )
+
+    def close(self) -> None:
+        """Free the engine's memory. The rows that were returned can still be read."""
+        self._engine.execute("; ".join(f"DROP TABLE {name}" for name in (self._new, self._old, self._rows, self._keys)))
+        release_unused()
 
     def _stored(self, side: NumberedRows, outputs: str) -> str:
         """Store the hashes of one side. As UUIDs they take 16 bytes each."""

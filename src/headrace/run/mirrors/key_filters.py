@@ -10,15 +10,15 @@ _MOST_GROUPS = 500
 
 
 def filter_of(keys: pa.Table) -> Filter:
-    """Return a filter that keeps the rows of these keys.
+    """Return a filter that keeps the rows of these distinct keys.
 
     Of very many keys of several columns, it keeps every combination of their values.
     """
+    if keys.num_columns == 1:
+        return _among(keys.column_names[0], keys.column(0).combine_chunks())
     values = {name: pc.unique(keys[name]) for name in keys.column_names}
     combinations = all_of(_among(name, own) for name, own in values.items())
     *others, last = sorted(values, key=lambda name: len(values[name]))
-    if not others or not len(keys):
-        return combinations
     groups = keys.group_by(others, use_threads=False).aggregate([(last, "list")])
     if not 1 < len(groups) <= _MOST_GROUPS:
         return combinations

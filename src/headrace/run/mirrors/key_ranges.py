@@ -48,7 +48,7 @@ class KeyRanges:
                 checksums.append(own)
         return KeyRanges(self.key, bounds, checksums)
 
-    def voided(self, values: pa.Array) -> "KeyRanges":
+    def voided(self, values: pa.ChunkedArray) -> "KeyRanges":
         """Give a checksum that no rows have to each range in which the key's first column may have one of `values`.
 
         Such ranges are joined with their like, so that a mirror which follows a log stores less and less.

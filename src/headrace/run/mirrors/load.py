@@ -86,7 +86,7 @@ class MirrorLoad:
         """Return the ranges as the table will have them; and if steps are still to come, the rows of all."""
         if self.stored and self.keys is not None:
             stored = stored_ranges(self.stored, self.method.explained.sink)
-            return stored and stored.voided(self.keys.column(0).unique()), None
+            return stored and stored.voided(self.keys.column(0)), None
         if self.found and (pending := self.steps[1:]):
             return self.found.loaded(pending), self.found.ranges.rows
         ranges = self.dividing.result() if self.dividing else self.found.ranges if self.found else None

@@ -35,6 +35,8 @@ from headrace.spec.model import SinkJoint
 
 UNFIT = f"{NOTE}unfit"
 """The column that is true where a stored value does not convert exactly. That value is given as NULL."""
+_KEYS_A_STATEMENT = 65_536
+"""A database takes some hundred bytes for each value of a list."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,11 @@ class StoredTable:
         A column that the table lacks is NULL. Each use of the result reads the table anew.
         """
         schema = self.wanted.append(pa.field(UNFIT, pa.bool_()))
-        return self.as_kept(LocalRows(schema, lambda: self._read(where, schema)))
+        parts = [where]
+        if isinstance(where, In) and not where.negated and self.source.database:
+            starts = range(0, len(where.values), _KEYS_A_STATEMENT)
+            parts = [replace(where, values=where.values.slice(start, _KEYS_A_STATEMENT)) for start in starts]
+        return self.as_kept(LocalRows(schema, lambda: (batch for part in parts for batch in self._read(part, schema))))
 
     def as_kept(self, rows: Rows) -> Rows:
         """Return rows as the table would give them back, so that an unchanged one equals its stored row."""

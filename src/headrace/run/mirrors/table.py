@@ -1,6 +1,7 @@
 """Makes a mirror's table hold the pipeline's rows for some stale keys, with the least write that does."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -84,7 +85,17 @@ class MirrorTable:
                 return Delivery(self._open(Mode.APPEND), rows, even_if_empty=False)
         mark = DELETED_AT if DELETED_AT in old.schema.names and not has_own_mark else None
         rows = stored.as_kept(rows) if stored else rows
-        difference = Difference(rows, old, keys, self._work.scratch, self._work.session.now, mark)
+        with closing(Difference(rows, old, keys, self._work.scratch, self._work.session.now, mark)) as difference:
+            return self._least_write(difference, stored, keys, stale, hides_rows)
+
+    def _least_write(
+        self,
+        difference: Difference,
+        stored: StoredTable | None,
+        keys: tuple[str, ...],
+        stale: Filter,
+        hides_rows: Callable[[], bool],
+    ) -> Delivery | None:
         self.rows = difference.rows_before if stale == TRUE else self.rows
         self._check(difference, keys, hides_rows)
         self._counts = Outcome(difference.inserted, difference.updated, difference.deleted)
@@ -92,7 +103,7 @@ class MirrorTable:
             if stored.has_columns and not difference.keys_to_write:
                 return None
             is_able = keys and isinstance(self._sink.sink, ChangesRows)
-            if is_able and (stored.has_columns or self._only_gains_columns(stored, rows.schema, keys)):
+            if is_able and (stored.has_columns or self._only_gains_columns(stored, difference.new.schema, keys)):
                 return self._in_place(difference, keys)
         return self._rewrite(self._all_rows(stored, difference, stale))
 

@@ -14,9 +14,9 @@ from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution
+from headrace.run.logged import Logged
 from headrace.run.logs import log_source
 from headrace.run.mirrors.load import MirrorLoad
-from headrace.run.mirrors.logged import Logged
 from headrace.run.mirrors.method import Comparing, Method, choose_method, instead_of_log
 from headrace.run.mirrors.ranges import RangeComparer
 from headrace.run.mirrors.table import MirrorTable, table_schema
