@@ -42,6 +42,12 @@ def postgres_server() -> Iterator[PostgresServer]:
 
 
 @pytest.fixture(scope="session")
+def log_postgres() -> Iterator[PostgresServer]:
+    with PostgresServer(logical=True, log_statements=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def mariadb_server():
     from tests.support.mariadb import MariaDBServer
 
@@ -77,6 +83,14 @@ def killer() -> Iterator[Killer]:
 def pg(postgres_server: PostgresServer) -> Database:
     """A fresh, empty database."""
     return postgres_server.create_database()
+
+
+@pytest.fixture
+def log_database(log_postgres: PostgresServer) -> Iterator[Database]:
+    """A fresh, empty database, whose slots are dropped afterwards."""
+    database = log_postgres.create_database()
+    yield database
+    database.drop_slots()
 
 
 @pytest.fixture(params=STORES)

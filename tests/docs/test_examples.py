@@ -12,7 +12,8 @@ Each page gets one empty folder, in which its fenced blocks take effect from top
 A command is `headrace ...`, `cd FOLDER`, or anything else that `sh` can run. A backslash continues its line. Blocks in
 other languages (`sh`, `text`, or `yaml` with no title) are only shown, and so is one marked `python no-run`.
 
-A page that names `$SHOP_URL` or `${SHOP_URL}` finds the URL of an empty PostgreSQL database in that variable.
+A page that names `$SHOP_URL` or `${SHOP_URL}` finds the URL of an empty PostgreSQL database in that variable. The
+server of `LOGGED_URL` allows logical decoding.
 """
 
 import os
@@ -36,7 +37,7 @@ PAGES = [
 
 
 def _case(page: Path):
-    marks = [pytest.mark.postgres] if re.search(r"\$\{?SHOP_URL", page.read_text("utf-8")) else []
+    marks = [pytest.mark.postgres] if re.search(r"\$\{?(SHOP|LOGGED)_URL", page.read_text("utf-8")) else []
     return pytest.param(page, id=str(page.relative_to(ROOT)), marks=marks)
 
 
@@ -47,7 +48,9 @@ def test_the_examples_of_a_page(page, tmp_path, monkeypatch, request):
         shutil.copytree(page.parent, tmp_path, ignore=shutil.ignore_patterns("out"), dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(HEADRACE).parent), prepend=os.pathsep)
-    if request.node.get_closest_marker("postgres"):
+    if "LOGGED_URL" in text:
+        monkeypatch.setenv("LOGGED_URL", request.getfixturevalue("log_database").url)
+    elif request.node.get_closest_marker("postgres"):
         monkeypatch.setenv("SHOP_URL", request.getfixturevalue("pg").url)
     variables = {}
     for block in BLOCK.finditer(text):
