@@ -57,6 +57,7 @@ fuzz: install packages
 crash: install packages
 	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py
 	HISTORIES=$(HISTORIES) FIRST_SEED=$(FIRST_SEED) $(IN_MEMORY) $(BIN)/pytest -n 2 tests/mirrors/test_model.py
+	HISTORIES=$(HISTORIES) FIRST_SEED=$(FIRST_SEED) $(IN_MEMORY) $(BIN)/pytest -n 2 tests/logs/test_model.py
 
 docs: install packages
 	WRITE_DOCS=1 $(BIN)/pytest -q tests/docs/test_connector_table.py

@@ -119,6 +119,16 @@ class ChangingTable:
             self._at(row, "DELETE FROM t")
             self.put([(*self._new_key(self.random.choice([-300, 0, 300])), *row[len(self.key) :])])
 
+    def update_key(self) -> None:
+        """Text may change only in its case, and is then the same key to MySQL."""
+        for row in self._some(1):
+            old, new = row[: len(self.key)], self._new_key(self.random.choice([-300, 0, 300]))
+            if self.kinds[self.key[-1]] == "text" and old[-1] and self.random.random() < 0.4:
+                new = (*old[:-1], old[-1].swapcase())
+            self.cursor.execute(f"SELECT {', '.join(self.key)} FROM t WHERE {self._has_key}", new)
+            if {*self.cursor.fetchall()} <= {old}:
+                self._at(row, f"UPDATE t SET {', '.join(f'{column} = %s' for column in self.key)}", *new)
+
     def swap_keys(self) -> None:
         rows, length = self._some(2), len(self.key)
         for row in rows:
@@ -189,9 +199,12 @@ class ChangingTable:
 
     def _at(self, row: tuple, statement: str, *values: object) -> None:
         """Runs the statement on the rows that have the key of `row`."""
+        self._execute(f"{statement} WHERE {self._has_key}", *values, *row[: len(self.key)])
+
+    @property
+    def _has_key(self) -> str:
         same = "IS NOT DISTINCT FROM" if self.dialect == "postgres" else "<=>"
-        condition = " AND ".join(f"{column} {same} %s" for column in self.key)
-        self._execute(f"{statement} WHERE {condition}", *values, *row[: len(self.key)])
+        return " AND ".join(f"{column} {same} %s" for column in self.key)
 
     def _execute(self, sql: str, *values: object) -> None:
         self.log.append(f"{sql} {values or ''}")

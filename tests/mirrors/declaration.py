@@ -30,6 +30,7 @@ class Declaration:
     """`default`; `own`, the table's key; `group`, which many rows share; or `both` of those."""
     marks: bool = False
     chunk_rows: int | None = None
+    changes: str | None = None
 
     def edited(self, random: Random, table: ChangingTable) -> "Declaration":
         choices = {
@@ -64,6 +65,8 @@ class Declaration:
     def source_keys(self, table: ChangingTable) -> dict[str, object]:
         columns = self.columns(table)
         keys = {"filter": self._filter} if self._filter else {}
+        if self.changes:
+            keys["changes"] = self.changes
         if list(columns) != list(table.kinds):
             keys["columns"] = [name if name == sql else {name: sql} for name, sql in columns.items()]
         return keys

@@ -1,12 +1,17 @@
 """One random history of a source, a declaration and a sink. After each run the sink is compared with the database."""
 
+import os
+import tempfile
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import pyarrow.parquet as pq
+import pytest
 
+from headrace.run.mirrors import ranges
 from tests.incremental.shop import refused
 from tests.mirrors.changing_table import KEYS, ChangingTable
 from tests.mirrors.declaration import SHAPES, Declaration
@@ -15,9 +20,15 @@ from tests.support.projects import ProjectFiles
 
 RUNS = 4
 MARK = "__deleted_at"
-ROW_CHANGES = {"insert": 4, "update": 10, "delete": 4, "change_key": 2, "swap_keys": 2, "add_twins": 1}
+ROW_CHANGES = {"insert": 4, "update": 10, "delete": 4, "change_key": 1, "update_key": 2, "swap_keys": 2, "add_twins": 1}
 """Changes of a few rows, with their weights."""
 DDL = ("add_column", "drop_column", "rename_column", "retype_column", "make_again")
+
+
+def chosen_seeds(default: int) -> range:
+    """HISTORIES seeds, from FIRST_SEED on."""
+    first = int(os.environ.get("FIRST_SEED", "0"))
+    return range(first, first + int(os.environ.get("HISTORIES", default)))
 
 
 def sink_of(seed: int) -> str:
@@ -64,17 +75,39 @@ def assert_same(found: Table, expected: Table) -> None:
     )
 
 
+def failure_of(make: Callable[..., "History"], seed: int, databases, killer=None) -> Exception | None:
+    """Plays one history. What it did is in the notes of the failure."""
+    log = []
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ranges, "FEWEST_ROWS", (2, 2, 2, 3, 8)[seed % 5])
+        try:
+            make(seed, Path(folder), databases, killer, log).play()
+        except (Exception, pytest.fail.Exception) as error:
+            failure = AssertionError(f"The history of the seed {seed} failed: {error}")
+            failure.add_note("\n".join(log))
+            failure.__cause__ = error
+            return failure
+    return None
+
+
+def assert_all_pass(make: Callable[..., "History"], seeds, databases, killer) -> None:
+    failures = [failure for seed in seeds if (failure := failure_of(make, seed, databases, killer))]
+    if failures:
+        failures[0].add_note("\n".join(["", "All that failed:", *(str(failure)[:300] for failure in failures)]))
+        raise failures[0]
+
+
 class History:
     """`databases` has a database and a connection to it by dialect. With no `killer`, every run is in this process."""
 
     def __init__(self, seed: int, folder: Path, databases: dict, killer, log: list[str]) -> None:
         self.random = random = Random(seed)
-        self.sink, self.killer, self.log = sink_of(seed), killer, log
-        self.source = random.choices(["postgres", "mysql", "files"], [5, 4, 1])[0]
-        log.append(f"from {self.source} into {self.sink}, with a key of the kind {key_of(seed)}")
+        self.killer, self.log = killer, log
+        self.source, self.sink, key_kind = self.kinds(seed)
+        log.append(f"from {self.source} into {self.sink}, with a key of the kind {key_kind}")
         dialect = "mysql" if self.source == "mysql" else "postgres"
         database, connection = databases[dialect]
-        self.table = ChangingTable(connection, dialect, key_of(seed), random, log)
+        self.table = ChangingTable(connection, dialect, key_kind, random, log)
         self.target = open_target(self.sink, folder, databases["mysql" if self.sink == "mysql" else "postgres"][0])
         shop = {"type": "filesystem", "path": "."} if self.source == "files" else {"type": dialect, **database.options}
         self.project = ProjectFiles(folder, shop=shop, target=self.target.catalog)
@@ -93,6 +126,10 @@ class History:
         self.keeps_key = False
         """Whether the table's primary key has to stay, as it counts as the user's once another mode has written."""
 
+    def kinds(self, seed: int) -> tuple[str, str, str]:
+        """The kinds of the source, the sink and the key."""
+        return self.random.choices(["postgres", "mysql", "files"], [5, 4, 1])[0], sink_of(seed), key_of(seed)
+
     def play(self) -> None:
         random = self.random
         self.table.insert(random.choice([2, 30, 45, 60, 60, 80]))
@@ -103,15 +140,18 @@ class History:
             # Large changes make most ranges stale, and so hide faults. The last run shows what they left behind.
             if 0 < number < RUNS - 1:
                 self.change_much()
-            chance = random.random()
-            if self.killer and number < RUNS - 1 and chance < (0.12 if self.is_loading else 0.05):
-                self.run_killed()
-            elif self.killer and chance > 0.985:
-                self.run_twice()
-            else:
-                self.run()
-                if number < RUNS - 1 and random.random() < 0.07:
-                    self.run_in_another_mode()
+            self.run_somehow(is_last=number == RUNS - 1)
+
+    def run_somehow(self, *, is_last: bool) -> None:
+        chance = self.random.random()
+        if self.killer and not is_last and chance < (0.12 if self.is_loading else 0.05):
+            self.run_killed()
+        elif self.killer and chance > 0.985:
+            self.run_twice()
+        else:
+            self.run()
+            if not is_last and self.random.random() < 0.07:
+                self.run_in_another_mode()
 
     def change_much(self) -> None:
         random = self.random
@@ -152,12 +192,13 @@ class History:
 
     def declare(self, **strategy) -> None:
         """Writes the project's files, and the file that stands for the table."""
+        declared = replace(self.declared, changes=None) if "mode" in strategy else self.declared
         if "mode" not in strategy:
             strategy |= {"mode": "mirror", "key_columns": list(self.declared.key_columns(self.table))}
             strategy |= {"on_delete": "mark" if self.marks else "remove", "chunk_rows": self.declared.chunk_rows}
         strategy["partition_by"] = self.partitions
         strategy = {name: value for name, value in strategy.items() if value not in (None, [])}
-        keys, sql = self.declared.source_keys(self.table), SHAPES[self.declared.shape]
+        keys, sql = declared.source_keys(self.table), SHAPES[self.declared.shape]
         self.project.source("t", "shop", **keys)
         self.project.sink("copy", catalog="target", table=self.target.table, sql=sql, write_strategy=strategy)
         if self.source == "files" and (rows := self.table.as_arrow()) != self.exported:
@@ -165,18 +206,25 @@ class History:
             self.exported = rows
         self.log.append(f"RUN {keys}; {sql}; {strategy}")
 
+    def load(self):
+        """Runs the mirror in this process, and returns the report."""
+        return self.project.load().run("copy")
+
     def run(self) -> None:
-        before, expected, layout = self.found, self.expected(), self._layout()
-        is_comparable = layout == self.layout or not before.rows
+        before, expected = self.found, self.expected()
         bound = None
-        if is_comparable and self.key is not None and self.random.random() < 0.08:
+        if self._is_comparable and self.key is not None and self.random.random() < 0.08:
             bound = counts_between(live(before), expected, self.key)[2]
             if bound:
                 self.declare(max_deleted=bound - 1)
-                refused(self.project.load().run, "HR-408")
+                refused(self.load, "HR-408")
                 assert_same(self.target.read(), before)
         self.declare(max_deleted=bound)
-        report = self.project.load().run()
+        self.check_run(self.load(), expected)
+
+    def check_run(self, report, expected: Table) -> None:
+        """Checks the sink, and the counts of the report."""
+        before, is_comparable = self.found, self._is_comparable
         [sink], [mirror] = report.sinks, report.mirrors
         counts = (sink.rows_inserted, sink.rows_updated, sink.rows_deleted)
         self.log.append(f"  {mirror.changes} ({mirror.reason}): {counts}")
@@ -190,7 +238,7 @@ class History:
             self._check_marked(before, expected)
 
     def run_killed(self) -> None:
-        before, expected = self.found, self.expected()
+        expected = self.expected()
         between_steps = self.is_loading and self.random.random() < 0.6
         moment = {"commits": 1} if between_steps else {"at_step": self.random.randint(1, self.random.choice([8, 40]))}
         if between_steps:
@@ -199,10 +247,15 @@ class History:
         [outcome] = self.killer.run(self.project.root, **moment)
         self.log.append(f"  {moment}: {outcome}")
         assert outcome in ("killed", "done"), outcome
-        found = self.target.read()
         if outcome == "done":
             self.check(expected)
-        elif self.sink == "mysql" and has_only_gained_columns(before, found):
+        else:
+            self.check_stopped(expected)
+
+    def check_stopped(self, expected: Table) -> None:
+        """After a run that did not end, the sink is as it was, or has the expected rows, or steps of a first load."""
+        before, found = self.found, self.target.read()
+        if self.sink == "mysql" and has_only_gained_columns(before, found):
             self.found, self.layout = found, None
         elif (found.columns, found.exactly()) != (before.columns, before.exactly()):
             if self.is_loading and len(live(found).rows) < len(expected.rows):
@@ -231,7 +284,7 @@ class History:
             self.declare(mode="merge", key_columns=list(self.declared.own_key(self.table)))
         else:
             self.declare(mode="replace")
-        self.project.load().run()
+        self.project.load().run("copy")
         self.found = self.target.read()
         self.is_loading = not self.found.rows
         self.keeps_key = self.sink in ("postgres", "mysql", "duckdb", "sqlite")
@@ -256,6 +309,11 @@ class History:
         if MARK in before.columns:
             times = (row for row in kept.values([*self.key, MARK]) if row[-1] is not None)
             assert set(times) <= set(self.found.values([*self.key, MARK])), "the time of a marked row has changed"
+
+    @property
+    def _is_comparable(self) -> bool:
+        """Whether the sink's rows have the columns of the next run, so that its counts can be foretold."""
+        return self._layout() == self.layout or not self.found.rows
 
     def _layout(self) -> tuple:
         columns = self.declared.columns(self.table)

@@ -4,21 +4,17 @@ HISTORIES says how many, and FIRST_SEED where they start: `HISTORIES=1 FIRST_SEE
 server samples the bounds of ranges at random, so a fault that depends on them may take several tries.
 """
 
-import os
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from headrace.filters import Compare
 from headrace.run.mirrors import range_filters, ranges
 from headrace.run.mirrors.difference import Difference
-from tests.mirrors.history import History, sink_of
+from tests.mirrors.history import History, assert_all_pass, chosen_seeds, failure_of, sink_of
 from tests.mirrors.targets import SINKS
 
-FIRST_SEED = int(os.environ.get("FIRST_SEED", "0"))
-SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("HISTORIES", "16")))
+SEEDS = chosen_seeds(16)
 
 
 @pytest.fixture(scope="module")
@@ -29,27 +25,9 @@ def databases(postgres_server, mariadb_server):
         yield {"postgres": (postgres, to_postgres), "mysql": (mysql, to_mysql)}
 
 
-def failure_of(seed: int, databases, killer=None) -> Exception | None:
-    """Plays one history. What it did is in the notes of the failure."""
-    log = []
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranges, "FEWEST_ROWS", (2, 2, 2, 3, 8)[seed % 5])
-        try:
-            History(seed, Path(folder), databases, killer, log).play()
-        except (Exception, pytest.fail.Exception) as error:
-            failure = AssertionError(f"The history of the seed {seed} failed: {error}")
-            failure.add_note("\n".join(log))
-            failure.__cause__ = error
-            return failure
-    return None
-
-
 @pytest.mark.parametrize("sink", sorted({sink_of(seed) for seed in SEEDS}, key=SINKS.index))
 def test_the_sink_is_the_databases_answer_after_each_run(sink, databases, killer):
-    failures = [failure for seed in SEEDS if sink_of(seed) == sink and (failure := failure_of(seed, databases, killer))]
-    if failures:
-        failures[0].add_note("\n".join(["", "All that failed:", *(str(failure)[:300] for failure in failures)]))
-        raise failures[0]
+    assert_all_pass(History, [seed for seed in SEEDS if sink_of(seed) == sink], databases, killer)
 
 
 def leave_a_column_out_of_the_checksums(patch) -> None:
@@ -77,5 +55,5 @@ def drop_the_deletes(patch) -> None:
 def test_a_fault_is_caught(fault, databases, monkeypatch):
     fault(monkeypatch)
     seeds = range(SINKS.index("sqlite"), 800, len(SINKS))
-    failure = next(filter(None, (failure_of(seed, databases) for seed in seeds)))
+    failure = next(filter(None, (failure_of(History, seed, databases) for seed in seeds)))
     assert "failed: wrong rows" in str(failure), failure
