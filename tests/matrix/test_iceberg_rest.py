@@ -141,8 +141,9 @@ def test_tables_are_created_and_merged_side_by_side(lake):
         assert as_tuples(lake.store.get(table)) == [(1, table), (2, table)]
 
 
-def test_old_snapshots_expire(lake):
-    for number in range(30):
+def test_old_snapshots_expire_and_small_files_are_joined(lake):
+    """A compaction and 29 loads are 30 commits."""
+    for number in range(29):
         lake.write({"id": [number]})
     assert len(lake.store.table("t").snapshots()) == 20
-    assert len(lake.rows()) == 30
+    assert (len(lake.rows()), len(lake.store.files("t"))) == (29, 10)
