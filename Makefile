@@ -56,6 +56,7 @@ fuzz: install packages
 
 crash: install packages
 	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py
+	KILLS=200 $(IN_MEMORY) $(BIN)/pytest -n 2 tests/logs/test_kills.py
 	HISTORIES=$(HISTORIES) FIRST_SEED=$(FIRST_SEED) $(IN_MEMORY) $(BIN)/pytest -n 2 tests/mirrors/test_model.py
 	HISTORIES=$(HISTORIES) FIRST_SEED=$(FIRST_SEED) $(IN_MEMORY) $(BIN)/pytest -n 2 tests/logs/test_model.py
 
