@@ -71,6 +71,8 @@ def test_each_round_finds_new_rows_tables_and_columns(shop):
     assert next(reports).ok
     for table in "abc":
         assert execute(target, f"SELECT * FROM {table}") == execute(source, f"SELECT * FROM {table}")
+    execute(source, "DROP TABLE c")
+    assert [[found.code for found in report.diagnostics] for report in islice(reports, 2)] == [[Code.TABLE_GONE]] * 2
 
 
 def test_each_round_finds_new_files_and_has_its_own_clock(project):

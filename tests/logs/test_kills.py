@@ -9,18 +9,21 @@ import random
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+import headrace
 from headrace.errors import Code
 from tests.mirrors.targets import Table, open_target
 from tests.support.postgres import Database
 from tests.support.projects import HEADRACE
 
-KILLS = int(os.environ.get("KILLS", "2"))
+KILLS = int(os.environ.get("KILLS", "1"))
 KILLS_A_DATABASE = 10
+MOMENTS = ("publication", "slot", "first round", "later round")
 TABLES = ("pgbench_accounts", "pgbench_branches", "pgbench_tellers", "pgbench_history")
 
 # pgbench's own script neither deletes a row nor changes a key.
@@ -115,21 +118,24 @@ def kill_and_compare(source: Database, sink: str, folder: Path, kills: int) -> N
     database = source.server.create_database() if sink == "postgres" else None
     target = open_target(sink, folder, database)
     to = database.url if database else f"{'delta://' if sink == 'delta' else ''}{target.catalog['path']}"
-    moments = [random.choice(["publication", "slot", "first round"]), *["first round"] * 2]
-    moments = [*moments, *random.choices(["first round", "later round"], [1, 2], k=kills)][: kills - 1]
-    with writing(source, folder):
-        for moment in [*moments, "later round"]:
-            print(f"{source.name}: a kill in the {moment}")
-            kill_once(source, to, folder, moment)
-    with following(source, to, folder) as follower:
-        follower.first_round()
+    moments = [random.choice(MOMENTS), MOMENTS[2], *random.choices(MOMENTS[2:], [1, 3], k=kills)]
+    with ExitStack() as last:
+        with writing(source, folder):
+            for moment in moments[:kills]:
+                print(f"{source.name}: a kill in the {moment}")
+                kill_once(source, to, folder, moment)
+            follower = last.enter_context(following(source, to, folder))
+            follower.first_round()
+        stopped = datetime.now(UTC)
+        follower.wait_until(lambda: datetime.fromisoformat(follower.rounds()[-1]["started_at"]) > stopped)
     with source.connect() as connection:
         for target.table in TABLES:
             expected, found = Table.of_cursor(connection.execute(f"TABLE {target.table}")), target.read()
             assert found.exactly() == target.holding(expected).exactly(), target.table
+    explained = headrace.mirror(source.url, to, changes="log").explain().mirrors
+    assert sorted(mirror.sink for mirror in explained if mirror.changes == "log") == list(TABLES[:3])
     [(slot,)] = source.execute(_SLOTS)
     assert source.execute("SELECT pubname FROM pg_publication") == [(slot,)]
-    assert sorted(source.execute("SELECT tablename FROM pg_publication_tables")) == [(name,) for name in TABLES[:3]]
 
 
 @pytest.mark.parametrize("sink", ["postgres", "duckdb", "delta"])

@@ -9,8 +9,24 @@ from headrace.run.session import Session
 from headrace.spec.model import Replication
 
 
-def gone_tables(session: Session, replication: Replication) -> Iterator[Diagnostic]:
-    """Yield a warning for each. Call it once a sink of the replication has committed, so that its storage is there."""
+def gone_tables(
+    session: Session, replication: Replication, complete: dict[str | None, set[str]] | None = None
+) -> list[Diagnostic]:
+    """Return a warning for each. Call it once a sink of the replication has committed, so that its storage is there.
+
+    `complete` is `RunOptions.complete_listings`. It spares a round the look into the sink's catalog.
+    """
+    if complete is None:
+        return list(_warnings(session, replication))
+    tables = {table.table for table in replication.listed}
+    if complete.get(replication.name) == tables:
+        return []
+    if not (warnings := list(_warnings(session, replication))):
+        complete[replication.name] = tables
+    return warnings
+
+
+def _warnings(session: Session, replication: Replication) -> Iterator[Diagnostic]:
     try:
         for origin, stored in _left_behind(session, replication):
             message = f"The table {origin} has gone from {replication.title}. Its copy '{stored}' is left as it was."

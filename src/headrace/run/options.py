@@ -32,6 +32,8 @@ class RunOptions:
     """Whether this run is one round of many, so that a log's position alone is worth a commit only now and then."""
     takes: Callable[[str], bool] | None = None
     """Says by its label whether a sink is loaded in this round. With None, each is."""
+    complete_listings: dict[str | None, set[str]] | None = None
+    """By replication, the tables at the last round in which none had gone. The rounds share it, and add to it."""
     dry_run: bool = False
     """Whether the reads are only planned, for `explain`."""
 

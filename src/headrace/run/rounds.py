@@ -45,7 +45,7 @@ class Schedule:
 
     def __init__(self, every: float, options: RunOptions) -> None:
         self._every = every
-        self._options = replace(options, follows=True, full_refresh=False)
+        self._options = replace(options, follows=True, full_refresh=False, complete_listings={})
         self.due = 0.0
         """When the next round starts."""
         self.waiting: tuple[FailedSink, ...] = ()

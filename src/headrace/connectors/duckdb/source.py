@@ -20,9 +20,9 @@ from headrace.connectors.duckdb.catalog import DuckDBTable, find_table, tables
 from headrace.connectors.duckdb.file import explain
 from headrace.connectors.duckdb.types import columns_of
 from headrace.contract import ScanPlan
-from headrace.engines.duckdb.database import connect
 from headrace.errors import Code
 from headrace.filters import And, Filter, Or
+from headrace.sql.database import cursor
 from headrace.sql.quoting import quote_name, quote_text
 
 _SAMPLE_ROWS = 8
@@ -49,7 +49,7 @@ class DuckDBDialect(SqlDialect[SqlColumn]):
         """Spell IN. A long list goes as one constant, which is parsed far faster, and is joined by hash."""
         if len(values) < self.long_list:
             return super().member(subject, values, negated)
-        with connect() as connection:
+        with cursor() as connection:
             (kind,) = connection.from_arrow(pa.table({"value": values[:0]})).types
         texts = quote_text(json.dumps(values.cast(pa.string()).to_pylist(), ensure_ascii=False))
         items = f"SELECT CAST(unnest(from_json({texts}, '[\"VARCHAR\"]')) AS {kind})"

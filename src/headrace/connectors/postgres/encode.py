@@ -7,7 +7,7 @@ import pyarrow.csv
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.database.text import hexadecimal, joined
 from headrace.connectors.postgres.types import INTERVAL
-from headrace.engines.duckdb.database import connect
+from headrace.sql.database import cursor
 
 _MICROSECONDS_A_MINUTE = 60_000_000
 
@@ -33,7 +33,7 @@ def column_literals(batch: pa.RecordBatch) -> list[str]:
 
 def as_json(values: pa.Array) -> pa.Array:
     """Nested values as DuckDB's `to_json` spells them, which keeps every digit."""
-    with connect() as connection:
+    with cursor() as connection:
         rows = connection.from_arrow(pa.table({"v": values}))
         return rows.select("CAST(to_json(v) AS VARCHAR)").to_arrow_table().column(0).combine_chunks()
 

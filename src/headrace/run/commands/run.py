@@ -66,7 +66,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     project.diagnostics.extend([*logs.warnings, *warnings])
     for replication in session.pipeline.replications:
         if set(replication.sinks) <= set(sinks) and not committed.isdisjoint(replication.sinks):
-            project.diagnostics.extend(gone_tables(session, replication))
+            project.diagnostics.extend(gone_tables(session, replication, options.complete_listings))
     return report(session, project, outcomes)
 
 
