@@ -57,6 +57,8 @@ class Write:
     """For `replace`: columns that are unique and never NULL. A new table of a database gets them as its primary key."""
     former_key: tuple[str, ...] = ()
     """The `primary_key` with which the table was made. If the table still has it, `replace` puts the new one there."""
+    is_frequent: bool = False
+    """Whether commits may come seconds apart, so that a new table had better keep little history."""
 
 
 @dataclass(frozen=True)

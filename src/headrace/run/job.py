@@ -110,6 +110,7 @@ def open_sinks(work: Workspace) -> Opened:
             keeps_state = strategy_for(declared, own).keeps_state
             is_incremental = keeps_state and session.storage.sinks[name].keeps_checkpoint
             write = replace(own.write_for(declared.write), incremental=is_incremental, memory_limit=work.memory_limit)
+            write = replace(write, is_frequent=own.follows or name in session.logged)
             sink = work.open_sink(name, write)
             sink.recover()
             origin = declared.joint.origin if sink.keeps_checkpoint else None

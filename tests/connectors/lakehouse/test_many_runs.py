@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+import headrace
 from headrace.connectors.delta import retention
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint
 from tests.connectors.lakehouse.support import stream
@@ -170,3 +171,11 @@ def test_a_failed_clean_up_is_a_warning(delta, monkeypatch, caplog):
     monkeypatch.setattr(retention, "clean_up", lambda *_: 1 / 0)
     assert delta.write({"id": [1]}) == 1
     assert "was not cleaned up" in caplog.text
+
+
+def test_only_a_delta_table_that_is_made_by_following_keeps_a_short_history(tmp_path):
+    (source := tmp_path / "t.csv").write_text("id\n1\n")
+    headrace.copy(source, f"delta://{tmp_path}/once", mode="mirror").run()
+    next(iter(headrace.copy(source, f"delta://{tmp_path}/often", mode="mirror").follow()))
+    once, often = (DeltaTable(tmp_path / name / "t").metadata().configuration for name in ("once", "often"))
+    assert not once and (often[FILES], often[LOG]) == ("interval 15 minutes", "interval 1 hours")

@@ -145,7 +145,7 @@ class DeltaVersion(TableVersion):
                 Schema.from_arrow(layout.schema),
                 added,
                 partition_by=columns,
-                configuration=retention.NEW_TABLE_PROPERTIES,
+                configuration=retention.SHORT_HISTORY if change.is_frequent else None,
                 storage_options=self._storage_options,
                 **final,
             )

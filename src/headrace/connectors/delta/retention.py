@@ -13,7 +13,8 @@ _INTERVAL = "delta.checkpointInterval"
 _DEFAULT_INTERVAL = 100
 _FILE_RETENTION = "delta.deletedFileRetentionDuration"
 _LOG_RETENTION = "delta.logRetentionDuration"
-NEW_TABLE_PROPERTIES = {_INTERVAL: "20", _FILE_RETENTION: "interval 15 minutes", _LOG_RETENTION: "interval 1 hours"}
+SHORT_HISTORY = {_INTERVAL: "20", _FILE_RETENTION: "interval 15 minutes", _LOG_RETENTION: "interval 1 hours"}
+"""The properties of a new table that is to get a commit every few seconds."""
 _DURATION = re.compile(r" *interval +\d+ +(nanosecond|microsecond|millisecond|second|minute|hour|day|week)s? *")
 """The library takes any other text, such as Spark's `90 days`, for the default or reads only a part of it."""
 

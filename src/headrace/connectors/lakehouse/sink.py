@@ -129,6 +129,7 @@ class LakehouseSink(Sink):
             head = self._expecting(checkpoint.expected_version) if checkpoint else self._table.head()
             with reported(Code.WRITE_FAILED, self.location):
                 change, outcome = self._change(head, staged)
+                change = replace(change, is_frequent=self._write.is_frequent)
                 columns |= {own.column: own for own in outcome.schema_changes}
                 if checkpoint is not None:
                     state = NO_STATE if checkpoint.document is None else head.folder.names.new_state(head.state)

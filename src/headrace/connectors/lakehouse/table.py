@@ -79,6 +79,8 @@ class TableChange:
     """The name of the new checkpoint, `NO_STATE` to remove the stored one, or None to leave it."""
     changes_rows: bool = True
     """False for a compaction, which readers of the table's changes skip."""
+    is_frequent: bool = False
+    """As in `Write`."""
 
 
 class TableVersion(ABC):
