@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from threading import Event
 
-from headrace.contract import ChangeLog, Changes, KeepsLog, LogPosition, Subscription
+from headrace.contract import ChangeLog, Changes, KeepsLog, LogPosition, Subscription, cancelled_by
 from headrace.errors import Code, Diagnostic, RunError, located, warning
 from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
@@ -38,21 +39,27 @@ class LogGroup:
         return connector.change_log(session.storage.sources[self.source.name], self.name)
 
 
-def log_source(session: Session, sink: str) -> SourceJoint | None:
-    """Return the first source of a mirror that has `changes: log`."""
+def log_source(session: Session, sink: str, *, or_earlier: bool = False) -> SourceJoint | None:
+    """Return the first source of a mirror that has `changes: log`; with `or_earlier`, else one that may have had it."""
     if not session.targets.sink_joints[sink].mirror:
         return None
     joints = map(session.pipeline.joints.__getitem__, session.graph.ancestry([sink]))
-    return next((joint for joint in joints if isinstance(joint, SourceJoint) and joint.reads_log), None)
+    sources = [joint for joint in joints if isinstance(joint, SourceJoint)]
+    found = [joint for joint in sources if joint.reads_log]
+    if or_earlier:
+        found += (joint for joint in sources if isinstance(session.storage.connectors[joint.catalog], KeepsLog))
+    return next(iter(found), None)
 
 
-def log_groups(session: Session, sinks: Sequence[str]) -> tuple[list[LogGroup], dict[str, RunError]]:
+def log_groups(
+    session: Session, sinks: Sequence[str], *, or_earlier: bool = False
+) -> tuple[list[LogGroup], dict[str, RunError]]:
     """Return the groups that have any of `sinks`, each with all its mirrors; and the sinks that could not be read.
 
     A mirror with no position joins the first group of its database.
     """
     storage = session.storage
-    sources = {name: joint for name in storage.sinks if (joint := log_source(session, name))}
+    sources = {name: joint for name in storage.sinks if (joint := log_source(session, name, or_earlier=or_earlier))}
     databases = {name: (storage.catalogs[s.name], storage.sources[s.name].database) for name, s in sources.items()}
     wanted = {databases[name] for name in sinks if name in databases}
     mirrors = [name for name in sources if databases[name] in wanted and storage.sinks[name].keeps_checkpoint]
@@ -107,7 +114,7 @@ class Logs:
             if subscriptions or group.name:
                 log = group.open(session)
                 locations = sorted(session.storage.sinks[name].location for name in group.positions)
-                with self._failing(group, log):
+                with self._failing(group, log), self._undoing(group, log):
                     log.begin(list(subscriptions.values()), hashlib.sha256(repr(locations).encode()).hexdigest()[:16])
                     self._open.append((group, log, subscriptions))
 
@@ -116,6 +123,14 @@ class Logs:
         """The sources whose snapshots are best taken before `read`, so that the log has all that they see."""
         sinks = [name for _, _, subscriptions in self._open for name in subscriptions]
         return set(self._session.graph.ancestry(sinks))
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """If the block is cut short, as by Ctrl-C, remove what a first run has made and no sink has stored."""
+        with ExitStack() as stack:
+            for group, log, _ in self._open:
+                stack.enter_context(self._undoing(group, log))
+            yield
 
     def read(self) -> None:
         for group, log, subscriptions in self._open:
@@ -126,8 +141,7 @@ class Logs:
     def release(self, succeeded: Container[str]) -> None:
         """Tell each server what all its mirrors have committed by now. A failure costs no row, so it is a warning."""
         for group, log, _ in self._open:
-            now = {name: self._session.logged.get(name) for name in group.positions}
-            stored = group.positions | {name: own.stored for name, own in now.items() if isinstance(own, Logged)}
+            stored = self._stored(group)
             behind = [name for name, own in stored.items() if own and own.position and name not in succeeded]
             found: list[Diagnostic] = []
             try:
@@ -139,6 +153,21 @@ class Logs:
                 found += (problem.as_warning() for problem in error.diagnostics)
             place = self._session.pipeline.catalogs[group.source.catalog].place
             self.warnings += (problem.at(place) for problem in (*log.warnings, *found))
+
+    def _stored(self, group: LogGroup) -> dict[str, LogPosition | None]:
+        now = {name: self._session.logged.get(name) for name in group.positions}
+        return group.positions | {name: own.stored for name, own in now.items() if isinstance(own, Logged)}
+
+    @contextmanager
+    def _undoing(self, group: LogGroup, log: ChangeLog) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if group.name is None and not any(self._stored(group).values()):
+                # If this fails too, the next run takes the slot up, as after a kill.
+                with cancelled_by(Event()), suppress(RunError):
+                    log.release([])
+            raise
 
     def _held_back(self, group: LogGroup, log: ChangeLog, sinks: Sequence[str]) -> Iterator[Diagnostic]:
         """Warn if the server keeps much log for sinks that this run has not moved on."""

@@ -49,7 +49,7 @@ def test_an_administrator_runs_the_printed_statements(mirror, reader):
     statements = statements_of(mirror.run)
     assert mirror.slots() == mirror.publications() == [] and not mirror.project.load().state().states[0].mirror
     mirror.execute(*statements)
-    assert warnings(mirror.run()) == []
+    assert warnings(mirror.run()) == ["HR-312"]
     mirror.execute("UPDATE t SET n = 0 WHERE id = 10")
     assert mirror.by_log() == 1 and len(mirror.slots()) == 1
 
@@ -59,6 +59,9 @@ def test_an_administrator_runs_the_printed_statements(mirror, reader):
     mirror.execute(found.hint.partition("run: ")[2])
     mirror.run("SELECT * FROM u")
     assert mirror.by_log("SELECT * FROM u") == 0
+
+    mirror.execute(f"ALTER ROLE {reader} NOREPLICATION")
+    assert sorted(mirror.by_comparing("no slot", "SELECT * FROM u")) == ["HR-312", "HR-314"]
 
 
 def test_a_low_wal_level_gives_one_message_for_all_tables(pg, tmp_path):

@@ -75,6 +75,16 @@ def test_a_gap_is_warned_of_and_compared(loaded, gap):
     assert loaded.by_log() == 0 and loaded.slots() == loaded.publications() == [name]
 
 
+def test_a_backlog_that_the_server_has_no_room_to_decode(loaded):
+    loaded.execute("ALTER TABLE t ADD wide text", f"ALTER DATABASE {loaded.database.name} SET work_mem = '64kB'")
+    loaded.run()
+    loaded.execute("UPDATE t SET wide = repeat('x', 1000)")
+    loaded.execute("UPDATE t SET wide = NULL", f"ALTER DATABASE {loaded.database.name} SET temp_file_limit = '1MB'")
+    end = loaded.end_of_log()
+    loaded.execute("CHECKPOINT")
+    assert loaded.by_comparing("cannot decode") == ["HR-313"] and loaded.has_released(end)
+
+
 def test_a_slot_that_the_server_has_given_up(loaded):
     loaded.execute("DELETE FROM t WHERE id = 10")
     loaded.execute("ALTER SYSTEM SET max_slot_wal_keep_size = 0", "SELECT pg_reload_conf()")
@@ -118,27 +128,6 @@ def test_a_run_that_ends_between_the_commit_and_the_release(loaded, monkeypatch)
         loaded.run()
     loaded.execute("UPDATE t SET n = 0 WHERE id = 20")
     assert not loaded.has_released(end) and loaded.by_log() == 1 and loaded.has_released(end)
-
-
-def test_a_first_run_that_is_stopped_leaves_no_second_slot(mirror, monkeypatch):
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    mirror.create()
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(run, "unchanged_jobs", stop)
-        mirror.run()
-    [name] = mirror.slots()
-    mirror.run()
-    assert mirror.slots() == mirror.publications() == [name]
-
-
-def test_a_first_run_that_loads_nothing_leaves_nothing(mirror):
-    mirror.create()
-    mirror.sink("SELECT id, CAST(s AS int) AS s FROM t")
-    with pytest.raises(headrace.RunFailed):
-        mirror.run()
-    assert mirror.slots() == mirror.publications() == []
 
 
 def test_one_slot_serves_all_tables_and_a_new_one(shop):
@@ -245,8 +234,6 @@ def test_a_slot_that_others_read_is_not_dropped(shop):
     assert ways(shop.run()) == {"log"}
 
 
-def test_going_back_to_compare_names_the_slot_that_is_left(loaded):
-    loaded.source(changes="compare")
-    [found] = loaded.run().diagnostics
-    assert found.code == "HR-314" and loaded.slots()[0] in found.hint
-    assert warnings(loaded.run()) == []
+def test_going_back_to_compare_gives_one_warning_for_all_tables(shop):
+    shop.declare(changes="compare")
+    assert warnings(shop.run()) == ["HR-314"]

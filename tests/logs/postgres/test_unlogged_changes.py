@@ -47,6 +47,12 @@ def test_row_level_security(loaded):
     loaded.by_comparing("row-level security", "SELECT * FROM t WHERE n < 5")
 
 
+def test_another_access_method_may_write_no_log(mirror):
+    mirror.execute("CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler")
+    mirror.execute("CREATE TABLE t (id int PRIMARY KEY) USING other")
+    assert mirror.by_comparing("access method") == [] and mirror.published() == []
+
+
 def test_key_columns_that_the_old_row_lacks(mirror):
     mirror.create()
     mirror.sink(key_columns="n")

@@ -51,7 +51,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         project.diagnostics.append(warning(Code.USAGE, message, hint).outlined())
     jobs, tasks = plan_jobs(session, sinks, checks, chains, options.full_refresh), []
     logs = Logs(session, project, options, jobs)
-    with one_instant(session, project, jobs, logs.sources) as warnings:
+    with logs.loading(), one_instant(session, project, jobs, logs.sources) as warnings:
         logs.read()
         unchanged = unchanged_jobs(session, project, options, jobs)
         for job in jobs:

@@ -107,7 +107,7 @@ def _bytes_held(session: Session, sinks: Sequence[str], warnings: list[Diagnosti
 
 def _drop_slots(session: Session, sinks: Sequence[str]) -> Iterator[Diagnostic]:
     """Drop the slots of these mirrors, if no other mirror of the project reads one. Yields warnings."""
-    groups, unread = log_groups(session, sinks)
+    groups, unread = log_groups(session, sinks, or_earlier=True)
     for error in unread.values():
         raise error
     groups = [group for group in groups if any(own and own.name for own in map(group.positions.get, sinks))]
@@ -116,7 +116,8 @@ def _drop_slots(session: Session, sinks: Sequence[str]) -> Iterator[Diagnostic]:
             message = f"'{session.targets.sink_joints[others[0]].label}' reads the slot {group.name} too."
             raise ProjectError(Code.USAGE, message, "Name all its mirrors, or none. Nothing was changed.")
     if not groups:
-        yield warning(Code.NO_EFFECT, "No slot was dropped: none of these sinks reads one with 'changes: log'.", None)
+        hint = "A slot that no sink knows of is in PostgreSQL's pg_replication_slots, and has to be dropped by hand."
+        yield warning(Code.NO_EFFECT, "No slot was dropped: none of these sinks has stored the name of one.", hint)
     for group in groups:
         (log := group.open(session)).drop()
         yield from log.warnings

@@ -85,8 +85,10 @@ class MirrorStrategy(Strategy):
             if state and log_source(work.session, sink.name):
                 load.position = state.log  # A repair leaves it where it is.
             elif state and state.log and state.log.name:
-                message = f"'{explained.sink}' no longer reads the slot {state.log.name}, which keeps the server's log."
+                message = f"A mirror no longer reads the slot {state.log.name}, which keeps the server's log."
                 hint = f"Unless other mirrors read it, drop it: SELECT pg_drop_replication_slot('{state.log.name}');"
+                if state.log.name.startswith("headrace_"):
+                    hint += f" DROP PUBLICATION IF EXISTS {state.log.name};"
                 work.diagnostics.append(warning(Code.LOG_HELD, message, hint).outlined())
             return
         load.position = logged.changes.position

@@ -8,7 +8,6 @@ from typing import cast
 
 import psycopg
 from msgspec.structs import replace
-from psycopg import errors
 
 from headrace.connectors.database.changed_keys import ChangedKeys, KeyBudget
 from headrace.connectors.postgres.connection import PostgresConnection
@@ -16,7 +15,7 @@ from headrace.connectors.postgres.copy import Chunk
 from headrace.connectors.postgres.log.pgoutput import KeyDecoder, Listener, to_batch
 from headrace.connectors.postgres.log.positions import Visible, await_writers, flushed_end, to_number, to_text
 from headrace.connectors.postgres.log.setup import Lack, LogSetup
-from headrace.connectors.postgres.log.slots import Slot, transaction
+from headrace.connectors.postgres.log.slots import Slot, is_undecodable, transaction
 from headrace.connectors.postgres.log.tables import Family, Publication, families, find_publication
 from headrace.connectors.postgres.server import PostgresServer, explain
 from headrace.connectors.postgres.snapshot import PostgresRelation
@@ -29,7 +28,6 @@ _NOW = """
 SELECT system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8), pg_current_wal_flush_lsn()::text
 FROM pg_control_system()
 """
-_UNDECODABLE = (errors.UndefinedObject, errors.ObjectNotInPrerequisiteState, errors.ProgramLimitExceeded)
 
 
 @dataclass
@@ -246,7 +244,9 @@ class PostgresLog:
         lost = None
         try:
             end = min(end, slot.peek(self._setup.publication or "", end, first_unseen))
-        except (*_UNDECODABLE, psycopg.DataError) as error:
+        except psycopg.Error as error:
+            if not is_undecodable(error):
+                raise
             connection.rollback()
             self._is_undecodable, lost = True, f"the server cannot decode it ({type(error).__name__})"
         state = slot.state()

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import psycopg
-
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.log.slots import SECONDS_TO_CREATE, Slot, SlotState, creation, transaction
 from headrace.connectors.postgres.log.tables import Member, Publication, find_publication
@@ -58,8 +56,8 @@ class LogSetup:
     _is_new: bool = False
 
     def __post_init__(self) -> None:
-        own = self.name if _OWN_NAME.fullmatch(self.name or "") else None
-        self.name = self.server.options.slot or own
+        self._stored = self.name if _OWN_NAME.fullmatch(self.name or "") else None
+        self.name = self.server.options.slot or self._stored
 
     @property
     def publication(self) -> str | None:
@@ -78,16 +76,24 @@ class LogSetup:
             assert self.publication is not None
             slot = Slot(connection, self.name)
             publication, state = find_publication(connection, self.publication), slot.state()
+            self._note_replaced(connection)
         if publication and not self.server.options.publication:
             self._update(connection, publication, tables)
         if lacks := self._lacks(facts, publication, state, tables, comment):
+            if state and state.bytes_held is not None:
+                held = f"{state.bytes_held / 2**20:,.0f} MiB"
+                message = f"The slot {self.name} keeps ever more log on the server until it is read: {held} so far."
+                self.warnings.append(warning(Code.LOG_HELD, message, self._how_to_remove).outlined())
             return lacks
         if publication is None:
             with transaction(connection, "READ WRITE"):
                 connection.defer("; ".join(self._publishing(tables, comment)))
             self._is_new = True
-        if state is None or state.is_lost:
-            self._make_slot(slot, [name for name in facts.slots if name != self.name], is_first=publication is None)
+        is_unclaimed = publication is None or (publication.is_owned and _is_unclaimed(publication))
+        is_missing = state is None or state.is_lost
+        if self._make_slot(slot) if is_missing else is_unclaimed:
+            made = "the publication and the slot" if is_unclaimed else "the slot"
+            self._announce(f"{'Made' if is_missing else 'Took up'} {made}", facts.slots)
         return []
 
     def finish(self, connection: PostgresConnection, publication: Publication | None, *, is_stored: bool) -> None:
@@ -114,6 +120,23 @@ class LogSetup:
         """The statements that remove the slot, and the publication if it is Headrace's."""
         slot = f"SELECT pg_drop_replication_slot({quote_text(self.name or '')});"
         return slot if self.server.options.publication else f"{slot} DROP PUBLICATION {self.name};"
+
+    @property
+    def _how_to_remove(self) -> str:
+        command = "" if self.server.options.slot else "use 'headrace state reset --drop-slot', or"
+        return f"When the mirrors are no longer wanted, {command or 'run'}: {self.removal}"
+
+    def _note_replaced(self, connection: PostgresConnection) -> None:
+        """Warn of what Headrace had made, if the catalog now names another slot or publication."""
+        if not (old := self._stored):
+            return
+        left = [f"SELECT pg_drop_replication_slot('{old}');"] if old != self.name else []
+        if old != self.publication and find_publication(connection, old):
+            left.append(f"DROP PUBLICATION {old};")
+        if left:
+            message = f"{old} is left in {self.server}, and no run looks after it, as the catalog names another."
+            hint = f"Once every mirror has run, remove it: {' '.join(left)}"
+            self.warnings.append(warning(Code.LOG_HELD, message, hint).outlined())
 
     def _lacks(
         self,
@@ -185,34 +208,29 @@ class LogSetup:
             with transaction(connection, "READ WRITE"):
                 connection.defer(self.addition(new))
 
-    def _make_slot(self, slot: Slot, others: Sequence[str], *, is_first: bool) -> None:
-        """Make the slot after the publication: one that is older could not be decoded."""
-        try:
-            slot.drop()
-            is_made = slot.create()
-        except psycopg.Error:
-            if self._is_new and not slot.connection.closed:
-                slot.connection.rollback()
-                self.drop(slot.connection)
-            raise
-        if not is_made:
+    def _make_slot(self, slot: Slot) -> bool:
+        """Make the slot after the publication: one that is older could not be decoded. Returns whether it could."""
+        slot.drop()
+        if not slot.create():
             message = (
                 f"The slot {slot.name} could not be made in {SECONDS_TO_CREATE} seconds, as it waits for the open "
                 f"transactions of {self.server}. The tables are compared, and the next run tries again."
             )
             hint = f"This waits for as long as it takes: {creation(slot.name)};"
             self.warnings.append(warning(Code.LOG_SETUP, message, hint).outlined())
-            return
+            return False
         self._is_new |= bool(self.server.options.publication)
-        made = f"the publication and the slot {slot.name}" if is_first else f"the slot {slot.name}"
+        return True
+
+    def _announce(self, deed: str, slots: Sequence[str]) -> None:
+        """Say what a slot costs the server. One that is taken up was made by a killed run, or by an administrator."""
         message = (
-            f"Made {made} in {self.server}. The server now keeps its log on disk until a run has read it: "
+            f"{deed} {self.name} in {self.server}. The server now keeps its log on disk until a run has read it: "
             "if runs stop, the disk fills, unless max_slot_wal_keep_size limits that."
         )
-        if earlier := [name for name in others if _OWN_NAME.fullmatch(name)]:
+        if earlier := [name for name in slots if name != self.name and _OWN_NAME.fullmatch(name)]:
             message += f" Headrace has other slots there too: {', '.join(earlier)}."
-        hint = f"When the mirrors are no longer wanted, use 'headrace state reset --drop-slot', or: {self.removal}"
-        self.warnings.append(warning(Code.LOG_SETUP, message, hint).outlined())
+        self.warnings.append(warning(Code.LOG_SETUP, message, self._how_to_remove).outlined())
 
 
 def _is_unclaimed(publication: Publication) -> bool:

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from psycopg import errors
+from psycopg import Error, errors
 
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import Chunk, CopyOut
@@ -30,6 +30,9 @@ WHERE slot_name = %(name)s AND confirmed_flush_lsn < %(to)s::pg_lsn
 """
 _DROP = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s"
 _COMMIT = ord("C")
+# A bad value; no room on disk or in memory; a limit; a missing or damaged file; a fault of the server; a publication
+# that is missing in the log; a slot that is invalid.
+_UNDECODABLE = ("22", "53", "54", "58", "XX", "42704", "55000")
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,11 @@ def transaction(connection: PostgresConnection, access: str = "READ ONLY") -> It
     connection.begin(f"ISOLATION LEVEL READ COMMITTED {access}")
     yield
     connection.execute("COMMIT")
+
+
+def is_undecodable(error: Error) -> bool:
+    """Whether `peek` would fail on the same part of the log again, so that the slot has to move past it."""
+    return (error.sqlstate or "").startswith(_UNDECODABLE)
 
 
 def creation(name: str) -> str:

@@ -11,6 +11,7 @@ from headrace.connectors.postgres.connection import PostgresConnection
 _UNSAFE = """
 CASE WHEN c.relkind = 'f' THEN 'is a foreign table'
   WHEN c.relpersistence <> 'p' THEN 'is unlogged'
+  WHEN c.relam <> (SELECT oid FROM pg_am WHERE amname = 'heap') THEN 'has another access method than heap'
   WHEN c.relreplident = 'n' THEN 'has REPLICA IDENTITY NOTHING'
   WHEN c.relreplident = 'i' THEN 'has REPLICA IDENTITY USING INDEX'
   WHEN k.indexrelid IS NULL THEN 'has no primary key'
