@@ -147,9 +147,10 @@ def extract(work: Workspace, planned: Planned) -> Extracted:
     execution = work.enter_context(execution_class(session)(session, planned.plan))
     behind = [name for name, strategy in planned.strategies.items() if not strategy.is_current(name)]
     inputs = {name: work.inputs(name) for name in (*behind, *planned.opened.checks)}
+    logged = {source for name in work.job.sinks if name in session.logged for source in work.inputs(name)}
     for source in planned.plan.planners:
         if not any(source in names for names in inputs.values()):
-            execution.scan(source).add(Meter(bytes_read=0, files_read=0))
+            execution.scan(source).add(Meter(bytes_read=0, files_read=None if source in logged else 0))
         elif users := work.alive(name for name in inputs if source in inputs[name]):
             with work.attempt(*users):
                 if readers := planned.readers.get(source):

@@ -106,7 +106,8 @@ class Workspace(ExitStack):
     def _with_table(self, found: Diagnostic) -> Diagnostic:
         """Have a diagnostic name the job's table if that is replicated, as all such tables have one place."""
         joints = [self.session.pipeline.joints[name] for name in self.job.sinks]
-        if len(joints) != 1 or not joints[0].is_replicated or found.code in (Code.UNREACHABLE, Code.LOG_SETUP):
+        is_of_server = found.code in (Code.UNREACHABLE, Code.LOG_SETUP, Code.LOG_HELD)
+        if len(joints) != 1 or not joints[0].is_replicated or is_of_server:
             return found
         label = joints[0].label
         if re.search(rf"['.]{re.escape(label.rpartition('.')[2])}(?!\w)", found.message):

@@ -142,3 +142,7 @@ def test_a_write_by_the_log_voids_the_checksums_of_its_keys(loaded):
     loaded.execute("UPDATE t SET n = 500 WHERE id = 5000")
     report = loaded.run()
     assert counts(report) == (0, 1, 0) and rows_read(report) < ROWS / 3
+
+
+def test_a_run_with_no_change_counts_no_files(loaded):
+    assert [(scan.rows_read, scan.files_read) for scan in loaded.run().scans] == [(0, None)]
