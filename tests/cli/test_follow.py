@@ -1,6 +1,9 @@
 """`--follow` and `Project.follow`: the rounds, their pauses, and what they print and keep."""
 
+import gc
 import json
+import operator
+import os
 import signal
 import sqlite3
 import subprocess
@@ -11,11 +14,14 @@ from itertools import islice
 import pytest
 
 import headrace
+from headrace.api import following as following_api
+from headrace.connectors.duckdb import attachment
 from headrace.errors import Code, Diagnostic
 from headrace.run import rounds
 from headrace.run.options import RunOptions
 from headrace.run.results import FailedSink, RunReport, SinkReport
 from headrace.run.rounds import Schedule, seconds_in
+from headrace.sql import database
 from tests.support.commands import in_process
 from tests.support.projects import HEADRACE, ProjectFiles
 
@@ -173,6 +179,25 @@ def test_refusals(shop, monkeypatch, arguments, words):
     assert (status, words in json.loads(output)["diagnostics"][0]["message"]) == (2, True)
     assert "--follow" not in rest or output.count("\n") == 1
     assert not list(shop.root.glob("x.*"))
+
+
+def test_nothing_piles_up_and_a_stream_outlives_a_new_database(shop, monkeypatch):
+    def held() -> tuple[int, ...]:
+        gc.collect()
+        return len(os.listdir("/dev/fd")), len(os.listdir(database.temporary_folder()))  # noqa: PTH208
+
+    monkeypatch.setattr(following_api, "_ROUNDS_A_DATABASE", 2)
+    monkeypatch.setattr(attachment, "_ATTACHES_A_HOST", 5)
+    shop.joint("many", "SELECT id FROM a, range(300000)")
+    stream, first = shop.load().read("many"), database.started()
+    source, counts = shop.root / "shop.sqlite", []
+    for report in islice(headrace.mirror(source, shop.root / "all.duckdb", table="b").follow(every=0), 6):
+        assert [sink.rows_inserted for sink in report.sinks] == [1]
+        execute(source, "INSERT INTO b VALUES (NULL)")
+        counts += [held()] if report.round in (2, 6) else []
+    assert all(map(operator.ge, *counts))
+    assert database.started() is not first
+    assert stream.read_all().num_rows == 300_000
 
 
 def test_duplicates_can_be_allowed(shop):

@@ -13,11 +13,13 @@ from headrace.run.control import Control, Progress
 from headrace.run.options import RunOptions
 from headrace.run.results import FailedSink, Round, RunReport
 from headrace.run.rounds import Schedule
+from headrace.sql.database import renew
 
 _LASTING = {Code.MISSING_EXTRA, Code.UNKNOWN_COLUMN, Code.FILLED_SINK, Code.OTHER_SOURCE, Code.SPARK_REFUSED}
 """The errors of a sink that only the user can mend."""
 _EVENTS = (Code.LOG_GAP, Code.SCHEMA_CHANGED)
 """The warnings that tell of something new each time."""
+_ROUNDS_A_DATABASE = 50
 _SECONDS_A_SLEEP = 0.2
 """A signal that another thread receives does not end a sleep."""
 
@@ -34,6 +36,8 @@ def rounds(
     """
     warnings, has_loaded = _Warnings(), False
     for number in count(1):
+        if number % _ROUNDS_A_DATABASE == 0:
+            renew()
         while (left := schedule.due - time.monotonic()) > 0:
             time.sleep(min(left, _SECONDS_A_SLEEP))
         control, options = Control(progress), schedule.start(time.monotonic())

@@ -21,35 +21,54 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 SETUP = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false"
 
-_Started = tuple[duckdb.DuckDBPyConnection, tempfile.TemporaryDirectory[str]]
-_STARTED: dict[object, _Started] = {}
+_STARTED: dict[tuple[int, object, int | None, bool], duckdb.DuckDBPyConnection] = {}
+_FOLDERS: dict[int, tempfile.TemporaryDirectory[str]] = {}
 
 
 def cursor() -> duckdb.DuckDBPyConnection:
     """Open a connection for a query that stores and sets nothing, and does not ask the time."""
-    connection = started(os.getpid(), None, None, False)[0].cursor()
+    connection = started().cursor()
     connection.execute("SET enable_progress_bar = false")
     return connection
 
 
-def started(process: int, memory_limit: object, threads: int | None, only_prunes: bool) -> _Started:
-    """Return the database with these limits, and its folder for temporary files.
+def started(
+    memory_limit: object = None, threads: int | None = None, only_prunes: bool = False
+) -> duckdb.DuckDBPyConnection:
+    """Return the database with these limits.
 
     Starting one takes longer than a small run, so a process keeps it. A forked process starts its own.
     """
-    key = (process, memory_limit, threads, only_prunes)
-    # Threads that come at once may each start one. All get the first, as a dropped one takes its folder along.
+    key = (os.getpid(), memory_limit, threads, only_prunes)
+    # Threads that come at once may each start one. All get the first.
     return _STARTED.get(key) or _STARTED.setdefault(key, _start(memory_limit, threads, only_prunes))
 
 
-def _start(memory_limit: object, threads: int | None, only_prunes: bool) -> _Started:
-    folder, root = tempfile.TemporaryDirectory(prefix="headrace-"), duckdb.connect(config=SETTINGS)
+def renew() -> None:
+    """Have new connections use new databases. An old one ends with its last connection.
+
+    A database keeps a record of each buffer that it has freed, up to tens of thousands. Only its end frees those.
+    """
+    for key in list(_STARTED):
+        if key[0] == os.getpid():
+            _STARTED.pop(key, None)
+
+
+def temporary_folder() -> Path:
+    """Return this process's folder for the databases' temporary files. It is removed at the exit."""
+    if (process := os.getpid()) not in _FOLDERS:
+        _FOLDERS.setdefault(process, tempfile.TemporaryDirectory(prefix="headrace-"))
+    return Path(_FOLDERS[process].name)
+
+
+def _start(memory_limit: object, threads: int | None, only_prunes: bool) -> duckdb.DuckDBPyConnection:
+    root, spill = duckdb.connect(config=SETTINGS), temporary_folder() / f"spill-{os.urandom(8).hex()}"
     now = "CAST(getvariable('__now') AS TIMESTAMPTZ)"
     statements = [
         SETUP,
         # One value for now() in every statement, so that a filter means the same wherever it runs.
         *(f"CREATE MACRO {quote_name(name)}() AS {body.format(now)}" for name, body in CLOCKS.items()),
-        f"SET temp_directory = {quote_text(str(Path(folder.name, 'spill')))}",
+        f"SET temp_directory = {quote_text(str(spill))}",
         # Files and URLs are read by sources, which are declared, measured and read once.
         "SET enable_external_access = false",
     ]
@@ -61,4 +80,4 @@ def _start(memory_limit: object, threads: int | None, only_prunes: bool) -> _Sta
         others = root.execute("SELECT string_agg(name, ',') FROM duckdb_optimizers() WHERE name <> 'unused_columns'")
         statements.append(f"SET disabled_optimizers = {quote_text(others.fetchall()[0][0])}")
     root.execute("; ".join(statements))
-    return root, folder
+    return root

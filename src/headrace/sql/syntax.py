@@ -3,11 +3,10 @@
 Whatever runs is cut from the user's text, so this also finds the text of an expression in the tree.
 """
 
-import os
 import re
 import threading
 from bisect import bisect_left
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -15,7 +14,7 @@ import duckdb
 import msgspec
 
 from headrace.errors import Code, ProjectError
-from headrace.sql.database import cursor
+from headrace.sql.database import started
 from headrace.sql.nodes import Node, children, has_group_by, location, other_keys, own_children, walk
 from headrace.sql.quoting import fold, quote_name, quote_text
 from headrace.sql.vocabulary import NAMES_IN_SOURCES
@@ -132,16 +131,17 @@ def sql_of(query: Node) -> str:
 
 @lru_cache(maxsize=256)
 def _ask(statement: str, text: str) -> str:
-    connection, lock = _connection(os.getpid())
+    connection, lock = _connection(started())
     with lock:
         [(answer,)] = connection.execute(f"EXECUTE {statement}({quote_text(text)})").fetchall()
     return str(answer)
 
 
-@cache
-def _connection(process: int) -> tuple[duckdb.DuckDBPyConnection, threading.Lock]:
-    """Return the connection that parses for this process. Prepared calls take a third of the time of others."""
-    connection = cursor()
+@lru_cache(maxsize=1)
+def _connection(database: duckdb.DuckDBPyConnection) -> tuple[duckdb.DuckDBPyConnection, threading.Lock]:
+    """Return the connection that parses in a database. Prepared calls take a third of the time of others."""
+    connection = database.cursor()
+    connection.execute("SET enable_progress_bar = false")
     options = "skip_null := true, skip_empty := true, skip_default := true"
     connection.execute(f"PREPARE tree_of AS SELECT json_serialize_sql(CAST($1 AS VARCHAR), {options})")
     connection.execute("PREPARE sql_of AS SELECT json_deserialize_sql(CAST($1 AS JSON))")

@@ -24,6 +24,8 @@ _IDLE_SECONDS = 0.25
 _LONGEST_SECONDS = 3
 _PAUSE_SECONDS = 0.11
 """A file that was held for the longest time stays free for so long. A run that waits for it tries more often."""
+_ATTACHES_A_HOST = 200
+"""A database keeps a record of the buffers that it has freed, so a long-lived process starts a new one at times."""
 
 _LOG = logging.getLogger("headrace")
 _ATTACHMENTS: dict[tuple[int, Path], "Attachment"] = {}
@@ -49,6 +51,7 @@ class Attachment:
         self._idle: DuckDBPyConnection | None = None
         self._is_read_only = True
         self._is_wanted = False
+        self._attaches = 0
         self._keepers: list[Event] = []
         self._attached_at = self._used_at = 0.0
 
@@ -114,6 +117,9 @@ class Attachment:
 
     def _attach(self, when_free: Callable[[Callable[[], object]], object], read_only: bool) -> DuckDBPyConnection:
         """Attach the file, which takes a tenth of the time of a new connection."""
+        self._attaches += 1
+        if self._attaches % _ATTACHES_A_HOST == 0:
+            _host.cache_clear()
         host, alias = _host(os.getpid(), self._path), quote_name(self._alias)
         attach = f"ATTACH {quote_text(str(self._path))} AS {alias} (TYPE duckdb, READ_ONLY {read_only})"
         when_free(lambda: host.execute(attach))

@@ -1,15 +1,13 @@
 """Opens DuckDB: the in-memory database of a command, and connections that behave the same on every machine."""
 
-import os
 import re
 from datetime import datetime
-from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
 from headrace.errors import Code, ProjectError
-from headrace.sql.database import SETTINGS, SETUP, cursor, started
+from headrace.sql.database import SETTINGS, SETUP, cursor, started, temporary_folder
 from headrace.sql.quoting import quote_text
 
 
@@ -22,8 +20,8 @@ class Database:
         """With `only_prunes`, the optimizer does nothing but drop unused columns."""
         self._now = now
         self.is_limited = memory_limit is not None
-        self._root, folder = started(os.getpid(), memory_limit and str(memory_limit), threads, only_prunes)
-        self.folder = Path(folder.name)
+        self._root = started(memory_limit and str(memory_limit), threads, only_prunes)
+        self.folder = temporary_folder()
 
     def connection(self) -> duckdb.DuckDBPyConnection:
         connection = self._root.cursor()
