@@ -60,13 +60,14 @@ RUNNING = (
     MEMORY_LIMIT,
     HTML,
 )
-_OF_TABLES = (
+OF_A_MIRROR = (
     Argument(["source"], metavar="FROM"),
     Argument(["target"], metavar="TO"),
     Option(["--table"], multiple=True, help="A table in FROM, or a pattern such as 'sales.*'. Repeat it."),
     Option(["--exclude"], multiple=True, help="A table or a pattern to leave out. Repeat it."),
     Option(["--to-table"], help="The table in TO; for a pattern, such as '{schema}_{table}'. Default: as in FROM."),
     Option(["--filter"], multiple=True, help="A condition, in DuckDB SQL. Several are joined by AND."),
+    Option(["--changes"], help="How a mirror finds its changes: compare, the default, or log."),
     Option(["--on-delete"], type=Choice(["remove", "mark"]), help="What a mirror does with a row that is gone."),
     Option(["--max-deleted"], help="Fail if a mirror would delete more rows: a count, or a share such as 50%."),
     Option(["--chunk-rows"], type=IntRange(1), help="Commit a mirror's first load in steps of this many rows."),
@@ -74,9 +75,8 @@ _OF_TABLES = (
     _key_values("--option", "An option of FROM's catalog, such as 'delimiter=;'. Repeat it."),
     _key_values("--to-option", "An option of TO's catalog, such as schema=raw. Repeat it."),
 )
-OF_A_MIRROR = (*_OF_TABLES, Option(["--changes"], help="How changes are found: compare, the default, or log."))
 OF_A_COPY = (
-    *_OF_TABLES,
+    *OF_A_MIRROR,
     Option(["--column", "columns"], multiple=True, help="A name, or 'name: expression'. Repeat it."),
     Option(["--limit"], type=int, help="At most this many rows."),
     Option(["--watermark", "watermarks"], multiple=True, help="Copy only what is new by this column."),

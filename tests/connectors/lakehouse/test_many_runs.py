@@ -111,11 +111,6 @@ def test_the_delta_log_is_checkpointed_and_cleaned_as_the_table_says(delta):
     assert len(delta.rows()) == 20
 
 
-def test_a_new_delta_table_limits_its_history(delta):
-    run(delta, range(1))
-    assert {FILES, LOG} <= set(delta.store.table("t").metadata().configuration)
-
-
 @pytest.mark.parametrize(
     ("properties", "files", "entries"),
     [
@@ -175,7 +170,7 @@ def test_a_failed_clean_up_is_a_warning(delta, monkeypatch, caplog):
 
 def test_only_a_delta_table_that_is_made_by_following_keeps_a_short_history(tmp_path):
     (source := tmp_path / "t.csv").write_text("id\n1\n")
-    headrace.copy(source, f"delta://{tmp_path}/once", mode="mirror").run()
-    next(iter(headrace.copy(source, f"delta://{tmp_path}/often", mode="mirror").follow()))
+    headrace.copy(source, f"delta://{tmp_path}/once", to_table="t", mode="mirror").run()
+    next(iter(headrace.copy(source, f"delta://{tmp_path}/often", to_table="t", mode="mirror").follow()))
     once, often = (DeltaTable(tmp_path / name / "t").metadata().configuration for name in ("once", "often"))
     assert not once and (often[FILES], often[LOG]) == ("interval 15 minutes", "interval 1 hours")

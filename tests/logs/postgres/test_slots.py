@@ -195,7 +195,10 @@ def test_rounds_commit_a_position_alone_only_now_and_then(shop, monkeypatch):
 
 def test_two_destinations_have_separate_slots(mirror, tmp_path):
     mirror.create()
-    projects = [headrace.mirror(mirror.database.url, tmp_path / f"{name}.sqlite", changes="log") for name in "ab"]
+    projects = [
+        headrace.mirror(mirror.database.url, tmp_path / "a.sqlite", changes="log"),
+        headrace.copy(mirror.database.url, tmp_path / "b.sqlite", table="t", mode="mirror", changes="log"),
+    ]
     for project in projects:
         project.run()
     mirror.execute("DELETE FROM t WHERE id = 10")
