@@ -85,6 +85,16 @@ def test_a_backlog_that_the_server_has_no_room_to_decode(loaded):
     assert loaded.by_comparing("cannot decode") == ["HR-313"] and loaded.has_released(end)
 
 
+def test_a_publication_that_is_made_again_gets_a_new_slot(shop):
+    """The old slot cannot be decoded across the time without one, and the mirrors that did not run hold it back."""
+    shop.mirror.execute(f"DROP PUBLICATION {shop.mirror.slots()[0]}", "INSERT INTO t0 VALUES (2)")
+    assert "HR-313" in warnings(shop.run("all.t0"))
+    shop.mirror.execute("INSERT INTO t0 VALUES (3)", "INSERT INTO t1 VALUES (3)")
+    assert ways(shop.run("all.t0")) == {"log"}
+    shop.run()
+    shop.check()
+
+
 def test_a_slot_that_the_server_has_given_up(loaded):
     loaded.execute("DELETE FROM t WHERE id = 10")
     loaded.execute("ALTER SYSTEM SET max_slot_wal_keep_size = 0", "SELECT pg_reload_conf()")

@@ -90,7 +90,7 @@ class LogSetup:
                 connection.defer("; ".join(self._publishing(tables, comment)))
             self._is_new = True
         is_unclaimed = publication is None or (publication.is_owned and _is_unclaimed(publication))
-        is_missing = state is None or state.is_lost
+        is_missing = state is None or state.is_lost or (publication is None and not self.server.options.slot)
         if self._make_slot(slot) if is_missing else is_unclaimed:
             made = "the publication and the slot" if is_unclaimed else "the slot"
             self._announce(f"{'Made' if is_missing else 'Took up'} {made}", facts.slots)
