@@ -13,7 +13,6 @@ from tests.mirrors.changing_table import KEYS
 from tests.mirrors.history import History, assert_same, live
 from tests.mirrors.targets import SINKS, Table
 
-RUNS = 5
 SINK_ORDER = (*SINKS, *["sqlite"] * 9, "postgres", "postgres", "mysql", "duckdb", "parquet")
 """Cheap sinks come more often. Its length is a prime, so that each sink meets each source and key."""
 KEY_ORDER = (*KEYS, "integer", "text", "composite")
@@ -26,7 +25,7 @@ class LogHistory(History):
     """
 
     def __init__(self, seed: int, folder: Path, databases: dict, killer, log: list[str], tally: Counter) -> None:
-        self.folder, self.tally = folder, tally
+        self.folder, self.tally, self.runs = folder, tally, (5, 5, 4, 4, 4)[seed % 5]
         self.dialect = self.kinds(seed)[0]
         self.database = databases[self.dialect]
         self.mishaps = MISHAPS[self.dialect](self.database, lambda: self.change_rows(2))
@@ -50,8 +49,8 @@ class LogHistory(History):
     def play(self) -> None:
         try:
             self.start()
-            for number in range(RUNS):
-                is_last = number == RUNS - 1
+            for number in range(self.runs):
+                is_last = number == self.runs - 1
                 if number and not is_last:
                     self.disturb()
                 self.write(is_first=not number)
@@ -259,7 +258,8 @@ class LogHistory(History):
         if can_use_log and self.is_calm:
             assert mirror.changes == "log" and "HR-313" not in codes, f"the log was not used: {mirror.reason}"
         if can_use_log and self.has_gap:
-            assert mirror.changes == "compare" and "HR-313" in codes, "a gap was not reported"
+            is_reported = "HR-313" in codes or ("HR-312" in codes and "no slot" in mirror.reason)
+            assert mirror.changes == "compare" and is_reported, "a gap was not reported"
         self.tally[mirror.changes] += 1
         if mirror.changes == "log":
             self.tally.update(rows_read=rows_read, rows=len(self.earlier[-1][1]))

@@ -104,7 +104,8 @@ class MySQLMishaps:
             time.sleep(0.01)
 
     def reset(self) -> None:
-        """The names of files and the positions in them are then used again."""
+        """The names of files and the positions in them are then used again. Only its second tells such files apart."""
+        time.sleep(1 - time.time() % 1)
         self.write()
         self.database.execute("RESET BINARY LOGS AND GTIDS" if self.database.server.name else "RESET MASTER")
 

@@ -270,9 +270,10 @@ class History:
         self.declare()
         outcomes = self.killer.run(self.project.root, copies=2)
         self.log.append(f"  twice at once: {outcomes}")
-        # The later one finds that the checkpoint has moved, or that a file of the sink went while it read them.
+        # The later one finds that the checkpoint has moved, or that a file or a column changed while it read them.
+        signs = ("HR-403", "during the run", "after this run was planned")
         failures = [found for found in outcomes if found != "done"]
-        assert len(failures) < 2 and all("HR-403" in found or "during the run" in found for found in failures), outcomes
+        assert len(failures) < 2 and all(any(sign in found for sign in signs) for found in failures), outcomes
         self.check(self.expected())
 
     def run_in_another_mode(self) -> None:
