@@ -140,7 +140,7 @@ def test_a_mistake_ends_only_the_start(shop):
     with pytest.raises(headrace.ProjectError):
         next(shop.load().follow())
     execute(shop.root / "shop.sqlite", "ALTER TABLE a RENAME other TO id")
-    assert next(reports).ok
+    assert [(report.ok, report.is_idle) for report in islice(reports, 2)] == [(True, False), (True, True)]
 
 
 def test_a_first_round_that_only_the_user_can_mend_ends_with_1(shop):

@@ -34,7 +34,7 @@ def rounds(
 
     A mistake that no retry can mend is raised, unless an earlier round has loaded a sink.
     """
-    warnings, has_loaded = _Warnings(), False
+    warnings, has_loaded, was_ok = _Warnings(), False, True
     for number in count(1):
         if number % _ROUNDS_A_DATABASE == 0:
             renew()
@@ -52,11 +52,12 @@ def rounds(
         schedule.end(report, now := time.monotonic())
         has_changes = not all(sink.is_unchanged for sink in report.sinks)
         news = warnings.news(report.diagnostics, has_changes)
-        is_idle = number > 1 and not (has_changes or news)
+        whole = _with(report, schedule.waiting)
+        is_idle, was_ok = number > 1 and whole.ok == was_ok and not (has_changes or news), whole.ok
         if not is_idle:
             keep(history, report, "run")
         pause = round(max(schedule.due - now, 0), 3)
-        yield Round(**vars(_with(report, schedule.waiting)), round=number, pause=pause, is_idle=is_idle, news=news)
+        yield Round(**vars(whole), round=number, pause=pause, is_idle=is_idle, news=news)
 
 
 def _is_mistake(error: HeadraceError, report: RunReport) -> bool:

@@ -84,6 +84,8 @@ def _show_round(call: CommandCall, report: Round) -> bool:
     has_reader = show(_news(report, finished.diagnostics[len(report.diagnostics) :]), as_json=False)
     if not (report.ok or report.sinks):
         print(f"trying again in {report.pause:.3g} s", file=sys.stderr, flush=True)
+    elif report.round > 1 and not report.news and all(sink.is_unchanged for sink in report.sinks):
+        print("every sink is up to date again", file=sys.stderr, flush=True)
     return has_reader
 
 

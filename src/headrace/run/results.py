@@ -181,7 +181,7 @@ class Round(RunReport):
     pause: float
     """The seconds until the next round."""
     is_idle: bool
-    """Whether it is not the first, changed no row, and has no `news`."""
+    """Whether it is not the first, changed no row, has no `news`, and is as `ok` as the one before."""
     news: tuple[Diagnostic, ...] = field(repr=False)
     """Its own errors, and the warnings that the rounds before it did not have. Not in the JSON."""
 
