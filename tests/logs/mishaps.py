@@ -104,8 +104,7 @@ class MySQLMishaps:
             time.sleep(0.01)
 
     def reset(self) -> None:
-        """The names of files and the positions in them are then used again. Only its second tells such files apart."""
-        time.sleep(1 - time.time() % 1)
+        """The names of files and the positions in them are then used again."""
         self.write()
         self.database.execute("RESET BINARY LOGS AND GTIDS" if self.database.server.name else "RESET MASTER")
 
