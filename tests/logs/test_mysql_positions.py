@@ -188,7 +188,8 @@ def test_a_bad_set_up_is_one_error_with_every_fix(reader):
             plain.read()
         assert reader.keys() == reader.keys() == {"t": "binlog_format is MIXED, not ROW"}
         assert [(found.code, found.severity) for found in reader.log.warnings] == [("HR-312", "warning")]
-        reader.execute(*(line for line in raised.value.diagnostics[0].hint.splitlines() if line.endswith(";")))
+        pasted = raised.value.diagnostics[0].hint.partition("\n")[2]
+        reader.execute(*filter(None, pasted.split(";")))
         assert reader.compared() == plain.compared() == {"t"}
         reader.execute("INSERT INTO t VALUES (1, 0)")
         assert reader.keys() == plain.keys() == {"t": [1]}

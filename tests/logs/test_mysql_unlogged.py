@@ -22,6 +22,7 @@ def test_ddl_costs_a_comparison_of_the_tables_that_it_names(reader):
     reader.start("t", "u")
     cases = [
         (["/* why */ -- so\n truncate t"], {"t"}),
+        (["--\n-- why\n--\nTRUNCATE t", "#\nTRUNCATE u"], {"t", "u"}),
         (["/*!40000 TRUNCATE*//*!40000t*/"], {"t"}),
         (["RENAME TABLE t TO swap, u TO t, swap TO u"], {"t", "u"}),
         (["DROP TABLE u", "CREATE TABLE u LIKE parts", "ALTER TABLE u REMOVE PARTITIONING"], {"u", "parts"}),
@@ -35,6 +36,7 @@ def test_ddl_costs_a_comparison_of_the_tables_that_it_names(reader):
         (["CREATE TABLE tt AS SELECT * FROM t", "CREATE VIEW shown AS SELECT * FROM t", "ANALYZE TABLE t"], set()),
         (["CREATE USER t", "GRANT SELECT ON t TO t", "DROP USER t", "DROP TABLE tt", "FLUSH TABLES"], set()),
         (["CREATE TABLE form (`select` enum('select', 'values (all)'))"], set()),
+        (["CREATE TABLE sunk (`values` int COMMENT 'größte #') COMMENT '[headrace 3fa8]'"], {"é`x"}),
     ]
     for statements, expected in cases:
         with reader.setting("innodb_file_per_table", 1):
@@ -53,6 +55,7 @@ def test_a_logged_statement_may_have_changed_any_table(reader):
     statements = ["INSERT INTO other VALUES (1)", "SELECT f()"]
     if reader.is_mariadb:
         statements += ["CREATE TABLE made (`'` int) SELECT f() AS `'`", "CREATE TABLE listed AS VALUES (f())"]
+        statements += ["CREATE TABLE noted /* ' */ SELECT f() /* ' */"]
     for statement in statements:
         reader.execute("SET binlog_format = STATEMENT", statement)
         assert reader.keys() == {"t": "a session has logged a statement in place of its rows"}, statement
@@ -101,6 +104,9 @@ def test_what_the_binlog_cannot_serve_has_an_obstacle(reader):
     if reader.is_mariadb:
         tables["kept"] = ("TABLE kept (id int) WITH SYSTEM VERSIONING", "system-versioned")
         tables["aging"] = ("TABLE aging (id int, d date, age int AS (datediff(now(), d)))", "change by itself")
+        with reader.setting("mysql56_temporal_format", 0):
+            reader.execute("CREATE TABLE of_old (at datetime(3), id int)")
+        tables["of_old"] = ("TABLE IF NOT EXISTS of_old (id int)", "'at' has a format of MariaDB 5.3")
     for name, (definition, _) in tables.items():
         reader.execute(f"CREATE {definition}")
         reader.follow(name)

@@ -8,9 +8,9 @@ Xid = tuple[bytes, bytes]
 """The two names of an XA transaction."""
 
 # The server runs what is in a comment that starts with an exclamation mark.
-_LEADING = re.compile(rb"(?:\s+|/\*!\d*|/\*(?!M?!).*?\*/|(?:#|--\s)[^\n]*)*+", re.S)
+_LEADING = re.compile(rb"(?:\s+|/\*!\d*|/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*)*+", re.S)
 _HARMLESS = re.compile(
-    rb"$|(BEGIN|COMMIT|ROLLBACK|SAVEPOINT|RELEASE|XA|GRANT|REVOKE|FLUSH|SET\s+(PASSWORD|DEFAULT\s+ROLE)"
+    rb"(BEGIN|COMMIT|ROLLBACK|SAVEPOINT|RELEASE|XA|GRANT|REVOKE|FLUSH|SET\s+(PASSWORD|DEFAULT\s+ROLE)"
     rb"|ANALYZE\s+TABLES?|(CREATE|ALTER|DROP|RENAME)\s+(USER|ROLE)"
     # The server starts the definition of a view, trigger, event or routine so.
     rb"|(CREATE(\s+OR\s+REPLACE)?|ALTER)\s+(ALGORITHM|DEFINER))\b",
@@ -19,7 +19,10 @@ _HARMLESS = re.compile(
 _DDL = re.compile(rb"(CREATE|ALTER|DROP|RENAME|TRUNCATE|OPTIMIZE|REPAIR)\b", re.I)
 _WITH_QUERY = re.compile(rb"CREATE\b.*(?<![a-z_])(SELECT\b|VALUES\b(?!\s+(LESS|IN)\b))", re.I | re.S)
 _QUOTED = re.compile(rb"'[^']*'|`[^`]*`|\"[^\"]*\"")
-_HIDES_QUOTES = re.compile(rb"[\\#\[\x80-\xff]|/\*|--")
+# In some character sets, the second byte of a character is that of a backtick.
+_ESCAPED_QUOTE = re.compile(rb"\\|[\x80-\xff]`")
+_HIDES_QUOTES = re.compile(rb"[#\[]|/\*|--")
+"""Outside quotes, each of these may start a comment or a name in which a quote means nothing."""
 _XA_END = re.compile(rb"XA (COMMIT|ROLLBACK) X'(\w*)',X'(\w*)'")
 
 
@@ -43,7 +46,9 @@ class Statement:
         """Whether it changes only tables that it names. Others may reach any, by a trigger, a view or a routine."""
         if not _DDL.match(self.text):
             return False
-        return not _WITH_QUERY.match(self.text if _HIDES_QUOTES.search(self.text) else _QUOTED.sub(b" ", self.text))
+        bare = _QUOTED.sub(b" ", self.text)
+        is_sure = not _ESCAPED_QUOTE.search(self.text) and not _HIDES_QUOTES.search(bare)
+        return not _WITH_QUERY.match(bare if is_sure else self.text)
 
     @property
     def ended_xa(self) -> tuple[Xid, bool] | None:

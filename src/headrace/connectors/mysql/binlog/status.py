@@ -76,15 +76,17 @@ class Status:
 
     @property
     def wrong_settings(self) -> dict[str, str]:
-        """What keeps the server from logging rows, each with its fix."""
+        """What keeps the server from logging rows, each with its fix. That is SQL, so other steps are comments."""
         wrong = {}
         if self._settings["log_bin"] != "ON":
-            wrong["log_bin is off"] = "Put log_bin = binlog under [mysqld] in the server's option file, and restart it."
+            wrong["log_bin is off"] = (
+                "-- Put log_bin = binlog under [mysqld] in the option file, and restart the server."
+            )
         if (found := self._settings["binlog_format"]) != "ROW":
             fix = "SET PERSIST binlog_format = 'ROW';"
             if self.is_mariadb:
-                fix = "SET GLOBAL binlog_format = 'ROW';\nPut binlog_format = ROW under [mysqld] in the option file."
-            wrong[f"binlog_format is {found}, not ROW"] = fix
+                fix = "SET GLOBAL binlog_format = 'ROW';\n-- Put binlog_format = ROW under [mysqld] in the option file."
+            wrong[f"binlog_format is {found}, not ROW"] = f"{fix}\n-- Open sessions keep {found} until they reconnect."
         return wrong
 
     def horizon(self, connected: Callable[[], AbstractContextManager[MySQLConnection]]) -> Horizon:

@@ -20,6 +20,8 @@ from headrace.contract.changes import Subscription
 from headrace.errors import RunError
 
 _OTHER_DEFINITION = "its definition has changed"
+_OLD_FORMAT = "/* mariadb-5.3 */"
+"""Ends the declared type of a time whose size the binlog does not tell."""
 
 
 class Subscriber:
@@ -97,6 +99,8 @@ class Subscriber:
         self.cascades = self._tables.cascades_into(connection, self.name)
         if obstacle := next(filter(None, (self._tables[name].obstacle for name in self.names)), None):
             return obstacle
+        if old := next((column.name for column in table.columns if column.declared.endswith(_OLD_FORMAT)), None):
+            return f"its column '{old}' has a format of MariaDB 5.3, which ALTER TABLE ... FORCE converts"
         read = {column.name: column for column in relation.columns}
         for name in self.schema.names:
             if (place := table.place_of(name)) is None:
