@@ -28,8 +28,8 @@ def connect(database, dialect: str):
         return connection
     connection = database.connect()
     connection.cursor().execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-    # MySQL takes this as one second.
-    connection.cursor().execute("SET innodb_lock_wait_timeout = 0")
+    # MySQL waits for a second at least.
+    connection.cursor().execute(f"SET innodb_lock_wait_timeout = {1 if database.server.name else 0}")
     return connection
 
 
