@@ -116,7 +116,7 @@ def _drop_slots(session: Session, sinks: Sequence[str]) -> Iterator[Diagnostic]:
             message = f"'{session.targets.sink_joints[others[0]].label}' reads the slot {group.name} too."
             raise ProjectError(Code.USAGE, message, "Name all its mirrors, or none. Nothing was changed.")
     if not groups:
-        hint = "A slot that no sink knows of is in PostgreSQL's pg_replication_slots, and has to be dropped by hand."
+        hint = "Only PostgreSQL has slots. One that no sink knows of is in pg_replication_slots, to be dropped by hand."
         yield warning(Code.NO_EFFECT, "No slot was dropped: none of these sinks has stored the name of one.", hint)
     for group in groups:
         (log := group.open(session)).drop()
