@@ -90,7 +90,7 @@ def test_a_bad_value_has_a_hint(declare, settings, words, tmp_path):
 @pytest.mark.parametrize("declare", FILES)
 def test_changes_are_found_by_comparing(declare, tmp_path):
     assert sink_of(declare(tmp_path, source={"changes": "compare"})).mirror
-    assert "HR-111" in problem_of(declare, tmp_path, source={"changes": "log"})
+    assert "HR-111" in [found.code for found in declare(tmp_path, source={"changes": "log"}).compile().diagnostics]
     assert "Did you mean 'compare'?" in problem_of(declare, tmp_path, source={"changes": "compared"})
 
 

@@ -27,6 +27,7 @@ _WORKER_MEMORY = 512 << 20
 """How much of a memory limit it takes for one more file to be rewritten at the same time."""
 _MIRROR_MEMORY = 64 << 20
 """The most that writing may take for the changes of a mirror, which then has small row groups to read back."""
+_MIRROR_WORKERS = 4
 MIRROR_FILE_ROWS, MIRROR_FILE_BYTES = 1 << 17, 16 << 20
 """A mirror cuts a file that it rewrites into files of this size, so that its next changes rewrite less."""
 
@@ -91,8 +92,11 @@ class KeyedWrite:
                 return self._revise(files[number], number * ROWS_A_FILE, matches)
 
             workers = limit and max(1, min(limit // _WORKER_MEMORY, pa.cpu_count()))
-            # One file at a time, a mirror takes as much memory for many files as for one.
-            outcomes = list(map_ahead(revise, sorted(counts), workers if deleted is None else 1))
+            if deleted is not None:
+                # A mirror's memory does not grow with its files: it takes one at a time, or a few that it has cut.
+                are_cut = all(files[number].rows < 2 * MIRROR_FILE_ROWS for number in counts)
+                workers = min(workers or pa.cpu_count(), _MIRROR_WORKERS) if are_cut else 1
+            outcomes = list(map_ahead(revise, sorted(counts), workers))
         settled = pa.chunked_array([numbers for own in outcomes for numbers in own.settled], pa.int64())
         fresh = self._writer.write(self._unsettled(staged, settled)) if len(settled) else staged
         return MergeResult(

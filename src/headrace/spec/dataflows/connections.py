@@ -23,7 +23,16 @@ _TIMEOUTS = ("lock_timeout", "network_timeout")
 _S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token", "network_timeout")
 _LOGIN = ("url", "host", "port", "database", "user", "password", "sslmode")
 _SERVER = (*_LOGIN, "schema", "connect_timeout", "max_connections")
-_POSTGRES = ("statement_timeout", "sslrootcert", "sslcert", "sslkey", "connections", "split_rows")
+_POSTGRES = (
+    "statement_timeout",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "connections",
+    "split_rows",
+    "slot",
+    "publication",
+)
 _EMBEDDED = ("path", "database", "schema", "lock_timeout")
 _READER = (
     *("delimiter", "separator", "header", "encoding", "skip", "quote", "escape", "keep_empty_rows", "decimal"),
