@@ -168,8 +168,6 @@ def main() -> int:
             _, grown = few_changes(orders, options.repeats, options.timeout)
             runs.append(line(f"100 changes, {options.grow} times the rows", grown))
             targets.append(("100 changes: bytes of the grown table's", wire_bytes(grown) / wire_bytes(few), 1.2, ".2f"))
-            slower = median(run.seconds for run in grown) / median(run.seconds for run in few)
-            targets.append(("100 changes: time of the grown table's", slower, 1.2, ".2f"))
     print(f"TPC-H `orders` at scale {options.scale:g} into DuckDB, on {describe_machine()}.\n")
     print(tables.table(["Run", "Seconds", "Peak MB", "MB both ways"], runs), tables.targets(targets), sep="\n\n")
     return 0

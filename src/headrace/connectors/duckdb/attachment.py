@@ -158,5 +158,9 @@ class Attachment:
 
 @lru_cache(maxsize=8)
 def _host(process: int, path: Path) -> DuckDBPyConnection:
-    """Return the empty database that a process attaches a file to. It spills where the file's own would."""
-    return connect().execute(f"SET temp_directory = {quote_text(f'{path}.tmp')}; SET write_buffer_row_group_count = 1")
+    """Return the empty database that a process attaches a file to. It spills where the file's own would.
+
+    A checkpoint holds all row groups that it rids of deleted rows in memory, so each takes on only a few.
+    """
+    settings = f"SET temp_directory = {quote_text(f'{path}.tmp')}; SET write_buffer_row_group_count = 1"
+    return connect().execute(f"{settings}; SET max_vacuum_tasks = 1")

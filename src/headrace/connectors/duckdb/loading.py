@@ -16,11 +16,13 @@ _ROW_GROUP = 122_880
 def pieces(connection: DuckDBPyConnection, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
     """Yield the name of a view once for each piece of the rows, which it holds until the next. Read each once."""
     for number, group in enumerate(in_groups(_cut_at_row_groups(batches), _BYTES_AT_ONCE, _ROW_GROUP)):
-        if number:
+        if number == 1:
             empty_cache(connection)
         connection.register("_headrace_rows", pa.RecordBatchReader.from_batches(schema, _drained(group)))
         yield "_headrace_rows"
         connection.unregister("_headrace_rows")
+        if number:
+            empty_cache(connection)
 
 
 def _cut_at_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
