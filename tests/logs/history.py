@@ -150,6 +150,10 @@ class LogHistory(History):
         self.disconnect()
         self.connection = connect(self.database, self.dialect)
         self.table.cursor = self.connection.cursor()
+        if crash and self.sink == self.dialect == "postgres":
+            # The sink is on that server, and may have lost its latest commits too.
+            self.found, self.layout = self.target.read(), None
+            self.is_loading |= not self.found.rows
 
     def go_back(self) -> None:
         """Gives the table the rows of an earlier run, whose checksums may still be stored."""
