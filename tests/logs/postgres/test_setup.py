@@ -5,6 +5,7 @@ import json
 import pytest
 
 import headrace
+from headrace.connectors.postgres.log import setup
 from tests.incremental.shop import refused
 from tests.logs.postgres.logged import warnings
 from tests.support.commands import in_process
@@ -175,3 +176,14 @@ def test_the_log_is_for_mirrors_of_a_database_server(mirror):
     mirror.options()
     mirror.project.source("t", "target", changes="log")
     assert "a sqlite catalog has no such log" in refused(mirror.run, "HR-111")
+
+
+def test_two_runs_that_set_the_log_up_at_once(loaded, monkeypatch):
+    [name], find = loaded.slots(), setup.find_publication
+    loaded.execute(f"DROP PUBLICATION {name}")
+    other_run = f"CREATE PUBLICATION {name}"
+    with monkeypatch.context() as patch:
+        patch.setattr(setup, "find_publication", lambda *given: find(*given) or loaded.execute(other_run))
+        assert "at the same time" in refused(loaded.run, "HR-403")
+    loaded.execute("DELETE FROM t WHERE id = 10")
+    loaded.run()

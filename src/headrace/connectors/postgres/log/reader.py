@@ -133,6 +133,9 @@ class PostgresLog:
         try:
             with closing(self._server.connect()) as connection:
                 yield connection
+        except (psycopg.errors.DuplicateObject, psycopg.errors.UniqueViolation) as error:
+            message = f"Another run set up the log of {self._server} at the same time, so this one loaded nothing."
+            raise RunError(Code.CONFLICT, message, "Run again.") from error
         except (psycopg.Error, TimeoutError, InterruptedError) as error:
             cause = explain(error) if isinstance(error, psycopg.Error) else f"{error}."
             message = f"Could not read the log of {self._server}: {cause}"
