@@ -87,6 +87,18 @@ class DuckDBSinkTable(SpilledSinkTable[SqlColumn]):
     def columns_for(self, rows: SpilledRows) -> Sequence[SqlColumn]:
         return list(map(self._new_column, rows.schema))
 
+    def insert(self, table: str, rows: SpilledRows, columns: Sequence[SqlColumn]) -> int:
+        """Add the rows. Many go into a table with a key on one thread, as each thread would hold more of its index."""
+        if rows.count < _MANY_ROWS or table != self.table or not self.primary_key():
+            return super().insert(table, rows, columns)
+        empty_cache(self.connection)
+        with self.connection.cursor() as other:
+            other.execute("SET threads = 1")
+            try:
+                return super().insert(table, rows, columns)
+            finally:
+                other.execute("RESET threads")
+
     def load(self, table: str, batches: Iterable[pa.RecordBatch], columns: Sequence[SqlColumn]) -> int:
         schema = pa.schema([column.field for column in columns])
         views = pieces(self.connection, schema, (fit(batch, schema) for batch in batches))

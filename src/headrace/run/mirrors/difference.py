@@ -44,6 +44,7 @@ class Difference:
         self._new = self._stored(self.new, f"{key} AS key, {whole} AS hash")
         outputs = f"{key} AS key, CASE WHEN {UNFIT} THEN md5('') ELSE {whole} END AS hash, {is_live} AS live, {UNFIT}"
         self._old = self._stored(self.old, outputs)
+        release_unused()
         both = (
             f"SELECT key, hash, 1 AS sign FROM {self._new} UNION ALL SELECT key, hash, -1 FROM {self._old} WHERE live"
         )
