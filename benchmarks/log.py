@@ -19,7 +19,8 @@ from tests.support.postgres import Database
 _BACKLOG = f"""
 DO $$ BEGIN
   CREATE TEMPORARY TABLE chosen AS SELECT row_number() OVER () - 1 AS n, key
-  FROM (SELECT o_orderkey AS key FROM orders WHERE o_orderkey % 32 < 8 ORDER BY random() LIMIT {{changes}}) AS keys;
+  FROM (SELECT o_orderkey AS key FROM orders WHERE o_orderkey > 0 AND o_orderkey % 32 < 8
+        ORDER BY random() LIMIT {{changes}}) AS keys;
   CREATE INDEX ON chosen ((n / 1000));
   ANALYZE chosen;
   SET enable_hashjoin = off; SET enable_mergejoin = off;

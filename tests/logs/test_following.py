@@ -17,7 +17,8 @@ def test_it_outlasts_an_outage_and_a_restart(log_database, tmp_path):
 
     log_database.execute("CREATE TABLE copy (id int PRIMARY KEY); INSERT INTO copy VALUES (1), (2)")
     target = SQLiteTarget(tmp_path)
-    reports = headrace.mirror(log_database.url, target.path, changes="log").follow(every=0)
+    # Past any pooler, which would make the round wait for the server.
+    reports = headrace.mirror(log_database.admin_url, target.path, changes="log").follow(every=0)
     for change in ("DELETE FROM copy WHERE id = 1", "INSERT INTO copy VALUES (3)"):
         log_database.execute(change)
         allow_connections(False)

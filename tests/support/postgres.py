@@ -250,6 +250,13 @@ class Database:
             cursor = connection.execute(statement, params)
             return cursor.fetchall() if cursor.description else []
 
+    def end_sessions(self) -> None:
+        """Ends the connections that a pooler keeps to this database, so that its new settings apply."""
+        sessions = "pg_stat_activity WHERE datname = %s AND usename = %s"
+        admin = Database(self.server, "postgres")
+        while admin.execute(f"SELECT pg_terminate_backend(pid) FROM {sessions}", [self.name, PLAIN_USER]):
+            time.sleep(0.01)
+
     def drop_slots(self) -> None:
         """Drops the replication slots of this database."""
         self.execute(

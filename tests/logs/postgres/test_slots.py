@@ -82,6 +82,7 @@ def test_a_backlog_that_the_server_has_no_room_to_decode(loaded):
     loaded.execute("UPDATE t SET wide = NULL", f"ALTER DATABASE {loaded.database.name} SET temp_file_limit = '1MB'")
     end = loaded.end_of_log()
     loaded.execute("CHECKPOINT")
+    loaded.database.end_sessions()
     assert loaded.by_comparing("cannot decode") == ["HR-313"] and loaded.has_released(end)
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import chain, islice
+from math import inf
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -94,7 +95,7 @@ class KeyedWrite:
             workers = limit and max(1, min(limit // _WORKER_MEMORY, pa.cpu_count()))
             if deleted is not None:
                 # A mirror's memory does not grow with its files: it takes one at a time, or a few that it has cut.
-                are_cut = all(files[number].rows < 2 * MIRROR_FILE_ROWS for number in counts)
+                are_cut = all((files[number].rows or inf) < 2 * MIRROR_FILE_ROWS for number in counts)
                 workers = min(workers or pa.cpu_count(), _MIRROR_WORKERS) if are_cut else 1
             outcomes = list(map_ahead(revise, sorted(counts), workers))
         settled = pa.chunked_array([numbers for own in outcomes for numbers in own.settled], pa.int64())
