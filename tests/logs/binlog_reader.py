@@ -8,7 +8,7 @@ import pyarrow as pa
 from headrace.connectors.mysql import MySQLConnector
 from headrace.contract import ScanRequest, TableRef
 from headrace.contract.changes import Changes, Subscription
-from tests.support.mariadb import Database, MariaDBServer
+from tests.support.mariadb import Database, MariaDBServer, global_setting
 
 
 class Reader:
@@ -70,14 +70,8 @@ class Reader:
             [split] = snapshot.splits(source.plan(ScanRequest(tuple(key.names))))
             return [row for batch in snapshot.read(split) for row in batch.to_pylist()]
 
-    @contextmanager
     def setting(self, name: str, value: object):
-        [(before,)] = self.execute(f"SELECT @@global.{name}")
-        self.execute(f"SET GLOBAL {name} = {value!r}")
-        try:
-            yield
-        finally:
-            self.execute(f"SET GLOBAL {name} = {before!r}")
+        return global_setting(self.execute, name, repr(value))
 
 
 @contextmanager

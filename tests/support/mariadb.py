@@ -9,6 +9,8 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -253,3 +255,14 @@ def _find(program: str) -> str:
         f"These tests start their own MariaDB, and found no {program}. Install the server: "
         "'apt install mariadb-server', 'dnf install mariadb-server' or 'brew install mariadb'."
     )
+
+
+@contextmanager
+def global_setting(execute: Callable[[str], list[tuple]], name: str, value: str) -> Iterator[None]:
+    """Gives new sessions of the server another setting, for the length of the block. `value` is SQL."""
+    [(before,)] = execute(f"SELECT @@GLOBAL.{name}")
+    execute(f"SET GLOBAL {name} = {value}")
+    try:
+        yield
+    finally:
+        execute(f"SET GLOBAL {name} = {before!r}")

@@ -1,12 +1,10 @@
 """A database of MySQL as a place to write to: plain SQL through the driver, and Headrace through the contract."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 from tests.connectors.database.stores import Store
-from tests.support.mariadb import HOST, PASSWORD, Database
+from tests.support.mariadb import HOST, PASSWORD, Database, global_setting
 
 
 class MySQLSinks(Store):
@@ -42,12 +40,5 @@ class MySQLSinks(Store):
         )
         return self.with_options(user=user)
 
-    @contextmanager
-    def configured(self, variable: str, value: str) -> Iterator[None]:
-        """Give new sessions of the server another setting."""
-        [(before,)] = self.sql(f"SELECT @@GLOBAL.{variable}")
-        self.sql(f"SET GLOBAL {variable} = {value}")
-        try:
-            yield
-        finally:
-            self.sql(f"SET GLOBAL {variable} = {before!r}")
+    def configured(self, variable: str, value: str):
+        return global_setting(self.sql, variable, value)

@@ -101,7 +101,7 @@ class DeltaVersion(TableVersion):
 
     def is_followed_by(self, file: NewFile) -> bool:
         try:
-            entry = self.folder.read(_entry(0 if self._table is None else self._table.version() + 1))
+            entry = self.folder.read(_entry(self.commits))
         except FileNotFoundError:
             return False
         return file.name.rpartition("/")[2].encode() in entry

@@ -26,11 +26,12 @@ from headrace.run.workspace import Workspace
 def run(session: Session, names: Sequence[str], options: RunOptions) -> RunReport:
     """Load the sinks that `names` lead to. Raises only before anything is written; later failures are reported."""
     targets, problems = session.targets, Diagnostics()
+    reached = targets.sinks(names)
     if options.follows and not options.allow_duplicates:
-        _check_repeatable(session, targets.sinks(names), problems)
+        _check_repeatable(session, reached, problems)
     left_out = targets.left_out(names, options.takes) if options.takes else set()
     everything = [name for name in session.pipeline.joints if name not in left_out]
-    sinks = [name for name in targets.sinks(names) if name not in left_out]
+    sinks = [name for name in reached if name not in left_out]
     checks = targets.checks_on([*sinks, *targets.named(names)] if names else everything)
     checks = [name for name in checks if name not in left_out]
     if options.full_refresh:

@@ -39,6 +39,8 @@ class MirrorTable:
         self._plan = plan
         self._joint = work.session.targets.sink_joints[sink.name]
         state = stored_document(sink.sink)[1].mirror if sink.store.afresh else sink.store.mirror
+        self.position = state.log if state else None
+        """The stored one, even if the table is to be rebuilt."""
         self._exists = sink.store.stored.exists
         self._is_blank = sink.store.afresh or not sink.store.stored.has_rows
         """Whether no stored row counts."""

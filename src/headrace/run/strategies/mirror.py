@@ -10,7 +10,6 @@ from headrace.filters import FALSE, TRUE, Filter, any_of
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import SinkPlan
-from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution
@@ -81,20 +80,19 @@ class MirrorStrategy(Strategy):
         if isinstance(logged := work.session.logged.get(sink.name), RunError):
             raise logged
         if logged is None:
-            state = stored_document(sink.sink)[1].mirror if sink.options.full_refresh else load.stored
-            if state and log_source(work.session, sink.name):
-                load.position = state.log  # A repair leaves it where it is.
-            elif state and state.log and state.log.name:
-                message = f"A mirror no longer reads the slot {state.log.name}, which keeps the server's log."
-                hint = f"Unless other mirrors read it, drop it: SELECT pg_drop_replication_slot('{state.log.name}');"
-                if state.log.name.startswith("headrace_"):
-                    hint += f" DROP PUBLICATION IF EXISTS {state.log.name};"
+            stored = load.table.position
+            if log_source(work.session, sink.name):
+                load.position = stored  # A repair leaves it where it is.
+            elif stored and stored.name:
+                message = f"A mirror no longer reads the slot {stored.name}, which keeps the server's log."
+                hint = f"Unless other mirrors read it, drop it: SELECT pg_drop_replication_slot('{stored.name}');"
+                if stored.name.startswith("headrace_"):
+                    hint += f" DROP PUBLICATION IF EXISTS {stored.name};"
                 work.diagnostics.append(warning(Code.LOG_HELD, message, hint).outlined())
             return
         load.position = logged.changes.position
         if comparing and explained.changes == "log":
             load.keys = logged.keys_for(load.stored, comparing.key) if load.stored and load.is_trusted else None
-            load.in_steps &= load.keys is None
             if load.keys is None:
                 reason = logged.changes.reason or "its pipeline or its table is not as at the stored position"
                 work.mirrors[sink.name] = instead_of_log(explained, reason)
