@@ -5,10 +5,11 @@ import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 from typing import Literal, Self
 
+from headrace.classes import dataclass
 from headrace.secrets import redact
 
 

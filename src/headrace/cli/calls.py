@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.abc import MetaPathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ import click
 from click import Option
 
 import headrace
+from headrace.classes import dataclass
 from headrace.cli.output import outcome, show
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result, Runs

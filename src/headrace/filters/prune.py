@@ -5,12 +5,12 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.filters.evaluate import like
 from headrace.filters.tree import Compare, CompareColumns, Filter, In, IsNull, Like, Operator
 from headrace.sql.logic import And, Or

@@ -4,11 +4,11 @@ For a region, `columns` are the watermark columns, in their order, with today's 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import cast
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Window
 from headrace.contract.engine import Binder, BindError
 from headrace.filters import FALSE, TRUE, CompareColumns, Filter, In, IsNull, Like, Operator, all_of, any_of, map_leaves

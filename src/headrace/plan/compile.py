@@ -1,10 +1,11 @@
 """Gives every joint its SQL, its output names and types, and its steps."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import is_hidden
 from headrace.contract.engine import Binder, BindError, Column
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
+from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostic, Diagnostics, suggest
 from headrace.plan.dotted_names import with_dotted_names_quoted
 from headrace.spec.model import Pipeline, SourceJoint, SqlJoint

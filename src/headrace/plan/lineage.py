@@ -4,10 +4,11 @@ SELECT code, price * 2 FROM t WHERE note IS NULL        price is an operand; cod
 """
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.spec.model import CheckJoint, SinkJoint
 from headrace.sql import relations

@@ -6,9 +6,9 @@ SELECT k, count(*) FROM t GROUP BY k                  they may come from any row
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 
+from headrace.classes import dataclass
 from headrace.errors import Code, ProjectError, located
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.spec.model import CheckJoint, Mirror

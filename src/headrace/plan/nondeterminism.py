@@ -6,10 +6,11 @@ SELECT id FROM t WHERE random() < 0.5            all is open, even the number of
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
+from headrace.classes import dataclass
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, closure

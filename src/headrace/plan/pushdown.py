@@ -6,8 +6,8 @@ fails: a column that is not read raises an error when it is used.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
+from headrace.classes import dataclass
 from headrace.contract.engine import Binder
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.requirements import BlockedFilters, ScanRequirements, carried

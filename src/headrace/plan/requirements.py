@@ -1,8 +1,9 @@
 """What the consumers of a step need from it. Any rows that meet the requirements give them the same answer."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from headrace.classes import dataclass
 from headrace.sql.column_refs import ColumnRef, Subject
 from headrace.sql.logic import TRUE, leaves, map_leaves
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test, refs_of

@@ -1,10 +1,11 @@
 """Plans the reads: what each connector is asked for, what is left to the engine, and which read waits for which."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window, is_hidden
 from headrace.contract.engine import Binder
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of

@@ -1,9 +1,10 @@
 """What each sink is to get: its write mode, checked against its columns, and the inputs that come in increments."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, field, replace
 from hashlib import sha256
 
+from headrace.classes import dataclass
 from headrace.contract import Mode, Write
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
 from headrace.plan.compile import Compiled, CompiledJoint

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
+from headrace.classes import dataclass
 from headrace.contract.engine import Column
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
 from headrace.spec.model import SourceJoint, Watermark

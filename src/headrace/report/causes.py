@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from headrace.classes import dataclass
 from headrace.errors import Diagnostic
 from headrace.run.results import Result, RunReport
 

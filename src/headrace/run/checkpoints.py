@@ -2,12 +2,12 @@
 
 import secrets
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from headrace.classes import dataclass
 from headrace.connectors.database.failures import conflict
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink, Stored
 from headrace.errors import Code, RunError

@@ -2,12 +2,13 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import cast
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import DescribesTogether, Source
 from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, RunError, located
 from headrace.plan.compile import Compiled, check_names, compile_joints

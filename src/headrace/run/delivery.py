@@ -1,7 +1,8 @@
 """A sink that is open, and what one commit is to write there."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from headrace.classes import dataclass
 from headrace.contract import ChangesRows, Sink, Write
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.options import RunOptions

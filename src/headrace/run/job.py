@@ -6,8 +6,9 @@ the sinks that fail, which later steps leave out.
 
 from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from headrace.classes import dataclass
 from headrace.contract import Meter, Sink
 from headrace.errors import Code, Diagnostic, RunError, has_errors
 from headrace.plan.requirements import ScanRequirements

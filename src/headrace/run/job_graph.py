@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 from typing import ClassVar
 
+from headrace.classes import dataclass
 from headrace.contract import TableRef
 from headrace.errors import Code, Diagnostics, RunError
 from headrace.run.session import Session

@@ -1,10 +1,10 @@
 """What a run has learned from the log about one mirror."""
 
 import time
-from dataclasses import dataclass
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Changes, LogPosition
 from headrace.state.checkpoint import MirrorState
 

@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from threading import Event
 
+from headrace.classes import dataclass
 from headrace.contract import ChangeLog, Changes, KeepsLog, LogPosition, Subscription, cancelled_by
 from headrace.errors import Code, Diagnostic, RunError, located, warning
 from headrace.run.checkpoints import stored_document

@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.classes import dataclass
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of

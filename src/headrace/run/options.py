@@ -1,8 +1,9 @@
 """What the user asked of a run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from headrace.classes import dataclass
 from headrace.contract import Mode, Write
 from headrace.plan.sinks import REPLACING
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from headrace.classes import dataclass
 from headrace.contract import Pushdown, Source, is_hidden
 from headrace.errors import located
 from headrace.plan.compile import Compiled

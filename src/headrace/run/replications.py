@@ -1,8 +1,9 @@
 """Asks the storages for the tables of each replication, before a command starts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from headrace.classes import dataclass
 from headrace.contract import Connector, ListedTable, ListsTables
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, located
 from headrace.plan.graph import link

@@ -1,11 +1,12 @@
 """Reads a part of a source for a strategy, and applies what the storage did not: the window, and its filter."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Snapshot
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Literal
 
+from headrace.classes import dataclass
 from headrace.errors import Diagnostic, has_errors
 
 if TYPE_CHECKING:

@@ -2,9 +2,10 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 
+from headrace.classes import dataclass
 from headrace.errors import Code, ProjectError
 from headrace.run.options import RunOptions
 from headrace.run.results import FailedSink, RunReport

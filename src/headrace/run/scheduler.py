@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import field
 from threading import Condition, Thread
 from typing import Generic, TypeVar
+
+from headrace.classes import dataclass
 
 T = TypeVar("T")
 

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from headrace.classes import dataclass
 from headrace.connectors import BUILT_IN, connector_class
 from headrace.contract import Connector, KeepsLog, PoolsConnections, Sink, Source, Write
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, located, suggest, warning

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import chain
@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Sink, StagesEncoded
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine

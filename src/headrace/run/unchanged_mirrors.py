@@ -4,12 +4,13 @@ A job asks the same questions, but takes a dozen statements for one table. Whate
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import ceil
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Checksum, Meter, Sink, Stored, SumsTogether, SurveysTogether, Write
 from headrace.errors import HeadraceError, RunError
 from headrace.plan.mirrors import MirrorPlan

@@ -1,10 +1,10 @@
 """Lets a cell reach a key or a text column as it was typed, where its reader would make a number or a date of it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import plain_type
 from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
+from headrace.classes import dataclass
 from headrace.errors import NOWHERE, Code, ProjectError
 from headrace.spec.documents import Entries, Items
 from headrace.spec.joints.declarations import MODE_KEYS

@@ -1,9 +1,9 @@
 """What the argument of `discover` stands for: a catalog, a dataflow file's connection, a path or a URL."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
+from headrace.classes import dataclass
 from headrace.contract import ListedTable
 from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError, suggest
 from headrace.spec.ends import end_at, names_one_table, stem_of, whole_end

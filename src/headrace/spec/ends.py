@@ -2,10 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from headrace.classes import dataclass
 from headrace.errors import Code, ProjectError
 from headrace.secrets import remember
 from headrace.spec.urls import database_options

@@ -1,11 +1,12 @@
 """The one model of a pipeline. Nothing that uses it knows which file format it came from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from fractions import Fraction
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from headrace.classes import dataclass
 from headrace.contract import ListedTable, TableRef, Write
 from headrace.errors import NOWHERE, Diagnostic, Place
 from headrace.spec.documents import Entries

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+from headrace.classes import dataclass
 from headrace.contract import ListedTable
 from headrace.errors import NOWHERE, Code, Place, ProjectError, suggest
 

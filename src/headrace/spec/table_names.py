@@ -1,8 +1,8 @@
 """`to_table`: the name that a replication gives each table in its sink."""
 
 import re
-from dataclasses import dataclass
 
+from headrace.classes import dataclass
 from headrace.contract import ListedTable
 from headrace.errors import Code, Place, ProjectError
 from headrace.spec.documents import Entries

@@ -4,12 +4,13 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
 from headrace import secrets
+from headrace.classes import dataclass
 from headrace.contract import Options, parse_options
 from headrace.errors import NOWHERE, Code, Diagnostic, Diagnostics, Place, ProjectError, suggest
 from headrace.spec.documents import Entries, Items, as_mapping, parse_yaml

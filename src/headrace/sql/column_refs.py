@@ -6,8 +6,9 @@ In doubt a name means no column for sure, and may use several.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from headrace.classes import dataclass
 from headrace.sql.expression import Name
 from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import BARE_FUNCTIONS

@@ -1,9 +1,10 @@
 """One scalar expression: its text, the names in it, and what kind of thing it does."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
+from headrace.classes import dataclass
 from headrace.sql import nodes
 from headrace.sql.nodes import Node, call_name, own_children, walk
 from headrace.sql.quoting import fold

@@ -1,9 +1,9 @@
 """Reads a boolean expression as AND and OR over simple tests. Constants stay SQL until a column's type is known."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from headrace.classes import dataclass
 from headrace.sql.column_refs import ColumnRef, Origin, Subject
 from headrace.sql.expression import Expression, Name
 from headrace.sql.logic import Tree, all_of, any_of, factored_or

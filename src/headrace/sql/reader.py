@@ -1,9 +1,10 @@
 """Reads the SQL of a joint into relations: queries, CTEs, set operations and FROM. selects.py reads the rest."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
+from headrace.classes import dataclass
 from headrace.errors import Place
 from headrace.sql.column_refs import ColumnRef, OpaqueQuery, Scope, TableBinding, named
 from headrace.sql.expression import Expression

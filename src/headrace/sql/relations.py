@@ -1,9 +1,9 @@
 """A query as a tree of steps, with just what pushdown has to know of each. The tree is never run."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from headrace.classes import dataclass
 from headrace.errors import Place
 from headrace.sql.column_refs import ColumnRef, Origin, Subject
 from headrace.sql.predicates import Predicate

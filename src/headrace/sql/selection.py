@@ -1,9 +1,10 @@
 """What a source joint declares, whichever form it was written in: columns, filter, DISTINCT, ORDER BY and limit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeVar
 
+from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.sql import nodes
 from headrace.sql.expression import Expression

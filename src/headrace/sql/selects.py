@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from headrace.classes import dataclass
 from headrace.errors import Place
 from headrace.sql import nodes, relations
 from headrace.sql.column_refs import ColumnRef, Formula, Named, OpaqueQuery, Scope, Subject, keeps_values, named

@@ -2,7 +2,6 @@
 
 import calendar
 import re
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -10,6 +9,8 @@ from typing import Literal, TypeAlias
 
 import msgspec
 import pyarrow as pa
+
+from headrace.classes import dataclass
 
 Kind: TypeAlias = Literal["number", "time", "text"]
 

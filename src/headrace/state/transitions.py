@@ -1,10 +1,10 @@
 """How the state of a stream changes: by a run, a replay, a change of filters, or by hand."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from headrace.classes import dataclass
 from headrace.state.checkpoint import Filters, LowerBound, LowerBounds, Marks, ProcessedInterval, Region, StreamState
 from headrace.state.marks import Mark, Span
 

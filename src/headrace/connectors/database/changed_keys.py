@@ -1,10 +1,11 @@
 """Collects the keys that a log names for one table, in bounded memory."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+
+from headrace.classes import dataclass
 
 MOST_BYTES = 6_000_000
 """The keys of one table become a list in one statement, which a server with its default limits must take."""

@@ -1,9 +1,8 @@
 """A column of a database, with the SQL that makes it behave as the values that are read from it."""
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.sql.quoting import quote_name
 
 ITSELF = "{}"

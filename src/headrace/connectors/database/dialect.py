@@ -1,11 +1,11 @@
 """Says a filter in a database's SQL, and how faithfully."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.ranges import KeyPart
 from headrace.contract import EXACT, Pushdown, SortKey, Verdict

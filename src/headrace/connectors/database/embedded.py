@@ -5,13 +5,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.connector import DatabaseConnector
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import write_failed

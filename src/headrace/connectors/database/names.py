@@ -1,9 +1,9 @@
 """Which table a joint means."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from typing import Any
 
+from headrace.classes import dataclass
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold, quote_name
 

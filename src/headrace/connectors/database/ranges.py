@@ -1,10 +1,10 @@
 """SQL that finds the range of keys which a row is in, and the answer of a statement that sums up the ranges."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import SqlColumn
 from headrace.contract import Checksum
 

@@ -1,12 +1,12 @@
 """A request as one SELECT."""
 
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
 from typing import Any, Generic
 
 import pyarrow as pa
 
 from headrace.batches import in_columns
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C, Sql, SqlDialect, sql_of
 from headrace.contract import ScanRequest

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from threading import Event
 from typing import Any, Generic
@@ -11,6 +10,7 @@ from typing import Any, Generic
 import pyarrow as pa
 
 from headrace.batches import BATCH_ROWS, bounded
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C, SqlDialect
 from headrace.connectors.database.names import SourceQuery, TableName, location

@@ -1,10 +1,11 @@
 """Staging in temporary files, for a database that gets its rows only in the commit."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.sink import DatabaseSink, plain_schema
 from headrace.spill import SpillFile

@@ -3,12 +3,13 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from threading import Event, Thread
 from typing import Annotated
 
 import msgspec
 
+from headrace.classes import dataclass
 from headrace.connectors.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout
 from headrace.contract import Options, cancellation
 

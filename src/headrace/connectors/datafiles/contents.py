@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.s3 import SCHEME, failure_of, is_s3
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.filters.prune import Statistics

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.names import TableName, qualified
 from headrace.connectors.database.tables import FoundTable

@@ -5,13 +5,13 @@ The formats are described in docs/connectors/files.md.
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.s3 import is_s3
 from headrace.errors import Code, RunError
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from msgspec import structs
 from pyarrow import csv
 
+from headrace.classes import dataclass
 from headrace.connectors import missing_extra
 from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.filesystem.csv.infer_schema import inspect_csv

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.datafiles.parquet import ParquetContents
 from headrace.connectors.datafiles.s3 import REQUESTS_AT_ONCE, is_s3

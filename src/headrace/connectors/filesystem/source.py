@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import accumulate, groupby
 from math import inf
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Piece, Reading
 from headrace.connectors.filesystem.formats import ignored_in_reading
 from headrace.connectors.filesystem.listing import FileTarget, abbreviated, list_table

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.records.functions import Function
 from headrace.connectors.records.source import Fetch, Pieces, RecordSource
 from headrace.contract import Hint, Options, Pushdown, Sink, Source, TableRef, Verdict, Write, parse_options

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from sqlalchemy import URL, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.s3 import attempt_timeout
 from headrace.connectors.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout, Patience
 from headrace.contract import Options, parse_options

@@ -1,11 +1,12 @@
 """What is known of a column's values, and the ways in which a kind of value may be spelled."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Flag, auto
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from headrace.classes import dataclass
 
 
 class Seen(Flag):

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Flag, auto
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.inference.datetimes import DAY_FIRST, MOMENTS, MONTH_FIRST
 from headrace.connectors.inference.facts import Facts, Seen
 from headrace.connectors.inference.numbers import NUMBERS

@@ -3,13 +3,13 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import is_number, through_duckdb
 from headrace.connectors.inference import datetimes
 from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, matches, noting

@@ -5,7 +5,7 @@ The keys of the files that may have a match are joined with the staged rows. Onl
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 from itertools import chain, islice
 from math import inf
@@ -13,6 +13,7 @@ from math import inf
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.lakehouse.evolving import read_as
 from headrace.connectors.lakehouse.fitting import fitted, named

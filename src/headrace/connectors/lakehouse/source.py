@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from hashlib import sha256
 from threading import Event
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.lakehouse.reading import files_for, read_file
 from headrace.connectors.lakehouse.table import LakehouseTable, LiveFile, TableVersion, plain_schema
 from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only

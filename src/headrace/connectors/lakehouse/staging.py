@@ -1,11 +1,12 @@
 """Writes a load's rows as data files, and works out what they change in one version of the table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import by_name
 from headrace.connectors.lakehouse.evolving import EvolvingLayout, keeps_files, read_as
 from headrace.connectors.lakehouse.failures import conflict

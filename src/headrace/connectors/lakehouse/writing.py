@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from math import inf
 from urllib.parse import quote
 from uuid import uuid4
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from headrace.batches import in_groups
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.parquet import ParquetContents
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import as_text

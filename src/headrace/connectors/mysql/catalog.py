@@ -1,12 +1,13 @@
 """Asks the server about a table: its columns, its storage engine and its key. Reads no rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import pymysql
 from pymysql.constants import ER
 
+from headrace.classes import dataclass
 from headrace.connectors.database.source import SourceRelation
 from headrace.connectors.database.tables import FoundTable
 from headrace.connectors.mysql.connection import MySQLConnection

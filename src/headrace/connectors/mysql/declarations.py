@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import ITSELF, SqlColumn
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.mysql.types import AS_BYTES, declared_type

@@ -3,10 +3,9 @@
 After a load, the server's statistics may still say that the table has one row, and its choice take quadratic time.
 """
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.mysql.declarations import MySQLSinkColumn
 from headrace.connectors.mysql.definition import OWN_INDEX, ROW
 from headrace.sql.quoting import quote_name

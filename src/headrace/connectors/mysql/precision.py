@@ -3,11 +3,12 @@
 To search an index, the server rounds or clips a constant to the column's type, and may not check the rows it finds.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal, localcontext
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.dialect import operator_of
 from headrace.filters import FALSE, Compare, Filter, In, IsNull
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import cached_property
 
+from headrace.classes import dataclass
 from headrace.connectors.database.failures import still_referenced, write_failed
 from headrace.connectors.database.names import qualified
 from headrace.connectors.mysql.session import WritingSession, literal

@@ -5,7 +5,7 @@ import re
 import ssl
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 from threading import Thread
@@ -17,6 +17,7 @@ import pymysql
 from pymysql.constants import CLIENT, ER
 
 from headrace import secrets
+from headrace.classes import dataclass
 from headrace.connectors.database.connector import url_password
 from headrace.connectors.database.failures import bad_url, unreachable
 from headrace.connectors.database.pool import ConnectionPool

@@ -1,12 +1,13 @@
 """What each MySQL type is read as, and the SQL under which it compares as the values read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
 
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import ITSELF, SqlColumn, converted, is_exact_number
 from headrace.connectors.mysql.precision import Precision
 from headrace.contract import with_variant

@@ -1,12 +1,13 @@
 """COPY's binary format, in which rows go from one PostgreSQL to another without being decoded."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.classes import dataclass
 from headrace.connectors.database.select import Statement
 from headrace.connectors.postgres.copy import Chunk
 from headrace.connectors.postgres.decode import LEAD

@@ -1,12 +1,13 @@
 """Asks the system catalog about tables, and the planner about queries. Reads no rows."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import psycopg
 from psycopg import generators, pq
 
+from headrace.classes import dataclass
 from headrace.connectors.database.names import SourceQuery, TableName, pick, qualified
 from headrace.connectors.postgres.connection import PostgresConnection, Reply
 from headrace.connectors.postgres.types import Attribute, BaseType

@@ -1,10 +1,10 @@
 """Finds a type for `numeric` columns that can hold more digits than a DECIMAL, by looking at their values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.types import STORAGE, PostgresColumn
 from headrace.contract import native_type

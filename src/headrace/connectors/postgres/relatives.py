@@ -1,7 +1,6 @@
 """The tables that a statement on one table reaches: its partitions, its children, and those that refer to it."""
 
-from dataclasses import dataclass
-
+from headrace.classes import dataclass
 from headrace.connectors.postgres.catalog import NAMED
 
 RELATIVES = r"""

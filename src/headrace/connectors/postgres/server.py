@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
@@ -16,6 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGconn
 
 from headrace import secrets
+from headrace.classes import dataclass
 from headrace.connectors.database.connector import url_password
 from headrace.connectors.database.failures import bad_url, unreachable
 from headrace.connectors.database.pool import ConnectionPool

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 from psycopg import errors, pq
 
 from headrace.batches import BATCH_ROWS
+from headrace.classes import dataclass
 from headrace.connectors.database.checksums import SummingSnapshot
 from headrace.connectors.database.names import SourceQuery
 from headrace.connectors.database.ranges import KeyPart

@@ -1,8 +1,8 @@
 """Cuts the read of a large table into ranges of its pages, for several connections that share one snapshot."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
+from headrace.classes import dataclass
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.contract import ScanRequest
 

@@ -2,11 +2,12 @@
 
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
 from headrace.batches import in_groups
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import is_exact_number
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.database.names import SourceQuery, pick

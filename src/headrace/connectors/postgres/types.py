@@ -1,10 +1,11 @@
 """What each PostgreSQL type is read as, and the SQL under which it compares as the values read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.columns import ITSELF, SqlColumn, converted, is_exact_number
 from headrace.contract import with_native_type
 

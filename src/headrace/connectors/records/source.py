@@ -7,12 +7,13 @@ from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.classes import dataclass
 from headrace.connectors.inference.shapes import MOST_COLUMNS
 from headrace.connectors.records.pieces import RowPiece, UntypedRows, conformed, declared_schema
 from headrace.contract import Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict

@@ -5,7 +5,6 @@ import time
 import zlib
 from collections.abc import Mapping
 from concurrent import futures
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -14,6 +13,7 @@ from typing import Any
 
 import httpx
 
+from headrace.classes import dataclass
 from headrace.connectors.records.source import Fetch
 from headrace.connectors.records.values import decode_json
 from headrace.connectors.rest_api.options import Api

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, cycle, pairwise
 from statistics import fmean
 from unicodedata import east_asian_width
 
+from headrace.classes import dataclass
 from headrace.report.page.markup import Markup, tag
 from headrace.report.page.nodes import Node
 from headrace.report.words import count, share_of_rows

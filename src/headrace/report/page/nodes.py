@@ -1,9 +1,10 @@
 """What the page knows of each joint: its declaration, with what the result says of it."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostic
 from headrace.plan.graph import link
 from headrace.run.results import (

@@ -1,10 +1,10 @@
 """Compares the whole table of a sink with what its pipeline gives now, for `diff`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.lossless import fitted_schema
 from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic, RunError, warning

@@ -3,11 +3,11 @@
 from base64 import b64decode, b64encode
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Checksum
 from headrace.spill import serialize
 from headrace.state.checkpoint import MirrorState, damaged

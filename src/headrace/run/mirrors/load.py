@@ -4,11 +4,12 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pyarrow as pa
 from msgspec.structs import replace
 
+from headrace.classes import dataclass
 from headrace.contract import LogPosition
 from headrace.filters import TRUE, Filter
 from headrace.plan.mirrors import MirrorPlan

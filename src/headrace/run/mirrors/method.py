@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import duckdb
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Pushdown, ScanRequest, Source
 from headrace.engines.duckdb.types import arrow_type
 from headrace.filters import CompareColumns

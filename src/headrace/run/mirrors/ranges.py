@@ -4,11 +4,12 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import isqrt
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import Checksum, Checksums, ScanPlan, ScanRequest, Snapshot, Source, Window
 from headrace.filters import TRUE, Filter
 from headrace.run.mirrors.key_ranges import Key, KeyRanges, as_batch, as_keys

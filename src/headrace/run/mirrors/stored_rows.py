@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from headrace.classes import dataclass
 from headrace.connectors.lossless import cast_exactly, fitted_schema
 from headrace.contract import Pushdown, ScanRequest, Sink, Source, is_hidden
 from headrace.errors import Place, ProjectError, RunError, located

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from headrace.classes import dataclass
 from headrace.contract import Outcome
 from headrace.errors import Diagnostic
 from headrace.plan.requirements import ScanRequirements

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
 import pyarrow as pa
 from msgspec import structs
 
+from headrace.classes import dataclass
 from headrace.contract import Mode
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, ProjectError, RunError

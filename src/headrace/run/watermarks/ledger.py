@@ -1,10 +1,10 @@
 """The record of rows in the overlap, which lets an appending sink tell a late row from one that it has."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.contract import LEDGER_SCHEMA
 from headrace.contract.fields import lineage
 from headrace.engines.duckdb.engine import DuckDBEngine

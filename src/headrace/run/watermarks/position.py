@@ -1,11 +1,11 @@
 """Finds the stored state of each incremental input of a sink, and refuses one that belongs to other data."""
 
 import secrets
-from dataclasses import dataclass
 
 import pyarrow as pa
 from msgspec.structs import replace
 
+from headrace.classes import dataclass
 from headrace.contract import Mode
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.errors import Code, RunError

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from headrace.classes import dataclass
 from headrace.contract import Options, TableRef, parse_options
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.secrets import SECRET_KEYS, remember

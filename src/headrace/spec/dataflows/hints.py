@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from headrace.classes import dataclass
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Place, ProjectError, suggest
 from headrace.spec.documents import Entries

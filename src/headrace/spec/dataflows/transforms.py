@@ -1,9 +1,9 @@
 """The transforms of a dataflow, as SQL, in their fixed order."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from headrace.classes import dataclass
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, located, suggest
 from headrace.spec.dataflows.hints import SchemaHint, read_hint

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.inference.facts import matches
 
 _END = r"(?:\r\n|\n|\r)"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import islice
 from operator import or_
@@ -11,6 +11,7 @@ from operator import or_
 import pyarrow as pa
 from msgspec import structs
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.csv.blocks import TextFile

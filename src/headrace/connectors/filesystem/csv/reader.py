@@ -4,13 +4,14 @@ from bisect import bisect_right
 from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, is_number

@@ -6,7 +6,6 @@ Arrow's and DuckDB's own readers make a double of a long number before its digit
 import re
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import accumulate, chain, repeat
 
 import msgspec
@@ -14,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
+from headrace.classes import dataclass
 from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
 from headrace.connectors.filesystem.csv.layout import LONGEST_ROW
 from headrace.errors import Code, RunError

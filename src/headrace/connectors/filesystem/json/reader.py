@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.threads import read_ahead
 from headrace.connectors.datafiles.types import conform, distinct_names, is_number

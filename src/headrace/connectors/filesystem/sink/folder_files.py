@@ -1,7 +1,7 @@
 """Decides which files a load adds to a folder, and which it removes."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, groupby
 from operator import itemgetter
@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow.fs import FileType
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import announced
 from headrace.connectors.filesystem import bookkeeping

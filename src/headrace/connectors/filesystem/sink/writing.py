@@ -3,7 +3,6 @@
 import errno
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from math import inf
 from typing import Protocol
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 from pyarrow.fs import FileSystem
 
 from headrace.batches import in_groups
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.s3 import ACCESS_HINT, SCHEME
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, plain_type, settled_type

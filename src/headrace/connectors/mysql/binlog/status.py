@@ -5,11 +5,12 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pymysql
 from pymysql.constants import ER
 
+from headrace.classes import dataclass
 from headrace.connectors.mysql.binlog.events import FIRST_OFFSET, Place, made_at
 from headrace.connectors.mysql.binlog.statements import Xid
 from headrace.connectors.mysql.connection import MySQLConnection

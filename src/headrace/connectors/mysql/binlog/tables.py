@@ -1,12 +1,12 @@
 """What the server says of a table whose rows are looked for in the binlog, and of those that cascade into it."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import pymysql
 from pymysql.constants import ER
 
+from headrace.classes import dataclass
 from headrace.connectors.mysql.catalog import DENIED
 from headrace.connectors.mysql.connection import MySQLConnection
 from headrace.connectors.mysql.server import number_of

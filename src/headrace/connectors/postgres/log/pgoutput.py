@@ -1,11 +1,11 @@
 """Takes the keys out of the messages of `pgoutput`, in version 1 of its protocol. No other value is decoded."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from struct import Struct
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.changed_keys import ChangedKeys
 from headrace.connectors.database.text import parse
 from headrace.connectors.postgres.copy import Chunk

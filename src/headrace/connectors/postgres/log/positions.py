@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Self
 
+from headrace.classes import dataclass
 from headrace.connectors.postgres.connection import PostgresConnection
 
 _PAUSE = 0.005

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
 import psycopg
 from msgspec.structs import replace
 
+from headrace.classes import dataclass
 from headrace.connectors.database.changed_keys import ChangedKeys, KeyBudget
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import Chunk

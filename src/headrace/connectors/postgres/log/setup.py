@@ -3,9 +3,10 @@
 import re
 import secrets
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from headrace.classes import dataclass
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.log.slots import SECONDS_TO_CREATE, Slot, SlotState, creation, transaction
 from headrace.connectors.postgres.log.tables import Member, Publication, find_publication

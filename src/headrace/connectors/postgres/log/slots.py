@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from typing import TypeVar
 
 from psycopg import Error, errors
 
+from headrace.classes import dataclass
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import Chunk, CopyOut
 from headrace.connectors.postgres.log.positions import to_number, to_text

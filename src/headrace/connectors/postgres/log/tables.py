@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from headrace.classes import dataclass
 from headrace.connectors.postgres.connection import PostgresConnection
 
 # Once a table is published, UPDATE and DELETE fail on it unless it has a replica identity that is published in full.
