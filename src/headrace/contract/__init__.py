@@ -1,5 +1,6 @@
 """What connectors and engines implement."""
 
+from headrace.contract.assumed import AssumesTypes, Confirmed
 from headrace.contract.cancellation import cancellation, cancelled_by
 from headrace.contract.changes import ChangeLog, Changes, KeepsLog, Subscription
 from headrace.contract.connector import Connector, KeepsOpen, PoolsConnections, TableRef
@@ -29,11 +30,13 @@ __all__ = [
     "ENCODED_SCHEMA",
     "EXACT",
     "LEDGER_SCHEMA",
+    "AssumesTypes",
     "ChangeLog",
     "Changes",
     "ChangesRows",
     "Checksum",
     "Checksums",
+    "Confirmed",
     "Connector",
     "DescribesTogether",
     "EncodesRows",

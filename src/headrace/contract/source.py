@@ -130,6 +130,9 @@ class Source(ABC):
     reads_ahead: bool = False
     """Whether only its rows tell its columns, so that `schema()` reads them all and keeps them for `open`."""
 
+    may_be_read_again: bool = True
+    """Whether a second read goes unnoticed, unlike that of an API which counts its calls."""
+
     is_altered_in_place: bool = False
     """Whether a change of a column, as by ALTER TABLE, rewrites the rows that are there."""
 

@@ -1,6 +1,6 @@
 """Compiles joints against the schemas that their sources have now."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from functools import partial
@@ -9,8 +9,8 @@ from typing import cast
 import pyarrow as pa
 
 from headrace.classes import dataclass
-from headrace.contract import DescribesTogether, Source
-from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, RunError, located
+from headrace.contract import AssumesTypes, DescribesTogether, Source
+from headrace.errors import Code, Diagnostic, Diagnostics, HeadraceError, ProjectError, RunError, has_errors, located
 from headrace.plan.compile import Compiled, check_names, compile_joints
 from headrace.plan.sinks import SinkPlan, plan_sinks
 from headrace.plan.sources import ResolvedSource
@@ -31,6 +31,10 @@ class CompiledProject(Compiled):
     """By joint, the errors that keep it from running, such as a server that is down. The project is still valid."""
     inferred_from: Mapping[str, str] = field(default_factory=dict)
     """The revision of each stream state, by its id, from whose mark a source was read to infer its schema."""
+    described: Mapping[str, pa.Schema | HeadraceError] = field(default_factory=dict)
+    """What each source answered when it was asked for its schema."""
+    assumed: frozenset[str] = frozenset()
+    """The sources whose types come from a sample, and have yet to be settled."""
 
     def obstacles_to(self, targets: Iterable[str]) -> list[Diagnostic]:
         return [found for name in self.graph.ancestry(targets) for found in self.obstacles.get(name, ())]
@@ -42,18 +46,55 @@ class CompiledProject(Compiled):
 
 
 def compile_project(
-    session: Session, targets: Iterable[str], *, sample: bool = False, unread: Container[str] = (), in_job: bool = False
+    session: Session,
+    targets: Iterable[str],
+    *,
+    sample: bool = False,
+    unread: Container[str] = (),
+    in_job: bool = False,
+    assume: Collection[str] = (),
 ) -> CompiledProject:
-    """Compile `targets` and all that they read. The sources in `unread` are not looked at, and have unknown types."""
+    """Compile `targets` and all that they read. The sources in `unread` are not looked at, and have unknown types.
+
+    Those in `assume` may take their types from a sample, unless the project then has an error.
+    """
     names, storage = session.graph.ancestry(targets), session.storage
     sources = [name for name in names if name in storage.sources and name not in unread]
     if not in_job:
         _describe_together(session, sources)
-    tasks = [session.task(partial(_schema, session, name, sample), [name]) for name in sources]
     # A job has its connections already, and must not wait for more.
     scheduler = Scheduler(1, {}) if in_job else session.scheduler
+    samples = scheduler.run([session.task(partial(_assumed_schema, session, name), [name]) for name in assume])
+    assumed = {name: schema for name, schema in zip(assume, samples, strict=True) if schema is not None}
+    others = [name for name in sources if name not in assumed]
+    answers = scheduler.run([session.task(partial(_schema, session, name, sample), [name]) for name in others])
+    project = _from_answers(session, names, assumed | dict(zip(others, answers, strict=True)))
+    if assumed and has_errors(project.diagnostics):
+        return with_settled_types(session, project, assumed, names)
+    return replace(project, assumed=frozenset(assumed))
+
+
+def with_settled_types(
+    session: Session, project: CompiledProject, sources: Iterable[str], targets: Iterable[str]
+) -> CompiledProject:
+    """Compile `targets` anew, with the types that all values of these sources show."""
+    return with_answers(session, project, {name: _schema(session, name, False, None) for name in sources}, targets)
+
+
+def with_answers(
+    session: Session, project: CompiledProject, answers: Mapping[str, pa.Schema | HeadraceError], targets: Iterable[str]
+) -> CompiledProject:
+    """Compile `targets` anew, as if some sources had given these answers when they were asked for their schemas."""
+    again = _from_answers(session, session.graph.ancestry(targets), {**project.described, **answers})
+    return replace(again, inferred_from=project.inferred_from)
+
+
+def _from_answers(
+    session: Session, names: list[str], answers: Mapping[str, pa.Schema | HeadraceError]
+) -> CompiledProject:
     schemas, obstacles, problems = {}, {}, Diagnostics(session.diagnostics)
-    for name, answer in zip(sources, scheduler.run(tasks), strict=True):
+    for name in filter(answers.__contains__, names):
+        answer = answers[name]
         if isinstance(answer, ProjectError) and not session.pipeline.joints[name].is_replicated:
             problems += answer.diagnostics
         elif isinstance(answer, HeadraceError):
@@ -61,9 +102,9 @@ def compile_project(
         else:
             schemas[name] = answer
     project = _compile(session, names, schemas)
-    problems += (*ignored_options(session.pipeline, storage), *project.diagnostics)
+    problems += (*ignored_options(session.pipeline, session.storage), *project.diagnostics)
     obstacles.update(project.obstacles)
-    return replace(project, diagnostics=Diagnostics(dict.fromkeys(problems)), obstacles=obstacles)
+    return replace(project, diagnostics=Diagnostics(dict.fromkeys(problems)), obstacles=obstacles, described=answers)
 
 
 def compile_to_read(session: Session, targets: Sequence[str]) -> CompiledProject:
@@ -116,6 +157,19 @@ def _schema(session: Session, name: str, sample: bool, _: object) -> pa.Schema |
             return schema
     except (ProjectError, RunError) as error:
         return error
+
+
+def _assumed_schema(session: Session, name: str, _: object) -> pa.Schema | None:
+    """Return the schema of a source's sample. After an error it returns None, and all values tell which to report."""
+    session.control.check()
+    source = session.storage.sources[name]
+    assert isinstance(source, AssumesTypes)
+    try:
+        if (schema := source.assume_types()) is not None:
+            check_names(session.pipeline.joints[name], schema)
+    except (ProjectError, RunError):
+        return None
+    return schema
 
 
 def _check_secrets(pipeline: Pipeline, source: str, schema: pa.Schema) -> None:

@@ -13,6 +13,7 @@ from headrace.contract import Meter, Sink
 from headrace.errors import Code, Diagnostic, RunError, has_errors
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.sinks import REPLACING
+from headrace.run.assumed_types import settle_types
 from headrace.run.checkpoints import CheckpointStore, without_mirror
 from headrace.run.checks import failed_checks
 from headrace.run.compiling import CompiledProject
@@ -81,7 +82,8 @@ class Staged:
 def run_job(work: Workspace) -> CompiledProject | None:
     """Load the sinks of `work.job`, and leave the outcome in `work`.
 
-    If a source had guessed too narrow a type for its values, this returns the project to start again with.
+    If a source had guessed too narrow a type for its values, this returns the project to start again with. If types
+    that a source assumed do not hold, it commits nothing, and `work.is_outdated`.
     """
     opened = open_sinks(work)
     planned = plan(work, opened)
@@ -89,6 +91,8 @@ def run_job(work: Workspace) -> CompiledProject | None:
         return wider
     extracted = extract(work, planned)
     staged = stage(work, extracted)
+    if work.is_outdated:
+        return None
     if any(found.code == Code.BAD_VALUE for found in work.diagnostics) and (wider := _widened(work, planned)):
         return wider  # Only the steps of a first load are committed yet, so the job can start again.
     committed = commit(work, staged)
@@ -162,7 +166,7 @@ def extract(work: Workspace, planned: Planned) -> Extracted:
 
 
 def stage(work: Workspace, extracted: Extracted) -> list[Staged]:
-    """Run the checks and the pipeline's SQL, and give each sink its rows. Then close every source."""
+    """Run the checks and the pipeline's SQL, and give each sink its rows. Then close and settle every source."""
     work.begin("stage")
     planned, execution, staged = extracted.planned, extracted.execution, []
     for sink in planned.opened.sinks:
@@ -175,6 +179,7 @@ def stage(work: Workspace, extracted: Extracted) -> list[Staged]:
             work.diagnostics += failed_checks(execution, [check])
     execution.close()
     work.scans += execution.scans()
+    settle_types(work)
     work.diagnostics += (found for scan in work.scans for found in scan.warnings)
     return staged
 

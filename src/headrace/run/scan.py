@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from headrace.contract import EncodesRows, Meter, Pushdown, ScanPlan, Snapshot, StagesEncoded
+from headrace.contract import Confirmed, EncodesRows, Meter, Pushdown, ScanPlan, Snapshot, StagesEncoded
 from headrace.errors import Code, Diagnostic, located, warning
 from headrace.run.results import ExplainedScan, ScanReport
 from headrace.run.session import Session
@@ -134,6 +134,12 @@ class Scan:
         """Add what another snapshot read of the splits."""
         with self._lock:
             self._meter = meter + self._meter
+
+    def confirm(self, confirmed: Confirmed) -> None:
+        """Add what a snapshot could not tell while its types were assumed, if one was opened."""
+        if self._snapshot:
+            self.warnings[:0] = (found.at(self.joint.place) for found in confirmed.warnings)
+            self._meter.rows_total = confirmed.rows_total
 
     def all_warnings(self) -> list[Diagnostic]:
         """Return the warnings so far, with those of a snapshot that is still open."""

@@ -35,6 +35,13 @@ class Workspace(ExitStack):
         self.mirrors: dict[str, ExplainedMirror] = {}
         self.failed: set[str] = set()
         self.committed: set[str] = set()
+        self.assumed: list[str] = []
+        """The sources that have yet to settle their types."""
+        if project.assumed:
+            inputs = {name for target in (*job.sinks, *job.checks) for name in self.inputs(target)}
+            self.assumed = sorted(project.assumed & inputs)
+        self.is_outdated = False
+        """Whether the job must start again, as it has relied on assumed types that did not hold."""
         self.memory_limit = session.memory_limit and session.memory_limit // job.peers
         """This job's share of the run's limit, in bytes."""
         self._errors: dict[str, list[Diagnostic]] = {}

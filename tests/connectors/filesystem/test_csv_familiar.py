@@ -6,8 +6,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from headrace.connectors.filesystem.csv import blocks, infer_schema
-from headrace.connectors.filesystem.csv.reader import Cells
+from headrace.connectors.filesystem.csv import blocks, examination
+from headrace.connectors.filesystem.csv.cells import Cells
 from tests.connectors.filesystem.support import read, source
 
 ROWS = 6_000
@@ -15,7 +15,7 @@ ROWS = 6_000
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(infer_schema, "_WORTH_SKIMMING", 0)
+    monkeypatch.setattr(examination, "_WORTH_SKIMMING", 0)
     monkeypatch.setattr(blocks, "_FIRST_BLOCK_BYTES", 2_000)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 2_000)
 

@@ -102,6 +102,10 @@ class Contents(ABC):
         """The same file, with the `inferred` columns of these folded names as text."""
         return self
 
+    def reads_like(self, settled: "Contents") -> bool:
+        """Whether the rows that these contents, from a sample, have given are those that `settled` gives."""
+        return bool(self.schema.equals(settled.schema))
+
     @abstractmethod
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
         """The pieces that may have rows, with what is known of the `wanted` columns, in those types."""

@@ -16,7 +16,7 @@ from headrace.connectors.datafiles.types import plain_type
 from headrace.connectors.filesystem import writers
 from headrace.connectors.filesystem.avro import inspect_avro
 from headrace.connectors.filesystem.csv.blocks import COMPRESSIONS
-from headrace.connectors.filesystem.csv.infer_schema import inspect_csv
+from headrace.connectors.filesystem.csv.infer_schema import inspect_csv, settle_csv
 from headrace.connectors.filesystem.excel import inspect_excel
 from headrace.connectors.filesystem.json.reader import inspect_json
 from headrace.connectors.filesystem.options import ReaderOptions
@@ -36,6 +36,11 @@ class Format:
     """The type in which a plain type is written; None if it cannot be."""
     is_text: bool = False
     """Such files may be compressed as a whole, and do not record types."""
+    settle: Callable[[Sequence[Contents]], Sequence[Contents]] | None = None
+    """Turns what `inspect` made of a sample into what it makes of all values, by examining those that no read has seen.
+
+    A read of a sample's contents may raise any RunError at a value that does not fit, and is then done again.
+    """
 
 
 def inspect_parquet(files: Sequence[DataFile], options: object, written: object, sample: bool) -> list[Contents]:
@@ -44,7 +49,9 @@ def inspect_parquet(files: Sequence[DataFile], options: object, written: object,
 
 
 PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), inspect_parquet, writers.parquet_writer, writers.parquet_type)
-CSV = Format("csv", (".csv", ".tsv"), inspect_csv, writers.csv_writer, writers.csv_type, is_text=True)
+CSV = Format(
+    "csv", (".csv", ".tsv"), inspect_csv, writers.csv_writer, writers.csv_type, is_text=True, settle=settle_csv
+)
 JSON = Format("json", (".json",), inspect_json, is_text=True)
 JSON_LINES = Format("jsonl", (".jsonl", ".ndjson"), inspect_json, writers.json_writer, writers.json_type, is_text=True)
 AVRO = Format("avro", (".avro",), inspect_avro)

@@ -12,9 +12,16 @@ from headrace.connectors.datafiles.contents import Piece, Reading
 from headrace.connectors.filesystem.formats import ignored_in_reading
 from headrace.connectors.filesystem.listing import FileTarget, abbreviated, list_table
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.filesystem.table import FileTable, TableFile, inspect_table, with_text, written_schema
+from headrace.connectors.filesystem.table import (
+    FileTable,
+    TableFile,
+    inspect_table,
+    settled_table,
+    with_text,
+    written_schema,
+)
 from headrace.connectors.filesystem.versions import version_of
-from headrace.contract import Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
+from headrace.contract import Confirmed, Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
 from headrace.errors import Code, ProjectError, RunError, suggest
 from headrace.filters import TRUE, Filter, all_of, columns_of
 from headrace.filters.evaluate import mask_of
@@ -22,6 +29,8 @@ from headrace.filters.prune import pruner_of
 from headrace.sql.quoting import fold
 
 _SPLIT_ROWS = 1 << 19
+_SAMPLE_BYTES = 1 << 20
+"""The types of a table that is no larger are not assumed."""
 _APPLIED = Verdict(Pushdown.EXACT, "the reader skips the files and row groups that it can, and filters the rest")
 
 
@@ -36,6 +45,14 @@ class _Split:
     limit: int | None
 
 
+@dataclass
+class _Assumption:
+    """A table in the types of its sample, while a run relies on them."""
+
+    table: FileTable
+    has_failed_read: bool = False
+
+
 class FileSource(Source):
     """A table of files as a source."""
 
@@ -46,9 +63,32 @@ class FileSource(Source):
         self._typed_columns = typed_columns
         self._table: FileTable | None = None
         self._texts: Collection[str] = ()
+        self._assumption: _Assumption | None = None
 
     def schema(self, *, sample: bool = False) -> pa.Schema:
-        self._table = self._current(sample=sample)
+        self._table, self._assumption = self._current(sample=sample), None
+        return self._checked_schema()
+
+    def assume_types(self) -> pa.Schema | None:
+        listing = list_table(self._target, self._options.format)
+        is_large = sum(file.size for file in listing.files) > _SAMPLE_BYTES
+        if not (is_large and listing.format.settle) or written_schema(listing):
+            return None
+        self._table = inspect_table(listing, self._options, sample=True)
+        self._assumption = _Assumption(self._table)
+        return self._checked_schema()
+
+    def settle_types(self) -> Confirmed | None:
+        assumption, self._assumption = self._assumption, None
+        assert assumption and self._table
+        if self._table.sampled:
+            self._table = settled_table(self._table, self._options)
+        if assumption.has_failed_read or not assumption.table.reads_like(self._table):
+            return None
+        return Confirmed(self._table.warnings(), self._table.count_rows())
+
+    def _checked_schema(self) -> pa.Schema:
+        assert self._table is not None
         names = self._table.schema.names
         for column in self._typed_columns:
             if fold(column) not in map(fold, names):
@@ -89,11 +129,14 @@ class FileSource(Source):
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
         known = self._known()
-        table = with_text(self._current(sample=known.sampled), self._options, self._texts)
+        current = self._current(sample=known.sampled)
+        if self._assumption and current is not self._table:
+            self._table = current = settled_table(current, self._options) if current.sampled else current
+        table = with_text(current, self._options, self._texts)
         if not table.schema.equals(known.schema):
             message = f"The files of {self._target.url} changed during the run, and now have other columns or types."
             raise RunError(Code.READ_FAILED, message, "Run again.")
-        return _FileSnapshot(table)
+        return _FileSnapshot(table, self._assumption)
 
     def _known(self) -> FileTable:
         if self._table is None:
@@ -104,24 +147,25 @@ class FileSource(Source):
     def _current(self, *, sample: bool) -> FileTable:
         """Return the table as it is now. Its files are inspected again only if they changed."""
         listing = list_table(self._target, self._options.format)
-        if self._table and self._table.listing == listing and (sample or not self._table.sampled):
-            return self._table
+        if self._table and self._table.listing == listing:
+            return settled_table(self._table, self._options) if self._table.sampled and not sample else self._table
         return inspect_table(listing, self._options, sample=sample)
 
 
 class _FileSnapshot(Snapshot):
-    def __init__(self, table: FileTable) -> None:
+    def __init__(self, table: FileTable, assumption: _Assumption | None) -> None:
         super().__init__()
         self._table = table
+        self._assumption = assumption
         self._opened: set[str] = set()
         self._cancelled = False
-        counts = [member.contents.rows for member in table.members]
-        self.warnings += table.warnings()
+        if assumption is None:
+            self.warnings += table.warnings()
         self.meter = Meter(
             bytes_read=0,
             files_read=0,
             files_skipped=len(table.members),
-            rows_total=None if None in counts else sum(filter(None, counts)),
+            rows_total=table.count_rows(),
             bytes_total=sum(file.size for file in table.listing.files),
         )
 
@@ -136,6 +180,14 @@ class _FileSnapshot(Snapshot):
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
         assert isinstance(split, _Split)
+        try:
+            yield from self._batches(split)
+        except RunError:
+            if self._assumption:
+                self._assumption.has_failed_read = True
+            raise
+
+    def _batches(self, split: _Split) -> Iterator[pa.RecordBatch]:
         left = inf if split.limit is None else split.limit
         if left == 0:
             return

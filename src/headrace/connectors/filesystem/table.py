@@ -100,6 +100,19 @@ class FileTable:
         """Stream some of the columns, one file after the other."""
         return chain.from_iterable(member.rows(schema) for member in self.members)
 
+    def count_rows(self) -> int | None:
+        """Return the number of rows, or None if those of some file were not counted."""
+        counts = [member.contents.rows for member in self.members]
+        return None if None in counts else sum(filter(None, counts))
+
+    def reads_like(self, settled: "FileTable") -> bool:
+        """Whether what was planned and read with this table, from a sample, is what `settled` gives."""
+        if not self.schema.equals(settled.schema) or self.inferred != settled.inferred:
+            return False
+        pairs = zip(self.members, settled.members, strict=True)
+        # Files that have changed since the sample were examined in full before they were read.
+        return self.listing != settled.listing or all(own.contents.reads_like(other.contents) for own, other in pairs)
+
     def warnings(self) -> list[Diagnostic]:
         """Return one warning of each kind, however many files give cause for it."""
         found = [each for member in self.members for each in member.contents.warnings]
@@ -122,6 +135,14 @@ def inspect_table(listing: Listing, options: ReaderOptions, *, sample: bool) -> 
         options = ReaderOptions(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
     contents = listing.format.inspect(listing.files, options, written, sample)
     return _assembled(listing, contents, options, (), sample)
+
+
+def settled_table(table: FileTable, options: ReaderOptions) -> FileTable:
+    """Return a sampled table as `inspect_table` finds it with no sample. What its reads have seen is not read again."""
+    settle = table.listing.format.settle
+    if settle is None or written_schema(table.listing):
+        return inspect_table(table.listing, options, sample=False)
+    return _assembled(table.listing, settle([member.contents for member in table.members]), options, (), False)
 
 
 def text_table(listing: Listing, delimiter: str | None) -> FileTable:

@@ -52,6 +52,7 @@ class Prefetched:
 class RecordSource(Source):
     """The base of sources that give dicts or batches, and may have to be read to know their types."""
 
+    may_be_read_again = False
     iso_dates: bool
     """Whether text in the form of a date is one."""
     how_to_declare = "Declare its columns in 'schema', as NAME: TYPE."

@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from headrace.contract import Mode
-from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, warning
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, has_errors, warning
 from headrace.plan.sinks import REPLACING
+from headrace.run.assumed_types import assumable_sources, settle_types, settled_for_job, settled_for_run
 from headrace.run.compiling import CompiledProject, compile_project
 from headrace.run.gone_tables import gone_tables
 from headrace.run.instants import one_instant
@@ -39,7 +40,9 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     chains = find_chains(session, sinks, problems)
     inferred_from = expect_windows(session, [*sinks, *checks], options)
     unread = {*chains, *unneeded_sources(session, [*sinks, *checks])}
-    project = compile_project(session, [*sinks, *checks] if names else everything, unread=unread)
+    compiled = [*sinks, *checks] if names else everything
+    assume = assumable_sources(session, [*sinks, *checks], set(chains), options.full_refresh)
+    project = compile_project(session, compiled, unread=unread, assume=assume)
     project = replace(project, diagnostics=Diagnostics([*project.diagnostics, *problems]), inferred_from=inferred_from)
     project.diagnostics.raise_errors()
     Diagnostics(hidden_overwrites(session.pipeline, session.storage, sinks)).raise_errors()
@@ -64,6 +67,10 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         outcomes = session.run(tasks)
     committed = {name for work in outcomes for name in work.committed}
     logs.release(committed)
+    project = settled_for_run(session, project, compiled, outcomes)
+    if has_errors(project.diagnostics) and not committed:
+        session.control.failed.clear()
+        project.diagnostics.raise_errors()
     project.diagnostics.extend([*logs.warnings, *warnings])
     for replication in session.pipeline.replications:
         if set(replication.sinks) <= set(sinks) and not committed.isdisjoint(replication.sinks):
@@ -74,7 +81,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
 def load(
     session: Session, project: CompiledProject, options: RunOptions, job: Job, earlier: list[Workspace]
 ) -> Workspace:
-    """Run one job, and again for as long as it finds wider types. `earlier` are the outcomes that it waited for."""
+    """Run one job, and again for as long as it finds other types. `earlier` are the outcomes that it waited for."""
     while True:
         work, wider = Workspace(session, project, options, job), None
         work.failed.update(*(other.failed for other in earlier))
@@ -82,11 +89,15 @@ def load(
         with work.attempt(*job.sinks, *job.checks), work:
             if job.writers:
                 work.project = _compiled_now(work)
+            work.project.diagnostics.raise_errors()
             wider = run_job(work)
+        settle_types(work)  # A job that failed may not have come so far.
+        if work.is_outdated:
+            wider = settled_for_job(work)
         if wider is None:
             work.finish()
             return work
-        project, job = wider, replace(job, writers=frozenset())
+        project, job = replace(wider, assumed=frozenset()), replace(job, writers=frozenset())
 
 
 def _done(outcome: Workspace, _: list[Workspace]) -> Workspace:

@@ -36,21 +36,21 @@ _PIECE_BYTES = 1 << 20
 class FamiliarRows:
     """Recognises rows that would add nothing to what is known of the columns."""
 
-    def __init__(self, dialect: CsvDialect, known: Mapping[str, Spelling]) -> None:
-        self._dialect, self._known = dialect, known
+    def __init__(self, dialect: CsvDialect) -> None:
+        self._dialect = dialect
         self._cells: dict[int, tuple[Evidence, str]] = {}
         self._pattern: str | None = None
 
-    def learn(self, columns: Sequence[Evidence]) -> None:
+    def learn(self, columns: Sequence[Evidence], known: Mapping[str, Spelling]) -> None:
         """Rebuild the pattern from all that the columns have shown so far, in their order."""
         dialect = self._dialect
         # A spelling that the user gave could give any form another meaning.
-        is_usual = dialect.delimiter in ",;|\t" and not (dialect.escape or dialect.spaced or "format" in self._known)
+        is_usual = dialect.delimiter in ",;|\t" and not (dialect.escape or dialect.spaced or "format" in known)
         if not is_usual or len(columns) > _MOST_COLUMNS:
             return
         for number, evidence in enumerate(columns):
             if number not in self._cells or self._cells[number][0] != evidence:
-                self._cells[number] = evidence, self._cell(evidence)
+                self._cells[number] = evidence, self._cell(evidence, known)
         # The first cell must have a value, so that no row is an empty one.
         first, *others = (f"(?:{cell})" for _, cell in self._cells.values())
         row = spelled(dialect.delimiter).join([first, *(f"{cell}?" for cell in others)])
@@ -66,12 +66,12 @@ class FamiliarRows:
             return data.rfind(b"\n") + 1
         return 0
 
-    def _cell(self, evidence: Evidence) -> str:
+    def _cell(self, evidence: Evidence, known: Mapping[str, Spelling]) -> str:
         delimiter, quote = spelled(self._dialect.delimiter), spelled(self._dialect.quote)
         if not evidence.facts:
             bare = rf"[^{delimiter}{quote}\r\n][^{delimiter}\r\n]*"
             return rf"{bare}|{quote}(?:[^{quote}\r\n]|{quote}{quote})*{quote}" if quote else bare
-        candidates = [self._known[name] for name in evidence.facts]
+        candidates = [known[name] for name in evidence.facts]
         forms = "|".join(
             pattern
             for pattern, examples in (*_numbers(evidence), *_FORMS.items())

@@ -1,45 +1,26 @@
 """Goes through the CSV files of a table, and settles the type and the spelling of every column."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import islice
 from operator import or_
 
 import pyarrow as pa
 from msgspec import structs
 
 from headrace.classes import dataclass
-from headrace.connectors.datafiles.contents import DataFile
-from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.csv.familiar import FamiliarRows
-from headrace.connectors.filesystem.csv.layout import CsvLayout, detect_layout, written_layout
-from headrace.connectors.filesystem.csv.reader import Cells, Chunk, CsvColumn, CsvContents, without_empty_rows
+from headrace.connectors.datafiles.contents import Contents, DataFile
+from headrace.connectors.filesystem.csv.examination import Examination
+from headrace.connectors.filesystem.csv.layout import detect_layout, written_layout
+from headrace.connectors.filesystem.csv.reader import CsvColumn, CsvContents
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.datetimes import DAY_FIRST, MONTH_FIRST
 from headrace.connectors.inference.facts import Facts, Seen, Spelling
 from headrace.connectors.inference.numbers import COMMA, POINT
-from headrace.connectors.inference.values import SHORT_DATE, Evidence, observe, of_family, spellings
-from headrace.errors import Code, Diagnostic, warning
+from headrace.connectors.inference.values import Evidence, of_family, spellings
 from headrace.sql.quoting import fold
 
-_WORTH_SKIMMING = 16 << 20
 _RIVALS = ({POINT.name, COMMA.name}, {DAY_FIRST.name, MONTH_FIRST.name})
-_TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|totale|totaal|sum|summe|gesamt):?\s*")
-
-
-@dataclass(frozen=True)
-class _Findings:
-    """What one file holds."""
-
-    contents: CsvContents
-    """With no columns yet."""
-    evidence: dict[str, Evidence]
-    unused: set[str]
-    """The columns that have neither a name nor a value."""
 
 
 @dataclass(frozen=True)
@@ -57,19 +38,40 @@ def inspect_csv(
         options = structs.replace(options, encoding="utf-8", decimal=".", keep_empty_rows=True)
         declared = {fold(each.name): each.type for each in written if options.infer_types} | declared
     # Where no type depends on the values, the first rows tell all that there is to know.
-    sample = sample or bool(written) or not (options.infer_types or declared)
-    findings = []
+    is_typed = bool(written) or not (options.infer_types or declared)
+    examinations = []
     for file in files:
         layout = written_layout(file, options.given_delimiter or ",") if written else detect_layout(file, options)
-        findings.append(_examine(file, layout, options, declared, sample=sample))
-    columns = _settle(findings, options, declared, complete=not sample)
-    return [replace(found.contents, columns=own) for found, own in zip(findings, columns, strict=True)]
+        examinations.append(Examination(file, layout, options, declared))
+        examinations[-1].examine(sample=sample or is_typed)
+    return _contents(examinations, is_typed=is_typed)
 
 
-def _settle(
-    findings: Sequence[_Findings], options: ReaderOptions, declared: Mapping[str, pa.DataType], *, complete: bool
-) -> list[dict[str, CsvColumn]]:
+def settle_csv(sampled: Sequence[Contents]) -> Sequence[Contents]:
+    """As `Format.settle`."""
+    examinations = [each.examination for each in sampled if isinstance(each, CsvContents) and each.examination]
+    for examination in examinations:
+        examination.examine(sample=False)
+    return _contents(examinations, is_typed=False) or sampled
+
+
+def _contents(examinations: Sequence[Examination], *, is_typed: bool) -> list[CsvContents]:
+    contents = []
+    for each, columns in zip(examinations, _columns(examinations, is_typed=is_typed), strict=True):
+        rows = each.findings.rows if each.is_complete else None
+        may_have_empty_rows = not each.options.keep_empty_rows and (each.findings.empty_rows > 0 or is_typed)
+        unfinished = None if each.is_complete or is_typed else each
+        contents.append(
+            CsvContents(
+                each.file, each.layout, each.options, columns, rows, may_have_empty_rows, unfinished, each.warnings()
+            )
+        )
+    return contents
+
+
+def _columns(examinations: Sequence[Examination], *, is_typed: bool) -> list[dict[str, CsvColumn]]:
     """Return the columns of each file. One that is unused is left out."""
+    findings = [each.findings for each in examinations]
     by_column: dict[str, list[tuple[int, str]]] = {}
     for index, found in enumerate(findings):
         for name in found.evidence:
@@ -77,85 +79,19 @@ def _settle(
     shown = [_shown(found.evidence.values()) for found in findings]
     columns: dict[tuple[int, str], CsvColumn] = {}
     for key, places in by_column.items():
-        elsewhere, given = _shown(findings[index].evidence[name] for index, name in places), declared.get(key)
-        choices = [_choose(findings[index], name, [shown[index], elsewhere], options, given) for index, name in places]
-        kind = given or _type_of(choices)
+        options, declared = examinations[0].options, examinations[0].declared.get(key)
+        elsewhere = _shown(findings[index].evidence[name] for index, name in places)
+        choices = [_choose(examinations[index], name, [shown[index], elsewhere], declared) for index, name in places]
+        kind = declared or _type_of(choices)
+        facts = reduce(or_, (choice.facts for choice in choices if choice), Facts())
+        is_open = declared is None and None not in choices and (kind != pa.string() or Seen.VALUE not in facts.seen)
         for place, choice in zip(places, choices, strict=True):
-            columns[place] = _column(kind, choice, complete, is_declared=key in declared)
+            column = _column(kind, choice, options, is_typed=is_typed, is_declared=declared is not None)
+            columns[place] = replace(column, facts=facts if is_open else None)
     return [
         {name: columns[index, name] for name in found.evidence if name not in found.unused}
         for index, found in enumerate(findings)
     ]
-
-
-def _examine(
-    file: DataFile, layout: CsvLayout, options: ReaderOptions, declared: Mapping[str, pa.DataType], *, sample: bool
-) -> _Findings:
-    known = spellings(options.decimal, options.date_format)
-    evidence: dict[str, Evidence] = {}
-    for name in layout.names:
-        kind = declared.get(fold(name), None if options.infer_types else pa.string())
-        open_ones = known.values() if kind is None else [] if kind == pa.string() else of_family(known.values(), kind)
-        evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
-    cells = Cells(TextFile(file, options.encoding), layout, options)
-
-    familiar = FamiliarRows(layout.dialect, known)
-    is_skimmed = file.size > _WORTH_SKIMMING and not (sample or layout.unnamed or options.null_words)
-
-    def look(chunk: Chunk) -> tuple[Chunk, pa.RecordBatch | None, int, dict[str, Evidence]]:
-        if chunk.familiar_rows:
-            return chunk, None, 0, {}
-        parsed = cells.parse(chunk, layout.names)
-        batch = parsed if options.keep_empty_rows else without_empty_rows(parsed)
-        shown = {
-            name: observe(values, [known[each] for each in evidence[name].facts], chunk.position)
-            for name, values in zip(layout.names, batch.columns, strict=True)
-        }
-        return chunk, batch, parsed.num_rows - batch.num_rows, shown
-
-    rows, empty_rows, cuts = 0, 0, []
-    unused = {name for name in layout.unnamed if fold(name) not in declared}
-    last: Chunk | pa.RecordBatch | None = None
-    with closing(cells.chunks(familiar=familiar)) as chunks:
-        wanted = islice(chunks, 0 if not layout.names else 1 if sample else None)
-        for chunk, batch, left_out, shown in map_ahead(look, wanted):
-            cuts.append(chunk.position + len(chunk.data))
-            if batch is None:
-                rows, last = rows + (chunk.familiar_rows or 0), chunk
-                continue
-            rows, last = rows + batch.num_rows, batch if batch.num_rows else last
-            empty_rows += left_out
-            unused = {name for name in unused if not any(batch.column(name).unique().to_pylist())}
-            evidence = {name: earlier & shown[name] for name, earlier in evidence.items()}
-            if is_skimmed:
-                familiar.learn(list(evidence.values()))
-    last = cells.parse(last, layout.names) if isinstance(last, Chunk) else last
-    last_row = [] if sample or last is None else [values[-1].as_py() for values in last.columns]
-    warnings = [*layout.warnings, *cells.text.warnings(), *_warnings(file.label, evidence, empty_rows, last_row)]
-    may_have_empty_rows = not options.keep_empty_rows and (empty_rows > 0 or sample)
-    counted, cuts = (None, []) if sample else (rows, cuts)
-    contents = CsvContents(file, layout, options, {}, counted, cuts, may_have_empty_rows, warnings)
-    return _Findings(contents, evidence, unused)
-
-
-def _warnings(label: str, columns: Mapping[str, Evidence], empty_rows: int, last: list[str]) -> Iterator[Diagnostic]:
-    if empty_rows:
-        message = f"{label}: left out {empty_rows:,} row(s) with no value in any column."
-        yield warning(Code.FILE_DETECTED, message, "To read them as NULLs, set `keep_empty_rows: true`.")
-    first = next(filter(None, last), "")
-    if len(last) > 1 and _TOTAL.fullmatch(first):
-        message = f"{label}: the last row starts with '{first}', and was read as a row like the others."
-        yield warning(Code.FILE_DETECTED, message, "If it holds totals, leave it out with a `filter`.")
-    for name, evidence in columns.items():
-        if evidence.stray is None:
-            continue
-        if SHORT_DATE.fullmatch(evidence.stray):
-            message = f"{label}: column '{name}' is text, as '{evidence.stray}' does not tell its century."
-            yield warning(Code.FILE_DETECTED, message, "If it holds dates, set `date_format`, such as %d/%m/%y.")
-        else:
-            message = f"{label}: column '{name}' is text, as it holds '{evidence.stray[:60]}'."
-            hint = "If that stands for no value, list it in `null_values`; else set `types`."
-            yield warning(Code.FILE_DETECTED, message, hint)
 
 
 def _shown(columns: Iterable[Evidence]) -> set[str]:
@@ -169,12 +105,10 @@ def _shown(columns: Iterable[Evidence]) -> set[str]:
     return proven
 
 
-def _choose(
-    found: _Findings, name: str, shown: Sequence[set[str]], options: ReaderOptions, declared: pa.DataType | None
-) -> _Choice | None:
+def _choose(found: Examination, name: str, shown: Sequence[set[str]], declared: pa.DataType | None) -> _Choice | None:
     """Choose a column's spelling. `shown` is what the file's other columns prove, then this column in other files."""
+    options, evidence = found.options, found.findings.evidence[name]
     known = spellings(options.decimal, options.date_format)
-    evidence = found.evidence[name]
     facts = evidence.facts
     if not facts:
         is_text = declared is None or declared == pa.string()
@@ -184,9 +118,7 @@ def _choose(
     if rivals and evidence.doubt:
         settled = next((names & rivals for names in shown if names & rivals), set())
         # Between commas, the point of 1.234 is a decimal point, unless the table has decimal commas too.
-        is_usual = (
-            found.contents.layout.dialect.delimiter == "," and Seen.DOUBTFUL in facts.get(COMMA.name, Facts()).seen
-        )
+        is_usual = found.layout.dialect.delimiter == "," and Seen.DOUBTFUL in facts.get(COMMA.name, Facts()).seen
         if is_usual:
             doubt = evidence.doubt if COMMA.name in settled else None
         elif len(settled) == 1:
@@ -209,16 +141,18 @@ def _type_of(choices: Sequence[_Choice | None]) -> pa.DataType:
     return families.pop().type_of(reduce(or_, (choice.facts for choice in telling)))
 
 
-def _column(kind: pa.DataType, choice: _Choice | None, complete: bool, *, is_declared: bool) -> CsvColumn:
+def _column(
+    kind: pa.DataType, choice: _Choice | None, options: ReaderOptions, *, is_typed: bool, is_declared: bool
+) -> CsvColumn:
     if choice is None or kind == pa.string():
         return CsvColumn(kind)
     has_values = bool(choice.facts.seen & ~Seen.REWRITTEN)
+    usual = of_family(spellings(options.decimal, options.date_format).values(), kind)[0]
     return CsvColumn(
         kind,
-        choice.spelling.name if has_values else None,
-        is_standard=complete and Seen.REWRITTEN not in choice.facts.seen,
+        (choice.spelling if has_values else usual).name,
+        is_standard=not is_typed and Seen.REWRITTEN not in choice.facts.seen,
         is_inferred=not is_declared,
-        is_assumed=not complete and not is_declared,
         is_abbreviated=Seen.ABBREVIATED in choice.facts.seen,
         doubt=choice.doubt,
     )

@@ -1,0 +1,143 @@
+"""Gathers what the values of a CSV file show, chunk by chunk, from whichever pass over the file sees them first."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+
+from headrace.classes import dataclass
+from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.datafiles.threads import map_ahead
+from headrace.connectors.filesystem.csv.blocks import TextFile
+from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
+from headrace.connectors.filesystem.csv.familiar import FamiliarRows
+from headrace.connectors.filesystem.csv.layout import CsvLayout
+from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.facts import Facts
+from headrace.connectors.inference.values import SHORT_DATE, Evidence, observe, of_family, spellings
+from headrace.errors import Code, Diagnostic, warning
+from headrace.sql.quoting import fold
+
+_WORTH_SKIMMING = 16 << 20
+_TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|totale|totaal|sum|summe|gesamt):?\s*")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the rows from `start` to `end` hold."""
+
+    start: int
+    end: int
+    evidence: Mapping[str, Evidence]
+    """By column. Empty if the rows are familiar."""
+    unused: frozenset[str]
+    """The columns that have neither a name nor a value."""
+    rows: int = 0
+    empty_rows: int = 0
+    last: Chunk | Sequence[str | None] = ()
+    """The cells of the last row, or the chunk that ends with it."""
+
+    def __add__(self, later: "Findings") -> "Findings":
+        evidence = {name: self.evidence[name] & shown for name, shown in later.evidence.items()} or self.evidence
+        counts = self.rows + later.rows, self.empty_rows + later.empty_rows
+        return Findings(self.start, later.end, evidence, self.unused & later.unused, *counts, later.last or self.last)
+
+
+class Examination:
+    """The findings about one file so far. They cover its rows from the first on, with no gap."""
+
+    def __init__(
+        self, file: DataFile, layout: CsvLayout, options: ReaderOptions, declared: Mapping[str, pa.DataType]
+    ) -> None:
+        self.file, self.layout, self.options, self.declared = file, layout, options, declared
+        known, evidence = spellings(options.decimal, options.date_format).values(), {}
+        for name in layout.names:
+            kind = declared.get(fold(name), None if options.infer_types else pa.string())
+            open_ones = known if kind is None else [] if kind == pa.string() else of_family(known, kind)
+            evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
+        unused = frozenset(name for name in layout.unnamed if fold(name) not in declared)
+        self.findings = Findings(layout.start, layout.start, evidence, unused)
+        self.is_complete = False
+        self.familiar = FamiliarRows(layout.dialect)
+        self._is_skimmed = file.size > _WORTH_SKIMMING and not (layout.unnamed or options.null_words)
+        self._text_warnings: Sequence[Diagnostic] = ()
+
+    def examine(self, *, sample: bool) -> None:
+        """Go through the rows that no pass has seen. With `sample`, stop after one chunk."""
+        if self.is_complete:
+            return
+        cells = Cells(TextFile(self.file, self.options.encoding), self.layout, self.options)
+        with closing(cells.chunks(self.findings.end, self.familiar)) as chunks:
+            wanted = islice(chunks, 0 if not self.layout.names else 1 if sample else None)
+            for findings, _ in map_ahead(lambda chunk: self.look(cells, chunk), wanted):
+                self.add(findings, learns=not sample)
+        self._text_warnings = cells.text.warnings()
+        if not sample:
+            self.finish(cells, self.findings.end)
+
+    def look(self, cells: Cells, chunk: Chunk) -> tuple[Findings, pa.RecordBatch | None]:
+        """Return what a chunk holds, with its rows as text if it took parsing them. Any thread may call it."""
+        so_far, known = self.findings, spellings(self.options.decimal, self.options.date_format)
+        if chunk.familiar_rows:
+            return Findings(chunk.position, chunk.end, {}, so_far.unused, chunk.familiar_rows, last=chunk), None
+        parsed = cells.parse(chunk, self.layout.names)
+        batch = parsed if self.options.keep_empty_rows else without_empty_rows(parsed)
+        evidence = {
+            name: observe(values, [known[each] for each in so_far.evidence[name].facts], chunk.position)
+            for name, values in zip(self.layout.names, batch.columns, strict=True)
+        }
+        unused = frozenset(name for name in so_far.unused if not any(batch.column(name).unique().to_pylist()))
+        counts = batch.num_rows, parsed.num_rows - batch.num_rows
+        return Findings(chunk.position, chunk.end, evidence, unused, *counts, _last_row(batch)), batch
+
+    def add(self, later: Findings, *, learns: bool = True) -> None:
+        """Add the findings about a chunk, if it is the first that was not seen."""
+        so_far = self.findings
+        if so_far.end == later.start:
+            self.findings = so_far + later
+        if learns and self._is_skimmed:
+            known = spellings(self.options.decimal, self.options.date_format)
+            self.familiar.learn(list(self.findings.evidence.values()), known)
+
+    def finish(self, cells: Cells, end: int) -> None:
+        """Note that a pass has found the file's end at this position."""
+        so_far = self.findings
+        if so_far.end == end:
+            if isinstance(so_far.last, Chunk):
+                self.findings = replace(so_far, last=_last_row(cells.parse(so_far.last, self.layout.names)))
+            self._text_warnings, self.is_complete = cells.text.warnings(), True
+
+    def warnings(self) -> list[Diagnostic]:
+        last = self.findings.last if self.is_complete else ()
+        assert not isinstance(last, Chunk)
+        found = _warnings(self.file.label, self.findings.evidence, self.findings.empty_rows, last)
+        return [*self.layout.warnings, *self._text_warnings, *found]
+
+
+def _last_row(batch: pa.RecordBatch) -> list[str | None]:
+    return [values[-1].as_py() for values in batch.columns] if batch.num_rows else []
+
+
+def _warnings(
+    label: str, columns: Mapping[str, Evidence], empty_rows: int, last: Sequence[str | None]
+) -> Iterator[Diagnostic]:
+    if empty_rows:
+        message = f"{label}: left out {empty_rows:,} row(s) with no value in any column."
+        yield warning(Code.FILE_DETECTED, message, "To read them as NULLs, set `keep_empty_rows: true`.")
+    first = next(filter(None, last), "")
+    if len(last) > 1 and _TOTAL.fullmatch(first):
+        message = f"{label}: the last row starts with '{first}', and was read as a row like the others."
+        yield warning(Code.FILE_DETECTED, message, "If it holds totals, leave it out with a `filter`.")
+    for name, evidence in columns.items():
+        if evidence.stray is None:
+            continue
+        if SHORT_DATE.fullmatch(evidence.stray):
+            message = f"{label}: column '{name}' is text, as '{evidence.stray}' does not tell its century."
+            yield warning(Code.FILE_DETECTED, message, "If it holds dates, set `date_format`, such as %d/%m/%y.")
+        else:
+            message = f"{label}: column '{name}' is text, as it holds '{evidence.stray[:60]}'."
+            hint = "If that stands for no value, list it in `null_values`; else set `types`."
+            yield warning(Code.FILE_DETECTED, message, hint)
