@@ -9,9 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
-from importlib.abc import MetaPathFinder
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import click
 from click import Option
@@ -21,9 +20,6 @@ from headrace.classes import dataclass
 from headrace.cli.output import outcome, show
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result, Runs
-
-if TYPE_CHECKING:
-    from headrace.spec.model import Pipeline
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -59,16 +55,27 @@ class CommandCall:
     as_json: bool
     html: Path | None
     follows: bool
+    engine: str | None
     prints_rows: bool = False
     """Whether rows go to standard output. The result then goes to standard error."""
     _loaded: headrace.Project | None = None
 
     def load(self) -> headrace.Project:
-        return self.using(headrace.load(self.project, self.profile, self.vars))
+        from headrace.cli.loading import load, prepare_for_project
 
-    def using(self, project: headrace.Project) -> headrace.Project:
+        pipeline = load(self.project, self.profile, self.vars)
+        prepare_for_project(pipeline, self.engine)
+        return self._using(headrace.Project(pipeline))
+
+    def copying(self, function: Literal["copy", "mirror"], arguments: dict[str, Any]) -> headrace.Project:
+        """Return the project of `headrace.copy` or `headrace.mirror`."""
+        from headrace.cli.loading import prepare_for_copy
+
+        prepare_for_copy(self.engine)
+        return self._using(getattr(headrace, function)(**arguments, vars=self.vars, root=self.project))
+
+    def _using(self, project: headrace.Project) -> headrace.Project:
         self._loaded = project
-        _spare_pandas(project.pipeline)
         start_collecting()
         return project
 
@@ -117,7 +124,7 @@ def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Calla
     def add(function: Callable[..., Result]) -> None:
         def callback(*, project: Path, profile: str | None, as_json: bool, debug: bool, **own: Any) -> int:
             html, follows = own.pop("html", None), own.pop("follow", False)
-            call = CommandCall(project, profile, own.pop("vars"), as_json, html, follows)
+            call = CommandCall(project, profile, own.pop("vars"), as_json, html, follows, own.get("engine"))
             result, status = outcome(lambda: function(call, **own), debug)
             result = call.finish(result)
             with redirect_stdout(sys.stderr if call.prints_rows else sys.stdout):
@@ -128,29 +135,3 @@ def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Calla
         group.add_command(_Command(name, callback=callback, params=[*parameters, *_EVERYWHERE], help=function.__doc__))
 
     return add
-
-
-class _WithoutPandas(MetaPathFinder):
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
-def _spare_pandas(pipeline: Pipeline) -> None:
-    """Keep PyArrow from importing pandas, which it tries once, before its first array, to recognise its objects.
-
-    That is a fifth of a small run, and only a project with Python of its own can have such objects.
-    """
-    import pyarrow as pa
-
-    from headrace.connectors import BUILT_IN, OF_COPIES
-    from headrace.spec.model import PythonJoint
-
-    kinds = {catalog.type for catalog in pipeline.catalogs.values()}
-    has_python = any(isinstance(joint, PythonJoint) for joint in pipeline.joints.values())
-    if kinds <= {*BUILT_IN, *OF_COPIES} - {"function"} and not has_python:
-        sys.meta_path.insert(0, finder := _WithoutPandas())
-        try:
-            pa.array([])
-        finally:
-            sys.meta_path.remove(finder)

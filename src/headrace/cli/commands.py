@@ -125,7 +125,7 @@ def copy(call: CommandCall, **flags: Any) -> Result:
         raise ProjectError(Code.USAGE, message, "Give FROM and TO as paths or URLs.")
     call.prints_rows = flags["target"] == "-"
     wanted = take_arguments(flags, OF_A_COPY)
-    return run_or_follow(call, call.using(headrace.copy(**wanted, vars=call.vars, root=call.project)), **flags)
+    return run_or_follow(call, call.copying("copy", wanted), **flags)
 
 
 @command(
@@ -145,7 +145,7 @@ def mirror(call: CommandCall, compares: bool, repair: bool, **flags: Any) -> Res
     """
     flags["table"] = flags["table"] or None
     wanted = take_arguments(flags, OF_A_MIRROR)
-    project = call.using(headrace.mirror(**wanted, vars=call.vars, root=call.project))
+    project = call.copying("mirror", wanted)
     if repair and not compares:
         raise ProjectError(Code.USAGE, "--repair needs --diff.", "Give both.")
     if not compares:

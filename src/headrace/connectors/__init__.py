@@ -1,12 +1,16 @@
 """One package for each storage, imported only when a catalog of its type is used."""
 
+from __future__ import annotations
+
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from headrace.contract import Connector
 from headrace.errors import Code, ProjectError, suggest
 from headrace.spec.ends import FRAME, STANDARD_OUTPUT
+
+if TYPE_CHECKING:
+    from headrace.contract import Connector
 
 ENTRY_POINT_GROUP = "headrace.connectors"
 
@@ -44,6 +48,11 @@ def connector_class(kind: str) -> type[Connector]:
         hint = suggest(kind, [*BUILT_IN, *installed.names])
         raise ProjectError(Code.UNKNOWN_NAME, f"There is no catalog type '{kind}'.", hint)
     return cast("type[Connector]", installed[kind].load())
+
+
+def runs_foreign_code(kind: str) -> bool:
+    """Whether a catalog of this type runs the user's functions, or a connector from another package."""
+    return kind == "function" or kind not in BUILT_IN
 
 
 def missing_extra(feature: str, extra: str, error: ModuleNotFoundError) -> ProjectError:

@@ -3,28 +3,26 @@
 from headrace.contract.assumed import AssumesTypes, Confirmed
 from headrace.contract.cancellation import cancellation, cancelled_by
 from headrace.contract.changes import ChangeLog, Changes, KeepsLog, Subscription
-from headrace.contract.connector import Connector, KeepsOpen, PoolsConnections, TableRef
+from headrace.contract.connector import Connector, KeepsOpen, PoolsConnections
 from headrace.contract.encoded import ENCODED_SCHEMA, EncodesRows, StagesEncoded
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
 from headrace.contract.instants import HoldsInstants, Instant
-from headrace.contract.listing import ListedTable, ListsTables, LocatesTables
-from headrace.contract.options import Options, parse_options
+from headrace.contract.listing import ListsTables, LocatesTables
 from headrace.contract.scan import EXACT, Hint, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
 from headrace.contract.sink import (
     LEDGER_SCHEMA,
     ChangesRows,
-    Mode,
     NewCheckpoint,
     Outcome,
     SchemaChange,
     Sink,
     Stored,
-    Versions,
-    Write,
 )
 from headrace.contract.source import Checksum, Checksums, Meter, Snapshot, Source, rows_only
 from headrace.contract.together import DescribesTogether, SumsTogether, SurveysTogether
+from headrace.options import Options, parse_options
 from headrace.state.checkpoint import LogPosition
+from headrace.tables import ListedTable, Mode, TableRef, Versions, Write
 
 __all__ = [
     "ENCODED_SCHEMA",

@@ -2,27 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from headrace.contract.sink import Sink, Write
+from headrace.contract.sink import Sink
 from headrace.contract.source import Source
-
-
-@dataclass(frozen=True)
-class TableRef:
-    """What a joint names in its catalog.
-
-    Without `namespace`, `table` is as the user wrote it: `sales.orders`, `2025/*.csv`. With it, both are single
-    names, to be taken literally. `options` are the joint's, which go over the catalog's.
-    """
-
-    table: str | None = None
-    namespace: str | None = None
-    query: str | None = None
-    function: str | None = None
-    options: Mapping[str, object] = field(default_factory=dict)
+from headrace.tables import TableRef, Write
 
 
 class Connector(Protocol):

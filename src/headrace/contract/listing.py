@@ -1,31 +1,11 @@
 """Optional abilities of a connector: to say which tables its catalog holds, and where they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from headrace.contract.sink import Sink
 from headrace.contract.source import Source
-
-
-@dataclass(frozen=True)
-class ListedTable:
-    """A table or view of a catalog. Its columns and its key are those of its `Source`."""
-
-    name: str
-    """Its own name, with no quotes; for a file, with no extension."""
-    table: str
-    """What a joint writes as its `table` to read just this one."""
-    namespace: str | None = None
-    """Its schema, or on MySQL its database. None in a storage that has none."""
-    is_view: bool = False
-    """Also set for a materialized view and a foreign table."""
-    is_in_scope: bool = True
-    """False if the catalog's options name another schema or database. Only a pattern with a schema then finds it."""
-    rows_estimated: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.namespace}.{self.name}" if self.namespace else self.name
+from headrace.tables import ListedTable
 
 
 @runtime_checkable

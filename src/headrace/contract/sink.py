@@ -3,62 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
 from headrace.contract.source import Source
-
-
-class Mode(StrEnum):
-    """What a write does with the rows that a table has."""
-
-    APPEND = "append"
-    REPLACE = "replace"
-    TRUNCATE_INSERT = "truncate_insert"
-    MERGE = "merge"
-    DELETE_INSERT = "delete_insert"
-    SCD2 = "scd2"
-
-
-@dataclass(frozen=True)
-class Versions:
-    """The bookkeeping columns of `scd2`. Staged rows have them already: a start, NULL and true.
-
-    A staged row that equals its key's current version in every other staged column is dropped. Otherwise that version
-    ends at the staged row's start, and the row is added.
-    """
-
-    valid_from: str = "valid_from"
-    valid_to: str = "valid_to"
-    is_current: str = "is_current"
-
-
-@dataclass(frozen=True)
-class Write:
-    """How a sink is written."""
-
-    mode: Mode = Mode.APPEND
-    keys: tuple[str, ...] = ()
-    """Staged columns, in which NULLs match each other. For `merge` and `scd2` no two staged rows share them."""
-    partition_by: tuple[str, ...] = ()
-    """Staged columns that lay the table out in folders or partitions, where the storage has such."""
-    versions: Versions | None = None
-    incremental: bool = False
-    """Whether commits will carry a checkpoint."""
-    afresh: bool = False
-    """Whether this run rebuilds the table. Bookkeeping that cannot be read then counts as none, and is replaced."""
-    memory_limit: int | None = None
-    """The bytes that this sink may use for its own work, such as a merge. None if the run has no limit."""
-    evolves: bool = True
-    """Whether the columns of an existing table may change. If not, a write that needs a change is an error."""
-    primary_key: tuple[str, ...] = ()
-    """For `replace`: columns that are unique and never NULL. A new table of a database gets them as its primary key."""
-    former_key: tuple[str, ...] = ()
-    """The `primary_key` with which the table was made. If the table still has it, `replace` puts the new one there."""
-    is_frequent: bool = False
-    """Whether commits may come seconds apart, so that a new table had better keep little history."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ from headrace.filters import FALSE, Compare, Filter, In, IsNull, Leaf, Operator
 from headrace.sql.column_refs import Subject
 from headrace.sql.logic import all_of, any_of
 from headrace.sql.predicates import Predicate, Test
-from headrace.state.marks import DAY, NANOSECONDS, Mark, tick
+from headrace.state.arrow import tick
+from headrace.state.marks import DAY, NANOSECONDS, Mark
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31
 _FLOAT32_MAX = 3.4028234663852886e38

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from headrace.sql.quoting import quote_name
-from headrace.state.marks import kind_of
+from headrace.state.arrow import kind_of
 
 
 def canonical(field: pa.Field, value: str | None = None) -> str:

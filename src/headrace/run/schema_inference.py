@@ -30,7 +30,8 @@ from headrace.sql.quoting import fold
 from headrace.sql.relations import Clause
 from headrace.sql.selection import Star
 from headrace.state import transitions
-from headrace.state.checkpoint import Region, StreamState, decode_schema
+from headrace.state.arrow import decode_schema
+from headrace.state.checkpoint import Region, StreamState
 
 _OPERATORS: dict[str, tuple[str, ...]] = {name: (name,) for name in ("=", "<", "<=", ">", ">=")}
 _OPERATORS |= {"between": (">=", "<="), "in": ("=",)}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import field
 
 from headrace.classes import dataclass
-from headrace.connectors import BUILT_IN, connector_class
+from headrace.connectors import connector_class, runs_foreign_code
 from headrace.contract import Connector, KeepsLog, PoolsConnections, Sink, Source, Write
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, located, suggest, warning
 from headrace.plan.graph import Graph
@@ -91,7 +91,7 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
                     )
                     storage.connection_limits[owner] = connector.max_connections
                     connector = storage.connectors.get(owner, connector)
-                elif catalog.type == "function" or catalog.type not in BUILT_IN:
+                elif runs_foreign_code(catalog.type):
                     storage.foreign_code.add(catalog.name)
                 storage.connectors[catalog.name] = connector
         # What this machine lacks is no obstacle while no joint needs it.

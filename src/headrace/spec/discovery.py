@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from headrace.classes import dataclass
-from headrace.contract import ListedTable
 from headrace.errors import NOWHERE, Code, Diagnostics, ProjectError, suggest
 from headrace.spec.ends import end_at, names_one_table, stem_of, whole_end
 from headrace.spec.model import Catalog, Pipeline
+from headrace.tables import ListedTable
 
 
 @dataclass(frozen=True)

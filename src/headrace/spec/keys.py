@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Literal
 
-from headrace.contract import Options, parse_options
 from headrace.errors import NOWHERE, Code, Diagnostics, Place, ProjectError, suggest
+from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries, Items, as_mapping, listed
 from headrace.spec.model import Watermark
 from headrace.sql.quoting import fold

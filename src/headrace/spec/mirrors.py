@@ -4,8 +4,8 @@ import re
 from fractions import Fraction
 from typing import Literal
 
-from headrace.contract import Options
 from headrace.errors import Code, Diagnostics, Place, ProjectError
+from headrace.options import Options
 from headrace.spec.documents import Entries
 from headrace.spec.keys import check_known
 from headrace.spec.model import DeleteLimit, Mirror

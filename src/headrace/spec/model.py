@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from headrace.classes import dataclass
-from headrace.contract import ListedTable, TableRef, Write
 from headrace.errors import NOWHERE, Diagnostic, Place
 from headrace.spec.documents import Entries
 from headrace.spec.patterns import Pattern
@@ -16,6 +15,7 @@ from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection
 from headrace.state.checkpoint import TableOrigin
 from headrace.state.transitions import Overlap
+from headrace.tables import ListedTable, TableRef, Write
 
 _Type = Literal["source", "sql", "python", "sink"]
 

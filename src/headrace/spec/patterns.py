@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from headrace.classes import dataclass
-from headrace.contract import ListedTable
 from headrace.errors import NOWHERE, Code, Place, ProjectError, suggest
+from headrace.tables import ListedTable
 
 _QUOTED = r'"(?:[^"]|"")*"'
 _PART = rf'(?:{_QUOTED}|[^."])+'

@@ -3,10 +3,10 @@
 import re
 
 from headrace.classes import dataclass
-from headrace.contract import ListedTable
 from headrace.errors import Code, Place, ProjectError
 from headrace.spec.documents import Entries
 from headrace.sql.quoting import quote_name, split_name
+from headrace.tables import ListedTable
 
 PATH_CATALOGS = ("filesystem", "delta", "iceberg")
 """The types of catalog in which the name of a table is part of a path."""

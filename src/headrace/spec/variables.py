@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from headrace import secrets
 from headrace.classes import dataclass
-from headrace.contract import Options, parse_options
 from headrace.errors import NOWHERE, Code, Diagnostic, Diagnostics, Place, ProjectError, suggest
+from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries, Items, as_mapping, parse_yaml
 from headrace.spec.environment import expanded
 from headrace.sql.constants import Constant, Scalar, plain_text

@@ -1,10 +1,8 @@
 """What a sink stores about its inputs, and the JSON that it is stored as. docs/formats.md describes it."""
 
-from base64 import b64decode, b64encode
 from typing import Annotated, TypeAlias
 
 import msgspec
-import pyarrow as pa
 
 from headrace.errors import Code, RunError
 from headrace.state import migrations
@@ -194,12 +192,3 @@ def decode(document: str | None, sink: str) -> Document:
 def damaged(sink: str, cause: Exception) -> RunError:
     hint = "Restore it; or rebuild the sink with --full-refresh; or use 'headrace state reset', then 'state set'."
     return RunError(Code.BAD_CHECKPOINT, f"The checkpoint of '{sink}' is damaged: {cause}.", hint)
-
-
-def encode_schema(schema: pa.Schema) -> str:
-    """Return a schema as `StreamState.schema` holds it."""
-    return b64encode(schema.serialize().to_pybytes()).decode()
-
-
-def decode_schema(state: StreamState) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(b64decode(state.schema))) if state.schema else pa.schema([])

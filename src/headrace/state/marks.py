@@ -8,7 +8,6 @@ from fractions import Fraction
 from typing import Literal, TypeAlias
 
 import msgspec
-import pyarrow as pa
 
 from headrace.classes import dataclass
 
@@ -27,21 +26,6 @@ _UNITS |= {"day": DAY, "week": 7 * DAY, "sec": 10**9, "min": 60 * 10**9, "h": 36
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 
-def kind_of(column_type: pa.DataType) -> Kind | None:
-    """Return the kind of mark that a column of this type has; None if it cannot be a watermark."""
-    types = pa.types
-    if types.is_integer(column_type) or types.is_decimal128(column_type) or types.is_floating(column_type):
-        return "number"
-    if types.is_date32(column_type) or types.is_timestamp(column_type):
-        return "time"
-    return "text" if types.is_string(column_type) else None
-
-
-def tick(column_type: pa.DataType) -> int:
-    """Return the nanoseconds between two neighbouring values of a date or timestamp type."""
-    return DAY if pa.types.is_date32(column_type) else NANOSECONDS[column_type.unit]
-
-
 class Mark(msgspec.Struct, frozen=True, array_like=True):
     """A value of a watermark column, as text. Raises ValueError if that is not of its kind. No zone means UTC."""
 
@@ -55,18 +39,6 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
             raise ValueError(f"'{self.text}' is not a number")
         elif "\0" in self.text:
             raise ValueError("it holds a NUL character")
-
-    @classmethod
-    def of(cls, value: pa.Scalar) -> "Mark":
-        kind = kind_of(value.type)
-        assert kind is not None
-        if kind == "time":
-            if abs(value.value) >= 2**63 - 1:
-                raise ValueError("it is infinite")
-            is_date, zone = pa.types.is_date32(value.type), getattr(value.type, "tz", None)
-            return cls(kind, _spelled(value.value * tick(value.type), is_date, "+00:00" if zone else ""))
-        plain = value.as_py()
-        return cls(kind, format(plain, "f") if isinstance(plain, Decimal) else str(plain))
 
     @property
     def amount(self) -> Fraction:
@@ -99,9 +71,9 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
         start = start.replace(year, month + 1, min(start.day, calendar.monthrange(year, month + 1)[1]))
         moved = max((start - _EPOCH).days * DAY + rest + times * span.nanoseconds, _FIRST)
         if self.kind == "time":
-            return Mark("time", _spelled(moved, not parts[2] and not moved % DAY, zone))
+            return Mark("time", spelled_time(moved, not parts[2] and not moved % DAY, zone))
         return Mark(
-            "text", _spelled(moved, not parts[2], "").replace("T", parts[2] or "")[: 10 + len(parts[3] or "") + 1]
+            "text", spelled_time(moved, not parts[2], "").replace("T", parts[2] or "")[: 10 + len(parts[3] or "") + 1]
         )
 
 
@@ -148,7 +120,8 @@ def _nanoseconds(text: str) -> int:
     return since // timedelta(seconds=1) * 10**9 + int((parts[4] or "").ljust(9, "0"))
 
 
-def _spelled(nanoseconds: int, is_date: bool, zone: str) -> str:
+def spelled_time(nanoseconds: int, is_date: bool, zone: str) -> str:
+    """Return the text of a time, given since 1970. Raises ValueError outside the years 1 to 9999."""
     seconds, fraction = divmod(nanoseconds, 10**9)
     try:
         moment = _EPOCH + timedelta(seconds=seconds)

@@ -25,7 +25,8 @@ from headrace.run.write_modes import latest
 from headrace.sql.native import uses_clock
 from headrace.sql.quoting import quote_names
 from headrace.state import transitions
-from headrace.state.checkpoint import Filters, ProcessedInterval, Region, StreamState, decode_schema, encode_schema
+from headrace.state.arrow import decode_schema, encode_schema, mark_of
+from headrace.state.checkpoint import Filters, ProcessedInterval, Region, StreamState
 from headrace.state.marks import Mark
 
 
@@ -141,7 +142,7 @@ class WatermarkCursor:
         horizons = {}
         if stats.horizon:
             zoned = (field.name for field in self.columns if getattr(field.type, "tz", None))
-            horizons = dict.fromkeys(zoned, Mark.of(pa.scalar(stats.horizon)))
+            horizons = dict.fromkeys(zoned, mark_of(pa.scalar(stats.horizon)))
         with _looking_back():
             return transitions.advanced(self.state, self.region.ceiling or stats.marks, self.input.overlap, horizons)
 

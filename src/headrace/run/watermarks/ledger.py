@@ -15,8 +15,8 @@ from headrace.run.fingerprints import canonical_array, fingerprint
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.stream import ROW
 from headrace.sql.quoting import quote_name, quote_names, quote_text
+from headrace.state.arrow import kind_of
 from headrace.state.checkpoint import StreamState
-from headrace.state.marks import kind_of
 
 _BLANK = b"headrace.blank"
 

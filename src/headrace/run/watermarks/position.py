@@ -14,8 +14,9 @@ from headrace.run.checkpoints import CheckpointStore
 from headrace.run.compiling import CompiledProject
 from headrace.run.session import Session
 from headrace.run.watermarks.secret_filters import concealed, to_store
+from headrace.state.arrow import kind_of
 from headrace.state.checkpoint import StreamState
-from headrace.state.marks import Kind, kind_of
+from headrace.state.marks import Kind
 
 _NAMING = {"table", "schema_name"}
 

@@ -13,8 +13,8 @@ from headrace.errors import Code, RunError
 from headrace.filters.evaluate import mask_of
 from headrace.plan.binding import unmarked
 from headrace.run.stream import Batches, Rows
+from headrace.state.arrow import mark_of
 from headrace.state.checkpoint import Marks
-from headrace.state.marks import Mark
 from headrace.state.transitions import highest
 
 _SUMMARY = pa.schema([("json", pa.binary())])
@@ -58,7 +58,7 @@ def marks_in(batch: pa.RecordBatch, columns: Sequence[str]) -> Marks:
             if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
                 raise ValueError("it is NaN")
             if (top := pc.max(values)).is_valid:
-                marks[name] = Mark.of(top)
+                marks[name] = mark_of(top)
         except ValueError as error:
             message = f"The greatest value of '{name}' cannot be a mark: {error}."
             raise RunError(Code.BAD_WATERMARK, message, "Leave such rows out with the source's filter.") from error

@@ -9,7 +9,7 @@ from headrace.errors import Code, Diagnostic, warning
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
 from headrace.run.watermarks.filter_history import obstacle_to_missing
 from headrace.spec.model import SinkJoint
-from headrace.state.marks import Mark
+from headrace.state.arrow import mark_of
 
 
 def emptied(sink: SinkJoint, invocation: str | None) -> Diagnostic:
@@ -63,7 +63,7 @@ def after_run(cursor: WatermarkCursor, advance: Advance) -> Iterator[Diagnostic]
         since = f"{stats.horizon.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
         message = f"Each run of '{name}' reads every row since {since}, as {stats.horizon_holder} is still open."
         yield warning(Code.OLD_TRANSACTION, message, "No row is lost. Ask its owner to commit it or roll it back.")
-    tomorrow = Mark.of(pa.scalar(session.now + timedelta(days=1)))
+    tomorrow = mark_of(pa.scalar(session.now + timedelta(days=1)))
     for column, mark in advance.state.marks.items():
         if mark.kind == "time" and tomorrow < mark:
             message = f"The mark of '{name}' is in the future: {column} = {mark.text}. Earlier rows will not be read."
@@ -87,5 +87,5 @@ def _rebuild(sink: SinkJoint, invocation: str | None) -> str:
 def _holds_back(cursor: WatermarkCursor, advance: Advance, horizon: datetime) -> bool:
     """Whether the transaction that began at `horizon` is over an hour old, or keeps a lower bound for a second run."""
     unmoved = (advance.state.floors or {}).items() & (cursor.state.floors or {}).items()
-    is_kept = any(floor.mark == Mark.of(pa.scalar(horizon)) for _, floor in unmoved)
+    is_kept = any(floor.mark == mark_of(pa.scalar(horizon)) for _, floor in unmoved)
     return is_kept or (advance.stats.clock or cursor.position.session.now) - horizon > timedelta(hours=1)

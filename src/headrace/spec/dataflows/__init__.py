@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError
+from headrace.options import Options, parse_options
 from headrace.spec.dataflows.connections import NamedConnection, read_connection
 from headrace.spec.dataflows.flows import FlowKeys, build_flow
 from headrace.spec.dataflows.substitution import flow_with_values

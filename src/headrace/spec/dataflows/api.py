@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, ProjectError, suggest
+from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries
 
 _Count = Annotated[int, msgspec.Meta(ge=1)]

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from headrace.classes import dataclass
-from headrace.contract import Options, TableRef, parse_options
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
+from headrace.options import Options, parse_options
 from headrace.secrets import SECRET_KEYS, remember
 from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.mirrors import MIRROR_KEYS
 from headrace.spec.model import Catalog
 from headrace.spec.urls import database_options
+from headrace.tables import TableRef
 
 RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hive_partitioning"}
 READ_OPTIONS = {"inferSchema": "infer_types", "sep": "delimiter", "sheet_name": "sheet"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, warning
+from headrace.options import Options, parse_options
 from headrace.spec.dataflows.connections import NamedConnection, configuration
 from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
@@ -17,6 +17,7 @@ from headrace.spec.model import Catalog, Joint, Pipeline, SinkJoint, SourceJoint
 from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection, Star, read_column, read_filter
+from headrace.tables import Mode, TableRef, Versions, Write
 
 MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
 MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2, MIRROR: Mode.REPLACE}

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from headrace.classes import dataclass
-from headrace.contract import Options, parse_options
 from headrace.errors import Code, Place, ProjectError, suggest
+from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries
 from headrace.sql.quoting import fold, quote_name, quote_text
 

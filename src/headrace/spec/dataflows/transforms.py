@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headrace.classes import dataclass
-from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, located, suggest
+from headrace.options import Options, parse_options
 from headrace.spec.dataflows.hints import SchemaHint, read_hint
 from headrace.spec.documents import Entries, listed
 from headrace.spec.keys import mappings

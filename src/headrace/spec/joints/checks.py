@@ -3,8 +3,8 @@
 import re
 from typing import Any, Literal
 
-from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
+from headrace.options import Options, parse_options
 from headrace.secrets import masked
 from headrace.spec.documents import Entries, Items, as_mapping, listed, parse_yaml
 from headrace.spec.keys import check_known, entries_at, placed, read_span

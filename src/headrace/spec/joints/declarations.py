@@ -4,14 +4,15 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from headrace.contract import Mode, Options, TableRef, Versions, Write, parse_options
 from headrace.errors import Code, Diagnostics, ProjectError
+from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries, Items, listed
 from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_tags, read_watermark, varied_options
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
 from headrace.spec.model import Joint, Mirror, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import SELF, Item, Selection, Star, read_column, read_filter, read_limit, read_select
+from headrace.tables import Mode, TableRef, Versions, Write
 
 
 class JointKeys(Options, frozen=True, kw_only=True):

@@ -6,8 +6,8 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
-from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError
+from headrace.options import Options, parse_options
 from headrace.spec.documents import read_mapping, read_text
 from headrace.spec.joints.files import SUFFIXES
 

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from headrace.contract import Options, parse_options
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
+from headrace.options import Options, parse_options
 from headrace.secrets import SECRET_KEYS, remember
 from headrace.spec.documents import Entries, as_mapping, read_mapping
 from headrace.spec.environment import expanded

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from headrace.contract import ListedTable, Options, parse_options
 from headrace.errors import Code, Diagnostics, ProjectError
+from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import SourceKeys, build_joint
@@ -18,6 +18,7 @@ from headrace.spec.patterns import Pattern
 from headrace.spec.table_names import TableTemplate
 from headrace.sql.quoting import fold
 from headrace.state.checkpoint import TableOrigin
+from headrace.tables import ListedTable
 
 
 class TableKeys(Options, frozen=True, kw_only=True):
