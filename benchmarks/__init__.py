@@ -3,4 +3,4 @@
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-CACHE = Path(__file__).with_name(".data")
+CACHE = Path(__file__).with_name(".data").resolve()

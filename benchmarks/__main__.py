@@ -31,13 +31,13 @@ def parse() -> argparse.Namespace:
     add("--without-peers", nargs="*", choices=peers, metavar="PEER", help=left_out)
     add("--scale", type=float, default=1, help="the TPC-H scale factor (default: 1)")
     add("--pushdown-scale", type=float, help="that of the job pushdown (default: 0.1, or --scale if smaller)")
-    add("--runs", type=int, default=3, help="rounds of each job; studies but compile have one (default: 3)")
+    add("--runs", type=int, help="rounds of each job; studies but compile have one (default: 3, and 7 if short)")
     add("--timeout", type=float, default=90, help="seconds for one run, more for a larger table (default: 90)")
     add("--results", type=Path, default=CACHE / "results.json", help="the file that collects the results")
     add("--generate", action="store_true", help="run nothing; make the input files of the jobs")
     add("--report", action="store_true", help="run nothing; print every table, and update docs/performance.md and .svg")
     options = parser.parse_args()
-    if min(options.scale, options.runs, options.timeout) <= 0:
+    if min(options.scale, options.timeout) <= 0 or (options.runs is not None and options.runs <= 0):
         parser.error("--scale, --runs and --timeout must be positive")
     if options.report and not options.results.exists():
         parser.error(f"{options.results} does not exist: run some jobs first")
@@ -72,8 +72,8 @@ def generate(options: argparse.Namespace) -> None:
     for job in (job for job in JOBS if job.name in options.only):
         for last in (contender.task or job.task for contender in job.contenders):
             for task in filter(None, (last.after, last)):
-                # PostgreSQL is loaded from the CSV file.
-                data.file(task.table, options.scale * task.size, "parquet" if task.source == "parquet" else "csv")
+                # A server is loaded from the CSV file.
+                data.file(task.table, round(options.scale * task.size, 9), "csv" if task.reads_server else task.source)
 
 
 def _without(job: Job, names: list[str]) -> Job:

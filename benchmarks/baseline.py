@@ -17,7 +17,7 @@ from benchmarks.race import Race
 from benchmarks.results import Outcome, describe_machine
 from benchmarks.task import Command, Place, Task
 
-_LONG_JOBS = ("spark", "spark-driver", "growth")
+_LONG_JOBS = ("spark", "spark-driver", "growth", "mysql-growth")
 _HEADER = ["Job", "Contender", "Seconds now", "Baseline", "Ratio", "Peak MB now", "Baseline", "Verdict"]
 
 
@@ -64,10 +64,10 @@ def main() -> int:
     add("--commit", default=BASELINE, help=f"the baseline (default: {BASELINE})")
     add("--only", nargs="+", choices=names, metavar="JOB", help=f"default: all but {', '.join(_LONG_JOBS)}")
     add("--scale", type=float, default=0.3, help="the TPC-H scale factor (default: 0.3)")
-    add("--runs", type=int, default=3, help="rounds of each job (default: 3)")
+    add("--runs", type=int, help="rounds of each job (default: 3, and 7 if short)")
     add("--timeout", type=float, default=90, help="seconds for one run (default: 90)")
     options = parser.parse_args()
-    if min(options.scale, options.runs, options.timeout) <= 0:
+    if min(options.scale, options.timeout) <= 0 or (options.runs is not None and options.runs <= 0):
         parser.error("--scale, --runs and --timeout must be positive")
     try:
         baseline = source_of(options.commit)

@@ -1,9 +1,11 @@
-"""The input tables: files that are made once and kept, and a PostgreSQL that is loaded as jobs need it."""
+"""The input tables: files that are made once and kept, and servers that are loaded as jobs need them."""
 
+import csv
 import shutil
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +13,8 @@ import duckdb
 import pyarrow.parquet as pq
 
 from headrace.sql.quoting import quote_text
+from tests.support.mariadb import Database as MariaDatabase
+from tests.support.mariadb import MariaDBServer
 from tests.support.postgres import Database, PostgresServer
 
 # The test server's styles are awkward on purpose. Peers are owed a usual one, with no background work in their time.
@@ -22,6 +26,7 @@ _SETTINGS = {
     "bytea_output": "hex",
     "autovacuum": "off",
 }
+_MARIADB_SETTINGS = ("--default-time-zone=+00:00", "--innodb-buffer-pool-size=2G", "--innodb-log-file-size=512M")
 _INDEXED = {"orders": "o_orderdate", "ties": "updated_at"}
 # Half a per cent of the orders get another price, and as many come under keys that TPC-H does not use.
 _CHANGES = """
@@ -43,9 +48,15 @@ def psql(database: Database, *statements: str) -> list[str | Path]:
     return [database.server.binaries / "psql", *options, *(f"--command={sql}" for sql in statements), database.url]
 
 
-def column_definitions(parquet: Path) -> str:
+def mariadb(database: MariaDatabase, statements: str) -> list[str | Path]:
+    """Return the command that runs the statements, and prints their rows as they arrive."""
+    login = [f"--{name}={database.options[name]}" for name in ("host", "port", "user", "password", "database")]
+    return ["mariadb", "--no-defaults", "--batch", "--quick", "--local-infile", *login, f"--execute={statements}"]
+
+
+def column_definitions(parquet: Path, text: str = "text") -> str:
     columns = duckdb.sql(f"DESCRIBE FROM {literal(parquet)}").fetchall()
-    return ", ".join(f"{name} {'text' if kind == 'VARCHAR' else kind}" for name, kind, *_ in columns)
+    return ", ".join(f"{name} {text if kind == 'VARCHAR' else kind}" for name, kind, *_ in columns)
 
 
 class Data(ExitStack):
@@ -55,6 +66,7 @@ class Data(ExitStack):
         self._folder = folder
         self._databases: dict[float, Database] = {}
         self._loaded: set[tuple[str, float]] = set()
+        self._mariadb_databases: dict[tuple[str, float], MariaDatabase] = {}
 
     @cached_property
     def server(self) -> PostgresServer:
@@ -65,13 +77,20 @@ class Data(ExitStack):
         admin.execute("SELECT pg_reload_conf()")
         return server
 
+    @cached_property
+    def mariadb_server(self) -> MariaDBServer:
+        server = self.enter_context(MariaDBServer(settings=_MARIADB_SETTINGS))
+        MariaDatabase(server, None).execute("SET GLOBAL sql_select_limit = DEFAULT")
+        return server
+
     def file(self, table: str, scale: float, kind: str = "parquet") -> Path:
         folder = self._folder / f"scale-{scale:g}" / kind / table
         if not folder.exists():
             unfinished = folder.with_name(f".{table}")
             shutil.rmtree(unfinished, ignore_errors=True)
             unfinished.mkdir(parents=True)
-            self._generate(table, scale, unfinished / f"{table}.{kind}")
+            generate = self._generate_sqlite if kind == "sqlite" else self._generate
+            generate(table, scale, unfinished / f"{table}.{kind}")
             unfinished.rename(folder)
         return folder / f"{table}.{kind}"
 
@@ -94,12 +113,38 @@ class Data(ExitStack):
             self._loaded.add((table, scale))
         return database
 
+    def mariadb_database(self, table: str, scale: float) -> MariaDatabase:
+        """Return a database that has the table, with its first column as the primary key."""
+        if (table, scale) not in self._mariadb_databases:
+            database = self.mariadb_server.create_database()
+            columns = column_definitions(self.file(table, scale), "VARCHAR(200)")
+            statements = (
+                f"CREATE TABLE {table} ({columns}, PRIMARY KEY ({columns.split()[0]})); "
+                f"LOAD DATA LOCAL INFILE {literal(self.file(table, scale, 'csv'))} INTO TABLE {table} "
+                """FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '"' ESCAPED BY '' IGNORE 1 LINES; """
+                # Or else its pages are written in a contender's time.
+                f"FLUSH TABLES {table} FOR EXPORT"
+            )
+            subprocess.run(mariadb(database, statements), check=True)
+            self._mariadb_databases[table, scale] = database
+        return self._mariadb_databases[table, scale]
+
+    def _generate_sqlite(self, table: str, scale: float, file: Path) -> None:
+        columns = column_definitions(self.file(table, scale)).replace("BIGINT", "INTEGER PRIMARY KEY", 1)
+        with closing(sqlite3.connect(file)) as connection, self.file(table, scale, "csv").open(newline="") as text:
+            rows = csv.reader(text)
+            connection.execute(f"CREATE TABLE {table} ({columns})")
+            connection.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(next(rows)))})", rows)
+            connection.commit()
+
     def _generate(self, table: str, scale: float, file: Path) -> None:
         raw = file.parent / "raw"
-        if file.suffix == ".csv":
+        if file.suffix != ".parquet":
             query = f"FROM {literal(self.file(table, scale))}"
         elif table == "changes":
             query = _CHANGES.format(orders=literal(self.file("orders", scale)))
+        elif table == "one_order":
+            query = f"FROM {literal(self.file('orders', scale))} LIMIT 1"
         elif table == "ties":
             query = _TIES.format(rows=round(1_000_000 * scale))
         else:

@@ -37,7 +37,7 @@ COPIERS = {
     "headrace": Copier("Headrace", databases.headrace),
     "psql": Copier("psql into psql", partial(databases.psql_pipes, has_keys=True)),
     "psql-no-keys": Copier("psql into psql, no keys", partial(databases.psql_pipes, has_keys=False), has_keys=False),
-    "sling": Copier("Sling", databases.sling, 3),
+    "sling": Copier("Sling", databases.sling_replication, 3),
     "dlt-csv": Copier("dlt, CSV", partial(databases.dlt_pipeline, file_format="csv"), 1),
     "dlt-parquet": Copier("dlt, Parquet", partial(databases.dlt_pipeline, file_format="parquet"), 1),
 }

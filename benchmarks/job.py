@@ -43,4 +43,6 @@ class Job:
     targets: tuple[Target, ...] = ()
     is_study: bool = False
     """A study compares Headrace with itself, and stays out of the chart."""
+    runs: int = 3
+    """The number of rounds, unless the command line gives one."""
     most_runs: int | None = None

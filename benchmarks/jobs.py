@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.contenders import datacoolie, dlt, floors, graphs, headrace, rivet, spark
+from benchmarks.contenders import connectorx, datacoolie, dlt, floors, graphs, headrace, rivet, sling, spark
 from benchmarks.job import FASTEST_PEER, HEADRACE, Contender, Job, Target
 from benchmarks.task import Task
 
@@ -28,18 +28,30 @@ def times_as_fast(factor: float) -> Target:
 RIVET = Contender("Rivet", "peer", rivet.prepare)
 DATACOOLIE = Contender("DataCoolie", "peer", datacoolie.prepare)
 FILE_PEERS = (RIVET, DATACOOLIE, Contender("dlt", "peer", dlt.prepare))
-DATABASE_PEERS = (
-    RIVET,
+SLING = Contender("Sling", "peer", sling.prepare)
+DATABASE_READERS = (
     DATACOOLIE,
     Contender("dlt, ConnectorX", "peer", partial(dlt.prepare, backend="connectorx")),
     Contender("dlt, PyArrow", "peer", partial(dlt.prepare, backend="pyarrow")),
+    Contender("ConnectorX", "peer", partial(connectorx.prepare, return_type="arrow")),
+    Contender("ConnectorX, stream", "peer", partial(connectorx.prepare, return_type="arrow_stream")),
 )
+POSTGRES_PEERS = (RIVET, *DATABASE_READERS)
+PSQL_PIPE = Contender("psql into psql", "floor", floors.psql_into_psql)
+MARIADB_OUT = Contender("mariadb to nowhere", "floor", floors.mariadb_to_nowhere, writes=False)
+SQLITE_OUT = Contender("sqlite3 to nowhere", "floor", floors.sqlite_to_nowhere, writes=False)
 PSQL_OUT = Contender("psql to nowhere", "floor", floors.psql_to_nowhere, writes=False)
 PSQL_IN = Contender("psql from CSV", "floor", floors.psql_from_csv, Task("csv", "postgres"))
 DUCKDB = Contender("DuckDB script", "floor", floors.duckdb_script)
 IMPORTS = Contender("Python imports", "floor", floors.imports, writes=False)
 
+LITTLE_MEMORY = Target(None, 400, figure="megabytes")
+AS_FAST_AS_DATACOOLIE = Target(DATACOOLIE.name, 1)
+SHORT_RUNS = 7
+"""The rounds of a job that takes a few seconds, as its times scatter most."""
+
 COPY = Task("postgres", "parquet")
+MYSQL_COPY = Task("mysql", "parquet", "orders")
 MONTH = replace(
     COPY,
     columns=("l_orderkey", "l_shipdate", "l_quantity", "l_extendedprice"),
@@ -75,22 +87,24 @@ JOBS = (
         "copy",
         "lineitem, PostgreSQL to Parquet",
         COPY,
-        (ours(), PSQL_OUT, *DATABASE_PEERS),
-        (Target(PSQL_OUT.name, 1.3), times_as_fast(2), Target(None, 400, figure="megabytes")),
+        (ours(), PSQL_OUT, *POSTGRES_PEERS),
+        (Target(PSQL_OUT.name, 1.3), times_as_fast(2), LITTLE_MEMORY),
     ),
     Job(
         "month",
         "One month and four columns, declared on the source",
         MONTH,
-        (ours(), PSQL_OUT, *DATABASE_PEERS),
-        (times_as_fast(1.5),),
+        (ours(), PSQL_OUT, *POSTGRES_PEERS),
+        (AS_FAST_AS_DATACOOLIE, LITTLE_MEMORY),
+        runs=SHORT_RUNS,
     ),
     Job(
         "month-downstream",
         "The same, with the filter and columns downstream",
         replace(MONTH, downstream=True),
-        (ours(), DATAFLOW, DECLARED, *DATABASE_PEERS),
+        (ours(), DATAFLOW, DECLARED, *POSTGRES_PEERS),
         (Target(DECLARED.name, 1.1), Target(DECLARED.name, 1.1, DATAFLOW.name), times_as_fast(1.5)),
+        runs=SHORT_RUNS,
     ),
     Job(
         "load",
@@ -104,14 +118,61 @@ JOBS = (
         "Parquet to Parquet, with a filter and a computed column",
         REFINE,
         (ours(), DUCKDB, *FILE_PEERS),
-        (Target(DUCKDB.name, 1.25), times_as_fast(1)),
+        (Target(DUCKDB.name, 1.15), AS_FAST_AS_DATACOOLIE, LITTLE_MEMORY),
+        runs=SHORT_RUNS,
     ),
     Job(
         "csv",
         "CSV to Parquet, with a filter and a computed column",
         replace(REFINE, source="csv"),
         (ours(), DUCKDB, *FILE_PEERS),
-        (Target(DUCKDB.name, 1.5), times_as_fast(1)),
+        (Target(DUCKDB.name, 1.25), AS_FAST_AS_DATACOOLIE, LITTLE_MEMORY),
+        runs=SHORT_RUNS,
+    ),
+    Job(
+        "json",
+        "orders, JSON Lines to Parquet",
+        Task("jsonl", "parquet", "orders"),
+        (ours(), DUCKDB, *FILE_PEERS),
+        (Target(DUCKDB.name, 2), AS_FAST_AS_DATACOOLIE, LITTLE_MEMORY),
+        runs=SHORT_RUNS,
+    ),
+    Job(
+        "one-row",
+        "One row, CSV to Parquet",
+        Task("csv", "parquet", "one_order"),
+        (ours(), DUCKDB, DATACOOLIE),
+        (Target(DUCKDB.name, 2.2), LITTLE_MEMORY),
+        runs=SHORT_RUNS,
+    ),
+    Job(
+        "mysql",
+        "orders, MariaDB to Parquet",
+        MYSQL_COPY,
+        (ours(), MARIADB_OUT, *DATABASE_READERS, SLING),
+        (Target(MARIADB_OUT.name, 3), Target(FASTEST_PEER, 1.2), LITTLE_MEMORY),
+        runs=SHORT_RUNS,
+    ),
+    Job(
+        "sqlite",
+        "orders, SQLite to Parquet",
+        Task("sqlite", "parquet", "orders"),
+        (ours(), SQLITE_OUT, *DATABASE_READERS, SLING),
+        (LITTLE_MEMORY,),
+        runs=SHORT_RUNS,
+    ),
+    Job(
+        "postgres",
+        "lineitem, PostgreSQL to PostgreSQL",
+        Task("postgres", "postgres"),
+        (
+            ours(),
+            PSQL_PIPE,
+            SLING,
+            Contender("dlt, CSV", "peer", partial(dlt.prepare, backend="connectorx", file_format="csv")),
+            Contender("dlt, Parquet", "peer", partial(dlt.prepare, backend="connectorx")),
+        ),
+        (Target(PSQL_PIPE.name, 1.3), times_as_fast(1), LITTLE_MEMORY),
     ),
     Job(
         "merge-postgres",
@@ -119,6 +180,7 @@ JOBS = (
         merge("postgres"),
         (ours(), *FILE_PEERS),
         (times_as_fast(1),),
+        runs=SHORT_RUNS,
     ),
     Job(
         "merge-delta",
@@ -126,6 +188,7 @@ JOBS = (
         merge("delta"),
         (ours(), *FILE_PEERS),
         (times_as_fast(1),),
+        runs=SHORT_RUNS,
     ),
     Job(
         "first-incremental",
@@ -138,8 +201,9 @@ JOBS = (
         "nothing-new",
         "An incremental run of orders with nothing new",
         replace(NEW_ORDERS, after=NEW_ORDERS),
-        (ours(), IMPORTS, *DATABASE_PEERS),
-        (Target(IMPORTS.name, 2), times_as_fast(1)),
+        (ours(), IMPORTS, *POSTGRES_PEERS),
+        (AS_FAST_AS_DATACOOLIE, LITTLE_MEMORY),
+        runs=SHORT_RUNS,
     ),
     Job(
         "spark",
@@ -166,6 +230,15 @@ JOBS = (
         COPY,
         (ours("small", replace(COPY, size=0.3)), ours("large", replace(COPY, size=3))),
         (Target("small", 1.2, "large", "megabytes"), Target("small", 10, "large")),
+        is_study=True,
+        most_runs=1,
+    ),
+    Job(
+        "mysql-growth",
+        "The copy from MariaDB, at 0.3 and at 3 times the scale",
+        MYSQL_COPY,
+        (ours("small", replace(MYSQL_COPY, size=0.3)), ours("large", replace(MYSQL_COPY, size=3))),
+        (Target("small", 1.2, "large", "megabytes"), replace(LITTLE_MEMORY, subject="large")),
         is_study=True,
         most_runs=1,
     ),

@@ -68,6 +68,8 @@ class Lane:
     def _with_source(self, task: Task) -> Place:
         if task.source == "postgres":
             return replace(self.place, source_database=self._data.database(task.table, self.scale))
+        if task.source == "mysql":
+            return replace(self.place, source_database=self._data.mariadb_database(task.table, self.scale))
         return replace(self.place, source_file=self._data.file(task.table, self.scale, task.source))
 
     def _index(self, key: str) -> None:

@@ -26,7 +26,6 @@ FEW, MANY = 100, 500
 _ROWS = range(100, 1001)
 _MOST_GROWTH, _MOST_SHARE = 6, 1 / 3
 _RUNS = ["Target", "Tables", "First run", "Nothing new", "Share of the first"]
-_VERDICTS = ["Target", "Figure", "Measured", "Limit", "Verdict"]
 
 
 class Times(NamedTuple):
@@ -74,15 +73,14 @@ def runs(kind: str, rounds: Mapping[int, Sequence[Times]]) -> Iterator[list[str]
         yield [kind, str(count), *spreads, f"{middle.unchanged / middle.first:.2f}"]
 
 
-def verdicts(kind: str, rounds: Mapping[int, Sequence[Times]]) -> Iterator[list[str]]:
-    """Yield a row for each limit."""
+def figures(kind: str, rounds: Mapping[int, Sequence[Times]]) -> list[tuple[str, float, float, str]]:
+    """Return the figures that have a limit, as `tables.targets` takes them."""
     few, many = _medians(rounds[FEW]), _medians(rounds[MANY])
-    for figure, value, limit in (
-        (f"first run: {MANY} tables against {FEW}", many.first / few.first, _MOST_GROWTH),
-        (f"nothing new: {MANY} tables against {FEW}", many.unchanged / few.unchanged, _MOST_GROWTH),
-        (f"{MANY} tables: nothing new against the first run", many.unchanged / many.first, _MOST_SHARE),
-    ):
-        yield [kind, figure, f"{value:.2f}", f"{limit:.2g}", "met" if value <= limit else "**missed**"]
+    return [
+        (f"{kind}, first run: {MANY} tables against {FEW}", many.first / few.first, _MOST_GROWTH, ".2f"),
+        (f"{kind}, nothing new: {MANY} tables against {FEW}", many.unchanged / few.unchanged, _MOST_GROWTH, ".2f"),
+        (f"{kind}, {MANY} tables: nothing new against the first run", many.unchanged / many.first, _MOST_SHARE, ".2f"),
+    ]
 
 
 def _medians(times: Sequence[Times]) -> Times:
@@ -117,7 +115,7 @@ def main() -> int:
     print(f"Tables of {_ROWS[0]} to {_ROWS[-1]:,} rows on {describe_machine()}.")
     print(f"Seconds are medians of {options.repeats}.\n")
     times = tables.table(_RUNS, [row for each in measured.items() for row in runs(*each)])
-    limits = tables.table(_VERDICTS, [row for each in measured.items() for row in verdicts(*each)])
+    limits = tables.targets(figure for each in measured.items() for figure in figures(*each))
     print(times, limits, *problems, sep="\n\n")
     return 1 if problems else 0
 

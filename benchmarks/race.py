@@ -27,7 +27,7 @@ class Race:
     oracle: Oracle
     folder: Path
     scale: float
-    runs: int
+    runs: int | None
     timeout: float
 
     def run(self, job: Job) -> JobResult:
@@ -44,14 +44,15 @@ class Race:
                     lane.set_up(self._timeout(lane))
                     outcomes[contender.name].note = lane.note
                     lanes.append(lane)
-            for turn in range(min(self.runs, job.most_runs or self.runs)):
+            runs = self.runs or job.runs
+            for turn in range(min(runs, job.most_runs or runs)):
                 for lane in lanes:
                     with self._recording(job, lane, outcomes[lane.contender.name]):
                         self._run_once(job, lane, outcomes[lane.contender.name])
                     lane.clear()
                 lanes = [lane for lane in lanes if outcomes[lane.contender.name].status == "ok"]
                 if turn == 0:
-                    lanes = _without_slow_peers(lanes, outcomes)
+                    lanes = _without_slow_peers(job, lanes, outcomes)
         return JobResult(self.scale, describe_machine(), outcomes)
 
     def _timeout(self, lane: Lane) -> float:
@@ -61,7 +62,7 @@ class Race:
         sample = lane.run(self._timeout(lane))
         outcome.times.append(sample.seconds)
         outcome.peaks.append(sample.peak_bytes)
-        if sample.traffic_bytes is not None and "postgres" in (lane.task.source, lane.task.sink):
+        if sample.traffic_bytes is not None and (lane.task.reads_server or lane.task.sink == "postgres"):
             outcome.traffic.append(sample.traffic_bytes)
         _say(job, lane, f"{sample.seconds:.2f} s, {sample.peak_bytes / 1e6:.0f} MB")
         if lane.contender.writes and len(outcome.times) == 1:
@@ -82,9 +83,12 @@ class Race:
                 shutil.copytree(lane.place.folder, kept, ignore=shutil.ignore_patterns("out", "*.parquet", "*.csv"))
 
 
-def _without_slow_peers(lanes: list[Lane], outcomes: dict[str, Outcome]) -> list[Lane]:
+def _without_slow_peers(job: Job, lanes: list[Lane], outcomes: dict[str, Outcome]) -> list[Lane]:
+    """Return the lanes, less the peers that are far behind the fastest and that no target names."""
     peers = {lane: outcomes[lane.contender.name].seconds for lane in lanes if lane.contender.role == "peer"}
-    return [lane for lane in lanes if lane not in peers or peers[lane] <= _FAR_BEHIND * min(peers.values())]
+    slow = {lane for lane, seconds in peers.items() if seconds > _FAR_BEHIND * min(peers.values())}
+    named = {target.against for target in job.targets}
+    return [lane for lane in lanes if lane not in slow or lane.contender.name in named]
 
 
 def _say(job: Job, lane: Lane, text: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import median
 
-from benchmarks.job import FASTEST_PEER, HEADRACE, Job
+from benchmarks.job import FASTEST_PEER, HEADRACE, Job, Target
 from benchmarks.results import JobResult, Outcome, PushdownResult, Reading
 from benchmarks.verdicts import Verdict, judge
 
@@ -14,15 +14,7 @@ _SELECTIVE_SHARE, _MEDIAN_SHARE = 0.05, 0.10
 
 
 def summary(measured: Measured) -> str:
-    rows = []
-    for job, result in measured:
-        targets = [target for target in job.targets if (target.subject, target.figure) == (HEADRACE, "seconds")]
-        verdicts = [judge(job, result, target) for target in targets]
-        floor = [_verdict(verdict) for verdict in verdicts if verdict.target.against != FASTEST_PEER]
-        peer = [_verdict(verdict) for verdict in verdicts if verdict.target.against == FASTEST_PEER]
-        ours = result.outcomes[HEADRACE]
-        cost = f"{ours.seconds:.2f} s, {ours.megabytes:,.0f} MB" if ours.status == "ok" else PROBLEMS[ours.status]
-        rows.append([job.title, cost, "; ".join(floor), "; ".join(peer)])
+    rows = [_summary_row(job, result) for job, result in measured]
     settings = dict.fromkeys(f"TPC-H scale {result.scale:g} on {result.machine}." for _, result in measured)
     problems = [
         f"- {name} in `{job.name}`, **{PROBLEMS[outcome.status]}**: {_cell(outcome.note.partition(', with exit')[0])}"
@@ -30,8 +22,25 @@ def summary(measured: Measured) -> str:
         for name, outcome in result.outcomes.items()
         if outcome.status in ("failed", "wrong")
     ]
-    header = ["Job", HEADRACE, "Against the floor", "Against the fastest peer"]
+    header = ["Job", HEADRACE, "Against the floor", "Against the peers"]
     return "\n\n".join(filter(None, [" ".join(settings), table(header, rows), "\n".join(problems)]))
+
+
+def _summary_row(job: Job, result: JobResult) -> list[str]:
+    """Return a job's row. It names the fastest peer even if the target is another one."""
+    ours = result.outcomes[HEADRACE]
+    cost = f"{ours.seconds:.2f} s, {ours.megabytes:,.0f} MB" if ours.status == "ok" else PROBLEMS[ours.status]
+    floor, peers = [], []
+    verdicts = [judge(job, result, target) for target in job.targets if target.subject == HEADRACE]
+    for verdict in verdicts:
+        if verdict.target.figure == "megabytes":
+            cost += f" (at most {verdict.target.limit:g}: {verdict.word})"
+        else:
+            (peers if verdict.is_against_peer else floor).append(_verdict(verdict))
+    fastest = judge(job, result, Target(FASTEST_PEER, 1))
+    if fastest.value and all(verdict.against != fastest.against for verdict in verdicts):
+        peers.append(f"{1 / fastest.value:.2f} times as fast as {fastest.against}")
+    return [job.title, cost, "; ".join(floor), "; ".join(peers)]
 
 
 def study_summary(measured: Measured) -> str:
@@ -93,7 +102,7 @@ def _verdict(verdict: Verdict) -> str:
     target, value = verdict.target, verdict.value
     if value is None:
         return f"not measured against {verdict.against}" if verdict.against else "not measured"
-    if target.against == FASTEST_PEER:
+    if verdict.is_against_peer and target.limit <= 1:
         return f"{1 / value:.2f} times as fast as {verdict.against} (at least {1 / target.limit:g}: {verdict.word})"
     bound = f"(at most {target.limit:g}: {verdict.word})"
     if verdict.against is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from tests.support import mariadb
 from tests.support.postgres import Database
 
 RESULT = "result"
@@ -12,7 +13,7 @@ RESULT = "result"
 
 @dataclass(frozen=True)
 class Task:
-    source: Literal["postgres", "parquet", "csv"]
+    source: Literal["postgres", "mysql", "sqlite", "parquet", "csv", "jsonl"]
     sink: Literal["postgres", "parquet", "delta"]
     table: str = "lineitem"
     size: float = 1
@@ -34,6 +35,14 @@ class Task:
     """What the same contender has done before the clock starts."""
 
     @property
+    def reads_database(self) -> bool:
+        return self.source in ("postgres", "mysql", "sqlite")
+
+    @property
+    def reads_server(self) -> bool:
+        return self.source in ("postgres", "mysql")
+
+    @property
     def is_plain(self) -> bool:
         return not (self.columns or self.computed or self.filter or self.sql)
 
@@ -51,7 +60,7 @@ class Place:
     folder: Path
     source_file: Path | None = None
     """Alone in a folder that has the table's name."""
-    source_database: Database | None = None
+    source_database: Database | mariadb.Database | None = None
     sink_database: Database | None = None
     memory_limit: int | None = None
 
@@ -62,6 +71,13 @@ class Place:
     @property
     def source_root(self) -> Path:
         return self.source_file.parents[1]
+
+    @property
+    def source_url(self) -> str:
+        """The address of a source database, without the options of any one tool."""
+        if self.source_database is None:
+            return f"sqlite:///{self.source_file}"
+        return self.source_database.url.partition("?")[0]
 
     def write(self, path: str, text: str) -> Path:
         file = self.folder / path

@@ -1,9 +1,9 @@
 """DataCoolie, on its Polars engine."""
 
 import json
-import os
 from pathlib import Path
 
+from benchmarks.contenders.connectorx import partitions
 from benchmarks.environments import environment
 from benchmarks.task import RESULT, Command, Place, Task, Unable
 
@@ -26,7 +26,7 @@ def prepare(task: Task, place: Place) -> Command:
     }
     if task.watermark:
         source["watermark_columns"] = [task.watermark]
-    if task.source == "postgres" and not (task.downstream or task.is_plain):
+    if task.reads_database and not (task.downstream or task.is_plain):
         source = {"connection_name": "origin", "query": task.query(task.table)}
     else:
         if task.filter:
@@ -41,13 +41,15 @@ def prepare(task: Task, place: Place) -> Command:
 
 
 def _origin(task: Task, place: Place) -> dict[str, object]:
-    if task.source != "postgres":
+    if not task.reads_database:
         options = {"header": "true", "inferSchema": "true", "try_parse_dates": True} if task.source == "csv" else {}
         configure = {"base_path": str(place.source_root), "read_options": options}
         return {"connection_type": "file", "format": task.source, "configure": configure}
-    configure = {"database_type": "postgresql", "url": place.source_database.url}
-    if task.table == "lineitem" and (task.is_plain or task.downstream):
-        configure["read_options"] = {"partition_on": "l_orderkey", "partition_num": os.cpu_count()}
+    configure = {
+        "database_type": "postgresql" if task.source == "postgres" else task.source,
+        "url": place.source_url,
+        "read_options": {"database_read_engine": "connectorx", **partitions(task)},
+    }
     return {"connection_type": "database", "format": "sql", "configure": configure}
 
 

@@ -40,8 +40,10 @@ def prepare_dataflow(task: Task, place: Place) -> Command:
 
 
 def origin(task: Task, place: Place) -> dict[str, object]:
-    if task.source == "postgres":
-        return {"type": "postgres", **place.source_database.options}
+    if task.reads_server:
+        return {"type": task.source, **place.source_database.options}
+    if task.source == "sqlite":
+        return {"type": "sqlite", "path": str(place.source_file)}
     return {"type": "filesystem", "path": str(place.source_root)}
 
 

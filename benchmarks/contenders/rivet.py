@@ -55,7 +55,7 @@ def prepare(task: Task, place: Place) -> Command:
 def _origin(task: Task, place: Place) -> dict[str, object]:
     if task.source == "postgres":
         return {"type": "postgres", **place.source_database.options}
-    return {"type": "filesystem", "path": str(place.source_file.parent), "format": task.source}
+    return {"type": "filesystem", "path": str(place.source_file.parent), "format": task.source.replace("jsonl", "json")}
 
 
 def _target(task: Task, place: Place) -> dict[str, object]:

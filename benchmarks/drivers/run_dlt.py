@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -11,6 +11,7 @@ import dlt
 from dlt.extract import DltResource
 
 BATCH_ROWS = 100_000
+DRIVERS = {"postgresql": "postgresql+psycopg2", "mysql": "mysql+pymysql", "sqlite": "sqlite"}
 
 
 def from_database(order: SimpleNamespace) -> DltResource:
@@ -18,8 +19,9 @@ def from_database(order: SimpleNamespace) -> DltResource:
     from dlt.sources.sql_database import sql_table
 
     options = {"return_type": "arrow_stream", **order.split} if order.backend == "connectorx" else {"tz": "UTC"}
+    scheme, _, address = order.origin.partition(":")
     return sql_table(
-        credentials=order.origin.replace("postgresql:", "postgresql+psycopg2:", 1),
+        credentials=f"{DRIVERS[scheme]}:{address}",
         table=order.table,
         backend=order.backend,
         backend_kwargs=options,
@@ -37,7 +39,17 @@ def from_files(order: SimpleNamespace) -> DltResource:
     files = filesystem(bucket_url=order.origin, file_glob=f"*.{order.source}")
     if order.source == "csv":
         return files | read_csv_duckdb(chunk_size=BATCH_ROWS, use_pyarrow=True)
+    if order.source == "jsonl":
+        return files | dlt.transformer(read_json_duckdb)
     return files | read_parquet(chunksize=BATCH_ROWS, use_pyarrow=True)
+
+
+def read_json_duckdb(files: list) -> Iterator[Any]:
+    """Yield Arrow batches, as `read_csv_duckdb` does. dlt's own reader of JSON yields a Python object for each row."""
+    import duckdb
+
+    for file in files:
+        yield from duckdb.read_json(file.local_file_path).fetch_arrow_reader(BATCH_ROWS)
 
 
 def transform(sql: str) -> Callable[[Any], Any]:
@@ -54,7 +66,7 @@ def disposition(order: SimpleNamespace) -> object:
 
 
 def main(order: SimpleNamespace) -> None:
-    rows = from_database(order) if order.source == "postgres" else from_files(order)
+    rows = from_database(order) if order.backend else from_files(order)
     if order.transform:
         rows.add_map(transform(order.transform))
     is_database = order.sink == "postgres"
@@ -64,7 +76,7 @@ def main(order: SimpleNamespace) -> None:
         table_name=order.result,
         write_disposition=disposition(order),
         primary_key=order.key,
-        loader_file_format="parquet",
+        loader_file_format=order.format,
         table_format="delta" if order.sink == "delta" else None,
     )
 
