@@ -2,6 +2,7 @@
 
 import binascii
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -18,6 +19,16 @@ _ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 
 def parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     """Read texts as values of `kind`, or raise ValueError. Only a floating-point type rounds."""
+    if _suit_cast(texts, kind):
+        with suppress(pa.ArrowInvalid):
+            if pa.types.is_timestamp(kind):
+                return texts.cast(pa.timestamp(kind.unit)).cast(kind)
+            return texts.cast(kind)
+    return parse_any_spelling(texts, kind)
+
+
+def parse_any_spelling(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Do as `parse` does, several times more slowly, by checking and rewriting each text before Arrow casts it."""
     if pa.types.is_decimal(kind):
         return _decimals(texts, kind)
     if pa.types.is_integer(kind):
@@ -83,6 +94,26 @@ def bad_value(column: SqlColumn, value: object) -> RunError:
         f"Give the source `options: {{types: {{{column.name}: TYPE}}}}`, where TYPE is {ways}. "
         "Or leave the column out, or the row with a native_filter.",
     )
+
+
+def _suit_cast(texts: pa.Array, kind: pa.DataType) -> bool:
+    """Return whether Arrow's own cast either reads the texts exactly, or fails."""
+    if pa.types.is_integer(kind):
+        # It would take 0x10.
+        return _consist_of(texts, "0123456789-")
+    if pa.types.is_decimal(kind):
+        # It would wrap around beyond 38 digits.
+        longest = pc.max(pc.binary_length(texts)).as_py() or 0
+        characters = "0123456789-." if kind.scale else "0123456789-"
+        return kind.bit_width >= 128 and longest + kind.scale <= 38 and _consist_of(texts, characters)
+    if pa.types.is_timestamp(kind):
+        # It would take an hour without minutes. A text with a zone fails.
+        return (pc.min(pc.binary_length(texts)).as_py() or 0) >= len("2025-01-01 00:00")
+    return bool(pa.types.is_date(kind) or pa.types.is_boolean(kind))
+
+
+def _consist_of(texts: pa.Array, characters: str) -> bool:
+    return not pc.max(pc.binary_length(pc.ascii_ltrim(texts, characters))).as_py()
 
 
 def _require(texts: pa.Array, pattern: str) -> None:
