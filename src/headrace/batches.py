@@ -1,19 +1,14 @@
 """Keeps record batches within a size in bytes, however wide their rows are."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import islice
 from math import inf
-from operator import length_hint
-from typing import Any
 
 import pyarrow as pa
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 16 << 20
 """No batch is larger, unless it is a single row."""
-
-_DRIVER_ROWS = 16_384
 
 
 def rows_within(size: int, rows: int) -> int:
@@ -35,27 +30,6 @@ def evened(batches: Generator[pa.RecordBatch, None, None], least: int) -> Genera
     with closing(batches):
         for group in in_groups(batches, least, BATCH_ROWS):
             yield from bounded(pa.concat_batches(group) if len(group) > 1 else group[0])
-
-
-def in_columns(cursor: Iterable[Sequence[Any]], schema: pa.Schema) -> Iterator[list[list[Any]]]:
-    """Yield a driver's rows a batch at a time, as a list of values for each column.
-
-    Every row is measured, as the rows so far say nothing of the next.
-    """
-    sized = [place for place, kind in enumerate(schema.types) if not pa.types.is_primitive(kind)]
-    rows, most = iter(cursor), BATCH_BYTES // 4
-    while True:
-        values: list[Any] = []
-        size = 0
-        for row in islice(rows, _DRIVER_ROWS):
-            values += row
-            for place in sized:
-                size += length_hint(row[place])
-            if size >= most:
-                break
-        if not values:
-            return
-        yield [values[place :: len(schema)] for place in range(len(schema))]
 
 
 def in_groups(batches: Iterable[pa.RecordBatch], size: int, rows: float = inf) -> Iterator[list[pa.RecordBatch]]:

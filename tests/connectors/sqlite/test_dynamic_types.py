@@ -142,3 +142,10 @@ def test_a_locked_file_is_reported(store):
     with closing(store.connect()) as writer, fails(Code.UNREACHABLE, "locked", "lock_timeout"):
         writer.execute("BEGIN EXCLUSIVE")
         store.source(lock_timeout=0).schema()
+
+
+def test_values_of_several_kinds_keep_their_rows(store):
+    values = [1, None, 2.5, "é", 2**63 - 1, b"b", "", 1.0e-7, None, -3] * 2000
+    fill(store, "", *values)
+    texts = ["1", None, "2.5", "é", str(2**63 - 1), "b", "", "1e-7", None, "-3"]
+    assert column(store.source(types={"v": "VARCHAR"}), "v") == texts * 2000

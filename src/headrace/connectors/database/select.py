@@ -5,7 +5,6 @@ from typing import Any, Generic
 
 import pyarrow as pa
 
-from headrace.batches import in_columns
 from headrace.classes import dataclass
 from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C, Sql, SqlDialect, sql_of
@@ -30,9 +29,6 @@ class Statement:
     def batch(self, columns: Iterable[Any], to_array: Callable[[Any, Any], pa.Array]) -> pa.RecordBatch:
         """Make a batch of the result. `to_array` takes a column and the driver's values for it."""
         return pa.RecordBatch.from_arrays(list(map(to_array, self.columns, columns)), schema=self.schema)
-
-    def batches(self, cursor: Iterable[Any], to_array: Callable[[Any, Any], pa.Array]) -> Batches:
-        return (self.batch(columns, to_array) for columns in in_columns(cursor, self.schema))
 
 
 class Select(Generic[C]):

@@ -43,6 +43,14 @@ class MySQLConnection:
             self.driver._force_close()
             raise pymysql.OperationalError(CR.CR_SERVER_GONE_ERROR, str(error.args[-1])) from error
 
+    def peek(self) -> bytes:
+        """Return the bytes that are in the driver's buffer, and leave them there. It never waits for more."""
+        self._stream.is_paused = True
+        try:
+            return bytes(self.driver._rfile.peek())
+        finally:
+            self._stream.is_paused = False
+
     @property
     def bytes_received(self) -> int:
         return self._stream.bytes_received
@@ -99,11 +107,15 @@ class _WatchedStream(io.RawIOBase):
         self._watch = watch
         self._kill = kill
         self.bytes_received = 0
+        self.is_paused = False
+        """While it is set, a read finds nothing, as on a socket that does not block."""
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: Any) -> int | None:
+        if self.is_paused:
+            return None
         count = self._patiently(self._socket.recv_into, buffer)
         self.bytes_received += count
         return count

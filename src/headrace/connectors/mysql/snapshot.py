@@ -16,7 +16,7 @@ from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.mysql.catalog import MySQLRelation, table_fields
 from headrace.connectors.mysql.checksums import row_hash, sums
 from headrace.connectors.mysql.connection import MySQLConnection
-from headrace.connectors.mysql.decode import to_array
+from headrace.connectors.mysql.result import read_result
 from headrace.connectors.mysql.server import number_of
 from headrace.connectors.mysql.types import MySQLColumn, column_of
 
@@ -42,7 +42,7 @@ class MySQLSnapshot(SummingSnapshot[MySQLColumn]):
         try:
             self.raise_if_cancelled()
             self._execute(cursor, statement.sql)
-            for batch in statement.batches(cursor.fetchall_unbuffered(), to_array):
+            for batch in read_result(self.connection, statement):
                 self.meter.bytes_read = self.connection.bytes_received
                 yield batch
             self._cursor = None

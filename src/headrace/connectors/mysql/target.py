@@ -20,12 +20,12 @@ from headrace.connectors.database.spilled import SpilledRows
 from headrace.connectors.database.swapping import NO_TABLE
 from headrace.connectors.database.target import scratch_name
 from headrace.connectors.mysql.altering import AlterableTable, Column, new_marker
-from headrace.connectors.mysql.decode import to_array
 from headrace.connectors.mysql.definition import ROW, index_clauses
 from headrace.connectors.mysql.fitting import doubtful, fitted, require_kept
 from headrace.connectors.mysql.joins import Join
 from headrace.connectors.mysql.loading import load
 from headrace.connectors.mysql.references import REFERENCES, References
+from headrace.connectors.mysql.result import read_result
 from headrace.connectors.mysql.server import number_of
 from headrace.connectors.mysql.session import WritingSession, literal
 from headrace.contract import Write
@@ -102,7 +102,7 @@ class MySQLSinkTable(AlterableTable):
     def stream(self, statement: Statement) -> Batches:
         with closing(self.connection.connection.driver.cursor(SSCursor)) as cursor:
             cursor.execute(statement.sql)
-            yield from statement.batches(cursor.fetchall_unbuffered(), to_array)
+            yield from read_result(self.connection.connection, statement)
 
     def stored_values(self, column: Column) -> Iterator[pa.Array]:
         sql = f"SELECT {column.sql(column.fetched)} FROM {self.table} WHERE {column.sql()} IS NOT NULL"

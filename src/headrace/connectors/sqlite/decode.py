@@ -1,16 +1,43 @@
 """Rows from the driver as Arrow, a column at a time. A value that is not of its column's type is an error."""
 
+import sqlite3
 from collections.abc import Sequence
+from itertools import compress, islice, repeat
+from operator import is_
 from types import NoneType
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.batches import BATCH_BYTES
 from headrace.connectors.database.columns import SqlColumn
+from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.text import bad_value, convert, parse
 from headrace.connectors.sqlite.types import SQLiteColumn
 
 _STORED = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
+_MOST_ROWS = 16_384
+_MOST_BYTES = BATCH_BYTES // 4
+
+
+def read_rows(cursor: sqlite3.Cursor, statement: Statement) -> Batches:
+    """Yield the rows of a statement that a cursor has run.
+
+    Every row is measured, as the rows so far say nothing of the next. Packing it does that in one native call.
+    """
+    pack, width = msgspec.msgpack.Encoder().encode, len(statement.columns)
+    while True:
+        values: list[object] = []
+        size = 0
+        for row in islice(cursor, _MOST_ROWS):
+            values += row
+            size += len(pack(row))
+            if size >= _MOST_BYTES:
+                break
+        if not values:
+            return
+        yield statement.batch((values[place::width] for place in range(width)), to_array)
 
 
 def to_array(column: SqlColumn, values: Sequence[object]) -> pa.Array:
@@ -21,9 +48,12 @@ def to_array(column: SqlColumn, values: Sequence[object]) -> pa.Array:
         return _of_one_kind(column, pa.array(values, _STORED[kinds.pop()]))
     # Arrow would force mixed values into one type, changing some, so each kind is converted on its own.
     result = pa.nulls(len(values), column.type)
-    for kind in kinds:
-        part = pa.array([value if type(value) is kind else None for value in values], _STORED[kind])
-        result = pc.coalesce(result, _of_one_kind(column, part))
+    for kind, stored_type in _STORED.items():
+        if kind in kinds:
+            flags = bytes(map(is_, map(type, values), repeat(kind)))
+            part = _of_one_kind(column, pa.array(list(compress(values, flags)), stored_type))
+            mask = pa.Array.from_buffers(pa.uint8(), len(flags), [None, pa.py_buffer(flags)]).cast(pa.bool_())
+            result = pc.replace_with_mask(result, mask, part)
     return result
 
 

@@ -14,7 +14,7 @@ from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.spilled import SpilledRows
 from headrace.connectors.database.spilled_target import SpilledSinkTable, insert_into, key_clause
 from headrace.connectors.database.target import definitions
-from headrace.connectors.sqlite.decode import to_array
+from headrace.connectors.sqlite.decode import read_rows
 from headrace.connectors.sqlite.definition import Definition
 from headrace.connectors.sqlite.encode import bindable
 from headrace.connectors.sqlite.file import table_columns, tables
@@ -88,7 +88,7 @@ class SQLiteSinkTable(SpilledSinkTable[SQLiteColumn]):
 
     def stream(self, statement: Statement) -> Batches:
         with closing(self.connection.execute(statement.sql)) as cursor:
-            yield from statement.batches(cursor, to_array)
+            yield from read_rows(cursor, statement)
 
     def columns_for(self, rows: SpilledRows) -> Sequence[SQLiteColumn]:
         return [new_column(field) for field in rows.schema]

@@ -11,7 +11,7 @@ from headrace.connectors.database.names import SourceQuery, TableName, no_table,
 from headrace.connectors.database.overrides import by_column
 from headrace.connectors.database.select import Batches, Statement
 from headrace.connectors.database.source import DatabaseSnapshot, SourceRelation
-from headrace.connectors.sqlite.decode import to_array
+from headrace.connectors.sqlite.decode import read_rows
 from headrace.connectors.sqlite.dialect import SQLiteDialect
 from headrace.connectors.sqlite.file import primary_key, query_columns, table_columns, tables
 from headrace.connectors.sqlite.types import SQLiteColumn, column_of, converted_column, declared_type, inferred_column
@@ -36,7 +36,7 @@ class SQLiteSnapshot(DatabaseSnapshot[SQLiteColumn]):
 
     def run(self, statement: Statement) -> Batches:
         self._cursors += (self.connection.execute(statement.sql),)
-        yield from statement.batches(self._cursors[-1], to_array)
+        yield from read_rows(self._cursors[-1], statement)
 
     def before_reading(self, request: ScanRequest) -> None:
         """Raise if a tested column has values of the wrong kind, on which SQLite's verdict means nothing.
