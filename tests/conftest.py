@@ -101,3 +101,21 @@ def store(request, tmp_path):
 @pytest.fixture
 def project(tmp_path) -> ProjectFiles:
     return ProjectFiles(tmp_path / "project")
+
+
+@pytest.fixture
+def engine_files(monkeypatch) -> list[str]:
+    """Has DuckDB open local files itself, however small. Gives `read` or `write` for each time that it did."""
+    from headrace.engines.duckdb.engine import DuckDBEngine
+    from headrace.run.engine_files import EngineRead
+
+    uses = []
+
+    def record(owner, method, use):
+        real = getattr(owner, method)
+        monkeypatch.setattr(owner, method, lambda *args, **options: uses.append(use) or real(*args, **options))
+
+    monkeypatch.setattr("headrace.run.engine_files.LEAST_BYTES", 0)
+    record(EngineRead, "note", "read")
+    record(DuckDBEngine, "write_parquet", "write")
+    return uses

@@ -23,6 +23,24 @@ class TestWritingParquet(BuiltIn, SinkConformance):
     kind = "parquet"
 
 
+class ByTheEngine(BuiltIn):
+    kind = "parquet"
+
+    @pytest.fixture(autouse=True)
+    def _opening_files(self, engine_files, request):
+        yield
+        if "type_name" in request.fixturenames:
+            assert set(engine_files) == {"read", "write"}
+
+
+class TestReadingParquetByTheEngine(ByTheEngine, SourceConformance):
+    pass
+
+
+class TestWritingParquetByTheEngine(ByTheEngine, SinkConformance):
+    pass
+
+
 class TestReadingCsv(BuiltIn, SourceConformance):
     kind = "csv"
     types = tuple(name for name in TYPES if name != "BLOB")

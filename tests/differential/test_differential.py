@@ -30,6 +30,12 @@ def test_pushdown_never_changes_a_row(stores, tmp_path, seeds):
     assert counts["pushed"] > counts["compared"] / 2
 
 
+def test_files_that_the_engine_opens_give_the_same_rows(stores, tmp_path, engine_files):
+    files = {kind: stores[kind] for kind in ("parquet", "jsonl")}
+    counts = sum((check_world(seed, files, tmp_path) for seed in SEEDS[:2]), Counter())
+    assert min(engine_files.count("read"), engine_files.count("write")) > counts["compared"] / 4
+
+
 @pytest.mark.parametrize(("seed", "case"), [(4153, 28), (3147, 32)])
 def test_lateral_joins_on_which_duckdbs_projection_pullup_fails(stores, tmp_path, seed, case):
     assert check_world(seed, stores, tmp_path, case)["compared"] == 1

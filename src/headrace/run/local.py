@@ -1,6 +1,8 @@
 """Runs a plan in DuckDB, in this process: each joint is a view, or a table if it is stored."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import pyarrow as pa
 
 from headrace.contract import Snapshot
 from headrace.contract.engine import Column
+from headrace.contract.engine_files import HasLocalFiles
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.errors import Code, RunError
 from headrace.filters import TRUE
@@ -16,6 +19,7 @@ from headrace.plan.compile import CompiledJoint
 from headrace.plan.materialization import stored_for_unread_columns
 from headrace.plan.scans import PlannedScan
 from headrace.plan.sources import ResolvedSource
+from headrace.run.engine_files import EngineRead, only_streams, opens_files, reading
 from headrace.run.execution import Execution, padded, scanned_sql
 from headrace.run.planning import Plan
 from headrace.run.scan import Scan, scan_schema
@@ -31,7 +35,11 @@ class LocalExecution(Execution):
 
     def __init__(self, session: Session, plan: Plan) -> None:
         super().__init__(session, plan)
-        self.engine = self.enter_context(session.engine())
+        self._opens_files = opens_files(session, plan)
+        self._open_reads = self.enter_context(ExitStack())
+        self._reads: dict[str, EngineRead] = {}
+        """By source, a read that DuckDB will do itself, in the first statement that needs it."""
+        self.engine = self.enter_context(session.engine(opens_files=self._opens_files))
         self.enter_context(session.control.stopping(self.engine.interrupt))
         self._stored = set(plan.stored)
         if plan.pushed:
@@ -51,7 +59,8 @@ class LocalExecution(Execution):
             sql = self._source_sql(joint.source) if joint.source else f"SELECT * FROM ({joint.sql}\n)"
         if name in self._stored:
             try:
-                sql = self._store(joint, sql)
+                with self._reading(name):
+                    sql = self._store(joint, sql)
             finally:
                 # A limit or an error leaves a read unfinished, and its connection may be needed for the next.
                 self.engine.end_streams([self._streams[name]] if name in self._streams else [])
@@ -66,7 +75,7 @@ class LocalExecution(Execution):
         )
 
     def _source_sql(self, source: ResolvedSource) -> str:
-        name, planned = source.joint.name, None
+        name, planned, read = source.joint.name, None, None
         if rows := self.supplied.get(name):
             schema, batches, encoded = rows.schema, rows.batches(), rows.encoded
         else:
@@ -74,7 +83,13 @@ class LocalExecution(Execution):
             schema = scan_schema(self.plan.compiled.schemas[name], planned.plan)
             scan = self.scan(name, planned)
             batches, encoded = scan.read(planned.plan), partial(scan.read_encoded, planned.plan, None)
-        self._streams[name] = table = self.table_of(schema, batches)
+            if self._opens_files and isinstance(scan.source, HasLocalFiles):
+                read = self._open_reads.enter_context(EngineRead(scan, planned.plan))
+                batches = read.batches()
+        if read and read.sql:
+            self._reads[name], table = read, f"({read.sql})"
+        else:
+            self._streams[name] = table = self.table_of(schema, batches)
         is_settled = planned is None or not (planned.local or planned.implied != TRUE)
         self._settled[name] = LocalRows(schema, lambda: batches, encoded) if is_settled else None
         return scanned_sql(source, planned, schema.names, table, self.limit_of(source))
@@ -83,7 +98,7 @@ class LocalExecution(Execution):
         """Return the name of a table with what is read of a source."""
         return self.engine.stream_in(schema, batches)
 
-    def _untouched(self, name: str) -> Rows | None:
+    def _untouched(self, name: str) -> LocalRows | None:
         """Return the rows of a joint that only picks columns of what was read; None for any other joint."""
         compiled = self.plan.compiled
         joints = [compiled.joints[other] for other in compiled.graph.ancestry([name])]
@@ -108,9 +123,20 @@ class LocalExecution(Execution):
 
     def select(self, name: str, sql: str) -> Rows:
         """Start a query. Take its rows before the next call: the engine runs one at a time."""
-        if sql == EVERYTHING and (rows := self._untouched(name)):
-            return rows
-        reader = self.engine.stream_out(f"WITH {ROWS} AS NOT MATERIALIZED (FROM {quote_name(name)}) {sql}")
+        query = f"WITH {ROWS} AS NOT MATERIALIZED (FROM {quote_name(name)}) {sql}"
+        rows = self._untouched(name) if sql == EVERYTHING else None
+        if not self._opens_files:
+            return rows or self._started(query)
+        # Which way the rows are taken is not known yet, so nothing starts.
+        to_parquet = partial(self._write_parquet, name, query)
+        if rows is None:
+            schema = arrow_schema(self.engine.describe(query))
+            return LocalRows(schema, partial(self._stream, name, query), to_parquet=to_parquet)
+        is_read_by_engine = not self._reads.keys().isdisjoint(self.plan.compiled.graph.ancestry([name]))
+        return replace(rows, to_parquet=to_parquet) if is_read_by_engine else rows
+
+    def _started(self, query: str) -> Rows:
+        reader = self.engine.stream_out(query)
 
         def batches() -> Batches:
             for batch in reader:
@@ -118,6 +144,19 @@ class LocalExecution(Execution):
                 yield batch
 
         return LocalRows(reader.schema, batches)
+
+    def _stream(self, name: str, query: str) -> Batches:
+        with self._reading(name):
+            yield from self._started(query).batches()
+
+    def _write_parquet(self, name: str, query: str, schema: pa.Schema, path: str) -> int:
+        with self._reading(name):
+            return self.engine.write_parquet(query, schema.names, path, only_streams=only_streams(self.plan, name))
+
+    def _reading(self, name: str) -> AbstractContextManager[None]:
+        """Account for the files that DuckDB reads itself, as the block computes a joint."""
+        sources = self.plan.compiled.graph.ancestry([name]) if self._reads else ()
+        return reading(self.session, self.engine, [self._reads.pop(each) for each in sources if each in self._reads])
 
     def columns(self, name: str) -> list[Column]:
         self.prepare(name)

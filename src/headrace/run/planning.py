@@ -7,7 +7,7 @@ from dataclasses import replace
 from headrace.classes import dataclass
 from headrace.contract import Pushdown, Source, is_hidden
 from headrace.errors import located
-from headrace.plan.compile import Compiled
+from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.materialization import stored_joints
 from headrace.plan.pushdown import PushdownResult, push_down
 from headrace.plan.requirements import ScanRequirements
@@ -16,6 +16,7 @@ from headrace.run.results import ExplainedFilter, ExplainedScan
 from headrace.run.session import Session
 from headrace.secrets import MASK, masked
 from headrace.sql.column_refs import Origin
+from headrace.sql.relations import Limit, Sort
 
 _CONSTANT = re.compile(r"""(?P<name>"[^"]*"|`[^`]*`|\w+://[^/\s]*)|'(?:[^']|'')*'|(?<![A-Za-z_\d])\d[\d.]*""")
 
@@ -36,6 +37,8 @@ class Plan:
     """The joints that the engine computes once and keeps. It streams the others."""
     over_limit: set[str]
     """The sources and sinks that cannot keep a connection, as their catalog has too few."""
+    stops_early: bool
+    """Whether a limit may end a read before its last row."""
 
     def live_columns(self, name: str) -> list[str] | None:
         """Return the outputs of a joint that something uses; None if that cannot be told."""
@@ -91,7 +94,13 @@ def make_plan(
     stored = stored_joints(compiled, targets) | {origin.source for found in suppliers.values() for origin in found}
     stored |= {other for name in varying for other in compiled.graph.upstream[name] if other not in varying}
     stored |= over_limit & planners.keys() - incremental.keys()
-    return Plan(compiled, tuple(targets), pushed, planners, suppliers, stored, over_limit)
+    stops_early = any(wanted.limit is not None for wanted in targets.values())
+    stops_early |= any(_stops_early(compiled.joints[name]) for name in names)
+    return Plan(compiled, tuple(targets), pushed, planners, suppliers, stored, over_limit, stops_early)
+
+
+def _stops_early(joint: CompiledJoint) -> bool:
+    return any(isinstance(step, Limit) and not isinstance(step.input, Sort) for step in joint.query.steps())
 
 
 def _size(source: Source, planner: ScanPlanner) -> Size:

@@ -79,9 +79,9 @@ class Session(ExitStack):
             if isinstance(connector, PoolsConnections):
                 self.enter_context(connector.pooled())
 
-    def engine(self) -> DuckDBEngine:
-        """Open a connection to the engine. All of them share the memory limit."""
-        return DuckDBEngine(self._database)
+    def engine(self, *, opens_files: bool = False) -> DuckDBEngine:
+        """Open a connection to the engine. All share the memory limit; one that `opens_files` is for runs with none."""
+        return DuckDBEngine(Database(self.now, opens_files=True) if opens_files else self._database)
 
     @property
     def binder(self) -> DuckDBBinder:

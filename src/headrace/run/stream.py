@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from headrace.classes import dataclass
 from headrace.contract import Sink, StagesEncoded
+from headrace.contract.engine_files import StagesParquet
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, RunError
@@ -41,6 +42,8 @@ class Rows(ABC):
     schema: pa.Schema
     encoded: EncodedRead | None = None
     """Another way to take the rows, while they are just what a source gives."""
+    to_parquet: Callable[[pa.Schema, str], int] | None = None
+    """A third way, while they are just what the engine gives: as a new local file with that schema's names."""
 
     @abstractmethod
     def through(self, step: BatchStep, schema: pa.Schema | None = None) -> "Rows":
@@ -59,6 +62,10 @@ class Rows(ABC):
         if self.encoded and isinstance(sink, StagesEncoded) and (encoded := self.encoded(sink, self.schema)):
             with closed_after(encoded):
                 return _stage(partial(sink.stage_encoded, self.schema), encoded, even_if_empty=even_if_empty)
+        write = partial(self.to_parquet, self.schema) if self.to_parquet else None
+        if write and isinstance(sink, StagesParquet) and (staged := sink.stage_parquet(self.schema, write)):
+            token, count = staged
+            return [token] if count or even_if_empty else [], count
         return stage_batches(sink, self.schema, self.batches(), even_if_empty=even_if_empty)
 
     def labelled(self, schema: pa.Schema) -> "Rows":
@@ -84,6 +91,7 @@ class LocalRows(Rows):
     schema: pa.Schema
     produce: Callable[[], Batches]
     encoded: EncodedRead | None = None
+    to_parquet: Callable[[pa.Schema, str], int] | None = None
 
     def labelled(self, schema: pa.Schema) -> Rows:
         return replace(self, schema=schema)

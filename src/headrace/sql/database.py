@@ -21,7 +21,15 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 SETUP = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false"
 
-_STARTED: dict[tuple[int, object, int | None, bool], duckdb.DuckDBPyConnection] = {}
+_FOR_FILES: dict[str, str | bool | int | float | list[str]] = {
+    # Each file is read once, so a cache and reading ahead would only take memory.
+    "enable_external_file_cache": False,
+    "read_ahead_depth": 0,
+    # A corrupt file may end in an internal error, which must not fail the other jobs of the process.
+    "disable_database_invalidation": True,
+}
+
+_STARTED: dict[tuple[int, object, int | None, bool, bool], duckdb.DuckDBPyConnection] = {}
 _FOLDERS: dict[int, tempfile.TemporaryDirectory[str]] = {}
 
 
@@ -33,15 +41,15 @@ def cursor() -> duckdb.DuckDBPyConnection:
 
 
 def started(
-    memory_limit: object = None, threads: int | None = None, only_prunes: bool = False
+    memory_limit: object = None, threads: int | None = None, only_prunes: bool = False, opens_files: bool = False
 ) -> duckdb.DuckDBPyConnection:
     """Return the database with these limits.
 
     Starting one takes longer than a small run, so a process keeps it. A forked process starts its own.
     """
-    key = (os.getpid(), memory_limit, threads, only_prunes)
+    key = (os.getpid(), memory_limit, threads, only_prunes, opens_files)
     # Threads that come at once may each start one. All get the first.
-    return _STARTED.get(key) or _STARTED.setdefault(key, _start(memory_limit, threads, only_prunes))
+    return _STARTED.get(key) or _STARTED.setdefault(key, _start(*key[1:]))
 
 
 def renew() -> None:
@@ -61,17 +69,21 @@ def temporary_folder() -> Path:
     return Path(_FOLDERS[process].name)
 
 
-def _start(memory_limit: object, threads: int | None, only_prunes: bool) -> duckdb.DuckDBPyConnection:
-    root, spill = duckdb.connect(config=SETTINGS), temporary_folder() / f"spill-{os.urandom(8).hex()}"
+def _start(
+    memory_limit: object, threads: int | None, only_prunes: bool, opens_files: bool
+) -> duckdb.DuckDBPyConnection:
+    root = duckdb.connect(config=SETTINGS | _FOR_FILES if opens_files else SETTINGS)
+    spill = temporary_folder() / f"spill-{os.urandom(8).hex()}"
     now = "CAST(getvariable('__now') AS TIMESTAMPTZ)"
     statements = [
         SETUP,
         # One value for now() in every statement, so that a filter means the same wherever it runs.
         *(f"CREATE MACRO {quote_name(name)}() AS {body.format(now)}" for name, body in CLOCKS.items()),
         f"SET temp_directory = {quote_text(str(spill))}",
-        # Files and URLs are read by sources, which are declared, measured and read once.
-        "SET enable_external_access = false",
     ]
+    if not opens_files:
+        # Files and URLs are read by sources, which are declared, measured and read once.
+        statements.append("SET enable_external_access = false")
     if memory_limit:
         statements.append(f"SET memory_limit = {quote_text(str(memory_limit))}")
     if threads:

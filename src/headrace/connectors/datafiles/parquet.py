@@ -3,6 +3,7 @@
 import json
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -22,7 +23,7 @@ from headrace.filters.prune import Statistics
 _SAMPLE_ROWS = 8
 _SMALL_BATCH_BYTES = 1 << 16
 _BUFFER_BYTES = 1 << 18
-_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
 class ParquetContents(Contents):
@@ -33,7 +34,7 @@ class ParquetContents(Contents):
         self.file = file
         self._int96_unit = "us"
         with file.open() as stream:
-            self._footer = pq.read_metadata(stream)
+            self.footer = pq.read_metadata(stream)
             if not sample and self._needs_nanoseconds(stream):
                 self._int96_unit = "ns"
             stored = self._reader(stream, self._int96_unit).schema_arrow
@@ -42,20 +43,29 @@ class ParquetContents(Contents):
         edges = accumulate((_leaf_count(kind) for kind in stored.types), initial=0)
         self._leaves = {name: range(*span) for name, span in zip(names, pairwise(edges), strict=True)}
         kinds = dict(zip(names, stored.types, strict=True))
-        marks = {name: self._footer.schema.column(self._leaves[name][0]).converted_type for name in names}
+        marks = {name: self.footer.schema.column(self._leaves[name][0]).converted_type for name in names}
         self._intervals = {name for name in names if kinds[name] == pa.binary(12) and marks[name] == "INTERVAL"}
         kinds |= dict.fromkeys(self._intervals, pa.month_day_nano_interval())
         self.schema = pa.schema((name, plain_type(kind)) for name, kind in kinds.items())
-        self.rows = self._footer.num_rows
+        self.rows = self.footer.num_rows
 
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
         flat = [field for field in wanted if not pa.types.is_nested(self.schema.field(field.name).type)]
-        groups = (self._footer.row_group(index) for index in range(self._footer.num_row_groups))
+        groups = (self.footer.row_group(index) for index in range(self.footer.num_row_groups))
         return [
             Piece(index, group.num_rows, {field.name: self._statistics(group, field) for field in flat})
             for index, group in enumerate(groups)
             if group.num_rows
         ]
+
+    def leaves_of(self, columns: pa.Schema) -> list[int]:
+        """Return the numbers of the stored columns that hold these. A nested one may have several."""
+        return [leaf for name in columns.names for leaf in self._leaves[name]]
+
+    def bytes_of(self, reading: Reading) -> int:
+        """Return how many bytes of the file a reading takes."""
+        groups, leaves = map(self.footer.row_group, reading.pieces), self.leaves_of(reading.schema)
+        return sum(group.column(leaf).total_compressed_size for group in groups for leaf in leaves)
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         # The engine's threads take batches in no fixed order. In one batch, a small file always gives the same sums.
@@ -63,18 +73,18 @@ class ParquetContents(Contents):
         return read_ahead(batches) if reading.ahead else batches
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        leaves = [leaf for name in reading.schema.names for leaf in self._leaves[name]]
+        leaves = self.leaves_of(reading.schema)
         # The footer has encoded sizes, which a dictionary makes far smaller, so the rows read so far count too.
         fitting = _SAMPLE_ROWS
         with self.file.open() as stream:
             reader = self._reader(stream, self._int96_unit)
             for index in reading.pieces:
-                group = self._footer.row_group(index)
+                group = self.footer.row_group(index)
                 if not leaves:
                     yield from (rows_only(min(BATCH_ROWS, left)) for left in range(group.num_rows, 0, -BATCH_ROWS))
                     continue
                 chunks = [group.column(leaf) for leaf in leaves]
-                reading.count_bytes(sum(chunk.total_compressed_size for chunk in chunks))
+                reading.count_bytes(self.bytes_of(replace(reading, pieces=[index])))
                 most = rows_within(sum(chunk.total_uncompressed_size for chunk in chunks), group.num_rows)
                 for batch in reader.iter_batches(min(most, fitting), [index], column_indices=leaves):
                     fitting = rows_within(batch.nbytes, batch.num_rows)
@@ -85,7 +95,7 @@ class ParquetContents(Contents):
     def _reader(self, stream: pa.NativeFile, int96_unit: str) -> pq.ParquetReader:
         return pq.ParquetFile(
             stream,
-            metadata=self._footer,
+            metadata=self.footer,
             # A request to S3 takes long to start, so a row group's columns are fetched whole, and side by side.
             pre_buffer=is_s3(self.file.storage),
             buffer_size=_BUFFER_BYTES,
@@ -94,14 +104,16 @@ class ParquetContents(Contents):
         ).reader
 
     def _plain(self, values: pa.Array, field: pa.Field) -> pa.Array:
+        if values.type == pa.string() and not bytes(values.buffers()[2] or b"").isascii():
+            values.validate(full=True)  # Arrow's reader takes any bytes for UTF-8.
         return conform(_interval(values) if field.name in self._intervals else values, field, self.file.label)
 
     def _needs_nanoseconds(self, stream: pa.NativeFile) -> bool:
         """Whether INT96 values have nanoseconds. Arrow keeps those or distant years, and silently loses the rest."""
-        leaves = [leaf for leaf, column in enumerate(self._footer.schema) if column.physical_type == "INT96"]
+        leaves = [leaf for leaf, column in enumerate(self.footer.schema) if column.physical_type == "INT96"]
         if not leaves:
             return False
-        groups = range(self._footer.num_row_groups)
+        groups = range(self.footer.num_row_groups)
         passes = (self._reader(stream, unit).iter_batches(BATCH_ROWS, groups, leaves) for unit in ("us", "ns"))
         fine = distant = False
         for coarse, exact in zip(*passes, strict=True):
@@ -132,8 +144,8 @@ def _bounds(stored: pq.Statistics, own: pa.DataType, wanted: pa.DataType) -> tup
     if logical == "DATE" and wanted == pa.date32():
         return tuple(pa.array(raw, wanted))
     if logical in ("TIMESTAMP", "TIME") and own.id == wanted.id:
-        unit = _UNITS[json.loads(stored.logical_type.to_json())["timeUnit"]]
-        factor = 1000 ** (["s", *_UNITS.values()].index(wanted.unit) - ["s", *_UNITS.values()].index(unit))
+        unit = UNITS[json.loads(stored.logical_type.to_json())["timeUnit"]]
+        factor = 1000 ** (["s", *UNITS.values()].index(wanted.unit) - ["s", *UNITS.values()].index(unit))
         fits = factor >= 1 and all(abs(ticks * factor) < 2**63 for ticks in raw)
         return tuple(pa.array([ticks * factor for ticks in raw], wanted)) if fits else (None, None)
     if (is_number(own) and is_number(wanted)) or own == wanted == pa.bool_():

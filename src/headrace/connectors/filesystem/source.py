@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Piece, Reading
-from headrace.connectors.filesystem.formats import ignored_in_reading
+from headrace.connectors.datafiles.parquet import ParquetContents
+from headrace.connectors.filesystem.formats import PARQUET, ignored_in_reading
 from headrace.connectors.filesystem.listing import FileTarget, abbreviated, list_table
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.filesystem.parquet_sql import parquet_sql
 from headrace.connectors.filesystem.table import (
     FileTable,
     TableFile,
@@ -100,6 +102,9 @@ class FileSource(Source):
         # Listed anew, as an earlier job of this run may have written here since `schema()`.
         return version_of(list_table(self._target, self._options.format), [self._options, sorted(self._texts)])
 
+    def local_bytes(self) -> int:
+        return 0 if self._target.s3 else sum(file.size for file in self._known().listing.files)
+
     def inferred(self) -> Mapping[str, bool]:
         return self._known().inferred
 
@@ -173,7 +178,7 @@ class _FileSnapshot(Snapshot):
         """Make a split of each file or run of row groups; or one of all, if they share a limit."""
         request = plan.request
         tree = _filter_of(request)
-        schema = _select(self._table, [*request.columns, *sorted(columns_of(tree) - set(request.columns))])
+        schema = _needed(self._table, request)
         shares = [(member, run) for member, pieces in _prune(self._table, request) for run in _runs(pieces)]
         groups = [(share,) for share in shares] if plan.limit is None else [tuple(shares)]
         return [_Split(group, schema, len(request.columns), tree, plan.limit) for group in groups]
@@ -193,9 +198,7 @@ class _FileSnapshot(Snapshot):
             return
         mask = None if split.filter == TRUE else mask_of(split.filter)
         for member, pieces in split.shares:
-            self._opened.add(member.contents.file.path)
-            self.meter.files_read = len(self._opened)
-            self.meter.files_skipped = len(self._table.members) - len(self._opened)
+            self._count_file(member)
             reading = Reading(split.schema, pieces, self._count_bytes, ahead=split.limit is None)
             with closing(member.read(reading)) as batches:
                 for batch in batches:
@@ -213,8 +216,28 @@ class _FileSnapshot(Snapshot):
                     if rows.num_rows:
                         yield rows
 
+    def as_sql(self, plan: ScanPlan) -> str | None:
+        request, table = plan.request, self._table
+        if plan.limit is not None or table.listing.format is not PARQUET:
+            return None
+        return parquet_sql(_prune(table, request), _needed(table, request), request.columns, _filter_of(request))
+
+    def note_read(self, plan: ScanPlan) -> None:
+        schema = _needed(self._table, plan.request)
+        for member, pieces in _prune(self._table, plan.request):
+            assert isinstance(member.contents, ParquetContents)
+            member.contents.file.check_unchanged()
+            self._count_file(member)
+            reading = Reading(member.divide(schema)[0], [piece.index for piece in pieces])
+            self._count_bytes(member.contents.bytes_of(reading))
+
     def cancel(self) -> None:
         self._cancelled = True
+
+    def _count_file(self, member: TableFile) -> None:
+        self._opened.add(member.contents.file.path)
+        self.meter.files_read = len(self._opened)
+        self.meter.files_skipped = len(self._table.members) - len(self._opened)
 
     def _count_bytes(self, count: int) -> None:
         self.meter.bytes_read = (self.meter.bytes_read or 0) + count
@@ -232,6 +255,11 @@ def _filter_of(request: ScanRequest) -> Filter:
 
 def _select(table: FileTable, names: Sequence[str]) -> pa.Schema:
     return pa.schema([table.schema.field(name) for name in names])
+
+
+def _needed(table: FileTable, request: ScanRequest) -> pa.Schema:
+    """Return the columns to return, and then those that only the filter needs."""
+    return _select(table, [*request.columns, *sorted(columns_of(_filter_of(request)) - set(request.columns))])
 
 
 def _prune(table: FileTable, request: ScanRequest) -> list[tuple[TableFile, list[Piece]]]:

@@ -43,7 +43,7 @@ class TableFile:
 
     def pieces(self, filtered: pa.Schema, may_match: Pruner) -> list[Piece]:
         """The pieces in which a row may pass a filter on the `filtered` columns."""
-        own, others = self._divide(filtered)
+        own, others = self.divide(filtered)
         fixed = {name: Statistics.constant(value) for name, value in others.items()}
         if not may_match(fixed):
             return []
@@ -56,7 +56,7 @@ class TableFile:
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         """Read the columns of the table that `reading` names, which this file need not have."""
-        own, others = self._divide(reading.schema)
+        own, others = self.divide(reading.schema)
         with closing(self.contents.read(replace(reading, schema=own))) as batches:
             for batch in batches:
                 stored = iter(batch.columns)
@@ -70,7 +70,8 @@ class TableFile:
         if pieces := [piece.index for piece in self.contents.pieces(pa.schema([]))]:
             yield from self.read(Reading(schema, pieces, ahead=False))
 
-    def _divide(self, schema: pa.Schema) -> tuple[pa.Schema, dict[str, pa.Scalar]]:
+    def divide(self, schema: pa.Schema) -> tuple[pa.Schema, dict[str, pa.Scalar]]:
+        """Return those of these columns that the file has, under its names for them, and the values of the others."""
         own, others = [], {}
         for field in schema:
             if name := self._own_names.get(fold(field.name)):

@@ -15,12 +15,18 @@ class Database:
     """The DuckDB database of one command, with its clock and limits. Its binder and engines each have a connection."""
 
     def __init__(
-        self, now: datetime, memory_limit: object = None, threads: int | None = None, *, only_prunes: bool = False
+        self,
+        now: datetime,
+        memory_limit: object = None,
+        threads: int | None = None,
+        *,
+        only_prunes: bool = False,
+        opens_files: bool = False,
     ) -> None:
         """With `only_prunes`, the optimizer does nothing but drop unused columns."""
         self._now = now
         self.is_limited = memory_limit is not None
-        self._root = started(memory_limit and str(memory_limit), threads, only_prunes)
+        self._root = started(memory_limit and str(memory_limit), threads, only_prunes, opens_files)
         self.folder = temporary_folder()
 
     def connection(self) -> duckdb.DuckDBPyConnection:

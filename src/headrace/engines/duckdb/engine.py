@@ -1,8 +1,10 @@
 """Runs SQL over Arrow streams. Tables spill to disk past the memory limit, and go when the engine is closed."""
 
+import errno
+import os
 import re
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from typing import Any
@@ -15,9 +17,12 @@ from headrace.contract.engine import Column
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.types import exported
 from headrace.errors import UNREAD_COLUMN, Code, RunError
-from headrace.sql.quoting import quote_name
+from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _VECTOR_ROWS = 2048
+_ROW_GROUP_BYTES = 32 << 20
+_WAITING = "'128MB'"
+"""The memory for rows that wait their turn to be written."""
 _NAMES = map("__headrace_{}".format, count())
 
 
@@ -71,16 +76,47 @@ class DuckDBEngine(AbstractContextManager["DuckDBEngine"]):
         # DuckDB sizes a batch in rows, outside its memory limit. Under a limit, take one vector at a time.
         rows, least = (_VECTOR_ROWS, BATCH_BYTES // 8) if self._is_limited else (BATCH_ROWS, 0)
         with self._statement():
-            relation = self._connection.sql(sql)
-            columns = zip(relation.columns, relation.types, strict=True)
-            outputs = ", ".join(f"{exported(name, kind)} AS {quote_name(name)}" for name, kind in columns)
-            self._result = reader = self._connection.sql(f"SELECT {outputs} FROM ({sql})").to_arrow_reader(rows)
+            self._result = reader = self._connection.sql(self._exported(sql)).to_arrow_reader(rows)
 
         def batches() -> Generator[pa.RecordBatch, None, None]:
             with self._translated(), reader:
                 yield from reader
 
         return pa.RecordBatchReader.from_batches(reader.schema, evened(batches(), least))
+
+    def write_parquet(self, sql: str, names: Sequence[str], path: str, *, only_streams: bool) -> int:
+        """Write the rows of `sql` to a new file, in order, and return their number. Raises OSError if it cannot.
+
+        Say `only_streams` if the query neither joins, groups nor sorts. It then gets little memory.
+        """
+        options = f"FORMAT parquet, USE_TMP_FILE false, ROW_GROUP_SIZE_BYTES {_ROW_GROUP_BYTES}"
+        with self._statement():
+            rows = f"SELECT * FROM ({self._exported(sql)}) AS rows({quote_names(names)})"
+            self._connection.execute(f"SET operator_memory_limit = {_WAITING if only_streams else 'NULL'}")
+        try:
+            return int(self.execute(f"COPY ({rows}) TO {quote_text(path)} ({options})")[0][0])
+        except RunError as error:
+            cause = error.__cause__
+            if isinstance(cause, duckdb.IOException) and path in str(cause):
+                number = next((each for each in errno.errorcode if os.strerror(each) in str(cause)), errno.EIO)
+                raise OSError(number, os.strerror(number)) from cause
+            raise
+        finally:
+            self._connection.execute("RESET operator_memory_limit")
+
+    def track_progress(self) -> None:
+        """Have DuckDB measure how far its queries have come, for `progress`."""
+        self.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false; SET progress_bar_time = 0")
+
+    def progress(self) -> float:
+        """Return the share of the running query that is done. Any thread may ask."""
+        return max(self._connection.query_progress(), 0) / 100
+
+    def _exported(self, sql: str) -> str:
+        relation = self._connection.sql(sql)
+        columns = zip(relation.columns, relation.types, strict=True)
+        outputs = ", ".join(f"{exported(name, kind)} AS {quote_name(name)}" for name, kind in columns)
+        return f"SELECT {outputs} FROM ({sql})"
 
     def _statement(self) -> AbstractContextManager[None]:
         """Begin a statement. A result that a failed reader left unfinished is closed, and raises if it is read on."""

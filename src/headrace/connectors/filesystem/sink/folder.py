@@ -22,6 +22,7 @@ from headrace.connectors.filesystem.sink.stored import StoredCache, StoredFiles
 from headrace.connectors.filesystem.sink.writing import FileStyle, StagingWriter, reporting
 from headrace.connectors.filesystem.table import found_columns, has_rows, written_schema
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Outcome, Sink, Stored, Write
+from headrace.contract.engine_files import WriteParquet
 from headrace.sql.quoting import fold
 
 
@@ -93,6 +94,10 @@ class FolderSink(Sink):
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
         return self._files.stage(batches)
+
+    def stage_parquet(self, schema: pa.Schema, write: WriteParquet) -> tuple[object, int] | None:
+        staged = self._files.stage_parquet(schema, write)
+        return (staged, staged.parts[0].rows) if staged else None
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         staged = cast("list[StagedLoad]", list(tokens))

@@ -41,6 +41,7 @@ from headrace.connectors.filesystem.sink.writing import (
 )
 from headrace.connectors.filesystem.table import AS_TEXT, FileTable, inspect_table
 from headrace.contract import Mode, Outcome, Write
+from headrace.contract.engine_files import WriteParquet
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
 
@@ -115,15 +116,26 @@ class FolderFiles:
 
     def stage(self, batches: pa.RecordBatchReader) -> StagedLoad:
         folder = self.look()
-        if self._write.mode is Mode.REPLACE:
-            self._replaced(folder)
-        style, existing = self._existing(folder)
-        schema = extended(existing if self._has_types(folder) else None, style.stored_schema(batches.schema))
-        self._partition_columns(schema)
+        style, existing, schema = self._layout(folder, batches.schema)
         stored = values_in(partial(self._old_tables, folder))
         runs = groupby(evolving(style.stored(batches), schema, stored, self._write), itemgetter(0))
         parts = [self._writer(style, own).write_all(fitted(map(itemgetter(1), run), own)) for own, run in runs]
         return StagedLoad(existing, parts or [StagedRows(schema, [], 0, style)])
+
+    def stage_parquet(self, incoming: pa.Schema, write: WriteParquet) -> StagedLoad | None:
+        """Stage a file that the engine writes, if the rows need no fitting to the table."""
+        style, existing, schema = self._layout(self.look(), incoming)
+        staged = self._writer(style, schema).write_by_engine(write) if schema.equals(incoming) else None
+        return StagedLoad(existing, [staged if staged.rows else replace(staged, files=[])]) if staged else None
+
+    def _layout(self, folder: Folder, incoming: pa.Schema) -> tuple[FileStyle, pa.Schema | None, pa.Schema]:
+        """Return the style of new files, the table's columns, and those with the new ones. Raises if it cannot load."""
+        if self._write.mode is Mode.REPLACE:
+            self._replaced(folder)
+        style, existing = self._existing(folder)
+        schema = extended(existing if self._has_types(folder) else None, style.stored_schema(incoming))
+        self._partition_columns(schema)
+        return style, existing, schema
 
     def arrange(self, folder: Folder, staged: Sequence[StagedLoad]) -> Load:
         """Settle the table's columns, and stage again each file that was written for other types."""

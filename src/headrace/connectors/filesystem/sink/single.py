@@ -30,6 +30,7 @@ from headrace.connectors.filesystem.sink.writing import (
 )
 from headrace.connectors.filesystem.table import AS_TEXT, FileTable, found_columns, has_rows, inspect_table
 from headrace.contract import Mode, NewCheckpoint, Outcome, Sink, Stored, Write
+from headrace.contract.engine_files import WriteParquet
 from headrace.errors import Code, RunError
 
 
@@ -84,6 +85,13 @@ class SingleFileSink(Sink):
         schema = style.stored_schema(batches.schema)
         output = StagingWriter(self.location, self._medium.staging, style, schema)
         return output.write_all(style.stored(batches), "")
+
+    def stage_parquet(self, schema: pa.Schema, write: WriteParquet) -> tuple[object, int] | None:
+        stored = self._style.stored_schema(schema)
+        if stored.types != schema.types:
+            return None
+        staged = StagingWriter(self.location, self._medium.staging, self._style, stored).write_by_engine(write)
+        return (staged, staged.rows) if staged else None
 
     def commit(self, tokens: Sequence[object], checkpoint: NewCheckpoint | None) -> int:
         staged = cast("Sequence[StagedRows]", tokens)

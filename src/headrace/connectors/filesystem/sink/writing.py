@@ -7,10 +7,11 @@ from math import inf
 from typing import Protocol
 
 import pyarrow as pa
-from pyarrow.fs import FileSystem
+from pyarrow.fs import FileSystem, LocalFileSystem
 
 from headrace.batches import in_groups
 from headrace.classes import dataclass
+from headrace.connectors.datafiles.parquet_engine import is_written_alike
 from headrace.connectors.datafiles.s3 import ACCESS_HINT, SCHEME
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, plain_type, settled_type
@@ -19,6 +20,7 @@ from headrace.connectors.filesystem.partitions import split
 from headrace.connectors.filesystem.writers import WriteRows
 from headrace.connectors.lossless import fit, fitted_schema
 from headrace.connectors.waiting import timeout_hint
+from headrace.contract.engine_files import WriteParquet
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
@@ -157,6 +159,17 @@ class StagingWriter:
                 with suppress(OSError, pa.ArrowException):
                     self._close_oldest()
         return StagedRows(self._schema, list(self._files.items()), rows, self._style)
+
+    def write_by_engine(self, write: WriteParquet) -> StagedRows | None:
+        """Stage one file that the engine writes. Returns None unless that holds the rows just as `write_all` would."""
+        is_local_parquet = self._style.name == "parquet" and isinstance(self._staging.storage, LocalFileSystem)
+        if not is_local_parquet or self._partition_by or not all(map(is_written_alike, self._schema.types)):
+            return None
+        with reporting(self._location):
+            path = self._staging.new_path()
+            rows = write(path)
+            self._staging.keep(path)
+        return StagedRows(self._schema, [(path, "")], rows, self._style)
 
     def _write(self, rows: pa.Table) -> int:
         with reporting(self._location):
