@@ -9,13 +9,17 @@ from tests.support.projects import ProjectFiles
 
 # -X importtime would also list what was looked for and not found.
 LISTING = """
-import atexit, sys
+import sys
 from headrace.__main__ import start
-atexit.register(lambda: print(*sys.modules, file=sys.stderr, flush=True))
-start()
+try:
+    start()
+finally:
+    print(*sys.modules, file=sys.stderr)
 """
 NEVER = """
     numpy pandas polars sqlglot pyarrow.dataset pyarrow.acero boto3 httpx headrace.spark headrace.report.page
+    headrace.spec.dataflows headrace.run.commands.diff headrace.run.commands.discover headrace.run.commands.explain
+    headrace.run.strategies.mirror headrace.run.strategies.replay headrace.run.mirrors.table
 """.split()  # noqa: SIM905
 
 
@@ -36,9 +40,9 @@ def one_row(tmp_path) -> ProjectFiles:
     return project
 
 
-@pytest.mark.parametrize("command", ["run --json", "copy in/one.csv one.parquet"])
-def test_one_row_from_csv_to_parquet(one_row, command):
-    assert not imported(one_row.root, *command.split()) & {*NEVER, "psycopg"}
+@pytest.mark.parametrize(("command", "unused"), [("run --json", "rich"), ("copy in/one.csv o.parquet", "ruamel.yaml")])
+def test_one_row_from_csv_to_parquet(one_row, command, unused):
+    assert not imported(one_row.root, *command.split()) & {*NEVER, unused, "psycopg", "headrace.run.watermarks"}
 
 
 def test_a_filter_on_postgres_and_a_run_with_nothing_new(tmp_path, pg):

@@ -14,10 +14,6 @@ def test_a_new_strategy_needs_only_its_entry(project, monkeypatch):
     calls = []
 
     class EvenRows(Strategy):
-        @staticmethod
-        def accepts(sink, options):
-            return sink.joint.name == "even"
-
         def select(self, sink, rows):
             return rows.through(lambda batches: (b.filter(pc.equal(pc.bit_wise_and(b["id"], 1), 0)) for b in batches))
 
@@ -25,7 +21,9 @@ def test_a_new_strategy_needs_only_its_entry(project, monkeypatch):
             calls.append(project.output("even").num_rows)
             return ()
 
-    monkeypatch.setattr(strategies, "STRATEGIES", [EvenRows, *strategies.STRATEGIES])
+    entry = {"headrace.run.strategies:EvenRows": lambda sink, options: sink.joint.name == "even"}
+    monkeypatch.setattr(strategies, "EvenRows", EvenRows, raising=False)
+    monkeypatch.setattr(strategies, "STRATEGIES", entry | strategies.STRATEGIES)
     project.write("out/t.csv", "id\n1\n2\n3\n4\n")
     project.source("t", "out", "t.csv")
     project.sink("even", "t")

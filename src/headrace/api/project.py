@@ -16,8 +16,7 @@ from headrace.arguments import public, several
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
 from headrace.report.history import read_runs, recorded
-from headrace.run.commands import diff, explain, preview, replay, run, state, verify
-from headrace.run.commands import discover as discovery
+from headrace.run import commands
 from headrace.run.control import Control, Progress
 from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.replications import with_tables
@@ -37,7 +36,6 @@ from headrace.run.results import (
 from headrace.run.rounds import Schedule, seconds_in
 from headrace.run.session import Session
 from headrace.run.targets import with_tags
-from headrace.spec.joints.convert import convert
 from headrace.spec.model import Pipeline, SourceJoint
 
 R = TypeVar("R", bound=Result)
@@ -68,12 +66,12 @@ class Project:
     @public
     def compile(self) -> Compilation:
         """Returns the diagnostics instead of raising them: see `ok`."""
-        return self._do(explain.compile_all, None)
+        return self._do(commands.explain.compile_all, None)
 
     @public
     def explain(self, *names: str, tags: str | Sequence[str] | None = (), pushdown: bool = True) -> Explanation:
         names = with_tags(names, several(tags))
-        return self._do(lambda session: explain.explain(session, names, pushdown), names)
+        return self._do(lambda session: commands.explain.explain(session, names, pushdown), names)
 
     @public
     def run(
@@ -90,7 +88,7 @@ class Project:
     ) -> RunReport:
         """Load the sinks, up to `jobs` at once. The default is the number of cores, up to 8."""
         names = with_tags(names, several(tags))
-        command = partial(run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
+        command = partial(commands.run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
         return self._load("run", command, names, Control(progress), engine, memory_limit, jobs and int(jobs))
 
     @public
@@ -114,7 +112,7 @@ class Project:
         names = with_tags(names, several(tags))
 
         def load(options: RunOptions, control: Control) -> RunReport:
-            command = partial(run.run, names=names, options=options)
+            command = partial(commands.run.run, names=names, options=options)
             return self._load(None, command, names, control, engine, memory_limit, jobs and int(jobs))
 
         schedule = Schedule(seconds_in(every), RunOptions(pushdown, full_refresh, allow_duplicates))
@@ -139,7 +137,7 @@ class Project:
         names = with_tags(names, several(tags))
         whole = ReplayRange(_text(start), _text(end), missing)
         options = RunOptions(pushdown, allow_duplicates=allow_duplicates)
-        command = partial(replay.replay, names=names, whole=whole, chunk=_text(chunk), options=options)
+        command = partial(commands.replay.replay, names=names, whole=whole, chunk=_text(chunk), options=options)
         return self._load("replay", command, names, Control(progress), engine, memory_limit)
 
     @public
@@ -150,7 +148,7 @@ class Project:
     @public
     def state(self, *names: str, tags: str | Sequence[str] | None = ()) -> States:
         names = with_tags(names, several(tags))
-        return self._do(lambda session: state.show(session, names), names)
+        return self._do(lambda session: commands.state.show(session, names), names)
 
     @public
     def set_state(self, name: str | None, watermark: object, *, tags: str | Sequence[str] | None = ()) -> States:
@@ -161,13 +159,13 @@ class Project:
             raise ProjectError(Code.USAGE, "'watermark' is not a value of a watermark column.", hint)
         values = {column: str(value) for column, value in given.items()}
         names = with_tags([name] if name else [], several(tags))
-        return self._do(lambda session: state.set_marks(session, names, values), names)
+        return self._do(lambda session: commands.state.set_marks(session, names, values), names)
 
     @public
     def reset_state(self, *names: str, tags: str | Sequence[str] | None = (), drop_slot: bool = False) -> States:
         """Forget the marks, and keep the rows. `drop_slot` also removes what `changes: log` made on the server."""
         names = with_tags(names, several(tags))
-        return self._do(lambda session: state.reset(session, names, drop_slot), names)
+        return self._do(lambda session: commands.state.reset(session, names, drop_slot), names)
 
     @public
     def verify(
@@ -175,7 +173,7 @@ class Project:
     ) -> Verification:
         """A difference is returned, not raised: see `ok`."""
         names = with_tags(names, several(tags))
-        return self._do(lambda session: verify.verify(session, names), names, Control(progress))
+        return self._do(lambda session: commands.verify.verify(session, names), names, Control(progress))
 
     @public
     def diff(
@@ -188,13 +186,15 @@ class Project:
     ) -> Differences:
         """Compare each sink with what its pipeline gives now. A difference or a failed sink is returned: see `ok`."""
         names = with_tags(names, several(tags))
-        return self._do(lambda session: diff.diff(session, names, repair), names, Control(progress), None, memory_limit)
+        return self._do(
+            lambda session: commands.diff.diff(session, names, repair), names, Control(progress), None, memory_limit
+        )
 
     @public
     def preview(self, name: str, rows: int = 20, *, pushdown: bool = True) -> Preview:
         if not 0 <= rows <= _MOST_ROWS:
             raise ProjectError(Code.USAGE, f"'rows' must be from 0 to {_MOST_ROWS}.", "Give a number such as 20.")
-        return self._do(lambda session: preview.preview(session, name, int(rows), pushdown), [name])
+        return self._do(lambda session: commands.preview.preview(session, name, int(rows), pushdown), [name])
 
     @public
     def read(self, name: str, *, pushdown: bool = True) -> pa.RecordBatchReader:
@@ -202,7 +202,7 @@ class Project:
         with ExitStack() as stack:
             stack.enter_context(command_settings())
             session = stack.enter_context(Session(with_tables(self._declared, [name]).pipeline, Control()))
-            reader = stack.enter_context(preview.reading(session, name, None, pushdown, []))
+            reader = stack.enter_context(commands.preview.reading(session, name, None, pushdown, []))
             held = stack.pop_all()
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -222,11 +222,15 @@ class Project:
         """
         control = Control(None)
         with command_settings():
-            return control.run(partial(discovery.discover, self._declared, control, os.fspath(source), pattern, write))
+            return control.run(
+                partial(commands.discover.discover, self._declared, control, os.fspath(source), pattern, write)
+            )
 
     @public
     def convert(self, name: str, to: Literal["sql", "yaml"]) -> str:
         """A source joint, written in the form `to`."""
+        from headrace.spec.joints.convert import convert
+
         with command_settings(), Session(with_tables(self._declared, [name]).pipeline, Control()) as session:
             joints = [session.pipeline.joints[found] for found in session.targets.named([name])]
             if not joints:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from collections import Counter
@@ -61,23 +60,17 @@ class CommandCall:
     _loaded: headrace.Project | None = None
 
     def load(self) -> headrace.Project:
-        from headrace.cli.loading import load, prepare_for_project
+        from headrace.cli.loading import load_project
 
-        pipeline = load(self.project, self.profile, self.vars)
-        prepare_for_project(pipeline, self.engine)
-        return self._using(headrace.Project(pipeline))
+        self._loaded = load_project(self.project, self.profile, self.vars, self.engine)
+        return self._loaded
 
-    def copying(self, function: Literal["copy", "mirror"], arguments: dict[str, Any]) -> headrace.Project:
+    def copying(self, kind: Literal["copy", "mirror"], arguments: dict[str, Any]) -> headrace.Project:
         """Return the project of `headrace.copy` or `headrace.mirror`."""
-        from headrace.cli.loading import prepare_for_copy
+        from headrace.cli.loading import load_copy
 
-        prepare_for_copy(self.engine)
-        return self._using(getattr(headrace, function)(**arguments, vars=self.vars, root=self.project))
-
-    def _using(self, project: headrace.Project) -> headrace.Project:
-        self._loaded = project
-        start_collecting()
-        return project
+        self._loaded = load_copy(kind, arguments | {"vars": self.vars, "root": self.project}, self.engine)
+        return self._loaded
 
     def finish(self, result: Result) -> Result:
         """Write the page that --html asks for, whatever the result is."""
@@ -97,13 +90,6 @@ class CommandCall:
             problem = problem.as_error() if isinstance(result, Explanation | Runs) else problem
             return replace(result, diagnostics=(*result.diagnostics, problem))
         return result
-
-
-def start_collecting() -> None:
-    """Turn the garbage collector on, which the command line leaves off while it imports."""
-    if not gc.isenabled():
-        gc.freeze()
-        gc.enable()
 
 
 class _Command(click.Command):

@@ -9,7 +9,7 @@ from click import Argument, Choice, IntRange, Option
 from click.shell_completion import get_completion_class
 
 import headrace
-from headrace.cli.calls import PATH, CommandCall, command, start_collecting
+from headrace.cli.calls import PATH, CommandCall, command
 from headrace.cli.flags import (
     FOLLOWING,
     FULL_REFRESH,
@@ -26,6 +26,7 @@ from headrace.cli.flags import (
     take_arguments,
 )
 from headrace.cli.following import run_or_follow
+from headrace.cli.process import start_collecting
 from headrace.cli.progress import showing_progress
 from headrace.cli.starter import write_starter
 from headrace.errors import Code, ProjectError

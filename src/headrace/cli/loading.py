@@ -1,58 +1,72 @@
-"""Loads a project for the command line, and hides NumPy and pandas if only Headrace's own code will run.
+"""Loads the project of a command, and meanwhile gets the process ready for it.
 
-PyArrow imports both where they are installed, which takes nearly as long as a short run. It looks for NumPy only once,
-as it is imported. So nothing here may import it.
+Nothing that is imported here may import PyArrow, which must come after `process.claim`.
 """
 
-import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Literal
 
+import headrace
 from headrace.arguments import public
-from headrace.connectors import runs_foreign_code
+from headrace.cli import process
+from headrace.connectors import connector_class, runs_foreign_code
 from headrace.errors import Diagnostics, ProjectError
 from headrace.host import command_settings
 from headrace.run.engines import LOCAL, choose_engine
 from headrace.spec import load_pipeline
-from headrace.spec.model import Pipeline, PythonJoint
+from headrace.spec.model import Pipeline, PythonJoint, SourceJoint
+from headrace.sql.database import start_ahead
+
+
+def load_project(path: Path, profile: str | None, vars: Mapping[str, str], engine: str | None) -> "headrace.Project":
+    """Return what `headrace.load` does."""
+    if process.is_fresh():
+        start_ahead()
+    pipeline = load(path, profile, vars)
+    if _is_self_contained(pipeline, engine):
+        process.claim()
+    return _ready(headrace.Project(pipeline))
+
+
+def load_copy(kind: Literal["copy", "mirror"], arguments: Mapping[str, Any], engine: str | None) -> "headrace.Project":
+    """Return what `headrace.copy` or `headrace.mirror` does."""
+    if process.is_fresh():
+        start_ahead()
+    if engine in (None, LOCAL):
+        process.claim()
+    return _ready(getattr(headrace, kind)(**arguments))
 
 
 @public
 def load(path: Path, profile: str | None, vars: Mapping[str, object]) -> Pipeline:
-    """Return the pipeline of the project that `headrace.load` gives."""
+    """Return a project's pipeline. The arguments are checked as those of `headrace.load` are."""
     with command_settings():
         return load_pipeline(path, profile, vars)
 
 
-def prepare_for_project(pipeline: Pipeline, engine: str | None) -> None:
-    """Hide both, unless the project has Python of its own, a connector from another package, or Spark."""
+def _is_self_contained(pipeline: Pipeline, engine: str | None) -> bool:
+    """Whether a command runs no Python of the user's, no connector from another package, and no Spark."""
     if any(isinstance(joint, PythonJoint) for joint in pipeline.joints.values()):
-        return
+        return False
     if any(runs_foreign_code(catalog.type) for catalog in pipeline.catalogs.values()):
-        return
+        return False
     try:
-        chosen = choose_engine(pipeline, engine, Diagnostics())
+        return choose_engine(pipeline, engine, Diagnostics()).type == LOCAL
     except ProjectError:
-        return  # The command reports it.
-    if chosen.type == LOCAL:
-        _hide()
+        return False  # The command reports it.
 
 
-def prepare_for_copy(engine: str | None) -> None:
-    """Hide both, unless the copy runs on Spark."""
-    if engine in (None, LOCAL):
-        _hide()
-
-
-def _hide() -> None:
-    # A program that has PyArrow already is a host, whose own code may go on to use them.
-    if "pyarrow" not in sys.modules:
-        sys.meta_path.insert(0, _WithoutFrames())
-
-
-class _WithoutFrames:
-    """An import hook by which NumPy and pandas are not installed."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name in ("numpy", "pandas"):
-            raise ModuleNotFoundError(f"No module named '{name}'", name=name)
+def _ready(project: "headrace.Project") -> "headrace.Project":
+    """Start what the command will need. Connectors are imported before the collector runs, which would slow that."""
+    joints = project.pipeline.joints.values()
+    if process.is_claimed() and any(isinstance(joint, SourceJoint) and joint.watermark for joint in joints):
+        start_ahead()  # A ledger is kept in a database of its own.
+    for catalog in project.pipeline.catalogs.values():
+        if not runs_foreign_code(catalog.type):
+            # The command reports a missing extra.
+            with suppress(ProjectError):
+                connector_class(catalog.type)
+    process.start_collecting()
+    return project

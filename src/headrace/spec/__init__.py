@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from headrace.errors import Code, ProjectError
-from headrace.spec.dataflows import load_dataflow_file
 from headrace.spec.joints import load_joint_project
 from headrace.spec.joints.layout import MANIFESTS
 from headrace.spec.joints.profiles import chosen_profile
@@ -32,6 +31,8 @@ def load_pipeline(path: Path, profile: str | None = None, given: Mapping[str, ob
     elif profile not in (None, "default"):
         raise ProjectError(Code.USAGE, "A dataflow file has no profiles.", "Leave --profile out.")
     else:
+        from headrace.spec.dataflows import load_dataflow_file
+
         pipeline = load_dataflow_file(path.absolute(), given)
     flags = [] if path == Path() else ["-p", str(path)]
     if profile:

@@ -1,16 +1,19 @@
 """Reads project files: text, and YAML 1.2 or JSON as plain values that remember their lines."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from typing import TYPE_CHECKING, Any
 
 from headrace.errors import Code, Place, ProjectError
+
+if TYPE_CHECKING:
+    from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+
+    Node = MappingNode | ScalarNode | SequenceNode
 
 MAX_BYTES = 8_000_000
 MAX_VALUES = 1_000_000
@@ -41,7 +44,7 @@ class Entries(dict[str, Any]):
         if spelling is not None:
             self.spellings[key] = spelling
 
-    def without(self, *keys: str) -> "Entries":
+    def without(self, *keys: str) -> Entries:
         rest = Entries(self.place)
         for key in self:
             if key not in keys:
@@ -103,6 +106,10 @@ def listed(names: str | Iterable[str] | None) -> tuple[str, ...]:
 
 def parse_yaml(text: str, place: Place) -> Any:
     """Parse YAML or JSON. `place` is that of the text's first line."""
+    # A copy has no file to parse.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
     loader = YAML(typ="safe", pure=True)
     loader.max_depth = MAX_DEPTH
     try:
@@ -127,12 +134,12 @@ def parse_yaml(text: str, place: Place) -> Any:
 
 def _expanded_size(node: Node, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
     """Count values and characters with aliases expanded. Each node is measured once."""
-    if isinstance(node, ScalarNode):
+    if node.id == "scalar":
         return 1, len(node.value)
     if id(node) not in known:
         # A node that is met again before it is measured holds itself.
         known[id(node)] = MAX_VALUES, 0
-        children = (part for pair in node.value for part in pair) if isinstance(node, MappingNode) else node.value
+        children = (part for pair in node.value for part in pair) if node.id == "mapping" else node.value
         sizes = [_expanded_size(child, known) for child in children]
         known[id(node)] = min(1 + sum(size[0] for size in sizes), MAX_VALUES + 1), sum(size[1] for size in sizes)
     return known[id(node)]
@@ -143,7 +150,7 @@ class _Builder:
         self.origin = origin
 
     def place(self, node: Node) -> Place:
-        is_block = isinstance(node, ScalarNode) and node.style in ("|", ">")
+        is_block = getattr(node, "style", None) in ("|", ">")
         return self.origin.down(node.start_mark.line + 1 if is_block else node.start_mark.line)
 
     def value(self, node: Node, depth: int) -> Any:
@@ -152,9 +159,9 @@ class _Builder:
         if not str(node.tag).startswith(_CORE) or "python/" in str(node.tag):
             hint = "Put the value in quotes."
             raise ProjectError(Code.BAD_SYNTAX, "A value starts with '!', as a YAML tag does.", hint, self.place(node))
-        if isinstance(node, MappingNode):
+        if node.id == "mapping":
             return self._mapping(node, depth)
-        if isinstance(node, SequenceNode):
+        if node.id == "sequence":
             items = Items()
             for child in node.value:
                 items.append(self.value(child, depth + 1))
@@ -163,7 +170,7 @@ class _Builder:
             return items
         return _scalar(node)
 
-    def _mapping(self, node: MappingNode, depth: int) -> Entries:
+    def _mapping(self, node: Node, depth: int) -> Entries:
         entries, merged = Entries(self.place(node)), []
         for key, child in node.value:
             name, value = _spelling(key), self.value(child, depth + 1)
@@ -176,7 +183,7 @@ class _Builder:
                     Code.DUPLICATE_NAME, f"The key '{name}' is there twice.", "Keep one.", self.place(key)
                 )
             else:
-                place = self.place(child if isinstance(child, ScalarNode) and child.value else key)
+                place = self.place(child if child.id == "scalar" and child.value else key)
                 entries.put(name, value, place, _spelling(child))
                 if str(child.tag) == f"{_CORE}timestamp":
                     entries.times.add(name)
@@ -189,7 +196,7 @@ class _Builder:
 
 
 def _spelling(node: Node) -> str | None:
-    if not isinstance(node, ScalarNode):
+    if node.id != "scalar":
         return None
     # JSON writes an emoji as two escapes, which YAML leaves unpaired.
     return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -31,6 +32,7 @@ _FOR_FILES: dict[str, str | bool | int | float | list[str]] = {
 
 _STARTED: dict[tuple[int, object, int | None, bool, bool], duckdb.DuckDBPyConnection] = {}
 _FOLDERS: dict[int, tempfile.TemporaryDirectory[str]] = {}
+_AHEAD: dict[int, list[Future[duckdb.DuckDBPyConnection]]] = {}
 
 
 def cursor() -> duckdb.DuckDBPyConnection:
@@ -50,6 +52,13 @@ def started(
     key = (os.getpid(), memory_limit, threads, only_prunes, opens_files)
     # Threads that come at once may each start one. All get the first.
     return _STARTED.get(key) or _STARTED.setdefault(key, _start(*key[1:]))
+
+
+def start_ahead() -> None:
+    """Have a thread start a database for a later call of `started`. DuckDB does that without the GIL."""
+    pool = ThreadPoolExecutor(1, "headrace-start")
+    _AHEAD.setdefault(os.getpid(), []).append(pool.submit(duckdb.connect, config=SETTINGS))
+    pool.shutdown(wait=False)
 
 
 def renew() -> None:
@@ -72,7 +81,7 @@ def temporary_folder() -> Path:
 def _start(
     memory_limit: object, threads: int | None, only_prunes: bool, opens_files: bool
 ) -> duckdb.DuckDBPyConnection:
-    root = duckdb.connect(config=SETTINGS | _FOR_FILES if opens_files else SETTINGS)
+    root = duckdb.connect(config=SETTINGS | _FOR_FILES) if opens_files else _new_database()
     spill = temporary_folder() / f"spill-{os.urandom(8).hex()}"
     now = "CAST(getvariable('__now') AS TIMESTAMPTZ)"
     statements = [
@@ -93,3 +102,11 @@ def _start(
         statements.append(f"SET disabled_optimizers = {quote_text(others.fetchall()[0][0])}")
     root.execute("; ".join(statements))
     return root
+
+
+def _new_database() -> duckdb.DuckDBPyConnection:
+    try:
+        ahead = _AHEAD[os.getpid()].pop(0)
+    except LookupError:
+        return duckdb.connect(config=SETTINGS)
+    return ahead.result()

@@ -20,7 +20,6 @@ from headrace.run.results import RunReport
 from headrace.run.scheduler import Task
 from headrace.run.schema_inference import expect_windows, unneeded_sources
 from headrace.run.session import Session
-from headrace.run.unchanged_mirrors import unchanged_jobs
 from headrace.run.workspace import Workspace
 
 
@@ -57,7 +56,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     logs = Logs(session, project, options, jobs)
     with logs.loading(), one_instant(session, project, jobs, logs.sources) as warnings:
         logs.read()
-        unchanged = unchanged_jobs(session, project, options, jobs)
+        unchanged = _unchanged(session, project, options, jobs)
         for job in jobs:
             if job.number in unchanged:
                 tasks.append(Task(partial(_done, unchanged[job.number])))
@@ -98,6 +97,17 @@ def load(
             work.finish()
             return work
         project, job = replace(wider, assumed=frozenset()), replace(job, writers=frozenset())
+
+
+def _unchanged(
+    session: Session, project: CompiledProject, options: RunOptions, jobs: Sequence[Job]
+) -> dict[int, Workspace]:
+    """Return the outcomes of the mirrors that need no job. A run with no mirror imports none of their code."""
+    if not any(sink.mirror for sink in project.sinks.values()):
+        return {}
+    from headrace.run.unchanged_mirrors import unchanged_jobs
+
+    return unchanged_jobs(session, project, options, jobs)
 
 
 def _done(outcome: Workspace, _: list[Workspace]) -> Workspace:

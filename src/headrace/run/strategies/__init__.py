@@ -1,23 +1,27 @@
 """The ways to find the rows that a sink lacks. To add one, write a `Strategy` in a file here, and list it below."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from pkgutil import resolve_name
+from typing import cast
 
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import SinkPlan
 from headrace.run.options import RunOptions
-from headrace.run.strategies.full import FullStrategy
-from headrace.run.strategies.mirror import MirrorStrategy
 from headrace.run.strategies.protocol import Strategy
-from headrace.run.strategies.replay import ReplayStrategy
-from headrace.run.strategies.watermark import WatermarkStrategy
 from headrace.run.workspace import Workspace
 
-STRATEGIES: list[type[Strategy]] = [MirrorStrategy, ReplayStrategy, WatermarkStrategy, FullStrategy]
-"""The first that accepts a sink loads it."""
+STRATEGIES: dict[str, Callable[[SinkPlan, RunOptions], bool]] = {
+    "headrace.run.strategies.mirror:MirrorStrategy": lambda sink, options: sink.mirror is not None,
+    "headrace.run.strategies.replay:ReplayStrategy": lambda sink, options: options.replay is not None,
+    "headrace.run.strategies.watermark:WatermarkStrategy": lambda sink, options: bool(sink.increments),
+    "headrace.run.strategies.full:FullStrategy": lambda sink, options: True,
+}
+"""Each strategy, and which sinks it accepts. The first that accepts a sink is imported, and loads it."""
 
 
 def strategy_for(sink: SinkPlan, options: RunOptions) -> type[Strategy]:
-    return next(strategy for strategy in STRATEGIES if strategy.accepts(sink, options))
+    name = next(name for name, accepts in STRATEGIES.items() if accepts(sink, options))
+    return cast("type[Strategy]", resolve_name(name))
 
 
 def share_out_reads(

@@ -1,13 +1,7 @@
 """The strategy that reads every row in each run."""
 
-from headrace.plan.sinks import SinkPlan
-from headrace.run.options import RunOptions
 from headrace.run.strategies.protocol import Strategy
 
 
 class FullStrategy(Strategy):
     """Loads a sink that keeps no state. Its write mode says what becomes of the rows that are there."""
-
-    @staticmethod
-    def accepts(sink: SinkPlan, options: RunOptions) -> bool:
-        return True

@@ -9,7 +9,6 @@ from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.filters import FALSE, TRUE, Filter, any_of
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
-from headrace.plan.sinks import SinkPlan
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution
@@ -20,7 +19,6 @@ from headrace.run.mirrors.method import Comparing, Method, choose_method, instea
 from headrace.run.mirrors.ranges import RangeComparer
 from headrace.run.mirrors.table import MirrorTable, table_schema
 from headrace.run.numbered_rows import NumberedRows, RowFilter
-from headrace.run.options import RunOptions
 from headrace.run.residual_filter import passing_rows
 from headrace.run.strategies.protocol import NextState, Strategy
 from headrace.run.stream import Rows
@@ -38,10 +36,6 @@ class MirrorStrategy(Strategy):
         self._read_whole: Collection[str] = ()
         self._readers: dict[str, Callable[[Filter], Rows]] = {}
         """By source, what gives its rows that pass a filter on its keys."""
-
-    @staticmethod
-    def accepts(sink: SinkPlan, options: RunOptions) -> bool:
-        return sink.mirror is not None
 
     def resume(self, sink: OpenSink) -> ScanRequirements:
         plan, method = self.project.sinks[sink.name].mirror, choose_method(self.work, self.project, sink.name)

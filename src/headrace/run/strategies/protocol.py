@@ -1,6 +1,5 @@
 """What a job asks of a strategy."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import field
 
@@ -9,12 +8,11 @@ from headrace.contract import Outcome
 from headrace.errors import Diagnostic
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
-from headrace.plan.sinks import REPLACING, SinkPlan
+from headrace.plan.sinks import REPLACING
 from headrace.run.checkpoints import StateChange
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution
-from headrace.run.options import RunOptions
 from headrace.run.stream import Rows
 from headrace.run.workspace import Workspace
 from headrace.run.write_modes import one_row_a_key
@@ -38,7 +36,7 @@ class NextState:
     """Whether the rows are to be committed at once, as `next_part` has more."""
 
 
-class Strategy(ABC):
+class Strategy:
     """A way to find the rows that a sink lacks. One instance serves all such sinks of a job.
 
     The methods are in the order in which the job's steps call them. The defaults read everything and keep no state.
@@ -53,11 +51,6 @@ class Strategy(ABC):
     def __init__(self, work: Workspace, project: CompiledProject) -> None:
         self.work = work
         self.project = project
-
-    @staticmethod
-    @abstractmethod
-    def accepts(sink: SinkPlan, options: RunOptions) -> bool:
-        """Whether this strategy loads the sink."""
 
     def resume(self, sink: OpenSink) -> ScanRequirements:
         """Plan: take up the sink's stored state. Returns conditions on its rows, which are pushed down as filters."""

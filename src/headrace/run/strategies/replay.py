@@ -7,11 +7,10 @@ from msgspec import structs
 
 from headrace.errors import Diagnostic
 from headrace.filters import FALSE, Filter
-from headrace.plan.sinks import SinkPlan
 from headrace.run.checkpoints import StateChange
 from headrace.run.delivery import OpenSink
 from headrace.run.numbered_rows import NumberedRows, RowFilter
-from headrace.run.options import ReplayRange, RunOptions
+from headrace.run.options import ReplayRange
 from headrace.run.strategies.protocol import NextState
 from headrace.run.strategies.watermark import WatermarkStrategy
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
@@ -26,10 +25,6 @@ from headrace.state.marks import Mark
 
 class ReplayStrategy(WatermarkStrategy):
     """Loads as a run by watermark does, with cursors that cover a given range and leave the mark alone."""
-
-    @staticmethod
-    def accepts(sink: SinkPlan, options: RunOptions) -> bool:
-        return options.replay is not None
 
     def cursor(self, sink: OpenSink, position: Position) -> WatermarkCursor:
         assert sink.options.replay is not None

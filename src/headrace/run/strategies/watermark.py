@@ -10,12 +10,11 @@ from headrace.filters import FALSE, Compare
 from headrace.filters.duckdb_sql import literals
 from headrace.plan.requirements import PushedPredicate, ScanRequirements
 from headrace.plan.scans import IncrementalScan
-from headrace.plan.sinks import REPLACING, SinkPlan
+from headrace.plan.sinks import REPLACING
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import OpenSink
 from headrace.run.execution import Execution
 from headrace.run.numbered_rows import NumberedRows, RowFilter
-from headrace.run.options import RunOptions
 from headrace.run.results import marks_of
 from headrace.run.strategies.protocol import NextState, Strategy
 from headrace.run.stream import Rows
@@ -43,10 +42,6 @@ class WatermarkStrategy(Strategy):
         self._read_whole: Collection[str] = ()
         self._readers: dict[str, IncrementalReader] = {}
         self._advances: dict[WatermarkCursor, Advance] = {}
-
-    @staticmethod
-    def accepts(sink: SinkPlan, options: RunOptions) -> bool:
-        return bool(sink.increments)
 
     def resume(self, sink: OpenSink) -> ScanRequirements:
         positions = find_positions(self.work.session, self.project, sink.name, sink.store)
