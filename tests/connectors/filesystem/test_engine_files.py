@@ -112,13 +112,19 @@ def test_every_plain_type_in_each_style(tmp_path, both_ways, options):
         (pa.array([[1]]), {}),
         (pa.array([1]), {"compression": "lz4"}),
         (pa.array([1]), {"write_page_checksum": True}),
-        (pa.array([os.urandom(9 << 20)]), {}),
     ],
     ids=lambda case: str(getattr(case, "type", case)),
 )
 def test_other_columns_are_streamed(tmp_path, both_ways, values, options):
     save(tmp_path, "t.parquet", {"v": values}, **options)
     assert both_ways()[1] == []
+
+
+def test_large_row_groups_are_streamed(tmp_path, engine_files):
+    save(tmp_path, "t.parquet", {f"c{number}": pa.nulls(1_000_000, pa.string()) for number in range(5)})
+    counts = ", ".join(f"count(c{number}) AS c{number}" for number in range(5))
+    assert outcome(tmp_path, "direct", then=f"SELECT {counts} FROM t")[1] == ["[0]"] * 5
+    assert engine_files == ["write"]
 
 
 def test_a_column_that_is_not_read_may_have_any_type(tmp_path, both_ways):

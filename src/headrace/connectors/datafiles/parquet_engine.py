@@ -24,8 +24,8 @@ _ENCODINGS = {
     *("DELTA_BINARY_PACKED", "DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"),
 }
 _DUCKDBS_NAMES = {"file_index", "file_row_number"}
-_WIDEST_ROW = 4096
-"""In bytes. DuckDB holds thousands of rows at a time, however wide they are."""
+_LARGEST_GROUP = 64 << 20
+"""In bytes, once decoded. To keep rows in order, each thread of DuckDB holds a whole row group."""
 _HAS_CHECKSUM = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
 """The start of a page header in Thrift's compact form, whose fourth integer is the optional checksum."""
 
@@ -48,14 +48,14 @@ def is_read_alike(contents: ParquetContents, columns: pa.Schema) -> bool:
     footer, leaves = contents.footer, contents.leaves_of(columns)
     if not all(_is_plain(footer.schema.column(leaf), kind) for leaf, kind in zip(leaves, columns.types, strict=True)):
         return False
-    first = None
+    first, width = None, sum(kind.bit_width // 8 if pa.types.is_primitive(kind) else 16 for kind in columns.types)
     for group in map(footer.row_group, range(footer.num_row_groups)):
         if not group.num_rows:
             continue
         chunks = [group.column(leaf) for leaf in leaves]
         if not all(chunk.compression in _CODECS and _ENCODINGS.issuperset(chunk.encodings) for chunk in chunks):
             return False
-        if sum(chunk.total_uncompressed_size for chunk in chunks) > _WIDEST_ROW * max(group.num_rows, 2048):
+        if sum(chunk.total_uncompressed_size for chunk in chunks) + width * group.num_rows > _LARGEST_GROUP:
             return False
         first = first or chunks[0]
     if first is None:
