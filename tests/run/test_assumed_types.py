@@ -1,4 +1,4 @@
-"""A run that reads CSV once, under the types of a sample, ends as one that takes the types of all values first."""
+"""A run that reads text once, under the types of a sample, ends as one that takes the types of all values first."""
 
 import math
 import shutil
@@ -13,6 +13,7 @@ from headrace.connectors.filesystem import source
 from headrace.connectors.filesystem.csv import blocks, examination
 from headrace.errors import Code
 from headrace.run import job
+from tests.support import awkward_json
 
 USUAL = {
     "integer": lambda random: str(random.randint(-99, 999)),
@@ -137,6 +138,19 @@ def test_one_pass_gives_the_rows_types_warnings_and_errors_of_two(project, monke
     compare(project, monkeypatch)
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_so_does_one_pass_over_json(project, monkeypatch, seed):
+    random = Random(seed)
+    kinds = random.choices(list(awkward_json.USUAL), k=2)
+    (project.root / "in" / "t").mkdir(parents=True)
+    for number in range(random.choice([1, 1, 2, 3])):
+        (project.root / "in" / "t" / f"{number}.json").write_bytes(awkward_json.awkward_json(random, kinds).encode())
+    project.catalog(files={"type": "filesystem", "path": "in"})
+    project.source("t", "files", options=random.choice([*OPTIONS[:7], {"types": {"a": "DOUBLE"}}]))
+    project.sink("copied", **random.choice([*SINKS[:-1], {"sql": "SELECT * FROM t WHERE __file_name = '1.json'"}]))
+    compare(project, monkeypatch)
+
+
 def numbers(project, late: str, name: str = "t") -> None:
     project.write(
         f"in/{name}.csv", "id,v\n" + "".join(f"{number},{number}\n" for number in range(999)) + f"999,{late}\n"
@@ -161,6 +175,18 @@ def test_a_file_is_passed_over_once(project, monkeypatch):
     monkeypatch.setattr(blocks.TextFile, "_raw", lambda text: (sizes.append(len(b)) or b for b in raw(text)))
     project.load().run()
     assert sum(sizes) < 1.5 * (project.root / "in" / "t.csv").stat().st_size
+
+
+def test_json_files_are_passed_over_once(project, monkeypatch, starts):
+    for name in "ab":
+        project.write(f"in/t/{name}.jsonl", '{"id": 1, "at": "2024-01-31"}\n' * 500)
+    project.catalog(files={"type": "filesystem", "path": "in"})
+    project.source("t", "files")
+    project.sink("copied", "t")
+    sizes, raw = [], blocks.TextFile._raw
+    monkeypatch.setattr(blocks.TextFile, "_raw", lambda text: (sizes.append(len(b)) or b for b in raw(text)))
+    [scan] = project.load().run().scans
+    assert (sum(sizes) < 1.2 * scan.bytes_total, scan.rows_total, len(starts)) == (True, 1000, 1)
 
 
 def test_sql_that_only_all_values_refuse_is_a_mistake_in_the_project(project, monkeypatch):

@@ -32,8 +32,13 @@ def with_variant(field: pa.Field, variant: str) -> pa.Field:
     return field.with_metadata({**(field.metadata or {}), _VARIANT: variant.encode()})
 
 
+def variant_of(field: pa.Field) -> bytes | None:
+    noted: bytes | None = (field.metadata or {}).get(_VARIANT)
+    return noted
+
+
 def lineage(schema: pa.Schema, name: str) -> tuple[object, ...]:
     """What changes when a column is given another type, or is dropped and added again."""
     field = schema.field(name)
     noted = field.metadata or {}
-    return field.type, noted.get(_NATIVE_TYPE), noted.get(_VARIANT), schema.get_field_index(name)
+    return field.type, noted.get(_NATIVE_TYPE), variant_of(field), schema.get_field_index(name)

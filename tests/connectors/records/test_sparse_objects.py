@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from headrace.connectors.records.pieces import UntypedRows
+from headrace.connectors.rest_api.rows import JsonRows
 from tests.connectors.filesystem.support import put, read
 
 
@@ -14,16 +15,17 @@ def tree(chance, keys, levels):
     return {f"k{n}": tree(chance, keys, levels - 1) for n in chance.sample(range(150), keys)} if levels else 1
 
 
-@pytest.fixture(params=["file", "pages"])
+@pytest.fixture(params=["file", "pages", "dicts"])
 def typed(request, tmp_path):
     def of_file(rows):
         put(tmp_path, "t.jsonl", "\n".join(map(json.dumps, rows)))
         return read(tmp_path, "t.jsonl").table
 
     def of_pages(rows):
-        kept = UntypedRows(iso_dates=True)
+        kept = JsonRows() if request.param == "pages" else UntypedRows()
         for start in range(0, len(rows), 500):
-            kept.add(rows[start : start + 500])
+            page = rows[start : start + 500]
+            kept.add(pa.array(map(json.dumps, page)) if request.param == "pages" else page)
         return kept.reader().read_all()
 
     return of_file if request.param == "file" else of_pages

@@ -1,4 +1,4 @@
-"""Decoded JSON and Python values become Arrow with every digit."""
+"""An API's JSON and Python values become Arrow with every digit."""
 
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -9,17 +9,28 @@ import pyarrow as pa
 import pytest
 
 from headrace.connectors.records.pieces import to_batch
-from headrace.connectors.records.values import RecordInference, decode_json
+from headrace.connectors.records.values import RecordInference
+from headrace.connectors.rest_api.documents import cells_at
+from headrace.connectors.rest_api.rows import JsonRows
 from headrace.errors import RunError
 
 
-def column(values, *, iso_dates=False):
+def column(values):
     """Each value arrives in a batch of its own, so that every one after the first is late."""
-    inference = RecordInference(iso_dates=iso_dates)
+    inference = RecordInference()
     rows = [{"v": value} for value in values]
     for row in rows:
         inference.add([row])
     return to_batch(rows, inference.schema())["v"]
+
+
+def json_column(document):
+    """As `column`, for the items of a JSON list that an API gives."""
+    kept = JsonRows()
+    for cell in cells_at(document, None).to_pylist():
+        kept.add(pa.array([f'{{"v": {cell}}}']))
+        kept.schema()
+    return kept.reader().read_all()["v"]
 
 
 @pytest.mark.parametrize(
@@ -31,8 +42,8 @@ def column(values, *, iso_dates=False):
         ("[0.1, 1234567890123456.78]", pa.decimal128(38, 2), [Decimal("0.1"), Decimal("1234567890123456.78")]),
         ("[9007199254740993, 0.5]", pa.decimal128(38, 1), [9007199254740993, Decimal("0.5")]),
         (f"[1, {'9' * 40}]", pa.string(), ["1", "9" * 40]),
-        ("[1e999]", pa.string(), ["1E+999"]),
-        ('[7, "007", true, {"a": [1.5]}]', pa.string(), ["7", "007", "true", '{"a":[1.5]}']),
+        ("[1e999]", pa.string(), ["1e999"]),
+        ('[7, "007", true, {"a": [1.5]}]', pa.string(), ["7", "007", "true", '{"a": [1.5]}']),
         ("[null]", pa.null(), [None]),
         ('["2025-01-31"]', pa.date32(), [date(2025, 1, 31)]),
         ('["2025-01-31", "2025-13-45"]', pa.string(), ["2025-01-31", "2025-13-45"]),
@@ -43,17 +54,17 @@ def column(values, *, iso_dates=False):
             pa.struct([("a", pa.int64()), ("b", pa.string())]),
             [{"a": 1, "b": None}, None, {"a": None, "b": "x"}],
         ),
-        ('[{"a": 1}, {"A": 2}]', pa.string(), ['{"a":1}', '{"A":2}']),
+        ('[{"a": 1}, {"A": 2}]', pa.string(), ['{"a": 1}', '{"A": 2}']),
         ("[{}]", pa.string(), ["{}"]),
     ],
 )
 def test_json(document, kind, expected):
-    found = column(decode_json(document), iso_dates=True)
+    found = json_column(document)
     assert (found.type, found.to_pylist()) == (kind, expected)
 
 
 def test_nanoseconds_are_kept():
-    found = column(["1970-01-01T00:00:00Z", "1970-01-01T00:00:00.000000001Z"], iso_dates=True)
+    found = json_column('["1970-01-01T00:00:00Z", "1970-01-01T00:00:00.000000001Z"]')
     assert found.cast(pa.int64()).to_pylist() == [0, 1]
 
 

@@ -68,3 +68,24 @@ def test_an_empty_first_run_asks_for_a_schema(run):
     with pytest.raises(HeadraceError, match="gave no rows, so its columns are unknown"):
         run([])
     assert run([], schema={"id": "BIGINT"}).ok
+
+
+@pytest.mark.parametrize("on_sink", [False, True])
+@pytest.mark.parametrize(
+    "schemas", [({"id": "BIGINT", "v": "VARCHAR"}, None), (None, {"id": "BIGINT", "v": "VARCHAR"})]
+)
+def test_json_text_in_another_spelling_is_not_loaded_again(project, server, schemas, on_sink):
+    """A declared schema spells JSON without spaces, and leaves a checkpoint like that of an earlier release."""
+    rows = [{"id": 1, "v": "a"}, {"id": 2, "v": {"x": 1}}, {"id": 3, "v": "b"}]
+    for count, schema in enumerate(schemas, 2):
+        server.routes["/items"] = lambda _, count=count: rows[:count]
+        endpoint = {"path": "/items", "schema": schema}
+        project.catalog(api={"type": "rest_api", "base_url": server.url, "endpoints": {"items": endpoint}})
+        project.source("items", "api", **({} if on_sink else {"watermark_columns": ["id"]}))
+        project.sink(
+            "stored",
+            "items",
+            write_strategy={"mode": "incremental_append", "watermark_column": "id"} if on_sink else "append",
+        )
+        project.load().run()
+    assert sorted(project.output("stored")["id"].to_pylist()) == [1, 2, 3]

@@ -18,7 +18,7 @@ from headrace.connectors.filesystem.avro import inspect_avro
 from headrace.connectors.filesystem.csv.blocks import COMPRESSIONS
 from headrace.connectors.filesystem.csv.infer_schema import inspect_csv, settle_csv
 from headrace.connectors.filesystem.excel import inspect_excel
-from headrace.connectors.filesystem.json.reader import inspect_json
+from headrace.connectors.filesystem.json.reader import inspect_json, settle_json
 from headrace.connectors.filesystem.options import ReaderOptions
 
 
@@ -52,8 +52,16 @@ PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), inspect_parquet, write
 CSV = Format(
     "csv", (".csv", ".tsv"), inspect_csv, writers.csv_writer, writers.csv_type, is_text=True, settle=settle_csv
 )
-JSON = Format("json", (".json",), inspect_json, is_text=True)
-JSON_LINES = Format("jsonl", (".jsonl", ".ndjson"), inspect_json, writers.json_writer, writers.json_type, is_text=True)
+JSON = Format("json", (".json",), inspect_json, is_text=True, settle=settle_json)
+JSON_LINES = Format(
+    "jsonl",
+    (".jsonl", ".ndjson"),
+    inspect_json,
+    writers.json_writer,
+    writers.json_type,
+    is_text=True,
+    settle=settle_json,
+)
 AVRO = Format("avro", (".avro",), inspect_avro)
 EXCEL = Format("excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), inspect_excel)
 

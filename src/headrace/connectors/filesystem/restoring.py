@@ -1,17 +1,13 @@
 """Gives values their own types again, where a file format kept them as text."""
 
-from itertools import accumulate, chain
-
 import pyarrow as pa
 
 from headrace.connectors.datafiles.types import conform, convert_nested
-from headrace.connectors.filesystem.json.parsing import objects_of
-from headrace.connectors.filesystem.json.reader import typed_cells
-from headrace.connectors.filesystem.options import ReaderOptions, is_scalar
+from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.filesystem.writers import json_type
+from headrace.connectors.inference.json.cells import objects_of
+from headrace.connectors.inference.json.types import Notation, typed_cells
 from headrace.connectors.inference.values import cast_text, of_family, parse, spellings
-
-_PLAIN = ReaderOptions()
 
 
 def restored(values: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -35,14 +31,12 @@ def restored(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def from_json(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     """As `restored`, for values that are spelled as JSON."""
-    return restored(typed_cells(cells, json_type(kind), None, _PLAIN), kind)
+    return restored(typed_cells(cells, json_type(kind), None, Notation()), kind)
 
 
 def _maps(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     """Parse JSON objects. A key that is itself nested has DuckDB's text, and not JSON."""
-    objects = objects_of(texts)
-    offsets = pa.array(accumulate(map(len, objects.values), initial=0), pa.int32())
-    names = pa.array(chain.from_iterable(objects.values), pa.string())
+    offsets, names, cells = objects_of(texts).entries()
     keys = (cast_text if pa.types.is_nested(kind.key_type) else restored)(names, kind.key_type)
-    items = from_json(objects.members(), kind.item_type)
+    items = from_json(cells, kind.item_type)
     return pa.MapArray.from_arrays(offsets, keys, items, type=kind, mask=texts.is_null())

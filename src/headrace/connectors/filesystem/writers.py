@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from headrace.connectors.datafiles.types import as_text, is_number, map_type
-from headrace.connectors.filesystem.json.parsing import NOT_FINITE
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.inference.facts import joined
+from headrace.connectors.inference.json.cells import NOT_FINITE
 
 WriteRows = Callable[[pa.Table], None]
 

@@ -73,8 +73,6 @@ class SourceInfo:
 class FunctionSource(RecordSource):
     """A Python function as a source."""
 
-    iso_dates = False
-
     def __init__(self, function: Function, info: SourceInfo, options: FunctionOptions) -> None:
         super().__init__(f"The function {function.name}", options.schema, options.undeclared)
         self.location = f"function:{function.name}/{info.table}" if info.table else f"function:{function.name}"

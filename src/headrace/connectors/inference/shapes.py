@@ -17,7 +17,9 @@ from headrace.connectors.inference.values import Evidence
 from headrace.sql.quoting import fold
 
 MOST_COLUMNS = 10_000
+DAY_ORDERS = frozenset((DAY_FIRST.name, MONTH_FIRST.name))
 _FOUND = b"headrace.found"
+_MOST_KEYS = 1_000
 _MOST_LEVELS = 24
 _MOST_SPARSE_FIELDS = 1_000
 """A struct holds every field for every row. Past this many in a table, its sparse objects stay JSON."""
@@ -69,7 +71,7 @@ class Shape:
     @property
     def doubt(self) -> str | None:
         """A date that may start with the day or with the month, where no other settles that."""
-        if self.kind == Holds.MOMENT and self.dates and {DAY_FIRST.name, MONTH_FIRST.name} <= self.dates.facts.keys():
+        if self.kind == Holds.MOMENT and self.dates and self.dates.facts.keys() >= DAY_ORDERS:
             return self.dates.doubt[1] if self.dates.doubt else None
         return None
 
@@ -77,6 +79,11 @@ class Shape:
     def spelling(self) -> str | None:
         """The name of the spelling of its dates."""
         return next(iter(self.dates.facts), None) if self.dates and not self.doubt else None
+
+    def spellings(self) -> list[str | None]:
+        """Return the spelling of the dates here and in each place inside, with None where there are none."""
+        own = self.spelling if self.kind == Holds.MOMENT else None
+        return [own, *(name for inner in self.inside.values() for name in inner.spellings())]
 
     def type(self) -> pa.DataType:
         """Return the narrowest type that holds every value. With none but NULL, that is `pa.null()`."""
@@ -179,8 +186,8 @@ def _facts_of(kind: pa.DataType) -> Facts:
 class ShapeInference(ABC):
     """Finds the shapes of a table's columns in constant memory. A subclass reads one representation of values."""
 
-    most_keys: int
-    """An object with more is a dictionary, and stays JSON."""
+    most_keys = _MOST_KEYS
+    """An object with more is a dictionary, and stays JSON, unless an earlier run made it a struct."""
 
     def __init__(self, earlier: pa.Schema | None = None) -> None:
         self.columns: dict[str, Shape] = {}
@@ -202,7 +209,7 @@ class ShapeInference(ABC):
             if not opened:
                 return
             for shape, (counts, _) in opened:
-                shape.add_keys(counts, self.most_keys)
+                shape.add_keys(counts, _MOST_KEYS if isinstance(shape.earlier, pa.StructType) else self.most_keys)
                 if depth == _MOST_LEVELS:
                     shape.keep_json()
             sparse = [found for column in self.columns.values() for found in column.sparse_objects(self._rows)]

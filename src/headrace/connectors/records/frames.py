@@ -33,7 +33,6 @@ class FrameConnector:
 class FrameSource(RecordSource):
     """The rows of a frame as a source."""
 
-    iso_dates = False
     location = "frame"
     how_to_declare = "Give the column a type in the frame."
 
@@ -65,7 +64,7 @@ class FrameSource(RecordSource):
 
 def kept_rows(frame: Any) -> UntypedRows:
     """Read a frame into a temporary file. A second run would find a stream empty, and could empty its sink."""
-    kept = UntypedRows(iso_dates=False)
+    kept = UntypedRows()
     try:
         stream = stream_of(_prepared(frame))
         assert stream is not None

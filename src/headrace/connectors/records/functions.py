@@ -92,7 +92,7 @@ class Function:
 
     def rows(self, returned: object) -> pa.RecordBatchReader:
         """Return its result in types that hold every value. With no rows, there may be no columns either."""
-        kept = UntypedRows(iso_dates=False)
+        kept = UntypedRows()
         for piece in self.pieces(returned):
             kept.add(piece)
         return kept.reader()

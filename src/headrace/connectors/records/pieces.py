@@ -1,6 +1,7 @@
 """Rows as they arrive, a list of dicts or an Arrow batch at a time, and their way into one schema."""
 
 import pickle
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from itertools import accumulate, chain
@@ -17,11 +18,12 @@ from headrace.errors import Code, ProjectError, RunError
 from headrace.secrets import redact
 from headrace.spill import SpillFile, serialize
 
-RowPiece: TypeAlias = Rows | pa.RecordBatch
+RowPiece: TypeAlias = Rows | pa.RecordBatch | pa.Array
+"""The array holds the JSON text of each row."""
 
-_INFERRED_AT_ONCE = 1 << 20
-"""Bytes of dicts. A look at a column costs much the same for one row as for hundreds."""
-_DECLARE = "Give the column a type that holds it in the source's 'schema'; VARCHAR holds most values."
+INFERRED_AT_ONCE = 1 << 20
+"""Bytes of rows. A look at a column costs much the same for one row as for hundreds."""
+DECLARE = "Give the column a type that holds it in the source's 'schema'; VARCHAR holds most values."
 _MISFITS = (ValueError, OverflowError, RecursionError, pa.ArrowException)
 _NATIVE = {
     bool: pa.types.is_boolean,
@@ -53,28 +55,58 @@ def declared_schema(types: Mapping[str, str] | None) -> pa.Schema | None:
 def conformed(piece: RowPiece, schema: pa.Schema) -> pa.RecordBatch:
     """Return a piece in `schema`. A column that it lacks is NULL, and one that the schema lacks is left out."""
     if not isinstance(piece, pa.RecordBatch):
-        return to_batch(piece, schema, _DECLARE)
+        return to_batch(piece, schema, DECLARE)
     own = dict(zip(piece.schema.names, piece.columns, strict=True))
     try:
         columns = [conform(own.get(field.name, pa.nulls(len(piece))), field, "the rows") for field in schema]
     except RunError as error:
-        raise RunError(Code.BAD_VALUE, error.diagnostics[0].message, _DECLARE) from error
+        raise RunError(Code.BAD_VALUE, error.diagnostics[0].message, DECLARE) from error
     return pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(len(piece))
 
 
-class UntypedRows:
+class KeptRows(ABC):
     """Pieces that wait on disk until all of them have shown which types they need."""
 
-    def __init__(self, *, iso_dates: bool, earlier: pa.Schema | None = None) -> None:
+    def __init__(self) -> None:
         self.rows = 0
         self.firsts: list[int] = []
         """The number of each piece's first row."""
-        self._inference = RecordInference(iso_dates=iso_dates, earlier=earlier)
+        self._file = SpillFile(Code.READ_FAILED)
+
+    @abstractmethod
+    def add(self, piece: RowPiece) -> None: ...
+
+    @abstractmethod
+    def schema(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def batch(self, number: int, schema: pa.Schema) -> pa.RecordBatch: ...
+
+    def inferred(self) -> Mapping[str, bool]:
+        """As `Source.inferred`."""
+        return {}
+
+    def reader(self) -> pa.RecordBatchReader:
+        schema = self.schema()
+        return pa.RecordBatchReader.from_batches(schema, (self.batch(n, schema) for n in range(len(self._file))))
+
+    def _keep(self, block: bytes, rows: int) -> None:
+        if rows:
+            self._file.append(block)
+            self.firsts.append(self.rows)
+            self.rows += rows
+
+
+class UntypedRows(KeptRows):
+    """Kept dicts and batches."""
+
+    def __init__(self, earlier: pa.Schema | None = None) -> None:
+        super().__init__()
+        self._inference = RecordInference(earlier)
         self._unseen: list[Mapping[str, Any]] = []
         self._unseen_bytes = 0
         self._seen = pa.schema([])
         self._fields: list[pa.Field] = []
-        self._file = SpillFile(Code.READ_FAILED)
 
     def add(self, piece: RowPiece) -> None:
         if isinstance(piece, pa.RecordBatch):
@@ -86,12 +118,9 @@ class UntypedRows:
             block = pickle.dumps(list(piece))
             self._unseen += piece
             self._unseen_bytes += len(block)
-            if self._unseen_bytes > _INFERRED_AT_ONCE:
+            if self._unseen_bytes > INFERRED_AT_ONCE:
                 self._inferred()
-        if len(piece):
-            self._file.append(block)
-            self.firsts.append(self.rows)
-            self.rows += len(piece)
+        self._keep(block, len(piece))
 
     def schema(self) -> pa.Schema:
         inferred = (field.with_type(plain_type(field.type)) for field in self._inferred())
@@ -106,10 +135,6 @@ class UntypedRows:
         # Text is taken from the values themselves: by way of another type, it would lose its spelling.
         own = pa.schema(wanted[field.name] if wanted[field.name].type == pa.string() else field for field in found)
         return conformed(to_batch(piece, own), schema)
-
-    def reader(self) -> pa.RecordBatchReader:
-        schema = self.schema()
-        return pa.RecordBatchReader.from_batches(schema, (self.batch(n, schema) for n in range(len(self._file))))
 
     def _inferred(self) -> pa.Schema:
         if self._unseen:

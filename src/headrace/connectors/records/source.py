@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from headrace.classes import dataclass
 from headrace.connectors.inference.shapes import MOST_COLUMNS
-from headrace.connectors.records.pieces import RowPiece, UntypedRows, conformed, declared_schema
+from headrace.connectors.records.pieces import KeptRows, RowPiece, UntypedRows, conformed, declared_schema
 from headrace.contract import Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 from headrace.filters import Compare, Filter, In, columns_of
@@ -44,7 +44,7 @@ class Prefetched:
     """The rows that were read to find the schema, and the hint that they answer."""
 
     hint: Hint
-    kept: UntypedRows
+    kept: KeptRows
     fetch: Fetch
     schema: pa.Schema
 
@@ -53,8 +53,6 @@ class RecordSource(Source):
     """The base of sources that give dicts or batches, and may have to be read to know their types."""
 
     may_be_read_again = False
-    iso_dates: bool
-    """Whether text in the form of a date is one."""
     how_to_declare = "Declare its columns in 'schema', as NAME: TYPE."
 
     def __init__(self, label: str, types: Mapping[str, str] | None, undeclared: str) -> None:
@@ -77,8 +75,16 @@ class RecordSource(Source):
     @abstractmethod
     def text(self, hint: Hint) -> str: ...
 
-    def read_ahead(self, hint: Hint, fetch: Fetch) -> UntypedRows:
-        kept, next_check = UntypedRows(iso_dates=self.iso_dates, earlier=hint.earlier), 0
+    def new_rows(self, hint: Hint) -> KeptRows:
+        """Return a place to keep its pieces in."""
+        return UntypedRows(hint.earlier)
+
+    def conformed(self, piece: RowPiece, schema: pa.Schema) -> pa.RecordBatch:
+        """Convert a piece that was not read ahead."""
+        return conformed(piece, schema)
+
+    def read_ahead(self, hint: Hint, fetch: Fetch) -> KeptRows:
+        kept, next_check = self.new_rows(hint), 0
         with closing(self.pieces(hint, fetch)) as pieces:
             for piece in pieces:
                 kept.add(piece)
@@ -108,9 +114,7 @@ class RecordSource(Source):
         return self.columns
 
     def inferred(self) -> Mapping[str, bool]:
-        fields = self.ahead.kept.schema() if self.ahead and self.iso_dates else ()
-        exact = (pa.string(), pa.int64(), pa.date32(), pa.null())
-        return {found.name: True for found in fields if not (found.type in exact or pa.types.is_nested(found.type))}
+        return self.ahead.kept.inferred() if self.ahead else {}
 
     def keep_text(self, columns: Collection[str]) -> pa.Schema:
         assert self.ahead is not None
@@ -137,7 +141,7 @@ class RecordSource(Source):
         """The kept rows stay in this process, and travel in the splits."""
         return vars(self) | {"ahead": None, "_hint": Hint()}
 
-    def _completed(self, kept: UntypedRows, hint: Hint, fetch: Fetch) -> pa.Schema:
+    def _completed(self, kept: KeptRows, hint: Hint, fetch: Fetch) -> pa.Schema:
         """Return the rows' schema, with the known columns that a few rows, or none, may lack."""
         fields = list(kept.schema())
         is_partial = bool(hint.start or hint.end) or not kept.rows
@@ -204,7 +208,7 @@ def _listed(names: Sequence[str]) -> str:
 class _KeptSplits(Sequence[object]):
     """Splits that hold their rows, each loaded when it is asked for."""
 
-    kept: UntypedRows
+    kept: KeptRows
     schema: pa.Schema
     limit: int
 
@@ -251,10 +255,10 @@ class _RecordSnapshot(Snapshot):
                 for piece in pieces:
                     self._check()
                     piece = piece if left is None or left >= len(piece) else piece[:left]
-                    if len(seen) < MOST_COLUMNS:
+                    if self._source.declared is not None and len(seen) < MOST_COLUMNS:
                         seen.update(piece.schema.names if isinstance(piece, pa.RecordBatch) else set().union(*piece))
                     if len(piece):
-                        yield conformed(piece, schema)
+                        yield self._source.conformed(piece, schema)
                     if left is not None and not (left := left - len(piece)):
                         break
         finally:

@@ -3,9 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from enum import Enum
 from itertools import chain
 from pathlib import PurePath
@@ -16,8 +15,7 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.inference.datetimes import MOMENTS
-from headrace.connectors.inference.facts import Facts, Seen, matches
+from headrace.connectors.inference.facts import Facts, Seen
 from headrace.connectors.inference.shapes import MOST_COLUMNS, Holds, Members, Shape, ShapeInference
 from headrace.connectors.inference.values import Evidence
 from headrace.errors import Code, RunError
@@ -33,26 +31,7 @@ _BUILT_IN: tuple[tuple[Any, Callable[[Any], object]], ...] = (
     (int, int),
     (float, float),
 )
-_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,9}0*)?(Z|[+-]\d\d(:?\d\d)?)?)?"
 _KINDS = {bool: Holds.TRUTH, bytes: Holds.BYTES, timedelta: Holds.DURATION, list: Holds.LIST, dict: Holds.OBJECT}
-
-
-def decode_json(document: bytes | bytearray | str) -> Any:
-    """Decode JSON, or raise ValueError. A number is a Decimal unless a float spells it again."""
-    try:
-        return json.loads(document, parse_float=_number)
-    except RecursionError:
-        raise ValueError("it nests too deeply") from None
-
-
-def _number(text: str) -> float | Decimal:
-    if len(text) <= 16 and "e" not in text and "E" not in text:
-        return float(text)
-    try:
-        exact, rounded = Decimal(text), float(text)
-    except InvalidOperation:
-        raise ValueError(f"the number {text[:40]} is out of range") from None
-    return rounded if Decimal(repr(rounded)) == exact else exact
 
 
 def plain(values: list[Any]) -> tuple[list[Any], set[type]]:
@@ -104,20 +83,18 @@ def as_json(value: Any) -> str:
     return json.dumps(value.isoformat() if isinstance(value, date | time) else value, ensure_ascii=False)
 
 
+def check_width(keys: int) -> None:
+    if keys > MOST_COLUMNS:
+        message = f"The rows have more than {MOST_COLUMNS:,} different keys, which is Headrace's limit."
+        raise RunError(Code.OVER_LIMIT, message, "Declare the columns that you need.")
+
+
 class RecordInference(ShapeInference):
-    """Infers types from dicts. With `iso_dates`, text that is always an ISO 8601 date or timestamp becomes one."""
-
-    most_keys = 1_000
-
-    def __init__(self, *, iso_dates: bool, earlier: pa.Schema | None = None) -> None:
-        super().__init__(earlier)
-        self._iso_dates = iso_dates
+    """Infers types from dicts. Text stays text, as Python has types of its own for dates."""
 
     def add(self, rows: Rows) -> None:
         names = dict.fromkeys(chain.from_iterable(rows))
-        if len(names.keys() | self.columns.keys()) > MOST_COLUMNS:
-            message = f"The rows have more than {MOST_COLUMNS:,} different keys, which is Headrace's limit."
-            raise RunError(Code.OVER_LIMIT, message, "Declare the columns that you need.")
+        check_width(len(names.keys() | self.columns.keys()))
         for name in names:
             if not isinstance(name, str):
                 raise RunError(Code.BAD_VALUE, f"A row has the key {name!r}, which is not text.", "Use text for keys.")
@@ -156,18 +133,8 @@ class RecordInference(ShapeInference):
         elif kind is time:
             shape.kind |= Holds.TEXT if any(value.tzinfo for value in values) else Holds.TIME
         elif kind is str:
-            shape.add_dates(_iso_dates(values) if self._iso_dates else Evidence({}))
+            shape.kind |= Holds.TEXT
         else:
             for is_zoned in {getattr(value, "tzinfo", None) is not None for value in values}:
                 seen = (Seen.ZONE if is_zoned else Seen.NO_ZONE) | (Seen.NOTHING if kind is date else Seen.CLOCK)
                 shape.add_dates(Evidence({"iso": Facts(seen | Seen.VALUE)}))
-
-
-def _iso_dates(values: list[str]) -> Evidence:
-    texts = pa.array(values, pa.string())
-    # Text may have the form of a date and be none, like 2025-13-45.
-    with suppress(pa.ArrowInvalid):
-        if not matches(texts, _ISO).false_count:
-            trimmed = pc.replace_substring_regex(texts, r"(\.\d{6}\d*?)0+(\D|$)", r"\1\2")
-            return Evidence({"iso": MOMENTS.facts(trimmed)})
-    return Evidence({})

@@ -9,13 +9,14 @@ from urllib.parse import quote
 import httpx
 import pyarrow as pa
 
-from headrace.connectors.records.pieces import UntypedRows
+from headrace.connectors.records.pieces import KeptRows, RowPiece
 from headrace.connectors.records.source import Fetch, Pieces, RecordSource, comparisons
 from headrace.connectors.records.values import as_json
 from headrace.connectors.rest_api.client import Client
 from headrace.connectors.rest_api.options import Api, Endpoint, api_options, endpoint_options, remember_named
 from headrace.connectors.rest_api.paging import Requests, Walk, fixed_params
 from headrace.connectors.rest_api.parameters import Parameters
+from headrace.connectors.rest_api.rows import JsonRows, refetched
 from headrace.connectors.rest_api.transport import Transport, shown
 from headrace.contract import Hint, ListedTable, Pushdown, Sink, Source, TableRef, Verdict, Write
 from headrace.errors import Code, ProjectError, RunError, suggest, warning
@@ -55,8 +56,6 @@ class RestApiConnector:
 class ApiSource(RecordSource):
     """One endpoint as a source."""
 
-    iso_dates = True
-
     def __init__(self, name: str, api: Api, endpoint: Endpoint) -> None:
         super().__init__(f"The endpoint '{name}'", endpoint.schema, endpoint.undeclared)
         self._api = api
@@ -84,9 +83,16 @@ class ApiSource(RecordSource):
             fetch.warnings.append(warning(Code.UNKNOWN_COLUMN, message, suggest(column, hint.watermarks)))
         with closing(Transport(self._api, fetch)) as transport:
             client = Client(self._api, self._endpoint, transport)
-            yield from Walk(self._endpoint, fetch.warnings).pages(client, self._requests(hint))
+            for page in Walk(self._endpoint, fetch.warnings).pages(client, self._requests(hint)):
+                yield page.cells() if self.declared is None else page.rows
 
-    def read_ahead(self, hint: Hint, fetch: Fetch) -> UntypedRows:
+    def new_rows(self, hint: Hint) -> KeptRows:
+        return JsonRows(hint.earlier)
+
+    def conformed(self, piece: RowPiece, schema: pa.Schema) -> pa.RecordBatch:
+        return refetched(piece, schema) if self.declared is None else super().conformed(piece, schema)
+
+    def read_ahead(self, hint: Hint, fetch: Fetch) -> KeptRows:
         """Read ahead, and ask again without parameters if they hid every row that has some column."""
         kept = super().read_ahead(hint, fetch)
         if not self._parameters.of(hint) or hint.earlier is not None:
@@ -97,7 +103,7 @@ class ApiSource(RecordSource):
             return super().read_ahead(replace(hint, filters=()), fetch)
         return kept
 
-    def _add_columns(self, kept: UntypedRows, fetch: Fetch) -> None:
+    def _add_columns(self, kept: KeptRows, fetch: Fetch) -> None:
         """Add the columns of one unfiltered page, and none of its rows."""
         try:
             page = super().read_ahead(Hint(enough=lambda *_: True), fetch)

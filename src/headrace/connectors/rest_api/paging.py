@@ -8,9 +8,11 @@ from hashlib import blake2b
 from typing import Any, TypeAlias
 
 import httpx
+import pyarrow as pa
 
 from headrace.connectors.records.values import Rows
 from headrace.connectors.rest_api.client import Client, linked, same_origin, with_missing
+from headrace.connectors.rest_api.documents import ABSENT, cells_at, value_at
 from headrace.connectors.rest_api.options import Endpoint
 from headrace.connectors.rest_api.transport import Answer, shown
 from headrace.errors import Code, Diagnostic, RunError, warning
@@ -20,8 +22,6 @@ MOST_EMPTY_PAGES = 1_000
 
 PagePosition: TypeAlias = Mapping[str, object] | httpx.URL
 """Which page to ask for: by parameters, or by a link."""
-
-_ABSENT = object()
 
 _LINK = re.compile(r'<([^>]*)>((?:"[^"]*"|[^<"])*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
@@ -69,10 +69,18 @@ class Page:
         self.answer = answer
         self.url = answer.response.url
         self.rows: Rows = [] if answer.response.status_code == 204 else self._rows(response_path)
+        self._path = response_path
+
+    def cells(self) -> pa.Array:
+        """Return the rows as they are written."""
+        try:
+            return cells_at(self.answer.text, self._path) if self.rows else pa.array([], pa.string())
+        except ValueError as error:
+            raise self.fault("answered with a key that is not Unicode.", "Declare the columns in 'schema'.") from error
 
     def at(self, path: str | None) -> Any:
-        """The value at a dotted path, or `_ABSENT`."""
-        return _at(self.answer.document, path) if path else self.answer.document
+        """The value at a dotted path, or `ABSENT`."""
+        return value_at(self.answer.document, path) if path else self.answer.document
 
     def next_in_header(self) -> str | None:
         """Return the next link. httpx's parser cuts a URL at a `;`, and takes `rel="next last"` for one relation."""
@@ -124,13 +132,13 @@ class Walk:
         self._last: Rows = []
         self._visited: set[bytes] = set()
 
-    def pages(self, client: Client, requests: Requests) -> Generator[Rows, None, None]:
-        """Yield the rows of each page, once it is checked and its successor is found."""
+    def pages(self, client: Client, requests: Requests) -> Generator[Page, None, None]:
+        """Yield each page, once it is checked and its successor is found."""
         position: PagePosition | None = self._paging.first_params
         while position is not None:
             page = Page(client.ask(*requests.at(position)), self._response_path)
             position = self._after(page)
-            yield page.rows
+            yield page
 
     def _after(self, page: Page) -> PagePosition | None:
         paging = self._paging
@@ -167,7 +175,7 @@ class Walk:
             return
         paths = {"cursor": paging.cursor_path or paging.cursor_field, "next_link": paging.next_link_path}
         path = paths.get(paging.strategy)
-        if lead and (page.at(path) is _ABSENT if path else paging.strategy == "link_header"):
+        if lead and (page.at(path) is ABSENT if path else paging.strategy == "link_header"):
             problem = f"gave no next page {f'at {path!r}' if path else 'in a Link header'}, and tells of one in {lead}."
             # A path that the user chose may be right, and be left out of the last page.
             if paging.cursor_path is None and path in (None, "next", "next_cursor"):
@@ -177,7 +185,7 @@ class Walk:
     def _has_more(self, page: Page) -> bool | None:
         """What the answer says itself, if the endpoint names a place for that."""
         paging = self._paging
-        if paging.has_more_field and (stated := page.at(paging.has_more_field)) is not _ABSENT:
+        if paging.has_more_field and (stated := page.at(paging.has_more_field)) is not ABSENT:
             return _is_set(stated)
         if not paging.total_path or page.answer.document is None:
             return None
@@ -208,13 +216,13 @@ class Walk:
 
     def _pointer(self, page: Page, path: str, key: str) -> Any:
         value = page.at(path)
-        if value is _ABSENT and self._pages == 1:
+        if value is ABSENT and self._pages == 1:
             for other, text in _leaves(page.answer.document, ""):
                 if text and isinstance(text, str) and re.search("(?i)next|after|continu", other):
                     raise page.fault(f"gave nothing at '{path}', and has '{other}'.", f"Set '{key}' to '{other}'.")
         if isinstance(value, dict) or value is True:
             raise page.fault(f"gave neither text nor a number at '{path}'.", f"Correct '{key}'.")
-        return None if value is _ABSENT or value is False or value in (None, "", []) else value
+        return None if value is ABSENT or value is False or value in (None, "", []) else value
 
     def _fresh(self, page: Page, pointer: object) -> object:
         digest = blake2b(ascii(pointer).encode(), digest_size=16).digest()
@@ -227,16 +235,6 @@ class Walk:
 
 def _is_set(flag: object) -> bool:
     return bool(flag) and str(flag).lower() not in ("false", "0")
-
-
-def _at(value: Any, path: str) -> Any:
-    """Return the value at a dotted path. A key may hold dots itself, as `@odata.nextLink` does."""
-    if isinstance(value, dict) and path in value:
-        return value[path]
-    head, dot, rest = path.partition(".")
-    if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", head) and -len(value) <= int(head) < len(value):
-        return _at(value[int(head)], rest) if dot else value[int(head)]
-    return _at(value[head], rest) if isinstance(value, dict) and head in value else _ABSENT
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """Sends one request until it has a whole JSON answer: within the limits on time, size, rate and retries."""
 
+import json
 import logging
 import time
 import zlib
@@ -15,7 +16,7 @@ import httpx
 
 from headrace.classes import dataclass
 from headrace.connectors.records.source import Fetch
-from headrace.connectors.records.values import decode_json
+from headrace.connectors.rest_api.documents import decode_json
 from headrace.connectors.rest_api.options import Api
 from headrace.errors import Code, RunError
 from headrace.secrets import redact
@@ -42,6 +43,8 @@ class Answer:
     document: Any
     """The JSON of a successful answer."""
     excerpt: str
+    text: str = ""
+    """The text of `document`."""
 
     def refusal(self) -> str:
         response = self.response
@@ -116,7 +119,8 @@ class Transport:
             return Answer(response, None, excerpt)
         try:
             is_unicode = (response.charset_encoding or "utf").lower().startswith("utf")
-            return Answer(response, decode_json(body if is_unicode else body.decode(response.encoding or "")), excerpt)
+            text = body.decode(json.detect_encoding(body) if is_unicode else response.encoding or "", "surrogatepass")
+            return Answer(response, decode_json(text), excerpt, text)
         except ValueError as error:
             # With no stated length, a body that was cut shows only as JSON that does not end.
             if excerpt[:1] in "[{":

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from headrace.classes import dataclass
 from headrace.contract import LEDGER_SCHEMA
-from headrace.contract.fields import lineage
+from headrace.contract.fields import lineage, variant_of
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, RunError
 from headrace.filters import Filter
@@ -58,8 +58,8 @@ class SchemaChange:
         return set(self.before.names) & set(self.now.names)
 
     def _traits(self, schema: pa.Schema, name: str) -> object:
-        kind = schema.field(name).type
-        return lineage(schema, name) if self.is_in_place else kind_of(kind) or kind
+        field = schema.field(name)
+        return lineage(schema, name) if self.is_in_place else (kind_of(field.type) or field.type, variant_of(field))
 
 
 class Ledger:

@@ -1,1 +1,1 @@
-"""JSON and JSON Lines. A value stays the text that the file has until its column's type is settled."""
+"""JSON and JSON Lines files."""

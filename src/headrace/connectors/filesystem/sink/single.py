@@ -149,7 +149,7 @@ class SingleFileSink(Sink):
             return None
         # This raises unless more objects can follow those of the file.
         chunks = read_objects(TextFile(old.files[0], None), in_array=False)
-        keys = dict.fromkeys(key for objects in chunks for key in objects.keys())  # noqa: SIM118
+        keys = dict.fromkeys(key for objects in chunks for key in objects.counts())
         before = pa.schema((key, pa.string()) for key in keys)
         self._settle(staged, before, reduce(extended, (each.schema for each in staged), before), exists=True)
         return self._concatenated([old, *new])

@@ -1,0 +1,125 @@
+"""Finds the types of cells, and converts cells to them."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.classes import dataclass
+from headrace.connectors.datafiles.types import is_number
+from headrace.connectors.inference.facts import Facts, Seen
+from headrace.connectors.inference.json.cells import NOT_FINITE, lists_of, objects_of, unquoted, without_words
+from headrace.connectors.inference.numbers import NUMBERS, integer_facts
+from headrace.connectors.inference.shapes import DAY_ORDERS, Holds, Members, Shape, ShapeInference
+from headrace.connectors.inference.values import observe, of_family, parse, spellings
+
+_OPENINGS = {b"{": Holds.OBJECT, b"[": Holds.LIST, b"t": Holds.TRUTH, b"f": Holds.TRUTH}
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How values are spelled, as the options of a file source say."""
+
+    null_words: tuple[str, ...] = ()
+    date_format: str | None = None
+    decimal: str | None = None
+
+
+class JsonInference(ShapeInference):
+    """Infers types from cells. A string may be a date in any spelling that CSV takes."""
+
+    most_keys = 200
+
+    def __init__(
+        self, notation: Notation, earlier: pa.Schema | None = None, orders: Mapping[str, str] | None = None
+    ) -> None:
+        """`orders` has the one of `DAY_ORDERS` that an earlier run found in a column."""
+        super().__init__(earlier)
+        self.notation = notation
+        self._orders = orders or {}
+
+    def inspect(self, values: pa.Array, shape: Shape) -> Members | None:
+        cells = without_words(values, self.notation.null_words).drop_null()
+        starts = pc.binary_slice(cells.view(pa.binary()), 0, 1)
+        found = set(starts.unique().to_pylist())
+        for start in found & _OPENINGS.keys():
+            shape.kind |= _OPENINGS[start]
+        if b'"' in found:
+            self._add_strings(cells if len(found) == 1 else cells.filter(pc.equal(starts, b'"')), shape)
+        if digits := found - {b'"', *_OPENINGS}:
+            numbers = cells if digits == found else cells.filter(pc.is_in(starts, pa.array(digits)))
+            if pc.ascii_is_decimal(numbers).false_count:
+                shape.add_numbers(numbers.unique())
+            else:
+                shape.kind |= Holds.NUMBER
+                shape.numbers |= integer_facts(numbers)
+        if shape.kind == Holds.LIST:
+            items = lists_of(cells).values
+            return {"": len(items)}, lambda _: items
+        if shape.kind == Holds.OBJECT:
+            objects = objects_of(cells)
+            shape.objects += len(cells)
+            return objects.counts(), objects.member
+        return None
+
+    def _add_strings(self, cells: pa.Array, shape: Shape) -> None:
+        if Holds.TEXT in shape.kind:
+            return
+        if not pc.is_in(cells, pa.array(NOT_FINITE)).false_count:
+            shape.kind |= Holds.NOT_FINITE
+            shape.numbers |= Facts(Seen.NOT_FINITE | Seen.FRACTION)
+            return
+        candidates = of_family(spellings(None, self.notation.date_format).values(), pa.date32())
+        if order := self._orders.get(shape.column):
+            candidates = [each for each in candidates if each.name == order or each.name not in DAY_ORDERS]
+        # The first value rules out most columns. Blank strings would be taken for NULL.
+        for texts in (_texts(some, shape) for some in (cells[:1], cells)):
+            dates = observe(texts, candidates, 0)
+            if not dates.facts or pc.equal(pc.utf8_trim_whitespace(texts), "").true_count:
+                shape.kind |= Holds.TEXT
+                return
+        shape.add_dates(dates)
+
+
+def typed_cells(cells: pa.Array, kind: pa.DataType, shape: Shape | None, notation: Notation) -> pa.Array:
+    """Convert cells to `kind`. `shape` is the one that it was inferred from."""
+    inside = shape.inside if shape else {}
+    cells = without_words(cells, notation.null_words)
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), kind)
+    if kind == pa.string():
+        return unquoted(cells)
+    if pa.types.is_struct(kind):
+        objects = objects_of(cells)
+        members = [typed_cells(objects.member(each.name), each.type, inside.get(each.name), notation) for each in kind]
+        return pa.StructArray.from_arrays(members, fields=list(kind), mask=cells.is_null())
+    if pa.types.is_list(kind):
+        lists = lists_of(cells)
+        items = typed_cells(lists.values, kind.value_type, inside.get(""), notation)
+        return pa.ListArray.from_arrays(lists.offsets, items, type=kind, mask=cells.is_null())
+    known = spellings(notation.decimal, notation.date_format)
+    spelling = known[shape.spelling] if shape and shape.spelling else of_family(known.values(), kind)[0]
+    if not is_number(kind):
+        return parse(_texts(cells, shape), spelling, kind)
+    # `decimal` speaks of strings only: the point of a number is always a decimal point.
+    is_string = pc.starts_with(cells, '"')
+    if not is_string.true_count:
+        return NUMBERS.parse(cells, kind)
+    spelled = parse(unquoted(pc.if_else(is_string, cells, None)), spelling, kind)
+    return pc.coalesce(NUMBERS.parse(pc.if_else(is_string, None, cells), kind), spelled)
+
+
+def _texts(cells: pa.Array, shape: Shape | None) -> pa.Array:
+    """Return the text of strings. Zeros at the end of a fraction do not outgrow the timestamps of an earlier run."""
+    if shape and isinstance(shape.earlier, pa.TimestampType):
+        return pc.replace_substring_regex(unquoted(cells), r"(\.\d{6}\d*?)0+(\D|$)", r"\1\2")
+    return unquoted(cells)
+
+
+def is_standard(shape: Shape, kind: pa.DataType) -> bool | None:
+    """Return a column's entry in `Source.inferred`, if it has one. Only a date can be in an unusual form."""
+    if shape.dates and shape.spelling and pa.types.is_temporal(kind):
+        return Seen.REWRITTEN not in shape.dates.facts[shape.spelling].seen
+    if shape.kind and (kind == pa.bool_() or (is_number(kind) and kind != pa.int64())):
+        return True
+    return None

@@ -1,0 +1,57 @@
+"""The JSON of an answer: as Python values for paging, and as cells for its rows."""
+
+import json
+import re
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.connectors.inference.json.cells import Objects
+from headrace.connectors.inference.json.cutting import Punctuation
+
+ABSENT = object()
+
+
+def decode_json(document: str) -> Any:
+    """Decode JSON, or raise ValueError. A number is a Decimal unless a float spells it again."""
+    try:
+        return json.loads(document, parse_float=_number)
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+
+
+def _number(text: str) -> float | Decimal:
+    if len(text) <= 16 and "e" not in text and "E" not in text:
+        return float(text)
+    try:
+        exact, rounded = Decimal(text), float(text)
+    except InvalidOperation:
+        raise ValueError(f"the number {text[:40]} is out of range") from None
+    return rounded if Decimal(repr(rounded)) == exact else exact
+
+
+def value_at(value: Any, path: str, opened: Callable[[Any], Any] = lambda value: value) -> Any:
+    """Return the value at a dotted path, or `ABSENT`. A key may hold dots itself, as `@odata.nextLink` does."""
+    value = opened(value)
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    head, dot, rest = path.partition(".")
+    if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", head) and -len(value) <= int(head) < len(value):
+        return value_at(value[int(head)], rest, opened) if dot else value[int(head)]
+    return value_at(value[head], rest, opened) if isinstance(value, dict) and head in value else ABSENT
+
+
+def cells_at(document: str, path: str | None) -> pa.Array:
+    """Return the items of the list at a dotted path, as they are written. The document must be valid, and have one."""
+    # Half of a surrogate pair has no UTF-8, and becomes its escape.
+    data = document.encode(errors="backslashreplace").strip()
+    return Punctuation(value_at(data, path, _opened) if path else data).items()[1]
+
+
+def _opened(cell: bytes) -> dict[str, bytes] | list[bytes] | None:
+    if cell.startswith(b"{"):
+        _, keys, values = Objects(cell, 1).entries()
+        return dict(zip(keys.to_pylist(), values.fill_null("null").cast(pa.binary()).to_pylist(), strict=True))
+    return Punctuation(cell).items()[1].cast(pa.binary()).to_pylist() if cell.startswith(b"[") else None

@@ -1,0 +1,109 @@
+"""The rows of an endpoint that has no declared schema. They get their types and values as those of a JSON file do."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+import pyarrow as pa
+
+from headrace.connectors.datafiles.types import distinct_names
+from headrace.connectors.inference.json.cells import Objects, as_lines
+from headrace.connectors.inference.json.types import JsonInference, Notation, is_standard, typed_cells
+from headrace.connectors.inference.shapes import DAY_ORDERS
+from headrace.connectors.inference.values import MISFITS, first_misfit
+from headrace.connectors.records.pieces import DECLARE, INFERRED_AT_ONCE, KeptRows, RowPiece, conformed
+from headrace.connectors.records.values import check_width
+from headrace.contract import rows_only, with_variant
+from headrace.errors import Code, RunError
+from headrace.secrets import redact
+
+_DAY_ORDER = b"headrace.day_order"
+"""Notes on a column whether its dates start with the day or the month, which a later run's few rows may not tell."""
+
+
+class JsonRows(KeptRows):
+    """Kept pages, each as the text of its rows. An empty batch adds only its columns."""
+
+    def __init__(self, earlier: pa.Schema | None = None) -> None:
+        super().__init__()
+        noted = (each for each in earlier or () if _DAY_ORDER in (each.metadata or {}))
+        self._orders = {each.name: each.metadata[_DAY_ORDER].decode() for each in noted}
+        self._inference = JsonInference(Notation(), earlier, self._orders)
+        self._keys: dict[str, str] = {}
+        """By column name."""
+        self._added: list[pa.Field] = []
+        self._unseen = bytearray()
+        self._seen_rows = 0
+        self._seen = pa.schema([])
+
+    def add(self, piece: RowPiece) -> None:
+        if isinstance(piece, pa.RecordBatch):
+            self._added += piece.schema
+            return
+        assert isinstance(piece, pa.Array)
+        lines = as_lines(piece)
+        self._keep(lines, len(piece))
+        self._unseen += lines
+        if len(self._unseen) > INFERRED_AT_ONCE:
+            self._infer()
+
+    def schema(self) -> pa.Schema:
+        self._infer()
+        return pa.schema([*self._seen, *(each for each in self._added if each.name not in self._keys)])
+
+    def inferred(self) -> Mapping[str, bool]:
+        self._infer()
+        found = ((each.name, is_standard(self._inference.columns[each.name], each.type)) for each in self._seen)
+        return {name: standard for name, standard in found if standard is not None}
+
+    def batch(self, number: int, schema: pa.Schema) -> pa.RecordBatch:
+        self._infer()
+        end = self.firsts[number + 1] if number + 1 < len(self.firsts) else self.rows
+        objects = Objects(bytes(self._file.read(number)), end - self.firsts[number])
+        columns = {each.name: self._column(objects, each) for each in schema if each.name in self._keys}
+        return conformed(pa.record_batch(columns) if columns else rows_only(len(objects)), schema)
+
+    def _column(self, objects: Objects, wanted: pa.Field) -> pa.Array:
+        # Text is taken from the cells themselves: by way of another type, it would lose its spelling.
+        kind = wanted.type if wanted.type == pa.string() else self._seen.field(wanted.name).type
+        convert = partial(typed_cells, kind=kind, shape=self._inference.columns[wanted.name], notation=Notation())
+        cells = objects.member(self._keys[wanted.name])
+        with suppress(*MISFITS):
+            return convert(cells)
+        shown = redact(cells[first_misfit(cells, convert)].as_py())[:80]
+        message = f"The column '{wanted.name}' is read as {kind}, which cannot hold its value {shown}."
+        raise RunError(Code.BAD_VALUE, message, DECLARE)
+
+    def _infer(self) -> None:
+        if not self._unseen:
+            return
+        try:
+            objects = Objects(self._unseen, self.rows - self._seen_rows)
+            present = objects.counts()
+            keys = dict.fromkeys([*self._keys.values(), *present])
+            check_width(len(keys))
+            self._keys = dict(zip(distinct_names(keys), keys, strict=True))
+            columns = ((name, objects.member(key)) for name, key in self._keys.items() if key in present)
+            self._inference.add_columns(len(objects), columns)
+        except MISFITS as error:
+            message = "A row has half of a surrogate pair, or values that are nested too deeply."
+            raise RunError(Code.BAD_VALUE, message, "Declare the other columns in 'schema'.") from error
+        self._seen, self._unseen, self._seen_rows = pa.schema(map(self._field, self._keys)), bytearray(), self.rows
+
+    def _field(self, name: str) -> pa.Field:
+        shape = self._inference.columns[name]
+        # A declared schema has JSON in Python's spelling, as older checkpoints do. A ledger must know of the change.
+        field, orders = with_variant(shape.as_field(), "as written"), DAY_ORDERS.intersection(shape.spellings())
+        order = min(orders) if len(orders) == 1 else self._orders.get(name)
+        return field.with_metadata({**field.metadata, _DAY_ORDER: order}) if order else field
+
+
+def refetched(cells: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+    """Convert a page to the types that other pages gave."""
+    rows = JsonRows(schema)
+    rows.add(cells)
+    for found in rows.schema():
+        if found.name in schema.names and found.type != (kind := schema.field(found.name).type):
+            message = f"The column '{found.name}' is read as {kind}, and a later request gave values of {found.type}."
+            raise RunError(Code.BAD_VALUE, message, DECLARE)
+    return rows.batch(0, schema)
