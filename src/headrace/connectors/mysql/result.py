@@ -70,27 +70,28 @@ class Block:
 
 def read_result(connection: MySQLConnection, statement: Statement) -> Batches:
     """Yield the rows of a statement that an unbuffered cursor has run. Between batches, the cursor may be closed."""
-    for block in _blocks(connection):
-        yield statement.batch(split_columns(block, len(statement.columns)), from_bytes)
+    result = connection.driver._result
+    while result.unbuffered_active and (block := _read_block(connection)):
+        batch = statement.batch(split_columns(block, len(statement.columns)), from_bytes)
+        del block  # It may hold a large row.
+        yield batch
 
 
-def _blocks(connection: MySQLConnection) -> Iterator[Block]:
+def _read_block(connection: MySQLConnection) -> Block:
     """Gather rows. The driver reads one packet, and the rows that arrived with it are taken from its buffer.
 
     So it is the driver that waits for the server, joins the packets of a large row, and raises every error.
     """
-    driver = connection.driver
-    result, block = driver._result, Block()
-    while result.unbuffered_active and not result._check_packet_is_eof(packet := driver._read_packet()):
+    driver, block = connection.driver, Block()
+    while len(block.data) < _BLOCK_BYTES and len(block) < _BLOCK_ROWS:
+        packet = driver._read_packet()
+        if driver._result._check_packet_is_eof(packet):
+            driver._result.unbuffered_active, driver._result.connection = False, None
+            break
         block.add_row(packet.get_all_data())
         taken, driver._next_seq_id = block.add_packets(connection.peek(), driver._next_seq_id)
         driver._read_bytes(taken)
-        if len(block.data) >= _BLOCK_BYTES or len(block) >= _BLOCK_ROWS:
-            yield block
-            block = Block()
-    result.unbuffered_active, result.connection = False, None
-    if block:
-        yield block
+    return block
 
 
 def split_columns(block: Block, count: int) -> Iterator[pa.Array]:
