@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.contract import Snapshot
+from headrace.contract import EncodesRows, Snapshot
 from headrace.contract.engine import Column
 from headrace.contract.engine_files import HasLocalFiles
 from headrace.engines.duckdb.types import arrow_schema
@@ -23,11 +23,11 @@ from headrace.run.engine_files import EngineRead, only_streams, opens_files, rea
 from headrace.run.execution import Execution, padded, scanned_sql
 from headrace.run.planning import Plan
 from headrace.run.scan import Scan, scan_schema
+from headrace.run.selections import Selection, selection_of
 from headrace.run.session import Session
-from headrace.run.stream import EVERYTHING, ROWS, Batches, LocalRows, Rows
+from headrace.run.stream import EVERYTHING, ROWS, Batches, EncodedRead, LocalRows, Rows
 from headrace.spec.model import PythonJoint
 from headrace.sql.quoting import quote_name, quote_names
-from headrace.sql.relations import Read, TableScan, Where
 
 
 class LocalExecution(Execution):
@@ -48,6 +48,8 @@ class LocalExecution(Execution):
         """By source, the engine's name for what is read."""
         self._settled: dict[str, Rows | None] = {}
         """By source, what is read, if its filter has nothing left to do."""
+        self._planned: dict[str, PlannedScan | None] = {}
+        """By source, what it was asked; None if its rows were supplied."""
 
     def define(self, joint: CompiledJoint) -> None:
         name = joint.joint.name
@@ -82,7 +84,8 @@ class LocalExecution(Execution):
             planned = self.plan_scan(name)
             schema = scan_schema(self.plan.compiled.schemas[name], planned.plan)
             scan = self.scan(name, planned)
-            batches, encoded = scan.read(planned.plan), partial(scan.read_encoded, planned.plan, None)
+            batches = scan.read(planned.plan)
+            encoded = partial(scan.read_encoded, planned.plan, None) if isinstance(scan.source, EncodesRows) else None
             if self._opens_files and isinstance(scan.source, HasLocalFiles):
                 read = self._open_reads.enter_context(EngineRead(scan, planned.plan))
                 batches = read.batches()
@@ -90,6 +93,7 @@ class LocalExecution(Execution):
             self._reads[name], table = read, f"({read.sql})"
         else:
             self._streams[name] = table = self.table_of(schema, batches)
+        self._planned[name] = planned
         is_settled = planned is None or not (planned.local or planned.implied != TRUE)
         self._settled[name] = LocalRows(schema, lambda: batches, encoded) if is_settled else None
         return scanned_sql(source, planned, schema.names, table, self.limit_of(source))
@@ -98,40 +102,35 @@ class LocalExecution(Execution):
         """Return the name of a table with what is read of a source."""
         return self.engine.stream_in(schema, batches)
 
-    def _untouched(self, name: str) -> LocalRows | None:
+    def _untouched(self, selection: Selection) -> LocalRows | None:
         """Return the rows of a joint that only picks columns of what was read; None for any other joint."""
-        compiled = self.plan.compiled
-        joints = [compiled.joints[other] for other in compiled.graph.ancestry([name])]
-        if sum(bool(joint.source) for joint in joints) != 1 or not (read := self._settled.get(joints[0].joint.name)):
+        read, picked = self._settled.get(selection.source), selection.columns
+        if not read or selection.steps or not selection.keeps_types(read.schema):
             return None
-        for joint in joints:
-            steps = joint.query.steps()
-            is_filtered = not joint.source and any(isinstance(step, Where) for step in steps)
-            if (
-                is_filtered
-                or joint.joint.name in self._stored
-                or not all(isinstance(s, Read | Where | TableScan) for s in steps)
-            ):
-                return None
-        picked = [ref.base.column for _, _, ref in joints[-1].query.result.columns if ref.base]
-        schema = arrow_schema(joints[-1].columns or ())
-        types = dict(zip(read.schema.names, read.schema.types, strict=True))
-        if [types.get(column) for column in picked] != schema.types:
+        encoded = self._encoded(selection)
+        return LocalRows(selection.schema, lambda: (batch.select(picked) for batch in read.batches()), encoded)
+
+    def _encoded(self, selection: Selection) -> EncodedRead | None:
+        """Return a way to take a joint's rows undecoded, if it has each row and column of what is read just once."""
+        read = self._settled.get(selection.source)
+        if not (read and read.encoded and selection.is_applied_by(self._planned[selection.source])):
             return None
-        encoded = read.encoded if picked == read.schema.names else None
-        return LocalRows(schema, lambda: (batch.select(picked) for batch in read.batches()), encoded)
+        if sorted(selection.columns) != sorted(read.schema.names) or not selection.keeps_types(read.schema):
+            return None
+        return partial(read.encoded, columns=selection.columns)
 
     def select(self, name: str, sql: str) -> Rows:
         """Start a query. Take its rows before the next call: the engine runs one at a time."""
         query = f"WITH {ROWS} AS NOT MATERIALIZED (FROM {quote_name(name)}) {sql}"
-        rows = self._untouched(name) if sql == EVERYTHING else None
-        if not self._opens_files:
+        selection = selection_of(self.plan.compiled, name, self._stored) if sql == EVERYTHING else None
+        rows, encoded = (self._untouched(selection), self._encoded(selection)) if selection else (None, None)
+        if not (self._opens_files or encoded):
             return rows or self._started(query)
         # Which way the rows are taken is not known yet, so nothing starts.
-        to_parquet = partial(self._write_parquet, name, query)
+        to_parquet = partial(self._write_parquet, name, query) if self._opens_files else None
         if rows is None:
             schema = arrow_schema(self.engine.describe(query))
-            return LocalRows(schema, partial(self._stream, name, query), to_parquet=to_parquet)
+            return LocalRows(schema, partial(self._stream, name, query), encoded, to_parquet=to_parquet)
         is_read_by_engine = not self._reads.keys().isdisjoint(self.plan.compiled.graph.ancestry([name]))
         return replace(rows, to_parquet=to_parquet) if is_read_by_engine else rows
 

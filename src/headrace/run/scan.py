@@ -85,13 +85,19 @@ class Scan:
                 yield batch
 
     def read_encoded(
-        self, plan: ScanPlan, snapshot: Snapshot | None, sink: StagesEncoded, schema: pa.Schema
+        self,
+        plan: ScanPlan,
+        snapshot: Snapshot | None,
+        sink: StagesEncoded,
+        schema: pa.Schema,
+        columns: Sequence[str] = (),
     ) -> Batches | None:
         """Stream the plan's rows undecoded. Returns None unless the source and the sink agree on a format."""
-        encoding = self.source.encoding(plan.request) if isinstance(self.source, EncodesRows) else None
+        request = replace(plan.request, columns=tuple(columns) or plan.request.columns)
+        encoding = self.source.encoding(request) if isinstance(self.source, EncodesRows) else None
         if encoding is None or not sink.takes_encoded(schema, encoding):
             return None
-        return self.read(replace(plan, request=replace(plan.request, encoded=True)), snapshot)
+        return self.read(replace(plan, request=replace(request, encoded=True)), snapshot)
 
     def _read_all(self, snapshot: Snapshot, splits: Sequence[object]) -> Generator[pa.RecordBatch, None, None]:
         if snapshot.reads_side_by_side and len(splits) > 1:

@@ -1,13 +1,13 @@
 """Rows in flight and on disk, in this process or spread over executors, and the steps to apply where they lie."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import chain
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import pyarrow as pa
 
@@ -32,8 +32,12 @@ EVERYTHING = f"SELECT * FROM {ROWS}"
 Batches: TypeAlias = Iterator[pa.RecordBatch]
 BatchStep: TypeAlias = Callable[[Batches], Batches]
 """A function of each part of some rows. It may run in another process, so it is picklable and holds nothing open."""
-EncodedRead: TypeAlias = Callable[[StagesEncoded, pa.Schema], Batches | None]
-"""Reads rows undecoded, if the sink takes them so under that schema."""
+
+
+class EncodedRead(Protocol):
+    """Reads rows undecoded, if the sink takes them so under that schema. `columns` puts them in another order."""
+
+    def __call__(self, sink: StagesEncoded, schema: pa.Schema, columns: Sequence[str] = ()) -> Batches | None: ...
 
 
 class Rows(ABC):

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from headrace.classes import dataclass
 from headrace.connectors.database.select import Statement
+from headrace.connectors.postgres import numerics
 from headrace.connectors.postgres.copy import Chunk
 from headrace.connectors.postgres.decode import LEAD
 from headrace.connectors.postgres.types import SCALARS, TEXTS, PostgresColumn, column_of
@@ -17,8 +18,15 @@ from headrace.contract import ENCODED_SCHEMA
 _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
 
-# By type, the one whose binary form it has. These forms are the same on every server, as those of arrays are not.
-_FORMS = {name: name for name in (*SCALARS, "numeric", "uuid", "json", "jsonb") if name != "interval"}
+TRIMMED = "trimmed numeric"
+"""The form of a `numeric` with no zeros at the end of its fraction."""
+
+# An array's form names the type of its elements by number. Those of built-in types are the same on every server.
+_ELEMENTS = ("boolean", "smallint", "integer", "bigint", "real", "double precision", "text", "bytea", "uuid", "jsonb")
+_ARRAYS = tuple(f"{name}[]" for name in _ELEMENTS)
+_OTHERS = ("numeric", TRIMMED, "uuid", "json", "jsonb", "inet", "cidr", "macaddr")
+# By type, the one whose binary form it has.
+_FORMS = {name: name for name in (*SCALARS, *_ARRAYS, *_OTHERS) if name != "interval"}
 _FORMS |= dict.fromkeys((*TEXTS, "bpchar"), "text")
 
 # By type, a condition for the values that `decode` refuses. Sessions are in UTC.
@@ -48,23 +56,47 @@ def encoding_of(types: Iterable[str]) -> str | None:
     return f"PostgreSQL binary: {', '.join(forms)}" if forms and all(forms) else None
 
 
-def is_read_as_stored(column: PostgresColumn) -> bool:
-    """Whether the column has the Arrow type that its own type implies, and not one that depends on its values."""
-    natural = column_of(column.attribute)
-    return column.type == natural.type and (natural.verbatim or natural.type == pa.binary())
+def sent_as(column: PostgresColumn) -> str:
+    """Return the type in which a `guarded` column is sent; an empty name if decoding might give other values."""
+    kind, natural = column.attribute.type, column_of(column.attribute)
+    if numerics.is_open(column) and not kind.element:
+        return TRIMMED
+    if column.type != natural.type:
+        return ""
+    if kind.element:
+        element = "text" if kind.element.name in TEXTS else kind.element.name
+        return f"{element}[]" if pa.types.is_list(column.type) and element in _ELEMENTS else ""
+    if kind.labels is not None:
+        return "text"
+    return kind.name if natural.verbatim or natural.type == pa.binary() else ""
 
 
 def guarded(column: PostgresColumn) -> PostgresColumn:
-    """Make the server fail on a value that could not be decoded, so that both ways of reading give one result."""
-    name = column.attribute.type.name
-    if name not in _UNREADABLE:
+    """Make the server send the values that decoding would give, and fail on one that could not be decoded."""
+    if (unreadable := _unreadable(column)) is None:
         return column
-    return replace(column, fetched=f"CASE WHEN {_UNREADABLE[name]} THEN ('unreadable ' || {{}})::{name} ELSE {{}} END")
+    name, value = sent_as(column), "{}"
+    if name == TRIMMED:
+        name, value = "numeric", "trim_scale({})"
+    elif name in _ARRAYS:
+        # A slice starts at 1, as a list does.
+        value = f"({{}}::{name})[:]"
+    failure = f"('unreadable ' || {{}}::text)::{name}"
+    return replace(column, fetched=f"CASE WHEN {unreadable} THEN {failure} ELSE {value} END")
 
 
 def any_unreadable(columns: Sequence[PostgresColumn]) -> str:
     """Return a condition for the rows that fail a guard."""
-    return " OR ".join(column.sql(_UNREADABLE.get(column.attribute.type.name, "false")) for column in columns)
+    return " OR ".join(column.sql(_unreadable(column) or "false") for column in columns)
+
+
+def _unreadable(column: PostgresColumn) -> str | None:
+    """Return the template of a condition for the values that `decode` refuses; None if there are none."""
+    name = sent_as(column)
+    if name == TRIMMED:
+        # NaN counts as greater than any number.
+        return f"abs({{}}) >= 1e{column.type.precision - column.type.scale} OR min_scale({{}}) > {column.type.scale}"
+    return "array_ndims({}) > 1" if name in _ARRAYS else _UNREADABLE.get(name)
 
 
 def rows_of(chunks: Iterable[Chunk]) -> Iterator[pa.RecordBatch]:

@@ -113,13 +113,11 @@ class PostgresSource(DatabaseSource[PostgresColumn]):
         assert isinstance(self.relation, PostgresRelation)
         if not (self.relation.table and self.relation.table.is_table):
             return None
-        if request.distinct or request.limit is not None or request.probes or not self.select(request).is_exact:
+        select = self.select(request)
+        if request.distinct or request.order or request.probes or not select.is_exact or select.limit != request.limit:
             return None
         known = {column.name: column for column in self.relation.columns}
-        columns = [known[name] for name in request.columns]
-        if not all(map(binary.is_read_as_stored, columns)):
-            return None
-        return binary.encoding_of(column.attribute.type.name for column in columns)
+        return binary.encoding_of(binary.sent_as(known[name]) for name in request.columns)
 
     def estimate(self, plan: ScanPlan) -> int | None:
         return int(self._explain(self.select(plan.request).rows())["Plan Rows"])

@@ -86,9 +86,9 @@ def columns_for(
 
 def encoding_for(schema: pa.Schema, layout: Sequence[StagingColumn]) -> str | None:
     """Return the format in which rows can be staged undecoded. None if a value would have to be fitted."""
-    if any(staged.trims or staged.field.type != field.type for staged, field in zip(layout, schema, strict=True)):
+    if any(staged.field.type != field.type for staged, field in zip(layout, schema, strict=True)):
         return None
-    return binary.encoding_of(staged.declared for staged in layout)
+    return binary.encoding_of(binary.TRIMMED if staged.trims else staged.declared for staged in layout)
 
 
 def stage(
