@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
@@ -15,11 +16,12 @@ from headrace.errors import Code
 from headrace.run.compiling import compile_project
 from headrace.run.control import Control
 from headrace.run.session import Session
+from headrace.sql.quoting import quote_names
 from tests.differential.awkward import AwkwardGenerator
 from tests.differential.pipelines import Case, Generator
 from tests.differential.tables import random_table
 from tests.support.projects import ProjectFiles, multiset, oracle
-from tests.support.stores import Store
+from tests.support.stores import PostgresStore, Store
 
 
 class Difference(AssertionError):
@@ -33,9 +35,12 @@ def check_world(
     only: int | None = None,
     engine: str | None = None,
     cases: int = 40,
+    generators: Sequence[type[Generator]] = (Generator, AwkwardGenerator),
+    target: PostgresStore | None = None,
 ) -> Counter:
     """A world is one random table in each store, and one project with many independent cases over them.
 
+    Cases take turns among the `generators`. Sinks are Parquet files, or tables of `target`.
     Returns counts of cases: compared, pushed (a filter or a limit reached a storage), invalid, and refused by Spark.
     """
     random = Random(seed)
@@ -43,20 +48,21 @@ def check_world(
     for kind, store in stores.items():
         store.put(f"in_{kind}", tables[f"in_{kind}"])
     shutil.rmtree(folder / "project", ignore_errors=True)
-    project = ProjectFiles(folder / "project", **{kind: store.catalog for kind, store in stores.items()})
+    catalogs = stores | ({"target": target} if target else {})
+    project = ProjectFiles(folder / "project", **{kind: store.catalog for kind, store in catalogs.items()})
     numbers = range(cases) if only is None else [only]
     with oracle(**tables) as plain:
         _forbid_clocks(plain)
-        made = {number: _telling_case(seed, number, list(tables), plain) for number in numbers}
+        made = {number: _telling_case(seed, number, list(tables), plain, generators) for number in numbers}
         valid = {number: case for number, case in made.items() if case}
         for case in valid.values():
-            _write(case, project)
+            _write(case, project, target)
         refused = _refused_by_spark(project) if engine == "spark" else set()
         valid = {number: case for number, case in valid.items() if number not in refused}
         try:
             report = project.load().run(engine=engine)
             for number, case in valid.items():
-                if problem := _difference(case, plain, project):
+                if problem := _difference(case, plain, project, target):
                     raise Difference(_shown(seed, number, case, problem))
         except headrace.HeadraceError as error:
             problem = next(found for found in error.diagnostics if found.severity == "error")
@@ -86,9 +92,11 @@ def _refused_by_spark(project: ProjectFiles) -> set[int]:
     return refused
 
 
-def _telling_case(seed: int, number: int, tables: list[str], plain: duckdb.DuckDBPyConnection) -> Case | None:
+def _telling_case(
+    seed: int, number: int, tables: list[str], plain: duckdb.DuckDBPyConnection, generators: Sequence[type[Generator]]
+) -> Case | None:
     """Leaves DuckDB's answers in `plain`. An empty answer hides most faults, so those are mostly drawn again."""
-    random, generator = Random(f"{seed}/{number}"), AwkwardGenerator if number % 2 else Generator
+    random, generator = Random(f"{seed}/{number}"), generators[number % len(generators)]
     for _ in range(12):
         case = generator(random, tables, f"case{number}_").make()
         try:
@@ -103,24 +111,34 @@ def _telling_case(seed: int, number: int, tables: list[str], plain: duckdb.DuckD
     return None
 
 
-def _write(case: Case, project: ProjectFiles) -> None:
+def _write(case: Case, project: ProjectFiles, target: PostgresStore | None) -> None:
     for name, sql in case.sql.items():
         if keys := case.sources.get(name):
             project.source(name, keys["table"].removeprefix("in_"), **keys)
         else:
             project.joint(name, sql)
     for name, limit in case.sinks.items():
-        project.sink(f"{name}_out", sql=f"SELECT * FROM {name}" + f" LIMIT {limit}" * bool(limit))
+        place = {"catalog": "target", "table": f"{name}_out", "write_strategy": "replace"} if target else {}
+        project.sink(f"{name}_out", sql=f"SELECT * FROM {name}" + f" LIMIT {limit}" * bool(limit), **place)
 
 
-def _difference(case: Case, plain: duckdb.DuckDBPyConnection, project: ProjectFiles) -> str | None:
+def _difference(
+    case: Case, plain: duckdb.DuckDBPyConnection, project: ProjectFiles, target: PostgresStore | None
+) -> str | None:
     for name, limit in case.sinks.items():
-        files = (project.root / "out" / f"{name}_out").glob("*.parquet")
-        found = multiset(pa.concat_tables(pq.ParquetFile(path).read() for path in files))
-        expected = multiset(plain.sql(f"FROM {name}").to_arrow_table())
+        answer = plain.sql(f"FROM {name}").to_arrow_table()
+        found, expected = multiset(_written(f"{name}_out", answer.schema, project, target)), multiset(answer)
         if not (found <= expected and found.total() == min(limit or expected.total(), expected.total())):
             return f"{name} has extra {list(found - expected)[:3]}, and lacks {list(expected - found)[:3]}"
     return None
+
+
+def _written(table: str, schema: pa.Schema, project: ProjectFiles, target: PostgresStore | None) -> pa.Table:
+    if target is None:
+        files = (project.root / "out" / table).glob("*.parquet")
+        return pa.concat_tables(pq.ParquetFile(path).read() for path in files)
+    rows = target.database.execute(f"SELECT {quote_names(schema.names)} FROM {table}")
+    return pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)
 
 
 def _shown(seed: int, number: int, case: Case, problem: object) -> str:

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import pytest
 
+from headrace.connectors.postgres.source import PostgresSource
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.rules import RULES
 from headrace.plan.rules.joins import through_join
 from headrace.sql.relations import Barrier, Join, Limit
 from tests.differential.cases import Difference, check_world
 from tests.differential.projects import check_damaged
-from tests.support.stores import SOURCES, open_store
+from tests.differential.selections import SelectionGenerator
+from tests.support.stores import SOURCES, PostgresStore, open_store
 
 SEEDS = range(8)
 
@@ -34,6 +36,16 @@ def test_files_that_the_engine_opens_give_the_same_rows(stores, tmp_path, engine
     files = {kind: stores[kind] for kind in ("parquet", "jsonl")}
     counts = sum((check_world(seed, files, tmp_path) for seed in SEEDS[:2]), Counter())
     assert min(engine_files.count("read"), engine_files.count("write")) > counts["compared"] / 4
+
+
+@pytest.mark.parametrize("is_encoded", [True, False])
+def test_rows_between_postgres_servers_are_the_same_decoded_or_not(pg, tmp_path, monkeypatch, is_encoded):
+    if not is_encoded:
+        monkeypatch.setattr(PostgresSource, "encoding", lambda *_: None)
+    stores, target = {"postgres": PostgresStore(pg)}, PostgresStore(pg.server.create_database())
+    with target.database.statements() as statements:
+        counts = check_world(1, stores, tmp_path, cases=24, generators=[SelectionGenerator], target=target)
+    assert (sum("FORMAT binary" in sql for sql in statements) > counts["compared"] / 4) == is_encoded
 
 
 @pytest.mark.parametrize(("seed", "case"), [(4153, 28), (3147, 32)])
