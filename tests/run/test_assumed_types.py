@@ -10,7 +10,7 @@ import pytest
 
 import headrace
 from headrace.connectors.filesystem import source
-from headrace.connectors.filesystem.csv import blocks, examination
+from headrace.connectors.filesystem.csv import blocks
 from headrace.errors import Code
 from headrace.run import job
 from tests.support import awkward_json
@@ -78,7 +78,6 @@ OPTIONS = [{}] * 6 + [{"null_values": "n/a"}, {"keep_empty_rows": True}, {"types
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(examination, "_WORTH_SKIMMING", 0)
     monkeypatch.setattr(blocks, "_FIRST_BLOCK_BYTES", 600)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 1_500)
     monkeypatch.setattr(source, "_SAMPLE_BYTES", 0)

@@ -1,12 +1,23 @@
 """Dates, timestamps and times of day as people spell them."""
 
 import re
+from datetime import date
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, joined, longest, noting
+from headrace.connectors.inference.facts import (
+    Facts,
+    Family,
+    Seen,
+    Spelling,
+    extremes,
+    joined,
+    longest,
+    matches,
+    noting,
+)
 from headrace.errors import Code, ProjectError
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -36,6 +47,10 @@ _ANY_TIME = f"(?:(?:T|,? +){_CLOCK}(?: ?{_DIRECTIVES['z']})?)?"
 _ISO_CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
 _ZONE_AT_END = r":\d\d(?:\.\d+)?(?:Z|[-+]\d\d(?::?\d\d)?)$"
 _EPOCH = "1970-01-01 "
+_PLAIN = re.compile(r"\d{4}-\d\d-\d\d(?P<clock>[ T][\d:.]+(?P<zone>[-+Z].*)?)?")
+_USUAL_MOMENT = r"(?:1[7-9]|2[01])\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?"
+_ZONE = r"(?:Z|[-+]\d\d(?::?\d\d)?)"
+_YEAR_1, _YEAR_1678, _YEAR_2262 = ((date(year, 1, 1) - date(1970, 1, 1)).days for year in (1, 1678, 2262))
 
 
 def format_pattern(date_format: str) -> str:
@@ -66,11 +81,11 @@ def _rewrite(pattern: str, texts: pa.Array) -> tuple[pa.Array, Seen]:
     if "name" in parts:
         index = pc.index_in(pc.utf8_slice_codeunits(pc.ascii_lower(parts["name"]), 0, 3), pa.array(_MONTHS))
         parts["month"] = pc.add(index, 1).cast(pa.string())
-    date = joined(parts["year"], "-", _two(parts["month"]), "-", _two(parts["day"]))
+    day = joined(parts["year"], "-", _two(parts["month"]), "-", _two(parts["day"]))
     if "hour" not in parts or not longest(parts["hour"]):
-        return date, Seen.NOTHING
+        return day, Seen.NOTHING
     zone = pc.replace_substring_regex(parts["zone"], "UTC|GMT", "Z") if "zone" in parts else ""
-    return pc.if_else(pc.equal(parts["hour"], ""), date, joined(date, " ", _clock(parts), zone)), Seen.NOTHING
+    return pc.if_else(pc.equal(parts["hour"], ""), day, joined(day, " ", _clock(parts), zone)), Seen.NOTHING
 
 
 def _clock(parts: dict[str, pa.Array]) -> pa.Array:
@@ -86,6 +101,31 @@ def _clock(parts: dict[str, pa.Array]) -> pa.Array:
 
 def _two(digits: pa.Array) -> pa.Array:
     return pc.ascii_lpad(digits, 2, "0")
+
+
+def plain_moments(texts: pa.Array, first: str) -> tuple[Facts, pa.Array] | None:
+    """Return the facts and the values of ISO dates, or of timestamps that are all like the `first`; else None."""
+    if not (form := _PLAIN.fullmatch(first)):
+        return None
+    seen = Seen.VALUE | (Seen.ZONE if form["zone"] else Seen.NO_ZONE)
+    if form["clock"]:
+        # Of timestamps, unlike dates, Arrow parses more than the standard form.
+        if matches(texts, _USUAL_MOMENT + (_ZONE if form["zone"] else "")).false_count:
+            return None
+        seen |= Seen.CLOCK
+    elif longest(texts) > len(first):
+        return None
+    try:
+        values = texts.cast(_type_of(Facts(seen)))
+    except pa.ArrowInvalid:
+        return None
+    if not form["clock"]:
+        least, greatest = extremes(values.view(pa.int32()))
+        if least < _YEAR_1:
+            return None
+        if least < _YEAR_1678 or greatest >= _YEAR_2262:
+            seen |= Seen.BEYOND_NANOSECONDS
+    return Facts(seen), values
 
 
 def _facts(texts: pa.Array) -> Facts:

@@ -88,3 +88,16 @@ def noting(seen: Seen, mask: pa.Array) -> Seen:
 
 def longest(values: pa.Array) -> int:
     return int(pc.max(pc.binary_length(values)).as_py() or 0)
+
+
+def extremes(integers: pa.Array) -> tuple[int, int]:
+    least, greatest = pc.min_max(integers).values()
+    return least.as_py(), greatest.as_py()
+
+
+def bytes_of(texts: pa.Array) -> pa.Array:
+    """Return the bytes of all values, one after the other, as numbers. Nothing is copied."""
+    _, offsets, data = texts.buffers()
+    ends = memoryview(offsets).cast("i")
+    start, end = ends[texts.offset], ends[texts.offset + len(texts)]
+    return pa.Array.from_buffers(pa.uint8(), end - start, [None, data], offset=start)

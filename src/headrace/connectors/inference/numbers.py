@@ -1,21 +1,30 @@
 """Numbers as people spell them, and the type that keeps every digit."""
 
 import decimal
-import re
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.datafiles.types import MOST_DIGITS
-from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, longest, matches, noting
+from headrace.connectors.inference.facts import (
+    Facts,
+    Family,
+    Seen,
+    Spelling,
+    bytes_of,
+    extremes,
+    longest,
+    matches,
+    noting,
+)
 
 EXACT_DIGITS = 15
 """A double keeps this many digits of any number."""
 _EXPONENT = r"(?:[eE][-+]?\d{1,4})?"
 _NOT_FINITE = r"-?(?i:nan|inf|infinity)"
-_PLAIN_FRACTION = re.compile(r"-?\d*\.(?:\d\d?|\d{4,})|-?(?:0|\d{4,})\.\d+")
 _GROUP_MARKS = " '’\u00a0\u202f"
+_ZERO, _ONE, _FIRST_DIGIT = pa.scalar(0, pa.int32()), pa.scalar(1, pa.int32()), pa.scalar(ord("0"), pa.uint8())
 
 
 def integer_facts(digits: pa.Array) -> Facts:
@@ -27,11 +36,41 @@ def integer_facts(digits: pa.Array) -> Facts:
     return Facts(Seen.VALUE | Seen.CODE if is_code else Seen.VALUE, width)
 
 
-def point_facts(texts: pa.Array) -> Facts | None:
-    """Return the facts of digits with a point that cannot separate thousands, and else None. It needs no pattern."""
-    if any(_PLAIN_FRACTION.fullmatch(text) for text in texts[:8].to_pylist()) and not _is_plain(texts).false_count:
-        return None if pc.starts_with(texts, "--").true_count else _facts(texts) | Facts(Seen.DECIMAL_MARK)
-    return None
+def plain_facts(texts: pa.Array) -> Facts | None:
+    """Return the facts of values that are digits with at most a minus sign and a point, and else None.
+
+    No value may be NULL. It counts the bytes that are no digits, which is many times faster than a pattern.
+    """
+    data = bytes_of(texts)
+    least, greatest = extremes(data) if len(data) else (0, 0)
+    if least < ord("-") or greatest > ord("9"):
+        return None
+    digits = whole = length = pc.binary_length(texts)
+    is_code, scale, points, signs = pc.starts_with(texts, "0"), 0, 0, 0
+    if least < ord("0"):
+        point = pc.find_substring(texts, ".")
+        has_point = pc.greater_equal(point, _ZERO)
+        if points := has_point.true_count:
+            is_in_all = points == len(texts)
+            whole = point if is_in_all else pc.if_else(has_point, point, length)
+            digits = pc.subtract(length, _ONE if is_in_all else has_point.cast(pa.int32()))
+            scale = extremes(pc.subtract(digits, whole))[1]
+    if least == ord("-"):
+        is_negative = pc.starts_with(texts, "-")
+        signs, width = is_negative.true_count, is_negative.cast(pa.int32())
+        digits, whole = pc.subtract(digits, width), pc.subtract(whole, width)
+        is_code = pc.or_(is_code, pc.starts_with(texts, "-0"))
+    others = pc.less(data, _FIRST_DIGIT).true_count if least < ord("0") else 0
+    if others != points + signs or extremes(digits)[0] == 0:
+        return None
+    seen = Seen.VALUE | Seen.FRACTION if points else Seen.VALUE
+    if is_code.true_count:
+        seen |= noting(Seen.CODE, pc.and_(is_code, pc.greater(whole, _ONE)))
+    facts = Facts(seen, extremes(whole)[1], scale)
+    if facts.whole_digits + scale > EXACT_DIGITS:
+        is_long = pc.greater(pc.binary_length(pc.ascii_ltrim(texts, "-")), EXACT_DIGITS)
+        facts |= Facts(_beyond(texts.filter(is_long).unique(), facts))
+    return facts
 
 
 def _is_plain(texts: pa.Array) -> pa.Array:
@@ -114,7 +153,8 @@ def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Array:
             raise
         # A declared integer may be written +7, 7.0 or 7e3.
         return _parse_decimal(texts, pa.decimal128(MOST_DIGITS, 0)).cast(kind)
-    if pa.types.is_floating(kind) and matches(texts.filter(pc.is_inf(values)), _NOT_FINITE).false_count:
+    is_infinite = pc.is_inf(values) if pa.types.is_floating(kind) else None
+    if is_infinite and is_infinite.true_count and matches(texts.filter(is_infinite), _NOT_FINITE).false_count:
         raise pa.ArrowInvalid("the number is too large")
     return values
 

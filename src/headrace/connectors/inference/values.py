@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import field
 from functools import cache
 
 import msgspec
@@ -13,10 +14,11 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import is_number, through_duckdb
 from headrace.connectors.inference import datetimes
 from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, matches, noting
-from headrace.connectors.inference.numbers import COMMA, NUMBERS, POINT, integer_facts, point_facts
+from headrace.connectors.inference.numbers import COMMA, NUMBERS, POINT, plain_facts
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 _BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"
+_PLAIN_NUMBER = re.compile(r"-?\d*\.?\d*")
 MISFITS = (pa.ArrowInvalid, msgspec.DecodeError, RecursionError)
 SHORT_DATE = re.compile(r"\d\d?(?:/\d\d?/|-[A-Za-z]{3}-)\d\d(?: .*)?|\d\d([.-])\d\d\1\d\d(?: .*)?")
 
@@ -70,6 +72,8 @@ class Evidence:
     """A value whose meaning depends on the spelling, after the position of its chunk."""
     stray: str | None = None
     """A value that made text of what looks like a column of numbers or dates."""
+    parsed: pa.Array | None = field(default=None, compare=False)
+    """The values, if observing them took parsing them. Evidence that is combined has none."""
 
     def __and__(self, later: "Evidence") -> "Evidence":
         facts = {name: facts | later.facts[name] for name, facts in self.facts.items() if name in later.facts}
@@ -79,12 +83,9 @@ class Evidence:
 def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> Evidence:
     if not candidates or values.null_count == len(values):
         return Evidence({spelling.name: Facts() for spelling in candidates})
-    if candidates[0].name != "format" and pc.all(pc.ascii_is_decimal(values)).as_py():
-        facts = integer_facts(values.drop_null())
-        return Evidence({spelling.name: facts for spelling in candidates if spelling.family is NUMBERS})
+    if plain := _observe_plain(values, candidates):
+        return plain
     distinct = values.unique().drop_null()
-    if candidates[0] is POINT and (plain := point_facts(distinct)):
-        return Evidence({POINT.name: plain})
     texts = _trimmed(distinct).drop_null()
     base = Facts(Seen.NOTHING if texts.equals(distinct) else Seen.REWRITTEN)
     if not len(texts):
@@ -100,6 +101,23 @@ def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> 
             found |= {name: base | facts for name, facts in facts_by_name.items()}
             doubt = doubt or (None if value is None else (position, value))
     return Evidence(found, doubt, None if found else _stray(texts, candidates))
+
+
+def _observe_plain(values: pa.Array, candidates: Sequence[Spelling]) -> Evidence | None:
+    """Tell quickly what numbers and ISO dates in their plainest form show. Returns None for any other values."""
+    present = values.drop_null() if values.null_count else values
+    first = present[0].as_py()
+    if moments := datetimes.plain_moments(values, first):
+        facts = {spelling.name: moments[0] for spelling in candidates if spelling.family is datetimes.MOMENTS}
+        return Evidence(facts, parsed=moments[1]) if facts else None
+    if candidates[0].name == "format" or not _PLAIN_NUMBER.fullmatch(first) or not (numbers := plain_facts(present)):
+        return None
+    if Seen.FRACTION not in numbers.seen:
+        return Evidence({spelling.name: numbers for spelling in candidates if spelling.family is NUMBERS})
+    # A point before three digits may separate thousands.
+    if candidates[0] is POINT and (numbers.scale != 3 or COMMA not in candidates):
+        return Evidence({POINT.name: numbers | Facts(Seen.DECIMAL_MARK)})
+    return None
 
 
 def _stray(texts: pa.Array, candidates: Sequence[Spelling]) -> str | None:

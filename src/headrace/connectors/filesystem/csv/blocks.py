@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain, repeat
 from pathlib import PurePosixPath
 
@@ -51,7 +51,7 @@ class TextFile:
             position = 0
             for block in chain(filter(None, [first.removeprefix(codecs.BOM_UTF8)]), raw, [b""]):
                 is_inside_letter = decoder and decoder.getstate()[0]
-                if is_inside_letter or self.encoding not in (None, "utf-8") or not block.isascii():
+                if is_inside_letter or not self._needs_no_decoding(block):
                     if self.encoding is None:
                         self.encoding = _encoding_of(block[:-3] + _CUT_LETTER.sub(b"", block[-3:]))
                     decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
@@ -73,6 +73,16 @@ class TextFile:
                 line += count_lines(block.removeprefix(b"\n") if after_return else block)
                 position, after_return = position - len(block), block.endswith(b"\r")
         return line
+
+    def _needs_no_decoding(self, block: bytes) -> bool:
+        if self.encoding in (None, "utf-8") and block.isascii():
+            return True
+        if self.encoding == "utf-8":
+            # Unlike Python's decoder, this copies nothing, and lets other threads run.
+            with suppress(pa.ArrowInvalid):
+                as_binary(block).cast(pa.string())
+                return True
+        return False
 
     def _raw(self) -> Generator[bytes, None, None]:
         with self.file.open() as stored:
@@ -111,6 +121,12 @@ def _encoding_of(sample: bytes, *wide: str) -> str:
     ranked = [codecs.lookup(match.encoding).name for match in found] or ["utf-8"]
     # The library ranks Windows-1252 above valid UTF-8 in some texts with many symbols.
     return "utf-8" if ranked[0] == "cp1252" and "utf-8" in ranked else ranked[0]
+
+
+def as_binary(data: bytes | memoryview) -> pa.Array:
+    """Return an array with `data` as its one value. Nothing is copied."""
+    offsets = pa.array([0, len(data)], pa.int32()).buffers()[1]
+    return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
 
 
 def count_lines(data: bytes) -> int:

@@ -12,7 +12,6 @@ from pyarrow import csv
 from headrace.classes import dataclass
 from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
 from headrace.connectors.filesystem.csv.dialect import CsvRow
-from headrace.connectors.filesystem.csv.familiar import FamiliarRows
 from headrace.connectors.filesystem.csv.layout import LONGEST_ROW, CsvLayout, malformed
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.errors import Code, RunError
@@ -24,8 +23,6 @@ class Chunk:
 
     position: int
     data: memoryview
-    familiar_rows: int | None = None
-    """Set if each line is a row like those before."""
 
     @property
     def end(self) -> int:
@@ -40,16 +37,14 @@ class Cells:
     layout: CsvLayout
     options: ReaderOptions
 
-    def chunks(self, start: int | None = None, familiar: FamiliarRows | None = None) -> Generator[Chunk, None, None]:
+    def chunks(self, start: int | None = None) -> Generator[Chunk, None, None]:
         dialect = self.layout.dialect
         position = skipped = self.layout.start if start is None else start
         rest = b""
         with closing(self.text.blocks()) as blocks:
             for block in blocks:
                 data, skipped = rest + block[skipped:], max(0, skipped - len(block))
-                if familiar and (end := familiar.length(data)):
-                    yield Chunk(position, memoryview(data)[:end], data.count(b"\n"))
-                elif end := dialect.complete(data):
+                if end := dialect.complete(data):
                     yield Chunk(position, memoryview(data)[:end])
                 position, rest = position + end, data[end:]
                 if len(rest) > LONGEST_ROW:
@@ -62,10 +57,10 @@ class Cells:
                 raise malformed(self.text.file, self.text.line_at(position))
             yield Chunk(position, memoryview(rest + b"\n"))
 
-    def parse(self, chunk: Chunk, columns: Sequence[str], typed: Sequence[pa.Field] = ()) -> pa.RecordBatch:
-        """An unquoted empty value is NULL. So is a blank line, if there is just one column; else it is no row.
+    def parse(self, chunk: Chunk, columns: Sequence[str]) -> pa.RecordBatch:
+        """Parse some columns as text. An unquoted empty value is NULL.
 
-        Columns are text, except the `typed` ones, whose every value must be one that Arrow reads as it is.
+        So is a blank line, if there is just one column; else it is no row.
         """
         dialect, names = self.layout.dialect, self.layout.names
         data = dialect.without_spaces(bytes(chunk.data)) if dialect.spaced else chunk.data
@@ -83,7 +78,6 @@ class Cells:
                 ),
                 csv.ConvertOptions(
                     check_utf8=False,
-                    column_types={field.name: field.type for field in typed},
                     default_column_type=pa.string(),
                     include_columns=columns,
                     null_values=[""],

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from headrace.classes import dataclass
+from headrace.connectors.filesystem.csv.blocks import as_binary
 from headrace.connectors.inference.facts import matches
 
 _END = r"(?:\r\n|\n|\r)"
@@ -49,14 +51,33 @@ class CsvDialect:
 
     def complete(self, data: bytes) -> int:
         """The length of the complete rows that `data` starts with. Its last byte may be half of a CR LF."""
-        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        end = _after_last_line(data, len(data))
         if not self.escape and not (self.quote and self.quote.encode() in data):
             return end
+        start = 0 if self.escape else self._plainly_quoted(data, end)
         # Arrow's matcher is several times faster than Python's, but only tells whether the guess was right.
-        if is_match(f"(?:{self._row_pattern('*')})*", memoryview(data)[:end]):
+        if start == end or _is_match(f"(?:{self._row_pattern('*')})*", memoryview(data)[start:end]):
             return end
-        found = re.compile(f"(?:{self._row_pattern('*+')})*+".encode()).match(data, 0, end)
-        return found.end() if found else 0
+        found = re.compile(f"(?:{self._row_pattern('*+')})*+".encode()).match(data, start, end)
+        return found.end() if found else start
+
+    def _plainly_quoted(self, data: bytes, end: int) -> int:
+        """Return the length of whole rows up to near `end`, if each quote opens a value or closes it; else 0.
+
+        Quotes then do so in turn, and a doubled one is as if it closed the value and opened it again. So only the bytes
+        beside them need looking at, which is several times faster than a pattern.
+        """
+        quote, text = self.quote.encode(), pa.Array.from_buffers(pa.uint8(), end, [None, pa.py_buffer(data)])
+        is_quote = pc.equal(text, pa.scalar(ord(quote), pa.uint8()))
+        count = is_quote.true_count
+        while count % 2:
+            earlier = _after_last_line(data, data.rfind(quote, 0, end) + 1)
+            count, end = count - data.count(quote, earlier, end), earlier
+        if not count:
+            return end
+        before, after = _picked(text[: end - 1], is_quote[1:end]), _picked(text[1:end], is_quote[: end - 1])
+        outside = before[data.startswith(quote) :: 2] + after[1::2]
+        return 0 if outside.translate(None, f"{self.delimiter}{self.quote}\r\n".encode()) else end
 
     def may_go_on(self, rest: bytes) -> bool:
         """Whether more text could complete the row that `rest` starts with."""
@@ -110,8 +131,17 @@ def spelled(characters: str) -> str:
     return "".join(rf"\x{ord(character):02x}" for character in characters)
 
 
-def is_match(pattern: str, data: memoryview) -> bool:
-    """Whether all of `data` matches. Nothing is copied."""
-    offsets = pa.array([0, len(data)], pa.int32()).buffers()[1]
-    value = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
-    return bool(matches(value, pattern)[0].as_py())
+def _after_last_line(data: bytes, end: int) -> int:
+    """Return where the last line break before `end` ends. A CR right before `end` may be half of one."""
+    feed = data.rfind(b"\n", 0, end)
+    return max(feed, data.rfind(b"\r", feed + 1, max(end - 1, 0))) + 1
+
+
+def _picked(text: pa.Array, mask: pa.Array) -> bytes:
+    found = text.filter(mask)
+    return bytes(found.buffers()[1][: len(found)])
+
+
+def _is_match(pattern: str, data: memoryview) -> bool:
+    """Whether all of `data` matches."""
+    return bool(matches(as_binary(data), pattern)[0].as_py())

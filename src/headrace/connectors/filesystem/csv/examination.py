@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
@@ -13,7 +12,6 @@ from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
-from headrace.connectors.filesystem.csv.familiar import FamiliarRows
 from headrace.connectors.filesystem.csv.layout import CsvLayout
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Facts
@@ -21,7 +19,6 @@ from headrace.connectors.inference.values import SHORT_DATE, Evidence, observe, 
 from headrace.errors import Code, Diagnostic, warning
 from headrace.sql.quoting import fold
 
-_WORTH_SKIMMING = 16 << 20
 _TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|totale|totaal|sum|summe|gesamt):?\s*")
 
 
@@ -32,16 +29,15 @@ class Findings:
     start: int
     end: int
     evidence: Mapping[str, Evidence]
-    """By column. Empty if the rows are familiar."""
     unused: frozenset[str]
     """The columns that have neither a name nor a value."""
     rows: int = 0
     empty_rows: int = 0
-    last: Chunk | Sequence[str | None] = ()
-    """The cells of the last row, or the chunk that ends with it."""
+    last: Sequence[str | None] = ()
+    """The cells of the last row."""
 
     def __add__(self, later: "Findings") -> "Findings":
-        evidence = {name: self.evidence[name] & shown for name, shown in later.evidence.items()} or self.evidence
+        evidence = {name: self.evidence[name] & shown for name, shown in later.evidence.items()}
         counts = self.rows + later.rows, self.empty_rows + later.empty_rows
         return Findings(self.start, later.end, evidence, self.unused & later.unused, *counts, later.last or self.last)
 
@@ -61,8 +57,6 @@ class Examination:
         unused = frozenset(name for name in layout.unnamed if fold(name) not in declared)
         self.findings = Findings(layout.start, layout.start, evidence, unused)
         self.is_complete = False
-        self.familiar = FamiliarRows(layout.dialect)
-        self._is_skimmed = file.size > _WORTH_SKIMMING and not (layout.unnamed or options.null_words)
         self._text_warnings: Sequence[Diagnostic] = ()
 
     def examine(self, *, sample: bool) -> None:
@@ -70,19 +64,17 @@ class Examination:
         if self.is_complete:
             return
         cells = Cells(TextFile(self.file, self.options.encoding), self.layout, self.options)
-        with closing(cells.chunks(self.findings.end, self.familiar)) as chunks:
+        with closing(cells.chunks(self.findings.end)) as chunks:
             wanted = islice(chunks, 0 if not self.layout.names else 1 if sample else None)
             for findings, _ in map_ahead(lambda chunk: self.look(cells, chunk), wanted):
-                self.add(findings, learns=not sample)
+                self.add(findings)
         self._text_warnings = cells.text.warnings()
         if not sample:
             self.finish(cells, self.findings.end)
 
-    def look(self, cells: Cells, chunk: Chunk) -> tuple[Findings, pa.RecordBatch | None]:
-        """Return what a chunk holds, with its rows as text if it took parsing them. Any thread may call it."""
+    def look(self, cells: Cells, chunk: Chunk) -> tuple[Findings, pa.RecordBatch]:
+        """Return what a chunk holds, and its rows as text. Any thread may call it."""
         so_far, known = self.findings, spellings(self.options.decimal, self.options.date_format)
-        if chunk.familiar_rows:
-            return Findings(chunk.position, chunk.end, {}, so_far.unused, chunk.familiar_rows, last=chunk), None
         parsed = cells.parse(chunk, self.layout.names)
         batch = parsed if self.options.keep_empty_rows else without_empty_rows(parsed)
         evidence = {
@@ -93,26 +85,19 @@ class Examination:
         counts = batch.num_rows, parsed.num_rows - batch.num_rows
         return Findings(chunk.position, chunk.end, evidence, unused, *counts, _last_row(batch)), batch
 
-    def add(self, later: Findings, *, learns: bool = True) -> None:
+    def add(self, later: Findings) -> None:
         """Add the findings about a chunk, if it is the first that was not seen."""
         so_far = self.findings
         if so_far.end == later.start:
             self.findings = so_far + later
-        if learns and self._is_skimmed:
-            known = spellings(self.options.decimal, self.options.date_format)
-            self.familiar.learn(list(self.findings.evidence.values()), known)
 
     def finish(self, cells: Cells, end: int) -> None:
         """Note that a pass has found the file's end at this position."""
-        so_far = self.findings
-        if so_far.end == end:
-            if isinstance(so_far.last, Chunk):
-                self.findings = replace(so_far, last=_last_row(cells.parse(so_far.last, self.layout.names)))
+        if self.findings.end == end:
             self._text_warnings, self.is_complete = cells.text.warnings(), True
 
     def warnings(self) -> list[Diagnostic]:
         last = self.findings.last if self.is_complete else ()
-        assert not isinstance(last, Chunk)
         found = _warnings(self.file.label, self.findings.evidence, self.findings.empty_rows, last)
         return [*self.layout.warnings, *self._text_warnings, *found]
 

@@ -97,7 +97,7 @@ class CsvContents(Contents):
             if doubt := self.columns[wanted.name].doubt:
                 raise _ambiguous(cells, wanted, *doubt)
         decode, end = partial(self._decoded, cells, reading.schema), self.layout.start
-        with closing(cells.chunks(familiar=examination.familiar if examination else None)) as chunks:
+        with closing(cells.chunks()) as chunks:
             for findings, batch in map_ahead(decode, chunks) if reading.ahead else map(decode, chunks):
                 if examination and findings:
                     examination.add(findings)
@@ -108,15 +108,21 @@ class CsvContents(Contents):
 
     def _decoded(self, cells: Cells, schema: pa.Schema, chunk: Chunk) -> tuple[Findings | None, pa.RecordBatch]:
         """Return the rows of a chunk, after what they show if the types come from a sample."""
-        findings, texts = self.examination.look(cells, chunk) if self.examination else (None, None)
-        if findings and texts is not None:
+        findings = None
+        if self.examination:
+            findings, texts = self.examination.look(cells, chunk)
             self._check_fit(cells, chunk, findings, texts)
-        elif self.may_have_empty_rows and not findings:
+        elif self.may_have_empty_rows:
             texts = without_empty_rows(cells.parse(chunk, self.layout.names))
         else:
-            typed = [self.schema.field(name) for name in schema.names if self._needs_no_text(self.columns[name])]
-            texts = cells.parse(chunk, schema.names or self.layout.names[:1], typed)
-        return findings, self._batch(cells, schema, chunk, texts)
+            texts = cells.parse(chunk, schema.names or self.layout.names[:1])
+        columns = []
+        for wanted in schema:
+            values = findings.evidence[wanted.name].parsed if findings else None
+            if values is None or values.type != self.columns[wanted.name].type:
+                values = self._values(cells, chunk, wanted.name, texts.column(wanted.name))
+            columns.append(conform(values, wanted, self.file.label))
+        return findings, pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(texts.num_rows)
 
     def _check_fit(self, cells: Cells, chunk: Chunk, findings: Findings, texts: pa.RecordBatch) -> None:
         """Raise at a value that shows the sample to have misled."""
@@ -134,20 +140,10 @@ class CsvContents(Contents):
                 message = f"{place}: '{value}' in column '{name}' is unlike the values of the first rows."
                 raise RunError(Code.BAD_VALUE, message, "Give the column a type in `types`.")
 
-    def _batch(self, cells: Cells, schema: pa.Schema, chunk: Chunk, texts: pa.RecordBatch) -> pa.RecordBatch:
-        values = (self._values(cells, chunk, name, texts.column(name)) for name in schema.names)
-        columns = [conform(each, field, self.file.label) for each, field in zip(values, schema, strict=True)]
-        return pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(texts.num_rows)
-
-    def _needs_no_text(self, column: CsvColumn) -> bool:
-        """Tell whether each value was seen to be plainly of its type, so that Arrow's parser can convert it."""
-        is_plain = column.is_standard and column.is_inferred and not self.options.null_words
-        return is_plain and column.type in (pa.int64(), pa.float64(), pa.date32())
-
     def _values(self, cells: Cells, chunk: Chunk, name: str, texts: pa.Array) -> pa.Array:
         column = self.columns[name]
         if column.type == texts.type:
-            return self.respell(texts) if self.respell and texts.type == pa.string() else texts
+            return self.respell(texts) if self.respell else texts
         try:
             return self._typed(column, texts)
         except pa.ArrowInvalid as error:

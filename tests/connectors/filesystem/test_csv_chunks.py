@@ -1,21 +1,22 @@
-"""A large file is skimmed while its rows look like the earlier ones, and one that does not still decides the type."""
+"""A file is examined chunk by chunk, by quick checks that tell just what the thorough ones do."""
 
 from datetime import date, datetime
 from decimal import Decimal
+from random import Random
 
 import pyarrow as pa
 import pytest
 
-from headrace.connectors.filesystem.csv import blocks, examination
-from headrace.connectors.filesystem.csv.cells import Cells
+from headrace.connectors.filesystem.csv import blocks
+from headrace.connectors.filesystem.csv.dialect import CsvDialect
+from headrace.connectors.inference import values
 from tests.connectors.filesystem.support import read, source
 
-ROWS = 6_000
+ROWS = 1_000
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(examination, "_WORTH_SKIMMING", 0)
     monkeypatch.setattr(blocks, "_FIRST_BLOCK_BYTES", 2_000)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 2_000)
 
@@ -27,12 +28,8 @@ def write(folder, usual: str, late: str, end: str = "\n"):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 @pytest.mark.parametrize("usual", ["-12", '"1.25"', "2024-02-29", "2024-01-31 10:00:00.5", "true", "words"])
-def test_familiar_rows_are_counted_and_not_parsed(tmp_path, monkeypatch, usual, end):
+def test_rows_are_counted(tmp_path, usual, end):
     write(tmp_path, usual, "c,", end)
-    parsed, parse = [], Cells.parse
-    monkeypatch.setattr(Cells, "parse", lambda *given: parsed.append(len(given[1].data)) or parse(*given))
-    source(tmp_path, "t.csv").schema()
-    assert sum(parsed) < (tmp_path / "t.csv").stat().st_size / 2
     found = read(tmp_path, "t.csv")
     assert found.table.num_rows == found.meter.rows_total == ROWS + 501
     assert found.table["v"].null_count == 1
@@ -73,3 +70,45 @@ def test_a_late_empty_row_and_a_row_of_totals_are_seen(tmp_path):
     found = read(tmp_path, "t.csv")
     assert found.table.num_rows == ROWS + 501 and found.table["v"].type == pa.int64()
     assert "left out 1 row" in found.warnings and "starts with 'Total'" in found.warnings
+
+
+PLAIN = [
+    ["0", "7", "-12", "-0", "123456789012345", "922337203685477580"],
+    ["9223372036854775807", "9223372036854775808"],
+    ["1.25", "-0.5", "10.", ".5", "3", "1.234", "1234.567", "0.1234567890123456789", "-123456789012.3456"],
+    ["2024-02-29", "0001-01-01", "1677-12-31", "1678-01-01", "2261-12-31", "2262-01-01", "9999-12-31"],
+    ["2024-01-31 10:00", "2024-01-31T10:00:59", "1700-01-01 00:00:00.123456", "2024-01-31"],
+    ["2024-01-31 10:00Z", "2024-01-31T10:00:59+01", "2199-12-31 23:59:59.5-01:30", "2024-01-31 10:00:00+0100"],
+]
+
+
+def damaged(random: Random, text: str) -> str:
+    at = random.randrange(len(text) + 1)
+    return text[:at] + random.choice(["", *"0019-./,+ :xeZ"]) + text[at + random.choice([0, 0, 1, 1, 3, 99]) :]
+
+
+def test_plain_values_show_what_their_patterns_do(monkeypatch):
+    random, quick = Random(1), 0
+    for _ in range(1_500):
+        cells = random.choices([None, *random.choice(PLAIN)], k=random.randint(2, 4))
+        if cells[-1] and random.random() < 0.7:
+            cells[-1] = damaged(random, cells[-1])
+        texts = pa.array(["x", *cells])[1:]
+        known = list(values.spellings(random.choice([None, None, ".", ","])).values())
+        if any(cells) and (shown := values._observe_plain(texts, known)):
+            with monkeypatch.context() as patch:
+                patch.setattr(values, "_observe_plain", lambda *_: None)
+                assert shown == values.observe(texts, known, 0), cells
+            quick += 1
+    assert quick > 300
+
+
+@pytest.mark.parametrize("dialect", [CsvDialect(","), CsvDialect(" ")])
+def test_a_chunk_ends_where_its_last_well_formed_row_does(dialect):
+    random = Random(1)
+    parts = [*'a,,,\n\n\r "', '"a"', '""', '",\n"', '"a""b"', "\r\n"]
+    for _ in range(1_000):
+        data = "".join(random.choices(parts, k=random.randint(1, 9))).encode()
+        assert dialect.complete(data) == max((row.end for row in dialect.rows(data.removesuffix(b"\r"))), default=0), (
+            data
+        )
