@@ -21,7 +21,7 @@ from tests.differential.awkward import AwkwardGenerator
 from tests.differential.pipelines import Case, Generator
 from tests.differential.tables import random_table
 from tests.support.projects import ProjectFiles, multiset, oracle
-from tests.support.stores import PostgresStore, Store
+from tests.support.stores import InferredCsvStore, PostgresStore, Store
 
 
 class Difference(AssertionError):
@@ -47,6 +47,8 @@ def check_world(
     tables = {f"in_{kind}": random_table(random, store) for kind, store in stores.items()}
     for kind, store in stores.items():
         store.put(f"in_{kind}", tables[f"in_{kind}"])
+        if isinstance(store, InferredCsvStore):
+            tables[f"in_{kind}"] = store.typed(f"in_{kind}")
     shutil.rmtree(folder / "project", ignore_errors=True)
     catalogs = stores | ({"target": target} if target else {})
     project = ProjectFiles(folder / "project", **{kind: store.catalog for kind, store in catalogs.items()})

@@ -13,7 +13,7 @@ from headrace.sql.relations import Barrier, Join, Limit
 from tests.differential.cases import Difference, check_world
 from tests.differential.projects import check_damaged
 from tests.differential.selections import SelectionGenerator
-from tests.support.stores import SOURCES, PostgresStore, open_store
+from tests.support.stores import SOURCES, InferredCsvStore, PostgresStore, open_store
 
 SEEDS = range(8)
 
@@ -46,6 +46,14 @@ def test_rows_between_postgres_servers_are_the_same_decoded_or_not(pg, tmp_path,
     with target.database.statements() as statements:
         counts = check_world(1, stores, tmp_path, cases=24, generators=[SelectionGenerator], target=target)
     assert (sum("FORMAT binary" in sql for sql in statements) > counts["compared"] / 4) == is_encoded
+
+
+@pytest.mark.parametrize("sample_bytes", [0, 1 << 20], ids=["one pass", "two passes"])
+def test_csv_gives_the_same_rows_whether_its_types_are_assumed_or_not(tmp_path, monkeypatch, sample_bytes):
+    monkeypatch.setattr("headrace.connectors.filesystem.source._SAMPLE_BYTES", sample_bytes)
+    monkeypatch.setattr("headrace.connectors.filesystem.csv.blocks._FIRST_BLOCK_BYTES", 1_000)
+    files = {"csv": InferredCsvStore(tmp_path)}
+    assert sum(check_world(seed, files, tmp_path, cases=3)["compared"] for seed in SEEDS[:4]) > 8
 
 
 @pytest.mark.parametrize(("seed", "case"), [(4153, 28), (3147, 32)])

@@ -212,6 +212,17 @@ def test_a_key_arrives_as_it_was_typed_though_the_sample_was_standard(project):
     assert project.load().run().sinks[0].rows_written == 1000
 
 
+def test_an_incremental_sink_gets_each_row_once_though_each_sample_misleads(project):
+    numbers(project, "2.5")
+    project.source("t", "files", "t.csv", watermark={"column": "id"})
+    project.sink("copied", "t", write_strategy={"mode": "append"})
+    assert project.load().run().sinks[0].rows_written == 1000
+    with (project.root / "in" / "t.csv").open("a") as file:
+        file.write("999,3\n1000,4\n")
+    assert project.load().run().sinks[0].rows_written == 2
+    assert project.output("copied").num_rows == 1002
+
+
 def test_a_python_joint_and_a_mirror_get_the_types_of_all_values_at_once(project, starts):
     numbers(project, "x")
     numbers(project, "x", "other")

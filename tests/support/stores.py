@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from headrace.connectors.filesystem import FilesystemConnector
+from headrace.contract import TableRef
 from headrace.testing.oracle import answer
 from tests.support.postgres import Database
 from tests.support.projects import oracle
@@ -51,6 +53,19 @@ class CsvStore:
     def get(self, table: str) -> pa.Table:
         options = "header = true, delim = ',', all_varchar = true, allow_quoted_nulls = false, union_by_name = true"
         return answer(f"FROM read_csv('{self.folder / table}/*.csv', {options})")
+
+
+class InferredCsvStore(CsvStore, Store):
+    """CSV whose types are not declared."""
+
+    def typed(self, table: str) -> pa.Table:
+        """The rows as DuckDB casts them to the types that Headrace infers from all values."""
+        source = FilesystemConnector({"path": str(self.folder)}, self.folder).source(TableRef(table))
+        texts = self.get(table)
+        with oracle(texts=texts, model=source.schema().empty_table()) as connection:
+            types = {name: kind for name, kind, *_ in connection.execute("DESCRIBE model").fetchall()}
+            casts = ", ".join(f"CAST({name} AS {types[name]}) AS {name}" for name in texts.column_names)
+            return connection.sql(f"SELECT {casts} FROM texts").to_arrow_table()
 
 
 class PostgresStore(Store):

@@ -25,7 +25,7 @@ def with_input(pipeline: Pipeline, source: object) -> Pipeline:
 
 
 def _with_standard_input(pipeline: Pipeline, declared: Catalog) -> Pipeline:
-    """Make standard input a temporary file, as CSV is read twice. It lasts as long as its catalog does."""
+    """Make standard input a temporary file, as it may have to be read again. It lasts as long as its catalog does."""
     try:
         folder = Path(tempfile.mkdtemp(prefix="headrace-"))
         options = entries_at(declared.place, format="csv")

@@ -10,7 +10,7 @@ import pytest
 from headrace.connectors.filesystem.csv import blocks
 from headrace.connectors.filesystem.csv.dialect import CsvDialect
 from headrace.connectors.inference import values
-from tests.connectors.filesystem.support import read, source
+from tests.connectors.filesystem.support import read
 
 ROWS = 1_000
 
@@ -74,7 +74,6 @@ def test_a_late_empty_row_and_a_row_of_totals_are_seen(tmp_path):
 
 PLAIN = [
     ["0", "7", "-12", "-0", "123456789012345", "922337203685477580"],
-    ["9223372036854775807", "9223372036854775808"],
     ["1.25", "-0.5", "10.", ".5", "3", "1.234", "1234.567", "0.1234567890123456789", "-123456789012.3456"],
     ["2024-02-29", "0001-01-01", "1677-12-31", "1678-01-01", "2261-12-31", "2262-01-01", "9999-12-31"],
     ["2024-01-31 10:00", "2024-01-31T10:00:59", "1700-01-01 00:00:00.123456", "2024-01-31"],

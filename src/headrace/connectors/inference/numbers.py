@@ -14,7 +14,6 @@ from headrace.connectors.inference.facts import (
     Spelling,
     bytes_of,
     extremes,
-    longest,
     matches,
     noting,
 )
@@ -25,15 +24,6 @@ _EXPONENT = r"(?:[eE][-+]?\d{1,4})?"
 _NOT_FINITE = r"-?(?i:nan|inf|infinity)"
 _GROUP_MARKS = " '’\u00a0\u202f"
 _ZERO, _ONE, _FIRST_DIGIT = pa.scalar(0, pa.int32()), pa.scalar(1, pa.int32()), pa.scalar(ord("0"), pa.uint8())
-
-
-def integer_facts(digits: pa.Array) -> Facts:
-    """Return the facts of values that are nothing but digits."""
-    width = longest(digits)
-    if width > EXACT_DIGITS:
-        return _facts(digits)
-    is_code = longest(digits.filter(pc.starts_with(digits, "0"))) > 1
-    return Facts(Seen.VALUE | Seen.CODE if is_code else Seen.VALUE, width)
 
 
 def plain_facts(texts: pa.Array) -> Facts | None:

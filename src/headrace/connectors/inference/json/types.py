@@ -9,7 +9,7 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import is_number
 from headrace.connectors.inference.facts import Facts, Seen
 from headrace.connectors.inference.json.cells import NOT_FINITE, lists_of, objects_of, unquoted, without_words
-from headrace.connectors.inference.numbers import NUMBERS, integer_facts
+from headrace.connectors.inference.numbers import NUMBERS, plain_facts
 from headrace.connectors.inference.shapes import DAY_ORDERS, Holds, Members, Shape, ShapeInference
 from headrace.connectors.inference.values import observe, of_family, parse, spellings
 
@@ -48,11 +48,11 @@ class JsonInference(ShapeInference):
             self._add_strings(cells if len(found) == 1 else cells.filter(pc.equal(starts, b'"')), shape)
         if digits := found - {b'"', *_OPENINGS}:
             numbers = cells if digits == found else cells.filter(pc.is_in(starts, pa.array(digits)))
-            if pc.ascii_is_decimal(numbers).false_count:
-                shape.add_numbers(numbers.unique())
-            else:
+            if plain := plain_facts(numbers):
                 shape.kind |= Holds.NUMBER
-                shape.numbers |= integer_facts(numbers)
+                shape.numbers |= plain
+            else:
+                shape.add_numbers(numbers.unique())
         if shape.kind == Holds.LIST:
             items = lists_of(cells).values
             return {"": len(items)}, lambda _: items
