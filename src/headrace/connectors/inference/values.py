@@ -96,7 +96,7 @@ def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> 
     for family in dict.fromkeys(spelling.family for spelling in candidates):
         # Python's matcher rules out most spellings by one value, for less than it costs Arrow to compile a pattern.
         related = (spelling for spelling in candidates if spelling.family is family)
-        if own := [each for each in related if re.fullmatch(f"{family.common}|{each.pattern}", first, re.ASCII)]:
+        if own := [each for each in related if _is_spelled(first, each)]:
             facts_by_name, value = _observe_family(texts, own)
             found |= {name: base | facts for name, facts in facts_by_name.items()}
             doubt = doubt or (None if value is None else (position, value))
@@ -118,6 +118,13 @@ def _observe_plain(values: pa.Array, candidates: Sequence[Spelling]) -> Evidence
     if candidates[0] is POINT and (numbers.scale != 3 or COMMA not in candidates):
         return Evidence({POINT.name: numbers | Facts(Seen.DECIMAL_MARK)})
     return None
+
+
+def _is_spelled(text: str, spelling: Spelling) -> bool:
+    """Whether a value has this spelling. Only common ones may lack a digit, which spares compiling long patterns."""
+    if re.fullmatch(spelling.family.common, text, re.ASCII):
+        return True
+    return any(map(str.isdigit, text)) and bool(re.fullmatch(spelling.pattern, text, re.ASCII))
 
 
 def _stray(texts: pa.Array, candidates: Sequence[Spelling]) -> str | None:
