@@ -53,7 +53,8 @@ def test_a_filter_on_postgres_and_a_run_with_nothing_new(tmp_path, pg):
     project.source("month", "origin", "t", sql="SELECT id FROM __self WHERE day >= DATE '2024-01-01'")
     project.sink("replaced", "month", write_strategy="replace")
     project.load().run()
-    assert not imported(tmp_path, "run", "--json") & {*NEVER, "rich"}
+    unused = {"rich", "headrace.connectors.postgres.sink", "headrace.connectors.postgres.log"}
+    assert not imported(tmp_path, "run", "--json") & {*NEVER, *unused}
 
 
 @pytest.mark.parametrize("kind", ["joint", "source"])

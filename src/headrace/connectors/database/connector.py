@@ -23,7 +23,6 @@ class DatabaseConnector(ABC):
     """Makes the sources and sinks of a database's catalog."""
 
     source_class: type[DatabaseSource[Any]]
-    sink_class: type[DatabaseSink[Any, Any]]
     list_tables: Callable[[Any], Iterable[FoundTable]]
     """Asks a connection for the tables and views that are not the database's own."""
 
@@ -31,6 +30,11 @@ class DatabaseConnector(ABC):
         self._options = options
         self.root = root
         self.store(options)
+
+    @property
+    @abstractmethod
+    def sink_class(self) -> type[DatabaseSink[Any, Any]]:
+        """The class of its sinks."""
 
     @abstractmethod
     def store(self, options: Mapping[str, object]) -> Any:
