@@ -5,7 +5,7 @@ import pytest
 import headrace
 from headrace.connectors.postgres.log.reader import PostgresLog
 from headrace.connectors.postgres.log.slots import Slot
-from headrace.run.commands import run
+from headrace.run import unchanged_mirrors
 from tests.logs.postgres.logged import warnings
 
 pytestmark = pytest.mark.postgres
@@ -20,7 +20,7 @@ def remove_as_told(mirror) -> None:
     mirror.execute(*found.hint.partition("it: ")[2].split("; "))
 
 
-@pytest.mark.parametrize("step", [(Slot, "create"), (run, "unchanged_jobs")])
+@pytest.mark.parametrize("step", [(Slot, "create"), (unchanged_mirrors, "unchanged_jobs")])
 def test_a_first_run_that_is_interrupted_leaves_nothing(mirror, monkeypatch, step):
     mirror.create()
     monkeypatch.setattr(*step, stop)
@@ -40,7 +40,7 @@ def test_a_first_run_that_loads_nothing_leaves_nothing(mirror):
 def test_the_slot_of_a_killed_first_run_is_taken_up_and_announced(mirror, monkeypatch):
     mirror.create()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(run, "unchanged_jobs", stop)
+        patch.setattr(unchanged_mirrors, "unchanged_jobs", stop)
         patch.setattr(PostgresLog, "release", lambda *_: None)
         mirror.run()
     [name] = mirror.slots()
