@@ -214,7 +214,7 @@ def test_a_key_arrives_as_it_was_typed_though_the_sample_was_standard(project):
 
 def test_an_incremental_sink_gets_each_row_once_though_each_sample_misleads(project):
     numbers(project, "2.5")
-    project.source("t", "files", "t.csv", watermark={"column": "id"})
+    project.source("t", "files", "t.csv", watermark_columns=["id"])
     project.sink("copied", "t", write_strategy={"mode": "append"})
     assert project.load().run().sinks[0].rows_written == 1000
     with (project.root / "in" / "t.csv").open("a") as file:
