@@ -18,10 +18,13 @@ from headrace.run.control import Control
 from headrace.run.session import Session
 from headrace.sql.quoting import quote_names
 from tests.differential.awkward import AwkwardGenerator
+from tests.differential.keyed import KeyedGenerator
 from tests.differential.pipelines import Case, Generator
 from tests.differential.tables import random_table
 from tests.support.projects import ProjectFiles, multiset, oracle
 from tests.support.stores import InferredCsvStore, PostgresStore, Store
+
+GENERATORS = (*[Generator, AwkwardGenerator] * 3, KeyedGenerator, AwkwardGenerator)
 
 
 class Difference(AssertionError):
@@ -35,7 +38,7 @@ def check_world(
     only: int | None = None,
     engine: str | None = None,
     cases: int = 40,
-    generators: Sequence[type[Generator]] = (Generator, AwkwardGenerator),
+    generators: Sequence[type[Generator]] = GENERATORS,
     target: PostgresStore | None = None,
 ) -> Counter:
     """A world is one random table in each store, and one project with many independent cases over them.

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import pyarrow as pa
 
-from headrace.filters import Compare, Filter
+from headrace.filters import TRUE, Compare, Filter
 
 
 class Pushdown(StrEnum):
@@ -73,6 +73,8 @@ class ScanRequest:
     """Names and native expressions. Each is returned after `columns` as a boolean: true where it holds, else false."""
     encoded: bool = False
     """Whether the rows are to stay undecoded. Only for a source that `EncodesRows`, and has named their format."""
+    join_keys: Filter = TRUE
+    """Rows that fail it match nothing. It serves to skip parts of a table that `skips_by` its columns, and no more."""
 
     @property
     def is_whole(self) -> bool:

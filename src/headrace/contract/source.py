@@ -187,6 +187,13 @@ class Source(ABC):
         """
         return None
 
+    def skips_by(self, column: str) -> bool:
+        """Whether the `join_keys` of a request are likely to spare it parts of the table. Call after `schema()`.
+
+        It is asked only of a source that does not `takes_join_keys`.
+        """
+        return False
+
     @abstractmethod
     def plan(self, request: ScanRequest) -> ScanPlan:
         """Answer for each filter, without reading rows."""

@@ -4,7 +4,7 @@
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
@@ -16,6 +16,7 @@ from headrace.filters.tree import Compare, CompareColumns, Filter, In, IsNull, L
 from headrace.sql.logic import And, Or
 
 _TICKS_A_MILLISECOND = {"s": 0, "ms": 1, "us": 1_000, "ns": 1_000_000}
+_MOSTLY = 0.75
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,23 @@ def pruner_of(tree: Filter) -> Pruner:
         case Like(column, pattern, negated):
             return _on(column, _like(pattern, negated))
     raise TypeError(tree)
+
+
+def are_apart(pieces: Iterable[Statistics]) -> bool:
+    """Whether a list of a column's values is likely to miss some pieces, as when they are sorted or partitioned by it.
+
+    Where values fall at random, the range that all pieces share is most of the whole range.
+    """
+    shared = whole = None
+    for low, high in (piece.bounds for piece in pieces):
+        if low is not None and high is not None:
+            shared = (max(shared[0], low), min(shared[1], high)) if shared else (low, high)
+            whole = (min(whole[0], low), max(whole[1], high)) if whole else (low, high)
+            if shared[0] > shared[1]:
+                return True
+    if shared is None or whole is None or isinstance(shared[0], bytes):
+        return False
+    return float(shared[1] - shared[0]) < _MOSTLY * float(whole[1] - whole[0])
 
 
 def _on(column: str, test: _RangeTest) -> Pruner:

@@ -14,6 +14,7 @@ from headrace.contract.engine import Binder, BindError
 from headrace.filters import FALSE, TRUE, CompareColumns, Filter, In, IsNull, Like, Operator, all_of, any_of, map_leaves
 from headrace.plan.coercion import Untranslatable, as_range, beside, compare, is_comparable, members, nearest_mark
 from headrace.sql.column_refs import Origin
+from headrace.sql.filtered_inputs import table_of
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test
 from headrace.state.checkpoint import LowerBound, LowerBounds, Marks, Region
 from headrace.state.marks import Mark
@@ -86,7 +87,7 @@ class _Binding:
     def _dynamic_filter(self, column: str, origin: Origin) -> Filter:
         kind = self._comparable(column)
         if origin not in self.keys or pa.types.is_floating(kind):
-            raise Untranslatable(f"'{origin.source}' is not read first, so its keys are not known")
+            raise Untranslatable(f"'{table_of(origin)}' is not read first, so its keys are not known")
         keys = self.keys[origin]
         if keys.is_range:
             return all_of([compare(column, kind, ">=", keys.values[0]), compare(column, kind, "<=", keys.values[1])])

@@ -40,6 +40,11 @@ def is_comparable(kind: pa.DataType) -> bool:
     return bool(is_simple or _is_exact_number(kind) or _is_instant(kind))
 
 
+def is_listable(kind: pa.DataType) -> bool:
+    """Whether a column of this type can be tested against a list of join keys."""
+    return is_comparable(kind) and not pa.types.is_floating(kind)
+
+
 def compare(column: str, kind: pa.DataType, operator: Operator, value: pa.Scalar) -> Filter:
     """Return the filter that compares `column` with `value`, which has the type in which DuckDB compares."""
     return beside(column, operator, *nearest_value(kind, value)) if value.is_valid else FALSE
@@ -66,6 +71,11 @@ def members(kind: pa.DataType, values: pa.Array) -> pa.Array:
         if pa.types.is_string(kind) and pc.any(pc.match_substring(values, "\0")).as_py():
             raise Untranslatable("the text holds a NUL character")
         return pc.unique(values.cast(kind))
+    if pa.types.is_integer(kind) and pa.types.is_integer(values.type):
+        # A value that does not fit comes back changed from a cast that wraps around, or with another sign.
+        cast = values.cast(kind, safe=False)
+        is_kept = pc.equal(cast.cast(values.type, safe=False), values)
+        return pc.unique(cast.filter(pc.and_(is_kept, pc.equal(pc.sign(cast), pc.sign(values)))))
     found = (nearest_value(kind, value) for value in values)
     return pc.unique(pa.array([nearest for nearest, side in found if side == 0], kind))
 

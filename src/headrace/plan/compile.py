@@ -77,7 +77,7 @@ def compile_joints(
                 if not is_ready:
                     _bind(joint, graph.syntax[name], [], binder, is_typed=False, has_names=False)
                     continue
-                result = _sql(joint, graph.syntax[name], upstream, binder, compiled.diagnostics)
+                result = compile_sql(joint, graph.syntax[name], upstream, binder, compiled.diagnostics)
             else:
                 continue
             if result.columns is not None:
@@ -190,9 +190,10 @@ def _full_name(joint: SourceJoint) -> str:
     return ".".join(map(tidy_name, (joint.storage_name or joint.catalog, *parts)))
 
 
-def _sql(
+def compile_sql(
     joint: SqlJoint, syntax: Syntax, upstream: list[CompiledJoint], binder: Binder, problems: Diagnostics
 ) -> CompiledJoint:
+    """Compile one query over joints that `binder` knows."""
     has_names = all(other.columns is not None for other in upstream)
     if joint.expand and has_names:
         syntax = Syntax(joint.expand([column.name for column in upstream[0].columns or ()]))

@@ -1,6 +1,6 @@
-"""Plans the reads: what each connector is asked for, what is left to the engine, and which read waits for which."""
+"""Plans the reads: what each connector is asked for, and what is left to the engine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import field, replace
 
 import pyarrow as pa
@@ -10,11 +10,13 @@ from headrace.contract import Pushdown, ScanPlan, ScanRequest, SortKey, Verdict,
 from headrace.contract.engine import Binder
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.plan.binding import Bound, JoinKeys, bind
-from headrace.plan.coercion import is_comparable
+from headrace.plan.coercion import is_listable
 from headrace.plan.pushdown import PushdownResult
 from headrace.plan.requirements import PushedPredicate, ScanRequirements
 from headrace.plan.sources import ResolvedSource
 from headrace.sql.column_refs import Origin, closure
+from headrace.sql.filtered_inputs import FilteredOrigin, table_of
+from headrace.sql.predicates import DynamicFilter
 from headrace.sql.relations import Clause
 
 _OFF = Verdict(Pushdown.RESIDUAL, "pushdown is turned off")
@@ -22,6 +24,7 @@ _AFTER_THE_MARK = Verdict(
     Pushdown.RESIDUAL, "the rows that it drops must still move the mark; as the source's own filter, it is pushed"
 )
 _BESIDE_THE_MARK = Verdict(Pushdown.SUPERSET, "the newest rows are read as well, whatever it says, for the mark")
+_SKIPPING = "skip the files and row groups that hold none of them"
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class ScanPlanner:
     binder: Binder
     pushed: PushdownResult | None
     incremental: IncrementalScan | None = None
+    takes_join_keys: bool = True
+    """If not, the keys that it is given serve only to skip parts of the table."""
     _verdicts: dict[Filter, Verdict] = field(default_factory=dict)
 
     @property
@@ -69,11 +74,21 @@ class ScanPlanner:
         found = self.pushed.requirements.get(self.source.joint.name, ScanRequirements(limit=0))
         return ScanRequirements(tuple(c for c in found.conditions if not c.is_join_keys)) if self.incremental else found
 
-    def key_origins(self) -> list[Origin]:
-        """The columns of other sources whose values would filter this read."""
-        atoms = (atom for condition in self._required.conditions for atom in condition.dynamic_filters)
-        found = dict.fromkeys(atom.keys for atom in atoms if is_comparable(self.schema.field(atom.ref.name).type))
-        return [origin for origin in found if origin.source != self.source.joint.name and not self.incremental]
+    def dynamic_filters(self) -> list[DynamicFilter]:
+        """The tests of this source's columns against join keys that could serve this read."""
+        atoms = dict.fromkeys(atom for condition in self._required.conditions for atom in condition.dynamic_filters)
+        return [atom for atom in atoms if is_listable(self.schema.field(atom.ref.name).type) and not self.incremental]
+
+    def without_repeats(self, origins: Collection[Origin]) -> list[Origin]:
+        """Return `origins`, less those that add nothing to the keys of a filtered input among them."""
+        implied = {
+            DynamicFilter(atom.ref, wider)
+            for atom in (condition.predicate for condition in self._required.conditions)
+            if isinstance(atom, DynamicFilter) and isinstance(atom.keys, FilteredOrigin) and atom.keys in origins
+            for wider in atom.keys.within
+        }
+        needed = {atom.keys for atom in self.dynamic_filters() if atom not in implied}
+        return [origin for origin in origins if origin in needed]
 
     def plan(self, keys: Mapping[Origin, JoinKeys] | None = None) -> PlannedScan:
         source, required = self.source, self._required
@@ -87,7 +102,9 @@ class ScanPlanner:
             plan = self.ask(replace(request, columns=columns))
             return PlannedScan(plan, dict.fromkeys(source.clauses, _OFF), source.clauses)
 
-        bound = [(c, bind(c.predicate, self.schema, self.binder, keys or {})) for c in required.conditions]
+        keys = keys or {}
+        sent = keys if self.takes_join_keys else {}
+        bound = [(c, bind(c.predicate, self.schema, self.binder, sent)) for c in required.conditions]
         bound = [
             (c, b if self._is_own(c) else replace(b, filter=any_of([b.filter, incremental.always]))) for c, b in bound
         ]
@@ -95,13 +112,16 @@ class ScanPlanner:
         filters = tuple(found for found in offered if found != TRUE)
         if fresh := tuple(found for found in filters if found not in self._verdicts):
             self._verdicts.update(zip(fresh, self.ask(replace(request, filters=fresh)).verdicts, strict=True))
-        answers = [(condition, self._verdict(condition, found)) for condition, found in bound]
+        skipping = {} if self.takes_join_keys else self._with_keys(keys)
+        answers = [(condition, _by_keys(condition, keys, _SKIPPING)) for condition in skipping]
+        answers += [(condition, self._verdict(condition, found, keys)) for condition, found in bound]
         verdicts = self._by_clause(answers)
 
         local = tuple(clause for clause in source.clauses if verdicts[clause].pushdown != Pushdown.EXACT)
         live = self.pushed.live.get(source.joint.name, set()) | extra | closure(clause.value for clause in local)
         needed = [ref for ref in source.base if ref in live]
         request = replace(request, columns=tuple(ref.name for ref in needed), filters=filters)
+        request = replace(request, join_keys=all_of(skipping.values()))
         is_settled = not local and all(verdict.pushdown == Pushdown.EXACT for _, verdict in answers)
         if required.distinct is not None and needed:
             request = replace(request, distinct=True)
@@ -118,10 +138,16 @@ class ScanPlanner:
         )
         return PlannedScan(self.ask(request), verdicts, local, implied)
 
+    def _with_keys(self, keys: Mapping[Origin, JoinKeys]) -> dict[PushedPredicate, Filter]:
+        """Return the filter of each condition that some of `keys` take part in, unless every row passes it."""
+        conditions = (c for c in self._required.conditions if any(atom.keys in keys for atom in c.dynamic_filters))
+        found = {c: bind(c.predicate, self.schema, self.binder, keys).filter for c in conditions}
+        return {condition: tree for condition, tree in found.items() if tree != TRUE}
+
     def _is_own(self, condition: PushedPredicate) -> bool:
         return condition.clauses[0] in self.source.clauses
 
-    def _verdict(self, condition: PushedPredicate, found: Bound) -> Verdict:
+    def _verdict(self, condition: PushedPredicate, found: Bound, keys: Collection[Origin]) -> Verdict:
         loss = found.loss or condition.loss
         is_held_back = self.incremental is not None and not self._is_own(condition)
         if is_held_back and self.incremental and self.incremental.always == TRUE:
@@ -130,8 +156,7 @@ class ScanPlanner:
             return Verdict(Pushdown.RESIDUAL, loss or "every row passes it")
         verdict = self._verdicts[found.filter]
         if verdict.pushdown != Pushdown.RESIDUAL and condition.is_join_keys:
-            names = " and ".join(sorted({f"'{atom.keys.source}'" for atom in condition.dynamic_filters}))
-            return Verdict(Pushdown.SUPERSET, f"{names} is read first, and its keys filter this read")
+            return _by_keys(condition, keys, "filter this read")
         if verdict.pushdown != Pushdown.RESIDUAL and is_held_back:
             return _BESIDE_THE_MARK
         if verdict.pushdown == Pushdown.EXACT and loss:
@@ -156,31 +181,10 @@ class ScanPlanner:
         return {clause: found[clause] for clause in order}
 
 
-@dataclass(frozen=True)
-class Size:
-    """The estimated rows of a source, with its filters and without. None where the storage cannot tell."""
-
-    filtered: int | None
-    total: int | None
-
-
-def key_suppliers(wanted: Mapping[str, list[Origin]], sizes: Mapping[str, Size]) -> dict[str, list[Origin]]:
-    """Of the keys that each source could use, those that it gets. No source waits, in the end, for itself.
-
-    Any order gives the right rows: each filter is implied by the SQL whatever the other reads returned. The smallest
-    read goes first, and is assumed to thin out its partners as much as it was thinned out itself.
-    """
-    involved = {*wanted, *(origin.source for origins in wanted.values() for origin in origins)}
-    rows = {name: float(size.filtered or 0) for name, size in sizes.items() if name in involved}
-    rows |= {name: float("inf") for name in wanted if sizes[name].filtered is None}
-    suppliers: dict[str, list[Origin]] = {name: [] for name in wanted}
-    while rows:
-        first = min(rows, key=lambda name: (rows[name], name in wanted, name))
-        count = rows.pop(first)
-        share = min(count / total, 1.0) if (total := sizes[first].total) else 1.0
-        for name in rows.keys() & wanted.keys():
-            origins = [origin for origin in wanted[name] if origin.source == first]
-            if origins:
-                suppliers[name] += origins
-                rows[name] = max(rows[name] * share, 1.0) if share else 1.0
-    return suppliers
+def _by_keys(condition: PushedPredicate, given: Collection[Origin], effect: str) -> Verdict:
+    """Return the verdict on a condition that reaches the storage as join keys."""
+    origins = [atom.keys for atom in condition.dynamic_filters if atom.keys in given]
+    names = " and ".join(sorted({f"'{table_of(origin)}'" for origin in origins}))
+    places = " and ".join(sorted({str(origin.place) for origin in origins if isinstance(origin, FilteredOrigin)}))
+    filtered = f" and filtered by the subquery at {places}" if places else ""
+    return Verdict(Pushdown.SUPERSET, f"{names} is read first{filtered}, and its keys {effect}")

@@ -121,7 +121,11 @@ class Execution(ExitStack, ABC):
         return self.plan.planners[name].plan(keys)
 
     def _keys(self, origin: Origin) -> JoinKeys | None:
-        """Return a column's values. None if its source failed: the join fails with it, and other joints go on."""
+        """Return a column's values. None if they cannot be had, which only makes the read larger.
+
+        If a source failed, the join fails with it, and other joints go on. A query for keys may also fail on a row
+        that the join never comes to.
+        """
         column = quote_name(origin.column)
         try:
             self.prepare(origin.source)

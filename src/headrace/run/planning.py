@@ -1,7 +1,7 @@
 """Plans the reads for targets that share their sources: what each source is asked, and who waits for whose keys."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from headrace.classes import dataclass
@@ -10,12 +10,15 @@ from headrace.errors import located
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.materialization import stored_joints
 from headrace.plan.pushdown import PushdownResult, push_down
+from headrace.plan.read_order import Size, key_suppliers
 from headrace.plan.requirements import ScanRequirements
-from headrace.plan.scans import IncrementalScan, PlannedScan, ScanPlanner, Size, key_suppliers
+from headrace.plan.rules.subqueries import inputs_of, with_key_queries
+from headrace.plan.scans import IncrementalScan, PlannedScan, ScanPlanner
 from headrace.run.results import ExplainedFilter, ExplainedScan
 from headrace.run.session import Session
 from headrace.secrets import MASK, masked
 from headrace.sql.column_refs import Origin
+from headrace.sql.filtered_inputs import FilteredOrigin, table_of
 from headrace.sql.relations import Limit, Sort
 
 _CONSTANT = re.compile(r"""(?P<name>"[^"]*"|`[^`]*`|\w+://[^/\s]*)|'(?:[^']|'')*'|(?<![A-Za-z_\d])\d[\d.]*""")
@@ -26,13 +29,14 @@ class Plan:
     """All that an engine needs to compute some targets."""
 
     compiled: Compiled
+    """The project's joints, and the queries that give the keys of inputs that a subquery filters."""
     targets: tuple[str, ...]
     pushed: PushdownResult | None
     """None if pushdown is off."""
     planners: Mapping[str, ScanPlanner]
     """By source, in the order of the graph."""
     suppliers: Mapping[str, list[Origin]]
-    """By source, the columns of other sources whose values filter it."""
+    """By source, the columns of other sources, or of those queries, whose values filter it."""
     stored: set[str]
     """The joints that the engine computes once and keeps. It streams the others."""
     over_limit: set[str]
@@ -42,7 +46,7 @@ class Plan:
 
     def live_columns(self, name: str) -> list[str] | None:
         """Return the outputs of a joint that something uses; None if that cannot be told."""
-        return self.pushed.outputs[name] if self.pushed else None
+        return self.pushed.outputs.get(name) if self.pushed else None
 
     def explained(self, name: str, scan: PlannedScan) -> ExplainedScan:
         """Return a read of a source in the words of `explain`."""
@@ -55,7 +59,7 @@ class Plan:
             reason = "it is in the database's own dialect, and is sent as written"
             filters.insert(0, ExplainedFilter(native.sql.strip(), str(native.place), Pushdown.EXACT.value, reason))
         total = sum(not is_hidden(field) for field in planner.schema)
-        keys = tuple(f"{origin.source}.{origin.column}" for origin in self.suppliers.get(name, ()))
+        keys = tuple(map(_named, self.suppliers.get(name, ())))
         label, sent = planner.source.joint.label, scan.plan
         request = masked(sent.text)
         if any(masked(clause.sql) != clause.sql for clause in scan.verdicts):
@@ -78,20 +82,22 @@ def make_plan(
     binder = session.binder
     pushed = push_down(compiled, binder, targets) if pushdown else None
     planners = {
-        name: ScanPlanner(source, compiled.schemas[name], sources[name].plan, binder, pushed, incremental.get(name))
+        name: ScanPlanner(
+            source,
+            compiled.schemas[name],
+            sources[name].plan,
+            binder,
+            pushed,
+            incremental.get(name),
+            sources[name].takes_join_keys,
+        )
         for name in names
         if (source := compiled.joints[name].source) and name in compiled.schemas and not compiled.joints[name].obstacles
     }
-    wanted = {
-        name: origins
-        for name, planner in planners.items()
-        if sources[name].takes_join_keys
-        and (origins := [o for o in planner.key_origins() if o.source in planners and o.source not in varying])
-    }
-    involved = dict.fromkeys([*wanted, *(origin.source for origins in wanted.values() for origin in origins)])
-    suppliers = key_suppliers(wanted, {name: _size(sources[name], planners[name]) for name in involved})
+    compiled, suppliers = _with_suppliers(session, compiled, planners, varying)
+    supplying = {origin.source for found in suppliers.values() for origin in found}
     over_limit = session.storage.over_limit(names)
-    stored = stored_joints(compiled, targets) | {origin.source for found in suppliers.values() for origin in found}
+    stored = stored_joints(compiled, [*targets, *supplying]) | supplying
     stored |= {other for name in varying for other in compiled.graph.upstream[name] if other not in varying}
     stored |= over_limit & planners.keys() - incremental.keys()
     stops_early = any(wanted.limit is not None for wanted in targets.values())
@@ -101,6 +107,40 @@ def make_plan(
 
 def _stops_early(joint: CompiledJoint) -> bool:
     return any(isinstance(step, Limit) and not isinstance(step.input, Sort) for step in joint.query.steps())
+
+
+def _with_suppliers(
+    session: Session, compiled: Compiled, planners: Mapping[str, ScanPlanner], varying: Collection[str]
+) -> tuple[Compiled, dict[str, list[Origin]]]:
+    """Choose the join keys that each source gets. Returns them after the joints, with those that compute keys."""
+    sources = session.storage.sources
+    behind: dict[Origin, set[str]] = {}
+    wanted: dict[str, list[Origin]] = {}
+    for name, planner in planners.items():
+        columns: dict[str, list[Origin]] = {}
+        for atom in planner.dynamic_filters():
+            if atom.keys not in behind:
+                joints = compiled.ancestry(inputs_of(compiled, atom.keys))
+                behind[atom.keys] = {joint.joint.name for joint in joints if joint.source}
+            if name not in behind[atom.keys] and all(o in planners and o not in varying for o in behind[atom.keys]):
+                columns.setdefault(atom.ref.name, []).append(atom.keys)
+        with located(planner.source.joint.place):
+            useful = [column for column in columns if planner.takes_join_keys or sources[name].skips_by(column)]
+        if useful:
+            wanted[name] = list(dict.fromkeys(origin for column in useful for origin in columns[column]))
+    involved = dict.fromkeys([*wanted, *(name for found in wanted.values() for o in found for name in behind[o])])
+    chosen = key_suppliers(wanted, behind, {name: _size(sources[name], planners[name]) for name in involved})
+    compiled = with_key_queries(compiled, session.binder, (origin for found in chosen.values() for origin in found))
+    return compiled, {
+        name: planners[name].without_repeats([origin for origin in found if origin.source in compiled.joints])
+        for name, found in chosen.items()
+    }
+
+
+def _named(origin: Origin) -> str:
+    """Return a column of keys in the words of `explain`."""
+    name = f"{table_of(origin)}.{origin.column}"
+    return f"{name} after the subquery at {origin.place}" if isinstance(origin, FilteredOrigin) else name
 
 
 def _size(source: Source, planner: ScanPlanner) -> Size:

@@ -10,6 +10,7 @@ from dataclasses import field, replace
 
 from headrace.classes import dataclass
 from headrace.sql.expression import Name
+from headrace.sql.nodes import Node
 from headrace.sql.quoting import fold
 from headrace.sql.vocabulary import BARE_FUNCTIONS
 
@@ -39,8 +40,8 @@ class ColumnRef:
     """Set when it is a calendar period of another column, so that filters on it can be restated."""
     base: Origin | None = None
     """The table column whose values it holds unchanged."""
-    output: Origin | None = None
-    """The output of a source joint whose values it holds unchanged."""
+    outputs: tuple[Origin, ...] = ()
+    """Where its values in any useful row can be found: an output of a source joint, and filtered forms of that."""
     sources: frozenset[str] = frozenset()
     """Every source that it is made from."""
     computed: bool = False
@@ -72,7 +73,7 @@ class ColumnRef:
 
     def copy(self, name: str, type: str | None) -> ColumnRef:
         """Return a reference to the same values, as a consumer sees them."""
-        return ColumnRef(name, type or self.type, (self,), (self,), None, self.base, self.output, self.sources)
+        return ColumnRef(name, type or self.type, (self,), (self,), None, self.base, self.outputs, self.sources)
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,8 @@ class TableBinding:
     name: str
     columns: tuple[Named, ...]
     is_open: bool = False
+    entry: Node | None = None
+    """Its node, if it can be computed without the rest of the query, and no join so far fills it with NULLs."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,10 @@ class Resolution:
     uses: tuple[ColumnRef, ...]
     ref: ColumnRef | None = None
     fields: tuple[str, ...] = ()
+
+
+Lookup = tuple[tuple[str, ...], Resolution]
+"""The parts of a name, and what it was found to mean."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +150,8 @@ class Scope:
     aliases: dict[str, ColumnRef] = field(default_factory=dict)
     aliases_compete: bool = False
     """In HAVING, QUALIFY and ORDER BY, an alias may win over a column. Elsewhere the column does."""
+    lookups: list[Lookup] = field(default_factory=list, compare=False)
+    """The names that were resolved here so far, with those that subqueries left to it."""
 
     @property
     def is_open(self) -> bool:
@@ -173,10 +182,11 @@ class Scope:
         resolved = self._resolve(parts)
         last = fold(parts[-1])
         if len(parts) == 2 and fold(parts[0]) == "alias":
-            return Resolution((*resolved.uses, *filter(None, [self.aliases.get(last)])))
+            resolved = Resolution((*resolved.uses, *filter(None, [self.aliases.get(last)])))
         # `current_date` and its kin call their function rather than mean an outer column, or an alias in HAVING.
         if len(parts) == 1 and last in BARE_FUNCTIONS and (self.aliases_compete or not named(self.star, last)):
-            return Resolution(resolved.uses)
+            resolved = Resolution(resolved.uses)
+        self.lookups.append((parts, resolved))
         return resolved
 
     def _resolve(self, parts: tuple[str, ...]) -> Resolution:

@@ -8,6 +8,7 @@ from headrace.classes import dataclass
 from headrace.errors import Place
 from headrace.sql.column_refs import ColumnRef, OpaqueQuery, Scope, TableBinding, named
 from headrace.sql.expression import Expression
+from headrace.sql.filtered_inputs import Cte
 from headrace.sql.nodes import Node, arguments, call_name, ctes
 from headrace.sql.predicates import Opaque, Pair
 from headrace.sql.quoting import fold
@@ -41,11 +42,11 @@ class _Reader:
     query: QueryPlan
     tables: Mapping[str, Subplan]
     """The joints and CTEs in sight, by folded name."""
-    entries: tuple[Node, ...] = ()
-    """Those CTEs as entries of WITH, outermost first, to have a subquery typed."""
+    entries: tuple[Cte, ...] = ()
+    """Those CTEs as entries of WITH, outermost first."""
 
     def block(self) -> SelectReader:
-        return SelectReader(self.whole, self.place, self.query, self.rows)
+        return SelectReader(self.whole, self.place, self.query, self.rows, self.entries)
 
     def rows(self, node: Node, outer: Scope | None) -> Projection:
         inner = self
@@ -60,19 +61,26 @@ class _Reader:
         raise OpaqueQuery(_UNREAD.get(node["type"], node["type"]))
 
     def _with_cte(self, name: str, cte: Node, outer: Scope | None) -> "_Reader":
-        rows = self.rows(cte["query_node"], outer).as_table(cte.get("aliases", []))
+        rows, is_correlated = self._subquery(cte["query_node"], cte.get("aliases", []), outer)
         only_known_keys(cte, "query_node", "aliases", "materialized")
         if rows.is_open:
             raise OpaqueQuery("a CTE with a column that has no name")
         self.query.relations.append(relation := rows.relation())
-        entry = {"key": name, "value": cte}
+        entry = Cte(name, cte, is_correlated)
         return replace(self, tables={**self.tables, fold(name): relation}, entries=(*self.entries, entry))
+
+    def _subquery(self, node: Node, labels: list[str], outer: Scope | None) -> tuple[Projection, bool]:
+        """Read a query that stands for a table, and tell whether it may name a column of `outer`."""
+        lookups = outer.lookups if outer else []
+        earlier = len(lookups)
+        return self.rows(node, outer).as_table(labels), len(lookups) > earlier
 
     def _types(self, node: Node) -> list[str] | None:
         """Ask the engine for the types of a part of the query, with the CTEs that it sees around it."""
         for entry in reversed(self.entries):
             around = parse("FROM (SELECT 1)")
-            around["cte_map"], around["from_table"]["subquery"]["node"] = {"map": [entry]}, node
+            around["cte_map"] = {"map": [{"key": entry.name, "value": entry.node}]}
+            around["from_table"]["subquery"]["node"] = node
             node = around
         return self.types_of(sql_of(node))
 
@@ -123,9 +131,11 @@ class _Reader:
             rest = [(label, ref) for label, ref in rest if fold(label) != fold(name)]
             predicate = Opaque("it is part of an ASOF JOIN") if kind == "asof" else Pair(ours[0], "=", theirs[0])
             clauses.append(Clause(f"USING ({name})", self.place, predicate, value))
-        both = Scope(seen.bindings + added.bindings, (*star, *rest), outer)
+        bindings = seen.bindings if kind in ("inner", "left") else _filled(seen.bindings)
+        bindings += added.bindings if kind in ("inner", "right") else _filled(added.bindings)
+        both = Scope(bindings, (*star, *rest), outer)
         if condition := join.get("condition"):
-            clauses += self.block().clauses(condition, both)
+            clauses += self.block().clauses(condition, both, filters_inputs=kind == "inner")
         return Join(left, right, kind, tuple(clauses)), seen if kind in ("semi", "anti") else both
 
     def _table(self, node: Node, outer: Scope | None) -> tuple[PlanStep, Scope]:
@@ -135,6 +145,7 @@ class _Reader:
             return self._join(node, outer)
         if kind == "EMPTY":
             return Generated(()), Scope(parent=outer)
+        entry = None
         if kind == "BASE_TABLE":
             only_known_keys(node, "table_name", "qualified_name", "alias", "column_name_alias")
             target = self.tables.get(fold(node["table_name"]))
@@ -143,9 +154,11 @@ class _Reader:
             read = Read.of(target)
             name = name or node["table_name"]
             rows = Projection(read, [(ref.name, ref) for ref in read.columns]).as_table(labels)
+            entry = node
         elif kind == "SUBQUERY":
             only_known_keys(node, "subquery", "alias", "column_name_alias")
-            rows = self.rows(node["subquery"]["node"], outer).as_table(labels)
+            rows, is_correlated = self._subquery(node["subquery"]["node"], labels, outer)
+            entry = None if is_correlated else node
         elif kind == "EXPRESSION_LIST":
             only_known_keys(node, "values", "alias")
             names = [f"col{number}" for number in range(len(node["values"][0]))]
@@ -159,7 +172,12 @@ class _Reader:
         if fold(name) == "alias":
             raise OpaqueQuery("a table named alias, the word by which DuckDB also refers to outputs")
         columns = tuple(rows.columns)
-        return rows.step, Scope((TableBinding(name, columns, rows.is_open),), columns, outer)
+        return rows.step, Scope((TableBinding(name, columns, rows.is_open, entry),), columns, outer)
+
+
+def _filled(bindings: tuple[TableBinding, ...]) -> tuple[TableBinding, ...]:
+    """Return the bindings of a side whose rows do not reach the result of a join as they are."""
+    return tuple(replace(binding, entry=None) for binding in bindings)
 
 
 def _join_kind(join: Node) -> JoinKind:

@@ -74,7 +74,7 @@ class Read(Producer):
         copies = [ref.copy(name, kind) for name, kind, ref in target.columns]
         if target.source:
             for ref in copies:
-                ref.output = Origin(target.source, ref.name)
+                ref.outputs = (Origin(target.source, ref.name),)
         return cls(tuple(copies), target)
 
 

@@ -9,6 +9,7 @@ from headrace.errors import Place
 from headrace.sql import nodes, relations
 from headrace.sql.column_refs import ColumnRef, Formula, Named, OpaqueQuery, Scope, Subject, keeps_values, named
 from headrace.sql.expression import Expression, Name
+from headrace.sql.filtered_inputs import Conjunct, Cte, add_filtered_origins
 from headrace.sql.logic import all_of, conjuncts
 from headrace.sql.nodes import Node, call_name, other_keys, whole_number
 from headrace.sql.predicates import DynamicFilter, Pair, Predicate, Resolve, read_predicate, read_subject
@@ -71,6 +72,7 @@ class SelectReader:
     place: Place
     query: QueryPlan
     read: Callable[[Node, Scope], Projection]
+    ctes: tuple[Cte, ...]
     subqueries: dict[int, Subplan] = field(default_factory=dict)
 
     def value(self, expression: Expression, scope: Scope, name: str = "") -> ColumnRef:
@@ -98,14 +100,20 @@ class SelectReader:
             ref.numbered_by = self._window_keys(expression.windows[0], scope)
         return ref
 
-    def clauses(self, condition: Node, scope: Scope) -> tuple[Clause, ...]:
-        found = []
+    def clauses(self, condition: Node, scope: Scope, *, filters_inputs: bool = False) -> tuple[Clause, ...]:
+        """Read a condition. It `filters_inputs` if it drops rows of FROM as they are: in WHERE, or an inner join."""
+        found: dict[Clause, Conjunct] = {}
         for conjunct in self.whole.part(condition).conjuncts():
-            part = conjunct.where(scope.may_name)
+            part, earlier = conjunct.where(scope.may_name), len(scope.lookups)
             value = self.value(part, scope)
             clause = Clause(part.text, self.place.down(part.lines_down), read_predicate(part, scope.ref), value)
-            found.append(replace(clause, predicate=all_of([clause.predicate, *self._semi_join(part, clause, scope)])))
-        return tuple(found)
+            found[clause] = Conjunct(part, clause.place, scope.lookups[earlier:])
+        if filters_inputs:
+            add_filtered_origins(list(found.values()), scope, self.ctes)
+        return tuple(
+            replace(clause, predicate=all_of([clause.predicate, *self._semi_join(read.expression, clause, scope)]))
+            for clause, read in found.items()
+        )
 
     def _semi_join(self, part: Expression, clause: Clause, scope: Scope) -> list[Predicate]:
         """Return the dynamic filters of `x IN (SELECT y ...)` or `EXISTS (... WHERE y = x)`: x is among the y."""
@@ -133,7 +141,7 @@ class SelectReader:
         expressions = [*computed.values(), *map(self.whole.part, filter(None, (having, qualify, *_keys_of(modifiers))))]
 
         if where := node.get("where_clause"):
-            step = Where(step, self.clauses(where, plain))
+            step = Where(step, self.clauses(where, plain, filters_inputs=True))
         if nodes.has_group_by(node) or having or any(expression.has_aggregate for expression in expressions):
             step = Barrier(step, self._group_keys(node, outputs, computed, plain), "aggregate")
         if having:
@@ -307,7 +315,7 @@ def _position(key: Node) -> int | None:
 
 
 def _dynamic_filters(ref: ColumnRef, other: ColumnRef) -> list[Predicate]:
-    return [DynamicFilter(ref, other.output)] if other.output and keeps_values(ref.type, other.type) else []
+    return [DynamicFilter(ref, keys) for keys in other.outputs] if keeps_values(ref.type, other.type) else []
 
 
 def _is_output(name: Name | None, outputs: list[Named]) -> bool:

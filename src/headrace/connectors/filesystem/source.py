@@ -27,7 +27,7 @@ from headrace.contract import Confirmed, Meter, Pushdown, ScanPlan, ScanRequest,
 from headrace.errors import Code, ProjectError, RunError, suggest
 from headrace.filters import TRUE, Filter, all_of, columns_of
 from headrace.filters.evaluate import mask_of
-from headrace.filters.prune import pruner_of
+from headrace.filters.prune import are_apart, pruner_of
 from headrace.sql.quoting import fold
 
 _SPLIT_ROWS = 1 << 19
@@ -118,6 +118,11 @@ class FileSource(Source):
         listing, on_s3 = self._table.listing, bool(self._target.s3)
         is_written = written_schema(listing) is not None
         return ignored_in_reading(listing.format, self._options.format, on_s3=on_s3, is_written=is_written)
+
+    def skips_by(self, column: str) -> bool:
+        table = self._known()
+        field = table.schema.field(column)
+        return are_apart(known for member in table.members for known in member.statistics(field))
 
     def plan(self, request: ScanRequest) -> ScanPlan:
         if request.native_filter is not None or request.probes:
@@ -263,6 +268,6 @@ def _needed(table: FileTable, request: ScanRequest) -> pa.Schema:
 
 
 def _prune(table: FileTable, request: ScanRequest) -> list[tuple[TableFile, list[Piece]]]:
-    tree = _filter_of(request)
+    tree = all_of([_filter_of(request), request.join_keys])
     filtered, may_match = _select(table, sorted(columns_of(tree))), pruner_of(tree)
     return [(member, pieces) for member in table.members if (pieces := member.pieces(filtered, may_match))]

@@ -54,6 +54,13 @@ class TableFile:
             if may_match(fixed | {names[name]: known for name, known in piece.statistics.items()})
         ]
 
+    def statistics(self, field: pa.Field) -> list[Statistics]:
+        """What is known of a column of the table in each piece."""
+        own, others = self.divide(pa.schema([field]))
+        if others:
+            return [Statistics.constant(others[field.name])]
+        return [piece.statistics.get(own.names[0], Statistics()) for piece in self.contents.pieces(own)]
+
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         """Read the columns of the table that `reading` names, which this file need not have."""
         own, others = self.divide(reading.schema)

@@ -34,8 +34,8 @@ def narrowed(conditions: Conditions, owned: frozenset[ColumnRef], blocked: Block
 
     found = list(blocked.weaken(conditions, change, owned))
     for ref, group in groups.items():
-        if ref not in owned and ref.output and isinstance(ours := stand_in(ref), ColumnRef):
-            found.append(PushedPredicate(DynamicFilter(ours, ref.output), group[ref].clauses))
+        if ref not in owned and isinstance(ours := stand_in(ref), ColumnRef):
+            found += (PushedPredicate(DynamicFilter(ours, keys), group[ref].clauses) for keys in ref.outputs)
     alike: dict[Predicate, list[PushedPredicate]] = {}
     for condition in found:
         alike.setdefault(condition.predicate, []).append(condition)

@@ -11,35 +11,37 @@ inside ON leaves its rows in the result.
 
 from headrace.plan.requirements import BlockedFilters, Conditions, ScanRequirements
 from headrace.plan.rules.equalities import narrowed
+from headrace.plan.rules.outer_joins import kind_in_effect
 from headrace.plan.rules.where import conditions_of
 from headrace.sql.relations import Join, PlanStep
 
 _KEPT = "it is in the ON of an outer or anti join, which keeps this side's rows anyway"
-_FILLED = "an outer join fills this side with NULLs first; inside ON it is pushed"
+_FILLED = "an outer join fills this side with NULLs first, which may pass it; inside ON it is pushed"
 
 
 def through_join(step: Join, required: ScanRequirements, blocked: BlockedFilters) -> list[ScanRequirements]:
-    on = conditions_of(step.on, blocked)
-    if step.kind in ("inner", "semi"):
-        holding = (*on, *required.conditions, *_known(step.left), *_known(step.right))
+    on, kind = conditions_of(step.on, blocked), kind_in_effect(step, required.conditions)
+    if kind in ("inner", "semi"):
+        holding = (*on, *required.conditions)
+        holding += (*_known(step.left, holding), *_known(step.right, holding))
         return [ScanRequirements(narrowed(holding, side.refs, blocked)) for side in step.inputs]
-    if step.kind in ("full", "asof"):
-        blocked.note_all(on + required.conditions, f"the {step.kind.upper()} JOIN needs every row of both sides")
+    if kind in ("full", "asof"):
+        blocked.note_all(on + required.conditions, f"the {kind.upper()} JOIN needs every row of both sides")
         return [ScanRequirements(), ScanRequirements()]
-    kept, matched = (step.right, step.left) if step.kind == "right" else (step.left, step.right)
+    kept, matched = (step.right, step.left) if kind == "right" else (step.left, step.right)
     blocked.note_all((c for c in on if c.refs <= kept.refs), _KEPT)
     blocked.note_all((c for c in required.conditions if c.refs <= matched.refs), _FILLED)
     for_kept = narrowed(required.conditions, kept.refs, blocked)
-    for_matched = narrowed((*on, *for_kept, *_known(kept)), matched.refs, blocked)
+    for_matched = narrowed((*on, *for_kept, *_known(kept, for_kept)), matched.refs, blocked)
     sides = [ScanRequirements(for_kept), ScanRequirements(for_matched)]
-    return sides[::-1] if step.kind == "right" else sides
+    return sides[::-1] if kind == "right" else sides
 
 
-def _known(step: PlanStep) -> Conditions:
-    """What holds of every row of `step` because of the joins that made it."""
+def _known(step: PlanStep, holding: Conditions) -> Conditions:
+    """What holds of every row of `step` that meets `holding`, because of the joins that made it."""
     found: Conditions = ()
-    while isinstance(step, Join) and step.kind not in ("right", "full", "asof"):
-        if step.kind == "inner":
+    while isinstance(step, Join) and (kind := kind_in_effect(step, holding + found)) not in ("right", "full", "asof"):
+        if kind == "inner":
             found += conditions_of(step.on, BlockedFilters())
         step = step.left
     return found
