@@ -29,6 +29,9 @@ from headrace.sql.quoting import quote_name, typed_error
 
 MOST_KEYS = 200_000
 """More join keys than this are sent as a range."""
+SAMPLED_KEYS = 15_000
+"""About this many tell whether all keys would skip anything, among a few thousand row groups."""
+_NEARLY_ALL = 0.98
 
 
 class Execution(ExitStack, ABC):
@@ -117,21 +120,39 @@ class Execution(ExitStack, ABC):
 
     def plan_scan(self, name: str) -> PlannedScan:
         """Settle what a source is asked. This reads the sources whose join keys it waits for."""
-        keys = {origin: found for origin in self.plan.suppliers.get(name, ()) if (found := self._keys(origin))}
-        return self.plan.planners[name].plan(keys)
+        planner, origins = self.plan.planners[name], list(filter(self._has_keys, self.plan.suppliers.get(name, ())))
+        if planner.takes_join_keys or not origins:
+            return planner.plan({origin: self._keys(origin) for origin in origins})
+        # Keys that only skip parts of a table are not worth collecting if a sample of them skips next to nothing.
+        strides = {origin: max(self._row_count(origin.source) // SAMPLED_KEYS, 1) for origin in origins}
+        keys = {origin: self._keys(origin, one_in=stride) for origin, stride in strides.items()}
+        if sampled := [origin for origin in origins if strides[origin] > 1]:
+            source, plain = self.session.storage.sources[name], planner.plan()
+            if (source.estimate(planner.plan(keys).plan) or 0) >= _NEARLY_ALL * (source.estimate(plain.plan) or 0):
+                return plain
+            keys |= {origin: self._keys(origin) for origin in sampled}
+        return planner.plan(keys)
 
-    def _keys(self, origin: Origin) -> JoinKeys | None:
-        """Return a column's values. None if they cannot be had, which only makes the read larger.
+    def _has_keys(self, origin: Origin) -> bool:
+        """Prepare what gives some keys. If that fails, the read that waits for them goes on without, and is larger.
 
-        If a source failed, the join fails with it, and other joints go on. A query for keys may also fail on a row
-        that the join never comes to.
+        A join fails with its source, and other joints go on. A query for keys may fail on a row that the join never
+        comes to.
         """
-        column = quote_name(origin.column)
         try:
             self.prepare(origin.source)
         except HeadraceError:
-            return None
-        distinct = f"SELECT DISTINCT {column} FROM {ROWS} WHERE {column} IS NOT NULL LIMIT {MOST_KEYS + 1}"
+            return False
+        return True
+
+    def _row_count(self, name: str) -> int:
+        return sum(self.select(name, f"SELECT count(*) FROM {ROWS}").table()[0].to_pylist())
+
+    def _keys(self, origin: Origin, one_in: int = 1) -> JoinKeys:
+        """Return a column's values, or their range. With `one_in`, just a sample of the values."""
+        column = quote_name(origin.column)
+        sample = f" AND hash({column}) % {one_in} = 0" if one_in > 1 else ""
+        distinct = f"SELECT DISTINCT {column} FROM {ROWS} WHERE {column} IS NOT NULL{sample} LIMIT {MOST_KEYS + 1}"
         values = pc.unique(self.select(origin.source, distinct).table()[0])
         if len(values) <= MOST_KEYS:
             return JoinKeys(values)

@@ -70,6 +70,20 @@ def test_too_many_keys_skip_as_a_range(lake, monkeypatch):
     assert (found.pushdown, "its keys skip the files and row groups" in found.reason) == ("superset", True)
 
 
+@pytest.mark.parametrize(("condition", "rows", "again"), [("id % 100 < 50", 500, 1), ("id % 2 = 0", 1000, 0)])
+def test_many_keys_are_collected_only_if_a_sample_skips_something(lake, monkeypatch, condition, rows, again):
+    monkeypatch.setattr(execution, "SAMPLED_KEYS", 250)
+    lake.source("half", "lake", "large", filter=condition)
+    lake.sink("result", sql="SELECT id FROM large SEMI JOIN half USING (id)")
+    collected, collect = [], execution.Execution._keys
+    monkeypatch.setattr(execution.Execution, "_keys", lambda *a, **k: collected.append(k) or collect(*a, **k))
+    scans = {scan.source: scan for scan in lake.load().run().scans}
+    assert (scans["large"].rows_read, len(collected) - 1) == (rows, again)
+    with oracle(large=LARGE) as plain:
+        expected = plain.sql(f"SELECT id FROM large WHERE {condition}").to_arrow_table()
+    assert multiset(lake.output("result")) == multiset(expected)
+
+
 def test_no_keys_are_collected_for_a_column_whose_values_fall_at_random(lake):
     assert run(lake, "SELECT part FROM large JOIN small ON mixed = small.id").rows_read == 1000
     assert explained(lake).keys_from == ()

@@ -33,6 +33,8 @@ class ParquetContents(Contents):
         """Reads the footer. Without `sample` it reads INT96 columns too, as the footer does not tell their unit."""
         self.file = file
         self._int96_unit = "us"
+        self._decoded: dict[pa.Field, list[Statistics]] = {}
+        """The statistics of each row group, for the columns that were asked about. A run prunes several times."""
         with file.open() as stream:
             self.footer = pq.read_metadata(stream)
             if not sample and self._needs_nanoseconds(stream):
@@ -49,11 +51,19 @@ class ParquetContents(Contents):
         self.schema = pa.schema((name, plain_type(kind)) for name, kind in kinds.items())
         self.rows = self.footer.num_rows
 
+    def __getstate__(self) -> dict[str, object]:
+        # A scalar is pickled as a Python value, and Python lacks some of Arrow's.
+        return self.__dict__ | {"_decoded": {}}
+
     def pieces(self, wanted: pa.Schema) -> list[Piece]:
         flat = [field for field in wanted if not pa.types.is_nested(self.schema.field(field.name).type)]
-        groups = (self.footer.row_group(index) for index in range(self.footer.num_row_groups))
+        groups = [self.footer.row_group(index) for index in range(self.footer.num_row_groups)]
+        for field in flat:
+            if field not in self._decoded:
+                self._decoded[field] = [self._statistics(group, field) for group in groups]
+        columns = {field.name: self._decoded[field] for field in flat}
         return [
-            Piece(index, group.num_rows, {field.name: self._statistics(group, field) for field in flat})
+            Piece(index, group.num_rows, {name: known[index] for name, known in columns.items()})
             for index, group in enumerate(groups)
             if group.num_rows
         ]
