@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pytest
 
+from headrace.plan.coercion import members
 from headrace.run import execution
 from tests.support.projects import multiset, oracle
 
@@ -88,3 +89,13 @@ def test_keys_do_not_filter_rows_that_are_needed_without_a_match(project, pg, sq
     project.sink("result", sql=sql)
     assert {scan.source: scan.rows_read for scan in project.load().run().scans}["large"] == 100
     assert multiset(project.output("result")) == multiset(oracle(**tables).sql(sql).to_arrow_table())
+
+
+def test_keys_of_another_integer_type_are_kept_if_the_column_can_hold_them():
+    ranges = {pa.type_for_alias(f"int{n}"): range(-(2 ** (n - 1)), 2 ** (n - 1)) for n in (8, 32, 64)}
+    ranges |= {pa.type_for_alias(f"uint{n}"): range(2**n) for n in (8, 32, 64)}
+    edges = sorted({edge + step for held in ranges.values() for edge in (held[0], held[-1]) for step in (-1, 0, 1)})
+    for theirs, given in ranges.items():
+        keys = [edge for edge in edges if edge in given]
+        for ours, held in ranges.items():
+            assert members(ours, pa.array(keys, theirs)) == pa.array([key for key in keys if key in held], ours)

@@ -6,14 +6,14 @@
 plan/rules/subqueries.py has the law, and decides whether such a query runs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 
 from headrace.classes import dataclass
 from headrace.errors import Place
 from headrace.sql.column_refs import Lookup, Origin, Scope, TableBinding
 from headrace.sql.expression import Expression
-from headrace.sql.nodes import Node, shape, walk
+from headrace.sql.nodes import Node, location, shape, walk
 from headrace.sql.quoting import fold, quote_name, quote_names
 from headrace.sql.syntax import Syntax, Unparsable, parse
 
@@ -119,10 +119,21 @@ def _table_names(roots: Iterable[Node]) -> frozenset[str]:
 
 def _in_parentheses(syntax: Syntax, query: Node) -> str | None:
     """Return the text of a CTE or a subquery with its parentheses: the innermost that DuckDB parses to `query`."""
-    for span in syntax.parentheses_around(query):
+    for span in _parentheses_around(syntax, query):
         try:
             if shape(parse(syntax.cut(span.start + 1, span.stop - 1))) == shape(query):
                 return syntax.cut(span.start, span.stop)
         except Unparsable:
             continue
     return None
+
+
+def _parentheses_around(syntax: Syntax, node: Node) -> Iterator[range]:
+    """Yield the indexes of the tokens of each pair of parentheses around a node's first part, from the inside."""
+    starts = [found[0] for part in walk(node) if (found := location(part))]
+    inside, opened = syntax.token_at(min(starts, default=0)), []
+    for index, token in enumerate(syntax.tokens):
+        if token.text == "(":
+            opened.append(index)
+        elif token.text == ")" and (first := opened.pop()) <= inside < index:
+            yield range(first, index + 1)

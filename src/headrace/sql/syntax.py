@@ -6,7 +6,6 @@ Whatever runs is cut from the user's text, so this also finds the text of an exp
 import re
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -211,16 +210,6 @@ class Syntax:
         while first > 0 and stop < len(self.tokens) and self.tokens[first - 1].text + self.tokens[stop].text == "()":
             first, stop = first - 1, stop + 1
         return range(first, stop)
-
-    def parentheses_around(self, node: Node) -> Iterator[range]:
-        """Yield the indexes of the tokens of each pair of parentheses around a node's first part, from the inside."""
-        starts = [found[0] for part in walk(node) if (found := location(part))]
-        inside, opened = self.token_at(min(starts, default=0)), []
-        for index, token in enumerate(self.tokens):
-            if token.text == "(":
-                opened.append(index)
-            elif token.text == ")" and (first := opened.pop()) <= inside < index:
-                yield range(first, index + 1)
 
     def cut(self, first: int, stop: int) -> str:
         """Return the text of some tokens on one line, without comments."""

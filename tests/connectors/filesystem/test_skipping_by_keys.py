@@ -100,3 +100,16 @@ def test_scattered_keys_skip_the_files_of_a_lakehouse(lake, kind):
     lake.source("large", "house")
     scan = run(lake, "SELECT mixed FROM large JOIN small USING (id) WHERE small.id < 500")
     assert (scan.rows_read, scan.files_read) == (2, 1)
+
+
+@pytest.mark.parametrize(("step", "reads"), [(500, 2), (20, 1)])
+def test_the_engine_reads_a_file_itself_unless_keys_leave_too_many_gaps(project, engine_files, step, reads):
+    pq.write_table(LARGE, project.root / "large.parquet", row_group_size=10)
+    pq.write_table(pa.table({"id": ROWS[::step]}), project.root / "small.parquet")
+    project.catalog(lake={"type": "filesystem", "path": "."})
+    for name in ("large", "small"):
+        project.source(name, "lake", f"{name}.parquet")
+    project.sink("result", sql="SELECT id FROM large JOIN small USING (id)")
+    scans = {scan.source: scan for scan in project.load().run().scans}
+    assert sorted(project.output("result")["id"].to_pylist()) == list(ROWS[::step])
+    assert (scans["large"].rows_read, engine_files.count("read")) == (10_000 // step, reads)

@@ -19,6 +19,9 @@ _MOST_CONSTANTS = 1_000
 """A longer filter takes DuckDB longer to parse than Arrow to apply."""
 _MOST_PARTS = 100
 """Of the union. A file of which some row groups are skipped is a part of its own."""
+_FEW_RANGES = 4
+_ROWS_A_RANGE = 400
+"""DuckDB tests each row group of a file against each of its ranges. One test takes as long as reading so many rows."""
 
 
 def parquet_sql(
@@ -34,7 +37,10 @@ def parquet_sql(
             return None
         if {*own.names, *constants} != {*schema.names} or not all(map(_has_literal, constants.values())):
             return None
-        files.append((contents.file.path, constants, _row_ranges(contents, pieces)))
+        ranges = _row_ranges(contents, pieces)
+        if len(ranges) > max(_FEW_RANGES, max(piece.rows for piece in pieces) // _ROWS_A_RANGE):
+            return None
+        files.append((contents.file.path, constants, " OR ".join(ranges)))
     groups = groupby(files, lambda file: (file[1].keys(), file[2], file[2] and file[0]))
     parts = [_select(list(group), schema) for _, group in groups]
     if not 0 < len(parts) <= _MOST_PARTS:
@@ -73,10 +79,10 @@ def _has_literal(value: pa.Scalar) -> bool:
     return value.type in _CONSTANT_TYPES and "\0" not in _literal(value)
 
 
-def _row_ranges(contents: ParquetContents, pieces: Sequence[Piece]) -> str:
-    """Return the condition by which DuckDB reads only these row groups; nothing if they are all."""
+def _row_ranges(contents: ParquetContents, pieces: Sequence[Piece]) -> list[str]:
+    """Return a condition for each run of these row groups, by which DuckDB reads only them; none if they are all."""
     if sum(piece.rows for piece in pieces) == contents.rows:
-        return ""
+        return []
     footer, wanted = contents.footer, {piece.index for piece in pieces}
     ranges, start = [], 0
     for is_wanted, run in groupby(range(footer.num_row_groups), wanted.__contains__):
@@ -84,4 +90,4 @@ def _row_ranges(contents: ParquetContents, pieces: Sequence[Piece]) -> str:
         if is_wanted:
             ranges.append(f"(file_row_number >= {start} AND file_row_number < {end})")
         start = end
-    return " OR ".join(ranges)
+    return ranges
