@@ -119,7 +119,7 @@ class Shape:
             self.kind |= Holds.TEXT
 
     def add_dates(self, dates: Evidence) -> None:
-        self.dates = self.dates & dates if self.dates else dates
+        self.dates = (self.dates or dates) & dates
         self.kind |= Holds.MOMENT if self.dates.facts else Holds.TEXT
 
     def add_keys(self, counts: Mapping[str, int], most: int) -> None:

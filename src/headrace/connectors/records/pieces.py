@@ -70,7 +70,7 @@ class KeptRows(ABC):
     def __init__(self) -> None:
         self.rows = 0
         self.firsts: list[int] = []
-        """The number of each piece's first row."""
+        """The number of the first row of each block in the file."""
         self._file = SpillFile(Code.READ_FAILED)
 
     @abstractmethod
@@ -89,12 +89,6 @@ class KeptRows(ABC):
     def reader(self) -> pa.RecordBatchReader:
         schema = self.schema()
         return pa.RecordBatchReader.from_batches(schema, (self.batch(n, schema) for n in range(len(self._file))))
-
-    def _keep(self, block: bytes, rows: int) -> None:
-        if rows:
-            self._file.append(block)
-            self.firsts.append(self.rows)
-            self.rows += rows
 
 
 class UntypedRows(KeptRows):
@@ -120,7 +114,10 @@ class UntypedRows(KeptRows):
             self._unseen_bytes += len(block)
             if self._unseen_bytes > INFERRED_AT_ONCE:
                 self._inferred()
-        self._keep(block, len(piece))
+        if len(piece):
+            self._file.append(block)
+            self.firsts.append(self.rows)
+            self.rows += len(piece)
 
     def schema(self) -> pa.Schema:
         inferred = (field.with_type(plain_type(field.type)) for field in self._inferred())

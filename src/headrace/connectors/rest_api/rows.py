@@ -41,9 +41,8 @@ class JsonRows(KeptRows):
             self._added += piece.schema
             return
         assert isinstance(piece, pa.Array)
-        lines = as_lines(piece)
-        self._keep(lines, len(piece))
-        self._unseen += lines
+        self._unseen += as_lines(piece)
+        self.rows += len(piece)
         if len(self._unseen) > INFERRED_AT_ONCE:
             self._infer()
 
@@ -75,8 +74,11 @@ class JsonRows(KeptRows):
         raise RunError(Code.BAD_VALUE, message, DECLARE)
 
     def _infer(self) -> None:
+        """Examine the pages that came since the last call, and keep them as one block."""
         if not self._unseen:
             return
+        self._file.append(bytes(self._unseen))
+        self.firsts.append(self._seen_rows)
         try:
             objects = Objects(self._unseen, self.rows - self._seen_rows)
             present = objects.counts()

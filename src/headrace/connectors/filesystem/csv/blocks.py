@@ -40,6 +40,11 @@ class TextFile:
     def _is_guessed(self) -> bool:
         return self._is_unnamed and self.encoding == "cp1252"
 
+    @property
+    def is_small(self) -> bool:
+        """Whether the first block is all of it."""
+        return self.file.size <= _FIRST_BLOCK_BYTES and not compression_of(self.file.path)
+
     def blocks(self) -> Generator[bytes, None, None]:
         with closing(self._raw()) as raw:
             first = next(raw, b"")

@@ -46,7 +46,7 @@ def read_objects(
         if in_array is None:
             in_array = first[1].lstrip().startswith(b"[")
         wanted = (part for part in chain([first], parts) if part[0] >= start)
-        if ahead is None:
+        if ahead is None or text.is_small:
             yield from filter(None, starmap(parse, wanted))
         else:
             with closing(map_ahead(lambda part: parse(*part), wanted, _WORKERS)) as chunks:
@@ -71,8 +71,8 @@ def _chunks(text: TextFile) -> Generator[tuple[int, Utf8, bool], None, None]:
     with closing(text.blocks()) as blocks:
         for block in blocks:
             rest += block
-            # An object of many blocks is searched again only when it has doubled.
-            if len(rest) < min(2 * searched, LONGEST_ROW):
+            # A small file is one chunk. An object of many blocks is searched again only when it has doubled.
+            if text.is_small or len(rest) < min(2 * searched, LONGEST_ROW):
                 continue
             if end := _last_end(rest):
                 data, rest = rest, rest[end:]

@@ -29,8 +29,9 @@ def inspect_json(
     files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
 ) -> list[Contents]:
     given = {fold(each.name): each.type for each in written or () if options.infer_types} | options.declared_types()
+    is_sampled = sample and not all(TextFile(file, None).is_small for file in files)
     # A sink writes every key in every row.
-    if not (sample or written):
+    if not (is_sampled or written):
         return _contents(Examination(files, options, given).completed())
     firsts = Examination(files, options, given).completed(sample=True)
     return _contents(firsts, sample=True, whole=None if written else Examination(files, options, given))

@@ -3,6 +3,7 @@
 The text must be valid, as nothing is checked here. A mask has one bit for each of its bytes.
 """
 
+from functools import cache
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -115,5 +116,6 @@ def _bytes_of(data: Utf8) -> pa.Array:
     return pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
 
 
+@cache
 def _byte(value: int) -> pa.Scalar:
     return pa.scalar(value, pa.uint8())

@@ -1,19 +1,29 @@
 """Finds the types of cells, and converts cells to them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import is_number
+from headrace.connectors.inference.datetimes import YEAR_FIRST
 from headrace.connectors.inference.facts import Facts, Seen
-from headrace.connectors.inference.json.cells import NOT_FINITE, lists_of, objects_of, unquoted, without_words
+from headrace.connectors.inference.json.cells import (
+    NOT_FINITE,
+    first_bytes,
+    lists_of,
+    objects_of,
+    unquoted,
+    without_words,
+)
 from headrace.connectors.inference.numbers import NUMBERS, plain_facts
 from headrace.connectors.inference.shapes import DAY_ORDERS, Holds, Members, Shape, ShapeInference
 from headrace.connectors.inference.values import observe, of_family, parse, spellings
 
-_OPENINGS = {b"{": Holds.OBJECT, b"[": Holds.LIST, b"t": Holds.TRUTH, b"f": Holds.TRUTH}
+_QUOTE = ord('"')
+_OPENINGS = {ord("{"): Holds.OBJECT, ord("["): Holds.LIST, ord("t"): Holds.TRUTH, ord("f"): Holds.TRUTH}
 
 
 @dataclass(frozen=True)
@@ -40,14 +50,14 @@ class JsonInference(ShapeInference):
 
     def inspect(self, values: pa.Array, shape: Shape) -> Members | None:
         cells = without_words(values, self.notation.null_words).drop_null()
-        starts = pc.binary_slice(cells.view(pa.binary()), 0, 1)
+        starts = first_bytes(cells)
         found = set(starts.unique().to_pylist())
         for start in found & _OPENINGS.keys():
             shape.kind |= _OPENINGS[start]
-        if b'"' in found:
-            self._add_strings(cells if len(found) == 1 else cells.filter(pc.equal(starts, b'"')), shape)
-        if digits := found - {b'"', *_OPENINGS}:
-            numbers = cells if digits == found else cells.filter(pc.is_in(starts, pa.array(digits)))
+        if _QUOTE in found:
+            self._add_strings(cells if len(found) == 1 else cells.filter(pc.equal(starts, _QUOTE)), shape)
+        if digits := found - {_QUOTE, *_OPENINGS}:
+            numbers = cells if digits == found else cells.filter(pc.is_in(starts, pa.array(digits, pa.uint8())))
             if plain := plain_facts(numbers):
                 shape.kind |= Holds.NUMBER
                 shape.numbers |= plain
@@ -73,7 +83,8 @@ class JsonInference(ShapeInference):
         if order := self._orders.get(shape.column):
             candidates = [each for each in candidates if each.name == order or each.name not in DAY_ORDERS]
         # The first value rules out most columns. Blank strings would be taken for NULL.
-        for texts in (_texts(some, shape) for some in (cells[:1], cells)):
+        for some in (cells,) if shape.dates else (cells[:1], cells):
+            texts = _texts(some, shape)
             dates = observe(texts, candidates, 0)
             if not dates.facts or pc.equal(pc.utf8_trim_whitespace(texts), "").true_count:
                 shape.kind |= Holds.TEXT
@@ -100,7 +111,12 @@ def typed_cells(cells: pa.Array, kind: pa.DataType, shape: Shape | None, notatio
     known = spellings(notation.decimal, notation.date_format)
     spelling = known[shape.spelling] if shape and shape.spelling else of_family(known.values(), kind)[0]
     if not is_number(kind):
-        return parse(_texts(cells, shape), spelling, kind)
+        texts = _texts(cells, shape)
+        if shape and shape.spelling == YEAR_FIRST.name:
+            # Of the values that have this spelling, Arrow takes only those that need no rewriting.
+            with suppress(pa.ArrowInvalid):
+                return texts.cast(kind)
+        return parse(texts, spelling, kind)
     # `decimal` speaks of strings only: the point of a number is always a decimal point.
     is_string = pc.starts_with(cells, '"')
     if not is_string.true_count:
