@@ -22,7 +22,7 @@ from tests.differential.keyed import KeyedGenerator
 from tests.differential.pipelines import Case, Generator
 from tests.differential.tables import random_table
 from tests.support.projects import ProjectFiles, multiset, oracle
-from tests.support.stores import InferredCsvStore, PostgresStore, Store
+from tests.support.stores import InferredStore, PostgresStore, Store
 
 GENERATORS = (*[Generator, AwkwardGenerator] * 3, KeyedGenerator, AwkwardGenerator)
 
@@ -50,7 +50,7 @@ def check_world(
     tables = {f"in_{kind}": random_table(random, store) for kind, store in stores.items()}
     for kind, store in stores.items():
         store.put(f"in_{kind}", tables[f"in_{kind}"])
-        if isinstance(store, InferredCsvStore):
+        if isinstance(store, InferredStore):
             tables[f"in_{kind}"] = store.typed(f"in_{kind}")
     shutil.rmtree(folder / "project", ignore_errors=True)
     catalogs = stores | ({"target": target} if target else {})

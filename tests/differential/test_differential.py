@@ -13,6 +13,7 @@ from headrace.sql.relations import Barrier, Join, Limit
 from tests.differential.cases import Difference, check_world
 from tests.differential.projects import check_damaged
 from tests.differential.selections import SelectionGenerator
+from tests.support.files import InferredJsonStore
 from tests.support.stores import SOURCES, InferredCsvStore, PostgresStore, open_store
 
 SEEDS = range(8)
@@ -49,11 +50,14 @@ def test_rows_between_postgres_servers_are_the_same_decoded_or_not(pg, tmp_path,
 
 
 @pytest.mark.parametrize("sample_bytes", [0, 1 << 20], ids=["one pass", "two passes"])
-def test_csv_gives_the_same_rows_whether_its_types_are_assumed_or_not(tmp_path, monkeypatch, sample_bytes):
+@pytest.mark.parametrize(("store", "seeds"), [(InferredCsvStore, SEEDS[:4]), (InferredJsonStore, SEEDS[4:])])
+def test_text_gives_the_same_rows_whether_its_types_are_assumed_or_not(
+    tmp_path, monkeypatch, store, seeds, sample_bytes
+):
     monkeypatch.setattr("headrace.connectors.filesystem.source._SAMPLE_BYTES", sample_bytes)
     monkeypatch.setattr("headrace.connectors.filesystem.csv.blocks._FIRST_BLOCK_BYTES", 1_000)
-    files = {"csv": InferredCsvStore(tmp_path)}
-    assert sum(check_world(seed, files, tmp_path, cases=3)["compared"] for seed in SEEDS[:4]) > 8
+    files = {"text": store(tmp_path)}
+    assert sum(check_world(seed, files, tmp_path, cases=3)["compared"] for seed in seeds) > 8
 
 
 @pytest.mark.parametrize(("seed", "case"), [(4153, 28), (3147, 32)])

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tests.support.projects import oracle
 from tests.support.s3 import S3Server
-from tests.support.stores import Store
+from tests.support.stores import InferredStore, Store
 
 
 class S3Store(Store):
@@ -73,6 +73,18 @@ class JsonLinesStore(Store):
 
 def _refuse(word: str) -> None:
     raise AssertionError(f"{word} is not JSON")
+
+
+class InferredJsonStore(JsonLinesStore, InferredStore):
+    """A table must have rows, as JSON has no other way to tell its columns."""
+
+    def put(self, table: str, rows: pa.Table) -> None:
+        super().put(table, rows)
+        del self.catalog["types"]
+
+    def get(self, table: str) -> pa.Table:
+        lines = (self.folder / table / "0.jsonl").read_text().splitlines()
+        return pa.Table.from_pylist([json.loads(x, parse_int=str, parse_float=str, parse_constant=str) for x in lines])
 
 
 class AvroStore(Store):

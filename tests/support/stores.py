@@ -55,8 +55,8 @@ class CsvStore:
         return answer(f"FROM read_csv('{self.folder / table}/*.csv', {options})")
 
 
-class InferredCsvStore(CsvStore, Store):
-    """CSV whose types are not declared."""
+class InferredStore(Store):
+    """Files in `folder` whose types are not declared."""
 
     def typed(self, table: str) -> pa.Table:
         """The rows as DuckDB casts them to the types that Headrace infers from all values."""
@@ -66,6 +66,10 @@ class InferredCsvStore(CsvStore, Store):
             types = {name: kind for name, kind, *_ in connection.execute("DESCRIBE model").fetchall()}
             casts = ", ".join(f"CAST({name} AS {types[name]}) AS {name}" for name in texts.column_names)
             return connection.sql(f"SELECT {casts} FROM texts").to_arrow_table()
+
+
+class InferredCsvStore(CsvStore, InferredStore):
+    pass
 
 
 class PostgresStore(Store):

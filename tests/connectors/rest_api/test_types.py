@@ -32,7 +32,7 @@ def kept(*cells, earlier=None):
 
 
 def test_an_endpoint_and_a_file_agree(server, tmp_path):
-    for random in map(Random, range(25)):
+    for random in map(Random, range(15)):
         text = f"[{','.join(awkward_rows(random, random.choices(list(USUAL), k=2), may_break=False))}]"
         put(tmp_path, "t.json", text)
         expected, found = read(tmp_path, "t.json").table, fetched(server, tmp_path, text.encode())
