@@ -76,12 +76,16 @@ BROKEN_RULES = {
     ),
     "a filter passes a limit": (Limit, lambda step, required, blocked: [ScanRequirements(required.conditions)]),
 }
+LIKELY_CASES = dict(zip(BROKEN_RULES, [(6, 14), (4, 14), (2, 3)], strict=True))
+"""For each, a seed of SEEDS and its case to try first. If the generators change, the others have their turn."""
 
 
 @pytest.mark.parametrize("name", BROKEN_RULES)
 def test_these_seeds_catch_a_broken_rule(stores, tmp_path, monkeypatch, name):
     monkeypatch.setitem(RULES, *BROKEN_RULES[name])
     with pytest.raises(Difference, match="has extra"):
+        seed, case = LIKELY_CASES[name]
+        check_world(seed, stores, tmp_path, case)
         for seed in SEEDS:
             check_world(seed, stores, tmp_path)
 

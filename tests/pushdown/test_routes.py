@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 import pyarrow as pa
 import pytest
 
+from headrace.testing.oracle import answer
 from tests.support.projects import multiset, oracle
 from tests.support.stores import DuckDBStore, ParquetStore, PostgresStore
 
@@ -147,15 +148,13 @@ def run(project, store, sql, a=None, plain_a="FROM ta"):
     project.joint("result", sql)
     project.sink("written", "result")
     scans = {scan.source: scan for scan in project.load().run().scans}
-    with oracle(**TABLES) as plain:
-        plain.execute(f"CREATE VIEW a AS {plain_a}; CREATE VIEW b AS FROM tb")
-        assert multiset(project.output("written")) == multiset(plain.sql(sql).to_arrow_table())
+    expected = answer(f"CREATE TEMP VIEW a AS {plain_a}; CREATE TEMP VIEW b AS FROM tb; {sql}", **TABLES)
+    assert multiset(project.output("written")) == multiset(expected)
     return scans
 
 
 def count(source, condition):
-    with oracle(**TABLES) as plain:
-        return plain.sql(f"SELECT count(*) FROM t{source} WHERE {condition}").fetchall()[0][0]
+    return answer(f"SELECT count(*) FROM t{source} WHERE {condition}", **TABLES)[0][0].as_py()
 
 
 def explained(project, source="a"):

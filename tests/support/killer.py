@@ -5,6 +5,7 @@ A parent that has done the imports forks each run, so that a kill lands in the w
 
 import json
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import threading
 import time
 from datetime import date
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 
@@ -108,15 +110,20 @@ def _child(project: str, step: int | None, commits: int | None, replay: dict, re
     os._exit(0)
 
 
-def main() -> None:
+def _import_everything() -> None:
+    """Import the modules that a run would import as it came to need them."""
     import pyarrow as pa
+    import sqlglot  # noqa: F401
 
-    import headrace.api  # noqa: F401
-    from headrace.connectors import connector_class
-
-    for kind in ("postgres", "mysql", "duckdb", "sqlite", "filesystem", "delta", "iceberg"):
-        connector_class(kind)
+    for name in ("api", "connectors", "engines", "plan", "report", "run", "spec"):
+        package = import_module(f"headrace.{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
     pa.array([])
+
+
+def main() -> None:
+    _import_everything()
     for line in sys.stdin:
         project, after, step, commits, copies, replay, environment = json.loads(line)
         os.environ.update(environment)
