@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -42,6 +44,14 @@ class Findings:
         return Findings(self.start, later.end, evidence, self.unused & later.unused, *counts, later.last or self.last)
 
 
+@dataclass(frozen=True)
+class Look:
+    """The rows of one chunk as text, and what they hold."""
+
+    texts: pa.RecordBatch
+    findings: Findings
+
+
 class Examination:
     """The findings about one file so far. They cover its rows from the first on, with no gap."""
 
@@ -66,30 +76,37 @@ class Examination:
         cells = Cells(TextFile(self.file, self.options.encoding), self.layout, self.options)
         with closing(cells.chunks(self.findings.end)) as chunks:
             wanted = islice(chunks, 0 if not self.layout.names else 1 if sample else None)
-            for findings, _ in map_ahead(lambda chunk: self.look(cells, chunk), wanted):
-                self.add(findings)
+            for look in map_ahead(partial(self.look, cells), wanted):
+                self.add(look)
         self._text_warnings = cells.text.warnings()
         if not sample:
             self.finish(cells, self.findings.end)
 
-    def look(self, cells: Cells, chunk: Chunk) -> tuple[Findings, pa.RecordBatch]:
-        """Return what a chunk holds, and its rows as text. Any thread may call it."""
-        so_far, known = self.findings, spellings(self.options.decimal, self.options.date_format)
-        parsed = cells.parse(chunk, self.layout.names)
-        batch = parsed if self.options.keep_empty_rows else without_empty_rows(parsed)
-        evidence = {
-            name: observe(values, [known[each] for each in so_far.evidence[name].facts], chunk.position)
-            for name, values in zip(self.layout.names, batch.columns, strict=True)
-        }
-        unused = frozenset(name for name in so_far.unused if not any(batch.column(name).unique().to_pylist()))
-        counts = batch.num_rows, parsed.num_rows - batch.num_rows
-        return Findings(chunk.position, chunk.end, evidence, unused, *counts, _last_row(batch)), batch
+    def look(self, cells: Cells, chunk: Chunk) -> Look:
+        """Parse a chunk, and find what it holds. Any thread may call it."""
+        so_far, parsed = self.findings, cells.parse(chunk, self.layout.names)
+        texts = parsed if self.options.keep_empty_rows else without_empty_rows(parsed)
+        evidence = {name: self._observe(texts, name, chunk.position) for name in self.layout.names}
+        unused = frozenset(name for name in so_far.unused if not any(texts.column(name).unique().to_pylist()))
+        counts = texts.num_rows, parsed.num_rows - texts.num_rows
+        return Look(texts, Findings(chunk.position, chunk.end, evidence, unused, *counts, _last_row(texts)))
 
-    def add(self, later: Findings) -> None:
+    def add(self, look: Look) -> None:
         """Add the findings about a chunk, if it is the first that was not seen."""
-        so_far = self.findings
-        if so_far.end == later.start:
-            self.findings = so_far + later
+        so_far, later = self.findings, look.findings
+        if so_far.end != later.start:
+            return
+        evidence = dict(later.evidence)
+        # The value that is blamed for a text column must not depend on how far other threads had come.
+        for name, earlier in so_far.evidence.items():
+            if so_far.rows and earlier.facts.keys().isdisjoint(evidence[name].facts):
+                evidence[name] = self._observe(look.texts, name, later.start)
+        self.findings = so_far + replace(later, evidence=evidence)
+
+    def _observe(self, texts: pa.RecordBatch, name: str, position: int) -> Evidence:
+        """Observe a column for the spellings that its values have had so far."""
+        known = spellings(self.options.decimal, self.options.date_format)
+        return observe(texts.column(name), [known[each] for each in self.findings.evidence[name].facts], position)
 
     def finish(self, cells: Cells, end: int) -> None:
         """Note that a pass has found the file's end at this position."""

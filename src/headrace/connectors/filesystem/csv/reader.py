@@ -14,7 +14,7 @@ from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, is_number
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
-from headrace.connectors.filesystem.csv.examination import Examination, Findings
+from headrace.connectors.filesystem.csv.examination import Examination, Look
 from headrace.connectors.filesystem.csv.layout import CsvLayout
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Facts, Seen, Spelling, matches
@@ -98,33 +98,33 @@ class CsvContents(Contents):
                 raise _ambiguous(cells, wanted, *doubt)
         decode, end = partial(self._decoded, cells, reading.schema), self.layout.start
         with closing(cells.chunks()) as chunks:
-            for findings, batch in map_ahead(decode, chunks) if reading.ahead else map(decode, chunks):
-                if examination and findings:
-                    examination.add(findings)
-                    end = findings.end
+            for look, batch in map_ahead(decode, chunks) if reading.ahead else map(decode, chunks):
+                if examination and look:
+                    examination.add(look)
+                    end = look.findings.end
                 yield batch
         if examination:
             examination.finish(cells, end)
 
-    def _decoded(self, cells: Cells, schema: pa.Schema, chunk: Chunk) -> tuple[Findings | None, pa.RecordBatch]:
+    def _decoded(self, cells: Cells, schema: pa.Schema, chunk: Chunk) -> tuple[Look | None, pa.RecordBatch]:
         """Return the rows of a chunk, after what they show if the types come from a sample."""
-        findings = None
-        if self.examination:
-            findings, texts = self.examination.look(cells, chunk)
-            self._check_fit(cells, chunk, findings, texts)
+        look = self.examination.look(cells, chunk) if self.examination else None
+        if look:
+            self._check_fit(cells, look)
+            texts = look.texts
         elif self.may_have_empty_rows:
             texts = without_empty_rows(cells.parse(chunk, self.layout.names))
         else:
             texts = cells.parse(chunk, schema.names or self.layout.names[:1])
         columns = []
         for wanted in schema:
-            values = findings.evidence[wanted.name].parsed if findings else None
+            values = look.findings.evidence[wanted.name].parsed if look else None
             if values is None or values.type != self.columns[wanted.name].type:
                 values = self._values(cells, chunk, wanted.name, texts.column(wanted.name))
             columns.append(conform(values, wanted, self.file.label))
-        return findings, pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(texts.num_rows)
+        return look, pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(texts.num_rows)
 
-    def _check_fit(self, cells: Cells, chunk: Chunk, findings: Findings, texts: pa.RecordBatch) -> None:
+    def _check_fit(self, cells: Cells, look: Look) -> None:
         """Raise at a value that shows the sample to have misled."""
         known = spellings(self.options.decimal, self.options.date_format)
 
@@ -133,10 +133,10 @@ class CsvContents(Contents):
                 raise pa.ArrowInvalid("a value does not fit")
 
         for name, column in self.columns.items():
-            if not column.fits(findings.evidence[name], known):
-                values = texts.column(name)
+            if not column.fits(look.findings.evidence[name], known):
+                values = look.texts.column(name)
                 value = values[min(first_misfit(values, partial(check, name)), len(values) - 1)].as_py() or ""
-                place = cells.place_of(chunk.position, name, value)
+                place = cells.place_of(look.findings.start, name, value)
                 message = f"{place}: '{value}' in column '{name}' is unlike the values of the first rows."
                 raise RunError(Code.BAD_VALUE, message, "Give the column a type in `types`.")
 
