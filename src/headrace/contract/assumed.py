@@ -22,8 +22,11 @@ class Confirmed:
 class AssumesTypes(Protocol):
     """A source that can take its types from a sample, and examine the other values as they are read."""
 
-    def assume_types(self) -> pa.Schema | None:
-        """Return the columns as a sample shows them, for `plan` and `open` to use. None if that saves nothing."""
+    def assume_types(self) -> pa.Schema:
+        """As `schema`, but with the types of a sample where that saves a pass over the rows."""
+
+    def has_assumed_types(self) -> bool:
+        """Whether the types come from a sample, and have yet to be settled."""
 
     def settle_types(self) -> Confirmed | None:
         """Examine the values that no read has seen. From then on, `schema` returns the types of all values.

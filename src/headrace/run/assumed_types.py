@@ -13,19 +13,22 @@ from headrace.run.workspace import Workspace
 from headrace.spec.model import PythonJoint, SinkJoint
 
 
-def assumable_sources(session: Session, targets: Sequence[str], chains: set[str], rebuilds: bool) -> list[str]:
+def assumable_sources(
+    session: Session, targets: Sequence[str], chains: set[str], rebuilds: bool
+) -> dict[str, AssumesTypes]:
     """Return the sources that may assume their types, as nobody would see their job start again.
 
     `chains` are the sources that other dataflows write. Their jobs are compiled later, with the types of all values.
     """
     if not session.is_local:
-        return []
-    sources, found = session.storage.sources, []
+        return {}
+    sources, found = session.storage.sources, dict[str, AssumesTypes]()
     for group in independent_groups(session, targets, rebuilds):
         names = session.graph.ancestry(group)
-        able = [name for name in names if isinstance(sources.get(name), AssumesTypes)]
-        if able and chains.isdisjoint(names) and all(_may_be_repeated(session, name) for name in names):
-            found += able
+        if chains.isdisjoint(names) and all(_may_be_repeated(session, name) for name in names):
+            for name in names:
+                if isinstance(source := sources.get(name), AssumesTypes):
+                    found[name] = source
     return found
 
 

@@ -1,6 +1,6 @@
 """Compiles joints against the schemas that their sources have now."""
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from functools import partial
@@ -52,7 +52,7 @@ def compile_project(
     sample: bool = False,
     unread: Container[str] = (),
     in_job: bool = False,
-    assume: Collection[str] = (),
+    assume: Mapping[str, AssumesTypes] = {},
 ) -> CompiledProject:
     """Compile `targets` and all that they read. The sources in `unread` are not looked at, and have unknown types.
 
@@ -64,11 +64,9 @@ def compile_project(
         _describe_together(session, sources)
     # A job has its connections already, and must not wait for more.
     scheduler = Scheduler(1, {}) if in_job else session.scheduler
-    samples = scheduler.run([session.task(partial(_assumed_schema, session, name), [name]) for name in assume])
-    assumed = {name: schema for name, schema in zip(assume, samples, strict=True) if schema is not None}
-    others = [name for name in sources if name not in assumed]
-    answers = scheduler.run([session.task(partial(_schema, session, name, sample), [name]) for name in others])
-    project = _from_answers(session, names, assumed | dict(zip(others, answers, strict=True)))
+    tasks = [session.task(partial(_schema, session, name, sample, assume.get(name)), [name]) for name in sources]
+    project = _from_answers(session, names, dict(zip(sources, scheduler.run(tasks), strict=True)))
+    assumed = [name for name, source in assume.items() if source.has_assumed_types()]
     if assumed and has_errors(project.diagnostics):
         return with_settled_types(session, project, assumed, names)
     return replace(project, assumed=frozenset(assumed))
@@ -78,7 +76,9 @@ def with_settled_types(
     session: Session, project: CompiledProject, sources: Iterable[str], targets: Iterable[str]
 ) -> CompiledProject:
     """Compile `targets` anew, with the types that all values of these sources show."""
-    return with_answers(session, project, {name: _schema(session, name, False, None) for name in sources}, targets)
+    return with_answers(
+        session, project, {name: _schema(session, name, False, None, None) for name in sources}, targets
+    )
 
 
 def with_answers(
@@ -147,29 +147,18 @@ def _describe_together(session: Session, names: Iterable[str]) -> None:
                 sources[0].describe_together(sources)
 
 
-def _schema(session: Session, name: str, sample: bool, _: object) -> pa.Schema | HeadraceError:
+def _schema(
+    session: Session, name: str, sample: bool, assuming: AssumesTypes | None, _: object
+) -> pa.Schema | HeadraceError:
     session.control.check()
     try:
         with located(session.pipeline.joints[name].place):
-            schema = session.storage.sources[name].schema(sample=sample)
+            schema = assuming.assume_types() if assuming else session.storage.sources[name].schema(sample=sample)
             check_names(session.pipeline.joints[name], schema)
             _check_secrets(session.pipeline, name, schema)
             return schema
     except (ProjectError, RunError) as error:
         return error
-
-
-def _assumed_schema(session: Session, name: str, _: object) -> pa.Schema | None:
-    """Return the schema of a source's sample. After an error it returns None, and all values tell which to report."""
-    session.control.check()
-    source = session.storage.sources[name]
-    assert isinstance(source, AssumesTypes)
-    try:
-        if (schema := source.assume_types()) is not None:
-            check_names(session.pipeline.joints[name], schema)
-    except (ProjectError, RunError):
-        return None
-    return schema
 
 
 def _check_secrets(pipeline: Pipeline, source: str, schema: pa.Schema) -> None:

@@ -1,7 +1,7 @@
 """Reads a table of files: skips what it can, and applies every filter to the rest."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import accumulate, groupby
 from math import inf
 
@@ -71,14 +71,21 @@ class FileSource(Source):
         self._table, self._assumption = self._current(sample=sample), None
         return self._checked_schema()
 
-    def assume_types(self) -> pa.Schema | None:
+    def assume_types(self) -> pa.Schema:
         listing = list_table(self._target, self._options.format)
         is_large = sum(file.size for file in listing.files) > _SAMPLE_BYTES
-        if not (is_large and listing.format.settle) or written_schema(listing):
-            return None
-        self._table = inspect_table(listing, self._options, sample=True)
-        self._assumption = _Assumption(self._table)
+        if is_large and listing.format.settle and not written_schema(listing):
+            # After an error, all values tell which one to report.
+            with suppress(RunError):
+                self._table = inspect_table(listing, self._options, sample=True)
+                self._assumption = _Assumption(self._table)
+                return self._checked_schema()
+        self._assumption = None
+        self._table = inspect_table(listing, self._options, sample=False)
         return self._checked_schema()
+
+    def has_assumed_types(self) -> bool:
+        return self._assumption is not None
 
     def settle_types(self) -> Confirmed | None:
         assumption, self._assumption = self._assumption, None

@@ -27,6 +27,11 @@ def compression_of(name: str) -> str | None:
     return COMPRESSIONS.get(PurePosixPath(name).suffix.lower())
 
 
+def is_large(file: DataFile) -> bool:
+    """Whether a file has more bytes than a sample takes."""
+    return file.size > _FIRST_BLOCK_BYTES
+
+
 class TextFile:
     """One pass over a text file. Unless it is given or marked, the first block that is not ASCII tells the encoding."""
 

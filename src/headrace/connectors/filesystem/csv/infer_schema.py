@@ -10,6 +10,7 @@ from msgspec import structs
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Contents, DataFile
+from headrace.connectors.filesystem.csv.blocks import is_large
 from headrace.connectors.filesystem.csv.examination import Examination
 from headrace.connectors.filesystem.csv.layout import detect_layout, written_layout
 from headrace.connectors.filesystem.csv.reader import CsvColumn, CsvContents
@@ -43,7 +44,7 @@ def inspect_csv(
     for file in files:
         layout = written_layout(file, options.given_delimiter or ",") if written else detect_layout(file, options)
         examinations.append(Examination(file, layout, options, declared))
-        examinations[-1].examine(sample=sample or is_typed)
+        examinations[-1].examine(sample=is_typed or (sample and is_large(file)))
     return _contents(examinations, is_typed=is_typed)
 
 
@@ -56,14 +57,14 @@ def settle_csv(sampled: Sequence[Contents]) -> Sequence[Contents]:
 
 
 def _contents(examinations: Sequence[Examination], *, is_typed: bool) -> list[CsvContents]:
-    contents = []
+    contents, is_sampled = [], not (is_typed or all(each.is_complete for each in examinations))
     for each, columns in zip(examinations, _columns(examinations, is_typed=is_typed), strict=True):
         rows = each.findings.rows if each.is_complete else None
         may_have_empty_rows = not each.options.keep_empty_rows and (each.findings.empty_rows > 0 or is_typed)
-        unfinished = None if each.is_complete or is_typed else each
+        examination = each if is_sampled else None
         contents.append(
             CsvContents(
-                each.file, each.layout, each.options, columns, rows, may_have_empty_rows, unfinished, each.warnings()
+                each.file, each.layout, each.options, columns, rows, may_have_empty_rows, examination, each.warnings()
             )
         )
     return contents

@@ -63,7 +63,7 @@ class CsvContents(Contents):
     rows: int | None
     may_have_empty_rows: bool
     examination: Examination | None
-    """Set while the types come from a sample. Each read takes it further."""
+    """Set while the table's types come from a sample. A read takes it further, unless the rows are counted."""
     warnings: Sequence[Diagnostic] = ()
     respell: Callable[[pa.Array], pa.Array] | None = None
     """Changes the values of text columns, for a format that is read by way of CSV."""
@@ -92,11 +92,12 @@ class CsvContents(Contents):
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
         text = TextFile(self.file, self.options.encoding, reading.count_bytes)
-        cells, examination = Cells(text, self.layout, self.options), self.examination
+        cells = Cells(text, self.layout, self.options)
+        examination = self.examination if self.rows is None else None
         for wanted in reading.schema:
             if doubt := self.columns[wanted.name].doubt:
                 raise _ambiguous(cells, wanted, *doubt)
-        decode, end = partial(self._decoded, cells, reading.schema), self.layout.start
+        decode, end = partial(self._decoded, examination, cells, reading.schema), self.layout.start
         with closing(cells.chunks()) as chunks:
             for look, batch in map_ahead(decode, chunks) if reading.ahead else map(decode, chunks):
                 if examination and look:
@@ -106,9 +107,11 @@ class CsvContents(Contents):
         if examination:
             examination.finish(cells, end)
 
-    def _decoded(self, cells: Cells, schema: pa.Schema, chunk: Chunk) -> tuple[Look | None, pa.RecordBatch]:
+    def _decoded(
+        self, examination: Examination | None, cells: Cells, schema: pa.Schema, chunk: Chunk
+    ) -> tuple[Look | None, pa.RecordBatch]:
         """Return the rows of a chunk, after what they show if the types come from a sample."""
-        look = self.examination.look(cells, chunk) if self.examination else None
+        look = examination.look(cells, chunk) if examination else None
         if look:
             self._check_fit(cells, look)
             texts = look.texts
