@@ -38,16 +38,16 @@ class Objects:
     def __init__(self, data: Utf8, count: int) -> None:
         """`data` must be `count` valid objects, with only spaces and commas between them."""
         self._count = count
-        self._pieces = Punctuation(data).members(count)
-        self._names, keys, rows = _keys_and_rows(self._pieces)
+        before_values, self._values = Punctuation(data).members(count)
+        self._names, keys, rows = _keys_and_rows(before_values)
         order = pc.sort_indices(keys).view(pa.int64())
         keys, rows = keys.take(order), rows.take(order)
         is_repeated = pc.and_(pc.equal(keys[:-1], keys[1:]), pc.equal(rows[:-1], rows[1:]))
         if is_repeated.true_count:
             is_last = pa.concat_arrays([pc.invert(is_repeated), pa.array([True])])
             order, keys, rows = order.filter(is_last), keys.filter(is_last), rows.filter(is_last)
-        # These three tell of each value its key, its object and its piece, and are sorted by key.
-        self._keys, self._rows, self._places = keys, rows, pc.add(pc.add(order, order), 1)
+        # These three tell of each value its key, its object and its place, and are sorted by key.
+        self._keys, self._rows, self._places = keys, rows, order
         self._kept: dict[str, pa.Array] = {}
         spans = pairwise([0, *pc.run_end_encode(keys).run_ends.to_pylist()])
         self._spans = {name: slice(*span) for name, span in zip(self._names.to_pylist(), spans, strict=True)}
@@ -81,13 +81,12 @@ class Objects:
         return offsets.cast(pa.int32()), self._names.take(self._keys.take(order)), self._cells(self._places.take(order))
 
     def _cells(self, places: pa.Array) -> pa.Array:
-        return _with_nulls(pc.ascii_trim_whitespace(self._pieces.take(places)))
+        return _with_nulls(self._values.take(places))
 
 
-def _keys_and_rows(pieces: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
+def _keys_and_rows(before_values: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
     """Return the distinct keys, and for each value the number of its key and of its object."""
-    is_before_value = pa.Array.from_buffers(pa.bool_(), len(pieces), [None, pa.py_buffer(b"\x55" * len(pieces))])
-    before = pieces.filter(is_before_value).dictionary_encode()
+    before = before_values.dictionary_encode()
     quoted = pc.ascii_trim(before.dictionary, _SPACE + "{},:")
     names = unquoted(quoted).dictionary_encode()
     opened = pc.subtract(pc.count_substring(before.dictionary, "{"), pc.count_substring(quoted, "{"))

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 Utf8: TypeAlias = bytes | bytearray
 
 _WORD_BITS = 64
+_EVERY_SECOND = bytes([0b10101010])
 _CURLY = 0x20
 """The bit by which a brace differs from a bracket."""
 
@@ -24,8 +25,8 @@ class Punctuation:
         self._bytes = _bytes_of(data)
         self._is_quoted = _toggled(self._quotes())
 
-    def members(self, objects: int) -> pa.Array:
-        """Cut that many objects into pieces. Each value follows a piece with all since the last, such as `}{"id":`."""
+    def members(self, objects: int) -> tuple[pa.Array, pa.Array]:
+        """Cut that many objects. Returns the text before each value, such as `}{"id":`, and the values."""
         curly = pc.bit_wise_or(self._bytes, _byte(_CURLY))
         is_colon, is_closing = self._mask(":"), self._mask("}", curly)
         is_mark = pc.or_(pc.or_(is_colon, self._mask(",")), is_closing)
@@ -36,7 +37,9 @@ class Punctuation:
         # A value runs from after its colon to the next mark.
         starts = pc.equal(marks, _byte(ord(":")))
         is_bound = pc.or_(starts, _preceded(starts))
-        return self._between(pc.add(places, starts.cast(pa.int32())).filter(is_bound))
+        pieces = self._between(pc.add(places, starts.cast(pa.int32())).filter(is_bound))
+        is_value = pa.Array.from_buffers(pa.bool_(), len(pieces), [None, pa.py_buffer(_EVERY_SECOND * len(pieces))])
+        return pieces.filter(pc.invert(is_value)), pc.ascii_trim_whitespace(pieces.filter(is_value))
 
     def items(self) -> tuple[pa.Array, pa.Array]:
         """Cut lists into their items. Returns the offsets of the lists, and the items."""
