@@ -3,11 +3,17 @@
 A case gives the SQL, and the plain condition that describes the rows to be read of the large table, f.
 """
 
+import re
+from functools import partial
+
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tests.support.projects import multiset, oracle
-from tests.support.stores import DuckDBStore
+from tests.support.projects import ProjectFiles, multiset, oracle
+from tests.support.stores import open_store
+
+pytestmark = pytest.mark.xdist_group("key_routes")
 
 TABLES = {
     "f": pa.table({"id": range(200), "k": [i % 40 if i % 23 else None for i in range(200)]}),
@@ -105,37 +111,55 @@ SUBQUERIES = {
 }
 
 
+CASES = OUTER_JOINS | SUBQUERIES
+LATEST = f"FROM d WHERE x = {MOST}"
+
+
 @pytest.fixture(scope="module")
 def filled(tmp_path_factory):
-    store = DuckDBStore(tmp_path_factory.mktemp("key_routes"))
+    store = open_store("sqlite", tmp_path_factory.mktemp("key_routes"), None)
     for name, rows in TABLES.items():
         store.put(name, rows)
     return store
 
 
-@pytest.fixture
-def sources(project, filled):
-    project.catalog(db=filled.catalog)
+def write(project, sql, suffix=""):
+    """Adds a sink for `sql`, and the joints that it reads. A suffix keeps them apart from those of other cases."""
+    own = partial(re.sub, r"\b(f|d|s|latest)\b", rf"\g<1>{suffix}")
     for name in TABLES:
-        project.source(name, "db")
-    project.joint("latest", f"FROM d WHERE x = {MOST}")
-    return project
+        project.source(own(name), "db", name)
+    if "latest" in sql:
+        project.joint(own("latest"), own(LATEST))
+    project.sink(f"result{suffix}", sql=own(sql))
 
 
-@pytest.mark.parametrize("name", OUTER_JOINS | SUBQUERIES)
-def test_the_large_side_is_read_for_the_keys_that_can_match(sources, name):
-    sql, condition = (OUTER_JOINS | SUBQUERIES)[name]
-    sources.sink("result", sql=sql)
-    rows_read = {scan.source: scan.rows_read for scan in sources.load().run().scans}
-    with oracle(**TABLES) as plain:
-        plain.execute(f"CREATE VIEW latest AS FROM d WHERE x = {MOST}")
-        assert multiset(sources.output("result")) == multiset(plain.sql(sql).to_arrow_table())
-        assert [(rows_read["f"],)] == plain.sql(f"SELECT count(*) FROM f WHERE {condition}").fetchall()
+@pytest.fixture(scope="module")
+def loaded(filled, tmp_path_factory):
+    """All cases in one run. Returns the project, and the rows read of each source."""
+    project = ProjectFiles(tmp_path_factory.mktemp("project"), db=filled.catalog)
+    for number, (sql, _) in enumerate(CASES.values()):
+        write(project, sql, f"_{number}")
+    return project, {scan.source: scan.rows_read for scan in project.load().run().scans}
 
 
-def test_explain_names_the_subquery_that_filters_the_keys(sources):
-    sources.sink("result", sql="SELECT id FROM latest JOIN f USING (k)")
-    scan = next(scan for scan in sources.load().explain().scans if scan.source == "f")
+@pytest.fixture(scope="module")
+def plain():
+    with oracle(**TABLES) as connection:
+        yield connection.execute(f"CREATE VIEW latest AS {LATEST}")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_large_side_is_read_for_the_keys_that_can_match(loaded, plain, name):
+    (project, rows_read), (sql, condition), number = loaded, CASES[name], list(CASES).index(name)
+    found = pq.read_table(project.root / "out" / f"result_{number}")
+    assert multiset(found) == multiset(plain.sql(sql).to_arrow_table())
+    assert [(rows_read[f"f_{number}"],)] == plain.sql(f"SELECT count(*) FROM f WHERE {condition}").fetchall()
+
+
+def test_explain_names_the_subquery_that_filters_the_keys(project, filled):
+    project.catalog(db=filled.catalog)
+    write(project, "SELECT id FROM latest JOIN f USING (k)")
+    scan = next(scan for scan in project.load().explain().scans if scan.source == "f")
     assert scan.keys_from == ("d.k after the subquery at joints/latest.sql:1",)
     assert [(found.pushdown, found.reason) for found in scan.filters] == [
         (

@@ -37,6 +37,18 @@ def test_generated_pipelines_equal_duckdbs(tmp_path, request):
     assert check_world(0, stores, tmp_path, engine="spark", cases=10)["compared"] >= 6
 
 
+def test_keys_that_a_subquery_leaves_pass_an_outer_join_and_skip_row_groups(project):
+    tables = {"f": pa.table({"k": range(600)}), "d": pa.table({"k": range(0, 600, 20), "x": range(30)})}
+    project.catalog(lake={"type": "filesystem", "path": "."})
+    for name, rows in tables.items():
+        pq.write_table(rows, project.root / f"{name}.parquet", row_group_size=50)
+        project.source(name, "lake", f"{name}.parquet")
+    sql = "SELECT f.k FROM f LEFT JOIN (FROM d WHERE x = (SELECT max(x) FROM d)) e ON f.k = e.k WHERE x > 0"
+    project.sink("result", sql=sql)
+    assert {scan.source: scan.rows_read for scan in project.load().run(engine="spark").scans}["f"] == 50
+    assert multiset(project.output("result")) == multiset(oracle(**tables).sql(sql).to_arrow_table())
+
+
 def test_a_load_that_alternates_between_the_engines_delivers_each_row_once(project, pg, spark):
     shop = Shop(project, pg, PostgresStore(pg))
     project.catalog(shop={"type": "postgres", **pg.options, "split_rows": 1, "connections": 2})

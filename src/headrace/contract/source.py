@@ -190,7 +190,7 @@ class Source(ABC):
     def skips_by(self, column: str) -> bool:
         """Whether the `join_keys` of a request are likely to spare it parts of the table. Call after `schema()`.
 
-        It is asked only of a source that does not `takes_join_keys`.
+        It is asked only of a source without `takes_join_keys`. Its `estimate` must then leave those parts out.
         """
         return False
 

@@ -124,7 +124,7 @@ class Execution(ExitStack, ABC):
         if planner.takes_join_keys or not origins:
             return planner.plan({origin: self._keys(origin) for origin in origins})
         # Keys that only skip parts of a table are not worth collecting if a sample of them skips next to nothing.
-        strides = {origin: max(self._row_count(origin.source) // SAMPLED_KEYS, 1) for origin in origins}
+        strides = {origin: max(self._rows_behind(origin.source) // SAMPLED_KEYS, 1) for origin in origins}
         keys = {origin: self._keys(origin, one_in=stride) for origin, stride in strides.items()}
         if sampled := [origin for origin in origins if strides[origin] > 1]:
             source, plain = self.session.storage.sources[name], planner.plan()
@@ -145,8 +145,10 @@ class Execution(ExitStack, ABC):
             return False
         return True
 
-    def _row_count(self, name: str) -> int:
-        return sum(self.select(name, f"SELECT count(*) FROM {ROWS}").table()[0].to_pylist())
+    def _rows_behind(self, name: str) -> int:
+        """Return the most rows that were read of one source of a joint, as a guess at its size that takes no query."""
+        scans = (self._scans.get(other) for other in self.plan.compiled.graph.ancestry([name]))
+        return max((scan.report.rows_read for scan in scans if scan), default=0)
 
     def _keys(self, origin: Origin, one_in: int = 1) -> JoinKeys:
         """Return a column's values, or their range. With `one_in`, just a sample of the values."""

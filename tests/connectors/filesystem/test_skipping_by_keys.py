@@ -72,7 +72,7 @@ def test_too_many_keys_skip_as_a_range(lake, monkeypatch):
 
 @pytest.mark.parametrize(("condition", "rows", "again"), [("id % 100 < 50", 500, 1), ("id % 2 = 0", 1000, 0)])
 def test_many_keys_are_collected_only_if_a_sample_skips_something(lake, monkeypatch, condition, rows, again):
-    monkeypatch.setattr(execution, "SAMPLED_KEYS", 250)
+    monkeypatch.setattr(execution, "SAMPLED_KEYS", 500)
     lake.source("half", "lake", "large", filter=condition)
     lake.sink("result", sql="SELECT id FROM large SEMI JOIN half USING (id)")
     collected, collect = [], execution.Execution._keys
