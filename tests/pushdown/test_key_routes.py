@@ -10,6 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from headrace.errors import NOWHERE
+from headrace.plan.read_order import Size, key_suppliers
+from headrace.sql.column_refs import Origin
+from headrace.sql.filtered_inputs import FilteredOrigin
 from tests.support.projects import ProjectFiles, multiset, oracle
 from tests.support.stores import open_store
 
@@ -167,3 +171,11 @@ def test_explain_names_the_subquery_that_filters_the_keys(project, filled):
             "'d' is read first and filtered by the subquery at joints/latest.sql:1, and its keys filter this read",
         )
     ]
+
+
+def test_a_subquery_over_a_larger_table_does_not_run_twice():
+    """The few keys of s make f look smaller than d, and it is read before d."""
+    few, filtered = Origin("s", "x"), FilteredOrigin("query", "k", "", frozenset(), "f", NOWHERE, ())
+    sizes = {"s": Size(1, 100), "f": Size(1000, 1000), "d": Size(100, 100)}
+    suppliers = key_suppliers({"f": [few], "d": [filtered]}, {few: {"s"}, filtered: {"f"}}, sizes)
+    assert suppliers == {"f": [few], "d": []}

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from headrace.classes import dataclass
 from headrace.sql.column_refs import Origin
+from headrace.sql.filtered_inputs import FilteredOrigin
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ def key_suppliers(
     """
     rows = {name: float(size.filtered or 0) for name, size in sizes.items()}
     rows |= {name: float("inf") for name in wanted if sizes[name].filtered is None}
+    wanted = {name: [o for o in found if _pays(o, behind[o], name, rows)] for name, found in wanted.items()}
     suppliers: dict[str, list[Origin]] = {name: [] for name in wanted}
     while rows:
         first = min(rows, key=lambda name: (rows[name], name in wanted, name))
@@ -36,3 +38,8 @@ def key_suppliers(
                 suppliers[name] += origins
                 rows[name] = max(rows[name] * share, 1.0) if share else 1.0
     return suppliers
+
+
+def _pays(origin: Origin, behind: Collection[str], name: str, rows: Mapping[str, float]) -> bool:
+    """Whether keys are worth their cost. A subquery runs twice for them, so its tables must be the smaller ones."""
+    return not isinstance(origin, FilteredOrigin) or all(rows[other] <= rows[name] for other in behind)
