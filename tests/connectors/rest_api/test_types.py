@@ -1,6 +1,5 @@
 """An endpoint with no declared schema gives the types and values that a file with the same JSON does."""
 
-from datetime import date
 from random import Random
 
 import pyarrow as pa
@@ -25,15 +24,16 @@ def fetched(server, tmp_path, body, **endpoint):
         return pa.Table.from_batches(batch for split in splits for batch in snapshot.read(split))
 
 
-def kept(*cells, earlier=None):
-    rows = JsonRows(earlier)
+def kept(*cells):
+    rows = JsonRows()
     rows.add(pa.array([f'{{"v": {cell}}}' for cell in cells]))
     return rows.reader().read_all()
 
 
 def test_an_endpoint_and_a_file_agree(server, tmp_path):
+    kinds = [kind for kind in USUAL if kind != "day or month"]
     for random in map(Random, range(15)):
-        text = f"[{','.join(awkward_rows(random, random.choices(list(USUAL), k=2), may_break=False))}]"
+        text = f"[{','.join(awkward_rows(random, random.choices(kinds, k=2), may_break=False))}]"
         put(tmp_path, "t.json", text)
         expected, found = read(tmp_path, "t.json").table, fetched(server, tmp_path, text.encode())
         # A file's column of NULLs is given a type later.
@@ -54,25 +54,19 @@ def test_half_a_surrogate_pair_is_a_bad_value(server, tmp_path, row):
         fetched(server, tmp_path, f'[{{"v": null}}, {row}]'.encode())
 
 
-def test_the_order_of_day_and_month_outlasts_a_run():
-    earlier = kept('"01/25/2024"').schema
-    for cell in ("null", '"2024-01-02"', '"01/02/2024"'):
-        found = kept(cell, earlier=earlier)
-        earlier = found.schema
-    assert found["v"].to_pylist() == [date(2024, 1, 2)]
-
-
 @pytest.mark.parametrize(
     ("cell", "kind"),
     [
         ('"25/01/2024"', pa.string()),
-        ('"0001-01-01T00:00:00.0000000Z"', pa.timestamp("us", "UTC")),
+        ('"2024/01/25"', pa.string()),
+        ('"2024-01-25 10:00"', pa.string()),
+        ('"2024-01-01T00:00:00.1230000Z"', pa.timestamp("us", "UTC")),
         ("{" + ",".join(f'"k{n}":1' for n in range(201)) + "}", pa.struct((f"k{n}", pa.int64()) for n in range(201))),
     ],
-    ids=range(3),
+    ids=range(5),
 )
-def test_a_type_in_a_checkpoint_is_kept_though_a_first_run_would_choose_another(cell, kind):
-    assert kept(cell)["v"].type != kind == kept(cell, earlier=pa.schema([("v", kind)]))["v"].type
+def test_the_types_that_released_projects_rely_on(cell, kind):
+    assert kept(cell)["v"].type == kind
 
 
 def test_a_page_that_is_fetched_later_must_fit():

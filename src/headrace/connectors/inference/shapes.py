@@ -17,9 +17,8 @@ from headrace.connectors.inference.values import Evidence
 from headrace.sql.quoting import fold
 
 MOST_COLUMNS = 10_000
-DAY_ORDERS = frozenset((DAY_FIRST.name, MONTH_FIRST.name))
+_DAY_ORDERS = frozenset((DAY_FIRST.name, MONTH_FIRST.name))
 _FOUND = b"headrace.found"
-_MOST_KEYS = 1_000
 _MOST_LEVELS = 24
 _MOST_SPARSE_FIELDS = 1_000
 """A struct holds every field for every row. Past this many in a table, its sparse objects stay JSON."""
@@ -71,7 +70,7 @@ class Shape:
     @property
     def doubt(self) -> str | None:
         """A date that may start with the day or with the month, where no other settles that."""
-        if self.kind == Holds.MOMENT and self.dates and self.dates.facts.keys() >= DAY_ORDERS:
+        if self.kind == Holds.MOMENT and self.dates and self.dates.facts.keys() >= _DAY_ORDERS:
             return self.dates.doubt[1] if self.dates.doubt else None
         return None
 
@@ -186,8 +185,8 @@ def _facts_of(kind: pa.DataType) -> Facts:
 class ShapeInference(ABC):
     """Finds the shapes of a table's columns in constant memory. A subclass reads one representation of values."""
 
-    most_keys = _MOST_KEYS
-    """An object with more is a dictionary, and stays JSON, unless an earlier run made it a struct."""
+    most_keys = 1_000
+    """An object with more is a dictionary, and stays JSON."""
 
     def __init__(self, earlier: pa.Schema | None = None) -> None:
         self.columns: dict[str, Shape] = {}
@@ -209,7 +208,7 @@ class ShapeInference(ABC):
             if not opened:
                 return
             for shape, (counts, _) in opened:
-                shape.add_keys(counts, _MOST_KEYS if isinstance(shape.earlier, pa.StructType) else self.most_keys)
+                shape.add_keys(counts, self.most_keys)
                 if depth == _MOST_LEVELS:
                     shape.keep_json()
             sparse = [found for column in self.columns.values() for found in column.sparse_objects(self._rows)]

@@ -1,4 +1,4 @@
-"""The rows of an endpoint that has no declared schema. They get their types and values as those of a JSON file do."""
+"""The rows of an endpoint that has no declared schema. They get their types and values by the code of JSON files."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +9,6 @@ import pyarrow as pa
 from headrace.connectors.datafiles.types import distinct_names
 from headrace.connectors.inference.json.cells import Objects, as_lines
 from headrace.connectors.inference.json.types import JsonInference, Notation, is_standard, typed_cells
-from headrace.connectors.inference.shapes import DAY_ORDERS
 from headrace.connectors.inference.values import MISFITS, first_misfit
 from headrace.connectors.records.pieces import DECLARE, INFERRED_AT_ONCE, KeptRows, RowPiece, conformed
 from headrace.connectors.records.values import check_width
@@ -17,8 +16,8 @@ from headrace.contract import rows_only, with_variant
 from headrace.errors import Code, RunError
 from headrace.secrets import redact
 
-_DAY_ORDER = b"headrace.day_order"
-"""Notes on a column whether its dates start with the day or the month, which a later run's few rows may not tell."""
+_NOTATION = Notation(is_iso=True, most_keys=1_000)
+"""The few rows of an incremental run could not tell the day from the month."""
 
 
 class JsonRows(KeptRows):
@@ -26,9 +25,7 @@ class JsonRows(KeptRows):
 
     def __init__(self, earlier: pa.Schema | None = None) -> None:
         super().__init__()
-        noted = (each for each in earlier or () if _DAY_ORDER in (each.metadata or {}))
-        self._orders = {each.name: each.metadata[_DAY_ORDER].decode() for each in noted}
-        self._inference = JsonInference(Notation(), earlier, self._orders)
+        self._inference = JsonInference(_NOTATION, earlier)
         self._keys: dict[str, str] = {}
         """By column name."""
         self._added: list[pa.Field] = []
@@ -65,7 +62,7 @@ class JsonRows(KeptRows):
     def _column(self, objects: Objects, wanted: pa.Field) -> pa.Array:
         # Text is taken from the cells themselves: by way of another type, it would lose its spelling.
         kind = wanted.type if wanted.type == pa.string() else self._seen.field(wanted.name).type
-        convert = partial(typed_cells, kind=kind, shape=self._inference.columns[wanted.name], notation=Notation())
+        convert = partial(typed_cells, kind=kind, shape=self._inference.columns[wanted.name], notation=_NOTATION)
         cells = objects.member(self._keys[wanted.name])
         with suppress(*MISFITS):
             return convert(cells)
@@ -93,11 +90,8 @@ class JsonRows(KeptRows):
         self._seen, self._unseen, self._seen_rows = pa.schema(map(self._field, self._keys)), bytearray(), self.rows
 
     def _field(self, name: str) -> pa.Field:
-        shape = self._inference.columns[name]
         # A declared schema has JSON in Python's spelling, as older checkpoints do. A ledger must know of the change.
-        field, orders = with_variant(shape.as_field(), "as written"), DAY_ORDERS.intersection(shape.spellings())
-        order = min(orders) if len(orders) == 1 else self._orders.get(name)
-        return field.with_metadata({**field.metadata, _DAY_ORDER: order}) if order else field
+        return with_variant(self._inference.columns[name].as_field(), "as written")
 
 
 def refetched(cells: pa.Array, schema: pa.Schema) -> pa.RecordBatch:

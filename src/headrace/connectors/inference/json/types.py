@@ -1,6 +1,5 @@
 """Finds the types of cells, and converts cells to them."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 
 import pyarrow as pa
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import is_number
 from headrace.connectors.inference.datetimes import YEAR_FIRST
-from headrace.connectors.inference.facts import Facts, Seen
+from headrace.connectors.inference.facts import Facts, Seen, matches
 from headrace.connectors.inference.json.cells import (
     NOT_FINITE,
     first_bytes,
@@ -19,34 +18,33 @@ from headrace.connectors.inference.json.cells import (
     without_words,
 )
 from headrace.connectors.inference.numbers import NUMBERS, plain_facts
-from headrace.connectors.inference.shapes import DAY_ORDERS, Holds, Members, Shape, ShapeInference
+from headrace.connectors.inference.shapes import Holds, Members, Shape, ShapeInference
 from headrace.connectors.inference.values import observe, of_family, parse, spellings
 
+_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d(:?\d\d)?)?)?"
 _QUOTE = ord('"')
 _OPENINGS = {ord("{"): Holds.OBJECT, ord("["): Holds.LIST, ord("t"): Holds.TRUTH, ord("f"): Holds.TRUTH}
 
 
 @dataclass(frozen=True)
 class Notation:
-    """How values are spelled, as the options of a file source say."""
+    """How a source's JSON spells its values. The defaults are those of a file."""
 
     null_words: tuple[str, ...] = ()
     date_format: str | None = None
     decimal: str | None = None
+    is_iso: bool = False
+    """Whether only ISO 8601 is a date. Zeros at the end of its fraction then call for no nanoseconds."""
+    most_keys: int = 200
+    """As `ShapeInference.most_keys`."""
 
 
 class JsonInference(ShapeInference):
-    """Infers types from cells. A string may be a date in any spelling that CSV takes."""
+    """Infers types from cells. Unless the notation `is_iso`, a string may be a date in any spelling that CSV takes."""
 
-    most_keys = 200
-
-    def __init__(
-        self, notation: Notation, earlier: pa.Schema | None = None, orders: Mapping[str, str] | None = None
-    ) -> None:
-        """`orders` has the one of `DAY_ORDERS` that an earlier run found in a column."""
+    def __init__(self, notation: Notation, earlier: pa.Schema | None = None) -> None:
         super().__init__(earlier)
-        self.notation = notation
-        self._orders = orders or {}
+        self.notation, self.most_keys = notation, notation.most_keys
 
     def inspect(self, values: pa.Array, shape: Shape) -> Members | None:
         cells = without_words(values, self.notation.null_words).drop_null()
@@ -80,13 +78,11 @@ class JsonInference(ShapeInference):
             shape.numbers |= Facts(Seen.NOT_FINITE | Seen.FRACTION)
             return
         candidates = of_family(spellings(None, self.notation.date_format).values(), pa.date32())
-        if order := self._orders.get(shape.column):
-            candidates = [each for each in candidates if each.name == order or each.name not in DAY_ORDERS]
-        # The first value rules out most columns. Blank strings would be taken for NULL.
+        # The first value rules out most columns.
         for some in (cells,) if shape.dates else (cells[:1], cells):
-            texts = _texts(some, shape)
+            texts = _texts(some, self.notation)
             dates = observe(texts, candidates, 0)
-            if not dates.facts or pc.equal(pc.utf8_trim_whitespace(texts), "").true_count:
+            if not dates.facts or _has_other_text(texts, self.notation):
                 shape.kind |= Holds.TEXT
                 return
         shape.add_dates(dates)
@@ -111,7 +107,7 @@ def typed_cells(cells: pa.Array, kind: pa.DataType, shape: Shape | None, notatio
     known = spellings(notation.decimal, notation.date_format)
     spelling = known[shape.spelling] if shape and shape.spelling else of_family(known.values(), kind)[0]
     if not is_number(kind):
-        texts = _texts(cells, shape)
+        texts = _texts(cells, notation)
         if shape and shape.spelling == YEAR_FIRST.name:
             # Of the values that have this spelling, Arrow takes only those that need no rewriting.
             with suppress(pa.ArrowInvalid):
@@ -125,9 +121,16 @@ def typed_cells(cells: pa.Array, kind: pa.DataType, shape: Shape | None, notatio
     return pc.coalesce(NUMBERS.parse(pc.if_else(is_string, None, cells), kind), spelled)
 
 
-def _texts(cells: pa.Array, shape: Shape | None) -> pa.Array:
-    """Return the text of strings. Zeros at the end of a fraction do not outgrow the timestamps of an earlier run."""
-    if shape and isinstance(shape.earlier, pa.TimestampType):
+def _has_other_text(texts: pa.Array, notation: Notation) -> bool:
+    """Tell whether some strings are no dates in this notation, though a CSV file's could be, or be NULL."""
+    if notation.is_iso:
+        return bool(matches(texts, _ISO).false_count)
+    return bool(pc.equal(pc.utf8_trim_whitespace(texts), "").true_count)
+
+
+def _texts(cells: pa.Array, notation: Notation) -> pa.Array:
+    """Return the text of strings that may be dates."""
+    if notation.is_iso:
         return pc.replace_substring_regex(unquoted(cells), r"(\.\d{6}\d*?)0+(\D|$)", r"\1\2")
     return unquoted(cells)
 
