@@ -3,8 +3,8 @@
 `dataclasses.dataclass` compiles up to six methods for each class, which came to a quarter of a short run. Here it only
 collects the fields. `__init__` is compiled when it is first needed, and the other methods are ordinary functions.
 
-`fields` and `replace` work as ever, but a standard frozen dataclass cannot extend one of these. So `contract/`, whose
-classes a connector may extend, has standard ones.
+`fields` and `replace` work as ever, but a standard frozen dataclass cannot extend one of these. So public classes,
+which a connector may extend, are standard ones.
 """
 
 import dataclasses

@@ -7,11 +7,11 @@ floating-point, text, date, time and timestamp columns are compared; `IsNull` ma
 Text compares by its UTF-8 bytes. A NaN in a column is greater than every number, and -0.0 equals 0.0.
 """
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import pyarrow as pa
 
-from headrace.classes import dataclass
 from headrace.sql.logic import Tree, leaves
 
 Operator: TypeAlias = Literal["=", "<>", "<", "<=", ">", ">="]

@@ -5,9 +5,8 @@ and a leaf that is NULL for a row counts as false.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
-
-from headrace.classes import dataclass
 
 L = TypeVar("L")
 M = TypeVar("M")
