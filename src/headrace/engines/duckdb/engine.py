@@ -20,9 +20,13 @@ from headrace.errors import UNREAD_COLUMN, Code, RunError
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _VECTOR_ROWS = 2048
-_ROW_GROUP_BYTES = 32 << 20
-_WAITING = "'128MB'"
-"""The memory for rows that wait their turn to be written."""
+_PARQUET = (
+    # Row groups of half the usual size take half the memory. As with Arrow, only few values make a dictionary.
+    "FORMAT parquet, USE_TMP_FILE false, ROW_GROUP_SIZE 61440, ROW_GROUP_SIZE_BYTES '32MiB', "
+    "DICTIONARY_SIZE_LIMIT 4096, WRITE_BLOOM_FILTER false"
+)
+_MIB_A_COLUMN = 16
+"""DuckDB writes on one more thread for each time that its operators may use this much for every column."""
 _NAMES = map("__headrace_{}".format, count())
 
 
@@ -89,12 +93,15 @@ class DuckDBEngine(AbstractContextManager["DuckDBEngine"]):
 
         Say `only_streams` if the query neither joins, groups nor sorts. It then gets little memory.
         """
-        options = f"FORMAT parquet, USE_TMP_FILE false, ROW_GROUP_SIZE_BYTES {_ROW_GROUP_BYTES}"
         with self._statement():
             rows = f"SELECT * FROM ({self._exported(sql)}) AS rows({quote_names(names)})"
-            self._connection.execute(f"SET operator_memory_limit = {_WAITING if only_streams else 'NULL'}")
+            if only_streams:
+                # With no limit, rows that wait their turn to be written may take a quarter of the memory.
+                [(threads,)] = self._connection.execute("SELECT current_setting('threads')").fetchall()
+                limit = _MIB_A_COLUMN * max(len(names), 8) * max(threads - 1, 1)
+                self._connection.execute(f"SET operator_memory_limit = '{limit + 1}MiB'")
         try:
-            return int(self.execute(f"COPY ({rows}) TO {quote_text(path)} ({options})")[0][0])
+            return int(self.execute(f"COPY ({rows}) TO {quote_text(path)} ({_PARQUET})")[0][0])
         except RunError as error:
             cause = error.__cause__
             if isinstance(cause, duckdb.IOException) and path in str(cause):

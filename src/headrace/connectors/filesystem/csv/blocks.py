@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.datafiles.s3 import is_s3
 from headrace.errors import Code, Diagnostic, RunError, warning
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
@@ -19,6 +20,7 @@ COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 _FIRST_BLOCK_BYTES = 1 << 18
 """Small, as a sample or a limit often needs no more."""
 _BLOCK_BYTES = 1 << 22
+_LOOK_AHEAD_BYTES = 1 << 12
 _CUT_LETTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]|[\x80-\xff]{4}")
 
@@ -98,8 +100,12 @@ class TextFile:
         with self.file.open() as stored:
             compression = compression_of(self.file.path)
             stream = pa.CompressedInputStream(stored, compression) if compression else stored
-            counted = 0
+            counted, can_look_ahead = 0, not (compression or is_s3(self.file.storage))
             for size in chain([_FIRST_BLOCK_BYTES], repeat(_BLOCK_BYTES)):
+                if can_look_ahead and counted and counted + size < self.file.size:
+                    # A block that ends with a line is mostly a chunk of rows as it is, which spares copying it.
+                    size += stored.read_at(_LOOK_AHEAD_BYTES, counted + size).find(b"\n") + 1
+                    stored.seek(counted)
                 block = stream.read(size)
                 self._count_bytes(stored.tell() - counted)
                 counted = stored.tell()

@@ -81,7 +81,7 @@ class Objects:
         return offsets.cast(pa.int32()), self._names.take(self._keys.take(order)), self._cells(self._places.take(order))
 
     def _cells(self, places: pa.Array) -> pa.Array:
-        return _with_nulls(self._values.take(places))
+        return _with_nulls(pc.ascii_trim_whitespace(self._values.take(places)))
 
 
 def _keys_and_rows(before_values: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:

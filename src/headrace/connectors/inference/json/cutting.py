@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 Utf8: TypeAlias = bytes | bytearray
 
 _WORD_BITS = 64
-_EVERY_SECOND = bytes([0b10101010])
+_RANGE_LENGTH = 1 << 18
 _CURLY = 0x20
 """The bit by which a brace differs from a bracket."""
 
@@ -26,7 +26,10 @@ class Punctuation:
         self._is_quoted = _toggled(self._quotes())
 
     def members(self, objects: int) -> tuple[pa.Array, pa.Array]:
-        """Cut that many objects. Returns the text before each value, such as `}{"id":`, and the values."""
+        """Cut that many objects. Returns the text before each value, such as `}{"id":`, and the values.
+
+        Those may have spaces around them.
+        """
         curly = pc.bit_wise_or(self._bytes, _byte(_CURLY))
         is_colon, is_closing = self._mask(":"), self._mask("}", curly)
         is_mark = pc.or_(pc.or_(is_colon, self._mask(",")), is_closing)
@@ -38,8 +41,8 @@ class Punctuation:
         starts = pc.equal(marks, _byte(ord(":")))
         is_bound = pc.or_(starts, _preceded(starts))
         pieces = self._between(pc.add(places, starts.cast(pa.int32())).filter(is_bound))
-        is_value = pa.Array.from_buffers(pa.bool_(), len(pieces), [None, pa.py_buffer(_EVERY_SECOND * len(pieces))])
-        return pieces.filter(pc.invert(is_value)), pc.ascii_trim_whitespace(pieces.filter(is_value))
+        before, values = (pc.take(pieces, pa.arange(first, len(pieces), 2), boundscheck=False) for first in (0, 1))
+        return before, values
 
     def items(self) -> tuple[pa.Array, pa.Array]:
         """Cut lists into their items. Returns the offsets of the lists, and the items."""
@@ -75,7 +78,7 @@ class Punctuation:
 
     def _found(self, mask: pa.Array) -> tuple[pa.Array, pa.Array]:
         """Return the places of a mask, and the bytes there."""
-        places = pc.indices_nonzero(mask).cast(pa.int32(), safe=False)
+        places = _places_of(mask)
         return places, pc.take(self._bytes, places, boundscheck=False)
 
     def _outermost(self, mask: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -104,6 +107,20 @@ def _toggled(mask: pa.Array) -> pa.Array:
     is_inverted = pc.bit_wise_and(pc.subtract(pc.cumulative_sum(is_odd), is_odd), pa.scalar(1, pa.uint64()))
     words = pc.bit_wise_xor(words, pc.negate(is_inverted))
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, words.buffers()[1]])
+
+
+def _places_of(mask: pa.Array) -> pa.Array:
+    """Return where a mask is set. Filtering a range takes half the time of `indices_nonzero`."""
+    found = [pa.array([], pa.int32())]
+    for start in range(0, len(mask), _RANGE_LENGTH):
+        part = mask[start : start + _RANGE_LENGTH]
+        found.append(pc.add(_range()[: len(part)].filter(part), pa.scalar(start, pa.int32())))
+    return pa.concat_arrays(found)
+
+
+@cache
+def _range() -> pa.Array:
+    return pa.arange(0, _RANGE_LENGTH).cast(pa.int32())
 
 
 def _preceded(mask: pa.Array) -> pa.Array:
