@@ -17,7 +17,8 @@ finally:
     print(*sys.modules, file=sys.stderr)
 """
 NEVER = """
-    numpy pandas polars sqlglot pyarrow.dataset pyarrow.acero boto3 httpx headrace.spark headrace.report.page
+    numpy pandas polars sqlglot pyarrow.dataset pyarrow.acero pyarrow._azurefs boto3 httpx
+    headrace.spark headrace.report.page
     headrace.spec.dataflows headrace.run.commands.diff headrace.run.commands.discover headrace.run.commands.explain
     headrace.run.strategies.mirror headrace.run.strategies.replay headrace.run.mirrors.table
 """.split()  # noqa: SIM905

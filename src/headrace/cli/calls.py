@@ -16,6 +16,7 @@ from click import Option
 
 import headrace
 from headrace.classes import dataclass
+from headrace.cli import process
 from headrace.cli.output import outcome, show
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result, Runs
@@ -60,6 +61,7 @@ class CommandCall:
     _loaded: headrace.Project | None = None
 
     def load(self) -> headrace.Project:
+        process.start_engine()
         from headrace.cli.loading import load_project
 
         self._loaded = load_project(self.project, self.profile, self.vars, self.engine)
@@ -67,6 +69,7 @@ class CommandCall:
 
     def copying(self, kind: Literal["copy", "mirror"], arguments: dict[str, Any]) -> headrace.Project:
         """Return the project of `headrace.copy` or `headrace.mirror`."""
+        process.start_engine()
         from headrace.cli.loading import load_copy
 
         self._loaded = load_copy(kind, arguments | {"vars": self.vars, "root": self.project}, self.engine)

@@ -22,8 +22,6 @@ from headrace.sql.database import start_ahead
 
 def load_project(path: Path, profile: str | None, vars: Mapping[str, str], engine: str | None) -> "headrace.Project":
     """Return what `headrace.load` does."""
-    if process.is_fresh():
-        start_ahead()
     pipeline = load(path, profile, vars)
     if _is_self_contained(pipeline, engine):
         process.claim()
@@ -32,8 +30,6 @@ def load_project(path: Path, profile: str | None, vars: Mapping[str, str], engin
 
 def load_copy(kind: Literal["copy", "mirror"], arguments: Mapping[str, Any], engine: str | None) -> "headrace.Project":
     """Return what `headrace.copy` or `headrace.mirror` does."""
-    if process.is_fresh():
-        start_ahead()
     if engine in (None, LOCAL):
         process.claim()
     return _ready(getattr(headrace, kind)(**arguments))
@@ -63,7 +59,10 @@ def _ready(project: "headrace.Project") -> "headrace.Project":
     joints = project.pipeline.joints.values()
     if process.is_claimed() and any(isinstance(joint, SourceJoint) and joint.watermark for joint in joints):
         start_ahead()  # A ledger is kept in a database of its own.
-    for catalog in project.pipeline.catalogs.values():
+    catalogs = project.pipeline.catalogs.values()
+    if all(catalog.type != "iceberg" for catalog in catalogs):
+        process.hide_other_clouds()  # Only an Iceberg catalog may name a file there.
+    for catalog in catalogs:
         if not runs_foreign_code(catalog.type):
             # The command reports a missing extra.
             with suppress(ProjectError):

@@ -4,20 +4,31 @@ import gc
 import sys
 
 
-class _WithoutFrames:
-    """An import hook by which NumPy and pandas are not installed."""
+class _Hiding:
+    """An import hook by which some modules are not installed."""
+
+    def __init__(self, *names: str) -> None:
+        self._names = names
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name in ("numpy", "pandas"):
+        if name in self._names:
             raise ModuleNotFoundError(f"No module named '{name}'", name=name)
 
 
-_WITHOUT_FRAMES = _WithoutFrames()
+_WITHOUT_FRAMES = _Hiding("numpy", "pandas")
 
 
 def is_fresh() -> bool:
     """Whether the process is the command line's own. One that has PyArrow already is a host, and is left as it is."""
     return "pyarrow" not in sys.modules
+
+
+def start_engine() -> None:
+    """Have DuckDB start while the rest is imported. Reading a source's SQL already needs it."""
+    if is_fresh():
+        from headrace.sql.database import start_ahead
+
+        start_ahead()
 
 
 def claim() -> None:
@@ -32,6 +43,12 @@ def claim() -> None:
 
 def is_claimed() -> bool:
     return _WITHOUT_FRAMES in sys.meta_path
+
+
+def hide_other_clouds() -> None:
+    """Spare `pyarrow.fs` importing the file systems of Azure, Google and Hadoop, which are optional to it."""
+    if is_claimed():
+        sys.meta_path.insert(0, _Hiding("pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs"))
 
 
 def start_collecting() -> None:

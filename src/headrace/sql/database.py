@@ -4,13 +4,16 @@ import os
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeAlias
 
 import duckdb
 
 from headrace.sql.quoting import quote_name, quote_text
 from headrace.sql.vocabulary import CLOCKS
 
-SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+Settings: TypeAlias = dict[str, str | bool | int | float | list[str]]
+
+SETTINGS: Settings = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -22,7 +25,7 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 SETUP = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false"
 
-_FOR_FILES: dict[str, str | bool | int | float | list[str]] = {
+_FOR_FILES: Settings = {
     # Each file is read once, so a cache and reading ahead would only take memory.
     "enable_external_file_cache": False,
     "read_ahead_depth": 0,
@@ -57,7 +60,7 @@ def started(
 def start_ahead() -> None:
     """Have a thread start a database for a later call of `started`. DuckDB does that without the GIL."""
     pool = ThreadPoolExecutor(1, "headrace-start")
-    _AHEAD.setdefault(os.getpid(), []).append(pool.submit(duckdb.connect, config=SETTINGS))
+    _AHEAD.setdefault(os.getpid(), []).append(pool.submit(_connect, SETTINGS))
     pool.shutdown(wait=False)
 
 
@@ -81,15 +84,9 @@ def temporary_folder() -> Path:
 def _start(
     memory_limit: object, threads: int | None, only_prunes: bool, opens_files: bool
 ) -> duckdb.DuckDBPyConnection:
-    root = duckdb.connect(config=SETTINGS | _FOR_FILES) if opens_files else _new_database()
+    root = _connect(SETTINGS | _FOR_FILES) if opens_files else _new_database()
     spill = temporary_folder() / f"spill-{os.urandom(8).hex()}"
-    now = "CAST(getvariable('__now') AS TIMESTAMPTZ)"
-    statements = [
-        SETUP,
-        # One value for now() in every statement, so that a filter means the same wherever it runs.
-        *(f"CREATE MACRO {quote_name(name)}() AS {body.format(now)}" for name, body in CLOCKS.items()),
-        f"SET temp_directory = {quote_text(str(spill))}",
-    ]
+    statements = [f"SET temp_directory = {quote_text(str(spill))}"]
     if not opens_files:
         # Files and URLs are read by sources, which are declared, measured and read once.
         statements.append("SET enable_external_access = false")
@@ -108,5 +105,13 @@ def _new_database() -> duckdb.DuckDBPyConnection:
     try:
         ahead = _AHEAD[os.getpid()].pop(0)
     except LookupError:
-        return duckdb.connect(config=SETTINGS)
+        return _connect(SETTINGS)
     return ahead.result()
+
+
+def _connect(settings: Settings) -> duckdb.DuckDBPyConnection:
+    root, now = duckdb.connect(config=settings), "CAST(getvariable('__now') AS TIMESTAMPTZ)"
+    # One value for now() in every statement, so that a filter means the same wherever it runs.
+    clocks = (f"CREATE MACRO {quote_name(name)}() AS {body.format(now)}" for name, body in CLOCKS.items())
+    root.execute("; ".join([SETUP, *clocks]))
+    return root

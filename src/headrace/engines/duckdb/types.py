@@ -12,6 +12,16 @@ from headrace.sql.database import cursor
 from headrace.sql.quoting import quote_name
 
 _ARROW_NAMES = {"utf8": "VARCHAR", "large_utf8": "VARCHAR", "float32": "FLOAT", "float64": "DOUBLE", "date32": "DATE"}
+_COMMON = {
+    "BIGINT": pa.int64(),
+    "BOOLEAN": pa.bool_(),
+    "DATE": pa.date32(),
+    "DOUBLE": pa.float64(),
+    "INTEGER": pa.int32(),
+    "TIMESTAMP": pa.timestamp("us"),
+    "VARCHAR": pa.string(),
+}
+"""Asking DuckDB takes a millisecond for each."""
 _PLAIN = {
     # A number of 39 digits fails in this cast; Arrow would take it without a word, and overflow.
     "hugeint": "DECIMAL(38,0)",
@@ -40,6 +50,8 @@ def duckdb_name(spelling: str) -> str | None:
 @cache
 def arrow_type(spelling: str) -> pa.DataType | None:
     """The type in which such values leave the engine."""
+    if spelling in _COMMON:
+        return _COMMON[spelling]
     if (name := duckdb_name(spelling)) is None:
         return None
     with cursor() as connection:
