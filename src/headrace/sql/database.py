@@ -26,9 +26,10 @@ SETTINGS: Settings = {
 SETUP = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false"
 
 _FOR_FILES: Settings = {
-    # Each file is read once, so a cache and reading ahead would only take memory.
+    # Each file is read once, so a cache and threads that read ahead would only take memory.
     "enable_external_file_cache": False,
     "read_ahead_depth": 0,
+    "async_threads": 0,
     # A corrupt file may end in an internal error, which must not fail the other jobs of the process.
     "disable_database_invalidation": True,
 }
