@@ -102,10 +102,10 @@ def test_plain_values_show_what_their_patterns_do(monkeypatch):
     assert quick > 300
 
 
-@pytest.mark.parametrize("dialect", [CsvDialect(","), CsvDialect(" ")])
+@pytest.mark.parametrize("dialect", [CsvDialect(","), CsvDialect(" "), CsvDialect(",", spaced=True)])
 def test_a_chunk_ends_where_its_last_well_formed_row_does(dialect):
     random = Random(1)
-    parts = [*'a,,,\n\n\r "', '"a"', '""', '",\n"', '"a""b"', "\r\n"]
+    parts = [*'a,,,\n\n\r "', '"a"', '""', '",\n"', '"a""b"', "\r\n", ', "']
     for _ in range(1_000):
         data = "".join(random.choices(parts, k=random.randint(1, 9))).encode()
         assert dialect.complete(data) == max((row.end for row in dialect.rows(data.removesuffix(b"\r"))), default=0), (

@@ -56,7 +56,9 @@ class CsvDialect:
             return end
         start = 0 if self.escape else self._plainly_quoted(data, end)
         # Arrow's matcher is several times faster than Python's, but only tells whether the guess was right.
-        if start == end or _is_match(f"(?:{self._row_pattern('*')})*", memoryview(data)[start:end]):
+        # It has no possessive `?`, so it would take the space after a delimiter and a quote for the start of bare text.
+        pattern = f"(?:{self._row_pattern('*')})*"
+        if start == end or (not self.spaced and _is_match(pattern, memoryview(data)[start:end])):
             return end
         found = re.compile(f"(?:{self._row_pattern('*+')})*+".encode()).match(data, start, end)
         return found.end() if found else start
