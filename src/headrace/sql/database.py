@@ -88,7 +88,10 @@ def _start(
     root = _connect(SETTINGS | _FOR_FILES) if opens_files else _new_database()
     spill = temporary_folder() / f"spill-{os.urandom(8).hex()}"
     statements = [f"SET temp_directory = {quote_text(str(spill))}"]
-    if not opens_files:
+    if opens_files:
+        # The shapes in a GeoParquet file stay bytes, as Arrow gives them. `connect` does not know this setting.
+        statements.append("SET GLOBAL enable_geoparquet_conversion = false")
+    else:
         # Files and URLs are read by sources, which are declared, measured and read once.
         statements.append("SET enable_external_access = false")
     if memory_limit:

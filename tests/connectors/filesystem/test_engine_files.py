@@ -1,6 +1,7 @@
 """Files that DuckDB reads and writes itself give what a stream of them gives."""
 
 import datetime as dt
+import json
 import os
 import resource
 import signal
@@ -118,6 +119,35 @@ def test_every_plain_type_in_each_style(tmp_path, both_ways, options):
 def test_other_columns_are_streamed(tmp_path, both_ways, values, options):
     save(tmp_path, "t.parquet", {"v": values}, **options)
     assert both_ways()[1] == []
+
+
+def test_an_extension_type_is_streamed(tmp_path, both_ways):
+    save(tmp_path, "t.parquet", {"v": pa.array([1], pa.int8()).cast(pa.bool8())})
+    assert both_ways(then="SELECT typeof(v) AS kind, v FROM t")[0][1] == ["['BOOLEAN']", "[True]"]
+
+
+def test_a_timestamp_from_an_old_writer_keeps_its_zone(tmp_path, both_ways):
+    path = save(tmp_path, "t.parquet", {"v": pa.array([1], pa.timestamp("us", "UTC"))}, store_schema=False)
+    whole, logical_type = path.read_bytes(), bytes.fromhex("4c8c111c2c00000000")
+    assert whole.count(logical_type) == 1
+    footer_size = int.from_bytes(whole[-8:-4], "little") - len(logical_type)
+    path.write_bytes(whole[:-8].replace(logical_type, b"") + footer_size.to_bytes(4, "little") + b"PAR1")
+    assert both_ways()[0][0].types == [pa.timestamp("us", "UTC")]
+
+
+def test_the_shapes_of_geoparquet_stay_bytes(tmp_path, both_ways):
+    point = bytes.fromhex("0101000000000000000000f03f0000000000000040")
+    geo = {"version": "1.0.0", "primary_column": "v", "columns": {"v": {"encoding": "WKB", "geometry_types": []}}}
+    pq.write_table(pa.table({"v": [point]}, metadata={"geo": json.dumps(geo)}), put(tmp_path, "in/t.parquet", ""))
+    (_, values, *_), uses = both_ways()
+    assert (values, uses) == ([repr([point])], ["read", "write"])
+
+
+def test_json_is_written_as_text(tmp_path, both_ways):
+    save(tmp_path, "t.parquet", NUMBERS[:2])
+    sql = "SELECT to_json(text) AS a, union_value(k := n) AS b, CAST(text AS VARIANT) AS c FROM t"
+    (schema, *_), uses = both_ways(then=sql)
+    assert (schema.types, uses) == ([pa.string()] * 3, ["read", "write"])
 
 
 def test_large_row_groups_are_streamed(tmp_path, engine_files):

@@ -45,6 +45,9 @@ def is_read_alike(contents: ParquetContents, columns: pa.Schema) -> bool:
         return False
     if not all(is_written_alike(own.type) and contents.schema.field(own.name).type == own.type for own in columns):
         return False
+    # DuckDB knows no extension type of Arrow's, and gives the type in which it is stored.
+    if any(isinstance(contents.stored_schema.field(name).type, pa.BaseExtensionType) for name in columns.names):
+        return False
     footer, leaves = contents.footer, contents.leaves_of(columns)
     if not all(_is_plain(footer.schema.column(leaf), kind) for leaf, kind in zip(leaves, columns.types, strict=True)):
         return False
@@ -72,6 +75,9 @@ def _is_plain(column: pq.ColumnSchema, kind: pa.DataType) -> bool:
         return False
     if logical.type in ("TIME", "TIMESTAMP"):
         stored = json.loads(logical.to_json())
+        # Old writers name only the unit. Arrow takes such a timestamp to be in UTC, and DuckDB to have no zone.
+        if stored.get("is_from_converted_type"):
+            return False
         is_zoned = bool(getattr(kind, "tz", None))
         return bool(UNITS[stored["timeUnit"]] == kind.unit and stored["isAdjustedToUTC"] == is_zoned)
     return bool((logical.type == "STRING") == (kind == pa.string()))

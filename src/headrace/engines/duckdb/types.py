@@ -79,4 +79,6 @@ def plain_type(kind: DuckDBPyType) -> str:
 def exported(column: str, kind: DuckDBPyType) -> str:
     """SQL for `column` in a type that Arrow holds exactly."""
     plain = plain_type(kind)
-    return quote_name(column) if plain == str(kind) else f"CAST({quote_name(column)} AS {plain})"
+    value = quote_name(column) if plain == str(kind) else f"CAST({quote_name(column)} AS {plain})"
+    # Arrow gets JSON as plain text, but a Parquet file that DuckDB writes would mark it.
+    return f"CAST({value} AS VARCHAR)" if plain == "JSON" else value
