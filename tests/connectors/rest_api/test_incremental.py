@@ -89,3 +89,9 @@ def test_json_text_in_another_spelling_is_not_loaded_again(project, server, sche
         )
         project.load().run()
     assert sorted(project.output("stored")["id"].to_pylist()) == [1, 2, 3]
+
+
+def test_keys_that_differ_only_in_case_are_refused(run):
+    """Numbered in the order of their arrival, they could change places in the next run."""
+    with pytest.raises(HeadraceError, match="cannot tell the columns 'a' and 'A'"):
+        run([{"id": 1, "a": "lower", "A": "upper"}])

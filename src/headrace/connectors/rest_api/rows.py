@@ -6,7 +6,6 @@ from functools import partial
 
 import pyarrow as pa
 
-from headrace.connectors.datafiles.types import distinct_names
 from headrace.connectors.inference.json.cells import Objects, as_lines
 from headrace.connectors.inference.json.types import JsonInference, Notation, is_standard, typed_cells
 from headrace.connectors.inference.values import MISFITS, first_misfit
@@ -26,8 +25,8 @@ class JsonRows(KeptRows):
     def __init__(self, earlier: pa.Schema | None = None) -> None:
         super().__init__()
         self._inference = JsonInference(_NOTATION, earlier)
-        self._keys: dict[str, str] = {}
-        """By column name."""
+        self._keys: dict[str, None] = {}
+        """The columns. Keys that differ only in case are not numbered: another run may meet them in another order."""
         self._added: list[pa.Field] = []
         self._unseen = bytearray()
         self._seen_rows = 0
@@ -63,7 +62,7 @@ class JsonRows(KeptRows):
         # Text is taken from the cells themselves: by way of another type, it would lose its spelling.
         kind = wanted.type if wanted.type == pa.string() else self._seen.field(wanted.name).type
         convert = partial(typed_cells, kind=kind, shape=self._inference.columns[wanted.name], notation=_NOTATION)
-        cells = objects.member(self._keys[wanted.name])
+        cells = objects.member(wanted.name)
         with suppress(*MISFITS):
             return convert(cells)
         shown = redact(cells[first_misfit(cells, convert)].as_py())[:80]
@@ -79,10 +78,9 @@ class JsonRows(KeptRows):
         try:
             objects = Objects(self._unseen, self.rows - self._seen_rows)
             present = objects.counts()
-            keys = dict.fromkeys([*self._keys.values(), *present])
-            check_width(len(keys))
-            self._keys = dict(zip(distinct_names(keys), keys, strict=True))
-            columns = ((name, objects.member(key)) for name, key in self._keys.items() if key in present)
+            self._keys |= dict.fromkeys(present)
+            check_width(len(self._keys))
+            columns = ((key, objects.member(key)) for key in self._keys if key in present)
             self._inference.add_columns(len(objects), columns)
         except MISFITS as error:
             message = "A row has half of a surrogate pair, or values that are nested too deeply."
