@@ -1,5 +1,6 @@
 """A short run imports only what it uses, and a project's own Python can still import anything."""
 
+import gzip
 import subprocess
 import sys
 
@@ -59,11 +60,16 @@ def test_a_filter_on_postgres_and_a_run_with_nothing_new(tmp_path, pg):
 
 
 @pytest.mark.parametrize("kind", ["joint", "source"])
-def test_python_of_a_project_has_numpy_pandas_and_polars(one_row, kind):
+def test_python_of_a_project_has_its_libraries_and_its_open_files_are_flushed(one_row, kind):
     code = """
+        import gzip, pathlib
+
+        LOG = gzip.open(pathlib.Path(__file__).with_name("log.gz"), "wt")
+
         def transform(*_, **__):
             import duckdb, numpy, polars, pyarrow
 
+            LOG.write("called")
             frame = pyarrow.table({"n": numpy.arange(3)}).to_pandas()
             return polars.from_pandas(duckdb.sql("SELECT max(n) AS n FROM frame").df())
     """
@@ -77,3 +83,4 @@ def test_python_of_a_project_has_numpy_pandas_and_polars(one_row, kind):
     done = one_row.cli("run")
     assert done.returncode == 0, done.stderr
     assert one_row.output("result").to_pylist() == [{"n": 2}]
+    assert gzip.decompress((one_row.root / "log.gz").read_bytes()).startswith(b"called")

@@ -3,6 +3,7 @@
 Nothing that is imported here may import PyArrow, which must come after `process.claim`.
 """
 
+import atexit
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from headrace.host import command_settings
 from headrace.run.engines import LOCAL, choose_engine
 from headrace.spec import load_pipeline
 from headrace.spec.model import Pipeline, PythonJoint, SourceJoint
+from headrace.spec.modules import finalize_modules
 from headrace.sql.database import start_ahead
 
 
@@ -25,6 +27,8 @@ def load_project(path: Path, profile: str | None, vars: Mapping[str, str], engin
     pipeline = load(path, profile, vars)
     if _is_self_contained(pipeline, engine):
         process.claim()
+    elif process.is_fresh():
+        atexit.register(finalize_modules)
     return _ready(headrace.Project(pipeline))
 
 

@@ -1,5 +1,6 @@
 """Imports a project's own Python modules, apart from those of the host program and of other projects."""
 
+import gc
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -51,6 +52,12 @@ class ProjectModules:
                 self._modules |= {name: sys.modules.pop(name) for name in self._names & set(sys.modules)}
                 sys.modules.update(hidden)
 
+    def clear(self) -> None:
+        """Delete the globals of each module, the latest first, so that a finalizer still finds the earlier ones."""
+        for module in self._modules.values():
+            while vars(module):
+                vars(module).popitem()
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         """Find a module as Python does, if it is the project's."""
         spec = PathFinder.find_spec(name, path)
@@ -91,3 +98,14 @@ def forget_edited_modules() -> None:
     for root, modules in list(_PROJECTS.items()):
         if any(not file.is_file() or file.read_bytes() != source for file, source in modules.sources.copy().items()):
             _PROJECTS.pop(root, None)
+
+
+def finalize_modules() -> None:
+    """Free what the projects' modules hold, which flushes a file that one left open.
+
+    At exit Python does that only for those in `sys.modules`, and leaves the rest to a collection that the command line
+    skips.
+    """
+    for modules in _PROJECTS.values():
+        modules.clear()
+    gc.collect()
