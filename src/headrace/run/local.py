@@ -21,9 +21,9 @@ from headrace.plan.scans import PlannedScan
 from headrace.plan.sources import ResolvedSource
 from headrace.run.engine_files import EngineRead, only_streams, opens_files, reading
 from headrace.run.execution import Execution, padded, scanned_sql
+from headrace.run.passthrough import Passthrough, passthrough_of
 from headrace.run.planning import Plan
 from headrace.run.scan import Scan, scan_schema
-from headrace.run.selections import Selection, selection_of
 from headrace.run.session import Session
 from headrace.run.stream import EVERYTHING, ROWS, Batches, EncodedRead, LocalRows, Rows
 from headrace.spec.model import PythonJoint
@@ -102,28 +102,28 @@ class LocalExecution(Execution):
         """Return the name of a table with what is read of a source."""
         return self.engine.stream_in(schema, batches)
 
-    def _untouched(self, selection: Selection) -> LocalRows | None:
+    def _untouched(self, passthrough: Passthrough) -> LocalRows | None:
         """Return the rows of a joint that only picks columns of what was read; None for any other joint."""
-        read, picked = self._settled.get(selection.source), selection.columns
-        if not read or selection.steps or not selection.keeps_types(read.schema):
+        read, picked = self._settled.get(passthrough.source), passthrough.columns
+        if not read or passthrough.steps or not passthrough.keeps_types(read.schema):
             return None
-        encoded = self._encoded(selection)
-        return LocalRows(selection.schema, lambda: (batch.select(picked) for batch in read.batches()), encoded)
+        encoded = self._encoded(passthrough)
+        return LocalRows(passthrough.schema, lambda: (batch.select(picked) for batch in read.batches()), encoded)
 
-    def _encoded(self, selection: Selection) -> EncodedRead | None:
+    def _encoded(self, passthrough: Passthrough) -> EncodedRead | None:
         """Return a way to take a joint's rows undecoded, if it has each row and column of what is read just once."""
-        read = self._settled.get(selection.source)
-        if not (read and read.encoded and selection.is_applied_by(self._planned[selection.source])):
+        read = self._settled.get(passthrough.source)
+        if not (read and read.encoded and passthrough.is_applied_by(self._planned[passthrough.source])):
             return None
-        if sorted(selection.columns) != sorted(read.schema.names) or not selection.keeps_types(read.schema):
+        if sorted(passthrough.columns) != sorted(read.schema.names) or not passthrough.keeps_types(read.schema):
             return None
-        return partial(read.encoded, columns=selection.columns)
+        return partial(read.encoded, columns=passthrough.columns)
 
     def select(self, name: str, sql: str) -> Rows:
         """Start a query. Take its rows before the next call: the engine runs one at a time."""
         query = f"WITH {ROWS} AS NOT MATERIALIZED (FROM {quote_name(name)}) {sql}"
-        selection = selection_of(self.plan.compiled, name, self._stored) if sql == EVERYTHING else None
-        rows, encoded = (self._untouched(selection), self._encoded(selection)) if selection else (None, None)
+        passthrough = passthrough_of(self.plan.compiled, name, self._stored) if sql == EVERYTHING else None
+        rows, encoded = (self._untouched(passthrough), self._encoded(passthrough)) if passthrough else (None, None)
         if not (self._opens_files or encoded):
             return rows or self._started(query)
         # Which way the rows are taken is not known yet, so nothing starts.

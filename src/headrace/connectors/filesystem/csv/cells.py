@@ -18,7 +18,7 @@ from headrace.errors import Code, RunError
 
 
 @dataclass(frozen=True)
-class Chunk:
+class CsvChunk:
     """Whole rows of a file, not yet parsed."""
 
     position: int
@@ -37,7 +37,7 @@ class Cells:
     layout: CsvLayout
     options: ReaderOptions
 
-    def chunks(self, start: int | None = None) -> Generator[Chunk, None, None]:
+    def chunks(self, start: int | None = None) -> Generator[CsvChunk, None, None]:
         dialect = self.layout.dialect
         position = skipped = self.layout.start if start is None else start
         rest = b""
@@ -45,7 +45,7 @@ class Cells:
             for block in blocks:
                 data, skipped = rest + block[skipped:], max(0, skipped - len(block))
                 if end := dialect.complete(data):
-                    yield Chunk(position, memoryview(data)[:end])
+                    yield CsvChunk(position, memoryview(data)[:end])
                 position, rest = position + end, data[end:]
                 if len(rest) > LONGEST_ROW:
                     message = f"{self.text.file.label}, line {self.text.line_at(position)}: the row is over 64 MB."
@@ -55,9 +55,9 @@ class Cells:
         if rest:
             if dialect.complete(rest + b"\n") <= len(rest):
                 raise malformed(self.text.file, self.text.line_at(position))
-            yield Chunk(position, memoryview(rest + b"\n"))
+            yield CsvChunk(position, memoryview(rest + b"\n"))
 
-    def parse(self, chunk: Chunk, columns: Sequence[str]) -> pa.RecordBatch:
+    def parse(self, chunk: CsvChunk, columns: Sequence[str]) -> pa.RecordBatch:
         """Parse some columns as text. An unquoted empty value is NULL.
 
         So is a blank line, if there is just one column; else it is no row.
@@ -110,7 +110,7 @@ class Cells:
             return values
         return pc.if_else(pc.is_in(values, pa.array(self.options.null_words)), None, values)
 
-    def _uneven(self, chunk: Chunk, error: Exception) -> RunError:
+    def _uneven(self, chunk: CsvChunk, error: Exception) -> RunError:
         width, label = len(self.layout.names), self.text.file.label
         hint = "Correct the row. If the layout was misjudged, set `delimiter`, `skip` or `header`."
         if found := self.find(chunk.position, lambda row: bool(row.filled) and len(row.cells) != width):

@@ -13,7 +13,7 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
+from headrace.connectors.filesystem.csv.cells import Cells, CsvChunk, without_empty_rows
 from headrace.connectors.filesystem.csv.layout import CsvLayout
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Facts
@@ -25,7 +25,7 @@ _TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|totale|totaal|sum|summe|gesam
 
 
 @dataclass(frozen=True)
-class Findings:
+class CsvFindings:
     """What the rows from `start` to `end` hold."""
 
     start: int
@@ -38,10 +38,12 @@ class Findings:
     last: Sequence[str | None] = ()
     """The cells of the last row."""
 
-    def __add__(self, later: "Findings") -> "Findings":
+    def __add__(self, later: "CsvFindings") -> "CsvFindings":
         evidence = {name: self.evidence[name] & shown for name, shown in later.evidence.items()}
         counts = self.rows + later.rows, self.empty_rows + later.empty_rows
-        return Findings(self.start, later.end, evidence, self.unused & later.unused, *counts, later.last or self.last)
+        return CsvFindings(
+            self.start, later.end, evidence, self.unused & later.unused, *counts, later.last or self.last
+        )
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,10 @@ class Look:
     """The rows of one chunk as text, and what they hold."""
 
     texts: pa.RecordBatch
-    findings: Findings
+    findings: CsvFindings
 
 
-class Examination:
+class CsvExamination:
     """The findings about one file so far. They cover its rows from the first on, with no gap."""
 
     def __init__(
@@ -65,7 +67,7 @@ class Examination:
             open_ones = known if kind is None else [] if kind == pa.string() else of_family(known, kind)
             evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
         unused = frozenset(name for name in layout.unnamed if fold(name) not in declared)
-        self.findings = Findings(layout.start, layout.start, evidence, unused)
+        self.findings = CsvFindings(layout.start, layout.start, evidence, unused)
         self.is_complete = False
         self._text_warnings: Sequence[Diagnostic] = ()
 
@@ -82,14 +84,14 @@ class Examination:
         if not sample:
             self.finish(cells, self.findings.end)
 
-    def look(self, cells: Cells, chunk: Chunk) -> Look:
+    def look(self, cells: Cells, chunk: CsvChunk) -> Look:
         """Parse a chunk, and find what it holds. Any thread may call it."""
         so_far, parsed = self.findings, cells.parse(chunk, self.layout.names)
         texts = parsed if self.options.keep_empty_rows else without_empty_rows(parsed)
         evidence = {name: self._observe(texts, name, chunk.position) for name in self.layout.names}
         unused = frozenset(name for name in so_far.unused if not any(texts.column(name).unique().to_pylist()))
         counts = texts.num_rows, parsed.num_rows - texts.num_rows
-        return Look(texts, Findings(chunk.position, chunk.end, evidence, unused, *counts, _last_row(texts)))
+        return Look(texts, CsvFindings(chunk.position, chunk.end, evidence, unused, *counts, _last_row(texts)))
 
     def add(self, look: Look) -> None:
         """Add the findings about a chunk, if it is the first that was not seen."""

@@ -11,7 +11,7 @@ from msgspec import structs
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.filesystem.csv.blocks import is_large
-from headrace.connectors.filesystem.csv.examination import Examination
+from headrace.connectors.filesystem.csv.examination import CsvExamination
 from headrace.connectors.filesystem.csv.layout import detect_layout, written_layout
 from headrace.connectors.filesystem.csv.reader import CsvColumn, CsvContents
 from headrace.connectors.filesystem.options import ReaderOptions
@@ -43,7 +43,7 @@ def inspect_csv(
     examinations = []
     for file in files:
         layout = written_layout(file, options.given_delimiter or ",") if written else detect_layout(file, options)
-        examinations.append(Examination(file, layout, options, declared))
+        examinations.append(CsvExamination(file, layout, options, declared))
         examinations[-1].examine(sample=is_typed or (sample and is_large(file)))
     return _contents(examinations, is_typed=is_typed)
 
@@ -56,7 +56,7 @@ def settle_csv(sampled: Sequence[Contents]) -> Sequence[Contents]:
     return _contents(examinations, is_typed=False) or sampled
 
 
-def _contents(examinations: Sequence[Examination], *, is_typed: bool) -> list[CsvContents]:
+def _contents(examinations: Sequence[CsvExamination], *, is_typed: bool) -> list[CsvContents]:
     contents, is_sampled = [], not (is_typed or all(each.is_complete for each in examinations))
     for each, columns in zip(examinations, _columns(examinations, is_typed=is_typed), strict=True):
         rows = each.findings.rows if each.is_complete else None
@@ -70,7 +70,7 @@ def _contents(examinations: Sequence[Examination], *, is_typed: bool) -> list[Cs
     return contents
 
 
-def _columns(examinations: Sequence[Examination], *, is_typed: bool) -> list[dict[str, CsvColumn]]:
+def _columns(examinations: Sequence[CsvExamination], *, is_typed: bool) -> list[dict[str, CsvColumn]]:
     """Return the columns of each file. One that is unused is left out."""
     findings = [each.findings for each in examinations]
     by_column: dict[str, list[tuple[int, str]]] = {}
@@ -106,7 +106,9 @@ def _shown(columns: Iterable[Evidence]) -> set[str]:
     return proven
 
 
-def _choose(found: Examination, name: str, shown: Sequence[set[str]], declared: pa.DataType | None) -> _Choice | None:
+def _choose(
+    found: CsvExamination, name: str, shown: Sequence[set[str]], declared: pa.DataType | None
+) -> _Choice | None:
     """Choose a column's spelling. `shown` is what the file's other columns prove, then this column in other files."""
     options, evidence = found.options, found.findings.evidence[name]
     known = spellings(options.decimal, options.date_format)

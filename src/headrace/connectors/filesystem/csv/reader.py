@@ -13,8 +13,8 @@ from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Re
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, is_number
 from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.csv.cells import Cells, Chunk, without_empty_rows
-from headrace.connectors.filesystem.csv.examination import Examination, Look
+from headrace.connectors.filesystem.csv.cells import Cells, CsvChunk, without_empty_rows
+from headrace.connectors.filesystem.csv.examination import CsvExamination, Look
 from headrace.connectors.filesystem.csv.layout import CsvLayout
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Facts, Seen, Spelling, matches
@@ -62,7 +62,7 @@ class CsvContents(Contents):
     columns: Mapping[str, CsvColumn]
     rows: int | None
     may_have_empty_rows: bool
-    examination: Examination | None
+    examination: CsvExamination | None
     """Set while the table's types come from a sample. A read takes it further, unless the rows are counted."""
     warnings: Sequence[Diagnostic] = ()
     respell: Callable[[pa.Array], pa.Array] | None = None
@@ -108,7 +108,7 @@ class CsvContents(Contents):
             examination.finish(cells, end)
 
     def _decoded(
-        self, examination: Examination | None, cells: Cells, schema: pa.Schema, chunk: Chunk
+        self, examination: CsvExamination | None, cells: Cells, schema: pa.Schema, chunk: CsvChunk
     ) -> tuple[Look | None, pa.RecordBatch]:
         """Return the rows of a chunk, after what they show if the types come from a sample."""
         look = examination.look(cells, chunk) if examination else None
@@ -143,7 +143,7 @@ class CsvContents(Contents):
                 message = f"{place}: '{value}' in column '{name}' is unlike the values of the first rows."
                 raise RunError(Code.BAD_VALUE, message, "Give the column a type in `types`.")
 
-    def _values(self, cells: Cells, chunk: Chunk, name: str, texts: pa.Array) -> pa.Array:
+    def _values(self, cells: Cells, chunk: CsvChunk, name: str, texts: pa.Array) -> pa.Array:
         column = self.columns[name]
         if column.type == texts.type:
             return self.respell(texts) if self.respell else texts

@@ -12,7 +12,7 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import distinct_names
 from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.json.parsing import Chunk, read_objects
+from headrace.connectors.filesystem.json.parsing import JsonChunk, read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.json.types import JsonInference, Notation
 from headrace.connectors.inference.shapes import MOST_COLUMNS
@@ -24,7 +24,7 @@ _TURN = Lock()
 
 
 @dataclass
-class Findings:
+class JsonFindings:
     """What one file holds up to `end`."""
 
     end: int = 0
@@ -33,23 +33,23 @@ class Findings:
     warnings: Sequence[Diagnostic] = ()
 
 
-class Examination:
+class JsonExamination:
     """The findings about a table so far. Its chunks count in their order and with no gap, as shapes depend on that."""
 
     def __init__(self, files: Sequence[DataFile], options: ReaderOptions, given: Mapping[str, pa.DataType]) -> None:
         """`given` has the types that do not depend on the values, by folded name."""
         self.files, self.options, self.given = files, options, given
         self.inference = JsonInference(Notation(options.null_words, options.date_format, options.decimal))
-        self.findings = [Findings() for _ in files]
+        self.findings = [JsonFindings() for _ in files]
         self._finished = 0
         """How many files were seen to their end."""
         self._is_adding = False
 
-    def completed(self, *, sample: bool = False) -> "Examination":
+    def completed(self, *, sample: bool = False) -> "JsonExamination":
         """Go through the rows that no pass has seen. With `sample`, take only the first chunk of each file."""
         if self._is_adding:
             # A pass has failed within a chunk.
-            return Examination(self.files, self.options, self.given).completed(sample=sample)
+            return JsonExamination(self.files, self.options, self.given).completed(sample=sample)
         for number in range(self._finished, len(self.files)):
             text, found = TextFile(self.files[number], self.options.encoding), self.findings[number]
             with closing(read_objects(text, start=found.end, ahead=None if sample else ())) as chunks:
@@ -58,7 +58,7 @@ class Examination:
             self.finish(number, found.end, text)
         return self
 
-    def add(self, number: int, start: int, chunk: Chunk) -> bool:
+    def add(self, number: int, start: int, chunk: JsonChunk) -> bool:
         """Examine a chunk of a file if it is the first that was not seen, and say whether it was."""
         found = self.findings[number]
         with _TURN:

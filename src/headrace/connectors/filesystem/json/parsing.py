@@ -19,7 +19,7 @@ _WORKERS = 2
 _HINT = "The file must be an array of objects, one object, or an object a line. Correct it, or set `format`."
 
 
-class Chunk(Objects):
+class JsonChunk(Objects):
     """Some objects of a file."""
 
     def __init__(self, data: Utf8, count: int, end: int) -> None:
@@ -30,13 +30,13 @@ class Chunk(Objects):
 
 def read_objects(
     text: TextFile, *, in_array: bool | None = None, start: int = 0, ahead: Collection[str] | None = None
-) -> Generator[Chunk, None, None]:
+) -> Generator[JsonChunk, None, None]:
     """Stream the objects of a file, whether they are in one array or follow each other, and whatever its extension.
 
     `start` is the end of a chunk. With `ahead`, other threads parse the next chunks, and cut out these keys.
     """
 
-    def parse(position: int, data: Utf8, is_last: bool) -> Chunk:
+    def parse(position: int, data: Utf8, is_last: bool) -> JsonChunk:
         chunk = _parsed(text, position, data, in_array=bool(in_array), is_last=is_last)
         chunk.keep(ahead or ())
         return chunk
@@ -53,7 +53,7 @@ def read_objects(
                 yield from filter(None, chunks)
 
 
-def _parsed(text: TextFile, position: int, data: Utf8, *, in_array: bool, is_last: bool) -> Chunk:
+def _parsed(text: TextFile, position: int, data: Utf8, *, in_array: bool, is_last: bool) -> JsonChunk:
     # A part of an array is made a whole one, with an object that takes the comma at its start.
     opening = b"[{}" if in_array and position else b""
     whole = b"".join([opening, data, b"" if is_last else b"]"]) if in_array else data
@@ -62,7 +62,7 @@ def _parsed(text: TextFile, position: int, data: Utf8, *, in_array: bool, is_las
     except (msgspec.DecodeError, RecursionError) as error:
         raise _malformed(text, position, parsable(whole), error, in_array=in_array) from error
     inside = whole[len(opening) or whole.index(b"[") + 1 : whole.rindex(b"]")] if in_array else data
-    return Chunk(inside, count, position + len(data))
+    return JsonChunk(inside, count, position + len(data))
 
 
 def _chunks(text: TextFile) -> Generator[tuple[int, Utf8, bool], None, None]:

@@ -13,7 +13,7 @@ from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Re
 from headrace.connectors.datafiles.threads import read_ahead
 from headrace.connectors.datafiles.types import conform
 from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.json.examination import Examination, by_column
+from headrace.connectors.filesystem.json.examination import JsonExamination, by_column
 from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.json.cells import Objects
@@ -32,9 +32,9 @@ def inspect_json(
     is_sampled = sample and not all(TextFile(file, None).is_small for file in files)
     # A sink writes every key in every row.
     if not (is_sampled or written):
-        return _contents(Examination(files, options, given).completed())
-    firsts = Examination(files, options, given).completed(sample=True)
-    return _contents(firsts, sample=True, whole=None if written else Examination(files, options, given))
+        return _contents(JsonExamination(files, options, given).completed())
+    firsts = JsonExamination(files, options, given).completed(sample=True)
+    return _contents(firsts, sample=True, whole=None if written else JsonExamination(files, options, given))
 
 
 def settle_json(sampled: Sequence[Contents]) -> Sequence[Contents]:
@@ -43,7 +43,9 @@ def settle_json(sampled: Sequence[Contents]) -> Sequence[Contents]:
     return _contents(whole.completed()) if whole else sampled
 
 
-def _contents(examined: Examination, *, sample: bool = False, whole: Examination | None = None) -> list[Contents]:
+def _contents(
+    examined: JsonExamination, *, sample: bool = False, whole: JsonExamination | None = None
+) -> list[Contents]:
     options, inference = examined.options, examined.inference
     types = {name: shape.type() for name, shape in inference.columns.items()} | dict(examined.given)
     has_keys = any(found.keys for found in examined.findings)
@@ -71,7 +73,7 @@ class JsonContents(Contents):
     inference: JsonInference
     shapes: Mapping[str, Shape]
     types: Mapping[str, pa.DataType]
-    examination: Examination | None
+    examination: JsonExamination | None
     """Of the whole table, while the types come from a sample. Each read takes it further."""
     warnings: Sequence[Diagnostic] = ()
 

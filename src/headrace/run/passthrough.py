@@ -13,7 +13,7 @@ from headrace.sql.relations import Limit, Read, TableScan, Where
 
 
 @dataclass(frozen=True)
-class Selection:
+class Passthrough:
     """A joint that only picks columns and rows of one source."""
 
     source: str
@@ -33,8 +33,8 @@ class Selection:
         return all(scan is not None and _is_applied(step, scan) for step in self.steps)
 
 
-def selection_of(compiled: Compiled, name: str, stored: Collection[str]) -> Selection | None:
-    """Return a joint as a selection. None if it does more, or if the engine stores it or one that it reads."""
+def passthrough_of(compiled: Compiled, name: str, stored: Collection[str]) -> Passthrough | None:
+    """Return a joint as a passthrough. None if it does more, or if the engine stores it or one that it reads."""
     joints = [compiled.joints[other] for other in compiled.graph.ancestry([name])]
     if sum(bool(joint.source) for joint in joints) != 1 or any(joint.joint.name in stored for joint in joints):
         return None
@@ -46,7 +46,7 @@ def selection_of(compiled: Compiled, name: str, stored: Collection[str]) -> Sele
             if isinstance(step, Limit) or (isinstance(step, Where) and not joint.source):
                 steps.append(step)
     columns = [ref.base.column for _, _, ref in joints[-1].query.result.columns if ref.base]
-    return Selection(joints[0].joint.name, columns, arrow_schema(joints[-1].columns or ()), steps)
+    return Passthrough(joints[0].joint.name, columns, arrow_schema(joints[-1].columns or ()), steps)
 
 
 def _is_applied(step: Where | Limit, scan: PlannedScan) -> bool:
