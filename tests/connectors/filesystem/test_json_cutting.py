@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 from msgspec import Raw
 
-from headrace.connectors.inference.json.cells import lists_of, objects_of, parsable
+from headrace.connectors.inference.json.cells import entries_of, lists_of, objects_of, parsable
 from headrace.connectors.inference.json.cutting import Punctuation
+from headrace.connectors.inference.json.uniform import uniform_members
 from tests.support.awkward_json import USUAL, awkward_rows
 
 
@@ -27,7 +28,7 @@ def spelled(cells):
 def check_objects(texts):
     expected, objects = [parsed(text, dict[str, Raw]) for text in texts], objects_of(pa.array(texts, pa.string()))
     assert list(objects.counts().items()) == list(Counter(key for row in expected for key in row).items())
-    maps = pa.MapArray.from_arrays(*objects.entries()).to_pylist(maps_as_pydicts="strict")
+    maps = pa.MapArray.from_arrays(*entries_of(pa.array(texts, pa.string()))).to_pylist(maps_as_pydicts="strict")
     assert [dict(zip(row, spelled(row.values()), strict=True)) for row in maps] == expected
     for key in [*objects.counts(), "absent"]:
         cells = objects.member(key).to_pylist()
@@ -58,6 +59,38 @@ def test_cells_are_those_of_a_parser():
 
 def test_strings_and_escapes_at_every_place_in_a_word_of_the_mask():
     check_objects([f'{{"{"," * length}\\\\":"{":" * length}\\"{{"}}' for length in range(140)])
+
+
+@pytest.mark.parametrize(
+    ("odd", "is_uniform"),
+    [
+        ('{"a":null,"b": "10:30"}', True),
+        ('{"a":[1,{},"]"] ,"b":{} }', True),
+        (r'{"a":"\\","b":"\"b\"}\n{"}', True),
+        (r'{"a":"x,\"b\":","b":1}', False),
+        ('{"a":":","b":1}', False),
+        ('{"a":1,"z" :2,"b":3}', False),
+        ('{"a":1,"z"\n:2,"b":3}', False),
+        ('{"b":1,"a":2}', False),
+        ('{"a":1,"a":2}', False),
+        ('{"a":1,"ab":2}', False),
+        ('{"a":1, "b":2}', False),
+        ('{"a":{"b":2}}', False),
+        ('{"a":1}', False),
+        ("{}", False),
+    ],
+)
+def test_one_odd_line_among_uniform_ones(odd, is_uniform):
+    for place in (1, 70, 100):
+        rows = [f'{{"a":{number},"b":"é{number}"}}' for number in range(100)]
+        rows.insert(place, odd)
+        check_objects(rows)
+        for end in ("\n", "\r\n"):
+            assert bool(uniform_members((end.join(rows) + end).encode(), len(rows))) == is_uniform
+
+
+def test_an_empty_object_is_not_made_up_for_by_a_longer_one():
+    check_objects(['{"a":1}'] * 70 + ["{}", '{"a":{"a":1}}', '{"a":1}'])
 
 
 def test_objects_with_no_keys():

@@ -5,7 +5,7 @@ import pyarrow as pa
 from headrace.connectors.datafiles.types import conform, convert_nested
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.filesystem.writers import json_type
-from headrace.connectors.inference.json.cells import objects_of
+from headrace.connectors.inference.json.cells import entries_of
 from headrace.connectors.inference.json.types import Notation, typed_cells
 from headrace.connectors.inference.values import cast_text, of_family, parse, spellings
 
@@ -36,7 +36,7 @@ def from_json(cells: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _maps(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     """Parse JSON objects. A key that is itself nested has DuckDB's text, and not JSON."""
-    offsets, names, cells = objects_of(texts).entries()
+    offsets, names, cells = entries_of(texts)
     keys = (cast_text if pa.types.is_nested(kind.key_type) else restored)(names, kind.key_type)
     items = from_json(cells, kind.item_type)
     return pa.MapArray.from_arrays(offsets, keys, items, type=kind, mask=texts.is_null())

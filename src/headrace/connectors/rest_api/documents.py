@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.inference.json.cells import Objects
+from headrace.connectors.inference.json.cells import KeyIndex
 from headrace.connectors.inference.json.cutting import Punctuation
 
 ABSENT = object()
@@ -52,6 +52,6 @@ def cells_at(document: str, path: str | None) -> pa.Array:
 
 def _opened(cell: bytes) -> dict[str, bytes] | list[bytes] | None:
     if cell.startswith(b"{"):
-        _, keys, values = Objects(cell, 1).entries()
+        _, keys, values = KeyIndex(cell, 1).entries()
         return dict(zip(keys.to_pylist(), values.fill_null("null").cast(pa.binary()).to_pylist(), strict=True))
     return Punctuation(cell).items()[1].cast(pa.binary()).to_pylist() if cell.startswith(b"[") else None

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.inference.json.cutting import Punctuation, Utf8
+from headrace.connectors.inference.json.uniform import uniform_members
 
 NOT_FINITE = ('"NaN"', '"Infinity"', '"-Infinity"')
 _STAND_INS = {b"NaN": b"7304918265530417792.1e-86420975", b"Infinity": b"7304918265530417792.2e-86420975"}
@@ -38,6 +39,34 @@ class Objects:
     def __init__(self, data: Utf8, count: int) -> None:
         """`data` must be `count` valid objects, with only spaces and commas between them."""
         self._count = count
+        uniform = uniform_members(data, count)
+        self._index = None if uniform else KeyIndex(data, count)
+        self._kept = {key: _as_cells(values) for key, values in (uniform or {}).items()}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def counts(self) -> dict[str, int]:
+        """Return how many of the objects have each key, in the order in which the keys first appear."""
+        return self._index.counts() if self._index else dict.fromkeys(self._kept, self._count)
+
+    def member(self, key: str) -> pa.Array:
+        """Return the value of a key in each object."""
+        if key in self._kept:
+            return self._kept[key]
+        return self._index.member(key) if self._index else pa.nulls(self._count, pa.string())
+
+    def keep(self, keys: Iterable[str]) -> None:
+        """Cut out the values of these keys now, for all later calls of `member`."""
+        if self._index:
+            self._kept = {key: self._index.member(key) for key in keys}
+
+
+class KeyIndex:
+    """The members of any objects, sorted by key. Its arguments and methods are those of `Objects`."""
+
+    def __init__(self, data: Utf8, count: int) -> None:
+        self._count = count
         before_values, self._values = Punctuation(data).members(count)
         self._names, keys, rows = _keys_and_rows(before_values)
         order = pc.sort_indices(keys).view(pa.int64())
@@ -48,40 +77,30 @@ class Objects:
             order, keys, rows = order.filter(is_last), keys.filter(is_last), rows.filter(is_last)
         # These three tell of each value its key, its object and its place, and are sorted by key.
         self._keys, self._rows, self._places = keys, rows, order
-        self._kept: dict[str, pa.Array] = {}
         spans = pairwise([0, *pc.run_end_encode(keys).run_ends.to_pylist()])
         self._spans = {name: slice(*span) for name, span in zip(self._names.to_pylist(), spans, strict=True)}
 
-    def __len__(self) -> int:
-        return self._count
-
     def counts(self) -> dict[str, int]:
-        """Return how many of the objects have each key, in the order in which the keys first appear."""
         return {name: span.stop - span.start for name, span in self._spans.items()}
 
     def member(self, key: str) -> pa.Array:
-        """Return the value of a key in each object."""
-        if key in self._kept:
-            return self._kept[key]
         if key not in self._spans:
             return pa.nulls(self._count, pa.string())
         places, rows = self._places[self._spans[key]], self._rows[self._spans[key]]
         if len(places) < self._count:
             places = pc.scatter(places, rows, max_index=self._count - 1)
-        return self._cells(places)
-
-    def keep(self, keys: Iterable[str]) -> None:
-        """Cut out the values of these keys now, for all later calls of `member`."""
-        self._kept = {key: self.member(key) for key in keys}
+        return _as_cells(self._values.take(places))
 
     def entries(self) -> tuple[pa.Array, pa.Array, pa.Array]:
         """Return the offsets, keys and values of the objects as maps."""
         order = pc.sort_indices(self._places)
         offsets = pc.search_sorted(self._rows.take(order), pa.arange(0, self._count + 1).cast(pa.int32()))
-        return offsets.cast(pa.int32()), self._names.take(self._keys.take(order)), self._cells(self._places.take(order))
+        values = _as_cells(self._values.take(self._places.take(order)))
+        return offsets.cast(pa.int32()), self._names.take(self._keys.take(order)), values
 
-    def _cells(self, places: pa.Array) -> pa.Array:
-        return _with_nulls(pc.ascii_trim_whitespace(self._values.take(places)))
+
+def _as_cells(values: pa.Array) -> pa.Array:
+    return _with_nulls(pc.ascii_trim_whitespace(values))
 
 
 def _keys_and_rows(before_values: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
@@ -103,6 +122,12 @@ def objects_of(cells: pa.Array) -> Objects:
     """Parse cells that hold objects. NULL gives an empty one."""
     data = as_lines(cells.fill_null("{}"))
     return Objects(data, count_objects(data))
+
+
+def entries_of(cells: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """Parse cells that hold objects into the offsets, keys and values of maps. NULL gives an empty one."""
+    data = as_lines(cells.fill_null("{}"))
+    return KeyIndex(data, count_objects(data)).entries()
 
 
 def lists_of(cells: pa.Array) -> pa.ListArray:
