@@ -67,8 +67,8 @@ def test_strings_and_escapes_at_every_place_in_a_word_of_the_mask():
         ('{"a":null,"b": "10:30"}', True),
         ('{"a":[1,{},"]"] ,"b":{} }', True),
         (r'{"a":"\\","b":"\"b\"}\n{"}', True),
-        (r'{"a":"x,\"b\":","b":1}', False),
-        ('{"a":":","b":1}', False),
+        (r'{"a":"x,\"b\":","b":1}', True),
+        ('{"a":":","b":" :"}', True),
         ('{"a":1,"z" :2,"b":3}', False),
         ('{"a":1,"z"\n:2,"b":3}', False),
         ('{"b":1,"a":2}', False),
@@ -86,7 +86,7 @@ def test_one_odd_line_among_uniform_ones(odd, is_uniform):
         rows.insert(place, odd)
         check_objects(rows)
         for end in ("\n", "\r\n"):
-            assert bool(uniform_members((end.join(rows) + end).encode(), len(rows))) == is_uniform
+            assert bool(uniform_members((end + end.join(rows) + end).encode(), len(rows))) == is_uniform
 
 
 def test_an_empty_object_is_not_made_up_for_by_a_longer_one():

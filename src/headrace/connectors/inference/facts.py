@@ -95,6 +95,15 @@ def extremes(integers: pa.Array) -> tuple[int, int]:
     return least.as_py(), greatest.as_py()
 
 
+def first_bytes(texts: pa.Array) -> pa.Array:
+    """Return the first byte of each value, as a number. None may be NULL or empty."""
+    if not len(texts):
+        return pa.array([], pa.uint8())
+    _, offsets, data = texts.buffers()
+    starts = pa.Array.from_buffers(pa.int32(), len(texts), [None, offsets], offset=texts.offset)
+    return pa.Array.from_buffers(pa.uint8(), data.size, [None, data]).take(starts)
+
+
 def bytes_of(texts: pa.Array) -> pa.Array:
     """Return the bytes of all values, one after the other, as numbers. Nothing is copied."""
     _, offsets, data = texts.buffers()

@@ -14,6 +14,7 @@ from headrace.connectors.inference.facts import (
     Spelling,
     bytes_of,
     extremes,
+    first_bytes,
     matches,
     noting,
 )
@@ -36,7 +37,10 @@ def plain_facts(texts: pa.Array) -> Facts | None:
     if least < ord("-") or greatest > ord("9"):
         return None
     digits = whole = length = pc.binary_length(texts)
-    is_code, scale, points, signs = pc.starts_with(texts, "0"), 0, 0, 0
+    if extremes(length)[0] == 0:
+        return None
+    firsts = first_bytes(texts)
+    is_code, scale, points, signs = pc.equal(firsts, _FIRST_DIGIT), 0, 0, 0
     if least < ord("0"):
         point = pc.find_substring(texts, ".")
         has_point = pc.greater_equal(point, _ZERO)
@@ -51,7 +55,7 @@ def plain_facts(texts: pa.Array) -> Facts | None:
         digits, whole = pc.subtract(digits, width), pc.subtract(whole, width)
         is_code = pc.or_(is_code, pc.starts_with(texts, "-0"))
     others = pc.less(data, _FIRST_DIGIT).true_count if least < ord("0") else 0
-    if others != points + signs or extremes(digits)[0] == 0:
+    if others != points + signs or (others and extremes(digits)[0] == 0):
         return None
     seen = Seen.VALUE | Seen.FRACTION if points else Seen.VALUE
     if is_code.true_count:

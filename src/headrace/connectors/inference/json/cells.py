@@ -154,15 +154,6 @@ def unquoted(cells: pa.Array) -> pa.Array:
     return pc.replace_with_mask(texts, is_escaped, pa.array(decoded, pa.string()))
 
 
-def first_bytes(cells: pa.Array) -> pa.Array:
-    """Return the first byte of each cell, as a number. No cell may be NULL."""
-    if not len(cells):
-        return pa.array([], pa.uint8())
-    _, offsets, data = cells.buffers()
-    starts = pa.Array.from_buffers(pa.int32(), len(cells), [None, offsets], offset=cells.offset)
-    return pa.Array.from_buffers(pa.uint8(), data.size, [None, data]).take(starts)
-
-
 def without_words(cells: pa.Array, words: Sequence[str]) -> pa.Array:
     """Make NULL of the cells that hold one of the words."""
     return pc.if_else(pc.is_in(unquoted(cells), pa.array(words)), None, cells) if words else cells

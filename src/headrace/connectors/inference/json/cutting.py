@@ -22,7 +22,7 @@ class Punctuation:
 
     def __init__(self, data: Utf8) -> None:
         self._data = data
-        self._bytes = bytes_of(data)
+        self._bytes = _bytes_of(data)
         self._is_quoted = _toggled(self._quotes())
 
     def members(self, objects: int) -> tuple[pa.Array, pa.Array]:
@@ -54,6 +54,10 @@ class Punctuation:
         counts = pc.cumulative_sum(is_item.cast(pa.int32()))
         return _from_zero(counts.filter(pc.equal(marks[1:], _byte(ord("]"))))), items.filter(is_item)
 
+    def colons(self) -> pa.Array:
+        """Return the place of each key's colon, at any depth."""
+        return _places_of(self._mask(":"))
+
     def last_end(self) -> int:
         """Return where the last complete object ends, or 0. For this the text need not be valid."""
         places, marks = self._found(pc.or_(self._mask("{"), self._mask("}")))
@@ -70,7 +74,7 @@ class Punctuation:
         is_escaped = _preceded(pc.equal(self._bytes, _byte(ord("\\"))))
         if pc.and_(is_quote, pc.and_(is_escaped, _preceded(is_escaped))).true_count:
             # Before this quote, one backslash may itself be escaped by another.
-            is_escaped = _preceded(pc.equal(bytes_of(self._data.replace(b"\\\\", b"__")), _byte(ord("\\"))))
+            is_escaped = _preceded(pc.equal(_bytes_of(self._data.replace(b"\\\\", b"__")), _byte(ord("\\"))))
         return pc.and_not(is_quote, is_escaped)
 
     def _mask(self, mark: str, among: pa.Array | None = None) -> pa.Array:
@@ -78,7 +82,7 @@ class Punctuation:
 
     def _found(self, mask: pa.Array) -> tuple[pa.Array, pa.Array]:
         """Return the places of a mask, and the bytes there."""
-        places = places_of(mask)
+        places = _places_of(mask)
         return places, pc.take(self._bytes, places, boundscheck=False)
 
     def _outermost(self, mask: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -109,7 +113,7 @@ def _toggled(mask: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, words.buffers()[1]])
 
 
-def places_of(mask: pa.Array) -> pa.Array:
+def _places_of(mask: pa.Array) -> pa.Array:
     """Return where a mask is set. Filtering a range takes half the time of `indices_nonzero`."""
     found = [pa.array([], pa.int32())]
     for start in range(0, len(mask), _RANGE_LENGTH):
@@ -132,7 +136,7 @@ def _from_zero(offsets: pa.Array) -> pa.Array:
     return pa.concat_arrays([pa.repeat(pa.scalar(0, pa.int32()), 1), offsets])
 
 
-def bytes_of(data: Utf8) -> pa.Array:
+def _bytes_of(data: Utf8) -> pa.Array:
     return pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
 
 

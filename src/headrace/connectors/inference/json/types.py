@@ -8,10 +8,9 @@ import pyarrow.compute as pc
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import is_number
 from headrace.connectors.inference.datetimes import YEAR_FIRST
-from headrace.connectors.inference.facts import Facts, Seen, matches
+from headrace.connectors.inference.facts import Facts, Seen, first_bytes, matches
 from headrace.connectors.inference.json.cells import (
     NOT_FINITE,
-    first_bytes,
     lists_of,
     objects_of,
     unquoted,

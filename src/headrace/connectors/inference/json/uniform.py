@@ -9,27 +9,26 @@ from array import array
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.inference.json.cutting import Punctuation, Utf8, bytes_of, places_of
+from headrace.connectors.inference.json.cutting import Punctuation, Utf8
 
 _LEAST_OBJECTS = 64
 _BETWEEN_LINES = re.compile(rb"\}\r?\n(?=\{)")
-_BEFORE_VALUE = re.compile(rb'[{,] ?"(\w[^"\\]*)":')
-"""No word follows a closing quote, so in valid JSON this is always a key, wherever it stands."""
+_BEFORE_VALUE = re.compile(rb'[{,] ?"([^"\\]*)":')
 
 
 def uniform_members(data: Utf8, count: int) -> dict[str, pa.Array] | None:
     """Return the values of `count` objects by key, maybe with spaces around them. None unless they are uniform."""
     if count < _LEAST_OBJECTS or not (gap := _BETWEEN_LINES.search(data)):
         return None
-    first_line = data[: gap.start() + 1]
+    first_line = data[: gap.start() + 1].lstrip()
     if first_line.count(b"{") > 1:
         return None
     befores: list[bytes] = Punctuation(first_line).members(1)[0].cast(pa.binary()).to_pylist()
     names = [found[1].decode() for before in befores if (found := _BEFORE_VALUE.fullmatch(before))]
-    if not 0 < len(set(names)) == len(befores) or (colons := _key_colons(data)) is None:
+    if not 0 < len(set(names)) == len(befores):
         return None
     # An empty object lacks its colons. No nested one can make up for that, as its first key never starts a line.
-    if len(colons) != count * len(names):
+    if len(colons := Punctuation(data).colons()) != count * len(names):
         return None
     befores[0] = bytes(gap[0]) + befores[0]
     if (pieces := _pieces(data, colons, befores)) is None:
@@ -40,16 +39,6 @@ def uniform_members(data: Utf8, count: int) -> dict[str, pa.Array] | None:
         return None
     places = (pa.arange(2 * number, len(pieces), step) for number in range(len(names)))
     return {name: pc.take(pieces, own, boundscheck=False) for name, own in zip(names, places, strict=True)}
-
-
-def _key_colons(data: Utf8) -> pa.Array | None:
-    """Return where a colon follows a quote. None if one follows a space, as it may then belong to a key too."""
-    text = bytes_of(data)
-    places = places_of(pc.equal(text[1:], pa.scalar(ord(":"), pa.uint8())))
-    before = pc.take(text, places, boundscheck=False)
-    if pc.min(before).as_py() <= ord(" "):
-        return None
-    return pc.add(places.filter(pc.equal(before, pa.scalar(ord('"'), pa.uint8()))), pa.scalar(1, pa.int32()))
 
 
 def _pieces(data: Utf8, colons: pa.Array, befores: list[bytes]) -> pa.Array | None:
