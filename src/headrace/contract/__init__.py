@@ -1,6 +1,7 @@
 """What connectors and engines implement."""
 
 from headrace.contract.assumed import AssumesTypes, Confirmed
+from headrace.contract.bad_rows import BadRow, BadRows, SetsRowsAside
 from headrace.contract.cancellation import cancellation, cancelled_by
 from headrace.contract.changes import ChangeLog, Changes, KeepsLog, Subscription
 from headrace.contract.connector import Connector, KeepsOpen, PoolsConnections
@@ -29,6 +30,8 @@ __all__ = [
     "EXACT",
     "LEDGER_SCHEMA",
     "AssumesTypes",
+    "BadRow",
+    "BadRows",
     "ChangeLog",
     "Changes",
     "ChangesRows",
@@ -57,6 +60,7 @@ __all__ = [
     "ScanPlan",
     "ScanRequest",
     "SchemaChange",
+    "SetsRowsAside",
     "Sink",
     "Snapshot",
     "SortKey",

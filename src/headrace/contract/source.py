@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
+from headrace.contract.bad_rows import BadRows
 from headrace.contract.scan import Hint, ScanPlan, ScanRequest
 from headrace.errors import Diagnostic
 
@@ -53,6 +54,9 @@ class Snapshot(ABC):
 
     reads_side_by_side: bool = False
     """Whether it pays to do that on one machine too."""
+
+    bad_rows: tuple[BadRows, ...] = ()
+    """Of a source that `SetsRowsAside`: what each read has left out."""
 
     def __init__(self) -> None:
         self.meter = Meter()

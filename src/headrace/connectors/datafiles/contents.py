@@ -9,6 +9,7 @@ from pyarrow.fs import FileSystem
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.s3 import SCHEME, failure_of, is_s3
+from headrace.contract import BadRow
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.filters.prune import Statistics
 
@@ -97,6 +98,10 @@ class Contents(ABC):
     def inferred(self) -> Mapping[str, bool]:
         """As `Source.inferred`."""
         return {}
+
+    def bad_rows(self) -> Iterator[BadRow]:
+        """The rows that were set aside, in the file's order. `rows` and every read leave them out."""
+        return iter(())
 
     def with_text(self, names: Collection[str]) -> "Contents":
         """The same file, with the `inferred` columns of these folded names as text."""

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import pyarrow as pa
 from msgspec import Meta, structs
@@ -45,6 +45,8 @@ class WriterOptions(Options, frozen=True, kw_only=True):
 class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
     """The options of a file source."""
 
+    sets_rows_aside: ClassVar[bool] = False
+
     hive_partitioning: bool = True
     infer_types: bool = True
     encoding: str | None = None
@@ -76,6 +78,12 @@ class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
     def declared_types(self) -> dict[str, pa.DataType]:
         """Return the option `types` as Arrow types, by folded column name."""
         return {fold(column): _arrow_type(column, name) for column, name in self.types.items()}
+
+
+class LenientOptions(ReaderOptions, frozen=True, kw_only=True):
+    """The options of a file source that sets bad rows aside. No key of `options` says so, but `on_bad_row`."""
+
+    sets_rows_aside: ClassVar[bool] = True
 
 
 class CatalogOptions(ReaderOptions, frozen=True, kw_only=True):

@@ -6,13 +6,14 @@ from itertools import accumulate, groupby
 from math import inf
 
 import pyarrow as pa
+from msgspec import structs
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Piece, Reading
 from headrace.connectors.datafiles.parquet import ParquetContents
 from headrace.connectors.filesystem.formats import PARQUET, ignored_in_reading
 from headrace.connectors.filesystem.listing import FileTarget, abbreviated, list_table
-from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.filesystem.options import LenientOptions, ReaderOptions
 from headrace.connectors.filesystem.parquet_sql import parquet_sql
 from headrace.connectors.filesystem.table import (
     FileTable,
@@ -23,11 +24,22 @@ from headrace.connectors.filesystem.table import (
     written_schema,
 )
 from headrace.connectors.filesystem.versions import version_of
-from headrace.contract import Confirmed, Meter, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict, rows_only
+from headrace.contract import (
+    BadRows,
+    Confirmed,
+    Meter,
+    Pushdown,
+    ScanPlan,
+    ScanRequest,
+    Snapshot,
+    Source,
+    Verdict,
+    rows_only,
+)
 from headrace.errors import Code, ProjectError, RunError, suggest
 from headrace.filters import TRUE, Filter, all_of, columns_of
 from headrace.filters.evaluate import mask_of
-from headrace.filters.prune import are_apart, pruner_of
+from headrace.filters.prune import Statistics, are_apart, pruner_of
 from headrace.sql.quoting import fold
 
 _SPLIT_ROWS = 1 << 19
@@ -45,6 +57,7 @@ class _Split:
     returned: int
     filter: Filter
     limit: int | None
+    window: Filter | None
 
 
 @dataclass
@@ -67,6 +80,9 @@ class FileSource(Source):
         self._texts: Collection[str] = ()
         self._assumption: _Assumption | None = None
 
+    def set_rows_aside(self) -> None:
+        self._options = LenientOptions(**structs.asdict(self._options))
+
     def schema(self, *, sample: bool = False) -> pa.Schema:
         self._table, self._assumption = self._current(sample=sample), None
         return self._checked_schema()
@@ -74,7 +90,7 @@ class FileSource(Source):
     def assume_types(self) -> pa.Schema:
         listing = list_table(self._target, self._options.format)
         is_large = sum(file.size for file in listing.files) > _SAMPLE_BYTES
-        if is_large and listing.format.settle and not written_schema(listing):
+        if is_large and listing.format.settle and not (written_schema(listing) or self._options.sets_rows_aside):
             # After an error, all values tell which one to report.
             with suppress(RunError):
                 self._table = inspect_table(listing, self._options, sample=True)
@@ -153,7 +169,7 @@ class FileSource(Source):
         if not table.schema.equals(known.schema):
             message = f"The files of {self._target.url} changed during the run, and now have other columns or types."
             raise RunError(Code.READ_FAILED, message, "Run again.")
-        return _FileSnapshot(table, self._assumption)
+        return _FileSnapshot(table, self._assumption, self._options.sets_rows_aside)
 
     def _known(self) -> FileTable:
         if self._table is None:
@@ -170,8 +186,9 @@ class FileSource(Source):
 
 
 class _FileSnapshot(Snapshot):
-    def __init__(self, table: FileTable, assumption: _Assumption | None) -> None:
+    def __init__(self, table: FileTable, assumption: _Assumption | None, sets_rows_aside: bool) -> None:
         super().__init__()
+        self._sets_rows_aside = sets_rows_aside
         self._table = table
         self._assumption = assumption
         self._opened: set[str] = set()
@@ -193,7 +210,10 @@ class _FileSnapshot(Snapshot):
         schema = _needed(self._table, request)
         shares = [(member, run) for member, pieces in _prune(self._table, request) for run in _runs(pieces)]
         groups = [(share,) for share in shares] if plan.limit is None else [tuple(shares)]
-        return [_Split(group, schema, len(request.columns), tree, plan.limit) for group in groups]
+        window = request.window.filter if request.window else None
+        if self._sets_rows_aside:
+            self.bad_rows += (_bad_rows(self._table, request),)
+        return [_Split(group, schema, len(request.columns), tree, plan.limit, window) for group in groups]
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
         assert isinstance(split, _Split)
@@ -209,6 +229,7 @@ class _FileSnapshot(Snapshot):
         if left == 0:
             return
         mask = None if split.filter == TRUE else mask_of(split.filter)
+        in_window = mask_of(split.window) if split.window and self.bad_rows else None
         for member, pieces in split.shares:
             self._count_file(member)
             reading = Reading(split.schema, pieces, self._count_bytes, ahead=split.limit is None)
@@ -217,6 +238,8 @@ class _FileSnapshot(Snapshot):
                     if self._cancelled:
                         raise RunError(Code.INTERRUPTED, "The read was cancelled.")
                     member.contents.file.check_unchanged()
+                    if in_window:
+                        self.bad_rows[-1].good += in_window(batch).true_count
                     rows = batch.select(range(split.returned))
                     if mask is not None:
                         passes = mask(batch)
@@ -253,6 +276,17 @@ class _FileSnapshot(Snapshot):
 
     def _count_bytes(self, count: int) -> None:
         self.meter.bytes_read = (self.meter.bytes_read or 0) + count
+
+
+def _bad_rows(table: FileTable, request: ScanRequest) -> BadRows:
+    """Gather the bad rows of the files that a request does not rule out by their paths and times."""
+    found, tree = BadRows(), _filter_of(request)
+    filtered, may_match = _select(table, sorted(columns_of(tree))), pruner_of(tree)
+    for member in table.members:
+        if may_match({name: Statistics.constant(value) for name, value in member.divide(filtered)[1].items()}):
+            found.extend(member.contents.bad_rows(), member.contents.file.modified_ns)
+            found.good += 0 if request.window else member.contents.rows or 0
+    return found
 
 
 def _runs(pieces: Sequence[Piece]) -> list[tuple[int, ...]]:
