@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 from urllib.parse import quote, quote_plus, urlencode
 
@@ -16,10 +17,19 @@ from headrace.errors import Code, RunError
 MOST_REDIRECTS = 10
 
 
+class Token:
+    """The OAuth token of one read. Its clients and their threads share it."""
+
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self.text: str | None = None
+        self.renewals = 0
+
+
 class Client:
     """Sends an endpoint's requests with their credentials, and follows redirects."""
 
-    def __init__(self, api: Api, endpoint: Endpoint, transport: Transport) -> None:
+    def __init__(self, api: Api, endpoint: Endpoint, transport: Transport, token: Token | None = None) -> None:
         # This may be another process than the one that read the project.
         remember_secrets(api)
         remember_named(endpoint.params, endpoint.headers)
@@ -27,7 +37,7 @@ class Client:
         self._endpoint = endpoint
         self._transport = transport
         self._home = httpx.URL(api.base_url)
-        self._token = api.token if api.auth == "bearer" else None
+        self._token = token or Token()
 
     def ask(self, url: httpx.URL, body: Any) -> Answer:
         """A successful answer, after any redirects."""
@@ -57,19 +67,29 @@ class Client:
         if api.auth == "api_key" and api.api_key_location == "query":
             url = with_missing(url, {api.api_key_name: api.api_key_value})
         content = {"content": body} if isinstance(body, str) else {"json": body}
-        answer = self._transport.send(method, url, self._headers(), **content)
+        token, renewals = self._bearer()
+        answer = self._transport.send(method, url, self._headers(token), **content)
         if answer.response.status_code == 401 and api.auth == "oauth2":
-            self._token = None
-            answer = self._transport.send(method, url, self._headers(), **content)
+            answer = self._transport.send(method, url, self._headers(self._bearer(renewals)[0]), **content)
         return answer
 
-    def _headers(self) -> dict[str, str]:
+    def _bearer(self, refused: int = 0) -> tuple[str | None, int]:
+        """Return the token and its number. It is renewed if it is still the one with the number `refused`."""
+        if self._api.auth != "oauth2":
+            return self._api.token, 0
+        token = self._token
+        with token.lock:
+            if token.renewals == refused:
+                token.text = self._new_token()
+                token.renewals += 1
+            return token.text, token.renewals
+
+    def _headers(self, token: str | None) -> dict[str, str]:
         api = self._api
         given = api.default_headers | self._endpoint.headers
         headers = {name.lower(): _spelled(value) for name, value in given.items()}
         if api.auth in ("bearer", "oauth2"):
-            self._token = self._new_token() if self._token is None else self._token
-            headers["authorization"] = f"Bearer {self._token}".strip()
+            headers["authorization"] = f"Bearer {token}".strip()
         elif api.auth == "basic":
             headers |= _basic(api.username, api.password)
         elif api.auth == "api_key" and api.api_key_location == "header":

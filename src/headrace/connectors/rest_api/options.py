@@ -14,6 +14,7 @@ from headrace.errors import Code, ProjectError
 
 Scalar: TypeAlias = str | bool | int | float
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
+Concurrency: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=64)]
 TimeFormat: TypeAlias = Literal["iso", "date", "datetime", "datetime_ms", "timestamp", "timestamp_ms"]
 
 _NEEDS = {
@@ -57,6 +58,15 @@ class Pagination(Options, frozen=True, kw_only=True):
         return starts.get(self.strategy, {})
 
 
+class ForEach(Options, frozen=True, kw_only=True):
+    """The endpoint for each of whose rows another one is read."""
+
+    endpoint: str
+    columns: dict[str, str] | list[str] = {}  # noqa: RUF012
+    key: str | list[str] = []  # noqa: RUF012
+    concurrency: Concurrency | None = None
+
+
 class Endpoint(Options, frozen=True, kw_only=True):
     """The options of one endpoint."""
 
@@ -74,6 +84,8 @@ class Endpoint(Options, frozen=True, kw_only=True):
     watermark_to_param: str | None = None
     time_format: TimeFormat = "iso"
     params_in: Literal["query", "body"] = "query"
+    for_each: ForEach | None = None
+    concurrency: Concurrency | None = None
 
 
 class RateLimit(Options, frozen=True, kw_only=True):
@@ -107,6 +119,7 @@ class Api(Options, frozen=True, kw_only=True):
     max_retries: Annotated[int, msgspec.Meta(ge=0, le=100)] = 5
     retry_delay: Annotated[float, msgspec.Meta(ge=0, le=3_600)] = 0.5
     rate_limit: RateLimit | None = None
+    concurrency: Concurrency = 4
     max_response_mb: Count = 256
     endpoints: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 

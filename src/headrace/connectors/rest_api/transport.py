@@ -4,12 +4,14 @@ import json
 import logging
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent import futures
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from threading import Lock, Thread
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from threading import Lock, Semaphore, Thread
 from typing import Any
 
 import httpx
@@ -69,12 +71,18 @@ class _Passing(Exception):
 
 
 class Transport:
-    """Sends requests within an API's limits, and retries those that fail in passing."""
+    """Sends requests within an API's limits, and retries those that fail in passing. Threads may share it."""
 
-    def __init__(self, api: Api, fetch: Fetch) -> None:
+    def __init__(self, api: Api, fetch: Fetch, at_once: int = 1) -> None:
         self._api = api
         self._fetch = fetch
         self._client = httpx.Client(timeout=api.timeout, headers=_HEADERS, verify=_trust())
+        # Cookies go by host alone, and credentials must stay with an origin.
+        self._client.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        self._places = Semaphore(at_once)
+        self._lock = Lock()
+        self._resumes_at = 0.0
+        """When the wait that the server asked for is over."""
         fetch.meter.requests = fetch.meter.requests or 0
         fetch.meter.bytes_read = fetch.meter.bytes_read or 0
 
@@ -85,9 +93,9 @@ class Transport:
         """Send a request. An answer with a status that is not worth a retry is returned, whatever it is."""
         attempt = 0
         while True:
-            self._keep_to_rate()
             try:
-                return self._attempt(method, url, headers, content)
+                with self._turn():
+                    return self._attempt(method, url, headers, content)
             except _Passing as failure:
                 wait = min(self._api.retry_delay * 2**attempt, 30) if failure.wait is None else failure.wait
                 if wait > LONGEST_WAIT:
@@ -99,10 +107,27 @@ class Transport:
                     raise failure.given_up(f"Gave up after attempt {attempt}.", hint) from None
                 self._pause(wait)
 
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Wait until a request may be sent. If its answer asks for a wait, every other request waits too."""
+        while not self._places.acquire(timeout=0.1):
+            self._fetch.check()
+        try:
+            self._keep_to_rate()
+            while (left := self._resumes_at - time.monotonic()) > 0:
+                self._pause(left)
+                self._keep_to_rate()
+            yield
+        except _Passing as failure:
+            with self._lock:
+                self._resumes_at = max(self._resumes_at, time.monotonic() + (failure.wait or 0))
+            raise
+        finally:
+            self._places.release()
+
     def _attempt(self, method: str, url: httpx.URL, headers: Mapping[str, str], content: Mapping[str, Any]) -> Answer:
-        self._fetch.meter.requests = (self._fetch.meter.requests or 0) + 1
-        # Cookies go by host alone, and credentials must stay with an origin.
-        self._client.cookies.clear()
+        with self._lock:
+            self._fetch.meter.requests = (self._fetch.meter.requests or 0) + 1
         try:
             response, body = self._exchange(method, url, headers=headers, **content)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
@@ -153,7 +178,8 @@ class Transport:
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
         body = bytearray()
         for chunk in response.iter_raw():
-            self._fetch.meter.bytes_read = (self._fetch.meter.bytes_read or 0) + len(chunk)
+            with self._lock:
+                self._fetch.meter.bytes_read = (self._fetch.meter.bytes_read or 0) + len(chunk)
             body += inflater.decompress(chunk, most + 1 - len(body)) if is_packed else chunk
             if len(body) + len(inflater.unused_data) > most:
                 message = f"The answer of {shown(response.url)} is over the limit of {self._api.max_response_mb} MB."
