@@ -67,6 +67,8 @@ class Code(StrEnum):
     LOG_GAP = "HR-313"
     LOG_HELD = "HR-314"
     CHECK_FAILED = "HR-330"
+    ROWS_REJECTED = "HR-331"
+    TOO_MANY_REJECTS = "HR-332"
 
     WRITE_FAILED = "HR-401"
     LOSSY_WRITE = "HR-402"

@@ -22,6 +22,7 @@ STEPS = {"Connection.execute", "DuckDBSinkTable.execute", "BaseClient._make_api_
 STEPS |= {"DeltaTable.create_write_transaction", "DeltaTable.create", "ParquetWriter.close", "CheckpointStore.commit"}
 STEPS |= {"CheckpointStore.commit_mirror", *(f"WritingSession.{name}" for name in ("execute", "load_data"))}
 """Calls that can change what is stored."""
+COMMITS = {("headrace.run.job", "_commit_sink"), ("headrace.run.rejects.table", "RejectsTable.add")}
 
 
 class Killer:
@@ -66,7 +67,7 @@ def _die_at(step: int) -> None:
 
     def watch(frame, event, called):
         code = frame.f_code
-        if event == "call" and code.co_qualname == "_commit_sink" and frame.f_globals["__name__"] == "headrace.run.job":
+        if event == "call" and (frame.f_globals.get("__name__"), code.co_qualname) in COMMITS:
             committing.append(True)
         in_c = (
             event == "c_return" and called.__name__ in C_STEPS and not isinstance(called.__self__, str | bytes | date)

@@ -72,6 +72,8 @@ OF_A_MIRROR = (
     Option(["--max-deleted"], help="Fail if a mirror would delete more rows: a count, or a share such as 50%."),
     Option(["--chunk-rows"], type=IntRange(1), help="Commit a mirror's first load in steps of this many rows."),
     Option(["--on-schema-change"], type=Choice(["evolve", "fail"]), help="Whether TO's columns may change."),
+    Option(["--rejects"], metavar="TABLE", help="Set the rows that cannot be read aside, in this table of TO."),
+    Option(["--max-rejected"], help="Fail if more rows cannot be read: a count, or a share such as 1%."),
     _key_values("--option", "An option of FROM's catalog, such as 'delimiter=;'. Repeat it."),
     _key_values("--to-option", "An option of TO's catalog, such as schema=raw. Repeat it."),
 )

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from headrace.classes import dataclass
 from headrace.plan.compile import Compiled, CompiledJoint
-from headrace.spec.model import CheckJoint, SinkJoint
+from headrace.spec.model import CheckJoint, SinkJoint, SqlJoint
 from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, Origin, Subject, closure
 from headrace.sql.predicates import Test
@@ -45,7 +45,7 @@ class Lineage:
     """A step after which a row's fate no longer follows from that row alone."""
     is_united: bool = False
     is_filtered: bool = False
-    """Whether some of the `clauses` belong neither to a join nor to a deduplication."""
+    """Whether some of the `clauses` belong to no join, deduplication or quarantine."""
     branches: dict[ColumnRef, ColumnRef] = field(default_factory=dict)
     _formulas: dict[ColumnRef, str] = field(default_factory=dict)
 
@@ -120,7 +120,10 @@ class LineageTracer:
             opaque = "a deduplication" if isinstance(step, Distinct) else None
         elif isinstance(step, Where):
             lineage.clauses[:0] = step.clauses
-            lineage.is_filtered |= not (isinstance(step.input, Barrier) and step.input.kind == "deduplication")
+            picks_latest = isinstance(step.input, Barrier) and step.input.kind == "deduplication"
+            lineage.is_filtered |= not (
+                picks_latest or (isinstance(joint.joint, SqlJoint) and joint.joint.is_quarantine)
+            )
         elif isinstance(step, Join):
             lineage.clauses[:0] = step.on
             whole, opaque = self._join(step), "a join"

@@ -195,7 +195,7 @@ class _Planner:
             if is_plain and not (name in sources or source.joint.selection.limit):
                 sources[name] = source, base, watermark.overlap
                 return []
-        basis = tuple(name for name, ref in self.outputs.values() if name == column or _is_steady(ref))
+        basis = tuple(name for name, ref in self.outputs.values() if name == column or is_steady(ref))
         steps = (step for joint in self.compiled.ancestry([self.joint.name]) for step in joint.query.steps())
         texts = tuple(clause.sql for step in steps for clause in getattr(step, "clauses", ()))
         filters = Filters(downstream=texts, opaque="a watermark column that is not a plain column of one source")
@@ -222,7 +222,7 @@ class _Planner:
             keys = tuple(SinkKey(lineage.formula(ref), lineage.subject(ref)) for ref in refs)
             if len(refs) < len(write.keys):
                 raise Untraceable(lineage.opaque or "SQL whose columns depend on its rows")
-            if lineage.is_united or not all(map(_is_steady, refs)):
+            if lineage.is_united or not all(map(is_steady, refs)):
                 raise Untraceable("a union" if lineage.is_united else "now()")
         except Untraceable as error:
             if write.mode == Mode.DELETE_INSERT and self.compiled.knows_sources_of(self.joint.name):
@@ -251,7 +251,7 @@ class _Planner:
         return tuple(holders[column] for column in columns) if holders.keys() >= set(columns) else ()
 
 
-def _is_steady(ref: ColumnRef) -> bool:
+def is_steady(ref: ColumnRef) -> bool:
     """Whether another run would compute the same value."""
     return not any(
         part.volatile or uses_clock(" ".join(p if isinstance(p, str) else "x" for p in part.formula or ()), "duckdb")

@@ -46,6 +46,8 @@ def moment(started_at: str) -> str:
 
 def amount(scan: ScanReport) -> str:
     parts = [share_of_rows(scan) or count(scan.rows_read, "row")]
+    if scan.rows_rejected:
+        parts.append(f"{scan.rows_rejected:,} rejected")
     if scan.bytes_read is not None:
         parts.append(size(scan.bytes_read) + (f" of {size(scan.bytes_total)}" if scan.bytes_total else ""))
     if scan.files_read is not None:

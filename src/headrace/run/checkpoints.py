@@ -1,7 +1,7 @@
 """Reads the checkpoint of a sink before a load, and replaces it in the commit that writes the rows."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +12,7 @@ from headrace.connectors.database.failures import conflict
 from headrace.contract import LEDGER_SCHEMA, NewCheckpoint, Sink, Stored
 from headrace.errors import Code, RunError
 from headrace.run.options import RunOptions
-from headrace.state.checkpoint import Document, MirrorState, StreamState, TableOrigin, decode, encode
+from headrace.state.checkpoint import Document, MirrorState, RejectsMark, StreamState, TableOrigin, decode, encode
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class CheckpointStore:
         document = decode(None if is_void else self.stored.document, name)
         self.states, self.mirror = document.tracks, document.mirror
         self._origin = origin or document.origin
+        self._rejects = document.rejects
+        self._passed: list[RejectsMark] = []
+        self.has_news = False
+        """Whether it has passed rejects that are worth a commit when there is no row."""
 
     @property
     def goes_on(self) -> bool:
@@ -53,6 +57,15 @@ class CheckpointStore:
     def unclaimed(self, labels: Collection[str], sources: Collection[str]) -> list[StreamState]:
         """Return the states whose sink is not among the project's `labels`, or whose source is not among `sources`."""
         return [s for s in self.states if s.sink not in labels or (s.source and s.source not in sources)]
+
+    def rejects_mark(self, source: str) -> RejectsMark | None:
+        """Return how far this sink has gone past the rejects of a joint."""
+        return next((mark for mark in self._rejects if (mark.sink, mark.source) == (self.name, source)), None)
+
+    def pass_rejects(self, mark: RejectsMark, *, is_news: bool = False) -> None:
+        """Have the next commit store a mark."""
+        self._passed.append(mark)
+        self.has_news |= is_news
 
     def conflict(self) -> RunError:
         return conflict(f"'{self.name}'")
@@ -68,7 +81,8 @@ class CheckpointStore:
     def _commit(
         self, stored: Stored, tokens: Sequence[object], changes: Sequence[StateChange], *, empties: bool
     ) -> int:
-        states = () if self.afresh else decode(stored.document, self.name).tracks
+        found = decode(None if self.afresh else stored.document, self.name)
+        states, rejects = found.tracks, _furthest([*(() if empties else found.rejects), *self._passed])
         for change in changes:
             names = {(state.sink, state.source) for state in (change.old, change.new) if state}
             if [state for state in states if (state.sink, state.source) in names] != list(filter(None, [change.old])):
@@ -85,7 +99,8 @@ class CheckpointStore:
                 if change.entries:
                     yield from change.entries()
 
-        document = encode((*others, *ours), origin=self._origin) if others or ours or self._origin else None
+        is_blank = not (others or ours or self._origin or rejects)
+        document = None if is_blank else encode((*others, *ours), origin=self._origin, rejects=rejects)
         checkpoint = NewCheckpoint(
             stored.version, version, document, lambda: pa.RecordBatchReader.from_batches(LEDGER_SCHEMA, entries())
         )
@@ -108,6 +123,16 @@ class CheckpointStore:
         if version and (ids := [state.id for state in states if state.bases]):
             for batch in self.sink.ledger(version):
                 yield batch.filter(pc.is_in(batch.column("source"), pa.array(ids))).cast(LEDGER_SCHEMA)
+
+
+def _furthest(marks: Iterable[RejectsMark]) -> tuple[RejectsMark, ...]:
+    """Return one mark for each sink and source, with the latest of their times."""
+    found: dict[tuple[str, str], RejectsMark] = {}
+    for mark in marks:
+        old = found.get((mark.sink, mark.source), mark)
+        modified = max(filter(None, (old.modified, mark.modified)), default=None)
+        found[mark.sink, mark.source] = replace(mark, run=max(old.run, mark.run), modified=modified)
+    return tuple(found.values())
 
 
 def revisions(states: Sequence[StreamState], sink: str) -> list[str]:

@@ -1,11 +1,11 @@
 """Runs the checks of a joint on its rows, before anything is committed."""
 
-from collections.abc import Iterable
-
 from headrace.engines.duckdb.types import duckdb_name
 from headrace.errors import Code, Diagnostic, ProjectError, located, warning
 from headrace.run.execution import Execution
+from headrace.run.rejects.found import quarantined
 from headrace.run.stream import ROWS
+from headrace.run.workspace import Workspace
 from headrace.spec.model import CheckJoint
 from headrace.sql.quoting import fold, quote_name
 
@@ -14,12 +14,18 @@ _LONGEST_VALUE = 60
 _WHAT_FAILS = {"unique": "repeated key", "row_count": None, "freshness": None, "schema": "column"}
 
 
-def failed_checks(execution: Execution, names: Iterable[str]) -> list[Diagnostic]:
-    """Run checks. Returns a diagnostic for each that fails, with the check's severity."""
+def run_checks(work: Workspace, execution: Execution, target: str) -> list[Diagnostic]:
+    """Run the checks of a sink, or a check that is a target itself.
+
+    Returns a diagnostic for each that fails, with its severity. The rows of a quarantine go to `work` instead.
+    """
     found = []
-    for name in names:
+    for name in work.session.targets.checks_on([target]) if target in work.job.sinks else [target]:
         check = execution.plan.compiled.joints[name].joint
         assert isinstance(check, CheckJoint)
+        if check.rejects:
+            work.quarantined.append(quarantined(execution, check, target))
+            continue
         with located(check.place):
             count, sample = (_wrong_columns if check.kind == "schema" else _failing_rows)(execution, check)
         if count:

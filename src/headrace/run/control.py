@@ -20,6 +20,10 @@ T = TypeVar("T")
 Progress = Callable[[str, int, int | None, bool], None]
 """Called with a source, the rows read so far, the rows expected if known, and whether the read is over."""
 
+TIME_DIGITS = 10
+"""The end of a run's id, by which runs sort in the order of their starts."""
+_TICK = 4_000_000
+"""In nanoseconds. The digits then last until the year 2109."""
 _SECONDS_TO_CLEAN_UP = 5
 
 
@@ -31,8 +35,8 @@ class Control:
     """Connects the threads of a command to the caller's thread, which gets their progress and may cancel them."""
 
     def __init__(self, progress: Progress | None = None) -> None:
-        self.run_id = os.urandom(8).hex()
-        """Random, so that its first few characters tell one run from the others."""
+        self.run_id = f"{os.urandom(3).hex()}{time.time_ns() // _TICK:0{TIME_DIGITS}x}"
+        """It starts at random, so that a few characters tell one run from the others, and ends in the time."""
         self._started_at = datetime.now(UTC).isoformat(timespec="microseconds")
         self._started = time.monotonic()
         self._progress = progress

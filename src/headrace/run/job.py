@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from headrace.classes import dataclass
-from headrace.contract import Meter, Sink
+from headrace.contract import Meter, Mode, Sink
 from headrace.errors import Code, Diagnostic, RunError, has_errors
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.sinks import REPLACING
 from headrace.run.assumed_types import settle_types
 from headrace.run.checkpoints import CheckpointStore, without_mirror
-from headrace.run.checks import failed_checks
+from headrace.run.checks import run_checks
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution, execution_class
@@ -119,7 +119,9 @@ def open_sinks(work: Workspace) -> Opened:
             sink = work.open_sink(name, write)
             sink.recover()
             origin = declared.joint.origin if sink.keeps_checkpoint else None
-            store = CheckpointStore(sink, declared.joint.label, own, origin) if keeps_state or origin else None
+            counts_rejects = write.mode == Mode.APPEND and sink.keeps_checkpoint and work.has_rejects(name)
+            has_store = keeps_state or origin or counts_rejects
+            store = CheckpointStore(sink, declared.joint.label, own, origin) if has_store else None
             if store and name in session.revisions and not store.afresh and not own.after_rebuild:
                 leave_instant_if_loaded(session, name, store)
             sinks.append(OpenSink(name, sink, write, own, store))
@@ -176,7 +178,7 @@ def stage(work: Workspace, extracted: Extracted) -> list[Staged]:
     for check in work.alive(planned.opened.checks):
         with work.attempt(check):
             execution.supply(_supplied(work, extracted, check))
-            work.diagnostics += failed_checks(execution, [check])
+            work.diagnostics += run_checks(work, execution, check)
     execution.close()
     work.scans += execution.scans()
     settle_types(work)
@@ -185,9 +187,13 @@ def stage(work: Workspace, extracted: Extracted) -> list[Staged]:
 
 
 def commit(work: Workspace, staged: list[Staged]) -> list[Staged]:
-    """Commit each sink's rows together with its next state. Returns the sinks that committed."""
+    """Commit the rejects, and then each sink's rows together with its next state. Returns the sinks that committed."""
     session, committed = work.begin("commit"), []
-    for each in staged:
+    if any(map(work.has_rejects, (*work.job.sinks, *work.job.checks))):
+        from headrace.run.rejects.recording import record_rejects
+
+        record_rejects(work, [each.sink for each in staged])
+    for each in (each for each in staged if each.sink.name not in work.failed):
         session.control.check()
         with work.attempt(each.sink.name):
             work.check_rebuild(each.sink.name)
@@ -221,7 +227,7 @@ def _stage_part(work: Workspace, extracted: Extracted, sink: OpenSink, supplied:
     planned, execution = extracted.planned, extracted.execution
     strategy, declared = planned.strategies[sink.name], planned.project.sinks[sink.name]
     execution.supply(supplied, strategy.sources_of(sink.name))
-    failures = failed_checks(execution, work.session.targets.checks_on([sink.name]))
+    failures = run_checks(work, execution, sink.name)
     if has_errors(failures):
         raise RunError.of(failures)
     delivery = strategy.deliver(sink, execution.rows(sink.name, rows_sql(declared)), execution)
@@ -242,7 +248,7 @@ def _commit_sink(work: Workspace, staged: Staged) -> SinkReport:
     joint, written = work.session.targets.sink_joints[sink.name], 0
     with delivery.sink if delivery else sink.sink as target:
         tokens = delivery.stage()[0] if delivery and staged.tokens is None else staged.tokens
-        if tokens or state.has_news:
+        if tokens or state.has_news or (sink.store and sink.store.has_news):
             written = _commit(sink, target, tokens or [], state)
     report = report_of(joint, written, target.outcome if tokens else None, state)
     work.diagnostics += schema_warnings(joint, sink.write.mode, report, work.session.pipeline.invocation)

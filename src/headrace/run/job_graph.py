@@ -54,7 +54,11 @@ def plan_jobs(
         written = {storage.sinks[name].location for name in own}
         read = {storage.sinks[name].location for name in writers}
         read.update(*(links.get(key, ()) for key in (*written, *(storage.sinks[name].database or "" for name in own))))
-        for name in filter(storage.sources.__contains__, session.graph.ancestry([*group, *checks_on(group)])):
+        needed = session.graph.ancestry([*group, *checks_on(group)])
+        # Jobs add to a table of rejects in turn, so each takes only a part of it.
+        rejects = (storage.rejects[storage.rejects_of[name]] for name in needed if name in storage.rejects_of)
+        written.update(f"{table.location}/{number}" for table in rejects)
+        for name in filter(storage.sources.__contains__, needed):
             # A job may retype its sources, so it has them to itself.
             written.add(f"source {name}")
             read.add(_extent(session, name))

@@ -5,6 +5,7 @@ from typing import cast
 
 from headrace.contract import LocatesTables
 from headrace.errors import Code, Diagnostic, RunError
+from headrace.plan.quarantine import unchecked
 from headrace.plan.sinks import REPLACING
 from headrace.run.storage import Catalogs
 from headrace.spec.model import Pipeline, Replication, SinkJoint, SourceJoint
@@ -15,7 +16,7 @@ def overwrites(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnostic]:
     writers: dict[str, SinkJoint] = {}
     for replication in pipeline.replications:
         sinks = [sink for sink in _sinks(pipeline, replication) if sink.name in storage.sinks]
-        yield from _onto_sources(sinks, storage.location)
+        yield from _onto_sources(pipeline, sinks, storage.location)
         for sink in sinks:
             other = writers.setdefault(storage.sinks[sink.name].location, sink)
             if other is not sink and (sink.write.mode in REPLACING or other.write.mode in REPLACING):
@@ -32,8 +33,8 @@ def hidden_overwrites(pipeline: Pipeline, storage: Catalogs, written: Sequence[s
             continue
         if pipeline.catalogs[replication.catalog].type == pipeline.catalogs[replication.to].type:
             sinks = _sinks(pipeline, replication)
-            sources = [cast("SourceJoint", pipeline.joints[sink.upstream[0]]) for sink in sinks]
-            yield from _onto_sources(sinks, _located(storage, [*sources, *sinks]).get)
+            sources = [cast("SourceJoint", unchecked(pipeline, sink.upstream[0])) for sink in sinks]
+            yield from _onto_sources(pipeline, sinks, _located(storage, [*sources, *sinks]).get)
 
 
 def _sinks(pipeline: Pipeline, replication: Replication) -> list[SinkJoint]:
@@ -56,8 +57,10 @@ def _located(storage: Catalogs, joints: Sequence[SourceJoint | SinkJoint]) -> di
     return found
 
 
-def _onto_sources(sinks: Sequence[SinkJoint], location: Callable[[str], str | None]) -> Iterator[Diagnostic]:
-    read = {location(sink.upstream[0]) for sink in sinks} - {None}
+def _onto_sources(
+    pipeline: Pipeline, sinks: Sequence[SinkJoint], location: Callable[[str], str | None]
+) -> Iterator[Diagnostic]:
+    read = {location(unchecked(pipeline, sink.upstream[0]).name) for sink in sinks} - {None}
     for sink in (sink for sink in sinks if location(sink.name) in read):
         message = f"'{sink.label}' would be written to '{sink.table.table}', which is one of the tables to read."
         hint = "Write to another storage; or to other names, and leave those out of the tables to read."

@@ -103,6 +103,8 @@ class ScanReport:
     filters_pushed: int = 0
     limit: int | None = None
     rows_estimated: int | None = None
+    rows_rejected: int = 0
+    """Set aside as unreadable, or by a check. Only the latter are among `rows_read`."""
 
 
 @dataclass(frozen=True)
@@ -204,13 +206,16 @@ class Runs(Result):
     """Whether one run was asked for, by its id. Not in the JSON."""
 
 
+_ADDED_UP = ("rows_read", "rows_rejected", "bytes_read", "files_read", "files_skipped", "requests", "seconds")
+
+
 def added_up(report: RunReport) -> RunReport:
     """Return the report with one entry for each source and sink, for a run that took several steps."""
     scans: dict[str, ScanReport] = {}
     sinks: dict[str, SinkReport] = {}
     for scan in report.scans:
         earlier = scans.get(scan.source)
-        names = ("rows_read", "bytes_read", "files_read", "files_skipped", "requests", "seconds") if earlier else ()
+        names = _ADDED_UP if earlier else ()
         sums = {
             n: round(getattr(earlier, n) + getattr(scan, n), 3)
             for n in names

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from headrace.contract import Confirmed, EncodesRows, Meter, Pushdown, ScanPlan, Snapshot, StagesEncoded
+from headrace.contract import BadRows, Confirmed, EncodesRows, Meter, Pushdown, ScanPlan, Snapshot, StagesEncoded
 from headrace.errors import Code, Diagnostic, located, warning
 from headrace.run.results import ExplainedScan, ScanReport
 from headrace.run.session import Session
@@ -29,6 +29,10 @@ class Scan:
         self.source = session.storage.sources[name]
         self.explained: ExplainedScan | None = None
         self.warnings: list[Diagnostic] = []
+        self.bad_rows: list[BadRows] = []
+        """What each read has left out, if the source sets rows aside."""
+        self.rejected: dict[str, int] = {}
+        """The rows that count against this run, by the source or the check that has set them aside."""
         self._session = session
         self._rows = 0
         self._seconds = 0.0
@@ -50,6 +54,7 @@ class Scan:
             finally:
                 self._seconds += time.monotonic() - started
                 self._meter += snapshot.meter
+                self.bad_rows += snapshot.bad_rows
                 self.warnings += (found.at(self.joint.place) for found in snapshot.warnings)
                 control.report_rows(self.joint.label, self._rows, self._rows, is_over=True)
 
@@ -155,7 +160,7 @@ class Scan:
     def report(self) -> ScanReport:
         verdicts, limit = (self._plan.verdicts, self._plan.limit) if self._plan else ((), None)
         pushed, seconds = sum(verdict.pushdown != Pushdown.RESIDUAL for verdict in verdicts), round(self._seconds, 3)
-        measured = vars(self._meter)
+        measured = vars(self._meter) | {"rows_rejected": sum(self.rejected.values())}
         return ScanReport(self.joint.label, self._rows, seconds=seconds, filters_pushed=pushed, limit=limit, **measured)
 
 

@@ -14,6 +14,7 @@ from headrace.engines.duckdb.database import Database, bytes_in
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, Diagnostics, ProjectError, RunError
 from headrace.plan.graph import Graph, link
+from headrace.plan.quarantine import with_quarantines
 from headrace.run.control import Control
 from headrace.run.engines import LOCAL, choose_engine
 from headrace.run.logged import Logged
@@ -48,7 +49,7 @@ class Session(ExitStack):
         self.control = control
         self.run_id = control.run_id
         self.now = datetime.now(UTC)
-        pipeline = with_native_values(pipeline)
+        pipeline = with_quarantines(with_native_values(pipeline))
         self.graph = link(pipeline)
         self.diagnostics = Diagnostics([*pipeline.diagnostics, *self.graph.diagnostics])
         """The problems of the project's files. Those of compiling and running are in the values that these return."""
@@ -74,6 +75,7 @@ class Session(ExitStack):
         """By incremental sink, those of its marks from before the instants were taken."""
         self.logged: dict[str, Logged | RunError] = {}
         """By mirror, what its source's log says; or why that could not be read."""
+        self.rejects_lock = threading.Lock()
         self._binders: dict[int, DuckDBBinder] = {}
         for connector in map(self.storage.connectors.get, self.storage.connection_limits):
             if isinstance(connector, PoolsConnections):

@@ -6,11 +6,11 @@ from dataclasses import field
 
 from headrace.classes import dataclass
 from headrace.connectors import connector_class, runs_foreign_code
-from headrace.contract import Connector, KeepsLog, PoolsConnections, Sink, Source, Write
+from headrace.contract import Connector, KeepsLog, PoolsConnections, SetsRowsAside, Sink, Source, Write
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, located, suggest, warning
 from headrace.plan.graph import Graph
 from headrace.spec.documents import Entries
-from headrace.spec.model import Catalog, Engine, Pipeline, SinkJoint, SourceJoint
+from headrace.spec.model import Catalog, CheckJoint, Engine, Joint, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.native import embeddable_filter, embeddable_query
 
 
@@ -25,8 +25,12 @@ class Catalogs:
     sources: dict[str, Source] = field(default_factory=dict)
     sinks: dict[str, Sink] = field(default_factory=dict)
     """Closed sinks, which tell their location and options. `sink` makes one to use."""
+    rejects: dict[str, Sink] = field(default_factory=dict)
+    """The same for the tables of rejects."""
+    rejects_of: dict[str, str] = field(default_factory=dict)
+    """By source and check, the name of its table of rejects."""
     catalogs: dict[str, str] = field(default_factory=dict)
-    """By source and sink, the catalog whose limit it counts against."""
+    """By source, sink and table of rejects, the catalog whose limit it counts against."""
     read_in_turn: set[str] = field(default_factory=set)
     """Sources that share one connection."""
 
@@ -50,7 +54,7 @@ class Catalogs:
 
     def connections_for(self, joints: Iterable[str]) -> dict[str, int]:
         """Return the connections that these joints hold together, by catalog: one each, up to its limit."""
-        counts = Counter(self.catalogs[name] for name in joints if name in self.catalogs)
+        counts = Counter(self.catalogs[name] for name in self._tables(joints))
         return {name: min(count, self.connection_limits.get(name, count)) for name, count in counts.items()}
 
     def over_limit(self, joints: Iterable[str]) -> set[str]:
@@ -59,7 +63,7 @@ class Catalogs:
         Those are all sources of such a catalog, which are then read one by one, and its sinks past the limit.
         """
         by_catalog: dict[str, list[str]] = {}
-        for name in filter(self.catalogs.__contains__, joints):
+        for name in self._tables(joints):
             by_catalog.setdefault(self.catalogs[name], []).append(name)
         found: set[str] = set()
         for catalog, names in by_catalog.items():
@@ -71,11 +75,18 @@ class Catalogs:
                 found |= set(names) - set(sinks[: limit - 1])
         return found
 
+    def _tables(self, joints: Iterable[str]) -> list[str]:
+        """Return the sources and sinks among `joints`, and their tables of rejects."""
+        return [table for name in joints for table in (name, self.rejects_of.get(name)) if table in self.catalogs]
+
 
 def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) -> Catalogs:
     """Make the connectors, sources and sinks of a pipeline. What is wrong with them goes to `problems`."""
     storage = Catalogs()
     joints = [joint for joint in pipeline.joints.values() if isinstance(joint, SourceJoint | SinkJoint)]
+    rejecting = [joint for joint in pipeline.joints.values() if isinstance(joint, SourceJoint | CheckJoint)]
+    rejects = {joint.name: joint.rejects.table for joint in rejecting if joint.rejects}
+    joints += rejects.values()
     used = {joint.catalog for joint in joints}
     pools: dict[str, str] = {}
     owners: dict[str, str] = {}
@@ -114,11 +125,27 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
                 continue
             if isinstance(joint, SinkJoint):
                 with storage.sink(joint) as sink:
-                    storage.sinks[joint.name] = sink
+                    (storage.sinks if joint.name in pipeline.joints else storage.rejects)[joint.name] = sink
             else:
                 storage.sources[joint.name] = _source(joint, storage.connectors[joint.catalog])
             storage.catalogs[joint.name] = owners.get(joint.catalog, joint.catalog)
+    for name, table in rejects.items():
+        if table.name in storage.rejects:
+            with problems.collect(table.place):
+                _connect_rejects(storage, pipeline.joints[name], table)
     return storage
+
+
+def _connect_rejects(storage: Catalogs, joint: Joint, table: SinkJoint) -> None:
+    """Have a source or a check set rows aside, in a table that holds nothing else."""
+    location, source = storage.rejects[table.name].location, storage.sources.get(joint.name)
+    if location == storage.location(joint.name) or any(sink.location == location for sink in storage.sinks.values()):
+        message = f"The rejects of '{joint.label}' would go to '{table.label}', which holds other rows of the project."
+        raise ProjectError(Code.SHARED_TABLE, message, "Give them a table of their own.", table.where("table"))
+    if isinstance(source, SetsRowsAside):
+        source.set_rows_aside()
+    if source is None or isinstance(source, SetsRowsAside):
+        storage.rejects_of[joint.name] = table.name
 
 
 def connector_for(catalog: Catalog, pipeline: Pipeline) -> Connector:
@@ -172,6 +199,9 @@ def ignored_options(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnosti
         table = storage.sources.get(joint.name) or storage.sinks.get(joint.name)
         reasons = table.ignored_options() if table else {}
         yield from _ignored_in_joint(joint, reasons)
+        if isinstance(joint, SourceJoint) and joint.rejects and table and not isinstance(table, SetsRowsAside):
+            why = "its storage cannot go on past a bad row; a check with severity: quarantine can"
+            yield _no_effect("on_bad_row", joint.label, why, joint.where("on_bad_row"))
         if (catalog := pipeline.catalogs.get(joint.catalog)) and isinstance(options := catalog.options, Entries):
             # A catalog's `format` is only a default. Each dataflow has its own copy of its connection's options.
             for key in (key for key in options.places if key != "format"):

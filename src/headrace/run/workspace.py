@@ -14,6 +14,7 @@ from headrace.errors import Code, Diagnostic, HeadraceError, RunError, located
 from headrace.run.compiling import CompiledProject
 from headrace.run.job_graph import Job
 from headrace.run.options import RunOptions
+from headrace.run.rejects.found import LeftOut
 from headrace.run.results import ExplainedMirror, FailedSink, SinkReport
 from headrace.run.scan import Scan
 from headrace.run.session import Session
@@ -32,6 +33,7 @@ class Workspace(ExitStack):
         self.job = job
         self.diagnostics: list[Diagnostic] = []
         self.scans: list[Scan] = []
+        self.quarantined: list[LeftOut] = []
         self.mirrors: dict[str, ExplainedMirror] = {}
         self.failed: set[str] = set()
         self.committed: set[str] = set()
@@ -79,6 +81,11 @@ class Workspace(ExitStack):
         """Return a sink or check, and all that it needs: the joints that it reads, and for a sink their checks."""
         checks = self.session.targets.checks_on([target]) if target in self.job.sinks else []
         return self.session.graph.ancestry([target, *checks])
+
+    def has_rejects(self, target: str) -> bool:
+        """Whether a source or a check may set rows aside on their way to a target."""
+        rejecting = self.session.storage.rejects_of
+        return bool(rejecting) and not rejecting.keys().isdisjoint(self.inputs(target))
 
     def open_sink(self, name: str, write: Write) -> Sink:
         """Open a sink for one commit. Ctrl-C cancels it, and the end of the job closes it."""

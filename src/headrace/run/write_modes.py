@@ -43,9 +43,8 @@ def one_row_a_key(work: Workspace, sink: SinkPlan, rows: Rows) -> Rows:
         return numbered.rows()
     outputs = f"{quote_names(dict.fromkeys([*keys, *latest_by]))}, {fingerprint(list(rows.schema))} AS __hr_print"
     rivals = engine.store(f"FROM {numbered.select(outputs, RowFilter(only=shared))}")
-    winners = engine.store(
-        f"SELECT min({ROW}) AS {ROW}, {listed} FROM ({latest(rivals, listed, latest_by)}) GROUP BY {listed}, __hr_print"
-    )
+    latest = f"SELECT * FROM {rivals} QUALIFY {recency(listed, latest_by)} = 1"
+    winners = engine.store(f"SELECT min({ROW}) AS {ROW}, {listed} FROM ({latest}) GROUP BY {listed}, __hr_print")
     texts = ", ".join(f"coalesce(CAST({key} AS VARCHAR), 'NULL')" for key in map(quote_name, keys))
     if tied := engine.execute(f"SELECT {texts} FROM {winners} GROUP BY {listed} HAVING count(*) > 1 LIMIT 1"):
         shown = ", ".join(f"{key} = {value}" for key, value in zip(keys, tied[0], strict=True))
@@ -57,12 +56,10 @@ def one_row_a_key(work: Workspace, sink: SinkPlan, rows: Rows) -> Rows:
     return numbered.rows(RowFilter(without=numbered.numbers(f"FROM {rivals} ANTI JOIN {winners} USING ({ROW})")))
 
 
-def latest(rows: str, keys: str, latest_by: Sequence[str]) -> str:
-    """Return SQL for those of `rows` that no row of the same key comes after."""
-    if not latest_by:
-        return f"SELECT * FROM {rows}"
+def recency(keys: str, latest_by: Sequence[str]) -> str:
+    """Return SQL for the rank of a row among those of its key. It is 1 if none comes after it."""
     order = ", ".join(f"{quote_name(column)} DESC NULLS LAST" for column in latest_by)
-    return f"SELECT * FROM {rows} QUALIFY rank() OVER (PARTITION BY {keys} ORDER BY {order}) = 1"
+    return f"rank() OVER (PARTITION BY {keys}{f' ORDER BY {order}' if order else ''})"
 
 
 def column_named(name: str, schema: pa.Schema) -> str:

@@ -35,6 +35,8 @@ class Copy:
     max_deleted: int | str | None = None
     chunk_rows: int | None = None
     on_schema_change: str | None = None
+    rejects: str | None = None
+    max_rejected: int | str | None = None
     exclude: Sequence[str] = ()
     changes: str | None = None
     options: Mapping[str, object] = field(default_factory=dict, repr=False)
@@ -62,9 +64,13 @@ def with_values(copy: Copy, variables: Variables) -> Copy:
     )
 
 
-def source_keys(copy: Copy) -> dict[str, object]:
-    """Return the keys that each source has."""
+def source_keys(copy: Copy, target: str) -> dict[str, object]:
+    """Return the keys that each source has. `target` is the catalog that it is copied to."""
+    if copy.max_rejected is not None and copy.rejects is None:
+        raise ProjectError(Code.USAGE, "--max-rejected needs --rejects.", "Name the table for the bad rows.")
+    rejects = entries_at(NOWHERE, catalog=target, table=copy.rejects, max=copy.max_rejected)
     return {
+        "on_bad_row": None if copy.rejects is None else rejects,
         "columns": _columns(copy.columns),
         "filter": _all_of(copy.filters),
         "limit": copy.limit,

@@ -101,7 +101,7 @@ def _replicated(copy: Copy, root: Path, variables: Variables, problems: Diagnost
         "on_schema_change": copy.on_schema_change,
     }
     defaults = joint_with_values(
-        entries_at(NOWHERE, **source_keys(copy), **writing, options=options), variables, problems
+        entries_at(NOWHERE, **source_keys(copy, "to"), **writing, options=options), variables, problems
     )
     replication = Replication(
         name=None,
@@ -160,6 +160,7 @@ def _standard_output(copy: Copy) -> End:
         "--to-table": copy.to_table is not None,
         f"mode {copy.mode}": copy.mode not in (None, "append", "replace"),
         "--key": copy.keys,
+        "--rejects": copy.rejects is not None,
         "--watermark": copy.watermarks,
     }
     for what, is_given in refused.items():
@@ -184,7 +185,9 @@ def _joints(
     names = [stem, stem_of(End(target.type, table=table))]
     if fold(names[0]) == fold(names[1]):
         names[0] += "_source"
-    reading = entries_at(NOWHERE, catalog=catalogs[0], table=source.table, options=options, **source_keys(copy))
+    reading = entries_at(
+        NOWHERE, catalog=catalogs[0], table=source.table, options=options, **source_keys(copy, catalogs[1])
+    )
     writing = entries_at(
         NOWHERE,
         catalog=catalogs[1],

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator
+from fractions import Fraction
 from typing import Literal
 
 from headrace.errors import NOWHERE, Code, Diagnostics, Place, ProjectError, suggest
 from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries, Items, as_mapping, listed
-from headrace.spec.model import Watermark
+from headrace.spec.model import RowLimit, Watermark
 from headrace.sql.quoting import fold
 from headrace.state.marks import Span
 from headrace.state.transitions import Overlap
@@ -87,6 +88,20 @@ def read_watermark(entries: Entries, columns_key: str, lookback: Span | None = N
     if keys.lookback is not None:
         lookback = read_span(keys.lookback, settings.where("lookback"))
     return Watermark(columns, Overlap(lookback, keys.boundary == "strict"), place)
+
+
+def read_row_limit(entries: Entries, key: str) -> RowLimit | None:
+    """The count or the percentage under `key`, if there is one."""
+    if entries.get(key) is None:
+        return None
+    text = str(entries[key]).strip()
+    if re.fullmatch(r"[0-9]{1,30}", text):
+        return RowLimit(Fraction(text), False, text)
+    if (found := re.fullmatch(r"([0-9]{0,3}\.?[0-9]{1,30}) ?%", text)) and Fraction(found[1]) <= 100:
+        return RowLimit(Fraction(found[1]), True, text)
+    message = f"'{key}' is '{text}', which is neither a number of rows nor a percentage up to 100%."
+    hint = "Write a count such as 1000 or 0, or a share such as 0.5%."
+    raise ProjectError(Code.BAD_SETTING, message, hint, entries.where(key))
 
 
 def read_span(text: str, place: Place) -> Span:

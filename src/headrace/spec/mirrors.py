@@ -1,14 +1,12 @@
 """Reads the keys of mirrors and of schema changes, which both file formats share."""
 
-import re
-from fractions import Fraction
 from typing import Literal
 
-from headrace.errors import Code, Diagnostics, Place, ProjectError
+from headrace.errors import Code, Diagnostics
 from headrace.options import Options
 from headrace.spec.documents import Entries
-from headrace.spec.keys import check_known
-from headrace.spec.model import DeleteLimit, Mirror
+from headrace.spec.keys import check_known, read_row_limit
+from headrace.spec.model import Mirror
 
 MIRROR = "mirror"
 OnSchemaChange = Literal["evolve", "fail"]
@@ -26,24 +24,13 @@ MIRROR_KEYS = MirrorKeys.__struct_fields__
 def read_mirror(keys: MirrorKeys, entries: Entries) -> Mirror:
     """The settings of a mirror. `entries` is the mapping that `keys` were read from."""
     problems, limit = Diagnostics(), None
-    if keys.max_deleted is not None:
-        with problems.collect():
-            limit = _delete_limit(entries["max_deleted"], entries.where("max_deleted"))
+    with problems.collect():
+        limit = read_row_limit(entries, "max_deleted")
     if keys.chunk_rows is not None and keys.chunk_rows < 1:
         hint = f"Give the rows that one step of a first load commits. The default is {Mirror.chunk_rows}."
         problems.error(Code.BAD_SETTING, "'chunk_rows' must be 1 or more.", hint, entries.where("chunk_rows"))
     problems.raise_errors()
     return Mirror(keys.on_delete == "mark", limit, keys.chunk_rows or Mirror.chunk_rows)
-
-
-def _delete_limit(declared: object, place: Place) -> DeleteLimit:
-    text = str(declared).strip()
-    if re.fullmatch(r"[0-9]{1,30}", text):
-        return DeleteLimit(Fraction(text), False, text)
-    if (found := re.fullmatch(r"([0-9]{0,3}\.?[0-9]{1,30}) ?%", text)) and Fraction(found[1]) <= 100:
-        return DeleteLimit(Fraction(found[1]), True, text)
-    message = f"'max_deleted' is '{text}', which is neither a number of rows nor a percentage up to 100%."
-    raise ProjectError(Code.BAD_SETTING, message, "Write a count such as 1000 or 0, or a share such as 0.5%.", place)
 
 
 def reads_log(source: Entries) -> bool:

@@ -61,15 +61,15 @@ class Watermark:
 
 
 @dataclass(frozen=True)
-class DeleteLimit:
-    """The most rows that one run may delete: a count, or a percentage of the rows that are there."""
+class RowLimit:
+    """The most rows that one run may delete or reject: a count, or a percentage of all rows."""
 
     amount: Fraction
     is_percentage: bool
     text: str
 
-    def allows(self, deleted: int, rows: int) -> bool:
-        return deleted <= (self.amount * rows / 100 if self.is_percentage else self.amount)
+    def allows(self, some: int, rows: int) -> bool:
+        return some <= (self.amount * rows / 100 if self.is_percentage else self.amount)
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,17 @@ class Mirror:
 
     marks: bool = False
     """Whether a row that is gone stays, with the time in `__deleted_at`."""
-    max_deleted: DeleteLimit | None = None
+    max_deleted: RowLimit | None = None
     chunk_rows: int = 5_000_000
+
+
+@dataclass(frozen=True)
+class Rejects:
+    """Where the rows go that a source or a check sets aside, and how many may."""
+
+    table: "SinkJoint"
+    """It is not among the pipeline's joints, and has no query."""
+    most: RowLimit | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +137,7 @@ class SourceJoint(BaseJoint):
     """Those that a dataflow's transforms add after the read, which its filter cannot name."""
     varied: Mapping[str, object] = field(default_factory=dict, repr=False)
     """The options that have their values from variables."""
+    rejects: Rejects | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +150,8 @@ class SqlJoint(BaseJoint):
     """As stated. The query may read more."""
     expand: Callable[[Sequence[str]], str] | None = None
     """Gives the SQL to use in place of `query`, once the column names of its one input are known."""
+    is_quarantine: bool = False
+    """Whether its query only leaves out the rows that checks set aside."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,13 +186,18 @@ class CheckJoint(SqlJoint):
     subject: str
     kind: str
     title: str
-    severity: Literal["error", "warning"]
+    severity: Literal["error", "warning", "quarantine"]
     types: Mapping[str, str | None]
     """Of a `schema` check: the columns that must be there, with their types where stated."""
+    failing: str | None = None
+    """Of a row-wise check: the condition that a failing row meets, in SQL over the table `subject`."""
+    rejects: Rejects | None = None
+    """Set for the severity `quarantine`."""
 
     @property
     def shows_input(self) -> bool:
-        return self.kind in ("not_null", "accepted_values", "expression", "relationship")
+        """Whether its rows are those of `subject`, and serve only as samples."""
+        return self.failing is not None and self.rejects is None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -154,6 +154,17 @@ class TableOrigin(_Stored, frozen=True, kw_only=True):
     table: str
 
 
+class RejectsMark(_Stored, frozen=True, kw_only=True):
+    """How far a sink has gone past the rows that a joint has set aside."""
+
+    sink: str
+    source: str
+    run: str
+    """The time in the id of the last run whose rejects it has passed."""
+    modified: int | None = None
+    """The time of the newest file among them, in nanoseconds since 1970."""
+
+
 class Document(_Stored, frozen=True, kw_only=True):
     """A table's checkpoint: the states of the streams that load it by watermark, or that of its mirror."""
 
@@ -161,6 +172,7 @@ class Document(_Stored, frozen=True, kw_only=True):
     tracks: tuple[StreamState, ...]
     mirror: MirrorState | None = None
     origin: TableOrigin | None = None
+    rejects: tuple[RejectsMark, ...] = ()
 
 
 class _Header(msgspec.Struct):
@@ -168,10 +180,13 @@ class _Header(msgspec.Struct):
 
 
 def encode(
-    states: tuple[StreamState, ...] = (), mirror: MirrorState | None = None, origin: TableOrigin | None = None
+    states: tuple[StreamState, ...] = (),
+    mirror: MirrorState | None = None,
+    origin: TableOrigin | None = None,
+    rejects: tuple[RejectsMark, ...] = (),
 ) -> str:
     """Return the checkpoint document for these states, in the newest format."""
-    document = Document(format=migrations.newest_format(), tracks=states, mirror=mirror, origin=origin)
+    document = Document(format=migrations.newest_format(), tracks=states, mirror=mirror, origin=origin, rejects=rejects)
     return msgspec.json.encode(document).decode()
 
 

@@ -11,7 +11,7 @@ from headrace.contract import ChangesRows, Mode
 from headrace.errors import Code, Diagnostic, Diagnostics, RunError, has_errors, warning
 from headrace.plan.requirements import ScanRequirements
 from headrace.run.checkpoints import CheckpointStore, without_mirror
-from headrace.run.checks import failed_checks
+from headrace.run.checks import run_checks
 from headrace.run.commands.run import load, report
 from headrace.run.compiling import CompiledProject, compile_project
 from headrace.run.delivery import Delivery, OpenSink
@@ -22,6 +22,7 @@ from headrace.run.mirrors.stored_rows import UNFIT
 from headrace.run.options import RunOptions
 from headrace.run.overwrites import hidden_overwrites
 from headrace.run.planning import make_plan
+from headrace.run.rejects.recording import record_rejects
 from headrace.run.results import Differences, SinkComparison
 from headrace.run.schema_inference import expect
 from headrace.run.session import Session
@@ -104,10 +105,12 @@ def _diff_job(
     with work.attempt(*job.sinks), work:
         sinks = _open(work)
         compared = _compare(work, sinks)
-        for sink in sinks:
-            if _is_merge_to_repair(work, sink.name) and sink.name not in work.failed and compared[sink.name].error:
-                with work.attempt(sink.name), sink.sink:
-                    _repair_merge(work, sink, compared[sink.name])
+        differing = {name for name in work.alive(compared) if compared[name].error}
+        merges = [sink for sink in sinks if sink.name in differing and _is_merge_to_repair(work, sink.name)]
+        record_rejects(work, merges)
+        for sink in (sink for sink in merges if sink.name not in work.failed):
+            with work.attempt(sink.name), sink.sink:
+                _repair_merge(work, sink, compared[sink.name])
     mirrors = [name for name in work.alive(compared) if repair and compared[name].error and project.sinks[name].mirror]
     if mirrors:
         run = load(session, work.project, work.options, replace(job, sinks=tuple(mirrors), adding=frozenset()), [])
@@ -155,9 +158,10 @@ def _compare(work: Workspace, sinks: Sequence[OpenSink]) -> dict[str, Compared]:
             work.begin("compare")
             with work.attempt(sink.name):
                 compared[sink.name] = found = compare_sink(work, execution, project.sinks[sink.name], sink)
-                failures = failed_checks(execution, checks.get(sink.name, ()) if found.error else ())
+                failures = run_checks(work, execution, sink.name) if found.error and sink.name in checks else []
                 work.fail([sink.name] if has_errors(failures) else [], failures)
-    work.diagnostics += (found for scan in execution.scans() for found in scan.warnings)
+    work.scans += execution.scans()
+    work.diagnostics += (found for scan in work.scans for found in scan.warnings)
     return compared
 
 

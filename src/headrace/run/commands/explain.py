@@ -8,6 +8,7 @@ import pyarrow as pa
 from headrace.contract import Pushdown
 from headrace.errors import Code, Diagnostic, Diagnostics, RunError, located, warning
 from headrace.plan.binding import JoinKeys
+from headrace.plan.quarantine import unchecked
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sources import ResolvedSource
@@ -32,11 +33,16 @@ def compile_all(session: Session) -> Compilation:
     """Check the project, and tell the columns of each joint."""
     find_chains(session, session.targets.sinks(()), cycles := Diagnostics())
     project = compile_project(session, session.pipeline.joints, sample=True)
-    joints = {
-        name: JointSummary(joint.joint.type, joint.sql and masked(joint.sql), joint.upstream, joint.columns or ())
-        for name, joint in project.joints.items()
-        if not isinstance(joint.joint, CheckJoint)
+    # A joint with a quarantine is shown as it was declared.
+    subjects = {
+        joint.subject for joint in session.pipeline.joints.values() if isinstance(joint, CheckJoint) and joint.rejects
     }
+    joints = {}
+    for name, joint in project.joints.items():
+        if not isinstance(joint.joint, CheckJoint) and name not in subjects:
+            own = project.joints.get(unchecked(session.pipeline, name).name, joint)
+            kind = "sink" if name in session.targets.sink_joints else own.joint.type
+            joints[name] = JointSummary(kind, own.sql and masked(own.sql), own.upstream, own.columns or ())
     return Compilation(diagnostics=(*cycles, *_with_unknown_types(session, project)), joints=joints)
 
 

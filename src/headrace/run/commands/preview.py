@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from headrace.contract import Hint
-from headrace.errors import Code, Diagnostic, ProjectError, located
+from headrace.errors import Code, Diagnostic, ProjectError, located, warning
 from headrace.plan.requirements import ScanRequirements
 from headrace.run.compiling import compile_to_read
 from headrace.run.local import LocalExecution
@@ -46,4 +46,8 @@ def reading(
     with located(place), session.connections_for(names), LocalExecution(session, plan) as execution:
         limit = "" if rows is None else f" LIMIT {rows}"
         yield execution.rows(names[0], f"SELECT * FROM {ROWS}{limit}").reader()
+    for scan in execution.scans():
+        if count := max((sum(map(len, read.batches())) for read in scan.bad_rows), default=0):
+            message = f"Rows that '{scan.joint.label}' could not read are left out: {count:,}."
+            warnings.append(warning(Code.ROWS_REJECTED, message, "A run sets them aside.", scan.joint.place))
     warnings += (*project.warnings(), *(found for scan in execution.scans() for found in scan.warnings))

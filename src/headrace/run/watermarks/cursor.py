@@ -21,7 +21,7 @@ from headrace.run.watermarks.ledger import Ledger, SchemaChange
 from headrace.run.watermarks.position import Position
 from headrace.run.watermarks.secret_filters import revealed, to_store
 from headrace.run.watermarks.stats import WatermarkStats
-from headrace.run.write_modes import latest
+from headrace.run.write_modes import recency
 from headrace.sql.native import uses_clock
 from headrace.sql.quoting import quote_names
 from headrace.state import transitions
@@ -168,7 +168,7 @@ class WatermarkCursor:
             state = self._match(self.ledger, numbered, state)
         offered = RowFilter(self.rows(self.region))
         if self._picks_latest:
-            offered = replace(offered, only=numbered.numbers(self._latest(numbered)))
+            offered = replace(offered, without=numbered.numbers(self._superseded(numbered)))
         return Advance(self._undelivered(numbered, offered), stats, state, interval)
 
     def change(self, advance: Advance, rows_staged: int) -> StateChange | None:
@@ -214,11 +214,12 @@ class WatermarkCursor:
             return replace(offered, without=numbered.numbers(self.ledger.known))
         return offered
 
-    def _latest(self, numbered: NumberedRows) -> str:
+    def _superseded(self, numbered: NumberedRows) -> str:
+        """Return SQL for the rows that a later one of their key replaces. Those that a filter drops replace none."""
         keys = {f"__hr_key{number}": key.sql for number, key in enumerate(self.input.keys or ())}
         outputs = ", ".join([*(f"{sql} AS {name}" for name, sql in keys.items()), quote_names(self.input.columns)])
         kept = numbered.select(outputs, RowFilter(self.rows(self.reach)), self.input.filters.downstream)
-        return latest(kept, ", ".join(keys), self.input.columns)
+        return f"SELECT * FROM {kept} QUALIFY {recency(', '.join(keys), self.input.columns)} > 1"
 
 
 @contextmanager

@@ -13,7 +13,8 @@ from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
 from headrace.spec.keys import check_known, check_table_or_query, read_span, read_tags, read_watermark, varied_options
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
-from headrace.spec.model import Catalog, Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint, Text
+from headrace.spec.model import Catalog, Joint, Pipeline, Rejects, SinkJoint, SourceJoint, SqlJoint, Text
+from headrace.spec.rejects import ON_BAD_ROW, on_bad_row, read_rejects
 from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection, Star, read_column, read_filter
@@ -50,6 +51,7 @@ class FlowSourceKeys(Options, frozen=True, kw_only=True):
     watermark_columns: str | list[str] | None = None
     watermark: Any = None
     changes: str | None = None
+    on_bad_row: Any = None
 
 
 class DestinationKeys(MirrorKeys, frozen=True, kw_only=True):
@@ -91,8 +93,11 @@ def build_flow(
         first, from_catalog = _source(name, source, reads, reader, transforms, variables)
     with problems.collect(destination.place):
         last, to_catalog = _sink(name, destination, writes, writer, transforms)
+    with problems.collect(source.where(ON_BAD_ROW)):
+        rejects, for_rejects = _rejects(name, source, connections)
     problems.raise_errors()
 
+    first = replace(first, rejects=rejects)
     joints: list[Joint] = [replace(first, watermark=None) if last.mirror else first]
     watermarks = first.watermark.columns if first.watermark else ()
     for number, step in enumerate(transforms.steps(watermarks, listed(writes.merge_keys)), 1):
@@ -119,7 +124,7 @@ def build_flow(
             message = f"The watermark '{cast.column}' is compared before its hint: as text, it would miss new rows."
             hint = "If the source holds it as text, use another column, or a 'query' that makes it a date."
             warnings.append(warning(Code.BAD_WATERMARK, message, hint, cast.place))
-    catalogs = {catalog.name: catalog for catalog in (from_catalog, to_catalog)}
+    catalogs = {catalog.name: catalog for catalog in (from_catalog, to_catalog, for_rejects) if catalog}
     return Pipeline(reader.root, catalogs, {joint.name: joint for joint in joints}, diagnostics=tuple(warnings))
 
 
@@ -169,6 +174,25 @@ def _source(
         varied=varied_options(connection.configure) | varied_options(own),
     )
     return joint, catalog
+
+
+def _rejects(
+    name: str, source: Entries, connections: Mapping[str, NamedConnection | None]
+) -> tuple[Rejects | None, Catalog | None]:
+    """Read `on_bad_row`, in which `connection_name` may stand for `catalog`."""
+    if (declared := on_bad_row(source)) is None:
+        return None, None
+    entries = declared.without("connection_name", "schema_name")
+    if "connection_name" in declared:
+        entries.put("catalog", declared["connection_name"], declared.where("connection_name"))
+    rejects = read_rejects(entries, name)
+    check_known("connection", rejects.table.catalog, connections, entries.where("catalog"), Code.UNKNOWN_NAME)
+    if (connection := connections[rejects.table.catalog]) is None:
+        return None, None
+    table = replace(rejects.table.table, namespace=declared.spellings.get("schema_name"))
+    catalog, _ = connection.access(f"{name}.rejects", Entries(entries.place), table, is_source=False)
+    joint = replace(rejects.table, catalog=catalog.name, storage_name=connection.name, table=table)
+    return replace(rejects, table=joint), catalog
 
 
 def _ignored_in_source(name: str, source: Entries, connection: NamedConnection) -> Iterator[Diagnostic]:

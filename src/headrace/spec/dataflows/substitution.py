@@ -11,6 +11,7 @@ _OF_A_FLOW = {
     "destination.partition_columns.expression": Role.SQL,
     **dict.fromkeys(("source.query", "source.filter_expression"), Role.NATIVE_SQL),
     **dict.fromkeys(("source.table", "source.schema_name", "destination.table", "destination.schema_name"), Role.TABLE),
+    "source.on_bad_row.table": Role.TABLE,
     "description": Role.PROSE,
 }
 _OF_A_CONNECTION = {

@@ -8,11 +8,13 @@ from headrace.options import Options, parse_options
 from headrace.secrets import masked
 from headrace.spec.documents import Entries, Items, as_mapping, listed, parse_yaml
 from headrace.spec.keys import check_known, entries_at, placed, read_span
-from headrace.spec.model import CheckJoint, Text
+from headrace.spec.model import CheckJoint, Rejects, Text
+from headrace.spec.rejects import REJECTS_KEYS, read_rejects
 from headrace.sql.expression import Expression
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 from headrace.sql.selection import with_self_as
 from headrace.sql.syntax import Syntax, Unparsable
+from headrace.sql.vocabulary import VOLATILE
 
 KEYS = {
     "not_null": ("columns",),
@@ -25,7 +27,12 @@ KEYS = {
     "freshness": ("column", "max_age"),
     "schema": ("columns",),
 }
+QUARANTINE = "quarantine"
+_ROW_WISE = ("not_null", "accepted_values", "expression", "relationship")
 _CALL = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*(?:severity\s*[=:]\s*(\w+))?\s*", re.DOTALL)
+_SQL_AND_KEYS = re.compile(
+    r"(?:sql\s*=\s*)?(.*?)((?:,\s*(?:severity|catalog|table|max)\s*=\s*[^\s,()']+\s*)*)", re.DOTALL
+)
 _ARGUMENT = re.compile(r"""(?:'(?:[^']|'')*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")
 
 
@@ -35,7 +42,7 @@ class QualityKeys(Options, frozen=True, kw_only=True):
 
 class CheckKeys(Options, frozen=True, kw_only=True):
     type: str
-    severity: Literal["error", "warning"] = "error"
+    severity: Literal["error", "warning", "quarantine"] = "error"
     columns: str | list[str] | dict[str, str] | None = None
     column: str | None = None
     min: int | None = None
@@ -65,11 +72,10 @@ def _from_call(text: str, place: Place) -> Entries:
     kind, inside = call[1], (call[2] or "").strip()
     entries = entries_at(place, type=kind, severity=call[3])
     if kind in ("expression", "custom"):
-        parts = re.fullmatch(r"(?s)(?:sql\s*=\s*)?(.*?)(?:,\s*severity\s*=\s*(\w+))?", inside)
+        parts = _SQL_AND_KEYS.fullmatch(inside)
         assert parts is not None
         is_quoted = re.fullmatch(r'"[^"]*\s[^"]*"' + r"|'[^']*\s[^']*'", parts[1])
-        sql = parts[1][1:-1] if is_quoted else parts[1]
-        return entries_at(place, type=kind, severity=parts[2] or call[3], sql=sql)
+        entries["sql"], inside = parts[1][1:-1] if is_quoted else parts[1], parts[2]
     for argument in _ARGUMENT.findall(inside):
         if named := re.fullmatch(r"\s*(\w+)\s*=(.*)", argument, re.DOTALL):
             text = named[2].strip()
@@ -82,15 +88,29 @@ def _from_call(text: str, place: Place) -> Entries:
 
 def build_check(entries: Entries, joint: str, number: int) -> CheckJoint:
     entries.keep_spelling("column", "max_age")
+    name, settings, rejects = f"__{joint}.check{number}", entries, None
+    if entries.get("severity") == QUARANTINE:
+        entries = entries.without(*REJECTS_KEYS)
     keys = parse_options(CheckKeys, entries, "a check", entries.where)
     check_known("check", keys.type, KEYS, entries.place)
+    if keys.severity == QUARANTINE:
+        rejects = _quarantine(settings, keys, name)
     columns = (keys.column,) if keys.column else listed(keys.columns)
     _check_keys(entries, keys.type, columns)
-    sql = _failing_rows(keys, quote_name(joint), columns, entries.place)
+    table = quote_name(joint)
+    try:
+        failing = _failing(keys, table, columns)
+        sql = f"SELECT * FROM {table} WHERE {failing}" if failing else _showing(keys, table, columns, entries.place)
+    except Unparsable as error:
+        hint = "An 'expression' is one condition; 'custom' is one query that returns the failing rows."
+        raise ProjectError(Code.BAD_SQL, f"The SQL of the check is not valid: {error}.", hint, entries.place) from error
+    if rejects and (volatile := Syntax(sql).calls() & VOLATILE - {"error"}):
+        message = f"The check calls {min(volatile)}(), so a row could both pass and fail it."
+        raise ProjectError(Code.BAD_SETTING, message, "Compute the value as a column, and check that.", entries.place)
     return CheckJoint(
-        name=f"__{joint}.check{number}",
+        name=name,
         place=entries.place,
-        settings=entries,
+        settings=settings,
         part_of=joint,
         query=Text(sql, entries.where("sql")),
         upstream=(joint,),
@@ -99,7 +119,18 @@ def build_check(entries: Entries, joint: str, number: int) -> CheckJoint:
         title=f"{keys.type}({', '.join(columns) or masked(keys.sql or '').strip()[:80]})".removesuffix("()"),
         severity=keys.severity,
         types=keys.columns if isinstance(keys.columns, dict) else dict.fromkeys(columns),
+        failing=failing,
+        rejects=rejects,
     )
+
+
+def _quarantine(entries: Entries, keys: CheckKeys, name: str) -> Rejects:
+    if keys.type not in _ROW_WISE:
+        message = f"The check {keys.type} does not judge each row on its own, so it cannot set rows aside."
+        hint = f"Use the severity error or warning; or one of the checks {', '.join(_ROW_WISE)}."
+        raise ProjectError(Code.BAD_SETTING, message, hint, entries.where("severity"))
+    own = entries.without(*(key for key in entries if key not in REJECTS_KEYS))
+    return read_rejects(own, name, "a check that quarantines")
 
 
 def _check_keys(entries: Entries, kind: str, columns: tuple[str, ...]) -> None:
@@ -118,37 +149,40 @@ def _check_keys(entries: Entries, kind: str, columns: tuple[str, ...]) -> None:
     problems.raise_errors()
 
 
-def _failing_rows(keys: CheckKeys, table: str, columns: tuple[str, ...], place: Place) -> str:
+def _failing(keys: CheckKeys, table: str, columns: tuple[str, ...]) -> str | None:
+    """Return the condition that a failing row meets; None unless the check is row-wise."""
     first = quote_name(columns[0]) if columns else ""
     match keys.type:
         case "not_null":
-            return f"SELECT * FROM {table} WHERE {' OR '.join(f'{quote_name(column)} IS NULL' for column in columns)}"
+            return " OR ".join(f"{quote_name(column)} IS NULL" for column in columns)
+        case "accepted_values":
+            texts = (str(v).lower() if isinstance(v, bool) else str(v) for v in keys.values or () if v is not None)
+            values = ", ".join(map(quote_text, texts))
+            return f"{first} {f'NOT IN ({values})' if values else 'IS NOT NULL'}"
+        case "relationship":
+            other, dot, column = (keys.to or "").rpartition(".")
+            other, column = (other, quote_name(column)) if dot else (column, first)
+            partner = f"SELECT 1 FROM {quote_name(other)} AS __other WHERE __other.{column} = {table}.{first}"
+            return f"{first} IS NOT NULL AND NOT EXISTS ({partner})"
+        case "expression":
+            return f"NOT ({Expression.parse(keys.sql or '').text})"
+    return None
+
+
+def _showing(keys: CheckKeys, table: str, columns: tuple[str, ...], place: Place) -> str:
+    """Return the query of a check that is not row-wise. Any row of it shows a failure."""
+    match keys.type:
         case "unique":
             names = quote_names(columns)
             return f"SELECT {names}, count(*) AS copies FROM {table} GROUP BY {names} HAVING count(*) > 1"
         case "row_count":
             limits = (f"count(*) {test} {n}" for test, n in (("<", keys.min), (">", keys.max)) if n is not None)
             return f"SELECT count(*) AS row_count FROM {table} HAVING {' OR '.join(limits)}"
-        case "accepted_values":
-            texts = (str(v).lower() if isinstance(v, bool) else str(v) for v in keys.values or () if v is not None)
-            values = ", ".join(map(quote_text, texts))
-            return f"SELECT * FROM {table} WHERE {first} {f'NOT IN ({values})' if values else 'IS NOT NULL'}"
-        case "relationship":
-            other, dot, column = (keys.to or "").rpartition(".")
-            other, column = (other, quote_name(column)) if dot else (column, first)
-            partner = f"SELECT 1 FROM {quote_name(other)} AS __other WHERE __other.{column} = __own.{first}"
-            return f"SELECT * FROM {table} AS __own WHERE {first} IS NOT NULL AND NOT EXISTS ({partner})"
         case "freshness":
-            age = read_span(keys.max_age or "", place)
+            first, age = quote_name(columns[0]), read_span(keys.max_age or "", place)
             microseconds = int((age.number or 0) * 10**6) + age.nanoseconds // 1000
             oldest = f"now() - (to_months({age.months}) + to_microseconds({microseconds}))"
             return f"SELECT max({first}) AS newest FROM {table} HAVING (max({first}) >= {oldest}) IS NOT TRUE"
         case "schema":
             return f"SELECT 1 AS one FROM {table}"
-    try:
-        if keys.type == "custom":
-            return with_self_as(Syntax(keys.sql or ""), table)
-        return f"SELECT * FROM {table} WHERE NOT ({Expression.parse(keys.sql or '').text})"
-    except Unparsable as error:
-        hint = "An 'expression' is one condition; 'custom' is one query that returns the failing rows."
-        raise ProjectError(Code.BAD_SQL, f"The SQL of the check is not valid: {error}.", hint, place) from error
+    return with_self_as(Syntax(keys.sql or ""), table)

@@ -10,6 +10,7 @@ from headrace.spec.documents import Entries, Items, listed
 from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_tags, read_watermark, varied_options
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
 from headrace.spec.model import Joint, Mirror, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
+from headrace.spec.rejects import on_bad_row, read_rejects
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import SELF, Item, Selection, Star, read_column, read_filter, read_limit, read_select
 from headrace.tables import Mode, TableRef, Versions, Write
@@ -38,6 +39,7 @@ class SourceKeys(JointKeys, frozen=True, kw_only=True):
     watermark_columns: str | list[str] | None = None
     watermark: Any = None
     changes: str | None = None
+    on_bad_row: Any = None
     options: dict[str, Any] | None = None
 
 
@@ -107,6 +109,8 @@ def _source(entries: Entries, name: str) -> Joint:
         is_logged = reads_log(entries)
     with problems.collect():
         watermark = read_watermark(entries, "watermark_columns")
+    with problems.collect():
+        rejects = None if (declared := on_bad_row(entries)) is None else read_rejects(declared, name)
     problems.raise_errors()
     return SourceJoint(
         name=name,
@@ -119,6 +123,7 @@ def _source(entries: Entries, name: str) -> Joint:
         watermark=watermark,
         reads_log=is_logged,
         varied=varied_options(entries.get("options")),
+        rejects=rejects,
     )
 
 

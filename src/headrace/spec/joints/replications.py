@@ -36,6 +36,7 @@ class TableKeys(Options, frozen=True, kw_only=True):
     watermark_columns: Any = None
     watermark: Any = None
     changes: Any = None
+    on_bad_row: Any = None
     options: Any = None
     to_table: str | None = None
     to_options: Any = None

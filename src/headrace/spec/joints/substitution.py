@@ -17,7 +17,7 @@ _OF_A_JOINT = {
     **dict.fromkeys(("limit", "quality.min", "quality.max", "quality.values"), Role.CONSTANT),
     **dict.fromkeys(("tables", "exclude"), Role.PATTERN),
     "columns": Role.COLUMN,
-    "table": Role.TABLE,
+    **dict.fromkeys(("table", "on_bad_row.table", "quality.table"), Role.TABLE),
     "to_table": Role.TEMPLATE,
     "options.path": Role.URL_PATH,
     "description": Role.PROSE,
