@@ -14,8 +14,9 @@ from headrace.connectors.records.source import Fetch, Pieces, RecordSource, comp
 from headrace.connectors.records.values import as_json
 from headrace.connectors.rest_api.client import Client
 from headrace.connectors.rest_api.options import Api, Endpoint, api_options, endpoint_options, remember_named
-from headrace.connectors.rest_api.paging import Requests, Walk, fixed_params
+from headrace.connectors.rest_api.paging import Walk
 from headrace.connectors.rest_api.parameters import Parameters
+from headrace.connectors.rest_api.requests import Requests, fixed_params
 from headrace.connectors.rest_api.rows import JsonRows, refetched
 from headrace.connectors.rest_api.transport import Transport, shown
 from headrace.contract import Hint, ListedTable, Pushdown, Sink, Source, TableRef, Verdict, Write
@@ -83,7 +84,9 @@ class ApiSource(RecordSource):
             fetch.warnings.append(warning(Code.UNKNOWN_COLUMN, message, suggest(column, hint.watermarks)))
         with closing(Transport(self._api, fetch)) as transport:
             client = Client(self._api, self._endpoint, transport)
-            for page in Walk(self._endpoint, fetch.warnings).pages(client, self._requests(hint)):
+            for page in Walk(self._endpoint, fetch.warnings, may_be_absent=bool(hint.start)).pages(
+                client, self._requests(hint)
+            ):
                 yield page.cells() if self.declared is None else page.rows
 
     def new_rows(self, hint: Hint) -> KeptRows:

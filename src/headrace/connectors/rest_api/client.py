@@ -1,7 +1,7 @@
 """Requests with credentials, which go to the origin of `base_url` and nowhere else."""
 
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from threading import Lock
 from typing import Any
@@ -39,38 +39,36 @@ class Client:
         self._home = httpx.URL(api.base_url)
         self._token = token or Token()
 
-    def ask(self, url: httpx.URL, body: Any) -> Answer:
-        """A successful answer, after any redirects."""
+    def ask(self, url: httpx.URL, body: Any, expected: Collection[int] = ()) -> Answer:
+        """Return the answer after any redirects. It is successful, or has one of the `expected` statuses."""
         method = self._endpoint.method.upper()
         for _ in range(MOST_REDIRECTS + 1):
-            answer = self._send(method, url, body)
+            answer = self._send(method, url, body, expected)
             response = answer.response
-            if response.is_success:
+            if response.is_success or response.status_code in expected:
                 return answer
             if not response.has_redirect_location:
                 hint = "Check 'base_url' and the endpoint's path, parameters and pagination."
                 if response.status_code in (401, 403):
                     hint = "Check 'auth' and its credentials. They are sent only to the origin of 'base_url'."
-                raise RunError(Code.READ_FAILED, answer.refusal(), hint).outlined(
-                    f"The API answered {response.status_code}."
-                )
+                raise answer.refused(hint)
             url = linked(url, response.headers["Location"])
             if response.status_code == 303:
                 method, body = "GET", None
         raise RunError(Code.READ_FAILED, f"{shown(url)} redirects without end.", "Check 'base_url' and 'path'.")
 
-    def _send(self, method: str, url: httpx.URL, body: Any) -> Answer:
+    def _send(self, method: str, url: httpx.URL, body: Any, expected: Collection[int]) -> Answer:
         if not same_origin(url, self._home):
             # The headers and the body of an endpoint may hold credentials too.
-            return self._transport.send("GET", url, {})
+            return self._transport.send("GET", url, {}, expected)
         api = self._api
         if api.auth == "api_key" and api.api_key_location == "query":
             url = with_missing(url, {api.api_key_name: api.api_key_value})
         content = {"content": body} if isinstance(body, str) else {"json": body}
         token, renewals = self._bearer()
-        answer = self._transport.send(method, url, self._headers(token), **content)
+        answer = self._transport.send(method, url, self._headers(token), expected, **content)
         if answer.response.status_code == 401 and api.auth == "oauth2":
-            answer = self._transport.send(method, url, self._headers(self._bearer(renewals)[0]), **content)
+            answer = self._transport.send(method, url, self._headers(self._bearer(renewals)[0]), expected, **content)
         return answer
 
     def _bearer(self, refused: int = 0) -> tuple[str | None, int]:
@@ -106,7 +104,7 @@ class Client:
         else:
             form |= {"client_id": api.client_id or "", "client_secret": api.client_secret or ""}
         content = {"json" if api.token_request_body_format == "json" else "data": form | api.token_request_extras}
-        answer = self._transport.send("POST", httpx.URL(api.token_url or ""), headers, **content)
+        answer = self._transport.send("POST", httpx.URL(api.token_url or ""), headers, (), **content)
         token = answer.document.get("access_token") if isinstance(answer.document, Mapping) else None
         if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
             # A successful answer is not shown: it may hold a token under another name.

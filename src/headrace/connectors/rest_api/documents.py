@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -43,11 +44,18 @@ def value_at(value: Any, path: str, opened: Callable[[Any], Any] = lambda value:
     return value_at(value[head], rest, opened) if isinstance(value, dict) and head in value else ABSENT
 
 
+@lru_cache(maxsize=1024)
+def words_of(key: str) -> str:
+    """Return the words of a key in any spelling: `nextPage`, `next_page` and `Next-Page` give `next page`."""
+    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+", key)).lower()
+
+
 def cells_at(document: str, path: str | None) -> pa.Array:
-    """Return the items of the list at a dotted path, as they are written. The document must be valid, and have one."""
+    """Return the object at a dotted path, or the items of the list there, as written. The document must have either."""
     # Half of a surrogate pair has no UTF-8, and becomes its escape.
     data = document.encode(errors="backslashreplace").strip()
-    return Punctuation(value_at(data, path, _opened) if path else data).items()[1]
+    found = value_at(data, path, _opened) if path else data
+    return Punctuation(b"[" + found + b"]" if found.startswith(b"{") else found).items()[1]
 
 
 def _opened(cell: bytes) -> dict[str, bytes] | list[bytes] | None:

@@ -15,6 +15,7 @@ from headrace.errors import Code, ProjectError
 Scalar: TypeAlias = str | bool | int | float
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
 Concurrency: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=64)]
+Status: TypeAlias = Annotated[int, msgspec.Meta(ge=400, le=599)]
 TimeFormat: TypeAlias = Literal["iso", "date", "datetime", "datetime_ms", "timestamp", "timestamp_ms"]
 
 _NEEDS = {
@@ -42,8 +43,11 @@ class Pagination(Options, frozen=True, kw_only=True):
     cursor_param: str = "cursor"
     cursor_path: str | None = None
     cursor_field: str = "next_cursor"
+    cursor_header: str | None = None
     next_link_path: str = "next"
     total_path: str | None = None
+    total_pages_path: str | None = None
+    ends_on: Status | list[Status] = []  # noqa: RUF012
     has_more_field: str | None = None
     repeat_params: bool = True
     max_pages: Count = 100_000
@@ -51,6 +55,10 @@ class Pagination(Options, frozen=True, kw_only=True):
     @property
     def size(self) -> int | None:
         return self.page_size or self.limit or (100 if self.strategy in ("offset", "page_number") else None)
+
+    @property
+    def last_statuses(self) -> list[int]:
+        return [self.ends_on] if isinstance(self.ends_on, int) else self.ends_on
 
     @property
     def first_params(self) -> dict[str, int]:
@@ -83,7 +91,7 @@ class Endpoint(Options, frozen=True, kw_only=True):
     watermark_params: dict[str, str] = {}  # noqa: RUF012
     watermark_to_param: str | None = None
     time_format: TimeFormat = "iso"
-    params_in: Literal["query", "body"] = "query"
+    params_in: Literal["query", "body"] | None = None
     for_each: ForEach | None = None
     concurrency: Concurrency | None = None
 
@@ -147,6 +155,11 @@ def endpoint_options(name: str, given: Mapping[str, object]) -> Endpoint:
     endpoint = parse_options(Endpoint, given, f"the endpoint '{name}'")
     remember_named(endpoint.params, endpoint.headers)
     _check_headers("headers", endpoint.headers)
+    paging = endpoint.pagination
+    if paging.cursor_header is not None and (paging.cursor_path or paging.strategy not in ("cursor", "next_link")):
+        other = "'cursor_path'" if paging.cursor_path else f"the strategy {paging.strategy}"
+        hint = "Use it with the strategy cursor or next_link, in place of a path."
+        raise ProjectError(Code.BAD_SETTING, f"The endpoint '{name}' has 'cursor_header' and {other}.", hint)
     if endpoint.params_in == "body" and not isinstance(endpoint.body or {}, Mapping):
         message = f"'body' of the endpoint '{name}' must be a mapping, to take the parameters."
         raise ProjectError(Code.BAD_SETTING, message, "Write it as a mapping, or remove 'params_in'.")

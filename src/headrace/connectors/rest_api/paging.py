@@ -1,156 +1,93 @@
 """Walks the pages of an endpoint. A short page is not the last: a server may cap a page below the size asked."""
 
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator
 from decimal import Decimal
-from functools import reduce
 from hashlib import blake2b
-from typing import Any, TypeAlias
+from typing import Any
 
-import httpx
-import pyarrow as pa
-
-from headrace.connectors.records.values import Rows
-from headrace.connectors.rest_api.client import Client, linked, same_origin, with_missing
-from headrace.connectors.rest_api.documents import ABSENT, cells_at, value_at
+from headrace.connectors.rest_api.client import Client, linked
+from headrace.connectors.rest_api.documents import ABSENT
 from headrace.connectors.rest_api.options import Endpoint
+from headrace.connectors.rest_api.page import Page
+from headrace.connectors.rest_api.requests import PagePosition, Requests
+from headrace.connectors.rest_api.signs import COUNTS, Kind, Sign, Signs, as_count, is_named_as, paging_hint
 from headrace.connectors.rest_api.transport import Answer, shown
-from headrace.errors import Code, Diagnostic, RunError, warning
+from headrace.errors import Code, Diagnostic, warning
 
 MOST_EMPTY_PAGES = 1_000
 """In a row."""
 
-PagePosition: TypeAlias = Mapping[str, object] | httpx.URL
-"""Which page to ask for: by parameters, or by a link."""
-
-_LINK = re.compile(r'<([^>]*)>((?:"[^"]*"|[^<"])*)')
-_RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
-_LEAD = re.compile(
-    r"(?i)(^|\.)(next(_?page)?_?(cursor|url|link|offset|token|\.href)?|cursor|after|page_?token"
-    r"|continuation_?(token)?|has_?(more|next(_?page)?))$"
-)
-
-
-class Requests:
-    """The URL and the body for each position. `narrowing` are the parameters for filters and the watermark."""
-
-    def __init__(self, url: httpx.URL, endpoint: Endpoint, narrowing: Mapping[str, object]) -> None:
-        paging = endpoint.pagination
-        self._endpoint = endpoint
-        self._url = with_missing(url, endpoint.params)
-        self._narrowing = dict(narrowing)
-        is_stated = paging.limit_param in fixed_params(url, endpoint) and not (paging.page_size or paging.limit)
-        if paging.size and paging.limit_param and paging.strategy != "none" and not is_stated:
-            self._narrowing[paging.limit_param] = paging.size
-
-    def at(self, position: PagePosition) -> tuple[httpx.URL, object]:
-        endpoint = self._endpoint
-        params = self._narrowing if isinstance(position, httpx.URL) else {**self._narrowing, **position}
-        if endpoint.params_in == "body":
-            url, body = self._url, {**(endpoint.body or {}), **params}
-        else:
-            others = reduce(httpx.URL.copy_remove_param, params.keys() & self._url.params.keys(), self._url)
-            url, body = with_missing(others, params), endpoint.body
-        if not isinstance(position, httpx.URL):
-            return url, body
-        is_repeating = endpoint.pagination.repeat_params and same_origin(position, url)
-        repeated = {name: url.params.get_list(name) for name in url.params}
-        return with_missing(position, repeated if is_repeating else {}), body
-
-
-def fixed_params(url: httpx.URL, endpoint: Endpoint) -> dict[str, object]:
-    return {**url.params, **endpoint.params, **((endpoint.body or {}) if endpoint.params_in == "body" else {})}
-
-
-class Page:
-    """One answer of an endpoint, with its rows."""
-
-    def __init__(self, answer: Answer, response_path: str | None) -> None:
-        self.answer = answer
-        self.url = answer.response.url
-        self.rows: Rows = [] if answer.response.status_code == 204 else self._rows(response_path)
-        self._path = response_path
-
-    def cells(self) -> pa.Array:
-        """Return the rows as they are written."""
-        try:
-            return cells_at(self.answer.text, self._path) if self.rows else pa.array([], pa.string())
-        except ValueError as error:
-            raise self.fault("answered with a key that is not Unicode.", "Declare the columns in 'schema'.") from error
-
-    def at(self, path: str | None) -> Any:
-        """The value at a dotted path, or `ABSENT`."""
-        return value_at(self.answer.document, path) if path else self.answer.document
-
-    def next_in_header(self) -> str | None:
-        """Return the next link. httpx's parser cuts a URL at a `;`, and takes `rel="next last"` for one relation."""
-        for url, attributes in _LINK.findall(self.answer.response.headers.get("Link", "")):
-            relation = _RELATION.search(attributes)
-            if relation and "next" in (relation[1] or relation[2] or "").lower().split():
-                return str(url)
-        return None
-
-    def lead(self) -> str | None:
-        """What in the answer, by its usual name, tells of a next page."""
-        if self.next_in_header():
-            return "a Link header"
-        leaves = _leaves(self.answer.document, "")
-        leads = (path for path, value in leaves if isinstance(value, str | int) and _is_set(value))
-        return next((f"'{path}'" for path in leads if _LEAD.search(path)), None)
-
-    def fault(self, problem: str, hint: str) -> RunError:
-        return RunError(Code.READ_FAILED, f"{shown(self.url)} {problem}", hint)
-
-    def _rows(self, path: str | None) -> Rows:
-        document, rows = self.answer.document, self.at(path)
-        if isinstance(document, dict):
-            failed = any(document.get(key) is False for key in ("ok", "success")) or document.get("status") == "error"
-            if failed or any(document.get(key) and document[key] is not rows for key in ("error", "errors")):
-                raise self.fault(f"answered with an error: {self.answer.excerpt}", "Check the endpoint's parameters.")
-        if not isinstance(rows, list):
-            lists = [found for found, value in _leaves(document, "") if isinstance(value, list)]
-            where = f"at '{path}'" if path else "at its top"
-            choices = " or ".join(lists[:3])
-            hint = f"Set the path of the rows ('response_path', or a dataflow's 'data_path') to {choices}."
-            hint = hint if lists else "Check the endpoint's path, parameters and authentication."
-            raise self.fault(f"answered with no list of rows {where}: {self.answer.excerpt}", hint)
-        if not all(type(row) is dict for row in rows):
-            problem = f"answered with a row that is not an object: {self.answer.excerpt}"
-            raise self.fault(problem, "Check the path of the rows.")
-        return rows
+_PAST_THE_END = (400, 404, 416, 422)
+"""How APIs refuse a page that they do not have."""
+_NUMBERED = ("offset", "page_number")
 
 
 class Walk:
     """One pass over the pages of an endpoint."""
 
-    def __init__(self, endpoint: Endpoint, warnings: list[Diagnostic]) -> None:
-        self._paging, self._response_path = endpoint.pagination, endpoint.response_path
+    def __init__(self, endpoint: Endpoint, warnings: list[Diagnostic], *, may_be_absent: bool = False) -> None:
+        """A status of `ends_on` on the first page is an error, unless the rows are a parent's or `may_be_absent`."""
+        self._endpoint, self._paging = endpoint, endpoint.pagination
         self._warnings = warnings
+        self._may_be_absent = may_be_absent or endpoint.for_each is not None
+        self.absent: Answer | None = None
+        """The answer to the first request, if that had a status of `ends_on`."""
         self._pages = 0
         self._rows = 0
         self._empty = 0
-        self._last: Rows = []
+        self._filled: Page | None = None
+        """The last page that had rows."""
+        self._has_more: bool | None = None
+        """What the last page said, if the endpoint names a place for that."""
+        self._is_probing = False
+        """Whether a doubtful count said that the last page was the end."""
         self._visited: set[bytes] = set()
 
     def pages(self, client: Client, requests: Requests) -> Generator[Page, None, None]:
-        """Yield each page, once it is checked and its successor is found."""
+        """Yield each page, once it is checked and its successor is found. Only a read to the end can be short."""
         position: PagePosition | None = self._paging.first_params
+        page = None
         while position is not None:
-            page = Page(client.ask(*requests.at(position)), self._response_path)
+            expected = (*self._paging.last_statuses, *(_PAST_THE_END if self._is_probing else ()))
+            answer = client.ask(*requests.at(position), expected)
+            if not answer.response.is_success:
+                self._end_on(answer)
+                break
+            following = Page(answer, self._endpoint)
+            if self._is_probing and page and following.rows == page.rows:
+                break
+            page = following
             position = self._after(page)
             yield page
+        if page:
+            self._warn_if_short(page, is_refused=not answer.response.is_success)
+
+    def _end_on(self, answer: Answer) -> None:
+        if self._has_more:
+            raise answer.refused(f"The page before said that more than {self._rows:,} rows exist. Run again.")
+        if not self._pages:
+            if not self._may_be_absent:
+                raise answer.refused("Check 'base_url' and the endpoint's path. 'ends_on' is for the later pages.")
+            self.absent = answer
 
     def _after(self, page: Page) -> PagePosition | None:
         paging = self._paging
+        if page.rows and not self._empty and self._filled and page.rows == self._filled.rows:
+            hint = "Check the names of the paging parameters. If the API repeats its last page, set 'total_path'."
+            if "." in paging.cursor_param:
+                hint = f"To send '{paging.cursor_param}' inside the body, give 'body' the object that holds it."
+            raise page.fault(f"gave the same rows as page {self._pages} for page {self._pages + 1}.", hint)
         self._pages += 1
         self._rows += len(page.rows)
         self._empty = 0 if page.rows else self._empty + 1
-        if page.rows and page.rows == self._last:
-            hint = "Check the names of the paging parameters. If the API repeats its last page, set 'total_path'."
-            raise page.fault(f"gave the same rows as page {self._pages - 1} for page {self._pages}.", hint)
-        self._last = page.rows
-        has_more = self._has_more(page)
-        position = None if has_more is False else self._next(page, has_more)
+        self._filled = page if page.rows else self._filled
+        if page.wrapped:
+            problem = f"answered with one object, which was read as one row. It may be an envelope of '{page.wrapped}'."
+            self._warn("may have its rows at another path", page, problem, page.path_hint(page.wrapped))
+        self._is_probing = False
+        has_more = self._has_more = self._stated(page)
+        position = None if has_more is False else self._next(page)
         if has_more and position is None:
             problem = f"says that it has more than these {self._rows:,} rows, and gives no more."
             raise page.fault(problem, "Check the endpoint's pagination. If its rows changed meanwhile, run again.")
@@ -163,65 +100,74 @@ class Walk:
             raise page.fault(f"gave {MOST_EMPTY_PAGES:,} empty pages in a row.", "Check the endpoint's pagination.")
         return position
 
-    def _check_only_page(self, page: Page) -> None:
-        """Warn or fail if paging that is missing, or looks in the wrong place, passes one page off as all."""
-        paging, lead = self._paging, page.lead()
-        hint = "Set the strategy ('pagination', or a dataflow's 'pagination_type') and the path that it follows."
-        if paging.strategy == "none":
-            if paging.max_pages > 1 and (lead or paging.size):
-                sign = f"tells of more in {lead}" if lead else "has a page size"
-                message = f"Only one page of {shown(page.url)} was read, as no paging is set. It {sign}."
-                self._warnings.append(warning(Code.BAD_SETTING, message, f"{hint} For one page, set 'max_pages: 1'."))
-            return
-        paths = {"cursor": paging.cursor_path or paging.cursor_field, "next_link": paging.next_link_path}
-        path = paths.get(paging.strategy)
-        if lead and (page.at(path) is ABSENT if path else paging.strategy == "link_header"):
-            problem = f"gave no next page {f'at {path!r}' if path else 'in a Link header'}, and tells of one in {lead}."
-            # A path that the user chose may be right, and be left out of the last page.
-            if paging.cursor_path is None and path in (None, "next", "next_cursor"):
-                raise page.fault(problem, hint)
-            self._warnings.append(warning(Code.BAD_SETTING, f"{shown(page.url)} {problem}", hint))
-
-    def _has_more(self, page: Page) -> bool | None:
-        """What the answer says itself, if the endpoint names a place for that."""
+    def _stated(self, page: Page) -> bool | None:
+        """Return whether more pages follow, if the endpoint names a place where the answer says so."""
         paging = self._paging
         if paging.has_more_field and (stated := page.at(paging.has_more_field)) is not ABSENT:
-            return _is_set(stated)
-        if not paging.total_path or page.answer.document is None:
-            return None
-        total = page.at(paging.total_path)
-        if not str(total).isdecimal():
-            raise page.fault(f"gave no count of rows at '{paging.total_path}'.", "Correct 'total_path'.")
-        if self._rows < int(total):
+            return bool(stated) and str(stated).lower() not in ("false", "0")
+        pages = self._count(page, "total_pages_path", paging.total_pages_path)
+        total = self._count(page, "total_path", paging.total_path)
+        if total is not None and self._rows < total:
+            return True
+        if total is None and pages is not None and self._page_number < pages:
             return True
         # A cursor or link outranks a count, and so does having more rows than were counted.
-        return False if self._rows == int(total) and paging.strategy in ("offset", "page_number") else None
+        if paging.strategy not in _NUMBERED or not page.rows or not (total == self._rows or pages == self._page_number):
+            return None
+        # The path may name the wrong thing, such as the page's own count. The next page settles that.
+        signs = Signs(page)
+        if total == self._rows:
+            is_full = len(page.rows) == paging.size
+            is_doubtful = self._pages == 1 and (is_full or not signs.states(total))
+        else:
+            is_doubtful = not is_named_as(Kind.PAGES, paging.total_pages_path or "")
+        self._is_probing = bool(self._sign(page, signs)) or (is_doubtful and not signs.has_no_next)
+        return None if self._is_probing else False
 
-    def _next(self, page: Page, has_more: bool | None) -> PagePosition | None:
+    @property
+    def _page_number(self) -> int:
+        """The number of the last page, counted from 1."""
+        return self._pages + (max(self._paging.start_page - 1, 0) if self._paging.strategy == "page_number" else 0)
+
+    def _count(self, page: Page, key: str, path: str | None) -> int | None:
+        count = as_count(page.at(path)) if path else None
+        if path and count is None and self._pages == 1 and page.rows:
+            problem = f"gave no count at '{path}', so nothing shows that all rows were read."
+            self._warn(f"has no count at its '{key}'", page, problem, f"Correct '{key}', or remove it.")
+        return count
+
+    def _next(self, page: Page) -> PagePosition | None:
         paging = self._paging
         match paging.strategy:
             case "offset" if page.rows:
                 return {paging.offset_param: self._rows}
-            case "page_number" if page.rows or (has_more and paging.has_more_field):
+            case "page_number" if page.rows or (self._has_more and (paging.has_more_field or not paging.total_path)):
                 return {paging.page_param: paging.start_page + self._pages}
-            case "cursor":
-                cursor = self._pointer(page, paging.cursor_path or paging.cursor_field, "cursor_path")
-                return None if cursor is None else {paging.cursor_param: self._fresh(page, cursor)}
-            case "next_link" | "link_header":
-                link = page.next_in_header()
-                if paging.strategy == "next_link":
-                    link = self._pointer(page, paging.next_link_path, "next_link_path")
-                return None if link is None else linked(page.url, self._fresh(page, link))
+            case "cursor" if (cursor := self._pointer(page)) is not None:
+                return {paging.cursor_param: self._fresh(page, cursor)}
+            case "next_link" | "link_header" if (link := self._pointer(page)) is not None:
+                return linked(page.url, self._fresh(page, link))
         return None
 
-    def _pointer(self, page: Page, path: str, key: str) -> Any:
-        value = page.at(path)
-        if value is ABSENT and self._pages == 1:
-            for other, text in _leaves(page.answer.document, ""):
-                if text and isinstance(text, str) and re.search("(?i)next|after|continu", other):
-                    raise page.fault(f"gave nothing at '{path}', and has '{other}'.", f"Set '{key}' to '{other}'.")
+    def _place(self) -> tuple[str, str]:
+        """Return the key that says where the cursor or link is, and its value."""
+        paging = self._paging
+        if paging.cursor_header:
+            return "cursor_header", paging.cursor_header
+        if paging.strategy == "next_link":
+            return "next_link_path", paging.next_link_path
+        return "cursor_path", paging.cursor_path or paging.cursor_field
+
+    def _pointer(self, page: Page) -> Any:
+        key, place = self._place()
+        if self._paging.strategy == "link_header":
+            return page.next_in_header()
+        if key == "cursor_header":
+            text = page.answer.response.headers.get(place, "").strip()
+            return None if text in ("", "null") else text
+        value = page.at(place)
         if isinstance(value, dict) or value is True:
-            raise page.fault(f"gave neither text nor a number at '{path}'.", f"Correct '{key}'.")
+            raise page.fault(f"gave neither text nor a number at '{place}'.", f"Correct '{key}'.")
         return None if value is ABSENT or value is False or value in (None, "", []) else value
 
     def _fresh(self, page: Page, pointer: object) -> object:
@@ -232,14 +178,71 @@ class Walk:
         self._visited.add(digest)
         return str(pointer) if isinstance(pointer, Decimal) else pointer
 
+    def _check_only_page(self, page: Page) -> None:
+        """Fail if the first page has its cursor or link in another place than the one where paging looks."""
+        paging, (key, place) = self._paging, self._place()
+        if paging.strategy in ("none", *_NUMBERED) or paging.cursor_header:
+            return
+        is_header = paging.strategy == "link_header"
+        sign = self._sign(page, Signs(page)) if is_header or page.at(place) is ABSENT else None
+        if sign is None or not (sign.is_pointer or sign.kind == Kind.MORE):
+            return
+        if not is_header and sign.is_pointer and not sign.in_header and re.search("(?i)next|after|continu", sign.name):
+            raise page.fault(f"gave nothing at '{place}', and has {sign}.", f"Set '{key}' to '{sign.name}'.")
+        # A path that the user chose may be right, and be left out of the last page.
+        if paging.cursor_path is None and place in ("next", "next_cursor"):
+            raise page.fault(f"{self._dead_end()}, and tells of one in {sign}.", sign.hint)
 
-def _is_set(flag: object) -> bool:
-    return bool(flag) and str(flag).lower() not in ("false", "0")
+    def _dead_end(self) -> str:
+        key, place = self._place()
+        if self._paging.strategy == "link_header":
+            return "gave no next page in a Link header"
+        return f"gave no next page {'in the header' if key == 'cursor_header' else 'at'} '{place}'"
 
+    def _sign(self, page: Page, signs: Signs, *, is_past_end: bool = False) -> Sign | None:
+        """Return a page's sign of more rows than were read. `is_past_end` says that the page after it had none."""
+        rows, pages = self._rows, self._page_number - (self._empty if self._paging.strategy in _NUMBERED else 0)
+        if self._page_number > self._pages:
+            rows += (self._page_number - self._pages) * (self._paging.size or 0)
+        is_counted = signs.states(rows)
+        if is_counted and (self._pages > 1 or is_past_end):
+            return None
+        if is_past_end:
+            return signs.of_more(rows, pages, COUNTS)
+        # Many APIs give a cursor with every page, the last one too.
+        is_spent = is_counted or self._pages > 1 or self._has_more is False or signs.has_no_next
+        return signs.of_more(rows, pages, set(Kind) - {Kind.TOKEN} if is_spent else set(Kind))
 
-def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict) and path.count(".") < 5:
-        for key, inner in value.items():
-            yield from _leaves(inner, f"{path}.{key}" if path else key)
-    elif path:
-        yield path, value
+    def _warn_if_short(self, last: Page, *, is_refused: bool) -> None:
+        """Warn if the last page, or the last with rows, tells of more than were read."""
+        paging = self._paging
+        if paging.strategy == "none" and paging.max_pages == 1:
+            return
+        signs = Signs(last)
+        sign = self._sign(last, signs, is_past_end=is_refused or (paging.strategy in _NUMBERED and not last.rows))
+        if not (sign or last.rows or signs.states(self._rows)) and self._filled:
+            sign = self._sign(self._filled, Signs(self._filled), is_past_end=True)
+        is_over = signs.states(self._rows) or signs.has_no_next
+        if sign:
+            cause, hint = f"tells of more in {sign}", sign.hint
+        elif last.answer.response.status_code == 206 and self._pages == 1 and not (is_over or is_refused):
+            cause, hint = "has the status 206, Partial Content", paging_hint()
+        elif paging.strategy == "none" and paging.size and not is_over:
+            cause, hint = "has a page size", paging_hint()
+        else:
+            return
+        if paging.strategy == "none":
+            problem = f"was read for one page only, as no paging is set. It {cause}."
+            hint += " For one page, set 'max_pages: 1'."
+        elif paging.strategy in _NUMBERED or self._has_more is False or is_refused:
+            problem = f"ended after {self._rows:,} rows, and {cause}."
+            hint += " If they are set, check the names of the parameters, and whether the API caps its results."
+        else:
+            problem = f"{self._dead_end()} after {self._rows:,} rows, and {cause.replace('of more', 'of one')}."
+        self._warn("may have more rows than were read", last, problem, hint)
+
+    def _warn(self, summary: str, page: Page, problem: str, hint: str) -> None:
+        """Warn once of each kind of problem, however many walks share the warnings."""
+        outline = f"An endpoint {summary}."
+        if all(found.outline != outline for found in self._warnings):
+            self._warnings.append(warning(Code.BAD_SETTING, f"{shown(page.url)} {problem}", hint).outlined(outline))

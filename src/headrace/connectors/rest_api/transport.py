@@ -2,13 +2,12 @@
 
 import json
 import logging
+import ssl
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent import futures
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from threading import Lock, Semaphore, Thread
@@ -20,6 +19,8 @@ from headrace.classes import dataclass
 from headrace.connectors.records.source import Fetch
 from headrace.connectors.rest_api.documents import decode_json
 from headrace.connectors.rest_api.options import Api
+from headrace.connectors.rest_api.proxies import proxy_for
+from headrace.connectors.rest_api.throttling import asked_wait
 from headrace.errors import Code, RunError
 from headrace.secrets import redact
 
@@ -53,6 +54,10 @@ class Answer:
         said = f": {self.excerpt}" if self.excerpt else "."
         return f"{shown(response.url)} answered {response.status_code} {response.reason_phrase}{said}"
 
+    def refused(self, hint: str) -> RunError:
+        error = RunError(Code.READ_FAILED, self.refusal(), hint)
+        return error.outlined(f"The API answered {self.response.status_code}.")
+
 
 class _Passing(Exception):
     """A failure that another attempt may not meet."""
@@ -76,9 +81,8 @@ class Transport:
     def __init__(self, api: Api, fetch: Fetch, at_once: int = 1) -> None:
         self._api = api
         self._fetch = fetch
-        self._client = httpx.Client(timeout=api.timeout, headers=_HEADERS, verify=_trust())
-        # Cookies go by host alone, and credentials must stay with an origin.
-        self._client.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        self._routes: dict[tuple[str, bytes], tuple[httpx.Client, httpx.URL | None]] = {}
+        """By origin, its client and its proxy."""
         self._places = Semaphore(at_once)
         self._lock = Lock()
         self._resumes_at = 0.0
@@ -87,15 +91,18 @@ class Transport:
         fetch.meter.bytes_read = fetch.meter.bytes_read or 0
 
     def close(self) -> None:
-        self._client.close()
+        for client, _ in self._routes.values():
+            client.close()
 
-    def send(self, method: str, url: httpx.URL, headers: Mapping[str, str], **content: Any) -> Answer:
-        """Send a request. An answer with a status that is not worth a retry is returned, whatever it is."""
+    def send(
+        self, method: str, url: httpx.URL, headers: Mapping[str, str], expected: Collection[int] = (), **content: Any
+    ) -> Answer:
+        """Send a request. An answer whose status is `expected`, or not worth a retry, is returned whatever it is."""
         attempt = 0
         while True:
             try:
                 with self._turn():
-                    return self._attempt(method, url, headers, content)
+                    return self._attempt(method, url, expected, headers=headers, **content)
             except _Passing as failure:
                 wait = min(self._api.retry_delay * 2**attempt, 30) if failure.wait is None else failure.wait
                 if wait > LONGEST_WAIT:
@@ -104,6 +111,8 @@ class Transport:
                 attempt += 1
                 if attempt > self._api.max_retries:
                     hint = "Check the API and 'base_url', or raise 'max_retries' or 'timeout'."
+                    if failure.status in (403, 429):
+                        hint = "The API limits its rate. Run again later, set a 'rate_limit', or raise 'max_retries'."
                     raise failure.given_up(f"Gave up after attempt {attempt}.", hint) from None
                 self._pause(wait)
 
@@ -125,21 +134,38 @@ class Transport:
         finally:
             self._places.release()
 
-    def _attempt(self, method: str, url: httpx.URL, headers: Mapping[str, str], content: Mapping[str, Any]) -> Answer:
+    def _route(self, url: httpx.URL) -> tuple[httpx.Client, httpx.URL | None]:
+        if (origin := (url.scheme, url.netloc)) not in self._routes:
+            proxy, timeout = proxy_for(url), self._api.timeout
+            client = httpx.Client(timeout=timeout, headers=_HEADERS, verify=_trust(), proxy=proxy, trust_env=False)
+            # Cookies go by host alone, and credentials must stay with an origin.
+            client.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+            self._routes[origin] = client, proxy
+        return self._routes[origin]
+
+    def _attempt(self, method: str, url: httpx.URL, expected: Collection[int], **arguments: Any) -> Answer:
         with self._lock:
+            client, proxy = self._route(url)
             self._fetch.meter.requests = (self._fetch.meter.requests or 0) + 1
         try:
-            response, body = self._exchange(method, url, headers=headers, **content)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise _Passing(f"Could not connect to {shown(url)}: {error}.", Code.UNREACHABLE) from None
+            response, body = self._exchange(client, method, url, **arguments)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            target = f"{shown(url)} through the proxy {shown(proxy)}" if proxy else shown(url)
+            if untrusted := _certificate_error(error):
+                message = f"The certificate of {target} is not trusted: {untrusted.verify_message.rstrip('.')}."
+                hint = "Check 'base_url'. For an authority of your own, set SSL_CERT_FILE to its certificate."
+                raise RunError(Code.UNREACHABLE, message, hint) from None
+            raise _Passing(f"Could not connect to {target}: {error}.", Code.UNREACHABLE) from None
         except httpx.TimeoutException:
             raise _Passing(f"{shown(url)} was silent for {self._api.timeout:g} seconds.") from None
         except (httpx.HTTPError, zlib.error) as error:
             raise _Passing(f"The answer of {shown(url)} broke off: {error}.") from None
         excerpt = " ".join(redact(body[:20_000].decode(errors="replace")).split())[:200]
-        if response.status_code in _TRANSIENT:
-            refusal = Answer(response, None, excerpt).refusal()
-            raise _Passing(refusal, wait=_retry_after(response), status=response.status_code)
+        status, wait = response.status_code, None if response.is_success else asked_wait(response.headers)
+        # Being throttled is never the end of the pages.
+        is_throttled = status == 429 or (status == 403 and wait is not None)
+        if is_throttled or (status in _TRANSIENT and status not in expected):
+            raise _Passing(Answer(response, None, excerpt).refusal(), wait=wait, status=status)
         if not response.is_success or response.status_code == 204:
             return Answer(response, None, excerpt)
         try:
@@ -153,13 +179,15 @@ class Transport:
             message = f"{shown(url)} answered with something other than JSON: {excerpt}"
             raise RunError(Code.READ_FAILED, message, "Check 'base_url', 'path' and the authentication.") from None
 
-    def _exchange(self, method: str, url: httpx.URL, **arguments: Any) -> tuple[httpx.Response, bytearray]:
+    def _exchange(
+        self, client: httpx.Client, method: str, url: httpx.URL, **arguments: Any
+    ) -> tuple[httpx.Response, bytearray]:
         """Ask on another thread, so that a cancelled read ends while the server is still silent."""
         outcome: futures.Future[tuple[httpx.Response, bytearray]] = futures.Future()
 
         def attempt() -> None:
             try:
-                with self._client.stream(method, url, **arguments) as response:
+                with client.stream(method, url, **arguments) as response:
                     body = self._body(response)
                 outcome.set_result((response, body))
             except BaseException as error:
@@ -174,14 +202,23 @@ class Transport:
         """Read and inflate a body within the limits. httpx would inflate a chunk whole, however large it grows."""
         most, seconds = self._api.max_response_mb * 2**20, TIMEOUTS_PER_RESPONSE * self._api.timeout
         deadline = time.monotonic() + seconds
-        is_packed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate")
+        is_packed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip", "deflate")
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
         body = bytearray()
         for chunk in response.iter_raw():
             with self._lock:
                 self._fetch.meter.bytes_read = (self._fetch.meter.bytes_read or 0) + len(chunk)
-            body += inflater.decompress(chunk, most + 1 - len(body)) if is_packed else chunk
-            if len(body) + len(inflater.unused_data) > most:
+            if not is_packed:
+                body += chunk
+            while is_packed and chunk and len(body) <= most:
+                if inflater.eof:
+                    # A gzip stream may have several members, and be padded with zeros.
+                    if not (chunk := chunk.lstrip(b"\0\r\n")):
+                        break
+                    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+                body += inflater.decompress(chunk, most + 1 - len(body))
+                chunk = inflater.unused_data
+            if len(body) > most:
                 message = f"The answer of {shown(response.url)} is over the limit of {self._api.max_response_mb} MB."
                 raise RunError(Code.OVER_LIMIT, message, "Ask for smaller pages, or raise 'max_response_mb'.")
             if time.monotonic() > deadline:
@@ -210,21 +247,10 @@ def shown(url: httpx.URL) -> str:
     return redact(str(url.copy_with(query=None, fragment=None, userinfo=b"")))
 
 
-def _retry_after(response: httpx.Response) -> float | None:
-    """Return the seconds that the server asks to wait. A date counts from its own clock, where it tells that."""
-    stated = response.headers.get("Retry-After", "").strip()
-    if stated.replace(".", "", 1).isdecimal():
-        return float(stated)
-    due, now = _date(stated), _date(response.headers.get("Date", "")) or datetime.now(UTC)
-    return None if due is None else max((due - now).total_seconds(), 0)
-
-
-def _date(text: str) -> datetime | None:
-    try:
-        moment = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 def _mask(record: logging.LogRecord) -> bool:

@@ -20,6 +20,7 @@ _CATALOG = {
 }
 _ENDPOINT = {
     **{key: key for key in ("method", "params", "body", "filter_params", "watermark_to_param", "schema", "undeclared")},
+    "params_in": "params_in",
     "data_path": "response_path",
     "watermark_param_mapping": "watermark_params",
     "watermark_param_format": "time_format",
@@ -27,6 +28,7 @@ _ENDPOINT = {
 _PAGINATION = (
     *("page_size", "max_pages", "cursor_path", "cursor_param", "next_link_path", "total_path"),
     *("offset_param", "limit_param", "page_param", "start_page", "has_more_field", "repeat_params"),
+    *("cursor_header", "total_pages_path", "ends_on"),
 )
 _TEXTS = ("username", "password", "auth_token", "api_key_value", "client_id", "client_secret", "endpoint")
 _AUTH_OF = {"auth_token": "bearer", "username": "basic", "password": "basic", "api_key_value": "api_key"}
@@ -59,6 +61,7 @@ class ApiKeys(Options, frozen=True, kw_only=True):
     method: Literal["GET", "POST", "get", "post"] | None = None
     params: dict[str, Any] | None = None
     body: Any = None
+    params_in: Literal["query", "body"] | None = None
     data_path: str | None = None
     schema: dict[str, str] | None = None
     undeclared: Literal["warn", "ignore"] | None = None
@@ -73,7 +76,10 @@ class ApiKeys(Options, frozen=True, kw_only=True):
     cursor_path: str | None = None
     cursor_param: str | None = None
     next_link_path: str | None = None
+    cursor_header: str | None = None
     total_path: str | None = None
+    total_pages_path: str | None = None
+    ends_on: int | list[int] | None = None
     offset_param: str | None = None
     limit_param: str | None = None
     page_param: str | None = None
@@ -94,7 +100,7 @@ def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, obje
     given = {key: value for key, value in msgspec.structs.asdict(keys).items() if value is not None}
 
     paging = {key: given[key] for key in _PAGINATION if key in given}
-    if keys.pagination_type is None and (stray := paging.keys() - {"page_size", "max_pages", "total_path"}):
+    if keys.pagination_type is None and (stray := paging.keys() - {"page_size", "max_pages", "total_path", "ends_on"}):
         key = min(stray)
         message = f"'{key}' is set, and 'pagination_type' is not, so only one page would be read."
         raise ProjectError(Code.BAD_SETTING, message, "Add 'pagination_type'.", merged.where(key))

@@ -1,0 +1,146 @@
+"""One answer of an endpoint, and the rows in it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.connectors.records.values import Rows
+from headrace.connectors.rest_api.documents import cells_at, value_at, words_of
+from headrace.connectors.rest_api.options import Endpoint
+from headrace.connectors.rest_api.transport import Answer, shown
+from headrace.errors import Code, RunError
+
+WHOLE_RESPONSE = "$"
+"""The `response_path` which says that the response itself is the row, whatever it looks like."""
+
+_LINK = re.compile(r'<([^>]*)>((?:"[^"]*"|[^<"])*)')
+_RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
+_IDENTITY = re.compile(r"(?!request|trace|correlation|query|scroll|next|last|first)(\w+ )?(id|uuid|guid)")
+_LABEL = re.compile(r"(\w+ )?name|key|number|login|title|slug|sku|email")
+_WRAPPER = re.compile(r"data|results?|records|rows|value|hits|edges|nodes|payload|response|embedded")
+_ABOUT_ROWS = re.compile(
+    r"\b(meta|metadata|links?|pages?|paging|pagination|total|count|size|limit|offset|start|max|next|prev|previous"
+    r"|cursor|token|more|last|done|ok|success|status|code|message|errors?|warnings?|object|kind|odata|request|took)\b"
+)
+_COMPLAINTS = {"message", "msg", "detail", "error message", "error description", "reason"}
+_HARMLESS = re.compile(r"(?i)ok|success.*|no (more )?(data|results?|rows|records|items|content).*")
+_CHECK_REQUEST = "Check the endpoint's path, parameters and authentication."
+
+
+class Page:
+    """One answer of an endpoint, with its rows."""
+
+    def __init__(self, answer: Answer, endpoint: Endpoint) -> None:
+        self.answer = answer
+        self.url = answer.response.url
+        self.path = None if endpoint.response_path == WHOLE_RESPONSE else endpoint.response_path or None
+        self.is_single = isinstance(self.at(self.path), dict)
+        """Whether its one row is an object in no list."""
+        self.wrapped: str | None = None
+        """The path of what may be the real rows, inside the object that was taken for a row."""
+        self._endpoint = endpoint
+        self.rows: Rows = [] if answer.response.status_code == 204 else self._rows()
+
+    def cells(self) -> pa.Array:
+        """Return the rows as they are written."""
+        try:
+            return cells_at(self.answer.text, self.path) if self.rows else pa.array([], pa.string())
+        except ValueError as error:
+            raise self.fault("answered with a key that is not Unicode.", "Declare the columns in 'schema'.") from error
+
+    def at(self, path: str | None) -> Any:
+        """The value at a dotted path, or `ABSENT`."""
+        return value_at(self.answer.document, path) if path else self.answer.document
+
+    def next_in_header(self) -> str | None:
+        """Return the next link. httpx's parser cuts a URL at a `;`, and takes `rel="next last"` for one relation."""
+        for url, attributes in _LINK.findall(self.answer.response.headers.get("Link", "")):
+            relation = _RELATION.search(attributes)
+            if relation and "next" in (relation[1] or relation[2] or "").lower().split():
+                return str(url)
+        return None
+
+    def fault(self, problem: str, hint: str) -> RunError:
+        return RunError(Code.READ_FAILED, f"{shown(self.url)} {problem}", hint)
+
+    def _rows(self) -> Rows:
+        document, rows = self.answer.document, self.at(self.path)
+        if isinstance(document, dict) and _is_failure(document, rows):
+            raise self.fault(f"answered with an error: {self.answer.excerpt}", "Check the endpoint's parameters.")
+        if rows is None and self.path and not _complains(document) and not any(_lists_of_objects(document)):
+            return []
+        if isinstance(rows, dict) and self._is_row(rows):
+            return [rows]
+        if not isinstance(rows, list):
+            lists = [found for found, value in _leaves(document) if isinstance(value, list)]
+            where = f"at '{self.path}'" if self.path else "at its top"
+            hint = self.path_hint(" or ".join(lists[:3])) if lists else _CHECK_REQUEST
+            raise self.fault(f"answered with no list of rows {where}: {self.answer.excerpt}", hint)
+        if not all(type(row) is dict for row in rows):
+            problem = f"answered with a row that is not an object: {self.answer.excerpt}"
+            raise self.fault(problem, "Check the path of the rows.")
+        return rows
+
+    def path_hint(self, choices: str) -> str:
+        """Return the hint for rows that are at another path."""
+        hint = f"Set the path of the rows ('response_path', or a dataflow's 'data_path') to {choices}."
+        if not self.is_single:
+            return hint
+        remedy = "declare its columns in 'schema'" if self.path else f"set it to {WHOLE_RESPONSE}"
+        return f"{hint} If the object is one row, {remedy}."
+
+    def _is_row(self, found: dict[str, Any]) -> bool:
+        """Tell a row from an envelope around rows, and from a refusal. One that may be either sets `wrapped`."""
+        endpoint = self._endpoint
+        if endpoint.response_path == WHOLE_RESPONSE:
+            return True
+        names = {key: words_of(key) for key in found}
+        inner = list(_lists_of_objects(found))
+        if inner and all(path.partition(".")[0] in (endpoint.schema or ()) for path in inner):
+            return True
+        has_identity = any(map(_IDENTITY.fullmatch, names.values()))
+        own = [key for key, name in names.items() if not _ABOUT_ROWS.search(name)]
+        values = [key for key in own if not isinstance(found[key], dict | list)]
+        if not found or (not has_identity and _complains(found) and len(own) <= 1):
+            return False
+        if not values and not has_identity:
+            # With no value of its own, an object holds its rows, or none today.
+            held = (value for key in own for _, value in _leaves(found[key], key))
+            if inner or [] in held:
+                return False
+        wrappers = [key for key in own if _WRAPPER.fullmatch(names[key]) and not values]
+        is_named = has_identity or any(map(_LABEL.fullmatch, names.values()))
+        inner += [key for key in own if found[key] == [] and _WRAPPER.fullmatch(names[key])]
+        suspects = [path for path in inner if not is_named or _WRAPPER.fullmatch(words_of(path.partition(".")[0]))]
+        if first := next(iter(suspects + wrappers), None):
+            self.wrapped = f"{self.path}.{first}" if self.path else first
+        return True
+
+
+def _is_failure(document: dict[str, Any], rows: object) -> bool:
+    """Whether a successful response reports an error. In a row with an id, `status` and the like are only fields."""
+    if document is rows and "id" in document and "jsonrpc" not in document:
+        return False
+    failed = any(document.get(key) is False for key in ("ok", "success")) or document.get("status") == "error"
+    return failed or any(document.get(key) and document[key] is not rows for key in ("error", "errors"))
+
+
+def _complains(document: object) -> bool:
+    texts = [value for key, value in _leaves(document) if isinstance(value, str) and words_of(key) in _COMPLAINTS]
+    return any(text and not _HARMLESS.fullmatch(text) for text in texts)
+
+
+def _lists_of_objects(document: object) -> Iterator[str]:
+    for path, value in _leaves(document):
+        if isinstance(value, list) and value and isinstance(value[0], dict) and "link" not in path.lower():
+            yield path
+
+
+def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict) and path.count(".") < 5:
+        for key, inner in value.items():
+            yield from _leaves(inner, f"{path}.{key}" if path else key)
+    elif path:
+        yield path, value
