@@ -1,8 +1,7 @@
 """Reads a sheet as the CSV that it would be saved as, with every digit: titles and types are then found as for CSV."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,10 +10,10 @@ import pyarrow.compute as pc
 from msgspec import structs
 from pyarrow import csv
 
-from headrace.classes import dataclass
 from headrace.connectors import missing_extra
 from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.filesystem.csv.infer_schema import inspect_csv
+from headrace.connectors.filesystem.csv.sheet import POINTLESS, Sheet
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import matches
 from headrace.connectors.inference.numbers import COMMA
@@ -24,20 +23,6 @@ _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?", "Null": "#NULL!", 
 _MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?"
 _DAY_ZERO = datetime(1899, 12, 31)
 """A time of day or a duration is a moment that counts from here."""
-_POINTLESS = r"-?\d+e[-+]\d{4}"
-"""A number as `_pointless` spells it. The four digits of its exponent tell it from a text cell."""
-
-
-@dataclass(frozen=True)
-class _Sheet(DataFile):
-    """A sheet that opens as CSV. The text is kept compressed, as a table may have many workbooks."""
-
-    packed: bytes = b""
-    is_pointless: bool = False
-
-    @contextmanager
-    def open(self) -> Iterator[pa.NativeFile]:
-        yield pa.BufferReader(pa.input_stream(pa.py_buffer(self.packed), "zstd").read_buffer())
 
 
 def inspect_excel(files: Sequence[DataFile], options: ReaderOptions, _: object, sample: bool) -> Sequence[Contents]:
@@ -50,7 +35,7 @@ def inspect_excel(files: Sequence[DataFile], options: ReaderOptions, _: object, 
     return contents
 
 
-def _load(file: DataFile, options: ReaderOptions) -> tuple[_Sheet, list[Diagnostic]]:
+def _load(file: DataFile, options: ReaderOptions) -> tuple[Sheet, list[Diagnostic]]:
     try:
         import fastexcel
     except ModuleNotFoundError as error:
@@ -71,7 +56,7 @@ def _load(file: DataFile, options: ReaderOptions) -> tuple[_Sheet, list[Diagnost
         message = f"{file.label}: read the sheet '{sheet.name}', and not {', '.join(map(repr, others))}."
         notes.append(warning(Code.FILE_DETECTED, message, "To say which one to read, set `sheet`."))
     content = packed.getvalue().to_pybytes()
-    return _Sheet(file.storage, file.path, file.label, file.size, file.modified_ns, content, is_pointless), notes
+    return Sheet(file.storage, file.path, file.label, file.size, file.modified_ns, content, is_pointless), notes
 
 
 def _chosen(book: Any, file: DataFile, options: ReaderOptions) -> Any:
@@ -145,7 +130,7 @@ def _pointless(texts: pa.Array, is_number: pa.Array) -> pa.Array:
 
 
 def _with_points(texts: pa.Array) -> pa.Array:
-    is_number = matches(texts, _POINTLESS).fill_null(False)
+    is_number = matches(texts, POINTLESS).fill_null(False)
     return pc.replace_with_mask(texts, is_number, texts.filter(is_number).cast(pa.float64()).cast(pa.string()))
 
 

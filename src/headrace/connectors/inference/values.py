@@ -17,7 +17,8 @@ from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, m
 from headrace.connectors.inference.numbers import COMMA, NUMBERS, POINT, plain_facts
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
-_BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"
+TRUTH_WORDS = _TRUE + _FALSE
+BEYOND_ISO = r"-?infinity|24:00:00|(?:\d{5,}-\d\d-\d\d|\d{4,}-\d\d-\d\d \(BC\))(?: [\d:.]+(?:\+00)?)?"
 _PLAIN_NUMBER = re.compile(r"-?\d*\.?\d*")
 MISFITS = (pa.ArrowInvalid, msgspec.DecodeError, RecursionError)
 SHORT_DATE = re.compile(r"\d\d?(?:/\d\d?/|-[A-Za-z]{3}-)\d\d(?: .*)?|\d\d([.-])\d\d\1\d\d(?: .*)?")
@@ -36,7 +37,7 @@ def _truth_type(facts: Facts) -> pa.DataType:
 
 
 def _parse_truth(words: pa.Array, kind: pa.DataType) -> pa.Array:
-    index = pc.index_in(pc.ascii_lower(words), pa.array(_TRUE + _FALSE))
+    index = pc.index_in(pc.ascii_lower(words), pa.array(TRUTH_WORDS))
     if index.null_count > words.null_count:
         raise pa.ArrowInvalid("a value is neither true nor false")
     return pc.less(index, len(_TRUE))
@@ -86,7 +87,7 @@ def observe(values: pa.Array, candidates: Sequence[Spelling], position: int) -> 
     if plain := _observe_plain(values, candidates):
         return plain
     distinct = values.unique().drop_null()
-    texts = _trimmed(distinct).drop_null()
+    texts = trimmed(distinct).drop_null()
     base = Facts(Seen.NOTHING if texts.equals(distinct) else Seen.REWRITTEN)
     if not len(texts):
         return Evidence({spelling.name: base for spelling in candidates})
@@ -167,18 +168,18 @@ def _facts(family: Family, texts: pa.Array) -> Facts | None:
         return None
 
 
-def _trimmed(values: pa.Array) -> pa.Array:
+def trimmed(values: pa.Array) -> pa.Array:
     """Trim spaces, and make NULL of empty values, as outside text columns neither means anything."""
-    trimmed = pc.utf8_trim_whitespace(values)
-    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+    bare = pc.utf8_trim_whitespace(values)
+    return pc.if_else(pc.equal(bare, ""), None, bare)
 
 
 def parse(values: pa.Array, spelling: Spelling, kind: pa.DataType) -> pa.Array:
     """Convert text to `kind`. Raises ArrowInvalid unless every value has this spelling, and `kind` holds it."""
     encoded = values.dictionary_encode()
-    texts, family = _trimmed(encoded.dictionary), spelling.family
+    texts, family = trimmed(encoded.dictionary), spelling.family
     rare = None
-    if pa.types.is_temporal(kind) and (is_rare := matches(texts, _BEYOND_ISO)).true_count:
+    if pa.types.is_temporal(kind) and (is_rare := matches(texts, BEYOND_ISO)).true_count:
         rare, texts = cast_text(pc.if_else(is_rare, texts, None), kind), pc.if_else(is_rare, None, texts)
     is_other = pc.invert(matches(texts, family.common)).fill_null(False)
     if is_other.true_count and family is not TRUTHS:

@@ -17,12 +17,21 @@ from headrace.errors import Code, Diagnostic, RunError, warning
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
+SET_ENCODING = "Set `encoding`, such as windows-1251 or shift_jis, or save the file as UTF-8."
+UNDECODABLE = b"\xff"
+"""No UTF-8 has this byte. In the blocks of a lenient pass it stands for bytes that are not of the file's encoding."""
+
 _FIRST_BLOCK_BYTES = 1 << 18
 """Small, as a sample or a limit often needs no more."""
 _BLOCK_BYTES = 1 << 22
 _LOOK_AHEAD_BYTES = 1 << 12
 _CUT_LETTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]|[\x80-\xff]{4}")
+_NOT_ASCII_LINE = re.compile(rb"[\x80-\xff][^\r\n]*")
+_END_OF_FILE = re.compile(rb"(?<![^\r\n])\x1a+[\r\n]*\Z|\x1a+\Z")
+"""Ctrl-Z, with which DOS programs end a file."""
+
+codecs.register_error("headrace.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
 def compression_of(name: str) -> str | None:
@@ -35,10 +44,21 @@ def is_large(file: DataFile) -> bool:
 
 
 class TextFile:
-    """One pass over a text file. Unless it is given or marked, the first block that is not ASCII tells the encoding."""
+    """One pass over a text file. Unless it is given or marked, the first block that is not ASCII tells the encoding.
 
-    def __init__(self, file: DataFile, encoding: str | None, count_bytes: Callable[[int], None] = lambda _: None):
+    Bytes that are not of the encoding are an error, or `UNDECODABLE` if the pass is `lenient`.
+    """
+
+    def __init__(
+        self,
+        file: DataFile,
+        encoding: str | None,
+        count_bytes: Callable[[int], None] = lambda _: None,
+        *,
+        lenient: bool = False,
+    ) -> None:
         self.file = file
+        self._given, self._lenient = encoding, lenient
         self.encoding = encoding and codecs.lookup(encoding).name
         self._is_unnamed = encoding is None
         self._count_bytes = count_bytes
@@ -52,12 +72,26 @@ class TextFile:
         """Whether the first block is all of it."""
         return self.file.size <= _FIRST_BLOCK_BYTES and not compression_of(self.file.path)
 
+    def again(self) -> "TextFile":
+        """Return another pass over the file, whose bytes are not counted."""
+        return TextFile(self.file, self._given, lenient=self._lenient)
+
     def blocks(self) -> Generator[bytes, None, None]:
+        held = b""
+        with closing(self._decoded()) as decoded:
+            for block in decoded:
+                block, held = held + block, b""
+                if b"\x1a" in block[-3:] and (mark := _END_OF_FILE.search(block, max(0, len(block) - 1024))):
+                    block, held = block[: mark.start()], mark[0]
+                if block:
+                    yield block
+
+    def _decoded(self) -> Generator[bytes, None, None]:
         with closing(self._raw()) as raw:
             first = next(raw, b"")
             if (marked := json.detect_encoding(first)) in ("utf-8-sig", "utf-16", "utf-32"):
                 self.encoding = marked.removesuffix("-sig")
-            elif self.encoding in (None, "utf-16") and b"\0" in first[:512]:
+            elif self.encoding in (None, "utf-16") and _may_be_wide(first[:512], self.encoding):
                 self.encoding = _encoding_of(first[:512], "utf_16_le", "utf_16_be")
             decoder: codecs.IncrementalDecoder | None = None
             position = 0
@@ -65,7 +99,7 @@ class TextFile:
                 is_inside_letter = decoder and decoder.getstate()[0]
                 if is_inside_letter or not self._needs_no_decoding(block):
                     if self.encoding is None:
-                        self.encoding = _encoding_of(block[:-3] + _CUT_LETTER.sub(b"", block[-3:]))
+                        self.encoding = self._guess(block[:-3] + _CUT_LETTER.sub(b"", block[-3:]))
                     decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
                     block = self._decode(decoder, block, position)
                 position += len(block)
@@ -80,11 +114,25 @@ class TextFile:
     def line_at(self, position: int) -> int:
         """The line, counted from 1, that holds this byte of the blocks."""
         line, after_return = 1, False
-        with closing(TextFile(self.file, self.encoding).blocks()) as blocks:
+        with closing(self.again().blocks()) as blocks:
             while position > 0 and (block := next(blocks, b"")[:position]):
                 line += count_lines(block.removeprefix(b"\n") if after_return else block)
                 position, after_return = position - len(block), block.endswith(b"\r")
         return line
+
+    def _guess(self, block: bytes) -> str:
+        """Choose UTF-8 or Windows-1252. A few bad lines do not decide, so that they are the ones that are blamed."""
+        encoding = _encoding_of(block)
+        if _is_utf_8(block):
+            return encoding
+        lines = _NOT_ASCII_LINE.findall(block)
+        others = [line for line in lines if not _is_utf_8(line)]
+        western = sum(not _NOT_WESTERN.search(line) for line in others)
+        if 2 * (len(others) - western) > max(count_lines(block), 2):
+            # The whole file is in another code page.
+            self._lenient = False
+            return encoding
+        return encoding if 2 * western > len(lines) else "utf-8"
 
     def _needs_no_decoding(self, block: bytes) -> bool:
         if self.encoding in (None, "utf-8") and block.isascii():
@@ -114,6 +162,11 @@ class TextFile:
                 yield block
 
     def _decode(self, decoder: codecs.IncrementalDecoder, block: bytes, position: int) -> bytes:
+        if self._lenient:
+            decoder.errors = "headrace.mark"
+            # 0x81 is no letter of Windows-1252.
+            marked = _NOT_WESTERN.sub(b"\x81", block) if self._is_guessed else block
+            return decoder.decode(marked, final=not block).encode(errors="surrogateescape")
         try:
             # Windows-1252 takes nearly any bytes, so a guess is refused at a sign of UTF-8 or of another code page.
             if self._is_guessed and (odd := _NOT_WESTERN.search(block)):
@@ -125,8 +178,18 @@ class TextFile:
             before = decoder.decode(block[: error.start]).encode() if isinstance(error, UnicodeDecodeError) else b""
             expected = "utf-8 or Windows-1252" if self._is_guessed else self.encoding
             place = f"{self.file.label}, line {self.line_at(position) + count_lines(before)}"
-            hint = "Set `encoding`, such as windows-1251 or shift_jis, or save the file as UTF-8."
+            hint = f"{SET_ENCODING} To set aside a few such rows, set `on_bad_row`."
             raise RunError(Code.BAD_FILE, f"{place}: the text is not {expected}.", hint) from error
+
+
+def _may_be_wide(start: bytes, encoding: str | None) -> bool:
+    """Whether a text with no mark may be UTF-16. A few NUL bytes after a first line that has none are damage."""
+    first_line = re.match(rb"[^\r\n]*[\r\n]?.?", start)
+    return b"\0" in (start if encoding or not first_line else first_line[0])
+
+
+def _is_utf_8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 def _encoding_of(sample: bytes, *wide: str) -> str:

@@ -12,6 +12,7 @@ from headrace.connectors.filesystem.csv.blocks import as_binary
 from headrace.connectors.inference.facts import matches
 
 _END = r"(?:\r\n|\n|\r)"
+LINE = re.compile(rf"[^\r\n]*{_END}".encode())
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,18 @@ class CsvRow:
     def filled(self) -> list[str]:
         return list(filter(None, map(str.strip, self.cells)))
 
+    @property
+    def width(self) -> int:
+        """The number of cells up to the last that has a value."""
+        count = len(self.cells)
+        while count and not self.cells[count - 1].strip():
+            count -= 1
+        return count
+
+    def fits(self, width: int) -> bool:
+        """Whether it has a cell for each of so many columns, and no value after them."""
+        return len(self.cells) >= width >= self.width
+
 
 @dataclass(frozen=True)
 class CsvDialect:
@@ -37,21 +50,59 @@ class CsvDialect:
     spaced: bool = False
     """Every delimiter is followed by a space, which is no part of the value."""
 
-    def rows(self, data: bytes) -> Iterator[CsvRow]:
+    def rows(self, data: bytes, start: int = 0) -> Iterator[CsvRow]:
         """The complete rows up to the first that is malformed. Slow: for a file's first rows, and for errors."""
-        start = 0
         while found := self._row.match(data, start):
             line = found[0].rstrip(b"\r\n")
             if self.spaced or self.escape or self.quote.encode() in line:
-                cells = [self._unquoted(cell.decode()) for cell in self._cell.findall(self.delimiter.encode() + line)]
+                written = self._cell.findall(self.delimiter.encode() + line)
+                cells = [self._unquoted(cell.decode(errors="replace")) for cell in written]
             else:
-                cells = line.decode().split(self.delimiter)
+                cells = line.decode(errors="replace").split(self.delimiter)
             yield CsvRow(start, found.end(), cells)
             start = found.end()
 
+    def sample(self, data: bytes) -> Iterator[CsvRow]:
+        """The complete rows, without the lines that are malformed. It ends at a quote that may go on past `data`."""
+        start, width, end = 0, 0, after_last_line(data, len(data))
+        while True:
+            for row in self.rows(data, start):
+                start, width = row.end, len(row.cells) if row.filled else width
+                yield row
+            if not (width and (line := LINE.match(data, start))):
+                return
+            following = next(self.rows(data, line.end()), None)
+            if self.is_open(data, start, end) and not (following and len(following.cells) == width):
+                return
+            start = line.end()
+
+    def row_matches(self, data: bytes, start: int, end: int) -> Iterator[re.Match[bytes]]:
+        """Find each of some well-formed rows, without cutting it into cells."""
+        return self._row.finditer(data, start, end)
+
+    def even_rows(self, width: int) -> re.Pattern[bytes]:
+        """Return the pattern of one or more rows that have `width` cells each."""
+        cell = f"(?>{self._cell_pattern('*+')})"
+        return re.compile(f"(?:{cell}(?:{self._gap_pattern('*+')}{cell}){{{width - 1}}}{_END})++".encode())
+
+    def after_rows(self, data: bytes, start: int, end: int) -> int:
+        """Return where the well-formed rows from `start` on end."""
+        found = self._rows.match(data, start, end)
+        return found.end() if found else start
+
+    def is_open(self, data: bytes, start: int, end: int) -> bool:
+        """Whether the row at `start` goes on past `end`, which is the end of a line."""
+        return bool(self._open_row.fullmatch(data, start, end))
+
+    def opens_value(self, data: bytes, start: int) -> bool:
+        """Whether the first quote from the line at `start` on, if there is one, is at the start of a cell."""
+        quote = data.find(self.quote.encode(), start)
+        gap = self.delimiter + " " * self.spaced
+        return quote <= start or data.endswith((b"\r", b"\n", gap.encode()), start, quote)
+
     def complete(self, data: bytes) -> int:
         """The length of the complete rows that `data` starts with. Its last byte may be half of a CR LF."""
-        end = _after_last_line(data, len(data))
+        end = after_last_line(data, len(data))
         if not self.escape and not (self.quote and self.quote.encode() in data):
             return end
         start = 0 if self.escape else self._plainly_quoted(data, end)
@@ -60,8 +111,7 @@ class CsvDialect:
         pattern = f"(?:{self._row_pattern('*')})*"
         if start == end or (not self.spaced and _is_match(pattern, memoryview(data)[start:end])):
             return end
-        found = re.compile(f"(?:{self._row_pattern('*+')})*+".encode()).match(data, start, end)
-        return found.end() if found else start
+        return self.after_rows(data, start, end)
 
     def _plainly_quoted(self, data: bytes, end: int) -> int:
         """Return the length of whole rows up to near `end`, if each quote opens a value or closes it; else 0.
@@ -73,7 +123,7 @@ class CsvDialect:
         is_quote = pc.equal(text, pa.scalar(ord(quote), pa.uint8()))
         count = is_quote.true_count
         while count % 2:
-            earlier = _after_last_line(data, data.rfind(quote, 0, end) + 1)
+            earlier = after_last_line(data, data.rfind(quote, 0, end) + 1)
             count, end = count - data.count(quote, earlier, end), earlier
         if not count:
             return end
@@ -96,6 +146,16 @@ class CsvDialect:
     @cached_property
     def _row(self) -> re.Pattern[bytes]:
         return re.compile(self._row_pattern("*+").encode())
+
+    @cached_property
+    def _rows(self) -> re.Pattern[bytes]:
+        return re.compile(f"(?:{self._row_pattern('*+')})*+".encode())
+
+    @cached_property
+    def _open_row(self) -> re.Pattern[bytes]:
+        cell = self._cell_pattern("*+")
+        unclosed = self._quoted_pattern("*+").removesuffix(spelled(self.quote)) if self.quote else cell
+        return re.compile(f"(?:{cell}{self._gap_pattern('*+')})*+(?:{unclosed}|{cell})".encode())
 
     @cached_property
     def _cell(self) -> re.Pattern[bytes]:
@@ -133,7 +193,7 @@ def spelled(characters: str) -> str:
     return "".join(rf"\x{ord(character):02x}" for character in characters)
 
 
-def _after_last_line(data: bytes, end: int) -> int:
+def after_last_line(data: bytes, end: int) -> int:
     """Return where the last line break before `end` ends. A CR right before `end` may be half of one."""
     feed = data.rfind(b"\n", 0, end)
     return max(feed, data.rfind(b"\r", feed + 1, max(end - 1, 0))) + 1

@@ -1,20 +1,22 @@
 """Gathers what the values of a CSV file show, chunk by chunk, from whichever pass over the file sees them first."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.cells import Cells, CsvChunk, without_empty_rows
-from headrace.connectors.filesystem.csv.layout import CsvLayout
+from headrace.connectors.filesystem.csv.declared import DeclaredColumn, Misfits
+from headrace.connectors.filesystem.csv.layout import CsvLayout, text_of_file
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Facts
 from headrace.connectors.inference.values import SHORT_DATE, Evidence, observe, of_family, spellings
@@ -37,12 +39,24 @@ class CsvFindings:
     empty_rows: int = 0
     last: Sequence[str | None] = ()
     """The cells of the last row."""
+    bad_rows: int = 0
+    trimmed_rows: int = 0
+    misfits: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """As `Misfits.counts`."""
 
     def __add__(self, later: "CsvFindings") -> "CsvFindings":
         evidence = {name: self.evidence[name] & shown for name, shown in later.evidence.items()}
-        counts = self.rows + later.rows, self.empty_rows + later.empty_rows
         return CsvFindings(
-            self.start, later.end, evidence, self.unused & later.unused, *counts, later.last or self.last
+            self.start,
+            later.end,
+            evidence,
+            self.unused & later.unused,
+            self.rows + later.rows,
+            self.empty_rows + later.empty_rows,
+            later.last or self.last,
+            self.bad_rows + later.bad_rows,
+            self.trimmed_rows + later.trimmed_rows,
+            self.misfits + later.misfits,
         )
 
 
@@ -58,14 +72,25 @@ class CsvExamination:
     """The findings about one file so far. They cover its rows from the first on, with no gap."""
 
     def __init__(
-        self, file: DataFile, layout: CsvLayout, options: ReaderOptions, declared: Mapping[str, pa.DataType]
+        self,
+        file: DataFile,
+        layout: CsvLayout,
+        options: ReaderOptions,
+        declared: Mapping[str, pa.DataType],
+        spelled: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
+        """`spelled` has, for some columns, the only spellings that they may have."""
+        self.checked: dict[str, DeclaredColumn] = {}
+        """The columns whose misfits are set aside."""
         self.file, self.layout, self.options, self.declared = file, layout, options, declared
         known, evidence = spellings(options.decimal, options.date_format).values(), {}
         for name in layout.names:
             kind = declared.get(fold(name), None if options.infer_types else pa.string())
             open_ones = known if kind is None else [] if kind == pa.string() else of_family(known, kind)
-            evidence[name] = Evidence({spelling.name: Facts() for spelling in open_ones})
+            names = spelled[name] if spelled and name in spelled else tuple(each.name for each in open_ones)
+            evidence[name] = Evidence(dict.fromkeys(names, Facts()))
+            if options.sets_rows_aside and kind and names:
+                self.checked[name] = DeclaredColumn(kind, names)
         unused = frozenset(name for name in layout.unnamed if fold(name) not in declared)
         self.findings = CsvFindings(layout.start, layout.start, evidence, unused)
         self.is_complete = False
@@ -75,7 +100,7 @@ class CsvExamination:
         """Go through the rows that no pass has seen. With `sample`, stop after one chunk."""
         if self.is_complete:
             return
-        cells = Cells(TextFile(self.file, self.options.encoding), self.layout, self.options)
+        cells = Cells(text_of_file(self.file, self.options), self.layout, self.options)
         with closing(cells.chunks(self.findings.end)) as chunks:
             wanted = islice(chunks, 0 if not self.layout.names else 1 if sample else None)
             for look in map_ahead(partial(self.look, cells), wanted):
@@ -86,12 +111,28 @@ class CsvExamination:
 
     def look(self, cells: Cells, chunk: CsvChunk) -> Look:
         """Parse a chunk, and find what it holds. Any thread may call it."""
-        so_far, parsed = self.findings, cells.parse(chunk, self.layout.names)
+        so_far, misfits = self.findings, Counter[tuple[str, str]]()
+        parsed, bad_rows, trimmed_rows = cells.parse(chunk, self.layout.names)
+        if self.checked:
+            found = Misfits(parsed, self.checked, self.options)
+            parsed, misfits = parsed.filter(pc.invert(found.is_bad)), found.counts()
+            bad_rows += found.is_bad.true_count
         texts = parsed if self.options.keep_empty_rows else without_empty_rows(parsed)
         evidence = {name: self._observe(texts, name, chunk.position) for name in self.layout.names}
         unused = frozenset(name for name in so_far.unused if not any(texts.column(name).unique().to_pylist()))
-        counts = texts.num_rows, parsed.num_rows - texts.num_rows
-        return Look(texts, CsvFindings(chunk.position, chunk.end, evidence, unused, *counts, _last_row(texts)))
+        findings = CsvFindings(
+            chunk.position,
+            chunk.end,
+            evidence,
+            unused,
+            texts.num_rows,
+            parsed.num_rows - texts.num_rows,
+            _last_row(texts),
+            bad_rows,
+            trimmed_rows,
+            misfits,
+        )
+        return Look(texts, findings)
 
     def add(self, look: Look) -> None:
         """Add the findings about a chunk, if it is the first that was not seen."""
@@ -117,7 +158,7 @@ class CsvExamination:
 
     def warnings(self) -> list[Diagnostic]:
         last = self.findings.last if self.is_complete else ()
-        found = _warnings(self.file.label, self.findings.evidence, self.findings.empty_rows, last)
+        found = _warnings(self.file.label, self.findings, last)
         return [*self.layout.warnings, *self._text_warnings, *found]
 
 
@@ -125,17 +166,18 @@ def _last_row(batch: pa.RecordBatch) -> list[str | None]:
     return [values[-1].as_py() for values in batch.columns] if batch.num_rows else []
 
 
-def _warnings(
-    label: str, columns: Mapping[str, Evidence], empty_rows: int, last: Sequence[str | None]
-) -> Iterator[Diagnostic]:
-    if empty_rows:
-        message = f"{label}: left out {empty_rows:,} row(s) with no value in any column."
+def _warnings(label: str, findings: CsvFindings, last: Sequence[str | None]) -> Iterator[Diagnostic]:
+    if findings.trimmed_rows:
+        message = f"{label}: {findings.trimmed_rows:,} row(s) have empty cells after the last column, and were read."
+        yield warning(Code.FILE_DETECTED, message, "Check that no value of theirs has a delimiter and no quotes.")
+    if findings.empty_rows:
+        message = f"{label}: left out {findings.empty_rows:,} row(s) with no value in any column."
         yield warning(Code.FILE_DETECTED, message, "To read them as NULLs, set `keep_empty_rows: true`.")
     first = next(filter(None, last), "")
     if len(last) > 1 and _TOTAL.fullmatch(first):
         message = f"{label}: the last row starts with '{first}', and was read as a row like the others."
         yield warning(Code.FILE_DETECTED, message, "If it holds totals, leave it out with a `filter`.")
-    for name, evidence in columns.items():
+    for name, evidence in findings.evidence.items():
         if evidence.stray is None:
             continue
         if SHORT_DATE.fullmatch(evidence.stray):

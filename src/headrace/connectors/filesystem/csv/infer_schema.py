@@ -19,6 +19,7 @@ from headrace.connectors.inference.datetimes import DAY_FIRST, MONTH_FIRST
 from headrace.connectors.inference.facts import Facts, Seen, Spelling
 from headrace.connectors.inference.numbers import COMMA, POINT
 from headrace.connectors.inference.values import Evidence, of_family, spellings
+from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
 _RIVALS = ({POINT.name, COMMA.name}, {DAY_FIRST.name, MONTH_FIRST.name})
@@ -39,13 +40,54 @@ def inspect_csv(
         options = structs.replace(options, encoding="utf-8", decimal=".", keep_empty_rows=True)
         declared = {fold(each.name): each.type for each in written if options.infer_types} | declared
     # Where no type depends on the values, the first rows tell all that there is to know.
-    is_typed = bool(written) or not (options.infer_types or declared)
+    is_typed = (bool(written) or not (options.infer_types or declared)) and not options.sets_rows_aside
+    sample = sample and not options.sets_rows_aside
     examinations = []
     for file in files:
         layout = written_layout(file, options.given_delimiter or ",") if written else detect_layout(file, options)
         examinations.append(CsvExamination(file, layout, options, declared))
         examinations[-1].examine(sample=is_typed or (sample and is_large(file)))
+    if options.sets_rows_aside:
+        while _narrow_spellings(examinations):
+            pass
     return _contents(examinations, is_typed=is_typed)
+
+
+def _narrow_spellings(examinations: list[CsvExamination]) -> bool:
+    """Examine anew each file with rows that fit a declared type only in another spelling than their column's.
+
+    Those rows are bad too, and so no type may depend on them. Returns whether there was such a file.
+    """
+    is_narrowed = False
+    for index, columns in enumerate(_columns(examinations, is_typed=False)):
+        old = examinations[index]
+        spelled = {name: _likeliest(old, name, columns[name]) for name in old.checked}
+        narrowed = [name for name, column in old.checked.items() if spelled[name] != column.spellings]
+        is_unsettled = (
+            not old.findings.evidence[name].facts or old.findings.misfits[name, spelled[name][0]] for name in narrowed
+        )
+        if any(is_unsettled):
+            examinations[index] = CsvExamination(old.file, old.layout, old.options, old.declared, spelled)
+            examinations[index].examine(sample=False)
+            is_narrowed = True
+    return is_narrowed
+
+
+def _likeliest(found: CsvExamination, name: str, column: CsvColumn) -> tuple[str, ...]:
+    """Return the spellings that a declared column may still have: the chosen one, or those that most values have."""
+    open_ones = found.checked[name].spellings
+    if found.findings.evidence[name].facts:
+        return (column.spelling,) if column.spelling and not column.doubt else open_ones
+    misfits = {spelling: found.findings.misfits[name, spelling] for spelling in open_ones}
+    best = tuple(spelling for spelling, count in misfits.items() if count == min(misfits.values()))
+    if best != open_ones:
+        return best
+    is_usual = found.layout.dialect.delimiter == "," and POINT.name in best
+    if any(misfits.values()) and not is_usual and any(pair <= set(best) for pair in _RIVALS):
+        message = f"{found.file.label}: column '{name}' has values in two spellings, and as many of each."
+        hint = f"Set `{'decimal' if POINT.name in best else 'date_format'}`. The other rows are then set aside."
+        raise RunError(Code.AMBIGUOUS, message, hint)
+    return best[:1]
 
 
 def settle_csv(sampled: Sequence[Contents]) -> Sequence[Contents]:
@@ -62,11 +104,10 @@ def _contents(examinations: Sequence[CsvExamination], *, is_typed: bool) -> list
         rows = each.findings.rows if each.is_complete else None
         may_have_empty_rows = not each.options.keep_empty_rows and (each.findings.empty_rows > 0 or is_typed)
         examination = each if is_sampled else None
-        contents.append(
-            CsvContents(
-                each.file, each.layout, each.options, columns, rows, may_have_empty_rows, examination, each.warnings()
-            )
+        found = CsvContents(
+            each.file, each.layout, each.options, columns, rows, may_have_empty_rows, examination, each.warnings()
         )
+        contents.append(replace(found, has_bad_rows=True, checked=each.checked) if each.findings.bad_rows else found)
     return contents
 
 
@@ -114,6 +155,8 @@ def _choose(
     known = spellings(options.decimal, options.date_format)
     facts = evidence.facts
     if not facts:
+        if name in found.checked:
+            return _Choice(known[found.checked[name].spellings[0]], Facts(Seen.VALUE | Seen.REWRITTEN))
         is_text = declared is None or declared == pa.string()
         return None if is_text else _Choice(of_family(known.values(), declared)[0], Facts(Seen.REWRITTEN))
     chosen, doubt = next(each for each in known if each in facts), None

@@ -1,6 +1,6 @@
 """Reads one CSV file in the types of its table, and examines the values that no pass has seen."""
 
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import field, replace
 from functools import partial
@@ -12,14 +12,15 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, is_number
-from headrace.connectors.filesystem.csv.blocks import TextFile
+from headrace.connectors.filesystem.csv.bad_rows import find_bad_rows
 from headrace.connectors.filesystem.csv.cells import Cells, CsvChunk, without_empty_rows
+from headrace.connectors.filesystem.csv.declared import DeclaredColumn, Misfits
 from headrace.connectors.filesystem.csv.examination import CsvExamination, Look
-from headrace.connectors.filesystem.csv.layout import CsvLayout
+from headrace.connectors.filesystem.csv.layout import SET_ASIDE, CsvLayout, text_of_file
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.facts import Facts, Seen, Spelling, matches
 from headrace.connectors.inference.values import Evidence, family_of, first_misfit, observe, of_family, parse, spellings
-from headrace.contract import rows_only
+from headrace.contract import BadRow, rows_only
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.sql.quoting import fold
 
@@ -67,6 +68,9 @@ class CsvContents(Contents):
     warnings: Sequence[Diagnostic] = ()
     respell: Callable[[pa.Array], pa.Array] | None = None
     """Changes the values of text columns, for a format that is read by way of CSV."""
+    has_bad_rows: bool = False
+    checked: Mapping[str, DeclaredColumn] = field(default_factory=dict)
+    """The columns whose misfits are set aside, if the file has bad rows."""
 
     def __post_init__(self) -> None:
         self.schema = pa.schema((name, column.type) for name, column in self.columns.items())
@@ -78,6 +82,11 @@ class CsvContents(Contents):
                 has_fraction = pa.types.is_floating(column.type) or getattr(column.type, "scale", 0)
                 found[name] = column.is_standard and not (column.is_abbreviated or has_fraction)
         return found
+
+    def bad_rows(self) -> Iterator[BadRow]:
+        if self.has_bad_rows:
+            cells = Cells(text_of_file(self.file, self.options), self.layout, self.options)
+            yield from find_bad_rows(cells, self.checked)
 
     def with_text(self, names: Collection[str]) -> "CsvContents":
         texts = {name: CsvColumn(pa.string()) for name in self.columns if fold(name) in names}
@@ -91,7 +100,7 @@ class CsvContents(Contents):
         return [Piece(0, rows, {})] if rows and self.layout.names else []
 
     def read(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        text = TextFile(self.file, self.options.encoding, reading.count_bytes)
+        text = text_of_file(self.file, self.options, reading.count_bytes)
         cells = Cells(text, self.layout, self.options)
         examination = self.examination if self.rows is None else None
         for wanted in reading.schema:
@@ -116,9 +125,9 @@ class CsvContents(Contents):
             self._check_fit(cells, look)
             texts = look.texts
         elif self.may_have_empty_rows:
-            texts = without_empty_rows(cells.parse(chunk, self.layout.names))
+            texts = without_empty_rows(self._good_rows(cells, chunk, self.layout.names))
         else:
-            texts = cells.parse(chunk, schema.names or self.layout.names[:1])
+            texts = self._good_rows(cells, chunk, schema.names or self.layout.names[:1])
         columns = []
         for wanted in schema:
             values = look.findings.evidence[wanted.name].parsed if look else None
@@ -126,6 +135,10 @@ class CsvContents(Contents):
                 values = self._values(cells, chunk, wanted.name, texts.column(wanted.name))
             columns.append(conform(values, wanted, self.file.label))
         return look, pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows_only(texts.num_rows)
+
+    def _good_rows(self, cells: Cells, chunk: CsvChunk, names: Sequence[str]) -> pa.RecordBatch:
+        texts = cells.parse(chunk, list(dict.fromkeys([*names, *self.checked]))).texts
+        return texts.filter(pc.invert(Misfits(texts, self.checked, self.options).is_bad)) if self.checked else texts
 
     def _check_fit(self, cells: Cells, look: Look) -> None:
         """Raise at a value that shows the sample to have misled."""
@@ -152,6 +165,7 @@ class CsvContents(Contents):
         except pa.ArrowInvalid as error:
             value = self._culprit(column, texts)
             hint = "Correct the value, list it in `null_values`, or give the column another type in `types`."
+            hint += f" {SET_ASIDE}"
             place = cells.place_of(chunk.position, name, value)
             message = f"{place}: '{value}' in column '{name}' is not {column.type}."
             # The file's folders are left out, as their names may be the values of partition columns.
