@@ -116,7 +116,9 @@ class _Analysis:
             case Barrier(_, keys, "aggregate" | "window" | "deduplication", order):
                 refs = [key.ref for key in keys or ()]
                 if step.kind == "deduplication":
-                    cause = Cause(Freedom.TIES, f"'{self.joint.joint.name}' keeps one row of a group, and they may tie")
+                    cause = Cause(
+                        Freedom.TIES, f"'{self.joint.joint.label}' keeps one row of a group, and they may tie"
+                    )
                     return self._chosen(state, cause, [*refs, *order])
                 deciding = refs or (step.refs if step.kind == "aggregate" else ())
                 return _decided_by(state, _worst(self._cause(ref, state) for ref in deciding))
@@ -162,7 +164,7 @@ class _Analysis:
             return
         yield self._of_calls(syntax.calls())
         if "using sample" in syntax.calls() or "tablesample" in syntax.keywords():
-            yield Cause(Freedom.VOLATILE, f"'{self.joint.joint.name}' takes a sample")
+            yield Cause(Freedom.VOLATILE, f"'{self.joint.joint.label}' takes a sample")
         if not syntax.keywords().isdisjoint(("limit", "offset", "fetch")):
             yield Cause(Freedom.TIES if "order by" in syntax.calls() else Freedom.ANY_ROWS, _ANY_ROWS)
 

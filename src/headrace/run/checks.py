@@ -31,7 +31,7 @@ def run_checks(work: Workspace, execution: Execution, target: str) -> list[Diagn
         if count:
             noun = _WHAT_FAILS.get(check.kind, "row")
             extent = f" for {count:,} {noun}{'s' if count > 1 else ''}" if noun else ""
-            outline = f"The check {check.title} fails on '{check.subject}'{extent}"
+            outline = f"The check {check.title} fails on '{check.label}'{extent}"
             message = "\n    ".join([f"{outline}:", *sample])
             hint = "Correct the rows or the check. With severity: warning, the run would go on."
             failure = Diagnostic(Code.CHECK_FAILED, message, hint, check.place)

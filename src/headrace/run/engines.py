@@ -29,7 +29,7 @@ def choose_engine(pipeline: Pipeline, wanted: str | None, problems: Diagnostics)
             problems.error(Code.UNKNOWN_KEY, f"'{key}' is not a key of a duckdb engine.", "Remove it.", engine.place)
     for joint in pipeline.joints.values():
         if joint.engine and joint.engine != engine.name and _type(joint.engine) != engine.type:
-            message = f"'{joint.name}' asks for the engine '{joint.engine}', but the run's engine is '{engine.name}'."
+            message = f"'{joint.label}' asks for the engine '{joint.engine}', but the run's engine is '{engine.name}'."
             problems.error(Code.BAD_SETTING, message, "Remove 'engine', or run with --engine.", joint.where("engine"))
     return engine
 

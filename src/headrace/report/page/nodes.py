@@ -92,7 +92,7 @@ def nodes_of(pipeline: Pipeline, result: Result) -> dict[str, Node]:
 def _outcome(check: CheckJoint, result: Result, is_delivered: bool) -> Outcome:
     for found in result.diagnostics:
         # The tables of a replication may share one declaration.
-        is_own = found.place == check.place and f"{check.title} fails on '{check.subject}'" in found.message
+        is_own = found.place == check.place and f"{check.title} fails on '{check.label}'" in found.message
         if found.code == Code.CHECK_FAILED and is_own:
             return "failed" if found.severity == "error" else "warned"
     return "passed" if is_delivered else "declared"

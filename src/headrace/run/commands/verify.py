@@ -47,7 +47,7 @@ def verify(session: Session, names: Sequence[str]) -> Verification:
                 open_part = nondeterminism(compiled, name)
                 backwards = partial(_read_backwards, session, compiled, judge, name)
                 joint = compiled.joints[name].joint
-                shown = joint.label if joint.is_replicated else name
+                shown = joint.label if joint.is_replicated else name.removesuffix(":sink")
                 comparisons.append(compare(judge, shown, pushed, whole, open_part, backwards))
                 if comparisons[-1].outcome == "different":
                     problems.append(_difference(shown, open_part).at(joint.place))

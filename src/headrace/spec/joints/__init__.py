@@ -19,6 +19,7 @@ from headrace.spec.joints.layout import (
     place_of,
     read_layout,
 )
+from headrace.spec.joints.names import JointNames, command_names
 from headrace.spec.joints.profiles import load_profile
 from headrace.spec.joints.replications import read_replication
 from headrace.spec.joints.substitution import check_with_values, joint_with_values, replication_with_values
@@ -44,32 +45,30 @@ def load_joint_project(root: Path, profile_name: str | None, given: Mapping[str,
 
     joints: dict[str, Joint] = {}
     broken: set[str] = set()
-    places: dict[str, Place] = {}
     checks: list[tuple[str, Entries]] = []
     replications = _replications(
         root, [path for path in files if files[path] == REPLICATION], variables, broken, problems
     )
-    places |= {fold(found.name or ""): found.place for found in replications}
+    names = JointNames({found.name or "": found.place for found in replications})
     for path in (path for path in files if is_read(path) and files[path] != REPLICATION):
-        name, place = path.stem, place_of(root, path)
+        name, place, key = path.stem, place_of(root, path), None
         with problems.collect(place):
             if (entries := read_joint_file(path, place)) is None:
                 continue
             name = entries.spellings.get("name") or name
             entries = joint_with_values(entries, variables, problems)
             name = entries.spellings.get("name") or name
-            if fold(name) in places:
-                message = f"The joint '{name}' is also defined in {places[fold(name)].file}."
-                hint = "Give one of them another 'name'."
-                raise ProjectError(Code.DUPLICATE_NAME, message, hint, entries.where("name"))
-            places[fold(name)] = place
+            key = names.take(name, (entries.get("type") or files[path]) == "sink", entries.where("name"))
             with problems.collect():
-                checks += ((name, found) for found in declared_checks(entries.get("quality"), entries.where("quality")))
-            joints[name] = _joint(entries, name, files[path], path, root)
+                checks += ((key, found) for found in declared_checks(entries.get("quality"), entries.where("quality")))
+            joints[key] = _joint(entries, name, files[path], path, root)
             if profile is None:
                 broken.add(str(entries.get("catalog")))
-        if name not in joints:
+        if key not in joints:
             broken.add(name)
+        if key is None and files[path] != "sink":
+            names.reserve(name, place)
+    joints, checks = names.named(joints), [(names.final(key), declared) for key, declared in checks]
     for path in filter(is_read, quality_files):
         with problems.collect(place := place_of(root, path)):
             checks += _quality_file(path, place, [*joints, *broken])
@@ -77,10 +76,12 @@ def load_joint_project(root: Path, profile_name: str | None, given: Mapping[str,
         with problems.collect(declared.place):
             check = build_check(check_with_values(declared, variables, problems), name, number)
             if name in joints:
-                joints[check.name] = check
+                joints[check.name] = replace(check, part_of=joints[name].label)
     if profile is None:
         broken.update(name for found in replications for name in (found.catalog, found.to))
-    profile = replace(profile or Pipeline(root), replications=replications, variables=variables)
+    profile = replace(
+        profile or Pipeline(root), replications=replications, variables=variables, groups=command_names(joints)
+    )
     return replace(profile, joints=joints, diagnostics=tuple(problems), broken=profile.broken | broken)
 
 
