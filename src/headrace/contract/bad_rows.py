@@ -9,6 +9,9 @@ import pyarrow as pa
 from headrace.errors import Code
 from headrace.spill import SpillFile
 
+SET_ASIDE = "To set such rows aside and load the others, give the source `on_bad_row`."
+"""The end of the hint for a bad row."""
+
 _AT_ONCE = 1_000
 
 

@@ -118,7 +118,7 @@ def test_options(tmp_path):
     assert column(tmp_path, '"01/02/2024"', date_format="%d/%m/%Y").to_pylist() == [dt.date(2024, 2, 1)]
     assert column(tmp_path, "1.50", "[1]", infer_types=False).to_pylist() == ["1.50", "[1]"]
     for cell in ("2.75", '"x"', "[1]", "true", "340282366920938463463374607431768211457"):
-        with fails(Code.BAD_VALUE, "t.jsonl, row 2: .* in column 'v' is not int64"):
+        with fails(Code.BAD_VALUE, "t.jsonl, line 2: .* in column 'v' is not int64"):
             column(tmp_path, "1", cell, "3", types={"v": "BIGINT"})
 
 
@@ -131,11 +131,10 @@ def test_options(tmp_path):
         (json.dumps(ROWS)[:-1], ", line 1: the file is cut short"),
         ('[{"a": 1}\n{"a": 2}]', ", line 2: this is not JSON"),
         ('[{"a": 1}]\n[{"a": 2}]', ", line 2: this is not JSON"),
-        ("[1, 2]", ": a row is not an object"),
-        ('{"a": "\\ud800"}', ""),
-        ('{"a":' + "[" * 100_000, ": values are nested too deeply"),
+        ("[1, 2]", ", line 1: a row is not an object"),
+        ('{"a":' + "[" * 100_000, ", line 1: values are nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_bad_file_names_itself(tmp_path, content, problem):
     put(tmp_path, "t.json", content)

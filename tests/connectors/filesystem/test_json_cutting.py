@@ -102,4 +102,4 @@ def test_the_last_complete_object_is_found_wherever_a_block_ends():
     row = rb'{"a":"}\\","b":{"c":"\"}"}}'
     data = b"[" + b",".join([row] * 3)
     for length in range(len(data) + 1):
-        assert Punctuation(data[:length]).last_end() == length - length % (len(row) + 1)
+        assert Punctuation(data[:length]).last_end(1) == length - length % (len(row) + 1)

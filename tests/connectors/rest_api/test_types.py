@@ -48,12 +48,6 @@ def test_rows_are_found_at_any_path(server, tmp_path, encoding):
     assert found.to_pydict() == {"v": ["1.50", "é"]}
 
 
-@pytest.mark.parametrize("row", [r'{"v": "\ud83d"}', r'{"v": ["\ud83d"]}', r'{"\ud83d": 1}'])
-def test_half_a_surrogate_pair_is_a_bad_value(server, tmp_path, row):
-    with fails(Code.BAD_VALUE):
-        fetched(server, tmp_path, f'[{{"v": null}}, {row}]'.encode())
-
-
 @pytest.mark.parametrize(
     ("cell", "kind"),
     [

@@ -75,6 +75,7 @@ _TAKEN_BY = {
     **dict.fromkeys(("infer_types", "decimal", "date_format", "null_values"), _INFERRING),
     "encoding": (CSV, JSON, JSON_LINES),
     "sheet": (EXCEL,),
+    "flatten": (JSON, JSON_LINES),
 }
 _OF_S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token")
 

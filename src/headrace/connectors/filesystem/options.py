@@ -59,6 +59,7 @@ class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
     date_format: str | None = None
     null_values: tuple[str, ...] | str = ()
     sheet: str | int | None = None
+    flatten: Annotated[int, Meta(ge=0)] = 0
     types: dict[str, str] = {}  # noqa: RUF012
 
     def __post_init__(self) -> None:

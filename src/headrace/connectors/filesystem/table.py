@@ -140,7 +140,7 @@ def inspect_table(listing: Listing, options: ReaderOptions, *, sample: bool) -> 
     """Look into every file. The schema depends on all of them, and so never on a filter."""
     state, written = listing.state, written_schema(listing)
     if state and written:
-        options = ReaderOptions(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
+        options = type(options)(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
     contents = listing.format.inspect(listing.files, options, written, sample)
     return _assembled(listing, contents, options, (), sample)
 

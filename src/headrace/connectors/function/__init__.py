@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import field
 from datetime import timedelta
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from headrace.classes import dataclass
+from headrace.connectors.records.bad_rows import bad_rows_of, misfit_rows, without_rows
 from headrace.connectors.records.functions import Function
 from headrace.connectors.records.source import Fetch, Pieces, RecordSource
 from headrace.contract import Hint, Options, Pushdown, Sink, Source, TableRef, Verdict, Write, parse_options
@@ -84,6 +86,9 @@ class FunctionSource(RecordSource):
         self._parameters(self._function.load())
         return super().schema(sample=sample)
 
+    def set_rows_aside(self) -> None:
+        self.sets_rows_aside = True
+
     def verdict(self, part: Filter) -> Verdict:
         return Verdict(Pushdown.RESIDUAL, "a function takes no filter, so what it returns is filtered")
 
@@ -101,15 +106,24 @@ class FunctionSource(RecordSource):
         with self._function.running():
             returned = target(**arguments)
         # After a mark, None says that nothing is new. Elsewhere it is more likely a forgotten `return`.
-        if returned is not None or not hint.start:
-            yield from self._function.pieces(returned, hint.limit or 64)
+        if returned is None and hint.start:
+            return
+        with closing(self._function.pieces(returned, hint.limit or 64)) as pieces:
+            for piece in pieces:
+                reasons = {}
+                if fetch.bad_rows and self.declared is not None:
+                    reasons = misfit_rows(piece, self.declared)
+                    fetch.bad_rows.extend(bad_rows_of(piece, reasons, self._function.name))
+                yield without_rows(piece, reasons)
 
     def _arguments(self, target: Callable[..., Any], hint: Hint) -> dict[str, object]:
         # A row may be new by a column that has no start.
         start = hint.start if len(hint.start) >= len(hint.watermarks) else {}
+        # A value of any declared column can make a row bad.
+        is_whole = hint.columns is None or (self.sets_rows_aside and self.declared is not None)
         offered = {
             "source": self._info,
-            "columns": None if hint.columns is None else list(hint.columns),
+            "columns": None if is_whole else list(hint.columns or ()),
             "limit": hint.limit,
             "watermark_start": {name: _python(value, is_end=False) for name, value in start.items()} or None,
             "watermark_end": {name: _python(value, is_end=True) for name, value in hint.end.items()} or None,

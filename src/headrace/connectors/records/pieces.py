@@ -12,7 +12,7 @@ import pyarrow as pa
 from headrace.connectors.database.text import parse
 from headrace.connectors.datafiles.types import by_name, conform, plain_type
 from headrace.connectors.records.values import RecordInference, Rows, as_text, plain
-from headrace.contract import rows_only
+from headrace.contract import BadRows, rows_only
 from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError, RunError
 from headrace.secrets import redact
@@ -71,6 +71,8 @@ class KeptRows(ABC):
         self.rows = 0
         self.firsts: list[int] = []
         """The number of the first row of each block in the file."""
+        self.bad_rows: BadRows | None = None
+        """Those that were set aside among them."""
         self._file = SpillFile(Code.READ_FAILED)
 
     @abstractmethod
@@ -138,6 +140,25 @@ class UntypedRows(KeptRows):
             self._inference.add(self._unseen)
             self._seen, self._unseen, self._unseen_bytes = self._inference.schema(), [], 0
         return self._seen
+
+
+class TypedRows(KeptRows):
+    """Kept batches, which all have one schema."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        super().__init__()
+        self._schema = schema
+
+    def add(self, piece: RowPiece) -> None:
+        self._file.append_batch(piece)
+        self.firsts.append(self.rows)
+        self.rows += len(piece)
+
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def batch(self, number: int, schema: pa.Schema) -> pa.RecordBatch:
+        return conformed(self._file.read_batch(number), schema)
 
 
 def to_batch(rows: Rows, schema: pa.Schema, hint: str = "Declare a type that holds it.") -> pa.RecordBatch:

@@ -5,8 +5,9 @@ With a declared schema its rows stream. Without one, `schema()` reads them ahead
 
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import field
 from typing import Any, TypeAlias
 
@@ -15,10 +16,22 @@ import pyarrow.compute as pc
 
 from headrace.classes import dataclass
 from headrace.connectors.inference.shapes import MOST_COLUMNS
-from headrace.connectors.records.pieces import KeptRows, RowPiece, UntypedRows, conformed, declared_schema
-from headrace.contract import Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
+from headrace.connectors.records.bad_rows import misfit_rows, row_text
+from headrace.connectors.records.pieces import (
+    DECLARE,
+    KeptRows,
+    RowPiece,
+    TypedRows,
+    UntypedRows,
+    conformed,
+    declared_schema,
+)
+from headrace.contract import BadRows, Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
+from headrace.contract.bad_rows import SET_ASIDE
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 from headrace.filters import Compare, Filter, In, columns_of
+from headrace.filters.evaluate import mask_of
+from headrace.secrets import redact
 from headrace.sql.logic import conjuncts
 from headrace.sql.quoting import fold
 
@@ -37,6 +50,8 @@ class Fetch:
     meter: Meter = field(default_factory=Meter)
     warnings: list[Diagnostic] = field(default_factory=list)
     rows: int = 0
+    bad_rows: BadRows | None = None
+    """Takes the rows that cannot be read. Without it, such a row is an error."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,7 @@ class RecordSource(Source):
         self.ignores_undeclared = undeclared == "ignore"
         self.reads_ahead = self.declared is None
         self.ahead: Prefetched | None = None
+        self.sets_rows_aside = False
         self._hint = Hint()
 
     @abstractmethod
@@ -81,10 +97,18 @@ class RecordSource(Source):
 
     def conformed(self, piece: RowPiece, schema: pa.Schema) -> pa.RecordBatch:
         """Convert a piece that was not read ahead."""
-        return conformed(piece, schema)
+        try:
+            return conformed(piece, schema)
+        except RunError as error:
+            index, reason = next(iter(misfit_rows(piece, schema).items()), (None, ""))
+            if index is None:
+                raise
+            message = f"{reason} {self.label} gave it in the row {redact(row_text(piece, index))[:200]}"
+            raise RunError(Code.BAD_VALUE, message, f"{DECLARE} {SET_ASIDE}") from error
 
     def read_ahead(self, hint: Hint, fetch: Fetch) -> KeptRows:
         kept, next_check = self.new_rows(hint), 0
+        kept.bad_rows = fetch.bad_rows = BadRows() if self.sets_rows_aside else None
         with closing(self.pieces(hint, fetch)) as pieces:
             for piece in pieces:
                 kept.add(piece)
@@ -230,28 +254,51 @@ class _RecordSnapshot(Snapshot):
         self._cancelled = False
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
-        ahead = self._source.ahead
-        if ahead is None or not self._source.has_read(plan.request):
-            return [plan.request]
-        # What the read ahead cost is reported once, however often its rows are used.
-        self.meter, ahead.fetch.meter = self.meter + ahead.fetch.meter, Meter()
-        self.warnings += ahead.fetch.warnings
-        ahead.fetch.warnings.clear()
-        return _KeptSplits(
-            ahead.kept, self._schema(plan.request), ahead.kept.rows if plan.limit is None else plan.limit
-        )
+        ahead, request = self._source.ahead, plan.request
+        if ahead is not None and self._source.has_read(request):
+            # What the read ahead cost is reported once, however often its rows are used.
+            self.meter, ahead.fetch.meter = self.meter + ahead.fetch.meter, Meter()
+            self.warnings += ahead.fetch.warnings
+            ahead.fetch.warnings.clear()
+            kept = ahead.kept
+        elif self._source.sets_rows_aside:
+            kept = self._read_here(request)
+        else:
+            return [request]
+        if kept.bad_rows:
+            self.bad_rows += (copy(kept.bad_rows),)
+            self.bad_rows[-1].good = self._count_in_window(kept, request)
+        return _KeptSplits(kept, self._schema(request.columns), kept.rows if plan.limit is None else plan.limit)
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
-        if not isinstance(split, ScanRequest):
+        if isinstance(split, ScanRequest):
+            yield from self._batches(split, self._schema(split.columns), None)
+        else:
             yield split
-            return
-        hint, schema = hint_of(split), self._schema(split)
+
+    def _read_here(self, request: ScanRequest) -> KeptRows:
+        """Read all of a request now, as a split may be read in another process, where its bad rows would be lost."""
+        marked = sorted(columns_of(request.window.filter)) if request.window else []
+        kept = TypedRows(self._schema(dict.fromkeys([*request.columns, *marked])))
+        kept.bad_rows = BadRows()
+        for batch in self._batches(request, kept.schema(), kept.bad_rows):
+            kept.add(batch)
+        return kept
+
+    def _count_in_window(self, kept: KeptRows, request: ScanRequest) -> int:
+        if request.window is None:
+            return kept.rows
+        schema, mask = self._schema(sorted(columns_of(request.window.filter))), mask_of(request.window.filter)
+        return sum(mask(batch).true_count for batch in _KeptSplits(kept, schema, kept.rows))
+
+    def _batches(self, request: ScanRequest, schema: pa.Schema, bad_rows: BadRows | None) -> Iterator[pa.RecordBatch]:
+        hint, fetch = hint_of(request), Fetch(self._check, self.meter, self.warnings, bad_rows=bad_rows)
         left = hint.limit
         if left == 0:
             return
         seen: set[str] = set()
         try:
-            with closing(self._source.pieces(hint, Fetch(self._check, self.meter, self.warnings))) as pieces:
+            with closing(self._source.pieces(hint, fetch)) as pieces:
                 for piece in pieces:
                     self._check()
                     piece = piece if left is None or left >= len(piece) else piece[:left]
@@ -262,7 +309,7 @@ class _RecordSnapshot(Snapshot):
                     if left is not None and not (left := left - len(piece)):
                         break
         finally:
-            self._warn_of_names(seen, split)
+            self._warn_of_names(seen, request)
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -271,9 +318,9 @@ class _RecordSnapshot(Snapshot):
         if self._cancelled:
             raise RunError(Code.INTERRUPTED, f"{self._source.label} was cancelled while it was read.")
 
-    def _schema(self, request: ScanRequest) -> pa.Schema:
+    def _schema(self, names: Iterable[str]) -> pa.Schema:
         columns = self._source.schema() if self._source.columns is None else self._source.columns
-        return pa.schema([columns.field(name) for name in request.columns])
+        return pa.schema([columns.field(name) for name in names])
 
     def _warn_of_names(self, seen: set[str], request: ScanRequest) -> None:
         source = self._source

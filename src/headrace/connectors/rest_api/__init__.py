@@ -14,6 +14,7 @@ from headrace.connectors.records.source import Fetch, Pieces, RecordSource, comp
 from headrace.connectors.records.values import as_json
 from headrace.connectors.rest_api.client import Client
 from headrace.connectors.rest_api.options import Api, Endpoint, api_options, endpoint_options, remember_named
+from headrace.connectors.rest_api.page_rows import rows_of
 from headrace.connectors.rest_api.paging import Walk
 from headrace.connectors.rest_api.parameters import Parameters
 from headrace.connectors.rest_api.requests import Requests, fixed_params
@@ -66,6 +67,9 @@ class ApiSource(RecordSource):
         self._parameters = Parameters(endpoint, fixed_params(url, endpoint))
         self.location = shown(url)
 
+    def set_rows_aside(self) -> None:
+        self.sets_rows_aside = True
+
     def verdict(self, part: Filter) -> Verdict:
         if names := [name for found in comparisons(part) for name in self._parameters.of_filter(found)]:
             return Verdict(Pushdown.SUPERSET, f"it is sent as '{names[0]}', and checked again")
@@ -87,13 +91,15 @@ class ApiSource(RecordSource):
             for page in Walk(self._endpoint, fetch.warnings, may_be_absent=bool(hint.start)).pages(
                 client, self._requests(hint)
             ):
-                yield page.cells() if self.declared is None else page.rows
+                yield rows_of(page, self.declared, self._endpoint.flatten, fetch.bad_rows, self._url.path)
 
     def new_rows(self, hint: Hint) -> KeptRows:
-        return JsonRows(hint.earlier)
+        return JsonRows(hint.earlier, self._endpoint.flatten, (*hint.named, *hint.watermarks))
 
     def conformed(self, piece: RowPiece, schema: pa.Schema) -> pa.RecordBatch:
-        return refetched(piece, schema) if self.declared is None else super().conformed(piece, schema)
+        if self.declared is None:
+            return refetched(piece, schema, self._endpoint.flatten)
+        return super().conformed(piece, schema)
 
     def read_ahead(self, hint: Hint, fetch: Fetch) -> KeptRows:
         """Read ahead, and ask again without parameters if they hid every row that has some column."""

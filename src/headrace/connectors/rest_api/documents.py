@@ -52,8 +52,7 @@ def words_of(key: str) -> str:
 
 def cells_at(document: str, path: str | None) -> pa.Array:
     """Return the object at a dotted path, or the items of the list there, as written. The document must have either."""
-    # Half of a surrogate pair has no UTF-8, and becomes its escape.
-    data = document.encode(errors="backslashreplace").strip()
+    data = document.encode().strip()
     found = value_at(data, path, _opened) if path else data
     return Punctuation(b"[" + found + b"]" if found.startswith(b"{") else found).items()[1]
 

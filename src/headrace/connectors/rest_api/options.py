@@ -86,6 +86,7 @@ class Endpoint(Options, frozen=True, kw_only=True):
     response_path: str | None = None
     schema: dict[str, str] | None = None
     undeclared: Literal["warn", "ignore"] = "warn"
+    flatten: Annotated[int, msgspec.Meta(ge=0)] = 0
     pagination: Pagination = Pagination(strategy="none")
     filter_params: dict[str, str | dict[Literal["=", "<", "<=", ">", ">="], str]] = {}  # noqa: RUF012
     watermark_params: dict[str, str] = {}  # noqa: RUF012

@@ -42,13 +42,11 @@ class Page:
         """The path of what may be the real rows, inside the object that was taken for a row."""
         self._endpoint = endpoint
         self.rows: Rows = [] if answer.response.status_code == 204 else self._rows()
+        """With the items that are no objects, which paging must count."""
 
     def cells(self) -> pa.Array:
         """Return the rows as they are written."""
-        try:
-            return cells_at(self.answer.text, self.path) if self.rows else pa.array([], pa.string())
-        except ValueError as error:
-            raise self.fault("answered with a key that is not Unicode.", "Declare the columns in 'schema'.") from error
+        return cells_at(self.answer.text, self.path) if self.rows else pa.array([], pa.string())
 
     def at(self, path: str | None) -> Any:
         """The value at a dotted path, or `ABSENT`."""
@@ -78,9 +76,6 @@ class Page:
             where = f"at '{self.path}'" if self.path else "at its top"
             hint = self.path_hint(" or ".join(lists[:3])) if lists else _CHECK_REQUEST
             raise self.fault(f"answered with no list of rows {where}: {self.answer.excerpt}", hint)
-        if not all(type(row) is dict for row in rows):
-            problem = f"answered with a row that is not an object: {self.answer.excerpt}"
-            raise self.fault(problem, "Check the path of the rows.")
         return rows
 
     def path_hint(self, choices: str) -> str:

@@ -1,12 +1,13 @@
 """The rows of an endpoint that has no declared schema. They get their types and values by the code of JSON files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
 
 from headrace.connectors.inference.json.cells import Objects, as_lines
+from headrace.connectors.inference.json.flattening import FlatObjects, KeyPaths
 from headrace.connectors.inference.json.types import JsonInference, Notation, is_standard, typed_cells
 from headrace.connectors.inference.values import MISFITS, first_misfit
 from headrace.connectors.records.pieces import DECLARE, INFERRED_AT_ONCE, KeptRows, RowPiece, conformed
@@ -22,8 +23,11 @@ _NOTATION = Notation(is_iso=True, most_keys=1_000)
 class JsonRows(KeptRows):
     """Kept pages, each as the text of its rows. An empty batch adds only its columns."""
 
-    def __init__(self, earlier: pa.Schema | None = None) -> None:
+    def __init__(self, earlier: pa.Schema | None = None, flatten: int = 0, known: Sequence[str] = ()) -> None:
+        """`known` are columns that the endpoint has, though these rows may lack them."""
         super().__init__()
+        self._flatten, self._known = flatten, [*known, *(earlier.names if earlier else ())]
+        self._paths = KeyPaths()
         self._inference = JsonInference(_NOTATION, earlier)
         self._keys: dict[str, None] = {}
         """The columns. Keys that differ only in case are not numbered: another run may meet them in another order."""
@@ -54,7 +58,7 @@ class JsonRows(KeptRows):
     def batch(self, number: int, schema: pa.Schema) -> pa.RecordBatch:
         self._infer()
         end = self.firsts[number + 1] if number + 1 < len(self.firsts) else self.rows
-        objects = Objects(bytes(self._file.read(number)), end - self.firsts[number])
+        objects = FlatObjects(bytes(self._file.read(number)), end - self.firsts[number], self._flatten)
         columns = {each.name: self._column(objects, each) for each in schema if each.name in self._keys}
         return conformed(pa.record_batch(columns) if columns else rows_only(len(objects)), schema)
 
@@ -76,14 +80,15 @@ class JsonRows(KeptRows):
         self._file.append(bytes(self._unseen))
         self.firsts.append(self._seen_rows)
         try:
-            objects = Objects(self._unseen, self.rows - self._seen_rows)
-            present = objects.counts()
-            self._keys |= dict.fromkeys(present)
-            check_width(len(self._keys))
+            objects = FlatObjects(self._unseen, self.rows - self._seen_rows, self._flatten)
+            self._paths.add(objects.paths)
+            check_width(len(self._paths))
+            self._keys = dict.fromkeys(self._paths.columns("The endpoint's rows", self._known))
+            present = objects.counts().keys() | (self._keys.keys() - self._inference.columns.keys())
             columns = ((key, objects.member(key)) for key in self._keys if key in present)
             self._inference.add_columns(len(objects), columns)
         except MISFITS as error:
-            message = "A row has half of a surrogate pair, or values that are nested too deeply."
+            message = "A row has values that are nested too deeply."
             raise RunError(Code.BAD_VALUE, message, "Declare the other columns in 'schema'.") from error
         self._seen, self._unseen, self._seen_rows = pa.schema(map(self._field, self._keys)), bytearray(), self.rows
 
@@ -92,9 +97,9 @@ class JsonRows(KeptRows):
         return with_variant(self._inference.columns[name].as_field(), "as written")
 
 
-def refetched(cells: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+def refetched(cells: pa.Array, schema: pa.Schema, flatten: int = 0) -> pa.RecordBatch:
     """Convert a page to the types that other pages gave."""
-    rows = JsonRows(schema)
+    rows = JsonRows(schema, flatten)
     rows.add(cells)
     for found in rows.schema():
         if found.name in schema.names and found.type != (kind := schema.field(found.name).type):

@@ -16,6 +16,7 @@ from typing import Any
 import httpx
 
 from headrace.classes import dataclass
+from headrace.connectors.inference.json.surrogates import half_warning, without_halves
 from headrace.connectors.records.source import Fetch
 from headrace.connectors.rest_api.documents import decode_json
 from headrace.connectors.rest_api.options import Api
@@ -171,6 +172,11 @@ class Transport:
         try:
             is_unicode = (response.charset_encoding or "utf").lower().startswith("utf")
             text = body.decode(json.detect_encoding(body) if is_unicode else response.encoding or "", "surrogatepass")
+            # Half of a surrogate pair has no UTF-8, and first becomes its escape.
+            repaired, half = without_halves(text.encode(errors="backslashreplace"))
+            text = repaired.decode()
+            if half is not None and (found := half_warning(shown(url))) not in self._fetch.warnings:
+                self._fetch.warnings.append(found)
             return Answer(response, decode_json(text), excerpt, text)
         except ValueError as error:
             # With no stated length, a body that was cut shows only as JSON that does not end.

@@ -21,6 +21,7 @@ _CATALOG = {
 _ENDPOINT = {
     **{key: key for key in ("method", "params", "body", "filter_params", "watermark_to_param", "schema", "undeclared")},
     "params_in": "params_in",
+    "flatten": "flatten",
     "data_path": "response_path",
     "watermark_param_mapping": "watermark_params",
     "watermark_param_format": "time_format",
@@ -65,6 +66,7 @@ class ApiKeys(Options, frozen=True, kw_only=True):
     data_path: str | None = None
     schema: dict[str, str] | None = None
     undeclared: Literal["warn", "ignore"] | None = None
+    flatten: Annotated[int, msgspec.Meta(ge=0)] | None = None
     filter_params: dict[str, str | dict[Literal["=", "<", "<=", ">", ">="], str]] | None = None
     watermark_param_mapping: dict[str, str] | None = None
     watermark_to_param: str | None = None

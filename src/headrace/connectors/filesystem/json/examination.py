@@ -1,9 +1,9 @@
 """Gathers what the values of a table of JSON files show, from whichever pass over them sees them first."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import field
-from itertools import islice
 from threading import Lock
 
 import pyarrow as pa
@@ -12,8 +12,11 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import distinct_names
 from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.json.parsing import JsonChunk, read_objects
+from headrace.connectors.filesystem.json.chunks import JsonChunk, RowRules
+from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.json.flattening import KeyPaths, members_among
+from headrace.connectors.inference.json.surrogates import half_warning
 from headrace.connectors.inference.json.types import JsonInference, Notation
 from headrace.connectors.inference.shapes import MOST_COLUMNS
 from headrace.errors import Code, Diagnostic, RunError
@@ -29,33 +32,50 @@ class JsonFindings:
 
     end: int = 0
     rows: int = 0
-    keys: dict[str, None] = field(default_factory=dict)
+    paths: KeyPaths = field(default_factory=KeyPaths)
+    misfit_paths: KeyPaths = field(default_factory=KeyPaths)
+    """Those of the rows that were set aside for a value."""
+    has_bad_rows: bool = False
+    first_half: int | None = None
+    """As in `JsonChunk`."""
     warnings: Sequence[Diagnostic] = ()
 
 
 class JsonExamination:
     """The findings about a table so far. Its chunks count in their order and with no gap, as shapes depend on that."""
 
-    def __init__(self, files: Sequence[DataFile], options: ReaderOptions, given: Mapping[str, pa.DataType]) -> None:
-        """`given` has the types that do not depend on the values, by folded name."""
-        self.files, self.options, self.given = files, options, given
-        self.inference = JsonInference(Notation(options.null_words, options.date_format, options.decimal))
+    def __init__(
+        self,
+        files: Sequence[DataFile],
+        options: ReaderOptions,
+        given: Mapping[str, pa.DataType],
+        renamed: Mapping[str, str] | None = None,
+    ) -> None:
+        """`given` has the types that do not depend on the values, by folded name. `renamed` has columns by key."""
+        self.files, self.options, self.given, self.renamed = files, options, given, renamed or {}
+        notation = Notation(options.null_words, options.date_format, options.decimal)
+        self.rules = RowRules(options.flatten, options.sets_rows_aside, options.declared_types(), notation)
+        self.inference = JsonInference(notation)
         self.findings = [JsonFindings() for _ in files]
         self._finished = 0
         """How many files were seen to their end."""
         self._is_adding = False
 
     def completed(self, *, sample: bool = False) -> "JsonExamination":
-        """Go through the rows that no pass has seen. With `sample`, take only the first chunk of each file."""
+        """Go through the rows that no pass has seen. With `sample`, take only the first rows of each file."""
         if self._is_adding:
             # A pass has failed within a chunk.
-            return JsonExamination(self.files, self.options, self.given).completed(sample=sample)
+            return JsonExamination(self.files, self.options, self.given, self.renamed).completed(sample=sample)
         for number in range(self._finished, len(self.files)):
-            text, found = TextFile(self.files[number], self.options.encoding), self.findings[number]
-            with closing(read_objects(text, start=found.end, ahead=None if sample else ())) as chunks:
-                for chunk in islice(chunks, 1 if sample else None):
+            text, found = text_of(self.files[number], self.options), self.findings[number]
+            with closing(read_objects(text, self.rules, start=found.end, ahead=None if sample else ())) as chunks:
+                for chunk in chunks:
                     self.add(number, found.end, chunk)
+                    if sample and found.rows:
+                        break
             self.finish(number, found.end, text)
+        if (renamed := _renamed(self.keys())) != self.renamed:
+            return JsonExamination(self.files, self.options, self.given, renamed).completed(sample=sample)
         return self
 
     def add(self, number: int, start: int, chunk: JsonChunk) -> bool:
@@ -65,25 +85,62 @@ class JsonExamination:
             if self._is_adding or (number, start) != (self._finished, found.end):
                 return False
             self._is_adding = True
-        found.keys |= (present := dict.fromkeys(chunk.counts()))
-        if len(found.keys) > MOST_COLUMNS:
+        found.paths.add(chunk.paths)
+        if len(found.paths) > MOST_COLUMNS:
             message = f"The objects of {self.files[number].label} have more than {MOST_COLUMNS:,} different keys."
-            raise RunError(Code.OVER_LIMIT, message, "Each key is a column. Save the rows as an array of objects.")
+            hint = "Lower `flatten`." if self.options.flatten else "Save the rows as an array of objects."
+            raise RunError(Code.OVER_LIMIT, message, f"Each key is a column. {hint}")
         if self.options.infer_types:
-            named = ((fold(name), key) for name, key in by_column(found.keys).items() if key in present)
+            named = ((fold(self.renamed.get(key, key)), key) for key in chunk.counts())
             columns = ((name, chunk.member(key)) for name, key in named if name not in self.given)
             self.inference.add_columns(len(chunk), columns)
+        found.misfit_paths.add(chunk.misfit_paths)
+        found.has_bad_rows |= chunk.has_bad_rows
+        found.first_half = found.first_half or chunk.first_half
         found.end, found.rows, self._is_adding = chunk.end, found.rows + len(chunk), False
         return True
 
     def finish(self, number: int, end: int, text: TextFile) -> None:
         """Note that a pass has found no object after this position of a file."""
+        found = self.findings[number]
         with _TURN:
-            if (number, end) == (self._finished, self.findings[number].end):
-                self.findings[number].warnings = text.warnings()
+            if (number, end) == (self._finished, found.end):
+                found.warnings = text.warnings()
+                if found.first_half:
+                    place = f"{text.file.label}, line {text.line_at(found.first_half)}"
+                    found.warnings = [*found.warnings, half_warning(place)]
                 self._finished += 1
 
+    def keys(self) -> list[list[str]]:
+        """Return for each file the keys that are columns. Rows that were set aside add only those with a given type."""
+        has_rows = any(found.rows for found in self.findings)
+        whole, types = KeyPaths(), self.options.types
+        for found in self.findings:
+            whole.update(found.paths)
+        known = whole.columns(self.files[0].label if len(self.files) == 1 else "The files", types)
+        keys = []
+        for file, found in zip(self.files, self.findings, strict=True):
+            own = found.paths.columns(file.label, [*known, *types])
+            if self.options.flatten:
+                own += [member for name in found.paths.unopened() for member in members_among(types, name)]
+            own += [key for key in found.misfit_paths.columns(file.label) if fold(key) in self.given or not has_rows]
+            keys.append(list(dict.fromkeys(own)))
+        return keys
 
-def by_column(keys: Collection[str]) -> dict[str, str]:
-    """Return keys by the names of their columns."""
-    return dict(zip(distinct_names(keys), keys, strict=True))
+
+def text_of(file: DataFile, options: ReaderOptions, count_bytes: Callable[[int], None] = lambda _: None) -> TextFile:
+    return TextFile(file, options.encoding, count_bytes, lenient=options.sets_rows_aside)
+
+
+def _renamed(keys: Sequence[Sequence[str]]) -> dict[str, str]:
+    """Name the columns of the keys that are empty, or that one file has in several cases.
+
+    The names depend on no order of keys or files, so that no two columns swap between files or runs.
+    """
+    twins = {name for own in keys for name, count in Counter(map(fold, own)).items() if count > 1}
+    renamed = next(({"": f"column{own.index('')}"} for own in keys if "" in own), {})
+    every = {key for own in keys for key in own}
+    others = sorted({fold(key) for key in every} - twins - {""})
+    odd = sorted((key for key in every if fold(key) in twins), reverse=True)
+    names = distinct_names([*others, *renamed.values(), *odd])[len(others) :]
+    return dict(zip([*renamed, *odd], names, strict=True))

@@ -13,14 +13,16 @@ from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Re
 from headrace.connectors.datafiles.threads import read_ahead
 from headrace.connectors.datafiles.types import conform
 from headrace.connectors.filesystem.csv.blocks import TextFile
-from headrace.connectors.filesystem.json.examination import JsonExamination, by_column
+from headrace.connectors.filesystem.json.chunks import JsonChunk, RowRules
+from headrace.connectors.filesystem.json.examination import JsonExamination, text_of
 from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.json.cells import Objects
-from headrace.connectors.inference.json.types import JsonInference, is_standard, typed_cells
+from headrace.connectors.inference.json.types import JsonInference, is_standard, misfit_reason, typed_cells
 from headrace.connectors.inference.shapes import Holds, Shape
 from headrace.connectors.inference.values import MISFITS, first_misfit
-from headrace.contract import rows_only
+from headrace.contract import BadRow, rows_only
+from headrace.contract.bad_rows import SET_ASIDE
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.sql.quoting import fold
 
@@ -31,7 +33,7 @@ def inspect_json(
     given = {fold(each.name): each.type for each in written or () if options.infer_types} | options.declared_types()
     is_sampled = sample and not all(TextFile(file, None).is_small for file in files)
     # A sink writes every key in every row.
-    if not (is_sampled or written):
+    if not (is_sampled or written) or (options.sets_rows_aside and not is_sampled):
         return _contents(JsonExamination(files, options, given).completed())
     firsts = JsonExamination(files, options, given).completed(sample=True)
     return _contents(firsts, sample=True, whole=None if written else JsonExamination(files, options, given))
@@ -48,12 +50,15 @@ def _contents(
 ) -> list[Contents]:
     options, inference = examined.options, examined.inference
     types = {name: shape.type() for name, shape in inference.columns.items()} | dict(examined.given)
-    has_keys = any(found.keys for found in examined.findings)
+    found_keys = examined.keys()
+    has_keys = any(found_keys)
     contents: list[Contents] = []
     for number, (file, found) in enumerate(zip(examined.files, examined.findings, strict=True)):
         rows = None if sample and found.rows else found.rows
-        keys = by_column(found.keys if has_keys else options.types)
-        own = JsonContents(file, number, rows, keys, options, inference, inference.columns, types, whole)
+        keys = {examined.renamed.get(key, key): key for key in (found_keys[number] if has_keys else options.types)}
+        # Where all rows were seen to be good, a read need not look for bad ones.
+        rules = replace(examined.rules, sets_aside=options.sets_rows_aside and (found.has_bad_rows or rows is None))
+        own = JsonContents(file, number, rows, keys, options, rules, inference, inference.columns, types, whole)
         own.warnings = [*(found.warnings if has_keys else ()), *own.why_text()]
         contents.append(own)
     return contents
@@ -70,6 +75,7 @@ class JsonContents(Contents):
     keys: Mapping[str, str]
     """By column name."""
     options: ReaderOptions
+    rules: RowRules
     inference: JsonInference
     shapes: Mapping[str, Shape]
     types: Mapping[str, pa.DataType]
@@ -83,6 +89,13 @@ class JsonContents(Contents):
     def inferred(self) -> Mapping[str, bool]:
         found = ((each.name, is_standard(self.shapes.get(fold(each.name), Shape()), each.type)) for each in self.schema)
         return {name: standard for name, standard in found if standard is not None}
+
+    def bad_rows(self) -> Iterator[BadRow]:
+        if not self.rules.sets_aside:
+            return
+        with closing(read_objects(text_of(self.file, self.options), self.rules, ahead=())) as chunks:
+            for chunk in chunks:
+                yield from chunk.bad_rows(self.file.label)
 
     def with_text(self, names: Collection[str]) -> "JsonContents":
         shapes = {name: shape for name, shape in self.shapes.items() if name not in names}
@@ -101,25 +114,24 @@ class JsonContents(Contents):
         return read_ahead(self._batches(reading)) if reading.ahead else self._batches(reading)
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        text, whole = TextFile(self.file, self.options.encoding, reading.count_bytes), self.examination
+        text, whole = text_of(self.file, self.options, reading.count_bytes), self.examination
         names, inference = reading.schema.names, deepcopy(self.inference) if self.rows is None else None
-        before = end = 0
-        with closing(
-            read_objects(text, ahead=[self.keys[name] for name in names] if reading.ahead else None)
-        ) as chunks:
+        ahead = [self.keys[name] for name in names] if reading.ahead else None
+        end = 0
+        with closing(read_objects(text, self.rules, ahead=ahead)) as chunks:
             for chunk in chunks:
                 if inference:
                     self._check_keys(chunk)
                     is_examined = whole and whole.add(self.number, end, chunk)
                     if not (whole and is_examined and self._agrees(whole.inference.columns, names)):
                         self._check_types(chunk, names, inference)
-                columns = [self._column(chunk, field, before) for field in reading.schema]
-                before, end = before + len(chunk), chunk.end
+                columns = [self._column(chunk, field, text) for field in reading.schema]
+                end = chunk.end
                 yield pa.record_batch(columns, schema=reading.schema) if columns else rows_only(len(chunk))
         if whole:
             whole.finish(self.number, end, text)
 
-    def _column(self, objects: Objects, field: pa.Field, before: int) -> pa.Array:
+    def _column(self, objects: JsonChunk, field: pa.Field, text: TextFile) -> pa.Array:
         cells, kind = objects.member(self.keys[field.name]), self.schema.field(field.name).type
         convert = partial(
             typed_cells, kind=kind, shape=self.shapes.get(fold(field.name)), notation=self.inference.notation
@@ -127,9 +139,9 @@ class JsonContents(Contents):
         with suppress(*MISFITS):
             return conform(convert(cells), field, self.file.label)
         index = first_misfit(cells, convert)
-        place, value = f"{self.file.label}, row {before + index + 1}", cells[index].as_py()[:80]
-        hint = "Correct the value, list it in `null_values`, or set `types` or `date_format`."
-        raise RunError(Code.BAD_VALUE, f"{place}: {value} in column '{field.name}' is not {kind}.", hint)
+        reason = misfit_reason(cells[index : index + 1], field.name, kind)[0].as_py()
+        hint = f"Correct the value, list it in `null_values`, or set `types` or `date_format`. {SET_ASIDE}"
+        raise RunError(Code.BAD_VALUE, f"{self.file.label}, line {objects.line_of(index, text)}: {reason}.", hint)
 
     def why_text(self) -> Iterator[Diagnostic]:
         for name in self.keys:

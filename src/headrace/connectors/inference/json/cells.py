@@ -13,9 +13,9 @@ from headrace.connectors.inference.json.cutting import Punctuation, Utf8
 from headrace.connectors.inference.json.uniform import uniform_members
 
 NOT_FINITE = ('"NaN"', '"Infinity"', '"-Infinity"')
-_STAND_INS = {b"NaN": b"7304918265530417792.1e-86420975", b"Infinity": b"7304918265530417792.2e-86420975"}
-"""Python and DuckDB write these words, which JSON lacks. They pass the check as numbers."""
-_STRING_OR_WORD = re.compile(rb'"(?:[^"\\]++|\\.)*+"|NaN|Infinity')
+_STAND_INS = {b"NaN": b"[1]", b"-NaN": b"[-1]", b"Infinity": b"[222222]", b"-Infinity": b"[-222222]"}
+"""Python and DuckDB write these words, which JSON lacks. They pass the check as lists of the same length."""
+_STRING_OR_WORD = re.compile(rb'"(?:[^"\\\r\n]++|\\.)*+"?|-?NaN|-?Infinity')
 _SPACE = " \t\r\n"
 
 
@@ -114,7 +114,7 @@ def _keys_and_rows(before_values: pa.Array) -> tuple[pa.Array, pa.Array, pa.Arra
 
 
 def count_objects(data: Utf8, *, in_array: bool = False) -> int:
-    """Check objects, and count them. Raises msgspec.DecodeError, whose positions are those in `parsable(data)`."""
+    """Check objects, and count them. Raises msgspec.DecodeError."""
     return len(_checked(_OBJECT_LIST.decode if in_array else _OBJECTS.decode_lines, data))
 
 
@@ -165,8 +165,8 @@ def as_lines(cells: pa.Array) -> bytes:
 
 
 def parsable(data: Utf8) -> Utf8:
-    """Put numbers in the place of NaN and Infinity."""
-    if not any(word in data for word in _STAND_INS):
+    """Put valid JSON in the place of NaN and Infinity. Nothing moves."""
+    if b"NaN" not in data and b"Infinity" not in data:
         return data
     return _STRING_OR_WORD.sub(lambda found: _STAND_INS.get(found[0], found[0]), data)
 

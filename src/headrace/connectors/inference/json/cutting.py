@@ -58,12 +58,13 @@ class Punctuation:
         """Return the place of each key's colon, at any depth."""
         return _places_of(self._mask(":"))
 
-    def last_end(self) -> int:
-        """Return where the last complete object ends, or 0. For this the text need not be valid."""
-        places, marks = self._found(pc.or_(self._mask("{"), self._mask("}")))
-        is_closing = pc.equal(marks, _byte(ord("}")))
+    def last_end(self, depth: int = 0) -> int:
+        """Return where the last complete object inside `depth` lists ends, or 0. The text need not be valid."""
+        curly = pc.bit_wise_or(self._bytes, _byte(_CURLY))
+        places, marks = self._found(pc.or_(self._mask("{", curly), self._mask("}", curly)))
+        is_closing = pc.equal(pc.bit_wise_or(marks, _byte(_CURLY)), _byte(ord("}")))
         depths = pc.cumulative_sum(pc.if_else(is_closing, -1, 1))
-        ends = places.filter(pc.and_(is_closing, pc.less_equal(depths, 0)))
+        ends = places.filter(pc.and_(pc.equal(marks, _byte(ord("}"))), pc.less_equal(depths, depth)))
         return int(ends[-1].as_py()) + 1 if len(ends) else 0
 
     def _quotes(self) -> pa.Array:

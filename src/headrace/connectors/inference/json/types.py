@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import is_number
 from headrace.connectors.inference.datetimes import YEAR_FIRST
-from headrace.connectors.inference.facts import Facts, Seen, first_bytes, matches
+from headrace.connectors.inference.facts import Facts, Seen, first_bytes, joined, matches
 from headrace.connectors.inference.json.cells import (
     NOT_FINITE,
     lists_of,
@@ -16,9 +16,10 @@ from headrace.connectors.inference.json.cells import (
     unquoted,
     without_words,
 )
-from headrace.connectors.inference.numbers import NUMBERS, plain_facts
+from headrace.connectors.inference.misfits import misfits
+from headrace.connectors.inference.numbers import NUMBERS, POINT, plain_facts
 from headrace.connectors.inference.shapes import Holds, Members, Shape, ShapeInference
-from headrace.connectors.inference.values import observe, of_family, parse, spellings
+from headrace.connectors.inference.values import MISFITS, observe, of_family, parse, spellings
 
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d(:?\d\d)?)?)?"
 _QUOTE = ord('"')
@@ -118,6 +119,25 @@ def typed_cells(cells: pa.Array, kind: pa.DataType, shape: Shape | None, notatio
         return NUMBERS.parse(cells, kind)
     spelled = parse(unquoted(pc.if_else(is_string, cells, None)), spelling, kind)
     return pc.coalesce(NUMBERS.parse(pc.if_else(is_string, None, cells), kind), spelled)
+
+
+def misfit_cells(cells: pa.Array, kind: pa.DataType, notation: Notation) -> pa.Array:
+    """Return the mask of the cells that a declared type cannot hold."""
+    with suppress(*MISFITS):
+        typed_cells(cells, kind, None, notation)
+        return pa.repeat(False, len(cells))
+    cells = without_words(cells, notation.null_words)
+    spelling = of_family(spellings(notation.decimal, notation.date_format).values(), kind)[0]
+    if not is_number(kind):
+        return misfits(unquoted(cells), spelling, kind)
+    is_string = pc.starts_with(cells, '"')
+    strings, numbers = unquoted(pc.if_else(is_string, cells, None)), pc.if_else(is_string, None, cells)
+    return pc.or_(misfits(strings, spelling, kind), misfits(numbers, POINT, kind))
+
+
+def misfit_reason(cells: pa.Array, column: str, kind: pa.DataType) -> pa.Array:
+    """Say of each cell that it does not fit its column's type."""
+    return joined(pc.utf8_slice_codeunits(cells, 0, 80), f" in column '{column}' is not {kind}")
 
 
 def _has_other_text(texts: pa.Array, notation: Notation) -> bool:
