@@ -137,7 +137,7 @@ def test_the_history_says_what_failed_and_holds_no_value_and_no_secret(shop, pg)
     shop.write("fails.py", "def fail(rows):\n    raise KeyError(rows.to_arrow()['id'][1].as_py())")
     expected = {
         "check": "The check unique(id) fails on 'check_in' for 1 repeated key.",
-        "cell": "orders.csv, line 3: a value in column 'id' is not int8.",
+        "cell": "orders.csv, line 3: a value in column 'id' is not TINYINT.",
         "cast": "A joint failed while it ran (ConversionException).",
         "keyed": "A write failed (UniqueViolation).",
         "narrow": "cannot hold",

@@ -232,8 +232,8 @@ class Project:
         from headrace.spec.joints.convert import convert
 
         with command_settings(), Session(with_tables(self._declared, [name]).pipeline, Control()) as session:
-            joints = [session.pipeline.joints[found] for found in session.targets.named([name])]
-            if not joints:
+            names = [name] if name in session.pipeline.names else session.targets.named([name])
+            if not (joints := [session.pipeline.joints[found] for found in names]):
                 session.diagnostics.raise_errors()
         if len(joints) != 1 or not isinstance(joints[0], SourceJoint):
             raise ProjectError(Code.USAGE, f"'{name}' is not a source joint.", "Only sources have two forms.")

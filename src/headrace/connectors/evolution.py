@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from functools import cache
 
 import pyarrow as pa
 from pyarrow import types
@@ -11,7 +10,7 @@ from headrace.connectors.datafiles.types import MOST_DIGITS, is_number, plain_ty
 from headrace.connectors.lossless import are_empty_objects, cast_exactly, is_list, members, named_like
 from headrace.contract import SchemaChange
 from headrace.errors import Code, RunError
-from headrace.sql.database import cursor
+from headrace.sql.type_names import type_name
 
 _STAND_INS = (pa.null(), pa.int32(), pa.string())
 """The types that sinks give to a column whose first rows had no value."""
@@ -103,11 +102,9 @@ def refuse_changes(changes: Sequence[SchemaChange]) -> None:
         raise RunError(Code.SCHEMA_CHANGED, message, hint).outlined()
 
 
-@cache
-def type_name(kind: pa.DataType) -> str:
-    """DuckDB's name for a type."""
-    with cursor() as connection:
-        return str(connection.from_arrow(pa.table({"value": pa.nulls(0, plain_type(kind))})).types[0])
+def plain_type_name(kind: pa.DataType) -> str:
+    """Return DuckDB's name for the plain type that holds the same values."""
+    return type_name(plain_type(kind))
 
 
 def _evolved_members(own: pa.DataType, values: pa.Array, stored: StoredValues) -> pa.DataType | None:
@@ -159,12 +156,12 @@ def _changes(prefix: str, before: Iterable[pa.Field], after: Iterable[pa.Field])
     for field in after:
         name, was, kind = prefix + field.name, old.pop(field.name, None), field.type
         if was is None:
-            yield SchemaChange(name, None, type_name(kind))
+            yield SchemaChange(name, None, plain_type_name(kind))
         elif was != kind and (structs := _structs_in(was, kind)):
             yield from _changes(f"{name}.", *structs)
-        elif was != kind and type_name(was) != type_name(kind):
-            yield SchemaChange(name, type_name(was), type_name(kind))
-    yield from (SchemaChange(prefix + name, type_name(kind), None) for name, kind in old.items())
+        elif was != kind and plain_type_name(was) != plain_type_name(kind):
+            yield SchemaChange(name, plain_type_name(was), plain_type_name(kind))
+    yield from (SchemaChange(prefix + name, plain_type_name(kind), None) for name, kind in old.items())
 
 
 def _structs_in(one: pa.DataType, other: pa.DataType) -> tuple[pa.StructType, pa.StructType] | None:

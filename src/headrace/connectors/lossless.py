@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
+from headrace.sql.type_names import type_name, with_type_names
 
 _CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
@@ -32,7 +33,7 @@ def cast_exactly(values: pa.Array, field: pa.Field) -> pa.Array:
     try:
         return _exactly(values, field.type)
     except _CAST_ERRORS as error:
-        raise _lossy(values, field, str(error)) from error
+        raise _lossy(values, field, with_type_names(error)) from error
 
 
 def members(values: pa.Array) -> dict[str, pa.Array]:
@@ -120,6 +121,7 @@ def _cast(values: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _lossy(values: pa.Array, field: pa.Field, detail: str) -> RunError:
-    outline = f"The sink's column '{field.name}' is {field.type}, and cannot hold these {values.type} values"
+    stored, given = type_name(field.type), type_name(values.type)
+    outline = f"The sink's column '{field.name}' is {stored}, and cannot hold these {given} values"
     hint = "Cast the column in the pipeline, widen it in the sink, or rebuild the sink with --full-refresh."
     return RunError(Code.LOSSY_WRITE, f"{outline}: {detail}.", hint).outlined(f"{outline}.")

@@ -16,6 +16,7 @@ from headrace.plan.coercion import Untranslatable, as_range, beside, compare, is
 from headrace.sql.column_refs import Origin
 from headrace.sql.filtered_inputs import table_of
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test
+from headrace.sql.type_names import type_name
 from headrace.state.checkpoint import LowerBound, LowerBounds, Marks, Region
 from headrace.state.marks import Mark
 
@@ -81,7 +82,7 @@ class _Binding:
     def _comparable(self, column: str) -> pa.DataType:
         kind = self.schema.field(column).type
         if not is_comparable(kind):
-            raise Untranslatable(f"values of the type {kind} are compared only by the engine")
+            raise Untranslatable(f"values of the type {type_name(kind)} are compared only by the engine")
         return kind
 
     def _dynamic_filter(self, column: str, origin: Origin) -> Filter:
@@ -106,13 +107,13 @@ class _Binding:
         bound = on_period or self._test(test, *result_types)
         return map_leaves(map_leaves(bound, lambda leaf: as_range(leaf, subject)), self._atom)
 
-    def _test(self, test: Test, kind: pa.DataType, type_name: str | None) -> Filter:
+    def _test(self, test: Test, kind: pa.DataType, column_type: str | None) -> Filter:
         column, operator, negated = test.subject.ref.name, test.operator, test.negated
         if operator == "true":
             if not pa.types.is_boolean(kind):
                 raise Untranslatable("the column is not a boolean")
-            return compare(column, kind, "=", self.binder.coerce(type_name, [str(not negated)])[0])
-        values = self._constants(test, type_name)
+            return compare(column, kind, "=", self.binder.coerce(column_type, [str(not negated)])[0])
+        values = self._constants(test, column_type)
         if operator == "in":
             return FALSE if negated and values.null_count else _in(column, kind, values, negated)
         if operator == "between" and negated:
@@ -127,8 +128,8 @@ class _Binding:
             return _like(test, kind, values[0])
         return compare(column, kind, "=" if operator == "same" else cast("Operator", operator), values[0])
 
-    def _constants(self, test: Test, type_name: str | None) -> pa.Array:
-        values = self.binder.coerce(type_name, test.constants)
+    def _constants(self, test: Test, column_type: str | None) -> pa.Array:
+        values = self.binder.coerce(column_type, test.constants)
         if pa.types.is_decimal(values.type) and values.type.precision == 38:
             # Out of digits, DuckDB cuts the scale of a list, but not that of a comparison.
             for constant, value in zip(test.constants, values, strict=True):

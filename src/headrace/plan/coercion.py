@@ -22,6 +22,7 @@ from headrace.filters import FALSE, Compare, Filter, In, IsNull, Leaf, Operator
 from headrace.sql.column_refs import Subject
 from headrace.sql.logic import all_of, any_of
 from headrace.sql.predicates import Predicate, Test
+from headrace.sql.type_names import type_name
 from headrace.state.arrow import tick
 from headrace.state.marks import DAY, NANOSECONDS, Mark
 
@@ -93,7 +94,8 @@ def nearest_value(kind: pa.DataType, value: pa.Scalar) -> tuple[pa.Scalar, int]:
         return pa.scalar(near, kind), (near > number) - (near < number)
     if _is_exact_number(kind) and _widens_exactly(kind, value):
         return _on_grid(kind, Fraction(value.as_py()) * 10 ** getattr(kind, "scale", 0))
-    raise Untranslatable(f"DuckDB compares it as {value.type}, which changes the column's values; cast the constant")
+    compared = type_name(value.type)
+    raise Untranslatable(f"DuckDB compares it as {compared}, which changes the column's values; cast the constant")
 
 
 def nearest_mark(kind: pa.DataType, mark: Mark) -> tuple[pa.Scalar, int]:

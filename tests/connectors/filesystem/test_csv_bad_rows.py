@@ -102,7 +102,7 @@ def test_reasons(tmp_path):
     assert [reason for _, reason, _ in divided(tmp_path, "t.csv", **TYPES)[1]] == [
         "the row has 1 values, and the table has 2 columns",
         "the row has 3 values, and the table has 2 columns",
-        "'x' in column 'n' is not int32",
+        "'x' in column 'n' is not INTEGER",
         "a quoted value is not closed, or text follows its closing quote",
         "the row has bytes that are not of the file's encoding",
     ]

@@ -118,7 +118,7 @@ def test_options(tmp_path):
     assert column(tmp_path, '"01/02/2024"', date_format="%d/%m/%Y").to_pylist() == [dt.date(2024, 2, 1)]
     assert column(tmp_path, "1.50", "[1]", infer_types=False).to_pylist() == ["1.50", "[1]"]
     for cell in ("2.75", '"x"', "[1]", "true", "340282366920938463463374607431768211457"):
-        with fails(Code.BAD_VALUE, "t.jsonl, line 2: .* in column 'v' is not int64"):
+        with fails(Code.BAD_VALUE, "t.jsonl, line 2: .* in column 'v' is not BIGINT"):
             column(tmp_path, "1", cell, "3", types={"v": "BIGINT"})
 
 

@@ -10,7 +10,7 @@ from headrace.connectors.database.columns import SqlColumn
 from headrace.connectors.database.dialect import C
 from headrace.connectors.database.names import pick
 from headrace.connectors.database.target import R, SinkTable
-from headrace.connectors.evolution import StoredValues, evolved_type, refuse_changes, schema_changes, type_name
+from headrace.connectors.evolution import StoredValues, evolved_type, plain_type_name, refuse_changes, schema_changes
 from headrace.contract import SchemaChange, Write
 from headrace.sql.quoting import fold
 
@@ -98,7 +98,7 @@ def column_changes(before: Sequence[SqlColumn], after: Sequence[SqlColumn]) -> t
 def _type_name(column: SqlColumn) -> str:
     if column.type == pa.null():
         return column.declared or "ANY"
-    return (column.type == pa.string() and _TEXTS.get(fold(column.declared))) or type_name(column.type)
+    return (column.type == pa.string() and _TEXTS.get(fold(column.declared))) or plain_type_name(column.type)
 
 
 def _as_declared(column: SqlColumn) -> str:

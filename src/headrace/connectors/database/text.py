@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from headrace.connectors.database.columns import SqlColumn
 from headrace.errors import Code, RunError
+from headrace.sql.type_names import type_name
 
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
@@ -90,7 +91,7 @@ def bad_value(column: SqlColumn, value: object) -> RunError:
         ways = "VARCHAR, or TIMESTAMP if it has a time of day"
     return RunError(
         Code.BAD_VALUE,
-        f"The column '{column.name}' is read as {column.type}, which cannot hold its value {shown}.",
+        f"The column '{column.name}' is read as {type_name(column.type)}, which cannot hold its value {shown}.",
         f"Give the source `options: {{types: {{{column.name}: TYPE}}}}`, where TYPE is {ways}. "
         "Or leave the column out, or the row with a native_filter.",
     )

@@ -10,6 +10,7 @@ from headrace.connectors.lossless import cast_exactly
 from headrace.errors import Code, RunError
 from headrace.sql.database import cursor
 from headrace.sql.quoting import fold
+from headrace.sql.type_names import type_name
 
 MOST_DIGITS = 38
 
@@ -142,9 +143,9 @@ def conform(values: pa.Array, field: pa.Field, file: str) -> pa.Array:
     try:
         return _convert(values, field.type)
     except (pa.ArrowException, RunError) as error:
-        column = f"Column '{field.name}' of {file} is {values.type}"
+        column = f"Column '{field.name}' of {file} is {type_name(values.type)}"
         hint = f"Read it as text, with `types: {{{field.name}: VARCHAR}}` under `options`."
-        message = f"{column}, and has a value that {field.type} cannot hold exactly."
+        message = f"{column}, and has a value that {type_name(field.type)} cannot hold exactly."
         raise RunError(Code.BAD_VALUE, message, hint) from error
 
 

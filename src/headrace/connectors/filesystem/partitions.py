@@ -10,6 +10,7 @@ from headrace.connectors.datafiles.types import as_text
 from headrace.connectors.inference.values import of_family, parse, spellings
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
+from headrace.sql.type_names import type_name, with_type_names
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -49,7 +50,7 @@ def _typed(name: str, texts: pa.Array, kind: pa.DataType | None) -> pa.Array:
         try:
             return texts if kind == pa.string() else parse(texts, of_family(spellings().values(), kind)[0], kind)
         except pa.ArrowInvalid as error:
-            message = f"A value of the partition column '{name}' is not {kind}: {error}"
+            message = f"A value of the partition column '{name}' is not {type_name(kind)}: {with_type_names(error)}"
             raise RunError(Code.BAD_VALUE, message, "Rename its folder, or give the column another type.") from error
     for candidate, pattern in _INFERRED.items():
         if pc.all(pc.match_substring_regex(texts, rf"\A(?:{pattern})\z")).as_py():

@@ -10,6 +10,7 @@ from headrace.connectors.lossless import cast_exactly, fitted_schema
 from headrace.contract import Mode, Write
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
+from headrace.sql.type_names import type_name
 
 EMPTYING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
 
@@ -111,7 +112,7 @@ def is_ordered(kind: pa.DataType) -> bool:
 
 def _partition(field: pa.Field) -> Partition:
     if not is_ordered(field.type):
-        message = f"The column '{field.name}' is {field.type}, which cannot partition a table."
+        message = f"The column '{field.name}' is {type_name(field.type)}, which cannot partition a table."
         raise RunError(Code.UNSUPPORTED, message, "Partition by text, a whole number, a decimal, a date or a time.")
     return Partition(field.name, field.name)
 
@@ -145,10 +146,10 @@ def _stored(values: pa.Array, field: pa.Field) -> pa.Array:
     try:
         return conform(values, field, "the rows")
     except RunError as error:
-        reason = f"The table's nearest type, {field.type}, would change a value"
+        reason = f"The table's nearest type, {type_name(field.type)}, would change a value"
         raise _unstorable(field.with_type(values.type), reason) from error
 
 
 def _unstorable(field: pa.Field, reason: str) -> RunError:
-    message = f"Column '{field.name}' is {field.type}. {reason}."
+    message = f"Column '{field.name}' is {type_name(field.type)}. {reason}."
     return RunError(Code.LOSSY_WRITE, message, "Cast it in the pipeline, for instance to VARCHAR or TIMESTAMP.")

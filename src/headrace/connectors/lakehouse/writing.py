@@ -23,6 +23,7 @@ from headrace.connectors.lakehouse.folder import Claims
 from headrace.connectors.lakehouse.table import LiveFile, NewFile, TableLayout, TableVersion, plain_schema
 from headrace.errors import Code, RunError
 from headrace.filters.prune import Statistics
+from headrace.sql.type_names import type_name, with_type_names
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -155,8 +156,8 @@ def _as_stored(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
             return stored
         detail = "it takes no NULL"
     except pa.ArrowInvalid as error:
-        detail = str(error)
-    message = f"The sink's column '{field.name}' is {field.type}, and cannot hold these values: {detail}."
+        detail = with_type_names(error)
+    message = f"The sink's column '{field.name}' is {type_name(field.type)}, and cannot hold these values: {detail}."
     raise RunError(Code.LOSSY_WRITE, message, "Supply values that fit, or alter the table's column.")
 
 

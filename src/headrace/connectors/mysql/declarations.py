@@ -11,6 +11,7 @@ from headrace.connectors.database.columns import ITSELF, SqlColumn
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.mysql.types import AS_BYTES, declared_type
 from headrace.sql.quoting import quote_name
+from headrace.sql.type_names import type_name
 
 UTF8 = "utf8mb4"
 KEY_BYTES = 3072
@@ -187,7 +188,7 @@ def _declaration(field: pa.Field) -> str:
         return "json" if _json_keeps(kind) else "longtext"
     if pa.types.is_interval(kind) or pa.types.is_duration(kind):
         return "longtext"
-    raise cannot_hold(field.name, f"MySQL has no type for {kind}")
+    raise cannot_hold(field.name, f"MySQL has no type for {type_name(kind)}")
 
 
 def _json_keeps(kind: pa.DataType) -> bool:

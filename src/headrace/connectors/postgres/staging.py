@@ -23,6 +23,7 @@ from headrace.contract import native_type
 from headrace.errors import Code, RunError
 from headrace.spill import SpillFile
 from headrace.sql.quoting import quote_name, quote_names, quote_text
+from headrace.sql.type_names import type_name
 
 PERMANENT = "CREATE TABLE {}"
 UNLOGGED = "CREATE UNLOGGED TABLE {}"
@@ -174,7 +175,7 @@ def _new_column(field: pa.Field, spellings: Mapping[str | None, str | None]) -> 
     if becomes_jsonb(field.type):
         return StagingColumn(field.with_type(pa.string()), "jsonb")
     if (kind := storable(item)) is None:
-        raise cannot_hold(field.name, f"PostgreSQL has no type for {field.type}")
+        raise cannot_hold(field.name, f"PostgreSQL has no type for {type_name(field.type)}")
     kind = pa.list_(kind) if is_list else kind
     declared = spellings.get(native_type(field, STORAGE))
     return StagingColumn(field.with_type(kind), declared or declaration(kind))
@@ -193,7 +194,7 @@ def _existing_column(field: pa.Field, column: PostgresColumn) -> StagingColumn:
         return StagingColumn(column.field.with_type(field.type), "numeric[]")
     takes_nested = column.type != pa.string() or column.staged_as in ("json", "jsonb", *TEXTS)
     if pa.types.is_nested(field.type) and not takes_nested:
-        raise cannot_hold(column.name, f"it is {column.declared} there, and {field.type} here")
+        raise cannot_hold(column.name, f"it is {column.declared} there, and {type_name(field.type)} here")
     return StagingColumn(column.field, column.staged_as)
 
 

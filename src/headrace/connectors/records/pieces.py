@@ -17,6 +17,7 @@ from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError, RunError
 from headrace.secrets import redact
 from headrace.spill import SpillFile, serialize
+from headrace.sql.type_names import type_name
 
 RowPiece: TypeAlias = Rows | pa.RecordBatch | pa.Array
 """The array holds the JSON text of each row."""
@@ -172,7 +173,7 @@ def _column(values: list[Any], field: pa.Field, hint: str) -> pa.Array:
         return _array(values, field.type)
     except _MISFITS as error:
         shown = redact(repr(next((value for value in values if not _fits(value, field.type)), "")))[:80]
-        message = f"The column '{field.name}' is read as {field.type}, which cannot hold its value {shown}."
+        message = f"The column '{field.name}' is read as {type_name(field.type)}, which cannot hold its value {shown}."
         raise RunError(Code.BAD_VALUE, message, hint) from error
 
 

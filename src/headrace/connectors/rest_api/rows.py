@@ -15,6 +15,7 @@ from headrace.connectors.records.values import check_width
 from headrace.contract import rows_only, with_variant
 from headrace.errors import Code, RunError
 from headrace.secrets import redact
+from headrace.sql.type_names import type_name
 
 _NOTATION = Notation(is_iso=True, most_keys=1_000)
 """The few rows of an incremental run could not tell the day from the month."""
@@ -70,7 +71,7 @@ class JsonRows(KeptRows):
         with suppress(*MISFITS):
             return convert(cells)
         shown = redact(cells[first_misfit(cells, convert)].as_py())[:80]
-        message = f"The column '{wanted.name}' is read as {kind}, which cannot hold its value {shown}."
+        message = f"The column '{wanted.name}' is read as {type_name(kind)}, which cannot hold its value {shown}."
         raise RunError(Code.BAD_VALUE, message, DECLARE)
 
     def _infer(self) -> None:
@@ -103,6 +104,7 @@ def refetched(cells: pa.Array, schema: pa.Schema, flatten: int = 0) -> pa.Record
     rows.add(cells)
     for found in rows.schema():
         if found.name in schema.names and found.type != (kind := schema.field(found.name).type):
-            message = f"The column '{found.name}' is read as {kind}, and a later request gave values of {found.type}."
+            first, later = type_name(kind), type_name(found.type)
+            message = f"The column '{found.name}' is read as {first}, and a later request gave values of {later}."
             raise RunError(Code.BAD_VALUE, message, DECLARE)
     return rows.batch(0, schema)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from headrace.classes import dataclass
 from headrace.connectors.database.columns import ITSELF, SqlColumn, converted
 from headrace.connectors.database.failures import cannot_hold
+from headrace.sql.type_names import type_name
 
 EXACT_DIGITS = 15
 """A decimal of this many digits comes back unchanged from a REAL."""
@@ -123,5 +124,5 @@ def new_column(field: pa.Field) -> SQLiteColumn:
         declared = f"{'DECIMAL' if kind.precision <= EXACT_DIGITS else 'DECIMAL_TEXT'}({kind.precision},{kind.scale})"
     elif not (declared := next((name for name, named in _NAMED.items() if named == kind), "")):
         way = f"to_json({field.name})" if pa.types.is_nested(kind) else f"CAST({field.name} AS VARCHAR)"
-        raise cannot_hold(field.name, f"SQLite has no type for {kind}", f"Write it as text, with {way}.")
+        raise cannot_hold(field.name, f"SQLite has no type for {type_name(kind)}", f"Write it as text, with {way}.")
     return column_of(SQLiteColumn(field=field, declared=declared), kind, bytewise=True, utf8=True)

@@ -11,7 +11,7 @@ from pyarrow import types
 
 from headrace.connectors.database.text import parse
 from headrace.connectors.datafiles.types import as_text, is_number, through_duckdb
-from headrace.connectors.evolution import type_name
+from headrace.connectors.evolution import plain_type_name
 from headrace.sql.quoting import fold
 
 
@@ -116,7 +116,7 @@ def _parsed(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     if types.is_null(kind):
         return pa.nulls(len(texts))
     # Only TRY_CAST takes an object that lacks a field of the struct.
-    nested = f"TRY_CAST(TRY_CAST(v AS JSON) AS {type_name(kind)})"
+    nested = f"TRY_CAST(TRY_CAST(v AS JSON) AS {plain_type_name(kind)})"
     values = _evaluated(nested if types.is_nested(kind) else "TRY(cast_to_type(v, model))", texts, kind)
     spelled = as_text(values)
     doubted = pc.not_equal(texts, spelled).fill_null(False)

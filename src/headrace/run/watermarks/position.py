@@ -14,6 +14,7 @@ from headrace.run.checkpoints import CheckpointStore
 from headrace.run.compiling import CompiledProject
 from headrace.run.session import Session
 from headrace.run.watermarks.secret_filters import concealed, to_store
+from headrace.sql.type_names import type_name
 from headrace.state.arrow import kind_of
 from headrace.state.checkpoint import StreamState
 from headrace.state.marks import Kind
@@ -99,7 +100,7 @@ def find_position(
     kinds: dict[str, Kind] = {}
     for field in map(schema.field, wanted.columns):
         if (kind := kind_of(field.type)) is None:
-            message = f"The watermark column '{field.name}' has the type {field.type}."
+            message = f"The watermark column '{field.name}' has the type {type_name(field.type)}."
             raise RunError(Code.BAD_WATERMARK, message, "Use a column of timestamps, dates, numbers or text.")
         kinds[field.name] = kind
     label, variables, table = sink.joint.label, session.pipeline.variables, wanted.table

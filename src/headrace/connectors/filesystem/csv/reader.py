@@ -23,6 +23,7 @@ from headrace.connectors.inference.values import Evidence, family_of, first_misf
 from headrace.contract import BadRow, rows_only
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.sql.quoting import fold
+from headrace.sql.type_names import type_name
 
 
 @dataclass(frozen=True)
@@ -167,9 +168,9 @@ class CsvContents(Contents):
             hint = "Correct the value, list it in `null_values`, or give the column another type in `types`."
             hint += f" {SET_ASIDE}"
             place = cells.place_of(chunk.position, name, value)
-            message = f"{place}: '{value}' in column '{name}' is not {column.type}."
+            message = f"{place}: '{value}' in column '{name}' is not {type_name(column.type)}."
             # The file's folders are left out, as their names may be the values of partition columns.
-            outline = f"{place.rpartition('/')[2]}: a value in column '{name}' is not {column.type}."
+            outline = f"{place.rpartition('/')[2]}: a value in column '{name}' is not {type_name(column.type)}."
             raise RunError(Code.BAD_VALUE, message, hint).outlined(outline) from error
 
     def _typed(self, column: CsvColumn, texts: pa.Array) -> pa.Array:

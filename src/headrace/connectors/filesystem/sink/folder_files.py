@@ -44,6 +44,7 @@ from headrace.contract import Mode, Outcome, Write
 from headrace.contract.engine_files import WriteParquet
 from headrace.errors import Code, RunError, suggest
 from headrace.sql.quoting import fold
+from headrace.sql.type_names import type_name
 
 _REBUILD = "Write to another table, or rebuild this one with --full-refresh."
 
@@ -237,7 +238,7 @@ class FolderFiles:
                 message = f"There is no column '{name}' to partition by."
                 raise RunError(Code.UNKNOWN_COLUMN, message, suggest(name, schema.names))
             if not is_scalar(kind := fields[fold(name)].type):
-                message = f"Column '{name}' is {kind}, which a folder's name cannot hold."
+                message = f"Column '{name}' is {type_name(kind)}, which a folder's name cannot hold."
                 raise RunError(Code.LOSSY_WRITE, message, "Partition by text, a number, a date or a truth value.")
         names = tuple(dict.fromkeys(fields[fold(name)].name for name in self._write.partition_by))
         if len(names) == len(schema):

@@ -25,6 +25,7 @@ from headrace.connectors.filesystem.writers import json_cells, json_type
 from headrace.connectors.inference.values import MISFITS
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
+from headrace.sql.type_names import type_name, with_type_names
 
 
 class StoredFiles(FileSource):
@@ -164,5 +165,6 @@ class _RestoredContents(Contents):
         try:
             return restored(values, field.type)
         except MISFITS as error:
-            message = f"Column '{field.name}' of {self.file.label} has a value that is not {field.type}: {error}"
+            problem = f"is not {type_name(field.type)}: {with_type_names(error)}"
+            message = f"Column '{field.name}' of {self.file.label} has a value that {problem}"
             raise RunError(Code.BAD_VALUE, message, "Rebuild the sink with --full-refresh.") from error

@@ -23,6 +23,7 @@ from headrace.connectors.waiting import timeout_hint
 from headrace.contract.engine_files import WriteParquet
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
+from headrace.sql.type_names import type_name
 
 _GROUP_ROWS = 1 << 17
 _GROUP_BYTES = 32 << 20
@@ -92,7 +93,7 @@ class FileStyle:
             raise self._unwritable(field.with_type(values.type)) from error
 
     def _unwritable(self, field: pa.Field) -> RunError:
-        message = f"Column '{field.name}' is {field.type}, which cannot be written to {self.name} as it is."
+        message = f"Column '{field.name}' is {type_name(field.type)}, which cannot be written to {self.name} as it is."
         return RunError(Code.LOSSY_WRITE, message, "Cast it in the pipeline, for instance to VARCHAR.")
 
 
