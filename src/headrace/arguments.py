@@ -21,6 +21,7 @@ from typing import (
 )
 
 from headrace.errors import Code, ProjectError, diagnosed
+from headrace.synonyms import suggest_word
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,7 +42,8 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     """Check each call's arguments against the annotations of `function`."""
     signature = inspect.signature(function)
     name = function.__qualname__.removesuffix(".__init__")
-    usage = f"It takes: {', '.join(key for key in signature.parameters if key != 'self') or 'no argument'}."
+    known = [key for key in signature.parameters if key != "self"]
+    usage = f"It takes: {', '.join(known) or 'no argument'}."
 
     @wraps(function)
     def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -49,11 +51,16 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
             try:
                 given = signature.bind(*arguments, **keywords).arguments
             except TypeError as error:
-                raise ProjectError(Code.USAGE, f"{name}() cannot be called so: {error}.", usage) from None
+                meant = [suggest_word(key, known) for key in keywords if key not in known]
+                hint = " ".join([*(found for found in meant[:1] if not found.startswith(("Choose", "There"))), usage])
+                raise ProjectError(Code.USAGE, f"{name}() cannot be called so: {error}.", hint) from None
             for key, annotation in get_type_hints(function).items():
                 if key in given:
                     is_many = signature.parameters[key].kind == inspect.Parameter.VAR_POSITIONAL
                     for value in given[key] if is_many else [given[key]]:
+                        if is_many and isinstance(value, list | tuple | set):
+                            message = f"'{key}' of {name}() cannot be this {type(value).__name__}."
+                            raise ProjectError(Code.USAGE, message, f"Give each as an argument, as in {name}(*{key}).")
                         _check(f"'{key}' of {name}()", value, annotation)
             return function(*arguments, **keywords)
 

@@ -292,6 +292,8 @@ def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A hint for a name that is not among `known`: the nearest one, or else the choices."""
     names = {candidate.lower(): candidate for candidate in known}
+    if "," in name and all(part.strip().lower() in names for part in name.split(",")):
+        return "Give each name on its own: as an item of a list, or by repeating the flag."
     if nearest := difflib.get_close_matches(name.lower(), names, n=1):
         return f"Did you mean '{names[nearest[0]]}'?"
     if not names:

@@ -8,7 +8,8 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from headrace.errors import NOWHERE, Code, Diagnostics, Place, suggest
+from headrace.errors import NOWHERE, Code, Diagnostics, Place
+from headrace.synonyms import suggest_word
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,7 +34,8 @@ def parse_options(
     values = {}
     for key, value in given.items():
         if key not in fields:
-            problems.error(Code.UNKNOWN_KEY, f"'{key}' is not a key of {owner}.", suggest(str(key), fields), place(key))
+            hint = suggest_word(str(key), fields)
+            problems.error(Code.UNKNOWN_KEY, f"'{key}' is not a key of {owner}.", hint, place(key))
             continue
         try:
             values[fields[key].name] = msgspec.convert(value, fields[key].type, strict=False)
@@ -43,6 +45,8 @@ def parse_options(
             hint = "Put the value in quotes if it is meant as text." if "`str" in str(error) else f"Correct '{key}'."
             if "Invalid enum value" in str(error) and (choices := _choices(fields[key].type)):
                 hint = f"Use one of: {', '.join(choices)}."
+            if (unknown := re.search("unknown field `(.*?)`$", str(error))) and (inner := _keys(fields[key].type)):
+                hint = suggest_word(unknown[1], inner)
             problems.error(code, message, hint, place(key))
     for key, field in fields.items():
         if field.required and key not in given:
@@ -54,6 +58,13 @@ def parse_options(
 @cache
 def _fields(model: type[Options]) -> dict[str, msgspec.structs.FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(model)}
+
+
+def _keys(kind: object) -> list[str]:
+    """Return the keys of a model, which may be optional."""
+    if isinstance(kind, type) and issubclass(kind, Options):
+        return list(_fields(kind))
+    return [key for part in get_args(kind) for key in _keys(part)]
 
 
 def _choices(kind: object) -> list[str]:

@@ -20,6 +20,7 @@ from headrace.cli import process
 from headrace.cli.output import outcome, show
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result, Runs
+from headrace.synonyms import suggest_word
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -99,7 +100,12 @@ class _Command(click.Command):
     """Refuses a second value for a flag that takes one. Click would keep the last."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        try:
+            _, _, given = self.make_parser(ctx).parse_args(list(args))
+        except click.NoSuchOption as error:
+            flags = [flag.opts[0] for flag in self.params if isinstance(flag, Option)]
+            hint = suggest_word(error.option_name, flags)
+            raise click.UsageError(f"No such option '{error.option_name}'. {hint}", ctx) from None
         for flag, count in Counter(given).items():
             takes_one = isinstance(flag, Option) and not (flag.multiple or flag.is_flag)
             if count > 1 and takes_one and not ctx.resilient_parsing:

@@ -8,8 +8,9 @@ import pyarrow as pa
 from headrace.classes import dataclass
 from headrace.contract import is_hidden
 from headrace.contract.engine import Binder, BindError, Column
-from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
+from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, warning
 from headrace.plan.graph import Graph
+from headrace.plan.hints import unknown_column_hint
 from headrace.plan.source_sql import source_sql, spell
 from headrace.plan.sources import ResolvedSource, SourceResolver, check_filter_columns, unknown_column
 from headrace.spec.model import CheckJoint, Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
@@ -173,8 +174,10 @@ def _expression_types(
             if declared.unknown and not error.is_syntax:
                 earlier = (name for name, output in source.outputs if output in types and output is not ref)
                 known = [*(base.name for base in source.base), *earlier]
+                # A column that is only a name may have got its quotes from Headrace.
+                written = "" if declared.expression.name else declared.expression.text
                 for name in dict.fromkeys(declared.unknown):
-                    problems.append(unknown_column(source.joint, name, known, declared.place))
+                    problems.append(unknown_column(source.joint, name, known, declared.place, written))
             elif is_typed or error.is_syntax:
                 code = Code.SOURCE_BAD_FILTER if declared.is_filter else Code.SOURCE_BAD_COLUMN
                 message = f"DuckDB refuses {declared.expression.text[:200]}: {error}"
@@ -241,7 +244,9 @@ def _bind(
     except BindError as error:
         place = joint.query.place.down(error.lines_down)
         if error.missing_column:
-            hint = suggest(error.missing_column, (c.name for other in upstream for c in other.columns or ()))
+            known = (column.name for other in upstream for column in other.columns or ())
+            is_generated = isinstance(joint, CheckJoint) and joint.kind not in ("expression", "custom")
+            hint = unknown_column_hint(error.missing_column, known, "" if is_generated else syntax.body())
             message = f"'{joint.label}' uses the column '{error.missing_column}', which its inputs do not give."
             if isinstance(joint, CheckJoint):
                 message = f"A check on '{joint.label}' uses the column '{error.missing_column}', which is not there."

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from headrace.classes import dataclass
 from headrace.contract.engine import Column
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
+from headrace.plan.hints import unknown_column_hint
 from headrace.spec.model import SourceJoint, Watermark
 from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, Origin
@@ -93,9 +94,9 @@ def check_watermark_types(watermark: Watermark, types: Mapping[str, str | None])
         raise ProjectError(Code.BAD_WATERMARK, message, hint, watermark.place)
 
 
-def unknown_column(joint: SourceJoint, name: str, known: Iterable[str], place: Place) -> Diagnostic:
+def unknown_column(joint: SourceJoint, name: str, known: Iterable[str], place: Place, sql: str = "") -> Diagnostic:
     message = f"The table of '{joint.label}' has no column '{name}'."
-    return warning(Code.UNKNOWN_COLUMN, message, suggest(name, known), place)
+    return warning(Code.UNKNOWN_COLUMN, message, unknown_column_hint(name, known, sql), place)
 
 
 class SourceResolver:

@@ -20,6 +20,7 @@ MAX_VALUES = 1_000_000
 MAX_DEPTH = 50
 
 _CORE = "tag:yaml.org,2002:"
+_JSON_COMMENT = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#.*|://\S*|(?P<mark>//|(?<![\w*])/\*)"""
 
 
 class Entries(dict[str, Any]):
@@ -88,7 +89,26 @@ def read_text(path: Path, place: Place) -> str:
 
 
 def read_mapping(path: Path, place: Place) -> Entries:
-    return as_mapping(parse_yaml(read_text(path, place), place), "The file", place)
+    text = read_text(path, place)
+    try:
+        document = as_mapping(parse_yaml(text, place), "The file", place)
+    except ProjectError:
+        _check_no_comment(text, place)
+        raise
+    if path.suffix.lower() == ".json":
+        # A comment may pass for the start of a key.
+        _check_no_comment(text, place)
+    return document
+
+
+def _check_no_comment(text: str, place: Place) -> None:
+    """Raise if a file has a comment as JavaScript writes it. In YAML, only one on a line of its own counts."""
+    is_json = text.lstrip().startswith(("{", "/"))
+    for found in re.finditer(_JSON_COMMENT if is_json else r"(?m)^ *(?P<mark>//)", text):
+        if found["mark"]:
+            message = f"A comment cannot start with {found['mark']}."
+            hint = "JSON has no comments. Remove it, or start it with #, as in YAML."
+            raise ProjectError(Code.BAD_SYNTAX, message, hint, place.down(text.count("\n", 0, found.start())))
 
 
 def as_mapping(value: object, what: str, place: Place) -> Entries:

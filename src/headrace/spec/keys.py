@@ -12,6 +12,7 @@ from headrace.spec.model import RowLimit, Watermark
 from headrace.sql.quoting import fold
 from headrace.state.marks import Span
 from headrace.state.transitions import Overlap
+from headrace.synonyms import suggest_word
 
 _CREDENTIAL = re.compile("password|secret|token|_key")
 
@@ -41,7 +42,9 @@ def check_known(
     what: str, name: object, known: Collection[str], place: Place = NOWHERE, code: Code = Code.BAD_SETTING
 ) -> None:
     if not isinstance(name, str) or name not in known:
-        raise ProjectError(code, f"There is no {what} '{name}'.", suggest(str(name), known), place)
+        # The names that a user has made up have no synonyms.
+        hint = (suggest if code == Code.UNKNOWN_NAME else suggest_word)(str(name), known)
+        raise ProjectError(code, f"There is no {what} '{name}'.", hint, place)
 
 
 def read_tags(entries: Entries) -> tuple[str, ...]:

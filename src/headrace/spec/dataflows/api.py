@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from headrace.errors import Code, Diagnostics, ProjectError, suggest
+from headrace.errors import Code, Diagnostics, ProjectError
 from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries
+from headrace.synonyms import suggest_word
 
 _Count = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -124,7 +125,7 @@ def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, obje
 def check_api_keys(configure: Entries, problems: Diagnostics) -> None:
     for key in configure.without(*ApiKeys.__struct_fields__):
         message = f"'{key}' is not a key of an API's 'configure'."
-        problems.error(Code.UNKNOWN_KEY, message, suggest(key, ApiKeys.__struct_fields__), configure.where(key))
+        problems.error(Code.UNKNOWN_KEY, message, suggest_word(key, ApiKeys.__struct_fields__), configure.where(key))
 
 
 def _auth(keys: ApiKeys, configure: Entries) -> str:

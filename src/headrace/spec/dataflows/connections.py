@@ -14,6 +14,7 @@ from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.mirrors import MIRROR_KEYS
 from headrace.spec.model import Catalog
 from headrace.spec.urls import database_options
+from headrace.synonyms import suggest_word
 from headrace.tables import TableRef
 
 RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hive_partitioning"}
@@ -79,7 +80,7 @@ def check_keys(configure: Entries, reader: Entries, connector: str | None, owner
         elif connector == "iceberg" and {".", "-"} & set(key):
             continue
         elif known and RENAMED.get(key, key) not in known and key not in (*choices, "read_options"):
-            hint = suggest(key, choices)
+            hint = suggest_word(key, choices)
         else:
             continue
         message = f"'{key}' is not a key of 'configure' for {owner}."

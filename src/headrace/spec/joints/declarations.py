@@ -255,8 +255,14 @@ def _strategy(sink: Entries) -> tuple[StrategyKeys, Watermark | None, Mirror | N
         hint = f"Write it as write_strategy: {{mode: {keys.mode}, {needed}: ...}}."
         problems.error(Code.BAD_SETTING, f"The mode {keys.mode} needs '{needed}'.", hint, declared.place)
     for key in declared.without("mode", "per_batch", *filter(None, (needed, *optional))):
-        hint = f"Remove it, or use the mode {MIRROR}." if key in MIRROR_KEYS else "Remove it."
-        problems.error(Code.UNKNOWN_KEY, f"The mode {keys.mode} takes no '{key}'.", hint, declared.where(key))
+        message = f"The mode {keys.mode} takes no '{key}'."
+        # The modes that need the key come first.
+        modes = sorted((mode for mode in MODE_KEYS if key in MODE_KEYS[mode]), key=lambda m: MODE_KEYS[m][0] != key)
+        hint = f"Remove it, or use the mode {' or '.join(modes)}."
+        if "mode" not in declared:
+            message = f"The write strategy has '{key}' and no 'mode', and the default, append, takes no '{key}'."
+            hint = f"Add mode: {' or '.join(modes)}."
+        problems.error(Code.UNKNOWN_KEY, message, hint, declared.where(key))
     problems.raise_errors()
     mirror = read_mirror(keys, declared) if keys.mode == MIRROR else None
     return keys, read_watermark(declared, "watermark_column"), mirror
