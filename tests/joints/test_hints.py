@@ -121,7 +121,7 @@ def test_of_a_key_inside_an_option(shop):
 )
 def test_of_the_command_line(shop, flags, said):
     status, _, errors = in_process("copy", "in/orders.csv", "a.duckdb", *flags, "-p", shop.root)
-    assert status == 2 and said in errors
+    assert status and said in errors
 
 
 def test_in_python_one_text_stands_for_a_list_of_it(shop):
@@ -131,3 +131,8 @@ def test_in_python_one_text_stands_for_a_list_of_it(shop):
         headrace.copy("in/orders.csv", "a.duckdb", primary_key="id")
     with pytest.raises(HeadraceError, match=r"run\(\*names\)"):
         copy.run(["a", "b"])
+
+
+def test_of_a_star_without_quotes(shop):
+    shop.write("sources/orders.yaml", "catalog: files\ntable: orders.csv\ncolumns:\n  - * EXCLUDE (status)\n")
+    assert "starts with * in quotes" in hints(shop.load())

@@ -142,6 +142,8 @@ def parse_yaml(text: str, place: Place) -> Any:
         if isinstance(error, MarkedYAMLError):
             mark, problem = error.problem_mark or error.context_mark, re.sub(" alias .*", " alias", str(error.problem))
         hint = "Check the indentation, and put a value in quotes if it holds ': ' or ' #' or starts with a symbol."
+        if mark and re.search(r"\*\s*$", text[: mark.index + 1]):
+            hint = 'Put a value that starts with * in quotes, as in - "* EXCLUDE (email)".'
         where = place.down(mark.line if mark else 0)
         raise ProjectError(Code.BAD_SYNTAX, f"This is not valid YAML: {problem}.", hint, where) from None
     if root is None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Generator
 from decimal import Decimal
 from hashlib import blake2b
+from threading import Lock
 from typing import Any
 
 from headrace.connectors.rest_api.client import Client, linked
@@ -21,6 +22,7 @@ MOST_EMPTY_PAGES = 1_000
 _PAST_THE_END = (400, 404, 416, 422)
 """How APIs refuse a page that they do not have."""
 _NUMBERED = ("offset", "page_number")
+_WARNING_LOCK = Lock()
 
 
 class Walk:
@@ -244,5 +246,7 @@ class Walk:
     def _warn(self, summary: str, page: Page, problem: str, hint: str) -> None:
         """Warn once of each kind of problem, however many walks share the warnings."""
         outline = f"An endpoint {summary}."
-        if all(found.outline != outline for found in self._warnings):
-            self._warnings.append(warning(Code.BAD_SETTING, f"{shown(page.url)} {problem}", hint).outlined(outline))
+        found = warning(Code.BAD_SETTING, f"{shown(page.url)} {problem}", hint).outlined(outline)
+        with _WARNING_LOCK:
+            if all(other.outline != outline for other in self._warnings):
+                self._warnings.append(found)

@@ -53,8 +53,7 @@ _NAMES = {
     r"|numfound|found|fullcount",
     Kind.COUNT: rf"{_ROWS}?count|(num|nb|numberof){_ROWS}",
     Kind.TOKEN: r"(end|after|page|paging|pagination)?cursor|(starting|search)?after(key|id|token|url)?"
-    r"|(page|paging|pagination)(token|key)"
-    r"|scrollid|bookmark|marker|offset",
+    r"|(page|paging|pagination)(token|key)|scrollid|bookmark|marker|offset",
 }
 """The names of each kind, in small letters with nothing between the words. `@` is the name of the rows."""
 _PATTERNS = {kind: re.compile(pattern) for kind, pattern in _NAMES.items()}
@@ -203,12 +202,11 @@ class Signs:
         """Whether a bare `total` is money or the like: it stands beside a currency, or is the sum of a column."""
         if any(words_of(key) in ("currency", "currency code", "subtotal", "tax") for key in holder):
             return True
-        rows = self._page.rows
+        rows = [row for row in self._page.rows if isinstance(row, dict)]
         if not rows or total <= len(rows):
             return False
         keys = (key for key in rows[0] if re.search("amount|price|total|cost|sum|quantity|qty", key.lower()))
-        columns = ([row.get(key) for row in rows] for key in keys)
-        return any(all(type(cell) in (int, float) for cell in cells) and sum(cells) == total for cells in columns)  # type: ignore[arg-type]
+        return any(sum(row[key] for row in rows if type(row.get(key)) in (int, float)) == total for key in keys)
 
 
 def paging_hint(keys: str = _ANY_STRATEGY) -> str:

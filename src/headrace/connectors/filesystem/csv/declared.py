@@ -11,6 +11,7 @@ from headrace.classes import dataclass
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.misfits import misfits
 from headrace.connectors.inference.values import spellings
+from headrace.sql.type_names import type_name
 
 
 @dataclass(frozen=True)
@@ -49,5 +50,6 @@ class Misfits:
         for name, mask in self._by_column.items():
             values = self._texts.column(name).filter(mask).to_pylist()
             for index, value in zip(pc.indices_nonzero(mask).to_pylist(), values, strict=True):
-                found.setdefault(index, f"'{value[:60]}' in column '{name}' is not {self._columns[name].type}")
+                kind = type_name(self._columns[name].type)
+                found.setdefault(index, f"'{value[:60]}' in column '{name}' is not {kind}")
         return found

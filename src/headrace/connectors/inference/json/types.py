@@ -20,6 +20,7 @@ from headrace.connectors.inference.misfits import misfits
 from headrace.connectors.inference.numbers import NUMBERS, POINT, plain_facts
 from headrace.connectors.inference.shapes import Holds, Members, Shape, ShapeInference
 from headrace.connectors.inference.values import MISFITS, observe, of_family, parse, spellings
+from headrace.sql.type_names import type_name
 
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d(:?\d\d)?)?)?"
 _QUOTE = ord('"')
@@ -137,7 +138,7 @@ def misfit_cells(cells: pa.Array, kind: pa.DataType, notation: Notation) -> pa.A
 
 def misfit_reason(cells: pa.Array, column: str, kind: pa.DataType) -> pa.Array:
     """Say of each cell that it does not fit its column's type."""
-    return joined(pc.utf8_slice_codeunits(cells, 0, 80), f" in column '{column}' is not {kind}")
+    return joined(pc.utf8_slice_codeunits(cells, 0, 80), f" in column '{column}' is not {type_name(kind)}")
 
 
 def _has_other_text(texts: pa.Array, notation: Notation) -> bool:
