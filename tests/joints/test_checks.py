@@ -103,4 +103,4 @@ def test_a_bad_check_is_refused_at_compile_time(shop, check, code):
 def test_a_wrong_severity_is_told_the_right_ones(shop):
     shop.write("quality/orders.yaml", "assertions:\n  - {type: unique, columns: [id], severity: warn}\n")
     [problem] = shop.load().compile().diagnostics
-    assert problem.hint == "Use one of: error, warning."
+    assert problem.hint == "Use one of: error, warning, quarantine."

@@ -18,6 +18,7 @@ from headrace.spec.joints import checks, declarations, replications
 from headrace.spec.joints.layout import ManifestKeys
 from headrace.spec.joints.profiles import EngineKeys, ProfileKeys
 from headrace.spec.keys import WatermarkKeys
+from headrace.spec.rejects import RejectsKeys
 from headrace.spec.variables import NAME, VariableKeys
 
 Schema = dict[str, Any]
@@ -67,7 +68,7 @@ def _joint() -> Schema:
         return _object(model, type={"const": kind}, **{key: keys[key] for key in ("quality", *refined)})
 
     return _either(
-        joint("source", declarations.SourceKeys, "columns", "limit", "watermark", "changes"),
+        joint("source", declarations.SourceKeys, "columns", "limit", "watermark", "changes", "on_bad_row"),
         joint("sql", declarations.SqlKeys),
         joint("python", declarations.PythonKeys),
         joint("sink", declarations.SinkKeys, "write_strategy"),
@@ -85,6 +86,7 @@ def _joint_keys() -> dict[str, Schema]:
     watermark = _object(WatermarkKeys)
     values = _either(_list({"type": ["string", "number", "boolean", "null"]}), _PARAMETER)
     check = _object(checks.CheckKeys, type=_one_of(checks.KEYS), values=values)
+    check["properties"] |= _object(RejectsKeys)["properties"]
     assertions = _list(_either(_TEXT, check))
     mode = _one_of(declarations.MODE_KEYS)
     column = {"type": ["string", "number", "boolean", "object"], "minProperties": 1, "maxProperties": 1}
@@ -95,6 +97,7 @@ def _joint_keys() -> dict[str, Schema]:
         "limit": _either({"type": "integer", "minimum": 1}, _PARAMETER),
         "watermark": watermark,
         "changes": _CHANGES,
+        "on_bad_row": _object(RejectsKeys),
     }
 
 

@@ -3,7 +3,7 @@
 from headrace.engines.duckdb.types import duckdb_name
 from headrace.errors import Code, Diagnostic, ProjectError, located, warning
 from headrace.run.execution import Execution
-from headrace.run.rejects.found import quarantined
+from headrace.run.left_out import quarantined
 from headrace.run.stream import ROWS
 from headrace.run.workspace import Workspace
 from headrace.spec.model import CheckJoint

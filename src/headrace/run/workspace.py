@@ -13,8 +13,8 @@ from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, Diagnostic, HeadraceError, RunError, located
 from headrace.run.compiling import CompiledProject
 from headrace.run.job_graph import Job
+from headrace.run.left_out import LeftOut
 from headrace.run.options import RunOptions
-from headrace.run.rejects.found import LeftOut
 from headrace.run.results import ExplainedMirror, FailedSink, SinkReport
 from headrace.run.scan import Scan
 from headrace.run.session import Session

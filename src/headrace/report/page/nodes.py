@@ -93,7 +93,7 @@ def _outcome(check: CheckJoint, result: Result, is_delivered: bool) -> Outcome:
     for found in result.diagnostics:
         # The tables of a replication may share one declaration.
         is_own = found.place == check.place and f"{check.title} fails on '{check.label}'" in found.message
-        if found.code == Code.CHECK_FAILED and is_own:
+        if found.code in (Code.CHECK_FAILED, Code.ROWS_REJECTED, Code.TOO_MANY_REJECTS) and is_own:
             return "failed" if found.severity == "error" else "warned"
     return "passed" if is_delivered else "declared"
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 from headrace.classes import dataclass
 from headrace.filters import Compare
 from headrace.run.control import TIME_DIGITS
+from headrace.run.left_out import LeftOut
 from headrace.run.mirrors.stored_rows import StoredTable
 from headrace.run.numbered_rows import NumberedRows, RowFilter
-from headrace.run.rejects.found import LeftOut
 from headrace.run.stream import ROW, ROWS, Rows
 from headrace.run.workspace import Workspace
 from headrace.sql.quoting import quote_text

@@ -11,7 +11,7 @@ from headrace.errors import Code, RunError, located, warning
 from headrace.plan.sinks import REPLACING, SinkPlan
 from headrace.run.control import TIME_DIGITS
 from headrace.run.delivery import OpenSink
-from headrace.run.rejects.found import LeftOut, unreadable
+from headrace.run.left_out import LeftOut, unreadable
 from headrace.run.rejects.matching import Progress, Recorded
 from headrace.run.rejects.table import RejectsTable
 from headrace.run.stream import Rows
