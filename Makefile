@@ -55,7 +55,7 @@ fuzz: install packages
 	$(IN_MEMORY) $(BIN)/python -m tests.differential.fuzz --seconds $(SECONDS)
 
 crash: install packages
-	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py
+	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py tests/rejects/test_kills.py
 	KILLS=200 $(IN_MEMORY) $(BIN)/pytest -n 2 tests/logs/test_kills.py
 	HISTORIES=$(HISTORIES) FIRST_SEED=$(FIRST_SEED) $(IN_MEMORY) $(BIN)/pytest -n 2 tests/mirrors/test_model.py
 	HISTORIES=$(HISTORIES) FIRST_SEED=$(FIRST_SEED) $(IN_MEMORY) $(BIN)/pytest -n 2 tests/logs/test_model.py
