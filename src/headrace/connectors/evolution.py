@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from headrace.connectors.datafiles.types import MOST_DIGITS, is_number, plain_type, widen
@@ -24,18 +25,18 @@ class StoredValues:
 
     def __init__(self, read: Callable[[], Iterable[pa.Array]]) -> None:
         self._read = read
-        self._is_declared = False
+        self.is_declared = False
         self._parts: dict[str, StoredValues] = {}
         self._answers: dict[tuple[object, pa.DataType], bool] = {}
 
     def are_blank(self, kind: pa.DataType) -> bool:
         """Whether all are NULL, or the empty value of `kind`: `[]` or `{}`."""
-        return not self._is_declared and self._all(_are_blank, kind)
+        return not self.is_declared and self._all(_are_blank, kind)
 
     def declared(self) -> "StoredValues":
         """The same values, of a column whose type was chosen. It never counts as blank, and so can only widen."""
         same = copy(self)
-        same._is_declared = True
+        same.is_declared = True
         return same
 
     def fit(self, kind: pa.DataType) -> bool:
@@ -49,7 +50,7 @@ class StoredValues:
             return (inner[name] for inner in map(members, self._read()) if name in inner)
 
         part = self._parts.setdefault(name, StoredValues(read))
-        return part.declared() if self._is_declared else part
+        return part.declared() if self.is_declared else part
 
     def _all(self, test: Callable[[pa.Array, pa.DataType], bool], kind: pa.DataType) -> bool:
         if (test, kind) not in self._answers:
@@ -76,6 +77,9 @@ def evolved_type(kind: pa.DataType, values: pa.Array, stored: StoredValues) -> p
         return given
     if fits:
         return kind
+    if types.is_struct(own) and not stored.is_declared and _are_json_objects(values):
+        # This is how objects come once a member has had values of several kinds.
+        return pa.string()
     wider = _wider_number(own, given)
     if wider is None or not _fits(values, wider):
         return None
@@ -141,6 +145,10 @@ def _are_integers(*kinds: pa.DataType) -> bool:
 
 def _are_blank(values: pa.Array, kind: pa.DataType) -> bool:
     return values.null_count == len(values) or (_nesting(kind) in ("struct", "map") and are_empty_objects(values))
+
+
+def _are_json_objects(values: pa.Array) -> bool:
+    return values.type == pa.string() and not pc.match_substring_regex(values, r'(?s)^\{\s*(".*)?\}$').false_count
 
 
 def _fits(values: pa.Array, kind: pa.DataType) -> bool:

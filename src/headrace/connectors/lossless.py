@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.errors import Code, RunError
+from headrace.sql.database import cursor
 from headrace.sql.quoting import fold
 from headrace.sql.type_names import type_name, with_type_names
 
@@ -28,7 +29,8 @@ def fit(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 def cast_exactly(values: pa.Array, field: pa.Field) -> pa.Array:
     """Cast, or raise LOSSY_WRITE unless casting back gives the same values.
 
-    The fields of a struct go by name, and those that the values lack are NULL. So are all for the text `{}`.
+    The fields of a struct go by name, and those that the values lack are NULL. So are all for an empty object.
+    As text, a struct or a map is JSON.
     """
     try:
         return _exactly(values, field.type)
@@ -55,9 +57,18 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def are_empty_objects(values: pa.Array) -> bool:
-    """Whether each is NULL or the text `{}`, as which an object that never had a key is read."""
+    """Whether each is NULL, the text `{}` or an empty map, as which an object that never had a key is read."""
+    if pa.types.is_map(values.type):
+        return not len(_entries(values).flatten())
     is_text = values.type in (pa.string(), pa.large_string())
     return is_text and pc.all(pc.equal(values, "{}"), min_count=0).as_py()
+
+
+def json_texts(values: pa.Array) -> pa.Array:
+    """Nested values as DuckDB's `to_json` spells them, which keeps every digit."""
+    with cursor() as connection:
+        rows = connection.from_arrow(pa.table({"v": values}))
+        return rows.select("CAST(to_json(v) AS VARCHAR)").to_arrow_table().column(0).combine_chunks()
 
 
 def _exactly(values: pa.Array, target: pa.DataType) -> pa.Array:
@@ -70,6 +81,8 @@ def _exactly(values: pa.Array, target: pa.DataType) -> pa.Array:
         return _as_structs(values, target)
     if pa.types.is_map(target) and are_empty_objects(values):
         return pc.if_else(values.is_null(), pa.scalar(None, target), pa.scalar([], target))
+    if target == pa.string() and (pa.types.is_struct(kind) or pa.types.is_map(kind)):
+        return json_texts(values)
     if pa.types.is_map(target) and pa.types.is_map(kind):
         keys, items = map(_exactly, members(values).values(), (target.key_type, target.item_type))
         return pa.MapArray.from_arrays(_offsets(_entries(values)), keys, items, mask=values.is_null()).cast(target)

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from headrace.connectors.lossless import cast_exactly
+from headrace.connectors.lossless import cast_exactly, json_texts
 from headrace.errors import Code, RunError
 from headrace.sql.database import cursor
 from headrace.sql.quoting import fold
@@ -201,7 +201,7 @@ def as_text(values: pa.Array) -> pa.Array:
         is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
         return pc.if_else(is_whole, pc.binary_join_element_wise(text, ".0", ""), text)
     if types.is_nested(kind):
-        return through_duckdb("CAST(to_json(v) AS VARCHAR)", v=values)
+        return json_texts(values)
     if not _arrow_spells(values):
         return through_duckdb("CAST(v AS VARCHAR)", v=values)
     if types.is_timestamp(kind) and kind.tz:

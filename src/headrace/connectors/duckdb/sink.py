@@ -24,7 +24,7 @@ from headrace.connectors.duckdb.definition import without_indexes
 from headrace.connectors.duckdb.file import explain
 from headrace.connectors.duckdb.loading import pieces
 from headrace.connectors.duckdb.stored import StoredDuckDBSource
-from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of
+from headrace.connectors.duckdb.types import KEPT_TYPES, STORAGE, columns_of, retyping_sql
 from headrace.connectors.lossless import cast_exactly, fit
 from headrace.contract import Stored, native_type
 from headrace.errors import Code, RunError
@@ -166,7 +166,7 @@ class DuckDBSinkTable(SpilledSinkTable[SqlColumn]):
         with without_indexes(self, self._about, drops_key=drops_key):
             for old, new in changes:
                 # The rows are known to fit, but DuckDB also converts those that were deleted.
-                cast = f"TRY_CAST({old.sql()} AS {new.declared})"
+                cast = retyping_sql(old, new)
                 self.execute(f"ALTER TABLE {self.table} ALTER COLUMN {old.sql()} TYPE {new.declared} USING {cast}")
             if drops_key:
                 self._add_key(key)

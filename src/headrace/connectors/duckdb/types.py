@@ -9,6 +9,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from headrace.connectors.database.columns import ITSELF, SqlColumn, converted, is_exact_number
 from headrace.connectors.database.overrides import by_column, in_utc
+from headrace.connectors.evolution import type_name
 from headrace.contract import with_native_type
 from headrace.engines.duckdb.types import plain_type
 
@@ -43,6 +44,25 @@ def columns_of(
         _overridden(_natural(pa.field(name, in_utc(arrow)), kind, bytewise), types.get(name))
         for name, kind, arrow in zip(relation.columns, relation.types, exported, strict=True)
     ]
+
+
+def retyping_sql(old: SqlColumn, new: SqlColumn) -> str:
+    """Return SQL for a column's values in its new type, as `cast_exactly` gives them."""
+    value = old.sql()
+    if pa.types.is_struct(old.type) and new.type == pa.string():
+        value = f"to_json({value})"
+    elif (between := _with_text_for_maps(old.type, new.type)) != old.type:
+        value = f"CAST({value} AS {type_name(between)})"
+    return f"TRY_CAST({value} AS {new.declared})"
+
+
+def _with_text_for_maps(old: pa.DataType, new: pa.DataType) -> pa.DataType:
+    """Put text for the empty maps that become structs. DuckDB casts the text `{}` to a struct, and a map to NULL."""
+    if pa.types.is_list(old) and pa.types.is_list(new):
+        return pa.list_(_with_text_for_maps(old.value_type, new.value_type))
+    if pa.types.is_struct(old) and pa.types.is_struct(new):
+        return pa.struct((each.name, _with_text_for_maps(each.type, new.field(each.name).type)) for each in old)
+    return pa.string() if pa.types.is_map(old) and pa.types.is_struct(new) else old
 
 
 def _natural(field: pa.Field, kind: DuckDBPyType, bytewise: bool) -> SqlColumn:

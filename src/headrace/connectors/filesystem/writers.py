@@ -12,6 +12,8 @@ from headrace.connectors.datafiles.types import as_text, is_number, map_type
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.inference.facts import joined
 from headrace.connectors.inference.json.cells import NOT_FINITE
+from headrace.connectors.inference.shapes import TEXT_MAP
+from headrace.connectors.lossless import json_texts
 
 WriteRows = Callable[[pa.Table], None]
 
@@ -89,10 +91,15 @@ def _content_of(texts: pa.Array) -> pa.Buffer:
 def json_type(kind: pa.DataType) -> pa.DataType:
     """Return the type to write. Lists and structs stay as they are, and what JSON lacks is text, as in CSV."""
     if pa.types.is_list(kind):
-        return pa.list_(json_type(kind.value_type))
+        return pa.list_(_inner_json_type(kind.value_type))
     if pa.types.is_struct(kind):
-        return pa.struct([(field.name, json_type(field.type)) for field in kind])
+        return pa.struct([(field.name, _inner_json_type(field.type)) for field in kind])
     return csv_type(kind)
+
+
+def _inner_json_type(kind: pa.DataType) -> pa.DataType:
+    """A map of text stays an object, as it may stand for `{}`."""
+    return kind if kind == TEXT_MAP else json_type(kind)
 
 
 @contextmanager
@@ -121,6 +128,8 @@ def json_cells(values: pa.Array) -> pa.Array:
         items = values.values[values.offsets[0].as_py() : values.offsets[-1].as_py()]
         inside = pc.binary_join(pa.ListArray.from_arrays(offsets, json_cells(items)), ",")
         cells = pc.if_else(values.is_valid(), joined("[", inside, "]"), None)
+    elif pa.types.is_map(kind):
+        cells = json_texts(values)
     elif pa.types.is_floating(kind):
         cases = pc.make_struct(pc.is_nan(values), *(pc.equal(values, float(word)) for word in ("inf", "-inf")))
         cells = pc.case_when(cases, *NOT_FINITE, as_text(values))

@@ -17,6 +17,7 @@ from headrace.connectors.inference.values import Evidence
 from headrace.sql.quoting import fold
 
 MOST_COLUMNS = 10_000
+TEXT_MAP = pa.map_(pa.string(), pa.string())
 _DAY_ORDERS = frozenset((DAY_FIRST.name, MONTH_FIRST.name))
 _FOUND = b"headrace.found"
 _MOST_LEVELS = 24
@@ -44,6 +45,7 @@ class Holds(Flag):
     LIST = auto()
 
 
+_UNQUOTED = Holds.TRUTH | Holds.NUMBER | Holds.OBJECT | Holds.LIST
 _TYPES = {
     Holds.TRUTH: pa.bool_(),
     Holds.TIME: pa.time64("us"),
@@ -66,6 +68,8 @@ class Shape:
     occurrences: int = 0
     """Of its key, or of items."""
     objects: int = 0
+    is_dictionary: bool = False
+    """Whether its objects stay JSON text because of their keys or their depth."""
 
     @property
     def doubt(self) -> str | None:
@@ -103,11 +107,29 @@ class Shape:
         if self.kind == Holds.MOMENT and self.dates and self.spelling:
             facts = self.dates.facts[self.spelling]
             return earlier if MOMENTS.type_of(facts | _facts_of(earlier)) == earlier else MOMENTS.type_of(facts)
-        if self.kind == Holds.LIST:
-            return pa.list_(self.inside[""]._found())
-        if self.kind == Holds.OBJECT:
-            return pa.struct([(key, shape._found()) for key, shape in self.inside.items()])
-        return _TYPES.get(self.kind, pa.string())
+        if self.kind not in (Holds.LIST, Holds.OBJECT):
+            return _TYPES.get(self.kind, pa.string())
+        types = {key: shape._found() for key, shape in self.inside.items()}
+        if any(self.inside[key]._is_mixed(kind) for key, kind in types.items()):
+            # As a text field, the number 1 would become "1" wherever the whole is written as JSON.
+            return pa.string()
+        return pa.list_(types[""]) if self.kind == Holds.LIST else pa.struct(types.items())
+
+    def mixed_member(self) -> list[str] | None:
+        """Return the keys that lead to the member for which these objects or lists stay JSON text, if there is one."""
+        for key, shape in self.inside.items() if self.kind in (Holds.LIST, Holds.OBJECT) else ():
+            if shape._is_mixed(shape._found()):
+                return [key, *(shape.mixed_member() or ())]
+        return None
+
+    def _is_mixed(self, found: pa.DataType) -> bool:
+        """Whether it is `found` to be text, though some values, now or in an earlier run, are no strings."""
+        if found != pa.string() or self.is_dictionary:
+            return False
+        if self.earlier == pa.string():
+            # Objects may have been a dictionary then.
+            return self.kind != Holds.OBJECT and bool(self.kind & _UNQUOTED)
+        return bool(self.kind & _UNQUOTED) or (self.earlier is not None and _is_unquoted(self.earlier))
 
     def add_numbers(self, texts: pa.Array, seen: Seen = Seen.NOTHING) -> None:
         try:
@@ -138,7 +160,7 @@ class Shape:
     def keep_json(self) -> None:
         for inner in self.inside.values():
             inner.keep_json()
-        self.kind, self.inside = self.kind | Holds.TEXT, {}
+        self.kind, self.inside, self.is_dictionary = self.kind | Holds.TEXT, {}, True
 
     def sparse_objects(self, rows: int) -> Iterator[tuple["Shape", int]]:
         """Yield the outermost objects whose keys vary and whose fields are mostly rare, and how many they have."""
@@ -157,15 +179,23 @@ class Shape:
             yield from inner._rare_fields(rows if key else inner.occurrences)
 
 
-def _without_empty_structs(kind: pa.DataType) -> pa.DataType:
-    """Make text of objects that never had a key, as DuckDB has no struct without fields."""
+def _without_empty_structs(kind: pa.DataType, *, is_inside: bool = False) -> pa.DataType:
+    """Replace the type of objects that never had a key, as DuckDB has no struct without fields.
+
+    A column of them is text. Inside another value they are empty maps, which stay objects where that becomes JSON.
+    """
     if isinstance(kind, pa.ListType):
-        return pa.list_(_without_empty_structs(kind.value_type))
-    if isinstance(kind, pa.StructType):
-        return (
-            pa.struct([(each.name, _without_empty_structs(each.type)) for each in kind]) if kind.fields else pa.string()
-        )
-    return kind
+        return pa.list_(_without_empty_structs(kind.value_type, is_inside=True))
+    if not isinstance(kind, pa.StructType):
+        return kind
+    if not kind.fields:
+        return TEXT_MAP if is_inside else pa.string()
+    return pa.struct([(each.name, _without_empty_structs(each.type, is_inside=True)) for each in kind])
+
+
+def _is_unquoted(kind: pa.DataType) -> bool:
+    """Whether values that were inferred to have this type are no strings in JSON."""
+    return kind in (pa.bool_(), pa.int64(), pa.float64()) or pa.types.is_decimal(kind) or pa.types.is_nested(kind)
 
 
 def _as_found(column: pa.Field) -> pa.DataType:

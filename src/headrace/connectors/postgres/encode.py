@@ -7,7 +7,6 @@ import pyarrow.csv
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.database.text import hexadecimal, joined
 from headrace.connectors.postgres.types import INTERVAL
-from headrace.sql.database import cursor
 
 _MICROSECONDS_A_MINUTE = 60_000_000
 
@@ -29,13 +28,6 @@ def column_literals(batch: pa.RecordBatch) -> list[str]:
     columns = _writable_columns(batch)
     _refuse_nul(batch.schema.names, columns)
     return [array_literals(pa.ListArray.from_arrays([0, len(values)], values))[0].as_py() for values in columns]
-
-
-def as_json(values: pa.Array) -> pa.Array:
-    """Nested values as DuckDB's `to_json` spells them, which keeps every digit."""
-    with cursor() as connection:
-        rows = connection.from_arrow(pa.table({"v": values}))
-        return rows.select("CAST(to_json(v) AS VARCHAR)").to_arrow_table().column(0).combine_chunks()
 
 
 def without_padding(values: pa.Array) -> pa.Array:

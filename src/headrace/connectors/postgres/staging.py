@@ -13,11 +13,11 @@ from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.database.names import SourceQuery, pick
 from headrace.connectors.database.sink import plain_type
 from headrace.connectors.database.target import scratch_name
-from headrace.connectors.lossless import cast_exactly
+from headrace.connectors.lossless import cast_exactly, json_texts
 from headrace.connectors.postgres import binary, catalog
 from headrace.connectors.postgres.connection import PostgresConnection
 from headrace.connectors.postgres.copy import copy_in
-from headrace.connectors.postgres.encode import as_json, column_literals, encode, without_padding
+from headrace.connectors.postgres.encode import column_literals, encode, without_padding
 from headrace.connectors.postgres.types import STORAGE, TEXTS, PostgresColumn, column_of, declaration, storable
 from headrace.contract import native_type
 from headrace.errors import Code, RunError
@@ -200,7 +200,7 @@ def _existing_column(field: pa.Field, column: PostgresColumn) -> StagingColumn:
 
 def _fitted(values: pa.Array, staged: StagingColumn) -> pa.Array:
     if pa.types.is_nested(values.type) and staged.field.type == pa.string():
-        return as_json(values)
+        return json_texts(values)
     values = cast_exactly(values.cast(plain_type(values.type)), staged.field)
     return without_padding(values) if staged.trims else values
 

@@ -14,7 +14,7 @@ from headrace.connectors.datafiles.types import by_name, conform, plain_type
 from headrace.connectors.records.values import RecordInference, Rows, as_text, plain
 from headrace.contract import BadRows, rows_only
 from headrace.engines.duckdb.types import arrow_type
-from headrace.errors import Code, ProjectError, RunError
+from headrace.errors import Code, Diagnostic, ProjectError, RunError
 from headrace.secrets import redact
 from headrace.spill import SpillFile, serialize
 from headrace.sql.type_names import type_name
@@ -88,6 +88,10 @@ class KeptRows(ABC):
     def inferred(self) -> Mapping[str, bool]:
         """As `Source.inferred`."""
         return {}
+
+    def warnings(self, label: str) -> list[Diagnostic]:
+        """Return what the user should know of the types. `label` is what the source is called."""
+        return []
 
     def reader(self) -> pa.RecordBatchReader:
         schema = self.schema()

@@ -134,6 +134,7 @@ class RecordSource(Source):
             fetch: Fetch = Fetch(lambda: hint.tick(fetch.rows))
             kept = self.read_ahead(hint, fetch)
             self.columns = self._completed(kept, hint, fetch)
+            fetch.warnings += kept.warnings(self.label)
             self.ahead = Prefetched(hint, kept, fetch, self.columns)
         return self.columns
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from headrace.connectors.inference.json.cells import Objects, as_lines
 from headrace.connectors.inference.json.flattening import FlatObjects, KeyPaths
-from headrace.connectors.inference.json.types import JsonInference, Notation, is_standard, typed_cells
+from headrace.connectors.inference.json.types import JsonInference, Notation, is_standard, mixed_warning, typed_cells
 from headrace.connectors.inference.values import MISFITS, first_misfit
 from headrace.connectors.records.pieces import DECLARE, INFERRED_AT_ONCE, KeptRows, RowPiece, conformed
 from headrace.connectors.records.values import check_width
 from headrace.contract import rows_only, with_variant
-from headrace.errors import Code, RunError
+from headrace.errors import Code, Diagnostic, RunError
 from headrace.secrets import redact
 from headrace.sql.type_names import type_name
 
@@ -55,6 +55,11 @@ class JsonRows(KeptRows):
         self._infer()
         found = ((each.name, is_standard(self._inference.columns[each.name], each.type)) for each in self._seen)
         return {name: standard for name, standard in found if standard is not None}
+
+    def warnings(self, label: str) -> list[Diagnostic]:
+        self._infer()
+        found = ((name, self._inference.columns[name].mixed_member()) for name in self._keys)
+        return [mixed_warning(label, name, member) for name, member in found if member]
 
     def batch(self, number: int, schema: pa.Schema) -> pa.RecordBatch:
         self._infer()

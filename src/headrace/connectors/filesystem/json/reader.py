@@ -18,7 +18,13 @@ from headrace.connectors.filesystem.json.examination import JsonExamination, tex
 from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.json.cells import Objects
-from headrace.connectors.inference.json.types import JsonInference, is_standard, misfit_reason, typed_cells
+from headrace.connectors.inference.json.types import (
+    JsonInference,
+    is_standard,
+    misfit_reason,
+    mixed_warning,
+    typed_cells,
+)
 from headrace.connectors.inference.shapes import Holds, Shape
 from headrace.connectors.inference.values import MISFITS, first_misfit
 from headrace.contract import BadRow, rows_only
@@ -150,6 +156,8 @@ class JsonContents(Contents):
             if Holds.NUMBER in shape.kind and shape.kind & ~(Holds.NUMBER | Holds.NOT_FINITE):
                 hint = "If some stand for no value, list them in `null_values`; else set `types`."
                 yield warning(Code.FILE_DETECTED, f"{start} it has numbers and other values.", hint)
+            elif member := shape.mixed_member():
+                yield mixed_warning(self.file.label, name, member)
             elif shape.doubt:
                 message = f"{start} nothing tells whether '{shape.doubt}' starts with the day or with the month."
                 yield warning(Code.FILE_DETECTED, message, "To read dates, set `date_format`, such as %d/%m/%Y.")

@@ -1,5 +1,6 @@
 """Finds the types of cells, and converts cells to them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from headrace.connectors.inference.datetimes import YEAR_FIRST
 from headrace.connectors.inference.facts import Facts, Seen, first_bytes, joined, matches
 from headrace.connectors.inference.json.cells import (
     NOT_FINITE,
+    entries_of,
     lists_of,
     objects_of,
     unquoted,
@@ -18,8 +20,9 @@ from headrace.connectors.inference.json.cells import (
 )
 from headrace.connectors.inference.misfits import misfits
 from headrace.connectors.inference.numbers import NUMBERS, POINT, plain_facts
-from headrace.connectors.inference.shapes import Holds, Members, Shape, ShapeInference
+from headrace.connectors.inference.shapes import TEXT_MAP, Holds, Members, Shape, ShapeInference
 from headrace.connectors.inference.values import MISFITS, observe, of_family, parse, spellings
+from headrace.errors import Code, Diagnostic, warning
 from headrace.sql.type_names import type_name
 
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d(:?\d\d)?)?)?"
@@ -101,6 +104,9 @@ def typed_cells(cells: pa.Array, kind: pa.DataType, shape: Shape | None, notatio
         objects = objects_of(cells)
         members = [typed_cells(objects.member(each.name), each.type, inside.get(each.name), notation) for each in kind]
         return pa.StructArray.from_arrays(members, fields=list(kind), mask=cells.is_null())
+    if kind == TEXT_MAP:
+        offsets, keys, items = entries_of(cells)
+        return pa.MapArray.from_arrays(offsets, keys, unquoted(items), type=kind, mask=cells.is_null())
     if pa.types.is_list(kind):
         lists = lists_of(cells)
         items = typed_cells(lists.values, kind.value_type, inside.get(""), notation)
@@ -139,6 +145,12 @@ def misfit_cells(cells: pa.Array, kind: pa.DataType, notation: Notation) -> pa.A
 def misfit_reason(cells: pa.Array, column: str, kind: pa.DataType) -> pa.Array:
     """Say of each cell that it does not fit its column's type."""
     return joined(pc.utf8_slice_codeunits(cells, 0, 80), f" in column '{column}' is not {type_name(kind)}")
+
+
+def mixed_warning(label: str, column: str, member: Sequence[str]) -> Diagnostic:
+    path = "".join(f".{key}" if key else "[]" for key in member)
+    message = f"{label}: column '{column}' is JSON text, as {column}{path} has values of several kinds."
+    return warning(Code.FILE_DETECTED, message, "Read it with DuckDB's JSON functions, or set `flatten`.")
 
 
 def _has_other_text(texts: pa.Array, notation: Notation) -> bool:
