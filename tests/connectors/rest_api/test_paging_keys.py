@@ -119,7 +119,8 @@ def test_an_envelope_does_not_pass_for_a_row(server):
     for envelope in ({"data": ROWS}, {"orders": [], "total": 0, "status": "ok"}, {"message": "quota"}, {}):
         with pytest.raises(RunError, match="no list of rows"):
             walked(server, lambda _, envelope=envelope: envelope)
-    for doubtful in ({"id": "a", "data": ROWS}, {"region": "eu", "orders": ROWS}, {"data": ROWS[0]}):
+    paged = {"id": "a", "lines": ROWS, "has_more": True}
+    for doubtful in (paged, {"id": "a", "data": ROWS}, {"region": "eu", "orders": ROWS}, {"data": ROWS[0]}):
         rows, warned = walked(server, lambda _, doubtful=doubtful: doubtful)
         assert rows == [doubtful] and "may be an envelope" in warned
         assert walked(server, lambda _, doubtful=doubtful: doubtful, {"response_path": "$"}) == ([doubtful], "")

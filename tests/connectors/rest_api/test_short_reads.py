@@ -20,6 +20,8 @@ IN_BODY = [
     ({"TotalRecordCount": 6}, "total_path: TotalRecordCount"),
     ({"summary": {"total": {"value": 6}}}, "total_path: summary.total.value"),
     ({"total": 6, "has_more": False}, "total_path: total"),
+    ({"total_items": 6, "page": {"last": 1}}, "total_path: total_items"),
+    ({"is_last_page": 0}, "'is_last_page'"),
     ({"isLast": False}, "'isLast'"),
     ({"last_page": False}, "'last_page'"),
     ({"done": False}, "'done'"),
@@ -43,6 +45,7 @@ IN_HEADERS = [
     ({"X-Total-Count": "6"}, "X-Total-Count header (6)"),
     ({"X-WP-TotalPages": "2"}, "strategy: page_number"),
     ({"Content-Range": "items 0-4/6"}, "Content-Range header (6)"),
+    ({"X-Pagination": '{"TotalCount": 6}'}, "X-Pagination header (6)"),
     ({"X-Has-More": "true"}, "X-Has-More"),
 ]
 COMPLETE = [
@@ -50,6 +53,7 @@ COMPLETE = [
     {"next": None, "next_page": 0, "nextCursor": "", "truncated": False, "previous": "/y", "first": False},
     {"has_more": False, "next_cursor": "x"},
     {"pageInfo": {"hasNextPage": False, "hasPreviousPage": True, "endCursor": "x"}},
+    {"total_pages": 1, "next_page": 2, "max_pages": 100, "total_value": 500, "filters": {"done": False}},
     {"next": None, "cursor": "x"},
     {"nextSyncToken": "x", "@odata.deltaLink": "/y", "next_review": "soon"},
     {"total_amount": 900, "total": 19.5, "error_count": 9, "rateLimit": {"total": 5000, "remaining": 10}},
@@ -100,8 +104,8 @@ def capped(beside, most=25):
 
 @pytest.mark.parametrize("strategy", ["offset", "page_number"])
 def test_a_count_at_the_wrong_path_loses_no_row(server, strategy):
-    route = capped(lambda start, rows: {"count": len(rows), "page": start // 7 + 1, "none": None})
-    for key, path in [("total_path", "count"), ("total_path", "typo"), ("total_pages_path", "page")]:
+    route = capped(lambda start, rows: {"total": len(rows), "page": start // 7 + 1, "none": None})
+    for key, path in [("total_path", "total"), ("total_path", "typo"), ("total_pages_path", "page")]:
         rows, warned = walked(server, route, DATA | {"pagination": {"strategy": strategy, key: path}})
         assert rows == ROWS and (path == "typo") == bool(warned), path
 
@@ -109,8 +113,9 @@ def test_a_count_at_the_wrong_path_loses_no_row(server, strategy):
 def test_the_page_after_a_doubtful_count_may_be_refused_or_repeated(server):
     endpoint = DATA | {"pagination": {"strategy": "page_number", "total_path": "count"}}
     page = {"data": FEW, "count": 5}
-    assert walked(server, lambda _: page, endpoint) == (FEW, "")
-    assert walked(server, lambda request: page if request.params["page"] == "1" else Reply(404), endpoint) == (FEW, "")
+    for after in (page, Reply(404), {"error": "out of range"}, {"data": [row | {"status": "new"} for row in FEW]}):
+        replies = [page, after]
+        assert walked(server, lambda _, replies=replies: replies.pop(0), endpoint) == (FEW, "")
 
 
 def test_the_last_page_of_every_strategy_is_checked(server):

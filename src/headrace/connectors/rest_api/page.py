@@ -24,6 +24,7 @@ _ABOUT_ROWS = re.compile(
     r"\b(meta|metadata|links?|pages?|paging|pagination|total|count|size|limit|offset|start|max|next|prev|previous"
     r"|cursor|token|more|last|done|ok|success|status|code|message|errors?|warnings?|object|kind|odata|request|took)\b"
 )
+_PAGING = re.compile(r"^(has more|has next.*|next|next (page|cursor).*|cursor|page|pagination|total (count|pages))$")
 _COMPLAINTS = {"message", "msg", "detail", "error message", "error description", "reason"}
 _HARMLESS = re.compile(r"(?i)ok|success.*|no (more )?(data|results?|rows|records|items|content).*")
 _CHECK_REQUEST = "Check the endpoint's path, parameters and authentication."
@@ -107,8 +108,13 @@ class Page:
                 return False
         wrappers = [key for key in own if _WRAPPER.fullmatch(names[key]) and not values]
         is_named = has_identity or any(map(_LABEL.fullmatch, names.values()))
-        inner += [key for key in own if found[key] == [] and _WRAPPER.fullmatch(names[key])]
-        suspects = [path for path in inner if not is_named or _WRAPPER.fullmatch(words_of(path.partition(".")[0]))]
+        is_paged = any(map(_PAGING.search, names.values()))
+        suspects = []
+        for path in [*inner, *(key for key in own if found[key] == [])]:
+            name = words_of(path.partition(".")[0])
+            is_wrapper = _WRAPPER.fullmatch(name) or (name == "items" and not has_identity)
+            if is_wrapper or not is_named or (is_paged and path in inner):
+                suspects.append(path)
         if first := next(iter(suspects + wrappers), None):
             self.wrapped = f"{self.path}.{first}" if self.path else first
         return True

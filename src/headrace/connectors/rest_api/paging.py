@@ -1,18 +1,19 @@
 """Walks the pages of an endpoint. A short page is not the last: a server may cap a page below the size asked."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from decimal import Decimal
 from hashlib import blake2b
 from threading import Lock
 from typing import Any
 
 from headrace.connectors.rest_api.client import Client, linked
-from headrace.connectors.rest_api.documents import ABSENT
+from headrace.connectors.rest_api.documents import ABSENT, value_at
 from headrace.connectors.rest_api.options import Endpoint
 from headrace.connectors.rest_api.page import Page
 from headrace.connectors.rest_api.requests import PagePosition, Requests
-from headrace.connectors.rest_api.signs import COUNTS, Kind, Sign, Signs, as_count, is_named_as, paging_hint
+from headrace.connectors.rest_api.sign_names import COUNTS, Kind, as_count, is_named_as
+from headrace.connectors.rest_api.signs import Sign, Signs, paging_hint
 from headrace.connectors.rest_api.transport import Answer, shown
 from headrace.errors import Code, Diagnostic, warning
 
@@ -56,14 +57,18 @@ class Walk:
             if not answer.response.is_success:
                 self._end_on(answer)
                 break
-            following = Page(answer, self._endpoint)
-            if self._is_probing and page and following.rows == page.rows:
+            if self._is_probing and page and not self._has_other_rows(answer, page):
                 break
-            page = following
+            page = Page(answer, self._endpoint)
             position = self._after(page)
             yield page
         if page:
             self._warn_if_short(page, is_refused=not answer.response.is_success)
+
+    def _has_other_rows(self, answer: Answer, last: Page) -> bool:
+        """Whether the count was wrong. Past their end, APIs give no list of rows, or their last page again."""
+        rows = value_at(answer.document, last.path) if last.path else answer.document
+        return isinstance(rows, list) and _ids(rows) != _ids(last.rows)
 
     def _end_on(self, answer: Answer) -> None:
         if self._has_more:
@@ -119,8 +124,7 @@ class Walk:
         # The path may name the wrong thing, such as the page's own count. The next page settles that.
         signs = Signs(page)
         if total == self._rows:
-            is_full = len(page.rows) == paging.size
-            is_doubtful = self._pages == 1 and (is_full or not signs.states(total))
+            is_doubtful = self._pages == 1
         else:
             is_doubtful = not is_named_as(Kind.PAGES, paging.total_pages_path or "")
         self._is_probing = bool(self._sign(page, signs)) or (is_doubtful and not signs.has_no_next)
@@ -189,7 +193,8 @@ class Walk:
         sign = self._sign(page, Signs(page)) if is_header or page.at(place) is ABSENT else None
         if sign is None or not (sign.is_pointer or sign.kind == Kind.MORE):
             return
-        if not is_header and sign.is_pointer and not sign.in_header and re.search("(?i)next|after|continu", sign.name):
+        is_text = sign.is_pointer and isinstance(sign.value, str) and not sign.in_header
+        if is_text and not is_header and re.search("(?i)next|after|continu", sign.name):
             raise page.fault(f"gave nothing at '{place}', and has {sign}.", f"Set '{key}' to '{sign.name}'.")
         # A path that the user chose may be right, and be left out of the last page.
         if paging.cursor_path is None and place in ("next", "next_cursor"):
@@ -238,7 +243,7 @@ class Walk:
             hint += " For one page, set 'max_pages: 1'."
         elif paging.strategy in _NUMBERED or self._has_more is False or is_refused:
             problem = f"ended after {self._rows:,} rows, and {cause}."
-            hint += " If they are set, check the names of the parameters, and whether the API caps its results."
+            hint += " If they are set, check 'start_page', the parameters' names, and whether the API caps its results."
         else:
             problem = f"{self._dead_end()} after {self._rows:,} rows, and {cause.replace('of more', 'of one')}."
         self._warn("may have more rows than were read", last, problem, hint)
@@ -250,3 +255,7 @@ class Walk:
         with _WARNING_LOCK:
             if all(other.outline != outline for other in self._warnings):
                 self._warnings.append(found)
+
+
+def _ids(rows: Iterable[object]) -> list[object]:
+    return [row.get("id", row) if isinstance(row, dict) else row for row in rows]
