@@ -258,7 +258,7 @@ def test_file_modification_time_reads_new_and_changed_files(project):
     save("a", 1, 0), save("b", 2, 50), save("c", 3, 100)
     project.load().run()
     save("a", 4, 200), save("old", 5, 95)
-    assert project.load().run().scans[0].files_skipped == 1
+    assert project.load().run().scans[0].files_skipped == 2
     assert project.output("copy").sort_by("id").to_pydict() == {"id": [1, 2, 3, 4, 5]}
 
 

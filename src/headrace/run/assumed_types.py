@@ -53,7 +53,7 @@ def settled_for_job(work: Workspace) -> CompiledProject:
     """Return the project with which an outdated job starts again. It may have errors."""
     project, graph = work.project, work.session.graph
     inputs = {name for target in (*work.job.sinks, *work.job.checks) for name in work.inputs(target)}
-    sources = project.assumed & inputs
+    sources = project.assumed & inputs | work.lacking_files
     readers = filter(project.joints.__contains__, graph.descendants(sources))
     return with_settled_types(work.session, project, sources, [*inputs, *readers])
 

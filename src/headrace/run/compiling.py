@@ -15,6 +15,7 @@ from headrace.plan.compile import Compiled, check_names, compile_joints
 from headrace.plan.sinks import SinkPlan, plan_sinks
 from headrace.plan.sources import ResolvedSource
 from headrace.run.execution import execution_class
+from headrace.run.file_filters import filter_files
 from headrace.run.scheduler import Scheduler
 from headrace.run.session import Session
 from headrace.run.storage import ignored_options
@@ -153,6 +154,7 @@ def _schema(
     session.control.check()
     try:
         with located(session.pipeline.joints[name].place):
+            filter_files(session, name)
             schema = assuming.assume_types() if assuming else session.storage.sources[name].schema(sample=sample)
             check_names(session.pipeline.joints[name], schema)
             _check_secrets(session.pipeline, name, schema)

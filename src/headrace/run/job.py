@@ -19,6 +19,7 @@ from headrace.run.checks import run_checks
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution, execution_class
+from headrace.run.folders import check_files
 from headrace.run.instants import leave_instant_if_loaded
 from headrace.run.planning import Plan, make_plan
 from headrace.run.results import SinkReport
@@ -87,6 +88,8 @@ def run_job(work: Workspace) -> CompiledProject | None:
     """
     opened = open_sinks(work)
     planned = plan(work, opened)
+    if work.is_outdated:
+        return None
     if any(strategy.doubts_types for strategy in planned.strategies.values()) and (wider := _widened(work, planned)):
         return wider
     extracted = extract(work, planned)
@@ -142,6 +145,9 @@ def plan(work: Workspace, opened: Opened) -> Planned:
                 strategy = instances.setdefault(kind, kind(work, project))
                 targets[sink.name] = strategy.resume(sink)
                 strategies[sink.name] = strategy
+    check_files(work, strategies, opened.checks)
+    strategies = {name: strategies[name] for name in work.alive(strategies)}
+    targets = {name: targets[name] for name in strategies}
     targets |= dict.fromkeys([*opened.checks, *session.targets.checks_on(targets)], ScanRequirements())
     scans, readers = share_out_reads(work, strategies, targets)
     pushed_down = make_plan(session, project, targets, work.options.pushdown, scans)

@@ -42,8 +42,10 @@ class Workspace(ExitStack):
         if project.assumed:
             inputs = {name for target in (*job.sinks, *job.checks) for name in self.inputs(target)}
             self.assumed = sorted(project.assumed & inputs)
+        self.lacking_files: set[str] = set()
+        """The sources that have left files unopened which the job turns out to need."""
         self.is_outdated = False
-        """Whether the job must start again, as it has relied on assumed types that did not hold."""
+        """Whether the job must start again, as it lacks files, or has relied on assumed types that did not hold."""
         self.memory_limit = session.memory_limit and session.memory_limit // job.peers
         """This job's share of the run's limit, in bytes."""
         self._errors: dict[str, list[Diagnostic]] = {}

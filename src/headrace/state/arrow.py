@@ -43,4 +43,9 @@ def encode_schema(schema: pa.Schema) -> str:
 
 
 def decode_schema(state: StreamState) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(b64decode(state.schema))) if state.schema else pa.schema([])
+    return schema_from(state.schema)
+
+
+def schema_from(text: str | None) -> pa.Schema:
+    """Return the schema that `encode_schema` gave this text for. None has no column."""
+    return pa.ipc.read_schema(pa.py_buffer(b64decode(text))) if text else pa.schema([])

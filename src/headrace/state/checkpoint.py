@@ -75,6 +75,17 @@ class ProcessedInterval(_Stored, frozen=True, kw_only=True):
     """What it was in the last run, if the interval stands for several runs with different clocks."""
 
 
+class FolderNotes(_Stored, frozen=True, kw_only=True):
+    """What a source's files have shown besides their schema, for the runs that no longer see them."""
+
+    format: str | None = None
+    """Their format, if the source states one and their extensions told it."""
+    unsettled: str | None = None
+    """The columns of which some part has had no value, with no type there, as Arrow in Base64."""
+    spellings: dict[str, tuple[str, ...]] = {}
+    """By column, the ways of writing dates and numbers that its values have proved."""
+
+
 class StreamState(_Stored, frozen=True, kw_only=True):
     """How far one source has been loaded into one sink."""
 
@@ -101,6 +112,9 @@ class StreamState(_Stored, frozen=True, kw_only=True):
     """Whether the sink has had no row from this source yet, so that it may be empty although there is a mark."""
     expressions: dict[str, str] = {}
     """By folded name, a digest of the expression of each of the sink's columns, as of the last run."""
+    folder: FolderNotes | None = None
+    files: str = ""
+    """By `__file_modification_time`: the ids of the files from the floor on that have been read, in Base64."""
 
     def __post_init__(self) -> None:
         bounds = [self.marks, {column: floor.mark for column, floor in (self.floors or {}).items()}]

@@ -65,7 +65,7 @@ def under(state: StreamState, filters: Filters) -> StreamState:
     number = next((i for i, old in enumerate(state.filters) if old.same_as(filters)), len(state.filters))
     if number == len(state.filters):
         state = replace(state, filters=(*state.filters, filters))
-    return state if number == state.current else replace(_disputing(state), current=number)
+    return state if number == state.current else replace(_disputing(state), current=number, files="")
 
 
 def advanced(state: StreamState, seen: Marks, overlap: Overlap, horizons: Mapping[str, Mark]) -> StreamState:
@@ -111,7 +111,7 @@ def replayed(state: StreamState, new: ProcessedInterval) -> tuple[StreamState, i
 def set_by_hand(state: StreamState, marks: Marks, clocks: ProcessedInterval) -> StreamState:
     """Make the next run go on after `marks`. What lies below them counts as loaded under the filters in force."""
     state, _ = with_interval(state, replace(clocks, region=Region(floors=state.floors, ceiling=state.marks | marks)))
-    return replace(state, marks=state.marks | marks, floors=(state.floors or {}) | _after(marks))
+    return replace(state, marks=state.marks | marks, floors=(state.floors or {}) | _after(marks), files="")
 
 
 def _after(marks: Marks) -> LowerBounds:

@@ -36,7 +36,7 @@ class DataFile:
         if not is_s3(self.storage):
             self.check_unchanged()
         try:
-            with self.storage.open_input_file(self.path) as stream:
+            with self.stream() as stream:
                 yield stream
         except PermissionError as error:
             raise RunError(Code.READ_FAILED, f"{self.label} may not be read.", "Check its permissions.") from error
@@ -47,6 +47,10 @@ class DataFile:
             message = f"{self.label} is cut short, corrupt or in another format: {error}"
             raise RunError(Code.BAD_FILE, message, "Fetch the file again, move it away, or set `format`.") from error
         self.check_unchanged()
+
+    def stream(self) -> pa.NativeFile:
+        """Return the file's bytes, for `open`."""
+        return self.storage.open_input_file(self.path)
 
     def check_unchanged(self) -> None:
         if self.modified_ns is None:
@@ -97,6 +101,14 @@ class Contents(ABC):
 
     def inferred(self) -> Mapping[str, bool]:
         """As `Source.inferred`."""
+        return {}
+
+    def found(self) -> pa.Schema:
+        """As `schema`, but with no stand-in for a type that no value has told: `pa.null()`, or an empty struct."""
+        return self.schema
+
+    def spellings(self) -> Mapping[str, Collection[str]]:
+        """As `Earlier.spellings`."""
         return {}
 
     def bad_rows(self) -> Iterator[BadRow]:

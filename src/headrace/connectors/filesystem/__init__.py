@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from headrace.connectors.datafiles.s3 import SCHEME
 from headrace.connectors.filesystem.csv.blocks import compression_of
-from headrace.connectors.filesystem.formats import FORMATS, format_of, stem_of, suffix_of
+from headrace.connectors.filesystem.formats import FORMATS, MIXED, format_of, stem_of, suffix_of
 from headrace.connectors.filesystem.listing import FileTarget
 from headrace.connectors.filesystem.options import CatalogOptions, WriterOptions, reader_options
 from headrace.connectors.filesystem.sink.folder import FolderSink
@@ -58,7 +58,8 @@ class FilesystemConnector:
         is_unwritable = not known.writer if known else suffix_of(name) in _OTHER_SUFFIXES
         if is_unwritable or (compression and not (known and known.is_text)):
             raise ProjectError(Code.UNSUPPORTED, f"A file such as '{name}' cannot be written.", hint)
-        form = known.name if known else options.format or "parquet"
+        stated = None if options.format == MIXED.name else options.format
+        form = known.name if known else stated or "parquet"
         form = "tsv" if suffix_of(name) == ".tsv" else form
         style = FileStyle(form, "\t" if form == "tsv" else options.given_delimiter or ",", compression)
         if known is None:
@@ -73,7 +74,7 @@ class FilesystemConnector:
 
     def tables(self) -> list[ListedTable]:
         catalog = FileTarget(self._path, ".", literal=True, s3=self._s3)
-        return list_tables(catalog, has_format=self._options.format is not None)
+        return list_tables(catalog, has_format=self._options.format not in (None, MIXED.name))
 
     def _target(self, ref: TableRef) -> FileTarget:
         if ref.query is not None or ref.function is not None:

@@ -15,6 +15,7 @@ from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.filesystem.csv.infer_schema import inspect_csv
 from headrace.connectors.filesystem.csv.sheet import POINTLESS, Sheet
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.earlier import Earlier
 from headrace.connectors.inference.facts import matches
 from headrace.connectors.inference.numbers import COMMA
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
@@ -25,10 +26,12 @@ _DAY_ZERO = datetime(1899, 12, 31)
 """A time of day or a duration is a moment that counts from here."""
 
 
-def inspect_excel(files: Sequence[DataFile], options: ReaderOptions, _: object, sample: bool) -> Sequence[Contents]:
+def inspect_excel(
+    files: Sequence[DataFile], options: ReaderOptions, _: object, sample: bool, earlier: Earlier
+) -> Sequence[Contents]:
     sheets = [_load(file, options) for file in files]
     as_saved = structs.replace(options, delimiter=",", separator=None, encoding="utf-8", quote='"', escape=None)
-    contents = inspect_csv([sheet for sheet, _ in sheets], as_saved, None, sample)
+    contents = inspect_csv([sheet for sheet, _ in sheets], as_saved, None, sample, earlier)
     for each, (sheet, notes) in zip(contents, sheets, strict=True):
         each.warnings = [*notes, *each.warnings]
         each.respell = _with_points if sheet.is_pointless else None

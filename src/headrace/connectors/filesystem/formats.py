@@ -20,6 +20,7 @@ from headrace.connectors.filesystem.csv.infer_schema import inspect_csv, settle_
 from headrace.connectors.filesystem.excel import inspect_excel
 from headrace.connectors.filesystem.json.reader import inspect_json, settle_json
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.earlier import Earlier
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,10 @@ class Format:
 
     name: str
     suffixes: tuple[str, ...]
-    inspect: Callable[[Sequence[DataFile], ReaderOptions, pa.Schema | None, bool], Sequence[Contents]]
-    """Looks into the files of one table. It gets their schema if a sink wrote them all, and whether to sample."""
+    inspect: Callable[[Sequence[DataFile], ReaderOptions, pa.Schema | None, bool, Earlier], Sequence[Contents]]
+    """Looks into the files of one table. It gets their schema if a sink wrote them all, whether to sample, and
+    what the table's unopened files have shown.
+    """
     writer: Callable[[pa.NativeFile, pa.Schema, str], AbstractContextManager[writers.WriteRows]] | None = None
     """Takes a stream, a schema of stored types and a delimiter. None for a format that is only read."""
     stored_type: Callable[[pa.DataType], pa.DataType | None] = plain_type
@@ -43,9 +46,22 @@ class Format:
     """
 
 
-def inspect_parquet(files: Sequence[DataFile], options: object, written: object, sample: bool) -> list[Contents]:
+def inspect_parquet(
+    files: Sequence[DataFile], options: object, written: object, sample: bool, _: object
+) -> list[Contents]:
     look = partial(ParquetContents, sample=sample)
     return list(map_ahead(look, files, REQUESTS_AT_ONCE) if files and is_s3(files[0].storage) else map(look, files))
+
+
+def inspect_mixed(
+    files: Sequence[DataFile], options: ReaderOptions, _: object, sample: bool, earlier: Earlier
+) -> list[Contents]:
+    """Look into each file as its extension says. Those of one kind settle their types together."""
+    found: dict[str, Contents] = {}
+    for inspect in dict.fromkeys(known.inspect for known in _BY_SUFFIX.values()):
+        if own := [file for file in files if _BY_SUFFIX[suffix_of(file.path)].inspect is inspect]:
+            found |= {each.file.path: each for each in inspect(own, options, None, sample, earlier)}
+    return [found[file.path] for file in files]
 
 
 PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), inspect_parquet, writers.parquet_writer, writers.parquet_type)
@@ -64,9 +80,21 @@ JSON_LINES = Format(
 )
 AVRO = Format("avro", (".avro",), inspect_avro)
 EXCEL = Format("excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), inspect_excel)
+MIXED = Format("mixed", (), inspect_mixed)
 
-FORMATS = {"parquet": PARQUET, "csv": CSV, "tsv": CSV, "json": JSON, "jsonl": JSON_LINES, "avro": AVRO, "excel": EXCEL}
+FORMATS = {
+    "parquet": PARQUET,
+    "csv": CSV,
+    "tsv": CSV,
+    "json": JSON,
+    "jsonl": JSON_LINES,
+    "avro": AVRO,
+    "excel": EXCEL,
+    "mixed": MIXED,
+}
 """By the value of the option `format`."""
+
+_BY_SUFFIX = {suffix: known for known in FORMATS.values() for suffix in known.suffixes}
 
 _INFERRING = (CSV, EXCEL, JSON, JSON_LINES)
 _TAKEN_BY = {
@@ -87,8 +115,7 @@ def suffix_of(name: str) -> str:
 
 
 def format_of(name: str) -> Format | None:
-    suffix = suffix_of(name)
-    return next((known for known in FORMATS.values() if suffix in known.suffixes), None)
+    return _BY_SUFFIX.get(suffix_of(name))
 
 
 def stem_of(name: str) -> str | None:
@@ -101,7 +128,7 @@ def ignored_in_reading(found: Format, stated: str | None, *, on_s3: bool, is_wri
     ignored = _ignored(found, on_s3)
     if is_written:
         ignored |= dict.fromkeys(_TAKEN_BY.keys() - {"infer_types"}, "a sink wrote the table, and recorded its layout")
-    if stated and FORMATS[stated].inspect is not found.inspect:
+    if stated and FORMATS[stated] is not MIXED and FORMATS[stated].inspect is not found.inspect:
         ignored["format"] = f"the table's files are {found.name}"
     return ignored
 
@@ -112,5 +139,6 @@ def ignored_in_writing(written: Format, *, on_s3: bool) -> dict[str, str]:
 
 
 def _ignored(known: Format, on_s3: bool) -> dict[str, str]:
-    ignored = {key: f"{known.name} files do not take it" for key, formats in _TAKEN_BY.items() if known not in formats}
+    untaken = (key for key, formats in _TAKEN_BY.items() if known not in (*formats, MIXED))
+    ignored = dict.fromkeys(untaken, f"{known.name} files do not take it")
     return ignored | dict.fromkeys(() if on_s3 else _OF_S3, "the path is not on S3")

@@ -3,8 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -15,7 +16,7 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import SCHEME, S3Options, announced, failure_of, is_s3
 from headrace.connectors.filesystem.bookkeeping import BOOKKEEPING, FolderRecords, FolderState, read_records
-from headrace.connectors.filesystem.formats import FORMATS, Format, format_of, stem_of
+from headrace.connectors.filesystem.formats import CSV, FORMATS, MIXED, Format, format_of, stem_of
 from headrace.errors import Code, RunError, suggest
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -23,6 +24,8 @@ _MOST_SHOWN = 10
 
 _Entries = Callable[[str], list[FileInfo]]
 _Wanted = Callable[[FileInfo], bool] | None
+_Passing = Callable[[list[DataFile]], list[DataFile]]
+_Choose = Callable[[list[DataFile], FolderState | None, bool], "Listing | None"]
 
 
 @dataclass(frozen=True)
@@ -70,16 +73,50 @@ class Listing:
     """Of the folder sink that the files belong to."""
     passed_over: tuple[str, ...] = ()
     """Files that are neither hidden nor in the table's format."""
+    excluded: tuple[DataFile, ...] = ()
+    """Files that the source's filter leaves out of the table."""
+    skipped: tuple[DataFile, ...] = ()
+    """Files of the table that no reader needs."""
+    is_empty: bool = False
+    """Whether the folder is there, and has no file of the table. `format` then means nothing."""
+    is_model: bool = False
+    """Whether the filter leaves out every file by its time, and one is listed only for its columns."""
+
+    @cached_property
+    def all_files(self) -> tuple[DataFile, ...]:
+        return (*self.files, *self.skipped, *self.excluded)
 
 
-def list_table(target: FileTarget, preferred: str | None) -> Listing:
-    """List a table's files. `preferred` chooses among formats, and is that of files whose names do not tell."""
+def list_table(target: FileTarget, preferred: str | None, passing: _Passing, *, is_settled: bool) -> Listing:
+    """List a table's files: those that `passing` returns, in one format.
+
+    `preferred` chooses among formats, and is that of files whose names do not tell. If it `is_settled`, as earlier runs
+    have read files with its extension, no other file is taken for want of those.
+    """
+    excluded: list[DataFile] = []
+
+    def choose(files: list[DataFile], state: FolderState | None, named: bool) -> Listing | None:
+        kept = passing(files)
+        paths = {file.path for file in kept}
+        excluded.extend(file for file in files if file.path not in paths)
+        return _in_one_format(kept, preferred, state, named=named, is_settled=is_settled and not state)
+
+    with listing_errors(target), announced(target.s3, target.url):
+        listing = _resolve(target, choose)
+        if listing is None and not (excluded or _has_folder(target)):
+            raise no_table(target, ())
+    return replace(listing or Listing(CSV, (), is_empty=True), excluded=tuple(excluded))
+
+
+def no_table(target: FileTarget, excluded: Sequence[DataFile]) -> RunError:
+    """Return the error for a table with no file."""
+    if excluded:
+        message = f"The source's filter excludes every data file at {target.url}"
+        hint = "Correct its condition on `__file_name` or `__file_path`, or add a file that passes."
+        names = abbreviated(file.label for file in excluded)
+        return RunError(Code.NO_TABLE, f"{message}: {names}.", hint).outlined(f"{message}.")
     with listing_errors(target):
-        with announced(target.s3, target.url):
-            listing = _resolve(target, preferred)
-        if listing is None:
-            raise RunError(Code.NO_TABLE, f"There is no data file at {target.url}.", _hint(target)).outlined()
-    return listing
+        return RunError(Code.NO_TABLE, f"There is no data file at {target.url}.", _hint(target)).outlined()
 
 
 @contextmanager
@@ -107,34 +144,53 @@ def abbreviated(names: Iterable[str]) -> str:
     return ", ".join(listed[:_MOST_SHOWN]) + more
 
 
-def _resolve(target: FileTarget, preferred: str | None) -> Listing | None:
+def _resolve(target: FileTarget, choose: _Choose) -> Listing | None:
     found = target.storage.get_file_info(target.path)
     if found.type == FileType.File:
         if not found.size:
             raise RunError(Code.BAD_FILE, f"{target.url} is empty.", "A file needs at least its column names.")
-        return _in_one_format([target.file(found)], preferred, None, named=True)
+        return choose([target.file(found)], None, True)
     if found.type == FileType.Directory:
         files, state = list_folder(target)
         state = state or (None if files else read_records(target.storage, target.path).state)
-        if listing := _in_one_format(files, preferred, state if state and state.columns else None, named=False):
+        if listing := choose(files, state if state and state.columns else None, False):
             return listing
-    elif not target.literal and _WILDCARD.search(target.name):
-        return _in_one_format(_glob(target), preferred, None, named=True)
+    elif _is_glob(target):
+        return choose(_glob(target), None, True)
     path = PurePosixPath(target.path)
     namesakes = [info for info in entries_of(target.storage, str(path.parent)) if stem_of(info.base_name) == path.name]
-    listing = _in_one_format([target.file(info) for info in namesakes if info.is_file], preferred, None, named=False)
+    listing = choose([target.file(info) for info in namesakes if info.is_file], None, False)
     if listing and len(listing.files) > 1:
         message = f"'{target.name}' could be any of {abbreviated(file.label for file in listing.files)}."
         raise RunError(Code.AMBIGUOUS, message, "Name the file with its extension.")
     return listing and Listing(listing.format, listing.files)
 
 
+def _has_folder(target: FileTarget) -> bool:
+    """Whether a name with no file stands for an empty folder. S3 has none: there, any prefix in a bucket does."""
+    is_glob = _is_glob(target)
+    if not target.s3:
+        return bool(
+            target.storage.get_file_info(_split_glob(target)[0] if is_glob else target.path).type == FileType.Directory
+        )
+    if format_of(target.path) and not is_glob:
+        return False
+    try:
+        return bool(target.storage.get_file_info(target.catalog.parts[0]).type == FileType.Directory)
+    except OSError:
+        # The prefix could be listed, so the bucket is there. A policy may still refuse a look at the bucket itself.
+        return True
+
+
 def _in_one_format(
-    files: list[DataFile], preferred: str | None, state: FolderState | None, *, named: bool
+    files: list[DataFile], preferred: str | None, state: FolderState | None, *, named: bool, is_settled: bool
 ) -> Listing | None:
     """Choose the files of one format. An unknown one is an error for files that were `named` or matched."""
     present = {known for file in files if (known := format_of(file.path))}
     wanted = FORMATS[state.format] if state else FORMATS.get(preferred or "")
+    if wanted and (is_settled or wanted is MIXED):
+        chosen = [file for file in files if format_of(file.path) in (present if wanted is MIXED else {wanted})]
+        return _listing(wanted, chosen, files, None) if chosen else None
     if state is None and len(present) == 1:
         wanted = next(iter(present))
     elif named and wanted is None and files and all(file.path.lower().endswith(".txt") for file in files):
@@ -142,18 +198,33 @@ def _in_one_format(
     if wanted is None and (present or (named and files)):
         names = abbreviated(file.label for file in files)
         problem = "are in several formats" if present else "has no extension that tells a known format"
-        raise RunError(Code.AMBIGUOUS, f"{names} {problem}.", f"Set `format` to one of {', '.join(FORMATS)}.")
+        hint = f"Set `format` to one of {', '.join(name for name in FORMATS if name != MIXED.name)}"
+        hint += "; or to mixed, which reads each file by its extension." if present else "."
+        raise RunError(Code.AMBIGUOUS, f"{names} {problem}.", hint)
     chosen = [file for file in files if format_of(file.path) == (wanted if present or state else None)]
     if wanted is None or not (chosen or state):
         return None
+    return _listing(wanted, chosen, files, state)
+
+
+def _listing(wanted: Format, chosen: list[DataFile], files: list[DataFile], state: FolderState | None) -> Listing:
     paths = {file.path for file in chosen}
     return Listing(wanted, tuple(chosen), state, tuple(file.label for file in files if file.path not in paths))
 
 
-def _glob(target: FileTarget) -> list[DataFile]:
+def _is_glob(target: FileTarget) -> bool:
+    return not target.literal and bool(_WILDCARD.search(target.name))
+
+
+def _split_glob(target: FileTarget) -> tuple[str, tuple[str, ...]]:
+    """Return the folder above the first wildcard, and the pattern below it."""
     parts = PurePosixPath(target.name).parts
     fixed = next(index for index, part in enumerate(parts) if _WILDCARD.search(part))
-    start, pattern = os.path.normpath(target.catalog.joinpath(*parts[:fixed])), parts[fixed:]
+    return os.path.normpath(target.catalog.joinpath(*parts[:fixed])), parts[fixed:]
+
+
+def _glob(target: FileTarget) -> list[DataFile]:
+    start, pattern = _split_glob(target)
 
     def wanted(info: FileInfo) -> bool:
         return _matches(PurePosixPath(info.path).relative_to(start).parts, pattern, whole=info.is_file)

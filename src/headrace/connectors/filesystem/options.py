@@ -20,7 +20,7 @@ from headrace.sql.quoting import fold
 class WriterOptions(Options, frozen=True, kw_only=True):
     """The options of a file sink."""
 
-    format: Literal["parquet", "csv", "tsv", "json", "jsonl", "avro", "excel"] | None = None
+    format: Literal["parquet", "csv", "tsv", "json", "jsonl", "avro", "excel", "mixed"] | None = None
     delimiter: str | None = None
     separator: str | None = None
 

@@ -1,71 +1,32 @@
-"""Reads a table of files: skips what it can, and applies every filter to the rest."""
+"""A table of files as a source: which files it has, and their columns."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from itertools import accumulate, groupby
-from math import inf
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
+import msgspec
 import pyarrow as pa
 from msgspec import structs
 
-from headrace.classes import dataclass
-from headrace.connectors.datafiles.contents import Piece, Reading
 from headrace.connectors.datafiles.parquet import ParquetContents
-from headrace.connectors.filesystem.formats import PARQUET, ignored_in_reading
-from headrace.connectors.filesystem.listing import FileTarget, abbreviated, list_table
+from headrace.connectors.filesystem.choice import FileChoice
+from headrace.connectors.filesystem.formats import FORMATS, format_of, ignored_in_reading
+from headrace.connectors.filesystem.history import NO_HISTORY, TableHistory
+from headrace.connectors.filesystem.listing import FileTarget, Listing, abbreviated, no_table
 from headrace.connectors.filesystem.options import LenientOptions, ReaderOptions
-from headrace.connectors.filesystem.parquet_sql import parquet_sql
-from headrace.connectors.filesystem.table import (
-    FileTable,
-    TableFile,
-    inspect_table,
-    settled_table,
-    with_text,
-    written_schema,
-)
-from headrace.connectors.filesystem.versions import version_of
-from headrace.contract import (
-    BadRows,
-    Confirmed,
-    Meter,
-    Pushdown,
-    ScanPlan,
-    ScanRequest,
-    Snapshot,
-    Source,
-    Verdict,
-    rows_only,
-)
+from headrace.connectors.filesystem.snapshot import Assumption, FileSnapshot, prune
+from headrace.connectors.filesystem.table import FileTable, inspect_table, settled_table, with_text, written_schema
+from headrace.connectors.filesystem.tally import Tally
+from headrace.connectors.filesystem.versions import await_next_tick, version_of
+from headrace.contract import Confirmed, Pushdown, ScanPlan, ScanRequest, Snapshot, Source, Verdict
+from headrace.contract.folders import FILE_COLUMNS, FILE_TIME, EarlierRun, FileFilter, FileNeed
 from headrace.errors import Code, ProjectError, RunError, suggest
-from headrace.filters import TRUE, Filter, all_of, columns_of
-from headrace.filters.evaluate import mask_of
-from headrace.filters.prune import Statistics, are_apart, pruner_of
+from headrace.filters.prune import are_apart
 from headrace.sql.quoting import fold
 
-_SPLIT_ROWS = 1 << 19
 _SAMPLE_BYTES = 1 << 20
 """The types of a table that is no larger are not assumed."""
 _APPLIED = Verdict(Pushdown.EXACT, "the reader skips the files and row groups that it can, and filters the rest")
-
-
-@dataclass(frozen=True)
-class _Split:
-    shares: tuple[tuple[TableFile, tuple[int, ...]], ...]
-    """Files, each with the pieces to read."""
-    schema: pa.Schema
-    """The columns to return, and then those that only the filter needs."""
-    returned: int
-    filter: Filter
-    limit: int | None
-    window: Filter | None
-
-
-@dataclass
-class _Assumption:
-    """A table in the types of its sample, while a run relies on them."""
-
-    table: FileTable
-    has_failed_read: bool = False
 
 
 class FileSource(Source):
@@ -78,26 +39,56 @@ class FileSource(Source):
         self._typed_columns = typed_columns
         self._table: FileTable | None = None
         self._texts: Collection[str] = ()
-        self._assumption: _Assumption | None = None
+        self._assumption: Assumption | None = None
+        self._choice = FileChoice()
+        self._history = NO_HISTORY
+        self._is_by_time = False
+        self._tally: Tally | None = None
 
     def set_rows_aside(self) -> None:
         self._options = LenientOptions(**structs.asdict(self._options))
+
+    def filter_files(self, filters: Sequence[FileFilter]) -> None:
+        self._choice = replace(self._choice, filters=tuple(filters))
+        self._heed_own_columns(self._history.columns)
+
+    def go_on(self, earlier: Sequence[EarlierRun], needs: Sequence[FileNeed], *, by_time: bool) -> None:
+        self._history, self._is_by_time, self._table = TableHistory.of(earlier, by_time=by_time), by_time, None
+        settings = msgspec.json.encode([self._options, self._options.sets_rows_aside], order="deterministic")
+        self._choice = replace(self._choice, needs=tuple(needs), settings=settings)
+        self._heed_own_columns(self._history.columns)
+
+    def count_every_read(self) -> None:
+        self._tally = Tally()
+
+    def add_need(self, need: FileNeed) -> bool:
+        assert self._table
+        listing = self._table.listing
+        self._choice = replace(self._choice, needs=tuple(dict.fromkeys([*self._choice.needs, need])))
+        return bool(listing.skipped) and len(
+            self._choice.needed([*listing.files, *listing.skipped], self._choice.needs)
+        ) > len(listing.files)
+
+    def absence(self) -> RunError | None:
+        assert self._table
+        listing = self._table.listing
+        return no_table(self._target, listing.excluded) if listing.is_empty else None
 
     def schema(self, *, sample: bool = False) -> pa.Schema:
         self._table, self._assumption = self._current(sample=sample), None
         return self._checked_schema()
 
     def assume_types(self) -> pa.Schema:
-        listing = list_table(self._target, self._options.format)
+        listing = self._listing()
         is_large = sum(file.size for file in listing.files) > _SAMPLE_BYTES
         if is_large and listing.format.settle and not (written_schema(listing) or self._options.sets_rows_aside):
             # After an error, all values tell which one to report.
             with suppress(RunError):
-                self._table = inspect_table(listing, self._options, sample=True)
-                self._assumption = _Assumption(self._table)
+                self._table = self._inspected(listing, sample=True)
+                self._assumption = Assumption(self._table)
                 return self._checked_schema()
         self._assumption = None
-        self._table = inspect_table(listing, self._options, sample=False)
+        self._table = self._inspected(listing, sample=False)
         return self._checked_schema()
 
     def has_assumed_types(self) -> bool:
@@ -123,7 +114,7 @@ class FileSource(Source):
 
     def version(self) -> str | None:
         # Listed anew, as an earlier job of this run may have written here since `schema()`.
-        return version_of(list_table(self._target, self._options.format), [self._options, sorted(self._texts)])
+        return version_of(self._listing(), [self._options, sorted(self._texts)])
 
     def local_bytes(self) -> int:
         return 0 if self._target.s3 else sum(file.size for file in self._known().listing.files)
@@ -136,7 +127,7 @@ class FileSource(Source):
         return self._known().schema
 
     def ignored_options(self) -> Mapping[str, str]:
-        if self._table is None:
+        if self._table is None or self._table.listing.is_empty:
             return {}
         listing, on_s3 = self._table.listing, bool(self._target.s3)
         is_written = written_schema(listing) is not None
@@ -151,13 +142,13 @@ class FileSource(Source):
         if request.native_filter is not None or request.probes:
             raise ProjectError(Code.UNSUPPORTED, "Files take no `native_filter`.", "Write it as `filter`.")
         table = self._known()
-        kept = [member.contents.file.label for member, _ in _prune(table, request)]
-        text = f"{len(kept):,} of {len(table.members):,} files" + (f": {abbreviated(kept)}" if kept else "")
+        kept = [member.contents.file.label for member, _ in prune(table, request)]
+        text = f"{len(kept):,} of {len(table.listing.all_files):,} files" + (f": {abbreviated(kept)}" if kept else "")
         limit = None if request.order or request.distinct else request.limit
         return ScanPlan(request, (_APPLIED,) * len(request.filters), text, limit)
 
     def estimate(self, plan: ScanPlan) -> int:
-        rows = sum(piece.rows for _, pieces in _prune(self._known(), plan.request) for piece in pieces)
+        rows = sum(piece.rows for _, pieces in prune(self._known(), plan.request) for piece in pieces)
         return rows if plan.limit is None else min(rows, plan.limit)
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
@@ -166,10 +157,12 @@ class FileSource(Source):
         if self._assumption and current is not self._table:
             self._table = current = settled_table(current, self._options) if current.sampled else current
         table = with_text(current, self._options, self._texts)
+        if table.listing.is_empty and not known.listing.is_empty:
+            raise no_table(self._target, table.listing.excluded)
         if not table.schema.equals(known.schema):
             message = f"The files of {self._target.url} changed during the run, and now have other columns or types."
             raise RunError(Code.READ_FAILED, message, "Run again.")
-        return _FileSnapshot(table, self._assumption, self._options.sets_rows_aside)
+        return FileSnapshot(table, self._options, self._assumption, self._tally, self._choice.id_of)
 
     def _known(self) -> FileTable:
         if self._table is None:
@@ -179,136 +172,46 @@ class FileSource(Source):
 
     def _current(self, *, sample: bool) -> FileTable:
         """Return the table as it is now. Its files are inspected again only if they changed."""
-        listing = list_table(self._target, self._options.format)
+        listing = self._listing()
         if self._table and self._table.listing == listing:
             return settled_table(self._table, self._options) if self._table.sampled and not sample else self._table
-        return inspect_table(listing, self._options, sample=sample)
+        return self._inspected(listing, sample=sample)
 
+    def _listing(self) -> Listing:
+        stated, has_columns = self._options.format, bool(self._history.columns)
+        is_settled = stated is not None and FORMATS[stated].name == self._history.format
+        listing = self._choice.listing(self._target, stated, is_settled=is_settled, has_columns=has_columns)
+        if self._heed_own_columns(listing.state.schema() if listing.state else None):
+            return self._listing()
+        if listing.is_empty and not has_columns:
+            if self._heed_own_columns(self._columns_of_excluded(listing)):
+                return self._listing()
+            raise no_table(self._target, listing.excluded)
+        if self._is_by_time:
+            await_next_tick(listing.files)
+        return replace(listing, files=tuple(map(self._tally.watched, listing.files))) if self._tally else listing
 
-class _FileSnapshot(Snapshot):
-    def __init__(self, table: FileTable, assumption: _Assumption | None, sets_rows_aside: bool) -> None:
-        super().__init__()
-        self._sets_rows_aside = sets_rows_aside
-        self._table = table
-        self._assumption = assumption
-        self._opened: set[str] = set()
-        self._cancelled = False
-        if assumption is None:
-            self.warnings += table.warnings()
-        self.meter = Meter(
-            bytes_read=0,
-            files_read=0,
-            files_skipped=len(table.members),
-            rows_total=table.count_rows(),
-            bytes_total=sum(file.size for file in table.listing.files),
-        )
+    def _inspected(self, listing: Listing, *, sample: bool) -> FileTable:
+        table = inspect_table(listing, self._options, self._history, sample=sample)
+        for contents in (member.contents for member in table.members):
+            if self._tally and isinstance(contents, ParquetContents) and self._tally.is_told(contents.file):
+                self._tally.add_footer(contents.file, contents.footer.serialized_size)
+        return self._inspected(self._listing(), sample=sample) if self._heed_own_columns(table.columns) else table
 
-    def splits(self, plan: ScanPlan) -> Sequence[object]:
-        """Make a split of each file or run of row groups; or one of all, if they share a limit."""
-        request = plan.request
-        tree = _filter_of(request)
-        schema = _needed(self._table, request)
-        shares = [(member, run) for member, pieces in _prune(self._table, request) for run in _runs(pieces)]
-        groups = [(share,) for share in shares] if plan.limit is None else [tuple(shares)]
-        window = request.window.filter if request.window else None
-        if self._sets_rows_aside:
-            self.bad_rows += (_bad_rows(self._table, request),)
-        return [_Split(group, schema, len(request.columns), tree, plan.limit, window) for group in groups]
+    def _heed_own_columns(self, columns: Sequence[pa.Field] | None) -> bool:
+        """Stop choosing files by a name such as `__file_name` if their own column has it. Returns whether any did."""
+        own = {fold(field.name) for field in columns or ()}.intersection(FILE_COLUMNS)
+        before = self._choice
+        self._choice = replace(before, filters=tuple(each for each in before.filters if own.isdisjoint(each.columns)))
+        if FILE_TIME in own:
+            self._choice = replace(self._choice, needs=(FileNeed(),))
+        return self._choice != before
 
-    def read(self, split: object) -> Iterator[pa.RecordBatch]:
-        assert isinstance(split, _Split)
-        try:
-            yield from self._batches(split)
-        except RunError:
-            if self._assumption:
-                self._assumption.has_failed_read = True
-            raise
-
-    def _batches(self, split: _Split) -> Iterator[pa.RecordBatch]:
-        left = inf if split.limit is None else split.limit
-        if left == 0:
-            return
-        mask = None if split.filter == TRUE else mask_of(split.filter)
-        in_window = mask_of(split.window) if split.window and self.bad_rows else None
-        for member, pieces in split.shares:
-            self._count_file(member)
-            reading = Reading(split.schema, pieces, self._count_bytes, ahead=split.limit is None)
-            with closing(member.read(reading)) as batches:
-                for batch in batches:
-                    if self._cancelled:
-                        raise RunError(Code.INTERRUPTED, "The read was cancelled.")
-                    member.contents.file.check_unchanged()
-                    if in_window:
-                        self.bad_rows[-1].good += in_window(batch).true_count
-                    rows = batch.select(range(split.returned))
-                    if mask is not None:
-                        passes = mask(batch)
-                        rows = rows.filter(passes) if split.returned else rows_only(passes.true_count)
-                    if rows.num_rows >= left:
-                        yield rows.slice(0, left)
-                        return
-                    left -= rows.num_rows
-                    if rows.num_rows:
-                        yield rows
-
-    def as_sql(self, plan: ScanPlan) -> str | None:
-        request, table = plan.request, self._table
-        if plan.limit is not None or table.listing.format is not PARQUET:
-            return None
-        return parquet_sql(_prune(table, request), _needed(table, request), request.columns, _filter_of(request))
-
-    def note_read(self, plan: ScanPlan) -> None:
-        schema = _needed(self._table, plan.request)
-        for member, pieces in _prune(self._table, plan.request):
-            assert isinstance(member.contents, ParquetContents)
-            member.contents.file.check_unchanged()
-            self._count_file(member)
-            reading = Reading(member.divide(schema)[0], [piece.index for piece in pieces])
-            self._count_bytes(member.contents.bytes_of(reading))
-
-    def cancel(self) -> None:
-        self._cancelled = True
-
-    def _count_file(self, member: TableFile) -> None:
-        self._opened.add(member.contents.file.path)
-        self.meter.files_read = len(self._opened)
-        self.meter.files_skipped = len(self._table.members) - len(self._opened)
-
-    def _count_bytes(self, count: int) -> None:
-        self.meter.bytes_read = (self.meter.bytes_read or 0) + count
-
-
-def _bad_rows(table: FileTable, request: ScanRequest) -> BadRows:
-    """Gather the bad rows of the files that a request does not rule out by their paths and times."""
-    found, tree = BadRows(), _filter_of(request)
-    filtered, may_match = _select(table, sorted(columns_of(tree))), pruner_of(tree)
-    for member in table.members:
-        if may_match({name: Statistics.constant(value) for name, value in member.divide(filtered)[1].items()}):
-            found.extend(member.contents.bad_rows(), member.contents.file.modified_ns)
-            found.good += 0 if request.window else member.contents.rows or 0
-    return found
-
-
-def _runs(pieces: Sequence[Piece]) -> list[tuple[int, ...]]:
-    starts = accumulate((piece.rows for piece in pieces), initial=0)
-    runs = groupby(zip(starts, pieces, strict=False), lambda pair: pair[0] // _SPLIT_ROWS)
-    return [tuple(piece.index for _, piece in run) for _, run in runs]
-
-
-def _filter_of(request: ScanRequest) -> Filter:
-    return all_of([*request.filters, request.window.filter if request.window else TRUE])
-
-
-def _select(table: FileTable, names: Sequence[str]) -> pa.Schema:
-    return pa.schema([table.schema.field(name) for name in names])
-
-
-def _needed(table: FileTable, request: ScanRequest) -> pa.Schema:
-    """Return the columns to return, and then those that only the filter needs."""
-    return _select(table, [*request.columns, *sorted(columns_of(_filter_of(request)) - set(request.columns))])
-
-
-def _prune(table: FileTable, request: ScanRequest) -> list[tuple[TableFile, list[Piece]]]:
-    tree = all_of([_filter_of(request), request.join_keys])
-    filtered, may_match = _select(table, sorted(columns_of(tree))), pruner_of(tree)
-    return [(member, pieces) for member in table.members if (pieces := member.pieces(filtered, may_match))]
+    def _columns_of_excluded(self, listing: Listing) -> pa.Schema | None:
+        """Return the columns of one file that the filter excludes, if it can be read."""
+        for file in listing.excluded:
+            if known := format_of(file.path):
+                with suppress(RunError):
+                    return inspect_table(Listing(known, (file,)), self._options, sample=True).columns
+                break
+        return None

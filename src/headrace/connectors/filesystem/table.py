@@ -5,18 +5,21 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from pathlib import PurePosixPath
 
 import pyarrow as pa
 from msgspec import structs
 
 from headrace.classes import dataclass
-from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
+from headrace.connectors.datafiles.contents import Contents, Piece, Reading
 from headrace.connectors.datafiles.types import by_name, conform, settled_type
 from headrace.connectors.filesystem.bookkeeping import is_part
+from headrace.connectors.filesystem.choice import file_columns
+from headrace.connectors.filesystem.formats import MIXED
+from headrace.connectors.filesystem.history import NO_HISTORY, TableHistory
 from headrace.connectors.filesystem.listing import Listing, abbreviated
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.partitions import partition_columns, partitions_of
+from headrace.connectors.inference.earlier import NOTHING_EARLIER
 from headrace.contract import is_hidden, mark_hidden
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.filters.prune import Pruner, Statistics
@@ -99,6 +102,7 @@ class FileTable:
     sampled: bool
     inferred: Mapping[str, bool]
     """As `Source.inferred`."""
+    history: TableHistory = NO_HISTORY
 
     @property
     def columns(self) -> pa.Schema:
@@ -111,7 +115,7 @@ class FileTable:
     def count_rows(self) -> int | None:
         """Return the number of rows, or None if those of some file were not counted."""
         counts = [member.contents.rows for member in self.members]
-        return None if None in counts else sum(filter(None, counts))
+        return None if None in counts or self.listing.skipped else sum(filter(None, counts))
 
     def reads_like(self, settled: "FileTable") -> bool:
         """Whether what was planned and read with this table, from a sample, is what `settled` gives."""
@@ -125,7 +129,8 @@ class FileTable:
         """Return one warning of each kind, however many files give cause for it."""
         found = [each for member in self.members for each in member.contents.warnings]
         if self.listing.passed_over:
-            message = f"Not read, as they are not {self.listing.format.name}: {abbreviated(self.listing.passed_over)}."
+            wanted = "in a known format" if self.listing.format is MIXED else self.listing.format.name
+            message = f"Not read, as they are not {wanted}: {abbreviated(self.listing.passed_over)}."
             found.append(warning(Code.FILE_DETECTED, message, "To choose the files, use a glob or set `format`."))
         kinds: dict[str | None, list[Diagnostic]] = {}
         for each in found:
@@ -136,21 +141,24 @@ class FileTable:
         ]
 
 
-def inspect_table(listing: Listing, options: ReaderOptions, *, sample: bool) -> FileTable:
-    """Look into every file. The schema depends on all of them, and so never on a filter."""
+def inspect_table(
+    listing: Listing, options: ReaderOptions, history: TableHistory = NO_HISTORY, *, sample: bool
+) -> FileTable:
+    """Look into every file of a listing. The schema depends on all of them, and so never on a request."""
     state, written = listing.state, written_schema(listing)
     if state and written:
         options = type(options)(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
-    contents = listing.format.inspect(listing.files, options, written, sample)
-    return _assembled(listing, contents, options, (), sample)
+    contents = listing.format.inspect(listing.files, options, written, sample, history.earlier)
+    return _assembled(listing, contents, options, (), sample, history)
 
 
 def settled_table(table: FileTable, options: ReaderOptions) -> FileTable:
     """Return a sampled table as `inspect_table` finds it with no sample. What its reads have seen is not read again."""
     settle = table.listing.format.settle
     if settle is None or written_schema(table.listing):
-        return inspect_table(table.listing, options, sample=False)
-    return _assembled(table.listing, settle([member.contents for member in table.members]), options, (), False)
+        return inspect_table(table.listing, options, table.history, sample=False)
+    contents = settle([member.contents for member in table.members])
+    return _assembled(table.listing, contents, options, (), False, table.history)
 
 
 def text_table(listing: Listing, delimiter: str | None) -> FileTable:
@@ -162,7 +170,8 @@ def text_table(listing: Listing, delimiter: str | None) -> FileTable:
     options = structs.replace(AS_TEXT, delimiter=delimiter, types=in_paths)
     # With `infer_types` off, a written schema says only that there is no layout to detect.
     written = pa.schema([("", pa.null())]) if delimiter else None
-    return _assembled(listing, listing.format.inspect(listing.files, options, written, False), options, (), False)
+    contents = listing.format.inspect(listing.files, options, written, False, NOTHING_EARLIER)
+    return _assembled(listing, contents, options, (), False, NO_HISTORY)
 
 
 def with_text(table: FileTable, options: ReaderOptions, columns: Collection[str]) -> FileTable:
@@ -171,7 +180,7 @@ def with_text(table: FileTable, options: ReaderOptions, columns: Collection[str]
     if not names:
         return table
     contents = [member.contents.with_text(names) for member in table.members]
-    return _assembled(table.listing, contents, options, names, table.sampled)
+    return _assembled(table.listing, contents, options, names, table.sampled, table.history)
 
 
 def has_rows(listing: Listing) -> bool:
@@ -179,7 +188,7 @@ def has_rows(listing: Listing) -> bool:
     options = structs.replace(AS_TEXT, delimiter=listing.state and listing.state.delimiter)
     for file in reversed(listing.files):
         written = listing.state.schema() if listing.state and is_part(file.path) else None
-        [contents] = listing.format.inspect([file], options if written else AS_TEXT, written, True)
+        [contents] = listing.format.inspect([file], options if written else AS_TEXT, written, True, NOTHING_EARLIER)
         with closing(TableFile(contents, {}).rows(pa.schema([]))) as batches:
             if any(batch.num_rows for batch in batches):
                 return True
@@ -197,14 +206,21 @@ def written_schema(listing: Listing) -> pa.Schema | None:
 
 
 def _assembled(
-    listing: Listing, contents: Sequence[Contents], options: ReaderOptions, texts: Collection[str], sample: bool
+    listing: Listing,
+    contents: Sequence[Contents],
+    options: ReaderOptions,
+    texts: Collection[str],
+    sample: bool,
+    history: TableHistory,
 ) -> FileTable:
     files, state, written = listing.files, listing.state, written_schema(listing)
     declared = options.declared_types() | dict.fromkeys(texts, pa.string())
 
+    has_history = history.is_binding or (bool(history.columns) and all(each.rows == 0 for each in contents))
     stored = list(state.schema() or ()) if state else []
     laid_out = {fold(name) for name in state.partition_by} if state else set()
     path_types = {fold(field.name): field.type for field in stored if fold(field.name) in laid_out} | declared
+    path_types = {name: kind for name, kind in history.earlier.types.items() if kind == pa.string()} | path_types
     partitioned = options.hive_partitioning and any("=" in file.label for file in files)
     partitions = partition_columns([file.label for file in files], path_types) if partitioned else {}
 
@@ -214,29 +230,45 @@ def _assembled(
     in_all = set.intersection(*({fold(name) for name in each.schema.names} for each in contents)) if contents else set()
     in_paths = [pa.field(name, values.type) for name, values in partitions.items() if fold(name) not in in_all]
     merged = by_name([*stored, *own, *in_paths])
+    if has_history or listing.format is MIXED:
+        merged, contents = _matched([*stored, *in_paths], merged, contents, history if has_history else NO_HISTORY)
     fields = [pa.field(field.name, declared.get(fold(field.name), settled_type(field.type))) for field in merged]
     if not fields:
         message = f"There is no column in {abbreviated(file.label for file in files)}."
         raise RunError(Code.NO_TABLE, message, "A file needs at least its column names.")
 
-    file_columns, taken = _file_columns(files), {fold(field.name) for field in fields}
-    for name, values in file_columns.items():
+    of_files, taken = file_columns(files), {fold(field.name) for field in fields}
+    for name, values in of_files.items():
         if name not in taken and name not in partitions:
             fields.append(mark_hidden(pa.field(name, values.type)))
-    constants = {fold(name): values for name, values in (partitions | file_columns).items()}
+    constants = {fold(name): values for name, values in (partitions | of_files).items()}
     by_file = ({name: pa.repeat(values[at], 1) for name, values in constants.items()} for at in range(len(contents)))
     moments = {fold(name) for name, values in partitions.items() if pa.types.is_timestamp(values.type)}
     is_standard = dict.fromkeys(moments - {*path_types, *in_all}, True)
     for name, standard in (found for each in contents for found in each.inferred().items()):
         is_standard[fold(name)] = standard and is_standard.get(fold(name), True)
     inferred = {field.name: is_standard[fold(field.name)] for field in fields if fold(field.name) in is_standard}
-    return FileTable(listing, pa.schema(fields), tuple(map(TableFile, contents, by_file)), sample, inferred)
+    return FileTable(listing, pa.schema(fields), tuple(map(TableFile, contents, by_file)), sample, inferred, history)
 
 
-def _file_columns(files: Sequence[DataFile]) -> dict[str, pa.Array]:
-    modified = [(file.modified_ns or 0) // 1000 for file in files]
-    return {
-        "__file_name": pa.array([PurePosixPath(file.path).name for file in files], pa.string()),
-        "__file_path": pa.array([file.url for file in files], pa.string()),
-        "__file_modification_time": pa.array(modified, pa.timestamp("us", "UTC")),
-    }
+def _matched(
+    others: Sequence[pa.Field], merged: Sequence[pa.Field], contents: Sequence[Contents], history: TableHistory
+) -> tuple[list[pa.Field], list[Contents]]:
+    """Return the columns and the contents of files whose types were not all settled together.
+
+    A column with no value has no say, and one that comes to be text is read as it was typed.
+    """
+    telling = (
+        field
+        for each in contents
+        for field, found in zip(each.schema, each.found(), strict=True)
+        if found.type != pa.null()
+    )
+    types = {fold(field.name): field.type for field in by_name([*others, *telling])}
+    types = {fold(field.name): pa.null() for field in history.columns} | types
+    fields = history.merged([field.with_type(types.get(fold(field.name), field.type)) for field in merged])
+    texts = {fold(field.name) for field in fields if field.type == pa.string()}
+    typed = ({fold(field.name) for field in each.schema if field.type != pa.string()} for each in contents)
+    return fields, [
+        each.with_text(texts & names) if texts & names else each for each, names in zip(contents, typed, strict=True)
+    ]

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from collections.abc import Sequence
 
 import msgspec
 
@@ -29,6 +30,15 @@ def version_of(listing: Listing, settings: object) -> str | None:
     listed = [(file.url, file.label, file.size, file.modified_ns) for file in files]
     described = msgspec.json.encode([settings, listing.format.name, layout, listed, stamps], order="deterministic")
     return hashlib.sha256(described).hexdigest()[:32]
+
+
+def await_next_tick(files: Sequence[DataFile]) -> None:
+    """Wait until a further write would give each of these files another time. S3 may tell only whole seconds."""
+    now = time.time_ns()
+    ticks = (
+        (file.modified_ns, _FINE_TICK_NS if file.modified_ns % 10**9 else 10**9) for file in files if file.modified_ns
+    )
+    time.sleep(max((start + tick - now for start, tick in ticks if start <= now < start + tick), default=0) / 10**9)
 
 
 def _stamp(file: DataFile) -> object:

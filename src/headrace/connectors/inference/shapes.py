@@ -90,15 +90,16 @@ class Shape:
 
     def type(self) -> pa.DataType:
         """Return the narrowest type that holds every value. With none but NULL, that is `pa.null()`."""
-        return _without_empty_structs(self._found())
+        return _without_empty_structs(self.found())
 
     def as_field(self) -> pa.Field:
         """Return the column. It notes which text only stands in for `{}`, so that a later run can make a struct."""
-        if (found := self._found()) == (kind := self.type()):
+        if (found := self.found()) == (kind := self.type()):
             return pa.field(self.column, kind)
         return pa.field(self.column, kind, metadata={_FOUND: b64encode(pa.schema([("", found)]).serialize())})
 
-    def _found(self) -> pa.DataType:
+    def found(self) -> pa.DataType:
+        """Return the type, with an empty struct where every object was `{}`."""
         earlier = pa.null() if self.earlier is None else self.earlier
         if not self.kind or earlier == pa.string():
             return earlier
@@ -109,7 +110,7 @@ class Shape:
             return earlier if MOMENTS.type_of(facts | _facts_of(earlier)) == earlier else MOMENTS.type_of(facts)
         if self.kind not in (Holds.LIST, Holds.OBJECT):
             return _TYPES.get(self.kind, pa.string())
-        types = {key: shape._found() for key, shape in self.inside.items()}
+        types = {key: shape.found() for key, shape in self.inside.items()}
         if any(self.inside[key]._is_mixed(kind) for key, kind in types.items()):
             # As a text field, the number 1 would become "1" wherever the whole is written as JSON.
             return pa.string()
@@ -118,7 +119,7 @@ class Shape:
     def mixed_member(self) -> list[str] | None:
         """Return the keys that lead to the member for which these objects or lists stay JSON text, if there is one."""
         for key, shape in self.inside.items() if self.kind in (Holds.LIST, Holds.OBJECT) else ():
-            if shape._is_mixed(shape._found()):
+            if shape._is_mixed(shape.found()):
                 return [key, *(shape.mixed_member() or ())]
         return None
 

@@ -15,6 +15,7 @@ from headrace.plan.sources import ResolvedSource
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.compiling import CompiledProject, compile_project
 from headrace.run.delivery import OpenSink
+from headrace.run.folders import expect_files
 from headrace.run.job_graph import Job, find_chains, independent_groups
 from headrace.run.options import RunOptions
 from headrace.run.planning import Plan, make_plan
@@ -32,6 +33,7 @@ _DRY_RUN = RunOptions(dry_run=True)
 def compile_all(session: Session) -> Compilation:
     """Check the project, and tell the columns of each joint."""
     find_chains(session, session.targets.sinks(()), cycles := Diagnostics())
+    expect_files(session, session.targets.sinks(()), _DRY_RUN)
     project = compile_project(session, session.pipeline.joints, sample=True)
     # A joint with a quarantine is shown as it was declared.
     subjects = {
@@ -50,6 +52,7 @@ def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanati
     """Tell what the next run would ask of each source."""
     targets = session.targets.ends(names)
     targets += session.targets.checks_on(targets if names else session.pipeline.joints)
+    expect_files(session, targets, _DRY_RUN)
     project = compile_project(session, targets if names else session.pipeline.joints, sample=True)
     project.diagnostics.raise_errors()
     diagnostics, scans = _with_unknown_types(session, project), []

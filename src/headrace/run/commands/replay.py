@@ -11,6 +11,7 @@ from headrace.plan.sinks import REPLACING
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.commands.run import load, report
 from headrace.run.compiling import CompiledProject, compile_to_read
+from headrace.run.folders import expect_files
 from headrace.run.job_graph import Job
 from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.results import RunReport, added_up
@@ -35,6 +36,7 @@ def replay(
     span = None if chunk is None else read_span(chunk, NOWHERE)
     sinks = session.targets.incremental_sinks(names)
     inferred_from = expect_windows(session, sinks, options, partial(replay_region, whole))
+    expect_files(session, sinks, options, partial(replay_region, whole))
     project = compile_to_read(session, [*sinks, *session.targets.checks_on(sinks)])
     chunks = {}
     for name in sinks:

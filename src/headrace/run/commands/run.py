@@ -9,6 +9,7 @@ from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunErro
 from headrace.plan.sinks import REPLACING
 from headrace.run.assumed_types import assumable_sources, settle_types, settled_for_job, settled_for_run
 from headrace.run.compiling import CompiledProject, compile_project
+from headrace.run.folders import expect_files
 from headrace.run.gone_tables import gone_tables
 from headrace.run.instants import one_instant
 from headrace.run.job import run_job
@@ -38,6 +39,7 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
         _check_rebuilt_together(session, sinks, problems)
     chains = find_chains(session, sinks, problems)
     inferred_from = expect_windows(session, [*sinks, *checks], options)
+    expect_files(session, [*sinks, *checks], options)
     unread = {*chains, *unneeded_sources(session, [*sinks, *checks])}
     compiled = [*sinks, *checks] if names else everything
     assume = assumable_sources(session, [*sinks, *checks], set(chains), options.full_refresh)

@@ -10,6 +10,7 @@ from headrace.contract import LogPosition, Sink
 from headrace.errors import Code, Diagnostic, ProjectError, RunError, located, suggest, warning
 from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.compiling import compile_to_read
+from headrace.run.folders import expect_files
 from headrace.run.logs import log_groups
 from headrace.run.mirrors.key_ranges import stored_ranges
 from headrace.run.options import RunOptions
@@ -68,6 +69,7 @@ def reset(session: Session, names: Sequence[str], drop_slot: bool) -> States:
 def set_marks(session: Session, names: Sequence[str], values: Mapping[str | None, str]) -> States:
     """Make the next run go on after `values`. They are by column; under None stands a value for the only column."""
     sinks = session.targets.incremental_sinks(names)
+    expect_files(session, sinks, RunOptions())
     project = compile_to_read(session, sinks)
     sources = _named_sources(session, names)
     for name in sinks:

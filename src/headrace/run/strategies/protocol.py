@@ -5,6 +5,7 @@ from dataclasses import field
 
 from headrace.classes import dataclass
 from headrace.contract import Outcome
+from headrace.contract.folders import FileNeed
 from headrace.errors import Diagnostic
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
@@ -55,6 +56,14 @@ class Strategy:
     def resume(self, sink: OpenSink) -> ScanRequirements:
         """Plan: take up the sink's stored state. Returns conditions on its rows, which are pushed down as filters."""
         return ScanRequirements()
+
+    def goes_on(self, sink: str, source: str) -> bool:
+        """Whether a sink adds to what it has of a source, so that a folder with no file is a run with no rows."""
+        return False
+
+    def files_needed(self, sink: str, source: str) -> FileNeed:
+        """Return the files that a sink needs of a source that is made of files."""
+        return FileNeed()
 
     def sources_of(self, sink: str) -> Collection[str]:
         """Plan: return the sources of which the sink needs only the rows that this strategy gives it."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from headrace.contract.folders import FileNeed
 from headrace.errors import Diagnostic
 from headrace.filters import FALSE, Compare
 from headrace.filters.duckdb_sql import literals
@@ -14,6 +15,7 @@ from headrace.plan.sinks import REPLACING
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import OpenSink
 from headrace.run.execution import Execution
+from headrace.run.known_files import ADDING, need_of
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.results import marks_of
 from headrace.run.strategies.protocol import NextState, Strategy
@@ -71,6 +73,14 @@ class WatermarkStrategy(Strategy):
             cursor.load_ledger(self.work.scratch, sink.store)
         return cursor
 
+    def goes_on(self, sink: str, source: str) -> bool:
+        cursor = self._cursors[sink].get(source)
+        return cursor is not None and cursor.has_mark and cursor.sink.write.mode in ADDING
+
+    def files_needed(self, sink: str, source: str) -> FileNeed:
+        cursor = self._cursors[sink].get(source)
+        return need_of(cursor.state, cursor.reach, cursor.sink.write.mode) if cursor else FileNeed()
+
     def sources_of(self, sink: str) -> Collection[str]:
         return [source for source in self._cursors[sink] if source]
 
@@ -85,7 +95,11 @@ class WatermarkStrategy(Strategy):
         return scans
 
     def _cursors_over(self, source: str) -> dict[str, WatermarkCursor]:
-        return {sink: cursors[source] for sink, cursors in self._cursors.items() if source in cursors}
+        return {
+            sink: cursors[source]
+            for sink, cursors in self._cursors.items()
+            if source in cursors and sink not in self.work.failed
+        }
 
     def extract(self, execution: Execution, source: str) -> Mapping[str | None, Rows]:
         reader = IncrementalReader(self.work, execution, source, self._cursors_over(source))

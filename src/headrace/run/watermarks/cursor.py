@@ -11,11 +11,13 @@ from msgspec import structs
 
 from headrace.classes import dataclass
 from headrace.contract import Mode
+from headrace.contract.folders import FILE_PATH, ListsFiles
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, ProjectError, RunError
 from headrace.filters import Filter, all_of, any_of
 from headrace.plan.binding import within
 from headrace.run.checkpoints import CheckpointStore, StateChange
+from headrace.run.known_files import goes_by_file_time, may_pass_later, with_files
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.watermarks.ledger import Ledger, SchemaChange
 from headrace.run.watermarks.position import Position
@@ -64,6 +66,8 @@ class WatermarkCursor:
         self.region = Region(floors=self.state.floors)
         """The rows that the sink is offered."""
         self.ledger: Ledger | None = None
+        self.folder: ListsFiles | None = None
+        """The snapshot that is read, if it is one of files."""
         self._bases: list[int] = []
         """The column lists that the ledger's fingerprints of the rows in `reach` were made from."""
 
@@ -109,6 +113,8 @@ class WatermarkCursor:
         needed = set(self.input.columns)
         if self.appends:
             needed.update(self.input.basis, *(self.state.bases[number] for number in self._bases))
+        if self.appends and self._is_by_file_time:
+            needed.add(FILE_PATH)
         if self._picks_latest:
             needed.update(self.input.filters.columns)
         return needed
@@ -131,6 +137,10 @@ class WatermarkCursor:
     def sink_sees_latest(self) -> bool:
         """Whether the sink gets all new rows of a key with their watermark, and so can pick the latest itself."""
         return bool(self.sink.latest_by)
+
+    @property
+    def _is_by_file_time(self) -> bool:
+        return goes_by_file_time(self.input.columns, self.position.schema)
 
     @property
     def _picks_latest(self) -> bool:
@@ -164,6 +174,8 @@ class WatermarkCursor:
         state, interval = self._next_state(stats)
         if self.input.source:
             state = structs.replace(state, schema=encode_schema(self.position.schema))
+        if self.folder:
+            state = self._with_folder(self.folder, state)
         if self.ledger:
             state = self._match(self.ledger, numbered, state)
         offered = RowFilter(self.rows(self.region))
@@ -191,6 +203,18 @@ class WatermarkCursor:
         state = structs.replace(state, expressions={**state.expressions, **self.input.expressions})
         region = structs.replace(self.region, ceiling=state.marks)
         return transitions.with_interval(state, self.interval(region, stats.clock))
+
+    def _with_folder(self, folder: ListsFiles, state: StreamState) -> StreamState:
+        """Return the state with what the next run must know of the files that it will not open."""
+        state = structs.replace(state, folder=folder.notes(by_time=self._is_by_file_time))
+        if not self._is_by_file_time:
+            return state
+        files = folder.files()
+        if self.ledger:
+            self.ledger.attribute(files)
+        if not self.moves_mark or may_pass_later(self.input, appends=self.appends):
+            return state
+        return with_files(state, files, next(iter((self.region.ceiling or {}).values()), None))
 
     def _match(self, ledger: Ledger, numbered: NumberedRows, after: StreamState) -> StreamState:
         """Pair the rows of the old and the new overlap with the ledger. Returns `after` with the schema to store."""

@@ -7,6 +7,7 @@ import pyarrow as pa
 from headrace.classes import dataclass
 from headrace.contract import LEDGER_SCHEMA
 from headrace.contract.fields import lineage, variant_of
+from headrace.contract.folders import FILE_PATH, ListedFile
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.errors import Code, RunError
 from headrace.filters import Filter
@@ -71,13 +72,27 @@ class Ledger:
         columns = engine.describe(f"FROM {engine.stream_in(marks, iter(()))}")
         typed = (f"TRY_CAST(marks ->> {i} AS {c.type}) AS {quote_name(c.name)}" for i, c in enumerate(columns))
         self._old = engine.store(
-            "SELECT row_number() OVER () AS __hr_entry, basis AS __hr_basis, fingerprint AS __hr_fingerprint, "
+            "SELECT row_number() OVER () AS __hr_entry, basis AS __hr_basis, "
+            "split_part(fingerprint, ' ', 1) AS __hr_fingerprint, "
+            "nullif(split_part(fingerprint, ' ', 2), '') AS __hr_file, "
             f"marks AS __hr_marks, status AS __hr_status, {', '.join(typed)} "
             f"FROM {engine.stream_in(LEDGER_SCHEMA, entries)}"
         )
         self._pairs = engine.store(f"SELECT 0::BIGINT AS {ROW}, 0::BIGINT AS __hr_entry WHERE false")
         self._seen = ""
         self._basis = 0
+        self._files: str | None = None
+        self._unopened: str | None = None
+
+    def attribute(self, files: Sequence[ListedFile]) -> None:
+        """Have each new entry name its row's file. Those of a skipped file stay, and stand for no row of another."""
+        ids, paths = ([getattr(file, name) for file in files] for name in ("id", "path"))
+        schema = pa.schema([("__hr_file", pa.string()), ("__hr_path", pa.string()), ("is_skipped", pa.bool_())])
+        with self._engine.lending(pa.record_batch([ids, paths, [file.is_skipped for file in files]], schema)) as table:
+            self._files = self._engine.store(f"FROM {table}")
+        skipped = f"{self._old} WHERE __hr_file IN (SELECT __hr_file FROM {self._files} WHERE is_skipped)"
+        self._unopened = self._engine.store(f"FROM {skipped}")
+        self._engine.execute(f"DELETE FROM {skipped}")
 
     def bases(self, rows: Filter) -> list[int]:
         """Return the numbers of the column lists that the entries for `rows` were made from."""
@@ -114,7 +129,12 @@ class Ledger:
         outputs += f"{f'{quote_name(last)} IS NULL' if last else 'false'} AS __hr_blank, "
         outputs += f"{canonical_array(list(self._marks))} AS __hr_marks, {quote_names(self._marks.names)}"
         self._basis = basis
-        self._seen = self._engine.store(f"FROM {numbered.select(outputs, RowFilter(rows))}")
+        if self._files:
+            read = numbered.select(f"{outputs}, {FILE_PATH} AS __hr_path", RowFilter(rows))
+            seen = f"SELECT * EXCLUDE (__hr_path, is_skipped) FROM {read} LEFT JOIN {self._files} USING (__hr_path)"
+        else:
+            seen = f"SELECT *, NULL::VARCHAR AS __hr_file FROM {numbered.select(outputs, RowFilter(rows))}"
+        self._seen = self._engine.store(seen)
         for name, (number, _) in prints.items():
             if number in others:
                 self._pair(name, "__hr_fingerprint", self._left(number))
@@ -185,15 +205,16 @@ class Ledger:
         if state.passes[interval].is_replay:
             status = f"if({number} IN string_split({status}, ','), {status}, {status} || ',' || {number})"
         read = (
-            f"SELECT {self._basis}, __hr_print{self._basis}, __hr_marks, coalesce({status}, {number}), {names} "
-            f"FROM {self._seen} LEFT JOIN ({self.known}) USING ({ROW})"
+            f"SELECT {self._basis}, __hr_print{self._basis}, __hr_file, __hr_marks, coalesce({status}, {number}), "
+            f"{names} FROM {self._seen} LEFT JOIN ({self.known}) USING ({ROW})"
         )
-        unread = (
-            f"SELECT __hr_basis, __hr_fingerprint, __hr_marks, __hr_status, {names} "
-            f"FROM {self._old} ANTI JOIN {self._pairs} USING (__hr_entry)"
-        )
+        stored = f"SELECT __hr_basis, __hr_fingerprint, __hr_file, __hr_marks, __hr_status, {names}"
+        unread = f"{stored} FROM {self._old} ANTI JOIN {self._pairs} USING (__hr_entry)"
+        if self._unopened:
+            unread += f" UNION ALL {stored} FROM {self._unopened}"
         for batch in self._engine.stream_out(
-            f"SELECT {quote_text(state.id)} AS source, __hr_basis AS basis, __hr_fingerprint AS fingerprint, "
+            f"SELECT {quote_text(state.id)} AS source, __hr_basis AS basis, "
+            "concat_ws(' ', __hr_fingerprint, __hr_file) AS fingerprint, "
             f"__hr_marks AS marks, __hr_status AS status FROM ({unread} UNION ALL {read}) WHERE {to_sql(kept)}"
         ):
             yield batch.cast(LEDGER_SCHEMA)

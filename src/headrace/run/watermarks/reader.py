@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from headrace.contract import Mode, Pushdown, ScanPlan, Snapshot, SortKey, Window
+from headrace.contract.folders import ListsFiles
 from headrace.errors import HeadraceError
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.filters.evaluate import mask_of
@@ -58,6 +59,7 @@ class IncrementalReader:
         with ExitStack() as stack:
             snapshot = stack.enter_context(self._scan.snapshot(track_commits=is_zoned and first.moves_mark))
             for cursor in cursors:
+                cursor.folder = snapshot if isinstance(snapshot, ListsFiles) else None
                 if cursor.limit:
                     new = Window(beyond(cursor.state.marks, cursor.columns))
                     cursor.cut_off(

@@ -95,7 +95,7 @@ def check_keys(configure: Entries, reader: Entries, connector: str | None, owner
 
 _FORMATS = {
     "database": ("sql",),
-    "file": ("csv", "parquet", "json", "jsonl", "avro", "excel"),
+    "file": ("csv", "parquet", "json", "jsonl", "avro", "excel", "mixed"),
     "lakehouse": ("delta", "iceberg"),
     "api": ("api",),
     "function": ("function",),

@@ -16,6 +16,7 @@ from headrace.connectors.filesystem.csv.layout import detect_layout, written_lay
 from headrace.connectors.filesystem.csv.reader import CsvColumn, CsvContents
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.datetimes import DAY_FIRST, MONTH_FIRST
+from headrace.connectors.inference.earlier import NOTHING_EARLIER, Earlier, facts_of
 from headrace.connectors.inference.facts import Facts, Seen, Spelling
 from headrace.connectors.inference.numbers import COMMA, POINT
 from headrace.connectors.inference.values import Evidence, of_family, spellings
@@ -23,6 +24,7 @@ from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
 
 _RIVALS = ({POINT.name, COMMA.name}, {DAY_FIRST.name, MONTH_FIRST.name})
+_RIVAL_NAMES = set[str]().union(*_RIVALS)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class _Choice:
 
 
 def inspect_csv(
-    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
+    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool, earlier: Earlier
 ) -> list[CsvContents]:
     declared = options.declared_types()
     if written:
@@ -48,18 +50,18 @@ def inspect_csv(
         examinations.append(CsvExamination(file, layout, options, declared))
         examinations[-1].examine(sample=is_typed or (sample and is_large(file)))
     if options.sets_rows_aside:
-        while _narrow_spellings(examinations):
+        while _narrow_spellings(examinations, earlier):
             pass
-    return _contents(examinations, is_typed=is_typed)
+    return _contents(examinations, earlier, is_typed=is_typed)
 
 
-def _narrow_spellings(examinations: list[CsvExamination]) -> bool:
+def _narrow_spellings(examinations: list[CsvExamination], earlier: Earlier) -> bool:
     """Examine anew each file with rows that fit a declared type only in another spelling than their column's.
 
     Those rows are bad too, and so no type may depend on them. Returns whether there was such a file.
     """
     is_narrowed = False
-    for index, columns in enumerate(_columns(examinations, is_typed=False)):
+    for index, columns in enumerate(_columns(examinations, earlier, is_typed=False)):
         old = examinations[index]
         spelled = {name: _likeliest(old, name, columns[name]) for name in old.checked}
         narrowed = [name for name, column in old.checked.items() if spelled[name] != column.spellings]
@@ -95,23 +97,25 @@ def settle_csv(sampled: Sequence[Contents]) -> Sequence[Contents]:
     examinations = [each.examination for each in sampled if isinstance(each, CsvContents) and each.examination]
     for examination in examinations:
         examination.examine(sample=False)
-    return _contents(examinations, is_typed=False) or sampled
+    earlier = next((each.earlier for each in sampled if isinstance(each, CsvContents)), NOTHING_EARLIER)
+    return _contents(examinations, earlier, is_typed=False) or sampled
 
 
-def _contents(examinations: Sequence[CsvExamination], *, is_typed: bool) -> list[CsvContents]:
+def _contents(examinations: Sequence[CsvExamination], earlier: Earlier, *, is_typed: bool) -> list[CsvContents]:
     contents, is_sampled = [], not (is_typed or all(each.is_complete for each in examinations))
-    for each, columns in zip(examinations, _columns(examinations, is_typed=is_typed), strict=True):
+    for each, columns in zip(examinations, _columns(examinations, earlier, is_typed=is_typed), strict=True):
         rows = each.findings.rows if each.is_complete else None
         may_have_empty_rows = not each.options.keep_empty_rows and (each.findings.empty_rows > 0 or is_typed)
         examination = each if is_sampled else None
         found = CsvContents(
             each.file, each.layout, each.options, columns, rows, may_have_empty_rows, examination, each.warnings()
         )
+        found.earlier = earlier
         contents.append(replace(found, has_bad_rows=True, checked=each.checked) if each.findings.bad_rows else found)
     return contents
 
 
-def _columns(examinations: Sequence[CsvExamination], *, is_typed: bool) -> list[dict[str, CsvColumn]]:
+def _columns(examinations: Sequence[CsvExamination], earlier: Earlier, *, is_typed: bool) -> list[dict[str, CsvColumn]]:
     """Return the columns of each file. One that is unused is left out."""
     findings = [each.findings for each in examinations]
     by_column: dict[str, list[tuple[int, str]]] = {}
@@ -123,17 +127,27 @@ def _columns(examinations: Sequence[CsvExamination], *, is_typed: bool) -> list[
     for key, places in by_column.items():
         options, declared = examinations[0].options, examinations[0].declared.get(key)
         elsewhere = _shown(findings[index].evidence[name] for index, name in places)
+        elsewhere.update(earlier.spellings.get(key, ()))
         choices = [_choose(examinations[index], name, [shown[index], elsewhere], declared) for index, name in places]
-        kind = declared or _type_of(choices)
-        facts = reduce(or_, (choice.facts for choice in choices if choice), Facts())
-        is_open = declared is None and None not in choices and (kind != pa.string() or Seen.VALUE not in facts.seen)
+        every = [*choices, *_earlier_choices(earlier.types.get(key), options)]
+        kind = declared or _type_of(every)
+        facts = reduce(or_, (choice.facts for choice in every if choice), Facts())
+        is_open = declared is None and None not in every and (kind != pa.string() or Seen.VALUE not in facts.seen)
         for place, choice in zip(places, choices, strict=True):
             column = _column(kind, choice, options, is_typed=is_typed, is_declared=declared is not None)
-            columns[place] = replace(column, facts=facts if is_open else None)
+            columns[place] = replace(column, facts=facts if is_open else None, proved=elsewhere & _RIVAL_NAMES)
     return [
         {name: columns[index, name] for name in found.evidence if name not in found.unused}
         for index, found in enumerate(findings)
     ]
+
+
+def _earlier_choices(kind: pa.DataType | None, options: ReaderOptions) -> list[_Choice | None]:
+    """Return what stands for a column's values in the files that are not opened, if they had any."""
+    if kind is None or pa.types.is_null(kind):
+        return []
+    facts, known = facts_of(kind), spellings(options.decimal, options.date_format).values()
+    return [_Choice(of_family(known, kind)[0], facts) if facts else None]
 
 
 def _shown(columns: Iterable[Evidence]) -> set[str]:

@@ -18,6 +18,7 @@ from headrace.connectors.filesystem.csv.declared import DeclaredColumn, Misfits
 from headrace.connectors.filesystem.csv.examination import CsvExamination, Look
 from headrace.connectors.filesystem.csv.layout import SET_ASIDE, CsvLayout, text_of_file
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.earlier import NOTHING_EARLIER, Earlier
 from headrace.connectors.inference.facts import Facts, Seen, Spelling, matches
 from headrace.connectors.inference.values import Evidence, family_of, first_misfit, observe, of_family, parse, spellings
 from headrace.contract import BadRow, rows_only
@@ -43,6 +44,8 @@ class CsvColumn:
     """A value that has two meanings, after the position of its chunk. Reading the column is then an error."""
     facts: Facts | None = field(default=None, compare=False)
     """What the type was inferred from, in all files. None if no further value can change it."""
+    proved: Collection[str] = field(default=(), compare=False)
+    """The spellings of numbers and dates that its values prove, in any file."""
 
     def fits(self, shown: Evidence, known: Mapping[str, Spelling]) -> bool:
         """Whether values that show this can be read as the others are, and leave the type as it is."""
@@ -72,6 +75,7 @@ class CsvContents(Contents):
     has_bad_rows: bool = False
     checked: Mapping[str, DeclaredColumn] = field(default_factory=dict)
     """The columns whose misfits are set aside, if the file has bad rows."""
+    earlier: Earlier = NOTHING_EARLIER
 
     def __post_init__(self) -> None:
         self.schema = pa.schema((name, column.type) for name, column in self.columns.items())
@@ -88,6 +92,13 @@ class CsvContents(Contents):
         if self.has_bad_rows:
             cells = Cells(text_of_file(self.file, self.options), self.layout, self.options)
             yield from find_bad_rows(cells, self.checked)
+
+    def found(self) -> pa.Schema:
+        blank = {name for name, column in self.columns.items() if column.facts and column.type == pa.string()}
+        return pa.schema(each.with_type(pa.null()) if each.name in blank else each for each in self.schema)
+
+    def spellings(self) -> Mapping[str, Collection[str]]:
+        return {fold(name): column.proved for name, column in self.columns.items() if column.proved}
 
     def with_text(self, names: Collection[str]) -> "CsvContents":
         texts = {name: CsvColumn(pa.string()) for name in self.columns if fold(name) in names}

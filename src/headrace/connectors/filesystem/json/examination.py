@@ -15,6 +15,7 @@ from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.json.chunks import JsonChunk, RowRules
 from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.earlier import Earlier
 from headrace.connectors.inference.json.flattening import KeyPaths, members_among
 from headrace.connectors.inference.json.surrogates import half_warning
 from headrace.connectors.inference.json.types import JsonInference, Notation
@@ -49,6 +50,7 @@ class JsonExamination:
         files: Sequence[DataFile],
         options: ReaderOptions,
         given: Mapping[str, pa.DataType],
+        earlier: Earlier,
         renamed: Mapping[str, str] | None = None,
     ) -> None:
         """`given` has the types that do not depend on the values, by folded name. `renamed` has columns by key."""
@@ -56,6 +58,9 @@ class JsonExamination:
         notation = Notation(options.null_words, options.date_format, options.decimal)
         self.rules = RowRules(options.flatten, options.sets_rows_aside, options.declared_types(), notation)
         self.inference = JsonInference(notation)
+        self.earlier = earlier
+        if options.infer_types:
+            self.inference.columns |= earlier.shapes(options.date_format, without=given)
         self.findings = [JsonFindings() for _ in files]
         self._finished = 0
         """How many files were seen to their end."""
@@ -65,7 +70,9 @@ class JsonExamination:
         """Go through the rows that no pass has seen. With `sample`, take only the first rows of each file."""
         if self._is_adding:
             # A pass has failed within a chunk.
-            return JsonExamination(self.files, self.options, self.given, self.renamed).completed(sample=sample)
+            return JsonExamination(self.files, self.options, self.given, self.earlier, self.renamed).completed(
+                sample=sample
+            )
         for number in range(self._finished, len(self.files)):
             text, found = text_of(self.files[number], self.options), self.findings[number]
             with closing(read_objects(text, self.rules, start=found.end, ahead=None if sample else ())) as chunks:
@@ -75,7 +82,7 @@ class JsonExamination:
                         break
             self.finish(number, found.end, text)
         if (renamed := _renamed(self.keys())) != self.renamed:
-            return JsonExamination(self.files, self.options, self.given, renamed).completed(sample=sample)
+            return JsonExamination(self.files, self.options, self.given, self.earlier, renamed).completed(sample=sample)
         return self
 
     def add(self, number: int, start: int, chunk: JsonChunk) -> bool:
@@ -117,10 +124,12 @@ class JsonExamination:
         whole, types = KeyPaths(), self.options.types
         for found in self.findings:
             whole.update(found.paths)
-        known = whole.columns(self.files[0].label if len(self.files) == 1 else "The files", types)
+        known = whole.columns(
+            self.files[0].label if len(self.files) == 1 else "The files", [*types, *self.earlier.types]
+        )
         keys = []
         for file, found in zip(self.files, self.findings, strict=True):
-            own = found.paths.columns(file.label, [*known, *types])
+            own = found.paths.columns(file.label, [*known, *types, *self.earlier.types])
             if self.options.flatten:
                 own += [member for name in found.paths.unopened() for member in members_among(types, name)]
             own += [key for key in found.misfit_paths.columns(file.label) if fold(key) in self.given or not has_rows]

@@ -17,6 +17,7 @@ from headrace.connectors.filesystem.json.chunks import JsonChunk, RowRules
 from headrace.connectors.filesystem.json.examination import JsonExamination, text_of
 from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.earlier import Earlier, proved_in
 from headrace.connectors.inference.json.cells import Objects
 from headrace.connectors.inference.json.types import (
     JsonInference,
@@ -34,15 +35,15 @@ from headrace.sql.quoting import fold
 
 
 def inspect_json(
-    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool
+    files: Sequence[DataFile], options: ReaderOptions, written: pa.Schema | None, sample: bool, earlier: Earlier
 ) -> list[Contents]:
     given = {fold(each.name): each.type for each in written or () if options.infer_types} | options.declared_types()
     is_sampled = sample and not all(TextFile(file, None).is_small for file in files)
     # A sink writes every key in every row.
     if not (is_sampled or written) or (options.sets_rows_aside and not is_sampled):
-        return _contents(JsonExamination(files, options, given).completed())
-    firsts = JsonExamination(files, options, given).completed(sample=True)
-    return _contents(firsts, sample=True, whole=None if written else JsonExamination(files, options, given))
+        return _contents(JsonExamination(files, options, given, earlier).completed())
+    firsts = JsonExamination(files, options, given, earlier).completed(sample=True)
+    return _contents(firsts, sample=True, whole=None if written else JsonExamination(files, options, given, earlier))
 
 
 def settle_json(sampled: Sequence[Contents]) -> Sequence[Contents]:
@@ -102,6 +103,14 @@ class JsonContents(Contents):
         with closing(read_objects(text_of(self.file, self.options), self.rules, ahead=())) as chunks:
             for chunk in chunks:
                 yield from chunk.bad_rows(self.file.label)
+
+    def found(self) -> pa.Schema:
+        shapes = ((each, self.shapes.get(fold(each.name))) for each in self.schema)
+        return pa.schema(each.with_type(shape.found()) if shape else each for each, shape in shapes)
+
+    def spellings(self) -> Mapping[str, Collection[str]]:
+        shapes = ((name, self.shapes[name]) for name in map(fold, self.keys) if name in self.shapes)
+        return {path: names for name, shape in shapes for path, names in proved_in(name, shape).items()}
 
     def with_text(self, names: Collection[str]) -> "JsonContents":
         shapes = {name: shape for name, shape in self.shapes.items() if name not in names}

@@ -16,6 +16,7 @@ from headrace.connectors.filesystem.partitions import partition_columns
 from headrace.connectors.filesystem.sink.stored import is_stored_as
 from headrace.connectors.filesystem.sink.writing import StagedRows, extended
 from headrace.connectors.filesystem.table import AS_TEXT, FileTable, TableFile, inspect_table, written_schema
+from headrace.connectors.inference.earlier import NOTHING_EARLIER
 from headrace.contract import Mode, Outcome, Write
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
@@ -85,7 +86,9 @@ def staged_table(storage: FileSystem, staged: StagedRows) -> FileTable:
     known, types = staged.style.format, {fold(field.name): field.type for field in staged.schema}
     sizes = (found.size for found in storage.get_file_info([path for path, _ in staged.files]))
     files = [DataFile(storage, path, "the rows", size) for (path, _), size in zip(staged.files, sizes, strict=True)]
-    contents = known.inspect(files, ReaderOptions(delimiter=staged.style.delimiter or None), staged.schema, False)
+    contents = known.inspect(
+        files, ReaderOptions(delimiter=staged.style.delimiter or None), staged.schema, False, NOTHING_EARLIER
+    )
     in_paths = ({fold(name): v for name, v in partition_columns([inner], types).items()} for _, inner in staged.files)
     return FileTable(Listing(known, tuple(files)), staged.schema, tuple(map(TableFile, contents, in_paths)), False, {})
 

@@ -1,0 +1,84 @@
+"""The files that a sink has read, where its watermark is their modification time."""
+
+import math
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+from msgspec import structs
+
+from headrace.contract import Mode, is_hidden
+from headrace.contract.folders import FILE_PATH, FILE_TIME, FileNeed, ListedFile
+from headrace.plan.sinks import IncrementalInput
+from headrace.run.file_filters import is_about_files
+from headrace.sql.native import uses_clock
+from headrace.sql.quoting import fold
+from headrace.state.checkpoint import Region, StreamState
+from headrace.state.marks import Mark
+
+ADDING = (Mode.APPEND, Mode.MERGE, Mode.SCD2)
+"""The modes in which a run with no rows, or without the rows that the sink has, changes nothing."""
+_ID_BYTES = 8
+
+
+def is_file_time(columns: Iterable[str]) -> bool:
+    """Whether these watermark columns are just the files' modification time."""
+    return list(map(fold, columns)) == [FILE_TIME]
+
+
+def goes_by_file_time(columns: Iterable[str], schema: pa.Schema) -> bool:
+    """As `is_file_time`, for a table whose files have no column of their own under that name, or that of the path."""
+    hidden = {field.name for field in schema if is_hidden(field)} if is_file_time(columns) else set()
+    return {FILE_TIME, FILE_PATH} <= hidden
+
+
+def may_pass_later(wanted: IncrementalInput, *, appends: bool) -> bool:
+    """Whether a filter asks the clock, so that reading a file again may give the sink further rows."""
+    source = wanted.source
+    conditions = [clause.sql for clause in source.clauses if not is_about_files(source, clause)] if source else []
+    if not appends:
+        conditions += wanted.filters.downstream
+    return any(uses_clock(sql, "duckdb") for sql in conditions)
+
+
+def need_of(state: StreamState, region: Region, mode: Mode) -> FileNeed:
+    """Return the files that may have rows for a sink in `region`.
+
+    A state with no notes needs all, as only the old files can tell what it lacks. So do whole partitions.
+    """
+    if not is_file_time(state.columns) or state.folder is None or mode == Mode.DELETE_INSERT:
+        return FileNeed()
+    if region.floors is None:
+        return FileNeed(_least_from(region.start), _least_from(region.end))
+    known = _ids_in(state) if mode in ADDING else frozenset()
+    return FileNeed(_start_of(region), None, known, keeps_latest=mode in (Mode.MERGE, Mode.SCD2))
+
+
+def with_files(state: StreamState, files: Sequence[ListedFile], last: Mark | None) -> StreamState:
+    """Return the state after a run over `files`, whose limit has ended the read at `last`, if at all."""
+    start, known = _start_of(Region(floors=state.floors)), _ids_in(state)
+    end = _least_from(last, inclusive=False)
+    later = (file for file in files if start is None or start <= file.modified)
+    ids = sorted(
+        file.id
+        for file in later
+        if file.id in known or not (file.is_skipped or (end is not None and end <= file.modified))
+    )
+    return structs.replace(state, files=b64encode(bytes.fromhex("".join(ids))).decode())
+
+
+def _ids_in(state: StreamState) -> frozenset[str]:
+    return frozenset(b64decode(state.files).hex(" ", _ID_BYTES).split())
+
+
+def _start_of(region: Region) -> int | None:
+    floors = (region.floors or {}).values()
+    return next((_least_from(floor.mark, inclusive=floor.inclusive) for floor in floors), None)
+
+
+def _least_from(mark: Mark | None, *, inclusive: bool = True) -> int | None:
+    """Return the least time of a file that is at or past a mark, or only past it."""
+    if mark is None:
+        return None
+    microseconds = mark.amount / 1000
+    return math.ceil(microseconds) if inclusive else math.floor(microseconds) + 1
