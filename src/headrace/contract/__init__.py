@@ -9,6 +9,7 @@ from headrace.contract.encoded import ENCODED_SCHEMA, EncodesRows, StagesEncoded
 from headrace.contract.fields import is_hidden, mark_hidden, native_type, with_native_type, with_variant
 from headrace.contract.instants import HoldsInstants, Instant
 from headrace.contract.listing import ListsTables, LocatesTables
+from headrace.contract.parts import HasParts, Parts
 from headrace.contract.scan import EXACT, Hint, Pushdown, ScanPlan, ScanRequest, SortKey, Verdict, Window
 from headrace.contract.sink import (
     LEDGER_SCHEMA,
@@ -41,6 +42,7 @@ __all__ = [
     "Connector",
     "DescribesTogether",
     "EncodesRows",
+    "HasParts",
     "Hint",
     "HoldsInstants",
     "Instant",
@@ -55,6 +57,7 @@ __all__ = [
     "NewCheckpoint",
     "Options",
     "Outcome",
+    "Parts",
     "PoolsConnections",
     "Pushdown",
     "ScanPlan",

@@ -51,6 +51,8 @@ class Window:
     filter: Filter
     start: Mapping[str, pa.Scalar] = field(default_factory=dict)
     end: Mapping[str, pa.Scalar] = field(default_factory=dict)
+    parts: Mapping[str, Mapping[str, pa.Scalar]] = field(default_factory=dict)
+    """Only for a source that `HasParts`: the `start` of each part that has one of its own."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ def _no_tick(rows: int) -> None:
     """Do nothing. Unlike a lambda, this can be pickled with a source for a Spark task."""
 
 
+def _nothing_implied(columns: pa.Schema) -> Filter:
+    return TRUE
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hint:
     """What is sure to be asked, before any type is known. A source may ignore any of it: the engine checks again.
@@ -122,9 +128,18 @@ class Hint:
     start: Mapping[str, pa.Scalar] = field(default_factory=dict)
     """As in `Window`: a row is needed if any watermark column is at or past its own start."""
     end: Mapping[str, pa.Scalar] = field(default_factory=dict)
+    parts: Mapping[str, Mapping[str, pa.Scalar]] = field(default_factory=dict)
+    """As in `Window`."""
+    implied: Callable[[pa.Schema], Filter] = field(default=_nothing_implied, compare=False)
+    """Given some of the columns with their types, a filter on those alone that every needed row passes."""
     earlier: pa.Schema | None = None
     """The schema of the last incremental run. It has the columns that this run's rows may happen to lack."""
     enough: Callable[[int, pa.RecordBatchReader], bool] | None = field(default=None, compare=False)
     """Whether this many rows, all that were read so far, fill the joint's limit."""
     tick: Callable[[int], None] = field(default=_no_tick, compare=False)
     """To be called often, with the rows read so far. It raises once the run is cancelled."""
+
+    @property
+    def is_windowed(self) -> bool:
+        """Whether some rows may be left out for their watermarks."""
+        return bool(self.start or self.end or self.parts)

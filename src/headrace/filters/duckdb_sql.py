@@ -1,8 +1,10 @@
 """A filter as DuckDB SQL."""
 
+import json
+
 import pyarrow as pa
 
-from headrace.filters.tree import Compare, CompareColumns, Filter, In, IsNull, Leaf, Like
+from headrace.filters.tree import Compare, CompareByKey, CompareColumns, Filter, In, IsNull, Leaf, Like
 from headrace.sql.logic import spell
 from headrace.sql.quoting import quote_name, quote_text
 
@@ -11,7 +13,7 @@ def to_sql(tree: Filter) -> str:
     return spell(tree, leaf_sql)
 
 
-def leaf_sql(leaf: Leaf, subject: str | None = None) -> str:
+def leaf_sql(leaf: Leaf | CompareByKey, subject: str | None = None) -> str:
     """Spell one leaf. `subject` is the SQL that stands for the column, when that is more than its name."""
     subject = subject or quote_name(leaf.column)
     match leaf:
@@ -19,12 +21,21 @@ def leaf_sql(leaf: Leaf, subject: str | None = None) -> str:
             return f"{subject} {operator} {literals(pa.repeat(value, 1))[0]}"
         case CompareColumns(_, operator, other):
             return f"{subject} {operator} {quote_name(other)}"
+        case CompareByKey(_, operator, other, keys, values):
+            listed = f"SELECT {_unnested(keys)} AS __hr_key, {_unnested(values)} AS __hr_value"
+            found = f"SELECT __hr_value FROM ({listed}) WHERE __hr_key = {quote_name(other)}"
+            return f"{subject} {operator} cast_to_type(({found}), {subject})"
         case In(_, values, negated):
             return f"{subject} {'NOT ' if negated else ''}IN ({', '.join(literals(values))})"
         case IsNull(_, negated):
             return f"{subject} IS {'NOT ' if negated else ''}NULL"
         case Like(_, pattern, negated):
             return f"{subject} {'NOT ' if negated else ''}LIKE {quote_text(pattern)}"
+
+
+def _unnested(values: pa.Array) -> str:
+    texts = json.dumps(values.cast(pa.string()).to_pylist(), ensure_ascii=False)
+    return f"""unnest(from_json({quote_text(texts)}, '["VARCHAR"]'))"""
 
 
 def literals(values: pa.Array) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.filters.tree import Compare, CompareColumns, Filter, In, IsNull, Like, columns_of
+from headrace.filters.tree import Compare, CompareByKey, CompareColumns, Filter, In, IsNull, Like, columns_of
 from headrace.sql.logic import And, Or, all_of, leaves
 
 Mask: TypeAlias = Callable[[pa.RecordBatch], pa.Array]
@@ -35,6 +35,10 @@ def mask_of(tree: Filter) -> Mask:
             return _joined(_with_lists(parts), pc.or_kleene, when_empty=False)
         case CompareColumns(column, operator, other):
             return lambda batch: pc.call_function(_KERNELS[operator], [batch.column(column), batch.column(other)])
+        case CompareByKey(column, operator, other, keys, values):
+            return lambda batch: pc.call_function(
+                _KERNELS[operator], [batch.column(column), values.take(pc.index_in(batch.column(other), keys))]
+            )
         case Compare(column, ">" | ">=" as operator, value) if pa.types.is_floating(value.type):
             # NaN is above every number, and Arrow's comparisons are false for it.
             opposite = pc.less_equal if operator == ">" else pc.less

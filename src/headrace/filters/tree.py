@@ -64,10 +64,28 @@ class Like(Tree["Leaf"]):
     negated: bool = False
 
 
+@dataclass(frozen=True)
+class CompareByKey(Tree["Leaf"]):
+    """A comparison with the constant that belongs to a row's key. It is NULL for a key that is not listed.
+
+    It serves the bookkeeping alone: no connector is given one.
+    """
+
+    column: str
+    operator: Operator
+    other: str
+    """The text column that holds the key."""
+    keys: pa.Array
+    values: pa.Array
+
+    def __hash__(self) -> int:
+        return hash((self.column, self.operator, len(self.keys)))
+
+
 Leaf: TypeAlias = Compare | CompareColumns | In | IsNull | Like
 Filter: TypeAlias = Tree[Leaf]
 
 
 def columns_of(tree: Filter) -> set[str]:
-    pairs = (leaf for leaf in leaves(tree) if isinstance(leaf, CompareColumns))
+    pairs = (leaf for leaf in leaves(tree) if isinstance(leaf, CompareColumns | CompareByKey))
     return {leaf.column for leaf in leaves(tree)} | {pair.other for pair in pairs}

@@ -17,7 +17,7 @@ from headrace.sql.column_refs import Origin
 from headrace.sql.filtered_inputs import table_of
 from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate, Test
 from headrace.sql.type_names import type_name
-from headrace.state.checkpoint import LowerBound, LowerBounds, Marks, Region
+from headrace.state.checkpoint import LowerBound, LowerBounds, Region
 from headrace.state.marks import Mark
 
 _PATTERNS = {"starts_with": "{}%", "ends_with": "%{}", "contains": "%{}%"}
@@ -168,10 +168,6 @@ def within(region: Region, columns: pa.Schema) -> Filter:
         TRUE if region.end is None else _compared(first, "<", region.end),
     ]
     return all_of(parts)
-
-
-def beyond(marks: Marks, columns: pa.Schema) -> Filter:
-    return within(Region(floors={column: LowerBound(mark, False) for column, mark in marks.items()}), columns)
 
 
 def from_floors_on(floors: LowerBounds, columns: pa.Schema) -> Filter:

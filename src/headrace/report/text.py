@@ -110,7 +110,9 @@ def _state(state: results.SinkState) -> Iterator[Text]:
 
     source = f" (from {state.source})" if state.source not in (None, state.sink) else ""
     yield Text.assemble((state.sink, "bold"), source, ": ", values(state.watermark) or "no mark")
-    if state.next_read_from != state.watermark:
+    if state.parts is not None:
+        yield Text(f"  that is the greatest mark; parts with one of their own: {state.parts:,}")
+    elif state.next_read_from != state.watermark:
         yield Text(f"  the next run reads from {values(state.next_read_from)}")
     for found in state.history[-10:]:
         span = f"{values(found.start) or 'the beginning'} to {values(found.end)}"

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from headrace.contract.engine import Column
     from headrace.state.checkpoint import StreamState
+from headrace.state.parts import overall
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,7 +230,7 @@ def added_up(report: RunReport) -> RunReport:
 
 def marks_of(states: Iterable[StreamState]) -> dict[str, object]:
     """Return the marks by column. Where two sources have a column of one name, each is named with its source."""
-    marks = [(state.source, column, mark) for state in states for column, mark in state.marks.items()]
+    marks = [(state.source, column, mark) for state in states for column, mark in overall(state).marks.items()]
     columns = [column for _, column, _ in marks]
     return {
         column if columns.count(column) == 1 else f"{source}.{column}": mark.plain for source, column, mark in marks
@@ -274,6 +275,8 @@ class SinkState:
     next_read_from: dict[str, object] = field(default_factory=dict)
     history: tuple[FilterRange, ...] = ()
     mirror: MirrorProgress | None = None
+    parts: int | None = None
+    """How many parts of the source have a mark of their own. `watermark` is then the greatest."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,17 +12,18 @@ from typing import cast
 
 import pyarrow as pa
 
-from headrace.contract import Hint, Mode
+from headrace.contract import Hint, Mode, Window
 from headrace.contract.engine import Binder, BindError
-from headrace.errors import HeadraceError, RunError
-from headrace.filters import Compare, Operator
-from headrace.plan.binding import window_of
+from headrace.errors import Diagnostics, HeadraceError, RunError
+from headrace.filters import TRUE, Compare, Filter, Operator, all_of
+from headrace.plan.binding import bind, window_of
 from headrace.plan.compile import CompiledJoint, compile_joints
 from headrace.plan.source_sql import source_sql
-from headrace.plan.sources import ResolvedSource
+from headrace.plan.sources import ResolvedSource, SourceResolver
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.options import RunOptions
 from headrace.run.session import Session
+from headrace.run.watermarks.parts import window_by_part
 from headrace.spec.model import SinkJoint, SourceJoint, Watermark
 from headrace.sql.logic import conjuncts
 from headrace.sql.predicates import Test
@@ -107,9 +108,10 @@ def _window_hint(
         return Hint(watermarks=watermark.columns)
     earlier = decode_schema(known[0])
     columns = pa.schema(earlier.field(name) for name in known[0].columns)
-    window = window_of([(region_of(state), columns) for state in known]) if len(known) == len(states) else None
-    start, end = (window.start, window.end) if window else ({}, {})
-    return Hint(watermarks=watermark.columns, start=start, end=end, earlier=earlier)
+    covering = window_by_part if known[0].parts_by else window_of
+    window = covering([(region_of(state), columns) for state in known]) if len(known) == len(states) else None
+    window = window or Window(TRUE)
+    return Hint(watermarks=watermark.columns, start=window.start, end=window.end, parts=window.parts, earlier=earlier)
 
 
 def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit: int | None) -> Hint:
@@ -117,6 +119,7 @@ def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit:
     selection = source.joint.selection
     sure = [clause for clause in source.clauses if not _may_mean_an_output(source, clause)]
     hint = replace(hint, filters=tuple(found for clause in sure for found in _comparisons(clause, session.binder)))
+    hint = replace(hint, implied=partial(_implied, session.binder, source, sure))
     has_star = any(isinstance(item, Star) for item in selection.items)
     may_be_fields = any(declared.expression.bare_functions for declared in source.declared.values())
     if len(sure) == len(source.clauses) and not has_star and not may_be_fields:
@@ -128,6 +131,13 @@ def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit:
         return hint
     sent = None if source.clauses or selection.distinct else limit
     return replace(hint, limit=sent, enough=partial(_fills, session, source.joint.name, limit))
+
+
+def _implied(binder: Binder, source: ResolvedSource, sure: Sequence[Clause], columns: pa.Schema) -> Filter:
+    """Return what the `sure` clauses of a source's filter imply for some of its columns, whose types are known."""
+    typed = SourceResolver(source.joint, binder.columns(columns), set(), Diagnostics()).resolve()
+    pairs = zip(source.clauses, typed.clauses, strict=True)
+    return all_of(bind(clause.predicate, columns, binder, {}).filter for untyped, clause in pairs if untyped in sure)
 
 
 def _may_mean_an_output(source: ResolvedSource, clause: Clause) -> bool:

@@ -1,5 +1,6 @@
 """What a sink stores about its inputs, and the JSON that it is stored as. docs/formats.md describes it."""
 
+from base64 import b64decode, b64encode
 from typing import Annotated, TypeAlias
 
 import msgspec
@@ -96,6 +97,8 @@ class StreamState(_Stored, frozen=True, kw_only=True):
     source: str
     table: str
     columns: dict[str, Kind]
+    parts_by: str | None = None
+    """What tells the source's parts apart, if it has any. Every mark and floor is then named `PART:COLUMN`."""
     marks: Marks = {}
     floors: LowerBounds | None = None
     """Where the next run starts. None: at the beginning, as there is no mark."""
@@ -119,12 +122,18 @@ class StreamState(_Stored, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         bounds = [self.marks, {column: floor.mark for column, floor in (self.floors or {}).items()}]
         used = [self.current, *(found.filters for found in self.passes)] if self.floors is not None else []
-        if any(self.columns.get(column) != mark.kind for marks in bounds for column, mark in marks.items()):
+        if any(self._kind_of(name) != mark.kind for marks in bounds for name, mark in marks.items()):
             raise ValueError("a mark does not fit its column")
         if not self.columns or self.marks.keys() != (self.floors or {}).keys():
             raise ValueError("its marks and floors do not match")
         if not all(0 <= number < len(self.filters) for number in used):
             raise ValueError("it names filters that it does not have")
+
+    def _kind_of(self, name: str) -> Kind | None:
+        if self.parts_by is None:
+            return self.columns.get(name)
+        column = name.partition(":")[2]
+        return self.columns.get(column) if column else "number"
 
 
 class LogPosition(_Stored, frozen=True, kw_only=True):
@@ -187,6 +196,8 @@ class Document(_Stored, frozen=True, kw_only=True):
     mirror: MirrorState | None = None
     origin: TableOrigin | None = None
     rejects: tuple[RejectsMark, ...] = ()
+    packed: str | None = None
+    """As stored, the tracks that have parts: their JSON in xz and Base64. `decode` moves them to `tracks`."""
 
 
 class _Header(msgspec.Struct):
@@ -200,7 +211,10 @@ def encode(
     rejects: tuple[RejectsMark, ...] = (),
 ) -> str:
     """Return the checkpoint document for these states, in the newest format."""
-    document = Document(format=migrations.newest_format(), tracks=states, mirror=mirror, origin=origin, rejects=rejects)
+    plain = tuple(state for state in states if state.parts_by is None)
+    packed = _pack([state for state in states if state.parts_by is not None]) if len(plain) < len(states) else None
+    newest = migrations.newest_format()
+    document = Document(format=newest, tracks=plain, mirror=mirror, origin=origin, rejects=rejects, packed=packed)
     return msgspec.json.encode(document).decode()
 
 
@@ -213,9 +227,29 @@ def decode(document: str | None, sink: str) -> Document:
         if (found := msgspec.json.decode(document, type=_Header).format) > newest:
             message = f"The checkpoint of '{sink}' has format {found}, from a newer Headrace; this one reads {newest}."
             raise RunError(Code.BAD_CHECKPOINT, message, "Upgrade Headrace.")
-        return msgspec.convert(migrations.upgraded(msgspec.json.decode(document)), Document)
+        read = msgspec.convert(migrations.upgraded(msgspec.json.decode(document)), Document)
+        if read.packed is None:
+            return read
+        return msgspec.structs.replace(read, tracks=(*read.tracks, *_unpack(read.packed)), packed=None)
     except (msgspec.DecodeError, RecursionError) as error:
         raise damaged(sink, error) from error
+
+
+def _pack(states: list[StreamState]) -> str:
+    """Compress states. The dictionary is large, as each part recurs in the marks, the floors and the passes."""
+    import lzma
+
+    settings = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 1 << 22}]
+    return b64encode(lzma.compress(msgspec.json.encode(states), filters=settings)).decode()
+
+
+def _unpack(text: str) -> list[StreamState]:
+    import lzma
+
+    try:
+        return msgspec.json.decode(lzma.decompress(b64decode(text)), type=list[StreamState])
+    except (lzma.LZMAError, ValueError) as error:
+        raise msgspec.DecodeError(str(error)) from error
 
 
 def damaged(sink: str, cause: Exception) -> RunError:

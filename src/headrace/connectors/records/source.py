@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import closing
 from copy import copy
 from dataclasses import field
+from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -29,7 +30,7 @@ from headrace.connectors.records.pieces import (
 from headrace.contract import BadRows, Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
 from headrace.contract.bad_rows import SET_ASIDE
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
-from headrace.filters import Compare, Filter, In, columns_of
+from headrace.filters import TRUE, Compare, Filter, In, IsNull, Leaf, Like, all_of, columns_of, map_leaves
 from headrace.filters.evaluate import mask_of
 from headrace.secrets import redact
 from headrace.sql.logic import conjuncts
@@ -155,8 +156,11 @@ class RecordSource(Source):
         if self.ahead is None:
             return False
         had, wanted = self.ahead.hint, hint_of(request)
-        if (had.start or had.end) and not set(map(fold, wanted.watermarks)) <= set(map(fold, had.watermarks)):
+        if had.is_windowed and not set(map(fold, wanted.watermarks)) <= set(map(fold, had.watermarks)):
             return False
+        for part, start in had.parts.items():
+            if start != (own := wanted.parts.get(part, wanted.start)) and not _is_within(own, start, "greater_equal"):
+                return False
         return _is_within(wanted.start, had.start, "greater_equal") and _is_within(wanted.end, had.end, "less_equal")
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
@@ -169,7 +173,7 @@ class RecordSource(Source):
     def _completed(self, kept: KeptRows, hint: Hint, fetch: Fetch) -> pa.Schema:
         """Return the rows' schema, with the known columns that a few rows, or none, may lack."""
         fields = list(kept.schema())
-        is_partial = bool(hint.start or hint.end) or not kept.rows
+        is_partial = hint.is_windowed or not kept.rows
         known = [*(hint.earlier or ()), *(pa.field(name, mark.type) for name, mark in hint.start.items())]
         if is_partial:
             known += [pa.field(name, pa.null()) for name in (*hint.watermarks, *hint.named)]
@@ -194,14 +198,34 @@ def hint_of(request: ScanRequest) -> Hint:
     window = request.window
     is_plain = not (request.filters or window or request.order or request.distinct)
     tested = [*request.filters, *([window.filter] if window else [])]
+    bounded = {*columns_of(window.filter), *window.start, *window.end}.union(*window.parts.values()) if window else ()
     return Hint(
         filters=tuple(found for part in request.filters for found in comparisons(part)),
         columns=tuple(dict.fromkeys([*request.columns, *sorted(set[str]().union(*map(columns_of, tested)))])) or None,
         limit=request.limit if is_plain else None,
-        watermarks=tuple(sorted({*columns_of(window.filter), *window.start, *window.end})) if window else (),
+        watermarks=tuple(sorted(bounded)),
         start=window.start if window else {},
         end=window.end if window else {},
+        parts=window.parts if window else {},
+        implied=partial(implied_on, all_of(request.filters)),
     )
+
+
+def implied_on(whole: Filter, columns: pa.Schema) -> Filter:
+    """Return what a filter implies for some columns alone. A test that was made for another type is left out."""
+
+    def is_kept(leaf: Leaf) -> bool:
+        if not columns_of(leaf) <= set(columns.names):
+            return False
+        kind = columns.field(leaf.column).type
+        match leaf:
+            case Compare(value=constant) | In(values=constant):
+                return bool(constant.type == kind)
+            case Like():
+                return bool(kind == pa.string())
+        return isinstance(leaf, IsNull)
+
+    return map_leaves(whole, lambda leaf: leaf if is_kept(leaf) else TRUE)
 
 
 def comparisons(part: Filter) -> Iterator[Compare]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from headrace.contract import LogPosition, Sink
+from headrace.contract import HasParts, LogPosition, Sink
 from headrace.errors import Code, Diagnostic, ProjectError, RunError, located, suggest, warning
 from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.compiling import compile_to_read
@@ -22,6 +22,7 @@ from headrace.spec.model import SinkJoint, SourceJoint
 from headrace.sql.quoting import fold
 from headrace.state import transitions
 from headrace.state.checkpoint import Marks, MirrorState, Region, StreamState
+from headrace.state.parts import for_parts, overall, parts_in
 
 
 def show(session: Session, names: Sequence[str]) -> States:
@@ -87,7 +88,10 @@ def set_marks(session: Session, names: Sequence[str], values: Mapping[str | None
                 raise ProjectError(Code.UNSUPPORTED, message, "Give its source 'watermark_columns' instead.")
             [position] = chosen
             cursor = WatermarkCursor(position if position.can_go_on else replace(position, stored=None))
-            state = transitions.set_by_hand(cursor.state, _marks(cursor, values), cursor.interval(Region(), None))
+            marks = _marks(cursor, values)
+            if isinstance(source := session.storage.sources.get(position.source or ""), HasParts):
+                marks = for_parts(marks, [*parts_in(cursor.state.marks), *source.part_names()])
+            state = transitions.set_by_hand(cursor.state, marks, cursor.interval(Region(), None))
             if position.can_go_on:
                 store.commit([], [StateChange(position.stored, state)])
             else:
@@ -180,7 +184,8 @@ def _shown(state: StreamState) -> SinkState:
         start = {next(iter(state.columns)): region.start} if region.start else {}
         return start or {column: floor.mark for column, floor in (region.floors or {}).items()}
 
-    ranges = []
+    parts = None if state.parts_by is None else len(parts_in(state.marks))
+    state, ranges = overall(state), []
     for found in state.passes:
         filters, region = state.filters[found.filters], found.region
         texts = (*filter(None, [filters.native]), *filters.source, *filters.downstream)
@@ -188,4 +193,4 @@ def _shown(state: StreamState) -> SinkState:
         shown = tuple(text.replace("__self.", "") for text in texts)
         ranges.append(FilterRange(plain(floors(region)), plain(end), shown, found.is_replay))
     start = plain(floors(Region(floors=state.floors)))
-    return SinkState(state.sink, state.source or None, marks_of([state]), start, tuple(ranges))
+    return SinkState(state.sink, state.source or None, marks_of([state]), start, tuple(ranges), parts=parts)

@@ -20,6 +20,7 @@ from headrace.run.checkpoints import CheckpointStore, StateChange
 from headrace.run.known_files import goes_by_file_time, may_pass_later, with_files
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.watermarks.ledger import Ledger, SchemaChange
+from headrace.run.watermarks.parts import PartFilters
 from headrace.run.watermarks.position import Position
 from headrace.run.watermarks.secret_filters import revealed, to_store
 from headrace.run.watermarks.stats import WatermarkStats
@@ -28,7 +29,7 @@ from headrace.sql.native import uses_clock
 from headrace.sql.quoting import quote_names
 from headrace.state import transitions
 from headrace.state.arrow import decode_schema, encode_schema, mark_of
-from headrace.state.checkpoint import Filters, ProcessedInterval, Region, StreamState
+from headrace.state.checkpoint import Filters, LowerBound, ProcessedInterval, Region, StreamState
 from headrace.state.marks import Mark
 
 
@@ -54,6 +55,7 @@ class WatermarkCursor:
     def __init__(self, position: Position) -> None:
         self.position, self.sink, self.input = position, position.sink, position.input
         self.columns = pa.schema((name, position.schema.field(name).type) for name in self.input.columns)
+        self.parts = PartFilters(position.parts.column, self.columns) if position.parts else None
         self.appends = self.sink.write.mode == Mode.APPEND
         with _looking_back():
             state = transitions.resumed(
@@ -80,7 +82,8 @@ class WatermarkCursor:
         """Load the record of the overlap, if the sink appends."""
         if self.appends:
             stored = self.position.stored
-            self.ledger = Ledger(engine, self.columns, store.entries(stored) if stored and self.has_mark else iter(()))
+            marks = self.columns.append(pa.field(self.parts.part, pa.string())) if self.parts else self.columns
+            self.ledger = Ledger(engine, marks, store.entries(stored) if stored and self.has_mark else iter(()))
             self._bases = self.ledger.bases(self.rows(self.reach))
 
     def cut_off(self, last: Mark | None) -> None:
@@ -96,7 +99,11 @@ class WatermarkCursor:
 
     def rows(self, *regions: Region) -> Filter:
         """Return the filter for the rows in any of the regions."""
-        return any_of(within(region, self.columns) for region in regions)
+        return any_of(self.parts.within(region) if self.parts else within(region, self.columns) for region in regions)
+
+    def past_the_mark(self) -> Filter:
+        """Return the filter for the rows that are new for certain."""
+        return self.rows(Region(floors={name: LowerBound(mark, False) for name, mark in self.state.marks.items()}))
 
     def recorded(self, state: StreamState) -> Filter:
         """Return the filter for the rows that the ledger of `state` has entries for."""
@@ -111,6 +118,8 @@ class WatermarkCursor:
     def needed_columns(self) -> set[str]:
         """The columns that the bookkeeping needs, whatever is used downstream."""
         needed = set(self.input.columns)
+        if self.parts:
+            needed.add(self.parts.part)
         if self.appends:
             needed.update(self.input.basis, *(self.state.bases[number] for number in self._bases))
         if self.appends and self._is_by_file_time:
@@ -131,7 +140,7 @@ class WatermarkCursor:
     @property
     def takes_every_row(self) -> bool:
         """Whether rows can go to the sink as they are read."""
-        return not (self._bases or self.limit or self._picks_latest)
+        return not (self._bases or self.limit or self._picks_latest or self.parts)
 
     @property
     def sink_sees_latest(self) -> bool:
@@ -153,8 +162,9 @@ class WatermarkCursor:
         if stats.horizon:
             zoned = (field.name for field in self.columns if getattr(field.type, "tz", None))
             horizons = dict.fromkeys(zoned, mark_of(pa.scalar(stats.horizon)))
+        seen = stats.marks if self.parts else self.region.ceiling or stats.marks
         with _looking_back():
-            return transitions.advanced(self.state, self.region.ceiling or stats.marks, self.input.overlap, horizons)
+            return transitions.advanced(self.state, seen, self.input.overlap, horizons)
 
     def interval(self, region: Region, native_now: datetime | None) -> ProcessedInterval:
         """Return the record that today's filters have seen `region`, with the clocks that they use."""
@@ -171,6 +181,9 @@ class WatermarkCursor:
 
     def advance(self, numbered: NumberedRows, stats: WatermarkStats) -> Advance:
         """Settle a finished read. `numbered` holds at least the rows that the next ledger records."""
+        offered = RowFilter(self.rows(self.region))
+        if self.parts:
+            stats = structs.replace(stats, marks=self.parts.marks_in(numbered.rows(offered)))
         state, interval = self._next_state(stats)
         if self.input.source:
             state = structs.replace(state, schema=encode_schema(self.position.schema))
@@ -178,7 +191,6 @@ class WatermarkCursor:
             state = self._with_folder(self.folder, state)
         if self.ledger:
             state = self._match(self.ledger, numbered, state)
-        offered = RowFilter(self.rows(self.region))
         if self._picks_latest:
             offered = replace(offered, without=numbered.numbers(self._superseded(numbered)))
         return Advance(self._undelivered(numbered, offered), stats, state, interval)

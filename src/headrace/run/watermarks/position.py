@@ -1,12 +1,13 @@
 """Finds the stored state of each incremental input of a sink, and refuses one that belongs to other data."""
 
+import dataclasses
 import secrets
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from headrace.classes import dataclass
-from headrace.contract import Mode
+from headrace.contract import HasParts, Mode, Parts
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.errors import Code, RunError
 from headrace.plan.sinks import IncrementalInput, SinkPlan
@@ -34,6 +35,7 @@ class Position:
     stored: StreamState | None
     initial: StreamState
     """The state before a first run."""
+    parts: Parts | None = None
 
     @property
     def source(self) -> str | None:
@@ -107,6 +109,12 @@ def find_position(
     if wanted.source and (wanted.source.joint.varied or wanted.source.joint.settings.written.keys() & _NAMING):
         table = concealed(table, variables)
     initial = StreamState(id=secrets.token_hex(4), sink=label, source=wanted.name, table=table, columns=kinds)
+    source = session.storage.sources[wanted.source.joint.name] if wanted.source else None
+    parts = source.parts() if isinstance(source, HasParts) else None
+    if parts:
+        initial = replace(initial, parts_by=parts.by)
+        basis = {*wanted.basis}.difference(parts.described_in).union(wanted.columns, [parts.column])
+        wanted = dataclasses.replace(wanted, basis=tuple(sorted(basis)))
     matches = []
     if store:
         matches = [state for state in store.states if (state.sink, state.source) == (label, wanted.name)][:1] or [
@@ -116,13 +124,15 @@ def find_position(
             and state.filters
             and state.filters[state.current].same_as(to_store(wanted.filters, variables))
         ]
-    return Position(session, sink, wanted, schema, matches[0] if len(matches) == 1 else None, initial)
+    return Position(session, sink, wanted, schema, matches[0] if len(matches) == 1 else None, initial, parts)
 
 
 def _reads_the_same(state: StreamState, other: StreamState) -> bool:
-    return (state.table, list(state.columns.items())) == (other.table, list(other.columns.items()))
+    is_same_table = (state.table, state.parts_by) == (other.table, other.parts_by)
+    return is_same_table and list(state.columns.items()) == list(other.columns.items())
 
 
 def _described(state: StreamState) -> str:
     columns = ", ".join(f"{name} ({kind})" for name, kind in state.columns.items())
-    return f"{columns} of '{state.table}'" if state.table else columns
+    described = f"{columns} of '{state.table}'" if state.table else columns
+    return f"{described} for each {state.parts_by}" if state.parts_by else described

@@ -9,7 +9,7 @@ from headrace.contract.folders import ListsFiles
 from headrace.errors import HeadraceError
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.filters.evaluate import mask_of
-from headrace.plan.binding import beyond, from_floors_on, unmarked, window_of
+from headrace.plan.binding import from_floors_on, unmarked, window_of
 from headrace.plan.scans import IncrementalScan
 from headrace.run.execution import Execution
 from headrace.run.numbered_rows import NumberedRows, RowFilter
@@ -17,6 +17,7 @@ from headrace.run.residual_filter import passing_rows
 from headrace.run.stream import Batches, LocalRows, Rows, RowSpill, closed_after
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
 from headrace.run.watermarks.partitions import TouchedPartitions
+from headrace.run.watermarks.parts import in_large_batches, window_by_part
 from headrace.run.watermarks.stats import WatermarkStats, marks_in
 from headrace.run.workspace import Workspace
 from headrace.sql.quoting import quote_name
@@ -26,14 +27,15 @@ from headrace.state.marks import Mark
 
 def scan_for(cursors: Collection[WatermarkCursor], is_read_whole: bool) -> IncrementalScan:
     """Return the read that serves all the cursors. `is_read_whole`: some other target needs every row."""
-    window = None if is_read_whole else window_of([(cursor.reach, cursor.columns) for cursor in cursors])
+    covering = window_by_part if any(cursor.parts for cursor in cursors) else window_of
+    window = None if is_read_whole else covering([(cursor.reach, cursor.columns) for cursor in cursors])
     columns = frozenset(column for cursor in cursors for column in cursor.needed_columns)
     return IncrementalScan(window, columns, probes=tuple(probe for cursor in cursors for probe in cursor.probes))
 
 
 def may_push_filters(cursors: Collection[WatermarkCursor]) -> bool:
     """Whether the rows that downstream filters drop matter for nothing but the mark."""
-    return not any(cursor.limit or _replaces_partitions(cursor) for cursor in cursors)
+    return not any(cursor.limit or cursor.parts or _replaces_partitions(cursor) for cursor in cursors)
 
 
 class IncrementalReader:
@@ -60,14 +62,14 @@ class IncrementalReader:
             snapshot = stack.enter_context(self._scan.snapshot(track_commits=is_zoned and first.moves_mark))
             for cursor in cursors:
                 cursor.folder = snapshot if isinstance(snapshot, ListsFiles) else None
-                if cursor.limit:
-                    new = Window(beyond(cursor.state.marks, cursor.columns))
+                if cursor.limit and not cursor.parts:
+                    new = Window(cursor.past_the_mark())
                     cursor.cut_off(
                         next(iter((self._greatest(snapshot, cursor, new, cursor.limit) or {}).values()), None)
                     )
             rows = self._rows(snapshot, replace(scan_for(cursors, is_read_whole), always=self._always(snapshot)))
             if must_spill or not (self._work.session.is_local and first.takes_every_row) or _replaces_partitions(first):
-                return self._spilled(snapshot, rows)
+                return self._spilled(snapshot, rows.through(in_large_batches) if first.parts else rows)
             open_read = self._execution.enter_context(stack.pop_all())
         stream = self._streamed(open_read, rows, sink, WatermarkStats.of(snapshot))
         self._stream = self._execution.enter_context(closed_after(stream))
@@ -175,7 +177,7 @@ def _filters_sent(plan: ScanPlan) -> int:
 
 def _last_within_limit(cursor: WatermarkCursor, numbered: NumberedRows) -> Mark | None:
     [column] = cursor.input.columns
-    new = RowFilter(all_of([beyond(cursor.state.marks, cursor.columns), cursor.rows(cursor.region)]))
+    new = RowFilter(all_of([cursor.past_the_mark(), cursor.rows(cursor.region)]))
     oldest = f"FROM {numbered.select(f'{quote_name(column)} AS mark', new)} ORDER BY mark LIMIT {cursor.limit}"
     last = RowFilter(only=numbered.numbers(f"FROM ({oldest}) ORDER BY mark DESC LIMIT 1"))
     return WatermarkStats().observe_all(numbered.rows(last), [column]).marks.get(column)

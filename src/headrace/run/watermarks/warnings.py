@@ -10,6 +10,7 @@ from headrace.run.watermarks.cursor import Advance, WatermarkCursor
 from headrace.run.watermarks.filter_history import obstacle_to_missing
 from headrace.spec.model import SinkJoint
 from headrace.state.arrow import mark_of
+from headrace.state.parts import overall
 
 
 def emptied(sink: SinkJoint, invocation: str | None) -> Diagnostic:
@@ -64,7 +65,7 @@ def after_run(cursor: WatermarkCursor, advance: Advance) -> Iterator[Diagnostic]
         message = f"Each run of '{name}' reads every row since {since}, as {stats.horizon_holder} is still open."
         yield warning(Code.OLD_TRANSACTION, message, "No row is lost. Ask its owner to commit it or roll it back.")
     tomorrow = mark_of(pa.scalar(session.now + timedelta(days=1)))
-    for column, mark in advance.state.marks.items():
+    for column, mark in overall(advance.state).marks.items():
         if mark.kind == "time" and tomorrow < mark:
             message = f"The mark of '{name}' is in the future: {column} = {mark.text}. Earlier rows will not be read."
             hint = f"Correct the row, then set the mark back: headrace state set {name} {column}=VALUE{invocation}"
@@ -76,6 +77,8 @@ def after_run(cursor: WatermarkCursor, advance: Advance) -> Iterator[Diagnostic]
             message = f"The look-back of '{name}' reaches only to {floor.mark.text}: older rows were not recorded."
             hint = "It lengthens as the mark moves on. For older late rows, replay their range, or use --full-refresh."
             yield warning(Code.SHORT_LOOKBACK, message, hint)
+            if cursor.parts:
+                break
 
 
 def _rebuild(sink: SinkJoint, invocation: str | None) -> str:
