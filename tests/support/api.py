@@ -23,6 +23,8 @@ class Request:
     pairs: list[tuple[str, str]]
     headers: Message
     body: bytes
+    target: str
+    """The path and the query as they were sent."""
 
     @property
     def params(self) -> dict[str, str]:
@@ -40,7 +42,7 @@ class Reply:
 
 
 class ApiServer:
-    """`routes` has, by path, a function from a Request to a Reply or to a JSON value."""
+    """`routes` has, by path, a function from a Request to a Reply or to a JSON value. `*` is any other path."""
 
     def __init__(self) -> None:
         self.routes: dict[str, Callable[[Request], object]] = {}
@@ -66,9 +68,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         url = urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, unquote(url.path), parse_qsl(url.query, True), self.headers, body)
+        request = Request(self.command, unquote(url.path), parse_qsl(url.query, True), self.headers, body, self.path)
         self.server.requests.append(request)
-        reply = self.server.routes.get(request.path, lambda _: Reply(404))(request)
+        reply = self.server.routes.get(request.path, self.server.routes.get("*", lambda _: Reply(404)))(request)
         reply = reply if isinstance(reply, Reply) else Reply(document=reply)
         chunks, headers = reply.body, {"Connection": "close"}
         if chunks is None:

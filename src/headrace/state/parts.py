@@ -1,7 +1,7 @@
 """The marks of a source whose rows fall into parts.
 
-Each watermark column of each part counts as a column of its own, named `PART:COLUMN`, in which only the rows of that part
-have a value. A new part is then a column with no mark yet, and every transition holds as it is.
+Each watermark column of each part counts as a column of its own, named `PART:COLUMN`, in which only the rows of that
+part have a value. A new part is then a column with no mark yet, and every transition holds as it is.
 """
 
 from collections.abc import Iterable, Mapping

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.api import ApiServer
+from tests.support.tracker import Tracker
 
 
 @pytest.fixture
@@ -29,3 +30,8 @@ def declare(project, server):
         return project.load()
 
     return declared
+
+
+@pytest.fixture
+def tracker(server):
+    return Tracker(server)

@@ -65,13 +65,17 @@ class Client:
         if api.auth == "api_key" and api.api_key_location == "query":
             url = with_missing(url, {api.api_key_name: api.api_key_value})
         content = {"content": body} if isinstance(body, str) else {"json": body}
-        token, renewals = self._bearer()
-        answer = self._transport.send(method, url, self._headers(token), expected, **content)
-        if answer.response.status_code == 401 and api.auth == "oauth2":
-            answer = self._transport.send(method, url, self._headers(self._bearer(renewals)[0]), expected, **content)
-        return answer
+        refused, has_renewed = 0, False
+        while True:
+            token, number = self._bearer(refused)
+            answer = self._transport.send(method, url, self._headers(token), expected, **content)
+            # A token that another thread has replaced meanwhile is no reason to give up.
+            is_newest = number == self._token.renewals
+            if answer.response.status_code != 401 or api.auth != "oauth2" or (is_newest and has_renewed):
+                return answer
+            refused, has_renewed = number, has_renewed or is_newest
 
-    def _bearer(self, refused: int = 0) -> tuple[str | None, int]:
+    def _bearer(self, refused: int) -> tuple[str | None, int]:
         """Return the token and its number. It is renewed if it is still the one with the number `refused`."""
         if self._api.auth != "oauth2":
             return self._api.token, 0

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
@@ -27,7 +27,18 @@ class Placeholders:
         texts = _texts([endpoint.path, endpoint.params, endpoint.body])
         self.fields = sorted({found[1] for text in texts for found in self._pattern.finditer(text)})
         """The dotted paths of the parent's values."""
+        self.is_in_path = set(self.fields) == {
+            found[1] for found in self._pattern.finditer(endpoint.path.split("?")[0])
+        }
+        """Whether the path alone tells the requests for two parents apart."""
         self._check(endpoints)
+
+    def restored(self, text: str) -> str:
+        """Return the text of a request with its placeholders as they were written, and not as a URL has them."""
+        return re.sub(r"%7B.*?%7D", lambda found: self._unquoted(found[0]), text)
+
+    def _unquoted(self, text: str) -> str:
+        return unquote(text) if self._pattern.fullmatch(unquote(text)) else text
 
     def filled(self, values: Mapping[str, Any]) -> Endpoint:
         """Return the endpoint for one parent. `values` are by field, and none is NULL."""

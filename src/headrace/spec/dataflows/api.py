@@ -17,12 +17,14 @@ _CATALOG = {
     **{key: key for key in ("token_url", "client_id", "client_secret", "scope", "token_auth_method", "max_retries")},
     **{key: key for key in ("token_request_body_format", "token_request_extras", "retry_delay", "max_response_mb")},
     "auth_token": "token",
+    "concurrency": "concurrency",
     "api_key_header": "api_key_name",
 }
 _ENDPOINT = {
     **{key: key for key in ("method", "params", "body", "filter_params", "watermark_to_param", "schema", "undeclared")},
     "params_in": "params_in",
     "flatten": "flatten",
+    "for_each": "for_each",
     "data_path": "response_path",
     "watermark_param_mapping": "watermark_params",
     "watermark_param_format": "time_format",
@@ -58,12 +60,15 @@ class ApiKeys(Options, frozen=True, kw_only=True):
     retry_delay: float | None = None
     rate_limit_delay: Annotated[float, msgspec.Meta(ge=0)] | None = None
     max_response_mb: _Count | None = None
+    concurrency: _Count | None = None
+    endpoints: dict[str, dict[str, Any]] | None = None
 
     endpoint: str = ""
     method: Literal["GET", "POST", "get", "post"] | None = None
     params: dict[str, Any] | None = None
     body: Any = None
     params_in: Literal["query", "body"] | None = None
+    for_each: dict[str, Any] | None = None
     data_path: str | None = None
     schema: dict[str, str] | None = None
     undeclared: Literal["warn", "ignore"] | None = None
@@ -92,23 +97,9 @@ class ApiKeys(Options, frozen=True, kw_only=True):
 
 
 def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, object], str]:
-    """The catalog's options, and the name of its one endpoint. The keys of `source` go over those of `connection`."""
-    merged = Entries(connection.place)
-    for layer in (connection, source):
-        for key, value in layer.items():
-            # Only a number is taken as it was spelled: text may be a secret that has replaced its variable's name.
-            is_number = key in _TEXTS and isinstance(value, int | float) and key in layer.spellings
-            merged.put(key, layer.spellings[key] if is_number else value, layer.where(key))
-    keys = parse_options(ApiKeys, merged, "an API's 'configure'", merged.where)
-    given = {key: value for key, value in msgspec.structs.asdict(keys).items() if value is not None}
-
-    paging = {key: given[key] for key in _PAGINATION if key in given}
-    if keys.pagination_type is None and (stray := paging.keys() - {"page_size", "max_pages", "total_path", "ends_on"}):
-        key = min(stray)
-        message = f"'{key}' is set, and 'pagination_type' is not, so only one page would be read."
-        raise ProjectError(Code.BAD_SETTING, message, "Add 'pagination_type'.", merged.where(key))
-    endpoint = {new: given[old] for old, new in _ENDPOINT.items() if old in given}
-    endpoint |= {"path": keys.endpoint, "pagination": {"strategy": keys.pagination_type or "none", **paging}}
+    """The catalog's options, and the name of the flow's endpoint. The keys of `source` go over `connection`'s."""
+    merged = _merged(connection, source)
+    keys, given = _parsed(merged)
     name = keys.endpoint or "/"
 
     options = Entries(connection.place)
@@ -118,8 +109,47 @@ def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, obje
     options.put("auth", _auth(keys, merged), merged.where("auth_type"))
     if keys.rate_limit_delay:
         options.put("rate_limit", {"requests_per_second": 1 / keys.rate_limit_delay}, merged.where("rate_limit_delay"))
-    options.put("endpoints", {name: endpoint}, source.place)
+    endpoints = {other: _other_endpoint(connection, merged["endpoints"], other) for other in keys.endpoints or ()}
+    options.put("endpoints", endpoints | {name: _endpoint(merged)}, source.place)
     return options, name
+
+
+def _merged(connection: Entries, own: Entries) -> Entries:
+    merged = Entries(connection.place)
+    for layer in (connection, own):
+        for key, value in layer.items():
+            # Only a number is taken as it was spelled: text may be a secret that has replaced its variable's name.
+            is_number = key in _TEXTS and isinstance(value, int | float) and key in layer.spellings
+            merged.put(key, layer.spellings[key] if is_number else value, layer.where(key))
+    return merged
+
+
+def _parsed(merged: Entries) -> tuple[ApiKeys, dict[str, Any]]:
+    """Return the keys, and those that are set."""
+    keys = parse_options(ApiKeys, merged, "an API's 'configure'", merged.where)
+    given = {key: value for key, value in msgspec.structs.asdict(keys).items() if value is not None}
+    return keys, given
+
+
+def _endpoint(merged: Entries) -> dict[str, object]:
+    keys, given = _parsed(merged)
+    paging = {key: given[key] for key in _PAGINATION if key in given}
+    if keys.pagination_type is None and (stray := paging.keys() - {"page_size", "max_pages", "total_path", "ends_on"}):
+        key = min(stray)
+        message = f"'{key}' is set, and 'pagination_type' is not, so only one page would be read."
+        raise ProjectError(Code.BAD_SETTING, message, "Add 'pagination_type'.", merged.where(key))
+    endpoint = {new: given[old] for old, new in _ENDPOINT.items() if old in given}
+    endpoint |= {"path": keys.endpoint, "pagination": {"strategy": keys.pagination_type or "none", **paging}}
+    return endpoint
+
+
+def _other_endpoint(connection: Entries, endpoints: Entries, name: str) -> dict[str, object]:
+    """Return an entry of `endpoints`, which `for_each` may name. Its keys go over those of `connection`."""
+    own = endpoints[name]
+    for key in own.without(*_ENDPOINT, *_PAGINATION, "endpoint", "pagination_type"):
+        hint = suggest(key, [*_ENDPOINT, *_PAGINATION, "endpoint", "pagination_type"])
+        raise ProjectError(Code.UNKNOWN_KEY, f"'{key}' is not a key of an entry of 'endpoints'.", hint, own.where(key))
+    return _endpoint(_merged(connection, own))
 
 
 def check_api_keys(configure: Entries, problems: Diagnostics) -> None:

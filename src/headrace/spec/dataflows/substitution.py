@@ -30,4 +30,6 @@ class _OfAFlow(Substitution):
     def role_of(self, keys: Keys) -> Role:
         if keys[-2:-1] == ("configure",):
             return _OF_A_CONNECTION.get(keys[-1], Role.TEXT)
+        if keys[-4:-2] == ("configure", "endpoints") and keys[-1] == "endpoint":
+            return Role.URL_PATH
         return _OF_A_FLOW.get(".".join(keys), Role.TEXT)
