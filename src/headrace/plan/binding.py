@@ -3,7 +3,8 @@
 For a region, `columns` are the watermark columns, in their order, with today's types.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import cast
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from headrace.sql.predicates import Atom, DynamicFilter, Opaque, Pair, Predicate
 from headrace.sql.type_names import type_name
 from headrace.state.checkpoint import LowerBound, LowerBounds, Region
 from headrace.state.marks import Mark
+from headrace.state.parts import of_column
 
 _PATTERNS = {"starts_with": "{}%", "ends_with": "%{}", "contains": "%{}%"}
 _PERIOD_TYPES = {"year": (pa.int64(), "BIGINT"), "date": (pa.date32(), "DATE")}
@@ -195,6 +197,22 @@ def window_of(regions: list[tuple[Region, pa.Schema]]) -> Window | None:
     ends = [region.end for region, _ in regions]
     end = {first.name: nearest_mark(first.type, max(filter(None, ends)))[0]} if all(ends) else {}
     return Window(either, start, end)
+
+
+def window_by_part(regions: Sequence[tuple[Region, pa.Schema]]) -> Window | None:
+    """Return the window that covers all the regions. Its filter leaves the floors of the parts to each cursor."""
+    window = window_of([(Region(start=region.start, end=region.end), columns) for region, columns in regions])
+    columns = regions[0][1]
+    if len(columns) > 1 or any(other != columns for _, other in regions):
+        return window
+    [field] = columns
+    floors = [of_column(region.floors or {}, field.name) for region, _ in regions]
+    starts = {
+        part: {field.name: nearest_mark(field.type, min(each[part].mark for each in floors))[0]}
+        for part in floors[0]
+        if all(part in each for each in floors)
+    }
+    return replace(window or Window(TRUE), parts=starts) if starts else window
 
 
 def _floor(region: Region, field: pa.Field) -> Mark | None:

@@ -16,14 +16,13 @@ from headrace.contract import Hint, Mode, Window
 from headrace.contract.engine import Binder, BindError
 from headrace.errors import Diagnostics, HeadraceError, RunError
 from headrace.filters import TRUE, Compare, Filter, Operator, all_of
-from headrace.plan.binding import bind, window_of
+from headrace.plan.binding import bind, window_by_part, window_of
 from headrace.plan.compile import CompiledJoint, compile_joints
 from headrace.plan.source_sql import source_sql
 from headrace.plan.sources import ResolvedSource, SourceResolver
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.options import RunOptions
 from headrace.run.session import Session
-from headrace.run.watermarks.parts import window_by_part
 from headrace.spec.model import SinkJoint, SourceJoint, Watermark
 from headrace.sql.logic import conjuncts
 from headrace.sql.predicates import Test

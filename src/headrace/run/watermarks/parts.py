@@ -1,16 +1,14 @@
-"""Windows, filters and marks for a source that has a mark for each of its parts. `state/parts.py` names the marks."""
+"""Filters and marks for a source that has a mark for each of its parts. `state/parts.py` names the marks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 
 import pyarrow as pa
 
 from headrace.batches import evened
-from headrace.contract import Window
 from headrace.filters import FALSE, TRUE, Compare, Filter, In, IsNull, Operator, all_of, any_of
 from headrace.filters.tree import CompareByKey
-from headrace.plan.binding import window_of, within
+from headrace.plan.binding import within
 from headrace.plan.coercion import beside, nearest_mark
 from headrace.run.stream import Batches, Rows, closed_after
 from headrace.run.watermarks.stats import marks_in
@@ -87,22 +85,6 @@ class PartFilters:
             CompareByKey(field.name, operator, self.part, pa.array(values), pa.array(values.values(), field.type))
             for operator, values in by_operator.items()
         )
-
-
-def window_by_part(regions: Sequence[tuple[Region, pa.Schema]]) -> Window | None:
-    """Return the window that covers all the regions. Its filter leaves the floors of the parts to each cursor."""
-    window = window_of([(Region(start=region.start, end=region.end), columns) for region, columns in regions])
-    columns = regions[0][1]
-    if len(columns) > 1 or any(other != columns for _, other in regions):
-        return window
-    [field] = columns
-    floors = [of_column(region.floors or {}, field.name) for region, _ in regions]
-    starts = {
-        part: {field.name: nearest_mark(field.type, min(each[part].mark for each in floors))[0]}
-        for part in floors[0]
-        if all(part in each for each in floors)
-    }
-    return replace(window or Window(TRUE), parts=starts) if starts else window
 
 
 def in_large_batches(batches: Batches) -> Batches:

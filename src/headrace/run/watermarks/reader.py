@@ -9,7 +9,7 @@ from headrace.contract.folders import ListsFiles
 from headrace.errors import HeadraceError
 from headrace.filters import FALSE, TRUE, Filter, all_of, any_of
 from headrace.filters.evaluate import mask_of
-from headrace.plan.binding import from_floors_on, unmarked, window_of
+from headrace.plan.binding import from_floors_on, unmarked, window_by_part, window_of
 from headrace.plan.scans import IncrementalScan
 from headrace.run.execution import Execution
 from headrace.run.numbered_rows import NumberedRows, RowFilter
@@ -17,7 +17,7 @@ from headrace.run.residual_filter import passing_rows
 from headrace.run.stream import Batches, LocalRows, Rows, RowSpill, closed_after
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
 from headrace.run.watermarks.partitions import TouchedPartitions
-from headrace.run.watermarks.parts import in_large_batches, window_by_part
+from headrace.run.watermarks.parts import in_large_batches
 from headrace.run.watermarks.stats import WatermarkStats, marks_in
 from headrace.run.workspace import Workspace
 from headrace.sql.quoting import quote_name

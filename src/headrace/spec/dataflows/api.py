@@ -147,7 +147,7 @@ def _other_endpoint(connection: Entries, endpoints: Entries, name: str) -> dict[
     """Return an entry of `endpoints`, which `for_each` may name. Its keys go over those of `connection`."""
     own = endpoints[name]
     for key in own.without(*_ENDPOINT, *_PAGINATION, "endpoint", "pagination_type"):
-        hint = suggest(key, [*_ENDPOINT, *_PAGINATION, "endpoint", "pagination_type"])
+        hint = suggest_word(key, [*_ENDPOINT, *_PAGINATION, "endpoint", "pagination_type"])
         raise ProjectError(Code.UNKNOWN_KEY, f"'{key}' is not a key of an entry of 'endpoints'.", hint, own.where(key))
     return _endpoint(_merged(connection, own))
 
