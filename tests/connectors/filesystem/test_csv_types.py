@@ -1,4 +1,5 @@
 import datetime as dt
+import re
 from decimal import Decimal
 
 import pyarrow as pa
@@ -163,6 +164,27 @@ def test_a_late_value_widens_the_column(tmp_path, late, expected):
 def test_a_warning_says_why_a_column_is_text(tmp_path, cells, hint):
     column(tmp_path, cells)
     assert all(part in read(tmp_path, "t").warnings for part in hint.split(".*"))
+
+
+@pytest.mark.parametrize(
+    "amounts",
+    [
+        {"$19.99": 19.99, "-$1,200.50": -1200.5, "($3.00)": -3, "$-4": -4, "": None},
+        {"£1,200": 1200, "£5": 5},
+        {"5 €": 5, "1.200 €": 1200, "19,99\u00a0€": 19.99, "\u22121 000,5 €": -1000.5},
+        {"12%": 12, "1.125 %": 1.125},
+        {"CHF 1'200.50": 1200.5},
+        {"1.5": 1.5, "2": 2, "€3.5": 3.5},
+    ],
+    ids=range(6),
+)
+def test_the_warning_about_amounts_has_the_sql_that_reads_them(project, amounts):
+    project.write("out/t.csv", "k;Unit price\n" + "".join(f"x;{amount}\n" for amount in amounts))
+    project.source("t", "out", "t.csv")
+    [found] = project.load().preview("t").diagnostics
+    [sql] = re.findall("select `(.*?)`", found.hint)
+    project.write("sources/t.yaml", f"catalog: out\ntable: t.csv\ncolumns:\n  - price: {sql}\n")
+    assert project.load().preview("t").table["price"].to_pylist() == list(amounts.values())
 
 
 @pytest.mark.parametrize("kind", ["TINYINT", "BIGINT", "UBIGINT", "DECIMAL(12,2)", "DECIMAL(38,0)", "DECIMAL(38,10)"])

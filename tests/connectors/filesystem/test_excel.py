@@ -1,8 +1,10 @@
 import datetime as dt
+import zipfile
 from decimal import Decimal
 
 import openpyxl
 import pytest
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
 from headrace.errors import Code
 from tests.connectors.filesystem.support import fails, put, read
@@ -50,6 +52,37 @@ def test_types_keep_every_value(tmp_path, cells, expected):
     save_workbook(tmp_path / "t.xlsx", Sheet=[[], [None, "id", "v"], *([None, 1, cell] for cell in cells)])
     found, expected = read(tmp_path, "t").columns["v"], expected or cells
     assert (found, list(map(type, found))) == (expected, list(map(type, expected)))
+
+
+@pytest.mark.parametrize("epoch", [WINDOWS_EPOCH, MAC_EPOCH])
+def test_durations_are_no_timestamps(tmp_path, epoch):
+    book, hour = openpyxl.Workbook(), dt.timedelta(hours=1)
+    book.epoch = epoch
+    book.active.append(["both", "negative", "long", "days", "time", "born"])
+    book.active.append([30 * hour, -2 * hour, 2000.5 * hour, 24 * hour, dt.time(9, 30), dt.date(1905, 5, 1)])
+    book.active.append([-2 * hour, -26.5 * hour, hour, 48 * hour, dt.time(0, 0, 1, 500_000), dt.date(1990, 1, 1)])
+    book.save(tmp_path / "t.xlsx")
+    assert read(tmp_path, "t").columns == {
+        "both": ["30:00:00", "-02:00:00"],
+        "negative": ["-02:00:00", "-26:30:00"],
+        "long": ["2000:30:00", "01:00:00"],
+        "days": ["24:00:00", "48:00:00"],
+        "time": [dt.time(9, 30), dt.time(0, 0, 1, 500_000)],
+        "born": [dt.date(1905, 5, 1), dt.date(1990, 1, 1)],
+    }
+
+
+def test_times_in_an_ods_file(tmp_path):
+    name = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    time = '<table:table-cell office:value-type="time" office:time-value="{}"/>'.format
+    rows = [name("at") + name("took"), time("PT09H30M00S") + time("PT30H00M00S"), time("PT0.5S") + time("-PT02H00M00S")]
+    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Sheet">{table}</table:table>')
+    expected = {"at": [dt.time(9, 30), dt.time(0, 0, 0, 500_000)], "took": ["30:00:00", "-02:00:00"]}
+    assert read(tmp_path, "t").columns == expected
 
 
 def test_options_are_those_of_csv(tmp_path):

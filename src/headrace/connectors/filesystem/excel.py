@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from headrace.connectors import missing_extra
 from headrace.connectors.datafiles.contents import Contents, DataFile
 from headrace.connectors.filesystem.csv.infer_schema import inspect_csv
 from headrace.connectors.filesystem.csv.sheet import POINTLESS, Sheet
+from headrace.connectors.filesystem.excel_times import iso_durations, with_times
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.earlier import Earlier
 from headrace.connectors.inference.facts import matches
@@ -21,9 +22,6 @@ from headrace.connectors.inference.numbers import COMMA
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
 
 _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
-_MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?"
-_DAY_ZERO = datetime(1899, 12, 31)
-"""A time of day or a duration is a moment that counts from here."""
 
 
 def inspect_excel(
@@ -84,13 +82,17 @@ def _texts(book: Any, sheet: Any, options: ReaderOptions) -> tuple[list[pa.Array
         return [], False
     shown, failures = sheet.to_arrow_with_errors()
     numbers = _cells(book, sheet.name, "float").to_arrow().columns
-    columns = [_dated(_exact(*pair)) for pair in zip(shown.columns, numbers, strict=True)]
+    spans = cache(lambda: _cells(book, sheet.name, "duration").to_arrow())
+    columns = [
+        with_times(_exact(*pair), partial(lambda at: spans()[at], index), partial(_is_duration, book, sheet, index))
+        for index, pair in enumerate(zip(shown.columns, numbers, strict=True))
+    ]
     has_commas = (matches(texts.filter(pc.match_substring(texts, ",")), COMMA.pattern).true_count for texts in columns)
     if is_pointless := options.decimal == "," or any(has_commas):
         # Only cells that are not text are true or false.
         truths = _cells(book, sheet.name, "boolean").to_arrow().columns
         columns = [_pointless(texts, truth.is_valid()) for texts, truth in zip(columns, truths, strict=True)]
-    return _with_errors(columns, failures.errors if failures else ()), is_pointless
+    return _with_failures(columns, failures.errors if failures else ()), is_pointless
 
 
 def _exact(shown: pa.Array, numbers: pa.Array) -> pa.Array:
@@ -101,23 +103,10 @@ def _exact(shown: pa.Array, numbers: pa.Array) -> pa.Array:
     return pc.if_else(is_rounded, numbers.cast(pa.string()), pc.if_else(pc.equal(shown, ""), None, shown))
 
 
-def _dated(texts: pa.Array) -> pa.Array:
-    """Tell dates, times of day and durations apart by what a column's values share. To Excel all are moments."""
-    is_moment = matches(texts, _MOMENT).fill_null(False)
-    moments = texts.filter(is_moment)
-    if not len(moments):
-        return texts
-    first, last = pc.min_max(moments).as_py().values()
-    if first >= f"{_DAY_ZERO:%F}" and last < "1900-03" and (first < "1900" or not _are_days(moments)):
-        days = pc.days_between(_DAY_ZERO, pc.utf8_slice_codeunits(moments, 0, 10).cast(pa.timestamp("us")))
-        hours = pc.add(pc.multiply(days, 24), pc.utf8_slice_codeunits(moments, 11, 13).cast(pa.int64()))
-        parts = pc.utf8_lpad(hours.cast(pa.string()), 2, "0"), pc.utf8_slice_codeunits(moments, 13)
-        return pc.replace_with_mask(texts, is_moment, pc.binary_join_element_wise(*parts, ""))
-    return pc.if_else(is_moment, pc.utf8_slice_codeunits(texts, 0, 10), texts) if _are_days(moments) else texts
-
-
-def _are_days(moments: pa.Array) -> bool:
-    return not pc.ends_with(moments, " 00:00:00").false_count
+def _is_duration(book: Any, sheet: Any, column: int, row: int) -> bool:
+    """Whether a cell is formatted as a duration. fastexcel tells that only of a column that has nothing else."""
+    cell = book.load_sheet(sheet.name, header_row=None, skip_rows=row, n_rows=1).to_arrow().column(column)
+    return bool(pa.types.is_duration(cell.type))
 
 
 def _pointless(texts: pa.Array, is_number: pa.Array) -> pa.Array:
@@ -137,11 +126,18 @@ def _with_points(texts: pa.Array) -> pa.Array:
     return pc.replace_with_mask(texts, is_number, texts.filter(is_number).cast(pa.float64()).cast(pa.string()))
 
 
-def _with_errors(columns: list[pa.Array], failures: Sequence[Any]) -> list[pa.Array]:
-    """Put in the text of cells such as #DIV/0!, which would otherwise be NULL."""
+def _with_failures(columns: list[pa.Array], failures: Sequence[Any]) -> list[pa.Array]:
+    """Put in the cells that fastexcel has no text for: errors such as #DIV/0!, and the times of an .ods file."""
     cells = {index: columns[index].to_pylist() for index in {failure.offset_position[1] for failure in failures}}
-    for failure in failures:
+    texts = iso_durations([_failed_text(failure.detail) for failure in failures])
+    for failure, text in zip(failures, texts, strict=True):
         row, index = failure.offset_position
-        name = re.search(r"Error\((\w+)\)", failure.detail)
-        cells[index][row] = _ERRORS.get(name[1] if name else "", "#VALUE!")
+        cells[index][row] = text
     return [pa.array(cells[index], pa.string()) if index in cells else texts for index, texts in enumerate(columns)]
+
+
+def _failed_text(detail: str) -> str:
+    if duration := re.search(r'DurationIso\("(.*)"\)', detail):
+        return duration[1]
+    name = re.search(r"Error\((\w+)\)", detail)
+    return _ERRORS.get(name[1] if name else "", "#VALUE!")

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import is_number, through_duckdb
 from headrace.connectors.inference import datetimes
+from headrace.connectors.inference.amounts import is_amount, telling_amount
 from headrace.connectors.inference.facts import Facts, Family, Seen, Spelling, matches, noting
 from headrace.connectors.inference.numbers import COMMA, NUMBERS, POINT, plain_facts
 
@@ -132,6 +133,8 @@ def _stray(texts: pa.Array, candidates: Sequence[Spelling]) -> str | None:
     sample: list[str] = texts[:20].to_pylist()
     if all(map(SHORT_DATE.fullmatch, sample)):
         return sample[0]
+    if 2 * sum(map(is_amount, sample)) >= len(sample):
+        return telling_amount(texts)
     if not any(text[-1].isdigit() for text in sample):
         return None
     for spelling in candidates:

@@ -18,6 +18,7 @@ from headrace.connectors.filesystem.csv.cells import Cells, CsvChunk, without_em
 from headrace.connectors.filesystem.csv.declared import DeclaredColumn, Misfits
 from headrace.connectors.filesystem.csv.layout import CsvLayout, text_of_file
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.inference.amounts import as_number, is_amount
 from headrace.connectors.inference.facts import Facts
 from headrace.connectors.inference.values import SHORT_DATE, Evidence, observe, of_family, spellings
 from headrace.errors import Code, Diagnostic, warning
@@ -158,7 +159,7 @@ class CsvExamination:
 
     def warnings(self) -> list[Diagnostic]:
         last = self.findings.last if self.is_complete else ()
-        found = _warnings(self.file.label, self.findings, last)
+        found = _warnings(self.file.label, self.findings, last, self.options.decimal)
         return [*self.layout.warnings, *self._text_warnings, *found]
 
 
@@ -166,7 +167,9 @@ def _last_row(batch: pa.RecordBatch) -> list[str | None]:
     return [values[-1].as_py() for values in batch.columns] if batch.num_rows else []
 
 
-def _warnings(label: str, findings: CsvFindings, last: Sequence[str | None]) -> Iterator[Diagnostic]:
+def _warnings(
+    label: str, findings: CsvFindings, last: Sequence[str | None], decimal: str | None
+) -> Iterator[Diagnostic]:
     if findings.trimmed_rows:
         message = f"{label}: {findings.trimmed_rows:,} row(s) have empty cells after the last column, and were read."
         yield warning(Code.FILE_DETECTED, message, "Check that no value of theirs has a delimiter and no quotes.")
@@ -183,6 +186,11 @@ def _warnings(label: str, findings: CsvFindings, last: Sequence[str | None]) -> 
         if SHORT_DATE.fullmatch(evidence.stray):
             message = f"{label}: column '{name}' is text, as '{evidence.stray}' does not tell its century."
             yield warning(Code.FILE_DETECTED, message, "If it holds dates, set `date_format`, such as %d/%m/%y.")
+        elif is_amount(evidence.stray):
+            message = f"{label}: column '{name}' is text, as '{evidence.stray}' has a currency or a percent sign."
+            sql = as_number(name, evidence.stray, decimal)
+            hint = f"To read it as numbers, select `{sql}`. To keep it as text, give it VARCHAR in `types`."
+            yield warning(Code.FILE_DETECTED, message, hint)
         else:
             message = f"{label}: column '{name}' is text, as it holds '{evidence.stray[:60]}'."
             hint = "If that stands for no value, list it in `null_values`; else set `types`."
