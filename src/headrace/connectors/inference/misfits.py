@@ -5,7 +5,6 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.datafiles.types import is_number
 from headrace.connectors.inference.facts import Spelling, matches
 from headrace.connectors.inference.values import BEYOND_ISO, TRUTH_WORDS, TRUTHS, cast_text, trimmed
 
@@ -21,22 +20,31 @@ def misfits(values: pa.Array, spelling: Spelling, kind: pa.DataType) -> pa.Array
     standard = pc.if_else(is_common, texts, None)
     if is_other.true_count:
         standard = pc.replace_with_mask(standard, is_other, spelling.rewrite(texts.filter(is_other))[0])
-    standard = pc.if_else(_is_too_long(standard, kind), None, standard)
+    standard = pc.if_else(_is_beyond(standard, kind), None, standard)
     fits = _converts(standard, lambda part: family.parse(part, kind))
     if pa.types.is_temporal(kind) and (is_rare := matches(texts, BEYOND_ISO)).true_count:
         fits = pc.or_(fits, _converts(pc.if_else(is_rare, texts, None), lambda part: cast_text(part, kind)))
     return pc.is_in(values, distinct.filter(pc.and_not(texts.is_valid(), fits)))
 
 
-def _is_too_long(standard: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Tell most misfits by their digits, which is far faster than trying each."""
+def _is_beyond(standard: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Tell most misfits by their size or their form, which is far faster than trying each."""
     if pa.types.is_date(kind):
         return pc.greater(pc.binary_length(standard), len("2000-01-01"))
-    if pa.types.is_floating(kind) or not is_number(kind):
+    if pa.types.is_timestamp(kind) and not kind.tz:
+        return pc.match_substring_regex(standard, ":.*[-+Z]")
+    if pa.types.is_decimal(kind):
+        scale, greatest = kind.scale, float(10 ** (kind.precision - kind.scale))
+        least = -greatest
+    elif pa.types.is_signed_integer(kind):
+        scale, least, greatest = 0, -(2.0 ** (kind.bit_width - 1)), 2.0 ** (kind.bit_width - 1)
+    elif pa.types.is_integer(kind):
+        scale, least, greatest = 0, 0.0, 2.0**kind.bit_width
+    else:
         return standard.is_null()
-    scale = getattr(kind, "scale", 0)
-    whole = kind.precision - scale if pa.types.is_decimal(kind) else len(str(2**kind.bit_width))
-    return matches(standard, rf"[-+]?(?:0*[1-9]\d{{{whole},}}(?:\.\d*)?|\d*\.\d{{{scale},}}[1-9]0*)")
+    numbers = standard.cast(pa.float64())
+    is_outside = pc.or_(pc.less(numbers, least), pc.greater(numbers, greatest))
+    return pc.or_(is_outside, matches(standard, rf"[-+]?\d*\.\d{{{scale},}}[1-9]0*"))
 
 
 def _converts(texts: pa.Array, convert: Callable[[pa.Array], object]) -> pa.Array:
