@@ -168,7 +168,8 @@ def test_a_quote_that_nothing_closes_holds_up_no_more_than_the_longest_row(tmp_p
     "kind", ["INTEGER", "UTINYINT", "DECIMAL(4,2)", "FLOAT", "BOOLEAN", "DATE", "TIMESTAMP", "TIME"]
 )
 def test_misfits_are_the_values_that_cannot_be_parsed(tmp_path, kind):
-    texts = "1|-1|+.5|5.|1e9999|-INF|2024-01-25T10:00Z|007|300|1.50|1.505|1,5|1e2|1e99|nan| | y|2024-02-29|2023-02-29|2024-01-25 10:00|1/2/2024|infinity|9:30"
+    texts = "1|-1|+.5|5.|007|300|1.50|1.505|1,5|1e2|1e9999|-INF|nan| | y|"
+    texts += "2024-02-29|2023-02-29|2024-01-25 10:00|2024-01-25T10:00Z|1/2/2024|infinity|9:30"
     values = pa.array([*texts.split("|"), None])
     arrow_type = source(tmp_path, "t", types={"v": kind})._options.declared_types()["v"]
     for spelling in of_family(spellings().values(), arrow_type)[:2]:

@@ -111,6 +111,9 @@ def test_compression(tmp_path):
         ("# one, two\na\nx\n", {}, {"a": ["x"]}),
         ("a,b\n#x,y\x1az\n", {}, {"a": ["#x"], "b": ["y\x1az"]}),
         ("a,b\nx,y,\nv,w,\n", {}, {"a": ["x", "v"], "b": ["y", "w"]}),
+        ("Sales, by city\na,b,\n1,x,\n2,y,\n", {}, {"a": [1, 2], "b": ["x", "y"]}),
+        ("Sales, by city\na,b,c\n1,x,3,\n2,y,4,\n", {}, {"a": [1, 2], "b": ["x", "y"], "c": [3, 4]}),
+        ("Sales\nby city\nin May\na,b\n1,x\n", {}, {"a": [1], "b": ["x"]}),
         ("a;b\n", {}, {"a": [], "b": []}),
     ],
 )

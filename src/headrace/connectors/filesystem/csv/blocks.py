@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import is_s3
+from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.errors import Code, Diagnostic, RunError, warning
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
@@ -180,6 +181,13 @@ class TextFile:
             place = f"{self.file.label}, line {self.line_at(position) + count_lines(before)}"
             hint = f"{SET_ENCODING} To set aside a few such rows, set `on_bad_row`."
             raise RunError(Code.BAD_FILE, f"{place}: the text is not {expected}.", hint) from error
+
+
+def text_of_file(
+    file: DataFile, options: ReaderOptions, count_bytes: Callable[[int], None] = lambda _: None
+) -> TextFile:
+    """Start a pass over a file of a source."""
+    return TextFile(file, options.encoding, count_bytes, lenient=options.sets_rows_aside)
 
 
 def _may_be_wide(start: bytes, encoding: str | None) -> bool:

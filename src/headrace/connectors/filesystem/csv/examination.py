@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.threads import map_ahead
+from headrace.connectors.filesystem.csv.blocks import text_of_file
 from headrace.connectors.filesystem.csv.cells import Cells, CsvChunk, without_empty_rows
 from headrace.connectors.filesystem.csv.declared import DeclaredColumn, Misfits
-from headrace.connectors.filesystem.csv.layout import CsvLayout, text_of_file
+from headrace.connectors.filesystem.csv.layout import CsvLayout
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.amounts import as_number, is_amount
 from headrace.connectors.inference.facts import Facts

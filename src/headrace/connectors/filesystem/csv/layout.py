@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -10,10 +9,11 @@ from itertools import islice, takewhile
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import distinct_names
-from headrace.connectors.filesystem.csv.blocks import SET_ENCODING, UNDECODABLE, TextFile, count_lines
+from headrace.connectors.filesystem.csv.blocks import SET_ENCODING, UNDECODABLE, TextFile, count_lines, text_of_file
 from headrace.connectors.filesystem.csv.dialect import LINE, CsvDialect, CsvRow
 from headrace.connectors.filesystem.csv.sheet import Sheet, lines_in
 from headrace.connectors.filesystem.csv.titles import (
+    PERIOD,
     VALUE,
     below_titles,
     comments_of,
@@ -34,7 +34,6 @@ _SKIP = "To say where it starts, set `skip`."
 _SAMPLE_ROWS = 100
 _SAMPLE_BYTES = 1 << 16
 _EXCEL_HINT = re.compile(rb'"?sep=([\x01-\x09\x20\x21\x23-\x7e])"?[,;]*(?:\r\n|\n|\r)')
-_PERIOD = re.compile(r"(?:19|20)\d\d(?:-\d\d){0,2}")
 
 
 @dataclass(frozen=True)
@@ -68,12 +67,6 @@ class _Candidate:
             1 if len(row.cells) == width or row.fits(first.width) else -1 for row in self.rows if row.filled
         )
         return width > 1, agreement, -sum(bool(row.filled) for row in self.above)
-
-
-def text_of_file(
-    file: DataFile, options: ReaderOptions, count_bytes: Callable[[int], None] = lambda _: None
-) -> TextFile:
-    return TextFile(file, options.encoding, count_bytes, lenient=options.sets_rows_aside)
 
 
 def detect_layout(file: DataFile, options: ReaderOptions) -> CsvLayout:
@@ -167,7 +160,7 @@ def _has_header(file: DataFile, rows: list[CsvRow], line: int) -> bool:
     if not kinds or not all(kinds):
         return True
     values = [cell for cell in rows[0].filled if VALUE.fullmatch(cell)]
-    if all(map(_PERIOD.fullmatch, values)) or (len(values) > 1 and values == list(map(str, range(len(values))))):
+    if all(map(PERIOD.fullmatch, values)) or (len(values) > 1 and values == list(map(str, range(len(values))))):
         message = f"{file.label}, line {line} could be the column names or the first row: {', '.join(rows[0].filled)}."
         raise RunError(Code.AMBIGUOUS, message, "Set `header` to true or false.")
     return False

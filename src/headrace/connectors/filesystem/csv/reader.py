@@ -13,10 +13,11 @@ from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Re
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import conform, is_number
 from headrace.connectors.filesystem.csv.bad_rows import find_bad_rows
+from headrace.connectors.filesystem.csv.blocks import text_of_file
 from headrace.connectors.filesystem.csv.cells import Cells, CsvChunk, without_empty_rows
 from headrace.connectors.filesystem.csv.declared import DeclaredColumn, Misfits
 from headrace.connectors.filesystem.csv.examination import CsvExamination, Look
-from headrace.connectors.filesystem.csv.layout import SET_ASIDE, CsvLayout, text_of_file
+from headrace.connectors.filesystem.csv.layout import SET_ASIDE, CsvLayout
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.earlier import NOTHING_EARLIER, Earlier
 from headrace.connectors.inference.facts import Facts, Seen, Spelling, matches

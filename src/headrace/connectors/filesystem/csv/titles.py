@@ -6,6 +6,7 @@ from collections import Counter
 from headrace.connectors.filesystem.csv.dialect import CsvDialect, CsvRow
 
 VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/ TZ+-]*(?:[eE][-+]?\d+)?|(?i:true|false)")
+PERIOD = re.compile(r"(?:19|20)\d\d(?:-\d\d){0,2}")
 _MARKED = re.compile(rb"""(?:[,\r\n]*[\r\n])?(?:"#(?:[^"]|"")*"|#)[^\r\n]*(?:\r\n|\n|\r)""")
 _PROSE = re.compile(r"#(?:[\s#]|$)|#.*?\w: ")
 
@@ -51,7 +52,6 @@ def _has_own_spaces(line: bytes, dialect: CsvDialect) -> bool:
 
 def below_titles(rows: list[CsvRow], filled: list[int]) -> int:
     """Return the index of the first row that is no title. Titles need a row of names, of the usual width, below."""
-    rows = _without_spare_cells(rows)
     width = _usual_width([rows[index] for index in filled])
     fullest = max(len(rows[index].filled) for index in filled if len(rows[index].cells) == width)
 
@@ -67,13 +67,16 @@ def below_titles(rows: list[CsvRow], filled: list[int]) -> int:
     kinds = value_columns(rows[header:])
     if not kinds:
         is_named = not any(map(VALUE.fullmatch, rows[header].filled))
-        below = [len(rows[index].filled) > 1 for index in filled if index > header]
-        are_titles = all(len(row.filled) == 1 for row in above) and 2 * sum(below) >= len(below)
+        # Rows of one value are no titles if a second value beside one of them is all that sets it apart.
+        below = [len(rows[index].filled) for index in filled if index > header]
+        is_one_column = fullest == 2 and len(rows[filled[0]].cells) == width and 2 * below.count(1) > len(below)
+        are_titles = all(len(row.filled) == 1 for row in above) and not is_one_column
         is_evident = are_titles or not rows[header - 1].filled
-        return header if is_named and is_evident else _first_names(rows, filled, header)
+        return header if is_named and is_evident else _names_above(rows, filled, header)
     # Right below names, a row with some values is a row of the table, though it may be a bad one.
-    is_named = not any(kinds) if above and _are_names(rows[header - 1]) else not all(kinds)
-    return header if is_named else _first_names(rows, filled, header)
+    has_values = any(VALUE.fullmatch(cell) and not PERIOD.fullmatch(cell) for cell in rows[header].filled)
+    is_named = not all(kinds) and not (has_values and above and _are_names(rows[header - 1]))
+    return header if is_named else _names_above(rows, filled, header)
 
 
 def _usual_width(rows: list[CsvRow]) -> int:
@@ -85,16 +88,12 @@ def _usual_width(rows: list[CsvRow]) -> int:
     return width
 
 
-def _without_spare_cells(rows: list[CsvRow]) -> list[CsvRow]:
-    """Cut off the columns at the end in which no row has a value."""
-    width = max(row.width for row in rows)
-    return [CsvRow(row.start, row.end, row.cells[:width]) for row in rows]
-
-
-def _first_names(rows: list[CsvRow], filled: list[int], last: int) -> int:
-    """Return the index of the header above rows that are mostly bad: the first row of names below plain titles."""
-    index = next((index for index in filled if len(rows[index].filled) > 1), filled[0])
-    return index if index < last and _are_names(rows[index]) else filled[0]
+def _names_above(rows: list[CsvRow], filled: list[int], last: int) -> int:
+    """Return the index of the header above a row of values, whose cells are more or fewer than its names."""
+    above = [index for index in filled if index < last and len(rows[index].filled) > 1]
+    if above and _are_names(rows[above[-1]]) and rows[last].fits(rows[above[-1]].width):
+        return above[-1]
+    return above[0] if above and _are_names(rows[above[0]]) else filled[0]
 
 
 def _are_names(row: CsvRow) -> bool:

@@ -1,7 +1,7 @@
 """Gathers what the values of a table of JSON files show, from whichever pass over them sees them first."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import field
 from threading import Lock
@@ -11,7 +11,7 @@ import pyarrow as pa
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.types import distinct_names
-from headrace.connectors.filesystem.csv.blocks import TextFile
+from headrace.connectors.filesystem.csv.blocks import TextFile, text_of_file
 from headrace.connectors.filesystem.json.chunks import JsonChunk, RowRules
 from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
@@ -74,7 +74,7 @@ class JsonExamination:
                 sample=sample
             )
         for number in range(self._finished, len(self.files)):
-            text, found = text_of(self.files[number], self.options), self.findings[number]
+            text, found = text_of_file(self.files[number], self.options), self.findings[number]
             with closing(read_objects(text, self.rules, start=found.end, ahead=None if sample else ())) as chunks:
                 for chunk in chunks:
                     self.add(number, found.end, chunk)
@@ -135,10 +135,6 @@ class JsonExamination:
             own += [key for key in found.misfit_paths.columns(file.label) if fold(key) in self.given or not has_rows]
             keys.append(list(dict.fromkeys(own)))
         return keys
-
-
-def text_of(file: DataFile, options: ReaderOptions, count_bytes: Callable[[int], None] = lambda _: None) -> TextFile:
-    return TextFile(file, options.encoding, count_bytes, lenient=options.sets_rows_aside)
 
 
 def _renamed(keys: Sequence[Sequence[str]]) -> dict[str, str]:

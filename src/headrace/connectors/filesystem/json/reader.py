@@ -12,9 +12,9 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import Contents, DataFile, Piece, Reading
 from headrace.connectors.datafiles.threads import read_ahead
 from headrace.connectors.datafiles.types import conform
-from headrace.connectors.filesystem.csv.blocks import TextFile
+from headrace.connectors.filesystem.csv.blocks import TextFile, text_of_file
 from headrace.connectors.filesystem.json.chunks import JsonChunk, RowRules
-from headrace.connectors.filesystem.json.examination import JsonExamination, text_of
+from headrace.connectors.filesystem.json.examination import JsonExamination
 from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.earlier import Earlier, proved_in
@@ -100,7 +100,7 @@ class JsonContents(Contents):
     def bad_rows(self) -> Iterator[BadRow]:
         if not self.rules.sets_aside:
             return
-        with closing(read_objects(text_of(self.file, self.options), self.rules, ahead=())) as chunks:
+        with closing(read_objects(text_of_file(self.file, self.options), self.rules, ahead=())) as chunks:
             for chunk in chunks:
                 yield from chunk.bad_rows(self.file.label)
 
@@ -129,7 +129,7 @@ class JsonContents(Contents):
         return read_ahead(self._batches(reading)) if reading.ahead else self._batches(reading)
 
     def _batches(self, reading: Reading) -> Generator[pa.RecordBatch, None, None]:
-        text, whole = text_of(self.file, self.options, reading.count_bytes), self.examination
+        text, whole = text_of_file(self.file, self.options, reading.count_bytes), self.examination
         names, inference = reading.schema.names, deepcopy(self.inference) if self.rows is None else None
         ahead = [self.keys[name] for name in names] if reading.ahead else None
         end = 0
