@@ -124,3 +124,24 @@ def test_an_envelope_does_not_pass_for_a_row(server):
         rows, warned = walked(server, lambda _, doubtful=doubtful: doubtful)
         assert rows == [doubtful] and "may be an envelope" in warned
         assert walked(server, lambda _, doubtful=doubtful: doubtful, {"response_path": "$"}) == ([doubtful], "")
+
+
+def children(server, route, parents=(1, 2, 3), **keys):
+    """Read /items/ID for each of some parents."""
+    server.routes["/parents"] = lambda _: [{"id": number} for number in parents]
+    server.routes |= {f"/items/{number}": route for number in parents}
+    endpoint = {"path": "/items/{parents.id}", "for_each": {"endpoint": "parents"}, **keys}
+    return walked(server, None, endpoints={"parents": {"path": "/parents"}, "items": endpoint})
+
+
+def test_an_ending_status_may_be_the_first_answer_for_some_parents_and_not_for_all(server):
+    rows, warned = children(server, lambda r: until_404(r) if r.path == "/items/2" else Reply(404), **UNTIL_404)
+    assert (len(rows), warned) == (len(ROWS), "")
+    with pytest.raises(RunError, match="'ends_on' for every parent"):
+        children(server, lambda _: Reply(404), **UNTIL_404)
+    assert "for every parent" in children(server, lambda _: Reply(404), [1], **UNTIL_404)[1]
+
+
+def test_many_short_reads_warn_once(server):
+    _, warned = children(server, lambda request: {"data": ROWS, "total": 99 + int(request.path[-1])}, **DATA)
+    assert warned.count("HR-104") == 1

@@ -1,8 +1,10 @@
 """An endpoint that is read once for each row of another. The rows of each parent are a part, with a mark of its own."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
+from threading import Event
 from typing import Any, TypeVar
 
 import httpx
@@ -18,8 +20,9 @@ from headrace.connectors.rest_api.parents import Parent, Parents, members_of
 from headrace.connectors.rest_api.placeholders import Placeholders
 from headrace.connectors.rest_api.side_by_side import SideBySide
 from headrace.connectors.rest_api.source import ApiRead, ApiSource, endpoint_url
+from headrace.connectors.rest_api.transport import shown
 from headrace.contract import Hint, Parts, Pushdown, Verdict, cancellation, mark_hidden
-from headrace.errors import Code, ProjectError, RunError
+from headrace.errors import Code, ProjectError, RunError, warning
 from headrace.filters import TRUE, Filter
 from headrace.sql.quoting import fold
 
@@ -99,16 +102,31 @@ class ChildSource(ApiSource):
     ) -> Generator[T, None, None]:
         """Yield what `convert` makes of each page, in the order of the parents."""
 
+        asked: deque[httpx.URL] = deque(maxlen=2)
+        answered = Event()
+
         def converted(parent: Parent) -> Generator[T, None, None]:
             endpoint = self._placeholders.filled(parent.values)
             url = endpoint_url(self._api.base_url, endpoint.path)
             own = replace(hint, start=hint.parts.get(parent.part, hint.start))
+            asked.append(url)
             for page in self._pages(endpoint, url, own, read):
+                answered.set()
                 yield convert(page, parent, url)
 
         have_marks = bool(hint.watermarks) or _PART.name in (hint.columns or ())
         with closing(self._parents.chosen(hint, self._added, read, have_marks=have_marks)) as parents:
             yield from SideBySide[T](self._at_once, read.fetch.check, read.stopped).items(map(converted, parents))
+        if asked and not (answered.is_set() or hint.start or hint.parts):
+            self._report_no_page(asked[0], read, is_error=len(asked) > 1 and hint.implied == Hint().implied)
+
+    def _report_no_page(self, url: httpx.URL, read: ApiRead, *, is_error: bool) -> None:
+        """Tell that each parent got a status of `ends_on` at once. One, or a filter's few, may rightly do so."""
+        message = f"{self.label} answered with a status of 'ends_on' for every parent, as at {shown(url)}."
+        hint = "Check the endpoint's path."
+        if is_error:
+            raise RunError(Code.READ_FAILED, message, hint)
+        read.fetch.warnings.append(warning(Code.BAD_SETTING, message, hint))
 
     def _with_columns(self, rows: Rows, parent: Parent, columns: Mapping[str, Any]) -> Rows:
         for row in rows:

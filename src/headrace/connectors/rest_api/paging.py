@@ -34,8 +34,6 @@ class Walk:
         self._endpoint, self._paging = endpoint, endpoint.pagination
         self._warnings = warnings
         self._may_be_absent = may_be_absent or endpoint.for_each is not None
-        self.absent: Answer | None = None
-        """The answer to the first request, if that had a status of `ends_on`."""
         self._pages = 0
         self._rows = 0
         self._empty = 0
@@ -73,10 +71,8 @@ class Walk:
     def _end_on(self, answer: Answer) -> None:
         if self._has_more:
             raise answer.refused(f"The page before said that more than {self._rows:,} rows exist. Run again.")
-        if not self._pages:
-            if not self._may_be_absent:
-                raise answer.refused("Check 'base_url' and the endpoint's path. 'ends_on' is for the later pages.")
-            self.absent = answer
+        if not self._pages and not self._may_be_absent:
+            raise answer.refused("Check 'base_url' and the endpoint's path. 'ends_on' is for the later pages.")
 
     def _after(self, page: Page) -> PagePosition | None:
         paging = self._paging
