@@ -9,6 +9,7 @@ from tests.differential.cases import check_world
 from tests.incremental.shop import Shop, at, refused
 from tests.mirrors.mirrored import Mirrored, rows_read
 from tests.mirrors.targets import open_target
+from tests.rejects.support import TO_REJECTS, quarantine
 from tests.support.stores import PostgresStore, open_store
 from tests.support.tpch_project import QUERIES, tpch_project
 
@@ -123,3 +124,21 @@ def test_variables_are_constants(project):
         project.sink(engine, sql=sql)
         project.load().run(engine, engine=engine)
     assert project.output("spark") == project.output("duckdb") and project.output("spark")["n"].to_pylist() == [1]
+
+
+def test_bad_and_quarantined_rows_are_set_aside(project):
+    project.catalog(inbox={"type": "filesystem", "path": "inbox"})
+    project.write("inbox/orders/1.csv", "id,amount\n1,5\n2,-1\n3,1,1\n4,2\n")
+    project.write("inbox/known.csv", "id\n1\n2\n")
+    project.source("known", "inbox", "known.csv")
+    checks = [*quarantine()["assertions"], *quarantine(type="relationship", column="id", to="known")["assertions"]]
+    project.source("orders", "inbox", watermark_columns=["id"], on_bad_row=TO_REJECTS, quality=checks)
+    project.sink("copy", "orders")
+    for rejected in (3, 0):
+        assert sum(scan.rows_rejected for scan in project.load().run(engine="spark").scans) == rejected
+    assert project.output("copy")["id"].to_pylist() == [1]
+    assert sorted(project.output("rejects")["row"].to_pylist()) == [
+        "3,1,1",
+        '{"id":2,"amount":-1}',
+        '{"id":4,"amount":2}',
+    ]
