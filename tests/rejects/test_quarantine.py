@@ -36,6 +36,7 @@ def test_the_rows_that_fail_go_to_the_rejects_and_the_others_on(shop):
     assert (codes(report), report.scans[0].source, report.scans[0].rows_rejected) == (["HR-331"], "orders", 3)
     assert sorted(shop.load().preview("orders").table["id"].to_pylist()) == [1, 3]
     assert shop.load().verify().ok and shop.load().diff().ok
+    assert "severity" in shop.load().convert("orders", "sql")
     compiled = shop.load().compile().joints
     assert {name: joint.type for name, joint in compiled.items()} == {"orders": "source", "copy": "sink"}
 

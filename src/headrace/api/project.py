@@ -231,9 +231,12 @@ class Project:
         """A source joint, written in the form `to`."""
         from headrace.spec.joints.convert import convert
 
-        with command_settings(), Session(with_tables(self._declared, [name]).pipeline, Control()) as session:
-            names = [name] if name in session.pipeline.names else session.targets.named([name])
-            if not (joints := [session.pipeline.joints[found] for found in names]):
+        with (
+            command_settings(),
+            Session(declared := with_tables(self._declared, [name]).pipeline, Control()) as session,
+        ):
+            names = [name] if name in declared.names else session.targets.named([name])
+            if not (joints := [declared.joints[found] for found in names]):
                 session.diagnostics.raise_errors()
         if len(joints) != 1 or not isinstance(joints[0], SourceJoint):
             raise ProjectError(Code.USAGE, f"'{name}' is not a source joint.", "Only sources have two forms.")
