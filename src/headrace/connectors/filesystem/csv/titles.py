@@ -83,9 +83,10 @@ def _usual_width(rows: list[CsvRow]) -> int:
     """Return how many cells most rows have. Lines of one cell do not outvote names that have values below them."""
     width = max(Counter(len(row.cells) for row in rows).items(), key=lambda each: each[::-1])[0]
     wide = [row for row in rows if len(row.cells) > 1]
-    if width == 1 and wide and _are_names(wide[0]) and value_columns(wide):
-        return len(wide[0].cells)
-    return width
+    if width > 1 or not wide or not _are_names(wide[0]):
+        return width
+    below = (cell for row in wide[1:] if row.fits(wide[0].width) for cell in row.filled)
+    return len(wide[0].cells) if any(map(VALUE.fullmatch, below)) else 1
 
 
 def _names_above(rows: list[CsvRow], filled: list[int], last: int) -> int:
