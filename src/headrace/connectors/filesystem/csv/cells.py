@@ -88,7 +88,7 @@ class Cells:
         """
         if not (chunk.malformed or chunk.is_damaged):
             with suppress(pa.ArrowInvalid):
-                return ParsedChunk(self._parsed(chunk.data, columns, self.layout.spare_cells))
+                return ParsedChunk(self._parsed(chunk.data, columns))
         found = self.stretches(chunk)
         bad_rows = sum(bool(stretch.reason) for stretch in found)
         trimmed = 0 if self.layout.spare_cells else sum(stretch.is_trimmed for stretch in found)
@@ -108,7 +108,7 @@ class Cells:
 
     def parse_good(self, found: Sequence[Stretch], columns: Sequence[str]) -> pa.RecordBatch:
         try:
-            return self._parsed(memoryview(b"".join(stretch.text for stretch in found)), columns, 0)
+            return self._parsed(memoryview(b"".join(stretch.text for stretch in found)), columns)
         except pa.ArrowInvalid as error:
             hint = "If the layout was misjudged, set `delimiter`, `skip` or `header`."
             raise RunError(Code.BAD_FILE, f"{self.text.file.label} cannot be read: {error}", hint) from error
@@ -129,13 +129,13 @@ class Cells:
                         return f"{label}, line {self.line_at(chunk.position + row.start)}"
         return label
 
-    def _parsed(self, rows: memoryview, columns: Sequence[str], spare_cells: int) -> pa.RecordBatch:
-        """Parse rows that end with so many empty cells. Raises ArrowInvalid at any other row that is not blank."""
+    def _parsed(self, rows: memoryview, columns: Sequence[str]) -> pa.RecordBatch:
+        """Parse rows of the usual shape. Raises ArrowInvalid at any other row that is not blank."""
         if not rows:
             return pa.RecordBatch.from_pylist([], pa.schema((name, pa.string()) for name in columns))
         dialect, names = self.layout.dialect, self.layout.names
         # No name of a column starts with a space.
-        spare = [f" {number}" for number in range(spare_cells)]
+        spare = [f" {number}" for number in range(self.layout.spare_cells)]
         data = dialect.without_spaces(bytes(rows)) if dialect.spaced else rows
         table = csv.read_csv(
             # Arrow would drop a byte-order mark at the start of any chunk.

@@ -80,10 +80,10 @@ class CsvDialect:
         """Find each of some well-formed rows, without cutting it into cells."""
         return self._row.finditer(data, start, end)
 
-    def even_rows(self, width: int) -> re.Pattern[bytes]:
-        """Return the pattern of one or more rows that have `width` cells each."""
-        cell = f"(?>{self._cell_pattern('*+')})"
-        return re.compile(f"(?:{cell}(?:{self._gap_pattern('*+')}{cell}){{{width - 1}}}{_END})++".encode())
+    def even_rows(self, width: int, spare: int) -> re.Pattern[bytes]:
+        """Return the pattern of one or more rows that have `width` cells each, and then `spare` empty ones."""
+        cell, gap = f"(?>{self._cell_pattern('*+')})", self._gap_pattern("*+")
+        return re.compile(f"(?:{cell}(?:{gap}{cell}){{{width - 1}}}(?:{gap}){{{spare}}}{_END})++".encode())
 
     def after_rows(self, data: bytes, start: int, end: int) -> int:
         """Return where the well-formed rows from `start` on end."""

@@ -92,8 +92,9 @@ def _usual_width(rows: list[CsvRow]) -> int:
 def _names_above(rows: list[CsvRow], filled: list[int], last: int) -> int:
     """Return the index of the header above a row of values, whose cells are more or fewer than its names."""
     above = [index for index in filled if index < last and len(rows[index].filled) > 1]
-    if above and _are_names(rows[above[-1]]) and rows[last].fits(rows[above[-1]].width):
-        return above[-1]
+    for index in above:
+        if _are_names(rows[index]) and rows[last].fits(rows[index].width):
+            return index
     return above[0] if above and _are_names(rows[above[0]]) else filled[0]
 
 

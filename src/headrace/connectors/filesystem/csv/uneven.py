@@ -1,6 +1,5 @@
 """Finds the rows that do not have the table's shape. Whole rows pass by a pattern, so only the others cost Python."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ class Stretch(NamedTuple):
     start: int
     end: int
     text: bytes = b""
-    """The good rows, each with one value for each column."""
+    """The good rows, each with a cell for each column and the spare ones."""
     reason: str | None = None
     """Why the row is bad."""
     is_trimmed: bool = False
@@ -30,7 +29,7 @@ def stretches(data: bytes, layout: CsvLayout, malformed: Sequence[int]) -> Itera
 
     A row may have more or fewer delimiters at its end than the header, as long as no value or name is left alone.
     """
-    even, start = layout.dialect.even_rows(len(layout.names)), 0
+    even, start = layout.dialect.even_rows(len(layout.names), layout.spare_cells), 0
     for stop in (*malformed, len(data)):
         damage = -1
         while start < stop:
@@ -78,15 +77,16 @@ def _odd_row(data: bytes, start: int, layout: CsvLayout) -> Stretch:
     text, count, gap = data[start : row.end].rstrip(b"\r\n"), len(row.cells), dialect.delimiter.encode()
     if not text.strip(b" \t" + gap):
         return Stretch(start, row.end)
+    end = gap * layout.spare_cells + b"\n"
     if UNDECODABLE in text:
         reason = "the row has bytes that are not of the file's encoding"
-    elif count > width >= row.width:
-        return Stretch(start, row.end, text.rsplit(gap, count - width)[0] + b"\n", is_trimmed=True)
+    elif row.fits(width):
+        return Stretch(start, row.end, text.rsplit(gap, count - width)[0] + end, is_trimmed=count > width)
     elif width > count >= width - layout.optional_cells:
-        return Stretch(start, row.end, text + gap * (width - count) + b"\n")
+        return Stretch(start, row.end, text + gap * (width - count) + end)
     else:
         reason = f"the row has {min(count, max(row.width, width))} values, and the table has {width} columns"
-    if re.search(rb"[\r\n]", text) and _may_hide_rows(data[start : row.end], layout):
+    if (b"\n" in text or b"\r" in text) and _may_hide_rows(data[start : row.end], layout):
         raise UnclearQuoteError(start)
     return Stretch(start, row.end, reason=reason)
 
