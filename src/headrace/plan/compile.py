@@ -10,7 +10,7 @@ from headrace.contract import is_hidden
 from headrace.contract.engine import Binder, BindError, Column
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, warning
 from headrace.plan.graph import Graph
-from headrace.plan.hints import unknown_column_hint
+from headrace.plan.hints import dotted_name_hint, unknown_column_hint
 from headrace.plan.source_sql import source_sql, spell
 from headrace.plan.sources import ResolvedSource, SourceResolver, check_filter_columns, unknown_column
 from headrace.spec.model import CheckJoint, Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
@@ -262,6 +262,8 @@ def _invalid(joint: SqlJoint, problem: str, upstream: list[CompiledJoint], place
         what, hint = "A check on", "Correct it. Its SQL is DuckDB's."
     elif joint.expand:
         what, hint = "A transform of", "A transform is an expression of DuckDB SQL, computed for each row."
+    known = (column.name for other in upstream for column in other.columns or ())
+    hint = dotted_name_hint(known, joint.query.value) or hint
     for other in upstream:
         problem = problem.replace(other.joint.name, other.joint.label)
     return ProjectError(Code.BAD_SQL, f"{what} '{joint.label}' is not valid: {problem}", hint, place)

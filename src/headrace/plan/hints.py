@@ -9,11 +9,22 @@ from headrace.sql.quoting import quote_name, quote_text
 _BEFORE_A_VALUE = r"(?:[=<>]|\|\||\b(?:i?like|then|else|between)\b|\bin\s*[(\[](?:[^()\[\]]*,)?)\s*"
 
 
+def dotted_name_hint(known: Iterable[str], sql: str) -> str | None:
+    """Return the hint for SQL that names a column such as `a.b` without quotes, if it does."""
+    for name in known:
+        if "." in name and re.search(rf'(?<![\w"]){re.escape(name)}(?![\w"])', sql, re.IGNORECASE):
+            return f"A name with a dot needs double quotes: write {quote_name(name)}."
+    return None
+
+
 def unknown_column_hint(name: str, known: Iterable[str], sql: str) -> str:
     """Return the nearest column, or say that text needs single quotes where `sql` may mean the name as text.
 
     In `status = "paid"` the double quotes name a column, and a shell may leave just `status = paid`.
     """
+    known = list(known)
+    if dotted := dotted_name_hint(known, sql):
+        return dotted
     nearest = suggest(name, known)
     quoted, as_text = re.escape(quote_name(name)), f"write {quote_text(name)} in single quotes."
     is_near = nearest.startswith("Did you mean")

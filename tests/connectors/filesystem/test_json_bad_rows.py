@@ -140,8 +140,9 @@ def test_many_bad_rows_are_not_held_in_memory(tmp_path, monkeypatch):
         ("[{\"a\": 'x'}]", "line 1: .*single quotes"),
         ('[{"a": None}]', "line 1: .*a Python word"),
         ("[{a: 1}]", "line 1: .*a key without quotes"),
+        ('```json\n[{"a": 1}]\n```', "line 1: .*a Markdown fence"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_common_mistake_is_named_with_its_line(tmp_path, content, problem):
     put(tmp_path, "t.json", content)

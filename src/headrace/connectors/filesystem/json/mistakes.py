@@ -8,6 +8,7 @@ from headrace.connectors.inference.json.cutting import Utf8
 _LAYOUTS = "The file must be an array of objects, one object, or an object a line. Correct it, or set `format`."
 _SPELLINGS = (
     (rb"//|/\*|#", "a comment", "JSON has no comments. Remove them."),
+    (rb"```", "a Markdown fence", "Remove the lines that start with three backticks."),
     (rb"'", "single quotes", "JSON has only double quotes. In Python, write it with json.dumps, and not str."),
     (rb"None\b|True\b|False\b", "a Python word", "Write null, true and false, as json.dumps does."),
     ("“|”".encode(), "curly quotes", "JSON has only straight double quotes. Edit it in a plain text editor."),
