@@ -263,7 +263,7 @@ def _invalid(joint: SqlJoint, problem: str, upstream: list[CompiledJoint], place
     elif joint.expand:
         what, hint = "A transform of", "A transform is an expression of DuckDB SQL, computed for each row."
     known = (column.name for other in upstream for column in other.columns or ())
-    hint = dotted_name_hint(known, joint.query.value) or hint
+    hint = dotted_name_hint(known, joint.query.sql) or hint
     for other in upstream:
         problem = problem.replace(other.joint.name, other.joint.label)
     return ProjectError(Code.BAD_SQL, f"{what} '{joint.label}' is not valid: {problem}", hint, place)

@@ -59,6 +59,7 @@ def test_one_object_is_one_row(tmp_path):
         (["1", "-Infinity", '"Infinity"'], [1.0, -math.inf, math.inf]),
         (['"00123"', '"7"', '""', "null", '"null"', '"NaN"'], ["00123", "7", "", None, "null", "NaN"]),
         (["1.50", '"n/a"', "true", '{"a": NaN}', "[1]"], ["1.50", "n/a", "true", '{"a": NaN}', "[1]"]),
+        (["Infinity", "null"], [math.inf, None]),
         (["true", "null", "false"], [True, None, False]),
         (['"2024-02-29"'], [dt.date(2024, 2, 29)]),
         (['"2024-02-30"', '"2024-02-01"'], ["2024-02-30", "2024-02-01"]),
@@ -71,7 +72,7 @@ def test_one_object_is_one_row(tmp_path):
         (['{"a": 1, "A": 2}', "{}"], ['{"a": 1, "A": 2}', "{}"]),
         ([f'{{"k{n}": 1}}' for n in range(201)], [f'{{"k{n}": 1}}' for n in range(201)]),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_types_keep_every_value(tmp_path, cells, expected):
     found = column(tmp_path, *cells).to_pylist()

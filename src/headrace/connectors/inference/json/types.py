@@ -64,7 +64,7 @@ class JsonInference(ShapeInference):
                 shape.kind |= Holds.NUMBER
                 shape.numbers |= plain
             else:
-                shape.add_numbers(numbers.unique())
+                shape.add_numbers(numbers.unique(), Seen.VALUE)
         if shape.kind == Holds.LIST:
             items = lists_of(cells).values
             return {"": len(items)}, lambda _: items
