@@ -1,12 +1,14 @@
 """Hands a source of files the conditions of its own filter that speak of nothing but a file's name, path and time."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
 import pyarrow as pa
 
-from headrace.contract.folders import FILE_COLUMNS, FileFilter, ReadsFolder
+from headrace.contract.engine import BindError
+from headrace.contract.folders import FILE_COLUMNS, FILE_NAME, FILE_PATH, FILE_TIME, FileFilter, ReadsFolder
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.plan.compile import compile_joints
@@ -17,6 +19,8 @@ from headrace.spec.model import SourceJoint
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.relations import Clause
 
+_NO_FILE = f"SELECT NULL::VARCHAR AS {FILE_NAME}, NULL::VARCHAR AS {FILE_PATH}, NULL::TIMESTAMPTZ AS {FILE_TIME}"
+
 
 def filter_files(session: Session, name: str) -> None:
     """Have a source leave out the files that its filter excludes. That is no pushdown: it says what the table is."""
@@ -26,7 +30,7 @@ def filter_files(session: Session, name: str) -> None:
     if any("__file_" in fold(conjunct.expression.text) for conjunct in joint.selection.filter):
         compiled = compile_joints(session.pipeline, session.graph, [name], {}, {}, session.binder).joints.get(name)
         if compiled and compiled.source:
-            source.filter_files(list(_filters(compiled.source, session.now)))
+            source.filter_files(list(_filters(compiled.source, session)))
 
 
 def is_about_files(source: ResolvedSource, clause: Clause) -> bool:
@@ -38,14 +42,18 @@ def is_about_files(source: ResolvedSource, clause: Clause) -> bool:
     return bool(needs) and is_plain and not clause.value.volatile
 
 
-def _filters(source: ResolvedSource, now: datetime) -> Iterator[FileFilter]:
+def _filters(source: ResolvedSource, session: Session) -> Iterator[FileFilter]:
     for clause in filter(partial(is_about_files, source), source.clauses):
-        sql = spell(clause.value, lambda ref: quote_name(ref.name))
-        yield FileFilter(frozenset(fold(ref.name) for ref in clause.value.needs), partial(_passes, sql, now))
-
-
-def _passes(condition: str, now: datetime, files: pa.RecordBatch) -> list[bool]:
-    """Evaluate a condition for each file. One for which it fails stays, so that its rows meet the same error."""
-    with DuckDBEngine(Database(now)) as engine, engine.lending(files) as table:
+        condition = spell(clause.value, lambda ref: quote_name(ref.name))
+        # A file for which the condition fails stays, so that its rows meet the same error.
         answer = f"coalesce(TRY(CASE WHEN {condition}\nTHEN true ELSE false END), true)"
+        # A condition that DuckDB refuses is reported when the source is compiled.
+        with suppress(BindError):
+            session.binder.describe(f"SELECT {answer} FROM ({_NO_FILE})")
+            names = frozenset(fold(ref.name) for ref in clause.value.needs)
+            yield FileFilter(names, partial(_passes, answer, session.now))
+
+
+def _passes(answer: str, now: datetime, files: pa.RecordBatch) -> list[bool]:
+    with DuckDBEngine(Database(now)) as engine, engine.lending(files) as table:
         return [passes for (passes,) in engine.execute(f"SELECT {answer} FROM {table}")]

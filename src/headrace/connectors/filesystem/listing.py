@@ -2,28 +2,26 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import PurePosixPath
 
-from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
+from pyarrow.fs import FileInfo, FileSystem, FileType, LocalFileSystem
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
-from headrace.connectors.datafiles.s3 import SCHEME, S3Options, announced, failure_of, is_s3
-from headrace.connectors.filesystem.bookkeeping import BOOKKEEPING, FolderRecords, FolderState, read_records
+from headrace.connectors.datafiles.s3 import SCHEME, S3Options, announced, failure_of
+from headrace.connectors.filesystem.bookkeeping import FolderState, read_records
 from headrace.connectors.filesystem.formats import CSV, FORMATS, MIXED, Format, format_of, stem_of
+from headrace.connectors.filesystem.walking import entries_of, is_hidden, walk
 from headrace.errors import Code, RunError, suggest
 
 _WILDCARD = re.compile(r"[*?\[]")
 _MOST_SHOWN = 10
 
-_Entries = Callable[[str], list[FileInfo]]
-_Wanted = Callable[[FileInfo], bool] | None
 _Passing = Callable[[list[DataFile]], list[DataFile]]
 _Choose = Callable[[list[DataFile], FolderState | None, bool], "Listing | None"]
 
@@ -132,7 +130,7 @@ def listing_errors(target: FileTarget) -> Iterator[None]:
 
 def list_folder(target: FileTarget, *, lenient: bool = False) -> tuple[list[DataFile], FolderState | None]:
     """The visible files at any depth, without what a commit has half published, and the state that describes them."""
-    found, records = _walk(target.storage, target.path, None, lenient=lenient)
+    found, records = walk(target.storage, target.path, None, lenient=lenient)
     files = [target.file(info) for info in found]
     state = records.state
     return files, state if state and state.describes([file.path for file in files if format_of(file.path)]) else None
@@ -229,7 +227,7 @@ def _glob(target: FileTarget) -> list[DataFile]:
     def wanted(info: FileInfo) -> bool:
         return _matches(PurePosixPath(info.path).relative_to(start).parts, pattern, whole=info.is_file)
 
-    return [target.file(info) for info in _walk(target.storage, start, wanted)[0]]
+    return [target.file(info) for info in walk(target.storage, start, wanted)[0]]
 
 
 def _matches(parts: tuple[str, ...], pattern: tuple[str, ...], *, whole: bool) -> bool:
@@ -241,65 +239,6 @@ def _matches(parts: tuple[str, ...], pattern: tuple[str, ...], *, whole: bool) -
             len(pattern) == 1 or _matches(parts, pattern[1:], whole=whole) or _matches(parts[1:], pattern, whole=whole)
         )
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:], whole=whole)
-
-
-def _walk(
-    storage: FileSystem, folder: str, wanted: _Wanted, *, lenient: bool = False
-) -> tuple[list[FileInfo], FolderRecords]:
-    """Lists a folder again if a commit to its table began or ended meanwhile. It may be a partition of that table."""
-    table = PurePosixPath(folder)
-    while "=" in table.name and storage.get_file_info(f"{table}/{BOOKKEEPING}").type == FileType.NotFound:
-        table = table.parent
-    while True:
-        records = read_records(storage, str(table), lenient=lenient)
-        entries = all_entries(storage, folder) if is_s3(storage) and wanted is None else partial(entries_of, storage)
-        found = _descend(storage, folder, entries(folder), entries, wanted)
-        if records == read_records(storage, str(table), lenient=lenient):
-            strays = {f"{table}/{path}" for path in records.strays()}
-            own = records if str(table) == folder else FolderRecords()
-            return sorted((info for info in found if info.path not in strays), key=lambda info: info.path), own
-
-
-def _descend(
-    storage: FileSystem, folder: str, listed: list[FileInfo], entries: _Entries, wanted: _Wanted
-) -> list[FileInfo]:
-    found = []
-    for info in listed:
-        if is_hidden(info) or (wanted and not wanted(info)):
-            continue
-        if info.is_file and info.size:
-            found.append(info)
-        elif info.type == FileType.Directory:
-            if not is_s3(storage) and Path(folder).resolve().is_relative_to(Path(info.path).resolve()):
-                raise RunError(Code.READ_FAILED, f"{info.path} links to a folder above it.", "Remove the link.")
-            inside = entries(info.path)
-            if any(entry.base_name == BOOKKEEPING for entry in inside):
-                found += _walk(storage, info.path, wanted)[0]
-            else:
-                found += _descend(storage, info.path, inside, entries, wanted)
-    return found
-
-
-def all_entries(storage: FileSystem, folder: str) -> _Entries:
-    """List a tree with one request for each thousand objects, and not one for each partition."""
-    by_folder = defaultdict(list)
-    for info in entries_of(storage, folder, recursive=True):
-        by_folder[info.path.rpartition("/")[0]].append(info)
-    return by_folder.__getitem__
-
-
-def entries_of(storage: FileSystem, folder: str, *, recursive: bool = False) -> list[FileInfo]:
-    if folder == ".":  # What is above a bucket.
-        return []
-    try:
-        return list(storage.get_file_info(FileSelector(folder, allow_not_found=True, recursive=recursive)))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-
-
-def is_hidden(info: FileInfo) -> bool:
-    is_partition = not info.is_file and "=" in info.base_name
-    return bool(info.base_name.startswith((".", "~$") if is_partition else (".", "~$", "_")))
 
 
 def _hint(target: FileTarget) -> str:

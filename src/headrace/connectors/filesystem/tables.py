@@ -9,7 +9,8 @@ from pyarrow.fs import FileInfo, FileType
 from headrace.connectors.datafiles.s3 import announced
 from headrace.connectors.filesystem.bookkeeping import BOOKKEEPING, STATE, read_records
 from headrace.connectors.filesystem.formats import stem_of
-from headrace.connectors.filesystem.listing import FileTarget, all_entries, entries_of, is_hidden, listing_errors
+from headrace.connectors.filesystem.listing import FileTarget, listing_errors
+from headrace.connectors.filesystem.walking import all_entries, entries_of, is_hidden
 from headrace.contract import ListedTable
 from headrace.errors import Code, RunError
 
