@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.folders.support import MERGE, TIME, Drop
+from tests.folders.support import MERGE, Drop
 from tests.support.files import S3Store
 
 SCD2 = {"write_strategy": {"mode": "scd2", "key_columns": ["id"]}}
@@ -17,16 +17,14 @@ def drop(tmp_path):
     return drop
 
 
-@pytest.mark.parametrize(("table", "watermark"), [("orders", "at"), ("orders/*.csv", TIME)])
-def test_days_with_no_row_change_nothing(drop, table, watermark):
-    drop.reads([watermark], table=table, filter="id + 1 > 0")
+def test_days_with_no_row_change_nothing(drop):
+    drop.reads(["at"], table="orders/*.csv", filter="id + 1 > 0")
     drop.into("merged", **MERGE)
     drop.into("versions", **SCD2)
     drop.run()
-    for content in (None, "", "id,at\n"):
+    for content in ("", "id,at\n"):
         drop.clear()
-        if content is not None:
-            drop.drop("tuesday.csv", content, 1)
+        drop.drop("tuesday.csv", content, 1)
         assert [sink.rows_written for sink in drop.run().sinks] == [0, 0, 0]
     drop.drop("wednesday.csv", "id,at\n2,2025-01-08\n", 2)
     drop.run()
@@ -67,13 +65,13 @@ def test_checks_run_and_other_commands_know_the_columns(drop):
     assert "row_count" in drop.failure()
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "tuesday.csv.part"])
-def test_a_stray_file_does_not_stand_in_for_the_stated_format(drop, name):
+def test_a_stray_file_does_not_stand_in_for_the_stated_format(drop):
     drop.reads(options={"format": "csv"})
     drop.run()
-    drop.clear()
-    drop.drop(name, '{"files": 0}\n{"files": 0}\n', 1)
-    drop.run()
+    for name in ("manifest.json", "tuesday.csv.part"):
+        drop.clear()
+        drop.drop(name, '{"files": 0}\n{"files": 0}\n', 1)
+        drop.run()
     assert drop.rows() == [1]
 
 

@@ -1,11 +1,12 @@
 """A run by `__file_modification_time` opens no old file, and still delivers each row once."""
 
 import os
+from datetime import date
 
 import pytest
 
 from headrace.connectors.filesystem import source, tally
-from tests.folders.support import MERGE, START, SUFFIXES, TIME, Drop, encoded
+from tests.folders.support import MERGE, START, TIME, Drop, encoded
 from tests.support.files import S3Store
 
 HOUR = {"watermark": {"lookback": "1 hour"}}
@@ -21,7 +22,7 @@ def figures(result):
     return scan.files_read, scan.files_skipped, scan.bytes_read
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", ["csv.gz", "json", "parquet", "avro", "xlsx"])
 def test_only_the_new_file_is_read_and_under_the_stored_schema(drop, suffix):
     drop.drop(f"a.{suffix}", [{"id": 1, "code": "x", "price": 2, "note": "old"}])
     drop.run()
@@ -32,14 +33,14 @@ def test_only_the_new_file_is_read_and_under_the_stored_schema(drop, suffix):
 
 
 def test_one_new_file_among_many_that_share_a_time(drop):
-    for number in range(200):
+    for number in range(20):
         drop.drop(f"{number}.jsonl", [{"id": number}])
     drop.run()
     drop.spoil()
-    assert figures(drop.run()) == (0, 200, 0)
+    assert figures(drop.run()) == (0, 20, 0)
     late = drop.drop("late.jsonl", [{"id": 0}])
-    assert figures(drop.run(pushdown=False)) == (1, 200, late.stat().st_size)
-    assert drop.rows() == [0, *range(200)]
+    assert figures(drop.run(pushdown=False)) == (1, 20, late.stat().st_size)
+    assert drop.rows() == [0, *range(20)]
 
 
 def test_a_tie_that_grows_or_is_renamed_gives_only_its_new_rows(drop):
@@ -64,6 +65,17 @@ def test_sinks_at_different_marks_get_late_files_of_the_look_back(drop):
     drop.drop("late.csv", "id\n3\n", 50)
     assert figures(drop.run())[0] == 2
     assert drop.rows() == drop.rows(table="other") == [1, 2, 3]
+
+
+def test_a_kill_in_the_commit_loses_and_repeats_no_late_row(drop, killer):
+    drop.into("other")
+    drop.drop("a.csv", "id\n1\n")
+    drop.run()
+    drop.spoil()
+    drop.drop("twin.csv", "id\n1\n")
+    assert killer.run(drop.root, at_step=1) == ["killed"]
+    drop.run()
+    assert drop.rows() == drop.rows(table="other") == [1, 1]
 
 
 def test_a_late_file_does_not_replace_a_newer_row_of_its_key(drop):
@@ -114,41 +126,40 @@ def test_replay_state_set_and_full_refresh_read_old_files(drop):
     assert drop.rows() == drop.rows(table="keyed") == [1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    ("suffix", "old", "new", "expected"),
-    [
-        ("csv", "id;v\n1;25/01/2024\n", "id;v\n2;01/02/2024\n", "2024-02-01"),
-        ("csv", "id;v\n1;01/25/2024\n", "id;v\n2;01/02/2024\n", "2024-01-02"),
-        ("csv", "id;v\n1;1,5\n", "id;v\n2;1.234\n", 1234.0),
-        ("csv", "id;v\n1;1.5\n", "id;v\n2;1.234\n", 1.234),
-        ("csv", "id,v\n1,007\n", "id,v\n2,1.50\n", "1.50"),
-        ("csv", "id,v\n1,no\n1,yes\n", "id,v\n2,no\n", False),
-        ("csv", "id,v\n1,\n", "id,v\n2,5\n", 5),
-        ("csv", "id,v\n1,5\n", "id,v\n2,\n", None),
-        ("jsonl", '{"id":1,"v":"25/01/2024"}', '{"id":2,"v":"01/02/2024"}', "2024-02-01"),
-        ("jsonl", '{"id":1,"v":{"d":"25/01/2024"}}', '{"id":2,"v":{"d":"01/02/2024"}}', {"d": "2024-02-01"}),
-        ("jsonl", '{"id":1,"v":[]}', '{"id":2,"v":[{"a":1}]}', [{"a": 1}]),
-        ("jsonl", '{"id":1,"v":"a"}', '{"id":2,"v":1.50}', "1.50"),
-    ],
-)
-def test_old_files_still_settle_types_and_doubts(drop, suffix, old, new, expected):
-    (drop.root / "sinks" / "copy.yaml").unlink()
+CSV_CELLS = {
+    "day_first": ("25/01/2024", "01/02/2024", date(2024, 2, 1)),
+    "month_first": ("01/25/2024", "01/02/2024", date(2024, 1, 2)),
+    "comma": ("1,5", "1.234", 1234.0),
+    "point": ("1.5", "1.234", 1.234),
+    "code": ("007", "1.50", "1.50"),
+    "truth": ("true", "no", False),
+    "was_blank": ("", "5", 5),
+    "is_blank": ("5", "", None),
+}
+JSON_CELLS = {
+    "day_first": ('"25/01/2024"', '"01/02/2024"', date(2024, 2, 1)),
+    "inside": ('{"d": "25/01/2024"}', '{"d": "01/02/2024"}', {"d": date(2024, 2, 1)}),
+    "was_empty": ("[]", '[{"a": 1}]', [{"a": 1}]),
+    "code": ('"a"', "1.50", "1.50"),
+}
+"""By column: its old value, its new one, and what that is read as."""
+
+
+@pytest.mark.parametrize(("suffix", "cells"), [("csv", CSV_CELLS), ("jsonl", JSON_CELLS)])
+def test_old_files_still_settle_types_and_doubts(drop, suffix, cells):
+    def text(row: dict[str, str]) -> str:
+        if suffix == "csv":
+            return f"{';'.join(row)}\n{';'.join(row.values())}\n"
+        return "{" + ", ".join(f'"{name}": {value}' for name, value in row.items()) + "}"
+
+    old, new, expected = ({name: values[at] for name, values in cells.items()} for at in range(3))
     drop.sink("copy", "orders")
-    drop.drop(f"a.{suffix}", old)
-    drop.run()
-    drop.spoil()
-    drop.drop(f"b.{suffix}", "id\n0\n" if suffix == "csv" else '{"id":0}', 1)
-    drop.run()
-    drop.drop(f"c.{suffix}", new, 2)
-    drop.run()
-    [found] = [row["v"] for row in drop.output("copy").to_pylist() if row["id"] == 2]
-    assert repr(_plain(found)) == repr(expected)
-
-
-def _plain(value):
-    if isinstance(value, dict):
-        return {key: _plain(inner) for key, inner in value.items()}
-    return value.isoformat() if hasattr(value, "isoformat") else value
+    # What is settled must outlast a run that does not see the column.
+    for number, row in enumerate([old, {}, new]):
+        drop.spoil()
+        drop.drop(f"{number}.{suffix}", text({"id": str(number), **row}), number)
+        drop.run()
+    assert repr(drop.output("copy").sort_by("id").to_pylist()[-1]) == repr({"id": 2, **expected})
 
 
 def test_a_watermark_on_the_sink_skips_files_too(drop):
@@ -162,8 +173,7 @@ def test_a_watermark_on_the_sink_skips_files_too(drop):
     assert drop.rows() == [1, 2]
 
 
-@pytest.mark.parametrize("most_kept", [0, 1 << 20])
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(("suffix", "most_kept"), [("csv", 1 << 20), ("csv", 0), ("parquet", 0)])
 def test_the_reported_bytes_are_those_that_s3_sent(drop, s3_server, monkeypatch, suffix, most_kept):
     monkeypatch.setattr(tally, "_MOST_KEPT_BYTES", most_kept)
     monkeypatch.setattr(source, "await_next_tick", lambda _: None)

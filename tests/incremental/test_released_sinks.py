@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.folders.support import Drop
 from tests.support.projects import ProjectFiles
 from tests.support.stores import open_store
 
@@ -65,7 +66,15 @@ class Load:
 
 
 @pytest.fixture(scope="module")
-def loads(tmp_path_factory, postgres_server, s3_server) -> dict[tuple[str, ...], Load]:
+def drop(tmp_path_factory) -> Drop:
+    drop = Drop(tmp_path_factory.mktemp("drop"))
+    drop.drop("a.csv", "id,day\n1,25/01/2024\n")
+    drop.drop("b.csv", "id,day\n2,01/02/2024\n", 10)
+    return drop
+
+
+@pytest.fixture(scope="module")
+def loads(tmp_path_factory, postgres_server, s3_server, drop) -> dict[tuple[str, ...], Load]:
     """Each of the cases, after its first run by the released code."""
     old = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[2], capture_output=True)
@@ -75,7 +84,7 @@ def loads(tmp_path_factory, postgres_server, s3_server) -> dict[tuple[str, ...],
     servers = {"postgres_server": postgres_server, "s3_server": s3_server}
     cases = (*CASES, SINGLE_FILE, *((kind, "merge", "to mirror") for kind in MERGING))
     loads = {case: Load(*case[:2], tmp_path_factory.mktemp("-".join(case[:2])), servers.get) for case in cases}
-    command = [sys.executable, "-c", RUN_ALL, old, *(load.project.root for load in loads.values())]
+    command = [sys.executable, "-c", RUN_ALL, old, drop.root, *(load.project.root for load in loads.values())]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(old / "src")}, check=True, timeout=300)
     return loads
 
@@ -110,6 +119,16 @@ def test_a_merged_sink_with_stale_rows_becomes_a_mirror_in_place(loads, kind):
     load.add([(0, 0, "below the old mark")])
     load.project.load().run()
     load.check()
+
+
+@pytest.mark.xdist_group("released")
+def test_a_drop_folder_of_the_release_is_read_once_more(loads, drop):
+    drop.drop("late.csv", "id,day\n2,01/02/2024\n", 10)
+    drop.run()
+    drop.spoil()
+    drop.drop("later.csv", "id,day\n2,01/02/2024\n", 10)
+    drop.run()
+    assert drop.rows("day") == ["2024-01-25", *["2024-02-01"] * 3]
 
 
 @pytest.mark.xdist_group("released")
