@@ -170,7 +170,9 @@ def _layout(file: DataFile, found: _Candidate, start: int, line: int, options: R
     first = found.rows[0]
     has_header = _has_header(file, found.rows, line) if options.header is None else options.header
     given = [cell.strip() if has_header else "" for cell in first.cells]
-    width, spare, optional = _width(found.rows, has_header=has_header, is_sheet=isinstance(file, Sheet))
+    # A sheet is never ragged by itself, so a note beside its table is a column, unless bad rows are looked for.
+    ends_at_names = isinstance(file, Sheet) and options.sets_rows_aside
+    width, spare, optional = _width(found.rows, has_header=has_header, ends_at_names=ends_at_names)
     given = (given + [""] * width)[:width]
     names = distinct_names(given)
     notes = []
@@ -186,7 +188,7 @@ def _layout(file: DataFile, found: _Candidate, start: int, line: int, options: R
     return CsvLayout(found.dialect, start, tuple(names), unnamed, row_bytes, tuple(notes), spare, optional)
 
 
-def _width(rows: list[CsvRow], *, has_header: bool, is_sheet: bool) -> tuple[int, int, int]:
+def _width(rows: list[CsvRow], *, has_header: bool, ends_at_names: bool) -> tuple[int, int, int]:
     """Return the number of columns, and then the `spare_cells` and the `optional_cells`."""
     first = rows[0]
     data = [row for row in rows[has_header:] if row.filled] or [first]
@@ -195,5 +197,5 @@ def _width(rows: list[CsvRow], *, has_header: bool, is_sheet: bool) -> tuple[int
         return usual, 0, 0
     filled = max(first.width, sorted(row.width for row in data)[len(data) // 2], 1)
     # Past the names, a column is one that most rows have. In a sheet, all have a cell wherever one has a value.
-    width = max(first.width, min(filled if is_sheet else usual, len(first.cells)))
+    width = max(first.width, min(filled if ends_at_names else usual, len(first.cells)))
     return width, max(0, usual - width), max(0, width - filled)
