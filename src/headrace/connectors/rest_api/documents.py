@@ -3,16 +3,20 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from headrace.connectors.inference.json.cells import KeyIndex
 from headrace.connectors.inference.json.cutting import Punctuation
 
 ABSENT = object()
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def decode_json(document: str) -> Any:
@@ -53,8 +57,18 @@ def words_of(key: str) -> str:
 def cells_at(document: str, path: str | None) -> pa.Array:
     """Return the object at a dotted path, or the items of the list there, as written. The document must have either."""
     data = document.encode().strip()
+    # msgspec is the quicker on a page, but refuses NaN and deep nesting.
+    with suppress(msgspec.DecodeError, RecursionError):
+        found = value_at(data, path, _opened_quickly) if path else data
+        return pa.array([found] if found.startswith(b"{") else _opened_quickly(found), pa.string())
     found = value_at(data, path, _opened) if path else data
     return Punctuation(b"[" + found + b"]" if found.startswith(b"{") else found).items()[1]
+
+
+def _opened_quickly(cell: bytes) -> dict[str, bytes] | list[bytes] | None:
+    if cell.startswith(b"{"):
+        return {key: bytes(value) for key, value in _MEMBERS.decode(cell).items()}
+    return list(map(bytes, _ITEMS.decode(cell))) if cell.startswith(b"[") else None
 
 
 def _opened(cell: bytes) -> dict[str, bytes] | list[bytes] | None:

@@ -1,5 +1,6 @@
 """The placeholders of a child endpoint, such as `{repos.full_name}`, and how a parent's values fill them."""
 
+import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
@@ -31,6 +32,7 @@ class Placeholders:
             found[1] for found in self._pattern.finditer(endpoint.path.split("?")[0])
         }
         """Whether the path alone tells the requests for two parents apart."""
+        self._whole_in_body = {found[1] for found in map(self._pattern.fullmatch, _texts(endpoint.body)) if found}
         self._check(endpoints)
 
     def restored(self, text: str) -> str:
@@ -47,6 +49,11 @@ class Placeholders:
         path = self._pattern.sub(lambda found: self._in_path(found, values), path)
         query = self._pattern.sub(lambda found: quote(self._text(found, values), safe=""), query)
         params = {name: self._parameter(name, value, values) for name, value in endpoint.params.items()}
+        for field in self._whole_in_body:
+            try:
+                json.dumps(values[field], allow_nan=False)
+            except (TypeError, ValueError):
+                raise self._unfit(field, "has a number that a JSON body cannot hold exactly") from None
         return replace(endpoint, path=path + mark + query, params=params, body=self._in_json(endpoint.body, values))
 
     def _in_path(self, found: re.Match[str], values: Mapping[str, Any]) -> str:
