@@ -104,6 +104,17 @@ def test_random_histories_load_each_row_once(load, project, tracker, is_declared
     assert stored(project) == ids(tracker.rows())
 
 
+def test_a_parent_that_missed_a_replay_gets_the_next(load, project, tracker):
+    tracker.add_repo("a", 1, 2, 3)
+    tracker.add_repo("b", 1, 2, 3)
+    load(True, filter="state = 'open'").run()
+    away = tracker.repos.pop()
+    load(True).replay(missing=True)
+    tracker.repos.append(away)
+    load(True).replay(missing=True)
+    assert stored(project) == ids(tracker.rows())
+
+
 def test_a_killed_run_leaves_the_new_parent_new(load, project, tracker, killer):
     tracker.add_repo("a", 10)
     load().run()

@@ -73,7 +73,9 @@ class ReplayCursor(WatermarkCursor):
         return self.recorded(self.state) if self.appends and self.has_mark else FALSE
 
     def _next_state(self, stats: WatermarkStats) -> tuple[StreamState, int]:
-        region = structs.replace(self.region, ceiling=transitions.highest([self.state.marks, stats.marks]))
+        # A part that gave no row may be gone for now, and is then still to be replayed.
+        ceiling = stats.marks if self.parts else transitions.highest([self.state.marks, stats.marks])
+        region = structs.replace(self.region, ceiling=ceiling)
         return transitions.replayed(self.state, self.interval(region, stats.clock))
 
     def _is_blank(self, change: SchemaChange, after: StreamState) -> bool:
