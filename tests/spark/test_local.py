@@ -10,6 +10,7 @@ from tests.incremental.shop import Shop, at, refused
 from tests.mirrors.mirrored import Mirrored, rows_read
 from tests.mirrors.targets import open_target
 from tests.rejects.support import TO_REJECTS, quarantine
+from tests.support.api import ApiServer
 from tests.support.stores import PostgresStore, open_store
 from tests.support.tpch_project import QUERIES, tpch_project
 
@@ -142,3 +143,15 @@ def test_bad_and_quarantined_rows_are_set_aside(project):
         '{"id":2,"amount":-1}',
         '{"id":4,"amount":2}',
     ]
+
+
+def test_the_bad_items_of_an_api_are_set_aside(project):
+    with ApiServer() as server:
+        server.routes["/items"] = lambda _: [{"id": 1}, 7, {"id": "x"}]
+        endpoints = {"items": {"path": "/items", "schema": {"id": "BIGINT"}}}
+        project.catalog(api={"type": "rest_api", "base_url": server.url, "endpoints": endpoints})
+        project.source("items", "api", on_bad_row=TO_REJECTS)
+        project.sink("copy", "items")
+        project.load().run(engine="spark")
+    assert project.output("copy")["id"].to_pylist() == [1]
+    assert sorted(project.output("rejects")["row"].to_pylist()) == ["7", '{"id": "x"}']

@@ -87,6 +87,12 @@ def test_types_name_a_member_even_of_an_object_that_is_null(tmp_path):
     assert read(tmp_path, "t", options=options).columns == {"id": [1, 2], "a.b": [None, 2.0]}
 
 
+def test_a_later_file_with_one_of_two_cases_fills_its_own_column(run):
+    run("files", [{"id": 1, "A": "x", "a": "y"}], watermark_columns=["__file_modification_time"])
+    found = run("files", [{"id": 2, "A": "z"}], watermark_columns=["__file_modification_time"])
+    assert found == {"id": [1, 2], "A_1": ["x", "z"], "a": ["y", None]}
+
+
 def test_keys_that_differ_in_case_keep_their_columns_in_any_order(tmp_path):
     for name, content in enumerate(['{"A": "x"}', '{"A": "y", "a": 1}', '{"a": 2, "A": "z"}']):
         put(tmp_path, f"t/{name}.json", content)
@@ -99,8 +105,8 @@ def test_a_name_with_a_dot_is_a_column_or_gets_a_hint(run, project, origin):
     keys = {"columns": ["id", "user.name"], "watermark_columns": ["id"]}
     run(origin, ROWS[:2], **keys)
     assert run(origin, ROWS[2:], **keys) == {"id": FLAT["id"], "user.name": FLAT["user.name"]}
-    with pytest.raises(HeadraceError, match='write "user.name"'):
+    with pytest.raises(HeadraceError, match=r'write "user\.name"'):
         run(origin, ROWS, filter="user.name = 'a'")
     project.joint("names", "SELECT user.name FROM items")
-    with pytest.raises(HeadraceError, match='write "user.name"'):
+    with pytest.raises(HeadraceError, match=r'write "user\.name"'):
         run(origin, ROWS)

@@ -9,9 +9,9 @@ from duckdb.sqltypes import DuckDBPyType
 
 from headrace.connectors.database.columns import ITSELF, SqlColumn, converted, is_exact_number
 from headrace.connectors.database.overrides import by_column, in_utc
-from headrace.connectors.evolution import type_name
 from headrace.contract import with_native_type
 from headrace.engines.duckdb.types import plain_type
+from headrace.sql.type_names import type_name
 
 STORAGE = "duckdb"
 KEPT_TYPES = ("UUID", "JSON")

@@ -34,7 +34,9 @@ class TableHistory:
         columns = by_name(each for run in runs for each in run.schema if not is_hidden(each))
         found = by_name(each for run in runs for each in _as_found(run))
         spellings = _united(run.notes.spellings.items() for run in runs if run.notes)
-        shown = Earlier({fold(each.name): each.type for each in found}, spellings)
+        shown = Earlier(
+            {fold(each.name): each.type for each in found}, spellings, frozenset(each.name for each in found)
+        )
         return cls(columns, shown, is_binding, next((run.notes.format for run in noted if run.notes), None))
 
     @property

@@ -21,6 +21,8 @@ class Earlier:
     """With `pa.null()` where there was no value yet."""
     spellings: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Those that some value has proved, as 25/01/2024 proves that the day comes first. A key inside is `column.key`."""
+    names: frozenset[str] = frozenset()
+    """The columns as they are spelled."""
 
     def shapes(self, date_format: str | None, *, without: Container[str]) -> dict[str, Shape]:
         """Return the shapes from which to go on with JSON values."""

@@ -2,13 +2,15 @@
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
 from itertools import accumulate, chain
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from headrace.classes import dataclass
 from headrace.connectors.database.text import parse
 from headrace.connectors.datafiles.types import by_name, conform, plain_type
 from headrace.connectors.records.values import RecordInference, Rows, as_text, plain
@@ -164,6 +166,25 @@ class TypedRows(KeptRows):
 
     def batch(self, number: int, schema: pa.Schema) -> pa.RecordBatch:
         return conformed(self._file.read_batch(number), schema)
+
+
+@dataclass
+class KeptSplits(Sequence[object]):
+    """Splits that hold their rows, each loaded when it is asked for."""
+
+    kept: KeptRows
+    schema: pa.Schema
+    limit: int
+
+    def __len__(self) -> int:
+        return bisect_left(self.kept.firsts, self.limit)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[number] for number in chosen]
+        batch = self.kept.batch(chosen, self.schema)
+        return batch.slice(0, min(len(batch), self.limit - self.kept.firsts[chosen]))
 
 
 def to_batch(rows: Rows, schema: pa.Schema, hint: str = "Declare a type that holds it.") -> pa.RecordBatch:

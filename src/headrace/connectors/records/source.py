@@ -4,23 +4,22 @@ With a declared schema its rows stream. Without one, `schema()` reads them ahead
 """
 
 from abc import abstractmethod
-from bisect import bisect_left
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
 from dataclasses import field
-from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from headrace.classes import dataclass
 from headrace.connectors.inference.shapes import MOST_COLUMNS
 from headrace.connectors.records.bad_rows import misfit_rows, row_text
+from headrace.connectors.records.hints import hint_of, is_within
 from headrace.connectors.records.pieces import (
     DECLARE,
     KeptRows,
+    KeptSplits,
     RowPiece,
     TypedRows,
     UntypedRows,
@@ -30,10 +29,9 @@ from headrace.connectors.records.pieces import (
 from headrace.contract import BadRows, Hint, Meter, ScanPlan, ScanRequest, Snapshot, Source, Verdict
 from headrace.contract.bad_rows import SET_ASIDE
 from headrace.errors import Code, Diagnostic, RunError, suggest, warning
-from headrace.filters import TRUE, Compare, Filter, In, IsNull, Leaf, Like, all_of, columns_of, map_leaves
+from headrace.filters import Filter, columns_of
 from headrace.filters.evaluate import mask_of
 from headrace.secrets import redact
-from headrace.sql.logic import conjuncts
 from headrace.sql.quoting import fold
 
 Pieces: TypeAlias = Generator[RowPiece, None, None]
@@ -159,9 +157,9 @@ class RecordSource(Source):
         if had.is_windowed and not set(map(fold, wanted.watermarks)) <= set(map(fold, had.watermarks)):
             return False
         for part, start in had.parts.items():
-            if start != (own := wanted.parts.get(part, wanted.start)) and not _is_within(own, start, "greater_equal"):
+            if start != (own := wanted.parts.get(part, wanted.start)) and not is_within(own, start, "greater_equal"):
                 return False
-        return _is_within(wanted.start, had.start, "greater_equal") and _is_within(wanted.end, had.end, "less_equal")
+        return is_within(wanted.start, had.start, "greater_equal") and is_within(wanted.end, had.end, "less_equal")
 
     def open(self, *, track_commits: bool = False) -> Snapshot:
         return _RecordSnapshot(self)
@@ -194,82 +192,8 @@ class RecordSource(Source):
         return pa.schema(fields)
 
 
-def hint_of(request: ScanRequest) -> Hint:
-    window = request.window
-    is_plain = not (request.filters or window or request.order or request.distinct)
-    tested = [*request.filters, *([window.filter] if window else [])]
-    bounded = {*columns_of(window.filter), *window.start, *window.end}.union(*window.parts.values()) if window else ()
-    return Hint(
-        filters=tuple(found for part in request.filters for found in comparisons(part)),
-        columns=tuple(dict.fromkeys([*request.columns, *sorted(set[str]().union(*map(columns_of, tested)))])) or None,
-        limit=request.limit if is_plain else None,
-        watermarks=tuple(sorted(bounded)),
-        start=window.start if window else {},
-        end=window.end if window else {},
-        parts=window.parts if window else {},
-        implied=partial(implied_on, all_of(request.filters)),
-    )
-
-
-def implied_on(whole: Filter, columns: pa.Schema) -> Filter:
-    """Return what a filter implies for some columns alone. A test that was made for another type is left out."""
-
-    def is_kept(leaf: Leaf) -> bool:
-        if not columns_of(leaf) <= set(columns.names):
-            return False
-        kind = columns.field(leaf.column).type
-        match leaf:
-            case Compare(value=constant) | In(values=constant):
-                return bool(constant.type == kind)
-            case Like():
-                return bool(kind == pa.string())
-        return isinstance(leaf, IsNull)
-
-    return map_leaves(whole, lambda leaf: leaf if is_kept(leaf) else TRUE)
-
-
-def comparisons(part: Filter) -> Iterator[Compare]:
-    """Yield the comparisons that hold for every row that passes a filter."""
-    for leaf in conjuncts(part):
-        if isinstance(leaf, Compare):
-            yield leaf
-        elif isinstance(leaf, In) and len(leaf.values) == 1 and not leaf.negated:
-            yield Compare(leaf.column, "=", leaf.values[0])
-
-
-def _is_within(wanted: Mapping[str, pa.Scalar], had: Mapping[str, pa.Scalar], comparison: str) -> bool:
-    bounds = {fold(name): value for name, value in wanted.items()}
-    try:
-        return all(
-            fold(name) in bounds and pc.call_function(comparison, [bounds[fold(name)], value]).as_py()
-            for name, value in had.items()
-        )
-    except pa.ArrowException:
-        # Bounds of types that do not compare: the request is then fetched afresh.
-        return False
-
-
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:10]) + (", ..." if len(names) > 10 else "")
-
-
-@dataclass
-class _KeptSplits(Sequence[object]):
-    """Splits that hold their rows, each loaded when it is asked for."""
-
-    kept: KeptRows
-    schema: pa.Schema
-    limit: int
-
-    def __len__(self) -> int:
-        return bisect_left(self.kept.firsts, self.limit)
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = range(len(self))[index]
-        if isinstance(chosen, range):
-            return [self[number] for number in chosen]
-        batch = self.kept.batch(chosen, self.schema)
-        return batch.slice(0, min(len(batch), self.limit - self.kept.firsts[chosen]))
 
 
 class _RecordSnapshot(Snapshot):
@@ -293,7 +217,7 @@ class _RecordSnapshot(Snapshot):
         if kept.bad_rows:
             self.bad_rows += (copy(kept.bad_rows),)
             self.bad_rows[-1].good = self._count_in_window(kept, request)
-        return _KeptSplits(kept, self._schema(request.columns), kept.rows if plan.limit is None else plan.limit)
+        return KeptSplits(kept, self._schema(request.columns), kept.rows if plan.limit is None else plan.limit)
 
     def read(self, split: object) -> Iterator[pa.RecordBatch]:
         if isinstance(split, ScanRequest):
@@ -314,7 +238,7 @@ class _RecordSnapshot(Snapshot):
         if request.window is None:
             return kept.rows
         schema, mask = self._schema(sorted(columns_of(request.window.filter))), mask_of(request.window.filter)
-        return sum(mask(batch).true_count for batch in _KeptSplits(kept, schema, kept.rows))
+        return sum(mask(batch).true_count for batch in KeptSplits(kept, schema, kept.rows))
 
     def _batches(self, request: ScanRequest, schema: pa.Schema, bad_rows: BadRows | None) -> Iterator[pa.RecordBatch]:
         hint, fetch = hint_of(request), Fetch(self._check, self.meter, self.warnings, bad_rows=bad_rows)

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import httpx
 import pyarrow as pa
 
+from headrace.connectors.records.hints import implied_on
 from headrace.connectors.records.pieces import KeptRows, RowPiece
-from headrace.connectors.records.source import Fetch, Pieces, implied_on
+from headrace.connectors.records.source import Fetch, Pieces
 from headrace.connectors.records.values import Rows
 from headrace.connectors.rest_api.options import Api, Endpoint
 from headrace.connectors.rest_api.page import Page

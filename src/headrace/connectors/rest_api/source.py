@@ -9,8 +9,9 @@ from urllib.parse import quote
 import httpx
 import pyarrow as pa
 
+from headrace.connectors.records.hints import comparisons
 from headrace.connectors.records.pieces import KeptRows, RowPiece
-from headrace.connectors.records.source import Fetch, Pieces, RecordSource, comparisons
+from headrace.connectors.records.source import Fetch, Pieces, RecordSource
 from headrace.connectors.records.values import Rows, as_json
 from headrace.connectors.rest_api.client import Client, Token
 from headrace.connectors.rest_api.options import Api, Endpoint, remember_named

@@ -14,10 +14,11 @@ from pyarrow import csv
 from headrace.classes import dataclass
 from headrace.connectors.filesystem.csv.blocks import UNDECODABLE, TextFile
 from headrace.connectors.filesystem.csv.dialect import LINE
-from headrace.connectors.filesystem.csv.layout import LONGEST_ROW, SET_ASIDE, CsvLayout, malformed
+from headrace.connectors.filesystem.csv.layout import LONGEST_ROW, CsvLayout, malformed
 from headrace.connectors.filesystem.csv.sheet import Sheet, lines_in
 from headrace.connectors.filesystem.csv.uneven import Stretch, UnclearQuoteError, is_row, past_malformed, stretches
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.contract.bad_rows import SET_ASIDE
 from headrace.errors import Code, RunError
 
 _REPEATED_BYTES = 1 << 22

@@ -22,11 +22,11 @@ from headrace.connectors.filesystem.csv.titles import (
     value_columns,
 )
 from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.contract.bad_rows import SET_ASIDE
 from headrace.errors import Code, Diagnostic, RunError, warning
 
 LONGEST_ROW = 64 << 20
 MALFORMED = "a quoted value is not closed, or text follows its closing quote"
-SET_ASIDE = "To set such rows aside, set `on_bad_row`."
 
 _DELIMITERS = "\t;|,"
 """In the order that settles a tie: a comma is the likeliest to be part of a value."""

@@ -17,12 +17,13 @@ from headrace.connectors.filesystem.csv.blocks import text_of_file
 from headrace.connectors.filesystem.csv.cells import Cells, CsvChunk, without_empty_rows
 from headrace.connectors.filesystem.csv.declared import DeclaredColumn, Misfits
 from headrace.connectors.filesystem.csv.examination import CsvExamination, Look
-from headrace.connectors.filesystem.csv.layout import SET_ASIDE, CsvLayout
+from headrace.connectors.filesystem.csv.layout import CsvLayout
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.earlier import NOTHING_EARLIER, Earlier
 from headrace.connectors.inference.facts import Facts, Seen, Spelling, matches
 from headrace.connectors.inference.values import Evidence, family_of, first_misfit, observe, of_family, parse, spellings
 from headrace.contract import BadRow, rows_only
+from headrace.contract.bad_rows import SET_ASIDE
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.sql.quoting import fold
 from headrace.sql.type_names import type_name

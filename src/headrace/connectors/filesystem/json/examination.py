@@ -1,7 +1,8 @@
 """Gathers what the values of a table of JSON files show, from whichever pass over them sees them first."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import field
 from threading import Lock
@@ -81,7 +82,7 @@ class JsonExamination:
                     if sample and found.rows:
                         break
             self.finish(number, found.end, text)
-        if (renamed := _renamed(self.keys())) != self.renamed:
+        if (renamed := _renamed([*self.keys(), _earlier_twins(self.earlier.names)])) != self.renamed:
             return JsonExamination(self.files, self.options, self.given, self.earlier, renamed).completed(sample=sample)
         return self
 
@@ -149,3 +150,11 @@ def _renamed(keys: Sequence[Sequence[str]]) -> dict[str, str]:
     odd = sorted((key for key in every if fold(key) in twins), reverse=True)
     names = distinct_names([*others, *renamed.values(), *odd])[len(others) :]
     return dict(zip([*renamed, *odd], names, strict=True))
+
+
+def _earlier_twins(columns: Collection[str]) -> list[str]:
+    """Return the keys behind columns such as `a` and `A_1`, so that a later file with only `A` fills the second."""
+    first = {fold(name): name for name in columns}
+    keys = (name.rpartition("_")[0] for name in columns if re.search(r"_\d$", name))
+    pairs = ((first.get(fold(key), key), key) for key in keys)
+    return sorted({key for pair in pairs if pair[0] > pair[1] for key in pair})
