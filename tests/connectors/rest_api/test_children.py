@@ -97,7 +97,13 @@ def test_a_column_that_the_child_has_must_agree(child, schema):
 
 @pytest.mark.parametrize(
     ("parent", "said"),
-    [({}, "no value for 'name'"), ({"name": None}, "no value"), ({"name": ""}, "empty"), ({"name": [1]}, "a list")],
+    [
+        ({}, "no value for 'name'"),
+        ({"name": None}, "no value"),
+        ({"name": ""}, "empty"),
+        ({"name": [1]}, "a list"),
+        ({"name": "x" * 70_000}, "too long"),
+    ],
 )
 def test_a_parent_that_cannot_fill_the_path_is_an_error(child, parent, said):
     with pytest.raises(HeadraceError, match=said):
@@ -171,6 +177,11 @@ def test_a_filter_downstream_reaches_the_parents_own_parameter(issues, project, 
     assert "chooses the rows of 'repos'" in scan.filters[0].reason
     assert len(rows_of(project.load(), "one")) == 3
     assert [request.path for request in tracker.server.requests] == ["/repos", "/repos/org/r03/issues"]
+
+
+def test_explain_tells_of_the_choice_without_a_schema(issues):
+    [scan] = issues(filter="repo LIKE 'a%' AND (stars = 1 OR id = 1)").explain().scans
+    assert [found.pushdown for found in scan.filters] == ["superset", "residual"]
 
 
 def test_a_chosen_parent_without_children_gives_no_rows(issues):

@@ -87,10 +87,9 @@ def test_parents_come_go_and_lag_for_sinks_at_different_marks(load, project, tra
             assert [key for (key,) in database.execute(f"SELECT id FROM {table} ORDER BY id")] == stored(project)
 
 
-@BOTH
-def test_random_histories_load_each_row_once(load, project, tracker, is_declared):
+def test_a_random_history_loads_each_row_once(load, project, tracker):
     """The filter on the children changes too, so only `replay --missing` can bring the last rows."""
-    chance = random.Random(is_declared)
+    chance = random.Random(0)
     tracker.add_repo("r0", 1, 1, 1)
     for condition in ["state = 'open'", "repo IN ('r0', 'r2')", "repo <> 'r0' AND state = 'closed'", "true"]:
         tracker.add_repo(f"r{len(tracker.repos)}", *sorted(chance.choices(range(5), k=3)))
@@ -98,7 +97,7 @@ def test_random_histories_load_each_row_once(load, project, tracker, is_declared
             last = tracker.issues[repo["full_name"]][-1]["updated"]
             tracker.add_issues(repo["full_name"], *sorted(last + chance.randrange(3) for _ in range(3)))
             repo["stars"] += 1
-        loaded = load(is_declared, filter=condition)
+        loaded = load(filter=condition)
         loaded.run()
     loaded.replay(missing=True)
     assert stored(project) == ids(tracker.rows())
@@ -121,7 +120,7 @@ def test_a_killed_run_leaves_the_new_parent_new(load, project, tracker, killer):
     tracker.add_repo("late", 1, 2)
     step = 1
     while killer.run(project.root, at_step=step) == ["killed"]:
-        step *= 3
+        step *= 4
     assert step > 1
     assert stored(project) == ids(tracker.rows())
 

@@ -108,12 +108,15 @@ class ChildSource(ApiSource):
 
         def converted(parent: Parent) -> Generator[T, None, None]:
             endpoint = self._placeholders.filled(parent.values)
-            url = endpoint_url(self._api.base_url, endpoint.path)
             own = replace(hint, start=hint.parts.get(parent.part, hint.start))
-            asked.append(url)
-            for page in self._pages(endpoint, url, own, read):
-                answered.set()
-                yield convert(page, parent, url)
+            try:
+                asked.append(url := endpoint_url(self._api.base_url, endpoint.path))
+                for page in self._pages(endpoint, url, own, read):
+                    answered.set()
+                    yield convert(page, parent, url)
+            except httpx.InvalidURL as error:
+                message = f"{self.label} has no valid URL for {self._parents.described(parent)[:200]}: {error}."
+                raise RunError(Code.BAD_VALUE, message, "Leave that parent out by a filter.") from None
 
         have_marks = bool(hint.watermarks) or _PART.name in (hint.columns or ())
         with closing(self._parents.chosen(hint, self._added, read, have_marks=have_marks)) as parents:

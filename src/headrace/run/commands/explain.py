@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from headrace.contract import Pushdown
+from headrace.contract import HasParts, Pushdown, Source, Verdict
 from headrace.errors import Code, Diagnostic, Diagnostics, RunError, located, warning
 from headrace.plan.binding import JoinKeys
 from headrace.plan.quarantine import unchecked
@@ -26,8 +26,15 @@ from headrace.run.strategies.protocol import Strategy
 from headrace.run.workspace import Workspace
 from headrace.secrets import masked
 from headrace.spec.model import CheckJoint
+from headrace.sql.logic import TRUE, map_leaves
+from headrace.sql.predicates import Atom, Predicate, refs_of
+from headrace.sql.quoting import fold
 
 _DRY_RUN = RunOptions(dry_run=True)
+_UNKNOWN = Verdict(
+    Pushdown.RESIDUAL, "what can be pushed depends on the types of the table's columns, which are not known"
+)
+_CHOOSING = Verdict(Pushdown.SUPERSET, "it chooses the parents to make requests for, and is checked again")
 
 
 def compile_all(session: Session) -> Compilation:
@@ -67,7 +74,8 @@ def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanati
         for name in session.graph.ancestry(group):
             if source := project.joints[name].source:
                 with located(source.joint.place):
-                    scans.append(_explained(plan, name) if name in plan.planners else _unplanned(source))
+                    storage = session.storage.sources.get(name) if pushdown else None
+                    scans.append(_explained(plan, name) if name in plan.planners else _unplanned(source, storage))
     return Explanation(diagnostics=tuple(diagnostics), scans=tuple(scans), mirrors=tuple(mirrors))
 
 
@@ -109,7 +117,16 @@ def _explained(plan: Plan, name: str) -> ExplainedScan:
     return plan.explained(name, scan)
 
 
-def _unplanned(source: ResolvedSource) -> ExplainedScan:
-    reason = "what can be pushed depends on the types of the table's columns, which are not known"
-    filters = (ExplainedFilter(masked(c.sql), str(c.place), Pushdown.RESIDUAL.value, reason) for c in source.clauses)
+def _unplanned(source: ResolvedSource, storage: Source | None) -> ExplainedScan:
+    """Explain the read of a source whose types are unknown. `storage` is None if pushdown is off."""
+    choosing = set(map(fold, storage.parts().described_in)) if isinstance(storage, HasParts) else set[str]()
+
+    def if_choosing(atom: Atom) -> Predicate:
+        names = {fold(ref.name) for ref in refs_of(atom)}
+        return atom if names and names <= choosing else TRUE
+
+    filters = []
+    for clause in source.clauses:
+        verdict = _UNKNOWN if map_leaves(clause.predicate, if_choosing) == TRUE else _CHOOSING
+        filters.append(ExplainedFilter(masked(clause.sql), str(clause.place), verdict.pushdown.value, verdict.reason))
     return ExplainedScan(source.joint.label, tuple(ref.name for ref in source.base), None, None, tuple(filters))
