@@ -43,12 +43,13 @@ def test_a_run_counts_excluded_files_as_skipped(drop):
     assert (scan.files_read, scan.files_skipped) == (1, 1)
 
 
-def test_names_that_exclude_every_file_are_an_empty_folder_and_times_are_not(drop):
-    drop.drop("manifest.csv", "id\n1\n")
-    drop.reads((), filter="__file_name LIKE 'orders%'")
+@pytest.mark.parametrize("condition", ["__file_name LIKE 'orders%'", f"{TIME} > now()"])
+def test_a_filter_that_excludes_every_file_gives_no_row_in_the_columns_of_the_newest(drop, condition):
+    drop.drop("old.csv", 'id\n"')
+    drop.reads((), filter=condition)
     assert "filter excludes every data file" in drop.failure()
-    drop.reads((), filter=f"{TIME} > now()")
-    assert preview(drop) == []
+    drop.drop("new.csv", "id\n1\n", 5)
+    assert drop.load().preview("orders").table.to_pydict() == {"id": []}
 
 
 @pytest.mark.parametrize("condition", ["__file_name = 'x.csv'", "__file_name <> 'b.csv' AND id <> 2"])

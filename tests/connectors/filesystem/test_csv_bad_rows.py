@@ -205,5 +205,5 @@ def test_a_cell_beside_a_single_column_makes_no_titles_of_the_rows_above(tmp_pat
 
 def test_a_note_beside_a_sheets_table_is_a_column_unless_rows_are_set_aside(tmp_path):
     save_workbook(tmp_path / "t.xlsx", Sheet=[["id", "name"], [1, "Ann"], [2, "Bo", "note"], [3, "Cy"]])
-    assert read(tmp_path, "t.xlsx").to_pydict()["column2"] == [None, "note", None]
+    assert read(tmp_path, "t.xlsx").columns["column2"] == [None, "note", None]
     assert places(divided(tmp_path, "t.xlsx")[1]) == [(3, "2,Bo,note")]

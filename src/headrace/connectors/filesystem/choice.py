@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import PurePosixPath
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile
+from headrace.connectors.filesystem.formats import FORMATS, format_of
 from headrace.connectors.filesystem.listing import FileTarget, Listing, list_table
 from headrace.contract.folders import FILE_NAME, FILE_PATH, FILE_TIME, FileFilter, FileNeed
 
@@ -27,6 +29,9 @@ class FileChoice:
         """List the table. `is_settled` is as in `list_table`; `has_columns` says that those are known with no file."""
         by_name = [each for each in self.filters if FILE_TIME not in each.columns]
         listing = list_table(target, preferred, lambda files: _passing(by_name, files), is_settled=is_settled)
+        if listing.is_empty and listing.excluded and not has_columns:
+            model = list_table(target, preferred, partial(_newest, preferred), is_settled=is_settled)
+            return replace(model, is_model=not model.is_empty)
         passing = _passing([each for each in self.filters if FILE_TIME in each.columns], listing.files)
         is_model = bool(listing.files) and not (passing or has_columns)
         if is_model:
@@ -73,6 +78,13 @@ def _passing(filters: Sequence[FileFilter], files: Sequence[DataFile]) -> list[D
         if files:
             files = list(compress(files, each.passes(pa.record_batch(file_columns(files)))))
     return list(files)
+
+
+def _newest(preferred: str | None, files: Sequence[DataFile]) -> list[DataFile]:
+    """Return the newest file in the preferred format, or else in any."""
+    known = [file for file in files if format_of(file.path)]
+    wanted = [file for file in known if format_of(file.path) is FORMATS.get(preferred or "")]
+    return sorted(wanted or known, key=modified)[-1:]
 
 
 def _without(files: Sequence[DataFile], others: Sequence[DataFile]) -> tuple[DataFile, ...]:

@@ -78,7 +78,7 @@ class Listing:
     is_empty: bool = False
     """Whether the folder is there, and has no file of the table. `format` then means nothing."""
     is_model: bool = False
-    """Whether the filter leaves out every file by its time, and one is listed only for its columns."""
+    """Whether the filter leaves out every file, and one is listed only for its columns."""
 
     @cached_property
     def all_files(self) -> tuple[DataFile, ...]:

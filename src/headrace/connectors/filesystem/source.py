@@ -10,7 +10,7 @@ from msgspec import structs
 
 from headrace.connectors.datafiles.parquet import ParquetContents
 from headrace.connectors.filesystem.choice import FileChoice
-from headrace.connectors.filesystem.formats import FORMATS, format_of, ignored_in_reading
+from headrace.connectors.filesystem.formats import FORMATS, ignored_in_reading
 from headrace.connectors.filesystem.history import NO_HISTORY, TableHistory
 from headrace.connectors.filesystem.listing import FileTarget, Listing, abbreviated, no_table
 from headrace.connectors.filesystem.options import LenientOptions, ReaderOptions
@@ -184,15 +184,18 @@ class FileSource(Source):
         if self._heed_own_columns(listing.state.schema() if listing.state else None):
             return self._listing()
         if listing.is_empty and not has_columns:
-            if self._heed_own_columns(self._columns_of_excluded(listing)):
-                return self._listing()
             raise no_table(self._target, listing.excluded)
         if self._is_by_time:
             await_next_tick(listing.files)
         return replace(listing, files=tuple(map(self._tally.watched, listing.files))) if self._tally else listing
 
     def _inspected(self, listing: Listing, *, sample: bool) -> FileTable:
-        table = inspect_table(listing, self._options, self._history, sample=sample)
+        try:
+            table = inspect_table(listing, self._options, self._history, sample=sample)
+        except RunError as error:
+            if listing.is_model:
+                raise no_table(self._target, listing.all_files) from error
+            raise
         for contents in (member.contents for member in table.members):
             if self._tally and isinstance(contents, ParquetContents) and self._tally.is_told(contents.file):
                 self._tally.add_footer(contents.file, contents.footer.serialized_size)
@@ -206,12 +209,3 @@ class FileSource(Source):
         if FILE_TIME in own:
             self._choice = replace(self._choice, needs=(FileNeed(),))
         return self._choice != before
-
-    def _columns_of_excluded(self, listing: Listing) -> pa.Schema | None:
-        """Return the columns of one file that the filter excludes, if it can be read."""
-        for file in listing.excluded:
-            if known := format_of(file.path):
-                with suppress(RunError):
-                    return inspect_table(Listing(known, (file,)), self._options, sample=True).columns
-                break
-        return None
