@@ -4,10 +4,15 @@ import signal
 import subprocess
 import threading
 import time
+from contextlib import closing
 from itertools import count
 
+import httpx
 import pytest
 
+from headrace.connectors.records.source import Fetch
+from headrace.connectors.rest_api.options import Api
+from headrace.connectors.rest_api.transport import Transport
 from headrace.errors import HeadraceError
 from tests.support.api import Reply
 from tests.support.projects import HEADRACE
@@ -57,21 +62,15 @@ def test_the_threads_share_one_rate(load, tracker):
     assert all(at - start >= number / 100 for number, at in enumerate(sorted(times)))
 
 
-def test_retry_after_holds_back_every_thread(load, tracker):
-    meet, refused, later = meeting(tracker, 2), [], []
-
-    def mishap(request):
-        if not meet(request):
-            later.append(time.monotonic())
-        elif request.path == "/repos/r1/issues":
-            refused.append(time.monotonic())
-            return Reply(429, {"Retry-After": "0.4"})
-        else:
-            time.sleep(0.25)
-
-    tracker.mishap = mishap
-    load(concurrency=2).run()
-    assert min(later[1:]) >= refused[0] + 0.4
+def test_retry_after_holds_back_the_other_requests_too(server):
+    times = []
+    server.routes["/refused"] = lambda _: times.append(time.monotonic()) or Reply(429, {"Retry-After": "0.2"})
+    server.routes["/other"] = lambda _: times.append(time.monotonic()) or []
+    with closing(Transport(Api(base_url=server.url, max_retries=0), Fetch(lambda: None), 2)) as transport:
+        with pytest.raises(HeadraceError, match="429"):
+            transport.send("GET", httpx.URL(f"{server.url}/refused"), {})
+        transport.send("GET", httpx.URL(f"{server.url}/other"), {})
+    assert times[1] >= times[0] + 0.2
 
 
 def test_a_token_is_renewed_once_for_all(load, tracker):
