@@ -88,6 +88,11 @@ def test_an_open_line_never_takes_the_next_row(tmp_path):
     assert ([row["id"] for row in rows], [number for number, _, _ in rejects]) == ([1, 3, 4, 5, 6], [2, 4])
 
 
+def test_a_valid_object_of_several_lines_is_one_row(tmp_path):
+    put(tmp_path, "t.json", '{"data": [\n{"id": 1}\n]}')
+    assert sifted(tmp_path, "t") == ([{"data": [{"id": 1}]}], [])
+
+
 def test_a_file_of_only_bad_lines(tmp_path):
     put(tmp_path, "t/a.jsonl", "[1]\n")
     put(tmp_path, "t/b.jsonl", 'oops\n{"id": \n')
@@ -114,7 +119,7 @@ def test_items_of_other_layouts_are_set_aside_unless_the_syntax_is_broken(tmp_pa
 def test_many_bad_rows_are_not_held_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "_FIRST_BLOCK_BYTES", 50_000)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 50_000)
-    put(tmp_path, "t.jsonl", '{"id": 1}\n' + ("x" * 2_000 + "\n") * 4_000)
+    put(tmp_path, "t.jsonl", '{"id": 1}\n' + ("x" * 500 + "\n") * 6_000)
     opened = source(tmp_path, "t")
     opened.set_rows_aside()
     tracemalloc.start()
@@ -124,7 +129,7 @@ def test_many_bad_rows_are_not_held_in_memory(tmp_path, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (len(pa.Table.from_batches(snapshot.bad_rows[0].batches())), peak < 6_000_000) == (4_000, True)
+    assert (len(pa.Table.from_batches(snapshot.bad_rows[0].batches())), peak < 2_500_000) == (6_000, True)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import field
-from itertools import islice
+from itertools import compress, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 from headrace.classes import dataclass
 from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
 from headrace.connectors.filesystem.json.layout import JsonLayout
-from headrace.connectors.filesystem.json.rows import Row, is_unicode, rows_in
+from headrace.connectors.filesystem.json.rows import Row, is_unicode, mistake_in, rows_in
 from headrace.connectors.inference.json.cutting import Utf8
 from headrace.connectors.inference.json.flattening import FlatObjects, KeyPath
 from headrace.connectors.inference.json.types import Notation, misfit_cells, misfit_reason
 from headrace.contract import BadRow
-from headrace.secrets import redact
 from headrace.sql.quoting import fold
 
 _UNUSUAL_START = re.compile(rb"\n\{(?<!\}\n\{)(?<!\}\r\n\{)")
@@ -74,31 +73,35 @@ class JsonChunk(FlatObjects):
 
     def line_of(self, index: int, file: TextFile) -> int:
         """Return the line of an object, if none was set aside."""
-        row = next(islice(self.text.values(), index, None))
-        return file.line_at(self.text.start + row.start)
+        start, _, _ = next(islice(self.text.values(), index, None))
+        return file.line_at(self.text.start + start)
 
     def bad_rows(self, label: str) -> Iterator[BadRow]:
         if not self.has_bad_rows:
             return
-        reasons = iter(()) if self.misfits is None else (reason.as_py() for reason in self.misfits)
+        reasons = iter(()) if self.misfits is None else iter(self.misfits.to_pylist())
         data, line, counted = self.text.written, self.text.line, 0
-        for start, end, mistake in self.text.rows():
-            if reason := mistake.problem if mistake else next(reasons, None):
+        for start, end, is_object in self.text.rows():
+            if reason := next(reasons, None) if is_object else mistake_in(self.text.repaired[start:end]).problem:
                 line, counted = line + count_lines(bytes(data[counted:start])), start
                 row = data[start:end].rstrip(b"\r\n").decode(errors="backslashreplace")
-                yield BadRow(label, line, redact(reason), redact(row))
+                yield BadRow(label, line, reason, row)
 
 
 def chunk_of(text: ChunkText, count: int | None, rules: RowRules, end: int) -> JsonChunk:
     """Parse a text of `count` objects. None says that it has bad rows, which the rules must then set aside."""
-    if count is None or (rules.sets_aside and not _is_sound(text)):
-        chunk = _without_bad_rows(text, rules, end, None)
+    if count is not None and (not rules.sets_aside or _is_sound(text)):
+        chunk, objects = JsonChunk(text.repaired, count, rules.flatten, text, end), None
     else:
-        chunk = JsonChunk(text.repaired, count, rules.flatten, text, end)
-    if rules.sets_aside and (misfits := _misfits(chunk, rules)) is not None:
-        paths, chunk = chunk.paths, _without_bad_rows(text, rules, end, misfits)
-        chunk.misfit_paths = paths
-    return chunk
+        objects, rows = _objects(text)
+        chunk = JsonChunk(b"\n".join(objects), len(objects), rules.flatten, text, end)
+        chunk.has_bad_rows = len(objects) < rows
+    if not rules.sets_aside or (misfits := _misfits(chunk, rules)) is None:
+        return chunk
+    kept = list(compress(objects or _objects(text)[0], misfits.is_null().to_pylist()))
+    sifted = JsonChunk(b"\n".join(kept), len(kept), rules.flatten, text, end)
+    sifted.has_bad_rows, sifted.misfits, sifted.misfit_paths = True, misfits, chunk.paths
+    return sifted
 
 
 def _is_sound(text: ChunkText) -> bool:
@@ -109,18 +112,14 @@ def _is_sound(text: ChunkText) -> bool:
     return is_unicode(data)
 
 
-def _without_bad_rows(text: ChunkText, rules: RowRules, end: int, misfits: pa.Array | None) -> JsonChunk:
-    fits = iter(() if misfits is None else misfits.is_null().to_pylist())
-    kept, count, has_bad_rows = bytearray(), 0, False
-    for row in text.rows():
-        if row.mistake is None and next(fits, True):
-            kept += text.repaired[row.start : row.end] + b"\n"
-            count += 1
-        else:
-            has_bad_rows = True
-    chunk = JsonChunk(kept, count, rules.flatten, text, end)
-    chunk.has_bad_rows, chunk.misfits = has_bad_rows, misfits
-    return chunk
+def _objects(text: ChunkText) -> tuple[list[Utf8], int]:
+    """Return the valid objects of a text, and the number of all its rows."""
+    objects, rows = [], 0
+    for start, end, is_object in text.rows():
+        rows += 1
+        if is_object:
+            objects.append(text.repaired[start:end])
+    return objects, rows
 
 
 def _misfits(chunk: JsonChunk, rules: RowRules) -> pa.Array | None:

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import msgspec
 
-from headrace.connectors.inference.json.cells import parsable
+from headrace.connectors.inference.json.cells import count_objects, parsable
 from headrace.connectors.inference.json.cutting import Utf8
 
 _HEAD_BYTES = 1 << 16
@@ -34,11 +34,20 @@ def layout_of(start: Utf8, name: str) -> JsonLayout:
     opens_array = head.startswith(b"[")
     if opens_array and (b"{" in head or not is_named_lines) and (lines[0].strip() == b"[" or _may_be_valid(head)):
         return JsonLayout.ARRAY
+    if not is_named_lines and _are_objects(head):
+        return JsonLayout.OBJECTS
     wholes = sum(bool(_WHOLE.fullmatch(line)) for line in lines)
     parts = sum(bool(_PART.match(line) or (not is_named_lines and _BRACE.fullmatch(line))) for line in lines)
     if parts <= wholes:
         return JsonLayout.LINES
     return JsonLayout.ARRAY if opens_array else JsonLayout.OBJECTS
+
+
+def _are_objects(head: Utf8) -> bool:
+    try:
+        return bool(count_objects(head))
+    except (msgspec.DecodeError, RecursionError):
+        return False
 
 
 def _may_be_valid(head: Utf8) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from headrace.connectors.inference.json.cutting import Utf8
 
 _LAYOUTS = "The file must be an array of objects, one object, or an object a line. Correct it, or set `format`."
+_MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 _SPELLINGS = (
     (rb"//|/\*|#", "a comment", "JSON has no comments. Remove them."),
     (rb"```", "a Markdown fence", "Remove the lines that start with three backticks."),
@@ -24,14 +25,11 @@ class Mistake(NamedTuple):
     hint: str = _LAYOUTS
 
 
-NO_OBJECT = "a row is not an object"
-
-
 def mistake_of(data: Utf8, error: Exception, whole: str) -> Mistake:
     """Explain msgspec's error about `data`. `whole` is what that is called if it ends too early."""
     if isinstance(error, RecursionError):
         return Mistake(0, "values are nested too deeply")
-    if not (found := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error))):
+    if not (found := _MALFORMED.fullmatch(str(error))):
         return Mistake(len(data.rstrip()), f"{whole} is cut short")
     problem, offset = found[1], int(found[2])
     before, rest = data[:offset].rstrip(), data[offset:]

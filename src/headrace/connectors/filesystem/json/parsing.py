@@ -12,7 +12,7 @@ from headrace.connectors.filesystem.csv.layout import LONGEST_ROW
 from headrace.connectors.filesystem.json.chunks import ChunkText, JsonChunk, RowRules, chunk_of
 from headrace.connectors.filesystem.json.layout import JsonLayout, layout_of
 from headrace.connectors.filesystem.json.mistakes import Mistake, mistake_of
-from headrace.connectors.filesystem.json.rows import check_syntax, rows_in
+from headrace.connectors.filesystem.json.rows import Row, check_syntax, mistake_in, rows_in
 from headrace.connectors.inference.json.cells import count_objects, parsable
 from headrace.connectors.inference.json.cutting import Punctuation, Utf8
 from headrace.connectors.inference.json.surrogates import without_halves
@@ -74,9 +74,7 @@ def _parsed(
         written = whole if half is None else written[inside]
     text, end = ChunkText(origin + start, line, written, whole, layout), position + len(data)
     if count is None and not rules.sets_aside:
-        row = next(row for row in text.values() if row.mistake)
-        assert row.mistake
-        raise _failure(file, text.start + row.start, row.mistake, SET_ASIDE)
+        _check_rows(file, text.start, whole, text.values())
     chunk = chunk_of(text, count and count - bool(opening), rules, end)
     chunk.first_half = None if half is None else origin + half
     return chunk
@@ -137,11 +135,16 @@ def _check_syntax(file: TextFile, position: int, data: Utf8, layout: JsonLayout)
         check_syntax(data, in_array=layout is JsonLayout.ARRAY)
     except (msgspec.DecodeError, RecursionError) as error:
         # The parser may notice an open brace only some lines later.
-        for row in rows_in(data, layout) if layout is JsonLayout.LINES else ():
-            if row.mistake:
-                raise _failure(file, position + row.start, row.mistake, SET_ASIDE) from error
+        if layout is JsonLayout.LINES:
+            _check_rows(file, position, data, rows_in(data, layout))
         mistake = mistake_of(parsable(data), error, "the file")
         raise _failure(file, position + mistake.offset, mistake) from error
+
+
+def _check_rows(file: TextFile, position: int, data: Utf8, rows: Iterator[Row]) -> None:
+    for start, end, is_object in rows:
+        if not is_object:
+            raise _failure(file, position + start, mistake_in(data[start:end]), SET_ASIDE)
 
 
 def _failure(file: TextFile, position: int, mistake: Mistake, advice: str = "") -> RunError:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from typing import TypeAlias
 
 import msgspec
 
 from headrace.connectors.filesystem.json.layout import JsonLayout
-from headrace.connectors.filesystem.json.mistakes import NO_OBJECT, Mistake, mistake_of
+from headrace.connectors.filesystem.json.mistakes import Mistake, mistake_of
 from headrace.connectors.inference.json.cells import count_objects, parsable
 from headrace.connectors.inference.json.cutting import Utf8
 
@@ -15,15 +16,9 @@ _LINE = re.compile(rb"[^\r\n]+")
 _NEXT_OBJECT = re.compile(rb"[\r\n]\{|\Z")
 _VALUES = msgspec.json.Decoder(msgspec.Raw)
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_NOT_UNICODE = Mistake(0, "the text is not UTF-8")
 
-
-class Row(NamedTuple):
-    """Where a row lies in its chunk, and what is wrong with it."""
-
-    start: int
-    end: int
-    mistake: Mistake | None = None
+Row: TypeAlias = tuple[int, int, bool]
+"""Where a row starts and ends in its chunk, and whether it is a valid object."""
 
 
 def rows_in(data: Utf8, layout: JsonLayout) -> Iterator[Row]:
@@ -47,51 +42,46 @@ def is_unicode(data: Utf8) -> bool:
         return False
 
 
+def mistake_in(row: Utf8) -> Mistake:
+    """Tell why a row is no valid object."""
+    if not is_unicode(row):
+        return Mistake(0, "the text is not UTF-8")
+    row = parsable(row)
+    try:
+        _VALUES.decode_lines(row)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return mistake_of(row, error, "the line")
+    return Mistake(0, "a row is not an object")
+
+
 def _values(data: Utf8, values: list[msgspec.Raw], end: int) -> Iterator[Row]:
     for value in map(bytes, values):
         start = data.index(value, end)
         end = start + len(value)
-        if not value.startswith(b"{"):
-            yield Row(start, end, Mistake(0, NO_OBJECT))
-        else:
-            yield Row(start, end, None if is_unicode(value) else _NOT_UNICODE)
+        yield start, end, value.startswith(b"{") and is_unicode(value)
 
 
 def _lines(data: Utf8) -> Iterator[Row]:
     done = 0
     for line in _LINE.finditer(data):
         start, end = line.span()
-        if start < done or not line[0].strip(b" \t"):
+        if start < done or not (text := line[0].strip(b" \t")):
             continue
-        found = _counted(line[0])
-        if isinstance(found, Mistake) and line[0].startswith(b"{"):
-            # An object may go on in the next lines, but never takes one that starts another.
-            following = _NEXT_OBJECT.search(data, end)
-            if (
-                following
-                and following.start() > end
-                and isinstance(more := _counted(data[start : following.start()]), int)
-            ):
-                found, end = more, following.start()
-        if isinstance(found, Mistake):
-            yield Row(start, end, found)
-        elif found == 1:
-            yield Row(start, end)
-        else:
+        count = _count(text)
+        # An object may go on in the next lines, but never takes one that starts another.
+        if not count and text.startswith(b"{") and (following := _NEXT_OBJECT.search(data, end)):
+            count = _count(data[start : following.start()].rstrip(b" \t\r\n"))
+            end = following.start() if count else end
+        if count > 1:
             yield from _values(data, _VALUES.decode_lines(data[start:end]), start)
+        else:
+            yield start, end, bool(count)
         done = end
 
 
-def _counted(text: Utf8) -> int | Mistake:
-    """Count the objects of a line, or tell why it is bad."""
-    if not is_unicode(text):
-        return _NOT_UNICODE
-    try:
-        return count_objects(text)
-    except (msgspec.DecodeError, RecursionError):
-        pass
-    try:
-        _VALUES.decode_lines(text)
-    except (msgspec.DecodeError, RecursionError) as error:
-        return mistake_of(text, error, "the line")
-    return Mistake(0, NO_OBJECT)
+def _count(text: Utf8) -> int:
+    """Count the objects of a text with no spaces around it; 0 if it has anything else."""
+    if text.endswith(b"}") and is_unicode(text):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return count_objects(text)
+    return 0
