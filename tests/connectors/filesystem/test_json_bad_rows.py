@@ -88,6 +88,13 @@ def test_an_open_line_never_takes_the_next_row(tmp_path):
     assert ([row["id"] for row in rows], [number for number, _, _ in rejects]) == ([1, 3, 4, 5, 6], [2, 4])
 
 
+def test_stray_bytes_are_a_bad_row_and_western_text_is_not(tmp_path):
+    put(tmp_path, "stray.jsonl", b'{"a": "x"}\n{"a": "\xff\xfe"}\n')
+    put(tmp_path, "western.jsonl", b'{"a": "x"}\n{"a": "K\xf6ln"}\n')
+    assert [line for line, _, _ in sifted(tmp_path, "stray")[1]] == [2]
+    assert sifted(tmp_path, "western") == ([{"a": "x"}, {"a": "Köln"}], [])
+
+
 def test_a_valid_object_of_several_lines_is_one_row(tmp_path):
     put(tmp_path, "t.json", '{"data": [\n{"id": 1}\n]}')
     assert sifted(tmp_path, "t") == ([{"data": [{"id": 1}]}], [])
@@ -96,6 +103,8 @@ def test_a_valid_object_of_several_lines_is_one_row(tmp_path):
 def test_a_file_of_only_bad_lines(tmp_path):
     put(tmp_path, "t/a.jsonl", "[1]\n")
     put(tmp_path, "t/b.jsonl", 'oops\n{"id": \n')
+    with fails(Code.NO_TABLE, "Every row is bad.*`types`"):
+        sifted(tmp_path, "t")
     put(tmp_path, "t/c.jsonl", '{"id": "x", "name": "y"}\n')
     rows, rejects = sifted(tmp_path, "t", **TYPES)
     assert (rows, [row for _, _, row in rejects]) == ([], ["[1]", "oops", '{"id": ', '{"id": "x", "name": "y"}'])

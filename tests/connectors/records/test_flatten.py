@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from headrace import load
 from headrace.errors import HeadraceError
 from tests.connectors.filesystem.support import put, read
 from tests.support.api import ApiServer
@@ -110,3 +111,27 @@ def test_a_name_with_a_dot_is_a_column_or_gets_a_hint(run, project, origin):
     project.joint("names", "SELECT user.name FROM items")
     with pytest.raises(HeadraceError, match=r'write "user\.name"'):
         run(origin, ROWS)
+
+
+def test_a_dataflow_flattens_files_and_endpoints(project, server):
+    server.routes["/items"] = lambda _: ROWS
+    project.write("in/items/1.json", json.dumps(ROWS))
+    files = {"base_path": "in", "read_options": {"flatten": 2}}
+    connections = [
+        {"name": "files", "connection_type": "file", "format": "json", "configure": files},
+        {"name": "api", "connection_type": "api", "format": "api", "configure": {"base_url": server.url}},
+        {"name": "out", "connection_type": "file", "format": "parquet", "configure": {"base_path": "out"}},
+    ]
+    sources = {"files": {"table": "items"}, "api": {"configure": {"endpoint": "/items", "flatten": 2}}}
+    flows = [
+        {
+            "name": name,
+            "source": {"connection_name": name, **keys},
+            "destination": {"connection_name": "out", "table": name, "load_type": "overwrite"},
+        }
+        for name, keys in sources.items()
+    ]
+    project.write("flows.json", json.dumps({"connections": connections, "dataflows": flows}))
+    load(project.root / "flows.json").run()
+    for name in sources:
+        assert project.output(name).sort_by("id").select(list(FLAT)).to_pydict() == FLAT

@@ -235,6 +235,9 @@ def _assembled(
     fields = [pa.field(field.name, declared.get(fold(field.name), settled_type(field.type))) for field in merged]
     if not fields:
         message = f"There is no column in {abbreviated(file.label for file in files)}."
+        if bad := next((row for each in contents for row in each.bad_rows()), None):
+            message += f" Every row is bad, as line {bad.line} of {bad.file} is: {bad.reason}."
+            raise RunError(Code.NO_TABLE, message, "Correct the rows, or name the columns in `types`.")
         raise RunError(Code.NO_TABLE, message, "A file needs at least its column names.")
 
     of_files, taken = file_columns(files), {fold(field.name) for field in fields}

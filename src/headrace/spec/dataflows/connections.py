@@ -38,7 +38,7 @@ _POSTGRES = (
 _EMBEDDED = ("path", "database", "schema", "lock_timeout")
 _READER = (
     *("delimiter", "separator", "header", "encoding", "skip", "quote", "escape", "keep_empty_rows", "decimal"),
-    *("date_format", "null_values", "sheet", "types", "infer_types", "hive_partitioning", "format"),
+    *("date_format", "null_values", "sheet", "flatten", "types", "infer_types", "hive_partitioning", "format"),
 )
 OPTIONS = {
     "filesystem": ("path", "lock_timeout", *_S3, *_READER),

@@ -27,7 +27,7 @@ _FIRST_BLOCK_BYTES = 1 << 18
 _BLOCK_BYTES = 1 << 22
 _LOOK_AHEAD_BYTES = 1 << 12
 _CUT_LETTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")
-_NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]|[\x80-\xff]{4}")
+_NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]|[\x80-\xff]{4}|\xff[\x80-\xff]")
 _NOT_ASCII_LINE = re.compile(rb"[\x80-\xff][^\r\n]*")
 _END_OF_FILE = re.compile(rb"(?<![^\r\n])\x1a+[\r\n]*\Z|\x1a+\Z")
 """Ctrl-Z, with which DOS programs end a file."""
