@@ -90,15 +90,15 @@ def test_types_name_a_member_even_of_an_object_that_is_null(tmp_path):
 
 def test_a_later_file_with_one_of_two_cases_fills_its_own_column(run):
     run("files", [{"id": 1, "A": "x", "a": "y"}], watermark_columns=["__file_modification_time"])
-    found = run("files", [{"id": 2, "A": "z"}], watermark_columns=["__file_modification_time"])
-    assert found == {"id": [1, 2], "A_1": ["x", "z"], "a": ["y", None]}
+    found = run("files", [{"id": 2, "a": "z"}], watermark_columns=["__file_modification_time"])
+    assert found == {"id": [1, 2], "A": ["x", None], "a_1": ["y", "z"]}
 
 
 def test_keys_that_differ_in_case_keep_their_columns_in_any_order(tmp_path):
     for name, content in enumerate(['{"A": "x"}', '{"A": "y", "a": 1}', '{"a": 2, "A": "z"}']):
         put(tmp_path, f"t/{name}.json", content)
-    assert read(tmp_path, "t").columns == {"a": [None, 1, 2], "A_1": ["x", "y", "z"]}
-    assert read(tmp_path, "t/1.json").columns == {"a": [1], "A_1": ["y"]}
+    assert read(tmp_path, "t").columns == {"a_1": [None, 1, 2], "A": ["x", "y", "z"]}
+    assert read(tmp_path, "t/1.json").columns == {"a_1": [1], "A": ["y"]}
 
 
 @pytest.mark.parametrize("origin", ["files", "api"])

@@ -82,7 +82,7 @@ class JsonExamination:
                     if sample and found.rows:
                         break
             self.finish(number, found.end, text)
-        if (renamed := _renamed([*self.keys(), _earlier_twins(self.earlier.names)])) != self.renamed:
+        if (renamed := _renamed([_earlier_twins(self.earlier.names), *self.keys()])) != self.renamed:
             return JsonExamination(self.files, self.options, self.given, self.earlier, renamed).completed(sample=sample)
         return self
 
@@ -141,13 +141,13 @@ class JsonExamination:
 def _renamed(keys: Sequence[Sequence[str]]) -> dict[str, str]:
     """Name the columns of the keys that are empty, or that one file has in several cases.
 
-    The names depend on no order of keys or files, so that no two columns swap between files or runs.
+    The case that comes first in the table keeps its name, so that no two columns swap between files.
     """
     twins = {name for own in keys for name, count in Counter(map(fold, own)).items() if count > 1}
     renamed = next(({"": f"column{own.index('')}"} for own in keys if "" in own), {})
-    every = {key for own in keys for key in own}
+    every = dict.fromkeys(key for own in keys for key in own)
     others = sorted({fold(key) for key in every} - twins - {""})
-    odd = sorted((key for key in every if fold(key) in twins), reverse=True)
+    odd = [key for key in every if fold(key) in twins]
     names = distinct_names([*others, *renamed.values(), *odd])[len(others) :]
     return dict(zip([*renamed, *odd], names, strict=True))
 
@@ -155,6 +155,6 @@ def _renamed(keys: Sequence[Sequence[str]]) -> dict[str, str]:
 def _earlier_twins(columns: Collection[str]) -> list[str]:
     """Return the keys behind columns such as `a` and `A_1`, so that a later file with only `A` fills the second."""
     first = {fold(name): name for name in columns}
-    keys = (name.rpartition("_")[0] for name in columns if re.search(r"_\d$", name))
+    keys = (name.rpartition("_")[0] for name in sorted(columns, key=fold) if re.search(r"_\d$", name))
     pairs = ((first.get(fold(key), key), key) for key in keys)
-    return sorted({key for pair in pairs if pair[0] > pair[1] for key in pair})
+    return list(dict.fromkeys(key for pair in pairs if pair[0] != pair[1] for key in pair))
