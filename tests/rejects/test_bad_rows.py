@@ -68,6 +68,16 @@ def test_old_rows_count_neither_against_the_max_nor_for_it(shop, watermark):
     assert (counts, places(shop)) == ([1, 0, 1, 0], [("orders/1.csv", 3, "2,1,x"), ("orders/2.csv", 3, "2,1,x")])
 
 
+@pytest.mark.parametrize("keys", [{"watermark_columns": ["day"]}, {"filter": "day > 0"}])
+def test_a_file_whose_good_rows_lack_a_filtered_column_still_has_its_bad_ones(shop, keys):
+    shop.write("inbox/events/1.jsonl", '{"id": 1, "day": 1}\n')
+    shop.source("orders", "inbox", "events", on_bad_row=TO_REJECTS, **keys)
+    shop.load().run()
+    shop.write("inbox/events/2.jsonl", '{"id": 2, "day": 2\n')
+    shop.load().run()
+    assert places(shop) == [("events/2.jsonl", 1, '{"id": 2, "day": 2')]
+
+
 def test_a_file_that_grows_or_shifts_adds_only_its_new_bad_rows(shop):
     shop.source("orders", "inbox", watermark_columns=["day"], on_bad_row=TO_REJECTS)
     shop.load().run()

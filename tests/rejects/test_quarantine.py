@@ -119,6 +119,29 @@ def test_a_load_by_watermark_records_each_row_once_in_any_storage(shop, kind, re
     assert (ids(shop), ids(shop, "late"), counts) == ([1, 3, 5], [1, 3, 5], [3, 2, 5, 0])
 
 
+def test_a_row_stays_the_same_when_its_columns_widen(shop):
+    shop.write("inbox/orders/1.csv", "id,amount,day,code\n1,-1,2025-01-06,7\n2,-10,2025-01-06,7\n")
+    shop.sink("copy", "orders", write_strategy="replace")
+    shop.load().run()
+    shop.write("inbox/orders/2.csv", "id,amount,day,code\n3,1.5,2025-01-07 10:00:00,x\n2,-1,2025-01-06 00:00:00,7\n")
+    shop.load().run()
+    assert rejected(shop) == [1, 2, 2]
+
+
+def test_rejects_never_go_into_what_their_rows_are_read_from(shop):
+    shop.source("orders", "inbox")
+    shop.sink("copy", "orders", quality=quarantine(catalog="inbox", table="orders"))
+    assert "holds other rows" in str(failure(shop))
+    for source in ("orders", "orders/*.csv"):
+        shop.source("orders", "inbox", source)
+        shop.sink("copy", "orders", quality=quarantine(catalog="inbox", table="orders/bad.csv"))
+        assert "among the files" in str(failure(shop))
+    shop.sink("copy", "orders", write_strategy="replace", quality=quarantine(catalog="inbox", table="orders/_bad.csv"))
+    for _ in range(2):
+        shop.load().run()
+    assert (ids(shop), len((shop.root / "inbox/orders/_bad.csv").read_text().splitlines())) == ([1, 3], 4)
+
+
 def test_a_sink_that_fails_after_the_rejects_have_committed(shop, pg):
     pg.execute("CREATE TABLE copy (id bigint CHECK (id <> 5), amount bigint, day bigint)")
     shop.catalog(db={"type": "postgres", **pg.options, "max_connections": 1})

@@ -1,14 +1,17 @@
-"""Finds the tables that a replication would overwrite: those that it reads, and those that another one writes."""
+"""Finds the tables that a replication or rejects would overwrite: their own sources, and those of other sinks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import cast
 
-from headrace.contract import LocatesTables
+from headrace.contract import LocatesTables, Source
+from headrace.contract.folders import ReadsFolder
 from headrace.errors import Code, Diagnostic, RunError
+from headrace.plan.graph import Graph
 from headrace.plan.quarantine import unchecked
 from headrace.plan.sinks import REPLACING
 from headrace.run.storage import Catalogs
-from headrace.spec.model import Pipeline, Replication, SinkJoint, SourceJoint
+from headrace.spec.model import CheckJoint, Pipeline, Replication, SinkJoint, SourceJoint
 
 
 def overwrites(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnostic]:
@@ -35,6 +38,34 @@ def hidden_overwrites(pipeline: Pipeline, storage: Catalogs, written: Sequence[s
             sinks = _sinks(pipeline, replication)
             sources = [cast("SourceJoint", unchecked(pipeline, sink.upstream[0])) for sink in sinks]
             yield from _onto_sources(pipeline, sinks, _located(storage, [*sources, *sinks]).get)
+
+
+def misplaced_rejects(pipeline: Pipeline, graph: Graph, storage: Catalogs) -> Iterator[Diagnostic]:
+    """Yield an error for each table of rejects that a sink writes too, or that its own rows are read from."""
+    written = {sink.location for sink in storage.sinks.values()} if storage.rejects_of else set()
+    for name, rejects in storage.rejects_of.items():
+        joint, location = cast("SourceJoint | CheckJoint", pipeline.joints[name]), storage.rejects[rejects].location
+        sources = [storage.sources[above] for above in graph.ancestry([name]) if above in storage.sources]
+        if location in written or any(source.location == location for source in sources):
+            problem, hint = "holds other rows of the project", "Give them a table of their own."
+        elif any(_lists(source, location) for source in sources):
+            problem = "is among the files that they come from"
+            hint = "Put them elsewhere, or start the table's name with '_', which sources leave out."
+        else:
+            continue
+        assert joint.rejects
+        message = f"The rejects of '{joint.label}' would go to '{joint.rejects.table.label}', which {problem}."
+        yield Diagnostic(Code.SHARED_TABLE, message, hint, joint.rejects.table.where("table"))
+
+
+def _lists(source: Source, location: str) -> bool:
+    """Whether a source's folder or glob takes in a location."""
+    path, hidden = PurePosixPath(location), (".", "_")
+    if not isinstance(source, ReadsFolder):
+        return False
+    if path.is_relative_to(source.location):
+        return not any(part.startswith(hidden) for part in path.relative_to(source.location).parts)
+    return path.match(source.location) and not path.name.startswith(hidden)
 
 
 def _sinks(pipeline: Pipeline, replication: Replication) -> list[SinkJoint]:

@@ -18,7 +18,7 @@ from headrace.plan.quarantine import with_quarantines
 from headrace.run.control import Control
 from headrace.run.engines import LOCAL, choose_engine
 from headrace.run.logged import Logged
-from headrace.run.overwrites import overwrites
+from headrace.run.overwrites import misplaced_rejects, overwrites
 from headrace.run.scheduler import Scheduler, Task
 from headrace.run.storage import connect_catalogs, misplaced_logs
 from headrace.run.targets import Targets
@@ -62,6 +62,7 @@ class Session(ExitStack):
         self.is_local = self.chosen_engine.type == LOCAL
         self.storage = connect_catalogs(pipeline, self.chosen_engine, self.diagnostics)
         self.diagnostics.extend(overwrites(pipeline, self.storage))
+        self.diagnostics.extend(misplaced_rejects(pipeline, self.graph, self.storage))
         self.diagnostics.extend(misplaced_logs(pipeline, self.graph, self.storage))
         # No row has been read, so none is quoted.
         self.diagnostics[:] = [found.outlined() for found in self.diagnostics]

@@ -10,7 +10,7 @@ from headrace.contract import Connector, KeepsLog, PoolsConnections, SetsRowsAsi
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, located, suggest, warning
 from headrace.plan.graph import Graph
 from headrace.spec.documents import Entries
-from headrace.spec.model import Catalog, CheckJoint, Engine, Joint, Pipeline, SinkJoint, SourceJoint
+from headrace.spec.model import Catalog, CheckJoint, Engine, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.native import embeddable_filter, embeddable_query
 
 
@@ -130,22 +130,12 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
                 storage.sources[joint.name] = _source(joint, storage.connectors[joint.catalog])
             storage.catalogs[joint.name] = owners.get(joint.catalog, joint.catalog)
     for name, table in rejects.items():
-        if table.name in storage.rejects:
-            with problems.collect(table.place):
-                _connect_rejects(storage, pipeline.joints[name], table)
+        source = storage.sources.get(name)
+        if table.name in storage.rejects and (source is None or isinstance(source, SetsRowsAside)):
+            storage.rejects_of[name] = table.name
+            if source:
+                source.set_rows_aside()
     return storage
-
-
-def _connect_rejects(storage: Catalogs, joint: Joint, table: SinkJoint) -> None:
-    """Have a source or a check set rows aside, in a table that holds nothing else."""
-    location, source = storage.rejects[table.name].location, storage.sources.get(joint.name)
-    if location == storage.location(joint.name) or any(sink.location == location for sink in storage.sinks.values()):
-        message = f"The rejects of '{joint.label}' would go to '{table.label}', which holds other rows of the project."
-        raise ProjectError(Code.SHARED_TABLE, message, "Give them a table of their own.", table.where("table"))
-    if isinstance(source, SetsRowsAside):
-        source.set_rows_aside()
-    if source is None or isinstance(source, SetsRowsAside):
-        storage.rejects_of[joint.name] = table.name
 
 
 def connector_for(catalog: Catalog, pipeline: Pipeline) -> Connector:

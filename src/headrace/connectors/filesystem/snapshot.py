@@ -23,6 +23,7 @@ from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter, all_of, columns_of
 from headrace.filters.evaluate import mask_of
 from headrace.filters.prune import Statistics, pruner_of
+from headrace.sql.quoting import fold
 from headrace.state.checkpoint import FolderNotes
 
 _SPLIT_ROWS = 1 << 19
@@ -199,7 +200,9 @@ def _bad_rows(table: FileTable, request: ScanRequest) -> BadRows:
     found, tree = BadRows(), _filter_of(request)
     filtered, may_match = _select(table, sorted(columns_of(tree))), pruner_of(tree)
     for member in table.members:
-        if may_match({name: Statistics.constant(value) for name, value in member.divide(filtered)[1].items()}):
+        # A column that the file's good rows lack is NULL for them, and tells nothing of the bad ones.
+        others = member.divide(filtered)[1]
+        if may_match({name: Statistics.constant(others[name]) for name in others if fold(name) in member.constants}):
             found.extend(member.contents.bad_rows(), member.contents.file.modified_ns)
             found.good += 0 if request.window else member.contents.rows or 0
     return found

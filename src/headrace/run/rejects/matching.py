@@ -19,6 +19,9 @@ from headrace.run.stream import ROW, ROWS, Rows
 from headrace.run.workspace import Workspace
 from headrace.sql.quoting import quote_text
 
+_WIDENING = r'(?:\.0+|(\.\d*[1-9])0+| 00:00:00)\b|"'
+"""What a value's JSON gains when its column widens: zeros after the point, a date's midnight, and quotes."""
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -80,5 +83,6 @@ def _hash_sql(left_out: LeftOut) -> str:
     unsteady = quote_text(json.dumps(dict.fromkeys(left_out.unsteady)))
     # A merge into an empty object drops the NULLs, so a new column does not make an old row another.
     steady = f"""json_merge_patch('{{}}', "row", {unsteady})::VARCHAR"""
-    text = f"""CASE WHEN file IS NULL AND json_valid("row") THEN {steady} ELSE "row" END"""
+    plain = f"regexp_replace({steady}, {quote_text(_WIDENING)}, '\\1', 'g')"
+    text = f"""CASE WHEN file IS NULL AND json_valid("row") THEN {plain} ELSE "row" END"""
     return f"md5(to_json([file, {text}])::VARCHAR)"
