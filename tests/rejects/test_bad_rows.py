@@ -115,9 +115,12 @@ def test_in_a_dataflow_file(shop):
         ],
         "dataflows": [{"name": "flow", "source": source, "destination": {"connection_name": "out", "table": "copy"}}],
     }
+    seen = {"connection_name": "out", "table": "seen"}
+    flows["dataflows"].insert(0, {"name": "reader", "source": seen | {"table": "rejects"}, "destination": seen})
     shop.write("flows.json", json.dumps(flows))
     assert headrace.load(shop.root / "flows.json").run().scans[0].rows_rejected == 1
     assert (ids(shop), shop.output("rejects")["source"].to_pylist()) == ([1, 3, 4], ["flow"])
+    assert shop.output("seen") == shop.output("rejects")
 
 
 @pytest.mark.parametrize("arguments", [("copy", "inbox/orders"), ("mirror", "inbox")])

@@ -54,11 +54,9 @@ def plan_jobs(
         written = {storage.sinks[name].location for name in own}
         read = {storage.sinks[name].location for name in writers}
         read.update(*(links.get(key, ()) for key in (*written, *(storage.sinks[name].database or "" for name in own))))
-        needed = session.graph.ancestry([*group, *checks_on(group)])
         # Jobs add to a table of rejects in turn, so each takes only a part of it.
-        rejects = (storage.rejects[storage.rejects_of[name]] for name in needed if name in storage.rejects_of)
-        written.update(f"{table.location}/{number}" for table in rejects)
-        for name in filter(storage.sources.__contains__, needed):
+        written.update(f"{location}/{number}" for location in _rejects_locations(session, group))
+        for name in filter(storage.sources.__contains__, session.graph.ancestry([*group, *checks_on(group)])):
             # A job may retype its sources, so it has them to itself.
             written.add(f"source {name}")
             read.add(_extent(session, name))
@@ -103,9 +101,10 @@ def find_chains(session: Session, sinks: Sequence[str], problems: Diagnostics) -
     at: dict[str, set[str]] = {}
     inside: dict[str, set[str]] = {}
     for sink in filter(storage.sinks.__contains__, sinks):
-        at.setdefault(storage.sinks[sink].location, set()).add(sink)
-        for parent in _parents(storage.sinks[sink].location):
-            inside.setdefault(parent, set()).add(sink)
+        for location in (storage.sinks[sink].location, *_rejects_locations(session, [sink])):
+            at.setdefault(location, set()).add(sink)
+            for parent in _parents(location):
+                inside.setdefault(parent, set()).add(sink)
     chains: dict[str, set[str]] = {}
     for sink in sinks:
         for name in filter(storage.sources.__contains__, session.graph.ancestry([sink])):
@@ -120,6 +119,13 @@ def find_chains(session: Session, sinks: Sequence[str], problems: Diagnostics) -
         message = f"These dataflows read each other's destinations in a cycle: {' -> '.join(cycle)}."
         problems.error(Code.CYCLE, message, "Run them one at a time, by name.", session.pipeline.joints[cycle[0]].place)
     return chains
+
+
+def _rejects_locations(session: Session, targets: Sequence[str]) -> list[str]:
+    """Return the tables in which rows are set aside on their way to `targets`."""
+    storage = session.storage
+    above = session.graph.ancestry([*targets, *session.targets.checks_on(targets)]) if storage.rejects_of else []
+    return [storage.rejects[storage.rejects_of[name]].location for name in above if name in storage.rejects_of]
 
 
 def _writers(by_key: Mapping[str, set[str]], keys: Iterable[str]) -> set[str]:
