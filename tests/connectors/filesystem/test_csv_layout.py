@@ -107,6 +107,8 @@ def test_compression(tmp_path):
         ("#id,name\n#a,x\nb,y\n", {}, {"#id": ["#a", "b"], "name": ["x", "y"]}),
         ("#id,n\n#a,1\n#b,2\n", {}, {"#id": ["#a", "#b"], "n": [1, 2]}),
         ("# of items,name\n1,x\n", {}, {"# of items": [1], "name": ["x"]}),
+        ("# name,city\na,x\nb,y\n", {}, {"# name": ["a", "b"], "city": ["x", "y"]}),
+        ("#id,n\na,n/a\nb,2\n", {}, {"#id": ["a", "b"], "n": ["n/a", "2"]}),
         ("# one, two\n#three\na,b\nx,y\n", {}, {"a": ["x"], "b": ["y"]}),
         ("# one, two\na\nx\n", {}, {"a": ["x"]}),
         ("a,b\n#x,y\x1az\n", {}, {"a": ["#x"], "b": ["y\x1az"]}),

@@ -9,6 +9,8 @@ VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/ TZ+-]*(?:[eE][-+]?\d+)?|(?i:true|false)
 PERIOD = re.compile(r"(?:19|20)\d\d(?:-\d\d){0,2}")
 _MARKED = re.compile(rb"""(?:[,\r\n]*[\r\n])?(?:"#(?:[^"]|"")*"|#)[^\r\n]*(?:\r\n|\n|\r)""")
 _PROSE = re.compile(r"#(?:[\s#]|$)|#.*?\w: ")
+_WORD = re.compile(r"(?:# )?[^\W\d]\w*")
+_NO_VALUE = re.compile(r"(?i:n/a|null|none|nan|-)")
 
 
 def comments_of(text: bytes) -> list[bytes]:
@@ -31,7 +33,10 @@ def is_comment(line: bytes, dialect: CsvDialect, rows: list[CsvRow]) -> bool:
     is_above_values = any(kinds) if kinds else any(map(VALUE.fullmatch, rows[0].filled))
     is_prose = bool(_PROSE.match(row.cells[0]))
     if may_be_row(line, dialect, rows):
-        return not is_above_values and (is_prose or bool(kinds) or _has_own_spaces(line, dialect))
+        if is_above_values or any(map(_NO_VALUE.fullmatch, rows[0].filled)):
+            return False
+        is_plain = row.width > 1 and all(map(_WORD.fullmatch, row.filled))
+        return (is_prose and not is_plain) or bool(kinds) or _has_own_spaces(line, dialect)
     # Above values it is the header even so, and they are bad rows.
     return is_prose or row.width == 1 or not is_above_values
 
