@@ -74,7 +74,15 @@ def drop(tmp_path_factory) -> Drop:
 
 
 @pytest.fixture(scope="module")
-def loads(tmp_path_factory, postgres_server, s3_server, drop) -> dict[tuple[str, ...], Load]:
+def nested(tmp_path_factory) -> Drop:
+    nested = Drop(tmp_path_factory.mktemp("nested"), watermark_columns=["day"])
+    nested.sink("copy", "orders")
+    nested.drop("a.jsonl", [{"id": 1, "day": 1, "more": {"notes": {}}, "items": [{}]}])
+    return nested
+
+
+@pytest.fixture(scope="module")
+def loads(tmp_path_factory, postgres_server, s3_server, drop, nested) -> dict[tuple[str, ...], Load]:
     """Each of the cases, after its first run by the released code."""
     old = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[2], capture_output=True)
@@ -84,7 +92,15 @@ def loads(tmp_path_factory, postgres_server, s3_server, drop) -> dict[tuple[str,
     servers = {"postgres_server": postgres_server, "s3_server": s3_server}
     cases = (*CASES, SINGLE_FILE, *((kind, "merge", "to mirror") for kind in MERGING))
     loads = {case: Load(*case[:2], tmp_path_factory.mktemp("-".join(case[:2])), servers.get) for case in cases}
-    command = [sys.executable, "-c", RUN_ALL, old, drop.root, *(load.project.root for load in loads.values())]
+    command = [
+        sys.executable,
+        "-c",
+        RUN_ALL,
+        old,
+        drop.root,
+        nested.root,
+        *(load.project.root for load in loads.values()),
+    ]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(old / "src")}, check=True, timeout=300)
     return loads
 
@@ -129,6 +145,13 @@ def test_a_drop_folder_of_the_release_is_read_once_more(loads, drop):
     drop.drop("later.csv", "id,day\n2,01/02/2024\n", 10)
     drop.run()
     assert drop.rows("day") == ["2024-01-25", *["2024-02-01"] * 3]
+
+
+@pytest.mark.xdist_group("released")
+def test_rows_whose_empty_objects_the_release_read_as_text_are_known(loads, nested):
+    nested.drop("b.jsonl", [{"id": 2, "day": 1, "more": {"notes": {}}, "items": [{}]}])
+    nested.run()
+    assert sorted(nested.output("copy")["id"].to_pylist()) == [1, 2]
 
 
 @pytest.mark.xdist_group("released")

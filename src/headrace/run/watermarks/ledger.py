@@ -16,6 +16,7 @@ from headrace.run.fingerprints import canonical_array, fingerprint
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.stream import ROW
 from headrace.sql.quoting import quote_name, quote_names, quote_text
+from headrace.sql.type_names import type_name
 from headrace.state.arrow import kind_of
 from headrace.state.checkpoint import StreamState
 
@@ -37,10 +38,10 @@ class SchemaChange:
         return {name for name in self._kept if self._traits(self.before, name) != self._traits(self.now, name)}
 
     @property
-    def numbers(self) -> dict[str, pa.Field]:
-        """The earlier fields of the columns that were numbers and have another type. A cast restores their values."""
+    def restorable(self) -> dict[str, pa.Field]:
+        """The earlier fields of the columns that have another type, where a cast restores their values."""
         fields = (self.before.field(name) for name in self._kept)
-        return {f.name: f for f in fields if kind_of(f.type) == "number" and f.type != self.now.field(f.name).type}
+        return {f.name: f for f in fields if _casts_back(f.type, self.now.field(f.name).type)}
 
     def last_of(self, basis: Sequence[str]) -> str | None:
         """Return the column of `basis` that could be dropped and added again with no trace in the schema."""
@@ -120,9 +121,9 @@ class Ledger:
             if set(state.bases[number]) <= set(numbered.schema.names)
         }
         prints |= {
-            f"__hr_earlier{number}": (number, self._as_before(numbered.schema, state.bases[number], change.numbers))
+            f"__hr_earlier{number}": (number, self._as_before(numbered.schema, state.bases[number], change.restorable))
             for number, _ in prints.values()
-            if change.numbers.keys() & state.bases[number]
+            if change.restorable.keys() & state.bases[number]
         }
         last = change.last_of([name for name in state.bases[basis] if name not in self._marks.names])
         outputs = "".join(f"{sql} AS {name}, " for name, (_, sql) in prints.items())
@@ -218,6 +219,15 @@ class Ledger:
             f"__hr_marks AS marks, __hr_status AS status FROM ({unread} UNION ALL {read}) WHERE {to_sql(kept)}"
         ):
             yield batch.cast(LEDGER_SCHEMA)
+
+
+def _casts_back(before: pa.DataType, now: pa.DataType) -> bool:
+    """Whether a column was a number, or had text where it has maps, as earlier releases read JSON's `{}`."""
+    if before == now:
+        return False
+    return kind_of(before) == "number" or (
+        pa.types.is_nested(before) and type_name(now).replace("MAP(VARCHAR, VARCHAR)", "VARCHAR") == type_name(before)
+    )
 
 
 def _copies(number: str, key: str, rows: str) -> str:
