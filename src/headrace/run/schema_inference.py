@@ -1,7 +1,7 @@
 """Tells a source that learns its columns from its rows, such as an API, what it may leave unread.
 
-Such a source is read when the project is compiled, before any type is known, so no filter can be followed through other
-joints. Its hint holds only what the source joint says itself, and the window that its sinks' marks give.
+Such a source is read when the project is compiled, before any type is known, so pushdown cannot serve it. Its hint has
+what the source joint says itself, the window that its sinks' marks give, and later filters that choose among its parts.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,18 +14,21 @@ import pyarrow as pa
 
 from headrace.contract import Hint, Mode, Window
 from headrace.contract.engine import Binder, BindError
+from headrace.contract.parts import HasParts
 from headrace.errors import Diagnostics, HeadraceError, RunError
 from headrace.filters import TRUE, Compare, Filter, Operator, all_of
 from headrace.plan.binding import bind, window_by_part, window_of
 from headrace.plan.compile import CompiledJoint, compile_joints
 from headrace.plan.source_sql import source_sql
 from headrace.plan.sources import ResolvedSource, SourceResolver
+from headrace.plan.untyped_filters import UntypedFilters
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.options import RunOptions
 from headrace.run.session import Session
 from headrace.spec.model import SinkJoint, SourceJoint, Watermark
-from headrace.sql.logic import conjuncts
-from headrace.sql.predicates import Test
+from headrace.sql.column_refs import ColumnRef
+from headrace.sql.logic import conjuncts, leaves
+from headrace.sql.predicates import Predicate, Test, refs_of
 from headrace.sql.quoting import fold
 from headrace.sql.relations import Clause
 from headrace.sql.selection import Star
@@ -37,7 +40,7 @@ _OPERATORS: dict[str, tuple[str, ...]] = {name: (name,) for name in ("=", "<", "
 _OPERATORS |= {"between": (">=", "<="), "in": ("=",)}
 
 
-def expect(session: Session, targets: Iterable[str], pushdown: bool, given: Mapping[str, Hint]) -> None:
+def expect(session: Session, targets: Sequence[str], pushdown: bool, given: Mapping[str, Hint]) -> None:
     """Give each such source of `targets` its hint. Without this call, compiling reads it whole.
 
     `given` has, by source, what the caller knows: the window of an incremental one, or a limit on its output.
@@ -50,6 +53,8 @@ def expect(session: Session, targets: Iterable[str], pushdown: bool, given: Mapp
             tick = partial(_tick, session, joint.joint.label)
             plain = replace(hint, named=named, watermarks=watermarks, limit=None, tick=tick)
             hint = _narrowed(session, joint.source, plain, hint.limit) if pushdown else plain
+            if pushdown and not watermarks:
+                hint = _with_later_filters(session, joint.source, targets, hint)
             session.storage.sources[name].expect(hint)
 
 
@@ -117,7 +122,9 @@ def _narrowed(session: Session, source: ResolvedSource, hint: Hint, outer_limit:
     """Add the source's own filters, columns and limit to a hint."""
     selection = source.joint.selection
     sure = [clause for clause in source.clauses if not _may_mean_an_output(source, clause)]
-    hint = replace(hint, filters=tuple(found for clause in sure for found in _comparisons(clause, session.binder)))
+    hint = replace(
+        hint, filters=tuple(found for clause in sure for found in _comparisons(clause.predicate, session.binder))
+    )
     hint = replace(hint, implied=partial(_implied, session.binder, source, sure))
     has_star = any(isinstance(item, Star) for item in selection.items)
     may_be_fields = any(declared.expression.bare_functions for declared in source.declared.values())
@@ -139,14 +146,36 @@ def _implied(binder: Binder, source: ResolvedSource, sure: Sequence[Clause], col
     return all_of(bind(clause.predicate, columns, binder, {}).filter for untyped, clause in pairs if untyped in sure)
 
 
+def _with_later_filters(session: Session, source: ResolvedSource, targets: Sequence[str], hint: Hint) -> Hint:
+    """Add what the joints that read a source say of the columns that choose among its parts."""
+    name, binder = source.joint.name, session.binder
+    if not isinstance(storage := session.storage.sources[name], HasParts):
+        return hint
+    filters = UntypedFilters(session.pipeline, session.graph, targets)
+
+    def needed(refs: Iterable[ColumnRef]) -> Predicate:
+        return filters.after(name, source.joint.selection, {fold(ref.name): ref for ref in refs})
+
+    def implied(columns: pa.Schema) -> Filter:
+        typed = needed(ColumnRef(column.name, column.type) for column in binder.columns(columns))
+        return all_of([hint.implied(columns), bind(typed, columns, binder, {}).filter])
+
+    untyped = needed(map(ColumnRef, storage.parts().described_in))
+    tested = [ref.name for atom in leaves(untyped) for ref in refs_of(atom)]
+    if not tested:
+        return hint
+    named = tuple({fold(column): column for column in (*filters.named.values(), *tested, *hint.named)}.values())
+    return replace(hint, filters=(*hint.filters, *_comparisons(untyped, binder)), named=named, implied=implied)
+
+
 def _may_mean_an_output(source: ResolvedSource, clause: Clause) -> bool:
     """Whether a name in a filter may be an output's. It is the table's column if there is one, which is not known."""
     written = {fold(part) for name in source.declared[clause.value].expression.names for part in name.parts}
     return any(ref.computed or fold(ref.name) not in written for ref in clause.value.needs)
 
 
-def _comparisons(clause: Clause, binder: Binder) -> Iterator[Compare]:
-    for test in conjuncts(clause.predicate):
+def _comparisons(predicate: Predicate, binder: Binder) -> Iterator[Compare]:
+    for test in conjuncts(predicate):
         if not isinstance(test, Test) or test.subject.period:
             continue
         column, operators = test.subject.ref.name, _OPERATORS.get(test.operator, ())

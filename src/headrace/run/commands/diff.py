@@ -44,7 +44,8 @@ def diff(session: Session, names: Sequence[str], repair: bool) -> Differences:
     sinks, rounds = _comparable(session, names, problems), []
     for own, group in _by_limits(session, sinks):
         needed = [*group, *(session.targets.checks_on(group) if repair else ())]
-        expect(own, needed, True, {})
+        # The rounds share what a source has read ahead.
+        expect(own, [*sinks, *needed], True, {})
         rounds.append((own, group, project := compile_project(own, needed)))
         problems += (problem for problem in project.warnings() if problem not in problems)
     problems.raise_errors()
