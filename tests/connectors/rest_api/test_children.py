@@ -179,6 +179,48 @@ def test_a_filter_downstream_reaches_the_parents_own_parameter(issues, project, 
     assert [request.path for request in tracker.server.requests] == ["/repos", "/repos/org/r03/issues"]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "asked"),
+    [
+        ("FROM issues", "SELECT id FROM first f WHERE f.REPO = 'org/r03' AND id > 0", 1),
+        ("SELECT *, id + 1 AS n FROM issues WHERE stars > 3", "SELECT max(n) FROM first WHERE repo LIKE '%4'", 1),
+        ("SELECT * REPLACE ('org/r03' AS repo) FROM issues", "FROM first WHERE repo = 'org/r03'", 12),
+        ("SELECT state AS repo FROM issues", "FROM first WHERE repo = 'open'", 12),
+        ("FROM issues LIMIT 4", "FROM first WHERE repo = 'org/r03'", 12),
+        ("SELECT *, count(*) OVER () FROM issues", "FROM first WHERE repo = 'org/r03'", 12),
+        ("FROM issues", "SELECT (SELECT count(*) FROM first) FROM first WHERE repo = 'org/r03'", 12),
+        ("FROM issues WHERE repo = 'org/r03'", "FROM first UNION ALL FROM issues", 12),
+        ("FROM issues WHERE repo = 'org/r03'", "SELECT rare FROM first", 12),
+    ],
+)
+def test_a_filter_downstream_chooses_the_parents_without_a_schema(issues, project, tracker, first, second, asked):
+    issues()
+    tracker.issues["org/r01"][0]["rare"] = 1
+    project.joint("first", first)
+    project.joint("second", second)
+    loaded = project.load()
+    rows = rows_of(loaded, "second")
+    assert len(tracker.asked()) == asked
+    assert rows and rows == rows_of(loaded, "second", pushdown=False)
+
+
+def test_the_parents_of_all_sinks_and_checks_are_read(issues, project, tracker):
+    issues()
+    project.sink("stored", sql="FROM issues WHERE repo = 'org/r01'", write_strategy="replace")
+    project.sink("other", sql="FROM issues WHERE repo = 'org/r02'", write_strategy="replace")
+    project.load().run()
+    assert (tracker.asked(), len(project.output("other"))) == ({"org/r01", "org/r02"}, 2)
+    project.source("issues", "api", quality={"assertions": [{"type": "not_null", "columns": ["id"]}]})
+    project.load().run()
+    assert len(tracker.asked()) == 12
+
+
+def test_a_child_that_is_not_found_names_the_remedies(issues, tracker):
+    tracker.mishap = lambda request: Reply(404) if "%2F" in request.target else None
+    with pytest.raises(HeadraceError, match=r"field:path.*ends_on"):
+        rows_of(issues())
+
+
 def test_explain_tells_of_the_choice_without_a_schema(issues):
     [scan] = issues(filter="repo LIKE 'a%' AND (stars = 1 OR id = 1)").explain().scans
     assert [found.pushdown for found in scan.filters] == ["superset", "residual"]

@@ -126,6 +126,38 @@ def test_an_envelope_does_not_pass_for_a_row(server):
         assert walked(server, lambda _, doubtful=doubtful: doubtful, {"response_path": "$"}) == ([doubtful], "")
 
 
+def test_an_error_does_not_pass_for_a_row_or_for_no_rows(server):
+    for error in [
+        {"Error": "invalid key"},
+        {"errorMessages": ["no"], "errors": {}},
+        {"odata.error": {"code": "x"}},
+        {"status": "FAILED", "request_id": "a"},
+        {"code": 401, "msg": "who?"},
+        {"type": "about:blank", "title": "Forbidden", "status": 403, "instance": "/a"},
+    ]:
+        for document, endpoint in ((error, None), (error | {"data": None}, DATA), (error | {"data": {"a": 1}}, DATA)):
+            with pytest.raises(RunError, match="answered with"):
+                walked(server, lambda _, document=document: document, endpoint)
+        assert "may be an error" in walked(server, lambda _, error=error: error | {"data": []}, DATA)[1]
+    assert "may be an error" in walked(server, lambda _: {"message": "slow down", "wait": 3, "global": False})[1]
+
+
+def test_a_row_may_have_the_words_of_an_error(server):
+    for row, endpoint in [
+        ({"status": "ok", "message": "all well", "version": 3}, None),
+        ({"name": "build", "status": "failed"}, None),
+        ({"error_code": 0, "errors": [], "n": 1}, {"response_path": "$"}),
+        ({"job_id": 5, "status": "error"}, {"response_path": "$"}),
+    ]:
+        assert walked(server, lambda _, row=row: row, endpoint) == ([row], "")
+
+
+def test_an_object_among_lists_must_be_like_their_rows(server):
+    assert len(children(server, lambda request: ROWS[0] if request.path == "/items/1" else ROWS[:2])[0]) == 5
+    with pytest.raises(RunError, match="unlike the endpoint's rows"):
+        children(server, lambda request: {"note": "slow down"} if request.path == "/items/1" else ROWS)
+
+
 def children(server, route, parents=(1, 2, 3), **keys):
     """Read /items/ID for each of some parents."""
     server.routes["/parents"] = lambda _: [{"id": number} for number in parents]

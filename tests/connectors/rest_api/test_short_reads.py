@@ -38,6 +38,9 @@ IN_BODY = [
     ({"continuationToken": "x", "count": 5}, "strategy: cursor, cursor_path: continuationToken"),
     ({"jobComplete": True, "pageToken": "x"}, "cursor_path: pageToken"),
     ({"offset": "itr/rec"}, "cursor_path: offset"),
+    ({"links": {"last": "/y?page%5Bnumber%5D=2"}}, "'links.last'"),
+    ({"_links": {"last": {"href": "/y?offset=5"}}}, "'_links.last.href'"),
+    ({"page": 1, "per_page": 5}, "'per_page' (5)"),
 ]
 IN_HEADERS = [
     ({"X-Next-Page": "2"}, "cursor_header: X-Next-Page"),
@@ -47,6 +50,7 @@ IN_HEADERS = [
     ({"Content-Range": "items 0-4/6"}, "Content-Range header (6)"),
     ({"X-Pagination": '{"TotalCount": 6}'}, "X-Pagination header (6)"),
     ({"X-Has-More": "true"}, "X-Has-More"),
+    ({"Link": '</y?page=2>; rel="last"'}, "a Link header"),
 ]
 COMPLETE = [
     {"total": 5, "total_pages": 1, "count": 5, "page": 1, "per_page": 100, "offset": 0, "isLast": True, "done": True},
@@ -55,6 +59,8 @@ COMPLETE = [
     {"pageInfo": {"hasNextPage": False, "hasPreviousPage": True, "endCursor": "x"}},
     {"total_pages": 1, "next_page": 2, "max_pages": 100, "total_value": 500, "filters": {"done": False}},
     {"next": None, "cursor": "x"},
+    {"links": {"last": "/y?page=1&per_page=5"}, "per_page": 5},
+    {"limit": 5, "total": 5},
     {"nextSyncToken": "x", "@odata.deltaLink": "/y", "next_review": "soon"},
     {"total_amount": 900, "total": 19.5, "error_count": 9, "rateLimit": {"total": 5000, "remaining": 10}},
     {"total": 900, "currency": "EUR", "remaining": 99},
@@ -104,8 +110,8 @@ def capped(beside, most=25):
 
 @pytest.mark.parametrize("strategy", ["offset", "page_number"])
 def test_a_count_at_the_wrong_path_loses_no_row(server, strategy):
-    route = capped(lambda start, rows: {"total": len(rows), "page": start // 7 + 1, "none": None})
-    for key, path in [("total_path", "total"), ("total_path", "typo"), ("total_pages_path", "page")]:
+    route = capped(lambda start, rows: {"total": len(rows), "page": start // 7 + 1, "to": min(start + 7, 25)})
+    for key, path in [*(("total_path", path) for path in ("total", "to", "typo")), ("total_pages_path", "page")]:
         rows, warned = walked(server, route, DATA | {"pagination": {"strategy": strategy, key: path}})
         assert rows == ROWS and (path == "typo") == bool(warned), path
 

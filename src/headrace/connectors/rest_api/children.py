@@ -14,6 +14,7 @@ from headrace.connectors.records.hints import implied_on
 from headrace.connectors.records.pieces import KeptRows, RowPiece
 from headrace.connectors.records.source import Fetch, Pieces
 from headrace.connectors.records.values import Rows
+from headrace.connectors.rest_api.client import path_hint
 from headrace.connectors.rest_api.options import Api, Endpoint
 from headrace.connectors.rest_api.page import Page
 from headrace.connectors.rest_api.page_rows import rows_of
@@ -127,7 +128,7 @@ class ChildSource(ApiSource):
     def _report_no_page(self, url: httpx.URL, read: ApiRead, *, is_error: bool) -> None:
         """Tell that each parent got a status of `ends_on` at once. One, or a filter's few, may rightly do so."""
         message = f"{self.label} answered with a status of 'ends_on' for every parent, as at {shown(url)}."
-        hint = "Check the endpoint's path."
+        hint = path_hint(url)
         if is_error:
             raise RunError(Code.READ_FAILED, message, hint)
         read.fetch.warnings.append(warning(Code.BAD_SETTING, message, hint))

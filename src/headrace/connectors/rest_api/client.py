@@ -51,6 +51,8 @@ class Client:
                 hint = "Check 'base_url' and the endpoint's path, parameters and pagination."
                 if response.status_code in (401, 403):
                     hint = "Check 'auth' and its credentials. They are sent only to the origin of 'base_url'."
+                elif response.status_code == 404 and self._endpoint.for_each:
+                    hint = f"{path_hint(url)} If a parent may have no such page, set 'ends_on: [404]' in 'pagination'."
                 raise answer.refused(hint)
             url = linked(url, response.headers["Location"])
             if response.status_code == 303:
@@ -117,6 +119,12 @@ class Client:
             raise RunError(Code.READ_FAILED, f"Could not get a token from 'token_url': {problem}", hint)
         secrets.remember(token)
         return token
+
+
+def path_hint(url: httpx.URL) -> str:
+    """Return the hint for a child endpoint's URL that was not found."""
+    has_slash = b"%2F" in url.raw_path.partition(b"?")[0]
+    return "To keep the '/' in a value, write {PARENT.field:path}." if has_slash else "Check the endpoint's path."
 
 
 def linked(origin: httpx.URL, link: object) -> httpx.URL:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
@@ -46,6 +46,15 @@ def value_at(value: Any, path: str, opened: Callable[[Any], Any] = lambda value:
     if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", head) and -len(value) <= int(head) < len(value):
         return value_at(value[int(head)], rest, opened) if dot else value[int(head)]
     return value_at(value[head], rest, opened) if isinstance(value, dict) and head in value else ABSENT
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted path and the value of each member that is no object, some levels deep."""
+    if isinstance(value, dict) and path.count(".") < 5:
+        for key, inner in value.items():
+            yield from leaves(inner, f"{path}.{key}" if path else key)
+    elif path:
+        yield path, value
 
 
 @lru_cache(maxsize=1024)

@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.connectors.records.values import Rows
-from headrace.connectors.rest_api.documents import cells_at, value_at, words_of
+from headrace.connectors.rest_api.documents import cells_at, leaves, value_at, words_of
 from headrace.connectors.rest_api.options import Endpoint
+from headrace.connectors.rest_api.refusals import complaint_key, error_key, is_failure, is_usual_in_errors
 from headrace.connectors.rest_api.transport import Answer, shown
 from headrace.errors import Code, RunError
 
@@ -17,7 +18,9 @@ WHOLE_RESPONSE = "$"
 
 _LINK = re.compile(r'<([^>]*)>((?:"[^"]*"|[^<"])*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
-_IDENTITY = re.compile(r"(?!request|trace|correlation|query|scroll|next|last|first)(\w+ )?(id|uuid|guid)")
+_IDENTITY = re.compile(
+    r"(?!error|debug|log|request|trace|correlation|query|scroll|next|last|first)(\w+ )?(id|uuid|guid)"
+)
 _LABEL = re.compile(r"(\w+ )?name|key|number|login|title|slug|sku|email")
 _WRAPPER = re.compile(r"data|results?|records|rows|value|hits|edges|nodes|payload|response|embedded")
 _ABOUT_ROWS = re.compile(
@@ -25,8 +28,8 @@ _ABOUT_ROWS = re.compile(
     r"|cursor|token|more|last|done|ok|success|status|code|message|errors?|warnings?|object|kind|odata|request|took)\b"
 )
 _PAGING = re.compile(r"^(has more|has next.*|next|next (page|cursor).*|cursor|page|pagination|total (count|pages))$")
-_COMPLAINTS = {"message", "msg", "detail", "error message", "error description", "reason"}
-_HARMLESS = re.compile(r"(?i)ok|success.*|no (more )?(data|results?|rows|records|items|content).*")
+_FEW_FIELDS = 3
+"""An object with more fields of its own is no error, whatever they say."""
 _CHECK_REQUEST = "Check the endpoint's path, parameters and authentication."
 
 
@@ -41,6 +44,8 @@ class Page:
         """Whether its one row is an object in no list."""
         self.wrapped: str | None = None
         """The path of what may be the real rows, inside the object that was taken for a row."""
+        self.alarm: str | None = None
+        """The key that may report an error, in a response that was read all the same."""
         self._endpoint = endpoint
         self.rows: Rows = [] if answer.response.status_code == 204 else self._rows()
         """With the items that are no objects, which paging must count."""
@@ -53,57 +58,89 @@ class Page:
         """The value at a dotted path, or `ABSENT`."""
         return value_at(self.answer.document, path) if path else self.answer.document
 
-    def next_in_header(self) -> str | None:
-        """Return the next link. httpx's parser cuts a URL at a `;`, and takes `rel="next last"` for one relation."""
+    def link_in_header(self, wanted: str = "next") -> str | None:
+        """Return a link. httpx's parser cuts a URL at a `;`, and takes `rel="next last"` for one relation."""
         for url, attributes in _LINK.findall(self.answer.response.headers.get("Link", "")):
             relation = _RELATION.search(attributes)
-            if relation and "next" in (relation[1] or relation[2] or "").lower().split():
+            if relation and wanted in (relation[1] or relation[2] or "").lower().split():
                 return str(url)
         return None
 
     def fault(self, problem: str, hint: str) -> RunError:
         return RunError(Code.READ_FAILED, f"{shown(self.url)} {problem}", hint)
 
+    def check_beside(self, listed: "Page") -> None:
+        """Raise if its one object has no key in common with the rows that another answer had in a list."""
+        if all(isinstance(row, dict) and row and row.keys().isdisjoint(self.rows[0]) for row in listed.rows):
+            problem = f"answered with an object that is unlike the endpoint's rows: {self.answer.excerpt}"
+            raise self.fault(problem, _CHECK_REQUEST)
+
     def _rows(self) -> Rows:
         document, rows = self.answer.document, self.at(self.path)
-        if isinstance(document, dict) and _is_failure(document, rows):
+        if isinstance(document, dict) and self._is_error(document, rows):
             raise self.fault(f"answered with an error: {self.answer.excerpt}", "Check the endpoint's parameters.")
-        if rows is None and self.path and not _complains(document) and not any(_lists_of_objects(document)):
+        if rows is None and self.path and not complaint_key(document) and not any(_lists_of_objects(document)):
             return []
         if isinstance(rows, dict) and self._is_row(rows):
             return [rows]
         if not isinstance(rows, list):
-            lists = [found for found, value in _leaves(document) if isinstance(value, list)]
+            lists = [found for found, value in leaves(document) if isinstance(value, list)]
             where = f"at '{self.path}'" if self.path else "at its top"
             hint = self.path_hint(" or ".join(lists[:3])) if lists else _CHECK_REQUEST
+            hint += f" {self.row_hint}" if self.is_single and not lists else ""
             raise self.fault(f"answered with no list of rows {where}: {self.answer.excerpt}", hint)
+        # With no rows, a 404 only says that there are none.
+        if not rows and (key := error_key(document)) and str(document[key]) != "404":
+            self.alarm = key
         return rows
+
+    def _is_error(self, document: dict[str, Any], rows: object) -> bool:
+        """Whether a response reports an error. In a row with an id, `status` and the like are only fields."""
+        if document is rows:
+            is_row = "id" in map(words_of, document) or (_has_identity(document) and self._is_said_to_be_row(document))
+            return is_failure(document, rows) and (not is_row or "jsonrpc" in document)
+        has_rows = isinstance(rows, list) or (isinstance(rows, dict) and _has_identity(rows))
+        return is_failure(document, rows) or (not has_rows and bool(error_key(document)))
+
+    def _is_said_to_be_row(self, found: dict[str, Any]) -> bool:
+        """Whether the endpoint takes any object for a row, or declares just the keys of this one."""
+        declared = self._endpoint.schema or ()
+        return self._endpoint.response_path == WHOLE_RESPONSE or bool(found and found.keys() == set(declared))
+
+    @property
+    def row_hint(self) -> str:
+        """Says how an object is read as a row, whatever it looks like."""
+        remedy = "declare its columns in 'schema'" if self.path else f"set the path of the rows to {WHOLE_RESPONSE}"
+        return f"If the object is one row, {remedy}."
 
     def path_hint(self, choices: str) -> str:
         """Return the hint for rows that are at another path."""
         hint = f"Set the path of the rows ('response_path', or a dataflow's 'data_path') to {choices}."
-        if not self.is_single:
-            return hint
-        remedy = "declare its columns in 'schema'" if self.path else f"set it to {WHOLE_RESPONSE}"
-        return f"{hint} If the object is one row, {remedy}."
+        return f"{hint} {self.row_hint}" if self.is_single else hint
 
     def _is_row(self, found: dict[str, Any]) -> bool:
         """Tell a row from an envelope around rows, and from a refusal. One that may be either sets `wrapped`."""
         endpoint = self._endpoint
-        if endpoint.response_path == WHOLE_RESPONSE:
+        if self._is_said_to_be_row(found):
             return True
         names = {key: words_of(key) for key in found}
         inner = list(_lists_of_objects(found))
         if inner and all(path.partition(".")[0] in (endpoint.schema or ()) for path in inner):
             return True
-        has_identity = any(map(_IDENTITY.fullmatch, names.values()))
+        has_identity = _has_identity(found)
         own = [key for key, name in names.items() if not _ABOUT_ROWS.search(name)]
         values = [key for key in own if not isinstance(found[key], dict | list)]
-        if not found or (not has_identity and _complains(found) and len(own) <= 1):
+        if not found:
             return False
+        if not has_identity and (alarm := error_key(found) or complaint_key(found)):
+            fields = [names[key] for key in own if found[key] is not None and not is_usual_in_errors(names[key])]
+            if len(fields) <= _FEW_FIELDS and not any(map(_LABEL.fullmatch, fields)):
+                if len(fields) <= 1:
+                    return False
+                self.alarm = alarm
         if not values and not has_identity:
             # With no value of its own, an object holds its rows, or none today.
-            held = (value for key in own for _, value in _leaves(found[key], key))
+            held = (value for key in own for _, value in leaves(found[key], key))
             if inner or [] in held:
                 return False
         wrappers = [key for key in own if _WRAPPER.fullmatch(names[key]) and not values]
@@ -120,28 +157,11 @@ class Page:
         return True
 
 
-def _is_failure(document: dict[str, Any], rows: object) -> bool:
-    """Whether a successful response reports an error. In a row with an id, `status` and the like are only fields."""
-    if document is rows and "id" in document and "jsonrpc" not in document:
-        return False
-    failed = any(document.get(key) is False for key in ("ok", "success")) or document.get("status") == "error"
-    return failed or any(document.get(key) and document[key] is not rows for key in ("error", "errors"))
-
-
-def _complains(document: object) -> bool:
-    texts = [value for key, value in _leaves(document) if isinstance(value, str) and words_of(key) in _COMPLAINTS]
-    return any(text and not _HARMLESS.fullmatch(text) for text in texts)
+def _has_identity(found: dict[str, Any]) -> bool:
+    return any(_IDENTITY.fullmatch(words_of(key)) for key in found)
 
 
 def _lists_of_objects(document: object) -> Iterator[str]:
-    for path, value in _leaves(document):
+    for path, value in leaves(document):
         if isinstance(value, list) and value and isinstance(value[0], dict) and "link" not in path.lower():
             yield path
-
-
-def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict) and path.count(".") < 5:
-        for key, inner in value.items():
-            yield from _leaves(inner, f"{path}.{key}" if path else key)
-    elif path:
-        yield path, value

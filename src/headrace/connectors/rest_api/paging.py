@@ -88,6 +88,10 @@ class Walk:
         if page.wrapped:
             problem = f"answered with one object, which was read as one row. It may be an envelope of '{page.wrapped}'."
             self._warn("may have its rows at another path", page, problem, page.path_hint(page.wrapped))
+        if page.alarm:
+            problem = f"answered with what may be an error, by its '{page.alarm}': {page.answer.excerpt}"
+            hint = page.row_hint if page.is_single else "Check the endpoint's parameters and authentication."
+            self._warn("may have answered with an error", page, problem, hint)
         self._is_probing = False
         has_more = self._has_more = self._stated(page)
         position = None if has_more is False else self._next(page)
@@ -120,9 +124,9 @@ class Walk:
         # The path may name the wrong thing, such as the page's own count. The next page settles that.
         signs = Signs(page)
         if total == self._rows:
-            is_doubtful = self._pages == 1
+            is_doubtful = self._pages == 1 or not is_named_as(paging.total_path, Kind.TOTAL, Kind.COUNT)
         else:
-            is_doubtful = not is_named_as(Kind.PAGES, paging.total_pages_path or "")
+            is_doubtful = not is_named_as(paging.total_pages_path, Kind.PAGES)
         self._is_probing = bool(self._sign(page, signs)) or (is_doubtful and not signs.has_no_next)
         return None if self._is_probing else False
 
@@ -163,7 +167,7 @@ class Walk:
     def _pointer(self, page: Page) -> Any:
         key, place = self._place()
         if self._paging.strategy == "link_header":
-            return page.next_in_header()
+            return page.link_in_header()
         if key == "cursor_header":
             text = page.answer.response.headers.get(place, "").strip()
             return None if text in ("", "null") else text
@@ -232,6 +236,8 @@ class Walk:
             cause, hint = "has the status 206, Partial Content", paging_hint()
         elif paging.strategy == "none" and paging.size and not is_over:
             cause, hint = "has a page size", paging_hint()
+        elif paging.strategy == "none" and not is_over and (size := signs.filled):
+            cause, hint = f"has as many rows as {size} allows", paging_hint()
         else:
             return
         if paging.strategy == "none":

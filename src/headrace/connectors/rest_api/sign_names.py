@@ -27,6 +27,10 @@ class Kind(Enum):
     """A count of all rows, or only of those on the page."""
     TOKEN = auto()
     """A cursor, which many APIs also give on their last page."""
+    END = auto()
+    """The link to the last page."""
+    SIZE = auto()
+    """The most rows that a page may have."""
 
 
 COUNTS = (Kind.PAGES, Kind.TOTAL, Kind.COUNT)
@@ -48,6 +52,8 @@ _NAMES = {
     Kind.COUNT: rf"{_ROWS}?count|(num|nb|numberof){_ROWS}",
     Kind.TOKEN: r"(end|after|page|paging|pagination)?cursor|(starting|search)?after(key|id|token|url)?"
     r"|(page|paging|pagination)(token|key)|scrollid|skiptoken|bookmark|marker|offset",
+    Kind.END: r"last(page)?(url|uri|link|href)?",
+    Kind.SIZE: rf"{_ROWS}?perpage|page(size|limit)|limit|max{_ROWS}",
 }
 """The names of each kind, in small letters with nothing between the words. `@` is the name of the rows."""
 _PATTERNS = {kind: re.compile(pattern) for kind, pattern in _NAMES.items()}
@@ -57,9 +63,9 @@ OTHER_SUBJECT = re.compile(
 )
 
 
-def is_named_as(kind: Kind, path: str) -> bool:
-    """Whether the last key of a dotted path is a usual name of this kind."""
-    return kind in kinds_of(words_of(path.rpartition(".")[2]).replace(" ", ""))
+def is_named_as(path: str | None, *kinds: Kind) -> bool:
+    """Whether the last key of a dotted path is a usual name of one of these kinds."""
+    return not set(kinds).isdisjoint(kinds_of(words_of((path or "").rpartition(".")[2]).replace(" ", "")))
 
 
 def as_count(value: object) -> int | None:
@@ -80,7 +86,8 @@ def kinds_of_header(name: str) -> tuple[Kind, ...]:
         return ()
     words = words_of(name).split()
     kinds = next(filter(None, (kinds_of("".join(words[start:])) for start in range(len(words)))), ())
-    is_vague = kinds == (Kind.COUNT,) and len(words) > 2 and not re.search(f"{_ROWS}|pagination", words[-2])
+    is_vague = kinds in ((Kind.COUNT,), (Kind.SIZE,)) and len(words) > 2
+    is_vague = is_vague and not re.search(f"{_ROWS}|pagination", words[-2])
     return () if is_vague or (words[-1:] == ["offset"] and Kind.NEXT not in kinds) else kinds
 
 
@@ -94,7 +101,10 @@ def read_as(kinds: tuple[Kind, ...], value: object) -> tuple[Kind, Any] | None:
         if kind in (Kind.NEXT, Kind.TOKEN):
             if flag is None:
                 return kind, None if not value or str(value).lower() in ("0", "-1", "null", "none") else value
-        elif kind in COUNTS:
+        elif kind == Kind.END:
+            if isinstance(value, str) and "?" in value:
+                return kind, value
+        elif kind in (*COUNTS, Kind.SIZE):
             if count is not None:
                 return kind, count
         elif flag is not None:

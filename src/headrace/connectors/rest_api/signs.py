@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl
 
 from headrace.classes import dataclass
 from headrace.connectors.rest_api.documents import decode_json, words_of
@@ -21,6 +22,8 @@ from headrace.connectors.rest_api.sign_names import (
 _DEPTH = 5
 _ANY_STRATEGY = "strategy: offset, page_number or cursor, as the API takes"
 _ABOUT_PAGES = re.compile(r"meta|pag(e|ing|ination)|link|info|cursor|total|^$")
+_POSITION = re.compile(r"p|page( (number|num|no))?|(page )?offset|start( at| index)?|skip")
+_RELATIONS = {"next": Kind.NEXT, "last": Kind.END}
 _CONTENT_RANGE = re.compile(r"(?:\d+-\d+|\*)/(\d{1,18})$")
 
 
@@ -35,7 +38,7 @@ class Sign:
 
     def __str__(self) -> str:
         where = f"a {self.name} header" if self.in_header else f"'{self.name}'"
-        return f"{where} ({self.value})" if self.is_count else where
+        return f"{where} ({self.value})" if self.is_count or self.kind == Kind.SIZE else where
 
     @property
     def is_count(self) -> bool:
@@ -51,7 +54,7 @@ class Sign:
         return paging_hint(self._keys())
 
     def _keys(self) -> str:
-        if self.in_header and self.name == "Link":
+        if self.in_header and self.name == "Link" and self.is_pointer:
             return "strategy: link_header"
         if self.is_pointer:
             is_link = bool(re.match(r"https?://|[/?]|\S*\?\w+=", str(self.value)))
@@ -61,7 +64,7 @@ class Sign:
         if self.kind == Kind.PAGES:
             return "strategy: page_number" + ("" if self.in_header else f", total_pages_path: {self.name}")
         keys = _ANY_STRATEGY
-        if self.in_header or self.kind in (Kind.LAST, Kind.DONE):
+        if self.in_header or self.kind in (Kind.LAST, Kind.DONE, Kind.END):
             return keys
         return f"{keys}, with {'total_path' if self.is_count else 'has_more_field'}: {self.name}"
 
@@ -90,6 +93,15 @@ class Signs:
         """Whether it is flagged as the last page, or its place for the next page is empty."""
         return self.says_last or any(sign.kind == Kind.NEXT and not sign.value for sign in self._found)
 
+    @property
+    def filled(self) -> Sign | None:
+        """The stated size of a page, if this one is full and no count says that it has all rows."""
+        rows = len(self._page.rows)
+        if self._page.is_single or not rows or any((sign.kind, sign.value) == (Kind.PAGES, 1) for sign in self._found):
+            return None
+        sizes = (sign for sign in self._found if sign.kind == Kind.SIZE and sign.value == rows)
+        return None if any(sign.kind == Kind.END for sign in self._found) else next(sizes, None)
+
     def states(self, rows: int) -> bool:
         """Whether its total is this number of rows."""
         return any(sign.kind == Kind.TOTAL and sign.value == rows for sign in self._found)
@@ -107,7 +119,9 @@ class Signs:
                 return bool(sign.value) and not says_last and str(sign.value) not in sent
             if sign.is_count:
                 return bool(sign.value > (max(pages, 1) if sign.kind == Kind.PAGES else rows))
-            return bool(sign.value == (sign.kind in (Kind.MORE, Kind.CUT)))
+            if sign.kind == Kind.END:
+                return pages == 1 and not self.has_no_next and self._is_further_on(sign.value)
+            return sign.kind != Kind.SIZE and bool(sign.value == (sign.kind in (Kind.MORE, Kind.CUT)))
 
         return min(
             (sign for sign in self._found if sign.kind in kinds and tells_of_more(sign)),
@@ -115,10 +129,20 @@ class Signs:
             default=None,
         )
 
+    def _is_further_on(self, link: str) -> bool:
+        """Whether a link has a greater page number or offset than this page."""
+        own = self._page.url.params
+        return any(
+            (as_count(value) or 0) > (as_count(own.get(name)) or 1)
+            for name, value in parse_qsl(link.partition("?")[2])
+            if _POSITION.fullmatch(words_of(name))
+        )
+
     def _in_headers(self) -> Iterator[Sign]:
         headers = self._page.answer.response.headers
-        if link := self._page.next_in_header():
-            yield Sign(Kind.NEXT, "Link", link, in_header=True)
+        for relation, kind in _RELATIONS.items():
+            if link := self._page.link_in_header(relation):
+                yield Sign(kind, "Link", link, in_header=True)
         stated = headers.get("Content-Range", "").strip()
         if (total := _CONTENT_RANGE.search(stated)) and not stated.lower().startswith("bytes"):
             yield Sign(Kind.TOTAL, "Content-Range", int(total[1]), in_header=True)
@@ -169,7 +193,7 @@ class Signs:
         if (parent, name) == ("total", "value"):
             return (Kind.TOTAL,)
         if parent in ("page", "pages") and name == "last":
-            return Kind.LAST, Kind.PAGES
+            return Kind.LAST, Kind.PAGES, Kind.END
         joined = kinds_of(parent.replace(" ", "") + name) if parent not in ("", "page") else ()
         return joined or kinds_of(name)
 

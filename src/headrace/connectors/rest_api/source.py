@@ -39,6 +39,8 @@ class ApiRead:
         self.stopped = Event()
         """Set when the read has ended, or has failed. Requests that are under way are then given up."""
         self.token = Token()
+        self.latest: dict[tuple[str, bool], Page] = {}
+        """The last page with rows, by its endpoint and whether it was a single object."""
         self.transport = Transport(api, replace(fetch, check=self._check), at_once)
 
     def close(self) -> None:
@@ -104,7 +106,13 @@ class ApiSource(RecordSource):
     def _pages(self, endpoint: Endpoint, url: httpx.URL, hint: Hint, read: ApiRead) -> Generator[Page, None, None]:
         client = Client(self._api, endpoint, read.transport, read.token)
         walk = Walk(endpoint, read.fetch.warnings, may_be_absent=bool(hint.start))
-        return walk.pages(client, Requests(url, endpoint, self._parameters.of(hint)))
+        for page in walk.pages(client, Requests(url, endpoint, self._parameters.of(hint))):
+            if page.rows:
+                read.latest[self.name, page.is_single] = page
+                single, listed = read.latest.get((self.name, True)), read.latest.get((self.name, False))
+                if single and listed:
+                    single.check_beside(listed)
+            yield page
 
     def new_rows(self, hint: Hint) -> KeptRows:
         return JsonRows(hint.earlier, self._endpoint.flatten, (*hint.named, *hint.watermarks))
