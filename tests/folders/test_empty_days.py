@@ -71,7 +71,8 @@ def test_a_stray_file_does_not_stand_in_for_the_stated_format(drop):
     for name in ("manifest.json", "tuesday.csv.part"):
         drop.clear()
         drop.drop(name, '{"files": 0}\n{"files": 0}\n', 1)
-        drop.run()
+        [found] = drop.run().diagnostics
+        assert "Not read" in found.message and name in found.message
     assert drop.rows() == [1]
 
 

@@ -92,18 +92,20 @@ def list_table(target: FileTarget, preferred: str | None, passing: _Passing, *, 
     have read files with its extension, no other file is taken for want of those.
     """
     excluded: list[DataFile] = []
+    offered: list[str] = []
 
     def choose(files: list[DataFile], state: FolderState | None, named: bool) -> Listing | None:
         kept = passing(files)
         paths = {file.path for file in kept}
         excluded.extend(file for file in files if file.path not in paths)
+        offered.extend(file.label for file in kept)
         return _in_one_format(kept, preferred, state, named=named, is_settled=is_settled and not state)
 
     with listing_errors(target), announced(target.s3, target.url):
         listing = _resolve(target, choose)
         if listing is None and not (excluded or _has_folder(target)):
             raise no_table(target, ())
-    return replace(listing or Listing(CSV, (), is_empty=True), excluded=tuple(excluded))
+    return replace(listing or Listing(CSV, (), passed_over=tuple(offered), is_empty=True), excluded=tuple(excluded))
 
 
 def no_table(target: FileTarget, excluded: Sequence[DataFile]) -> RunError:

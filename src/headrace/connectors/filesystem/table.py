@@ -129,7 +129,8 @@ class FileTable:
         """Return one warning of each kind, however many files give cause for it."""
         found = [each for member in self.members for each in member.contents.warnings]
         if self.listing.passed_over:
-            wanted = "in a known format" if self.listing.format is MIXED else self.listing.format.name
+            is_unnamed = self.listing.format is MIXED or self.listing.is_empty
+            wanted = "in a format of the table" if is_unnamed else self.listing.format.name
             message = f"Not read, as they are not {wanted}: {abbreviated(self.listing.passed_over)}."
             found.append(warning(Code.FILE_DETECTED, message, "To choose the files, use a glob or set `format`."))
         kinds: dict[str | None, list[Diagnostic]] = {}
