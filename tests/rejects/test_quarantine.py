@@ -213,6 +213,7 @@ def test_jobs_that_run_at_once_share_a_table(shop):
         ({"catalog": "oot"}, "no catalog 'oot'"),
         ({"table": None}, "'table'"),
         ({"table": "copy"}, "holds other rows"),
+        ({"table": "copy/bad"}, "holds other rows"),
         ({"max": "few"}, "neither a number of rows nor a percentage"),
         ({"sql": "amout > 0"}, "'amout'"),
         ({"severity": "error"}, "'catalog'"),

@@ -13,6 +13,8 @@ from headrace.plan.sinks import REPLACING
 from headrace.run.storage import Catalogs
 from headrace.spec.model import CheckJoint, Pipeline, Replication, SinkJoint, SourceJoint
 
+_HIDDEN = (".", "_")
+
 
 def overwrites(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnostic]:
     """Yield an error for each that the tables' names show, with no question to a storage."""
@@ -46,8 +48,8 @@ def misplaced_rejects(pipeline: Pipeline, graph: Graph, storage: Catalogs) -> It
     for name, rejects in storage.rejects_of.items():
         joint, location = cast("SourceJoint | CheckJoint", pipeline.joints[name]), storage.rejects[rejects].location
         sources = [storage.sources[above] for above in graph.ancestry([name]) if above in storage.sources]
-        if location in written or any(source.location == location for source in sources):
-            problem, hint = "holds other rows of the project", "Give them a table of their own."
+        if not written.isdisjoint(_holders(location)) or any(own.location == location for own in sources):
+            problem, hint = "holds other rows of the project, or lies among them", "Give them a table of their own."
         elif any(_lists(source, location) for source in sources):
             problem = "is among the files that they come from"
             hint = "Put them elsewhere, or start the table's name with '_', which sources leave out."
@@ -58,14 +60,21 @@ def misplaced_rejects(pipeline: Pipeline, graph: Graph, storage: Catalogs) -> It
         yield Diagnostic(Code.SHARED_TABLE, message, hint, joint.rejects.table.where("table"))
 
 
+def _holders(location: str) -> Iterator[str]:
+    """Yield a location, and the folders that take it for theirs: those above it, up to a hidden name."""
+    while location:
+        yield location
+        location, _, name = location.rpartition("/")
+        if name.startswith(_HIDDEN):
+            return
+
+
 def _lists(source: Source, location: str) -> bool:
     """Whether a source's folder or glob takes in a location."""
-    path, hidden = PurePosixPath(location), (".", "_")
-    if not isinstance(source, ReadsFolder):
-        return False
-    if path.is_relative_to(source.location):
-        return not any(part.startswith(hidden) for part in path.relative_to(source.location).parts)
-    return path.match(source.location) and not path.name.startswith(hidden)
+    path = PurePosixPath(location)
+    return isinstance(source, ReadsFolder) and (
+        source.location in _holders(location) or (path.match(source.location) and not path.name.startswith(_HIDDEN))
+    )
 
 
 def _sinks(pipeline: Pipeline, replication: Replication) -> list[SinkJoint]:
