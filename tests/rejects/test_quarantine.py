@@ -157,6 +157,13 @@ def test_a_sink_that_fails_after_the_rejects_have_committed(shop, pg):
     assert pg.execute("SELECT id FROM copy ORDER BY 1") == [(1,), (3,), (5,)]
 
 
+def test_a_table_of_other_rows_takes_no_rejects(shop, pg):
+    pg.execute("CREATE TABLE rejects AS SELECT 1 AS id")
+    shop.catalog(db={"type": "postgres", **pg.options})
+    shop.source("orders", "inbox", quality=quarantine(catalog="db"))
+    assert "'rejects'" in str(failure(shop)) and pg.execute("SELECT * FROM rejects") == [(1,)]
+
+
 def test_no_sink_commits_unless_its_rejects_have(shop):
     shop.write("out/rejects", "in the way")
     assert "rejects" in str(failure(shop))

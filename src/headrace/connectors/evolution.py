@@ -77,8 +77,8 @@ def evolved_type(kind: pa.DataType, values: pa.Array, stored: StoredValues) -> p
         return given
     if fits:
         return kind
-    if types.is_struct(own) and not stored.is_declared and _are_json_objects(values):
-        # This is how objects come once a member has had values of several kinds.
+    if not stored.is_declared and _are_json_of(own, values):
+        # This is how objects and arrays come once a member has had values of several kinds.
         return pa.string()
     wider = _wider_number(own, given)
     if wider is None or not _fits(values, wider):
@@ -147,8 +147,10 @@ def _are_blank(values: pa.Array, kind: pa.DataType) -> bool:
     return values.null_count == len(values) or (_nesting(kind) in ("struct", "map") and are_empty_objects(values))
 
 
-def _are_json_objects(values: pa.Array) -> bool:
-    return values.type == pa.string() and not pc.match_substring_regex(values, r'(?s)^\{\s*(".*)?\}$').false_count
+def _are_json_of(kind: pa.DataType, values: pa.Array) -> bool:
+    """Whether the values are JSON text of objects, for a struct; or of arrays, for a list."""
+    pattern = r'(?s)^\{\s*(".*)?\}$' if types.is_struct(kind) else r"(?s)^\[.*\]$" if is_list(kind) else None
+    return bool(pattern) and values.type == pa.string() and not pc.match_substring_regex(values, pattern).false_count
 
 
 def _fits(values: pa.Array, kind: pa.DataType) -> bool:

@@ -30,7 +30,7 @@ def cast_exactly(values: pa.Array, field: pa.Field) -> pa.Array:
     """Cast, or raise LOSSY_WRITE unless casting back gives the same values.
 
     The fields of a struct go by name, and those that the values lack are NULL. So are all for an empty object.
-    As text, a struct or a map is JSON.
+    As text, a struct, a map or a list is JSON.
     """
     try:
         return _exactly(values, field.type)
@@ -81,7 +81,7 @@ def _exactly(values: pa.Array, target: pa.DataType) -> pa.Array:
         return _as_structs(values, target)
     if pa.types.is_map(target) and are_empty_objects(values):
         return pc.if_else(values.is_null(), pa.scalar(None, target), pa.scalar([], target))
-    if target == pa.string() and (pa.types.is_struct(kind) or pa.types.is_map(kind)):
+    if target == pa.string() and (pa.types.is_struct(kind) or pa.types.is_map(kind) or is_list(kind)):
         return json_texts(values)
     if pa.types.is_map(target) and pa.types.is_map(kind):
         keys, items = map(_exactly, members(values).values(), (target.key_type, target.item_type))

@@ -9,8 +9,8 @@ from tests.support.api import ApiServer
 from tests.support.stores import open_store
 
 ROWS = [
-    {"id": 1, "note": None, "tags": [], "o": {"z": {}, "v": 1}, "p": {"z": {}}},
-    {"id": 2, "note": "x", "tags": ["a"], "o": {"z": {}, "v": "x"}, "p": {"z": {"a": "b"}}},
+    {"id": 1, "note": None, "tags": [], "o": {"z": {}, "v": 1}, "p": {"z": {}}, "l": ["a"]},
+    {"id": 2, "note": "x", "tags": ["a"], "o": {"z": {}, "v": "x"}, "p": {"z": {"a": "b"}}, "l": [1, "a"]},
 ]
 
 
@@ -47,14 +47,16 @@ def test_a_later_run_brings_other_kinds(project, tmp_path, origin, kind):
         (row["note"], row["tags"], row["o"]) for row in ROWS
     ]
     assert [row["p"] for row in rows] == [{"z": {"a": None}}, {"z": {"a": "b"}}]
+    assert [parsed(row["l"]) for row in rows] == [row["l"] for row in ROWS]
 
 
 def test_postgres_gets_the_objects_as_they_came(project, pg):
     project.catalog(db={"type": "postgres", **pg.options}, files={"type": "filesystem", "path": "in"})
-    project.source("items", "files", watermark_columns=["id"])
+    project.source("items", "files", watermark_columns=["id"], columns=["* EXCLUDE (l)"])
     project.sink("stored", "items", "db")
     for row in ROWS:
         project.write(f"in/items/{row['id']}.jsonl", json.dumps(row))
         project.load().run()
     with pg.connect() as connection:
-        assert connection.execute("SELECT to_jsonb(stored) FROM stored ORDER BY id").fetchall() == [(r,) for r in ROWS]
+        stored = connection.execute("SELECT to_jsonb(stored) FROM stored ORDER BY id").fetchall()
+    assert [row for (row,) in stored] == [{key: row[key] for key in row if key != "l"} for row in ROWS]

@@ -49,7 +49,7 @@ def columns_of(
 def retyping_sql(old: SqlColumn, new: SqlColumn) -> str:
     """Return SQL for a column's values in its new type, as `cast_exactly` gives them."""
     value = old.sql()
-    if pa.types.is_struct(old.type) and new.type == pa.string():
+    if pa.types.is_nested(old.type) and new.type == pa.string():
         value = f"to_json({value})"
     elif (between := _with_text_for_maps(old.type, new.type)) != old.type:
         value = f"CAST({value} AS {type_name(between)})"

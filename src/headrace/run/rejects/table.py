@@ -14,6 +14,7 @@ from headrace.run.mirrors.stored_rows import StoredTable, open_stored
 from headrace.run.stream import Rows, stage_batches
 from headrace.run.workspace import Workspace
 from headrace.spec.model import SinkJoint
+from headrace.sql.quoting import fold
 from headrace.state.checkpoint import RejectsMark
 
 SCHEMA = pa.schema(
@@ -48,10 +49,13 @@ class RejectsTable(ExitStack):
         """Return the table to read. None if it has no rows."""
         if not self._store.stored.has_rows:
             return None
-        if table := open_stored(self._session, self._joint, self._sink, SCHEMA):
-            return table
-        message = f"The catalog '{self._joint.catalog}' cannot read its tables, so it cannot keep rejects."
-        raise RunError(Code.UNSUPPORTED, message, "Name another catalog.")
+        if (table := open_stored(self._session, self._joint, self._sink, SCHEMA)) is None:
+            message = f"The catalog '{self._joint.catalog}' cannot read its tables, so it cannot keep rejects."
+            raise RunError(Code.UNSUPPORTED, message, "Name another catalog.")
+        if not set(SCHEMA.names) <= set(map(fold, table.schema.names)):
+            message = f"'{self._joint.label}' holds other rows than rejects: it lacks some of their columns."
+            raise RunError(Code.SHARED_TABLE, message, "Give the rejects a table of their own.")
+        return table
 
     def add(self, source: str, rows: Iterable[Rows]) -> None:
         """Commit rows with the columns of BAD_ROWS_SCHEMA. A missing table is created even for none."""
