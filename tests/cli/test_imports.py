@@ -21,7 +21,8 @@ NEVER = """
     numpy pandas polars sqlglot pyarrow.dataset pyarrow.acero pyarrow._azurefs boto3 httpx
     headrace.spark headrace.report.page
     headrace.spec.dataflows headrace.run.commands.diff headrace.run.commands.discover headrace.run.commands.explain
-    headrace.run.strategies.mirror headrace.run.strategies.replay headrace.run.mirrors.table
+    headrace.run.strategies.mirror headrace.run.strategies.replay headrace.run.mirrors.method
+    headrace.run.rejects headrace.connectors.filesystem.json headrace.connectors.filesystem.excel
 """.split()  # noqa: SIM905
 
 

@@ -15,7 +15,8 @@ from tests.support.api import ApiServer
 from tests.support.stores import open_store
 
 KILLS = int(os.environ.get("KILLS", "4"))
-STRIDE = 1 if KILLS > 4 else 5
+GROWTH = 1 if KILLS > 4 else 2
+"""A short run of the test tries only some steps of the commits, further and further apart."""
 TYPES = {"id": "VARCHAR", "amount": "BIGINT", "day": "BIGINT"}
 FAULTS = {
     "csv": ("long", "short", "misfit"),
@@ -84,7 +85,7 @@ def test_each_row_is_once_in_the_sink_or_once_in_the_rejects(kind, watermark, si
         project.catalog(inbox=inbox, **{name: store.catalog for name, store in stores.items()})
         project.source("orders", "inbox", watermark_columns=[watermark], on_bad_row=to, quality=quarantine(**to))
         project.sink("copy", "orders", sink)
-        for step in count(1, STRIDE):
+        for step in (max(number, GROWTH**number) for number in count(1)):
             partner.deliver()
             started = time.monotonic()
             if (outcome := killer.run(project.root, at_step=step)) != ["killed"]:

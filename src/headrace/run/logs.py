@@ -14,7 +14,6 @@ from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
 from headrace.run.job_graph import Job
 from headrace.run.logged import Logged
-from headrace.run.mirrors.method import choose_method
 from headrace.run.options import RunOptions
 from headrace.run.session import Session
 from headrace.run.workspace import Workspace
@@ -100,6 +99,8 @@ class Logs:
         self._unread = list(unread)
         session.logged.update(unread)
         for group in groups:
+            from headrace.run.mirrors.method import choose_method
+
             subscriptions = {}
             for name in filter(self._sinks.__contains__, group.positions):
                 stored, job = group.positions[name], self._sinks[name]

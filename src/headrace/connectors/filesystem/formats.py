@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import PurePosixPath
+from pkgutil import resolve_name
 
 import pyarrow as pa
 
@@ -14,11 +15,7 @@ from headrace.connectors.datafiles.s3 import REQUESTS_AT_ONCE, is_s3
 from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import plain_type
 from headrace.connectors.filesystem import writers
-from headrace.connectors.filesystem.avro import inspect_avro
 from headrace.connectors.filesystem.csv.blocks import COMPRESSIONS
-from headrace.connectors.filesystem.csv.infer_schema import inspect_csv, settle_csv
-from headrace.connectors.filesystem.excel import inspect_excel
-from headrace.connectors.filesystem.json.reader import inspect_json, settle_json
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.inference.earlier import Earlier
 
@@ -64,22 +61,28 @@ def inspect_mixed(
     return [found[file.path] for file in files]
 
 
+@dataclass(frozen=True)
+class _Lazy:
+    """A function of a reader, which is imported when it is called. Most runs need only one reader."""
+
+    name: str
+
+    def __call__(self, *arguments: object) -> Sequence[Contents]:
+        contents: Sequence[Contents] = resolve_name(f"{__package__}.{self.name}")(*arguments)
+        return contents
+
+
+_CSV, _SETTLE_CSV = _Lazy("csv.infer_schema:inspect_csv"), _Lazy("csv.infer_schema:settle_csv")
+_JSON, _SETTLE_JSON = _Lazy("json.reader:inspect_json"), _Lazy("json.reader:settle_json")
+
 PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), inspect_parquet, writers.parquet_writer, writers.parquet_type)
-CSV = Format(
-    "csv", (".csv", ".tsv"), inspect_csv, writers.csv_writer, writers.csv_type, is_text=True, settle=settle_csv
-)
-JSON = Format("json", (".json",), inspect_json, is_text=True, settle=settle_json)
+CSV = Format("csv", (".csv", ".tsv"), _CSV, writers.csv_writer, writers.csv_type, is_text=True, settle=_SETTLE_CSV)
+JSON = Format("json", (".json",), _JSON, is_text=True, settle=_SETTLE_JSON)
 JSON_LINES = Format(
-    "jsonl",
-    (".jsonl", ".ndjson"),
-    inspect_json,
-    writers.json_writer,
-    writers.json_type,
-    is_text=True,
-    settle=settle_json,
+    "jsonl", (".jsonl", ".ndjson"), _JSON, writers.json_writer, writers.json_type, is_text=True, settle=_SETTLE_JSON
 )
-AVRO = Format("avro", (".avro",), inspect_avro)
-EXCEL = Format("excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), inspect_excel)
+AVRO = Format("avro", (".avro",), _Lazy("avro:inspect_avro"))
+EXCEL = Format("excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _Lazy("excel:inspect_excel"))
 MIXED = Format("mixed", (), inspect_mixed)
 
 FORMATS = {
@@ -128,7 +131,7 @@ def ignored_in_reading(found: Format, stated: str | None, *, on_s3: bool, is_wri
     ignored = _ignored(found, on_s3)
     if is_written:
         ignored |= dict.fromkeys(_TAKEN_BY.keys() - {"infer_types"}, "a sink wrote the table, and recorded its layout")
-    if stated and FORMATS[stated] is not MIXED and FORMATS[stated].inspect is not found.inspect:
+    if stated and FORMATS[stated] is not MIXED and FORMATS[stated].inspect != found.inspect:
         ignored["format"] = f"the table's files are {found.name}"
     return ignored
 

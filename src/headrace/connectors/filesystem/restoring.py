@@ -6,7 +6,6 @@ from headrace.connectors.datafiles.types import conform, convert_nested
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.filesystem.writers import json_type
 from headrace.connectors.inference.json.cells import entries_of
-from headrace.connectors.inference.json.types import Notation, typed_cells
 from headrace.connectors.inference.values import cast_text, of_family, parse, spellings
 
 
@@ -31,6 +30,8 @@ def restored(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def from_json(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     """As `restored`, for values that are spelled as JSON."""
+    from headrace.connectors.inference.json.types import Notation, typed_cells
+
     return restored(typed_cells(cells, json_type(kind), None, Notation()), kind)
 
 

@@ -14,7 +14,6 @@ from pyarrow.fs import FileType
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.reader import CsvContents
 from headrace.connectors.filesystem.formats import JSON_LINES, ignored_in_writing
-from headrace.connectors.filesystem.json.parsing import read_objects
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFile
 from headrace.connectors.filesystem.sink.disk_commits import DiskFile
@@ -145,6 +144,8 @@ class SingleFileSink(Sink):
 
     def _joined(self, old: Listing, staged: Sequence[StagedRows]) -> str | None:
         """Stage the old lines followed by the new. Lines need no common columns, so the old stay as they are."""
+        from headrace.connectors.filesystem.json.parsing import read_objects
+
         if not (new := self._listings(staged)):
             return None
         # This raises unless more objects can follow those of the file.

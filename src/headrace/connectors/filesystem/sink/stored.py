@@ -12,8 +12,6 @@ from headrace.connectors.datafiles.types import as_text, conform, map_type, plai
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.layout import written_layout
 from headrace.connectors.filesystem.formats import CSV, JSON_LINES
-from headrace.connectors.filesystem.json.parsing import read_objects
-from headrace.connectors.filesystem.json.reader import JsonContents
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.partitions import partitions_of
@@ -116,6 +114,9 @@ def _retyped(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> pa.Schema:
 
 def _misspelled(member: TableFile, types: Mapping[str, pa.DataType], *, as_json: bool) -> set[str]:
     """The folded names of those columns of a file that hold something which no value of their type is written as."""
+    from headrace.connectors.filesystem.json.parsing import read_objects
+    from headrace.connectors.filesystem.json.reader import JsonContents
+
     contents = member.contents
     own = pa.schema(field for field in contents.schema if fold(field.name) in types)
     if as_json and isinstance(contents, JsonContents):
