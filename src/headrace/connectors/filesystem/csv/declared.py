@@ -48,8 +48,10 @@ class Misfits:
         """Return why each bad row is bad, by its index."""
         found: dict[int, str] = {}
         for name, mask in self._by_column.items():
+            if not mask.true_count:
+                continue
+            kind = type_name(self._columns[name].type)
             values = self._texts.column(name).filter(mask).to_pylist()
             for index, value in zip(pc.indices_nonzero(mask).to_pylist(), values, strict=True):
-                kind = type_name(self._columns[name].type)
                 found.setdefault(index, f"'{value[:60]}' in column '{name}' is not {kind}")
         return found
