@@ -33,6 +33,11 @@ class LeftOut:
         assert self.joint.rejects is not None
         return self.joint.rejects
 
+    @property
+    def origin(self) -> str:
+        """The joint that the rows are missing from: the source itself, or the subject of the check."""
+        return self.joint.subject if isinstance(self.joint, CheckJoint) else self.joint.name
+
 
 def unreadable(scan: Scan, targets: Sequence[str]) -> Iterator[LeftOut]:
     """Yield what a source's finished reads have kept from the `targets` that they serve."""

@@ -8,13 +8,15 @@ from headrace.spec.model import Rejects, SinkJoint, Text
 from headrace.tables import TableRef, Write
 
 ON_BAD_ROW = "on_bad_row"
-REJECTS_KEYS = ("catalog", "table", "max")
 
 
 class RejectsKeys(Options, frozen=True, kw_only=True):
     catalog: str
     table: str
     max: int | float | str | None = None
+
+
+REJECTS_KEYS = RejectsKeys.__struct_fields__
 
 
 def on_bad_row(source: Entries) -> Entries | None:

@@ -57,6 +57,11 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
+def is_list_of_objects(value: object) -> bool:
+    """Whether a value is a list whose first item is an object."""
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
 @lru_cache(maxsize=1024)
 def words_of(key: str) -> str:
     """Return the words of a key in any spelling: `nextPage`, `next_page` and `Next-Page` give `next page`."""

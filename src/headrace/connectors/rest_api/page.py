@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.connectors.records.values import Rows
-from headrace.connectors.rest_api.documents import cells_at, leaves, value_at, words_of
+from headrace.connectors.rest_api.documents import cells_at, is_list_of_objects, leaves, value_at, words_of
 from headrace.connectors.rest_api.options import Endpoint
 from headrace.connectors.rest_api.refusals import complaint_key, error_key, is_failure, is_usual_in_errors
 from headrace.connectors.rest_api.transport import Answer, shown
@@ -163,5 +163,5 @@ def _has_identity(found: dict[str, Any]) -> bool:
 
 def _lists_of_objects(document: object) -> Iterator[str]:
     for path, value in leaves(document):
-        if isinstance(value, list) and value and isinstance(value[0], dict) and "link" not in path.lower():
+        if is_list_of_objects(value) and "link" not in path.lower():
             yield path

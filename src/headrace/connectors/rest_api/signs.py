@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from headrace.classes import dataclass
-from headrace.connectors.rest_api.documents import decode_json, words_of
+from headrace.connectors.rest_api.documents import decode_json, is_list_of_objects, words_of
 from headrace.connectors.rest_api.page import Page
 from headrace.connectors.rest_api.sign_names import (
     COUNTS,
@@ -159,7 +159,7 @@ class Signs:
         """Yield the signs in the object at `path`. `parent` is the words of its key."""
         holds_rows = not path or self._path.startswith(f"{path}.")
         is_about_rows = holds_rows or bool(_ABOUT_PAGES.search(parent))
-        if not is_about_rows and ("id" in holder or any(map(_is_list_of_objects, holder.values()))):
+        if not is_about_rows and ("id" in holder or any(map(is_list_of_objects, holder.values()))):
             return  # Another record, or another list with its own count.
         for key, value in holder.items():
             name, words = f"{path}.{key}" if path else key, words_of(re.sub(r"^@?\w+[.:]", "", key))
@@ -217,7 +217,3 @@ def _in_links(items: list[Any], name: str) -> Iterator[Sign]:
     for number, item in enumerate(items[:10]):
         if isinstance(item, dict) and "next" in (item.get("rel"), item.get("relation")):
             yield from (Sign(Kind.NEXT, f"{name}.{number}.{key}", item[key]) for key in ("href", "url") if key in item)
-
-
-def _is_list_of_objects(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)

@@ -11,16 +11,15 @@ from headrace.errors import Code, RunError, located, warning
 from headrace.plan.sinks import REPLACING, SinkPlan
 from headrace.run.control import TIME_DIGITS
 from headrace.run.delivery import OpenSink
+from headrace.run.known_files import is_file_time
 from headrace.run.left_out import LeftOut, unreadable
 from headrace.run.rejects.matching import Progress, Recorded
 from headrace.run.rejects.table import RejectsTable
 from headrace.run.stream import Rows
 from headrace.run.workspace import Workspace
 from headrace.spec.model import CheckJoint
-from headrace.sql.quoting import fold
 from headrace.state.checkpoint import RejectsMark
 
-_MODIFIED = "__file_modification_time"
 _ATTEMPTS = 10
 """Other processes may add to the same table."""
 
@@ -83,12 +82,12 @@ def _progress(work: Workspace, left_out: LeftOut, sink: OpenSink, plan: SinkPlan
     passed, joint = mark.run, left_out.joint
     if sink.write.mode != Mode.APPEND or not _goes_on(sink):
         return Progress(passed)
-    above = work.session.graph.ancestry([joint.subject if isinstance(joint, CheckJoint) else joint.name])
+    above = work.session.graph.ancestry([left_out.origin])
     inputs = [found for found in plan.increments if found.source and found.source.joint.name in above]
     if not plan.increments or (inputs and isinstance(joint, CheckJoint)):
         return Progress(passed, "true")
     # A bad row has no watermark of its own, so no ledger has kept it from coming again.
-    if inputs and tuple(map(fold, inputs[0].columns)) == (_MODIFIED,):
+    if inputs and is_file_time(inputs[0].columns):
         return Progress(passed, "true" if mark.modified is None else f"modified > {mark.modified}")
     return Progress(passed)
 
@@ -137,10 +136,9 @@ def _report(work: Workspace, judged: _Judged) -> None:
 
 def _count_for_scan(work: Workspace, judged: _Judged) -> None:
     """Add the rows to the figures of their source. After a join or a union, that is the first one."""
-    joint = judged.left_out.joint
-    above = work.session.graph.ancestry([joint.subject if isinstance(joint, CheckJoint) else joint.name])
+    above = work.session.graph.ancestry([judged.left_out.origin])
     if scan := next((scan for scan in work.scans if scan.name in above), None):
-        scan.rejected[joint.name] = judged.count
+        scan.rejected[judged.left_out.joint.name] = judged.count
 
 
 def _what(judged: _Judged) -> str:

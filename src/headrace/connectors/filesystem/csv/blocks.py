@@ -124,10 +124,10 @@ class TextFile:
     def _guess(self, block: bytes) -> str:
         """Choose UTF-8 or Windows-1252. A few bad lines do not decide, so that they are the ones that are blamed."""
         encoding = _encoding_of(block)
-        if _is_utf_8(block):
+        if is_utf_8(block):
             return encoding
         lines = _NOT_ASCII_LINE.findall(block)
-        others = [line for line in lines if not _is_utf_8(line)]
+        others = [line for line in lines if not is_utf_8(line)]
         western = sum(not _NOT_WESTERN.search(line) for line in others)
         if 2 * (len(others) - western) > max(count_lines(block), 2):
             # The whole file is in another code page.
@@ -196,8 +196,11 @@ def _may_be_wide(start: bytes, encoding: str | None) -> bool:
     return b"\0" in (start if encoding or not first_line else first_line[0])
 
 
-def _is_utf_8(data: bytes) -> bool:
-    return data.decode(errors="ignore").encode() == data
+def is_utf_8(data: bytes | bytearray) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
 
 
 def _encoding_of(sample: bytes, *wide: str) -> str:

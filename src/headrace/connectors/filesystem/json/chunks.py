@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.classes import dataclass
-from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines
+from headrace.connectors.filesystem.csv.blocks import TextFile, count_lines, is_utf_8
 from headrace.connectors.filesystem.json.layout import JsonLayout
-from headrace.connectors.filesystem.json.rows import Row, is_unicode, mistake_in, rows_in
+from headrace.connectors.filesystem.json.rows import Row, mistake_in, rows_in
 from headrace.connectors.inference.json.cutting import Utf8
 from headrace.connectors.inference.json.flattening import FlatObjects, KeyPath
 from headrace.connectors.inference.json.types import Notation, misfit_cells, misfit_reason
@@ -109,7 +109,7 @@ def _is_sound(text: ChunkText) -> bool:
     data = text.repaired
     if text.layout is JsonLayout.LINES and _UNUSUAL_START.search(data) and _INNER_START.search(data):
         return False
-    return is_unicode(data)
+    return is_utf_8(data)
 
 
 def _objects(text: ChunkText) -> tuple[list[Utf8], int]:

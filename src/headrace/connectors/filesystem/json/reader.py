@@ -40,7 +40,7 @@ def inspect_json(
     given = {fold(each.name): each.type for each in written or () if options.infer_types} | options.declared_types()
     is_sampled = sample and not all(TextFile(file, None).is_small for file in files)
     # A sink writes every key in every row.
-    if not (is_sampled or written) or (options.sets_rows_aside and not is_sampled):
+    if not is_sampled and (not written or options.sets_rows_aside):
         return _contents(JsonExamination(files, options, given, earlier).completed())
     firsts = JsonExamination(files, options, given, earlier).completed(sample=True)
     return _contents(firsts, sample=True, whole=None if written else JsonExamination(files, options, given, earlier))

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from headrace.connectors.filesystem.csv.blocks import is_utf_8
 from headrace.connectors.filesystem.json.layout import JsonLayout
 from headrace.connectors.filesystem.json.mistakes import Mistake, mistake_of
 from headrace.connectors.inference.json.cells import count_objects, parsable
@@ -35,16 +36,9 @@ def check_syntax(data: Utf8, *, in_array: bool) -> None:
     (_ITEMS.decode if in_array else _VALUES.decode_lines)(parsable(data))
 
 
-def is_unicode(data: Utf8) -> bool:
-    try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
-        return False
-
-
 def mistake_in(row: Utf8) -> Mistake:
     """Tell why a row is no valid object."""
-    if not is_unicode(row):
+    if not is_utf_8(row):
         return Mistake(0, "the text is not UTF-8")
     row = parsable(row)
     try:
@@ -58,7 +52,7 @@ def _values(data: Utf8, values: list[msgspec.Raw], end: int) -> Iterator[Row]:
     for value in map(bytes, values):
         start = data.index(value, end)
         end = start + len(value)
-        yield start, end, value.startswith(b"{") and is_unicode(value)
+        yield start, end, value.startswith(b"{") and is_utf_8(value)
 
 
 def _lines(data: Utf8) -> Iterator[Row]:
@@ -81,7 +75,7 @@ def _lines(data: Utf8) -> Iterator[Row]:
 
 def _count(text: Utf8) -> int:
     """Count the objects of a text with no spaces around it; 0 if it has anything else."""
-    if text.endswith(b"}") and is_unicode(text):
+    if text.endswith(b"}") and is_utf_8(text):
         with suppress(msgspec.DecodeError, RecursionError):
             return count_objects(text)
     return 0
