@@ -37,6 +37,7 @@ class Code(StrEnum):
     UNSUPPORTED = "HR-111"
     TAKEN_LITERALLY = "HR-112"
     NO_EFFECT = "HR-113"
+    ONLY_TUNES = "HR-114"
 
     BAD_SQL = "HR-201"
     SOURCE_AGGREGATE = "HR-202"
@@ -135,13 +136,13 @@ _CAUTIONS = {
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """An error or a warning, with secrets masked."""
+    """An error, a warning or a notice, with secrets masked."""
 
     code: Code
     message: str
     hint: str | None = None
     place: Place = NOWHERE
-    severity: Literal["error", "warning"] = "error"
+    severity: Literal["error", "warning", "notice"] = "error"
     outline: str | None = field(default=None, compare=False, repr=False)
     """The message without any value of a row, for the run history. With None, it keeps only the code and `cause`."""
     cause: str | None = field(default=None, compare=False, repr=False)
@@ -187,6 +188,22 @@ def _cautioned(hint: str) -> str:
 
 def warning(code: Code, message: str, hint: str | None = None, place: Place = NOWHERE) -> Diagnostic:
     return Diagnostic(code, message, hint, place, "warning")
+
+
+def tuning_notice(key: str, place: Place) -> Diagnostic:
+    """The notice for a key that only tunes another tool. `with_one_notice` joins those of a project."""
+    return Diagnostic(Code.ONLY_TUNES, key, None, place, "notice")
+
+
+def with_one_notice(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """Return the diagnostics, with the tuning notices joined into one, at the place of the first."""
+    found = list(diagnostics)
+    others = tuple(each for each in found if each.code != Code.ONLY_TUNES)
+    if not (notices := [each for each in found if each.code == Code.ONLY_TUNES]):
+        return others
+    keys = ", ".join(dict.fromkeys(f"'{notice.message}'" for notice in notices))
+    message = f"These keys only tune another tool, change no row, and have no effect here: {keys}."
+    return (replace(notices[0], message=message), *others)
 
 
 INTERRUPTED = Diagnostic(

@@ -18,6 +18,7 @@ from headrace.host import command_settings
 from headrace.report.history import read_runs, recorded
 from headrace.run import commands
 from headrace.run.control import Control, Progress
+from headrace.run.missing import without_refused
 from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.replications import with_tables
 from headrace.run.results import (
@@ -201,7 +202,8 @@ class Project:
         """The rows of a joint, as a stream. Its sources stay open until it is read to the end or dropped."""
         with ExitStack() as stack:
             stack.enter_context(command_settings())
-            session = stack.enter_context(Session(with_tables(self._declared, [name]).pipeline, Control()))
+            expanded = without_refused(with_tables(self._declared, [name]), [name])
+            session = stack.enter_context(Session(expanded.pipeline, Control()))
             reader = stack.enter_context(commands.preview.reading(session, name, None, pushdown, []))
             held = stack.pop_all()
 
@@ -281,7 +283,7 @@ class Project:
 
         def work() -> R:
             with command_settings():
-                expanded = with_tables(self._declared, names)
+                expanded = without_refused(with_tables(self._declared, names), names)
                 self.pipeline = expanded.pipeline
                 with Session(expanded.pipeline, control, *settings) as session:
                     result = command(session)

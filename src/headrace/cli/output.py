@@ -69,7 +69,7 @@ def _show_text(result: Result) -> None:
 
     errors, problems = Console(stderr=True, soft_wrap=True), causes(result)
     for cause in problems:
-        if cause.diagnostics[0].severity == "warning":
+        if cause.diagnostics[0].severity != "error":
             errors.print(cause_text(cause))
     if isinstance(result, Written):
         sys.stdout.write(result.text)

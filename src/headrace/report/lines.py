@@ -4,7 +4,7 @@ from rich.text import Text
 
 from headrace.report.causes import Cause
 
-_COLOURS = {"error": "red", "warning": "yellow"}
+_COLOURS = {"error": "red", "warning": "yellow", "notice": "blue"}
 
 
 def line(verb: str, name: str, rest: str, style: str = "") -> Text:

@@ -22,7 +22,7 @@ class Expanded:
 
     pipeline: Pipeline
     failures: tuple[Diagnostic, ...] = ()
-    """Why tables could not be listed. The pipeline lacks those replications, and the joints that read them."""
+    """Why it lacks some joints, such as those of a replication whose tables could not be listed."""
 
 
 def with_tables(declared: Pipeline, names: Sequence[str] | None) -> Expanded:

@@ -91,7 +91,7 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
     pools: dict[str, str] = {}
     owners: dict[str, str] = {}
     for catalog in pipeline.catalogs.values():
-        found = Diagnostics(catalog.unset)
+        found = Diagnostics([catalog.missing] if catalog.missing else catalog.unset)
         if not found:
             with found.collect(catalog.place):
                 connector = connector_for(catalog, pipeline)
@@ -106,7 +106,9 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
                     storage.foreign_code.add(catalog.name)
                 storage.connectors[catalog.name] = connector
         # What this machine lacks is no obstacle while no joint needs it.
-        lacking = (Code.MISSING_VARIABLE, Code.MISSING_EXTRA)
+        lacking = [Code.MISSING_VARIABLE, Code.MISSING_EXTRA]
+        if catalog.missing:
+            lacking.append(catalog.missing.code)
         found[:] = (d.as_warning() if d.code in lacking and catalog.name not in used else d for d in found)
         problems += (problem for problem in found if problem not in problems)
     for joint in joints:
@@ -140,6 +142,8 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
 
 def connector_for(catalog: Catalog, pipeline: Pipeline) -> Connector:
     """Make the connector of a catalog."""
+    if catalog.missing:
+        raise ProjectError.of([catalog.missing])
     try:
         return connector_class(catalog.type)(catalog.options, pipeline.root)
     except ProjectError as error:

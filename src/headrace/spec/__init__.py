@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from headrace.errors import Code, ProjectError
+from headrace.errors import Code, ProjectError, with_one_notice
 from headrace.spec.joints import load_joint_project
 from headrace.spec.joints.layout import MANIFESTS
 from headrace.spec.joints.profiles import chosen_profile
@@ -34,6 +34,7 @@ def load_pipeline(path: Path, profile: str | None = None, given: Mapping[str, ob
         from headrace.spec.dataflows import load_dataflow_file
 
         pipeline = load_dataflow_file(path.absolute(), given)
+    pipeline = replace(pipeline, diagnostics=with_one_notice(pipeline.diagnostics))
     flags = [] if path == Path() else ["-p", str(path)]
     if profile:
         flags += ["--profile", profile]

@@ -38,6 +38,8 @@ class Catalog:
     place: Place
     unset: tuple[Diagnostic, ...] = ()
     """Environment variables that its options lack. They are errors only if a joint uses the catalog."""
+    missing: Diagnostic | None = None
+    """Set if it needs a storage that Headrace lacks. That fails the joints that use it, and no other."""
 
 
 @dataclass(frozen=True)
@@ -260,6 +262,8 @@ class Pipeline:
     diagnostics: tuple[Diagnostic, ...] = ()
     broken: frozenset[str] = frozenset()
     """Joints and catalogs that could not be loaded; `shop.*` for a replication's. Naming one is no further error."""
+    refused: Mapping[str, Diagnostic] = field(default_factory=dict)
+    """The joints that need what Headrace lacks, apart from a `missing` catalog. The others still run."""
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Further names that a command takes, and the joints that they stand for."""
     connections: Mapping[str, Callable[[], Catalog]] | None = None

@@ -55,7 +55,7 @@ def _table_first(result: Result, nodes: Mapping[str, Node]) -> Iterator[Content]
     is_run = isinstance(result, RunReport)
     problems = [cause for cause in grouped(result) if not cause.sinks]
     parts: dict[str, Content] = {}
-    if warnings := [cause for cause in problems if cause.diagnostics[0].severity == "warning"]:
+    if warnings := [cause for cause in problems if cause.diagnostics[0].severity != "error"]:
         parts[count(sum(len(cause.diagnostics) for cause in warnings), "warning")] = map(_problem, warnings)
     if nodes:
         parts["Graph"] = tag("figure", drawing(nodes, is_run), tabindex=0)
