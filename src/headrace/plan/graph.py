@@ -9,9 +9,10 @@ from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostic, Diagnostics, suggest
 from headrace.plan.dotted_names import with_dotted_names_quoted
 from headrace.spec.model import Pipeline, SourceJoint, SqlJoint
-from headrace.sql.nodes import Node, call_name, children, ctes, literal, walk
+from headrace.sql.nodes import Node, call_name, literal, walk
 from headrace.sql.quoting import fold
 from headrace.sql.syntax import Syntax, Token, Unparsable
+from headrace.sql.table_refs import with_ctes_in_sight
 from headrace.sql.vocabulary import TABLE_READERS
 
 _BEFORE_TABLES = ("from", "join", "table", "pivot", "pivot_wider", "unpivot", "pivot_longer")
@@ -102,7 +103,7 @@ def _table_names(syntax: Syntax, known: Iterable[str]) -> dict[str, int]:
     found: dict[str, int] = {}
     words: set[str] = set()
     try:
-        for node, hidden in _with_ctes_in_sight(syntax.tree):
+        for node, hidden in with_ctes_in_sight(syntax.tree):
             if node.get("type") == "BASE_TABLE":
                 if fold(name := ".".join(node["qualified_name"]["path"])) not in hidden:
                     found.setdefault(name, syntax.lines_down(node))
@@ -111,24 +112,6 @@ def _table_names(syntax: Syntax, known: Iterable[str]) -> dict[str, int]:
     except Unparsable:
         words = set(_words_in_place_of_tables(syntax.tokens))
     return ({name: 0 for name in known if fold(name) in words} if words else {}) | found
-
-
-def _with_ctes_in_sight(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
-    """Yield each node with the CTEs that it sees. In `WITH a AS (FROM a)`, the inner a is a joint or recursion."""
-    pending: list[tuple[Node, frozenset[str]]] = [(tree, frozenset())]
-    while pending:
-        node, hidden = pending.pop()
-        yield node, hidden
-        below = []
-        for name, definition in ctes(node):
-            below.append((definition, hidden))
-            hidden |= {fold(name)}
-        for child in children(node):
-            if node.get("type") == "RECURSIVE_CTE_NODE" and child is node["right"]:
-                below.append((child, hidden | {fold(node["cte_name"]), fold(f"recurring.{node['cte_name']}")}))
-            elif child is not node.get("cte_map"):
-                below.append((child, hidden))
-        pending += reversed(below)
 
 
 def _words_of_arguments(call: Node) -> Iterator[str]:

@@ -62,7 +62,7 @@ def _by_database(session: Session, project: CompiledProject, jobs: Sequence[Job]
     storage = session.storage
     sinks = [storage.sinks[name] for job in jobs for name in job.sinks]
     written, databases = {sink.location for sink in sinks}, {sink.database for sink in sinks}
-    targets = [name for job in jobs if not job.writers for name in (*job.sinks, *job.checks)]
+    targets = [name for job in jobs if not job.is_chained for name in (*job.sinks, *job.checks)]
     groups: dict[tuple[str, str], list[str]] = {}
     for name in session.graph.ancestry([*targets, *session.targets.checks_on(targets)]):
         joint = session.pipeline.joints[name]

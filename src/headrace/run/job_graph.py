@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import ClassVar
 
 from headrace.classes import dataclass
 from headrace.contract import TableRef
 from headrace.errors import Code, Diagnostics, RunError
 from headrace.run.session import Session
-from headrace.spec.model import SourceJoint
+from headrace.spec.model import SinkJoint, SourceJoint
 from headrace.sql.native import tables_in
 
 
@@ -28,7 +28,9 @@ class Job:
     after: tuple[int, ...] = ()
     """The numbers of the jobs that must end first, well or not."""
     writers: frozenset[str] = frozenset()
-    """The sinks of earlier jobs whose tables it reads. They must have committed, and only then is it compiled."""
+    """The sinks of earlier jobs whose tables it reads. They must have committed."""
+    is_chained: bool = False
+    """Whether it has `writers`, or a later turn in its group. It is compiled, and sees its sources, only then."""
     adding: frozenset[str] = frozenset()
     """Those of `sinks` whose table an earlier sink writes too."""
     peers: int = 1
@@ -40,17 +42,19 @@ def plan_jobs(
 ) -> list[Job]:
     """Return the jobs in project order, with the chained dataflows last. `chains` comes from `find_chains`."""
     storage, checks_on = session.storage, session.targets.checks_on
-    chained = {sink: found for sink in sinks if (found := _writers(chains, session.graph.ancestry([sink])))}
+    turns = _earlier_turns(session, sinks)
+    chained = {sink: found for sink, found in _waits(session, sinks, chains).items() if found}
     free = [sink for sink in sinks if sink not in chained]
     unguarded = set(checks).difference(checks_on(sinks))
     groups = independent_groups(session, [*free, *filter(unguarded.__contains__, checks), *checks_on(free)], rebuilds)
     groups += ([sink] for sink in TopologicalSorter(chained).static_order() if sink in chained)
     links, order, jobs = _linked_tables(session, groups), _Order(), []
     first_writers: dict[str, str] = {}
+    numbers: dict[str, int] = {}
     for number, group in enumerate(groups):
         own = tuple(filter(storage.sinks.__contains__, group))
         adding = {name for name in own if first_writers.setdefault(storage.sinks[name].location, name) != name}
-        writers = chained.get(group[0], set())
+        writers = _writers(chains, session.graph.ancestry(group))
         written = {storage.sinks[name].location for name in own}
         read = {storage.sinks[name].location for name in writers}
         read.update(*(links.get(key, ()) for key in (*written, *(storage.sinks[name].database or "" for name in own))))
@@ -61,9 +65,10 @@ def plan_jobs(
             written.add(f"source {name}")
             read.add(_extent(session, name))
         own_checks = tuple(filter(unguarded.__contains__, group))
-        jobs.append(
-            Job(own, own_checks, number, order.add(number, read, written), frozenset(writers), frozenset(adding))
-        )
+        numbers |= dict.fromkeys(own, number)
+        after = sorted({*order.add(number, read, written), *map(numbers.__getitem__, turns.get(group[0], ()))})
+        job = Job(own, own_checks, number, tuple(after), frozenset(writers), group[0] in chained, frozenset(adding))
+        jobs.append(job)
     return [replace(job, peers=min(session.scheduler.workers, len(jobs))) for job in jobs]
 
 
@@ -94,7 +99,10 @@ def independent_groups(session: Session, targets: Sequence[str], rebuilds: bool 
 
 
 def find_chains(session: Session, sinks: Sequence[str], problems: Diagnostics) -> dict[str, set[str]]:
-    """Return, for each source of a dataflow, the other dataflows among `sinks` that write it. A cycle is a problem."""
+    """Return the sources that wait for other dataflows among `sinks`, each with those that write it.
+
+    A source of a later turn waits even if none does. A cycle is a problem.
+    """
     if not session.pipeline.chains:
         return {}
     storage = session.storage
@@ -106,19 +114,46 @@ def find_chains(session: Session, sinks: Sequence[str], problems: Diagnostics) -
             for parent in _parents(location):
                 inside.setdefault(parent, set()).add(sink)
     chains: dict[str, set[str]] = {}
+    turns, joints = _earlier_turns(session, sinks), session.targets.sink_joints
     for sink in sinks:
         for name in filter(storage.sources.__contains__, session.graph.ancestry([sink])):
             read = _locations_read(session, name)
             around = [*read, *(parent for location in read for parent in _parents(location))]
-            if writers := (_writers(inside, read) | _writers(at, around)) - {sink}:
+            writers = (_writers(inside, read) | _writers(at, around)) - {sink}
+            writers = {writer for writer in writers if not _is_before(joints[sink], joints[writer])}
+            if writers or sink in turns:
                 chains[name] = writers
     try:
-        TopologicalSorter({sink: _writers(chains, session.graph.ancestry([sink])) for sink in sinks}).prepare()
+        TopologicalSorter(_waits(session, sinks, chains)).prepare()
     except CycleError as error:
         cycle = error.args[1]
-        message = f"These dataflows read each other's destinations in a cycle: {' -> '.join(cycle)}."
-        problems.error(Code.CYCLE, message, "Run them one at a time, by name.", session.pipeline.joints[cycle[0]].place)
+        message = f"These dataflows wait for each other in a cycle: {' -> '.join(cycle)}."
+        hint = (
+            "Each reads the last one's destination, or has a later 'execution_order'. Run them one at a time, by name."
+        )
+        problems.error(Code.CYCLE, message, hint, joints[cycle[0]].place)
     return chains
+
+
+def _is_before(first: SinkJoint, second: SinkJoint) -> bool:
+    """Whether two dataflows are of one group, and the first has the lower order."""
+    return bool(first.turn and second.turn and first.turn[0] == second.turn[0] and first.turn < second.turn)
+
+
+def _earlier_turns(session: Session, sinks: Sequence[str]) -> dict[str, list[str]]:
+    """Return, for each of `sinks` that is not first in its group, those of the order before its own."""
+    by_turn: dict[tuple[int, int], list[str]] = {}
+    for sink in sinks:
+        if turn := session.targets.sink_joints[sink].turn:
+            by_turn.setdefault(turn, []).append(sink)
+    neighbours = (pair for pair in pairwise(sorted(by_turn)) if pair[0][0] == pair[1][0])
+    return {sink: by_turn[earlier] for earlier, later in neighbours for sink in by_turn[later]}
+
+
+def _waits(session: Session, sinks: Sequence[str], chains: Mapping[str, set[str]]) -> dict[str, list[str]]:
+    """Return the dataflows that each of `sinks` waits for."""
+    turns, ancestry = _earlier_turns(session, sinks), session.graph.ancestry
+    return {sink: sorted({*_writers(chains, ancestry([sink])), *turns.get(sink, ())}) for sink in sinks}
 
 
 def _rejects_locations(session: Session, targets: Sequence[str]) -> list[str]:

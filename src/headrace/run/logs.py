@@ -108,7 +108,7 @@ class Logs:
                     stored, Changes(None if group.name is None else LogPosition(name=group.name))
                 )
                 with (work := Workspace(session, project, options, job)).attempt(name), work:
-                    if not (job.writers or project.obstacles_to(work.inputs(name))):
+                    if not (job.is_chained or project.obstacles_to(work.inputs(name))):
                         method = choose_method(work, project, name)
                         if method.comparing and method.explained.changes == "log":
                             source = session.storage.sources[method.comparing.source]

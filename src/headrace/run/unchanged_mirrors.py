@@ -72,7 +72,7 @@ def unchanged_jobs(
 
 def _instant_of(session: Session, project: CompiledProject, job: Job) -> SumsTogether | None:
     """Return what can sum up the source of a job, if that loads one mirror from one source."""
-    if len(job.sinks) != 1 or job.checks or job.writers or project.obstacles_to(job.sinks):
+    if len(job.sinks) != 1 or job.checks or job.is_chained or project.obstacles_to(job.sinks):
         return None
     [name] = job.sinks
     sources = [other for other in session.graph.ancestry([name]) if other in session.storage.sources]

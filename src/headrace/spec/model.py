@@ -174,6 +174,8 @@ class SinkJoint(SqlJoint):
     """Set for a mirror. Its `write` is the `replace` whose result it holds, with the declared keys."""
     origin: TableOrigin | None = None
     """For the sink of a replication, the table that it copies."""
+    turn: tuple[int, int] | None = None
+    """Of a dataflow: its group, and its order there. It starts when those of a lower order have ended."""
 
     @property
     def mode(self) -> str:

@@ -88,7 +88,7 @@ def load(
         work.failed.update(*(other.failed for other in earlier))
         work.committed.update(*(other.committed for other in earlier))
         with work.attempt(*job.sinks, *job.checks), work:
-            if job.writers:
+            if job.is_chained:
                 work.project = _compiled_now(work)
             work.project.diagnostics.raise_errors()
             wider = run_job(work)
@@ -98,7 +98,7 @@ def load(
         if wider is None:
             work.finish()
             return work
-        project, job = replace(wider, assumed=frozenset()), replace(job, writers=frozenset())
+        project, job = replace(wider, assumed=frozenset()), replace(job, is_chained=False)
 
 
 def _unchanged(

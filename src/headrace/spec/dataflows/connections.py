@@ -3,17 +3,21 @@
 import os
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import quote
 
 from headrace.classes import dataclass
-from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, tuning_notice
 from headrace.options import Options, parse_options
 from headrace.secrets import SECRET_KEYS, remember
+from headrace.spec.dataflows.missing import GLUE_KEYS, missing_glue, missing_storage, missing_vault
 from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.mirrors import MIRROR_KEYS
 from headrace.spec.model import Catalog
 from headrace.spec.urls import database_options
+from headrace.sql.quoting import join_name
 from headrace.synonyms import suggest_word
 from headrace.tables import TableRef
 
@@ -107,11 +111,21 @@ _CONNECTORS = {"file": "filesystem", "api": "rest_api"}
 
 class ConnectionKeys(Options, frozen=True, kw_only=True):
     name: str
-    connection_type: Literal["database", "file", "lakehouse", "api", "function"] | None = None
+    connection_type: Literal["database", "file", "lakehouse", "api", "function", "streaming"] | None = None
     format: str | None = None
+    catalog: str | None = None
+    database: str | None = None
+    is_active: bool = True
+    connection_id: str | None = None
+    workspace_id: str | None = None
     configure: dict[str, Any] | None = None
     secrets_ref: dict[str, list[str]] | None = None
     description: str | None = None
+
+
+class HintingKeys(Options, frozen=True, kw_only=True):
+    use_schema_hint: bool = True
+    schema_hint_type_system: str | None = None
 
 
 @dataclass(frozen=True)
@@ -125,9 +139,23 @@ class NamedConnection:
     backward_days: object
     unset: tuple[Diagnostic, ...]
     root: Path
+    missing: Diagnostic | None = None
+    """Set if Headrace lacks its storage, or the vault of its secrets."""
+    unwritable: Diagnostic | None = None
+    """Set if only a destination needs what Headrace lacks."""
+    qualifiers: tuple[str, ...] = ()
+    """Of a lakehouse: its catalog and its database, where stated."""
+    namespace: str | None = None
+    """Of Iceberg: its database, in which its tables and schemas lie."""
+    uses_hints: bool = True
+    type_system: str | None = None
+    """Whose names of types its hints use, as stated; or else its type of database."""
 
     def access(self, name: str, own: Entries, table: TableRef, *, is_source: bool) -> tuple[Catalog, TableRef]:
         """The catalog `name` and the table of a source or a destination, whose `own` settings go over these."""
+        if self.missing:
+            return Catalog(name, self.format, {}, self.configure.place, missing=self.missing), table
+        table = table if table.query else self.qualified(table)
         if self.kind == "api" and is_source:
             from headrace.spec.dataflows.api import api_catalog
 
@@ -146,6 +174,13 @@ class NamedConnection:
             settings.put("format", self.format, settings.place)
         return Catalog(name, connector, settings, self.configure.place, self.unset), table
 
+    def qualified(self, table: TableRef) -> TableRef:
+        """Return a table as the connector names it."""
+        if not (self.namespace and table.table):
+            return table
+        parts = (*self.namespace.split("."), *filter(None, [table.namespace]), table.table)
+        return replace(table, table=join_name(*parts), namespace=None)
+
     def catalog(self) -> Catalog:
         """The catalog of all its tables."""
         if self.kind in ("api", "function"):
@@ -153,16 +188,19 @@ class NamedConnection:
             raise ProjectError(Code.UNSUPPORTED, message, "Use 'headrace preview' on a dataflow.", self.configure.place)
         return self.access(self.name, Entries(self.configure.place), TableRef(), is_source=True)[0]
 
-    def check(self) -> None:
-        """Check its keys alone, for when no dataflow names it. One that does may add what it lacks."""
+    def check(self) -> Diagnostics:
+        """Return the problems of its keys alone, for when no dataflow names it. One that does may add what it lacks."""
         problems = Diagnostics()
+        if self.missing:
+            problems.append(self.missing.as_warning())
+            return problems
         if self.kind == "api":
             from headrace.spec.dataflows.api import check_api_keys
 
             check_api_keys(self.configure, problems)
         elif self.kind != "database" or self.configure.keys() & {"url", "database_type"}:
             self._settings([self.configure], problems)
-        problems.raise_errors()
+        return problems
 
     def _settings(self, configures: list[Entries], problems: Diagnostics) -> tuple[str, Entries]:
         """The connector, and its options: those of each `configure` over the ones before."""
@@ -189,7 +227,7 @@ class NamedConnection:
         if stated is not None and not (isinstance(stated, str) and stated.lower() in _DATABASES):
             message, place = f"There is no database type '{stated}'.", settings.where("database_type")
             raise ProjectError(Code.BAD_SETTING, message, suggest(str(stated), _DATABASES), place)
-        if url and (found := database_options(str(url))):
+        if url and (found := database_options(_with_login(str(url).removeprefix("jdbc:"), settings))):
             for key, value in found[1].items():
                 settings.put(key, value, settings.where("url"))
             return found[0]
@@ -212,22 +250,89 @@ class NamedConnection:
             raise ProjectError(Code.BAD_SETTING, message, hint, settings.where("path"))
 
 
-def read_connection(entries: Entries, root: Path) -> NamedConnection:
-    entries.keep_spelling("description")
+def read_connection(entries: Entries, root: Path, notices: Diagnostics) -> NamedConnection | None:
+    """Return None for a connection that is switched off."""
+    entries.keep_spelling("description", "catalog", "database", "connection_id", "workspace_id")
     keys = parse_options(ConnectionKeys, entries, "a connection", entries.where)
+    if not keys.is_active:
+        return None
+    kind, chosen = _kind_and_format(keys, entries)
+    secrets = keys.secrets_ref or {}
+    configure = configuration(entries, [key for fields in secrets.values() for key in fields])
+    unset = Diagnostics()
+    if not (missing := missing_vault(keys.name, secrets, entries.where("secrets_ref"))):
+        for scope, fields in secrets.items():
+            _resolve(configure, scope, fields, entries, unset)
+    # A database's URL names the database itself.
+    if not (kind == "database" and configure.get("url") and "{database}" not in str(configure["url"])):
+        for key in ("catalog", "database"):
+            if entries.get(key) and key not in configure:
+                configure.put(key, entries[key], entries.where(key))
+    missing = missing or missing_storage(keys.name, kind, chosen, configure)
+    unwritable = missing_glue(keys.name, configure) if chosen == "delta" else None
+    own = Entries(configure.place)
+    for key in (key for key in HintingKeys.__struct_fields__ if key in configure):
+        own.put(key, configure.pop(key), configure.where(key))
+    hinting = parse_options(HintingKeys, own, "'configure'", own.where)
+    named = {key: str(configure[key]) for key in ("catalog", "database") if configure.get(key)}
+    if chosen == "iceberg" and "catalog" in named and "catalog_name" not in configure:
+        configure.put("catalog_name", named["catalog"], configure.where("catalog"))
+    unused = [key for key in _unused(kind, chosen, configure) if key in configure]
+    if chosen != "iceberg" and not missing:
+        notices += (tuning_notice(key, configure.where(key)) for key in unused if key not in GLUE_KEYS)
+    return NamedConnection(
+        keys.name,
+        kind,
+        chosen,
+        configure.without("backward_days", *unused),
+        configure.get("backward_days"),
+        tuple(unset),
+        root,
+        missing=missing,
+        unwritable=unwritable,
+        qualifiers=tuple(named.values()),
+        namespace=named.get("database") if chosen == "iceberg" else None,
+        uses_hints=hinting.use_schema_hint,
+        type_system=hinting.schema_hint_type_system or (_database_type(configure) if kind == "database" else None),
+    )
+
+
+def _kind_and_format(keys: ConnectionKeys, entries: Entries) -> tuple[str, str]:
     kind: str | None = keys.connection_type
-    kind = kind or next((k for k, formats in _FORMATS.items() if keys.format in formats), None)
+    if kind == "streaming":
+        return kind, keys.format or kind
+    chosen = keys.format or ("parquet" if kind in (None, "file") else "")
+    kind = kind or next((k for k, formats in _FORMATS.items() if chosen in formats), None)
     formats = _FORMATS.get(kind or "") or [name for names in _FORMATS.values() for name in names]
-    chosen = keys.format or (formats[0] if len(formats) == 1 else "")
+    chosen = chosen or (formats[0] if len(formats) == 1 else "")
     if kind is None or chosen not in formats:
         message = f"A {kind or ''} connection has no format '{chosen}'.".replace("  ", " ")
         raise ProjectError(Code.BAD_SETTING, message, suggest(chosen, formats), entries.where("format"))
-    configure = configuration(entries, [key for fields in (keys.secrets_ref or {}).values() for key in fields])
-    unset = Diagnostics()
-    for scope, fields in (keys.secrets_ref or {}).items():
-        _resolve(configure, scope, fields, entries, unset)
-    days = configure.get("backward_days")
-    return NamedConnection(keys.name, kind, chosen, configure.without("backward_days"), days, tuple(unset), root)
+    return kind, chosen
+
+
+def _unused(kind: str, form: str, configure: Entries) -> tuple[str, ...]:
+    """Return the keys of `configure` that no connector gets: Delta tables and files are found by their paths."""
+    if kind == "database":
+        return ("catalog", "driver", *(["auth_type"] if configure.get("auth_type") == "password" else []))
+    if kind == "function":
+        return ()
+    return ("catalog", "database", *(GLUE_KEYS if form == "delta" else ()))
+
+
+def _database_type(configure: Entries) -> str | None:
+    found = database_options(str(configure.get("url")).removeprefix("jdbc:"))
+    kind = found[0] if found else _DATABASES.get(str(configure.get("database_type")).lower())
+    return "postgresql" if kind == "postgres" else kind
+
+
+def _with_login(url: str, settings: Entries) -> str:
+    """Move the settings that a URL has placeholders for, such as `{password}`, into it."""
+    for key in ("user", "password", "host", "port", "database"):
+        if f"{{{key}}}" in url and key in settings:
+            value = str(settings.pop(key))
+            url = url.replace(f"{{{key}}}", quote(value, safe="") if key in ("user", "password") else value)
+    return url
 
 
 def configuration(owner: Entries, variables: Collection[str] = ()) -> Entries:
@@ -241,10 +346,7 @@ def configuration(owner: Entries, variables: Collection[str] = ()) -> Entries:
 
 
 def _resolve(configure: Entries, scope: str, fields: list[str], entries: Entries, unset: Diagnostics) -> None:
-    kind, _, prefix = scope.partition(":")
-    if kind != "env":
-        message = f"Secrets come from the environment, not from '{scope}'."
-        raise ProjectError(Code.UNSUPPORTED, message, "Use 'env:', or 'env:PREFIX_'.", entries.where("secrets_ref"))
+    prefix = scope.partition(":")[2]
     for key in fields:
         if not isinstance(configure.get(key), str):
             message = f"'secrets_ref' lists '{key}', which 'configure' does not have as text."

@@ -5,13 +5,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, warning
+from headrace.classes import dataclass
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, tuning_notice, warning
 from headrace.options import Options, parse_options
 from headrace.spec.dataflows.connections import NamedConnection, configuration
 from headrace.spec.dataflows.hints import reader_options
+from headrace.spec.dataflows.home import Home
+from headrace.spec.dataflows.queries import query_joints
+from headrace.spec.dataflows.table_hints import TableHints
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
-from headrace.spec.keys import check_known, check_table_or_query, read_span, read_tags, read_watermark, varied_options
+from headrace.spec.keys import check_known, read_span, read_tags, read_watermark, varied_options
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
 from headrace.spec.model import Catalog, Joint, Pipeline, Rejects, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.spec.rejects import ON_BAD_ROW, on_bad_row, read_rejects
@@ -22,7 +26,8 @@ from headrace.tables import Mode, TableRef, Versions, Write
 
 MODES = {"append": Mode.APPEND, "overwrite": Mode.REPLACE, "full_load": Mode.REPLACE, "merge_upsert": Mode.MERGE}
 MODES |= {"merge_overwrite": Mode.DELETE_INSERT, "scd2": Mode.SCD2, MIRROR: Mode.REPLACE}
-_NAMED_BY = {"database": ("table", "query"), "file": ("table",), "lakehouse": ("table",), "api": ("table",)}
+_NAMED_BY = {"database": ("table", "query"), "file": ("table",), "api": ("table",)}
+_NAMED_BY["lakehouse"] = _NAMED_BY["database"]
 _DETECTED = ("csv", "json", "jsonl", "excel")
 """Formats whose reader finds the types."""
 _VERSIONS = Versions("__valid_from", "__valid_to", "__is_current")
@@ -34,7 +39,12 @@ class FlowKeys(Options, frozen=True, kw_only=True):
     description: str | None = None
     tags: str | list[Any] | None = None
     is_active: bool = True
-    processing_mode: Literal["batch"] = "batch"
+    processing_mode: Literal["batch", "microbatch", "streaming"] | None = None
+    group_number: int | None = None
+    execution_order: int | None = None
+    dataflow_id: str | None = None
+    workspace_id: str | None = None
+    configure: dict[str, Any] | None = None
     source: dict[str, Any]
     transform: dict[str, Any] | None = None
     destination: dict[str, Any]
@@ -66,10 +76,19 @@ class DestinationKeys(MirrorKeys, frozen=True, kw_only=True):
     per_batch: bool = False
 
 
-def build_flow(
-    name: str, entries: Entries, connections: Mapping[str, NamedConnection | None], variables: Variables
-) -> Pipeline | None:
+@dataclass(frozen=True)
+class Context:
+    """What the dataflows of a document share. A connection is None if it is broken."""
+
+    connections: Mapping[str, NamedConnection | None]
+    variables: Variables
+    hints: TableHints
+    home: Home
+
+
+def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) -> Pipeline | None:
     """The joints, catalogs and warnings of one dataflow. None if one of its connections is broken."""
+    connections = context.connections
     source, transform, destination = (
         as_mapping(entries.get(key), f"'{key}'", entries.where(key)) for key in ("source", "transform", "destination")
     )
@@ -80,6 +99,14 @@ def build_flow(
             with problems.collect():
                 check_known("connection", used, connections, end.where("connection_name"), Code.UNKNOWN_NAME)
     with problems.collect():
+        context.home.read_query(source)
+    if reader := connections.get(str(source.get("connection_name"))):
+        with problems.collect():
+            if reader.uses_hints:
+                context.hints.add_to(transform, source)
+            else:
+                transform.pop("schema_hints", None)
+    with problems.collect():
         reads = parse_options(FlowSourceKeys, source, "a dataflow's source", source.where)
     with problems.collect():
         writes = parse_options(DestinationKeys, destination, "a dataflow's destination", destination.where)
@@ -89,8 +116,10 @@ def build_flow(
     reader, writer = connections[reads.connection_name], connections[writes.connection_name]
     if reader is None or writer is None:
         return None
+    if missing := reader.missing or writer.missing or writer.unwritable:
+        return _refused(name, entries, missing, context.home)
     with problems.collect(source.place):
-        first, from_catalog = _source(name, source, reads, reader, transforms, variables)
+        first, from_catalog = _source(name, source, reads, reader, transforms, context)
     with problems.collect(destination.place):
         last, to_catalog = _sink(name, destination, writes, writer, transforms)
     with problems.collect(source.where(ON_BAD_ROW)):
@@ -98,7 +127,9 @@ def build_flow(
     problems.raise_errors()
 
     first = replace(first, rejects=rejects)
-    joints: list[Joint] = [replace(first, watermark=None) if last.mirror else first]
+    first_read = replace(first, watermark=None) if last.mirror else first
+    is_computed = reader.kind == "lakehouse" and reads.query
+    joints: list[Joint] = query_joints(first_read, reader, context.variables) if is_computed else [first_read]
     watermarks = first.watermark.columns if first.watermark else ()
     for number, step in enumerate(transforms.steps(watermarks, listed(writes.merge_keys)), 1):
         own = f"__{name}.{number}"
@@ -106,8 +137,9 @@ def build_flow(
         joint = SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
         joints.append(joint)
     query, expand = transforms.projection(watermarks).over(joints[-1].name)
-    joints.append(replace(last, query=query, expand=expand, tags=read_tags(entries)))
-    warnings = list(_ignored_in_source(name, source, reader))
+    turn = None if keys.group_number is None else (keys.group_number, keys.execution_order or 0)
+    joints.append(replace(last, query=query, expand=expand, tags=read_tags(entries), turn=turn))
+    warnings = [*_ignored_in_source(name, source, reader), *_ignored_in_flow(entries, keys)]
     picks_latest = transforms.keys.latest_data_columns and not transforms.keys.deduplicate_columns
     if writes.merge_keys and not (last.write.keys or picks_latest):
         code, mode = (Code.NO_EFFECT, writes.load_type) if "load_type" in destination else (Code.BAD_SETTING, "append")
@@ -128,15 +160,30 @@ def build_flow(
     return Pipeline(reader.root, catalogs, {joint.name: joint for joint in joints}, diagnostics=tuple(warnings))
 
 
+def _refused(name: str, entries: Entries, error: Diagnostic, home: Home) -> Pipeline:
+    """Return a dataflow that cannot run, as one joint that commands can name."""
+    query = Text("SELECT 1", entries.place)
+    joint = SqlJoint(name=name, place=entries.place, settings=entries, query=query, tags=read_tags(entries))
+    return Pipeline(home.root, joints={name: joint}, refused={name: error})
+
+
+def _ignored_in_flow(entries: Entries, keys: FlowKeys) -> Iterator[Diagnostic]:
+    is_given = {
+        "processing_mode": keys.processing_mode not in (None, "batch"),
+        "execution_order": keys.execution_order is not None and keys.group_number is None,
+        "configure": bool(keys.configure),
+    }
+    return (tuning_notice(key, entries.where(key)) for key in is_given if is_given[key])
+
+
 def _source(
     name: str,
     entries: Entries,
     keys: FlowSourceKeys,
     connection: NamedConnection,
     transforms: Transforms,
-    variables: Variables,
+    context: Context,
 ) -> tuple[SourceJoint, Catalog]:
-    check_table_or_query(entries)
     _check_naming(entries, connection)
     own = configuration(entries)
     days = own.pop("backward_days", connection.backward_days)
@@ -145,10 +192,15 @@ def _source(
     watermark = read_watermark(entries, "watermark_columns", lookback)
     watermarks = watermark.columns if watermark else ()
     table = TableRef(keys.table, keys.schema_name, keys.query, keys.python_function)
+    if keys.query and connection.kind == "database":
+        table = replace(table, table=None)
+    folder = context.home.module_folder(keys.python_function) if keys.python_function else None
+    if folder and "module_path" not in {*own, *connection.configure}:
+        own.put("module_path", str(folder), entries.where("python_function"))
     catalog, table = connection.access(f"{name}.source", own, table, is_source=True)
     place, text = entries.where("filter_expression"), keys.filter_expression
     is_native = connection.kind == "database"
-    conjuncts = read_filter(variables.in_sql(text, place), place) if text and not is_native else ()
+    conjuncts = read_filter(context.variables.in_sql(text, place), place) if text and not is_native else ()
     if connection.format in _DETECTED:
         compared = {*map(fold, watermarks), *(fold(name.parts[0]) for c in conjuncts for name in c.expression.names)}
         options = reader_options(transforms.hints, catalog.options, compared, has_dates=connection.format == "excel")
@@ -190,7 +242,7 @@ def _rejects(
     if (connection := connections[rejects.table.catalog]) is None:
         return None, None
     table = replace(rejects.table.table, namespace=declared.spellings.get("schema_name"))
-    catalog, _ = connection.access(f"{name}.rejects", Entries(entries.place), table, is_source=False)
+    catalog, table = connection.access(f"{name}.rejects", Entries(entries.place), table, is_source=False)
     joint = replace(rejects.table, catalog=catalog.name, storage_name=connection.name, table=table)
     return replace(rejects, table=joint), catalog
 
@@ -199,7 +251,7 @@ def _ignored_in_source(name: str, source: Entries, connection: NamedConnection) 
     reasons = {}
     if connection.kind == "api":
         reasons = dict.fromkeys(("table", "schema_name"), "an API is read at the 'endpoint' of its 'configure'")
-    elif source.get("query"):
+    elif source.get("query") and connection.kind == "database" and not source.get("table"):
         reasons = {"schema_name": "a 'query' names its tables itself"}
     for key, reason in reasons.items():
         if source.get(key):
@@ -237,7 +289,7 @@ def _sink(
     merge_keys = listed(keys.merge_keys) if is_keyed or mirror else ()
     effective = own.pop("scd2_effective_column", None) if mode == Mode.SCD2 else None
     table = TableRef(keys.table, keys.schema_name)
-    catalog, _ = connection.access(f"{name}.destination", own, table, is_source=False)
+    catalog, table = connection.access(f"{name}.destination", own, table, is_source=False)
     entries.places["write_strategy"] = entries.where("merge_keys" if merge_keys else "load_type")
     write = Write(
         mode,
