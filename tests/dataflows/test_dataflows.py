@@ -298,10 +298,10 @@ def test_every_mistake_is_reported_at_once_with_its_line(flows):
         from_csv({"rename_columns": {"ident": "x"}}, name="e"),
         from_csv({"schema_hints": [{"column_name": "id", "data_type": "money"}]}, name="f"),
         from_csv({}, {"configure": {"read_options": {"mode": "PERMISSIVE"}}}, name="g"),
-        from_csv({}, name="h") | {"processing_mode": "streaming"},
+        from_csv({}, name="h") | {"processing_mode": "live"},
     )
     expected = {"masking_rules": "HR-111", "DROP": "RVT-764", "filtre": "HR-103", "upsert": "HR-104", "inbx": "HR-106"}
-    expected |= {"rename_columns": "HR-207", "money": "HR-104", "PERMISSIVE": "HR-103", "streaming": "HR-104"}
+    expected |= {"rename_columns": "HR-207", "money": "HR-104", "PERMISSIVE": "HR-103", "live": "HR-104"}
     found = {(found.line, found.code) for found in project.compile().diagnostics}
     assert found == {(flows.line_of(text), code) for text, code in expected.items()}
     assert not (flows.root / "out").exists()

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import field
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -102,7 +103,7 @@ def _as_if_written(value: Constant, place: Place) -> tuple[Any, str | None]:
     return float(value) if isinstance(value, Decimal) else value if isinstance(value, int | float) else text, text
 
 
-def items_of(found: list[tuple[Any, str | None, Place]]) -> Items:
+def items_of(found: Iterable[tuple[Any, str | None, Place]]) -> Items:
     """Return a list, given the value, the spelling and the place of each item."""
     items = Items()
     for value, spelling, place in found:
