@@ -107,8 +107,12 @@ def test_a_lakehouse_is_named_by_its_database_and_can_be_queried(flows):
     dataflows = [
         between("a", {}, {"connection_name": "delta", "table": "orders"}),
         between("b", {}, {"connection_name": "ice", "table": "orders", "schema_name": "eu"}),
-        between("c", {"connection_name": "delta", "table": None, "query": big}, {"connection_name": "delta", "table": "big"}),
-        between("joined", {"connection_name": "delta", "table": "orders", "query": join, "filter_expression": "n > 20"}),
+        between(
+            "c", {"connection_name": "delta", "table": None, "query": big}, {"connection_name": "delta", "table": "big"}
+        ),
+        between(
+            "joined", {"connection_name": "delta", "table": "orders", "query": join, "filter_expression": "n > 20"}
+        ),
         between(
             "added",
             {"connection_name": "ice", "query": "SELECT id FROM sales.eu.orders", "watermark_columns": "id"},
@@ -167,6 +171,7 @@ def test_a_missing_storage_fails_only_its_own_dataflows(flows):
         with pytest.raises(headrace.RunFailed, match=r"'bad' cannot run\. .* SQL Server") as caught:
             project.run(*names)
         assert [sink.sink for sink in caught.value.result.sinks] == ["flow"]
+        assert [sink.sink for sink in caught.value.result.failed_sinks] == ["bad"]
     for refused in (lambda: project.run("bad"), lambda: project.run(tags="x"), lambda: project.read("bad")):
         with pytest.raises(headrace.ProjectError, match="SQL Server"):
             refused()

@@ -128,7 +128,9 @@ def patch(where: dict, change: dict) -> dict:
 )
 def test_a_mistake_is_told_with_its_file(root, files, profile, words, file):
     write(root, files)
-    errors = [found for found in headrace.load(root, profile=profile).compile().diagnostics if found.severity == "error"]
+    errors = [
+        found for found in headrace.load(root, profile=profile).compile().diagnostics if found.severity == "error"
+    ]
     assert [(words in str(found), found.file) for found in errors] == [(True, file or next(iter(files)))], errors
 
 

@@ -285,6 +285,7 @@ class Project:
             with command_settings():
                 expanded = without_refused(with_tables(self._declared, names), names)
                 self.pipeline = expanded.pipeline
+                control.failed[-1] += expanded.failed
                 with Session(expanded.pipeline, control, *settings) as session:
                     result = command(session)
             return replace(result, diagnostics=(*result.diagnostics, *expanded.failures))

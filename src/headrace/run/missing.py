@@ -6,6 +6,7 @@ from dataclasses import replace
 from headrace.errors import Diagnostic, Diagnostics, ProjectError
 from headrace.plan.graph import link
 from headrace.run.replications import Expanded
+from headrace.run.results import FailedSink
 from headrace.run.targets import Targets
 from headrace.spec.model import CheckJoint, Pipeline, SinkJoint, SourceJoint
 
@@ -36,7 +37,12 @@ def without_refused(expanded: Expanded, names: Sequence[str] | None) -> Expanded
         groups={group: tuple(name for name in members if name not in lost) for group, members in groups.items()},
         catalogs={name: found for name, found in pipeline.catalogs.items() if not (found.missing and name in used)},
     )
-    return Expanded(rest, (*expanded.failures, *failures))
+    failed = tuple(
+        FailedSink(pipeline.joints[name].label, tuple(refused[own] for own in graph.ancestry([name]) if own in refused))
+        for name in wanted
+        if name in lost
+    )
+    return Expanded(rest, (*expanded.failures, *failures), failed)
 
 
 def _refused(pipeline: Pipeline) -> dict[str, Diagnostic]:

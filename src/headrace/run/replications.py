@@ -7,6 +7,7 @@ from headrace.classes import dataclass
 from headrace.contract import Connector, ListedTable, ListsTables
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, located
 from headrace.plan.graph import link
+from headrace.run.results import FailedSink
 from headrace.run.storage import connector_for
 from headrace.run.targets import tag_in
 from headrace.spec.joints.replications import expand
@@ -23,6 +24,8 @@ class Expanded:
     pipeline: Pipeline
     failures: tuple[Diagnostic, ...] = ()
     """Why it lacks some joints, such as those of a replication whose tables could not be listed."""
+    failed: tuple[FailedSink, ...] = ()
+    """The sinks that it lacks, as far as they are known."""
 
 
 def with_tables(declared: Pipeline, names: Sequence[str] | None) -> Expanded:
