@@ -37,7 +37,7 @@ def test_configure_takes_exactly_the_options_of_the_connector():
 @pytest.mark.parametrize(
     ("flow", "code", "words"),
     [
-        (from_csv({}, {"configure": {"backward_hours": 3}}), "HR-103", "lookback: 3 hours"),
+        (from_csv({}, {"configure": {"backward_hour": 3}}), "HR-103", "backward_hours"),
         (from_csv({}, {"configure": {"basepath": "in"}}), "HR-103", "Did you mean 'base_path'?"),
         (from_csv({}, {"configure": {"read_options": {"inferschemas": True}}}), "HR-103", "mean 'inferSchema'?"),
         (from_csv({}, (), {"configure": {"scd2_effective_column": "n"}}), "HR-103", "load_type is scd2"),

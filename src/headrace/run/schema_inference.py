@@ -99,7 +99,11 @@ def _stored(session: Session, sink: SinkJoint, source: SourceJoint) -> StreamSta
         state = next((found for found in states if (found.sink, found.source) == (sink.label, source.label)), None)
         if state is None or list(map(fold, state.columns)) != list(map(fold, source.watermark.columns)):
             return None
-        return state if sink.write.mode == Mode.APPEND else transitions.resumed(state, source.watermark.overlap, None)
+        return (
+            state
+            if sink.write.mode == Mode.APPEND
+            else transitions.resumed(state, source.watermark.overlap, None, session.now)
+        )
     except (HeadraceError, ValueError):
         return None
 

@@ -33,6 +33,7 @@ from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 
 _WITHOUT_PATTERNS = ("filesystem", "rest_api", STANDARD_INPUT, FRAME)
+_OF_A_FILE_SINK = ("header",)
 _ONE_TABLE = re.compile(r"\.(parquet|parq|pq|csv|tsv|jsonl?|ndjson|avro|xlsx?|gz|zst|delta)$", re.IGNORECASE)
 
 
@@ -51,9 +52,13 @@ def copy_pipeline(copy: Copy, root: Path, given: Mapping[str, object]) -> Pipeli
         return _replicated(copy, root, variables, problems)
     for number, ends in enumerate(_pairs(copy, root)):
         names = [f"from{number or ''}", f"to{number or ''}"]
-        own, options = _catalogs(copy, ends, names, has_several=len(set(copy.tables)) > 1)
+        # A catalog's `header` speaks only of reading, so these go to the sink itself.
+        of_sink = _OF_A_FILE_SINK if ends[1].type == "filesystem" else ()
+        to_options = entries_at(NOWHERE, **{key: copy.to_options.get(key) for key in of_sink})
+        rest = replace(copy, to_options={key: value for key, value in copy.to_options.items() if key not in of_sink})
+        own, options = _catalogs(rest, ends, names, has_several=len(set(copy.tables)) > 1)
         catalogs |= own
-        for joint in _joints(copy, ends, names, options, root, variables, problems):
+        for joint in _joints(copy, ends, names, (options, to_options or None), root, variables, problems):
             if fold(joint.name) in map(fold, joints):
                 message = f"Two of the tables would be copied under the name '{stem_of(ends[0])}'."
                 raise ProjectError(Code.DUPLICATE_NAME, message, "Copy one of them alone, with --to-table.")
@@ -174,7 +179,7 @@ def _joints(
     copy: Copy,
     ends: tuple[End, End],
     catalogs: Sequence[str],
-    options: Entries | None,
+    options: tuple[Entries | None, Entries | None],
     root: Path,
     variables: Variables,
     warnings: Diagnostics,
@@ -186,12 +191,13 @@ def _joints(
     if fold(names[0]) == fold(names[1]):
         names[0] += "_source"
     reading = entries_at(
-        NOWHERE, catalog=catalogs[0], table=source.table, options=options, **source_keys(copy, catalogs[1])
+        NOWHERE, catalog=catalogs[0], table=source.table, options=options[0], **source_keys(copy, catalogs[1])
     )
     writing = entries_at(
         NOWHERE,
         catalog=catalogs[1],
         table=table,
+        options=options[1],
         upstream=[names[0]],
         write_strategy=write_strategy(copy),
         on_schema_change=copy.on_schema_change,

@@ -53,6 +53,9 @@ class Entries(dict[str, Any]):
         rest.written = {key: value for key, value in self.written.items() if key in rest}
         return rest
 
+    def only(self, *keys: str) -> Entries:
+        return self.without(*(key for key in self if key not in keys))
+
     def keep_spelling(self, *keys: str) -> None:
         """Take numbers and booleans under `keys` as the text that was written: the table `2025`, the password `007`."""
         for key in keys:

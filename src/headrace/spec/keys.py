@@ -73,14 +73,14 @@ class WatermarkKeys(Options, frozen=True, kw_only=True):
     boundary: Literal["inclusive", "strict"] = "inclusive"
 
 
-def read_watermark(entries: Entries, columns_key: str, lookback: Span | None = None) -> Watermark | None:
-    """The watermark on the columns under `columns_key`. A look-back under the key `watermark` goes over `lookback`."""
+def read_watermark(entries: Entries, columns_key: str) -> Watermark | None:
+    """The watermark on the columns under `columns_key`, with the settings under the key `watermark`."""
     declared, place = entries.get(columns_key), entries.where(columns_key)
     settings = as_mapping(entries.get("watermark"), "'watermark'", entries.where("watermark"))
     settings.keep_spelling("lookback")
     keys = parse_options(WatermarkKeys, settings, "a watermark", settings.where)
     if not declared:
-        if settings or lookback:
+        if settings:
             message = f"A look-back or a boundary needs '{columns_key}'."
             raise ProjectError(Code.BAD_WATERMARK, message, "Name the column, or remove the setting.", settings.place)
         return None
@@ -88,8 +88,7 @@ def read_watermark(entries: Entries, columns_key: str, lookback: Span | None = N
     if not columns or not all(isinstance(c, str) and c for c in columns) or len(set(map(fold, columns))) < len(columns):
         message = f"'{columns_key}' must name columns, each once."
         raise ProjectError(Code.BAD_WATERMARK, message, f"Write it as {columns_key}: [updated_at].", place)
-    if keys.lookback is not None:
-        lookback = read_span(keys.lookback, settings.where("lookback"))
+    lookback = None if keys.lookback is None else read_span(keys.lookback, settings.where("lookback"))
     return Watermark(columns, Overlap(lookback, keys.boundary == "strict"), place)
 
 

@@ -59,21 +59,39 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
             exact = self.amount + times * Fraction(span.number or 0)
             places = max(-int(Decimal(part).as_tuple().exponent) for part in (self.text, span.number or 0, 0))
             return Mark("number", format(Decimal(f"{int(exact * 10**places)}E-{places}"), "f"))
-        parts = _TIME.fullmatch(self.text)
-        if parts is None:
-            raise ValueError(f"'{self.text}' is not a time")
-        zone = parts[5] or ""
-        local = _nanoseconds(self.text.removesuffix(zone).rstrip())
-        day, rest = divmod(local, DAY)
+        day, rest = divmod(self.local_time, DAY)
         start = _EPOCH + timedelta(day)
         year, month = divmod(start.year * 12 + start.month - 1 + times * span.months, 12)
         year = min(max(year, 1), 9999)
         start = start.replace(year, month + 1, min(start.day, calendar.monthrange(year, month + 1)[1]))
-        moved = max((start - _EPOCH).days * DAY + rest + times * span.nanoseconds, _FIRST)
+        return self._respelled(max((start - _EPOCH).days * DAY + rest + times * span.nanoseconds, _FIRST))
+
+    def at(self, moment: datetime) -> "Mark":
+        """Return the mark of a time in UTC. Text keeps its shape."""
+        since = (moment.replace(tzinfo=None) - _EPOCH) // timedelta(seconds=1) * 10**9
+        return self._respelled(since + self.local_time - _nanoseconds(self.text))
+
+    @property
+    def is_time(self) -> bool:
+        """Whether it is a time, or text that spells one."""
+        return self.kind != "number" and bool(_TIME.fullmatch(self.text))
+
+    @property
+    def local_time(self) -> int:
+        """The nanoseconds since 1970 that it would be without its zone."""
+        return _nanoseconds(self.text.removesuffix(self._parts()[5] or "").rstrip())
+
+    def _parts(self) -> re.Match[str]:
+        if parts := _TIME.fullmatch(self.text):
+            return parts
+        raise ValueError(f"'{self.text}' is not a time")
+
+    def _respelled(self, local: int) -> "Mark":
+        parts = self._parts()
         if self.kind == "time":
-            return Mark("time", spelled_time(moved, not parts[2] and not moved % DAY, zone))
+            return Mark("time", spelled_time(local, not parts[2] and not local % DAY, parts[5] or ""))
         return Mark(
-            "text", spelled_time(moved, not parts[2], "").replace("T", parts[2] or "")[: 10 + len(parts[3] or "") + 1]
+            "text", spelled_time(local, not parts[2], "").replace("T", parts[2] or "")[: 10 + len(parts[3] or "") + 1]
         )
 
 

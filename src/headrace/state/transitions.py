@@ -1,12 +1,14 @@
 """How the state of a stream changes: by a run, a replay, a change of filters, or by hand."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from headrace.classes import dataclass
+from headrace.state.backward import Backward
 from headrace.state.checkpoint import Filters, LowerBound, LowerBounds, Marks, ProcessedInterval, Region, StreamState
-from headrace.state.marks import Mark, Span
+from headrace.state.marks import DAY, Mark, Span
 
 MOST_CLOCKS = 5
 """Filters that use `now()` get an interval for each of this many runs. Later runs share the last, so it stays small."""
@@ -18,11 +20,15 @@ class Overlap:
 
     lookback: Span | None = None
     strict: bool = False
+    backward: Backward | None = None
+    """Stands in the place of `lookback`."""
 
-    def floor(self, mark: Mark, horizon: Mark | None = None) -> LowerBound:
+    def floor(self, mark: Mark, now: datetime, horizon: Mark | None = None) -> LowerBound:
         """Return where the next run starts. Raises ValueError if text is to be looked back on, and is not a time."""
         if self.lookback and self.lookback.fits(mark.kind):
             mark = mark.moved(self.lookback, -1)
+        elif self.backward:
+            mark = self.backward.start(mark, now)
         bound = LowerBound(mark, not self.strict)
         return min(bound, LowerBound(horizon, True)) if horizon else bound
 
@@ -45,19 +51,34 @@ def overlap_of(state: StreamState) -> Region:
     return Region(floors=state.floors, ceiling=ceiling(state))
 
 
-def resumed(state: StreamState, overlap: Overlap, basis: tuple[str, ...] | None) -> StreamState:
+def resumed(state: StreamState, overlap: Overlap, basis: tuple[str, ...] | None, now: datetime) -> StreamState:
     """Return the state as today's settings read it. `basis` is None for a sink that keeps no ledger.
 
     An appending sink cannot start below what its ledger covers, so a longer look-back takes effect as the mark moves.
     """
+    state = _closed(state, overlap, now)
     floors = state.floors
     if basis is None:
-        if floors is not None and overlap.lookback:
-            floors = {column: min(floor, overlap.floor(state.marks[column])) for column, floor in floors.items()}
+        if floors is not None and (overlap.lookback or overlap.backward):
+            floors = {column: min(floor, overlap.floor(state.marks[column], now)) for column, floor in floors.items()}
         return replace(state, floors=floors, bases=())
     if floors is not None and not state.bases:
         state = replace(state, floors=_after(state.marks), disputed=())
     return state if basis in state.bases else replace(state, bases=(*state.bases, basis))
+
+
+def _closed(state: StreamState, overlap: Overlap, now: datetime) -> StreamState:
+    """Return the state without the months that have closed since its last run.
+
+    A floor that is not the start of a day stays: it was set by hand, or for a transaction that was open.
+    """
+    if state.floors is None or overlap.backward is None or overlap.backward.closing_day is None:
+        return state
+    floors = dict(state.floors)
+    for column, floor in state.floors.items():
+        if floor.mark.is_time and not floor.mark.local_time % DAY:
+            floors[column] = max(floor, overlap.floor(state.marks[column], now))
+    return replace(state, floors=floors)
 
 
 def under(state: StreamState, filters: Filters) -> StreamState:
@@ -68,10 +89,12 @@ def under(state: StreamState, filters: Filters) -> StreamState:
     return state if number == state.current else replace(_disputing(state), current=number, files="")
 
 
-def advanced(state: StreamState, seen: Marks, overlap: Overlap, horizons: Mapping[str, Mark]) -> StreamState:
+def advanced(
+    state: StreamState, seen: Marks, overlap: Overlap, horizons: Mapping[str, Mark], now: datetime
+) -> StreamState:
     """Move the mark, after a run whose greatest values were `seen`."""
     marks, before = highest([state.marks, seen]), state.floors or {}
-    floors = {column: overlap.floor(mark, horizons.get(column)) for column, mark in marks.items()}
+    floors = {column: overlap.floor(mark, now, horizons.get(column)) for column, mark in marks.items()}
     return replace(state, marks=marks, floors={c: max(floor, before.get(c, floor)) for c, floor in floors.items()})
 
 

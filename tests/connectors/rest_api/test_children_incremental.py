@@ -3,6 +3,7 @@
 import random
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -170,7 +171,7 @@ def test_the_marks_of_many_parents_take_little_room():
     marks = {}
     for _ in range(10_000):
         marks |= for_parts({"at": Mark("number", str(chance.randrange(10**9)))}, [chance.randbytes(8).hex()])
-    state = advanced(state, marks, Overlap(), {})
+    state = advanced(state, marks, Overlap(), {}, datetime.now(UTC))
     state, _ = with_interval(state, ProcessedInterval(filters=0, region=Region(ceiling=marks)))
     document = encode((state,))
     assert len(document) < 400_000

@@ -24,6 +24,8 @@ class DataFile:
     """What people are shown: the path within its catalog."""
     size: int
     modified_ns: int | None = None
+    compression: str | None = None
+    """That of a staged text file, whose name does not tell."""
 
     @property
     def url(self) -> str:

@@ -9,10 +9,10 @@ from headrace.connectors.datafiles.s3 import SCHEME
 from headrace.connectors.filesystem.csv.blocks import compression_of
 from headrace.connectors.filesystem.formats import FORMATS, MIXED, format_of, stem_of, suffix_of
 from headrace.connectors.filesystem.listing import FileTarget
-from headrace.connectors.filesystem.options import CatalogOptions, WriterOptions, reader_options
+from headrace.connectors.filesystem.options import CatalogOptions, SinkOptions, reader_options
 from headrace.connectors.filesystem.sink.folder import FolderSink
 from headrace.connectors.filesystem.sink.single import SingleFileSink
-from headrace.connectors.filesystem.sink.writing import FileStyle
+from headrace.connectors.filesystem.sink.style import style_of
 from headrace.connectors.filesystem.source import FileSource
 from headrace.connectors.filesystem.tables import list_tables
 from headrace.contract import ListedTable, Mode, Sink, Source, TableRef, Write, parse_options
@@ -41,7 +41,7 @@ class FilesystemConnector:
         return FileSource(self._target(ref), options, typed)
 
     def sink(self, ref: TableRef, write: Write) -> Sink:
-        own = parse_options(WriterOptions, ref.options, "a file sink")
+        own = parse_options(SinkOptions, ref.options, "a file sink")
         for name in (ref.namespace, ref.table):
             if name is not None:
                 _check_sink_name(name)
@@ -61,7 +61,7 @@ class FilesystemConnector:
         stated = None if options.format == MIXED.name else options.format
         form = known.name if known else stated or "parquet"
         form = "tsv" if suffix_of(name) == ".tsv" else form
-        style = FileStyle(form, "\t" if form == "tsv" else options.given_delimiter or ",", compression)
+        style = style_of(form, options, compression, is_folder=known is None)
         if known is None:
             if not style.format.writer:
                 raise ProjectError(Code.UNSUPPORTED, f"The format {options.format} cannot be written.", hint)
@@ -70,6 +70,9 @@ class FilesystemConnector:
             kind = "An incremental" if write.incremental else "A partitioned"
             hint = "Leave the extension out of its name. Its files are Parquet, or what `format` says."
             raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)
+        if write.mode is Mode.APPEND and not style.header:
+            message = f"No rows can be added to '{name}' with `header: false`, as nothing would tell its columns."
+            raise ProjectError(Code.UNSUPPORTED, message, "Replace the file, or write to a folder.")
         return SingleFileSink(target, style, write, self._options.lock_timeout)
 
     def tables(self) -> list[ListedTable]:

@@ -25,7 +25,7 @@ FILE_STAGING = ".headrace-staging-"
 LAYOUT = 1
 """The version of both records."""
 
-_PART = re.compile(r"(?:^|/)part-\d{8}T\d{12}-[0-9a-f]{8}-\d{5,}\.\w+$")
+_PART = re.compile(r"(?:^|/)part-\d{8}T\d{12}-[0-9a-f]{8}-\d{5,}\.\w+(?:\.gz|\.zst)?$")
 
 R = TypeVar("R", bound="Versioned")
 TablePath = Annotated[str, msgspec.Meta(pattern=r"\A(?:[^/\x00]*=[^/\x00]*/)*[^/\x00.][^/\x00]*\Z")]
@@ -53,8 +53,9 @@ class FolderState(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     commit: CommitId
     holds: Literal["parts", "other files", "nothing"]
-    format: Literal["parquet", "csv", "tsv", "jsonl"]
+    format: Literal["parquet", "csv", "tsv", "jsonl", "json", "avro"]
     delimiter: str
+    header: bool = True
     partition_by: tuple[str, ...]
     columns: bytes | None
     """An Arrow schema; None if only a checkpoint was ever committed."""
@@ -69,6 +70,10 @@ class FolderState(Versioned, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def schema(self) -> pa.Schema | None:
         return None if self.columns is None else pa.ipc.read_schema(pa.py_buffer(self.columns))
+
+    def file_schema(self) -> pa.Schema:
+        """Return the columns that the files hold, which are those that are not in the names of folders."""
+        return pa.schema(field for field in self.schema() or () if field.name not in self.partition_by)
 
     def describes(self, data_files: list[str]) -> bool:
         """Tell whether the data files that it was committed with are still there. If not, the table was dropped."""

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import PurePosixPath
 from pkgutil import resolve_name
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,8 +17,10 @@ from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import plain_type
 from headrace.connectors.filesystem import writers
 from headrace.connectors.filesystem.csv.blocks import COMPRESSIONS
-from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.filesystem.options import OF_WRITING, ReaderOptions
 from headrace.connectors.inference.earlier import Earlier
+
+_Writer = Callable[[pa.NativeFile, pa.Schema, writers.Encoding], AbstractContextManager[writers.WriteRows]]
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class Format:
     """Looks into the files of one table. It gets their schema if a sink wrote them all, whether to sample, and
     what the table's unopened files have shown.
     """
-    writer: Callable[[pa.NativeFile, pa.Schema, str], AbstractContextManager[writers.WriteRows]] | None = None
-    """Takes a stream, a schema of stored types and a delimiter. None for a format that is only read."""
+    writer: _Writer | None = None
+    """Takes a stream and a schema of stored types. None for a format that is only read."""
     stored_type: Callable[[pa.DataType], pa.DataType | None] = plain_type
     """The type in which a plain type is written; None if it cannot be."""
     is_text: bool = False
@@ -63,13 +66,12 @@ def inspect_mixed(
 
 @dataclass(frozen=True)
 class _Lazy:
-    """A function of a reader, which is imported when it is called. Most runs need only one reader."""
+    """A function of a reader or a writer, which is imported when it is called. Most runs need only one format."""
 
     name: str
 
-    def __call__(self, *arguments: object) -> Sequence[Contents]:
-        contents: Sequence[Contents] = resolve_name(f"{__package__}.{self.name}")(*arguments)
-        return contents
+    def __call__(self, *arguments: object) -> Any:
+        return resolve_name(f"{__package__}.{self.name}")(*arguments)
 
 
 _CSV, _SETTLE_CSV = _Lazy("csv.infer_schema:inspect_csv"), _Lazy("csv.infer_schema:settle_csv")
@@ -77,11 +79,19 @@ _JSON, _SETTLE_JSON = _Lazy("json.reader:inspect_json"), _Lazy("json.reader:sett
 
 PARQUET = Format("parquet", (".parquet", ".parq", ".pq"), inspect_parquet, writers.parquet_writer, writers.parquet_type)
 CSV = Format("csv", (".csv", ".tsv"), _CSV, writers.csv_writer, writers.csv_type, is_text=True, settle=_SETTLE_CSV)
-JSON = Format("json", (".json",), _JSON, is_text=True, settle=_SETTLE_JSON)
+JSON = Format("json", (".json",), _JSON, writers.json_writer, writers.json_type, is_text=True, settle=_SETTLE_JSON)
 JSON_LINES = Format(
-    "jsonl", (".jsonl", ".ndjson"), _JSON, writers.json_writer, writers.json_type, is_text=True, settle=_SETTLE_JSON
+    "jsonl",
+    (".jsonl", ".ndjson"),
+    _JSON,
+    writers.json_lines_writer,
+    writers.json_type,
+    is_text=True,
+    settle=_SETTLE_JSON,
 )
-AVRO = Format("avro", (".avro",), _Lazy("avro:inspect_avro"))
+AVRO = Format(
+    "avro", (".avro",), _Lazy("avro:inspect_avro"), _Lazy("avro_writer:avro_writer"), _Lazy("avro_writer:avro_type")
+)
 EXCEL = Format("excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _Lazy("excel:inspect_excel"))
 MIXED = Format("mixed", (), inspect_mixed)
 
@@ -101,7 +111,7 @@ _BY_SUFFIX = {suffix: known for known in FORMATS.values() for suffix in known.su
 
 _INFERRING = (CSV, EXCEL, JSON, JSON_LINES)
 _TAKEN_BY = {
-    **dict.fromkeys(("delimiter", "separator", "quote", "escape"), (CSV,)),
+    **dict.fromkeys(("delimiter", "separator", "quote", "escape", "quote_all", "line_terminator"), (CSV,)),
     **dict.fromkeys(("header", "skip", "keep_empty_rows"), (CSV, EXCEL)),
     **dict.fromkeys(("infer_types", "decimal", "date_format", "null_values"), _INFERRING),
     "encoding": (CSV, JSON, JSON_LINES),
@@ -128,7 +138,7 @@ def stem_of(name: str) -> str | None:
 
 def ignored_in_reading(found: Format, stated: str | None, *, on_s3: bool, is_written: bool) -> dict[str, str]:
     """Return the options that a source ignores. `stated` is its `format`; `is_written` says that a sink wrote it."""
-    ignored = _ignored(found, on_s3)
+    ignored = _ignored(found, on_s3) | dict.fromkeys(OF_WRITING, "it applies only to writing")
     if is_written:
         ignored |= dict.fromkeys(_TAKEN_BY.keys() - {"infer_types"}, "a sink wrote the table, and recorded its layout")
     if stated and FORMATS[stated] is not MIXED and FORMATS[stated].inspect != found.inspect:
@@ -137,7 +147,7 @@ def ignored_in_reading(found: Format, stated: str | None, *, on_s3: bool, is_wri
 
 
 def ignored_in_writing(written: Format, *, on_s3: bool) -> dict[str, str]:
-    of_reading = set(ReaderOptions.__struct_fields__) - {"format", "delimiter", "separator"}
+    of_reading = set(ReaderOptions.__struct_fields__) - {"format", "delimiter", "separator", *OF_WRITING}
     return _ignored(written, on_s3) | dict.fromkeys(of_reading, "it applies only to reading")
 
 

@@ -16,15 +16,28 @@ from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import fold
 
+LOSSY_UTF_8 = "utf8-lossy"
+"""The `encoding` that reads UTF-8, and gives U+FFFD for other bytes."""
+OF_WRITING = ("compression", "compression_level", "quote_all", "line_terminator")
+_CODECS = ("none", "snappy", "gzip", "zstd", "brotli", "lz4", "bzip2", "xz")
+_CODEC_NAMES = {"uncompressed": "none", "null": "none", "deflate": "gzip", "zstandard": "zstd", "lz4_raw": "lz4"}
+
 
 class WriterOptions(Options, frozen=True, kw_only=True):
-    """The options of a file sink."""
+    """The options that a file sink takes from its catalog too."""
 
     format: Literal["parquet", "csv", "tsv", "json", "jsonl", "avro", "excel", "mixed"] | None = None
     delimiter: str | None = None
     separator: str | None = None
+    compression: str | None = None
+    compression_level: int | None = None
+    quote_all: bool | None = None
+    line_terminator: Literal["\n", "\r\n"] | None = None
 
     def __post_init__(self) -> None:
+        if self.codec not in (None, *_CODECS):
+            message = f"There is no compression '{self.compression}'."
+            raise ProjectError(Code.BAD_SETTING, message, f"Use one of: {', '.join(_CODECS)}.")
         if None not in (self.delimiter, self.separator) and self.delimiter != self.separator:
             raise ProjectError(Code.BAD_SETTING, "`delimiter` and `separator` are one option, and differ.", "Keep one.")
         given = self.given_delimiter
@@ -37,9 +50,24 @@ class WriterOptions(Options, frozen=True, kw_only=True):
         given = self.separator if self.delimiter is None else self.delimiter
         return "\t" if given in ("\\t", "tab") else given
 
+    @property
+    def codec(self) -> str | None:
+        """The `compression`, under the one name that it has here."""
+        return None if self.compression is None else _CODEC_NAMES.get(name := self.compression.lower(), name)
+
     def over(self, catalog: "WriterOptions") -> Self:
+        unset = (name for name in ("format", *OF_WRITING) if getattr(self, name) is None)
+        inherited = {name: getattr(catalog, name) for name in unset}
+        if self.codec not in (None, catalog.codec):
+            inherited.pop("compression_level", None)
         delimiter = self.given_delimiter or catalog.given_delimiter
-        return structs.replace(self, format=self.format or catalog.format, delimiter=delimiter, separator=None)
+        return structs.replace(self, **inherited, delimiter=delimiter, separator=None)
+
+
+class SinkOptions(WriterOptions, frozen=True, kw_only=True):
+    """The options of a file sink. A catalog's `header` speaks only of the files that are read."""
+
+    header: bool = True
 
 
 class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
@@ -67,7 +95,8 @@ class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
         if self.date_format is not None:
             format_pattern(self.date_format)
         try:
-            b"\0\0\0\0".decode(codecs.lookup(self.encoding or "utf-8").name)
+            if self.encoding != LOSSY_UTF_8:
+                b"\0\0\0\0".decode(codecs.lookup(self.encoding or "utf-8").name)
         except (LookupError, ValueError) as error:
             hint = "Use a name such as utf-8, utf-16, windows-1252 or shift_jis."
             raise ProjectError(Code.BAD_SETTING, f"There is no text encoding '{self.encoding}'.", hint) from error

@@ -148,7 +148,8 @@ def inspect_table(
     """Look into every file of a listing. The schema depends on all of them, and so never on a request."""
     state, written = listing.state, written_schema(listing)
     if state and written:
-        options = type(options)(delimiter=state.delimiter, types=options.types, infer_types=options.infer_types)
+        kept = type(options)(types=options.types, infer_types=options.infer_types)
+        options, written = structs.replace(kept, delimiter=state.delimiter, header=state.header), state.file_schema()
     contents = listing.format.inspect(listing.files, options, written, sample, history.earlier)
     return _assembled(listing, contents, options, (), sample, history)
 
@@ -162,15 +163,16 @@ def settled_table(table: FileTable, options: ReaderOptions) -> FileTable:
     return _assembled(table.listing, contents, options, (), False, table.history)
 
 
-def text_table(listing: Listing, delimiter: str | None) -> FileTable:
+def text_table(listing: Listing, delimiter: str | None, names: Sequence[str] | None = None) -> FileTable:
     """Look into text files that record no types, and take every value as the text that it is.
 
-    With a `delimiter`, they are CSV as a sink writes it. Without, their layout is detected.
+    With a `delimiter`, they are CSV as a sink writes it. Without, their layout is detected. With `names`, they have
+    no header.
     """
     in_paths = {name: "VARCHAR" for file in listing.files for name in partitions_of(file.label)}
-    options = structs.replace(AS_TEXT, delimiter=delimiter, types=in_paths)
+    options = structs.replace(AS_TEXT, delimiter=delimiter, types=in_paths, header=names is None)
     # With `infer_types` off, a written schema says only that there is no layout to detect.
-    written = pa.schema([("", pa.null())]) if delimiter else None
+    written = pa.schema((name, pa.null()) for name in names or [""]) if delimiter else None
     contents = listing.format.inspect(listing.files, options, written, False, NOTHING_EARLIER)
     return _assembled(listing, contents, options, (), False, NO_HISTORY)
 
@@ -186,9 +188,10 @@ def with_text(table: FileTable, options: ReaderOptions, columns: Collection[str]
 
 def has_rows(listing: Listing) -> bool:
     """Tell whether any file has a row, looking into as few as possible."""
-    options = structs.replace(AS_TEXT, delimiter=listing.state and listing.state.delimiter)
+    state = listing.state
+    options = structs.replace(AS_TEXT, delimiter=state.delimiter, header=state.header) if state else AS_TEXT
     for file in reversed(listing.files):
-        written = listing.state.schema() if listing.state and is_part(file.path) else None
+        written = state.file_schema() if state and is_part(file.path) else None
         [contents] = listing.format.inspect([file], options if written else AS_TEXT, written, True, NOTHING_EARLIER)
         with closing(TableFile(contents, {}).rows(pa.schema([]))) as batches:
             if any(batch.num_rows for batch in batches):

@@ -1,4 +1,4 @@
-"""Writes rows to one open file, as Parquet, CSV or JSON Lines."""
+"""Writes rows to one open file, as Parquet, CSV, JSON or JSON Lines."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from headrace.classes import dataclass
 from headrace.connectors.datafiles.types import as_text, is_number, map_type
 from headrace.connectors.filesystem.options import is_scalar
 from headrace.connectors.inference.facts import joined
@@ -22,6 +23,19 @@ _DICTIONARY_BYTES = 1 << 16
 """A column with more distinct values than fit here is written plainly, which is faster and hardly larger."""
 
 
+@dataclass(frozen=True)
+class Encoding:
+    """The settings of a writer. Each format heeds its own."""
+
+    delimiter: str = ","
+    header: bool = True
+    quote_all: bool = False
+    line_terminator: str = "\n"
+    codec: str | None = None
+    """Of a format that compresses its own pages or blocks. None is its default."""
+    level: int | None = None
+
+
 def parquet_type(kind: pa.DataType) -> pa.DataType | None:
     """Return the type to write. Intervals become text, as Parquet's own has no sign and no microseconds."""
     if pa.types.is_union(kind):
@@ -30,10 +44,12 @@ def parquet_type(kind: pa.DataType) -> pa.DataType | None:
 
 
 @contextmanager
-def parquet_writer(stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> Iterator[WriteRows]:
+def parquet_writer(stream: pa.NativeFile, schema: pa.Schema, encoding: Encoding) -> Iterator[WriteRows]:
     with pq.ParquetWriter(
         stream,
         schema,
+        compression=encoding.codec or "snappy",
+        compression_level=encoding.level,
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
         store_decimal_as_integer=True,
         write_page_checksum=True,
@@ -47,29 +63,32 @@ def csv_type(kind: pa.DataType) -> pa.DataType:
 
 
 @contextmanager
-def csv_writer(stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> Iterator[WriteRows]:
-    """Write UTF-8 with a header, NULL as nothing and the empty string as two quotes."""
+def csv_writer(stream: pa.NativeFile, schema: pa.Schema, encoding: Encoding) -> Iterator[WriteRows]:
+    """Write UTF-8, with NULL as nothing and the empty string as two quotes."""
+    delimiter = encoding.delimiter
     # Other delimiters are quoted where a reader could take one for the real one.
     any_delimiter = f"{delimiter},;|\t"
     to_quote = delimiter if len(schema) > 1 else any_delimiter
 
     def write(rows: pa.Table) -> None:
         for batch in rows.to_batches():
-            stream.write(_lines([_quoted(as_text(values), to_quote) for values in batch.columns], delimiter))
+            stream.write(_lines(list(map(as_text, batch.columns)), to_quote, encoding))
 
-    stream.write(_lines([_quoted(pa.array([name]), any_delimiter) for name in schema.names], delimiter))
+    if encoding.header:
+        stream.write(_lines([pa.array([name]) for name in schema.names], any_delimiter, encoding))
     yield write
 
 
-def _lines(cells: Sequence[pa.Array], delimiter: str) -> pa.Buffer:
-    last = pc.binary_join_element_wise(cells[-1], "\n", "", null_handling="replace")
-    return _content_of(pc.binary_join_element_wise(*cells[:-1], last, delimiter, null_handling="replace"))
+def _lines(columns: Sequence[pa.Array], to_quote: str, encoding: Encoding) -> pa.Buffer:
+    cells = [_quoted(texts, to_quote, always=encoding.quote_all) for texts in columns]
+    last = pc.binary_join_element_wise(cells[-1], encoding.line_terminator, "", null_handling="replace")
+    return _content_of(pc.binary_join_element_wise(*cells[:-1], last, encoding.delimiter, null_handling="replace"))
 
 
-def _quoted(texts: pa.Array, delimiters: str) -> pa.Array:
+def _quoted(texts: pa.Array, delimiters: str, *, always: bool) -> pa.Array:
     """Quote the values that need it. Most columns have none, which a search of their bytes tells at once."""
     content = _content_of(texts).to_pybytes()
-    needs_quotes = pc.equal(pc.binary_length(texts), 0)
+    needs_quotes = texts.is_valid() if always else pc.equal(pc.binary_length(texts), 0)
     for special in f'{delimiters}"\r\n':
         if special.encode() in content:
             needs_quotes = pc.or_(needs_quotes, pc.match_substring(texts, special))
@@ -103,7 +122,7 @@ def _inner_json_type(kind: pa.DataType) -> pa.DataType:
 
 
 @contextmanager
-def json_writer(stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> Iterator[WriteRows]:
+def json_lines_writer(stream: pa.NativeFile, schema: pa.Schema, encoding: Encoding) -> Iterator[WriteRows]:
     """Write JSON Lines: every key in every row, and numbers with all their digits."""
 
     def write(rows: pa.Table) -> None:
@@ -111,6 +130,23 @@ def json_writer(stream: pa.NativeFile, schema: pa.Schema, delimiter: str) -> Ite
             stream.write(_content_of(_objects(batch.schema.names, batch.columns, "}\n")))
 
     yield write
+
+
+@contextmanager
+def json_writer(stream: pa.NativeFile, schema: pa.Schema, encoding: Encoding) -> Iterator[WriteRows]:
+    """Write one array, with the objects of JSON Lines on a line each."""
+    comma = b""
+
+    def write(rows: pa.Table) -> None:
+        nonlocal comma
+        for batch in filter(len, rows.to_batches()):
+            stream.write(comma + b"\n")
+            stream.write(_content_of(_objects(batch.schema.names, batch.columns, "},\n"))[:-2])
+            comma = b","
+
+    stream.write(b"[")
+    yield write
+    stream.write(b"\n]\n")
 
 
 def _objects(names: list[str], columns: list[pa.Array], closing: str) -> pa.Array:

@@ -59,7 +59,7 @@ class WatermarkCursor:
         self.appends = self.sink.write.mode == Mode.APPEND
         with _looking_back():
             state = transitions.resumed(
-                position.state(), self.input.overlap, self.input.basis if self.appends else None
+                position.state(), self.input.overlap, self.input.basis if self.appends else None, position.session.now
             )
         self.state = transitions.under(state, to_store(self.input.filters, position.session.pipeline.variables))
         """The stored state, as today's settings read it."""
@@ -164,7 +164,7 @@ class WatermarkCursor:
             horizons = dict.fromkeys(zoned, mark_of(pa.scalar(stats.horizon)))
         seen = stats.marks if self.parts else self.region.ceiling or stats.marks
         with _looking_back():
-            return transitions.advanced(self.state, seen, self.input.overlap, horizons)
+            return transitions.advanced(self.state, seen, self.input.overlap, horizons, self.position.session.now)
 
     def interval(self, region: Region, native_now: datetime | None) -> ProcessedInterval:
         """Return the record that today's filters have seen `region`, with the clocks that they use."""

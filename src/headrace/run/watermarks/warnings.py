@@ -72,8 +72,12 @@ def after_run(cursor: WatermarkCursor, advance: Advance) -> Iterator[Diagnostic]
             if invocation is None:
                 hint = "Correct the row, then copy again with --full-refresh."
             yield warning(Code.FUTURE_MARK, message, hint)
+    overlap, marks = cursor.input.overlap, advance.state.marks
+    if overlap.backward and marks and not any(mark.is_time for mark in marks.values()):
+        message = f"The look-back has no effect on '{name}': {', '.join(cursor.columns.names)} holds no times."
+        yield warning(Code.NO_EFFECT, message, "For a column of numbers, give the source watermark: {lookback: 100}.")
     for column, floor in (cursor.state.floors or {}).items():
-        if floor.inclusive and cursor.input.overlap.floor(cursor.state.marks[column]).mark < floor.mark:
+        if floor.inclusive and overlap.floor(cursor.state.marks[column], session.now).mark < floor.mark:
             message = f"The look-back of '{name}' reaches only to {floor.mark.text}: older rows were not recorded."
             hint = "It lengthens as the mark moves on. For older late rows, replay their range, or use --full-refresh."
             yield warning(Code.SHORT_LOOKBACK, message, hint)

@@ -12,6 +12,8 @@ from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, tuning_notice
 from headrace.options import Options, parse_options
 from headrace.secrets import SECRET_KEYS, remember
+from headrace.spec.dataflows.backward import BACKWARD_KEYS
+from headrace.spec.dataflows.io_options import WRITING_KEYS, drop_read_tuning
 from headrace.spec.dataflows.missing import GLUE_KEYS, missing_glue, missing_storage, missing_vault
 from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.mirrors import MIRROR_KEYS
@@ -23,6 +25,10 @@ from headrace.tables import TableRef
 
 RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hive_partitioning"}
 READ_OPTIONS = {"inferSchema": "infer_types", "sep": "delimiter", "sheet_name": "sheet"}
+READ_OPTIONS |= {"infer_schema": "infer_types", "has_header": "header", "quote_char": "quote", "skip_rows": "skip"}
+READ_OPTIONS |= {"nullValue": "null_values", "charset": "encoding"}
+FLOW_KEYS = (*BACKWARD_KEYS, *WRITING_KEYS)
+"""The keys of a connection's `configure` that are for its dataflows, and that no connector gets."""
 
 _FOLDERS = ("filesystem", "delta", "iceberg")
 _TIMEOUTS = ("lock_timeout", "network_timeout")
@@ -44,8 +50,9 @@ _READER = (
     *("delimiter", "separator", "header", "encoding", "skip", "quote", "escape", "keep_empty_rows", "decimal"),
     *("date_format", "null_values", "sheet", "flatten", "types", "infer_types", "hive_partitioning", "format"),
 )
+_WRITER = ("compression", "compression_level", "quote_all", "line_terminator")
 OPTIONS = {
-    "filesystem": ("path", "lock_timeout", *_S3, *_READER),
+    "filesystem": ("path", "lock_timeout", *_S3, *_READER, *_WRITER),
     "delta": ("path", *_S3),
     "postgres": (*_SERVER, *_TIMEOUTS, *_POSTGRES),
     "mysql": (*_SERVER, *_TIMEOUTS, "statement_timeout", "sslrootcert"),
@@ -61,12 +68,12 @@ _ICEBERG = (
 """PyIceberg's other properties have a dot or a dash in their names, and depend on its version and its extras."""
 
 _ELSEWHERE = {
-    "backward_days": "It belongs in the 'configure' of a source, or of its connection.",
+    **dict.fromkeys(BACKWARD_KEYS, "It belongs in the 'configure' of a source, or of its connection."),
+    **dict.fromkeys(WRITING_KEYS, "It belongs in the 'configure' of a destination, or of its connection."),
     "scd2_effective_column": "It belongs in the 'configure' of a destination whose load_type is scd2.",
     "changes": "It belongs in a source, beside its 'table'.",
     **dict.fromkeys((*MIRROR_KEYS, "on_schema_change"), "It belongs in a destination, beside its 'load_type'."),
 }
-_LOOKBACK = "Use 'backward_days', or give the source watermark: {lookback: 3 hours}."
 
 
 def check_keys(configure: Entries, reader: Entries, connector: str | None, owner: str, problems: Diagnostics) -> None:
@@ -80,7 +87,7 @@ def check_keys(configure: Entries, reader: Entries, connector: str | None, owner
         choices += ["url", "database_type"]
     for key in configure:
         if key in _ELSEWHERE or key.startswith("backward"):
-            hint = _ELSEWHERE.get(key, _LOOKBACK)
+            hint = _ELSEWHERE.get(key) or suggest(key, BACKWARD_KEYS)
         elif connector == "iceberg" and {".", "-"} & set(key):
             continue
         elif known and RENAMED.get(key, key) not in known and key not in (*choices, "read_options"):
@@ -136,7 +143,8 @@ class NamedConnection:
     kind: str
     format: str
     configure: Entries
-    backward_days: object
+    for_flows: Entries
+    """Its `FLOW_KEYS`."""
     unset: tuple[Diagnostic, ...]
     root: Path
     missing: Diagnostic | None = None
@@ -277,6 +285,8 @@ def read_connection(entries: Entries, root: Path, notices: Diagnostics) -> Named
     named = {key: str(configure[key]) for key in ("catalog", "database") if configure.get(key)}
     if chosen == "iceberg" and "catalog" in named and "catalog_name" not in configure:
         configure.put("catalog_name", named["catalog"], configure.where("catalog"))
+    if kind == "file":
+        drop_read_tuning(configure, notices)
     unused = [key for key in _unused(kind, chosen, configure) if key in configure]
     if chosen != "iceberg" and not missing:
         notices += (tuning_notice(key, configure.where(key)) for key in unused if key not in GLUE_KEYS)
@@ -284,8 +294,8 @@ def read_connection(entries: Entries, root: Path, notices: Diagnostics) -> Named
         keys.name,
         kind,
         chosen,
-        configure.without("backward_days", *unused),
-        configure.get("backward_days"),
+        configure.without(*FLOW_KEYS, *unused),
+        configure.only(*FLOW_KEYS),
         tuple(unset),
         root,
         missing=missing,

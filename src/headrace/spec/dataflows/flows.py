@@ -8,14 +8,16 @@ from typing import Any, Literal
 from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, tuning_notice, warning
 from headrace.options import Options, parse_options
+from headrace.spec.dataflows.backward import BACKWARD_KEYS, with_backward
 from headrace.spec.dataflows.connections import NamedConnection, configuration
 from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.home import Home
+from headrace.spec.dataflows.io_options import WRITING_KEYS, drop_read_tuning, with_write_options
 from headrace.spec.dataflows.queries import query_joints
 from headrace.spec.dataflows.table_hints import TableHints
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
 from headrace.spec.documents import Entries, as_mapping, listed
-from headrace.spec.keys import check_known, read_span, read_tags, read_watermark, varied_options
+from headrace.spec.keys import check_known, read_tags, read_watermark, varied_options
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
 from headrace.spec.model import Catalog, Joint, Pipeline, Rejects, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.spec.rejects import ON_BAD_ROW, on_bad_row, read_rejects
@@ -119,9 +121,9 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     if missing := reader.missing or writer.missing or writer.unwritable:
         return _refused(name, entries, missing, context.home)
     with problems.collect(source.place):
-        first, from_catalog = _source(name, source, reads, reader, transforms, context)
+        first, from_catalog = _source(name, source, reads, reader, transforms, context, problems)
     with problems.collect(destination.place):
-        last, to_catalog = _sink(name, destination, writes, writer, transforms)
+        last, to_catalog = _sink(name, destination, writes, writer, transforms, problems)
     with problems.collect(source.where(ON_BAD_ROW)):
         rejects, for_rejects = _rejects(name, source, connections)
     problems.raise_errors()
@@ -139,7 +141,7 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     query, expand = transforms.projection(watermarks).over(joints[-1].name)
     turn = None if keys.group_number is None else (keys.group_number, keys.execution_order or 0)
     joints.append(replace(last, query=query, expand=expand, tags=read_tags(entries), turn=turn))
-    warnings = [*_ignored_in_source(name, source, reader), *_ignored_in_flow(entries, keys)]
+    warnings = [*problems, *_ignored_in_source(name, source, reader), *_ignored_in_flow(entries, keys)]
     picks_latest = transforms.keys.latest_data_columns and not transforms.keys.deduplicate_columns
     if writes.merge_keys and not (last.write.keys or picks_latest):
         code, mode = (Code.NO_EFFECT, writes.load_type) if "load_type" in destination else (Code.BAD_SETTING, "append")
@@ -183,13 +185,14 @@ def _source(
     connection: NamedConnection,
     transforms: Transforms,
     context: Context,
+    remarks: Diagnostics,
 ) -> tuple[SourceJoint, Catalog]:
     _check_naming(entries, connection)
     own = configuration(entries)
-    days = own.pop("backward_days", connection.backward_days)
-    is_incremental = bool(keys.watermark_columns) or "backward_days" in own.places
-    lookback = read_span(f"{days} days", own.where("backward_days")) if days is not None and is_incremental else None
-    watermark = read_watermark(entries, "watermark_columns", lookback)
+    watermark = with_backward(read_watermark(entries, "watermark_columns"), name, own, connection.for_flows, remarks)
+    own = own.without(*BACKWARD_KEYS)
+    if connection.kind == "file":
+        drop_read_tuning(own, remarks)
     watermarks = watermark.columns if watermark else ()
     table = TableRef(keys.table, keys.schema_name, keys.query, keys.python_function)
     if keys.query and connection.kind == "database":
@@ -274,7 +277,12 @@ def _check_naming(source: Entries, connection: NamedConnection) -> None:
 
 
 def _sink(
-    name: str, entries: Entries, keys: DestinationKeys, connection: NamedConnection, transforms: Transforms
+    name: str,
+    entries: Entries,
+    keys: DestinationKeys,
+    connection: NamedConnection,
+    transforms: Transforms,
+    remarks: Diagnostics,
 ) -> tuple[SinkJoint, Catalog]:
     check_known("load type", keys.load_type, MODES, entries.where("load_type"))
     mode, own = MODES[keys.load_type], configuration(entries)
@@ -289,7 +297,7 @@ def _sink(
     merge_keys = listed(keys.merge_keys) if is_keyed or mirror else ()
     effective = own.pop("scd2_effective_column", None) if mode == Mode.SCD2 else None
     table = TableRef(keys.table, keys.schema_name)
-    catalog, table = connection.access(f"{name}.destination", own, table, is_source=False)
+    catalog, table = connection.access(f"{name}.destination", own.without(*WRITING_KEYS), table, is_source=False)
     entries.places["write_strategy"] = entries.where("merge_keys" if merge_keys else "load_type")
     write = Write(
         mode,
@@ -311,4 +319,4 @@ def _sink(
         per_batch=keys.per_batch,
         mirror=mirror,
     )
-    return joint, catalog
+    return with_write_options(joint, connection.format, (connection.for_flows, own), remarks), catalog

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import is_s3
-from headrace.connectors.filesystem.options import ReaderOptions
+from headrace.connectors.filesystem.options import LOSSY_UTF_8, ReaderOptions
 from headrace.errors import Code, Diagnostic, RunError, warning
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
@@ -60,7 +60,8 @@ class TextFile:
     ) -> None:
         self.file = file
         self._given, self._lenient = encoding, lenient
-        self.encoding = encoding and codecs.lookup(encoding).name
+        self._compression = file.compression or compression_of(file.path)
+        self.encoding = encoding and codecs.lookup("utf-8" if encoding == LOSSY_UTF_8 else encoding).name
         self._is_unnamed = encoding is None
         self._count_bytes = count_bytes
 
@@ -71,7 +72,7 @@ class TextFile:
     @property
     def is_small(self) -> bool:
         """Whether the first block is all of it."""
-        return self.file.size <= _FIRST_BLOCK_BYTES and not compression_of(self.file.path)
+        return self.file.size <= _FIRST_BLOCK_BYTES and not self._compression
 
     def again(self) -> "TextFile":
         """Return another pass over the file, whose bytes are not counted."""
@@ -147,7 +148,7 @@ class TextFile:
 
     def _raw(self) -> Generator[bytes, None, None]:
         with self.file.open() as stored:
-            compression = compression_of(self.file.path)
+            compression = self._compression
             stream = pa.CompressedInputStream(stored, compression) if compression else stored
             counted, can_look_ahead = 0, not (compression or is_s3(self.file.storage))
             for size in chain([_FIRST_BLOCK_BYTES], repeat(_BLOCK_BYTES)):
@@ -163,7 +164,9 @@ class TextFile:
                 yield block
 
     def _decode(self, decoder: codecs.IncrementalDecoder, block: bytes, position: int) -> bytes:
-        if self._lenient:
+        if self._given == LOSSY_UTF_8:
+            decoder.errors = "replace"
+        elif self._lenient:
             decoder.errors = "headrace.mark"
             # 0x81 is no letter of Windows-1252.
             marked = _NOT_WESTERN.sub(b"\x81", block) if self._is_guessed else block

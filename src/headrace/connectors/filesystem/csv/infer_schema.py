@@ -45,8 +45,9 @@ def inspect_csv(
     is_typed = (bool(written) or not (options.infer_types or declared)) and not options.sets_rows_aside
     sample = sample and not options.sets_rows_aside
     examinations = []
+    delimiter, names = options.given_delimiter or ",", written.names if written and options.header is False else None
     for file in files:
-        layout = written_layout(file, options.given_delimiter or ",") if written else detect_layout(file, options)
+        layout = written_layout(file, delimiter, names) if written else detect_layout(file, options)
         examinations.append(CsvExamination(file, layout, options, declared))
         examinations[-1].examine(sample=is_typed or (sample and is_large(file)))
     if options.sets_rows_aside:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -109,13 +110,20 @@ def detect_layout(file: DataFile, options: ReaderOptions) -> CsvLayout:
     return layout
 
 
-def written_layout(file: DataFile, delimiter: str) -> CsvLayout:
-    """Return the layout of a file that a sink wrote, in which there is nothing to detect."""
+def written_layout(file: DataFile, delimiter: str, names: Sequence[str] | None = None) -> CsvLayout:
+    """Return the layout of a file that a sink wrote, in which there is nothing to detect.
+
+    With `names`, it has no header, and as many of those columns as the table had at the time.
+    """
     dialect, head = CsvDialect(delimiter), _head(TextFile(file, "utf-8"), 0)
-    header = next(dialect.rows(head), None)
-    if header is None:
+    first, row_bytes = next(dialect.rows(head), None), max(1, len(head) // (1 + count_lines(head)))
+    if names is not None:
+        # A blank line is the NULL of a table with one column.
+        width = len(first.cells) if first and not head.startswith((b"\n", b"\r")) else 1
+        return CsvLayout(dialect, 0, tuple(names[:width]), row_bytes=row_bytes)
+    if first is None:
         raise malformed(file, 1)
-    return CsvLayout(dialect, header.end, tuple(header.cells), row_bytes=max(1, len(head) // (1 + count_lines(head))))
+    return CsvLayout(dialect, first.end, tuple(first.cells), row_bytes=row_bytes)
 
 
 def malformed(file: DataFile, line: int) -> RunError:

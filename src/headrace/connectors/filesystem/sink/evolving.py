@@ -12,7 +12,7 @@ from headrace.connectors.evolution import StoredValues, evolved_type, refuse_cha
 from headrace.connectors.filesystem.formats import Format
 from headrace.connectors.filesystem.listing import Listing
 from headrace.connectors.filesystem.options import ReaderOptions
-from headrace.connectors.filesystem.partitions import partition_columns
+from headrace.connectors.filesystem.partitions import partition_columns, partitions_of
 from headrace.connectors.filesystem.sink.stored import is_stored_as
 from headrace.connectors.filesystem.sink.writing import StagedRows, extended
 from headrace.connectors.filesystem.table import AS_TEXT, FileTable, TableFile, inspect_table, written_schema
@@ -85,10 +85,14 @@ def staged_table(storage: FileSystem, staged: StagedRows) -> FileTable:
     """Look into staged files, which have no name that tells their format or their partition."""
     known, types = staged.style.format, {fold(field.name): field.type for field in staged.schema}
     sizes = (found.size for found in storage.get_file_info([path for path, _ in staged.files]))
-    files = [DataFile(storage, path, "the rows", size) for (path, _), size in zip(staged.files, sizes, strict=True)]
-    contents = known.inspect(
-        files, ReaderOptions(delimiter=staged.style.delimiter or None), staged.schema, False, NOTHING_EARLIER
-    )
+    files = [
+        DataFile(storage, path, "the rows", size, compression=staged.style.compression)
+        for (path, _), size in zip(staged.files, sizes, strict=True)
+    ]
+    laid_out = {name for _, inner in staged.files for name in partitions_of(inner)}
+    in_files = pa.schema(field for field in staged.schema if field.name not in laid_out)
+    options = ReaderOptions(delimiter=staged.style.delimiter, header=staged.style.header)
+    contents = known.inspect(files, options, in_files, False, NOTHING_EARLIER)
     in_paths = ({fold(name): v for name, v in partition_columns([inner], types).items()} for _, inner in staged.files)
     return FileTable(Listing(known, tuple(files)), staged.schema, tuple(map(TableFile, contents, in_paths)), False, {})
 

@@ -13,13 +13,14 @@ import pyarrow.parquet as pq
 from headrace.connectors.datafiles.s3 import failure_of
 from headrace.connectors.filesystem import bookkeeping
 from headrace.connectors.filesystem.bookkeeping import LAYOUT, Checkpoint, FolderChange, FolderState, is_part
-from headrace.connectors.filesystem.formats import CSV, format_of, ignored_in_writing
+from headrace.connectors.filesystem.formats import CSV, format_of
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFolder
 from headrace.connectors.filesystem.sink.disk_commits import DiskFolder
 from headrace.connectors.filesystem.sink.folder_files import Folder, FolderFiles, StagedLoad, conflict
 from headrace.connectors.filesystem.sink.stored import StoredCache, StoredFiles
-from headrace.connectors.filesystem.sink.writing import FileStyle, StagingWriter, reporting
+from headrace.connectors.filesystem.sink.style import FileStyle
+from headrace.connectors.filesystem.sink.writing import StagingWriter, reporting
 from headrace.connectors.filesystem.table import found_columns, has_rows, written_schema
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Outcome, Sink, Stored, Write
 from headrace.contract.engine_files import WriteParquet
@@ -71,7 +72,7 @@ class FolderSink(Sink):
         state, style = stored.listing.state, self._style
         if not (state and written_schema(stored.listing)):
             return False
-        has_style = state.format == style.name and (style.format is not CSV or state.delimiter == style.delimiter)
+        has_style = state.format == style.name and (style.format is not CSV or style.as_recorded(state) == style)
         has_partitions = list(map(fold, state.partition_by)) == list(dict.fromkeys(map(fold, self._write.partition_by)))
         return has_style and has_partitions and stored.is_written_for_rows()
 
@@ -79,7 +80,7 @@ class FolderSink(Sink):
         return self._stored.of(self._files.look().listing(self._style.format), rows)
 
     def ignored_options(self) -> Mapping[str, str]:
-        return ignored_in_writing(self._style.format, on_s3=bool(self._target.s3))
+        return self._style.ignored_options(on_s3=bool(self._target.s3))
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         name = bookkeeping.ledger_name(self._expect(self._files.look(), version).ledger)
@@ -106,7 +107,7 @@ class FolderSink(Sink):
             return 0
         ledger = None
         if checkpoint is not None and checkpoint.document is not None:
-            output = StagingWriter(self.location, self._medium.staging, FileStyle("parquet", ""), LEDGER_SCHEMA)
+            output = StagingWriter(self.location, self._medium.staging, FileStyle("parquet"), LEDGER_SCHEMA)
             ledger = output.write_all((batch.cast(LEDGER_SCHEMA) for batch in checkpoint.ledger()), "").path
         with reporting(self.location):
             self._medium.commit(lambda: self._change(staged, checkpoint, ledger))
@@ -132,13 +133,13 @@ class FolderSink(Sink):
             style, partition_by, files, remove = load.style, load.partition_by, load.add, load.remove
             columns, self.outcome = load.schema.serialize().to_pybytes(), load.outcome
         elif folder.state:
-            style = FileStyle(folder.state.format, folder.state.delimiter)
+            style = self._style.as_recorded(folder.state)
             partition_by, columns = folder.state.partition_by, folder.state.columns
         elif checkpoint:
             style, partition_by, columns = self._style, (), None
         else:
             return None
-        add = {f"{inner}part-{commit}-{index:05}.{style.name}": path for index, (path, inner) in enumerate(files)}
+        add = {f"{inner}part-{commit}-{index:05}{style.suffix}": path for index, (path, inner) in enumerate(files)}
         left = (folder.files.keys() - remove) | add.keys()
         state = FolderState(
             layout=LAYOUT,
@@ -146,6 +147,7 @@ class FolderSink(Sink):
             holds="parts" if any(map(is_part, left)) else "other files" if left else "nothing",
             format=cast("Any", style.name),
             delimiter=style.delimiter,
+            header=style.header,
             partition_by=partition_by,
             columns=columns,
             checkpoint=checkpoint,

@@ -15,7 +15,7 @@ from headrace.connectors.datafiles.contents import DataFile
 from headrace.connectors.datafiles.s3 import announced
 from headrace.connectors.filesystem import bookkeeping
 from headrace.connectors.filesystem.bookkeeping import Checkpoint, FolderState, is_part
-from headrace.connectors.filesystem.formats import FORMATS, JSON_LINES, Format, format_of
+from headrace.connectors.filesystem.formats import CSV, FORMATS, Format, format_of
 from headrace.connectors.filesystem.listing import FileTarget, Listing, abbreviated, list_folder
 from headrace.connectors.filesystem.options import ReaderOptions, is_scalar
 from headrace.connectors.filesystem.partitions import folder_of, partitions_of
@@ -30,8 +30,8 @@ from headrace.connectors.filesystem.sink.evolving import (
     staged_table,
     values_in,
 )
+from headrace.connectors.filesystem.sink.style import FileStyle
 from headrace.connectors.filesystem.sink.writing import (
-    FileStyle,
     StagedRows,
     Staging,
     StagingWriter,
@@ -169,8 +169,9 @@ class FolderFiles:
             stays = not has_types or is_readable_as(style.format, part.schema, schema)
             add += part.files if stays else self._rewritten(new(number), style, schema)
         partition_by = self._partition_columns(schema)
-        # JSON Lines has no header, so only the state tells the columns of a table with no rows.
-        if not add and style.format is not JSON_LINES and (replaces or not folder.files):
+        # Where files have no header, only the state tells the columns of a table with no rows.
+        has_header = not style.format.is_text or (style.format is CSV and style.header)
+        if not add and has_header and (replaces or not folder.files):
             add = self._writer(style, schema).write_all([], "".join(folder_of(n, None) for n in partition_by)).files
         return Load(style, schema, partition_by, add, remove, outcome)
 
@@ -204,8 +205,11 @@ class FolderFiles:
             was, now = (", ".join(names) or "nothing" for names in (laid_out, self._write.partition_by))
             message = f"{self.location} is partitioned by {was}, and this sink partitions by {now}."
             raise RunError(Code.WRITE_FAILED, message, f"Partition the sink as the table is. {_REBUILD}")
+        if self._style.header != (state.header if state else True):
+            message = f"{self.location} was not written with `header: {str(self._style.header).lower()}`."
+            raise RunError(Code.WRITE_FAILED, message, f"Give the sink the table's `header`. {_REBUILD}")
         if state:
-            return FileStyle(state.format, state.delimiter), state.schema()
+            return self._style.as_recorded(state), state.schema()
         table = inspect_table(listing, AS_TEXT, sample=True)
         return self._style, self._style.stored_schema(table.columns)
 

@@ -11,9 +11,9 @@ from typing import IO, cast
 
 import pyarrow as pa
 
-from headrace.connectors.filesystem.formats import ignored_in_writing
-from headrace.connectors.filesystem.options import WriterOptions
-from headrace.connectors.filesystem.sink.writing import FileStyle, reporting
+from headrace.connectors.filesystem.options import SinkOptions
+from headrace.connectors.filesystem.sink.style import FileStyle, style_of
+from headrace.connectors.filesystem.sink.writing import reporting
 from headrace.contract import NewCheckpoint, Sink, Source, Stored, TableRef, Write, parse_options
 from headrace.errors import Code, ProjectError, RunError
 
@@ -22,11 +22,11 @@ class OutputConnector:
     """The catalog of standard output."""
 
     def __init__(self, options: Mapping[str, object], root: Path) -> None:
-        given = parse_options(WriterOptions, options, "standard output")
+        given = parse_options(SinkOptions, options, "standard output")
         form = given.format or "csv"
-        self._style = FileStyle(form, "\t" if form == "tsv" else given.given_delimiter or ",")
+        self._style = style_of(form, given, is_folder=False)
         if not self._style.format.writer:
-            hint = "Write csv, tsv, jsonl or parquet."
+            hint = "Write csv, tsv, json, jsonl, avro or parquet."
             raise ProjectError(Code.UNSUPPORTED, f"The format {form} cannot be written.", hint)
 
     def source(self, ref: TableRef) -> Source:
@@ -50,7 +50,7 @@ class OutputSink(Sink):
         return Stored(exists=False, has_rows=False)
 
     def ignored_options(self) -> Mapping[str, str]:
-        return ignored_in_writing(self._style.format, on_s3=False)
+        return self._style.ignored_options(on_s3=False)
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         raise RunError(Code.CONFLICT, "Standard output keeps no checkpoint.", "Write to a folder or a database.")
@@ -62,7 +62,7 @@ class OutputSink(Sink):
             with reporting(spool):
                 file = self._files.enter_context(TemporaryFile())
                 schema = style.stored_schema(batches.schema)
-                write = stack.enter_context(style.format.writer(pa.PythonFile(file, "w"), schema, style.delimiter))
+                write = stack.enter_context(style.format.writer(pa.PythonFile(file, "w"), schema, style.encoding))
             for batch in style.stored(filter(len, batches)):
                 with reporting(spool):
                     write(pa.Table.from_batches([batch]))

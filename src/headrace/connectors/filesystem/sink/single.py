@@ -1,6 +1,7 @@
 """A sink that is one file. It is written aside, and takes the old one's place in a single step."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
@@ -13,14 +14,15 @@ from pyarrow.fs import FileType
 
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.reader import CsvContents
-from headrace.connectors.filesystem.formats import JSON_LINES, ignored_in_writing
+from headrace.connectors.filesystem.formats import JSON, JSON_LINES
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFile
 from headrace.connectors.filesystem.sink.disk_commits import DiskFile
 from headrace.connectors.filesystem.sink.evolving import evolved, only_nulls, outcome_of, replaced_columns
+from headrace.connectors.filesystem.sink.joining import joined_arrays, joined_lines
 from headrace.connectors.filesystem.sink.stored import StoredCache, StoredFiles
+from headrace.connectors.filesystem.sink.style import FileStyle
 from headrace.connectors.filesystem.sink.writing import (
-    FileStyle,
     StagedRows,
     StagingWriter,
     extended,
@@ -55,11 +57,13 @@ class SingleFileSink(Sink):
 
     def checkpoint(self) -> Stored:
         listing = self._listing(self._path)
-        return Stored(exists=listing is not None, has_rows=listing is not None and has_rows(listing))
+        return Stored(
+            exists=listing is not None, has_rows=listing is not None and (not self._style.header or has_rows(listing))
+        )
 
     def columns(self, rows: pa.Schema) -> pa.Schema | None:
         listing = self._listing(self._path)
-        return found_columns(listing) if listing and has_rows(listing) else None
+        return found_columns(listing) if listing and self._style.header and has_rows(listing) else None
 
     def untyped_columns(self, names: Collection[str]) -> Collection[str]:
         listing = None if self._style.format.is_text else self._listing(self._path)
@@ -73,14 +77,14 @@ class SingleFileSink(Sink):
         return self._stored.of(self._listing(self._path) or Listing(self._style.format, ()), rows)
 
     def ignored_options(self) -> Mapping[str, str]:
-        return ignored_in_writing(self._style.format, on_s3=bool(self._target.s3))
+        return self._style.ignored_options(on_s3=bool(self._target.s3))
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         raise self._no_checkpoint(Code.CONFLICT)
 
     def stage(self, batches: pa.RecordBatchReader) -> object:
-        # Staged files may be read again, so they are not compressed.
-        style = replace(self._style, compression=None)
+        # Staged files may be read again, so they have a header, and are not compressed.
+        style = replace(self._style, encoding=replace(self._style.encoding, header=True), compression=None)
         schema = style.stored_schema(batches.schema)
         output = StagingWriter(self.location, self._medium.staging, style, schema)
         return output.write_all(style.stored(batches), "")
@@ -114,7 +118,9 @@ class SingleFileSink(Sink):
             raise RunError(Code.WRITE_FAILED, message, "Give the sink another name, or move the folder away.")
         # The folders above the file are no partitions of it.
         file = replace(self._target.file(found), label=found.base_name)
-        return Listing(self._style.format, (file,)) if found.size else None
+        listing = Listing(self._style.format, (file,))
+        # An empty array has no columns, just as an empty file.
+        return listing if found.size and (self._style.format is not JSON or has_rows(listing)) else None
 
     def _read(self, listing: Listing, *, delimiter: str | None = None) -> FileTable:
         options = structs.replace(AS_TEXT, hive_partitioning=False, delimiter=delimiter, skip=0 if delimiter else None)
@@ -132,24 +138,33 @@ class SingleFileSink(Sink):
 
     def _whole(self, staged: Sequence[StagedRows]) -> str | None:
         """The staged file that is the whole table; None if the table does not change. Sets the outcome."""
-        found = self._listing(self._path)
+        found, is_json = self._listing(self._path), self._style.format in (JSON, JSON_LINES)
         if found and self._write.mode is Mode.APPEND:
-            return self._joined(found, staged) if self._style.format is JSON_LINES else self._merged(found, staged)
+            return self._joined(found, staged) if is_json else self._merged(found, staged)
         after = reduce(extended, (each.schema for each in staged))
-        self._settle(staged, replaced_columns(found, after, self._write) if found else None, after, exists=bool(found))
+        before = replaced_columns(found, after, self._write) if found and self._style.header else None
+        self._settle(staged, before, after, exists=bool(found))
         if len(staged) == 1 and staged[0].style == self._style:
             return staged[0].path
         new = self._listings(staged)
-        return self._concatenated(new) if self._style.format is JSON_LINES else self._written(self._tables(new))
+        return self._concatenated(new) if is_json else self._written(self._tables(new))
 
     def _joined(self, old: Listing, staged: Sequence[StagedRows]) -> str | None:
-        """Stage the old lines followed by the new. Lines need no common columns, so the old stay as they are."""
+        """Stage the old objects followed by the new. They need no common keys, so the old stay as they are."""
+        from headrace.connectors.filesystem.json.layout import JsonLayout, layout_of
         from headrace.connectors.filesystem.json.parsing import read_objects
 
         if not (new := self._listings(staged)):
             return None
+        text, is_array = TextFile(old.files[0], None), self._style.format is JSON
+        with closing(text.again().blocks()) as blocks:
+            if is_array and layout_of(next(blocks), self._path) is not JsonLayout.ARRAY:
+                message = f"{self.location} is not one JSON array, so no row can be added to it."
+                raise RunError(
+                    Code.WRITE_FAILED, message, "Write to a new file, or end the name of JSON Lines in .jsonl."
+                )
         # This raises unless more objects can follow those of the file.
-        chunks = read_objects(TextFile(old.files[0], None), in_array=False)
+        chunks = read_objects(text, in_array=is_array)
         keys = dict.fromkeys(key for objects in chunks for key in objects.counts())
         before = pa.schema((key, pa.string()) for key in keys)
         self._settle(staged, before, reduce(extended, (each.schema for each in staged), before), exists=True)
@@ -177,14 +192,10 @@ class SingleFileSink(Sink):
 
     def _concatenated(self, listings: Sequence[Listing]) -> str:
         staging = self._medium.staging
-        path = staging.new_path()
+        path, join = staging.new_path(), joined_arrays if self._style.format is JSON else joined_lines
         with staging.storage.open_output_stream(path, self._style.compression) as stream:
-            for listing in listings:
-                block = b"\n"
-                for block in TextFile(listing.files[0], None).blocks():
-                    stream.write(block)
-                if not block.endswith(b"\n"):
-                    stream.write(b"\n")
+            for block in join(TextFile(listing.files[0], None) for listing in listings):
+                stream.write(block)
         staging.keep(path)
         return path
 

@@ -11,12 +11,12 @@ from headrace.connectors.datafiles.contents import Contents, Piece, Reading
 from headrace.connectors.datafiles.types import as_text, conform, map_type, plain_type, settled_type
 from headrace.connectors.filesystem.csv.blocks import TextFile
 from headrace.connectors.filesystem.csv.layout import written_layout
-from headrace.connectors.filesystem.formats import CSV, JSON_LINES
+from headrace.connectors.filesystem.formats import CSV
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.partitions import partitions_of
 from headrace.connectors.filesystem.restoring import from_json, restored
-from headrace.connectors.filesystem.sink.writing import FileStyle
+from headrace.connectors.filesystem.sink.style import FileStyle
 from headrace.connectors.filesystem.source import FileSource
 from headrace.connectors.filesystem.table import FileTable, TableFile, inspect_table, text_table, written_schema
 from headrace.connectors.filesystem.writers import json_cells, json_type
@@ -56,6 +56,8 @@ class StoredFiles(FileSource):
             return inspect_table(self.listing, ReaderOptions(), sample=False)
         if not self.listing.files:
             return FileTable(self.listing, _retyped(self.rows, self._wanted), (), sampled=False, inferred={})
+        if self.listing.format is CSV and not self._style.header:
+            return text_table(self.listing, self._style.delimiter, self.rows.names)
         if self.listing.format.is_text:
             return text_table(self.listing, self._style.delimiter if self._has_own_header() else None)
         in_paths = {name: "VARCHAR" for file in self.listing.files for name in partitions_of(file.label)}
@@ -73,7 +75,7 @@ class StoredFiles(FileSource):
         # Text may stand for any type that the format lacks, so only the values tell for which.
         unsure = {name: kind for name, kind in types.items() if not has_types or known.stored_type(kind) != kind}
         for member in self._plain.members if unsure else ():
-            others = _misspelled(member, unsure, as_json=known is JSON_LINES and not has_types)
+            others = _misspelled(member, unsure, as_json=known is not CSV and not has_types)
             others |= set() if has_types else member.constants.keys()
             types = {name: kind for name, kind in types.items() if name not in others}
         return types
@@ -82,8 +84,10 @@ class StoredFiles(FileSource):
         """Whether each file starts as this sink would start it, so that there is no layout to detect."""
         if self.listing.format is not CSV:
             return False
+        # One name more than the rows have shows a file with further columns.
+        names = None if self._style.header else [*self.rows.names, ""]
         with suppress(RunError):
-            layouts = (written_layout(file, self._style.delimiter) for file in self.listing.files)
+            layouts = (written_layout(file, self._style.delimiter, names) for file in self.listing.files)
             return all(list(layout.names) == self.rows.names for layout in layouts)
         return False
 

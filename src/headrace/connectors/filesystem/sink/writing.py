@@ -14,16 +14,14 @@ from headrace.classes import dataclass
 from headrace.connectors.datafiles.parquet_engine import is_written_alike
 from headrace.connectors.datafiles.s3 import ACCESS_HINT, SCHEME
 from headrace.connectors.datafiles.threads import map_ahead
-from headrace.connectors.datafiles.types import conform, plain_type, settled_type
-from headrace.connectors.filesystem.formats import FORMATS, Format
 from headrace.connectors.filesystem.partitions import split
+from headrace.connectors.filesystem.sink.style import FileStyle
 from headrace.connectors.filesystem.writers import WriteRows
 from headrace.connectors.lossless import fit, fitted_schema
 from headrace.connectors.waiting import timeout_hint
 from headrace.contract.engine_files import WriteParquet
 from headrace.errors import Code, RunError
 from headrace.sql.quoting import fold
-from headrace.sql.type_names import type_name
 
 _GROUP_ROWS = 1 << 17
 _GROUP_BYTES = 32 << 20
@@ -52,49 +50,6 @@ class Staging(Protocol):
 
     def keep(self, path: str) -> None:
         """Make a file that was written outlast a power cut."""
-
-
-@dataclass(frozen=True)
-class FileStyle:
-    """How files are written. `name` is a value of the option `format`, and the extension of part files."""
-
-    name: str
-    delimiter: str
-    compression: str | None = None
-
-    @property
-    def format(self) -> Format:
-        return FORMATS[self.name]
-
-    def stored_schema(self, incoming: pa.Schema) -> pa.Schema:
-        """The types in which these columns are written, with no metadata."""
-        fields: dict[str, pa.Field] = {}
-        for field in incoming:
-            kind = self.format.stored_type(settled_type(plain_type(field.type)))
-            if kind is None:
-                raise self._unwritable(field)
-            if fold(field.name) in fields:
-                raise RunError(Code.DUPLICATE_COLUMN, f"Two columns are named '{field.name}'.", "Rename one.")
-            fields[fold(field.name)] = pa.field(field.name, kind)
-        return pa.schema(fields.values())
-
-    def stored(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The batches, which have one schema, in the types in which they are written."""
-        stored = None
-        for batch in batches:
-            stored = stored or self.stored_schema(batch.schema)
-            columns = [self._stored(values, field) for values, field in zip(batch.columns, stored, strict=True)]
-            yield pa.RecordBatch.from_arrays(columns, schema=stored)
-
-    def _stored(self, values: pa.Array, field: pa.Field) -> pa.Array:
-        try:
-            return conform(values, field, "the rows")
-        except RunError as error:
-            raise self._unwritable(field.with_type(values.type)) from error
-
-    def _unwritable(self, field: pa.Field) -> RunError:
-        message = f"Column '{field.name}' is {type_name(field.type)}, which cannot be written to {self.name} as it is."
-        return RunError(Code.LOSSY_WRITE, message, "Cast it in the pipeline, for instance to VARCHAR.")
 
 
 @dataclass(frozen=True)
@@ -163,7 +118,8 @@ class StagingWriter:
 
     def write_by_engine(self, write: WriteParquet) -> StagedRows | None:
         """Stage one file that the engine writes. Returns None unless that holds the rows just as `write_all` would."""
-        is_local_parquet = self._style.name == "parquet" and isinstance(self._staging.storage, LocalFileSystem)
+        is_snappy_parquet = self._style.name == "parquet" and self._style.encoding.codec in (None, "snappy")
+        is_local_parquet = is_snappy_parquet and isinstance(self._staging.storage, LocalFileSystem)
         if not is_local_parquet or self._partition_by or not all(map(is_written_alike, self._schema.types)):
             return None
         with reporting(self._location):
@@ -188,7 +144,7 @@ class StagingWriter:
             assert self._style.format.writer
             with ExitStack() as stack:
                 stream = stack.enter_context(self._staging.storage.open_output_stream(path, self._style.compression))
-                write = stack.enter_context(self._style.format.writer(stream, schema, self._style.delimiter))
+                write = stack.enter_context(self._style.format.writer(stream, schema, self._style.encoding))
                 self._open[folder] = write, stack.pop_all()
         self._open[folder] = self._open.pop(folder)
         return self._open[folder][0]
