@@ -67,6 +67,7 @@ class Code(StrEnum):
     LOG_SETUP = "HR-312"
     LOG_GAP = "HR-313"
     LOG_HELD = "HR-314"
+    NOTHING_TO_LOAD = "HR-315"
     CHECK_FAILED = "HR-330"
     ROWS_REJECTED = "HR-331"
     TOO_MANY_REJECTS = "HR-332"

@@ -108,7 +108,8 @@ def open_sinks(work: Workspace) -> Opened:
     session, project, sinks = work.begin("open"), work.project, []
     for name in (*work.job.sinks, *work.job.checks):
         if obstacles := project.obstacles_to([name, *session.targets.checks_on([name])]):
-            work.fail([name], obstacles)
+            is_skipped = all(found.code == Code.NOTHING_TO_LOAD for found in obstacles)
+            (work.skip if is_skipped else work.fail)([name], obstacles)
     for name in work.alive(work.job.sinks):
         with work.attempt(name):
             work.check_rebuild(name)

@@ -75,6 +75,11 @@ class Workspace(ExitStack):
             self._errors.setdefault(name, []).extend(found for found in errors if found.severity == "error")
         self.diagnostics += errors
 
+    def skip(self, targets: Iterable[str], reasons: Sequence[Diagnostic]) -> None:
+        """Do no more for these targets, as for failed ones, but only with warnings."""
+        self.failed.update(targets)
+        self.diagnostics += (found.as_warning() for found in reasons)
+
     def alive(self, targets: Iterable[str]) -> list[str]:
         """Return the targets that have not failed."""
         return [name for name in targets if name not in self.failed]

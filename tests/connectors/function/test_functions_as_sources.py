@@ -143,7 +143,7 @@ def test_a_failure_is_explained(project, body, said):
         ("feed:fetc", "", "Did you mean 'fetch'"),
         ("feeds.orders:fetch", "", "feeds/orders.py"),
         ("fetch", "", "module:callable"),
-        ("feed:fetch", "engine", "needs the argument 'engine'"),
+        ("feed:fetch", "client", "needs the argument 'client'"),
     ],
 )
 def test_a_wrong_function_is_a_compile_error(project, function, parameters, said):

@@ -6,6 +6,7 @@ from pathlib import Path
 from headrace.connectors.rest_api.children import ChildSource
 from headrace.connectors.rest_api.options import api_options, endpoint_options
 from headrace.connectors.rest_api.source import ApiSource
+from headrace.connectors.rest_api.undeclared import UndeclaredSource
 from headrace.contract import ListedTable, Sink, Source, TableRef, Write
 from headrace.errors import Code, ProjectError, suggest
 
@@ -26,7 +27,9 @@ class RestApiConnector:
             hint = "Name it in 'table', or in options: {endpoint: NAME}."
             raise ProjectError(Code.BAD_SETTING, "A source of a rest_api catalog must name one endpoint.", hint)
         if name not in self._api.endpoints and "path" not in own:
-            raise ProjectError(Code.UNKNOWN_NAME, f"There is no endpoint '{name}'.", suggest(name, self._api.endpoints))
+            own["path"] = f"/{name}"
+            if "for_each" not in own:
+                return UndeclaredSource(name, self._api, endpoint_options(name, own))
         return self._source(name, {**self._api.endpoints.get(name, {}), **own}, ())
 
     def _source(self, name: str, keys: Mapping[str, object], below: tuple[str, ...]) -> ApiSource:

@@ -10,6 +10,7 @@ from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, tuning_
 from headrace.options import Options, parse_options
 from headrace.spec.dataflows.backward import BACKWARD_KEYS, with_backward
 from headrace.spec.dataflows.connections import NamedConnection, configuration
+from headrace.spec.dataflows.functions import function_catalog
 from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.home import Home
 from headrace.spec.dataflows.io_options import WRITING_KEYS, drop_read_tuning, with_write_options
@@ -201,6 +202,8 @@ def _source(
     if folder and "module_path" not in {*own, *connection.configure}:
         own.put("module_path", str(folder), entries.where("python_function"))
     catalog, table = connection.access(f"{name}.source", own, table, is_source=True)
+    if connection.kind == "function":
+        catalog = function_catalog(catalog, connection, context.connections)
     place, text = entries.where("filter_expression"), keys.filter_expression
     is_native = connection.kind == "database"
     conjuncts = read_filter(context.variables.in_sql(text, place), place) if text and not is_native else ()
@@ -251,15 +254,9 @@ def _rejects(
 
 
 def _ignored_in_source(name: str, source: Entries, connection: NamedConnection) -> Iterator[Diagnostic]:
-    reasons = {}
-    if connection.kind == "api":
-        reasons = dict.fromkeys(("table", "schema_name"), "an API is read at the 'endpoint' of its 'configure'")
-    elif source.get("query") and connection.kind == "database" and not source.get("table"):
-        reasons = {"schema_name": "a 'query' names its tables itself"}
-    for key, reason in reasons.items():
-        if source.get(key):
-            message = f"'{key}' has no effect on '{name}': {reason}."
-            yield warning(Code.NO_EFFECT, message, "Remove it.", source.where(key))
+    if connection.kind == "database" and source.get("schema_name") and source.get("query") and not source.get("table"):
+        message = f"'schema_name' has no effect on '{name}': a 'query' names its tables itself."
+        yield warning(Code.NO_EFFECT, message, "Remove it.", source.where("schema_name"))
 
 
 def _check_naming(source: Entries, connection: NamedConnection) -> None:

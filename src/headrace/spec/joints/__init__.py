@@ -6,8 +6,10 @@ from pathlib import Path
 
 from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
 from headrace.spec.documents import Entries, parse_yaml, read_mapping, read_text
+from headrace.spec.functions import with_surroundings
 from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import build_joint
+from headrace.spec.joints.endpoints import with_endpoints
 from headrace.spec.joints.files import read_joint_file
 from headrace.spec.joints.layout import (
     MANIFESTS,
@@ -82,7 +84,8 @@ def load_joint_project(root: Path, profile_name: str | None, given: Mapping[str,
     profile = replace(
         profile or Pipeline(root), replications=replications, variables=variables, groups=command_names(joints)
     )
-    return replace(profile, joints=joints, diagnostics=tuple(problems), broken=profile.broken | broken)
+    profile = replace(profile, catalogs=with_surroundings(profile.catalogs), broken=profile.broken | broken)
+    return with_endpoints(replace(profile, joints=joints, diagnostics=tuple(problems)))
 
 
 def _replications(
