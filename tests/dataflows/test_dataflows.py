@@ -291,7 +291,7 @@ def test_secrets_come_from_the_environment_and_are_never_shown(flows, pg, monkey
 def test_every_mistake_is_reported_at_once_with_its_line(flows):
     flows.csv("id\n1\n")
     project = flows(
-        from_csv({"masking_rules": []}, name="a"),
+        from_csv({"masking_rules": [{"method": "blur", "columns": ["id"]}]}, name="a"),
         from_csv({"filter_expression": "id > 1; DROP"}, {"filtre": 1}, name="b"),
         from_csv({}, (), {"load_type": "upsert"}, "c"),
         from_csv({}, {"connection_name": "inbx"}, name="d"),
@@ -300,7 +300,7 @@ def test_every_mistake_is_reported_at_once_with_its_line(flows):
         from_csv({}, {"configure": {"read_options": {"mode": "PERMISSIVE"}}}, name="g"),
         from_csv({}, name="h") | {"processing_mode": "live"},
     )
-    expected = {"masking_rules": "HR-111", "DROP": "RVT-764", "filtre": "HR-103", "upsert": "HR-104", "inbx": "HR-106"}
+    expected = {"blur": "HR-104", "DROP": "RVT-764", "filtre": "HR-103", "upsert": "HR-104", "inbx": "HR-106"}
     expected |= {"rename_columns": "HR-207", "money": "HR-104", "PERMISSIVE": "HR-103", "live": "HR-104"}
     found = {(found.line, found.code) for found in project.compile().diagnostics}
     assert found == {(flows.line_of(text), code) for text, code in expected.items()}

@@ -199,7 +199,7 @@ def compile_sql(
     """Compile one query over joints that `binder` knows."""
     has_names = all(other.columns is not None for other in upstream)
     if joint.expand and has_names:
-        syntax = Syntax(joint.expand([column.name for column in upstream[0].columns or ()]))
+        syntax = Syntax(joint.expand({column.name: column.type for column in upstream[0].columns or ()}, problems))
     is_typed = has_names and all(column.type for other in upstream for column in other.columns or ())
     columns = _bind(joint, syntax, upstream, binder, is_typed=is_typed, has_names=has_names)
     if is_typed and columns is None:

@@ -1,13 +1,13 @@
 """The one model of a pipeline. Nothing that uses it knows which file format it came from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import field
 from fractions import Fraction
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from headrace.classes import dataclass
-from headrace.errors import NOWHERE, Diagnostic, Place
+from headrace.errors import NOWHERE, Diagnostic, Diagnostics, Place
 from headrace.spec.documents import Entries
 from headrace.spec.patterns import Pattern
 from headrace.spec.variables import Variables
@@ -19,6 +19,11 @@ from headrace.tables import ListedTable, TableRef, Write
 
 _Type = Literal["source", "sql", "python", "sink"]
 
+Columns = Mapping[str, str | None]
+"""The names of some columns, in order, each with its DuckDB type. That is None while it is unknown."""
+Expand = Callable[[Columns, Diagnostics], str]
+"""Gives the SQL of a query over one input with these columns. It may add warnings."""
+
 
 @dataclass(frozen=True)
 class Text:
@@ -26,6 +31,20 @@ class Text:
 
     sql: str
     place: Place
+
+
+@dataclass(frozen=True)
+class ColumnRule:
+    """A value rule, a mask or a hash."""
+
+    place: Place
+    columns: tuple[str, ...]
+    """Those that it reads, as they were written."""
+    compute: Callable[[Columns], dict[str, str]]
+    """Gives the SQL of each column that it replaces or adds, for rows with these columns."""
+    target: str | None = None
+    """The column that it adds. With None, it replaces its `columns`."""
+    needs_text: bool = False
 
 
 @dataclass(frozen=True)
@@ -150,8 +169,8 @@ class SqlJoint(BaseJoint):
     query: Text
     upstream: tuple[str, ...] = ()
     """As stated. The query may read more."""
-    expand: Callable[[Sequence[str]], str] | None = None
-    """Gives the SQL to use in place of `query`, once the column names of its one input are known."""
+    expand: Expand | None = None
+    """Gives the SQL to use in place of `query`, once the columns of its one input are known."""
     is_quarantine: bool = False
     """Whether its query only leaves out the rows that checks set aside."""
 

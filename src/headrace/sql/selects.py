@@ -324,8 +324,8 @@ def _is_output(name: Name | None, outputs: list[Named]) -> bool:
 
 
 def _deduplicates(windows: list[Node], qualify: Node | None) -> bool:
-    """Whether the only window is that of `QUALIFY row_number() OVER (PARTITION BY ...) = 1`."""
+    """Whether the only window is that of `QUALIFY row_number() OVER (PARTITION BY ...) = 1`, or the same by rank."""
     if not qualify or qualify["type"] != "COMPARE_EQUAL" or len(windows) != 1 or qualify["left"] is not windows[0]:
         return False
     is_first = whole_number(qualify["right"]) == 1
-    return is_first and windows[0]["type"] == "WINDOW_ROW_NUMBER" and "partitions" in windows[0]
+    return is_first and windows[0]["type"] in ("WINDOW_ROW_NUMBER", "WINDOW_RANK") and "partitions" in windows[0]

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from headrace.contract.engine import BindError, Column
 from headrace.engines.duckdb.database import Database
+from headrace.sql.macros import define_macros
 from headrace.sql.quoting import quote_name, quote_text, typed_error, typed_null
 
 _MARKER = re.compile(r"headrace column (\d+)")
@@ -76,6 +77,7 @@ class DuckDBBinder:
     def _create_view(self, name: str, sql: str) -> None:
         self._marked_tables.pop(name, None)
         self._deferred.pop(name, None)
+        define_macros(self._connection, sql)
         with _translated(""):
             self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {quote_name(name)} AS {sql}")
 
@@ -91,6 +93,7 @@ class DuckDBBinder:
             self._mark(name, columns)
         for name, query in views:
             self._create_view(name, f"SELECT * FROM ({query}\n)")
+        define_macros(self._connection, sql)
         call = f"json_serialize_plan({quote_text(sql)}, optimize := true, skip_null := true, skip_empty := true)"
         [(plan,)] = self._connection.execute(f"SELECT {call}").fetchall()
         if not plan.startswith('{"error":false'):
@@ -102,6 +105,7 @@ class DuckDBBinder:
         if self._statement_type(sql) == duckdb.StatementType.MULTI:
             return None
         self._create_deferred()
+        define_macros(self._connection, sql)
         prefix = "DESCRIBE SELECT * FROM ("
         with _translated(sql, len(prefix)):
             return [Column(row[0], row[1]) for row in self._connection.execute(f"{prefix}{sql}\n)").fetchall()]

@@ -17,6 +17,7 @@ from headrace.contract.engine import Column
 from headrace.engines.duckdb.database import Database
 from headrace.engines.duckdb.types import exported
 from headrace.errors import UNREAD_COLUMN, Code, RunError
+from headrace.sql.macros import define_macros
 from headrace.sql.quoting import quote_name, quote_names, quote_text
 
 _VECTOR_ROWS = 2048
@@ -67,6 +68,7 @@ class DuckDBEngine(AbstractContextManager["DuckDBEngine"]):
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         with self._statement():
+            define_macros(self._connection, sql)
             return self._connection.execute(sql).fetchall()
 
     def describe(self, sql: str) -> list[Column]:
@@ -120,6 +122,7 @@ class DuckDBEngine(AbstractContextManager["DuckDBEngine"]):
         return max(self._connection.query_progress(), 0) / 100
 
     def _exported(self, sql: str) -> str:
+        define_macros(self._connection, sql)
         relation = self._connection.sql(sql)
         columns = zip(relation.columns, relation.types, strict=True)
         outputs = ", ".join(f"{exported(name, kind)} AS {quote_name(name)}" for name, kind in columns)

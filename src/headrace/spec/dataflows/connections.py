@@ -13,6 +13,7 @@ from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.options import Options, parse_options
 from headrace.secrets import SECRET_KEYS, remember
 from headrace.spec.dataflows.backward import BACKWARD_KEYS
+from headrace.spec.dataflows.hint_types import TypeSystem, read_type_system
 from headrace.spec.dataflows.io_options import WRITING_KEYS, drop_read_tuning
 from headrace.spec.dataflows.missing import GLUE_KEYS, missing_glue, missing_storage, missing_vault
 from headrace.spec.documents import Entries, as_mapping
@@ -156,8 +157,7 @@ class NamedConnection:
     namespace: str | None = None
     """Of Iceberg: its database, in which its tables and schemas lie."""
     uses_hints: bool = True
-    type_system: str | None = None
-    """Whose names of types its hints use, as stated; or else its type of database."""
+    type_system: TypeSystem = TypeSystem()
 
     def access(self, name: str, own: Entries, table: TableRef, *, is_source: bool) -> tuple[Catalog, TableRef]:
         """The catalog `name` and the table of a source or a destination, whose `own` settings go over these."""
@@ -303,7 +303,9 @@ def read_connection(entries: Entries, root: Path, notices: Diagnostics) -> Named
         qualifiers=tuple(named.values()),
         namespace=named.get("database") if chosen == "iceberg" else None,
         uses_hints=hinting.use_schema_hint,
-        type_system=hinting.schema_hint_type_system or (_database_type(configure) if kind == "database" else None),
+        type_system=read_type_system(
+            hinting.schema_hint_type_system, _database_type(configure) if kind == "database" else None
+        ),
     )
 
 

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, tuning_notice, warning
 from headrace.options import Options, parse_options
 from headrace.spec.dataflows.backward import BACKWARD_KEYS, with_backward
 from headrace.spec.dataflows.connections import NamedConnection, configuration
+from headrace.spec.dataflows.deduplication import Deduplication
 from headrace.spec.dataflows.functions import function_catalog
+from headrace.spec.dataflows.hint_types import TypeSystem
 from headrace.spec.dataflows.hints import reader_options
 from headrace.spec.dataflows.home import Home
 from headrace.spec.dataflows.io_options import WRITING_KEYS, drop_read_tuning, with_write_options
@@ -113,16 +115,21 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
         reads = parse_options(FlowSourceKeys, source, "a dataflow's source", source.where)
     with problems.collect():
         writes = parse_options(DestinationKeys, destination, "a dataflow's destination", destination.where)
+    if reader is None:
+        transform.pop("schema_hints", None)  # Its connection would tell what their names mean.
     with problems.collect():
-        transforms = read_transforms(transform, destination)
+        transforms = read_transforms(transform, destination, reader.type_system if reader else TypeSystem())
     problems.raise_errors()
     reader, writer = connections[reads.connection_name], connections[writes.connection_name]
     if reader is None or writer is None:
         return None
     if missing := reader.missing or writer.missing or writer.unwritable:
         return _refused(name, entries, missing, context.home)
+    deduplication = Deduplication(transforms, listed(reads.watermark_columns), destination)
+    with problems.collect():
+        transforms.check_masks(listed(writes.merge_keys))
     with problems.collect(source.place):
-        first, from_catalog = _source(name, source, reads, reader, transforms, context, problems)
+        first, from_catalog = _source(name, source, reads, reader, deduplication, context, problems)
     with problems.collect(destination.place):
         last, to_catalog = _sink(name, destination, writes, writer, transforms, problems)
     with problems.collect(source.where(ON_BAD_ROW)):
@@ -134,31 +141,25 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     is_computed = reader.kind == "lakehouse" and reads.query
     joints: list[Joint] = query_joints(first_read, reader, context.variables) if is_computed else [first_read]
     watermarks = first.watermark.columns if first.watermark else ()
-    for number, step in enumerate(transforms.steps(watermarks, listed(writes.merge_keys)), 1):
+    for number, step in enumerate(transforms.steps(*deduplication.steps()), 1):
         own = f"__{name}.{number}"
         query, expand = step.over(joints[-1].name)
         joint = SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
         joints.append(joint)
-    query, expand = transforms.projection(watermarks).over(joints[-1].name)
+    query, expand = transforms.projection(deduplication.order).over(joints[-1].name)
     turn = None if keys.group_number is None else (keys.group_number, keys.execution_order or 0)
     joints.append(replace(last, query=query, expand=expand, tags=read_tags(entries), turn=turn))
     warnings = [*problems, *_ignored_in_source(name, source, reader), *_ignored_in_flow(entries, keys)]
-    picks_latest = transforms.keys.latest_data_columns and not transforms.keys.deduplicate_columns
-    if writes.merge_keys and not (last.write.keys or picks_latest):
-        code, mode = (Code.NO_EFFECT, writes.load_type) if "load_type" in destination else (Code.BAD_SETTING, "append")
-        message = f"'merge_keys' has no effect on '{name}': its load type is {mode}, so no row is merged."
-        hint = "Set load_type: mirror or merge_upsert, or remove 'merge_keys'."
-        warnings.append(warning(code, message, hint, destination.where("merge_keys")))
-    orders_duplicates = transforms.keys.deduplicate_columns and not transforms.keys.latest_data_columns
-    if last.mirror and watermarks and not orders_duplicates:
+    warnings += (*transforms.warnings, *deduplication.warnings(name, last.write.keys))
+    if last.mirror and watermarks and deduplication.order != watermarks:
         message = f"'watermark_columns' has no effect on '{name}': a mirror finds its changes without one."
         warnings.append(warning(Code.NO_EFFECT, message, "Remove it.", source.where("watermark_columns")))
-    for cast in transforms.hints:
-        sorts_wrong = cast.format and not re.match(r"%Y\W?%m\W?%d", cast.format)
-        if sorts_wrong and reader.format not in _DETECTED and fold(cast.column) in map(fold, watermarks):
-            message = f"The watermark '{cast.column}' is compared before its hint: as text, it would miss new rows."
+    for typed in transforms.hints:
+        sorts_wrong = typed.format and not re.match(r"%Y\W?%m\W?%d", typed.format)
+        if sorts_wrong and reader.format not in _DETECTED and fold(typed.column) in map(fold, watermarks):
+            message = f"The watermark '{typed.column}' is compared before its hint: as text, it would miss new rows."
             hint = "If the source holds it as text, use another column, or a 'query' that makes it a date."
-            warnings.append(warning(Code.BAD_WATERMARK, message, hint, cast.place))
+            warnings.append(warning(Code.BAD_WATERMARK, message, hint, typed.place))
     catalogs = {catalog.name: catalog for catalog in (from_catalog, to_catalog, for_rejects) if catalog}
     return Pipeline(reader.root, catalogs, {joint.name: joint for joint in joints}, diagnostics=tuple(warnings))
 
@@ -184,10 +185,11 @@ def _source(
     entries: Entries,
     keys: FlowSourceKeys,
     connection: NamedConnection,
-    transforms: Transforms,
+    deduplication: Deduplication,
     context: Context,
     remarks: Diagnostics,
 ) -> tuple[SourceJoint, Catalog]:
+    transforms = deduplication.transforms
     _check_naming(entries, connection)
     own = configuration(entries)
     watermark = with_backward(read_watermark(entries, "watermark_columns"), name, own, connection.for_flows, remarks)
@@ -209,12 +211,15 @@ def _source(
     conjuncts = read_filter(context.variables.in_sql(text, place), place) if text and not is_native else ()
     if connection.format in _DETECTED:
         compared = {*map(fold, watermarks), *(fold(name.parts[0]) for c in conjuncts for name in c.expression.names)}
-        options = reader_options(transforms.hints, catalog.options, compared, has_dates=connection.format == "excel")
-        # As the source's own, and not the connection's, they are checked against its columns.
-        stated = (own.get("read_options") or {}).get("types")
-        options["types"] |= stated if isinstance(stated, dict) else {}
+        is_excel = connection.format == "excel"
+        options = reader_options(transforms.hints, transforms.texts, catalog.options, compared, has_dates=is_excel)
+        # A source's own types are checked against its columns, and a catalog's are not. A hint may name a missing one.
+        known, stated = catalog.options.get("types", {}), (own.get("read_options") or {}).get("types")
+        if isinstance(known, dict) and options["types"]:
+            cast("Entries", catalog.options)["types"] = known | options["types"]
+        options["types"] = stated if isinstance(stated, dict) else {}
         table = replace(table, options=options)
-    hidden = transforms.hidden_columns(watermarks) if connection.kind == "file" else []
+    hidden = transforms.hidden_columns(deduplication.order) if connection.kind == "file" else []
     items = (Star(entries.place), *(read_column(None, column, entries.place) for column in hidden))
     joint = SourceJoint(
         name=f"__{name}.0",

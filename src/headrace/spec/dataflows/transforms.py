@@ -1,32 +1,42 @@
 """The transforms of a dataflow, as SQL, in their fixed order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from headrace.classes import dataclass
-from headrace.errors import Code, Diagnostics, Place, ProjectError, located, suggest
+from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, located, warning
 from headrace.options import Options, parse_options
-from headrace.spec.dataflows.hints import SchemaHint, read_hint
-from headrace.spec.documents import Entries, listed
-from headrace.spec.keys import mappings
-from headrace.spec.model import Text
+from headrace.spec.dataflows.hint_types import TypeSystem
+from headrace.spec.dataflows.hints import SchemaHint, cast_step, read_hints, zone_step
+from headrace.spec.dataflows.steps import TransformStep, column_step, filter_step, rule_step
+from headrace.spec.documents import Entries, as_mapping, listed
+from headrace.spec.model import Columns
+from headrace.spec.rules import MissingColumns, RuleKeys, Rules, entries_of, read_rules
+from headrace.spec.rules.columns import find_column, find_columns
 from headrace.sql.expression import Expression
-from headrace.sql.quoting import fold, quote_name, quote_names
+from headrace.sql.quoting import fold, quote_name
 from headrace.sql.syntax import Unparsable
 
-_REFUSED = ("value_rules", "hash_columns", "masking_rules")
 _HIDDEN = ("__file_name", "__file_path", "__file_modification_time")
 
 
-class TransformKeys(Options, frozen=True, kw_only=True):
-    schema_hints: list[Any] | None = None
+class TransformKeys(RuleKeys, frozen=True, kw_only=True):
+    schema_hints: list[Any] | dict[str, Any] | None = None
     deduplicate_columns: str | list[str] | None = None
     latest_data_columns: str | list[str] | None = None
-    additional_columns: list[Any] | None = None
+    additional_columns: list[Any] | dict[str, Any] | None = None
     filter_expression: str | None = None
     select_columns: list[str] | None = None
     drop_columns: list[str] | None = None
     rename_columns: dict[str, str] | None = None
+    configure: dict[str, Any] | None = None
+
+
+class TransformSettings(Options, frozen=True, kw_only=True):
+    deduplicate_by_rank: bool = False
+    missing_column_policy: MissingColumns = "error"
+    convert_timestamp_ntz: bool = False
+    timestamp_timezone: str | None = None
 
 
 class ColumnKeys(Options, frozen=True, kw_only=True):
@@ -35,31 +45,14 @@ class ColumnKeys(Options, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class TransformStep:
-    """One SELECT. `outputs` lists its columns, given the names of its input's, or None if they are unknown."""
-
-    place: Place
-    outputs: Callable[[Sequence[str] | None], str] = lambda _: "*"
-    ending: str = ""
-
-    def over(self, joint: str) -> tuple[Text, Callable[[Sequence[str]], str]]:
-        def sql(names: Sequence[str] | None) -> str:
-            with located(self.place):
-                return f"SELECT {self.outputs(names)} FROM {quote_name(joint)}{self.ending}"
-
-        return Text(sql(None), self.place), sql
-
-
-@dataclass(frozen=True)
 class _Computed:
     column: str
     expression: Expression
     place: Place
 
-    def outputs(self, names: Sequence[str] | None) -> str:
-        """The input's columns and this one. A column of the same name is replaced where it stands."""
-        item = f"{self.expression.text} AS {quote_name(self.column)}"
-        return f"* REPLACE ({item})" if fold(self.column) in map(fold, names or ()) else f"*, {item}"
+    @property
+    def step(self) -> TransformStep:
+        return column_step(self.column, self.expression.text, self.place)
 
 
 @dataclass(frozen=True)
@@ -68,16 +61,33 @@ class Transforms:
 
     entries: Entries
     keys: TransformKeys
+    settings: TransformSettings
+    rules: Rules
     hints: list[SchemaHint]
+    zone: TransformStep | None
     additional: list[_Computed]
     filter: Expression | None
     partitions: list[str]
     partition_values: list[_Computed]
+    warnings: tuple[Diagnostic, ...]
+
+    @property
+    def computed(self) -> list[str]:
+        """The columns that expressions add or replace."""
+        return [found.column for found in (*self.additional, *self.partition_values)]
 
     @property
     def added(self) -> tuple[str, ...]:
-        computed = (found.column for found in (*self.additional, *self.partition_values))
-        return (*computed, *(self.keys.rename_columns or {}).values())
+        hashes = (rule.target for rule in self.rules.hashes if rule.target)
+        return (*hashes, *self.computed, *(self.keys.rename_columns or {}).values())
+
+    @property
+    def texts(self) -> list[str]:
+        """The columns of the source that a rule takes as text."""
+        made = set(map(fold, (*self.added, *(hint.column for hint in self.hints))))
+        cleaned = [name for rule in self.rules.values if rule.needs_text for name in rule.columns]
+        masked = (name for rule in self.rules.masks if rule.needs_text for name in rule.columns)
+        return [*cleaned, *(name for name in masked if fold(name) not in made)]
 
     def final_name(self, column: str) -> str:
         """The name of a column after `rename_columns`. A destination may give it as it is before or after."""
@@ -85,114 +95,123 @@ class Transforms:
         is_final = fold(column) in map(fold, renames.values())
         return column if is_final else next((new for old, new in renames.items() if fold(old) == fold(column)), column)
 
-    def steps(self, watermarks: Sequence[str], merge_keys: Sequence[str]) -> Iterator[TransformStep]:
-        where = self.entries.where
+    def first_name(self, column: str) -> str:
+        """The name of a column before `rename_columns`."""
+        return next((old for old, new in (self.keys.rename_columns or {}).items() if fold(new) == fold(column)), column)
+
+    def passes_on(self, column: str) -> bool:
+        """Whether a column of the source is sure to reach the destination as it was read."""
+        changed = [name for rule in (*self.rules.values, *self.rules.masks) for name in rule.columns]
+        changed += [*(hint.column for hint in self.hints), *self.computed, *(self.keys.drop_columns or ())]
+        kept = [*self.keys.select_columns, *self.partitions] if self.keys.select_columns else [column]
+        return not self.zone and fold(column) in set(map(fold, kept)) - set(map(fold, changed))
+
+    def steps(self, early: TransformStep | None, late: TransformStep | None) -> Iterator[TransformStep]:
+        """Yield all steps but the projection. `early` and `late` deduplicate, before and after the filter."""
+        yield from map(rule_step, self.rules.values)
         if self.hints:
-            yield TransformStep(where("schema_hints"), self._casts)
-        keys, latest = listed(self.keys.deduplicate_columns), listed(self.keys.latest_data_columns)
-        if latest and not (keys := keys or tuple(merge_keys)):
-            message = "'latest_data_columns' needs a key to choose among the rows of."
-            raise ProjectError(Code.BAD_SETTING, message, "Add 'deduplicate_columns'.", where("latest_data_columns"))
-        if keys:
-            order = ", ".join(f"{quote_name(column)} DESC" for column in latest or watermarks)
-            over = f"PARTITION BY {quote_names(keys)}" + (f" ORDER BY {order}" if order else "")
-
-            def outputs(names: Sequence[str] | None) -> str:
-                for setting, columns in (("deduplicate_columns", keys), ("latest_data_columns", latest)):
-                    for column in columns:
-                        _find(column, names, where(setting))
-                return "*"
-
-            yield TransformStep(where("deduplicate_columns"), outputs, f" QUALIFY row_number() OVER ({over}) = 1")
-        yield from (TransformStep(found.place, found.outputs) for found in self.additional)
+            yield cast_step(self.hints, self.entries.where("schema_hints"))
+        if self.zone:
+            yield self.zone
+        yield from map(rule_step, self.rules.hashes)
+        if early:
+            yield early
+        yield from (found.step for found in self.additional)
         if self.filter:
-            yield TransformStep(where("filter_expression"), ending=f" WHERE {self.filter.text}")
-        yield from (TransformStep(found.place, found.outputs) for found in self.partition_values)
+            yield filter_step(self.filter.text, self.entries.where("filter_expression"))
+        yield from (found.step for found in self.partition_values)
+        if late:
+            yield late
+        yield from map(rule_step, self.rules.masks)
 
-    def _casts(self, names: Sequence[str] | None) -> str:
-        for hint in self.hints:
-            _find(hint.column, names, hint.place)
-        return f"* REPLACE ({', '.join(f'{hint.sql} AS {quote_name(hint.column)}' for hint in self.hints)})"
+    def check_masks(self, merge_keys: Sequence[str]) -> None:
+        """Raise if a mask could give different keys or partitions one value."""
+        kept = {fold(self.first_name(name)) for name in (*merge_keys, *self.partitions)}
+        for rule in self.rules.masks:
+            if masked := [name for name in rule.columns if fold(name) in kept]:
+                message = f"'{masked[0]}' is a merge key or a partition column, and cannot be masked."
+                hint = "Use a hash of it as the key, from 'hash_columns'."
+                raise ProjectError(Code.BAD_SETTING, message, hint, rule.place)
 
-    def projection(self, watermarks: Sequence[str]) -> TransformStep:
+    def projection(self, ordering: Sequence[str]) -> TransformStep:
+        """Return the last step. `ordering` are the columns that a deduplication uses."""
         keys, where = self.keys, self.entries.where
-        renames = keys.rename_columns or {}
-        before = {fold(new): old for old, new in renames.items()}
-        partitions = [before.get(fold(name), name) for name in self.partitions]
+        renames, skips = keys.rename_columns or {}, self.settings.missing_column_policy == "ignore"
+        partitions = list(map(self.first_name, self.partitions))
         if needed := [name for name in keys.drop_columns or () if fold(name) in map(fold, partitions)]:
             message, hint = f"'{needed[0]}' partitions the destination.", "Take it out of 'drop_columns'."
             raise ProjectError(Code.BAD_SETTING, message, hint, where("drop_columns"))
 
-        def outputs(names: Sequence[str] | None) -> str:
-            if names is None and not keys.select_columns:
-                return "*"
+        def outputs(names: Columns | None) -> str:
             if keys.select_columns:
-                kept = [_find(name, names, where("select_columns")) for name in keys.select_columns]
-                kept += [_find(name, names, self.entries.place) for name in partitions]
+                kept = find_columns(keys.select_columns, names, skips, where("select_columns"))
+                kept += [find_column(name, names, self.entries.place) for name in partitions]
             else:
-                dropped = {_find(name, names, where("drop_columns")) for name in keys.drop_columns or ()}
-                dropped |= set(self.hidden_columns(watermarks)) - {*renames, *self.partitions, *self.added}
+                dropped = set(find_columns(keys.drop_columns or (), names, skips, where("drop_columns")))
+                dropped |= set(self.hidden_columns(ordering)) - {*renames, *self.partitions, *self.added}
                 kept = [name for name in names or () if name not in dropped]
-            kept = list(dict.fromkeys(kept))
-            new = {_find(old, kept, where("rename_columns")): name for old, name in renames.items()}
+            if not (kept := list(dict.fromkeys(kept))):
+                raise ProjectError(Code.BAD_SETTING, "No column is left to write.", "Keep at least one.")
+            new = {
+                found: name
+                for old, name in renames.items()
+                for found in find_columns([old], kept, skips, where("rename_columns"))
+            }
             final = [fold(new.get(name, name)) for name in kept]
             if twice := [name for name in new.values() if final.count(fold(name)) > 1]:
                 message = f"After the renames there are two columns named '{twice[0]}'."
                 raise ProjectError(Code.DUPLICATE_COLUMN, message, "Drop or rename the other.", where("rename_columns"))
             return ", ".join(quote_name(old) + (f" AS {quote_name(new[old])}" if old in new else "") for old in kept)
 
-        return TransformStep(where("select_columns" if keys.select_columns else "drop_columns"), outputs)
+        place = where("select_columns" if keys.select_columns else "drop_columns")
+        untyped = outputs(None) if keys.select_columns and not skips else "*"
+        return TransformStep(place, lambda columns, _: (outputs(columns), ""), (untyped, ""))
 
-    def hidden_columns(self, watermarks: Sequence[str]) -> list[str]:
+    def hidden_columns(self, ordering: Sequence[str]) -> list[str]:
         """The columns that a file source has only when they are named, and that a transform names."""
         keys = self.keys
         expressions = [self.filter, *(found.expression for found in (*self.additional, *self.partition_values))]
         named = {fold(name.parts[0]) for found in filter(None, expressions) for name in found.names}
-        latest = listed(keys.latest_data_columns) or (watermarks if keys.deduplicate_columns else ())
-        named.update(listed(keys.deduplicate_columns), latest, keys.select_columns or (), keys.rename_columns or ())
+        named.update(listed(keys.deduplicate_columns), ordering, keys.select_columns or (), keys.rename_columns or ())
+        named.update(name for rule in self.rules.all for name in rule.columns)
         return [name for name in _HIDDEN if name in named or name in self.partitions]
 
 
-def _find(name: str, names: Sequence[str] | None, place: Place) -> str:
-    found = name if names is None else next((known for known in names if fold(known) == fold(name)), None)
-    if found is None:
-        raise ProjectError(Code.UNKNOWN_COLUMN, f"There is no column '{name}' here.", suggest(name, names or ()), place)
-    return found
-
-
-def read_transforms(entries: Entries, destination: Entries) -> Transforms:
+def read_transforms(entries: Entries, destination: Entries, system: TypeSystem) -> Transforms:
     problems = Diagnostics()
-    for key in _REFUSED:
-        if key in entries:
-            hint = "Write it as an expression in 'additional_columns', which may replace a column."
-            problems.error(Code.UNSUPPORTED, f"'{key}' is not supported.", hint, entries.where(key))
     entries.keep_spelling("filter_expression")
-    keys, condition = TransformKeys(), None
+    keys, settings, condition, zone = TransformKeys(), TransformSettings(), None, None
     with problems.collect():
-        keys = parse_options(TransformKeys, entries.without(*_REFUSED), "a dataflow's transform", entries.where)
+        keys = parse_options(TransformKeys, entries, "a dataflow's transform", entries.where)
+        own = as_mapping(entries.get("configure"), "'configure'", entries.where("configure"))
+        settings = parse_options(TransformSettings, own, "a transform's 'configure'", own.where)
     if keys.select_columns and keys.drop_columns:
         message = "A transform has 'select_columns' or 'drop_columns', not both."
         problems.error(Code.BAD_SETTING, message, "Keep one.", entries.where("drop_columns"))
     if keys.filter_expression:
         with problems.collect():
             condition = _expression(keys.filter_expression, Code.SOURCE_BAD_FILTER, entries.where("filter_expression"))
-    hints, additional, partitions, values = [], [], [], []
-    for item in _items(entries, "schema_hints", problems):
-        with problems.collect(item.place):
-            hints.append(read_hint(item))
-    for item in _items(entries, "additional_columns", problems):
+    with problems.collect():
+        rules = read_rules(entries, settings.missing_column_policy)
+    hints = read_hints(entries_of(entries, "schema_hints", problems), system, problems)
+    if settings.convert_timestamp_ntz:
+        with problems.collect(own.where("timestamp_timezone")):
+            zone = zone_step(settings.timestamp_timezone, hints, own.where("convert_timestamp_ntz"))
+    elif settings.timestamp_timezone:
+        message, hint = "'timestamp_timezone' has no effect.", "Add convert_timestamp_ntz: true, or remove it."
+        problems.append(warning(Code.NO_EFFECT, message, hint, own.where("timestamp_timezone")))
+    additional, partitions, values = [], [], []
+    for item in entries_of(entries, "additional_columns", problems):
         with problems.collect(item.place):
             additional += _computed(item, "an additional column", is_needed=True)
-    for item in _items(destination, "partition_columns", problems, short="column"):
+    for item in entries_of(destination, "partition_columns", problems, short="column"):
         with problems.collect(item.place):
             values += _computed(item, "a partition column", is_needed=False)
             partitions.append(item["column"])
     problems.raise_errors()
-    return Transforms(entries, keys, hints, additional, condition, partitions, values)
-
-
-def _items(owner: Entries, key: str, problems: Diagnostics, short: str | None = None) -> list[Entries]:
-    return list(mappings(owner.get(key), f"An entry of '{key}'", problems, short))
+    return Transforms(
+        entries, keys, settings, rules, hints, zone, additional, condition, partitions, values, tuple(problems)
+    )
 
 
 def _computed(item: Entries, what: str, *, is_needed: bool) -> list[_Computed]:
