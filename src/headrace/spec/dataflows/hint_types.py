@@ -83,6 +83,9 @@ _ALIASES = {"spark": "spark_sql", "sparksql": "spark_sql", "postgres": "postgres
 _ALIASES |= {"sqlserver": "mssql", "sql_server": "mssql"}
 _PLAIN = {name: _SPARK[name] for name in ("int", "integer", "float")} | {"timestamp": "TIMESTAMP"}
 """What these names mean on every source, unless its connection states a system."""
+_SIZED_FLOATS: dict[str, tuple[str, ...]] = {"postgresql": ("float",), "mssql": ("float",), "oracle": ("float", "real")}
+_SIZED_FLOATS["mysql"] = ("float", "real", "double", "double precision")
+"""The names whose one parameter is a number of bits."""
 _SINGLE_BITS = 24
 
 
@@ -118,7 +121,7 @@ class TypeSystem:
         kind = known[name] if self.is_stated or given else _PLAIN.get(name, known[name])
         if kind == "DECIMAL":
             kind = _decimal(written, given, precision, scale)
-        elif kind in ("FLOAT", "DOUBLE") and len(given) == 1:
+        elif name in _SIZED_FLOATS.get(self.name, ()) and len(given) == 1:
             kind = "FLOAT" if given[0] <= _SINGLE_BITS else "DOUBLE"
         return HintType(kind, known[name] == INSTANT)
 

@@ -67,7 +67,11 @@ def _sql(keys: MaskKeys, column: str, kind: str) -> str:
     if not (is_timestamp(kind) or (kind == "DATE" and keys.unit != "hour")):
         needs = "a timestamp" if keys.unit == "hour" else "a date or a timestamp"
         raise wrong_type(f"date_truncate by {keys.unit}", needs, column, kind)
-    return f"CAST(date_trunc('{keys.unit}', {quote_name(column)}) AS {kind})"
+    value = quote_name(column)
+    if kind == "TIMESTAMP_NS":
+        # DuckDB would first round it to microseconds, and so perhaps into the next year.
+        value = f"make_timestamp_ns(epoch_ns({value}) - (epoch_ns({value}) % 1000 + 1000) % 1000)"
+    return f"CAST(date_trunc('{keys.unit}', {value}) AS {kind})"
 
 
 def _partial(keys: MaskKeys, text: str) -> str:
