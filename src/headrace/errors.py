@@ -38,6 +38,8 @@ class Code(StrEnum):
     TAKEN_LITERALLY = "HR-112"
     NO_EFFECT = "HR-113"
     ONLY_TUNES = "HR-114"
+    STRICT = "HR-120"
+    NO_TESTS = "HR-121"
 
     BAD_SQL = "HR-201"
     SOURCE_AGGREGATE = "HR-202"
@@ -71,6 +73,7 @@ class Code(StrEnum):
     CHECK_FAILED = "HR-330"
     ROWS_REJECTED = "HR-331"
     TOO_MANY_REJECTS = "HR-332"
+    TEST_FAILED = "HR-340"
 
     WRITE_FAILED = "HR-401"
     LOSSY_WRITE = "HR-402"

@@ -19,6 +19,7 @@ from headrace.report.history import read_runs, recorded
 from headrace.run import commands
 from headrace.run.control import Control, Progress
 from headrace.run.missing import without_refused
+from headrace.run.offline.results import Outcomes
 from headrace.run.options import ReplayRange, RunOptions
 from headrace.run.replications import with_tables
 from headrace.run.results import (
@@ -53,7 +54,7 @@ class RunFailed(RunError):
 
 class Project:
     """A loaded project. The `names` of its methods are joints, replications, dataflows or stages; none means all.
-    `tags` adds the joints that have any of them.
+    `tags` adds the joints that have any of them, or with `tag_all` all of them.
 
     An invalid project raises ProjectError, before anything is written. Other failures raise RunError.
     """
@@ -65,9 +66,34 @@ class Project:
         """After a command, it has the joints that the replications then stood for."""
 
     @public
-    def compile(self) -> Compilation:
-        """Returns the diagnostics instead of raising them: see `ok`."""
-        return self._do(commands.explain.compile_all, None)
+    def compile(
+        self, *names: str, tags: str | Sequence[str] | None = (), tag_all: bool = False, strict: bool = False
+    ) -> Compilation:
+        """Returns the diagnostics instead of raising them: see `ok`. With `strict`, a warning makes that false."""
+        names = with_tags(names, several(tags), tag_all)
+        found = self._do(lambda session: commands.explain.compile_all(session, names), names or None)
+        return commands.explain.strictly(found) if strict else found
+
+    @public
+    def test(
+        self,
+        *names: str,
+        target: str | Sequence[str] | None = (),
+        tags: str | Sequence[str] | None = (),
+        tag_all: bool = False,
+        update_snapshots: bool = False,
+        fail_fast: bool = False,
+    ) -> Outcomes:
+        """Run the offline tests, with no storage. A test that fails is returned, not raised: see `ok`.
+
+        Here `names` are tests, their files or their targets, and `tags` are those of tests.
+        """
+        from headrace.run.offline.choice import Choice
+        from headrace.run.offline.runner import run_tests
+
+        choice, control = Choice(names, several(target), several(tags), tag_all), Control()
+        with command_settings():
+            return control.run(lambda: run_tests(self._declared, control, choice, update_snapshots, fail_fast))
 
     @public
     def explain(self, *names: str, tags: str | Sequence[str] | None = (), pushdown: bool = True) -> Explanation:
@@ -79,6 +105,7 @@ class Project:
         self,
         *names: str,
         tags: str | Sequence[str] | None = (),
+        tag_all: bool = False,
         engine: str | None = None,
         pushdown: bool = True,
         full_refresh: bool = False,
@@ -88,7 +115,7 @@ class Project:
         jobs: int | None = None,
     ) -> RunReport:
         """Load the sinks, up to `jobs` at once. The default is the number of cores, up to 8."""
-        names = with_tags(names, several(tags))
+        names = with_tags(names, several(tags), tag_all)
         command = partial(commands.run.run, names=names, options=RunOptions(pushdown, full_refresh, allow_duplicates))
         return self._load("run", command, names, Control(progress), engine, memory_limit, jobs and int(jobs))
 
@@ -98,6 +125,7 @@ class Project:
         *names: str,
         every: int | float | str | timedelta = 5,
         tags: str | Sequence[str] | None = (),
+        tag_all: bool = False,
         engine: str | None = None,
         pushdown: bool = True,
         full_refresh: bool = False,
@@ -110,7 +138,7 @@ class Project:
 
         A round that fails is returned, not raised: see `ok`. Only a mistake at the start is raised.
         """
-        names = with_tags(names, several(tags))
+        names = with_tags(names, several(tags), tag_all)
 
         def load(options: RunOptions, control: Control) -> RunReport:
             command = partial(commands.run.run, names=names, options=options)

@@ -17,6 +17,7 @@ from click import Option
 import headrace
 from headrace.classes import dataclass
 from headrace.cli import process
+from headrace.cli.other_tools import command_hint, flag_hint
 from headrace.cli.output import outcome, show
 from headrace.errors import Code, warning
 from headrace.run.results import Explanation, Result, Runs
@@ -61,11 +62,12 @@ class CommandCall:
     """Whether rows go to standard output. The result then goes to standard error."""
     _loaded: headrace.Project | None = None
 
-    def load(self) -> headrace.Project:
+    def load(self, *, is_offline: bool = False) -> headrace.Project:
         process.start_engine()
-        from headrace.cli.loading import load_project
+        from headrace.cli.loading import load_offline, load_project
 
-        self._loaded = load_project(self.project, self.profile, self.vars, self.engine)
+        given = self.project, self.profile, self.vars
+        self._loaded = load_offline(*given) if is_offline else load_project(*given, self.engine)
         return self._loaded
 
     def copying(self, kind: Literal["copy", "mirror"], arguments: dict[str, Any]) -> headrace.Project:
@@ -96,6 +98,16 @@ class CommandCall:
         return result
 
 
+class Commands(click.Group):
+    """Answers a command of another tool with Headrace's way."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        found = super().get_command(ctx, cmd_name)
+        if found is None and not ctx.resilient_parsing and (hint := command_hint(cmd_name)):
+            raise click.UsageError(f"No such command '{cmd_name}'. {hint}", ctx)
+        return found
+
+
 class _Command(click.Command):
     """Refuses a second value for a flag that takes one. Click would keep the last."""
 
@@ -104,7 +116,7 @@ class _Command(click.Command):
             _, _, given = self.make_parser(ctx).parse_args(list(args))
         except click.NoSuchOption as error:
             flags = [flag.opts[0] for flag in self.params if isinstance(flag, Option)]
-            hint = suggest_word(error.option_name, flags)
+            hint = flag_hint(self.name, error.option_name) or suggest_word(error.option_name, flags)
             raise click.UsageError(f"No such option '{error.option_name}'. {hint}", ctx) from None
         for flag, count in Counter(given).items():
             takes_one = isinstance(flag, Option) and not (flag.multiple or flag.is_flag)
@@ -123,7 +135,7 @@ def command(group: click.Group, *parameters: click.Parameter) -> Callable[[Calla
             result, status = outcome(lambda: function(call, **own), debug)
             result = call.finish(result)
             with redirect_stdout(sys.stderr if call.prints_rows else sys.stdout):
-                show(result, as_json, in_one_line=follows)
+                show(result, call.as_json, in_one_line=follows)
             return status or int(not result.ok)
 
         name = function.__name__.rstrip("_")

@@ -9,7 +9,7 @@ from click import Argument, Choice, IntRange, Option
 from click.shell_completion import get_completion_class
 
 import headrace
-from headrace.cli.calls import PATH, CommandCall, command
+from headrace.cli.calls import PATH, CommandCall, Commands, command
 from headrace.cli.flags import (
     FOLLOWING,
     FULL_REFRESH,
@@ -22,6 +22,7 @@ from headrace.cli.flags import (
     OF_A_COPY,
     OF_A_MIRROR,
     RUNNING,
+    TAG_ALL,
     TAGS,
     take_arguments,
 )
@@ -35,7 +36,7 @@ from headrace.run.results import Result, Written
 _HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
 
-@click.group(invoke_without_command=True, context_settings=_HELP)
+@click.group(cls=Commands, invoke_without_command=True, context_settings=_HELP)
 @click.version_option(package_name="headrace", message="headrace %(version)s", help="Print the version.")
 @click.pass_context
 def app(context: click.Context) -> None:
@@ -47,10 +48,29 @@ def app(context: click.Context) -> None:
         print(context.get_help())
 
 
-@command(app)
-def compile_(call: CommandCall) -> Result:
+@command(app, NAMES, TAGS, TAG_ALL, Option(["--strict"], is_flag=True, help="Fail on a warning too."))
+def compile_(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Check the project, and show the columns of each joint."""
-    return call.load().compile()
+    return call.load().compile(*names, **flags)
+
+
+@command(
+    app,
+    Argument(["names"], metavar="[NAME]...", nargs=-1),
+    Option(["--target"], multiple=True, help="Take the tests of this joint or dataflow. Repeat it."),
+    Option(["--tag", "-t", "tags"], multiple=True, help="Take the tests with this tag. Repeat it."),
+    TAG_ALL,
+    Option(["--update-snapshots"], is_flag=True, help="Write the actual rows to each file of expected rows."),
+    Option(["--fail-fast/--no-fail-fast"], help="Stop at the first test that fails."),
+    Option(["--format", "-f", "form"], type=Choice(["text", "json"]), help="json is the same as --json."),
+)
+def test(call: CommandCall, names: tuple[str, ...], form: str | None, **flags: Any) -> Result:
+    """Run tests/*.test.yaml on their given rows, with no storage.
+
+    NAME is a test, a file or folder of tests, or a joint or dataflow that they test.
+    """
+    call.as_json |= form == "json"
+    return call.load(is_offline=True).test(*names, **flags)
 
 
 @command(app, NAMES, TAGS, NO_PUSHDOWN, HTML)
@@ -93,7 +113,7 @@ def diff(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
         return call.load().diff(*names, progress=progress, **flags)
 
 
-@command(app, NAMES, TAGS, *FOLLOWING, FULL_REFRESH, JOBS, *RUNNING)
+@command(app, NAMES, TAGS, TAG_ALL, *FOLLOWING, FULL_REFRESH, JOBS, *RUNNING)
 def run(call: CommandCall, names: tuple[str, ...], **flags: Any) -> Result:
     """Read the sources and write the sinks."""
     return run_or_follow(call, call.load(), *names, **flags)
@@ -212,7 +232,7 @@ def completion(call: CommandCall, shell: str) -> Result:
     return Written(text=completer(app, {}, "headrace", "_HEADRACE_COMPLETE").source())
 
 
-@app.group(no_args_is_help=False)
+@app.group(cls=Commands, no_args_is_help=False)
 def state() -> None:
     """Show, set or reset the marks of incremental sinks."""
 

@@ -39,6 +39,7 @@ def take_arguments(flags: dict[str, Any], parameters: Iterable[click.Parameter])
 NAMES = Argument(["names"], metavar="[NAME]...", nargs=-1, shell_complete=_known_names)
 NAME = Argument(["name"], shell_complete=_known_names)
 TAGS = Option(["--tag", "tags"], multiple=True, help="Take the joints or dataflows with this tag. Repeat it.")
+TAG_ALL = Option(["--tag-all"], is_flag=True, help="Take only what has every one of the tags.")
 NO_PUSHDOWN = Option(
     ["--no-pushdown", "pushdown"],
     is_flag=True,

@@ -32,6 +32,15 @@ def load_project(path: Path, profile: str | None, vars: Mapping[str, str], engin
     return _ready(headrace.Project(pipeline))
 
 
+def load_offline(path: Path, profile: str | None, vars: Mapping[str, str]) -> "headrace.Project":
+    """Return the project for `test`, which needs no connector, and may run a user's function."""
+    pipeline = load(path, profile, vars)
+    if process.is_fresh():
+        atexit.register(finalize_modules)
+    process.start_collecting()
+    return headrace.Project(pipeline)
+
+
 def load_copy(kind: Literal["copy", "mirror"], arguments: Mapping[str, Any], engine: str | None) -> "headrace.Project":
     """Return what `headrace.copy` or `headrace.mirror` does."""
     if engine in (None, LOCAL):

@@ -44,6 +44,20 @@ table: revenue_by_region
 upstream: revenue
 write_strategy: replace
 """,
+    "tests/revenue.test.yaml": """\
+name: sums_each_region
+target: revenue
+inputs:
+  orders:
+    rows:
+      - {order_id: 1, region: north, total: 39.0}
+      - {order_id: 2, region: south, total: 31.0}
+      - {order_id: 3, region: north, total: 120.0}
+expected:
+  rows:
+    - {region: north, orders: 2, revenue: 159.0}
+    - {region: south, orders: 1, revenue: 31.0}
+""",
 }
 
 
@@ -59,5 +73,5 @@ def write_starter(folder: Path, profile: str) -> Written:
         message = f"Cannot write to {folder}: {error.strerror}."
         raise ProjectError(Code.USAGE, message, "Choose another folder.") from error
     where = "" if folder == Path() else f" -p {shlex.quote(str(folder))}"
-    steps = "".join(f"  headrace {command}{where}\n" for command in ("explain", "run", "preview revenue"))
+    steps = "".join(f"  headrace {command}{where}\n" for command in ("explain", "run", "preview revenue", "test"))
     return Written(text=f"Wrote a project with {len(_FILES)} files. Try:\n{steps}", files=tuple(_FILES))

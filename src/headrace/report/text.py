@@ -10,6 +10,7 @@ from headrace.report.lines import line
 from headrace.report.run_text import history_lines, run_lines
 from headrace.report.words import WAYS, count, shortened, size
 from headrace.run import results
+from headrace.run.offline.results import Outcomes
 
 _COLOURS = {"exact": "green", "superset": "yellow", "residual": "red"}
 _COLOURS |= {"same": "green", "open": "yellow", "different": "red", "repaired": "yellow"}
@@ -35,6 +36,8 @@ def render(result: results.Result) -> Iterator[RenderableType]:
             yield from _verification(result)
         case results.Differences():
             yield from (text for found in result.comparisons for text in _comparison(found))
+        case Outcomes():
+            yield from _outcomes(result)
         case results.Discovery():
             yield from _discovery(result)
         case results.Preview():
@@ -150,6 +153,24 @@ def _comparison(found: results.SinkComparison) -> Iterator[RenderableType]:
         if sample:
             yield Text(f"only in {title}:")
             yield _table(sample[0], (row.values() for row in sample))
+
+
+def _outcomes(result: Outcomes) -> Iterator[RenderableType]:
+    for test in result.tests:
+        rows = ", ".join(count(target.rows, "row") for target in test.targets) or "an error"
+        about = f" ({test.description.strip()})" if test.description and not test.passed else ""
+        yield line("passed" if test.passed else "failed", test.name, rows + about, "green" if test.passed else "red")
+        for target in test.targets:
+            if target.snapshot:
+                yield Text(f"wrote {target.snapshot}")
+            for title, sample in (("expected of", target.only_expected), ("given by", target.only_actual)):
+                if sample:
+                    yield Text(f"{title} {target.target}:")
+                    yield _table(sample[0], (row.values() for row in sample))
+    if result.tests:
+        passed = sum(test.passed for test in result.tests)
+        left = f", {result.not_run:,} not run" if result.not_run else ""
+        yield Text(f"Tests: {passed:,} passed, {len(result.tests) - passed:,} failed{left}")
 
 
 def _table(names: Iterable[str], rows: Iterable[Iterable[str | None]]) -> Table:

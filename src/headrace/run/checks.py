@@ -25,19 +25,27 @@ def run_checks(work: Workspace, execution: Execution, target: str) -> list[Diagn
         assert isinstance(check, CheckJoint)
         if check.rejects:
             work.quarantined.append(quarantined(execution, check, target))
-            continue
-        with located(check.place):
-            count, sample = (_wrong_columns if check.kind == "schema" else _failing_rows)(execution, check)
-        if count:
-            noun = _WHAT_FAILS.get(check.kind, "row")
-            extent = f" for {count:,} {noun}{'s' if count > 1 else ''}" if noun else ""
-            outline = f"The check {check.title} fails on '{check.label}'{extent}"
-            message = "\n    ".join([f"{outline}:", *sample])
-            hint = "Correct the rows or the check. With severity: warning, the run would go on."
-            failure = Diagnostic(Code.CHECK_FAILED, message, hint, check.place)
-            failure = failure if check.severity == "error" else warning(failure.code, message, None, check.place)
-            found.append(failure.outlined(None if check.kind == "schema" else f"{outline}."))
+        elif failure := failure_of(execution, name):
+            found.append(failure)
     return found
+
+
+def failure_of(execution: Execution, name: str) -> Diagnostic | None:
+    """Run one check that is no quarantine. Returns a diagnostic with its severity, if it fails."""
+    check = execution.plan.compiled.joints[name].joint
+    assert isinstance(check, CheckJoint)
+    with located(check.place):
+        count, sample = (_wrong_columns if check.kind == "schema" else _failing_rows)(execution, check)
+    if not count:
+        return None
+    noun = _WHAT_FAILS.get(check.kind, "row")
+    extent = f" for {count:,} {noun}{'s' if count > 1 else ''}" if noun else ""
+    outline = f"The check {check.title} fails on '{check.label}'{extent}"
+    message = "\n    ".join([f"{outline}:", *sample])
+    hint = "Correct the rows or the check. With severity: warning, the run would go on."
+    failure = Diagnostic(Code.CHECK_FAILED, message, hint, check.place)
+    failure = failure if check.severity == "error" else warning(failure.code, message, None, check.place)
+    return failure.outlined(None if check.kind == "schema" else f"{outline}.")
 
 
 def _failing_rows(execution: Execution, check: CheckJoint) -> tuple[int, list[str]]:

@@ -9,7 +9,7 @@ from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunErro
 from headrace.plan.graph import link
 from headrace.run.results import FailedSink
 from headrace.run.storage import connector_for
-from headrace.run.targets import tag_in
+from headrace.run.targets import tags_in
 from headrace.spec.joints.replications import expand
 from headrace.spec.keys import check_known, read_tags
 from headrace.spec.model import Catalog, Joint, Pipeline, Replication, SinkJoint
@@ -111,7 +111,7 @@ def _without(
 
 def _tagged(pipeline: Pipeline, names: Sequence[str]) -> list[str]:
     """Return the joints and the replications that have, or may give a table, one of the tags among `names`."""
-    wanted = {fold(tag) for tag in map(tag_in, names) if tag}
+    wanted = {fold(tag) for name in names for tag in tags_in(name)}
     declared = [(joint.name, joint.tags) for joint in pipeline.joints.values()]
     for replication in pipeline.replications:
         for keys in (replication.defaults, *(own for _, own in replication.each)):

@@ -10,14 +10,17 @@ from headrace.sql.quoting import fold
 _TAG = "--tag "
 
 
-def with_tags(names: Sequence[str], tags: Iterable[str]) -> tuple[str, ...]:
-    """Return the names, and for each tag a name that stands for the joints that have it."""
-    return (*names, *(f"{_TAG}{tag}" for tag in tags))
+def with_tags(names: Sequence[str], tags: Sequence[str], tag_all: bool = False) -> tuple[str, ...]:
+    """Return the names, and for each tag a name for the joints that have it. With `tag_all`, one for those with all."""
+    if tag_all and not tags:
+        raise ProjectError(Code.USAGE, "--tag-all needs tags.", "Give --tag for each tag that must be there.")
+    tagged = [f"{_TAG}{tag}" for tag in tags]
+    return (*names, *([" ".join(tagged)] if tag_all else tagged))
 
 
-def tag_in(name: str) -> str | None:
-    """Return the tag that a name of `with_tags` stands for, if it is one."""
-    return name.removeprefix(_TAG) if name.startswith(_TAG) else None
+def tags_in(name: str) -> list[str]:
+    """Return the tags that a name of `with_tags` stands for. Any other name has none."""
+    return name.removeprefix(_TAG).split(f" {_TAG}") if name.startswith(_TAG) else []
 
 
 class Targets:
@@ -36,8 +39,8 @@ class Targets:
         known = {name: (name,) for name in pipeline.names} | dict(pipeline.groups)
         found: list[str] = []
         for name in names:
-            if (tag := tag_in(name)) is not None:
-                found += self._tagged(tag)
+            if tags := tags_in(name):
+                found += self._with_all(tags)
                 continue
             matches = known.get(name) or next((to for key, to in known.items() if fold(key) == fold(name)), None)
             if matches is None and not pipeline.is_broken(name):
@@ -46,6 +49,14 @@ class Targets:
                 raise ProjectError.of([*self._diagnostics, unknown])
             found += matches or ()
         return list(dict.fromkeys(found))
+
+    def _with_all(self, tags: Sequence[str]) -> list[str]:
+        first, *others = map(self._tagged, tags)
+        if found := [name for name in first if all(name in other for other in others)]:
+            return found
+        message = f"No joint or active dataflow has all of the tags {', '.join(tags)}."
+        unknown = Diagnostic(Code.UNKNOWN_NAME, message, "Without --tag-all, one of them is enough.").outlined()
+        raise ProjectError.of([*self._diagnostics, unknown])
 
     def _tagged(self, tag: str) -> list[str]:
         joints = self._pipeline.joints.values()

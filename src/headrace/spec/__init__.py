@@ -47,7 +47,8 @@ def load_pipeline(path: Path, profile: str | None = None, given: Mapping[str, ob
     if profile:
         flags += ["--profile", profile]
     flags += pipeline.variables.flags(given)
-    return replace(pipeline, invocation=f" {shlex.join(flags)}" if flags else "", history=history_folder(path))
+    invocation = f" {shlex.join(flags)}" if flags else ""
+    return replace(pipeline, invocation=invocation, path=path.absolute(), history=history_folder(path))
 
 
 def _dataflow_manifest(path: Path) -> Path | None:
@@ -73,4 +74,6 @@ def no_project(path: Path) -> ProjectError:
         message = "A project is read from local files. Headrace lacks metadata in a database or a REST service."
         return ProjectError(Code.UNSUPPORTED, message, "Export it to a JSON or YAML file.")
     hint = "Give --project the folder of a project or a dataflow file, or start one with 'headrace init'."
+    if path.name == str(path) and not path.suffix:
+        hint += f" -p is short for --project; for a profile, write --profile {path}."
     return ProjectError(Code.NO_PROJECT, f"There is no project at {path}.", hint)

@@ -129,6 +129,15 @@ def listed(names: str | Iterable[str] | None) -> tuple[str, ...]:
 
 def parse_yaml(text: str, place: Place) -> Any:
     """Parse YAML or JSON. `place` is that of the text's first line."""
+    return _documents(text, place, is_stream=False)[0]
+
+
+def parse_yaml_documents(text: str, place: Place) -> list[Any]:
+    """Parse YAML with any number of documents, between which `---` stands."""
+    return _documents(text, place, is_stream=True)
+
+
+def _documents(text: str, place: Place, *, is_stream: bool) -> list[Any]:
     # A copy has no file to parse.
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -136,7 +145,7 @@ def parse_yaml(text: str, place: Place) -> Any:
     loader = YAML(typ="safe", pure=True)
     loader.max_depth = MAX_DEPTH
     try:
-        root = loader.compose(text)
+        roots = list(loader.compose_all(text)) if is_stream else [loader.compose(text)]
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:
         if "maximum depth" in str(error):
             raise _over_limit(f"nests deeper than {MAX_DEPTH} levels", place) from None
@@ -149,12 +158,10 @@ def parse_yaml(text: str, place: Place) -> Any:
             hint = 'Put a value that starts with * in quotes, as in - "* EXCLUDE (email)".'
         where = place.down(mark.line if mark else 0)
         raise ProjectError(Code.BAD_SYNTAX, f"This is not valid YAML: {problem}.", hint, where) from None
-    if root is None:
-        return None
-    values, characters = _expanded_size(root, {})
-    if values > MAX_VALUES or characters > 4 * MAX_BYTES:
+    sizes = [_expanded_size(root, {}) for root in roots if root is not None]
+    if sum(size[0] for size in sizes) > MAX_VALUES or sum(size[1] for size in sizes) > 4 * MAX_BYTES:
         raise _over_limit(f"has more than {MAX_VALUES:,} values, with its aliases expanded", place)
-    return _Builder(place).value(root, 0)
+    return [None if root is None else _Builder(place).value(root, 0) for root in roots]
 
 
 def _expanded_size(node: Node, known: dict[int, tuple[int, int]]) -> tuple[int, int]:

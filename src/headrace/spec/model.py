@@ -293,6 +293,8 @@ class Pipeline:
     """Whether a source waits for another flow's sink that writes its table. Otherwise it reads the table first."""
     invocation: str | None = ""
     """The flags that select this project, for a hint that prints a command. None for a copy, which has no project."""
+    path: Path | None = None
+    """The file or folder that it was loaded from. None for a copy."""
     history: Path | None = None
     """The folder for the reports of its runs. None for a copy."""
     variables: Variables = field(default_factory=Variables)

@@ -37,11 +37,12 @@ _UNKNOWN = Verdict(
 _CHOOSING = Verdict(Pushdown.SUPERSET, "it chooses the parents to make requests for, and is checked again")
 
 
-def compile_all(session: Session) -> Compilation:
-    """Check the project, and tell the columns of each joint."""
-    find_chains(session, session.targets.sinks(()), cycles := Diagnostics())
-    expect_files(session, session.targets.sinks(()), _DRY_RUN)
-    project = compile_project(session, session.pipeline.joints, sample=True)
+def compile_all(session: Session, names: Sequence[str] = ()) -> Compilation:
+    """Check the project, and tell the columns of each joint. With `names`, only those that a run of them needs."""
+    find_chains(session, session.targets.sinks(names), cycles := Diagnostics())
+    expect_files(session, session.targets.sinks(names), _DRY_RUN)
+    targets = session.targets.ends(names) if names else list(session.pipeline.joints)
+    project = compile_project(session, [*targets, *session.targets.checks_on(targets)], sample=True)
     # A joint with a quarantine is shown as it was declared.
     subjects = {
         joint.subject for joint in session.pipeline.joints.values() if isinstance(joint, CheckJoint) and joint.rejects
@@ -53,6 +54,15 @@ def compile_all(session: Session) -> Compilation:
             kind = "sink" if name in session.targets.sink_joints else own.joint.type
             joints[name] = JointSummary(kind, own.sql and masked(own.sql), own.upstream, own.columns or ())
     return Compilation(diagnostics=(*cycles, *_with_unknown_types(session, project)), joints=joints)
+
+
+def strictly(compilation: Compilation) -> Compilation:
+    """Return the compilation with an error if it has a warning."""
+    if not (count := sum(found.severity == "warning" for found in compilation.diagnostics)):
+        return compilation
+    message = f"The project has {count:,} warning{'s' if count > 1 else ''}, which --strict does not allow."
+    error = Diagnostic(Code.STRICT, message, "Follow the hint of each.")
+    return replace(compilation, diagnostics=(*compilation.diagnostics, error))
 
 
 def explain(session: Session, names: Sequence[str], pushdown: bool) -> Explanation:

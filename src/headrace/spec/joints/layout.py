@@ -32,6 +32,7 @@ class ManifestKeys(Options, frozen=True, kw_only=True):
     replications: str = "replications"
     quality: str = "quality"
     tests: str = "tests"
+    fixtures: str = "fixtures"
     vars: Any = None
 
 
@@ -60,7 +61,7 @@ def joint_files(root: Path, layout: ManifestKeys) -> dict[Path, str]:
     kinds: dict[Path, str] = {}
     for folder, kind in sorted(folders, key=lambda entry: len(entry[0].parts)):
         kinds |= {path: kind for path in files_under(folder) if not any(map(path.is_relative_to, others))}
-    return kinds
+    return {path: kind for path, kind in kinds.items() if not is_test(path)}
 
 
 def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -75,6 +76,10 @@ def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def is_read(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
+
+
+def is_test(path: Path) -> bool:
+    return path.name.lower().endswith((".test.yaml", ".test.yml"))
 
 
 def place_of(root: Path, path: Path) -> Place:
