@@ -40,6 +40,7 @@ class Code(StrEnum):
     ONLY_TUNES = "HR-114"
     STRICT = "HR-120"
     NO_TESTS = "HR-121"
+    UNLIKE_PEER = "HR-122"
 
     BAD_SQL = "HR-201"
     SOURCE_AGGREGATE = "HR-202"

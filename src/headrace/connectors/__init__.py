@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, cast
 
 from headrace.errors import Code, ProjectError, suggest
 from headrace.spec.ends import FRAME, STANDARD_OUTPUT
+from headrace.spec.joints.rivet_catalogs import ENTRY_POINT_GROUP
 
 if TYPE_CHECKING:
     from headrace.contract import Connector
-
-ENTRY_POINT_GROUP = "headrace.connectors"
 
 BUILT_IN = {
     "delta": "DeltaConnector",

@@ -14,7 +14,7 @@ from headrace.spec.dataflows import FileKeys, flows
 from headrace.spec.dataflows.connections import ConnectionKeys
 from headrace.spec.dataflows.hints import HintKeys
 from headrace.spec.dataflows.transforms import ColumnKeys, TransformKeys
-from headrace.spec.joints import checks, declarations, replications
+from headrace.spec.joints import checks, declarations, replications, rivet_catalogs, strategies
 from headrace.spec.joints.layout import ManifestKeys
 from headrace.spec.joints.profiles import EngineKeys, ProfileKeys
 from headrace.spec.keys import WatermarkKeys
@@ -65,13 +65,18 @@ def _joint() -> Schema:
     keys = _joint_keys()
 
     def joint(kind: str, model: type[Options], *refined: str) -> Schema:
-        return _object(model, type={"const": kind}, **{key: keys[key] for key in ("quality", *refined)})
+        schema = _object(model, type={"const": kind}, **{key: keys[key] for key in ("quality", *refined)})
+        schema["properties"]["dialect"] = _TEXT
+        if model is declarations.SinkKeys:
+            schema["properties"]["merge_keys"] = _either(_TEXT, _list(_TEXT))
+        return schema
 
     return _either(
         joint("source", declarations.SourceKeys, "columns", "limit", "watermark", "changes", "on_bad_row"),
         joint("sql", declarations.SqlKeys),
         joint("python", declarations.PythonKeys),
-        joint("sink", declarations.SinkKeys, "write_strategy"),
+        joint("sink", declarations.SinkKeys, "write_strategy", "columns", "limit"),
+        joint(declarations.CHECKPOINT, declarations.SinkKeys, "write_strategy", "columns", "limit"),
     )
 
 
@@ -87,12 +92,13 @@ def _joint_keys() -> dict[str, Schema]:
     values = _either(_list({"type": ["string", "number", "boolean", "null"]}), _PARAMETER)
     check = _object(checks.CheckKeys, type=_one_of(checks.KEYS), values=values)
     check["properties"] |= _object(RejectsKeys)["properties"]
+    check["properties"] |= {key: {} for key in checks.OTHER_KEYS}
     assertions = _list(_either(_TEXT, check))
-    mode = _one_of(declarations.MODE_KEYS)
+    mode = _one_of(strategies.MODE_KEYS)
     column = {"type": ["string", "number", "boolean", "object"], "minProperties": 1, "maxProperties": 1}
     return {
-        "quality": _either(_object(checks.QualityKeys, assertions=assertions), assertions),
-        "write_strategy": _either(mode, _object(declarations.StrategyKeys, mode=mode, watermark=watermark, **_MIRROR)),
+        "quality": _either(_object(checks.QualityKeys, assertions=assertions, audits=assertions), assertions),
+        "write_strategy": _either(mode, _object(strategies.StrategyKeys, mode=mode, watermark=watermark, **_MIRROR)),
         "columns": _list(column),
         "limit": _either({"type": "integer", "minimum": 1}, _PARAMETER),
         "watermark": watermark,
@@ -117,11 +123,16 @@ def _profiles() -> Schema:
     for kind, model in _CATALOG_OPTIONS.items():
         with suppress(ModuleNotFoundError):
             catalogs[kind] = _object(resolve_name(f"headrace.connectors.{model}"))
+    for kind, found in catalogs.items():
+        if found:
+            own = found["properties"]
+            own |= {old: own[new] for old, new in rivet_catalogs.RENAMED.get(kind, {}).items()}
+            own |= _object(rivet_catalogs.SharedKeys)["properties"]
     if api := catalogs["rest_api"]:
         endpoint = _object(resolve_name("headrace.connectors.rest_api.options:Endpoint"))
         api["properties"]["endpoints"] = {"type": "object", "additionalProperties": endpoint}
     spark = _object(SparkOptions)
-    engines = {"duckdb": None, "spark": spark, "pyspark": spark}
+    engines = {"duckdb": None, "spark": spark, "pyspark": None}
     definitions = {"catalog": _typed({"properties": {"name": _TEXT}, "required": ["type"]}, catalogs)}
     catalog = {"$ref": "#/definitions/catalog"}
     profile = _object(

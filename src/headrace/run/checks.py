@@ -8,6 +8,7 @@ from headrace.run.stream import ROWS
 from headrace.run.workspace import Workspace
 from headrace.spec.model import CheckJoint
 from headrace.sql.quoting import fold, quote_name
+from headrace.sql.type_names import name_for_arrow
 
 _SAMPLE_ROWS = 5
 _LONGEST_VALUE = 60
@@ -72,7 +73,7 @@ def _wrong_columns(execution: Execution, check: CheckJoint) -> tuple[int, list[s
     types = {fold(column.name): column.type for column in columns}
     wrong = []
     for name, declared in check.types.items():
-        wanted = declared and duckdb_name(declared)
+        wanted = declared and (duckdb_name(declared) or name_for_arrow(declared))
         if declared and not wanted:
             raise ProjectError(Code.BAD_SETTING, f"'{declared}' is not a type.", "Use DuckDB's name for it.")
         if fold(name) not in types:

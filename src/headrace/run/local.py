@@ -1,11 +1,8 @@
 """Runs a plan in DuckDB, in this process: each joint is a view, or a table if it is stored."""
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,7 +10,6 @@ from headrace.contract import EncodesRows, Snapshot
 from headrace.contract.engine import Column
 from headrace.contract.engine_files import HasLocalFiles
 from headrace.engines.duckdb.types import arrow_schema
-from headrace.errors import Code, RunError
 from headrace.filters import TRUE
 from headrace.plan.compile import CompiledJoint
 from headrace.plan.materialization import stored_for_unread_columns
@@ -54,8 +50,10 @@ class LocalExecution(Execution):
     def define(self, joint: CompiledJoint) -> None:
         name = joint.joint.name
         if isinstance(joint.joint, PythonJoint):
+            from headrace.run.python_joints import call
+
             upstream = {other: self.rows(other).table() for other in joint.upstream}
-            rows = call(joint.joint, self.session.pipeline.root, upstream)
+            rows = call(self.session, joint.joint, upstream)
             sql = f"SELECT * FROM {self.engine.stream_in(rows.schema, iter(rows))}"
         else:
             sql = self._source_sql(joint.source) if joint.source else f"SELECT * FROM ({joint.sql}\n)"
@@ -168,39 +166,3 @@ class LocalExecution(Execution):
 
     def release_supplied(self) -> None:
         self.engine.end_streams(self._streams[name] for name in self.supplied if name in self._streams)
-
-
-class Material:
-    """The rows of one upstream joint, in memory."""
-
-    def __init__(self, table: pa.Table) -> None:
-        self._table = table
-
-    def to_arrow(self) -> pa.Table:
-        return self._table
-
-    def to_polars(self) -> Any:
-        import polars
-
-        return polars.from_arrow(self._table)
-
-    def to_pandas(self) -> Any:
-        """Whole numbers with NULLs are Python objects: as floating-point numbers they would lose digits."""
-        return self._table.to_pandas(integer_object_nulls=True)
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._table.__arrow_c_stream__(requested_schema)
-
-
-def call(joint: PythonJoint, root: Path, upstream: Mapping[str, pa.Table]) -> pa.RecordBatchReader:
-    from headrace.connectors.records.functions import Function
-
-    function = Function(joint.function, root / joint.folder)
-    target, inputs = function.load(), {name: Material(table) for name, table in upstream.items()}
-    with function.running():
-        returned = target(inputs) if len(inputs) > 1 else target(*inputs.values())
-    rows = function.rows(returned)
-    if not rows.schema.names:
-        hint = "For no rows, return an empty table or frame that has the columns."
-        raise RunError(Code.BAD_VALUE, f"The function {joint.function} returned no column.", hint)
-    return rows

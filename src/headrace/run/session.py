@@ -16,7 +16,7 @@ from headrace.errors import Code, Diagnostics, ProjectError, RunError
 from headrace.plan.graph import Graph, link
 from headrace.plan.quarantine import with_quarantines
 from headrace.run.control import Control
-from headrace.run.engines import LOCAL, choose_engine
+from headrace.run.engines import LOCAL, choose_engine, threads_of
 from headrace.run.logged import Logged
 from headrace.run.overwrites import misplaced_rejects, overwrites
 from headrace.run.scheduler import Scheduler, Task
@@ -49,6 +49,8 @@ class Session(ExitStack):
         self.control = control
         self.run_id = control.run_id
         self.now = datetime.now(UTC)
+        self.declared = pipeline
+        """The pipeline as it was loaded."""
         pipeline = with_quarantines(with_native_values(pipeline))
         self.graph = link(pipeline)
         self.diagnostics = Diagnostics([*pipeline.diagnostics, *self.graph.diagnostics])
@@ -68,7 +70,8 @@ class Session(ExitStack):
         self.diagnostics[:] = [found.outlined() for found in self.diagnostics]
         limit = memory_limit or self.chosen_engine.options.get("memory_limit")
         self.memory_limit = None if limit is None else bytes_in(limit)
-        self._database = Database(self.now, limit)
+        self._threads = threads_of(self.chosen_engine)
+        self._database = Database(self.now, limit, self._threads)
         self.scheduler = Scheduler(self._workers(jobs), self.storage.connection_limits)
         self.instants: dict[str, Instant | str] = {}
         """By source, the instant that it shares with others; or why it no longer can."""
@@ -84,7 +87,9 @@ class Session(ExitStack):
 
     def engine(self, *, opens_files: bool = False) -> DuckDBEngine:
         """Open a connection to the engine. All share the memory limit; one that `opens_files` is for runs with none."""
-        return DuckDBEngine(Database(self.now, opens_files=True) if opens_files else self._database)
+        return DuckDBEngine(
+            Database(self.now, None, self._threads, opens_files=True) if opens_files else self._database
+        )
 
     @property
     def binder(self) -> DuckDBBinder:

@@ -111,6 +111,8 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
             lacking.append(catalog.missing.code)
         found[:] = (d.as_warning() if d.code in lacking and catalog.name not in used else d for d in found)
         problems += (problem for problem in found if problem not in problems)
+    named = [joint.engine for joint in pipeline.joints.values()]
+    engines = [engine, *(other for other in pipeline.engines if other.name in named)]
     for joint in joints:
         with problems.collect(joint.place):
             if joint.catalog not in pipeline.catalogs and joint.catalog not in pipeline.broken:
@@ -118,13 +120,17 @@ def connect_catalogs(pipeline: Pipeline, engine: Engine, problems: Diagnostics) 
                 raise ProjectError(
                     Code.UNKNOWN_NAME, f"There is no catalog '{joint.catalog}'.", hint, joint.where("catalog")
                 )
-            if engine.catalogs is not None and joint.catalog not in (*engine.catalogs, *pipeline.broken):
+            if not any(own.catalogs is None or joint.catalog in (*own.catalogs, *pipeline.broken) for own in engines):
                 message = f"The engine '{engine.name}' does not list the catalog '{joint.catalog}'."
                 raise ProjectError(
                     Code.BAD_SETTING, message, "Add it to the engine's 'catalogs'.", joint.where("catalog")
                 )
             if joint.catalog not in storage.connectors:
                 continue
+            if isinstance(joint, SinkJoint) and pipeline.catalogs[joint.catalog].read_only:
+                message = f"'{joint.label}' writes to the catalog '{joint.catalog}', which is read_only."
+                hint = "Write to another catalog, or remove 'read_only'."
+                raise ProjectError(Code.BAD_SETTING, message, hint, joint.where("catalog"))
             if isinstance(joint, SinkJoint):
                 with storage.sink(joint) as sink:
                     (storage.sinks if joint.name in pipeline.joints else storage.rejects)[joint.name] = sink

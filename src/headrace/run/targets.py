@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.plan.graph import Graph
+from headrace.plan.sinks import REPLACING
 from headrace.spec.model import CheckJoint, Pipeline, SinkJoint
 from headrace.sql.quoting import fold
 
@@ -74,6 +75,13 @@ class Targets:
         chosen = self.named(names)
         reached = {*chosen, *self._graph.descendants(name for name in chosen if name not in self.sink_joints)}
         return [name for name in self.sink_joints if name in reached]
+
+    def with_intermediates(self, sinks: Sequence[str], rebuilds: bool) -> list[str]:
+        """Add the intermediate sinks that `sinks` read. A run that `rebuilds` leaves alone those that keep old rows."""
+        above = [joint for name in self._graph.ancestry(sinks) if (joint := self.sink_joints.get(name))]
+        added = (joint for joint in above if joint.is_intermediate and (not rebuilds or joint.write.mode in REPLACING))
+        wanted = {*sinks, *(joint.name for joint in added)}
+        return [name for name in self.sink_joints if name in wanted]
 
     def left_out(self, names: Sequence[str], takes: Callable[[str], bool]) -> set[str]:
         """Return those of `sinks` whose label `takes` refuses, with the joints and checks that only they need."""

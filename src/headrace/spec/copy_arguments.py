@@ -8,7 +8,7 @@ from functools import partial
 from headrace.classes import dataclass
 from headrace.errors import NOWHERE, Code, ProjectError
 from headrace.spec.documents import Entries, Items
-from headrace.spec.joints.declarations import MODE_KEYS
+from headrace.spec.joints.strategies import MODE_KEYS
 from headrace.spec.keys import check_known, entries_at
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS
 from headrace.spec.placeholders import Role, filled, in_an_argument

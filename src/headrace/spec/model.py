@@ -59,6 +59,11 @@ class Catalog:
     """Environment variables that its options lack. They are errors only if a joint uses the catalog."""
     missing: Diagnostic | None = None
     """Set if it needs a storage that Headrace lacks. That fails the joints that use it, and no other."""
+    read_only: bool = False
+    table_map: Mapping[str, str] = field(default_factory=dict)
+    """Other names for its tables. The joints have the real ones already."""
+    declared_type: str | None = None
+    """Its type in the profile, if that is not the connector's."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +198,10 @@ class SinkJoint(SqlJoint):
     """Set for a mirror. Its `write` is the `replace` whose result it holds, with the declared keys."""
     origin: TableOrigin | None = None
     """For the sink of a replication, the table that it copies."""
+    is_intermediate: bool = False
+    """Whether a run of a sink that reads it writes it too."""
+    audits: tuple["CheckJoint", ...] = ()
+    """Checks on its whole table, after each commit. They are not among the pipeline's joints."""
     turn: tuple[int, int] | None = None
     """Of a dataflow: its group, and its order there. It starts when those of a lower order have ended."""
 

@@ -40,6 +40,12 @@ def with_type_names(error: object) -> str:
     return _IN_ARROW_ERRORS.sub(renamed, re.sub(r" using function \w+", "", str(error)))
 
 
+def name_for_arrow(spelling: str) -> str | None:
+    """Return DuckDB's name for a plain type as Arrow spells it, such as `timestamp[us]`."""
+    kind = _parsed(spelling)
+    return None if kind is None else type_name(kind)
+
+
 def _parsed(spelling: str) -> pa.DataType | None:
     if digits := re.fullmatch(r"decimal\d*\((\d+), (-?\d+)\)", spelling):
         return pa.decimal256(int(digits[1]), int(digits[2]))

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 from urllib.parse import urlsplit
 
 from pyarrow.fs import FileSystem
@@ -26,6 +27,10 @@ class S3Options(Options, frozen=True, kw_only=True):
     access_key_id: str | None = None
     secret_access_key: str | None = None
     session_token: str | None = None
+    profile: str | None = None
+    role_arn: str | None = None
+    role_session_name: str | None = None
+    web_identity_token_file: str | None = None
     network_timeout: NetworkTimeout = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
@@ -34,19 +39,33 @@ class S3Options(Options, frozen=True, kw_only=True):
         if bool(self.access_key_id) != bool(self.secret_access_key) or (self.session_token and not self.access_key_id):
             hint = "Give both, or neither to use the AWS credentials of the environment."
             raise ProjectError(Code.BAD_SETTING, "`access_key_id` and `secret_access_key` go together.", hint)
+        if (self.role_session_name or self.web_identity_token_file) and not self.role_arn:
+            raise ProjectError(Code.BAD_SETTING, "A session name or a token file needs `role_arn`.", "Add it.")
         if self.endpoint_url and not _is_endpoint(self.endpoint_url):
             message = f"'{self.endpoint_url}' cannot be an `endpoint_url`."
             raise ProjectError(Code.BAD_SETTING, message, "Give a scheme and a host, such as http://localhost:9000.")
+
+    def with_keys(self) -> "S3Options":
+        """Return these options with the present keys of their profile or role, if they name one."""
+        if not (self.profile or self.role_arn):
+            return self
+        from headrace.connectors.datafiles.aws_keys import current_keys
+
+        identity = {name: getattr(self, name) or None for name in S3Options.__struct_fields__}
+        keys: dict[str, Any] = current_keys(**identity)
+        return S3Options(
+            endpoint_url=self.endpoint_url, region=self.region, network_timeout=self.network_timeout, **keys
+        )
 
     def filesystem(self) -> FileSystem:
         """Return a picklable file system. Its paths are `bucket/key`, without the scheme."""
         from pyarrow.fs import S3FileSystem
 
-        endpoint = urlsplit(self.endpoint_url or "")
+        endpoint, keys = urlsplit(self.endpoint_url or ""), self.with_keys()
         return S3FileSystem(
-            access_key=self.access_key_id or None,
-            secret_key=self.secret_access_key or None,
-            session_token=self.session_token or None,
+            access_key=keys.access_key_id or None,
+            secret_key=keys.secret_access_key or None,
+            session_token=keys.session_token or None,
             region=self.region or None,
             scheme=endpoint.scheme or None,
             endpoint_override=endpoint.netloc + endpoint.path.rstrip("/") or None,

@@ -99,6 +99,7 @@ class DeltaLocation(LakehouseTable):
 
 
 def _storage_options(s3: S3Options) -> dict[str, str]:
+    s3 = s3.with_keys()
     given = {
         "AWS_ENDPOINT_URL": s3.endpoint_url,
         "AWS_ALLOW_HTTP": "true" if (s3.endpoint_url or "").startswith("http://") else None,

@@ -112,13 +112,13 @@ _BY_SUFFIX = {suffix: known for known in FORMATS.values() for suffix in known.su
 _INFERRING = (CSV, EXCEL, JSON, JSON_LINES)
 _TAKEN_BY = {
     **dict.fromkeys(("delimiter", "separator", "quote", "escape", "quote_all", "line_terminator"), (CSV,)),
-    **dict.fromkeys(("header", "skip", "keep_empty_rows"), (CSV, EXCEL)),
+    **dict.fromkeys(("header", "column_prefix", "skip", "keep_empty_rows"), (CSV, EXCEL)),
     **dict.fromkeys(("infer_types", "decimal", "date_format", "null_values"), _INFERRING),
     "encoding": (CSV, JSON, JSON_LINES),
     "sheet": (EXCEL,),
     "flatten": (JSON, JSON_LINES),
 }
-_OF_S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token")
+_OF_S3 = ("endpoint_url", "region", "access_key_id", "secret_access_key", "session_token", "profile", "role_arn")
 
 
 def suffix_of(name: str) -> str:

@@ -79,6 +79,7 @@ class ReaderOptions(WriterOptions, frozen=True, kw_only=True):
     infer_types: bool = True
     encoding: str | None = None
     header: bool | None = None
+    column_prefix: str = "column"
     skip: Annotated[int, Meta(ge=0)] | None = None
     quote: Literal['"', "'", ""] = '"'
     escape: Literal["\\"] | None = None
@@ -125,6 +126,10 @@ class CatalogOptions(ReaderOptions, frozen=True, kw_only=True):
     access_key_id: str | None = None
     secret_access_key: str | None = None
     session_token: str | None = None
+    profile: str | None = None
+    role_arn: str | None = None
+    role_session_name: str | None = None
+    web_identity_token_file: str | None = None
     network_timeout: NetworkTimeout = DEFAULT_TIMEOUT
     lock_timeout: LockTimeout = DEFAULT_TIMEOUT
 

@@ -8,6 +8,7 @@ from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, has_errors, warning
 from headrace.plan.sinks import REPLACING
 from headrace.run.assumed_types import assumable_sources, settle_types, settled_for_job, settled_for_run
+from headrace.run.audits import audit
 from headrace.run.compiling import CompiledProject, compile_project
 from headrace.run.folders import expect_files
 from headrace.run.gone_tables import gone_tables
@@ -27,7 +28,7 @@ from headrace.run.workspace import Workspace
 def run(session: Session, names: Sequence[str], options: RunOptions) -> RunReport:
     """Load the sinks that `names` lead to. Raises only before anything is written; later failures are reported."""
     targets, problems = session.targets, Diagnostics()
-    reached = targets.sinks(names)
+    reached = targets.with_intermediates(targets.sinks(names), options.full_refresh)
     if options.follows and not options.allow_duplicates:
         _check_repeatable(session, reached, problems)
     left_out = targets.left_out(names, options.takes) if options.takes else set()
@@ -148,12 +149,14 @@ def _compiled_now(work: Workspace) -> CompiledProject:
 
 
 def report(session: Session, project: CompiledProject, outcomes: Sequence[Workspace]) -> RunReport:
-    """Gather the outcomes of jobs, in their order."""
+    """Gather the outcomes of jobs, in their order, and audit what they have written."""
     diagnostics = project.warnings()
     for work in outcomes:
         if work.project is not project:
             diagnostics += work.project.warnings()
         diagnostics += work.diagnostics
+    committed = {name for work in outcomes for name in work.committed}
+    diagnostics += audit(session, committed, partial(run, options=RunOptions()))
     scans = [scan for work in outcomes for scan in work.scans]
     return RunReport(
         diagnostics=tuple(dict.fromkeys(diagnostics)),

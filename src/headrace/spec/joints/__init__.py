@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
-from headrace.spec.documents import Entries, parse_yaml, read_mapping, read_text
+from headrace.errors import Code, Diagnostics, Place, ProjectError
+from headrace.spec.documents import Entries, read_mapping
 from headrace.spec.functions import with_surroundings
-from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import build_joint
 from headrace.spec.joints.endpoints import with_endpoints
 from headrace.spec.joints.files import read_joint_file
@@ -15,6 +14,7 @@ from headrace.spec.joints.layout import (
     MANIFESTS,
     REPLICATION,
     files_under,
+    is_of_rivet,
     is_read,
     joint_files,
     misnamed,
@@ -22,32 +22,61 @@ from headrace.spec.joints.layout import (
     read_layout,
 )
 from headrace.spec.joints.names import JointNames, command_names
+from headrace.spec.joints.profile_files import home_profiles, read_profile
 from headrace.spec.joints.profiles import load_profile
+from headrace.spec.joints.quality import Declared, checks_in, checks_in_file, with_checks
 from headrace.spec.joints.replications import read_replication
-from headrace.spec.joints.substitution import check_with_values, joint_with_values, replication_with_values
-from headrace.spec.model import Joint, Pipeline, PythonJoint, Replication
+from headrace.spec.joints.rivet_catalogs import with_tables_named
+from headrace.spec.joints.rivet_differences import differences
+from headrace.spec.joints.rivet_engines import OWN_TYPES, with_own_engines
+from headrace.spec.joints.rivet_keys import in_own_keys
+from headrace.spec.joints.substitution import joint_with_values, replication_with_values
+from headrace.spec.model import Joint, Pipeline, PythonJoint, Replication, SinkJoint, SourceJoint
 from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 
 
 def load_joint_project(root: Path, profile_name: str | None, given: Mapping[str, object]) -> Pipeline:
+    """Load a project. One of Rivet takes the profiles in the home folder too, but only if it names what it lacks."""
+    pipeline = _load(root, profile_name, given, None)
+    if is_of_rivet(root) and _lacks_something(pipeline) and (home := home_profiles()):
+        return _load(root, profile_name, given, home)
+    return pipeline
+
+
+def _lacks_something(pipeline: Pipeline) -> bool:
+    joints = pipeline.joints.values()
+    catalogs = {joint.catalog for joint in joints if isinstance(joint, SourceJoint | SinkJoint)}
+    engines = {*OWN_TYPES, *(engine.name for engine in pipeline.engines)}
+    return (
+        not catalogs <= {*pipeline.catalogs, *pipeline.broken}
+        or any(joint.engine and str(joint.engine) not in engines for joint in joints)
+        or any(found.code == Code.UNKNOWN_NAME for found in pipeline.diagnostics)
+    )
+
+
+def _load(root: Path, profile_name: str | None, given: Mapping[str, object], home: Path | None) -> Pipeline:
     problems = Diagnostics()
     layout = read_layout(root, problems)
-    files, quality_files = joint_files(root, layout), list(files_under(root / layout.quality))
+    files = joint_files(root, layout)
+    quality_files = [path for folder in layout.quality_folders for path in files_under(root / folder)]
     problems += misnamed(root, layout, [*files, *quality_files])
-    if not (root / layout.profiles).is_file():
+    if not (root / layout.profiles).exists():
         hint = "Run in a project's folder, give --project one or a dataflow file, or start one with 'headrace init'."
         problems.error(Code.NO_PROJECT, f"There is no {layout.profiles} in {root}.", hint, Place(layout.profiles))
         problems.raise_errors()
     manifest = next((name for name in MANIFESTS if (root / name).is_file()), None)
     profile, variables = None, Variables().under(layout.vars, Place(manifest, 1), problems)
     with problems.collect():
-        profile = load_profile(root, root / layout.profiles, profile_name, variables, problems)
+        profile = load_profile(
+            root, read_profile(root, root / layout.profiles, profile_name, home), variables, problems
+        )
     variables = (profile.variables if profile else variables).overridden(given, problems)
 
     joints: dict[str, Joint] = {}
     broken: set[str] = set()
-    checks: list[tuple[str, Entries]] = []
+    checks: list[Declared] = []
+    by_stem: dict[Path, str] = {}
     replications = _replications(
         root, [path for path in files if files[path] == REPLICATION], variables, broken, problems
     )
@@ -56,13 +85,16 @@ def load_joint_project(root: Path, profile_name: str | None, given: Mapping[str,
         name, place, key = path.stem, place_of(root, path), None
         with problems.collect(place):
             if (entries := read_joint_file(path, place)) is None:
+                if path.suffix.lower() != ".py":
+                    quality_files.append(path)
                 continue
             name = entries.spellings.get("name") or name
-            entries = joint_with_values(entries, variables, problems)
+            entries = joint_with_values(in_own_keys(entries, problems), variables, problems)
             name = entries.spellings.get("name") or name
             key = names.take(name, (entries.get("type") or files[path]) == "sink", entries.where("name"))
+            by_stem[path.with_suffix("")] = key
             with problems.collect():
-                checks += ((key, found) for found in declared_checks(entries.get("quality"), entries.where("quality")))
+                checks += checks_in(entries.get("quality"), entries.where("quality"), key)
             joints[key] = _joint(entries, name, files[path], path, root)
             if profile is None:
                 broken.add(str(entries.get("catalog")))
@@ -70,22 +102,19 @@ def load_joint_project(root: Path, profile_name: str | None, given: Mapping[str,
             broken.add(name)
         if key is None and files[path] != "sink":
             names.reserve(name, place)
-    joints, checks = names.named(joints), [(names.final(key), declared) for key, declared in checks]
+    joints, checks = names.named(joints), [replace(check, joint=names.final(check.joint)) for check in checks]
     for path in filter(is_read, quality_files):
         with problems.collect(place := place_of(root, path)):
-            checks += _quality_file(path, place, [*joints, *broken])
-    for number, (name, declared) in enumerate(checks):
-        with problems.collect(declared.place):
-            check = build_check(check_with_values(declared, variables, problems), name, number)
-            if name in joints:
-                joints[check.name] = replace(check, part_of=joints[name].label)
+            beside = by_stem.get(path.with_suffix(""))
+            checks += checks_in_file(path, place, [*joints, *broken], beside and names.final(beside))
+    joints = with_checks(joints, checks, variables, problems)
     if profile is None:
         broken.update(name for found in replications for name in (found.catalog, found.to))
-    profile = replace(
-        profile or Pipeline(root), replications=replications, variables=variables, groups=command_names(joints)
-    )
-    profile = replace(profile, catalogs=with_surroundings(profile.catalogs), broken=profile.broken | broken)
-    return with_endpoints(replace(profile, joints=joints, diagnostics=tuple(problems)))
+    pipeline = replace(profile or Pipeline(root), joints=joints, replications=replications, variables=variables)
+    pipeline = with_tables_named(with_own_engines(pipeline, problems), is_of_rivet=is_of_rivet(root))
+    problems += differences(pipeline, layout, profile_name)
+    pipeline = replace(pipeline, catalogs=with_surroundings(pipeline.catalogs), broken=pipeline.broken | broken)
+    return with_endpoints(replace(pipeline, groups=command_names(joints), diagnostics=tuple(problems)))
 
 
 def _replications(
@@ -115,11 +144,3 @@ def _joint(entries: Entries, name: str, kind: str, path: Path, root: Path) -> Jo
     entries["function"] = f"{'.'.join(parts) if is_importable else path.stem}:transform"
     joint = build_joint(entries, name, "python")
     return replace(joint, folder=str(path.parent)) if isinstance(joint, PythonJoint) and not is_importable else joint
-
-
-def _quality_file(path: Path, place: Place, joints: list[str]) -> list[tuple[str, Entries]]:
-    name = next((name for name in joints if fold(name) == fold(path.stem)), None)
-    if name is None or path.suffix.lower() not in (".yaml", ".yml"):
-        message = f"A file of checks is YAML, and is named after its joint. There is no joint for '{path.name}'."
-        raise ProjectError(Code.UNKNOWN_NAME, message, suggest(path.stem, joints))
-    return [(name, found) for found in declared_checks(parse_yaml(read_text(path, place), place), place)]

@@ -28,6 +28,11 @@ KEYS = {
     "schema": ("columns",),
 }
 QUARANTINE = "quarantine"
+SECTIONS = ASSERTIONS, AUDITS = "assertions", "audits"
+_AGES = {"max_age_hours": "hours", "max_age_seconds": "seconds"}
+OTHER_KEYS = ("name", "description", "expression", *_AGES)
+"""Those that a check may have beside the ones of `CheckKeys`."""
+_AFTER_COLON = re.compile(r"\s*(\w+)\s*:(.*)", re.DOTALL)
 _ROW_WISE = ("not_null", "accepted_values", "expression", "relationship")
 _CALL = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*(?:severity\s*[=:]\s*(\w+))?\s*", re.DOTALL)
 _SQL_AND_KEYS = re.compile(
@@ -38,6 +43,7 @@ _ARGUMENT = re.compile(r"""(?:'(?:[^']|'')*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+
 
 class QualityKeys(Options, frozen=True, kw_only=True):
     assertions: list[Any] | None = None
+    audits: list[Any] | None = None
 
 
 class CheckKeys(Options, frozen=True, kw_only=True):
@@ -53,12 +59,14 @@ class CheckKeys(Options, frozen=True, kw_only=True):
     max_age: str | None = None
 
 
-def declared_checks(quality: object, place: Place) -> list[Entries]:
+def declared_checks(quality: object, place: Place, section: str = ASSERTIONS) -> list[Entries]:
     """The checks in `{assertions: [...]}`, or in just that list: mappings, or calls such as `not_null(id)`."""
-    if not isinstance(quality, Items):
+    if isinstance(quality, Items):
+        quality = quality if section == ASSERTIONS else None
+    else:
         entries = as_mapping(quality, "'quality'", place)
         parse_options(QualityKeys, entries, "'quality'", entries.where)
-        quality = entries.get("assertions")
+        quality = entries.get(section)
     return [
         _from_call(value, where) if isinstance(value, str) else as_mapping(value, "A check", where)
         for value, where in placed(quality)
@@ -66,7 +74,8 @@ def declared_checks(quality: object, place: Place) -> list[Entries]:
 
 
 def _from_call(text: str, place: Place) -> Entries:
-    call = _CALL.fullmatch(text)
+    named = _AFTER_COLON.fullmatch(text)
+    call = _CALL.fullmatch(f"{named[1]}({named[2]})" if named else text)
     if call is None:
         raise ProjectError(Code.BAD_SYNTAX, "This is not a check.", "Write one such as not_null(id).", place)
     kind, inside = call[1], (call[2] or "").strip()
@@ -86,7 +95,35 @@ def _from_call(text: str, place: Place) -> Entries:
     return entries
 
 
+def is_empty_check(entries: Entries) -> bool:
+    """Whether it is a `row_count` or a `schema` with no keys, which Rivet takes."""
+    return entries.get("type") in ("row_count", "schema") and entries.keys() <= {"type", "severity"}
+
+
+def _in_own_keys(entries: Entries) -> Entries:
+    """Return the keys of a check without its free text, and with Rivet's other spellings replaced."""
+    own = entries.without("name", "description")
+    for key, unit in _AGES.items():
+        if key in own and own.get("type") == "freshness":
+            age = f"{own.pop(key)} {unit}"
+            if "max_age" in own and _length(str(own["max_age"]), own.place) != _length(age, own.place):
+                raise ProjectError(Code.BAD_SETTING, f"'max_age' and '{key}' differ.", "Keep one.", own.where(key))
+            own.put("max_age", age, own.where(key), age)
+    if own.get("type") == "expression" and "expression" in own:
+        condition = own.pop("expression")
+        if own.setdefault("sql", condition) != condition:
+            raise ProjectError(Code.BAD_SETTING, "'sql' and 'expression' differ.", "Keep one.", own.where("sql"))
+    return own
+
+
+def _length(age: str, place: Place) -> tuple[int, int]:
+    """Return the months and microseconds of a `max_age`. A plain number counts seconds."""
+    span = read_span(age, place)
+    return span.months, int((span.number or 0) * 10**6) + span.nanoseconds // 1000
+
+
 def build_check(entries: Entries, joint: str, number: int) -> CheckJoint:
+    entries = _in_own_keys(entries)
     entries.keep_spelling("column", "max_age")
     name, settings, rejects = f"__{joint}.check{number}", entries, None
     if entries.get("severity") == QUARANTINE:
@@ -179,9 +216,8 @@ def _showing(keys: CheckKeys, table: str, columns: tuple[str, ...], place: Place
             limits = (f"count(*) {test} {n}" for test, n in (("<", keys.min), (">", keys.max)) if n is not None)
             return f"SELECT count(*) AS row_count FROM {table} HAVING {' OR '.join(limits)}"
         case "freshness":
-            first, age = quote_name(columns[0]), read_span(keys.max_age or "", place)
-            microseconds = int((age.number or 0) * 10**6) + age.nanoseconds // 1000
-            oldest = f"now() - (to_months({age.months}) + to_microseconds({microseconds}))"
+            first, (months, microseconds) = quote_name(columns[0]), _length(keys.max_age or "", place)
+            oldest = f"now() - (to_months({months}) + to_microseconds({microseconds}))"
             return f"SELECT max({first}) AS newest FROM {table} HAVING (max({first}) >= {oldest}) IS NOT TRUE"
         case "schema":
             return f"SELECT 1 AS one FROM {table}"

@@ -18,8 +18,7 @@ from headrace.spec.joints.substitution import joint_with_values
 from headrace.spec.model import SourceJoint
 from headrace.spec.placeholders import names_in
 from headrace.spec.variables import Variable, Variables
-from headrace.sql.quoting import direction, tidy_name
-from headrace.sql.selection import SELF, Item, Selection, Star
+from headrace.sql.selection import SELF, Item, Star
 
 _BODY_KEYS = ("sql", "columns", "filter", "limit")
 _FIRST_NUMBER = 1_918_273_000
@@ -64,13 +63,13 @@ def _text(joint: SourceJoint, form: Literal["sql", "yaml"]) -> str:
         keys["table"] = joint.table.table
     selection = joint.selection
     if form == "sql":
-        return "".join(f"-- rivet:{key}: {_one_line(value)}\n" for key, value in keys.items()) + _select(selection)
+        return "".join(f"-- rivet:{key}: {_one_line(value)}\n" for key, value in keys.items()) + selection.text
     if selection.distinct or selection.order or selection.alias or selection.table != (SELF,):
-        keys["sql"] = LiteralScalarString(_select(selection))
+        keys["sql"] = LiteralScalarString(selection.text)
     else:
-        if [_item(item) for item in selection.items] != ["*"]:
+        if [item.text for item in selection.items] != ["*"]:
             keys["columns"] = [_column(item) for item in selection.items]
-        keys |= {key: value for key, value in (("filter", _filter(selection)), ("limit", selection.limit)) if value}
+        keys |= {key: value for key, value in (("filter", selection.condition), ("limit", selection.limit)) if value}
     writer, text = YAML(), StringIO()
     writer.indent(mapping=2, sequence=4, offset=2)
     writer.width = 2**30
@@ -86,35 +85,5 @@ def _one_line(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _select(selection: Selection) -> str:
-    table = ".".join(map(tidy_name, selection.table)) + (f" AS {tidy_name(selection.alias)}" if selection.alias else "")
-    keys = (
-        (key.expression.text if key.expression else "ALL") + direction(key.descending, key.nulls_first)
-        for key in selection.order
-    )
-    clauses = {
-        "SELECT DISTINCT" if selection.distinct else "SELECT": ", ".join(map(_item, selection.items)),
-        "FROM": table,
-        "WHERE": _filter(selection),
-        "ORDER BY": ", ".join(keys),
-        "LIMIT": selection.limit,
-    }
-    return "".join(f"{word} {body}\n" for word, body in clauses.items() if body)
-
-
-def _filter(selection: Selection) -> str:
-    return " AND ".join(conjunct.expression.text for conjunct in selection.filter)
-
-
-def _is_plain(item: Item) -> bool:
-    return item.expression.name is not None and item.expression.name.parts == (item.name,)
-
-
-def _item(item: Item | Star) -> str:
-    if isinstance(item, Item):
-        return item.expression.text if _is_plain(item) else f"{item.expression.text} AS {tidy_name(item.name)}"
-    return item.text
-
-
 def _column(item: Item | Star) -> str | dict[str, str]:
-    return {item.name: item.expression.text} if isinstance(item, Item) and not _is_plain(item) else _item(item)
+    return {item.name: item.expression.text} if isinstance(item, Item) and not item.is_plain else item.text

@@ -2,18 +2,22 @@
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from headrace.errors import Code, Diagnostics, ProjectError
 from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries, Items, listed
-from headrace.spec.keys import check_known, check_table_or_query, entries_at, read_tags, read_watermark, varied_options
-from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
-from headrace.spec.model import Joint, Mirror, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text, Watermark
+from headrace.spec.joints.strategies import read_strategy, write_of
+from headrace.spec.keys import check_known, check_table_or_query, read_tags, read_watermark, varied_options
+from headrace.spec.mirrors import OnSchemaChange, reads_log
+from headrace.spec.model import Joint, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.spec.rejects import on_bad_row, read_rejects
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import SELF, Item, Selection, Star, read_column, read_filter, read_limit, read_select
-from headrace.tables import Mode, TableRef, Versions, Write
+from headrace.tables import TableRef
+
+CHECKPOINT = "checkpoint"
+_SELECTING = ("columns", "filter", "limit")
 
 
 class JointKeys(Options, frozen=True, kw_only=True):
@@ -23,6 +27,8 @@ class JointKeys(Options, frozen=True, kw_only=True):
     tags: Any = None
     engine: str | None = None
     eager: bool = False
+    fusion_strategy: Literal["cte", "temp_view"] | None = None
+    materialization_strategy: Literal["arrow", "temp_table"] | None = None
     quality: Any = None
 
 
@@ -56,39 +62,18 @@ class PythonKeys(JointKeys, frozen=True, kw_only=True):
 class SinkKeys(SqlKeys, frozen=True, kw_only=True):
     catalog: str
     table: str
+    columns: Any = None
+    filter: Any = None
+    limit: Any = None
     write_strategy: str | dict[str, Any] = "append"
     on_schema_change: OnSchemaChange = "evolve"
     per_batch: bool = False
     options: dict[str, Any] | None = None
 
 
-class StrategyKeys(MirrorKeys, frozen=True, kw_only=True):
-    mode: str = "append"
-    key_columns: str | list[str] | None = None
-    partition_by: str | list[str] | None = None
-    watermark_column: str | None = None
-    watermark: Any = None
-    effective_column: str | None = None
-    per_batch: bool = False
-
-
-_INCREMENTAL_APPEND = "incremental_append"
-MODE_KEYS: dict[str, tuple[str | None, ...]] = {
-    MIRROR: (None, "key_columns", "partition_by", *MIRROR_KEYS),
-    Mode.APPEND: (None, "partition_by"),
-    Mode.REPLACE: (None, "partition_by"),
-    Mode.TRUNCATE_INSERT: (None, "partition_by"),
-    Mode.MERGE: ("key_columns", "partition_by"),
-    Mode.DELETE_INSERT: ("partition_by",),
-    Mode.SCD2: ("key_columns", "partition_by", "effective_column"),
-    _INCREMENTAL_APPEND: ("watermark_column", "partition_by", "watermark"),
-}
-"""The key that each mode needs, and then those that it may have."""
-
-
 def build_joint(entries: Entries, name: str, folder_type: str) -> Joint:
     entries.keep_spelling("name", "type", "description", "catalog", "table", "filter", "native_filter")
-    builders = {"source": _source, "sql": _sql, "python": _python, "sink": _sink}
+    builders = {"source": _source, "sql": _sql, "python": _python, "sink": _sink, CHECKPOINT: _checkpoint}
     kind = entries.get("type") or folder_type
     check_known("joint type", kind, builders, entries.where("type"))
     if name.startswith("__"):
@@ -143,11 +128,11 @@ def _table(keys: SourceKeys, selection: Selection, entries: Entries) -> str | No
     return keys.table
 
 
-def read_selection(entries: Entries) -> Selection:
-    declared = [key for key in ("columns", "filter", "limit") if entries.get(key) is not None]
+def read_selection(entries: Entries, kind: str = "source") -> Selection:
+    declared = [key for key in _SELECTING if entries.get(key) is not None]
     if isinstance(entries.get("sql"), str):
         if declared:
-            message = f"A source has SQL, or else columns, filter and limit. This one has SQL and '{declared[0]}'."
+            message = f"A {kind} has SQL, or else columns, filter and limit. This one has SQL and '{declared[0]}'."
             hint = f"Move '{declared[0]}' into the SQL, or remove the SQL."
             raise ProjectError(Code.SOURCE_MIXED_FORMS, message, hint, entries.where(declared[0]))
         return read_select(entries["sql"], entries.where("sql"))
@@ -209,16 +194,20 @@ def _python(entries: Entries, name: str) -> Joint:
     return PythonJoint(name=name, place=entries.place, settings=entries, function=keys.function, upstream=upstream)
 
 
-def _sink(entries: Entries, name: str) -> Joint:
+def _sink(entries: Entries, name: str) -> SinkJoint:
     problems = Diagnostics()
     with problems.collect():
         keys = parse_options(SinkKeys, entries, "a sink", entries.where)
     with problems.collect(entries.where("write_strategy")):
-        strategy, watermark, mirror = _strategy(entries)
+        strategy, watermark, mirror = read_strategy(entries)
     problems.raise_errors()
     upstream = listed(keys.upstream)
+    selecting = [key for key in _SELECTING if entries.get(key) is not None]
+    selection = read_selection(entries, "sink") if selecting else None
     if keys.sql:
         query = Text(keys.sql, entries.where("sql"))
+    elif len(upstream) == 1 and selection:
+        query = Text(replace(selection, table=upstream).text, entries.where(selecting[0]))
     elif len(upstream) == 1:
         query = Text(f"SELECT * FROM {tidy_name(upstream[0])}", entries.where("upstream"))
     else:
@@ -232,7 +221,7 @@ def _sink(entries: Entries, name: str) -> Joint:
         upstream=upstream,
         catalog=keys.catalog,
         table=TableRef(keys.table, options=keys.options or {}),
-        write=replace(_write(strategy), evolves=keys.on_schema_change == "evolve"),
+        write=replace(write_of(strategy), evolves=keys.on_schema_change == "evolve"),
         watermark=watermark,
         effective_column=strategy.effective_column,
         per_batch=keys.per_batch or strategy.per_batch,
@@ -240,37 +229,8 @@ def _sink(entries: Entries, name: str) -> Joint:
     )
 
 
-def _strategy(sink: Entries) -> tuple[StrategyKeys, Watermark | None, Mirror | None]:
-    declared = sink.get("write_strategy")
-    if not isinstance(declared, Entries):
-        declared = entries_at(sink.where("write_strategy"), mode=declared if isinstance(declared, str) else None)
-    if "on_schema_change" in declared:
-        message, hint = "'on_schema_change' is not a key of a write strategy.", "Put it beside 'write_strategy'."
-        raise ProjectError(Code.UNKNOWN_KEY, message, hint, declared.where("on_schema_change"))
-    keys = parse_options(StrategyKeys, declared, "a write strategy", declared.where)
-    check_known("write mode", keys.mode, MODE_KEYS)
-    needed, *optional = MODE_KEYS[keys.mode]
-    problems = Diagnostics()
-    if needed and not declared.get(needed):
-        hint = f"Write it as write_strategy: {{mode: {keys.mode}, {needed}: ...}}."
-        problems.error(Code.BAD_SETTING, f"The mode {keys.mode} needs '{needed}'.", hint, declared.place)
-    for key in declared.without("mode", "per_batch", *filter(None, (needed, *optional))):
-        message = f"The mode {keys.mode} takes no '{key}'."
-        # The modes that need the key come first.
-        modes = sorted((mode for mode in MODE_KEYS if key in MODE_KEYS[mode]), key=lambda m: MODE_KEYS[m][0] != key)
-        hint = f"Remove it, or use the mode {' or '.join(modes)}."
-        if "mode" not in declared:
-            message = f"The write strategy has '{key}' and no 'mode', and the default, append, takes no '{key}'."
-            hint = f"Add mode: {' or '.join(modes)}."
-        problems.error(Code.UNKNOWN_KEY, message, hint, declared.where(key))
-    problems.raise_errors()
-    mirror = read_mirror(keys, declared) if keys.mode == MIRROR else None
-    return keys, read_watermark(declared, "watermark_column"), mirror
-
-
-def _write(strategy: StrategyKeys) -> Write:
-    mode = Mode({_INCREMENTAL_APPEND: Mode.APPEND, MIRROR: Mode.REPLACE}.get(strategy.mode, strategy.mode))
-    if mode == Mode.DELETE_INSERT:
-        return Write(mode, listed(strategy.partition_by))
-    versions = Versions() if mode == Mode.SCD2 else None
-    return Write(mode, listed(strategy.key_columns), listed(strategy.partition_by), versions)
+def _checkpoint(entries: Entries, name: str) -> Joint:
+    """Rivet's checkpoint is a sink that later joints read, and that replaces its table by default."""
+    if entries.get("write_strategy") is None:
+        entries.put("write_strategy", "replace", entries.place)
+    return replace(_sink(entries, name), is_intermediate=True)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.documents import Entries, Items, parse_yaml, read_mapping, read_text
-from headrace.spec.joints.declarations import PythonKeys, SinkKeys, SourceKeys, StrategyKeys
+from headrace.spec.joints.checks import ASSERTIONS, AUDITS, SECTIONS
+from headrace.spec.joints.declarations import PythonKeys, SinkKeys, SourceKeys
+from headrace.spec.joints.strategies import StrategyKeys
 
 SUFFIXES = (".yaml", ".yml", ".sql", ".py")
 
@@ -19,7 +21,12 @@ _HEADER = re.compile(
     r"\s*(?:--|#)\s*(?:rivet|headrace)\s*:\s*(?P<key>[^:\s]*)\s*(?P<colon>:?)(?P<value>.*)", re.IGNORECASE
 )
 _PREFIXES = ("rivet", "headrace")
-_KEYS = ("assert", *{key for keys in (SourceKeys, SinkKeys, PythonKeys) for key in keys.__struct_fields__})
+_SECTION_OF = {"assert": ASSERTIONS, "audit": AUDITS}
+_KEYS = (
+    *_SECTION_OF,
+    "dialect",
+    *{key for keys in (SourceKeys, SinkKeys, PythonKeys) for key in keys.__struct_fields__},
+)
 _ALMOST = re.compile(
     r"\W*+(?P<prefix>[a-z]++)(?P<gap>[\W_]++)(?P<key>\w[\w-]*+(?: \w++(?=:))?)\s*(?P<colon>[:=]?)", re.IGNORECASE
 )
@@ -28,11 +35,18 @@ _SWITCHED_OFF = re.compile(r"\s*(?:--|#|/\*)?\s+(?:--|#)")
 
 
 def read_joint_file(path: Path, place: Place) -> Entries | None:
-    """The keys of a joint. None for a Python file with no header, which is just a module."""
+    """The keys of a joint. None for a file of checks, and for a Python file with no header, which is a module."""
     if path.suffix.lower() == ".py":
         return _python_header(path, place)
     if path.suffix.lower() != ".sql":
-        return read_mapping(path, place)
+        try:
+            keys = read_mapping(path, place)
+        except ProjectError as error:
+            is_no_mapping = error.diagnostics[0].code == Code.BAD_SETTING
+            if is_no_mapping and _holds_only_checks(parse_yaml(read_text(path, place), place)):
+                return None
+            raise
+        return None if _holds_only_checks(keys) else keys
     entries = Entries(place)
     problems = Diagnostics()
     text = read_text(path, place)
@@ -57,6 +71,15 @@ def read_joint_file(path: Path, place: Place) -> Entries | None:
     return entries
 
 
+def _holds_only_checks(document: object) -> bool:
+    """Whether a YAML file among the joints is a file of checks, and no joint."""
+    if isinstance(document, Items):
+        return bool(document) and all(isinstance(item, Entries) and "catalog" not in item for item in document)
+    return (
+        isinstance(document, Entries) and bool(document.keys() & SECTIONS) and document.keys() <= {"joint", *SECTIONS}
+    )
+
+
 def _python_header(path: Path, place: Place) -> Entries | None:
     """The header is the comments before the first statement, which may follow a docstring."""
     entries, problems = Entries(place), Diagnostics()
@@ -74,11 +97,11 @@ def _python_header(path: Path, place: Place) -> Entries | None:
 
 
 def _add_header(entries: Entries, header: re.Match[str], place: Place) -> None:
-    if header["key"] == "assert":
-        checks = entries.setdefault("quality", Items())
-        if not isinstance(checks, Items):
-            message = "A joint has 'assert' lines or a 'quality' line, not both."
+    if section := _SECTION_OF.get(header["key"]):
+        if "quality" in entries.places:
+            message = f"A joint has '{header['key']}' lines or a 'quality' line, not both."
             raise ProjectError(Code.DUPLICATE_NAME, message, "Keep one kind.", place)
+        checks = entries.setdefault("quality", Entries(place)).setdefault(section, Items())
         checks.append(header["value"].strip())
         checks.places.append(place)
         return

@@ -33,7 +33,18 @@ class ManifestKeys(Options, frozen=True, kw_only=True):
     quality: str = "quality"
     tests: str = "tests"
     fixtures: str = "fixtures"
+    assertions: str | None = None
+    audits: str | None = None
     vars: Any = None
+
+    @property
+    def quality_folders(self) -> list[str]:
+        """`assertions` and `audits` are Rivet's former names for `quality`."""
+        return list(dict.fromkeys(filter(None, (self.assertions, self.audits)))) or [self.quality]
+
+
+def is_of_rivet(root: Path) -> bool:
+    return (root / "rivet.yaml").is_file()
 
 
 def read_layout(root: Path, problems: Diagnostics) -> ManifestKeys:
@@ -44,6 +55,9 @@ def read_layout(root: Path, problems: Diagnostics) -> ManifestKeys:
         with problems.collect():
             entries = read_mapping(root / name, Place(name, 1))
             layout = parse_options(ManifestKeys, entries, name, entries.where)
+            if "quality" in entries and (layout.assertions or layout.audits):
+                message = "'assertions' and 'audits' are former names of 'quality'."
+                problems.error(Code.DUPLICATE_NAME, message, "Keep only 'quality'.", entries.where("quality"))
             for key in ("sources", "joints", "sinks", "replications"):
                 # A default name may stand for a folder that is empty, which version control does not keep.
                 if getattr(layout, key).strip("./") != key and not (root / getattr(layout, key)).is_dir():
@@ -57,7 +71,7 @@ def joint_files(root: Path, layout: ManifestKeys) -> dict[Path, str]:
     """Every file in the folders of joints, with its type. Where one folder lies inside another, the inner gives it."""
     folders = [(root / layout.joints, "sql"), (root / layout.sources, "source"), (root / layout.sinks, "sink")]
     folders.append((root / layout.replications, REPLICATION))
-    others = [root / name for name in (*MANIFESTS, layout.profiles, layout.quality, layout.tests)]
+    others = [root / name for name in (*MANIFESTS, layout.profiles, *layout.quality_folders, layout.tests)]
     kinds: dict[Path, str] = {}
     for folder, kind in sorted(folders, key=lambda entry: len(entry[0].parts)):
         kinds |= {path: kind for path in files_under(folder) if not any(map(path.is_relative_to, others))}
@@ -90,7 +104,7 @@ def misnamed(root: Path, layout: ManifestKeys, files: Iterable[Path]) -> Iterato
     """An error for each folder or file that is not read, and was surely meant to be. `files` are in the folders."""
     meant = {path: name for path in files if not is_read(path) and (name := _as_a_joint(path))}
     folders = [root / getattr(layout, key) for key in _FOLDERS]
-    taken = [*folders, root / layout.tests, root / layout.profiles]
+    taken = [*folders, *(root / name for name in (layout.tests, layout.profiles, *layout.quality_folders))]
     for path in _visible(root):
         if any(other.is_relative_to(path) for other in taken):
             continue

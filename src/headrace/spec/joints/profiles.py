@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from headrace.errors import Code, Diagnostics, Place, ProjectError, suggest
+from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.options import Options, parse_options
 from headrace.secrets import SECRET_KEYS, remember
-from headrace.spec.documents import Entries, as_mapping, read_mapping
+from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.environment import expanded
-from headrace.spec.joints.layout import place_of
+from headrace.spec.joints import rivet_catalogs, rivet_engines
 from headrace.spec.keys import check_known, mappings, placed
 from headrace.spec.model import Catalog, Engine, Pipeline
 from headrace.spec.variables import Variables
@@ -33,17 +33,8 @@ def chosen_profile(given: str | None) -> str | None:
     return given or os.environ.get("HEADRACE_PROFILE") or None
 
 
-def load_profile(root: Path, path: Path, name: str | None, variables: Variables, problems: Diagnostics) -> Pipeline:
+def load_profile(root: Path, entries: Entries, variables: Variables, problems: Diagnostics) -> Pipeline:
     """A pipeline that has the profile's catalogs and engines, its `vars` over `variables`, and no joint yet."""
-    place = place_of(root, path)
-    profiles = read_mapping(path, place)
-    name = name or (next(iter(profiles)) if len(profiles) == 1 and "catalogs" not in profiles else "default")
-    if name not in profiles:
-        hint = (
-            f"{suggest(name, profiles)} Each top-level key is a profile; pick one with --profile or HEADRACE_PROFILE."
-        )
-        raise ProjectError(Code.UNKNOWN_NAME, f"There is no profile '{name}'.", hint, place)
-    entries = as_mapping(profiles[name], f"The profile '{name}'", profiles.where(name))
     with problems.collect():
         parse_options(ProfileKeys, entries, "a profile", entries.where)
 
@@ -53,12 +44,14 @@ def load_profile(root: Path, path: Path, name: str | None, variables: Variables,
         with problems.collect(where):
             if catalog_name in catalogs:
                 raise ProjectError(Code.DUPLICATE_NAME, f"The catalog '{catalog_name}' is there twice.", "Keep one.")
-            catalogs[catalog_name] = _catalog(catalog_name, as_mapping(value, f"The catalog '{catalog_name}'", where))
+            catalogs[catalog_name] = _catalog(
+                catalog_name, as_mapping(value, f"The catalog '{catalog_name}'", where), problems
+            )
         if catalog_name not in catalogs:
             broken.add(catalog_name)
     engines: tuple[Engine, ...] = (Engine(),)
     with problems.collect():
-        engines = _engines(entries, {*catalogs, *broken})
+        engines = _engines(entries, {*catalogs, *broken}, problems)
     variables = variables.under(entries.get("vars"), entries.where("vars"), problems)
     return Pipeline(root, catalogs, engines=engines, broken=frozenset(broken), variables=variables)
 
@@ -76,20 +69,20 @@ def _declared_catalogs(declared: object, problems: Diagnostics) -> list[tuple[st
     return found
 
 
-def _catalog(name: str, entries: Entries) -> Catalog:
+def _catalog(name: str, entries: Entries, notices: Diagnostics) -> Catalog:
     unset = Diagnostics()
     options = _flattened(entries, ("type",), unset)
     kind = expanded(entries.get("type"), entries.where("type"), unset)
     if not isinstance(kind, str):
         raise ProjectError(Code.BAD_SETTING, f"The catalog '{name}' has no type.", "Add 'type', such as filesystem.")
-    return Catalog(name, kind, options, entries.place, tuple(unset))
+    return rivet_catalogs.in_own_options(Catalog(name, kind, options, entries.place, tuple(unset)), options, notices)
 
 
 def _flattened(entries: Entries, own_keys: tuple[str, ...], unset: Diagnostics) -> Entries:
     """The options, with their variables expanded. They may stand beside `type` or under `options`."""
     options = Entries(entries.place)
     for layer in (entries, as_mapping(entries.get("options"), "'options'", entries.where("options"))):
-        layer.keep_spelling("path", "database", "schema", "user", *SECRET_KEYS)
+        layer.keep_spelling("path", "database", "schema", "user", "bucket", "prefix", *SECRET_KEYS)
         for key, value in layer.items():
             if layer is entries and key in (*own_keys, "options"):
                 continue
@@ -101,7 +94,7 @@ def _flattened(entries: Entries, own_keys: tuple[str, ...], unset: Diagnostics) 
     return options
 
 
-def _engines(profile: Entries, catalogs: set[str]) -> tuple[Engine, ...]:
+def _engines(profile: Entries, catalogs: set[str], notices: Diagnostics) -> tuple[Engine, ...]:
     problems = Diagnostics()
     engines = []
     for entries in mappings(profile.get("engines"), "An engine", problems):
@@ -111,8 +104,11 @@ def _engines(profile: Entries, catalogs: set[str]) -> tuple[Engine, ...]:
             for name in keys.catalogs or ():
                 with problems.collect():
                     check_known("catalog", name, catalogs, entries.place, Code.UNKNOWN_NAME)
-            options = _flattened(entries, tuple(own), problems)
-            engines.append(Engine(keys.name, keys.type, options, keys.catalogs, entries.place))
+            options = _flattened(
+                entries, tuple(own), problems if keys.type in rivet_engines.OWN_TYPES else Diagnostics()
+            )
+            engine = Engine(keys.name, keys.type, options, keys.catalogs, entries.place)
+            engines.append(rivet_engines.in_own_options(engine, options, notices))
     problems.raise_errors()
     engines = engines or [Engine()]
     default = profile.spellings.get("default_engine") or engines[0].name

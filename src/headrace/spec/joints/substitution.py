@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from headrace.errors import Diagnostics, Place
+from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.spec.documents import Entries
-from headrace.spec.joints.checks import declared_checks
+from headrace.spec.joints.checks import AUDITS, declared_checks
 from headrace.spec.joints.declarations import is_sql_column
 from headrace.spec.placeholders import Role
 from headrace.spec.substitution import Keys, Substitution, items_of
@@ -51,6 +51,9 @@ class _OfAJoint(Substitution):
     def value(self, value: Any, spelling: str | None, keys: Keys, place: Place) -> tuple[Any, str | None]:
         if _in_one_table(keys) != ("quality",):
             return super().value(value, spelling, keys, place)
+        if audits := declared_checks(value, place, AUDITS):
+            message, hint = "A replication takes no audits.", "Make them assertions, or give the table a sink."
+            raise ProjectError(Code.BAD_SETTING, message, hint, audits[0].place)
         checks = declared_checks(value, place)
         return items_of([(self.mapping(check, keys), None, check.place) for check in checks]), None
 

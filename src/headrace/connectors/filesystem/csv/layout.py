@@ -182,7 +182,7 @@ def _layout(file: DataFile, found: _Candidate, start: int, line: int, options: R
     ends_at_names = isinstance(file, Sheet) and options.sets_rows_aside
     width, spare, optional = _width(found.rows, has_header=has_header, ends_at_names=ends_at_names)
     given = (given + [""] * width)[:width]
-    names = distinct_names(given)
+    names = distinct_names(given if has_header else (f"{options.column_prefix}{n}" for n in range(width)))
     notes = []
     if any(row.filled for row in found.above):
         message = f"{file.label}: the table starts on line {line}, and the lines above were taken for a title."

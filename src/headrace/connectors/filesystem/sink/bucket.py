@@ -157,7 +157,7 @@ class Bucket:
 
         try:
             with s3.announced(self.options, SCHEME + self._name):
-                yield _client(self.options, os.environ.get("AWS_CA_BUNDLE") or s3.trusted_certificates())
+                yield _client(self.options.with_keys(), os.environ.get("AWS_CA_BUNDLE") or s3.trusted_certificates())
         except ClientError as error:
             if error.response.get("Error", {}).get("Code") not in expected:
                 raise OSError(str(error)) from error
