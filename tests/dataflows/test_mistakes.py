@@ -30,7 +30,7 @@ def test_configure_takes_exactly_the_options_of_the_connector():
     models = {"filesystem": CatalogOptions, "delta": DeltaOptions, "postgres": PostgresOptions, "mysql": MySQLOptions}
     models |= {"sqlite": FileOptions, "duckdb": FileOptions}
     assert {kind: set(keys) for kind, keys in OPTIONS.items()} == {
-        kind: set(model.__struct_encode_fields__) for kind, model in models.items()
+        kind: set(model.__struct_encode_fields__) - {"date_folder_partitions"} for kind, model in models.items()
     }
 
 

@@ -1,6 +1,7 @@
 """An optional ability of a source that is made of files: to leave some unopened, and to go on without the old ones."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
@@ -30,6 +31,8 @@ class FileNeed(NamedTuple):
     """The ids of the files in that range which it has read."""
     keeps_latest: bool = False
     """Whether it keeps one row of each key, so that a late file must not come without the newer ones."""
+    first_folder: datetime | None = None
+    """In a table of dated folders, it needs none that ends before this."""
 
 
 class EarlierRun(NamedTuple):

@@ -6,12 +6,14 @@ from hashlib import sha256
 
 from headrace.classes import dataclass
 from headrace.contract import Mode, Write
+from headrace.date_folders import DATE_FOLDERS
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, warning
 from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.expressions import expression_digests
 from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
 from headrace.plan.mirrors import MirrorPlan, plan_mirror
 from headrace.plan.sources import ResolvedSource, check_watermark_types
+from headrace.plan.windows import window_columns
 from headrace.spec.model import SinkJoint, SourceJoint, Watermark
 from headrace.sql.column_refs import ColumnRef, Subject, closure
 from headrace.sql.native import embeddable_filter, one_line, rows_digest, tables_in, uses_clock
@@ -69,6 +71,8 @@ class SinkPlan:
     """Columns of the sink's rows that choose among the rows of one key."""
     effective_column: str | None = None
     mirror: MirrorPlan | None = None
+    window_columns: tuple[str, ...] = ()
+    """If it `replaces_window`, those of its columns that hold the source's watermarks."""
 
     @property
     def is_keyed(self) -> bool:
@@ -131,6 +135,9 @@ class _Planner:
 
     def plan(self) -> SinkPlan:
         joint = self.joint
+        if joint.mirror and joint.table.options.get(DATE_FOLDERS) and not joint.write.partition_by:
+            message = f"'{joint.label}' is a mirror, which is one table, and cannot be written to dated folders."
+            raise ProjectError(Code.UNSUPPORTED, message, "Replace or append, or remove the pattern.", self.place)
         keys, partition_by = self._named(joint.write.keys), self._named(joint.write.partition_by)
         write = replace(joint.write, keys=keys, partition_by=partition_by)
         effective = self._named([joint.effective_column])[0] if joint.effective_column else None
@@ -164,7 +171,11 @@ class _Planner:
             hint = "Use mirror, append or merge; or remove the watermark, to copy everything each time."
             self.compiled.diagnostics.append(warning(Code.PARTIAL_REPLACE, message, hint, self.place))
         latest_by = carried[0] if len(set(carried)) == 1 else ()
-        return SinkPlan(joint, write, tuple(increments), (*latest_by, *filter(None, [effective])), effective)
+        plan = SinkPlan(joint, write, tuple(increments), (*latest_by, *filter(None, [effective])), effective)
+        if joint.replaces_window:
+            inputs = [(tracer.of(name), columns) for name, (_, columns, _) in sources.items() if tracer]
+            return replace(plan, window_columns=window_columns(self.sink, inputs))
+        return plan
 
     def _named(self, names: Iterable[str]) -> tuple[str, ...]:
         if self.sink.columns is None:

@@ -17,6 +17,7 @@ from headrace.run.workspace import Workspace
 from headrace.spec.model import SinkJoint, SourceJoint
 from headrace.state.arrow import decode_schema
 from headrace.state.checkpoint import Region, StreamState
+from headrace.state.transitions import Overlap
 
 
 def expect_files(
@@ -35,8 +36,9 @@ def expect_files(
         if not any(sink.write.incremental for sink in sinks):
             continue
         states = [None if options.full_refresh else _stored(session, sink, joint) for sink in sinks]
+        overlap = joint.watermark.overlap if joint.watermark else Overlap()
         needs = [
-            need_of(state, region_of(state) if region_of else Region(floors=state.floors), sink.write.mode)
+            need_of(state, region_of(state) if region_of else Region(floors=state.floors), sink, overlap, session.now)
             if state
             else FileNeed()
             for sink, state in zip(sinks, states, strict=True)

@@ -269,6 +269,7 @@ def _commit(sink: OpenSink, target: Sink, tokens: list[object], state: NextState
         return target.commit(tokens, None if empties else without_mirror(target))
     if state.mirror:
         return sink.store.commit_mirror(target, tokens, state.mirror)
+    sink.store.sink = target  # A strategy may have opened the table again, in another mode.
     return sink.store.commit(tokens, state.changes, empties=empties)
 
 

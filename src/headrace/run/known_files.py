@@ -3,18 +3,22 @@
 import math
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 import pyarrow as pa
 from msgspec import structs
 
 from headrace.contract import Mode, is_hidden
 from headrace.contract.folders import FILE_PATH, FILE_TIME, FileNeed, ListedFile
+from headrace.date_folders import FOLDER_DATE
 from headrace.plan.sinks import IncrementalInput
 from headrace.run.file_filters import is_about_files
+from headrace.spec.model import SinkJoint
 from headrace.sql.native import uses_clock
 from headrace.sql.quoting import fold
-from headrace.state.checkpoint import Region, StreamState
+from headrace.state.checkpoint import FolderNotes, Region, StreamState
 from headrace.state.marks import Mark
+from headrace.state.transitions import Overlap
 
 ADDING = (Mode.APPEND, Mode.MERGE, Mode.SCD2)
 """The modes in which a run with no rows, or without the rows that the sink has, changes nothing."""
@@ -41,17 +45,36 @@ def may_pass_later(wanted: IncrementalInput, *, appends: bool) -> bool:
     return any(uses_clock(sql, "duckdb") for sql in conditions)
 
 
-def need_of(state: StreamState, region: Region, mode: Mode) -> FileNeed:
+def need_of(state: StreamState, region: Region, sink: SinkJoint, overlap: Overlap, now: datetime) -> FileNeed:
     """Return the files that may have rows for a sink in `region`.
 
-    A state with no notes needs all, as only the old files can tell what it lacks. So do whole partitions.
+    A state with no notes needs all, as only the old files can tell what it lacks. So do whole partitions, but for
+    the old ones among dated folders.
     """
+    mode = sink.write.mode
+    # A window that is replaced may have rows from any folder.
+    first = None if sink.replaces_window else _first_folder(state, region, overlap, now)
     if not is_file_time(state.columns) or state.folder is None or mode == Mode.DELETE_INSERT:
-        return FileNeed()
+        return FileNeed(first_folder=first)
     if region.floors is None:
         return FileNeed(_least_from(region.start), _least_from(region.end))
     known = _ids_in(state) if mode in ADDING else frozenset()
-    return FileNeed(_start_of(region), None, known, keeps_latest=mode in (Mode.MERGE, Mode.SCD2))
+    return FileNeed(_start_of(region), None, known, mode in (Mode.MERGE, Mode.SCD2), first)
+
+
+def _first_folder(state: StreamState, region: Region, overlap: Overlap, now: datetime) -> datetime | None:
+    """Return the time from which a run lists dated folders: that of the latest one so far, less the look-back."""
+    if region.floors is None or state.folder is None or state.folder.last_folder is None:
+        return None
+    if list(region.floors) == [FOLDER_DATE]:
+        return region.floors[FOLDER_DATE].mark.moment
+    return overlap.floor(state.folder.last_folder, now).mark.moment
+
+
+def with_last_folder(notes: FolderNotes | None, old: FolderNotes | None, *, moves: bool) -> FolderNotes | None:
+    """Return a run's notes with the latest dated folder so far. Unless it `moves`, this run does not count."""
+    lasts = [each.last_folder for each in (old, notes if moves else None) if each and each.last_folder]
+    return notes and structs.replace(notes, last_folder=max(lasts, default=None))
 
 
 def with_files(state: StreamState, files: Sequence[ListedFile], last: Mark | None) -> StreamState:

@@ -33,7 +33,7 @@ from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 
 _WITHOUT_PATTERNS = ("filesystem", "rest_api", STANDARD_INPUT, FRAME)
-_OF_A_FILE_SINK = ("header",)
+_OF_A_FILE_SINK = ("header", "date_folder_partitions")
 _ONE_TABLE = re.compile(r"\.(parquet|parq|pq|csv|tsv|jsonl?|ndjson|avro|xlsx?|gz|zst|delta)$", re.IGNORECASE)
 
 

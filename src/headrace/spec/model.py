@@ -194,6 +194,8 @@ class SinkJoint(SqlJoint):
     effective_column: str | None = None
     """Of `scd2`: when a version starts. Without it, versions start with the run."""
     per_batch: bool = False
+    replaces_window: bool = False
+    """Of `delete_insert`: whether a run from a mark replaces the rows in its window of watermarks, and not by key."""
     mirror: Mirror | None = None
     """Set for a mirror. Its `write` is the `replace` whose result it holds, with the declared keys."""
     origin: TableOrigin | None = None

@@ -85,6 +85,8 @@ class FolderNotes(_Stored, frozen=True, kw_only=True):
     """The columns of which some part has had no value, with no type there, as Arrow in Base64."""
     spellings: dict[str, tuple[str, ...]] = {}
     """By column, the ways of writing dates and numbers that its values have proved."""
+    last_folder: Mark | None = None
+    """In a table of dated folders, the start of the latest one that was read."""
 
 
 class StreamState(_Stored, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from typing import Literal, TypeAlias
@@ -70,6 +70,11 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
         """Return the mark of a time in UTC. Text keeps its shape."""
         since = (moment.replace(tzinfo=None) - _EPOCH) // timedelta(seconds=1) * 10**9
         return self._respelled(since + self.local_time - _nanoseconds(self.text))
+
+    @property
+    def moment(self) -> datetime:
+        """The time in UTC, to the microsecond."""
+        return _EPOCH.replace(tzinfo=UTC) + timedelta(microseconds=_nanoseconds(self.text) // 1000)
 
     @property
     def is_time(self) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from headrace.classes import dataclass
+from headrace.date_folders import DateFolders
 from headrace.state.backward import Backward
 from headrace.state.checkpoint import Filters, LowerBound, LowerBounds, Marks, ProcessedInterval, Region, StreamState
 from headrace.state.marks import DAY, Mark, Span
@@ -22,6 +23,8 @@ class Overlap:
     strict: bool = False
     backward: Backward | None = None
     """Stands in the place of `lookback`."""
+    folders: DateFolders | None = None
+    """Set if the marks are the dates of these. A run then starts where a folder does."""
 
     def floor(self, mark: Mark, now: datetime, horizon: Mark | None = None) -> LowerBound:
         """Return where the next run starts. Raises ValueError if text is to be looked back on, and is not a time."""
@@ -29,6 +32,8 @@ class Overlap:
             mark = mark.moved(self.lookback, -1)
         elif self.backward:
             mark = self.backward.start(mark, now)
+        if self.folders:
+            mark = mark.at(self.folders.start_of(mark.moment))
         bound = LowerBound(mark, not self.strict)
         return min(bound, LowerBound(horizon, True)) if horizon else bound
 
@@ -134,7 +139,8 @@ def replayed(state: StreamState, new: ProcessedInterval) -> tuple[StreamState, i
 def set_by_hand(state: StreamState, marks: Marks, clocks: ProcessedInterval) -> StreamState:
     """Make the next run go on after `marks`. What lies below them counts as loaded under the filters in force."""
     state, _ = with_interval(state, replace(clocks, region=Region(floors=state.floors, ceiling=state.marks | marks)))
-    return replace(state, marks=state.marks | marks, floors=(state.floors or {}) | _after(marks), files="")
+    state = replace(state, files="", folder=replace(state.folder, last_folder=None) if state.folder else None)
+    return replace(state, marks=state.marks | marks, floors=(state.floors or {}) | _after(marks))
 
 
 def _after(marks: Marks) -> LowerBounds:

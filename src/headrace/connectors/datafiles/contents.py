@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 
 import pyarrow as pa
 from pyarrow.fs import FileSystem
@@ -26,6 +27,8 @@ class DataFile:
     modified_ns: int | None = None
     compression: str | None = None
     """That of a staged text file, whose name does not tell."""
+    folder_date: datetime | None = None
+    """In a table of dated folders, the time at which its own starts."""
 
     @property
     def url(self) -> str:

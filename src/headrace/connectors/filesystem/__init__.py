@@ -65,8 +65,8 @@ class FilesystemConnector:
         if known is None:
             if not style.format.writer:
                 raise ProjectError(Code.UNSUPPORTED, f"The format {options.format} cannot be written.", hint)
-            return FolderSink(target, style, write, self._options.lock_timeout)
-        if write.incremental or write.partition_by:
+            return FolderSink(target, style, write, self._options.lock_timeout, options.date_folders())
+        if write.incremental or write.partition_by or options.date_folders():
             kind = "An incremental" if write.incremental else "A partitioned"
             hint = "Leave the extension out of its name. Its files are Parquet, or what `format` says."
             raise ProjectError(Code.UNSUPPORTED, f"{kind} file sink is a folder, and '{name}' is one file.", hint)

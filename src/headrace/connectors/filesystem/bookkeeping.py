@@ -27,9 +27,11 @@ LAYOUT = 1
 
 _PART = re.compile(r"(?:^|/)part-\d{8}T\d{12}-[0-9a-f]{8}-\d{5,}\.\w+(?:\.gz|\.zst)?$")
 
+_INNER = r"(?:(?=[^/]*=)|(?!\.)(?=[^/]*\d\d))[^/\x00]*"
+
 R = TypeVar("R", bound="Versioned")
-TablePath = Annotated[str, msgspec.Meta(pattern=r"\A(?:[^/\x00]*=[^/\x00]*/)*[^/\x00.][^/\x00]*\Z")]
-"""A file in the table's folder or in a partition of it, and nowhere else."""
+TablePath = Annotated[str, msgspec.Meta(pattern=rf"\A(?:{_INNER}/)*[^/\x00.][^/\x00]*\Z")]
+"""A file in the table's folder, or in a partition or a dated folder of it, and nowhere else."""
 StagedPath = Annotated[str, msgspec.Meta(pattern=r"\A_headrace/staging-[0-9a-f]+/[0-9a-f]+\.staged\Z")]
 CommitId = Annotated[str, msgspec.Meta(pattern=r"\A\d{8}T\d{12}-[0-9a-f]{8}\Z")]
 

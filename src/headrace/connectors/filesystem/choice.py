@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from itertools import compress
 from pathlib import PurePosixPath
@@ -27,6 +28,7 @@ class FileChoice:
 
     def listing(self, target: FileTarget, preferred: str | None, *, is_settled: bool, has_columns: bool) -> Listing:
         """List the table. `is_settled` is as in `list_table`; `has_columns` says that those are known with no file."""
+        target = replace(target, first_folder=self.first_folder if has_columns else None)
         by_name = [each for each in self.filters if FILE_TIME not in each.columns]
         listing = list_table(target, preferred, lambda files: _passing(by_name, files), is_settled=is_settled)
         if listing.is_empty and listing.excluded and not has_columns:
@@ -39,6 +41,12 @@ class FileChoice:
         read = self.needed(passing, self.needs) if has_columns else passing
         excluded, skipped = (*listing.excluded, *_without(listing.files, passing)), _without(passing, read)
         return replace(listing, files=tuple(read), excluded=excluded, skipped=skipped, is_model=is_model)
+
+    @property
+    def first_folder(self) -> datetime | None:
+        """As `FileNeed.first_folder`, for all readers."""
+        firsts = [need.first_folder for need in self.needs]
+        return None if None in firsts else min(filter(None, firsts), default=None)
 
     def needed(self, files: Sequence[DataFile], needs: Sequence[FileNeed]) -> list[DataFile]:
         """Return the files that any of the readers needs."""

@@ -17,7 +17,7 @@ from headrace.connectors.datafiles.threads import map_ahead
 from headrace.connectors.datafiles.types import plain_type
 from headrace.connectors.filesystem import writers
 from headrace.connectors.filesystem.csv.blocks import COMPRESSIONS
-from headrace.connectors.filesystem.options import OF_WRITING, ReaderOptions
+from headrace.connectors.filesystem.options import OF_WRITING, ReaderOptions, WriterOptions
 from headrace.connectors.inference.earlier import Earlier
 
 _Writer = Callable[[pa.NativeFile, pa.Schema, writers.Encoding], AbstractContextManager[writers.WriteRows]]
@@ -147,7 +147,7 @@ def ignored_in_reading(found: Format, stated: str | None, *, on_s3: bool, is_wri
 
 
 def ignored_in_writing(written: Format, *, on_s3: bool) -> dict[str, str]:
-    of_reading = set(ReaderOptions.__struct_fields__) - {"format", "delimiter", "separator", *OF_WRITING}
+    of_reading = set(ReaderOptions.__struct_fields__) - set(WriterOptions.__struct_fields__)
     return _ignored(written, on_s3) | dict.fromkeys(of_reading, "it applies only to reading")
 
 

@@ -27,9 +27,9 @@ class TableHistory:
     """As `FolderNotes.format`."""
 
     @classmethod
-    def of(cls, runs: Sequence[EarlierRun], *, by_time: bool) -> "TableHistory":
+    def of(cls, runs: Sequence[EarlierRun], *, skips_files: bool) -> "TableHistory":
         noted = [run for run in runs if run.notes]
-        is_binding = by_time and bool(noted)
+        is_binding = skips_files and bool(noted)
         runs = noted if is_binding else runs
         columns = by_name(each for run in runs for each in run.schema if not is_hidden(each))
         found = by_name(each for run in runs for each in _as_found(run))

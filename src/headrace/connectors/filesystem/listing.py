@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -17,6 +18,7 @@ from headrace.connectors.datafiles.s3 import SCHEME, S3Options, announced, failu
 from headrace.connectors.filesystem.bookkeeping import FolderState, read_records
 from headrace.connectors.filesystem.formats import CSV, FORMATS, MIXED, Format, format_of, stem_of
 from headrace.connectors.filesystem.walking import entries_of, is_hidden, walk
+from headrace.date_folders import DateFolders
 from headrace.errors import Code, RunError, suggest
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -34,6 +36,10 @@ class FileTarget:
     name: str
     literal: bool
     s3: S3Options | None = None
+    dated: DateFolders | None = None
+    """Set for a source that is a folder, of which only the dated folders count."""
+    first_folder: datetime | None = None
+    """The dated folders that end before this are not listed."""
 
     @cached_property
     def storage(self) -> FileSystem:
@@ -58,7 +64,17 @@ class FileTarget:
 
     def file(self, found: FileInfo) -> DataFile:
         label = found.path.removeprefix(f"{self.catalog}/")
-        return DataFile(self.storage, found.path, label, found.size, found.mtime_ns)
+        date = self.dated.date_of(self._inner(found)) if self.dated else None
+        return DataFile(self.storage, found.path, label, found.size, found.mtime_ns, folder_date=date)
+
+    def is_in_dates(self, found: FileInfo) -> bool:
+        """Whether a file is in a dated folder, or a folder is worth listing."""
+        assert self.dated
+        inner = self._inner(found)
+        return bool(self.dated.date_of(inner)) if found.is_file else self.dated.may_hold(inner, self.first_folder)
+
+    def _inner(self, found: FileInfo) -> str:
+        return found.path.removeprefix(f"{self.path}/")
 
 
 @dataclass(frozen=True)
@@ -115,6 +131,9 @@ def no_table(target: FileTarget, excluded: Sequence[DataFile]) -> RunError:
         hint = "Correct its condition on `__file_name` or `__file_path`, or add a file that passes."
         names = abbreviated(file.label for file in excluded)
         return RunError(Code.NO_TABLE, f"{message}: {names}.", hint).outlined(f"{message}.")
+    if target.dated:
+        message = f"There is no data file in a folder such as {target.url}/{target.dated.pattern}."
+        return RunError(Code.NO_TABLE, message, "Check the path, the `table` and the pattern.").outlined()
     with listing_errors(target):
         return RunError(Code.NO_TABLE, f"There is no data file at {target.url}.", _hint(target)).outlined()
 
@@ -132,7 +151,7 @@ def listing_errors(target: FileTarget) -> Iterator[None]:
 
 def list_folder(target: FileTarget, *, lenient: bool = False) -> tuple[list[DataFile], FolderState | None]:
     """The visible files at any depth, without what a commit has half published, and the state that describes them."""
-    found, records = walk(target.storage, target.path, None, lenient=lenient)
+    found, records = walk(target.storage, target.path, target.is_in_dates if target.dated else None, lenient=lenient)
     files = [target.file(info) for info in found]
     state = records.state
     return files, state if state and state.describes([file.path for file in files if format_of(file.path)]) else None
@@ -146,6 +165,8 @@ def abbreviated(names: Iterable[str]) -> str:
 
 def _resolve(target: FileTarget, choose: _Choose) -> Listing | None:
     found = target.storage.get_file_info(target.path)
+    if target.dated and found.type != FileType.Directory:
+        return None
     if found.type == FileType.File:
         if not found.size:
             raise RunError(Code.BAD_FILE, f"{target.url} is empty.", "A file needs at least its column names.")

@@ -12,6 +12,7 @@ from headrace.connectors.datafiles.types import is_number, plain_type
 from headrace.connectors.inference.datetimes import format_pattern
 from headrace.connectors.waiting import DEFAULT_TIMEOUT, LockTimeout, NetworkTimeout
 from headrace.contract import Options, parse_options
+from headrace.date_folders import DATE_FOLDERS, DateFolders
 from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, ProjectError
 from headrace.sql.quoting import fold
@@ -24,7 +25,7 @@ _CODEC_NAMES = {"uncompressed": "none", "null": "none", "deflate": "gzip", "zsta
 
 
 class WriterOptions(Options, frozen=True, kw_only=True):
-    """The options that a file sink takes from its catalog too."""
+    """The options that catalogs, sources and sinks share."""
 
     format: Literal["parquet", "csv", "tsv", "json", "jsonl", "avro", "excel", "mixed"] | None = None
     delimiter: str | None = None
@@ -33,8 +34,11 @@ class WriterOptions(Options, frozen=True, kw_only=True):
     compression_level: int | None = None
     quote_all: bool | None = None
     line_terminator: Literal["\n", "\r\n"] | None = None
+    date_folder_partitions: str | None = None
+    """Of one table, and never of a catalog."""
 
     def __post_init__(self) -> None:
+        self.date_folders()
         if self.codec not in (None, *_CODECS):
             message = f"There is no compression '{self.compression}'."
             raise ProjectError(Code.BAD_SETTING, message, f"Use one of: {', '.join(_CODECS)}.")
@@ -54,6 +58,9 @@ class WriterOptions(Options, frozen=True, kw_only=True):
     def codec(self) -> str | None:
         """The `compression`, under the one name that it has here."""
         return None if self.compression is None else _CODEC_NAMES.get(name := self.compression.lower(), name)
+
+    def date_folders(self) -> DateFolders | None:
+        return None if self.date_folder_partitions is None else DateFolders(self.date_folder_partitions)
 
     def over(self, catalog: "WriterOptions") -> Self:
         unset = (name for name in ("format", *OF_WRITING) if getattr(self, name) is None)
@@ -132,6 +139,12 @@ class CatalogOptions(ReaderOptions, frozen=True, kw_only=True):
     web_identity_token_file: str | None = None
     network_timeout: NetworkTimeout = DEFAULT_TIMEOUT
     lock_timeout: LockTimeout = DEFAULT_TIMEOUT
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.date_folder_partitions is not None:
+            hint = "Put it in the `options` of a source or a sink."
+            raise ProjectError(Code.UNKNOWN_KEY, f"'{DATE_FOLDERS}' is not a key of a filesystem catalog.", hint)
 
     @property
     def s3(self) -> S3Options:

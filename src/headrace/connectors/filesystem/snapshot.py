@@ -7,6 +7,7 @@ from itertools import accumulate, groupby
 from math import inf
 
 import pyarrow as pa
+from msgspec import structs
 
 from headrace.classes import dataclass
 from headrace.connectors.datafiles.contents import DataFile, Piece, Reading
@@ -24,6 +25,7 @@ from headrace.filters import TRUE, Filter, all_of, columns_of
 from headrace.filters.evaluate import mask_of
 from headrace.filters.prune import Statistics, pruner_of
 from headrace.sql.quoting import fold
+from headrace.state.arrow import mark_of
 from headrace.state.checkpoint import FolderNotes
 
 _SPLIT_ROWS = 1 << 19
@@ -91,12 +93,14 @@ class FileSnapshot(Snapshot):
         table, listing = self._table, self._table.listing
         is_named = self._options.format and any(format_of(file.path) for file in (*listing.files, *listing.skipped))
         format_name = listing.format.name if is_named else table.history.format
-        if not by_time:
+        if not (by_time or self._options.date_folder_partitions):
             return FolderNotes(format=format_name) if format_name else None
         if table.sampled:
             table = settled_table(table, self._options)
             self._show_tally()
-        return table.history.notes([member.contents for member in table.members], self._table.schema, format_name)
+        notes = table.history.notes([member.contents for member in table.members], self._table.schema, format_name)
+        last = max(filter(None, (file.folder_date for file in (*listing.files, *listing.skipped))), default=None)
+        return structs.replace(notes, last_folder=mark_of(pa.scalar(last))) if last and not listing.is_model else notes
 
     def splits(self, plan: ScanPlan) -> Sequence[object]:
         """Make a split of each file or run of row groups; or one of all, if they share a limit."""

@@ -34,7 +34,7 @@ class FileSource(Source):
 
     def __init__(self, target: FileTarget, options: ReaderOptions, typed_columns: Sequence[str]) -> None:
         self.location = target.location
-        self._target = target
+        self._target = replace(target, dated=options.date_folders())
         self._options = options
         self._typed_columns = typed_columns
         self._table: FileTable | None = None
@@ -53,7 +53,8 @@ class FileSource(Source):
         self._heed_own_columns(self._history.columns)
 
     def go_on(self, earlier: Sequence[EarlierRun], needs: Sequence[FileNeed], *, by_time: bool) -> None:
-        self._history, self._is_by_time, self._table = TableHistory.of(earlier, by_time=by_time), by_time, None
+        self._history = TableHistory.of(earlier, skips_files=by_time or bool(self._target.dated))
+        self._is_by_time, self._table = by_time, None
         settings = msgspec.json.encode([self._options, self._options.sets_rows_aside], order="deterministic")
         self._choice = replace(self._choice, needs=tuple(needs), settings=settings)
         self._heed_own_columns(self._history.columns)
@@ -63,8 +64,10 @@ class FileSource(Source):
 
     def add_need(self, need: FileNeed) -> bool:
         assert self._table
-        listing = self._table.listing
+        listing, first_folder = self._table.listing, self._choice.first_folder
         self._choice = replace(self._choice, needs=tuple(dict.fromkeys([*self._choice.needs, need])))
+        if self._choice.first_folder != first_folder:
+            return True
         return bool(listing.skipped) and len(
             self._choice.needed([*listing.files, *listing.skipped], self._choice.needs)
         ) > len(listing.files)

@@ -21,6 +21,7 @@ from headrace.connectors.filesystem.options import ReaderOptions
 from headrace.connectors.filesystem.partitions import partition_columns, partitions_of
 from headrace.connectors.inference.earlier import NOTHING_EARLIER
 from headrace.contract import is_hidden, mark_hidden
+from headrace.date_folders import FOLDER_DATE
 from headrace.errors import Code, Diagnostic, RunError, warning
 from headrace.filters.prune import Pruner, Statistics
 from headrace.sql.quoting import fold
@@ -148,7 +149,12 @@ def inspect_table(
     """Look into every file of a listing. The schema depends on all of them, and so never on a request."""
     state, written = listing.state, written_schema(listing)
     if state and written:
-        kept = type(options)(types=options.types, infer_types=options.infer_types)
+        kept = type(options)(
+            hive_partitioning=options.hive_partitioning or bool(state.partition_by),
+            types=options.types,
+            infer_types=options.infer_types,
+            date_folder_partitions=options.date_folder_partitions,
+        )
         options, written = structs.replace(kept, delimiter=state.delimiter, header=state.header), state.file_schema()
     contents = listing.format.inspect(listing.files, options, written, sample, history.earlier)
     return _assembled(listing, contents, options, (), sample, history)
@@ -245,6 +251,8 @@ def _assembled(
         raise RunError(Code.NO_TABLE, message, "A file needs at least its column names.")
 
     of_files, taken = file_columns(files), {fold(field.name) for field in fields}
+    if options.date_folder_partitions:
+        of_files[FOLDER_DATE] = pa.array([file.folder_date for file in files], pa.timestamp("us", "UTC"))
     for name, values in of_files.items():
         if name not in taken and name not in partitions:
             fields.append(mark_hidden(pa.field(name, values.type)))

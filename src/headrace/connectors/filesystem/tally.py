@@ -27,7 +27,9 @@ class Tally:
 
     def watched(self, file: DataFile) -> DataFile:
         """Return the same file, with its reads counted."""
-        return _TalliedFile(file.storage, file.path, file.label, file.size, file.modified_ns, self)
+        return _TalliedFile(
+            file.storage, file.path, file.label, file.size, file.modified_ns, folder_date=file.folder_date, tally=self
+        )
 
     def add(self, count: int) -> None:
         with self._lock:

@@ -13,13 +13,13 @@ from headrace.plan.requirements import PushedPredicate, ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import REPLACING
 from headrace.run.compiling import CompiledProject
-from headrace.run.delivery import OpenSink
+from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution
 from headrace.run.known_files import ADDING, need_of
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.results import marks_of
 from headrace.run.strategies.protocol import NextState, Strategy
-from headrace.run.stream import Rows
+from headrace.run.stream import Rows, RowSpill
 from headrace.run.watermarks import warnings
 from headrace.run.watermarks.cursor import Advance, WatermarkCursor
 from headrace.run.watermarks.position import Position, find_position, find_positions
@@ -78,8 +78,9 @@ class WatermarkStrategy(Strategy):
         return cursor is not None and cursor.has_mark and cursor.sink.write.mode in ADDING
 
     def files_needed(self, sink: str, source: str) -> FileNeed:
-        cursor = self._cursors[sink].get(source)
-        return need_of(cursor.state, cursor.reach, cursor.sink.write.mode) if cursor else FileNeed()
+        if (cursor := self._cursors[sink].get(source)) is None:
+            return FileNeed()
+        return need_of(cursor.state, cursor.reach, cursor.sink.joint, cursor.input.overlap, self.work.session.now)
 
     def sources_of(self, sink: str) -> Collection[str]:
         return [source for source in self._cursors[sink] if source]
@@ -119,6 +120,17 @@ class WatermarkStrategy(Strategy):
         stats = WatermarkStats().observe_all(numbered.rows(RowFilter(cursor.rows(cursor.region))), cursor.columns.names)
         self._advances[cursor] = cursor.advance(numbered, stats)
         return numbered.rows(self._advances[cursor].rows)
+
+    def deliver(self, sink: OpenSink, rows: Rows, execution: Execution) -> Delivery | None:
+        for source, cursor in self._cursors[sink.name].items():
+            if source and cursor.replaces_window:
+                from headrace.run.watermarks.replacing import window_delivery
+
+                # Only the whole read tells where the window ends.
+                spill = RowSpill.of(rows)
+                read = self._readers[source].finish(sink.name).stats
+                return window_delivery(self.work, sink, cursor, spill.rows, read)
+        return super().deliver(sink, rows, execution)
 
     def next_state(self, sink: OpenSink, rows_staged: int) -> NextState:
         changes, has_news = [], False

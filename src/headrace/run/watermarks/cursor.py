@@ -17,7 +17,7 @@ from headrace.errors import Code, ProjectError, RunError
 from headrace.filters import Filter, all_of, any_of
 from headrace.plan.binding import within
 from headrace.run.checkpoints import CheckpointStore, StateChange
-from headrace.run.known_files import goes_by_file_time, may_pass_later, with_files
+from headrace.run.known_files import goes_by_file_time, may_pass_later, with_files, with_last_folder
 from headrace.run.numbered_rows import NumberedRows, RowFilter
 from headrace.run.watermarks.ledger import Ledger, SchemaChange
 from headrace.run.watermarks.parts import PartFilters
@@ -143,6 +143,11 @@ class WatermarkCursor:
         return not (self._bases or self.limit or self._picks_latest or self.parts)
 
     @property
+    def replaces_window(self) -> bool:
+        """Whether the rows of this read take the place of the sink's rows in its window."""
+        return self.sink.joint.replaces_window and self.has_mark and self.moves_mark
+
+    @property
     def sink_sees_latest(self) -> bool:
         """Whether the sink gets all new rows of a key with their watermark, and so can pick the latest itself."""
         return bool(self.sink.latest_by)
@@ -218,7 +223,10 @@ class WatermarkCursor:
 
     def _with_folder(self, folder: ListsFiles, state: StreamState) -> StreamState:
         """Return the state with what the next run must know of the files that it will not open."""
-        state = structs.replace(state, folder=folder.notes(by_time=self._is_by_file_time))
+        # After a limit, old folders may still have new rows.
+        moves = self.moves_mark and not self.limit
+        notes = with_last_folder(folder.notes(by_time=self._is_by_file_time), state.folder, moves=moves)
+        state = structs.replace(state, folder=notes)
         if not self._is_by_file_time:
             return state
         files = folder.files()

@@ -168,7 +168,7 @@ class IncrementalReader:
 
 
 def _replaces_partitions(cursor: WatermarkCursor) -> bool:
-    return cursor.sink.write.mode == Mode.DELETE_INSERT
+    return cursor.sink.write.mode == Mode.DELETE_INSERT and not cursor.replaces_window
 
 
 def _filters_sent(plan: ScanPlan) -> int:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from headrace.classes import dataclass
+from headrace.date_folders import DATE_FOLDERS
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest, tuning_notice
 from headrace.options import Options, parse_options
 from headrace.secrets import SECRET_KEYS, remember
@@ -28,7 +29,7 @@ RENAMED = {"username": "user", "base_path": "path", "use_hive_partitioning": "hi
 READ_OPTIONS = {"inferSchema": "infer_types", "sep": "delimiter", "sheet_name": "sheet"}
 READ_OPTIONS |= {"infer_schema": "infer_types", "has_header": "header", "quote_char": "quote", "skip_rows": "skip"}
 READ_OPTIONS |= {"nullValue": "null_values", "charset": "encoding"}
-FLOW_KEYS = (*BACKWARD_KEYS, *WRITING_KEYS)
+FLOW_KEYS = (*BACKWARD_KEYS, *WRITING_KEYS, DATE_FOLDERS)
 """The keys of a connection's `configure` that are for its dataflows, and that no connector gets."""
 
 _FOLDERS = ("filesystem", "delta", "iceberg")
@@ -72,6 +73,7 @@ _ELSEWHERE = {
     **dict.fromkeys(BACKWARD_KEYS, "It belongs in the 'configure' of a source, or of its connection."),
     **dict.fromkeys(WRITING_KEYS, "It belongs in the 'configure' of a destination, or of its connection."),
     "scd2_effective_column": "It belongs in the 'configure' of a destination whose load_type is scd2.",
+    "replace_by_watermark": "It belongs in the 'configure' of a destination whose load_type is merge_overwrite.",
     "changes": "It belongs in a source, beside its 'table'.",
     **dict.fromkeys((*MIRROR_KEYS, "on_schema_change"), "It belongs in a destination, beside its 'load_type'."),
 }

@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import Any, Literal, cast
 
 from headrace.classes import dataclass
+from headrace.date_folders import DATE_FOLDERS
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, tuning_notice, warning
 from headrace.options import Options, parse_options
 from headrace.spec.dataflows.backward import BACKWARD_KEYS, with_backward
 from headrace.spec.dataflows.connections import NamedConnection, configuration
+from headrace.spec.dataflows.dated import date_folders, folder_watermark, in_folders
 from headrace.spec.dataflows.deduplication import Deduplication
 from headrace.spec.dataflows.functions import function_catalog
 from headrace.spec.dataflows.hint_types import TypeSystem
@@ -19,6 +21,7 @@ from headrace.spec.dataflows.io_options import WRITING_KEYS, drop_read_tuning, w
 from headrace.spec.dataflows.queries import query_joints
 from headrace.spec.dataflows.table_hints import TableHints
 from headrace.spec.dataflows.transforms import Transforms, read_transforms
+from headrace.spec.dataflows.windows import BY_WATERMARK, read_window
 from headrace.spec.documents import Entries, as_mapping, listed
 from headrace.spec.keys import check_known, read_tags, read_watermark, varied_options
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
@@ -112,6 +115,8 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
             else:
                 transform.pop("schema_hints", None)
     with problems.collect():
+        window = read_window(source, transform, destination, problems)
+    with problems.collect():
         reads = parse_options(FlowSourceKeys, source, "a dataflow's source", source.where)
     with problems.collect():
         writes = parse_options(DestinationKeys, destination, "a dataflow's destination", destination.where)
@@ -131,7 +136,7 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     with problems.collect(source.place):
         first, from_catalog = _source(name, source, reads, reader, deduplication, context, problems)
     with problems.collect(destination.place):
-        last, to_catalog = _sink(name, destination, writes, writer, transforms, problems)
+        last, to_catalog = _sink(name, destination, writes, writer, transforms, window, problems)
     with problems.collect(source.where(ON_BAD_ROW)):
         rejects, for_rejects = _rejects(name, source, connections)
     problems.raise_errors()
@@ -140,7 +145,7 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     first_read = replace(first, watermark=None) if last.mirror else first
     is_computed = reader.kind == "lakehouse" and reads.query
     joints: list[Joint] = query_joints(first_read, reader, context.variables) if is_computed else [first_read]
-    watermarks = first.watermark.columns if first.watermark else ()
+    watermarks = listed(reads.watermark_columns)
     for number, step in enumerate(transforms.steps(*deduplication.steps()), 1):
         own = f"__{name}.{number}"
         query, expand = step.over(joints[-1].name)
@@ -192,8 +197,10 @@ def _source(
     transforms = deduplication.transforms
     _check_naming(entries, connection)
     own = configuration(entries)
-    watermark = with_backward(read_watermark(entries, "watermark_columns"), name, own, connection.for_flows, remarks)
-    own = own.without(*BACKWARD_KEYS)
+    folders = date_folders(name, connection, own, remarks)
+    watermark = read_watermark(entries, "watermark_columns") or folder_watermark(folders, entries)
+    watermark = with_backward(watermark, name, own, connection.for_flows, remarks)
+    own = own.without(*BACKWARD_KEYS, DATE_FOLDERS)
     if connection.kind == "file":
         drop_read_tuning(own, remarks)
     watermarks = watermark.columns if watermark else ()
@@ -236,7 +243,7 @@ def _source(
         added_columns=transforms.added,
         varied=varied_options(connection.configure) | varied_options(own),
     )
-    return joint, catalog
+    return in_folders(joint, folders), catalog
 
 
 def _rejects(
@@ -284,22 +291,24 @@ def _sink(
     keys: DestinationKeys,
     connection: NamedConnection,
     transforms: Transforms,
+    window: tuple[str, ...],
     remarks: Diagnostics,
 ) -> tuple[SinkJoint, Catalog]:
     check_known("load type", keys.load_type, MODES, entries.where("load_type"))
     mode, own = MODES[keys.load_type], configuration(entries)
     is_keyed = mode in (Mode.MERGE, Mode.DELETE_INSERT, Mode.SCD2)
-    if is_keyed and not keys.merge_keys:
+    if is_keyed and not (keys.merge_keys or window):
         message = f"The load type {keys.load_type} needs 'merge_keys'."
         raise ProjectError(Code.BAD_SETTING, message, "List the columns of the key.", entries.where("load_type"))
     mirror = read_mirror(keys, entries) if keys.load_type == MIRROR else None
     if not mirror and (given := [key for key in MIRROR_KEYS if entries.get(key) is not None]):
         message, hint = f"The load type {keys.load_type} takes no '{given[0]}'.", "Remove it, or set load_type: mirror."
         raise ProjectError(Code.UNKNOWN_KEY, message, hint, entries.where(given[0]))
-    merge_keys = listed(keys.merge_keys) if is_keyed or mirror else ()
+    merge_keys = (listed(keys.merge_keys) or window) if is_keyed or mirror else ()
     effective = own.pop("scd2_effective_column", None) if mode == Mode.SCD2 else None
     table = TableRef(keys.table, keys.schema_name)
-    catalog, table = connection.access(f"{name}.destination", own.without(*WRITING_KEYS), table, is_source=False)
+    for_connector = own.without(*WRITING_KEYS, DATE_FOLDERS, BY_WATERMARK)
+    catalog, table = connection.access(f"{name}.destination", for_connector, table, is_source=False)
     entries.places["write_strategy"] = entries.where("merge_keys" if merge_keys else "load_type")
     write = Write(
         mode,
@@ -320,5 +329,7 @@ def _sink(
         effective_column=None if effective is None else transforms.final_name(str(effective)),
         per_batch=keys.per_batch,
         mirror=mirror,
+        replaces_window=bool(window),
     )
+    joint = in_folders(joint, date_folders(name, connection, own, remarks))
     return with_write_options(joint, connection.format, (connection.for_flows, own), remarks), catalog

@@ -225,6 +225,7 @@ def _sink(entries: Entries, name: str) -> SinkJoint:
         watermark=watermark,
         effective_column=strategy.effective_column,
         per_batch=keys.per_batch or strategy.per_batch,
+        replaces_window=strategy.replace_by_watermark,
         mirror=mirror,
     )
 

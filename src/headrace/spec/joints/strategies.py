@@ -19,6 +19,7 @@ class StrategyKeys(MirrorKeys, frozen=True, kw_only=True):
     watermark_column: str | None = None
     watermark: Any = None
     effective_column: str | None = None
+    replace_by_watermark: bool = False
     valid_from_column: str = Versions.valid_from
     valid_to_column: str = Versions.valid_to
     is_current_column: str = Versions.is_current
@@ -33,7 +34,7 @@ MODE_KEYS: dict[str, tuple[str | None, ...]] = {
     Mode.REPLACE: (None, "partition_by"),
     Mode.TRUNCATE_INSERT: (None, "partition_by"),
     Mode.MERGE: ("key_columns", "partition_by"),
-    Mode.DELETE_INSERT: ("partition_by",),
+    Mode.DELETE_INSERT: ("partition_by", "replace_by_watermark"),
     Mode.SCD2: ("key_columns", "partition_by", "effective_column", *_VERSION_KEYS),
     _INCREMENTAL_APPEND: ("watermark_column", "partition_by", "watermark"),
 }

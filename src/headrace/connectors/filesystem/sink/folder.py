@@ -16,6 +16,7 @@ from headrace.connectors.filesystem.bookkeeping import LAYOUT, Checkpoint, Folde
 from headrace.connectors.filesystem.formats import CSV, format_of
 from headrace.connectors.filesystem.listing import FileTarget, Listing
 from headrace.connectors.filesystem.sink.bucket_commits import BucketFolder
+from headrace.connectors.filesystem.sink.dated_files import DatedFiles
 from headrace.connectors.filesystem.sink.disk_commits import DiskFolder
 from headrace.connectors.filesystem.sink.folder_files import Folder, FolderFiles, StagedLoad, conflict
 from headrace.connectors.filesystem.sink.stored import StoredCache, StoredFiles
@@ -24,6 +25,7 @@ from headrace.connectors.filesystem.sink.writing import StagingWriter, reporting
 from headrace.connectors.filesystem.table import found_columns, has_rows, written_schema
 from headrace.contract import LEDGER_SCHEMA, Mode, NewCheckpoint, Outcome, Sink, Stored, Write
 from headrace.contract.engine_files import WriteParquet
+from headrace.date_folders import DATE_FOLDERS, DateFolders
 from headrace.sql.quoting import fold
 
 
@@ -32,7 +34,10 @@ class FolderSink(Sink):
 
     stages_anywhere = True
 
-    def __init__(self, target: FileTarget, style: FileStyle, write: Write, lock_timeout: float) -> None:
+    def __init__(
+        self, target: FileTarget, style: FileStyle, write: Write, lock_timeout: float, dated: DateFolders | None
+    ) -> None:
+        """`partition_by` goes over `dated`."""
         self.location = target.location
         self._target = target.resolved()
         self._table = self._target.path
@@ -42,7 +47,11 @@ class FolderSink(Sink):
             self._medium: BucketFolder | DiskFolder = BucketFolder(target.s3, self._table, afresh=write.afresh)
         else:
             self._medium = DiskFolder(Path(self._table), lock_timeout, afresh=write.afresh)
-        self._files = FolderFiles(self._target, self.location, style, write, self._medium.staging)
+        self._ignored = (
+            {DATE_FOLDERS: "its partition columns lay the table out"} if dated and write.partition_by else {}
+        )
+        arguments = (self._target, self.location, style, write, self._medium.staging)
+        self._files = DatedFiles(*arguments, dated) if dated and not write.partition_by else FolderFiles(*arguments)
 
     def recover(self) -> None:
         with reporting(self.location):
@@ -80,7 +89,7 @@ class FolderSink(Sink):
         return self._stored.of(self._files.look().listing(self._style.format), rows)
 
     def ignored_options(self) -> Mapping[str, str]:
-        return self._style.ignored_options(on_s3=bool(self._target.s3))
+        return self._style.ignored_options(on_s3=bool(self._target.s3)) | self._ignored
 
     def ledger(self, version: str) -> Iterator[pa.RecordBatch]:
         name = bookkeeping.ledger_name(self._expect(self._files.look(), version).ledger)

@@ -8,6 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 
 import pyarrow as pa
+from msgspec import structs
 from pyarrow.fs import FileType
 
 from headrace.classes import dataclass
@@ -101,6 +102,9 @@ def conflict(location: str) -> RunError:
 class FolderFiles:
     """Stages rows for a folder, in files that agree with those which stay."""
 
+    _reading = ReaderOptions()
+    """How an old file is read, to be written again."""
+
     def __init__(self, target: FileTarget, location: str, style: FileStyle, write: Write, staging: Staging) -> None:
         self._target, self._table, self.location = target, target.path, location
         self._style, self._write, self._staging = style, write, staging
@@ -183,7 +187,7 @@ class FolderFiles:
         """Look into the files that stay, one at a time: the first one often settles a question."""
         listing = folder.listing(self._style.format)
         for file in listing.files if self._write.mode is Mode.APPEND else ():
-            yield inspect_table(replace(listing, files=(file,)), ReaderOptions(), sample=False)
+            yield inspect_table(replace(listing, files=(file,)), self._reading, sample=False)
 
     def _writer(self, style: FileStyle, schema: pa.Schema) -> StagingWriter:
         return StagingWriter(self.location, self._staging, style, schema, self._partition_columns(schema))
@@ -200,7 +204,7 @@ class FolderFiles:
         if listing.format is not self._style.format or (folder.files and not own):
             message = f"{self.location} is a table in another format than {self._style.name}."
             raise RunError(Code.WRITE_FAILED, message, f"Set the catalog's `format` to the table's. {_REBUILD}")
-        laid_out = state.partition_by if state else tuple(partitions_of(max(own)))
+        laid_out = state.partition_by if state else self._laid_out(max(own))
         if list(map(fold, laid_out)) != list(map(fold, self._write.partition_by)):
             was, now = (", ".join(names) or "nothing" for names in (laid_out, self._write.partition_by))
             message = f"{self.location} is partitioned by {was}, and this sink partitions by {now}."
@@ -210,8 +214,14 @@ class FolderFiles:
             raise RunError(Code.WRITE_FAILED, message, f"Give the sink the table's `header`. {_REBUILD}")
         if state:
             return self._style.as_recorded(state), state.schema()
-        table = inspect_table(listing, AS_TEXT, sample=True)
+        table = inspect_table(
+            listing, structs.replace(AS_TEXT, hive_partitioning=self._reading.hive_partitioning), sample=True
+        )
         return self._style, self._style.stored_schema(table.columns)
+
+    def _laid_out(self, name: str) -> tuple[str, ...]:
+        """Return the partition columns that the path of a file shows."""
+        return tuple(partitions_of(name))
 
     def _replaced(self, folder: Folder) -> list[str]:
         """What `replace` deletes: data files in the folder and its partitions, and never those of another table."""
@@ -227,8 +237,11 @@ class FolderFiles:
         return own
 
     def _is_foreign(self, inner: Path) -> bool:
+        return "=" not in inner.name or self._is_another_table(inner)
+
+    def _is_another_table(self, inner: Path) -> bool:
         path = self._table / inner
-        if "=" not in inner.name or (not self._target.s3 and path.is_symlink()):
+        if not self._target.s3 and path.is_symlink():
             return True
         with reporting(self.location):
             return bool(

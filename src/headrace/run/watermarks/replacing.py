@@ -1,0 +1,53 @@
+"""`replace_by_watermark`: the rows of a read take the place of all that the sink has in its window."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from headrace.contract import ChangesRows, Mode
+from headrace.errors import Code, RunError
+from headrace.plan.binding import within
+from headrace.run.delivery import Delivery, OpenSink
+from headrace.run.mirrors.stored_rows import open_stored
+from headrace.run.stream import LocalRows, Rows, RowSpill
+from headrace.run.watermarks.cursor import WatermarkCursor
+from headrace.run.watermarks.stats import WatermarkStats
+from headrace.run.workspace import Workspace
+from headrace.sql.quoting import fold, quote_names
+from headrace.state.checkpoint import Region
+
+
+def window_delivery(
+    work: Workspace, sink: OpenSink, cursor: WatermarkCursor, rows: Rows, read: WatermarkStats
+) -> Delivery | None:
+    """Return the write that deletes the window's rows, by their watermarks, and adds `rows`.
+
+    The window ends at the greatest watermarks that were `read`, so a source that comes up empty deletes nothing.
+    """
+    if not read.rows:
+        return None
+    joint, keys = cursor.sink.joint, cursor.sink.window_columns
+    assert sink.store is not None
+    if other := next((state.sink for state in sink.store.states if state.id != cursor.state.id), None):
+        raise _refused(joint.label, f"'{other}' has loaded its table too", "Give each its own table.")
+    schema = pa.schema(map(rows.schema.field, keys))
+    stored = open_stored(work.session, joint, sink.sink, schema)
+    if stored is None or not isinstance(sink.sink, ChangesRows) or cursor.parts:
+        reason = "its source has a mark for each parent" if cursor.parts else "its storage cannot delete rows by key"
+        raise _refused(joint.label, reason, "Remove 'replace_by_watermark'.")
+    if lacking := [key for key in keys if fold(key) not in map(fold, stored.schema.names)]:
+        raise _refused(joint.label, f"its table has no column '{lacking[0]}'", "Rebuild it with --full-refresh.")
+    names = dict(zip(cursor.columns.names, keys, strict=True))
+    floors = {names[column]: floor for column, floor in (cursor.region.floors or {}).items()}
+    ends = cursor.region.ceiling or read.marks
+    window = within(Region(floors=floors, ceiling={names[column]: mark for column, mark in ends.items()}), schema)
+    old, engine = stored.rows(window), work.scratch
+    distinct = f"SELECT DISTINCT {quote_names(keys)} FROM {engine.stream_in(old.schema, old.batches())}"
+    # On disk first, as the sink may need its connection or its file for the write.
+    deleted = RowSpill.of(LocalRows(schema, lambda: (batch.cast(schema) for batch in engine.stream_out(distinct))))
+    sink.sink.close()
+    return Delivery(work.open_sink(sink.name, replace(sink.write, mode=Mode.MERGE, keys=keys)), rows, deleted.rows)
+
+
+def _refused(sink: str, reason: str, hint: str) -> RunError:
+    return RunError(Code.UNSUPPORTED, f"'{sink}' cannot replace the window of its watermark, as {reason}.", hint)
