@@ -69,6 +69,13 @@ def test_each_joint_may_name_an_engine(shop, monkeypatch):
     ]
 
 
+def test_duckdb_stands_in_for_the_engine_of_the_run(shop):
+    shop.engines({"name": "cloud", "type": "databricks"}, {"name": "fast", "type": "polars", "n_threads": 2})
+    shop.sink("stored", "orders", "db")
+    assert "--engine duckdb" in problems(shop)[0].hint
+    assert [found.code for found in shop.load().run(engine="polars").diagnostics] == ["HR-122"]
+
+
 def test_options_of_catalogs(shop):
     shop.write("data/plain.csv", "1;a,b\n2;c\n")
     plain = {"csv_delimiter": ";", "csv_header": False, "table_map": {"lines": "plain.csv"}, "read_only": True}
@@ -91,6 +98,7 @@ def test_options_of_catalogs(shop):
 def test_a_missing_storage_fails_only_its_joints(shop):
     missing = {kind: {"type": kind, "token": "${NOT_SET}"} for kind in ("glue", "unity", "databricks", "arrow")}
     missing |= {"orc": {"type": "s3", "bucket": "b", "format": "orc"}, "memory": {"type": "duckdb", "path": ":memory:"}}
+    missing["ipc"] = {"type": "filesystem", "path": "data", "format": "ipc"}
     shop.catalog(**missing)
     for name in missing:
         shop.sink(f"to_{name}", "orders", name)

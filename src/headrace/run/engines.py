@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from headrace.errors import Code, Diagnostics, ProjectError, suggest
+from headrace.spec.joints.rivet_engines import on_duckdb
 from headrace.spec.model import Engine, Pipeline
 
 LOCAL = "duckdb"
@@ -21,7 +22,7 @@ def choose_engine(pipeline: Pipeline, wanted: str | None, problems: Diagnostics)
     if not matches:
         hint = suggest(wanted or "", [*(engine.name for engine in pipeline.engines), *types])
         raise ProjectError(Code.UNKNOWN_NAME, f"There is no engine '{wanted}'.", hint)
-    engine = replace(matches[0], type=_type(matches[0].type))
+    engine = on_duckdb(replace(matches[0], type=_type(matches[0].type)), problems)
     if engine.type not in EXECUTIONS:
         message = f"Engines of the type '{engine.type}' are not supported."
         problems.error(

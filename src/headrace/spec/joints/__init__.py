@@ -28,7 +28,7 @@ from headrace.spec.joints.quality import Declared, checks_in, checks_in_file, wi
 from headrace.spec.joints.replications import read_replication
 from headrace.spec.joints.rivet_catalogs import with_tables_named
 from headrace.spec.joints.rivet_differences import differences
-from headrace.spec.joints.rivet_engines import OWN_TYPES, with_own_engines
+from headrace.spec.joints.rivet_engines import OWN_TYPES, with_one_engine
 from headrace.spec.joints.rivet_keys import in_own_keys
 from headrace.spec.joints.substitution import joint_with_values, replication_with_values
 from headrace.spec.model import Joint, Pipeline, PythonJoint, Replication, SinkJoint, SourceJoint
@@ -111,7 +111,7 @@ def _load(root: Path, profile_name: str | None, given: Mapping[str, object], hom
     if profile is None:
         broken.update(name for found in replications for name in (found.catalog, found.to))
     pipeline = replace(profile or Pipeline(root), joints=joints, replications=replications, variables=variables)
-    pipeline = with_tables_named(with_own_engines(pipeline, problems), is_of_rivet=is_of_rivet(root))
+    pipeline = with_tables_named(with_one_engine(pipeline, problems), is_of_rivet=is_of_rivet(root))
     problems += differences(pipeline, layout, profile_name)
     pipeline = replace(pipeline, catalogs=with_surroundings(pipeline.catalogs), broken=pipeline.broken | broken)
     return with_endpoints(replace(pipeline, groups=command_names(joints), diagnostics=tuple(problems)))

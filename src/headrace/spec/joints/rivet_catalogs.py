@@ -59,6 +59,8 @@ def in_own_options(catalog: Catalog, options: Entries, problems: Diagnostics) ->
         return _missing(catalog, _MISSING[kind])
     if kind == "duckdb" and (options.get("path") or options.get("database")) == ":memory:":
         return _missing(catalog, "a DuckDB database in memory")
+    if kind == "filesystem" and options.get("format") == "ipc":
+        return _missing(catalog, "Arrow IPC files")
     if not catalog.unset:
         shared = parse_options(SharedKeys, _only(options, SharedKeys), f"a {kind} catalog", options.where)
         catalog = replace(catalog, read_only=shared.read_only, table_map=shared.table_map)

@@ -18,7 +18,7 @@ def differences(pipeline: Pipeline, layout: ManifestKeys, profile: str | None) -
     """Yield the warnings. `profile` is the one that was asked for."""
     for joint in pipeline.joints.values():
         if isinstance(joint, SinkJoint) and joint.is_intermediate and joint.write.mode not in _REPLACING:
-            message = f"Later joints get this run's rows of '{joint.label}', and not the older ones in its table."
+            message = f"Later joints get only this run's rows of '{joint.label}'. Rivet may give them its whole table."
             hint = "For the whole table, read it with a source. For this run's rows, write type: sink."
             yield warning(Code.UNLIKE_PEER, message, hint, joint.where("write_strategy"))
     if not is_of_rivet(pipeline.root):

@@ -39,40 +39,39 @@ def _of_spark(options: Entries) -> Entries:
     return own
 
 
-def with_own_engines(pipeline: Pipeline, problems: Diagnostics) -> Pipeline:
-    """Put DuckDB in the place of Polars and PostgreSQL, and refuse the joints that need any other engine."""
+def with_one_engine(pipeline: Pipeline, problems: Diagnostics) -> Pipeline:
+    """Report each joint that names another engine than the default, and refuse it if DuckDB cannot stand in."""
     default, by_name = pipeline.engines[0], {engine.name: engine for engine in pipeline.engines}
     joints = [joint for joint in pipeline.joints.values() if not isinstance(joint, CheckJoint)]
     chosen = {joint.name: by_name.get(str(joint.engine), default) for joint in joints}
-    used = {engine.name: engine for engine in chosen.values()}
-    for engine in used.values():
-        if engine.type in _ON_DUCKDB:
-            problems.append(_runs_on_duckdb(engine))
     # With no usable engine the command fails as a whole, unless it is given one.
-    first = next((engine for engine in (default, *used.values()) if engine.type in _USABLE), default)
+    first = next((engine for engine in (default, *chosen.values()) if engine.type in _USABLE), default)
     refused = {}
     for joint in joints:
         if (engine := chosen[joint.name]) is first:
             continue
         if engine.type not in _USABLE:
             refused[joint.name] = _missing(engine)
-        elif engine.type in OWN_TYPES:
+        elif engine.type in _ON_DUCKDB:
+            on_duckdb(engine, problems)
+        else:
             problems.append(tuning_notice("engine", joint.where("engine")))
     engines = (first, *(engine for engine in pipeline.engines if engine is not first))
-    return replace(pipeline, engines=tuple(map(_own, engines)), refused={**pipeline.refused, **refused})
+    return replace(pipeline, engines=engines, refused={**pipeline.refused, **refused})
 
 
-def _own(engine: Engine) -> Engine:
-    return replace(engine, type="duckdb", options={}) if engine.type in _ON_DUCKDB else engine
-
-
-def _runs_on_duckdb(engine: Engine) -> Diagnostic:
-    name = _ON_DUCKDB[engine.type]
+def on_duckdb(engine: Engine, problems: Diagnostics) -> Engine:
+    """Put DuckDB in the place of Polars or PostgreSQL, with a warning. Any other engine stays as it is."""
+    if (name := _ON_DUCKDB.get(engine.type)) is None:
+        return engine
     message = (
         f"Headrace has no {name} engine, so the SQL of '{engine.name}' has DuckDB's meaning, which may differ in "
         "casts, division and NULLs. The engine's options have no effect."
     )
-    return warning(Code.UNLIKE_PEER, message, "Compare the rows once, and give it type: duckdb.", engine.place)
+    found = warning(Code.UNLIKE_PEER, message, "Compare the rows once, and give it type: duckdb.", engine.place)
+    if found not in problems:
+        problems.append(found)
+    return replace(engine, type="duckdb", options={})
 
 
 def _missing(engine: Engine) -> Diagnostic:
