@@ -74,7 +74,7 @@ class DateFolders:
         return first is None or latest >= [getattr(first, unit) for unit in _UNITS]
 
     def _parts(self, folders: list[str]) -> dict[str, int] | None:
-        found = {}
+        found: dict[str, int] = {}
         for level, name in zip(self._levels, folders, strict=False):
             if not (match := level.fullmatch(name)):
                 return None

@@ -57,7 +57,10 @@ def _load(file: DataFile, options: ReaderOptions) -> tuple[Sheet, list[Diagnosti
         message = f"{file.label}: read the sheet '{sheet.name}', and not {', '.join(map(repr, others))}."
         notes.append(warning(Code.FILE_DETECTED, message, "To say which one to read, set `sheet`."))
     content = packed.getvalue().to_pybytes()
-    return Sheet(file.storage, file.path, file.label, file.size, file.modified_ns, content, is_pointless), notes
+    as_csv = Sheet(
+        file.storage, file.path, file.label, file.size, file.modified_ns, packed=content, is_pointless=is_pointless
+    )
+    return as_csv, notes
 
 
 def _chosen(book: Any, file: DataFile, options: ReaderOptions) -> Any:

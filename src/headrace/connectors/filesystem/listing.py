@@ -74,7 +74,7 @@ class FileTarget:
         return bool(self.dated.date_of(inner)) if found.is_file else self.dated.may_hold(inner, self.first_folder)
 
     def _inner(self, found: FileInfo) -> str:
-        return found.path.removeprefix(f"{self.path}/")
+        return str(found.path).removeprefix(f"{self.path}/")
 
 
 @dataclass(frozen=True)

@@ -150,7 +150,7 @@ def inspect_table(
     state, written = listing.state, written_schema(listing)
     if state and written:
         kept = type(options)(
-            hive_partitioning=options.hive_partitioning or bool(state.partition_by),
+            hive_partitioning=options.hive_partitioning or not options.date_folder_partitions,
             types=options.types,
             infer_types=options.infer_types,
             date_folder_partitions=options.date_folder_partitions,

@@ -67,6 +67,10 @@ class WatermarkStrategy(Strategy):
 
     def _resume(self, sink: OpenSink, position: Position) -> WatermarkCursor:
         cursor, stored = self.cursor(sink, position), position.stored
+        if cursor.sink.joint.replaces_window:
+            from headrace.run.watermarks.replacing import check_window
+
+            check_window(self.work, sink, cursor)
         if sink.store and not sink.options.dry_run:
             if stored and self.project.inferred_from.get(stored.id, stored.revision) != stored.revision:
                 raise sink.store.conflict()

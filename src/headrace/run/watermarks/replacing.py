@@ -16,6 +16,21 @@ from headrace.run.workspace import Workspace
 from headrace.sql.quoting import fold, quote_names
 from headrace.state.checkpoint import Region
 
+_REMOVE = "Remove 'replace_by_watermark'."
+
+
+def check_window(work: Workspace, sink: OpenSink, cursor: WatermarkCursor) -> None:
+    """Raise if the window may hold rows that its read does not bring back, or if those cannot be deleted."""
+    label, session = cursor.sink.joint.label, work.session
+    beside = [session.pipeline.joints[name].label for name in session.storage.writers_beside(sink.name)]
+    beside += (state.sink for state in (sink.store.states if sink.store else ()) if state.id != cursor.state.id)
+    if beside:
+        raise _refused(label, f"'{beside[0]}' writes its table too", "Give each its own table.")
+    if cursor.parts:
+        raise _refused(label, "its source has a mark for each parent", _REMOVE)
+    if not isinstance(sink.sink, ChangesRows):
+        raise _refused(label, "its storage cannot delete rows by key", _REMOVE)
+
 
 def window_delivery(
     work: Workspace, sink: OpenSink, cursor: WatermarkCursor, rows: Rows, read: WatermarkStats
@@ -27,14 +42,10 @@ def window_delivery(
     if not read.rows:
         return None
     joint, keys = cursor.sink.joint, cursor.sink.window_columns
-    assert sink.store is not None
-    if other := next((state.sink for state in sink.store.states if state.id != cursor.state.id), None):
-        raise _refused(joint.label, f"'{other}' has loaded its table too", "Give each its own table.")
     schema = pa.schema(map(rows.schema.field, keys))
     stored = open_stored(work.session, joint, sink.sink, schema)
-    if stored is None or not isinstance(sink.sink, ChangesRows) or cursor.parts:
-        reason = "its source has a mark for each parent" if cursor.parts else "its storage cannot delete rows by key"
-        raise _refused(joint.label, reason, "Remove 'replace_by_watermark'.")
+    if stored is None:
+        raise _refused(joint.label, "its table cannot be read", _REMOVE)
     if lacking := [key for key in keys if fold(key) not in map(fold, stored.schema.names)]:
         raise _refused(joint.label, f"its table has no column '{lacking[0]}'", "Rebuild it with --full-refresh.")
     names = dict(zip(cursor.columns.names, keys, strict=True))

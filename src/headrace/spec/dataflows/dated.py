@@ -28,7 +28,7 @@ def date_folders(name: str, connection: NamedConnection, own: Entries, remarks: 
 
 def folder_watermark(folders: DateFolders | None, source: Entries) -> Watermark | None:
     """Return the watermark of a dated source that names none: its folders' dates."""
-    return folders and Watermark((FOLDER_DATE,), Overlap(folders=folders), source.place)
+    return Watermark((FOLDER_DATE,), Overlap(folders=folders), source.place) if folders else None
 
 
 def in_folders(joint: J, folders: DateFolders | None) -> J:

@@ -24,8 +24,6 @@ class DatedFiles(FolderFiles):
     incremental sink, which gets every row again, replaces them too.
     """
 
-    _reading = ReaderOptions(hive_partitioning=False)
-
     def __init__(
         self, target: FileTarget, location: str, style: FileStyle, write: Write, staging: Staging, dated: DateFolders
     ) -> None:
@@ -33,6 +31,7 @@ class DatedFiles(FolderFiles):
         self._replaces_today = write.mode is Mode.REPLACE and not (write.afresh and write.incremental)
         write = replace(write, mode=Mode.APPEND) if self._replaces_today else write
         super().__init__(target, location, style, write, staging)
+        self._reading = ReaderOptions(hive_partitioning=False, date_folder_partitions=dated.pattern)
 
     def _layout(self, folder: Folder, incoming: pa.Schema) -> tuple[FileStyle, pa.Schema | None, pa.Schema]:
         return super()._layout(self._staying(folder), incoming)
