@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+REQUEST_END = "__request_end"
+"""The hidden watermark column of an API whose rows do not show what its parameters compare."""
+
 
 @dataclass(frozen=True)
 class TableRef:

@@ -20,7 +20,7 @@ from headrace.run.engines import LOCAL, choose_engine, threads_of
 from headrace.run.logged import Logged
 from headrace.run.overwrites import misplaced_rejects, overwrites
 from headrace.run.scheduler import Scheduler, Task
-from headrace.run.storage import connect_catalogs, misplaced_logs
+from headrace.run.storage import connect_catalogs, misplaced_logs, misplaced_request_ends
 from headrace.run.targets import Targets
 from headrace.spec.model import Pipeline, PythonJoint, SinkJoint, SourceJoint
 from headrace.spec.native_values import with_native_values
@@ -66,6 +66,7 @@ class Session(ExitStack):
         self.diagnostics.extend(overwrites(pipeline, self.storage))
         self.diagnostics.extend(misplaced_rejects(pipeline, self.graph, self.storage))
         self.diagnostics.extend(misplaced_logs(pipeline, self.graph, self.storage))
+        self.diagnostics.extend(misplaced_request_ends(pipeline, self.graph))
         # No row has been read, so none is quoted.
         self.diagnostics[:] = [found.outlined() for found in self.diagnostics]
         limit = memory_limit or self.chosen_engine.options.get("memory_limit")

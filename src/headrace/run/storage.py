@@ -12,6 +12,7 @@ from headrace.plan.graph import Graph
 from headrace.spec.documents import Entries
 from headrace.spec.model import Catalog, CheckJoint, Engine, Pipeline, SinkJoint, SourceJoint
 from headrace.sql.native import embeddable_filter, embeddable_query
+from headrace.tables import REQUEST_END
 
 
 @dataclass
@@ -188,6 +189,17 @@ def misplaced_logs(pipeline: Pipeline, graph: Graph, storage: Catalogs) -> Itera
         elif sinks and not any(sink.mirror for sink in sinks):
             message = f"'changes: log' is for mirrors, and '{sinks[0].label}' is none."
             yield Diagnostic(Code.BAD_SETTING, message, "Make the sink a mirror, or remove it.", joint.where("changes"))
+
+
+def misplaced_request_ends(pipeline: Pipeline, graph: Graph) -> Iterator[Diagnostic]:
+    """Yield an error for each `__request_end` beside another mark. It cannot tell which rows that one has covered."""
+    for name, joint in pipeline.joints.items():
+        if isinstance(joint, SourceJoint) and joint.watermark and REQUEST_END in joint.watermark.columns:
+            sinks = [sink for sink in graph.descendants([name]) if isinstance(pipeline.joints[sink], SinkJoint)]
+            if len(sinks) > 1 or len(joint.watermark.columns) > 1:
+                message = "A source whose mark is the end of its request has one sink, and no other watermark column."
+                hint = "Declare a source for each sink, or use a column of the rows."
+                yield Diagnostic(Code.BAD_WATERMARK, message, hint, joint.where("watermark_columns"))
 
 
 def ignored_options(pipeline: Pipeline, storage: Catalogs) -> Iterator[Diagnostic]:

@@ -41,8 +41,10 @@ def with_type_names(error: object) -> str:
 
 
 def name_for_arrow(spelling: str) -> str | None:
-    """Return DuckDB's name for a plain type as Arrow spells it, such as `timestamp[us]`."""
-    kind = _parsed(spelling)
+    """Return DuckDB's name for a plain type or a list as Arrow spells it, such as `timestamp[us]`."""
+    if listed := re.fullmatch(r"(?:large_)?list<(?:\w+: )?(.*)>", spelling):
+        return (item := name_for_arrow(listed[1])) and f"{item}[]"
+    kind = _parsed(re.sub(r", *", ", ", spelling))
     return None if kind is None else type_name(kind)
 
 

@@ -78,7 +78,6 @@ def test_a_token_that_expires_midway_is_renewed(declare, server):
         ({"auth": "bearer", "token": f"{SECRET}\nX: y"}, "cannot be sent"),
         ({"base_url": f"ftp://me:{SECRET}@127.0.0.1"}, "not an HTTP URL"),
         ({"endpoints": {"items": {"path": "/", "respons_path": "x"}}}, "Did you mean 'response_path'"),
-        ({"endpoints": {"item": {"path": "/"}}}, "Did you mean 'item'"),
         ({"endpoints": {"items": {"path": "/", "schema": {"id": "BIGGINT"}}}}, "unknown type"),
     ],
 )

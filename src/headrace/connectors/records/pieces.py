@@ -19,7 +19,7 @@ from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, Diagnostic, ProjectError, RunError
 from headrace.secrets import redact
 from headrace.spill import SpillFile, serialize
-from headrace.sql.type_names import type_name
+from headrace.sql.type_names import name_for_arrow, type_name
 
 RowPiece: TypeAlias = Rows | pa.RecordBatch | pa.Array
 """The array holds the JSON text of each row."""
@@ -42,12 +42,12 @@ _NATIVE = {
 
 
 def declared_schema(types: Mapping[str, str] | None) -> pa.Schema | None:
-    """Return the schema of the option `schema`, which has DuckDB's name for the type of each column."""
+    """Return the schema of the option `schema`, which has DuckDB's or Arrow's name for the type of each column."""
     if not types:
         return None
     fields = []
     for column, name in types.items():
-        if (kind := arrow_type(name)) is None:
+        if (kind := arrow_type(name) or arrow_type(name_for_arrow(name) or name)) is None:
             hint = "Use DuckDB's name for a type, such as BIGINT, VARCHAR, DECIMAL(12,2), TIMESTAMPTZ or VARCHAR[]."
             message = f"'schema' gives the column '{column}' the unknown type '{name}'."
             raise ProjectError(Code.BAD_SETTING, message, hint)

@@ -16,8 +16,7 @@ from headrace.connectors.records.source import Fetch, Pieces
 from headrace.connectors.records.values import Rows
 from headrace.connectors.rest_api.client import path_hint
 from headrace.connectors.rest_api.options import Api, Endpoint
-from headrace.connectors.rest_api.page import Page
-from headrace.connectors.rest_api.page_rows import rows_of
+from headrace.connectors.rest_api.page_rows import PageRows, rows_of
 from headrace.connectors.rest_api.parents import Parent, Parents, members_of
 from headrace.connectors.rest_api.placeholders import Placeholders
 from headrace.connectors.rest_api.side_by_side import SideBySide
@@ -85,11 +84,11 @@ class ChildSource(ApiSource):
 
     def parent_rows(self, hint: Hint, read: ApiRead) -> Generator[Rows, None, None]:
         return self._of_each_parent(
-            hint, read, lambda page, parent, _: self._with_columns(self._objects(page), parent, parent.columns)
+            hint, read, lambda page, parent, _: self._with_columns(page.objects(), parent, parent.columns)
         )
 
     def _pieces(self, hint: Hint, read: ApiRead) -> Pieces:
-        def piece_of(page: Page, parent: Parent, url: httpx.URL) -> RowPiece:
+        def piece_of(page: PageRows, parent: Parent, url: httpx.URL) -> RowPiece:
             origin = url.path if self._placeholders.is_in_path else f"{url.path} ({self._parents.described(parent)})"
             piece = rows_of(page, self.declared, self._endpoint.flatten, read.fetch.bad_rows, origin)
             columns = parent.columns | {_PART.name: parent.part}
@@ -100,7 +99,7 @@ class ChildSource(ApiSource):
         return self._of_each_parent(hint, read, piece_of)
 
     def _of_each_parent(
-        self, hint: Hint, read: ApiRead, convert: Callable[[Page, Parent, httpx.URL], T]
+        self, hint: Hint, read: ApiRead, convert: Callable[[PageRows, Parent, httpx.URL], T]
     ) -> Generator[T, None, None]:
         """Yield what `convert` makes of each page, in the order of the parents."""
 
@@ -112,7 +111,7 @@ class ChildSource(ApiSource):
             own = replace(hint, start=hint.parts.get(parent.part, hint.start))
             try:
                 asked.append(url := endpoint_url(self._api.base_url, endpoint.path))
-                for page in self._pages(endpoint, url, own, read):
+                for page in self._window(endpoint, url, own, read):
                     answered.set()
                     yield convert(page, parent, url)
             except httpx.InvalidURL as error:
@@ -138,7 +137,9 @@ class ChildSource(ApiSource):
             self._lacking(row, parent, columns)
         return [{**row, **columns} for row in rows]
 
-    def _cells_with_columns(self, cells: pa.Array, page: Page, parent: Parent, columns: Mapping[str, Any]) -> pa.Array:
+    def _cells_with_columns(
+        self, cells: pa.Array, page: PageRows, parent: Parent, columns: Mapping[str, Any]
+    ) -> pa.Array:
         """Write the columns into the text of each row, whose own values stay as they were written."""
         every, texts = members_of(columns), []
         for cell, row in zip(cells.to_pylist(), (row for row in page.rows if type(row) is dict), strict=True):

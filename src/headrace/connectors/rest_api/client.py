@@ -1,7 +1,7 @@
 """Requests with credentials, which go to the origin of `base_url` and nowhere else."""
 
 from base64 import b64encode
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from threading import Lock
 from typing import Any
@@ -11,6 +11,7 @@ import httpx
 
 from headrace import secrets
 from headrace.connectors.rest_api.options import Api, Endpoint, remember_named, remember_secrets
+from headrace.connectors.rest_api.signing import aws_signer
 from headrace.connectors.rest_api.transport import Answer, Transport, shown
 from headrace.errors import Code, RunError
 
@@ -18,12 +19,13 @@ MOST_REDIRECTS = 10
 
 
 class Token:
-    """The OAuth token of one read. Its clients and their threads share it."""
+    """The OAuth token of one read, or what signs its requests. Its clients and their threads share it."""
 
     def __init__(self) -> None:
         self.lock = Lock()
         self.text: str | None = None
         self.renewals = 0
+        self.signer: Callable[[httpx.Request], httpx.Request] | None = None
 
 
 class Client:
@@ -38,6 +40,7 @@ class Client:
         self._transport = transport
         self._home = httpx.URL(api.base_url)
         self._token = token or Token()
+        self._csv = ("text" if endpoint.schema else "typed") if api.response_format == "csv" else None
 
     def ask(self, url: httpx.URL, body: Any, expected: Collection[int] = ()) -> Answer:
         """Return the answer after any redirects. It is successful, or has one of the `expected` statuses."""
@@ -62,15 +65,18 @@ class Client:
     def _send(self, method: str, url: httpx.URL, body: Any, expected: Collection[int]) -> Answer:
         if not same_origin(url, self._home):
             # The headers and the body of an endpoint may hold credentials too.
-            return self._transport.send("GET", url, {}, expected)
+            return self._transport.send("GET", url, {}, expected, csv=self._csv)
         api = self._api
         if api.auth == "api_key" and api.api_key_location == "query":
             url = with_missing(url, {api.api_key_name: api.api_key_value})
-        content = {"content": body} if isinstance(body, str) else {"json": body}
+        content: dict[str, Any] = {"content": body} if isinstance(body, str) else {"json": body}
+        if api.auth == "aws_sigv4":
+            with self._token.lock:
+                content["auth"] = self._token.signer = self._token.signer or aws_signer(api)
         refused, has_renewed = 0, False
         while True:
             token, number = self._bearer(refused)
-            answer = self._transport.send(method, url, self._headers(token), expected, **content)
+            answer = self._transport.send(method, url, self._headers(token), expected, csv=self._csv, **content)
             # A token that another thread has replaced meanwhile is no reason to give up.
             is_newest = number == self._token.renewals
             if answer.response.status_code != 401 or api.auth != "oauth2" or (is_newest and has_renewed):
@@ -91,7 +97,8 @@ class Client:
     def _headers(self, token: str | None) -> dict[str, str]:
         api = self._api
         given = api.default_headers | self._endpoint.headers
-        headers = {name.lower(): _spelled(value) for name, value in given.items()}
+        headers = {"accept": "text/csv, */*;q=0.1"} if self._csv else {}
+        headers |= {name.lower(): _spelled(value) for name, value in given.items()}
         if api.auth in ("bearer", "oauth2"):
             headers["authorization"] = f"Bearer {token}".strip()
         elif api.auth == "basic":

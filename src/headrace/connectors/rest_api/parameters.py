@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from headrace.connectors.database.text import parse
 from headrace.connectors.rest_api.options import Endpoint, TimeFormat
+from headrace.connectors.rest_api.ranges import Span, range_of
 from headrace.contract import Hint
 from headrace.filters import Compare
 from headrace.sql.quoting import fold
@@ -53,10 +54,16 @@ class Parameters:
         }
 
     def of(self, hint: Hint) -> dict[str, object]:
+        """Return the parameters for a hint; of several slices, for the first."""
+        if ranges := range_of(self._endpoint, hint):
+            return self.of_filters(hint) | next(ranges.spans(), Span({})).params
+        return self.of_filters(hint) | self._of_window(hint)
+
+    def of_filters(self, hint: Hint) -> dict[str, object]:
         found: dict[str, object] = {}
         for comparison in hint.filters:
             found = self.of_filter(comparison) | found
-        return found | self._of_window(hint)
+        return found
 
     def of_filter(self, comparison: Compare) -> dict[str, object]:
         sent = self._sent(comparison, self._by_column.get(fold(comparison.column), {}))

@@ -21,6 +21,7 @@ class Requests:
         self._endpoint = endpoint
         self._url = with_missing(url, endpoint.params)
         self._narrowing = dict(narrowing)
+        self._bounds = tuple(narrowing)
         is_stated = paging.limit_param in fixed_params(url, endpoint) and not (paging.page_size or paging.limit)
         if paging.size and paging.limit_param and paging.strategy != "none" and not is_stated:
             self._narrowing[paging.limit_param] = paging.size
@@ -30,17 +31,20 @@ class Requests:
         params = self._narrowing if isinstance(position, httpx.URL) else {**self._narrowing, **position}
         nested = {name: value for name, value in params.items() if _is_nested(name, endpoint)}
         params = {name: value for name, value in params.items() if name not in nested}
-        if endpoint.params_in == "body":
-            url, body = self._url, {**(endpoint.body or {}), **params}
-        else:
-            others = reduce(httpx.URL.copy_remove_param, params.keys() & self._url.params.keys(), self._url)
-            url, body = with_missing(others, params), endpoint.body
+        places = endpoint.locations
+        in_body = {name: value for name, value in params.items() if places.get(name, endpoint.params_in) == "body"}
+        params = {name: value for name, value in params.items() if name not in in_body}
+        others = reduce(httpx.URL.copy_remove_param, params.keys() & self._url.params.keys(), self._url)
+        url, body = with_missing(others, params), endpoint.body
+        if in_body or endpoint.params_in == "body":
+            body = {**(body or {}), **in_body}
         for name, value in nested.items():
             body = _with_value(body, name, value)
         if not isinstance(position, httpx.URL):
             return url, body
         is_repeating = endpoint.pagination.repeat_params and same_origin(position, url)
-        repeated = {name: url.params.get_list(name) for name in url.params}
+        names = self._bounds if endpoint.pagination.repeat_params == "bounds" else url.params
+        repeated = {name: url.params.get_list(name) for name in names}
         return with_missing(position, repeated if is_repeating else {}), body
 
 
@@ -55,7 +59,12 @@ def _is_nested(name: str, endpoint: Endpoint) -> bool:
     """Whether a dotted name is a path into the body: it starts with an object there, or with GraphQL's `variables`."""
     head, dot, _ = name.partition(".")
     body = endpoint.body
-    if not dot or endpoint.params_in == "query" or not isinstance(body, Mapping) or name in body:
+    if (
+        not dot
+        or endpoint.locations.get(name, endpoint.params_in) == "query"
+        or not isinstance(body, Mapping)
+        or name in body
+    ):
         return False
     return isinstance(body.get(head), Mapping) or (head == "variables" and "query" in body and not body.get(head))
 

@@ -1,6 +1,6 @@
 """One endpoint of a JSON API as a source."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from threading import Event
@@ -16,14 +16,14 @@ from headrace.connectors.records.values import Rows, as_json
 from headrace.connectors.rest_api.client import Client, Token
 from headrace.connectors.rest_api.options import Api, Endpoint, remember_named
 from headrace.connectors.rest_api.page import Page
-from headrace.connectors.rest_api.page_rows import rows_of
+from headrace.connectors.rest_api.page_rows import PageRows, rows_of
 from headrace.connectors.rest_api.paging import Walk
 from headrace.connectors.rest_api.parameters import Parameters
 from headrace.connectors.rest_api.requests import Requests, fixed_params
 from headrace.connectors.rest_api.rows import JsonRows, refetched
 from headrace.connectors.rest_api.transport import Transport, shown
 from headrace.contract import Hint, Pushdown, Verdict
-from headrace.errors import Code, ProjectError, RunError, suggest, warning
+from headrace.errors import Code, Diagnostic, ProjectError, RunError, suggest, warning
 from headrace.filters import Filter, columns_of
 from headrace.secrets import redact
 from headrace.sql.quoting import fold
@@ -55,8 +55,14 @@ class ApiRead:
 class ApiSource(RecordSource):
     """One endpoint as a source."""
 
+    is_flat_in_rivet = False
+    """Whether its project is Rivet's, and leaves flattening to a default that differs there."""
+
     def __init__(self, name: str, api: Api, endpoint: Endpoint) -> None:
         super().__init__(f"The endpoint '{name}'", endpoint.schema, endpoint.undeclared)
+        if endpoint.method.upper() not in ("GET", "POST"):
+            message = f"{self.label} has the method {endpoint.method}, which writes, so it is no source."
+            raise ProjectError(Code.BAD_SETTING, message, "Give the source options: {method: GET}.")
         self.name = name
         self._api = api
         self._at_once = 1
@@ -82,7 +88,9 @@ class ApiSource(RecordSource):
 
     def pieces(self, hint: Hint, fetch: Fetch) -> Pieces:
         marked = set(map(fold, hint.watermarks))
-        unused = [name for name in self._endpoint.watermark_params if marked and fold(name) not in marked]
+        unsliced = (column for column, found in self._endpoint.range_params.items() if not found.slices)
+        mapped = (*self._endpoint.watermark_params, *unsliced)
+        unused = [name for name in mapped if marked and fold(name) not in marked]
         for column in unused:
             message = f"{self.label} has a watermark parameter for '{column}', which is not a watermark column."
             fetch.warnings.append(warning(Code.UNKNOWN_COLUMN, message, suggest(column, hint.watermarks)))
@@ -90,29 +98,29 @@ class ApiSource(RecordSource):
             yield from self._pieces(hint, read)
 
     def _pieces(self, hint: Hint, read: ApiRead) -> Pieces:
-        for page in self._pages(self._endpoint, self._url, hint, read):
+        for page in self._window(self._endpoint, self._url, hint, read):
             yield rows_of(page, self.declared, self._endpoint.flatten, read.fetch.bad_rows, self._url.path)
 
     def parent_rows(self, hint: Hint, read: ApiRead) -> Generator[Rows, None, None]:
         """Yield the rows of each page as they came, for an endpoint that is read for each of them."""
-        for page in self._pages(self._endpoint, self._url, hint, read):
-            yield self._objects(page)
+        for page in self._window(self._endpoint, self._url, hint, read):
+            yield page.objects()
 
-    def _objects(self, page: Page) -> Rows:
-        if not all(type(row) is dict for row in page.rows):
-            raise page.fault("answered with a row that is not an object.", "Check the path of the rows.")
-        return page.rows
+    def _window(self, endpoint: Endpoint, url: httpx.URL, hint: Hint, read: ApiRead) -> Generator[PageRows, None, None]:
+        return self._pages(endpoint, url, self._parameters.of(hint), read, may_be_absent=bool(hint.start))
 
-    def _pages(self, endpoint: Endpoint, url: httpx.URL, hint: Hint, read: ApiRead) -> Generator[Page, None, None]:
+    def _pages(
+        self, endpoint: Endpoint, url: httpx.URL, narrowing: Mapping[str, object], read: ApiRead, *, may_be_absent: bool
+    ) -> Generator[PageRows, None, None]:
         client = Client(self._api, endpoint, read.transport, read.token)
-        walk = Walk(endpoint, read.fetch.warnings, may_be_absent=bool(hint.start))
-        for page in walk.pages(client, Requests(url, endpoint, self._parameters.of(hint))):
+        walk = Walk(endpoint, read.fetch.warnings, may_be_absent=may_be_absent)
+        for page in walk.pages(client, Requests(url, endpoint, narrowing)):
             if page.rows:
                 read.latest[self.name, page.is_single] = page
                 single, listed = read.latest.get((self.name, True)), read.latest.get((self.name, False))
                 if single and listed:
                     single.check_beside(listed)
-            yield page
+            yield PageRows.of(page, endpoint)
 
     def new_rows(self, hint: Hint) -> KeptRows:
         return JsonRows(hint.earlier, self._endpoint.flatten, (*hint.named, *hint.watermarks))
@@ -132,6 +140,14 @@ class ApiSource(RecordSource):
         elif not hint.is_windowed and {*map(fold, hint.named)} - {*map(fold, kept.schema().names)}:
             return super().read_ahead(replace(hint, filters=(), implied=Hint().implied), fetch)
         return kept
+
+    def _completed(self, kept: KeptRows, hint: Hint, fetch: Fetch) -> pa.Schema:
+        found = super()._completed(kept, hint, fetch)
+        if self.is_flat_in_rivet and (nested := [field.name for field in found if pa.types.is_nested(field.type)]):
+            message = f"{self.label} keeps '{nested[0]}' nested, where Rivet gives dotted columns and JSON text."
+            advice = "For those, set 'max_flatten_depth: 3' on the catalog; or else 'flatten: 0' on the endpoint."
+            fetch.warnings.append(Diagnostic(Code.FILE_DETECTED, message, advice, severity="notice"))
+        return found
 
     def _add_columns(self, kept: KeptRows, fetch: Fetch) -> None:
         """Add the columns of one unfiltered page, and none of its rows."""

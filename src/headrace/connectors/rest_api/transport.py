@@ -18,6 +18,7 @@ import httpx
 from headrace.classes import dataclass
 from headrace.connectors.inference.json.surrogates import half_warning, without_halves
 from headrace.connectors.records.source import Fetch
+from headrace.connectors.rest_api.csv_pages import csv_as_json
 from headrace.connectors.rest_api.documents import decode_json
 from headrace.connectors.rest_api.options import Api
 from headrace.connectors.rest_api.proxies import proxy_for
@@ -98,7 +99,10 @@ class Transport:
     def send(
         self, method: str, url: httpx.URL, headers: Mapping[str, str], expected: Collection[int] = (), **content: Any
     ) -> Answer:
-        """Send a request. An answer whose status is `expected`, or not worth a retry, is returned whatever it is."""
+        """Send a request. An answer whose status is `expected`, or not worth a retry, is returned whatever it is.
+
+        `content` is for httpx, but for `csv`, which says that the response is CSV, and whether to type its values.
+        """
         attempt = 0
         while True:
             try:
@@ -145,6 +149,7 @@ class Transport:
         return self._routes[origin]
 
     def _attempt(self, method: str, url: httpx.URL, expected: Collection[int], **arguments: Any) -> Answer:
+        csv = arguments.pop("csv", None)
         with self._lock:
             client, proxy = self._route(url)
             self._fetch.meter.requests = (self._fetch.meter.requests or 0) + 1
@@ -169,6 +174,9 @@ class Transport:
             raise _Passing(Answer(response, None, excerpt).refusal(), wait=wait, status=status)
         if not response.is_success or response.status_code == 204:
             return Answer(response, None, excerpt)
+        if csv:
+            text = csv_as_json(body, response.charset_encoding, shown(url), is_typed=csv == "typed")
+            return Answer(response, decode_json(text), excerpt, text)
         try:
             is_unicode = (response.charset_encoding or "utf").lower().startswith("utf")
             text = body.decode(json.detect_encoding(body) if is_unicode else response.encoding or "", "surrogatepass")
@@ -234,7 +242,7 @@ class Transport:
 
     def _keep_to_rate(self) -> None:
         self._fetch.check()
-        if rate := self._api.rate_limit:
+        if (rate := self._api.rate_limit) and rate.requests_per_second:
             interval = 1 / rate.requests_per_second
             with _RATE_LOCK:
                 due = max(_DUE.get(self._api.base_url, 0), time.monotonic())

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from headrace.errors import Code, Diagnostics, ProjectError
-from headrace.options import Options, parse_options
+from headrace.errors import Code, Diagnostics, ProjectError, tuning_notice
+from headrace.options import parse_options
+from headrace.spec.dataflows.api_ranges import OLDER_KEYS, RangeKeys, idle_keys, in_rows, range_options
 from headrace.spec.documents import Entries
+from headrace.spec.model import Watermark
 from headrace.synonyms import suggest_word
 
 _Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -16,18 +18,18 @@ _CATALOG = {
     **{key: key for key in ("base_url", "username", "password", "api_key_value", "default_headers", "timeout")},
     **{key: key for key in ("token_url", "client_id", "client_secret", "scope", "token_auth_method", "max_retries")},
     **{key: key for key in ("token_request_body_format", "token_request_extras", "retry_delay", "max_response_mb")},
+    **{key: key for key in ("aws_region", "aws_service", "aws_access_key_id", "aws_secret_access_key")},
+    "aws_session_token": "aws_session_token",
     "auth_token": "token",
     "concurrency": "concurrency",
     "api_key_header": "api_key_name",
 }
 _ENDPOINT = {
-    **{key: key for key in ("method", "params", "body", "filter_params", "watermark_to_param", "schema", "undeclared")},
+    **{key: key for key in ("method", "params", "body", "filter_params", "schema", "undeclared")},
     "params_in": "params_in",
     "flatten": "flatten",
     "for_each": "for_each",
     "data_path": "response_path",
-    "watermark_param_mapping": "watermark_params",
-    "watermark_param_format": "time_format",
 }
 _PAGINATION = (
     *("page_size", "max_pages", "cursor_path", "cursor_param", "next_link_path", "total_path"),
@@ -37,11 +39,13 @@ _PAGINATION = (
 _TEXTS = ("username", "password", "auth_token", "api_key_value", "client_id", "client_secret", "endpoint")
 _AUTH_OF = {"auth_token": "bearer", "username": "basic", "password": "basic", "api_key_value": "api_key"}
 _AUTH_OF |= dict.fromkeys(("token_url", "client_id", "client_secret"), "oauth2")
+_AuthType = Literal["", "none", "bearer", "basic", "api_key", "oauth2", "oauth2_client_credentials", "aws_sigv4"]
+_REPEATED = {"opaque": False, "repeat_query_bounds": "bounds"}
 
 
-class ApiKeys(Options, frozen=True, kw_only=True):
+class ApiKeys(RangeKeys, frozen=True, kw_only=True):
     base_url: str
-    auth_type: Literal["", "none", "bearer", "basic", "api_key", "oauth2", "oauth2_client_credentials"] | None = None
+    auth_type: _AuthType | None = None
     auth_token: str | None = None
     username: str | None = None
     password: str | None = None
@@ -54,6 +58,11 @@ class ApiKeys(Options, frozen=True, kw_only=True):
     token_auth_method: Literal["client_secret_post", "client_secret_basic"] | None = None
     token_request_body_format: Literal["form", "json"] | None = None
     token_request_extras: dict[str, Any] | None = None
+    aws_region: str | None = None
+    aws_service: str | None = None
+    aws_access_key_id: str | None = None
+    aws_secret_access_key: str | None = None
+    aws_session_token: str | None = None
     default_headers: dict[str, Any] | None = None
     timeout: float | None = None
     max_retries: int | None = None
@@ -74,9 +83,6 @@ class ApiKeys(Options, frozen=True, kw_only=True):
     undeclared: Literal["warn", "ignore"] | None = None
     flatten: Annotated[int, msgspec.Meta(ge=0)] | None = None
     filter_params: dict[str, str | dict[Literal["=", "<", "<=", ">", ">="], str]] | None = None
-    watermark_param_mapping: dict[str, str] | None = None
-    watermark_to_param: str | None = None
-    watermark_param_format: Literal["iso", "date", "datetime", "datetime_ms", "timestamp", "timestamp_ms"] | None = None
 
     pagination_type: Literal["none", "offset", "page_number", "cursor", "link_header", "next_link"] | None = None
     page_size: _Count | None = None
@@ -94,6 +100,8 @@ class ApiKeys(Options, frozen=True, kw_only=True):
     start_page: int | None = None
     has_more_field: str | None = None
     repeat_params: bool | None = None
+    next_link_bound_mode: Literal["opaque", "repeat_query_bounds"] | None = None
+    offset_max_workers: _Count | None = None
 
 
 def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, object], str]:
@@ -112,6 +120,18 @@ def api_catalog(connection: Entries, source: Entries) -> tuple[Mapping[str, obje
     endpoints = {other: _other_endpoint(connection, merged["endpoints"], other) for other in keys.endpoints or ()}
     options.put("endpoints", endpoints | {name: _endpoint(merged)}, source.place)
     return options, name
+
+
+def api_watermark(
+    watermark: Watermark | None, connection: Entries, source: Entries, remarks: Diagnostics
+) -> Watermark | None:
+    """Return a source's watermark as its rows have it. What its keys do not do goes to `remarks`."""
+    merged = _merged(connection, source)
+    keys, _ = _parsed(merged)
+    remarks += idle_keys(merged)
+    if keys.offset_max_workers:
+        remarks.append(tuning_notice("offset_max_workers", merged.where("offset_max_workers")))
+    return watermark and in_rows(watermark, keys, merged)
 
 
 def _merged(connection: Entries, own: Entries) -> Entries:
@@ -138,7 +158,9 @@ def _endpoint(merged: Entries) -> dict[str, object]:
         key = min(stray)
         message = f"'{key}' is set, and 'pagination_type' is not, so only one page would be read."
         raise ProjectError(Code.BAD_SETTING, message, "Add 'pagination_type'.", merged.where(key))
-    endpoint = {new: given[old] for old, new in _ENDPOINT.items() if old in given}
+    if keys.next_link_bound_mode:
+        paging.setdefault("repeat_params", _REPEATED[keys.next_link_bound_mode])
+    endpoint = {new: given[old] for old, new in _ENDPOINT.items() if old in given} | range_options(keys, merged)
     endpoint |= {"path": keys.endpoint, "pagination": {"strategy": keys.pagination_type or "none", **paging}}
     return endpoint
 
@@ -146,8 +168,9 @@ def _endpoint(merged: Entries) -> dict[str, object]:
 def _other_endpoint(connection: Entries, endpoints: Entries, name: str) -> dict[str, object]:
     """Return an entry of `endpoints`, which `for_each` may name. Its keys go over those of `connection`."""
     own = endpoints[name]
-    for key in own.without(*_ENDPOINT, *_PAGINATION, "endpoint", "pagination_type"):
-        hint = suggest_word(key, [*_ENDPOINT, *_PAGINATION, "endpoint", "pagination_type"])
+    known = [*_ENDPOINT, *_PAGINATION, *OLDER_KEYS, "endpoint", "pagination_type", "next_link_bound_mode"]
+    for key in own.without(*known):
+        hint = suggest_word(key, known)
         raise ProjectError(Code.UNKNOWN_KEY, f"'{key}' is not a key of an entry of 'endpoints'.", hint, own.where(key))
     return _endpoint(_merged(connection, own))
 

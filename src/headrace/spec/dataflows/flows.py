@@ -203,6 +203,10 @@ def _source(
     own = own.without(*BACKWARD_KEYS, DATE_FOLDERS)
     if connection.kind == "file":
         drop_read_tuning(own, remarks)
+    if connection.kind == "api":
+        from headrace.spec.dataflows.api import api_watermark
+
+        watermark = api_watermark(watermark, connection.configure, own, remarks)
     watermarks = watermark.columns if watermark else ()
     table = TableRef(keys.table, keys.schema_name, keys.query, keys.python_function)
     if keys.query and connection.kind == "database":
@@ -226,7 +230,7 @@ def _source(
             cast("Entries", catalog.options)["types"] = known | options["types"]
         options["types"] = stated if isinstance(stated, dict) else {}
         table = replace(table, options=options)
-    hidden = transforms.hidden_columns(deduplication.order) if connection.kind == "file" else []
+    hidden = transforms.hidden_columns(deduplication.order) if connection.kind in ("file", "api") else []
     items = (Star(entries.place), *(read_column(None, column, entries.place) for column in hidden))
     joint = SourceJoint(
         name=f"__{name}.0",

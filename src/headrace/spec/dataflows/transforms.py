@@ -16,8 +16,9 @@ from headrace.spec.rules.columns import find_column, find_columns
 from headrace.sql.expression import Expression
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.syntax import Unparsable
+from headrace.tables import REQUEST_END
 
-_HIDDEN = ("__file_name", "__file_path", "__file_modification_time")
+_HIDDEN = ("__file_name", "__file_path", "__file_modification_time", REQUEST_END)
 
 
 class TransformKeys(RuleKeys, frozen=True, kw_only=True):
@@ -168,7 +169,7 @@ class Transforms:
         return TransformStep(place, lambda columns, _: (outputs(columns), ""), (untyped, ""))
 
     def hidden_columns(self, ordering: Sequence[str]) -> list[str]:
-        """The columns that a file source has only when they are named, and that a transform names."""
+        """The columns that a source has only when they are named, and that a transform names."""
         keys = self.keys
         expressions = [self.filter, *(found.expression for found in (*self.additional, *self.partition_values))]
         named = {fold(name.parts[0]) for found in filter(None, expressions) for name in found.names}
