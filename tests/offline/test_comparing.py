@@ -41,6 +41,7 @@ VALUES = [
     ("TIMESTAMP '2024-01-02 10:00:01'", "2024-01-02 10:00:00", False, "timestamp_tolerance: 999ms"),
     ("TIME '10:30:00'", "'10:30'", True, ""),
     ("{a: [0.1::DOUBLE + 0.2], d: DATE '2024-01-02'}", "{d: 2024-01-02, a: [0.3]}", True, ""),
+    ("INTERVAL 90 MINUTE", "1.5 hours", True, ""),
     ("[1, 2]", "[2, 1]", False, ""),
     ("MAP {'k': 1}", "{k: 1}", True, ""),
 ]

@@ -71,7 +71,10 @@ def _inferred(cells: Sequence[Cell], finds_dates: bool) -> pa.Array:
         return pa.array([None if value is None else Decimal(value) for value in values])
     if bool in kinds and len(kinds) > 1:
         raise TypeError("Arrow would take true for 1.")
-    return pa.array(values)
+    column = pa.array(values)
+    if finds_dates and "struct<>" in str(column.type):
+        raise TypeError("DuckDB has no struct without a field.")
+    return column
 
 
 def _value(value: object, spelling: str | None) -> Any:

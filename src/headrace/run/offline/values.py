@@ -9,11 +9,14 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal
 
+import duckdb
 import pyarrow as pa
 
 from headrace.classes import dataclass
 from headrace.run.offline.inline_rows import ISO_TIME
 from headrace.spec.offline.model import Leeway
+from headrace.sql.database import cursor
+from headrace.sql.quoting import quote_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -62,6 +65,8 @@ def _value(scalar: pa.Scalar, like: pa.DataType | None) -> Value:
         return Value("not finite", str(value), str(value))
     if isinstance(value, int | float | Decimal):
         return Value("number", Decimal(str(value)), str(value), isinstance(value, float))
+    if isinstance(value, pa.MonthDayNano):
+        return Value("other", value, f"{value.months} months {value.days} days {value.nanoseconds / 1e9:f} seconds")
     return _from_text(value, like) if isinstance(value, str) else Value("other", value, str(value))
 
 
@@ -78,13 +83,17 @@ def _object(scalar: pa.Scalar, like: pa.DataType | None) -> Value:
 
 
 def _from_text(text: str, like: pa.DataType | None) -> Value:
-    with suppress(ValueError):
+    with suppress(ValueError, duckdb.ConversionException):
         if like and (pa.types.is_timestamp(like) or pa.types.is_date(like)) and (found := ISO_TIME.fullmatch(text)):
             moment = datetime.fromisoformat(text).replace(microsecond=0)
             seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(seconds=1)
             return Value("instant", (seconds + Fraction(found["fraction"] or 0)) * 10**9, text)
         if like and pa.types.is_time(like):
             return Value("other", time.fromisoformat(text), text)
+        if like and pa.types.is_interval(like):
+            with cursor() as connection:
+                parsed = connection.sql(f"SELECT CAST({quote_text(text)} AS INTERVAL)").to_arrow_table()
+            return Value("other", parsed[0][0].as_py(), text)
         if like and (pa.types.is_binary(like) or pa.types.is_large_binary(like)):
             return Value("other", text.encode(), text)
     return Value("text", text, json.dumps(text, ensure_ascii=False))
