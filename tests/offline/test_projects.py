@@ -22,7 +22,8 @@ def shop(project):
     project.write("joints/clean.sql", "-- rivet:assert: not_null(id)\nFROM orders WHERE total > $least")
     project.joint("known", "SELECT count(*) AS n FROM people")
     project.write("joints/doubled.py", "# rivet:upstream: [clean]\ndef transform(m): return [m.to_arrow()] * 2")
-    project.sink("orders", "clean", "db", write_strategy={"mode": "merge", "key_columns": ["id"]})
+    audits = {"audits": [{"type": "unique", "columns": ["id"]}]}
+    project.sink("orders", "clean", "db", write_strategy={"mode": "merge", "key_columns": ["id"]}, quality=audits)
     project.write("replications/crm.yaml", "{from: db, to: out, each: {users: {columns: ['* EXCLUDE (ssn)']}, x: {}}}")
     project.joint("names", "FROM crm.users")
     return project
@@ -36,7 +37,8 @@ def test_each_kind_of_target_and_of_rows(shop):
     shop.write("rows/orders.csv", "id;total\n1;5\n2;1\n")
     shop.write("tests/expected.json", '[{"id": 1, "total": 5}]')
     parquet.write_table(pa.table({"id": [1], "total": [5]}), shop.root / "o[1].parquet")
-    shop.write("judges.py", "def is_longer(actual, expected): return len(actual) > len(expected)")
+    judge = "def is_longer(actual, expected): return ComparisonResult(len(actual) > len(expected), 'Too few.')"
+    shop.write("judges.py", f"from rivet_core.testing.models import ComparisonResult\n{judge}")
     shop.write("joints/clean.test.yaml", CLEAN)
     shop.write(
         "tests/more/all.test.yaml",
@@ -75,11 +77,13 @@ def test_each_kind_of_target_and_of_rows(shop):
         ---
         {name: unchecked, target: clean, inputs: {orders: {rows: [{id: null, total: 5}]}}}
         ---
+        {name: audited, target: orders, inputs: {clean: {rows: [{id: 1}, {id: 1}]}}}
+        ---
         {name: error, target: clean, inputs: {orders: {rows: [{id: 1}]}}}
         """,
     )
     before = set(shop.root.rglob("*"))
-    assert [name for name, ok in passed(shop).items() if not ok] == ["refused", "unchecked", "error"]
+    assert [name for name, ok in passed(shop).items() if not ok] == ["refused", "unchecked", "audited", "error"]
     assert set(shop.root.rglob("*")) == before
     assert not headrace.load(shop.root, vars={"least": 5}).test("raw").ok
 
@@ -154,8 +158,15 @@ def test_a_broken_test_is_named_with_its_place(shop):
         project.test()
 
 
-def test_a_dataflow_takes_the_rows_of_its_source(tmp_path):
-    database = {"name": "db", "format": "sql", "configure": {"url": "NO_SUCH_URL"}, "secrets_ref": {"env:": ["url"]}}
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"configure": {"url": "NO_URL"}, "secrets_ref": {"env:": ["url"]}},
+        {"configure": {"database_type": "mssql"}},
+    ],
+)
+def test_a_dataflow_takes_the_rows_of_its_source(tmp_path, keys):
+    database = {"name": "db", "format": "sql", **keys}
     flow = {
         "name": "load",
         "source": {"connection_name": "db", "table": "orders", "filter_expression": "id > 1"},

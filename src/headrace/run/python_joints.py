@@ -94,12 +94,21 @@ class Context:
     options: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class ComparisonResult:
+    """What the `compare_function` of a test may return."""
+
+    passed: bool
+    message: str = ""
+    diff: object = None
+
+
 def call(session: Session, joint: PythonJoint, upstream: Mapping[str, pa.Table]) -> pa.RecordBatchReader:
     """Return the rows of a Python joint."""
     function = Function(joint.function, session.pipeline.root / joint.folder)
     inputs = {name: Material(name, table) for name, table in upstream.items()}
     context = Context(joint.label, Logger(joint.label), {"run_id": session.run_id, "started_at": session.now})
-    with _RivetModules().importable():
+    with RivetModules().importable():
         target = function.load()
         with function.running():
             returned = _called(target, inputs, context)
@@ -125,7 +134,7 @@ def _called(target: Callable[..., Any], inputs: dict[str, Material], context: Co
     return target(*arguments, context=context) if wants_context else target(*arguments)
 
 
-class _RivetModules:
+class RivetModules:
     """Finds and loads the few names that joints import from Rivet. It is asked last, so a real Rivet wins."""
 
     _NAMES: Mapping[str, Mapping[str, type]] = {
@@ -133,6 +142,8 @@ class _RivetModules:
         "rivet_core.models": {"Material": Material},
         "rivet_core.strategies": {"MaterializedRef": Material},
         "rivet_core.context": {"RivetContext": Context},
+        "rivet_core.testing": {"ComparisonResult": ComparisonResult},
+        "rivet_core.testing.models": {"ComparisonResult": ComparisonResult},
     }
 
     def __init__(self) -> None:

@@ -296,6 +296,8 @@ class Pipeline:
     """Joints and catalogs that could not be loaded; `shop.*` for a replication's. Naming one is no further error."""
     refused: Mapping[str, Diagnostic] = field(default_factory=dict)
     """The joints that need what Headrace lacks, apart from a `missing` catalog. The others still run."""
+    unbuilt: Mapping[str, Callable[[], "Pipeline | None"]] = field(default_factory=dict)
+    """By refused dataflow, what builds its joints for an offline test. In `joints` it has only a name."""
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Further names that a command takes, and the joints that they stand for."""
     connections: Mapping[str, Callable[[], Catalog]] | None = None

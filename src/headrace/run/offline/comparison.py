@@ -10,6 +10,7 @@ from headrace.errors import Code, RunError
 from headrace.run.offline.pairing import Row, unpaired
 from headrace.run.offline.results import Sample, TargetOutcome
 from headrace.run.offline.values import NULL, is_close, may_differ, values_of
+from headrace.run.python_joints import RivetModules
 from headrace.spec.offline.model import Leeway
 from headrace.sql.type_names import type_name
 
@@ -64,9 +65,10 @@ def compare_schemas(target: str, actual: pa.Table, expected: pa.Table, leeway: L
 
 def compare_by(function: Function, target: str, actual: pa.Table, expected: pa.Table) -> TargetOutcome:
     """Have the user's function compare. It returns a boolean, or an object with `passed` and `message`."""
-    compare = function.load()
-    with function.running():
-        verdict = compare(actual, expected)
+    with RivetModules().importable():
+        compare = function.load()
+        with function.running():
+            verdict = compare(actual, expected)
     passed = getattr(verdict, "passed", verdict)
     passed = passed.as_py() if isinstance(passed, pa.BooleanScalar) else passed
     if type(passed).__name__ != "bool":  # NumPy's has that name too.

@@ -11,7 +11,7 @@ from headrace.errors import Code, Diagnostic, ProjectError, RunError, located
 from headrace.run.commands.preview import reading
 from headrace.run.control import Control
 from headrace.run.offline.inline_rows import column_of, named_type
-from headrace.run.offline.stand_ins import plain_source
+from headrace.run.offline.joints import plain_source
 from headrace.run.session import Session
 from headrace.spec.model import Catalog, Pipeline
 from headrace.spec.offline.fixtures import types_by_name

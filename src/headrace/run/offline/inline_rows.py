@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
@@ -16,7 +15,7 @@ from headrace.engines.duckdb.types import arrow_type
 from headrace.errors import Code, Place, ProjectError
 from headrace.spec.documents import Entries, Items
 from headrace.spec.offline.model import Cell
-from headrace.sql.type_names import type_name
+from headrace.sql.type_names import name_for_arrow, type_name
 
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d(:\d\d(?P<fraction>\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?")
 _NOT_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE)
@@ -25,9 +24,7 @@ _UNFIT = (pa.ArrowException, duckdb.Error, OverflowError, ValueError, TypeError)
 
 def named_type(name: str, place: Place) -> pa.DataType:
     """Return the type with a name of Arrow's, as Rivet takes them, or else of DuckDB's."""
-    with suppress(ValueError):
-        return pa.float32() if name == "float16" else pa.type_for_alias(name)
-    if (kind := arrow_type(re.sub(r"^decimal128\b", "DECIMAL", name))) is None:
+    if (kind := arrow_type(name_for_arrow(name) or name)) is None:
         hint = "Use DuckDB's name, such as DECIMAL(12,2), or Arrow's, such as int64."
         raise ProjectError(Code.BAD_SETTING, f"There is no type '{name}'.", hint, place)
     return kind

@@ -3,24 +3,22 @@
 Rows for a joint stand for its result. Raw rows stand for the table of a source, and pass its columns, filter and masks.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 
 from headrace.classes import dataclass
 from headrace.connectors.records.frames import kept_rows
-from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest
+from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.plan.graph import link
 from headrace.plan.quarantine import with_quarantines
+from headrace.run.offline.joints import computed, plain_source, with_all_joints
 from headrace.spec.ends import FRAME
-from headrace.spec.joints.replications import expand
-from headrace.spec.keys import entries_at
-from headrace.spec.model import Catalog, CheckJoint, Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint
+from headrace.spec.model import Catalog, CheckJoint, Joint, Pipeline, SinkJoint, SourceJoint
 from headrace.spec.offline.model import Fixture, OfflineTest, Target
 from headrace.sql.quoting import fold
-from headrace.sql.selection import Selection, Star, read_filter
-from headrace.tables import ListedTable, TableRef
+from headrace.sql.selection import read_filter
 
 Reader = Callable[[Fixture, Mapping[str, str]], pa.Table]
 """Gives the rows of a fixture, with these types for the columns that it gives none."""
@@ -37,12 +35,14 @@ class Isolated:
     """The same for the checks of each target that expects no rows."""
 
 
-def plain_source(name: str, catalog: str, place: Place, options: Mapping[str, object] = {}) -> SourceJoint:
-    """Return a source of all rows and columns of a catalog that is one table."""
-    table, selection = TableRef(options=options), Selection((Star(place),))
-    return SourceJoint(
-        name=name, place=place, settings=entries_at(place), catalog=catalog, table=table, selection=selection
-    )
+@dataclass(frozen=True)
+class _Input:
+    """Rows, their name in the test, and the joint that they replace."""
+
+    key: str
+    fixture: Fixture
+    joint: str
+    is_raw: bool
 
 
 class StandIns:
@@ -51,7 +51,8 @@ class StandIns:
     def __init__(self, declared: Pipeline, test: OfflineTest) -> None:
         self._test = test
         names = [*test.inputs, *(target.name for target in test.targets)]
-        self._pipeline = pipeline = with_quarantines(_with_tables(declared, names))
+        self._pipeline = pipeline = with_quarantines(with_all_joints(declared, names))
+        self._is_of_dataflows = pipeline.connections is not None
         self._graph = link(pipeline)
         self._joints = {fold(name): name for name in pipeline.joints if not name.startswith("__")}
 
@@ -70,7 +71,7 @@ class StandIns:
             if name in joints:
                 continue
             if name in inputs:
-                joints[name], catalogs[name] = self._stand_in(name, *inputs[name][1:], read)
+                joints[name], catalogs[name] = self._stand_in(inputs[name], read)
             elif name not in declared:
                 problems += self._why_broken(name)
             elif isinstance(joint := declared[name], SourceJoint) or (
@@ -78,16 +79,16 @@ class StandIns:
             ):
                 problems.append(self._lacks_rows(joint))
             else:
-                joints[name] = _computed(joint)
+                joints[name] = computed(joint)
                 broken = [other for other in self._graph.missing.get(name, ()) if self._pipeline.is_broken(other)]
                 pending += (*self._graph.upstream[name], *(self._joint(other) or other for other in broken))
         Diagnostics(dict.fromkeys(problems)).raise_errors()
-        for name, (key, fixture, _) in inputs.items():
-            if name not in joints and key not in test.inherited:
+        for given in inputs.values():
+            if given.joint not in joints and given.key not in test.inherited:
+                message = f"The test does not use the input '{given.key}'."
                 hint = "Remove it. A joint is not computed if rows are given for it, or only for one that reads it."
-                problems.error(Code.NO_EFFECT, f"The test does not use the input '{key}'.", hint, fixture.place)
+                problems.error(Code.NO_EFFECT, message, hint, given.fixture.place)
         problems.raise_errors()
-        # A replication only tells that a name with a dot is one name.
         pipeline = replace(self._pipeline, catalogs=catalogs, joints=joints, groups={}, refused={}, diagnostics=())
         return Isolated(pipeline, targets, checks)
 
@@ -102,12 +103,11 @@ class StandIns:
 
     def _target(self, target: Target) -> str:
         """Return the joint that a command means by the name, which is the sink if another joint has it too."""
-        is_of_dataflows = self._pipeline.connections is not None
-        name = (None if is_of_dataflows else self._in_group(target.name)) or self._joints.get(fold(target.name))
+        name = (None if self._is_of_dataflows else self._in_group(target.name)) or self._joints.get(fold(target.name))
         if name is None and self._pipeline.is_broken(target.name):
             raise ProjectError.of(self._why_broken(target.name))
         if name is None:
-            message = f"There is no {'active dataflow' if is_of_dataflows else 'joint'} '{target.name}'."
+            message = f"There is no {'active dataflow' if self._is_of_dataflows else 'joint'} '{target.name}'."
             raise ProjectError(Code.UNKNOWN_NAME, message, suggest(target.name, self._pipeline.names), target.place)
         return name
 
@@ -123,53 +123,61 @@ class StandIns:
             raise ProjectError(Code.BAD_SETTING, message, "Add 'expected'.", target.place)
         return checks
 
-    def _source_of(self, name: str) -> SourceJoint | None:
-        """Return the source that a source joint or a dataflow starts with."""
+    def _sources_of(self, name: str) -> list[SourceJoint]:
+        """Return the sources that a source joint or a dataflow starts with. Only a dataflow's query has several."""
         joints = self._pipeline.joints
-        if isinstance(joints.get(name), SinkJoint) and self._pipeline.connections is None:
-            return None
+        if isinstance(joints.get(name), SinkJoint) and not self._is_of_dataflows:
+            return []
         own = (joints[other] for other in self._graph.ancestry([name]) if joints[other].label == joints[name].label)
-        return next((joint for joint in own if isinstance(joint, SourceJoint)), None)
+        return [joint for joint in own if isinstance(joint, SourceJoint)]
 
-    def _inputs(self, targets: Sequence[str]) -> dict[str, tuple[str, Fixture, bool]]:
-        """Return, by the joint that it replaces, each input's name, its rows, and whether those are raw."""
-        test, found = self._test, dict[str, tuple[str, Fixture, bool]]()
+    def _inputs(self, targets: Sequence[str]) -> dict[str, _Input]:
+        """Return each input by the joint that it replaces. A test's own goes over an inherited one."""
+        test, found = self._test, dict[str, _Input]()
         aliases: dict[str, list[str]] = {}
-        for target in targets if self._pipeline.connections is not None else ():
-            if source := self._source_of(target):
-                table = source.table
-                for alias in {"source", table.table, f"{table.namespace}.{table.table}"} - {None}:
-                    aliases.setdefault(fold(str(alias)), []).append(target)
+        for target in targets if self._is_of_dataflows else ():
+            for source in (sources := self._sources_of(target)):
+                names = [*_table_names(source), *([target, "source"] if len(sources) == 1 else ())]
+                for alias in dict.fromkeys(map(fold, names)):
+                    aliases.setdefault(alias, []).append(source.name)
         for key, fixture in test.inputs.items():
-            names = aliases.get(fold(key)) or [*filter(None, [self._joint(key)])]
-            if not names and key not in test.inherited:
-                hint = suggest(key, [*aliases] or self._pipeline.names)
+            if fold(key) in aliases:
+                given = [_Input(key, fixture, name, fixture.raw is not False) for name in aliases[fold(key)]]
+            elif name := None if aliases else self._joint(key):
+                given = [*filter(None, [self._input(key, fixture, name, name in targets)])]
+            elif key in test.inherited:
+                continue
+            else:
                 message = f"There is no {'source' if aliases else 'joint'} '{key}'."
+                hint = suggest(key, aliases or self._pipeline.names)
                 raise ProjectError(Code.UNKNOWN_NAME, message, hint, fixture.place)
-            for name in names:
-                source, is_target = self._source_of(name), name in targets
-                if fixture.raw and source is None:
-                    raise ProjectError(Code.BAD_SETTING, f"'{key}' is no source.", "Remove 'raw'.", fixture.place)
-                is_raw = is_target if fixture.raw is None else fixture.raw
-                is_skipped = test.scope == "assembly" and source is None and self._graph.upstream.get(name)
-                if source and (is_raw or (is_target and source.name != name)):
-                    name = source.name
-                elif is_target or is_skipped:
-                    if key in test.inherited:
-                        continue
-                    why = "it is a target" if is_target else "with scope: assembly, only sources take rows"
-                    message = f"The test does not use the input '{key}': {why}."
-                    raise ProjectError(Code.NO_EFFECT, message, "Give rows to what it reads.", fixture.place)
-                if name in found and found[name][0] not in test.inherited:
-                    message = f"'{found[name][0]}' and '{key}' are one input."
+            for each in given:
+                if (other := found.get(each.joint)) and other.key not in test.inherited:
+                    message = f"'{other.key}' and '{key}' are one input."
                     raise ProjectError(Code.DUPLICATE_NAME, message, "Keep one.", fixture.place)
-                found[name] = key, fixture, is_raw
+                found[each.joint] = each
         return found
 
-    def _stand_in(self, name: str, fixture: Fixture, is_raw: bool, read: Reader) -> tuple[SourceJoint, Catalog]:
+    def _input(self, key: str, fixture: Fixture, name: str, is_target: bool) -> _Input | None:
+        """Return what rows for a joint replace. None for inherited ones that this test cannot use."""
+        sources = self._sources_of(name)
+        if fixture.raw and not sources:
+            raise ProjectError(Code.BAD_SETTING, f"'{key}' is no source.", "Remove 'raw'.", fixture.place)
+        if sources and (is_target if fixture.raw is None else fixture.raw):
+            return _Input(key, fixture, sources[0].name, is_raw=True)
+        if not is_target and (self._test.scope != "assembly" or sources or not self._graph.upstream.get(name)):
+            return _Input(key, fixture, name, is_raw=False)
+        if key in self._test.inherited:
+            return None
+        why = "it is a target" if is_target else "with scope: assembly, only sources take rows"
+        message = f"The test does not use the input '{key}': {why}."
+        raise ProjectError(Code.NO_EFFECT, message, "Give rows to what it reads.", fixture.place)
+
+    def _stand_in(self, given: _Input, read: Reader) -> tuple[SourceJoint, Catalog]:
+        name, fixture = given.joint, given.fixture
         joint, types = self._pipeline.joints.get(name), dict[str, str]()
         source = replace(plain_source(name, name, fixture.place), part_of=joint.part_of if joint else None)
-        if is_raw and isinstance(joint, SourceJoint):
+        if given.is_raw and isinstance(joint, SourceJoint):
             selection = joint.selection
             if native := joint.native_filter:
                 conditions = read_filter(self._pipeline.variables.in_sql(native.sql, native.place), native.place)
@@ -182,12 +190,14 @@ class StandIns:
         return source, Catalog(name, FRAME, {"rows": kept_rows(read(fixture, types))}, fixture.place)
 
     def _lacks_rows(self, joint: Joint) -> Diagnostic:
-        hint = f"Add '{joint.label}' to 'inputs'"
-        if self._test.scope == "joint" and not self._source_of(joint.name):
+        is_one_of_several = isinstance(joint, SourceJoint) and len(self._sources_of(joint.label)) > 1
+        name = joint.table.table if isinstance(joint, SourceJoint) and is_one_of_several else joint.label
+        hint = f"Add '{name}' to 'inputs'"
+        if self._test.scope == "joint" and not self._sources_of(joint.name):
             hint += ", or remove 'scope: joint' to have it computed"
-        elif readers := [name for name in self._graph.descendants([joint.name]) if self._is_between(name, joint)]:
+        elif readers := [other for other in self._graph.descendants([joint.name]) if self._is_between(other, joint)]:
             hint += f", or give rows to a joint that reads it: {', '.join(readers)}"
-        message = f"The test '{self._test.name}' gives no rows for '{joint.label}', which it needs."
+        message = f"The test '{self._test.name}' gives no rows for '{name}', which it needs."
         return Diagnostic(Code.BAD_SETTING, message, f"{hint}.", self._test.place)
 
     def _is_between(self, name: str, source: Joint) -> bool:
@@ -201,26 +211,8 @@ class StandIns:
         return [*(cause for cause in self._pipeline.diagnostics if cause.severity == "error"), found]
 
 
-def _computed(joint: Joint) -> Joint:
-    """Return a joint with no storage and no engine of its own. A sink is its query."""
-    joint = replace(joint, settings=joint.settings.without("engine"))
-    if isinstance(joint, SinkJoint):
-        return SqlJoint(**{key: getattr(joint, key) for key in SqlJoint.__dataclass_fields__ if key != "type"})
-    return joint
-
-
-def _with_tables(pipeline: Pipeline, names: Sequence[str]) -> Pipeline:
-    """Give each replication the tables that a test names, such as `orders` for `shop.orders`."""
-    joints = dict(pipeline.joints)
-    for replication in pipeline.replications:
-        if tables := tuple(dict.fromkeys(_tables(replication.name or "", names))):
-            each = tuple(entry for entry in replication.each if any(map(entry[0].matches, tables)))
-            own = replace(replication, listed=tables, tables=(), exclude=(), each=each)
-            joints |= {joint.name: joint for joint in expand(own, to_paths=False)}
-    return replace(pipeline, joints=joints)
-
-
-def _tables(replication: str, names: Sequence[str]) -> Iterator[ListedTable]:
-    for owner, _, table in (name.removesuffix(":sink").partition(".") for name in names):
-        if table and fold(owner) == fold(replication):
-            yield ListedTable(table, table)
+def _table_names(source: SourceJoint) -> list[str]:
+    """Return the ways to name the table of a dataflow's source: as it is written, and as its connector gets it."""
+    table, schema = source.table.table, source.table.namespace
+    written = source.settings.get("table") if not source.settings.get("query") or table is None else None
+    return [name for name in (table, written, table and schema and f"{schema}.{table}") if name]

@@ -1,6 +1,6 @@
 """Loads dataflows: connections, and dataflows of a source, its transforms and a destination each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,7 @@ def load_dataflows(document: Entries, home: Home, given: Mapping[str, object], p
     catalogs: dict[str, Catalog] = {}
     groups: dict[str, tuple[str, ...]] = {}
     refused: dict[str, Diagnostic] = {}
+    unbuilt: dict[str, Callable[[], Pipeline | None]] = {}
     broken, used = set(), set()
     for name, entries in _named(document, "dataflows", "dataflow", variables, problems):
         if entries is None:
@@ -101,6 +102,7 @@ def load_dataflows(document: Entries, home: Home, given: Mapping[str, object], p
             joints |= flow.joints
             catalogs |= flow.catalogs
             refused |= flow.refused
+            unbuilt |= flow.unbuilt
         elif groups.get(name) != ():
             broken.add(name)
     for connection in connections.values():
@@ -118,6 +120,7 @@ def load_dataflows(document: Entries, home: Home, given: Mapping[str, object], p
         diagnostics=found,
         broken=frozenset(broken),
         refused=refused,
+        unbuilt=unbuilt,
         groups=groups,
         connections=whole,
         chains=True,

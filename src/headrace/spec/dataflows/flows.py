@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, cast
 
 from headrace.classes import dataclass
@@ -92,6 +93,8 @@ class Context:
     variables: Variables
     hints: TableHints
     home: Home
+    is_offline: bool = False
+    """Whether a dataflow is built though its storage is missing."""
 
 
 def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) -> Pipeline | None:
@@ -128,8 +131,9 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     reader, writer = connections[reads.connection_name], connections[writes.connection_name]
     if reader is None or writer is None:
         return None
-    if missing := reader.missing or writer.missing or writer.unwritable:
-        return _refused(name, entries, missing, context.home)
+    if (missing := reader.missing or writer.missing or writer.unwritable) and not context.is_offline:
+        build = partial(build_flow, name, entries, keys, replace(context, is_offline=True))
+        return replace(_refused(name, entries, missing, context.home), unbuilt={name: build})
     deduplication = Deduplication(transforms, listed(reads.watermark_columns), destination)
     with problems.collect():
         transforms.check_masks(listed(writes.merge_keys))
