@@ -26,7 +26,7 @@ def test_a_source_with_no_table_reads_the_endpoint_or_the_path_of_its_name(proje
         loaded.read("usres")
 
 
-NESTED = {"id": 1, "a": {"b": {"c": {"d": "ä", "e": [1.5, None]}, "n": 2}}, "tags": ["x", {"y": True}]}
+NESTED = {"id": 1, "a": {"b": {"c": {"d": "ä", "e": [1.5, None]}, "n": 2}}, "tags": ["x", {"y": True}], "no": {}}
 
 
 def test_objects_are_flattened_to_a_depth_that_is_set(project, server):

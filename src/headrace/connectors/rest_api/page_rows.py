@@ -56,11 +56,15 @@ class PageRows:
 
 
 def _with_texts(row: dict[str, Any], depth: int) -> dict[str, Any]:
-    """Return an object in which each list, and each object below `depth` levels, is JSON text."""
+    """Return an object in which each list, and each object below `depth` levels, is JSON text.
+
+    An empty object that would be flattened has no columns, and is left out.
+    """
     found: dict[str, Any] = {}
     for key, value in row.items():
         if isinstance(value, dict) and depth > 1:
-            found[key] = _with_texts(value, depth - 1)
+            if inner := _with_texts(value, depth - 1):
+                found[key] = inner
         else:
             found[key] = _spaced(value) if isinstance(value, dict | list) else value
     return found
