@@ -91,3 +91,7 @@ class Write:
     """The `primary_key` with which the table was made. If the table still has it, `replace` puts the new one there."""
     is_frequent: bool = False
     """Whether commits may come seconds apart, so that a new table had better keep little history."""
+    uncompared: tuple[str, ...] = ()
+    """Staged columns whose values do not make a row differ in `merge` or `scd2`. Set only if the sink `can_audit`."""
+    insert_only: tuple[str, ...] = ()
+    """Those of `uncompared` that keep their stored value when `merge` updates a row."""

@@ -16,6 +16,7 @@ from headrace.arguments import public, several
 from headrace.errors import Code, ProjectError, RunError, diagnosed
 from headrace.host import command_settings
 from headrace.report.history import read_runs, recorded
+from headrace.report.withholding import Withholding, withheld
 from headrace.run import commands
 from headrace.run.control import Control, Progress
 from headrace.run.missing import without_refused
@@ -232,6 +233,7 @@ class Project:
             stack.enter_context(command_settings())
             expanded = without_refused(with_tables(self._declared, [name]), [name])
             session = stack.enter_context(Session(expanded.pipeline, Control()))
+            stack.enter_context(Withholding(session).in_errors())
             reader = stack.enter_context(commands.preview.reading(session, name, None, pushdown, []))
             held = stack.pop_all()
 
@@ -315,7 +317,7 @@ class Project:
                 self.pipeline = expanded.pipeline
                 control.failed[-1] += expanded.failed
                 with Session(expanded.pipeline, control, *settings) as session:
-                    result = command(session)
+                    result = withheld(session, command)
             return replace(result, diagnostics=(*result.diagnostics, *expanded.failures))
 
         return control.run(work)

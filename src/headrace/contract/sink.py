@@ -83,6 +83,9 @@ class Sink(ABC):
     keeps_checkpoint: bool = True
     """Whether the table has a place for a checkpoint. A mirror without one computes all its rows in each run."""
 
+    can_audit: bool = False
+    """Whether it obeys `Write.uncompared` and `Write.insert_only`, which audit columns need in `merge` and `scd2`."""
+
     outcome: Outcome = Outcome()
     """Set by `commit`."""
 

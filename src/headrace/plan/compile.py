@@ -9,8 +9,10 @@ from headrace.classes import dataclass
 from headrace.contract import is_hidden
 from headrace.contract.engine import Binder, BindError, Column
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, warning
+from headrace.plan.final_columns import final_sql, is_shaped, with_final_keys
 from headrace.plan.graph import Graph
 from headrace.plan.hints import dotted_name_hint, unknown_column_hint
+from headrace.plan.source_rules import resolve_with_rules
 from headrace.plan.source_sql import source_sql, spell
 from headrace.plan.sources import ResolvedSource, SourceResolver, check_filter_columns, unknown_column
 from headrace.spec.model import CheckJoint, Joint, Pipeline, PythonJoint, SourceJoint, SqlJoint
@@ -112,7 +114,10 @@ def _source(
 ) -> CompiledJoint:
     found = Diagnostics()
     base = None if schema is None else binder.columns(schema)
-    source = SourceResolver(joint, base, {f.name for f in schema or () if is_hidden(f)}, found).resolve()
+    resolver = SourceResolver(joint, base, {f.name for f in schema or () if is_hidden(f)}, found)
+    source = resolve_with_rules(
+        resolver, lambda so_far: _expression_types(so_far, binder, Diagnostics(), is_known=bool(base))
+    )
     if base is not None:
         check_filter_columns(source, dialect, found)
     is_too_early = any(problem.code == Code.FILTER_TOO_EARLY for problem in found)
@@ -202,6 +207,12 @@ def compile_sql(
         syntax = Syntax(joint.expand({column.name: column.type for column in upstream[0].columns or ()}, problems))
     is_typed = has_names and all(column.type for other in upstream for column in other.columns or ())
     columns = _bind(joint, syntax, upstream, binder, is_typed=is_typed, has_names=has_names)
+    if is_shaped(joint):
+        given = [column.name for column in columns or ()]
+        if (sql := final_sql(joint, syntax.body(), given)) != syntax.body():
+            syntax = Syntax(sql)
+            columns = _bind(joint, syntax, upstream, binder, is_typed=is_typed, has_names=has_names)
+        joint = with_final_keys(joint, given)
     if is_typed and columns is None:
         message = f"The columns of '{joint.label}' depend on its rows, so joints that read it are not checked."
         problems.append(warning(Code.UNKNOWN_TYPES, message, "List the values: ON x IN (...).", joint.query.place))

@@ -61,7 +61,7 @@ def _divided(joint: Joint, checks: Sequence[CheckJoint]) -> Iterator[Joint]:
     )
     if isinstance(joint, SinkJoint):
         own_rows = replace(shared, query=joint.query, upstream=joint.upstream, is_quarantine=False)
-        yield replace(own_rows, name=before, part_of=joint.label, tags=())
+        yield replace(own_rows, name=before, column_names=joint.column_names, part_of=joint.label, tags=())
         yield replace(joint, query=passing, upstream=(), is_quarantine=True)
     else:
         yield replace(joint, name=before, part_of=joint.label, tags=())

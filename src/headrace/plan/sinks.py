@@ -14,6 +14,7 @@ from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
 from headrace.plan.mirrors import MirrorPlan, plan_mirror
 from headrace.plan.sources import ResolvedSource, check_watermark_types
 from headrace.plan.windows import window_columns
+from headrace.spec.column_names import AUDIT_COLUMNS, CREATED_AT
 from headrace.spec.model import SinkJoint, SourceJoint, Watermark
 from headrace.sql.column_refs import ColumnRef, Subject, closure
 from headrace.sql.native import embeddable_filter, one_line, rows_digest, tables_in, uses_clock
@@ -140,6 +141,8 @@ class _Planner:
             raise ProjectError(Code.UNSUPPORTED, message, "Replace or append, or remove the pattern.", self.place)
         keys, partition_by = self._named(joint.write.keys), self._named(joint.write.partition_by)
         write = replace(joint.write, keys=keys, partition_by=partition_by)
+        if joint.audit_columns and write.mode in (Mode.MERGE, Mode.SCD2):
+            write = replace(write, uncompared=AUDIT_COLUMNS, insert_only=(CREATED_AT,))
         effective = self._named([joint.effective_column])[0] if joint.effective_column else None
         if write.versions:
             for name in astuple(write.versions):
@@ -226,7 +229,8 @@ class _Planner:
         self, source: ResolvedSource, columns: tuple[str, ...], overlap: Overlap, lineage: Lineage, write: Write
     ) -> IncrementalInput:
         dialect = self.dialects.get(source.joint.name)
-        declared = closure(ref for _, ref in source.outputs)
+        replaced = AUDIT_COLUMNS if self.joint.audit_columns else ()
+        declared = closure(ref for name, ref in source.outputs if fold(name) not in replaced)
         basis = tuple(sorted(ref.name for ref in source.base if ref in declared or ref.name in columns))
         try:
             refs = [self.outputs[fold(name)][1] for name in write.keys if fold(name) in self.outputs]

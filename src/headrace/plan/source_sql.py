@@ -61,7 +61,7 @@ def _named(ref: ColumnRef) -> str:
 def _fits_one_select(source: ResolvedSource, reused: set[ColumnRef]) -> bool:
     base = {fold(ref.name) for ref in source.base}
     outputs = {fold(name): ref for name, ref in source.outputs}
-    shadowed = any(fold(ref.name) in base or ref.volatile for ref in reused)
+    shadowed = any(fold(ref.name) in base or ref.volatile or outputs.get(fold(ref.name)) is not ref for ref in reused)
     plain_keys = all(
         key.ref in outputs.values() or not (key.ref.computed or fold(key.ref.name) in outputs) for key in source.order
     )

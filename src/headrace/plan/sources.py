@@ -7,6 +7,7 @@ from headrace.classes import dataclass
 from headrace.contract.engine import Column
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, suggest, warning
 from headrace.plan.hints import unknown_column_hint
+from headrace.spec.column_names import cleaned
 from headrace.spec.model import SourceJoint, Watermark
 from headrace.sql import relations
 from headrace.sql.column_refs import ColumnRef, Origin
@@ -140,11 +141,16 @@ class SourceResolver:
         base = tuple(self.base.values())
         return ResolvedSource(self.joint, base, outputs, tuple(clauses), order, self.declared, star, watermarks)
 
+    def put_output(self, name: str, expression: Expression, place: Place) -> None:
+        """Replace or add an output of the resolved source. The names in `expression` mean its outputs."""
+        self.outputs[fold(name)] = (name, self._computed(name, expression, place))
+
     def _watermarks(self, watermark: Watermark, order: tuple[OrderKey, ...]) -> tuple[ColumnRef, ...]:
         """Resolve the watermark columns. As in the filter, a name means the table's column first."""
         refs = []
         for name in watermark.columns:
-            ref = self._ref(Name((name,), name), in_filter=True)
+            alike = (ref for ref in self.base.values() if cleaned(ref.name, watermark.column_names) == name)
+            ref = self._ref(Name((name,), name), in_filter=True) or next(alike, None)
             if ref is None or ref.computed:
                 owner = "query" if self.joint.table.query else "table"
                 message = f"The {owner} of '{self.joint.label}' does not return the watermark column '{name}'."

@@ -75,11 +75,16 @@ def _changes(sink: SinkReport) -> tuple[dict[str, str | None], ...]:
     return tuple({key: text and redact(text) for key, text in change.items()} for change in sink.schema_changes)
 
 
+def meaning_of(found: Diagnostic) -> str:
+    """Return a sentence that says what kind of thing has happened, and quotes no value."""
+    meaning = _MEANINGS.get(found.code) or found.code.name.replace("_", " ").capitalize()
+    return f"{meaning} ({found.cause})." if found.cause else f"{meaning}."
+
+
 def _outline(found: Diagnostic, sinks: Container[str]) -> Diagnostic:
     if found.outline == found.message:
         return replace(found)
-    meaning = _MEANINGS.get(found.code) or found.code.name.replace("_", " ").capitalize()
-    message = f"{meaning} ({found.cause})." if found.cause else f"{meaning}."
+    message = meaning_of(found)
     # The tables of a replication share a place, so only its name tells which is meant.
     if name := next((name for name in named_in(found.message) if name in sinks), None):
         message = f"{name}: {message}"

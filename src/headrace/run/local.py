@@ -12,6 +12,7 @@ from headrace.contract.engine_files import HasLocalFiles
 from headrace.engines.duckdb.types import arrow_schema
 from headrace.filters import TRUE
 from headrace.plan.compile import CompiledJoint
+from headrace.plan.final_columns import final_sql, is_shaped
 from headrace.plan.materialization import stored_for_unread_columns
 from headrace.plan.scans import PlannedScan
 from headrace.plan.sources import ResolvedSource
@@ -22,7 +23,7 @@ from headrace.run.planning import Plan
 from headrace.run.scan import Scan, scan_schema
 from headrace.run.session import Session
 from headrace.run.stream import EVERYTHING, ROWS, Batches, EncodedRead, LocalRows, Rows
-from headrace.spec.model import PythonJoint
+from headrace.spec.model import PythonJoint, SqlJoint
 from headrace.sql.quoting import quote_name, quote_names
 
 
@@ -57,6 +58,9 @@ class LocalExecution(Execution):
             sql = f"SELECT * FROM {self.engine.stream_in(rows.schema, iter(rows))}"
         else:
             sql = self._source_sql(joint.source) if joint.source else f"SELECT * FROM ({joint.sql}\n)"
+        if joint.columns is None and isinstance(joint.joint, SqlJoint) and is_shaped(joint.joint):
+            # As after Python, only the rows tell their names.
+            sql = final_sql(joint.joint, sql, [column.name for column in self.engine.describe(sql)])
         if name in self._stored:
             try:
                 with self._reading(name):

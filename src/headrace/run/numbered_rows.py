@@ -52,7 +52,10 @@ class NumberedRows:
 
     def rows(self, choice: RowFilter = EVERY_ROW) -> Rows:
         """Return the chosen rows, without their numbers."""
-        return self._rows.through(choice).through(_unnumbered, self.schema)
+        return self.numbered(choice).through(_unnumbered, self.schema)
+
+    def numbered(self, choice: RowFilter) -> Rows:
+        return self._rows.through(choice)
 
     def select(self, outputs: str, choice: RowFilter = EVERY_ROW, where: Iterable[str] = ()) -> str:
         """Name a table, to be scanned once, of the row numbers and `outputs`: SQL over the rows as `__self`."""

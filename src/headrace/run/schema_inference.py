@@ -158,7 +158,10 @@ def _with_later_filters(session: Session, source: ResolvedSource, targets: Seque
     filters = UntypedFilters(session.pipeline, session.graph, targets)
 
     def needed(refs: Iterable[ColumnRef]) -> Predicate:
-        return filters.after(name, source.joint.selection, {fold(ref.name): ref for ref in refs})
+        rules = source.joint.rules
+        made = {fold(column) for rule in rules for column in ([rule.target] if rule.target else rule.columns)}
+        unchanged = {fold(ref.name): ref for ref in refs if fold(ref.name) not in made}
+        return filters.after(name, source.joint.selection, unchanged, made)
 
     def implied(columns: pa.Schema) -> Filter:
         typed = needed(ColumnRef(column.name, column.type) for column in binder.columns(columns))

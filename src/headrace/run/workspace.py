@@ -97,6 +97,9 @@ class Workspace(ExitStack):
     def open_sink(self, name: str, write: Write) -> Sink:
         """Open a sink for one commit. Ctrl-C cancels it, and the end of the job closes it."""
         sink = self.enter_context(self.session.storage.sink(self.session.targets.sink_joints[name], write))
+        if write.uncompared and not sink.can_audit:
+            message = f"The connector of '{name}' cannot keep audit columns in the mode {write.mode}."
+            raise RunError(Code.UNSUPPORTED, message, "Remove 'audit_columns', or use the mode mirror.").outlined()
         self.enter_context(self.session.control.stopping(sink.cancel))
         return sink
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from fractions import Fraction
-from typing import Literal
+from typing import Any, Literal
 
 from headrace.errors import NOWHERE, Code, Diagnostics, Place, ProjectError, suggest
 from headrace.options import Options, parse_options
@@ -13,6 +13,10 @@ from headrace.sql.quoting import fold
 from headrace.state.marks import Span
 from headrace.state.transitions import Overlap
 from headrace.synonyms import suggest_word
+
+RULE_KEYS = ("value_rules", "hash_columns", "masking_rules")
+RuleList = list[Any] | dict[str, Any] | None
+MissingColumns = Literal["error", "ignore"]
 
 _CREDENTIAL = re.compile("password|secret|token|_key")
 

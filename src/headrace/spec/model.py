@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 from headrace.classes import dataclass
 from headrace.errors import NOWHERE, Diagnostic, Diagnostics, Place
+from headrace.spec.column_names import ColumnNames
 from headrace.spec.documents import Entries
 from headrace.spec.patterns import Pattern
 from headrace.spec.variables import Variables
@@ -48,6 +49,15 @@ class ColumnRule:
 
 
 @dataclass(frozen=True)
+class Masked:
+    """The columns of a source's table whose values no message may show, by their folded names."""
+
+    columns: frozenset[str]
+    is_computed_on: bool
+    """Whether SQL computes on one before its mask, and so may fail with its value."""
+
+
+@dataclass(frozen=True)
 class Catalog:
     """A named storage: the type of its connector, and its options."""
 
@@ -84,6 +94,8 @@ class Watermark:
     columns: tuple[str, ...]
     overlap: Overlap
     place: Place
+    column_names: ColumnNames = "keep"
+    """Of a dataflow: `columns` may be named as its destination cleans them."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +175,10 @@ class SourceJoint(BaseJoint):
     """Those that a dataflow's transforms add after the read, which its filter cannot name."""
     varied: Mapping[str, object] = field(default_factory=dict, repr=False)
     """The options that have their values from variables."""
+    rules: tuple[ColumnRule, ...] = ()
+    """They apply to the outputs of `selection`, in this order."""
+    masked: Masked | None = None
+    """Set if its own `rules`, or those of its dataflow, have a mask."""
     rejects: Rejects | None = None
 
 
@@ -178,6 +194,8 @@ class SqlJoint(BaseJoint):
     """Gives the SQL to use in place of `query`, once the columns of its one input are known."""
     is_quarantine: bool = False
     """Whether its query only leaves out the rows that checks set aside."""
+    column_names: ColumnNames = "keep"
+    """How the names of its query's columns are cleaned."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +214,7 @@ class SinkJoint(SqlJoint):
     per_batch: bool = False
     replaces_window: bool = False
     """Of `delete_insert`: whether a run from a mark replaces the rows in its window of watermarks, and not by key."""
+    audit_columns: bool = False
     mirror: Mirror | None = None
     """Set for a mirror. Its `write` is the `replace` whose result it holds, with the declared keys."""
     origin: TableOrigin | None = None

@@ -7,7 +7,7 @@ from headrace.connectors.database.dialect import C
 from headrace.connectors.database.failures import cannot_hold
 from headrace.connectors.database.names import require_column
 from headrace.connectors.database.target import R, SinkTable
-from headrace.contract import Outcome, Versions
+from headrace.contract import Outcome, Versions, Write
 from headrace.sql.quoting import quote_names
 
 
@@ -23,11 +23,14 @@ class Keyed(Generic[C, R]):
         self._staged = target.relation(rows, columns, self._keys)
         self._match = target.same_key(self._keys, rows)
 
-    def merge(self, lacking: Sequence[C]) -> Outcome:
+    def merge(self, lacking: Sequence[C], write: Write) -> Outcome:
         """Update the rows that differ, and insert new ones. `lacking` are columns of the table that become NULL."""
-        values = self._updatable()
-        unchanged = [*map(self._target.same_value, values), *(f"{c.sql(table='t')} IS NULL" for c in lacking)]
-        updated = self._update(_assignments(values, lacking), f"{self._match} AND {_differs(unchanged)}")
+        kept, uncompared = _named(write.insert_only, self._columns), _named(write.uncompared, self._columns)
+        values = [column for column in self._updatable() if column not in kept]
+        unchanged = [self._target.same_value(column) for column in values if column not in uncompared]
+        unchanged += (f"{column.sql(table='t')} IS NULL" for column in lacking)
+        changes = _assignments(values, lacking)
+        updated = self._update(changes, f"{self._match} AND {_differs(unchanged)}") if unchanged else 0
         return Outcome(self._insert_unmatched(self._match), updated, 0)
 
     def overwrite(self, lacking: Sequence[C]) -> Outcome:
@@ -52,11 +55,12 @@ class Keyed(Generic[C, R]):
                     return True
         return False
 
-    def add_versions(self, versions: Versions) -> Outcome:
+    def add_versions(self, write: Write) -> Outcome:
+        versions, uncompared = write.versions or Versions(), _named(write.uncompared, self._columns)
         start, end, current = _named((versions.valid_from, versions.valid_to, versions.is_current), self._columns)
         match = f"{self._match} AND {current.sql(table='t')}"
         changes = {end.name: start.sql(table="s"), current.name: "FALSE"}
-        unchanged = [self._target.same_value(c) for c in self._values if c not in (start, end, current)]
+        unchanged = [self._target.same_value(c) for c in self._values if c not in (start, end, current, *uncompared)]
         ended = self._update(changes, f"{match} AND {_differs(unchanged)}") if unchanged else 0
         return Outcome(self._insert_unmatched(match), ended, 0)
 

@@ -13,7 +13,7 @@ from headrace.connectors.database.keyed import Keyed
 from headrace.connectors.database.names import require_column
 from headrace.connectors.database.target import R, SinkTable
 from headrace.connectors.evolution import refuse_changes
-from headrace.contract import Mode, Outcome, Versions, Write
+from headrace.contract import Mode, Outcome, Write
 from headrace.sql.quoting import fold
 
 EMPTYING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
@@ -34,9 +34,9 @@ def write_rows(target: SinkTable[C, R], rows: R, write: Write) -> Outcome:
             return Outcome(target.insert(target.table, rows, columns), 0, deleted, shape.changes)
         keyed = Keyed(target, rows, columns, write.keys)
         if write.mode == Mode.MERGE:
-            return replace(keyed.merge(shape.lacking), schema_changes=shape.changes)
+            return replace(keyed.merge(shape.lacking, write), schema_changes=shape.changes)
         if write.mode == Mode.SCD2:
-            return replace(keyed.add_versions(write.versions or Versions()), schema_changes=shape.changes)
+            return replace(keyed.add_versions(write), schema_changes=shape.changes)
         deleted = keyed.delete()
         return Outcome(keyed.insert(rows), 0, deleted, shape.changes)
 

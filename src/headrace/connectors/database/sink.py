@@ -29,6 +29,7 @@ class StagedChanges(NamedTuple):
 class DatabaseSink(Sink, Generic[C, R]):
     """A table of a SQL database as a sink. Staged rows die with the process, so there is nothing to recover."""
 
+    can_audit = True
     driver_error: type[Exception]
     bookkeeping: type[CheckpointTables[C, R]] = CheckpointTables
 

@@ -71,7 +71,9 @@ class KeyedWrite:
             names = write.versions or Versions()
             self._versions = named([names.valid_from, names.valid_to, names.is_current], own)
         compared = own if self._versions else self._fields
-        self._compared = [field.name for field in compared if field not in [*self._keys, *self._versions]]
+        uncompared = [*self._keys, *self._versions, *named(write.uncompared, own)]
+        self._compared = [field.name for field in compared if field not in uncompared]
+        self._kept = [field.name for field in named(write.insert_only, own)]
 
     def apply(self, staged: Sequence[NewFile]) -> MergeResult:
         """Rewrite the files that have a match. Staged files are added as they are, if all their rows are new."""
@@ -170,8 +172,12 @@ class KeyedWrite:
         if not differs.true_count:
             return None
         outcome.updated += differs.true_count
-        replacements = self._ended(old, new) if self._versions else new
+        replacements = self._ended(old, new) if self._versions else self._updated(old, new)
         return [_without(batch, places.filter(differs)), replacements.filter(differs)]
+
+    def _updated(self, old: pa.RecordBatch, new: pa.RecordBatch) -> pa.RecordBatch:
+        columns = [old[name] if name in self._kept else new[name] for name in new.schema.names]
+        return pa.RecordBatch.from_arrays(columns, schema=new.schema)
 
     def _ended(self, old: pa.RecordBatch, new: pa.RecordBatch) -> pa.RecordBatch:
         start, end, current = plain_schema(self._versions)

@@ -29,6 +29,7 @@ _COMPACTION_MEMORY = 256 << 20
 class LakehouseSink(Sink):
     """A Delta or Iceberg table as a sink."""
 
+    can_audit = True
     stages_anywhere = True
 
     def __init__(self, place: LakehouseTable, write: Write) -> None:

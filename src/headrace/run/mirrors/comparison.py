@@ -12,14 +12,17 @@ from headrace.plan.compile import Compiled
 from headrace.plan.mirrors import DELETED_AT
 from headrace.plan.nondeterminism import nondeterminism
 from headrace.plan.sinks import SinkPlan
+from headrace.run.audit import stamped
 from headrace.run.delivery import OpenSink
 from headrace.run.execution import Execution
+from headrace.run.mirrors.audited import AuditedDifference
 from headrace.run.mirrors.difference import Difference
 from headrace.run.mirrors.stored_rows import UNFIT, open_stored
 from headrace.run.results import SinkComparison
 from headrace.run.stream import ROWS, LocalRows, Rows
 from headrace.run.workspace import Workspace
 from headrace.run.write_modes import column_named, one_row_a_key
+from headrace.spec.column_names import AUDIT_COLUMNS
 from headrace.sql.column_refs import closure
 from headrace.sql.quoting import quote_name, quote_names
 from headrace.sql.vocabulary import CLOCKS, VOLATILE
@@ -43,6 +46,8 @@ def compare_sink(work: Workspace, execution: Execution, plan: SinkPlan, sink: Op
     """Compute all rows of a sink and read its table. Warnings go to `work`."""
     session, compiled, joint = work.session, execution.plan.compiled, plan.joint
     rows = one_row_a_key(work, plan, execution.rows(sink.name))
+    if joint.audit_columns:
+        rows = stamped(rows, session)
     declared = plan.mirror.keys if plan.mirror else plan.write.keys if plan.is_keyed else ()
     keys = tuple(column_named(key, rows.schema) for key in declared)
     mark = DELETED_AT if plan.mirror and plan.mirror.settings.marks else None
@@ -58,7 +63,9 @@ def compare_sink(work: Workspace, execution: Execution, plan: SinkPlan, sink: Op
         if plan.write.mode == Mode.REPLACE:
             columns = _other_columns(rows.schema, table.schema, table.sink_has_columns)
     ignored = [name for name in _unrepeatable(compiled, sink.name) if name not in keys]
-    difference = Difference(rows, old, keys, work.scratch, session.now, mark, ignored)
+    compare = AuditedDifference if joint.audit_columns else Difference
+    unshown = (UNFIT, DELETED_AT, *(AUDIT_COLUMNS if joint.audit_columns else ()))
+    difference = compare(rows, old, keys, work.scratch, session.now, mark, ignored)
     others = [session.pipeline.joints[name].label for name in session.storage.writers_beside(sink.name)]
     work.diagnostics += (found.at(joint.place) for found in _caveats(joint.label, ignored, others))
     report = SinkComparison(
@@ -68,8 +75,8 @@ def compare_sink(work: Workspace, execution: Execution, plan: SinkPlan, sink: Op
         changed=difference.updated,
         rows=difference.rows_before,
         columns=columns,
-        only_in_pipeline=_sample(work, difference.only_new(_SAMPLE_ROWS), keys),
-        only_in_sink=() if others else _sample(work, difference.only_old(_SAMPLE_ROWS), keys),
+        only_in_pipeline=_sample(work, difference.only_new(_SAMPLE_ROWS), keys, unshown),
+        only_in_sink=() if others else _sample(work, difference.only_old(_SAMPLE_ROWS), keys, unshown),
     )
     error = _differs(work, compiled, plan, difference.has_unfit) if report.differs else None
     return Compared(report, difference, exists, error)
@@ -100,8 +107,10 @@ def _caveats(label: str, ignored: list[str], writers: list[str]) -> Iterator[Dia
         yield warning(Code.NOT_COMPARED, message, None)
 
 
-def _sample(work: Workspace, rows: Rows, keys: tuple[str, ...]) -> tuple[dict[str, str | None], ...]:
-    names = [name for name in rows.schema.names if name not in (UNFIT, DELETED_AT)] or [DELETED_AT]
+def _sample(
+    work: Workspace, rows: Rows, keys: tuple[str, ...], unshown: tuple[str, ...]
+) -> tuple[dict[str, str | None], ...]:
+    names = [name for name in rows.schema.names if name not in unshown] or [DELETED_AT]
     texts = ", ".join(f"CAST({name} AS VARCHAR) AS {name}" for name in map(quote_name, names))
     ordered = f"FROM {work.scratch.stream_in(rows.schema, rows.batches())} ORDER BY {quote_names(keys or names)}"
     return tuple(work.scratch.fetch(f"SELECT {texts} FROM ({ordered})").to_pylist())

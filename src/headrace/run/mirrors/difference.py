@@ -73,6 +73,9 @@ class Difference:
         """Return all new rows of each key that differs."""
         return self._chosen(self.new, f"FROM {self._new} SEMI JOIN {self._keys} USING (key)")
 
+    def all_new(self) -> Rows:
+        return self.new.rows()
+
     def displaced(self, *, with_gone: bool = True) -> Rows:
         """Return an old row of each key that differs and whose rows cannot be updated one for one.
 

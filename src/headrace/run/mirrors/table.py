@@ -16,10 +16,12 @@ from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of
 from headrace.plan.mirrors import DELETED_AT, MirrorPlan, check_mark_is_free
+from headrace.run.audit import AUDIT, stamped
 from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import with_source_metadata
+from headrace.run.mirrors.audited import AuditedDifference
 from headrace.run.mirrors.difference import Difference
 from headrace.run.mirrors.stored_rows import UNFIT, StoredTable, open_stored
 from headrace.run.stream import Batches, LocalRows, Rows, RowSpill
@@ -67,6 +69,8 @@ class MirrorTable:
         """
         settings, self._counts = self._plan.settings, None
         keys = tuple(column_named(key, rows.schema) for key in self._plan.keys)
+        if self._joint.audit_columns:
+            rows = stamped(rows, self._work.session)
         has_own_mark = DELETED_AT in rows.schema.names
         if settings.marks:
             check_mark_is_free(rows.schema.names)
@@ -87,7 +91,8 @@ class MirrorTable:
                 return Delivery(self._open(Mode.APPEND), rows, even_if_empty=False)
         mark = DELETED_AT if DELETED_AT in old.schema.names and not has_own_mark else None
         rows = stored.as_kept(rows) if stored else rows
-        with closing(Difference(rows, old, keys, self._work.scratch, self._work.session.now, mark)) as difference:
+        compare = AuditedDifference if self._joint.audit_columns else Difference
+        with closing(compare(rows, old, keys, self._work.scratch, self._work.session.now, mark)) as difference:
             return self._least_write(difference, stored, keys, stale, hides_rows)
 
     def _least_write(
@@ -130,6 +135,8 @@ class MirrorTable:
 
     def _only_gains_columns(self, stored: StoredTable, rows: pa.Schema, keys: tuple[str, ...]) -> bool:
         """Whether the table has the first columns of the rows, and lacks just the last ones."""
+        if self._joint.audit_columns:
+            return False  # They are the last ones, and every row is to get values in them.
         first = pa.schema(list(rows)[: len(stored.schema)])
         if first.names != stored.schema.names or not set(first.names) >= {*keys, *self._sink.write.partition_by}:
             return False
@@ -175,7 +182,7 @@ class MirrorTable:
 
     def _all_rows(self, stored: StoredTable | None, difference: Difference, stale: Filter) -> Rows:
         """Return all that the table is to hold: the new rows, the marked ones, and those that are not stale."""
-        parts = [new := difference.new.rows()]
+        parts = [new := difference.all_new()]
         if self._plan.settings.marks:
             parts.append(self._kept(difference.gone(), new.schema, self._work.session.now))
             parts.append(self._kept(difference.still_marked(), new.schema))
@@ -224,6 +231,8 @@ def table_schema(project: CompiledProject, name: str) -> pa.Schema:
     """Return the columns that are written to a mirror, as far as they are known before a read."""
     plan = project.sinks[name].mirror
     rows = with_source_metadata(project, name, arrow_schema(project.joints[name].columns or ()))
+    if project.sinks[name].joint.audit_columns:
+        rows = pa.schema([*rows, *AUDIT])
     return rows.append(_MARK) if plan and plan.settings.marks else rows
 
 

@@ -10,6 +10,7 @@ from headrace.errors import Diagnostic
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import REPLACING
+from headrace.run.audit import stamped
 from headrace.run.checkpoints import StateChange
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
@@ -88,7 +89,10 @@ class Strategy:
     def deliver(self, sink: OpenSink, rows: Rows, execution: Execution) -> Delivery | None:
         """Stage: return what to write for the pipeline's rows. A load that goes on from a mark skips an empty write."""
         only_adds = sink.store and sink.store.goes_on and sink.write.mode not in REPLACING
-        rows = one_row_a_key(self.work, self.project.sinks[sink.name], self.select(sink, rows))
+        plan = self.project.sinks[sink.name]
+        rows = one_row_a_key(self.work, plan, self.select(sink, rows))
+        if plan.joint.audit_columns:
+            rows = stamped(rows, self.work.session)
         return Delivery(sink.sink, rows, even_if_empty=not only_adds)
 
     def next_state(self, sink: OpenSink, rows_staged: int) -> NextState:

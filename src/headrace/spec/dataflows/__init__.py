@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError
-from headrace.options import Options, parse_options
+from headrace.options import parse_options
+from headrace.spec.column_names import ShapingKeys
 from headrace.spec.dataflows.connections import NamedConnection, read_connection
 from headrace.spec.dataflows.flows import Context, FlowKeys, build_flow
 from headrace.spec.dataflows.home import Home
@@ -25,7 +26,7 @@ SECTIONS = ("connections", "dataflows", "schema_hints")
 _UNREAD = dict.fromkeys((".xlsx", ".xls"), "an Excel workbook") | dict.fromkeys((".db", ".sqlite"), "a database")
 
 
-class FileKeys(Options, frozen=True, kw_only=True):
+class FileKeys(ShapingKeys, frozen=True, kw_only=True):
     connections: list[Any] | None = None
     dataflows: list[Any] | None = None
     schema_hints: list[Any] | None = None
@@ -76,6 +77,7 @@ def load_dataflows(document: Entries, home: Home, given: Mapping[str, object], p
                 if connections[name] is None:
                     inactive.add(name)
     hints = TableHints(document.get("schema_hints"), names, problems)
+    context = Context(connections, variables, hints, home, document.only(*ShapingKeys.__struct_fields__))
 
     joints: dict[str, Joint] = {}
     catalogs: dict[str, Catalog] = {}
@@ -96,7 +98,7 @@ def load_dataflows(document: Entries, home: Home, given: Mapping[str, object], p
             is_active = keys.is_active and ends.isdisjoint(inactive)
             for group in filter(None, (name, keys.stage)):
                 groups[group] = groups.get(group, ()) + ((name,) if is_active else ())
-            flow = build_flow(name, entries, keys, Context(connections, variables, hints, home)) if is_active else None
+            flow = build_flow(name, entries, keys, context) if is_active else None
         if flow:
             problems += flow.diagnostics
             joints |= flow.joints

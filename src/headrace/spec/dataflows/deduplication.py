@@ -8,8 +8,6 @@ from headrace.spec.dataflows.steps import TransformStep, latest_rows
 from headrace.spec.dataflows.transforms import Transforms
 from headrace.spec.documents import Entries, listed
 from headrace.spec.model import Columns
-from headrace.spec.rules.columns import find_column
-from headrace.sql.quoting import fold
 
 
 @dataclass(frozen=True)
@@ -44,15 +42,18 @@ class Deduplication:
     @property
     def _is_implied(self) -> bool:
         """Whether `merge_keys` and watermarks alone need a step. A merge chooses by the watermarks that reach it."""
-        computed = set(map(fold, self.transforms.computed))
+        transforms = self.transforms
         if not (self._merge_keys and self.watermarks):
             return False
         if self._load_type == "merge_overwrite":
-            return computed.isdisjoint(fold(self.transforms.first_name(key)) for key in self._merge_keys)
-        if self._load_type not in ("merge_upsert", "scd2") or not computed.isdisjoint(map(fold, self.watermarks)):
+            return not any(self._is_computed(transforms.first_name(key)) for key in self._merge_keys)
+        if self._load_type not in ("merge_upsert", "scd2") or any(map(self._is_computed, self.watermarks)):
             return False
         is_effective = "scd2_effective_column" in (self.destination.get("configure") or ())
-        return not (is_effective or all(map(self.transforms.passes_on, self.watermarks)))
+        return not (is_effective or all(map(transforms.passes_on, self.watermarks)))
+
+    def _is_computed(self, column: str) -> bool:
+        return self.transforms.is_among(column, self.transforms.computed)
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -73,8 +74,8 @@ class Deduplication:
         place = where("deduplicate_columns") if self._own_keys else self.destination.where("merge_keys")
 
         def clauses(columns: Columns, _: Diagnostics) -> tuple[str, str]:
-            found = [find_column(key, columns, place) for key in keys]
-            order = [find_column(name, columns, where("latest_data_columns")) for name in self.order]
+            found = [self.transforms.find(key, columns, place) for key in keys]
+            order = [self.transforms.find(name, columns, where("latest_data_columns")) for name in self.order]
             return latest_rows(found, order, keeps_ties=keeps_ties)
 
         step = TransformStep(place, clauses, latest_rows(keys, self.order, keeps_ties=keeps_ties))

@@ -10,6 +10,7 @@ from headrace.classes import dataclass
 from headrace.date_folders import DATE_FOLDERS
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, tuning_notice, warning
 from headrace.options import Options, parse_options
+from headrace.spec.column_names import ColumnNames, read_shaping
 from headrace.spec.dataflows.backward import BACKWARD_KEYS, with_backward
 from headrace.spec.dataflows.connections import NamedConnection, configuration
 from headrace.spec.dataflows.dated import date_folders, folder_watermark, in_folders
@@ -28,6 +29,7 @@ from headrace.spec.keys import check_known, read_tags, read_watermark, varied_op
 from headrace.spec.mirrors import MIRROR, MIRROR_KEYS, MirrorKeys, OnSchemaChange, read_mirror, reads_log
 from headrace.spec.model import Catalog, Joint, Pipeline, Rejects, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.spec.rejects import ON_BAD_ROW, on_bad_row, read_rejects
+from headrace.spec.rules.secrecy import uses_in
 from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold
 from headrace.sql.selection import Selection, Star, read_column, read_filter
@@ -83,6 +85,8 @@ class DestinationKeys(MirrorKeys, frozen=True, kw_only=True):
     partition_columns: list[Any] | None = None
     on_schema_change: OnSchemaChange = "evolve"
     per_batch: bool = False
+    audit_columns: bool | None = None
+    column_names: ColumnNames | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,8 @@ class Context:
     variables: Variables
     hints: TableHints
     home: Home
+    shaping: Entries
+    """The defaults of `audit_columns` and `column_names`."""
     is_offline: bool = False
     """Whether a dataflow is built though its storage is missing."""
 
@@ -126,7 +132,8 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     if reader is None:
         transform.pop("schema_hints", None)  # Its connection would tell what their names mean.
     with problems.collect():
-        transforms = read_transforms(transform, destination, reader.type_system if reader else TypeSystem())
+        shaping = read_shaping(context.shaping, destination)
+        transforms = read_transforms(transform, destination, reader.type_system if reader else TypeSystem(), shaping)
     problems.raise_errors()
     reader, writer = connections[reads.connection_name], connections[writes.connection_name]
     if reader is None or writer is None:
@@ -246,9 +253,12 @@ def _source(
         table=table,
         selection=Selection(items, conjuncts),
         native_filter=Text(text, place) if text and is_native else None,
-        watermark=watermark,
+        watermark=watermark and replace(watermark, column_names=transforms.shaping.column_names),
         reads_log=reads_log(entries),
         added_columns=transforms.added,
+        masked=transforms.masked(
+            uses_in(Selection(items, conjuncts)), has_native_sql=is_native and bool(text or keys.query)
+        ),
         varied=varied_options(connection.configure) | varied_options(own),
     )
     return in_folders(joint, folders), catalog
@@ -338,6 +348,8 @@ def _sink(
         per_batch=keys.per_batch,
         mirror=mirror,
         replaces_window=bool(window),
+        audit_columns=transforms.shaping.audit_columns,
+        column_names=transforms.shaping.column_names,
     )
     joint = in_folders(joint, date_folders(name, connection, own, remarks))
     return with_write_options(joint, connection.format, (connection.for_flows, own), remarks), catalog

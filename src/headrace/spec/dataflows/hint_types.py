@@ -139,7 +139,8 @@ def _decimal(written: str, given: list[int], precision: int | None, scale: int |
     for key, own, inner in zip(("precision", "scale"), (precision, scale), given, strict=False):
         if own not in (None, inner):
             raise ProjectError(Code.BAD_SETTING, f"The {key} {own} is not that of '{written}'.", "Keep one of them.")
-    precision, scale = (*given, *(precision, scale)[len(given) :])
+    precision = given[0] if given else precision
+    scale = given[1] if len(given) > 1 else scale
     if precision is None and scale is None:
         raise ProjectError(Code.BAD_SETTING, "A decimal needs its digits.", "Add 'precision' and 'scale'.")
     precision, scale = 38 if precision is None else precision, scale or 0

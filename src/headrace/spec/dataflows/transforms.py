@@ -1,18 +1,21 @@
 """The transforms of a dataflow, as SQL, in their fixed order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError, located, warning
 from headrace.options import Options, parse_options
+from headrace.spec.column_names import AUDIT_COLUMNS, ShapingKeys, cleaned
 from headrace.spec.dataflows.hint_types import TypeSystem
 from headrace.spec.dataflows.hints import SchemaHint, cast_step, read_hints, zone_step
 from headrace.spec.dataflows.steps import TransformStep, column_step, filter_step, rule_step
 from headrace.spec.documents import Entries, as_mapping, listed
-from headrace.spec.model import Columns
-from headrace.spec.rules import MissingColumns, RuleKeys, Rules, entries_of, read_rules
+from headrace.spec.keys import MissingColumns, RuleList
+from headrace.spec.model import Columns, Masked
+from headrace.spec.rules import Rules, entries_of, read_rules
 from headrace.spec.rules.columns import find_column, find_columns
+from headrace.spec.rules.secrecy import Use, masked_columns, use_of
 from headrace.sql.expression import Expression
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.syntax import Unparsable
@@ -21,7 +24,10 @@ from headrace.tables import REQUEST_END
 _HIDDEN = ("__file_name", "__file_path", "__file_modification_time", REQUEST_END)
 
 
-class TransformKeys(RuleKeys, frozen=True, kw_only=True):
+class TransformKeys(Options, frozen=True, kw_only=True):
+    value_rules: RuleList = None
+    hash_columns: RuleList = None
+    masking_rules: RuleList = None
     schema_hints: list[Any] | dict[str, Any] | None = None
     deduplicate_columns: str | list[str] | None = None
     latest_data_columns: str | list[str] | None = None
@@ -63,6 +69,7 @@ class Transforms:
     entries: Entries
     keys: TransformKeys
     settings: TransformSettings
+    shaping: ShapingKeys
     rules: Rules
     hints: list[SchemaHint]
     zone: TransformStep | None
@@ -98,14 +105,35 @@ class Transforms:
 
     def first_name(self, column: str) -> str:
         """The name of a column before `rename_columns`."""
-        return next((old for old, new in (self.keys.rename_columns or {}).items() if fold(new) == fold(column)), column)
+        renames = (self.keys.rename_columns or {}).items()
+        return next((old for old, new in renames if self.is_among(column, [new])), column)
+
+    def is_among(self, column: str, names: Iterable[str]) -> bool:
+        return self.among(column, names) is not None
+
+    def among(self, column: str, names: Iterable[str]) -> str | None:
+        """Find a key, a partition or a watermark column, which may be named as it is before or after cleaning."""
+        known = {fold(name): name for name in names}
+        clean = {fold(cleaned(name, self.shaping.column_names)): name for name in known.values()}
+        return known.get(fold(column)) or clean.get(fold(cleaned(column, self.shaping.column_names)))
+
+    def find(self, column: str, names: Columns | None, place: Place) -> str:
+        return self.among(column, names or ()) or find_column(column, names, place)
 
     def passes_on(self, column: str) -> bool:
         """Whether a column of the source is sure to reach the destination as it was read."""
         changed = [name for rule in (*self.rules.values, *self.rules.masks) for name in rule.columns]
         changed += [*(hint.column for hint in self.hints), *self.computed, *(self.keys.drop_columns or ())]
+        changed += AUDIT_COLUMNS if self.shaping.audit_columns else ()
         kept = [*self.keys.select_columns, *self.partitions] if self.keys.select_columns else [column]
-        return not self.zone and fold(column) in set(map(fold, kept)) - set(map(fold, changed))
+        return not self.zone and self.is_among(column, kept) and not self.is_among(column, changed)
+
+    def masked(self, in_source: Sequence[Use], *, has_native_sql: bool) -> Masked | None:
+        uses = [*in_source, *((hint.column, [hint.column]) for hint in self.hints)]
+        uses += (use_of(found.column, found.expression) for found in (*self.additional, *self.partition_values))
+        if self.filter:
+            uses.append(use_of(None, self.filter))
+        return masked_columns(self.rules.masks, uses, has_native_sql=has_native_sql)
 
     def steps(self, early: TransformStep | None, late: TransformStep | None) -> Iterator[TransformStep]:
         """Yield all steps but the projection. `early` and `late` deduplicate, before and after the filter."""
@@ -127,9 +155,9 @@ class Transforms:
 
     def check_masks(self, merge_keys: Sequence[str]) -> None:
         """Raise if a mask could give different keys or partitions one value."""
-        kept = {fold(self.first_name(name)) for name in (*merge_keys, *self.partitions)}
+        kept = list(map(self.first_name, (*merge_keys, *self.partitions)))
         for rule in self.rules.masks:
-            if masked := [name for name in rule.columns if fold(name) in kept]:
+            if masked := [name for name in rule.columns if self.is_among(name, kept)]:
                 message = f"'{masked[0]}' is a merge key or a partition column, and cannot be masked."
                 hint = "Use a hash of it as the key, from 'hash_columns'."
                 raise ProjectError(Code.BAD_SETTING, message, hint, rule.place)
@@ -139,14 +167,16 @@ class Transforms:
         keys, where = self.keys, self.entries.where
         renames, skips = keys.rename_columns or {}, self.settings.missing_column_policy == "ignore"
         partitions = list(map(self.first_name, self.partitions))
-        if needed := [name for name in keys.drop_columns or () if fold(name) in map(fold, partitions)]:
+        if needed := [name for name in keys.drop_columns or () if self.is_among(name, partitions)]:
             message, hint = f"'{needed[0]}' partitions the destination.", "Take it out of 'drop_columns'."
             raise ProjectError(Code.BAD_SETTING, message, hint, where("drop_columns"))
 
         def outputs(names: Columns | None) -> str:
             if keys.select_columns:
-                kept = find_columns(keys.select_columns, names, skips, where("select_columns"))
-                kept += [find_column(name, names, self.entries.place) for name in partitions]
+                audit = AUDIT_COLUMNS if self.shaping.audit_columns else ()
+                selected = [name for name in keys.select_columns if fold(name) not in audit]
+                kept = find_columns(selected, names, skips, where("select_columns"))
+                kept += [self.find(name, names, self.entries.place) for name in partitions]
             else:
                 dropped = set(find_columns(keys.drop_columns or (), names, skips, where("drop_columns")))
                 dropped |= set(self.hidden_columns(ordering)) - {*renames, *self.partitions, *self.added}
@@ -178,7 +208,7 @@ class Transforms:
         return [name for name in _HIDDEN if name in named or name in self.partitions]
 
 
-def read_transforms(entries: Entries, destination: Entries, system: TypeSystem) -> Transforms:
+def read_transforms(entries: Entries, destination: Entries, system: TypeSystem, shaping: ShapingKeys) -> Transforms:
     problems = Diagnostics()
     entries.keep_spelling("filter_expression")
     keys, settings, condition, zone = TransformKeys(), TransformSettings(), None, None
@@ -193,7 +223,7 @@ def read_transforms(entries: Entries, destination: Entries, system: TypeSystem) 
         with problems.collect():
             condition = _expression(keys.filter_expression, Code.SOURCE_BAD_FILTER, entries.where("filter_expression"))
     with problems.collect():
-        rules = read_rules(entries, settings.missing_column_policy)
+        rules = read_rules(entries, skips_missing=settings.missing_column_policy == "ignore")
     hints = read_hints(entries_of(entries, "schema_hints", problems), system, problems)
     if settings.convert_timestamp_ntz:
         with problems.collect(own.where("timestamp_timezone")):
@@ -211,7 +241,7 @@ def read_transforms(entries: Entries, destination: Entries, system: TypeSystem) 
             partitions.append(item["column"])
     problems.raise_errors()
     return Transforms(
-        entries, keys, settings, rules, hints, zone, additional, condition, partitions, values, tuple(problems)
+        entries, keys, settings, shaping, rules, hints, zone, additional, condition, partitions, values, tuple(problems)
     )
 
 

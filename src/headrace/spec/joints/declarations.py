@@ -6,9 +6,19 @@ from typing import Any, Literal
 
 from headrace.errors import Code, Diagnostics, ProjectError
 from headrace.options import Options, parse_options
+from headrace.spec.column_names import ColumnNames
 from headrace.spec.documents import Entries, Items, listed
 from headrace.spec.joints.strategies import read_strategy, write_of
-from headrace.spec.keys import check_known, check_table_or_query, read_tags, read_watermark, varied_options
+from headrace.spec.keys import (
+    RULE_KEYS,
+    MissingColumns,
+    RuleList,
+    check_known,
+    check_table_or_query,
+    read_tags,
+    read_watermark,
+    varied_options,
+)
 from headrace.spec.mirrors import OnSchemaChange, reads_log
 from headrace.spec.model import Joint, PythonJoint, SinkJoint, SourceJoint, SqlJoint, Text
 from headrace.spec.rejects import on_bad_row, read_rejects
@@ -46,6 +56,10 @@ class SourceKeys(JointKeys, frozen=True, kw_only=True):
     watermark: Any = None
     changes: str | None = None
     on_bad_row: Any = None
+    value_rules: RuleList = None
+    hash_columns: RuleList = None
+    masking_rules: RuleList = None
+    missing_column_policy: MissingColumns = "error"
     options: dict[str, Any] | None = None
 
 
@@ -68,6 +82,8 @@ class SinkKeys(SqlKeys, frozen=True, kw_only=True):
     write_strategy: str | dict[str, Any] = "append"
     on_schema_change: OnSchemaChange = "evolve"
     per_batch: bool = False
+    audit_columns: bool = False
+    column_names: ColumnNames = "keep"
     options: dict[str, Any] | None = None
 
 
@@ -97,7 +113,7 @@ def _source(entries: Entries, name: str) -> Joint:
     with problems.collect():
         rejects = None if (declared := on_bad_row(entries)) is None else read_rejects(declared, name)
     problems.raise_errors()
-    return SourceJoint(
+    joint = SourceJoint(
         name=name,
         place=entries.place,
         settings=entries,
@@ -110,6 +126,11 @@ def _source(entries: Entries, name: str) -> Joint:
         varied=varied_options(entries.get("options")),
         rejects=rejects,
     )
+    if not any(key in entries for key in RULE_KEYS):
+        return joint
+    from headrace.spec.rules.sources import with_rules
+
+    return with_rules(joint, skips_missing=keys.missing_column_policy == "ignore")
 
 
 def _table(keys: SourceKeys, selection: Selection, entries: Entries) -> str | None:
@@ -227,6 +248,8 @@ def _sink(entries: Entries, name: str) -> SinkJoint:
         per_batch=keys.per_batch or strategy.per_batch,
         replaces_window=strategy.replace_by_watermark,
         mirror=mirror,
+        audit_columns=keys.audit_columns,
+        column_names=keys.column_names,
     )
 
 

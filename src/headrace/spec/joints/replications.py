@@ -11,10 +11,11 @@ from headrace.options import Options, parse_options
 from headrace.spec.documents import Entries, as_mapping
 from headrace.spec.joints.checks import build_check, declared_checks
 from headrace.spec.joints.declarations import SourceKeys, build_joint
-from headrace.spec.keys import entries_at, placed
+from headrace.spec.keys import RULE_KEYS, RuleList, entries_at, placed
 from headrace.spec.mirrors import MIRROR
 from headrace.spec.model import Joint, Replication, SinkJoint, SourceJoint
 from headrace.spec.patterns import Pattern
+from headrace.spec.substitution import items_of
 from headrace.spec.table_names import TableTemplate
 from headrace.sql.quoting import fold
 from headrace.state.checkpoint import TableOrigin
@@ -37,12 +38,18 @@ class TableKeys(Options, frozen=True, kw_only=True):
     watermark: Any = None
     changes: Any = None
     on_bad_row: Any = None
+    value_rules: RuleList = None
+    hash_columns: RuleList = None
+    masking_rules: RuleList = None
+    missing_column_policy: Any = None
     options: Any = None
     to_table: str | None = None
     to_options: Any = None
     write_strategy: Any = None
     on_schema_change: Any = None
     per_batch: Any = None
+    audit_columns: Any = None
+    column_names: Any = None
 
 
 class ReplicationKeys(TableKeys, frozen=True, kw_only=True, rename={"source": "from"}):
@@ -55,7 +62,7 @@ class ReplicationKeys(TableKeys, frozen=True, kw_only=True, rename={"source": "f
 
 
 _OF_BOTH = ("description", "tags", "engine")
-_OF_THE_SINK = (*_OF_BOTH, "write_strategy", "on_schema_change", "per_batch")
+_OF_THE_SINK = (*_OF_BOTH, "write_strategy", "on_schema_change", "per_batch", "audit_columns", "column_names")
 _OF_THE_ROWS = ("sql", "columns", "filter", "limit", "native_filter", "quality")
 """Two entries of `each` must not disagree on these, as the one that lost might be a mask."""
 
@@ -179,8 +186,13 @@ def _keys(defaults: Entries, entries: Sequence[tuple[Pattern, Entries]], table: 
 
 
 def _over(old: object, entries: Entries, key: str) -> object:
-    """Return a key's value. Options add to the `old` ones, and so does a write strategy that keeps the mode."""
+    """Return a key's value. Options and rules add to the `old` ones, and so does a strategy that keeps the mode."""
     new = entries[key]
+    if key in RULE_KEYS:
+        rules = (
+            placed(each) if isinstance(each, list) else [(each, entries.where(key))] for each in (old, new) if each
+        )
+        return items_of([(rule, None, place) for own in rules for rule, place in own])
     if key == "write_strategy" and isinstance(new, str):
         new = entries_at(entries.where(key), mode=new)
     if key not in ("options", "to_options", "write_strategy") or not (

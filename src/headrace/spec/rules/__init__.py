@@ -1,29 +1,16 @@
 """Value rules, hashes and masks, as SQL. A dataflow's transform and a source joint declare them alike."""
 
 from collections.abc import Callable
-from typing import Any, Literal
 
 from headrace.classes import dataclass
 from headrace.errors import Code, Diagnostics
-from headrace.options import Options
 from headrace.spec.documents import Entries
-from headrace.spec.keys import mappings
+from headrace.spec.keys import RULE_KEYS, mappings
 from headrace.spec.model import ColumnRule
 from headrace.spec.rules.hashes import read_hash
 from headrace.spec.rules.masks import read_mask
 from headrace.spec.rules.values import order_of, read_value_rule
 from headrace.sql.quoting import fold
-
-MissingColumns = Literal["error", "ignore"]
-
-
-class RuleKeys(Options, frozen=True, kw_only=True):
-    value_rules: list[Any] | dict[str, Any] | None = None
-    hash_columns: list[Any] | dict[str, Any] | None = None
-    masking_rules: list[Any] | dict[str, Any] | None = None
-
-
-RULE_KEYS = RuleKeys.__struct_fields__
 
 
 @dataclass(frozen=True)
@@ -39,15 +26,15 @@ class Rules:
         return (*self.values, *self.hashes, *self.masks)
 
 
-def read_rules(entries: Entries, policy: MissingColumns) -> Rules:
-    """Read the three keys. `policy` says what becomes of a rule's column that the rows lack."""
+def read_rules(entries: Entries, *, skips_missing: bool) -> Rules:
+    """Read the three keys. With `skips_missing`, a column that the rows lack is no error."""
     problems = Diagnostics()
 
     def read(items: list[Entries], reader: Callable[[Entries, bool], ColumnRule]) -> tuple[ColumnRule, ...]:
         rules = []
         for item in items:
             with problems.collect(item.place):
-                rules.append(reader(item, policy == "ignore"))
+                rules.append(reader(item, skips_missing))
         return tuple(rules)
 
     values, hashes, masks = (entries_of(entries, key, problems) for key in RULE_KEYS)

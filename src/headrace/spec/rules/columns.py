@@ -85,7 +85,9 @@ def check_variant(entries: Entries, key: str, name: str, variants: Mapping[str, 
 
 def wrong_type(what: str, needs: str, column: str, kind: str) -> ProjectError:
     message = f"{what} needs {needs}, and '{column}' is {kind}."
-    return ProjectError(Code.BAD_SETTING, message, "Leave the column out, or have the source give it another type.")
+    return ProjectError(
+        Code.BAD_SETTING, message, "Leave the column out, or give it another type as it is read: see `types`."
+    )
 
 
 def is_text(kind: str) -> bool:
