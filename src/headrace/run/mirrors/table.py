@@ -16,7 +16,7 @@ from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of
 from headrace.plan.mirrors import DELETED_AT, MirrorPlan, check_mark_is_free
-from headrace.run.audit import AUDIT, stamped
+from headrace.run.audit import AUDIT
 from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
@@ -69,8 +69,6 @@ class MirrorTable:
         """
         settings, self._counts = self._plan.settings, None
         keys = tuple(column_named(key, rows.schema) for key in self._plan.keys)
-        if self._joint.audit_columns:
-            rows = stamped(rows, self._work.session)
         has_own_mark = DELETED_AT in rows.schema.names
         if settings.marks:
             check_mark_is_free(rows.schema.names)

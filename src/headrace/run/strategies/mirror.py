@@ -142,7 +142,9 @@ class MirrorStrategy(Strategy):
     def deliver(self, sink: OpenSink, rows: Rows, execution: Execution) -> Delivery | None:
         load = self._loads[sink.name]
         stale = load.stale(load.method.comparing.names if load.method.comparing else ())
-        return load.table.deliver(rows, stale, partial(_hides_rows, execution, self.work.inputs(sink.name)))
+        return load.table.deliver(
+            self.audited(sink, rows), stale, partial(_hides_rows, execution, self.work.inputs(sink.name))
+        )
 
     def next_state(self, sink: OpenSink, rows_staged: int) -> NextState:
         load = self._loads[sink.name]

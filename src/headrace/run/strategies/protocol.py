@@ -89,11 +89,12 @@ class Strategy:
     def deliver(self, sink: OpenSink, rows: Rows, execution: Execution) -> Delivery | None:
         """Stage: return what to write for the pipeline's rows. A load that goes on from a mark skips an empty write."""
         only_adds = sink.store and sink.store.goes_on and sink.write.mode not in REPLACING
-        plan = self.project.sinks[sink.name]
-        rows = one_row_a_key(self.work, plan, self.select(sink, rows))
-        if plan.joint.audit_columns:
-            rows = stamped(rows, self.work.session)
-        return Delivery(sink.sink, rows, even_if_empty=not only_adds)
+        rows = one_row_a_key(self.work, self.project.sinks[sink.name], self.select(sink, rows))
+        return Delivery(sink.sink, self.audited(sink, rows), even_if_empty=not only_adds)
+
+    def audited(self, sink: OpenSink, rows: Rows) -> Rows:
+        """Return the rows with audit columns, if the sink has them. Each `deliver` must add those."""
+        return stamped(rows, self.work.session) if self.project.sinks[sink.name].joint.audit_columns else rows
 
     def next_state(self, sink: OpenSink, rows_staged: int) -> NextState:
         """Stage: return the state that holds once the staged rows are committed."""

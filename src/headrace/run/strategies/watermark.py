@@ -131,7 +131,7 @@ class WatermarkStrategy(Strategy):
                 from headrace.run.watermarks.replacing import window_delivery
 
                 # Only the whole read tells where the window ends.
-                spill = RowSpill.of(rows)
+                spill = RowSpill.of(self.audited(sink, rows))
                 read = self._readers[source].finish(sink.name).stats
                 return window_delivery(self.work, sink, cursor, spill.rows, read)
         return super().deliver(sink, rows, execution)
