@@ -183,6 +183,7 @@ class StandIns:
                 conditions = read_filter(self._pipeline.variables.in_sql(native.sql, native.place), native.place)
                 selection = replace(selection, filter=(*conditions, *selection.filter))
             source = replace(source, place=joint.place, selection=selection, added_columns=joint.added_columns)
+            source = replace(source, rules=joint.rules)
             # The types that a file source states, which keep a code such as 007 as text.
             if (catalog := self._pipeline.catalogs.get(joint.catalog)) and catalog.type == "filesystem":
                 for options in (catalog.options, joint.table.options):
