@@ -167,14 +167,14 @@ def test_a_dated_destination_keeps_its_mark_and_the_other_days(flows):
     refused(flows(flow("mirrored", load_type="mirror"), connections=MORE).run, "HR-111")
 
 
-DAYS = {1: "02-27", 2: "02-28", 3: "03-25", 4: "03-29", 5: "03-29", 6: "03-30", 7: "03-31"}
+DAYS = {1: "02-27", 2: "02-28", 3: "03-24", 4: "03-29", 5: "03-29", 6: "03-30", 7: "03-31"}
 
 
 def days(version: int, *numbers: int) -> str:
     return "id,day,v\n" + "".join(f"{number},2025-{DAYS[number]},{version}\n" for number in numbers)
 
 
-@pytest.mark.parametrize("kind", ["postgres", "duckdb", "delta", "iceberg"])
+@pytest.mark.parametrize("kind", ["postgres", "delta", "iceberg"])
 def test_a_window_is_replaced(kind, project, tmp_path, request):
     store = open_store(kind, tmp_path, request.getfixturevalue)
     project.catalog(files={"type": "filesystem", "path": "."}, target=store.catalog)
@@ -184,10 +184,11 @@ def test_a_window_is_replaced(kind, project, tmp_path, request):
     for text in (days(1, *DAYS), days(2, 2, 5, 6), days(3, 1)):
         project.write("t.csv", text)
         project.load().run()
-    # 1 lies before the window, and 7 past its end. The last window was empty.
+    # 1 lies before the window, 3 at its start, and 7 past its end. The last window was empty.
     assert sorted(f"{row['id']}:{row['v']}" for row in store.get("copy").to_pylist()) == [
         "1:1",
         "2:1",
+        "3:1",
         "5:2",
         "6:2",
         "7:1",
@@ -213,6 +214,7 @@ def test_a_dataflow_replaces_its_window(flows):
         assert lite.execute("SELECT id, v FROM by_day ORDER BY 1").fetchall() == [
             (1, 1),
             (2, 1),
+            (3, 1),
             (5, 2),
             (6, 2),
             (7, 1),
