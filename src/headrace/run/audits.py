@@ -48,7 +48,7 @@ def _reading(session: Session, sink: SinkJoint) -> Pipeline:
     joints = {name: _unwritten(joint) for name, joint in declared.joints.items() if not isinstance(joint, CheckJoint)}
     joints |= {sink.name: table, **{check.name: check for check in sink.audits}}
     needed = link(replace(declared, joints=joints)).ancestry(check.name for check in sink.audits)
-    limit = {"memory_limit": f"{session.memory_limit // 1000}KB"} if session.memory_limit else {}
+    limit = {"memory_limit": f"{session.memory_limit / 10**6:f}MB"} if session.memory_limit else {}
     return Pipeline(
         declared.root,
         declared.catalogs,

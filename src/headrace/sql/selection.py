@@ -9,7 +9,7 @@ from headrace.errors import Code, Diagnostics, Place, ProjectError
 from headrace.sql import nodes
 from headrace.sql.expression import Expression
 from headrace.sql.nodes import Node, other_keys
-from headrace.sql.quoting import direction, fold, tidy_name
+from headrace.sql.quoting import fold, tidy_name
 from headrace.sql.syntax import Syntax, Unparsable, replaced, with_names_quoted
 
 T = TypeVar("T")
@@ -28,15 +28,6 @@ class Item:
     name: str
     expression: Expression
     place: Place
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is a column under its own name."""
-        return self.expression.name is not None and self.expression.name.parts == (self.name,)
-
-    @property
-    def text(self) -> str:
-        return self.expression.text if self.is_plain else f"{self.expression.text} AS {tidy_name(self.name)}"
 
 
 @dataclass(frozen=True)
@@ -87,27 +78,6 @@ class Selection:
     limit: int | None = None
     table: tuple[str, ...] = (SELF,)
     alias: str | None = None
-
-    @property
-    def condition(self) -> str:
-        """The SQL of the filter; empty if there is none."""
-        return " AND ".join(conjunct.expression.text for conjunct in self.filter)
-
-    @property
-    def text(self) -> str:
-        """The SELECT, a clause a line."""
-        keys = (
-            (key.expression.text if key.expression else "ALL") + direction(key.descending, key.nulls_first)
-            for key in self.order
-        )
-        clauses = {
-            "SELECT DISTINCT" if self.distinct else "SELECT": ", ".join(item.text for item in self.items),
-            "FROM": ".".join(map(tidy_name, self.table)) + (f" AS {tidy_name(self.alias)}" if self.alias else ""),
-            "WHERE": self.condition,
-            "ORDER BY": ", ".join(keys),
-            "LIMIT": self.limit,
-        }
-        return "".join(f"{word} {body}\n" for word, body in clauses.items() if body)
 
 
 def read_filter(sql: str, place: Place) -> tuple[Conjunct, ...]:

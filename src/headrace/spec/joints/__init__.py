@@ -51,7 +51,7 @@ def _lacks_something(pipeline: Pipeline) -> bool:
     return (
         not catalogs <= {*pipeline.catalogs, *pipeline.broken}
         or any(joint.engine and str(joint.engine) not in engines for joint in joints)
-        or any(found.code == Code.UNKNOWN_NAME for found in pipeline.diagnostics)
+        or any(found.code == Code.UNKNOWN_NAME and found.severity == "error" for found in pipeline.diagnostics)
     )
 
 

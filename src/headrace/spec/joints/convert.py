@@ -19,6 +19,7 @@ from headrace.spec.model import SourceJoint
 from headrace.spec.placeholders import names_in
 from headrace.spec.variables import Variable, Variables
 from headrace.sql.selection import SELF, Item, Star
+from headrace.sql.selection_text import filter_text, is_plain, item_text, select_text
 
 _BODY_KEYS = ("sql", "columns", "filter", "limit")
 _FIRST_NUMBER = 1_918_273_000
@@ -63,13 +64,13 @@ def _text(joint: SourceJoint, form: Literal["sql", "yaml"]) -> str:
         keys["table"] = joint.table.table
     selection = joint.selection
     if form == "sql":
-        return "".join(f"-- rivet:{key}: {_one_line(value)}\n" for key, value in keys.items()) + selection.text
+        return "".join(f"-- rivet:{key}: {_one_line(value)}\n" for key, value in keys.items()) + select_text(selection)
     if selection.distinct or selection.order or selection.alias or selection.table != (SELF,):
-        keys["sql"] = LiteralScalarString(selection.text)
+        keys["sql"] = LiteralScalarString(select_text(selection))
     else:
-        if [item.text for item in selection.items] != ["*"]:
+        if [item_text(item) for item in selection.items] != ["*"]:
             keys["columns"] = [_column(item) for item in selection.items]
-        keys |= {key: value for key, value in (("filter", selection.condition), ("limit", selection.limit)) if value}
+        keys |= {key: value for key, value in (("filter", filter_text(selection)), ("limit", selection.limit)) if value}
     writer, text = YAML(), StringIO()
     writer.indent(mapping=2, sequence=4, offset=2)
     writer.width = 2**30
@@ -86,4 +87,4 @@ def _one_line(value: object) -> str:
 
 
 def _column(item: Item | Star) -> str | dict[str, str]:
-    return {item.name: item.expression.text} if isinstance(item, Item) and not item.is_plain else item.text
+    return {item.name: item.expression.text} if isinstance(item, Item) and not is_plain(item) else item_text(item)

@@ -24,6 +24,7 @@ from headrace.spec.model import Joint, PythonJoint, SinkJoint, SourceJoint, SqlJ
 from headrace.spec.rejects import on_bad_row, read_rejects
 from headrace.sql.quoting import fold, split_name, tidy_name
 from headrace.sql.selection import SELF, Item, Selection, Star, read_column, read_filter, read_limit, read_select
+from headrace.sql.selection_text import select_text
 from headrace.tables import TableRef
 
 CHECKPOINT = "checkpoint"
@@ -228,7 +229,7 @@ def _sink(entries: Entries, name: str) -> SinkJoint:
     if keys.sql:
         query = Text(keys.sql, entries.where("sql"))
     elif len(upstream) == 1 and selection:
-        query = Text(replace(selection, table=upstream).text, entries.where(selecting[0]))
+        query = Text(select_text(replace(selection, table=upstream)), entries.where(selecting[0]))
     elif len(upstream) == 1:
         query = Text(f"SELECT * FROM {tidy_name(upstream[0])}", entries.where("upstream"))
     else:
