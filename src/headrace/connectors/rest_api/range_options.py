@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -33,7 +33,7 @@ class Slices(Options, frozen=True, kw_only=True):
 
     unit: Literal["hour", "day", "month", "year"]
     amount: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 1
-    start: object = None
+    start: Any = None
     concurrency: Annotated[int, msgspec.Meta(ge=1, le=64)] | None = None
     end_offset: Literal["1ms", "1s", "1day"] | None = None
 
