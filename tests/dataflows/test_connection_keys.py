@@ -1,6 +1,7 @@
 """DataCoolie's keys of connections and dataflows: switches, hints by table, order, queries and missing storages."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -175,3 +176,16 @@ def test_a_missing_storage_fails_only_its_own_dataflows(flows):
     for refused in (lambda: project.run("bad"), lambda: project.run(tags="x"), lambda: project.read("bad")):
         with pytest.raises(headrace.ProjectError, match="SQL Server"):
             refused()
+
+
+def test_a_later_turn_may_merge_or_replace_by_the_time_of_files(flows):
+    flows.csv("id,n\n3,31\n", "b")
+    os.utime(flows.root / "in/t/a.csv", (1e9, 1e9))
+    source = {"watermark_columns": "__file_modification_time", "configure": {"backward": {"days": 7}}}
+    merged = {"connection_name": "delta", "load_type": "merge_upsert", "merge_keys": "id"}
+    window = merged | {"load_type": "merge_overwrite", "configure": {"replace_by_watermark": True}}
+    ends = {"first": {"load_type": "append"}, "merged": merged, "window": window}
+    dataflows = [between(name, source, ends[name], group_number=1, execution_order=n) for n, name in enumerate(ends)]
+    flows(*dataflows, connections=[INBOX, LAKE, DELTA]).run()
+    for name in ("merged", "window"):
+        assert sorted(DeltaTable(flows.root / "d" / name).to_pyarrow_table()["n"].to_pylist()) == [10, 20, 31]

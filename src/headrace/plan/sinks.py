@@ -175,7 +175,7 @@ class _Planner:
             self.compiled.diagnostics.append(warning(Code.PARTIAL_REPLACE, message, hint, self.place))
         latest_by = carried[0] if len(set(carried)) == 1 else ()
         plan = SinkPlan(joint, write, tuple(increments), (*latest_by, *filter(None, [effective])), effective)
-        if joint.replaces_window:
+        if joint.replaces_window and self.sink.columns is not None:
             inputs = [(tracer.of(name), columns) for name, (_, columns, _) in sources.items() if tracer]
             return replace(plan, window_columns=window_columns(self.sink, inputs))
         return plan

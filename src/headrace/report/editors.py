@@ -13,6 +13,7 @@ from headrace.spark.options import SparkOptions
 from headrace.spec.dataflows import FileKeys, flows
 from headrace.spec.dataflows.connections import ConnectionKeys
 from headrace.spec.dataflows.hints import HintKeys
+from headrace.spec.dataflows.table_hints import TableHintKeys
 from headrace.spec.dataflows.transforms import ColumnKeys, TransformKeys
 from headrace.spec.joints import checks, declarations, replications, rivet_catalogs, strategies
 from headrace.spec.joints.layout import ManifestKeys
@@ -145,19 +146,29 @@ def _profiles() -> Schema:
 
 
 def _dataflows() -> Schema:
-    column = _object(ColumnKeys)
-    flow = _object(
-        flows.FlowKeys,
-        source=_object(flows.FlowSourceKeys, watermark=_object(WatermarkKeys), changes=_CHANGES),
-        transform=_object(TransformKeys, schema_hints=_list(_object(HintKeys)), additional_columns=_list(column)),
-        destination=_object(
+    column, connection, hints = _object(ColumnKeys), _object(ConnectionKeys), _list(_object(HintKeys))
+    ends = {
+        "source": _object(flows.FlowSourceKeys, watermark=_object(WatermarkKeys), changes=_CHANGES),
+        "destination": _object(
             flows.DestinationKeys,
             load_type=_one_of(flows.MODES),
             partition_columns=_list(_either(column, _TEXT)),
             **_MIRROR,
         ),
-    )
-    return _object(FileKeys, connections=_list(_object(ConnectionKeys)), dataflows=_list(flow), vars=_vars())
+    }
+    for end in ends.values():
+        end["properties"]["connection"] = _either(_TEXT, connection)
+        _needs_one_of(end, "connection_name", "connection")
+    transform = _object(TransformKeys, schema_hints=hints, additional_columns=_list(column))
+    flow = _object(flows.FlowKeys, transform=transform, **ends)
+    _needs_one_of(flow, "name", "dataflow_id")
+    sections = {"connections": connection, "dataflows": flow, "schema_hints": _object(TableHintKeys, hints=hints)}
+    return _object(FileKeys, vars=_vars(), **{key: _list(entry) for key, entry in sections.items()})
+
+
+def _needs_one_of(schema: Schema, required: str, other: str) -> None:
+    schema["required"].remove(required)
+    schema["anyOf"] = [{"required": [required]}, {"required": [other]}]
 
 
 def _typed(own: Schema, options: Mapping[str, Schema | None]) -> Schema:

@@ -50,6 +50,8 @@ def one_row_a_key(work: Workspace, sink: SinkPlan, rows: Rows) -> Rows:
         shown = ", ".join(f"{key} = {value}" for key, value in zip(keys, tied[0], strict=True))
         why = f"and the same {', '.join(latest_by)}" if latest_by else "and no watermark says which is the latest"
         hint = "Make the key unique, deduplicate the rows first, or let a watermark column reach the sink."
+        if work.session.pipeline.chains:
+            hint = "Give the transform 'latest_data_columns', to say which row is the latest; or make the key unique."
         rivalry = f"Different rows for '{sink.joint.label}' have"
         error = RunError(Code.DUPLICATE_KEY, f"{rivalry} the key {shown}, {why}.", hint)
         raise error.outlined(f"{rivalry} the same {', '.join(keys)}, {why}.")

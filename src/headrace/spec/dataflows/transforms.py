@@ -125,6 +125,7 @@ class Transforms:
         changed = [name for rule in (*self.rules.values, *self.rules.masks) for name in rule.columns]
         changed += [*(hint.column for hint in self.hints), *self.computed, *(self.keys.drop_columns or ())]
         changed += AUDIT_COLUMNS if self.shaping.audit_columns else ()
+        changed += set(_HIDDEN).difference(self.hidden_columns(()))
         kept = [*self.keys.select_columns, *self.partitions] if self.keys.select_columns else [column]
         return not self.zone and self.is_among(column, kept) and not self.is_among(column, changed)
 
