@@ -29,6 +29,11 @@ class Item:
     expression: Expression
     place: Place
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a column under its own name."""
+        return self.expression.name is not None and self.expression.name.parts == (self.name,)
+
 
 @dataclass(frozen=True)
 class Star:

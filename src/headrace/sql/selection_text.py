@@ -25,12 +25,7 @@ def filter_text(selection: Selection) -> str:
     return " AND ".join(conjunct.expression.text for conjunct in selection.filter)
 
 
-def is_plain(item: Item) -> bool:
-    """Whether it is a column under its own name."""
-    return item.expression.name is not None and item.expression.name.parts == (item.name,)
-
-
 def item_text(item: Item | Star) -> str:
     if isinstance(item, Item):
-        return item.expression.text if is_plain(item) else f"{item.expression.text} AS {tidy_name(item.name)}"
+        return item.expression.text if item.is_plain else f"{item.expression.text} AS {tidy_name(item.name)}"
     return item.text

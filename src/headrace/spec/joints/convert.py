@@ -19,7 +19,7 @@ from headrace.spec.model import SourceJoint
 from headrace.spec.placeholders import names_in
 from headrace.spec.variables import Variable, Variables
 from headrace.sql.selection import SELF, Item, Star
-from headrace.sql.selection_text import filter_text, is_plain, item_text, select_text
+from headrace.sql.selection_text import filter_text, item_text, select_text
 
 _BODY_KEYS = ("sql", "columns", "filter", "limit")
 _FIRST_NUMBER = 1_918_273_000
@@ -87,4 +87,4 @@ def _one_line(value: object) -> str:
 
 
 def _column(item: Item | Star) -> str | dict[str, str]:
-    return {item.name: item.expression.text} if isinstance(item, Item) and not is_plain(item) else item_text(item)
+    return {item.name: item.expression.text} if isinstance(item, Item) and not item.is_plain else item_text(item)
