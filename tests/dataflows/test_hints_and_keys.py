@@ -55,16 +55,17 @@ def test_the_other_keys_of_hints_and_time_zones(tmp_path):
 
 def test_merge_keys_with_watermarks(tmp_path):
     flows = Flows(tmp_path)
-    flows.csv("v,k,w\n1,1,1\n2,1,2\n3,1,2\n4,2,\n5,2,1\n")
+    flows.csv("v,k,w\n1,1.1,1\n2,1.1,2\n3,1.1,2\n4,1.10,\n5,1.10,1\n")
 
     def flow(name: str, load_type: str, **transform) -> dict:
         destination = {"connection_name": "mart", "load_type": load_type, "merge_keys": ["k"]}
         return from_csv(transform, {"watermark_columns": ["w"]}, destination, name)
 
+    as_text = [{"column_name": "k", "data_type": "string"}]
     project = flows(
         flow("groups", "merge_overwrite"),
         flow("every", "append"),
-        flow("ranked", "append", configure={"deduplicate_by_rank": True}),
+        flow("ranked", "append", configure={"deduplicate_by_rank": True}, schema_hints=as_text),
         flow("dropped", "merge_upsert", drop_columns=["w"], filter_expression="v <> 3"),
     )
 
@@ -76,6 +77,6 @@ def test_merge_keys_with_watermarks(tmp_path):
     [warning] = [found for found in project.run().diagnostics if found.code == "HR-113"]
     assert "'every'" in warning.message and "deduplicate_columns: [k]" in warning.hint
     assert loaded() == [[2, 3, 5], [1, 2, 3, 4, 5], [2, 3, 5], [2, 5]]
-    flows.csv("v,k,w\n6,1,3\n7,1,4\n", "b")
+    flows.csv("v,k,w\n6,1.1,3\n7,1.1,4\n", "b")
     project.run()
     assert loaded() == [[5, 7], [1, 2, 3, 4, 5, 6, 7], [2, 3, 5, 7], [5, 7]]

@@ -203,7 +203,7 @@ def test_no_message_shows_a_value_that_is_to_be_masked(tmp_path):
         project.run()
     shown = {sink.sink: str(sink.diagnostics) for sink in failure.value.result.failed_sinks}
     assert ["hunter2" in shown[name] for name in "abc"] == [False, False, True]
-    assert "line 3" in shown["b"]
+    assert "line 3" in shown["b"] and "hunter2" not in str(project.compile().diagnostics)
     for show in (project.run, project.preview, lambda name: project.read(name).read_all()):
         with pytest.raises(RunError) as error:
             show("a")

@@ -230,7 +230,9 @@ def _ordering_columns(joint: CompiledJoint) -> Iterator[ColumnRef]:
 
 def _compared_in(compiled: Compiled, step: PlanStep) -> Iterator[ColumnRef]:
     match step:
-        case Where(Barrier(_, keys, "deduplication"), [clause]) if clause.value.numbered_by is not None:
+        case Where(Barrier(_, keys, "deduplication", _, ties), [clause]) if (
+            ties or clause.value.numbered_by is not None
+        ):
             # QUALIFY row_number() OVER (PARTITION BY ...) = 1 only groups by its keys.
             groups = {key.ref for key in keys or () if not key.period}
             yield from (need for need in clause.value.needs if need not in groups)

@@ -115,7 +115,7 @@ class _Analysis:
                 return _decided_by(state, _worst(self._cause(ref, state) for ref in columns))
             case Barrier(_, keys, "aggregate" | "window" | "deduplication", order):
                 refs = [key.ref for key in keys or ()]
-                if step.kind == "deduplication":
+                if step.kind == "deduplication" and not step.keeps_ties:
                     cause = Cause(
                         Freedom.TIES, f"'{self.joint.joint.label}' keeps one row of a group, and they may tie"
                     )

@@ -42,7 +42,7 @@ class Withholding:
         if found.outline:
             return replace(found, message=found.outline, hint=_WHY)
         message = meaning_of(found)
-        if found.code in _OF_READING:
+        if found.code in (*_OF_READING, Code.UNKNOWN_TYPES):
             hidden = {name for own in masked for name in own.columns}
             columns = [name for name in _COLUMN.findall(found.message) if fold(name) in hidden]
             message += f" It concerns the column '{columns[0]}'." if columns else ""
@@ -75,7 +75,9 @@ def withheld(session: Session, command: Callable[[Session], R]) -> R:
 def _may_quote(found: Diagnostic, masked: list[Masked]) -> bool:
     if found.code in _OF_COMPUTING:
         return any(own.is_computed_on for own in masked) and found.cause != "OutOfMemoryException"
-    if found.code not in _OF_READING:
+    # `compile` repeats a failed read as the reason why some types are unknown.
+    is_of_a_row = found.code == Code.UNKNOWN_TYPES and re.search(r"[Cc]olumn '|line \d| in the row ", found.message)
+    if not (found.code in _OF_READING or is_of_a_row):
         return found.code in _OF_WHOLE_ROWS
     # A message about one other column shows only that column's values, unless it goes on to name a masked one.
     text = fold(found.message)

@@ -146,6 +146,8 @@ class Barrier(Unary):
     kind: GateKind
     order: tuple[ColumnRef, ...] = ()
     """For a deduplication, what it sorts each group by to find the row that stays."""
+    keeps_ties: bool = False
+    """For a deduplication, whether all rows stay that tie for the first."""
 
 
 @dataclass(frozen=True, eq=False)

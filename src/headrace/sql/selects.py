@@ -284,7 +284,8 @@ class SelectReader:
         )
         kind: relations.GateKind = "deduplication" if _deduplicates(windows, qualify) else "window"
         order = self._window_keys(windows[0], scope) if kind == "deduplication" else ()
-        return Barrier(step, frozenset.intersection(*partitions), kind, order)
+        keeps_ties = kind == "deduplication" and windows[0]["type"] == "WINDOW_RANK"
+        return Barrier(step, frozenset.intersection(*partitions), kind, order, keeps_ties)
 
     def _window_keys(self, window: Node, scope: Scope) -> tuple[ColumnRef, ...]:
         keys = [*window.get("partitions", ()), *(order["expression"] for order in window.get("orders", ()))]

@@ -39,20 +39,24 @@ class AuditedDifference(Difference):
 
     def _carried(self, choice: str) -> Rows:
         """Return the new rows that the join `choice` leaves, read to disk now. Twins are paired one for one."""
-        stamps = self.old.select(quote_names(AUDIT_COLUMNS))
-        old = self._engine.store(f"SELECT * FROM (FROM {self._old} {choice}) JOIN {stamps} USING ({ROW})")
-        twin = f"row_number() OVER (PARTITION BY key, hash ORDER BY {ROW}) AS twin"
-        updates = ", ".join(f"same.{name}" for name in AUDIT_COLUMNS if name != CREATED_AT)
-        kept = self._engine.store(
-            f"SELECT new.{ROW}, coalesce(same.{CREATED_AT}, first.created) AS {CREATED_AT}, {updates} "
-            f"FROM (SELECT *, {twin} FROM {self._new} {choice}) AS new "
-            f"LEFT JOIN (SELECT *, {twin} FROM {old} WHERE live) AS same USING (key, hash, twin) "
-            f"LEFT JOIN (SELECT key, min({CREATED_AT}) AS created FROM {old} GROUP BY key) AS first USING (key) "
-            "ORDER BY 1"
+        # One join or sort at a time, as the engine has little memory.
+        store, twin = self._engine.store, f"row_number() OVER (PARTITION BY hash ORDER BY {ROW}) AS twin"
+        new = store(f"SELECT {ROW}, key, hash, {twin} FROM {self._new} {choice}")
+        old = store(f"SELECT {ROW} AS same, hash, {twin} FROM {self._old} {choice} WHERE live")
+        equal = store(f"SELECT {ROW}, key, same FROM {new} LEFT JOIN {old} USING (hash, twin)")
+        firsts = store(
+            f"SELECT key, min({ROW}) AS first FROM {self._old} SEMI JOIN {self._keys} USING (key) GROUP BY 1"
         )
+        pairs = store(f"SELECT {ROW}, same, coalesce(same, first) AS old FROM {equal} LEFT JOIN {firsts} USING (key)")
+        stamps = store(f"SELECT * RENAME ({ROW} AS old) FROM {self.old.select(quote_names(AUDIT_COLUMNS))}")
+        updates = ", ".join(f"CASE WHEN same IS NOT NULL THEN {name} END AS {name}" for name in AUDIT_COLUMNS[1:])
+        values = store(f"SELECT {ROW}, {CREATED_AT}, {updates} FROM {pairs} LEFT JOIN {stamps} USING (old)")
+        kept = store(f"FROM {values} ORDER BY {ROW}")
         rows = self.new.numbered(RowFilter(only=self.new.numbers(f"FROM {kept}")) if choice else RowFilter())
         spill = RowSpill.of(LocalRows(self.new.schema, partial(self._with_values, kept, rows)))
-        self._engine.execute(f"DROP TABLE {old}; DROP TABLE {kept}")
+        self._engine.execute(
+            "; ".join(f"DROP TABLE {table}" for table in (new, old, equal, firsts, pairs, stamps, values, kept))
+        )
         return spill.rows
 
     def _with_values(self, kept: str, rows: Rows) -> Batches:

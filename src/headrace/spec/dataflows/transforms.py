@@ -124,6 +124,7 @@ class Transforms:
         """Whether a column of the source is sure to reach the destination as it was read."""
         changed = [name for rule in (*self.rules.values, *self.rules.masks) for name in rule.columns]
         changed += [*(hint.column for hint in self.hints), *self.computed, *(self.keys.drop_columns or ())]
+        changed += (name for name in _HIDDEN if name not in (self.keys.select_columns or ()))
         changed += AUDIT_COLUMNS if self.shaping.audit_columns else ()
         changed += set(_HIDDEN).difference(self.hidden_columns(()))
         kept = [*self.keys.select_columns, *self.partitions] if self.keys.select_columns else [column]
