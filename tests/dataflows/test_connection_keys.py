@@ -179,13 +179,18 @@ def test_a_missing_storage_fails_only_its_own_dataflows(flows):
 
 
 def test_a_later_turn_may_merge_or_replace_by_the_time_of_files(flows):
-    flows.csv("id,n\n3,31\n", "b")
+    flows.csv("id,n,day\n1,10,2025-01-01\n3,30,2025-01-01\n")
+    flows.csv("id,n,day\n3,31,2025-01-02\n", "b")
     os.utime(flows.root / "in/t/a.csv", (1e9, 1e9))
     source = {"watermark_columns": "__file_modification_time", "configure": {"backward": {"days": 7}}}
     merged = {"connection_name": "delta", "load_type": "merge_upsert", "merge_keys": "id"}
     window = merged | {"load_type": "merge_overwrite", "configure": {"replace_by_watermark": True}}
-    ends = {"first": {"load_type": "append"}, "merged": merged, "window": window}
+    versions = merged | {"load_type": "scd2", "configure": {"scd2_effective_column": "day"}}
+    ends = {"first": {"load_type": "append"}, "merged": merged, "window": window | {"partition_columns": ["day"]}}
+    ends["versions"] = versions
     dataflows = [between(name, source, ends[name], group_number=1, execution_order=n) for n, name in enumerate(ends)]
-    flows(*dataflows, connections=[INBOX, LAKE, DELTA]).run()
-    for name in ("merged", "window"):
-        assert sorted(DeltaTable(flows.root / "d" / name).to_pyarrow_table()["n"].to_pylist()) == [10, 20, 31]
+    for _ in range(2):
+        flows(*dataflows, connections=[INBOX, LAKE, DELTA]).run()
+        for name in ("merged", "window", "versions"):
+            files = DeltaTable(flows.root / "d" / name).file_uris()
+            assert answer(f"SELECT n FROM read_parquet({files}) ORDER BY 1")["n"].to_pylist() == [10, 31]

@@ -45,9 +45,10 @@ def window_delivery(
         return None
     joint, keys = cursor.sink.joint, cursor.sink.window_columns
     schema = pa.schema(map(rows.schema.field, keys))
-    stored = open_stored(work.session, joint, sink.sink, schema)
+    stored = open_stored(work.session, joint, sink.sink, rows.schema)
     if stored is None:
         raise _refused(joint.label, "its table cannot be read", _REMOVE)
+    stored = replace(stored, wanted=schema, normalized=tuple(name for name in stored.normalized if name in keys))
     if lacking := [key for key in keys if fold(key) not in map(fold, stored.schema.names)]:
         raise _refused(joint.label, f"its table has no column '{lacking[0]}'", "Rebuild it with --full-refresh.")
     names = dict(zip(cursor.columns.names, keys, strict=True))

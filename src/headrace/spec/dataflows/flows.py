@@ -323,9 +323,11 @@ def _sink(
         message, hint = f"The load type {keys.load_type} takes no '{given[0]}'.", "Remove it, or set load_type: mirror."
         raise ProjectError(Code.UNKNOWN_KEY, message, hint, entries.where(given[0]))
     merge_keys = (listed(keys.merge_keys) or window) if is_keyed or mirror else ()
-    effective = own.pop("scd2_effective_column", None) if mode == Mode.SCD2 else None
+    effective = own.get("scd2_effective_column")
     table = TableRef(keys.table, keys.schema_name)
     for_connector = own.without(*WRITING_KEYS, DATE_FOLDERS, BY_WATERMARK)
+    if mode == Mode.SCD2:
+        for_connector = for_connector.without("scd2_effective_column")
     catalog, table = connection.access(f"{name}.destination", for_connector, table, is_source=False)
     entries.places["write_strategy"] = entries.where("merge_keys" if merge_keys else "load_type")
     write = Write(
