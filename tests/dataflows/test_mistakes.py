@@ -11,7 +11,7 @@ from headrace.connectors.delta import DeltaOptions
 from headrace.connectors.filesystem.options import CatalogOptions
 from headrace.connectors.mysql.server import MySQLOptions
 from headrace.connectors.postgres.server import PostgresOptions
-from headrace.spec.dataflows.connections import OPTIONS
+from headrace.spec.dataflows.configure_keys import OPTIONS
 from tests.dataflows.test_dataflows import CONNECTIONS, Flows, from_csv
 from tests.incremental.shop import codes, refused
 from tests.support.commands import in_process

@@ -10,8 +10,8 @@ import msgspec
 from headrace.connectors import BUILT_IN
 from headrace.contract import Options
 from headrace.spark.options import SparkOptions
-from headrace.spec.dataflows import FileKeys, flows
-from headrace.spec.dataflows.connections import ConnectionKeys
+from headrace.spec.dataflows import FileKeys, destinations, flows, sources
+from headrace.spec.dataflows.connection_keys import ConnectionKeys
 from headrace.spec.dataflows.hints import HintKeys
 from headrace.spec.dataflows.table_hints import TableHintKeys
 from headrace.spec.dataflows.transforms import ColumnKeys, TransformKeys
@@ -148,10 +148,10 @@ def _profiles() -> Schema:
 def _dataflows() -> Schema:
     column, connection, hints = _object(ColumnKeys), _object(ConnectionKeys), _list(_object(HintKeys))
     ends = {
-        "source": _object(flows.FlowSourceKeys, watermark=_object(WatermarkKeys), changes=_CHANGES),
+        "source": _object(sources.FlowSourceKeys, watermark=_object(WatermarkKeys), changes=_CHANGES),
         "destination": _object(
-            flows.DestinationKeys,
-            load_type=_one_of(flows.MODES),
+            destinations.DestinationKeys,
+            load_type=_one_of(destinations.MODES),
             partition_columns=_list(_either(column, _TEXT)),
             **_MIRROR,
         ),

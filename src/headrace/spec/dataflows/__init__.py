@@ -9,8 +9,10 @@ import msgspec
 from headrace.errors import Code, Diagnostic, Diagnostics, Place, ProjectError
 from headrace.options import parse_options
 from headrace.spec.column_names import ShapingKeys
-from headrace.spec.dataflows.connections import NamedConnection, read_connection
-from headrace.spec.dataflows.flows import Context, FlowKeys, build_flow
+from headrace.spec.dataflows.connection_keys import read_connection
+from headrace.spec.dataflows.connections import NamedConnection
+from headrace.spec.dataflows.context import Context
+from headrace.spec.dataflows.flows import FlowKeys, build_flow
 from headrace.spec.dataflows.home import Home
 from headrace.spec.dataflows.spellings import respell
 from headrace.spec.dataflows.substitution import flow_with_values
