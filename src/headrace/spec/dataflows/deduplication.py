@@ -46,7 +46,7 @@ class Deduplication:
         if not (self._merge_keys and self.watermarks):
             return False
         if self._load_type == "merge_overwrite":
-            return not any(self._is_computed(transforms.first_name(key)) for key in self._merge_keys)
+            return True
         if self._load_type not in ("merge_upsert", "scd2") or any(map(self._is_computed, self.watermarks)):
             return False
         is_effective = "scd2_effective_column" in (self.destination.get("configure") or ())
@@ -74,6 +74,9 @@ class Deduplication:
         place = where("deduplicate_columns") if self._own_keys else self.destination.where("merge_keys")
 
         def clauses(columns: Columns, _: Diagnostics) -> tuple[str, str]:
+            lacking = [key for key in keys if not self.transforms.is_among(key, columns)]
+            if not self._is_asked_for and any(map(self._is_computed, lacking)):
+                return "*", ""  # A key that is added later, such as a year, names a whole partition.
             found = [self.transforms.find(key, columns, place) for key in keys]
             order = [self.transforms.find(name, columns, where("latest_data_columns")) for name in self.order]
             return latest_rows(found, order, keeps_ties=keeps_ties)

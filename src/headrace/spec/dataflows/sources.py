@@ -109,7 +109,7 @@ def build_source(
         reads_log=reads_log(entries),
         added_columns=transforms.added,
         masked=transforms.masked(
-            uses_in(Selection(items, conjuncts)), has_native_sql=is_native and bool(text or keys.query)
+            uses_in(Selection(items, conjuncts)), has_native_sql=bool(keys.query or (text and is_native))
         ),
         varied=varied_options(connection.configure) | varied_options(own),
     )

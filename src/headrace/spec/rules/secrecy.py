@@ -33,7 +33,7 @@ def uses_in(selection: Selection) -> list[Use]:
         if not isinstance(item, Item):
             uses += (use_of(name, expression) for name, expression in item.replace.items())
             uses += ((new, [old]) for old, new in item.rename.items())
-        elif not (item.expression.name and item.expression.name.parts == (item.name,)):
+        elif not item.is_plain:
             uses.append(use_of(item.name, item.expression))
     others = [*(part.expression for part in selection.filter), *(key.expression for key in selection.order)]
     return uses + [use_of(None, expression) for expression in others if expression]
