@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.engines.duckdb.engine import DuckDBEngine
-from headrace.run.audit import AUDIT
+from headrace.run.audit_columns import AUDIT
 from headrace.run.mirrors.difference import Difference
 from headrace.run.numbered_rows import RowFilter
 from headrace.run.stream import ROW, Batches, LocalRows, Rows, RowSpill

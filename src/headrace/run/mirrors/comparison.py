@@ -12,7 +12,7 @@ from headrace.plan.compile import Compiled
 from headrace.plan.mirrors import DELETED_AT
 from headrace.plan.nondeterminism import nondeterminism
 from headrace.plan.sinks import SinkPlan
-from headrace.run.audit import stamped
+from headrace.run.audit_columns import stamped
 from headrace.run.delivery import OpenSink
 from headrace.run.execution import Execution
 from headrace.run.mirrors.audited import AuditedDifference

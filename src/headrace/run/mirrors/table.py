@@ -16,7 +16,7 @@ from headrace.errors import Code, RunError
 from headrace.filters import TRUE, Filter
 from headrace.filters.evaluate import mask_of
 from headrace.plan.mirrors import DELETED_AT, MirrorPlan, check_mark_is_free
-from headrace.run.audit import AUDIT
+from headrace.run.audit_columns import AUDIT
 from headrace.run.checkpoints import stored_document
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink

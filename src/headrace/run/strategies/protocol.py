@@ -10,7 +10,7 @@ from headrace.errors import Diagnostic
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sinks import REPLACING
-from headrace.run.audit import stamped
+from headrace.run.audit_columns import stamped
 from headrace.run.checkpoints import StateChange
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
