@@ -53,6 +53,7 @@ matrix: install
 
 fuzz: install packages
 	$(IN_MEMORY) $(BIN)/python -m tests.differential.fuzz --seconds $(SECONDS)
+	TPCH=all $(IN_MEMORY) $(BIN)/pytest -q tests/spark/test_local.py -k tpch
 
 crash: install packages
 	KILLS=200 HISTORIES=200 $(BIN)/pytest -n 2 tests/incremental/test_crashes.py tests/incremental/test_model.py tests/rejects/test_kills.py

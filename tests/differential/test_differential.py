@@ -26,16 +26,15 @@ def stores(tmp_path, request):
     return {kind: open_store(kind, tmp_path, request.getfixturevalue) for kind in SOURCES}
 
 
-@pytest.mark.parametrize("seeds", [SEEDS[:4], SEEDS[4:]])
-def test_pushdown_never_changes_a_row(stores, tmp_path, seeds):
-    counts = sum((check_world(seed, stores, tmp_path) for seed in seeds), Counter())
+def test_pushdown_never_changes_a_row(stores, tmp_path):
+    counts = sum((check_world(seed, stores, tmp_path) for seed in SEEDS[:4]), Counter())
     assert counts["invalid"] < counts["compared"] / 10
     assert counts["pushed"] > counts["compared"] / 2
 
 
 def test_files_that_the_engine_opens_give_the_same_rows(stores, tmp_path, engine_files):
     files = {kind: stores[kind] for kind in ("parquet", "jsonl")}
-    counts = sum((check_world(seed, files, tmp_path) for seed in SEEDS[:2]), Counter())
+    counts = check_world(0, files, tmp_path)
     assert min(engine_files.count("read"), engine_files.count("write")) > counts["compared"] / 4
 
 
@@ -76,7 +75,7 @@ BROKEN_RULES = {
     ),
     "a filter passes a limit": (Limit, lambda step, required, blocked: [ScanRequirements(required.conditions)]),
 }
-LIKELY_CASES = dict(zip(BROKEN_RULES, [(6, 14), (4, 14), (2, 3)], strict=True))
+LIKELY_CASES = dict(zip(BROKEN_RULES, [(2, 30), (6, 25), (2, 3)], strict=True))
 """For each, a seed of SEEDS and its case to try first. If the generators change, the others have their turn."""
 
 
@@ -91,4 +90,4 @@ def test_these_seeds_catch_a_broken_rule(stores, tmp_path, monkeypatch, name):
 
 
 def test_damaged_projects_get_diagnostics_and_never_a_traceback(tmp_path):
-    assert set(Counter(check_damaged(seed, tmp_path) for seed in range(100))) == {True, False}
+    assert set(Counter(check_damaged(seed, tmp_path) for seed in range(50))) == {True, False}

@@ -10,7 +10,8 @@ Each page gets one empty folder, in which its fenced blocks take effect from top
     ```python                              is executed, so it can `assert`. The blocks of a page share their variables.
 
 A command is `headrace ...`, `cd FOLDER`, or anything else that `sh` can run. A backslash continues its line. Blocks in
-other languages (`sh`, `text`, or `yaml` with no title) are only shown, and so is one marked `python no-run`.
+other languages (`sh`, `text`, or `yaml` with no title) are only shown, and so is one marked `python no-run`. Under
+docs/, a `headrace` command that needs no shell runs in this process, which takes a fifth of the time.
 
 A page that names `$SHOP_URL` or `${SHOP_URL}` finds the URL of an empty PostgreSQL database in that variable. The
 server of `LOGGED_URL` allows logical decoding.
@@ -22,9 +23,11 @@ import shlex
 import shutil
 import subprocess
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import pytest
 
+from tests.support.commands import in_process
 from tests.support.projects import HEADRACE
 
 ROOT = Path(__file__).parents[2]
@@ -62,18 +65,28 @@ def test_the_examples_of_a_page(page, tmp_path, monkeypatch, request):
             exec(compile(lines_above + block["body"], page, "exec"), variables)
         elif (block["language"], block["marks"]) == ("console", ""):
             for step in re.split(r"^\$ ", block["body"].replace("\\\n", ""), flags=re.MULTILINE)[1:]:
-                run_command(*step.splitlines())
+                run_command(*step.splitlines(), in_shell=not page.is_relative_to(ROOT / "docs"))
 
 
-def run_command(command: str, *shown: str) -> None:
+def run_command(command: str, *shown: str, in_shell: bool) -> None:
     if command.startswith("cd "):
         os.chdir(shlex.split(command)[1])
         return
-    done = subprocess.run(command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120)
+    code, output = _outcome(command, in_shell)
     status = re.search(r"# exit (\d+)$", command)
-    assert done.returncode == (int(status[1]) if status else 0), f"$ {command}\n{done.stdout}"
-    printed = (" ".join(line.split()) for line in done.stdout.splitlines())
+    assert code == (int(status[1]) if status else 0), f"$ {command}\n{output}"
+    printed = (" ".join(line.split()) for line in output.splitlines())
     for line in shown:
         pattern = ".*".join(map(re.escape, " ".join(line.split()).split("...")))
         found = pattern in ("", ".*") or any(re.fullmatch(pattern, candidate) for candidate in printed)
-        assert found, f"$ {command}\ndid not print: {line}\nbut:\n{done.stdout}"
+        assert found, f"$ {command}\ndid not print: {line}\nbut:\n{output}"
+
+
+def _outcome(command: str, in_shell: bool) -> tuple[int, str]:
+    """The exit status, and standard output and error together."""
+    filled = re.sub(r'"\$(\w+_URL)"', lambda found: shlex.quote(os.environ[found[1]]), command)
+    unquoted = re.sub(r"""'[^']*'|"[^"$`]*\"""", "", filled)
+    if in_shell or not command.startswith("headrace ") or re.search(r"[|<>;&$`*~]| -( |$)", unquoted):
+        done = subprocess.run(command, shell=True, stdout=PIPE, stderr=STDOUT, text=True, timeout=120)
+        return done.returncode, done.stdout
+    return in_process(*shlex.split(filled, comments=True)[1:], together=True)[:2]

@@ -37,7 +37,7 @@ def test_a_first_append_to_a_filled_sink_stops_and_offers_three_ways(db_shop):
     shop.store.put("copy", pa.table({"id": [1], "theirs": ["x"]}))
     message = refused(shop.run, "HR-505")
     assert all(way in message for way in ("state set", "--full-refresh", "--allow-duplicates"))
-    assert shop.project.cli("state", "set", "copy", "at=2025-01-01T01:00:00Z").returncode == 0
+    assert shop.project.command("state", "set", "copy", "at=2025-01-01T01:00:00Z").returncode == 0
     shop.run()
     assert shop.rows("id", "theirs") == [("1", "x"), ("2", None)]
     shop.project.load().reset_state("copy")
@@ -51,13 +51,13 @@ def test_a_first_append_to_a_filled_sink_stops_and_offers_three_ways(db_shop):
 
 def test_state_show_tells_the_mark_and_the_filters(shop):
     shop.source(filter="kind = 'a'")
-    assert shop.project.cli("state", "show").stdout == "copy: no mark\n"
+    assert shop.project.command("state", "show").stdout == "copy: no mark\n"
     shop.add((1, 1))
     shop.run()
-    [state] = json.loads(shop.project.cli("state", "show", "orders", "--json").stdout)["states"]
+    [state] = json.loads(shop.project.command("state", "show", "orders", "--json").stdout)["states"]
     assert state["watermark"] == {"at": at(1).isoformat()}
     assert state["history"][0]["filters"] == ["(\"kind\" = 'a')"]
-    assert shop.project.cli("state", "set", "copy", "yesterday").returncode == 2
+    assert shop.project.command("state", "set", "copy", "yesterday").returncode == 2
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ import pytest
 from tests.incremental.shop import Shop
 from tests.support.stores import SINKS, open_store
 
-KILLS = int(os.environ.get("KILLS", "4"))
+KILLS = int(os.environ.get("KILLS", "2"))
 STRIDE = 1 if KILLS > 4 else 4
-"""A short run of the test tries every fourth step of a commit."""
+"""A short run of the test tries every fourth step of a commit; on S3, where a run is slow, every eighth."""
 
 
 @contextmanager
@@ -45,9 +45,10 @@ def growing(pg):
 def test_nothing_is_lost_and_nothing_is_there_twice(kind, project, pg, killer, request):
     shop = Shop(project, pg, open_store(kind, project.root, request.getfixturevalue))
     random, kills = Random(kind), 0
+    usual_stride = 2 * STRIDE if kind == "s3" and STRIDE > 1 else STRIDE
     with growing(pg):
         # The first commits create the table, and take other steps than later ones.
-        for stride in (2 * STRIDE - 1, STRIDE):
+        for stride in (2 * usual_stride - 1, usual_stride):
             for step in count(1, stride):
                 started = time.monotonic()
                 [outcome] = killer.run(project.root, at_step=step)

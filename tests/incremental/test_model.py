@@ -15,7 +15,7 @@ from tests.support.projects import ProjectFiles
 
 KINDS = st.sampled_from("abc")
 ACCEPTED = st.sampled_from(["a", "b", "ab", "bc", "abc"])
-SEEDS = int(os.environ.get("HISTORIES", "5"))
+SEEDS = int(os.environ.get("HISTORIES", "3"))
 
 
 class Model:

@@ -78,7 +78,7 @@ def test_a_range_is_processed_again_a_commit_a_chunk(db_shop):
     shop.add(*((month, month * 31 * 24, "0") for month in range(5)))
     shop.run()
     shop.pg.execute("UPDATE orders SET kind = CASE id WHEN 3 THEN 'bad' ELSE '1' END")
-    done = shop.project.cli("replay", "copy", "--start", "2025-02-01", "--end", "2025-06-01", "--chunk", "1 month")
+    done = shop.project.command("replay", "copy", "--start", "2025-02-01", "--end", "2025-06-01", "--chunk", "1 month")
     assert done.returncode == 1 and "wrote copy: 2 rows" in done.stdout
     assert [n for _, n in shop.rows("id", "n")] == list("01100")
     assert shop.mark() == at(4 * 31 * 24)

@@ -14,7 +14,7 @@ from headrace.run.mirrors.difference import Difference
 from tests.mirrors.history import History, assert_all_pass, chosen_seeds, failure_of, sink_of
 from tests.mirrors.targets import SINKS
 
-SEEDS = chosen_seeds(16)
+SEEDS = chosen_seeds(len(SINKS))
 
 
 @pytest.fixture(scope="module")

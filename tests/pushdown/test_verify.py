@@ -21,12 +21,12 @@ def numbers(project, pg):
 
 def test_equal_rows_and_what_was_saved(numbers):
     numbers.sink("some", sql="SELECT k FROM numbers WHERE id < 20")
-    done = numbers.cli("verify", "--json")
+    done = numbers.command("verify", "--json")
     report = json.loads(done.stdout)
     assert done.returncode == 0
     assert [(c["outcome"], c["rows"]) for c in report["comparisons"]] == [("same", 20)]
     assert [scan["rows_read"] for scan in report["scans"] + report["scans_without_pushdown"]] == [20, 200]
-    assert "20 of 200 rows" in numbers.cli("verify").stdout
+    assert "20 of 200 rows" in numbers.command("verify").stdout
     assert not (numbers.root / "out").exists()
 
 

@@ -35,7 +35,7 @@ def test_the_run_warns_and_reports_and_its_history_holds_no_row(shop):
     shop.write("inbox/orders/1.csv", DAY + "5,private\n")
     shop.source("orders", "inbox", on_bad_row=TO_REJECTS, options={"types": {"day": "INTEGER"}})
     assert codes(shop.load().preview("orders")) == ["HR-331"] and not (shop.root / "out").exists()
-    report = json.loads(shop.cli("run", "--json").stdout)
+    report = json.loads(shop.command("run", "--json").stdout)
     assert ([found["code"] for found in report["diagnostics"]], report["scans"][0]["rows_rejected"]) == (["HR-331"], 2)
     assert (ids(shop), places(shop)) == ([1, 3, 4], [("orders/1.csv", 3, "2,1,x"), ("orders/1.csv", 6, "5,private")])
     assert not any("private" in path.read_text() for path in shop.root.glob(".headrace/runs/*"))

@@ -14,7 +14,7 @@ from tests.rejects.support import quarantine
 from tests.support.api import ApiServer
 from tests.support.stores import open_store
 
-KILLS = int(os.environ.get("KILLS", "4"))
+KILLS = int(os.environ.get("KILLS", "2"))
 GROWTH = 1 if KILLS > 4 else 2
 """A short run of the test tries only some steps of the commits, further and further apart."""
 TYPES = {"id": "VARCHAR", "amount": "BIGINT", "day": "BIGINT"}

@@ -70,12 +70,12 @@ def test_one_job_at_a_time_when_asked_or_when_memory_is_short(project, api, flag
 
     api.routes |= {f"/{name}": route for name in "abc"}
     endpoints(project, api, "abc")
-    assert len(json.loads(project.cli("run", "--json", *flags).stdout)["sinks"]) == 3
+    assert len(json.loads(project.command("run", "--json", *flags).stdout)["sinks"]) == 3
     assert overlaps == [False] * 3
 
 
 def test_jobs_must_be_positive(project):
-    assert project.cli("run", "--jobs", "0").returncode == 2
+    assert project.command("run", "--jobs", "0").returncode == 2
     with pytest.raises(headrace.ProjectError, match="'jobs' cannot be 0"):
         project.load().run(jobs=0)
 

@@ -114,7 +114,7 @@ def test_a_check_that_fails_on_a_changed_row_leaves_the_mirror(shop, pg):
     before = multiset(shop.output("m"))
     change(pg)
     for _ in range(2):
-        assert "HR-330" in shop.cli("run").stderr
+        assert "HR-330" in shop.command("run").stderr
     assert multiset(shop.output("m")) == before
 
 

@@ -1,5 +1,7 @@
 """Pipelines on a running Spark session give DuckDB's rows and checkpoints."""
 
+import os
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -16,14 +18,19 @@ from tests.support.tpch_project import QUERIES, tpch_project
 
 pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.usefixtures("spark")]
 
+SOME_QUERIES = ("q01", "q08", "q13", "q15", "q16", "q21", "q22")
+"""Between them they have aggregates, inner and outer joins, a CTE, NOT IN, EXISTS and a scalar subquery."""
 
-def test_all_22_tpch_queries_equal_duckdbs(tmp_path, tpch):
+
+def test_tpch_queries_equal_duckdbs(tmp_path, tpch):
+    """With TPCH=all, as in `make fuzz`, all 22 run."""
+    names = list(QUERIES) if os.environ.get("TPCH") == "all" else SOME_QUERIES
     project = tpch_project(tmp_path, {"type": "filesystem", "path": str(tpch["lineitem"].parent)}, tpch)
-    report = project.load().run(engine="spark")
-    assert len(report.sinks) == 22 and len(report.scans) == 8
+    report = project.load().run(*names, engine="spark")
+    assert len(report.sinks) == len(names) and len(report.scans) == 8
     plain = oracle(**{table: pq.read_table(path) for table, path in tpch.items()})
-    for name, sql in QUERIES.items():
-        found, expected = project.output(f"{name}_out"), plain.sql(sql).to_arrow_table()
+    for name in names:
+        found, expected = project.output(f"{name}_out"), plain.sql(QUERIES[name]).to_arrow_table()
         assert found.schema.types == expected.schema.types, name
         assert multiset(_rounded(found)) == multiset(_rounded(expected)), name
 
@@ -112,6 +119,14 @@ def test_settings_hold_until_the_last_of_two_executions_ends(spark):
         first.__exit__()
         assert spark.conf.get(zone) == "UTC"
     assert spark.conf.get(zone) == "Asia/Tokyo"
+
+
+def test_an_offline_test_runs_on_the_engine_that_it_names(project):
+    project.source("t", "out")
+    project.joint("sums", "SELECT k, sum(v) AS v FROM t GROUP BY k")
+    rows = "inputs: {t: {rows: [{k: a, v: 1}, {k: a, v: 2}]}}, expected: {rows: [{k: a, v: 3}]}"
+    project.write("tests/a.test.yaml", f"{{target: sums, engine: spark, {rows}}}")
+    assert [test.passed for test in project.load().test().tests] == [True]
 
 
 def test_variables_are_constants(project):

@@ -10,12 +10,12 @@ from headrace import secrets
 from headrace.cli import main
 
 
-def in_process(*arguments: object) -> tuple[int, str, str]:
-    """Returns status, output and errors. As a new process would, it starts with no secret known."""
+def in_process(*arguments: object, together: bool = False) -> tuple[int, str, str]:
+    """Returns status, output and errors, which `together` share one stream. It starts with no secret known."""
     with (
         pytest.MonkeyPatch.context() as patch,
         redirect_stdout(StringIO()) as output,
-        redirect_stderr(StringIO()) as errors,
+        redirect_stderr(output if together else StringIO()) as errors,
         pytest.raises(SystemExit) as ended,
     ):
         patch.setattr(sys, "argv", ["headrace", *map(str, arguments)])

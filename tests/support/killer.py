@@ -3,6 +3,7 @@
 A parent that has done the imports forks each run, so that a kill lands in the work and not in the start-up.
 """
 
+import gc
 import json
 import os
 import pkgutil
@@ -114,8 +115,9 @@ def _child(project: str, step: int | None, commits: int | None, replay: dict, re
 def _import_everything() -> None:
     """Import the modules that a run would import as it came to need them."""
     import pyarrow as pa
-    import sqlglot  # noqa: F401
 
+    for name in ("boto3.s3.inject", "httpcore", "sqlalchemy.dialects.sqlite", "sqlglot.dialects.duckdb"):
+        import_module(name)
     for name in ("api", "connectors", "engines", "plan", "report", "run", "spec"):
         package = import_module(f"headrace.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
@@ -125,6 +127,8 @@ def _import_everything() -> None:
 
 def main() -> None:
     _import_everything()
+    # A collection in a forked run would copy the pages that it shares with this process.
+    gc.freeze()
     for line in sys.stdin:
         project, after, step, commits, copies, replay, environment = json.loads(line)
         os.environ.update(environment)

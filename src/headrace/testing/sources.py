@@ -133,9 +133,9 @@ class SourceConformance(Conformance):
             scratch.source(name, "storage", "t", sql=sql, options=self.source_options(types))
         parts = (f"SELECT '{name}' AS query, * FROM {name}" for name in names)
         scratch.sink("everything", sql=" UNION ALL BY NAME ".join(parts))
-        project = scratch.load()
-        scans = {scan.source: scan for scan in project.explain().scans}
-        rows_read = {scan.source: scan.rows_read for scan in project.run().scans}
+        report = scratch.load().run()
+        scans = {scan.source: scan for scan in report.explained}
+        rows_read = {scan.source: scan.rows_read for scan in report.scans}
         output = scratch.output("everything")
         for name, sql, expected in zip(names, queries, wanted, strict=True):
             found = output.filter(pc.field("query") == name).select(expected.column_names)
