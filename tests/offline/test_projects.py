@@ -88,6 +88,15 @@ def test_each_kind_of_target_and_of_rows(shop):
     assert not headrace.load(shop.root, vars={"least": 5}).test("raw").ok
 
 
+def test_raw_rows_are_read_as_a_folder_is(project):
+    keys = {"options": {"types": {"zip": "VARCHAR"}}, "watermark_columns": "id", "limit": 1}
+    project.source("t", "out", columns=["*", {"file": "__file_name"}], **keys)
+    given = "{columns: [id, zip, __file_name], rows: [[2, 5, b], [1, 4, a]]}"
+    expected = "{rows: [{id: 1, zip: '4', file: a}]}"
+    project.write("tests/t.test.yaml", f"{{target: t, inputs: {{t: {given}}}, expected: {expected}}}")
+    assert passed(project) == {"t": True}
+
+
 def test_choosing_and_the_command_line(shop):
     shop.write("tests/a.test.yaml", CLEAN.replace("{target", "{tags: [x, y], target"))
     shop.write("tests/b.test.yaml", "- {name: bad, extends: a, tags: x, expected: {rows: [{id: 1, total: 6}]}}")

@@ -3,13 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 
+from headrace.contract.folders import FILE_NAME, FILE_PATH, FILE_TIME
 from headrace.errors import Place
 from headrace.spec.joints.replications import expand
 from headrace.spec.keys import entries_at
 from headrace.spec.model import Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint
-from headrace.sql.quoting import fold
-from headrace.sql.selection import Selection, Star
+from headrace.sql.expression import Expression
+from headrace.sql.quoting import fold, quote_name
+from headrace.sql.selection import Ordering, Selection, Star, read_filter
 from headrace.tables import ListedTable, TableRef
+
+_HIDDEN = (FILE_NAME, FILE_PATH, FILE_TIME)
 
 
 def plain_source(name: str, catalog: str, place: Place, options: Mapping[str, object] = {}) -> SourceJoint:
@@ -18,6 +22,38 @@ def plain_source(name: str, catalog: str, place: Place, options: Mapping[str, ob
     return SourceJoint(
         name=name, place=place, settings=entries_at(place), catalog=catalog, table=table, selection=selection
     )
+
+
+def over_raw_rows(joint: SourceJoint, columns: Sequence[str], pipeline: Pipeline) -> SourceJoint:
+    """Return a source that treats rows with these columns as a first run of `joint` does."""
+    selection = joint.selection
+    if native := joint.native_filter:
+        conditions = read_filter(pipeline.variables.in_sql(native.sql, native.place), native.place)
+        selection = replace(selection, filter=(*conditions, *selection.filter))
+    if joint.watermark and selection.limit and not selection.order:
+        oldest = Ordering(Expression.parse(quote_name(joint.watermark.columns[0])), False, False, joint.place)
+        selection = replace(selection, order=(oldest,))
+    # A column such as __file_name is there only where it is named.
+    hidden = [name for name in columns if name in _HIDDEN and _reads_files(joint, pipeline)]
+    items = (replace(i, exclude=(*i.exclude, *hidden)) if isinstance(i, Star) else i for i in selection.items)
+    return replace(
+        plain_source(joint.name, joint.name, joint.place),
+        part_of=joint.part_of,
+        selection=replace(selection, items=tuple(items)),
+        added_columns=joint.added_columns,
+        rules=joint.rules,
+    )
+
+
+def stated_types(joint: SourceJoint, pipeline: Pipeline) -> dict[str, str]:
+    """Return the `types` of a file source, which keep a code such as 007 as text."""
+    layers = (pipeline.catalogs[joint.catalog].options, joint.table.options) if _reads_files(joint, pipeline) else ()
+    stated = (options.get("types") for options in layers)
+    return {name: kind for types in stated if isinstance(types, dict) for name, kind in types.items()}
+
+
+def _reads_files(joint: SourceJoint, pipeline: Pipeline) -> bool:
+    return joint.catalog in pipeline.catalogs and pipeline.catalogs[joint.catalog].type == "filesystem"
 
 
 def computed(joint: Joint) -> Joint:

@@ -13,12 +13,11 @@ from headrace.connectors.records.frames import kept_rows
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.plan.graph import link
 from headrace.plan.quarantine import with_quarantines
-from headrace.run.offline.joints import computed, plain_source, with_all_joints
+from headrace.run.offline.joints import computed, over_raw_rows, plain_source, stated_types, with_all_joints
 from headrace.spec.ends import FRAME
 from headrace.spec.model import Catalog, CheckJoint, Joint, Pipeline, SinkJoint, SourceJoint
 from headrace.spec.offline.model import Fixture, OfflineTest, Target
 from headrace.sql.quoting import fold
-from headrace.sql.selection import read_filter
 
 Reader = Callable[[Fixture, Mapping[str, str]], pa.Table]
 """Gives the rows of a fixture, with these types for the columns that it gives none."""
@@ -112,16 +111,12 @@ class StandIns:
         return name
 
     def _checks(self, target: Target, name: str) -> list[str]:
-        joints = self._pipeline.joints
-        checks = [
-            check.name
-            for check in joints.values()
-            if isinstance(check, CheckJoint) and check.subject == name and not check.rejects
-        ]
-        if not checks:
-            message = f"The test cannot fail: '{target.name}' has no 'expected' rows, and no checks."
+        joints = self._pipeline.joints.values()
+        checks = [check for check in joints if isinstance(check, CheckJoint) and check.subject == name]
+        if not any(check.severity == "error" for check in checks):
+            message = f"The test cannot fail: '{target.name}' has no 'expected' rows, and no check that is an error."
             raise ProjectError(Code.BAD_SETTING, message, "Add 'expected'.", target.place)
-        return checks
+        return [check.name for check in checks if not check.rejects]
 
     def _sources_of(self, name: str) -> list[SourceJoint]:
         """Return the sources that a source joint or a dataflow starts with. Only a dataflow's query has several."""
@@ -175,20 +170,14 @@ class StandIns:
 
     def _stand_in(self, given: _Input, read: Reader) -> tuple[SourceJoint, Catalog]:
         name, fixture = given.joint, given.fixture
-        joint, types = self._pipeline.joints.get(name), dict[str, str]()
-        source = replace(plain_source(name, name, fixture.place), part_of=joint.part_of if joint else None)
+        joint = self._pipeline.joints.get(name)
         if given.is_raw and isinstance(joint, SourceJoint):
-            selection = joint.selection
-            if native := joint.native_filter:
-                conditions = read_filter(self._pipeline.variables.in_sql(native.sql, native.place), native.place)
-                selection = replace(selection, filter=(*conditions, *selection.filter))
-            source = replace(source, place=joint.place, selection=selection, added_columns=joint.added_columns)
-            source = replace(source, rules=joint.rules)
-            # The types that a file source states, which keep a code such as 007 as text.
-            if (catalog := self._pipeline.catalogs.get(joint.catalog)) and catalog.type == "filesystem":
-                for options in (catalog.options, joint.table.options):
-                    types |= stated if isinstance(stated := options.get("types"), dict) else {}
-        return source, Catalog(name, FRAME, {"rows": kept_rows(read(fixture, types))}, fixture.place)
+            rows = read(fixture, stated_types(joint, self._pipeline))
+            source = over_raw_rows(joint, rows.column_names, self._pipeline)
+        else:
+            rows = read(fixture, {})
+            source = replace(plain_source(name, name, fixture.place), part_of=joint.part_of if joint else None)
+        return source, Catalog(name, FRAME, {"rows": kept_rows(rows)}, fixture.place)
 
     def _lacks_rows(self, joint: Joint) -> Diagnostic:
         is_one_of_several = isinstance(joint, SourceJoint) and len(self._sources_of(joint.label)) > 1

@@ -171,7 +171,7 @@ def _test(entries: Entries, own: Entries, path: Path, folders: Mapping[str | Non
 
 
 def _targets(entries: Entries, folders: Mapping[str | None, Sequence[Path]]) -> Iterator[Target]:
-    """Yield the targets. Beside `targets`, Rivet lets `target` name the last of them."""
+    """Yield the targets. Beside `targets`, a `target` can only repeat one of them."""
     several = as_mapping(entries.get("targets"), "'targets'", entries.where("targets"))
     owners = {}
     for name, place in several.places.items():
@@ -180,6 +180,8 @@ def _targets(entries: Entries, folders: Mapping[str | None, Sequence[Path]]) -> 
     if "expected" in entries and several:
         hint = "Put it under its joint in 'targets'."
         raise ProjectError(Code.BAD_SETTING, "'expected' does not go with 'targets'.", hint, entries.where("expected"))
+    if several and entries.get("target"):
+        check_known("entry of 'targets' for", entries["target"], several, entries.where("target"), Code.UNKNOWN_NAME)
     if not several and not entries.get("target"):
         raise ProjectError(Code.BAD_SETTING, "The test has no 'target'.", "Name the joint or dataflow that it tests.")
     for name, keys in (owners or {entries["target"]: entries}).items():
