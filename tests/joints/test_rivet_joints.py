@@ -145,3 +145,60 @@ def test_python_joints_written_for_rivet(shop, capsys):
     assert "rivet_core" not in sys.modules
     with pytest.raises(headrace.RunError, match="cannot take 'orders' as a Spark frame"):
         shop.load().preview("third")
+
+
+def test_a_checkpoint_that_fails_stops_the_sinks_that_read_it(shop):
+    shop.rows("CREATE TABLE kept (id BIGINT CHECK (id < 3)); SELECT 1")
+    shop.write("sinks/z.yaml", "{type: checkpoint, catalog: db, table: kept, sql: SELECT id FROM orders}")
+    shop.sink("after", "z", "local")
+    shop.sink("beside", "orders", "local")
+    assert "'after' was not written: it reads 'z', which failed" in problems(shop)[-1].message
+    assert [path.parent.name for path in shop.root.glob("data/*/*.parquet")] == ["beside"]
+
+
+def test_an_audit_names_a_column_of_the_rows_or_of_the_table(shop):
+    audits = ["not_null(id, own, valid_from, __created_at)"]
+    keys = {"audit_columns": True, "write_strategy": {"mode": "scd2", "key_columns": "id"}}
+    shop.sink("stored", "orders", "db", quality={"audits": audits}, **keys)
+    assert [found.message for found in problems(shop)] == [
+        "A check on 'stored' uses the column 'own', which is not there."
+    ]
+    assert not (shop.root / "db.duckdb").exists()
+    versions = "valid_from TIMESTAMPTZ, valid_to TIMESTAMPTZ, is_current BOOLEAN"
+    shop.rows(f"CREATE TABLE stored (id BIGINT, own INTEGER DEFAULT 1, {versions}); SELECT 1")
+    assert shop.load().run().ok
+    shop.sink("stored", "orders", "db", quality={"audits": ["not_null(valid_from, __created_at)"]}, **keys)
+    shop.write("tests/a.test.yaml", "{target: stored, inputs: {orders: {rows: [{id: 1}]}}}")
+    assert shop.load().test().ok
+
+
+def test_an_audit_reads_the_table_of_another_sink_and_no_quarantined_row(shop):
+    shop.rows("CREATE TABLE old AS SELECT 9::BIGINT AS id; SELECT 1")
+    aside = "-- rivet:assert: expression(amount > 0, severity=quarantine, catalog=local, table=aside)"
+    shop.write("joints/paid.sql", f"{aside}\nFROM orders")
+    shop.sink("old", catalog="db", sql="SELECT id FROM orders")
+    audits = ["relationship(id, to=old.id)", "relationship(id, to=paid.id)"]
+    shop.sink("new", catalog="db", sql="SELECT unnest([1, 3, 9]) AS id FROM paid", quality={"audits": audits})
+    [failed] = [found.message for found in problems(shop) if found.severity == "error"]
+    assert "for 4 rows" in failed
+
+
+def test_a_missing_storage_stops_a_sink_that_it_audits_and_no_preview(shop):
+    shop.catalog(far={"type": "glue"})
+    shop.source("known", "far", "known")
+    shop.sink("stored", "orders", "db", quality={"audits": ["relationship(id, to=known.id)"]})
+    assert [found.code for found in problems(shop)] == ["HR-111"]
+    assert not (shop.root / "db.duckdb").exists()
+    assert shop.load().preview("orders").ok
+
+
+def test_replications_run_beside_a_missing_storage(shop):
+    shop.catalog(far={"type": "glue"})
+    shop.write("replications/into.yaml", "{from: local, to: far}")
+    shop.write("replications/out_of.yaml", "{from: far, to: db}")
+    shop.write("replications/near.yaml", "{from: local, to: db}")
+    assert sorted(found.message[:42] for found in problems(shop) if found.severity == "error") == [
+        "'into.orders' cannot run. The catalog 'far",
+        "'out_of' cannot run. The catalog 'far' nee",
+    ]
+    assert shop.rows("SELECT count(*) FROM orders") == [(3,)]

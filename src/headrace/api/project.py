@@ -224,14 +224,16 @@ class Project:
     def preview(self, name: str, rows: int = 20, *, pushdown: bool = True) -> Preview:
         if not 0 <= rows <= _MOST_ROWS:
             raise ProjectError(Code.USAGE, f"'rows' must be from 0 to {_MOST_ROWS}.", "Give a number such as 20.")
-        return self._do(lambda session: commands.preview.preview(session, name, int(rows), pushdown), [name])
+        return self._do(
+            lambda session: commands.preview.preview(session, name, int(rows), pushdown), [name], only_reads=True
+        )
 
     @public
     def read(self, name: str, *, pushdown: bool = True) -> pa.RecordBatchReader:
         """The rows of a joint, as a stream. Its sources stay open until it is read to the end or dropped."""
         with ExitStack() as stack:
             stack.enter_context(command_settings())
-            expanded = without_refused(with_tables(self._declared, [name]), [name])
+            expanded = without_refused(with_tables(self._declared, [name]), [name], only_reads=True)
             session = stack.enter_context(Session(expanded.pipeline, Control()))
             stack.enter_context(Withholding(session).in_errors())
             reader = stack.enter_context(commands.preview.reading(session, name, None, pushdown, []))
@@ -304,6 +306,7 @@ class Project:
         names: Sequence[str] | None,
         control: Control | None = None,
         *settings: Any,
+        only_reads: bool = False,
     ) -> R:
         """Run a command in a session of its own. `settings` are the engine, the memory limit and the jobs.
 
@@ -313,7 +316,7 @@ class Project:
 
         def work() -> R:
             with command_settings():
-                expanded = without_refused(with_tables(self._declared, names), names)
+                expanded = without_refused(with_tables(self._declared, names), names, only_reads=only_reads)
                 self.pipeline = expanded.pipeline
                 control.failed[-1] += expanded.failed
                 with Session(expanded.pipeline, control, *settings) as session:

@@ -181,6 +181,7 @@ def stage(work: Workspace, extracted: Extracted) -> list[Staged]:
     for sink in planned.opened.sinks:
         if sink.name not in work.failed:
             with work.attempt(sink.name):
+                work.check_intermediates(sink.name)
                 staged.append(_stage_sink(work, extracted, sink))
     for check in work.alive(planned.opened.checks):
         with work.attempt(check):
@@ -204,6 +205,7 @@ def commit(work: Workspace, staged: list[Staged]) -> list[Staged]:
         session.control.check()
         with work.attempt(each.sink.name):
             work.check_rebuild(each.sink.name)
+            work.check_intermediates(each.sink.name)
             work.record_commit(each.sink.name, _commit_sink(work, each))
             committed.append(each)
     return committed

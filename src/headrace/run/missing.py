@@ -11,10 +11,11 @@ from headrace.run.targets import Targets
 from headrace.spec.model import CheckJoint, Pipeline, SinkJoint, SourceJoint
 
 
-def without_refused(expanded: Expanded, names: Sequence[str] | None) -> Expanded:
+def without_refused(expanded: Expanded, names: Sequence[str] | None, *, only_reads: bool = False) -> Expanded:
     """Take out the refused joints, and those that read them. Their errors fail a command whose `names` lead to one.
 
     Raises if that leaves the command without its work. With None for `names`, it has all errors and never raises.
+    A command that `only_reads` the named joints does not need the sinks after them.
     """
     pipeline = expanded.pipeline
     if not (refused := _refused(pipeline)):
@@ -24,7 +25,7 @@ def without_refused(expanded: Expanded, names: Sequence[str] | None) -> Expanded
     lost = set(graph.descendants(refused))
     # The steps of a dataflow go with it.
     lost |= {name for name, joint in pipeline.joints.items() if joint.part_of in lost}
-    wanted = targets.ends(names or ())
+    wanted = targets.named(names or ()) if only_reads else targets.ends(names or ())
     needed = graph.ancestry([*wanted, *targets.checks_on(wanted)]) if names else refused
     failures = tuple(dict.fromkeys(refused[name] for name in needed if name in refused))
     if names is not None and failures and lost.issuperset(wanted):
@@ -35,6 +36,10 @@ def without_refused(expanded: Expanded, names: Sequence[str] | None) -> Expanded
         pipeline,
         joints={name: joint for name, joint in pipeline.joints.items() if name not in lost},
         groups={group: tuple(name for name in members if name not in lost) for group, members in groups.items()},
+        replications=tuple(
+            replace(found, sinks=tuple(name for name in found.sinks if name not in lost))
+            for found in pipeline.replications
+        ),
         catalogs={name: found for name, found in pipeline.catalogs.items() if not (found.missing and name in used)},
     )
     failed = tuple(
@@ -46,7 +51,7 @@ def without_refused(expanded: Expanded, names: Sequence[str] | None) -> Expanded
 
 
 def _refused(pipeline: Pipeline) -> dict[str, Diagnostic]:
-    """Return the error of each refused joint. A check that cannot run refuses the joint that it guards."""
+    """Return the error of each refused joint. A check or an audit that cannot run refuses the joint that it guards."""
     missing = {name: catalog.missing for name, catalog in pipeline.catalogs.items() if catalog.missing}
     if not (missing or pipeline.refused):
         return {}
@@ -56,6 +61,7 @@ def _refused(pipeline: Pipeline) -> dict[str, Diagnostic]:
         if cause := next(filter(None, causes), None):
             message = f"'{joint.label}' cannot run. {cause.message}"
             refused[name] = replace(cause.at(joint.place), message=message).outlined()
+    pipeline = replace(pipeline, joints={**pipeline.joints, **pipeline.audits})
     graph = link(pipeline)
     while True:
         lost = {name: pipeline.joints[name] for name in graph.descendants(refused)}

@@ -73,6 +73,9 @@ def _has_catalogs(pipeline: Pipeline, replication: Replication) -> bool:
 
 def _listed(pipeline: Pipeline, replication: Replication) -> Sequence[ListedTable]:
     catalog = pipeline.catalogs[replication.catalog]
+    if catalog.missing:
+        message = f"'{replication.name}' cannot run. {catalog.missing.message}"
+        raise RunError.of([replace(catalog.missing, message=message)])
     Diagnostics(catalog.unset).raise_errors()
     with located(catalog.place):
         connector = connector_for(catalog, pipeline)

@@ -33,6 +33,7 @@ class Targets:
         self._diagnostics = diagnostics
         self._checks = [joint for joint in pipeline.joints.values() if isinstance(joint, CheckJoint)]
         self.sink_joints = {name: joint for name, joint in pipeline.joints.items() if isinstance(joint, SinkJoint)}
+        self._intermediates = {name for name, joint in self.sink_joints.items() if joint.is_intermediate}
 
     def named(self, names: Sequence[str]) -> list[str]:
         """Return the joints that the names stand for."""
@@ -77,11 +78,15 @@ class Targets:
         return [name for name in self.sink_joints if name in reached]
 
     def with_intermediates(self, sinks: Sequence[str], rebuilds: bool) -> list[str]:
-        """Add the intermediate sinks that `sinks` read. A run that `rebuilds` leaves alone those that keep old rows."""
-        above = [joint for name in self._graph.ancestry(sinks) if (joint := self.sink_joints.get(name))]
-        added = (joint for joint in above if joint.is_intermediate and (not rebuilds or joint.write.mode in REPLACING))
-        wanted = {*sinks, *(joint.name for joint in added)}
-        return [name for name in self.sink_joints if name in wanted]
+        """Put first the intermediate sinks that `sinks` read. A run that `rebuilds` adds none that keeps old rows."""
+        above = (self.sink_joints[name] for name in self.intermediates(sinks))
+        first = (joint.name for joint in above if not rebuilds or joint.write.mode in REPLACING or joint.name in sinks)
+        return list(dict.fromkeys([*first, *sinks]))
+
+    def intermediates(self, sinks: Iterable[str]) -> list[str]:
+        """Return the intermediate sinks among `sinks` and all that they read, each after those that it reads."""
+        above = self._graph.ancestry(sinks) if self._intermediates else ()
+        return [name for name in above if name in self._intermediates]
 
     def left_out(self, names: Sequence[str], takes: Callable[[str], bool]) -> set[str]:
         """Return those of `sinks` whose label `takes` refuses, with the joints and checks that only they need."""

@@ -111,6 +111,13 @@ class Workspace(ExitStack):
             message = f"'{name}' was not rebuilt, as '{culprit}' failed and writes the same table, which is as it was."
             raise RunError(Code.SHARED_TABLE, message, f"Mend '{culprit}', and run again.")
 
+    def check_intermediates(self, name: str) -> None:
+        """Raise if a sink reads an intermediate sink that has failed."""
+        if culprit := next(filter(self._errors.__contains__, self.session.targets.intermediates([name])), None):
+            joints = self.session.pipeline.joints
+            message = f"'{joints[name].label}' was not written: it reads '{joints[culprit].label}', which failed."
+            raise RunError(Code.READ_FAILED, message, "Mend that, and run again.").outlined()
+
     def record_commit(self, sink: str, report: SinkReport) -> None:
         self.committed.add(sink)
         report = replace(report, rows_read=self._rows_read(sink), seconds=self._seconds())

@@ -338,6 +338,12 @@ class Pipeline:
         return not {fold(name), fold(f"{name.partition('.')[0]}.*")}.isdisjoint(map(fold, self.broken))
 
     @property
+    def audits(self) -> dict[str, CheckJoint]:
+        """The audits of all sinks, by name."""
+        sinks = (joint for joint in self.joints.values() if isinstance(joint, SinkJoint))
+        return {check.name: check for sink in sinks for check in sink.audits}
+
+    @property
     def names(self) -> list[str]:
         """The joints that the user named. The others are checks, and the steps of dataflows."""
         return [name for name, joint in self.joints.items() if joint.part_of is None]

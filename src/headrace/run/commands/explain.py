@@ -12,6 +12,7 @@ from headrace.plan.quarantine import unchecked
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
 from headrace.plan.sources import ResolvedSource
+from headrace.run.audits import unknown_names
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.compiling import CompiledProject, compile_project
 from headrace.run.delivery import OpenSink
@@ -53,7 +54,8 @@ def compile_all(session: Session, names: Sequence[str] = ()) -> Compilation:
             own = project.joints.get(unchecked(session.pipeline, name).name, joint)
             kind = "sink" if name in session.targets.sink_joints else own.joint.type
             joints[name] = JointSummary(kind, own.sql and masked(own.sql), own.upstream, own.columns or ())
-    return Compilation(diagnostics=(*cycles, *_with_unknown_types(session, project)), joints=joints)
+    found = dict.fromkeys([*cycles, *_with_unknown_types(session, project), *unknown_names(session, project)])
+    return Compilation(diagnostics=tuple(found), joints=joints)
 
 
 def strictly(compilation: Compilation) -> Compilation:

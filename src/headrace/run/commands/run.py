@@ -8,8 +8,8 @@ from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, has_errors, warning
 from headrace.plan.sinks import REPLACING
 from headrace.run.assumed_types import assumable_sources, settle_types, settled_for_job, settled_for_run
-from headrace.run.audits import audit
-from headrace.run.compiling import CompiledProject, compile_project
+from headrace.run.audits import audit, unknown_names
+from headrace.run.compiling import CompiledProject, compile_project, with_settled_types
 from headrace.run.folders import expect_files
 from headrace.run.gone_tables import gone_tables
 from headrace.run.instants import one_instant
@@ -45,7 +45,11 @@ def run(session: Session, names: Sequence[str], options: RunOptions) -> RunRepor
     compiled = [*sinks, *checks] if names else everything
     assume = assumable_sources(session, [*sinks, *checks], set(chains), options.full_refresh)
     project = compile_project(session, compiled, unread=unread, assume=assume)
-    project = replace(project, diagnostics=Diagnostics([*project.diagnostics, *problems]), inferred_from=inferred_from)
+    if (unknown := list(unknown_names(session, project))) and project.assumed:
+        project = with_settled_types(session, project, project.assumed, compiled)  # A late row may have the column.
+        unknown = list(unknown_names(session, project))
+    found = dict.fromkeys([*project.diagnostics, *problems, *unknown])
+    project = replace(project, diagnostics=Diagnostics(found), inferred_from=inferred_from)
     project.diagnostics.raise_errors()
     Diagnostics(hidden_overwrites(session.pipeline, session.storage, sinks)).raise_errors()
     if not (sinks or checks or left_out):

@@ -5,12 +5,14 @@ from dataclasses import fields, replace
 
 from headrace.contract.folders import FILE_NAME, FILE_PATH, FILE_TIME
 from headrace.errors import Place
+from headrace.run.audits import added_columns
 from headrace.spec.joints.replications import expand
 from headrace.spec.keys import entries_at
 from headrace.spec.model import Joint, Pipeline, SinkJoint, SourceJoint, SqlJoint
 from headrace.sql.expression import Expression
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.selection import Ordering, Selection, Star, read_filter
+from headrace.sql.syntax import Syntax
 from headrace.tables import ListedTable, TableRef
 
 _HIDDEN = (FILE_NAME, FILE_PATH, FILE_TIME)
@@ -64,6 +66,16 @@ def computed(joint: Joint) -> Joint:
     return joint
 
 
+def as_table(joint: Joint) -> Joint:
+    """Give the rows of a sink with audits the columns that only its table has."""
+    if not (isinstance(joint, SinkJoint) and joint.audits and (added := added_columns(joint))):
+        return joint
+    values = ", ".join(f"{sql} AS {quote_name(name)}" for name, sql in added.items())
+    return replace(
+        joint, query=replace(joint.query, sql=f"SELECT *, {values} FROM ({Syntax(joint.query.sql).body()}\n)")
+    )
+
+
 def with_all_joints(pipeline: Pipeline, names: Sequence[str]) -> Pipeline:
     """Add the joints for the replicated tables and the refused dataflows among `names`. Audits become checks."""
     joints, catalogs = dict(pipeline.joints), dict(pipeline.catalogs)
@@ -76,8 +88,7 @@ def with_all_joints(pipeline: Pipeline, names: Sequence[str]) -> Pipeline:
         if fold(name) in map(fold, names) and (flow := build()):
             joints |= flow.joints
             catalogs |= flow.catalogs
-    joints |= {check.name: check for sink in joints.values() if isinstance(sink, SinkJoint) for check in sink.audits}
-    return replace(pipeline, joints=joints, catalogs=catalogs)
+    return replace(pipeline, joints=joints | pipeline.audits, catalogs=catalogs)
 
 
 def _tables(replication: str, names: Sequence[str]) -> Iterator[ListedTable]:

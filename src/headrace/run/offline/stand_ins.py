@@ -13,7 +13,7 @@ from headrace.connectors.records.frames import kept_rows
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.plan.graph import link
 from headrace.plan.quarantine import with_quarantines
-from headrace.run.offline.joints import computed, over_raw_rows, plain_source, stated_types, with_all_joints
+from headrace.run.offline.joints import as_table, computed, over_raw_rows, plain_source, stated_types, with_all_joints
 from headrace.spec.ends import FRAME
 from headrace.spec.model import Catalog, CheckJoint, Joint, Pipeline, SinkJoint, SourceJoint
 from headrace.spec.offline.model import Fixture, OfflineTest, Target
@@ -66,6 +66,7 @@ class StandIns:
         problems = Diagnostics()
         pending = [*targets.values(), *(name for found in checks.values() for name in found)]
         direct = {declared[name].label for name in pending}
+        audited = {targets[name] for name in checks}
         for name in pending:
             if name in joints:
                 continue
@@ -78,7 +79,7 @@ class StandIns:
             ):
                 problems.append(self._lacks_rows(joint))
             else:
-                joints[name] = computed(joint)
+                joints[name] = computed(as_table(joint) if name in audited else joint)
                 broken = [other for other in self._graph.missing.get(name, ()) if self._pipeline.is_broken(other)]
                 pending += (*self._graph.upstream[name], *(self._joint(other) or other for other in broken))
         Diagnostics(dict.fromkeys(problems)).raise_errors()
