@@ -186,7 +186,7 @@ def test_the_order_of_all_steps_and_missing_columns(tmp_path):
         "rename_columns": {"fax": "x"},
     }
     assert not flows(from_csv(transform)).run().diagnostics
-    assert flows.output("flow").to_pydict() == {"id": [1, 2], "phone": ["*56", "*99"], "n": [6, 7]}
+    assert flows.output("flow").to_pydict() == {"id": ["1", "2"], "phone": ["*56", "*99"], "n": [6, 7]}
     keyed = from_csv(transform, (), {"connection_name": "mart", "load_type": "merge_upsert", "merge_keys": ["Phone"]})
     assert "cannot be masked" in flows(keyed).compile().diagnostics[0].message
 

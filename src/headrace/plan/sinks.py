@@ -12,6 +12,7 @@ from headrace.plan.compile import Compiled, CompiledJoint
 from headrace.plan.expressions import expression_digests
 from headrace.plan.lineage import Lineage, LineageTracer, Untraceable
 from headrace.plan.mirrors import MirrorPlan, plan_mirror
+from headrace.plan.query_watermarks import check_query_watermarks
 from headrace.plan.sources import ResolvedSource, check_watermark_types
 from headrace.plan.windows import window_columns
 from headrace.spec.column_names import AUDIT_COLUMNS, CREATED_AT
@@ -167,6 +168,8 @@ class _Planner:
             carried.append(self._carrying(lineage, columns))
             if write.mode == Mode.MERGE and (source.joint.native_filter or source.clauses or lineage.is_filtered):
                 self.compiled.diagnostics.append(_stale_rows(joint, source.joint))
+        if increments and not joint.per_batch:
+            check_query_watermarks(self.compiled, joint.name)
         if increments and write.mode in REPLACING:
             message = (
                 f"'{joint.label}' is replaced by each run, but its input is incremental: it will hold one run's rows."

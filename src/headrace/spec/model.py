@@ -196,6 +196,8 @@ class SqlJoint(BaseJoint):
     """Whether its query only leaves out the rows that checks set aside."""
     column_names: ColumnNames = "keep"
     """How the names of its query's columns are cleaned."""
+    watermarks: tuple[str, ...] = ()
+    """Of a dataflow's query: those of its columns that must hold the watermarks of its table."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from headrace.spec.dataflows.connection_keys import read_connection
 from headrace.spec.dataflows.connections import NamedConnection
 from headrace.spec.dataflows.context import Context
 from headrace.spec.dataflows.flows import FlowKeys, build_flow
+from headrace.spec.dataflows.followers import Followers
 from headrace.spec.dataflows.home import Home
 from headrace.spec.dataflows.spellings import respell
 from headrace.spec.dataflows.substitution import flow_with_values
@@ -48,7 +49,7 @@ def load_dataflow_file(path: Path, given: Mapping[str, object]) -> Pipeline:
         if "dataflows" not in document:
             hint = "Add 'dataflows'. For a DataCoolie project, give --project its folder."
             raise ProjectError(Code.BAD_SETTING, "'dataflows' is missing from a dataflow file.", hint)
-    return load_dataflows(document, Home(path.parent), given, problems)
+    return load_dataflows(document, Home.of_file(path), given, problems)
 
 
 def check_format(path: Path) -> None:
@@ -79,7 +80,8 @@ def load_dataflows(document: Entries, home: Home, given: Mapping[str, object], p
                 if connections[name] is None:
                     inactive.add(name)
     hints = TableHints(document.get("schema_hints"), names, problems)
-    context = Context(connections, variables, hints, home, document.only(*ShapingKeys.__struct_fields__))
+    followers = Followers(document.get("dataflows"), connections)
+    context = Context(connections, variables, hints, followers, home, document.only(*ShapingKeys.__struct_fields__))
 
     joints: dict[str, Joint] = {}
     catalogs: dict[str, Catalog] = {}

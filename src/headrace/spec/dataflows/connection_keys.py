@@ -79,6 +79,7 @@ def read_connection(entries: Entries, root: Path, notices: Diagnostics) -> Named
     unused = [key for key in _unused(kind, chosen, configure) if key in configure]
     if chosen != "iceberg" and not missing:
         notices += (tuning_notice(key, configure.where(key)) for key in unused if key not in GLUE_KEYS)
+    database_type = _database_type(configure) if kind == "database" else None
     return NamedConnection(
         keys.name,
         kind,
@@ -91,10 +92,9 @@ def read_connection(entries: Entries, root: Path, notices: Diagnostics) -> Named
         unwritable=unwritable,
         qualifiers=tuple(named.values()),
         namespace=named.get("database") if chosen == "iceberg" else None,
+        database_type=database_type,
         uses_hints=hinting.use_schema_hint,
-        type_system=read_type_system(
-            hinting.schema_hint_type_system, _database_type(configure) if kind == "database" else None
-        ),
+        type_system=read_type_system(hinting.schema_hint_type_system, database_type),
     )
 
 

@@ -39,6 +39,7 @@ class NamedConnection:
     """Of a lakehouse: its catalog and its database, where stated."""
     namespace: str | None = None
     """Of Iceberg: its database, in which its tables and schemas lie."""
+    database_type: str | None = None
     uses_hints: bool = True
     type_system: TypeSystem = TypeSystem()
 

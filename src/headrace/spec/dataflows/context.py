@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from headrace.classes import dataclass
 from headrace.spec.dataflows.connections import NamedConnection
+from headrace.spec.dataflows.followers import Followers
 from headrace.spec.dataflows.home import Home
 from headrace.spec.dataflows.table_hints import TableHints
 from headrace.spec.documents import Entries
@@ -17,6 +18,7 @@ class Context:
     connections: Mapping[str, NamedConnection | None]
     variables: Variables
     hints: TableHints
+    followers: Followers
     home: Home
     shaping: Entries
     """The defaults of `audit_columns` and `column_names`."""

@@ -15,6 +15,7 @@ from headrace.spec.dataflows.hint_types import TypeSystem
 from headrace.spec.dataflows.home import Home
 from headrace.spec.dataflows.queries import query_joints
 from headrace.spec.dataflows.sources import FlowSourceKeys, build_rejects, build_source, ignored_in_source, late_hints
+from headrace.spec.dataflows.text_types import text_types
 from headrace.spec.dataflows.transforms import read_transforms
 from headrace.spec.dataflows.windows import read_window
 from headrace.spec.documents import Entries, as_mapping, listed
@@ -61,7 +62,7 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
             else:
                 transform.pop("schema_hints", None)
     with problems.collect():
-        window = read_window(source, transform, destination, problems)
+        window = read_window(source, destination, problems)
     with problems.collect():
         reads = parse_options(FlowSourceKeys, source, "a dataflow's source", source.where)
     with problems.collect():
@@ -78,7 +79,11 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     if (missing := reader.missing or writer.missing or writer.unwritable) and not context.is_offline:
         build = partial(build_flow, name, entries, keys, replace(context, is_offline=True))
         return replace(_refused(name, entries, missing, context.home), unbuilt={name: build})
-    deduplication = Deduplication(transforms, listed(reads.watermark_columns), destination)
+    watermarks = listed(reads.watermark_columns)
+    if reader.kind == "file":
+        transforms = transforms.keeping([*window, *context.followers.of(destination)])
+    transforms = replace(transforms, text_types=text_types(reader, source))
+    deduplication = Deduplication(transforms, watermarks, destination)
     with problems.collect():
         transforms.check_masks(listed(writes.merge_keys))
     with problems.collect(source.place):
@@ -93,7 +98,6 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
     first_read = replace(first, watermark=None) if last.mirror else first
     is_computed = reader.kind == "lakehouse" and reads.query
     joints: list[Joint] = query_joints(first_read, reader, context.variables) if is_computed else [first_read]
-    watermarks = listed(reads.watermark_columns)
     for number, step in enumerate(transforms.steps(*deduplication.steps()), 1):
         own = f"__{name}.{number}"
         query, expand = step.over(joints[-1].name)
@@ -108,6 +112,8 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
         message = f"'watermark_columns' has no effect on '{name}': a mirror finds its changes without one."
         warnings.append(warning(Code.NO_EFFECT, message, "Remove it.", source.where("watermark_columns")))
     warnings += late_hints(reader, transforms, watermarks)
+    if reader.kind != "lakehouse":  # Its table may have the audit columns already.
+        warnings += context.followers.warnings(name, destination, transforms)
     catalogs = {catalog.name: catalog for catalog in (from_catalog, to_catalog, for_rejects) if catalog}
     return Pipeline(reader.root, catalogs, {joint.name: joint for joint in joints}, diagnostics=tuple(warnings))
 

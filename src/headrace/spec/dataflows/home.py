@@ -19,6 +19,13 @@ class Home:
     root: Path
     sql: tuple[Path, ...] = ()
     functions: tuple[Path, ...] = ()
+    build: Path | None = None
+    """The folder that `dc build` has made for one environment, with a copy of the SQL files."""
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Home":
+        above = path.parent.parent
+        return cls(path.parent, build=above if (above / "manifest.json").is_file() else None)
 
     def read_query(self, source: Entries) -> None:
         """If a source's `query` names a file, put the file's text in its place."""
@@ -32,6 +39,7 @@ class Home:
             folders += [*self.sql, self.root]
         else:
             return
+        folders += [self.build] if self.build else []
         if (path := next((folder / name for folder in folders if (folder / name).is_file()), None)) is None:
             message = f"There is no SQL file '{name}' in {' or '.join(map(str, dict.fromkeys(folders)))}."
             raise ProjectError(Code.NO_PROJECT, message, "Correct 'query'.", source.where("query"))

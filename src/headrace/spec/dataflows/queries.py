@@ -7,7 +7,7 @@ from functools import partial
 
 from headrace.errors import Code, Place, ProjectError
 from headrace.spec.dataflows.connections import NamedConnection
-from headrace.spec.model import Joint, SourceJoint, SqlJoint, Text
+from headrace.spec.model import Joint, SourceJoint, SqlJoint, Text, Watermark
 from headrace.spec.variables import Variables
 from headrace.sql.quoting import fold, quote_name
 from headrace.sql.selection import Selection, Star
@@ -25,16 +25,19 @@ def query_joints(source: SourceJoint, connection: NamedConnection, variables: Va
     """
     place, own = source.where("query"), replace(source.table, query=None)
     sql = variables.in_sql(source.table.query or "", place)
-    sql, tables = _over_joints(sql, place, source.name, own, connection.qualifiers)
-    whole = replace(source, selection=Selection((Star(source.place),)))
+    syntax, tables = _over_joints(sql, place, source.name, own, connection.qualifiers)
+    sql, whole = syntax.body(), replace(source, selection=Selection((Star(source.place),)))
+    first = replace(whole, watermark=source.watermark and _unaliased(source.watermark, syntax))
     joints: list[Joint] = []
     for name, table in tables.items():
-        plain = replace(whole, watermark=None, rejects=None) if joints else whole
+        plain = replace(whole, watermark=None, rejects=None) if joints else first
         joints.append(replace(plain, name=name, table=connection.qualified(table)))
     step = partial(SqlJoint, place=place, settings=source.settings, part_of=source.part_of)
+    watermarks = source.watermark.columns if source.watermark else ()
+    whole_query = step(name=source.name, query=Text(sql, place), watermarks=watermarks)
     if not (conjuncts := source.selection.filter):
-        return [*joints, step(name=source.name, query=Text(sql, place))]
-    unfiltered = step(name=f"{source.name}.0", query=Text(sql, place))
+        return [*joints, whole_query]
+    unfiltered = replace(whole_query, name=f"{source.name}.0")
     condition = " AND ".join(f"({conjunct.expression.text})" for conjunct in conjuncts)
     filtered = Text(f"SELECT * FROM {quote_name(unfiltered.name)} WHERE {condition}", conjuncts[0].place)
     return [*joints, unfiltered, step(name=source.name, query=filtered)]
@@ -42,7 +45,7 @@ def query_joints(source: SourceJoint, connection: NamedConnection, variables: Va
 
 def _over_joints(
     sql: str, place: Place, prefix: str, own: TableRef, qualifiers: Sequence[str]
-) -> tuple[str, dict[str, TableRef]]:
+) -> tuple[Syntax, dict[str, TableRef]]:
     """Return the query over joints, and the table of each. The first is the source's `own`, if the query reads it.
 
     `qualifiers` are the catalog and the database of the connection, which a name may start with.
@@ -70,7 +73,14 @@ def _over_joints(
     if not keys:
         raise ProjectError(Code.BAD_SQL, "The query reads no table.", "Name one of its connection in FROM.", place)
     ordered = sorted(keys, key=lambda key: key != (own.namespace, own.table))
-    return syntax.body(), {keys[key]: TableRef(key[1], key[0]) for key in ordered}
+    return syntax, {keys[key]: TableRef(key[1], key[0]) for key in ordered}
+
+
+def _unaliased(watermark: Watermark, query: Syntax) -> Watermark:
+    """Return the watermark with the names that its columns have before the query renames them."""
+    plain = (item for item in query.tree.get("select_list", ()) if item["class"] == "COLUMN_REF")
+    before = {fold(item.get("alias", "")): item["column_names"][-1] for item in plain}
+    return replace(watermark, columns=tuple(before.get(fold(name), name) for name in watermark.columns))
 
 
 def _without_backticks(sql: str) -> str:

@@ -41,6 +41,16 @@ def rule_step(rule: ColumnRule) -> TransformStep:
     return TransformStep(rule.place, lambda columns, _: (outputs_with(rule.compute(columns), columns), ""))
 
 
+def hash_step(rule: ColumnRule, text_types: Sequence[str], typed: Sequence[str]) -> TransformStep:
+    """Return the step of a hash. It takes columns of the `text_types` as text, unless a transform `typed` them."""
+
+    def clauses(columns: Columns, _: Diagnostics) -> tuple[str, str]:
+        texts = [name for name, kind in columns.items() if kind in text_types and fold(name) not in map(fold, typed)]
+        return outputs_with(rule.compute({**columns, **dict.fromkeys(texts, "VARCHAR")}), columns), ""
+
+    return TransformStep(rule.place, clauses)
+
+
 def column_step(column: str, sql: str, place: Place) -> TransformStep:
     untyped = outputs_with({column: sql}, {}), ""
     return TransformStep(place, lambda columns, _: (outputs_with({column: sql}, columns), ""), untyped)

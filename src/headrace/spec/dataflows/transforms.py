@@ -1,6 +1,7 @@
 """The transforms of a dataflow, as SQL, in their fixed order."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from headrace.classes import dataclass
@@ -9,7 +10,8 @@ from headrace.options import Options, parse_options
 from headrace.spec.column_names import AUDIT_COLUMNS, ShapingKeys, cleaned
 from headrace.spec.dataflows.hint_types import TypeSystem
 from headrace.spec.dataflows.hints import SchemaHint, cast_step, read_hints, zone_step
-from headrace.spec.dataflows.steps import TransformStep, column_step, filter_step, rule_step
+from headrace.spec.dataflows.steps import TransformStep, column_step, filter_step, hash_step, rule_step
+from headrace.spec.dataflows.text_types import ALL
 from headrace.spec.documents import Entries, as_mapping, listed
 from headrace.spec.keys import MissingColumns, RuleList
 from headrace.spec.model import Columns, Masked
@@ -78,6 +80,13 @@ class Transforms:
     partitions: list[str]
     partition_values: list[_Computed]
     warnings: tuple[Diagnostic, ...]
+    kept: tuple[str, ...] = ()
+    """Hidden columns of the source that are written, though no transform names them."""
+    text_types: tuple[str, ...] = ()
+    """The source's types that a hash takes as text."""
+
+    def keeping(self, columns: Sequence[str]) -> "Transforms":
+        return replace(self, kept=tuple(name for name in _HIDDEN if name in columns))
 
     @property
     def computed(self) -> list[str]:
@@ -94,8 +103,9 @@ class Transforms:
         """The columns of the source that a rule takes as text."""
         made = set(map(fold, (*self.added, *(hint.column for hint in self.hints))))
         cleaned = [name for rule in self.rules.values if rule.needs_text for name in rule.columns]
-        masked = (name for rule in self.rules.masks if rule.needs_text for name in rule.columns)
-        return [*cleaned, *(name for name in masked if fold(name) not in made)]
+        later = [rule for rule in self.rules.masks if rule.needs_text]
+        later += self.rules.hashes if self.text_types == ALL else ()
+        return [*cleaned, *(name for rule in later for name in rule.columns if fold(name) not in made)]
 
     def final_name(self, column: str) -> str:
         """The name of a column after `rename_columns`. A destination may give it as it is before or after."""
@@ -124,10 +134,9 @@ class Transforms:
         """Whether a column of the source is sure to reach the destination as it was read."""
         changed = [name for rule in (*self.rules.values, *self.rules.masks) for name in rule.columns]
         changed += [*(hint.column for hint in self.hints), *self.computed, *(self.keys.drop_columns or ())]
-        changed += (name for name in _HIDDEN if name not in (self.keys.select_columns or ()))
+        changed += set(_HIDDEN).difference(self.keys.select_columns or (), self.kept)
         changed += AUDIT_COLUMNS if self.shaping.audit_columns else ()
-        changed += set(_HIDDEN).difference(self.hidden_columns(()))
-        kept = [*self.keys.select_columns, *self.partitions] if self.keys.select_columns else [column]
+        kept = [*self.keys.select_columns, *self.partitions, *self.kept] if self.keys.select_columns else [column]
         return not self.zone and self.is_among(column, kept) and not self.is_among(column, changed)
 
     def masked(self, in_source: Sequence[Use], *, has_native_sql: bool) -> Masked | None:
@@ -144,7 +153,8 @@ class Transforms:
             yield cast_step(self.hints, self.entries.where("schema_hints"))
         if self.zone:
             yield self.zone
-        yield from map(rule_step, self.rules.hashes)
+        typed = [*(hint.column for hint in self.hints), *(rule.target or "" for rule in self.rules.hashes)]
+        yield from (hash_step(rule, self.text_types, typed) for rule in self.rules.hashes)
         if early:
             yield early
         yield from (found.step for found in self.additional)
@@ -178,10 +188,10 @@ class Transforms:
                 audit = AUDIT_COLUMNS if self.shaping.audit_columns else ()
                 selected = [name for name in keys.select_columns if fold(name) not in audit]
                 kept = find_columns(selected, names, skips, where("select_columns"))
-                kept += [self.find(name, names, self.entries.place) for name in partitions]
+                kept += [self.find(name, names, self.entries.place) for name in (*partitions, *self.kept)]
             else:
                 dropped = set(find_columns(keys.drop_columns or (), names, skips, where("drop_columns")))
-                dropped |= set(self.hidden_columns(ordering)) - {*renames, *self.partitions, *self.added}
+                dropped |= set(self.hidden_columns(ordering)) - {*renames, *self.partitions, *self.added, *self.kept}
                 kept = [name for name in names or () if name not in dropped]
             if not (kept := list(dict.fromkeys(kept))):
                 raise ProjectError(Code.BAD_SETTING, "No column is left to write.", "Keep at least one.")
@@ -207,7 +217,7 @@ class Transforms:
         named = {fold(name.parts[0]) for found in filter(None, expressions) for name in found.names}
         named.update(listed(keys.deduplicate_columns), ordering, keys.select_columns or (), keys.rename_columns or ())
         named.update(name for rule in self.rules.all for name in rule.columns)
-        return [name for name in _HIDDEN if name in named or name in self.partitions]
+        return [name for name in _HIDDEN if name in (*named, *self.partitions, *self.kept)]
 
 
 def read_transforms(entries: Entries, destination: Entries, system: TypeSystem, shaping: ShapingKeys) -> Transforms:

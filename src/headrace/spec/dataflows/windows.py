@@ -2,22 +2,17 @@
 
 from headrace.errors import Code, Diagnostics, ProjectError, warning
 from headrace.options import Options, parse_options
-from headrace.spec.documents import Entries, Items, as_mapping, listed
-from headrace.spec.keys import entries_at
+from headrace.spec.documents import Entries, as_mapping, listed
 
 BY_WATERMARK = "replace_by_watermark"
-_FILE_TIME = "__file_modification_time"
 
 
 class WindowKeys(Options, frozen=True, kw_only=True):
     replace_by_watermark: bool = False
 
 
-def read_window(source: Entries, transform: Entries, destination: Entries, remarks: Diagnostics) -> tuple[str, ...]:
-    """Return the watermarks in whose window a destination's rows are replaced; none if they are not.
-
-    The files' time is a column only where a transform names it, so that is added to `transform`.
-    """
+def read_window(source: Entries, destination: Entries, remarks: Diagnostics) -> tuple[str, ...]:
+    """Return the watermarks in whose window a destination's rows are replaced; none if they are not."""
     configure = as_mapping(destination.get("configure"), "'configure'", destination.where("configure"))
     if not parse_options(WindowKeys, configure.only(BY_WATERMARK), "'configure'", configure.where).replace_by_watermark:
         return ()
@@ -28,9 +23,4 @@ def read_window(source: Entries, transform: Entries, destination: Entries, remar
     if not (watermarks := listed(declared) if isinstance(declared, str | list) else ()):
         message = f"'{BY_WATERMARK}' has no effect: the source has no 'watermark_columns', so rows are replaced by key."
         remarks.append(warning(Code.NO_EFFECT, message, "Name the column, or remove it.", place))
-    if _FILE_TIME in watermarks and isinstance(added := transform.get("additional_columns") or Items(), Items):
-        more = Items()
-        more += [*added, entries_at(place, column=_FILE_TIME, expression=_FILE_TIME)]
-        more.places, more.spellings = [*added.places, place], [*added.spellings, None]
-        transform.put("additional_columns", more, transform.where("additional_columns"))
     return watermarks

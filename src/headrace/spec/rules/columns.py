@@ -123,6 +123,11 @@ def text_sql(text: str) -> str:
     return f"({parts})" if "\0" in text else parts
 
 
+def is_only_text(value: object) -> bool:
+    """Whether a rule's `value` is text that spells no date or time."""
+    return isinstance(value, str) and not re.match("[0-9]{4}-[0-9]{2}-", value)
+
+
 def with_constant(value: object, column: str, kind: str) -> tuple[str, str]:
     """Return SQL for a column, and for a rule's `value` in that column's type, which must hold it exactly."""
     if is_text(kind) and isinstance(value, str):

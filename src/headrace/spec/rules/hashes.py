@@ -42,5 +42,5 @@ def _part(column: str, kind: str) -> str:
     tag = "S" if is_text(kind) else {"BOOLEAN": "B", "DATE": "D"}.get(kind)
     if not tag and integer_range(kind) is None:
         raise wrong_type("A hash", "text, an integer, a boolean or a date", column, kind)
-    tag, text = tag or "I", quote_name(column) if kind == TEXT else f"CAST({quote_name(column)} AS {TEXT})"
+    tag, text = tag or "I", f"CAST({quote_name(column)} AS {TEXT})"
     return f"coalesce('{tag}' || CAST(strlen({text}) AS {TEXT}) || ':' || {text} || ';', '{tag}N;')"

@@ -18,6 +18,7 @@ from headrace.spec.rules.columns import (
     decimal_digits,
     for_each_column,
     integer_range,
+    is_only_text,
     is_timestamp,
     read_keys,
     text_sql,
@@ -52,7 +53,7 @@ def read_mask(entries: Entries, skips_missing: bool) -> ColumnRule:
     keys, columns = read_keys(MaskKeys, entries, "a masking rule")
     check_variant(entries, "method", keys.method, _METHODS)
     compute = for_each_column(columns, skips_missing, partial(_sql, keys))
-    return ColumnRule(entries.place, columns, compute, needs_text=keys.method == "partial")
+    return ColumnRule(entries.place, columns, compute, needs_text=keys.method == "partial" or is_only_text(keys.value))
 
 
 def _sql(keys: MaskKeys, column: str, kind: str) -> str:

@@ -11,7 +11,15 @@ from headrace.errors import Code, Place, ProjectError
 from headrace.options import Options
 from headrace.spec.documents import Entries
 from headrace.spec.model import ColumnRule
-from headrace.spec.rules.columns import as_text, check_variant, for_each_column, read_keys, text_sql, with_constant
+from headrace.spec.rules.columns import (
+    as_text,
+    check_variant,
+    for_each_column,
+    is_only_text,
+    read_keys,
+    text_sql,
+    with_constant,
+)
 from headrace.sql.database import cursor
 
 _OPERATIONS: dict[str, tuple[str | None, ...]] = {
@@ -57,7 +65,8 @@ def read_value_rule(entries: Entries, skips_missing: bool) -> ColumnRule:
     if keys.pattern:
         _check_pattern(keys.pattern, entries.where("pattern"))
     compute = for_each_column(columns, skips_missing, partial(_sql, keys))
-    return ColumnRule(entries.place, columns, compute, needs_text=keys.operation != "fill_null")
+    needs_text = keys.operation != "fill_null" or is_only_text(keys.value)
+    return ColumnRule(entries.place, columns, compute, needs_text=needs_text)
 
 
 def _sql(keys: ValueRuleKeys, column: str, kind: str) -> str:

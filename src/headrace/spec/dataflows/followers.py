@@ -1,0 +1,46 @@
+"""Finds the watermarks by which dataflows follow the destinations of others.
+
+In DataCoolie that is often one of its system columns. A table that it has filled keeps those, so new rows would get
+NULL there, and the follower would never read them.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from headrace.errors import Code, Diagnostic, Diagnostics, warning
+from headrace.spec.column_names import AUDIT_COLUMNS
+from headrace.spec.dataflows.connections import NamedConnection
+from headrace.spec.dataflows.transforms import Transforms
+from headrace.spec.documents import Entries, listed
+from headrace.spec.keys import mappings
+
+
+class Followers:
+    """The watermark columns of a document's dataflows, by the table that they read."""
+
+    def __init__(self, flows: object, connections: Mapping[str, NamedConnection | None]) -> None:
+        self._columns: dict[tuple[str, ...], dict[str, str]] = {}
+        for flow in mappings(flows, "A dataflow", Diagnostics()):
+            source = flow.get("source")
+            if flow.get("is_active") is False or not isinstance(source, Entries):
+                continue
+            reader, declared = connections.get(str(source.get("connection_name"))), source.get("watermark_columns")
+            for column in listed(declared) if reader and isinstance(declared, str | list) else ():
+                # Files have a time of their own.
+                if column in AUDIT_COLUMNS or (reader and reader.kind != "file"):
+                    self._columns.setdefault(_table_of(source), {})[column] = str(flow.get("name"))
+
+    def of(self, destination: Entries) -> Mapping[str, str]:
+        """Return each watermark by which the destination is read, with a dataflow that does so."""
+        return self._columns.get(_table_of(destination), {})
+
+    def warnings(self, name: str, destination: Entries, transforms: Transforms) -> Iterator[Diagnostic]:
+        """Warn of each audit column that is followed, and that the dataflow does not add."""
+        for column, follower in self.of(destination).items():
+            if column in AUDIT_COLUMNS and not (transforms.shaping.audit_columns or column in transforms.added):
+                message = f"'{follower}' would miss the rows of '{name}', which does not add its watermark '{column}'."
+                hint = "Put audit_columns: true at the top of the file."
+                yield warning(Code.BAD_WATERMARK, message, hint, destination.place)
+
+
+def _table_of(end: Entries) -> tuple[str, ...]:
+    return tuple(str(end.get(key) or "") for key in ("connection_name", "schema_name", "table"))
