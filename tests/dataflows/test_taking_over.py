@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+import headrace
 from tests.dataflows.test_dataflows import CONNECTIONS, Flows, from_csv
 from tests.incremental.shop import codes, refused
 
@@ -11,6 +12,7 @@ FILE_TIME = "__file_modification_time"
 MORE = [
     *CONNECTIONS,
     {"name": "delta", "format": "delta", "configure": {"base_path": "d"}},
+    {"name": "same", "format": "delta", "configure": {"base_path": "./d/"}},
     {"name": "lines", "format": "jsonl", "configure": {"base_path": "lines"}},
 ]
 
@@ -45,7 +47,7 @@ def test_rules_and_hashes_see_the_text_that_datacoolie_sees(flows):
 def test_a_system_column_that_another_dataflow_follows(flows):
     def project(column: str):
         to_delta = {"connection_name": "delta", "load_type": "append"}
-        source = {"connection_name": "delta", "table": "bronze", "watermark_columns": [column]}
+        source = {"connection_name": "same", "table": "bronze", "watermark_columns": [column]}
         return flows(
             from_csv({"select_columns": ["id"]}, {"watermark_columns": [FILE_TIME]}, to_delta, "bronze"),
             from_csv({}, source, {"load_type": "append"}, "silver"),
@@ -81,3 +83,10 @@ def test_a_build_has_its_sql_beside_its_metadata(tmp_path):
     write_deltalake(tmp_path / "metadata/d/t", pa.table({"id": [1]}))
     dataflow = from_csv({}, {"connection_name": "delta", "query": "sql/q.sql"})
     assert Flows(tmp_path / "metadata")(dataflow, connections=MORE).preview("flow").table.to_pylist() == [{"id": 2}]
+
+
+def test_an_empty_overlay_is_not_taken_for_none(tmp_path):
+    (tmp_path / "datacoolie.yml").write_text("environments: {prod: {}}")
+    (folder := tmp_path / "metadata/environments").mkdir(parents=True)
+    (folder / "prod.json").touch()
+    assert "The file is empty" in headrace.load(tmp_path).compile().diagnostics[0].message

@@ -13,6 +13,7 @@ from headrace.spec.dataflows.deduplication import Deduplication
 from headrace.spec.dataflows.destinations import DestinationKeys, build_sink
 from headrace.spec.dataflows.hint_types import TypeSystem
 from headrace.spec.dataflows.home import Home
+from headrace.spec.dataflows.projection import projection
 from headrace.spec.dataflows.queries import query_joints
 from headrace.spec.dataflows.sources import FlowSourceKeys, build_rejects, build_source, ignored_in_source, late_hints
 from headrace.spec.dataflows.text_types import text_types
@@ -103,7 +104,7 @@ def build_flow(name: str, entries: Entries, keys: FlowKeys, context: Context) ->
         query, expand = step.over(joints[-1].name)
         joint = SqlJoint(name=own, place=query.place, settings=transform, part_of=name, query=query, expand=expand)
         joints.append(joint)
-    query, expand = transforms.projection(deduplication.order).over(joints[-1].name)
+    query, expand = projection(transforms, deduplication.order).over(joints[-1].name)
     turn = None if keys.group_number is None else (keys.group_number, keys.execution_order or 0)
     joints.append(replace(last, query=query, expand=expand, tags=read_tags(entries), turn=turn))
     warnings = [*problems, *ignored_in_source(name, source, reader), *_ignored_in_flow(entries, keys)]

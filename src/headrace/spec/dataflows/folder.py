@@ -9,7 +9,7 @@ from headrace.options import Options, parse_options
 from headrace.spec.dataflows import SECTIONS, check_document, check_format, load_dataflows
 from headrace.spec.dataflows.home import Home
 from headrace.spec.dataflows.overlays import with_overlay
-from headrace.spec.documents import Entries, as_mapping, read_mapping
+from headrace.spec.documents import Entries, as_mapping, read_mapping, read_text
 from headrace.spec.joints.layout import files_under, place_of
 from headrace.spec.keys import entries_at, mappings, placed
 from headrace.spec.model import Pipeline
@@ -58,7 +58,7 @@ def load_dataflow_folder(manifest: Path, environment: str | None, given: Mapping
         environment = _chosen(entries, environment, problems)
         joined = _joined(root, folder, document.place, problems)
         overlay = _overlay_of(root, folder / _ENVIRONMENTS, environment) if environment else None
-        document = with_overlay(joined, read_mapping(overlay, place_of(root, overlay))) if overlay else joined
+        document = with_overlay(joined, _read(root, overlay)) if overlay else joined
     return load_dataflows(document, home, given, problems)
 
 
@@ -101,9 +101,17 @@ def _joined(root: Path, folder: Path, place: Place, problems: Diagnostics) -> En
         with problems.collect(place_of(root, path)):
             check_format(path)
             if path.suffix.lower() in _SUFFIXES:
-                check_document(part := read_mapping(path, place_of(root, path)))
+                check_document(part := _read(root, path))
                 _add(document, part)
     return document
+
+
+def _read(root: Path, path: Path) -> Entries:
+    """Read metadata or an overlay. An empty JSON file is a failed export: without it, other tables may be written."""
+    place = place_of(root, path)
+    if path.suffix.lower() == ".json" and not read_text(path, place).strip():
+        raise ProjectError(Code.BAD_SYNTAX, "The file is empty.", "Restore it, or delete it.", place)
+    return read_mapping(path, place)
 
 
 def _add(document: Entries, part: Entries) -> None:

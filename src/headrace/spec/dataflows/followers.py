@@ -4,6 +4,7 @@ In DataCoolie that is often one of its system columns. A table that it has fille
 NULL there, and the follower would never read them.
 """
 
+import posixpath
 from collections.abc import Iterator, Mapping
 
 from headrace.errors import Code, Diagnostic, Diagnostics, warning
@@ -18,20 +19,21 @@ class Followers:
     """The watermark columns of a document's dataflows, by the table that they read."""
 
     def __init__(self, flows: object, connections: Mapping[str, NamedConnection | None]) -> None:
-        self._columns: dict[tuple[str, ...], dict[str, str]] = {}
+        self._connections = connections
+        self._columns: dict[str, dict[str, str]] = {}
         for flow in mappings(flows, "A dataflow", Diagnostics()):
             source = flow.get("source")
             if flow.get("is_active") is False or not isinstance(source, Entries):
                 continue
             reader, declared = connections.get(str(source.get("connection_name"))), source.get("watermark_columns")
-            for column in listed(declared) if reader and isinstance(declared, str | list) else ():
-                # Files have a time of their own.
-                if column in AUDIT_COLUMNS or (reader and reader.kind != "file"):
-                    self._columns.setdefault(_table_of(source), {})[column] = str(flow.get("name"))
+            if reader and isinstance(declared, str | list):
+                # A reader of files has their own names and times.
+                columns = [name for name in listed(declared) if reader.kind != "file" or name in AUDIT_COLUMNS]
+                self._columns.setdefault(self._place(source), {}).update(dict.fromkeys(columns, str(flow.get("name"))))
 
     def of(self, destination: Entries) -> Mapping[str, str]:
         """Return each watermark by which the destination is read, with a dataflow that does so."""
-        return self._columns.get(_table_of(destination), {})
+        return self._columns.get(self._place(destination), {})
 
     def warnings(self, name: str, destination: Entries, transforms: Transforms) -> Iterator[Diagnostic]:
         """Warn of each audit column that is followed, and that the dataflow does not add."""
@@ -41,6 +43,8 @@ class Followers:
                 hint = "Put audit_columns: true at the top of the file."
                 yield warning(Code.BAD_WATERMARK, message, hint, destination.place)
 
-
-def _table_of(end: Entries) -> tuple[str, ...]:
-    return tuple(str(end.get(key) or "") for key in ("connection_name", "schema_name", "table"))
+    def _place(self, end: Entries) -> str:
+        """Name the table of a source or a destination. Two connections may have one folder."""
+        name = str(end.get("connection_name"))
+        base = connection.configure.get("base_path") if (connection := self._connections.get(name)) else None
+        return posixpath.normpath(f"{base or name}/{end.get('schema_name') or ''}/{end.get('table')}")

@@ -10,6 +10,7 @@ ALL = (*DATES, "BIGINT", "BOOLEAN")
 
 
 def text_types(connection: NamedConnection, source: Entries) -> tuple[str, ...]:
+    """Return those types. In DataCoolie all of a CSV file is text, unless its options ask for types."""
     if connection.format == "csv":
         layers = [connection.configure, configuration(source)]
         layers += [layer["read_options"] for layer in layers if isinstance(layer.get("read_options"), Entries)]

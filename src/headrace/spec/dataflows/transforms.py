@@ -16,10 +16,10 @@ from headrace.spec.documents import Entries, as_mapping, listed
 from headrace.spec.keys import MissingColumns, RuleList
 from headrace.spec.model import Columns, Masked
 from headrace.spec.rules import Rules, entries_of, read_rules
-from headrace.spec.rules.columns import find_column, find_columns
+from headrace.spec.rules.columns import find_column
 from headrace.spec.rules.secrecy import Use, masked_columns, use_of
 from headrace.sql.expression import Expression
-from headrace.sql.quoting import fold, quote_name
+from headrace.sql.quoting import fold
 from headrace.sql.syntax import Unparsable
 from headrace.tables import REQUEST_END
 
@@ -173,42 +173,6 @@ class Transforms:
                 message = f"'{masked[0]}' is a merge key or a partition column, and cannot be masked."
                 hint = "Use a hash of it as the key, from 'hash_columns'."
                 raise ProjectError(Code.BAD_SETTING, message, hint, rule.place)
-
-    def projection(self, ordering: Sequence[str]) -> TransformStep:
-        """Return the last step. `ordering` are the columns that a deduplication uses."""
-        keys, where = self.keys, self.entries.where
-        renames, skips = keys.rename_columns or {}, self.settings.missing_column_policy == "ignore"
-        partitions = list(map(self.first_name, self.partitions))
-        if needed := [name for name in keys.drop_columns or () if self.is_among(name, partitions)]:
-            message, hint = f"'{needed[0]}' partitions the destination.", "Take it out of 'drop_columns'."
-            raise ProjectError(Code.BAD_SETTING, message, hint, where("drop_columns"))
-
-        def outputs(names: Columns | None) -> str:
-            if keys.select_columns:
-                audit = AUDIT_COLUMNS if self.shaping.audit_columns else ()
-                selected = [name for name in keys.select_columns if fold(name) not in audit]
-                kept = find_columns(selected, names, skips, where("select_columns"))
-                kept += [self.find(name, names, self.entries.place) for name in (*partitions, *self.kept)]
-            else:
-                dropped = set(find_columns(keys.drop_columns or (), names, skips, where("drop_columns")))
-                dropped |= set(self.hidden_columns(ordering)) - {*renames, *self.partitions, *self.added, *self.kept}
-                kept = [name for name in names or () if name not in dropped]
-            if not (kept := list(dict.fromkeys(kept))):
-                raise ProjectError(Code.BAD_SETTING, "No column is left to write.", "Keep at least one.")
-            new = {
-                found: name
-                for old, name in renames.items()
-                for found in find_columns([old], kept, skips, where("rename_columns"))
-            }
-            final = [fold(new.get(name, name)) for name in kept]
-            if twice := [name for name in new.values() if final.count(fold(name)) > 1]:
-                message = f"After the renames there are two columns named '{twice[0]}'."
-                raise ProjectError(Code.DUPLICATE_COLUMN, message, "Drop or rename the other.", where("rename_columns"))
-            return ", ".join(quote_name(old) + (f" AS {quote_name(new[old])}" if old in new else "") for old in kept)
-
-        place = where("select_columns" if keys.select_columns else "drop_columns")
-        untyped = outputs(None) if keys.select_columns and not skips else "*"
-        return TransformStep(place, lambda columns, _: (outputs(columns), ""), (untyped, ""))
 
     def hidden_columns(self, ordering: Sequence[str]) -> list[str]:
         """The columns that a source has only when they are named, and that a transform names."""
