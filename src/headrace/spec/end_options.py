@@ -12,9 +12,9 @@ from headrace.spec.keys import entries_at
 from headrace.spec.model import Catalog
 
 OF_AN_ENDPOINT = (
-    *("path", "method", "params", "headers", "body", "response_path", "schema", "undeclared", "flatten", "pagination"),
-    *("filter_params", "watermark_params", "watermark_to_param", "time_format", "params_in", "for_each"),
-    "concurrency",
+    *("path", "method", "write_method", "batch_size", "params", "headers", "body", "response_path", "schema"),
+    *("undeclared", "flatten", "max_flatten_depth", "pagination", "filter_params", "watermark_params"),
+    *("watermark_to_param", "time_format", "range_params", "params_in", "for_each", "concurrency"),
 )
 """The options that go to the endpoint of a URL, and not to its catalog."""
 
