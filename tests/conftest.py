@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from headrace import secrets
 from tests.support.killer import Killer
 from tests.support.postgres import Database, PostgresServer
 from tests.support.projects import ProjectFiles
@@ -39,6 +40,13 @@ def _failed_if_skipped_in_ci(report):
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"No test may be skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def _no_secret_outlasts_its_test(monkeypatch):
+    """Keep one test's passwords from being masked in the messages of the next."""
+    monkeypatch.setattr(secrets, "_known", set(secrets._known))
+    monkeypatch.setattr(secrets, "_values", set())
 
 
 @pytest.fixture(scope="session")

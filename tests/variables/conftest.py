@@ -1,7 +1,6 @@
 import pyarrow as pa
 import pytest
 
-from headrace import secrets
 from tests.support.stores import ParquetStore
 
 AWKWARD = "it's \\ $n ${n}\né%"
@@ -12,11 +11,6 @@ ORDERS = pa.table(
         "day": pa.array(["2024-12-31", "2025-01-01", "2025-01-02", "2025-01-03"]).cast(pa.date32()),
     }
 )
-
-
-@pytest.fixture(autouse=True)
-def _no_secret_outlasts_its_test(monkeypatch):
-    monkeypatch.setattr(secrets, "_values", set())
 
 
 @pytest.fixture
