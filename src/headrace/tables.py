@@ -54,6 +54,9 @@ class Mode(StrEnum):
     SCD2 = "scd2"
 
 
+REPLACING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
+
+
 @dataclass(frozen=True)
 class Versions:
     """The bookkeeping columns of `scd2`. Staged rows have them already: a start, NULL and true.

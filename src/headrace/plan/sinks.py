@@ -22,8 +22,8 @@ from headrace.sql.native import embeddable_filter, one_line, rows_digest, tables
 from headrace.sql.quoting import fold
 from headrace.state.checkpoint import Filters
 from headrace.state.transitions import Overlap
+from headrace.tables import REPLACING
 
-REPLACING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
 _LOAD_FIRST = "Load the rows into a table first, and read that; or, if this is meant, give the sink per_batch: true."
 
 

@@ -12,7 +12,6 @@ from headrace.classes import dataclass
 from headrace.contract import Meter, Mode, Sink
 from headrace.errors import Code, Diagnostic, RunError, has_errors
 from headrace.plan.requirements import ScanRequirements
-from headrace.plan.sinks import REPLACING
 from headrace.run.assumed_types import settle_types
 from headrace.run.checkpoints import CheckpointStore, without_mirror
 from headrace.run.checks import run_checks
@@ -31,6 +30,7 @@ from headrace.run.verbatim import with_verbatim_text
 from headrace.run.widening import widened
 from headrace.run.workspace import Workspace
 from headrace.run.write_modes import rows_sql
+from headrace.tables import REPLACING
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def plan_jobs(
     """Return the jobs in project order, with the chained dataflows last. `chains` comes from `find_chains`."""
     storage, checks_on = session.storage, session.targets.checks_on
     turns = _earlier_turns(session, sinks)
-    chained = {sink: found for sink, found in _waits(session, sinks, chains).items() if found}
+    chained = {sink: found for sink, found in _waits(session, sinks, chains, turns).items() if found}
     free = [sink for sink in sinks if sink not in chained]
     unguarded = set(checks).difference(checks_on(sinks))
     groups = independent_groups(session, [*free, *filter(unguarded.__contains__, checks), *checks_on(free)], rebuilds)
@@ -124,7 +124,7 @@ def find_chains(session: Session, sinks: Sequence[str], problems: Diagnostics) -
             if writers or sink in turns:
                 chains[name] = writers
     try:
-        TopologicalSorter(_waits(session, sinks, chains)).prepare()
+        TopologicalSorter(_waits(session, sinks, chains, turns)).prepare()
     except CycleError as error:
         cycle = error.args[1]
         message = f"These dataflows wait for each other in a cycle: {' -> '.join(cycle)}."
@@ -150,9 +150,11 @@ def _earlier_turns(session: Session, sinks: Sequence[str]) -> dict[str, list[str
     return {sink: by_turn[earlier] for earlier, later in neighbours for sink in by_turn[later]}
 
 
-def _waits(session: Session, sinks: Sequence[str], chains: Mapping[str, set[str]]) -> dict[str, list[str]]:
-    """Return the dataflows that each of `sinks` waits for."""
-    turns, ancestry = _earlier_turns(session, sinks), session.graph.ancestry
+def _waits(
+    session: Session, sinks: Sequence[str], chains: Mapping[str, set[str]], turns: Mapping[str, list[str]]
+) -> dict[str, list[str]]:
+    """Return the dataflows that each of `sinks` waits for. `turns` comes from `_earlier_turns`."""
+    ancestry = session.graph.ancestry
     return {sink: sorted({*_writers(chains, ancestry([sink])), *turns.get(sink, ())}) for sink in sinks}
 
 

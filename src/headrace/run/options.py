@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from headrace.classes import dataclass
 from headrace.contract import Mode, Write
-from headrace.plan.sinks import REPLACING
+from headrace.tables import REPLACING
 
 
 @dataclass(frozen=True)

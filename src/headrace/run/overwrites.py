@@ -9,9 +9,9 @@ from headrace.contract.folders import ReadsFolder
 from headrace.errors import Code, Diagnostic, RunError
 from headrace.plan.graph import Graph
 from headrace.plan.quarantine import unchecked
-from headrace.plan.sinks import REPLACING
 from headrace.run.storage import Catalogs
 from headrace.spec.model import CheckJoint, Pipeline, Replication, SinkJoint, SourceJoint
+from headrace.tables import REPLACING
 
 _HIDDEN = (".", "_")
 

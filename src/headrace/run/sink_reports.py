@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from headrace.contract import Mode, Outcome
 from headrace.errors import Code, Diagnostic, warning
-from headrace.plan.sinks import REPLACING
 from headrace.run.results import SinkReport
 from headrace.run.strategies.protocol import NextState
 from headrace.spec.model import SinkJoint
+from headrace.tables import REPLACING
 
 
 def report_of(joint: SinkJoint, written: int, outcome: Outcome | None, state: NextState) -> SinkReport:

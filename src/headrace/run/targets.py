@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, suggest
 from headrace.plan.graph import Graph
-from headrace.plan.sinks import REPLACING
 from headrace.spec.model import CheckJoint, Pipeline, SinkJoint
 from headrace.sql.quoting import fold
+from headrace.tables import REPLACING
 
 _TAG = "--tag "
 

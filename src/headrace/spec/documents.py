@@ -71,6 +71,11 @@ class Items(list[Any]):
         self.places: list[Place] = []
         self.spellings: list[str | None] = []
 
+    def add(self, value: object, place: Place, spelling: str | None = None) -> None:
+        self.append(value)
+        self.places.append(place)
+        self.spellings.append(spelling)
+
 
 def read_text(path: Path, place: Place) -> str:
     try:
@@ -196,9 +201,7 @@ class _Builder:
         if node.id == "sequence":
             items = Items()
             for child in node.value:
-                items.append(self.value(child, depth + 1))
-                items.places.append(self.place(child))
-                items.spellings.append(_spelling(child))
+                items.add(self.value(child, depth + 1), self.place(child), _spelling(child))
             return items
         return _scalar(node)
 

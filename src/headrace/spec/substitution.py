@@ -107,7 +107,5 @@ def items_of(found: Iterable[tuple[Any, str | None, Place]]) -> Items:
     """Return a list, given the value, the spelling and the place of each item."""
     items = Items()
     for value, spelling, place in found:
-        items.append(value)
-        items.spellings.append(spelling)
-        items.places.append(place)
+        items.add(value, place, spelling)
     return items

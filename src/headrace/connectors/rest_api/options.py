@@ -13,7 +13,6 @@ from headrace import secrets
 from headrace.connectors.rest_api.range_options import Range, check_range
 from headrace.contract import Options, parse_options
 from headrace.errors import Code, ProjectError
-from headrace.tables import REQUEST_END
 
 Scalar: TypeAlias = str | bool | int | float
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
@@ -210,7 +209,7 @@ def endpoint_options(name: str, given: Mapping[str, object], depth: int | None =
 def _check_ranges(name: str, endpoint: Endpoint) -> None:
     for column, found in endpoint.range_params.items():
         check_range(column, found, name)
-    sliced = [column for column, found in endpoint.range_params.items() if found.slices or column == REQUEST_END]
+    sliced = [column for column, found in endpoint.range_params.items() if found.is_sliced(column)]
     if endpoint.range_params and (endpoint.watermark_params or endpoint.watermark_to_param):
         message = f"The endpoint '{name}' has 'range_params', and also 'watermark_params' or 'watermark_to_param'."
         raise ProjectError(Code.BAD_SETTING, message, "Say it all in 'range_params'.")

@@ -72,6 +72,10 @@ class Range(Options, frozen=True, kw_only=True):
             return timezone(span if offset[1] == "+" else -span)
         return UTC if self.time_zone == "UTC" else ZoneInfo(self.time_zone)
 
+    def is_sliced(self, column: str) -> bool:
+        """Tell whether the range of `column` is read slice by slice. That of the request's end always is."""
+        return bool(self.slices) or column == REQUEST_END
+
 
 def check_range(column: str, found: Range, endpoint: str) -> None:
     def refused(problem: str, hint: str) -> ProjectError:
@@ -85,7 +89,7 @@ def check_range(column: str, found: Range, endpoint: str) -> None:
     except (KeyError, ValueError, OSError):
         hint = "Write a name such as Europe/Paris, or an offset in quotes, such as '+07:00'."
         raise refused(f"has the unknown time zone '{found.time_zone}'", hint) from None
-    if (found.slices or column == REQUEST_END) and not (start and end and found.format != "integer"):
+    if found.is_sliced(column) and not (start and end and found.format != "integer"):
         why = "is read in slices" if found.slices else "ends with each request"
         raise refused(f"{why}, which needs both bounds, as times", "Name a lower and an upper parameter.")
     if column == REQUEST_END and start and end and (start.operator, end.operator) != (">=", "<"):

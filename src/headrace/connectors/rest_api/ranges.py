@@ -45,7 +45,7 @@ def range_of(endpoint: Endpoint, hint: Hint) -> "Ranges | None":
     for column, found in sorted(endpoint.range_params.items(), key=lambda item: item[1].slices is None):
         if marked == [fold(column)]:
             return Ranges(column, found, next(iter(hint.start.values()), None), next(iter(hint.end.values()), None))
-        if found.slices or column == REQUEST_END:
+        if found.is_sliced(column):
             return Ranges(column, found, None, None)
     return None
 

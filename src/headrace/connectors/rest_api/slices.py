@@ -28,7 +28,7 @@ _STAMP = mark_hidden(pa.field(REQUEST_END, pa.timestamp("us", "UTC")))
 
 
 def is_sliced(endpoint: Endpoint) -> bool:
-    return any(found.slices or column == REQUEST_END for column, found in endpoint.range_params.items())
+    return any(found.is_sliced(column) for column, found in endpoint.range_params.items())
 
 
 class SlicedSource(ApiSource):

@@ -7,7 +7,6 @@ from itertools import count
 
 from headrace.contract import Mode
 from headrace.errors import NOWHERE, Code, ProjectError, RunError, has_errors, located
-from headrace.plan.sinks import REPLACING
 from headrace.run.checkpoints import CheckpointStore
 from headrace.run.commands.run import load, report
 from headrace.run.compiling import CompiledProject, compile_to_read
@@ -23,6 +22,7 @@ from headrace.run.watermarks.position import find_positions
 from headrace.spec.keys import read_span
 from headrace.state.checkpoint import Region
 from headrace.state.marks import Mark, Span
+from headrace.tables import REPLACING
 
 
 def replay(

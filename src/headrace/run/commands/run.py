@@ -6,7 +6,6 @@ from functools import partial
 
 from headrace.contract import Mode
 from headrace.errors import Code, Diagnostic, Diagnostics, ProjectError, RunError, has_errors, warning
-from headrace.plan.sinks import REPLACING
 from headrace.run.assumed_types import assumable_sources, settle_types, settled_for_job, settled_for_run
 from headrace.run.audits import audit, unknown_names
 from headrace.run.compiling import CompiledProject, compile_project, with_settled_types
@@ -23,6 +22,7 @@ from headrace.run.scheduler import Task
 from headrace.run.schema_inference import expect_windows, unneeded_sources
 from headrace.run.session import Session
 from headrace.run.workspace import Workspace
+from headrace.tables import REPLACING
 
 
 def run(session: Session, names: Sequence[str], options: RunOptions) -> RunReport:

@@ -1,13 +1,10 @@
 """The difference for a table with audit columns, which it does not compare."""
 
-from collections.abc import Collection
-from datetime import datetime
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.engines.duckdb.engine import DuckDBEngine
 from headrace.run.audit_columns import AUDIT
 from headrace.run.mirrors.difference import Difference
 from headrace.run.numbered_rows import RowFilter
@@ -19,17 +16,7 @@ from headrace.sql.quoting import quote_names
 class AuditedDifference(Difference):
     """Gives an unchanged row its stored audit values, and a changed one the time at which its key was created."""
 
-    def __init__(
-        self,
-        new: Rows,
-        old: Rows,
-        keys: tuple[str, ...],
-        engine: DuckDBEngine,
-        now: datetime,
-        mark: str | None = None,
-        ignored: Collection[str] = (),
-    ) -> None:
-        super().__init__(new, old, keys, engine, now, mark, (*ignored, *AUDIT_COLUMNS))
+    _never_compared = AUDIT_COLUMNS
 
     def changed(self) -> Rows:
         return self._carried(f"SEMI JOIN {self._keys} USING (key)")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import ClassVar
 
 import pyarrow as pa
 
@@ -18,6 +19,8 @@ class Difference:
 
     Of the rows of one key that only one side has, as many as can be paired count as updated. With no key, none do.
     """
+
+    _never_compared: ClassVar[Collection[str]] = ()
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class Difference:
         self.new = NumberedRows(new.spilled(), engine, now)
         self.old = NumberedRows(old.spilled(), engine, now)
         release_unused()
-        compared = [field for field in new.schema if field.name not in (mark, *ignored)]
+        compared = [field for field in new.schema if field.name not in (mark, *ignored, *self._never_compared)]
         whole = _hashed([part for field in compared for part in _exactly(field)])
         key = _hashed(list(map(quote_name, keys))) if keys else whole
         is_live = f"{quote_name(mark)} IS NULL" if mark else "true"

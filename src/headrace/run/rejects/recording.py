@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from headrace.classes import dataclass
 from headrace.contract import Mode
 from headrace.errors import Code, RunError, located, warning
-from headrace.plan.sinks import REPLACING, SinkPlan
+from headrace.plan.sinks import SinkPlan
 from headrace.run.control import TIME_DIGITS
 from headrace.run.delivery import OpenSink
 from headrace.run.known_files import is_file_time
@@ -19,6 +19,7 @@ from headrace.run.stream import Rows
 from headrace.run.workspace import Workspace
 from headrace.spec.model import CheckJoint
 from headrace.state.checkpoint import RejectsMark
+from headrace.tables import REPLACING
 
 _ATTEMPTS = 10
 """Other processes may add to the same table."""

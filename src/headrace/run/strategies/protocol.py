@@ -9,7 +9,6 @@ from headrace.contract.folders import FileNeed
 from headrace.errors import Diagnostic
 from headrace.plan.requirements import ScanRequirements
 from headrace.plan.scans import IncrementalScan
-from headrace.plan.sinks import REPLACING
 from headrace.run.audit_columns import stamped
 from headrace.run.checkpoints import StateChange
 from headrace.run.compiling import CompiledProject
@@ -19,6 +18,7 @@ from headrace.run.stream import Rows
 from headrace.run.workspace import Workspace
 from headrace.run.write_modes import one_row_a_key
 from headrace.state.checkpoint import MirrorState
+from headrace.tables import REPLACING
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from headrace.filters import FALSE, Compare
 from headrace.filters.duckdb_sql import literals
 from headrace.plan.requirements import PushedPredicate, ScanRequirements
 from headrace.plan.scans import IncrementalScan
-from headrace.plan.sinks import REPLACING
 from headrace.run.compiling import CompiledProject
 from headrace.run.delivery import Delivery, OpenSink
 from headrace.run.execution import Execution
@@ -30,6 +29,7 @@ from headrace.run.write_modes import column_named
 from headrace.sql.column_refs import Subject
 from headrace.sql.predicates import Test
 from headrace.sql.relations import Clause
+from headrace.tables import REPLACING
 
 
 class WatermarkStrategy(Strategy):

@@ -116,9 +116,7 @@ def _merge_list(
         elif identity in known:
             merge(known[identity], update)
         else:
-            base.append(update)
-            base.places.append(update.place)
-            base.spellings.append(None)
+            base.add(update, update.place)
         seen.add(identity)
     problems.raise_errors()
 

@@ -33,9 +33,7 @@ def _name_connection(end: Entries, document: Entries, problems: Diagnostics) -> 
         end.put("connection_name", name, place, name)
         known = document.setdefault("connections", Items())
         if isinstance(known, Items) and connection not in known:
-            known.append(connection)
-            known.places.append(connection.place)
-            known.spellings.append(None)
+            known.add(connection, connection.place)
 
 
 def _gather_partitions(destination: Entries, problems: Diagnostics) -> None:

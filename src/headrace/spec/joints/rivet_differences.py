@@ -8,16 +8,15 @@ from pathlib import Path, PurePosixPath
 from headrace.errors import Code, Diagnostic, warning
 from headrace.spec.joints.layout import ManifestKeys, is_of_rivet
 from headrace.spec.model import Catalog, Pipeline, SinkJoint, SourceJoint
-from headrace.tables import Mode
+from headrace.tables import REPLACING
 
-_REPLACING = (Mode.REPLACE, Mode.TRUNCATE_INSERT)
 _EXTENSIONS = (".parquet", ".csv", ".json", ".jsonl")
 
 
 def differences(pipeline: Pipeline, layout: ManifestKeys, profile: str | None) -> Iterator[Diagnostic]:
     """Yield the warnings. `profile` is the one that was asked for."""
     for joint in pipeline.joints.values():
-        if isinstance(joint, SinkJoint) and joint.is_intermediate and joint.write.mode not in _REPLACING:
+        if isinstance(joint, SinkJoint) and joint.is_intermediate and joint.write.mode not in REPLACING:
             message = f"Later joints get only this run's rows of '{joint.label}'. Rivet may give them its whole table."
             hint = "For the whole table, read it with a source. For this run's rows, write type: sink."
             yield warning(Code.UNLIKE_PEER, message, hint, joint.where("write_strategy"))
